@@ -1,0 +1,195 @@
+"""minigraph: a small deep-learning framework whose graph and eager modes agree bit for bit."""
+
+from minigraph import contrib, errors, layers, losses, nn, resource_variable_ops, slim, train
+from minigraph.autodiff.custom import custom_gradient
+from minigraph.autodiff.gradients import gradients
+from minigraph.autodiff.tape import GradientTape
+from minigraph.core import nest
+from minigraph.core.collections import (
+    add_to_collection,
+    add_to_collections,
+    get_collection,
+    get_collection_ref,
+)
+from minigraph.core.config import ConfigProto, GPUOptions
+from minigraph.core.devices import colocate_with, device
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.dtypes import (
+    DType,
+    as_dtype,
+    bool,
+    double,
+    float16,
+    float32,
+    float64,
+    half,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+)
+from minigraph.core.scopes import control_dependencies, init_scope, name_scope
+from minigraph.core.slices import IndexedSlices
+from minigraph.core.store import GraphKeys
+from minigraph.core.tensor import Tensor
+from minigraph.core.tensor_shape import Dimension, TensorShape
+from minigraph.graph.default_session import get_default_session
+from minigraph.graph.graph import Graph
+from minigraph.graph.inputs import placeholder, placeholder_with_default
+from minigraph.graph.operation import Operation
+from minigraph.graph.session import InteractiveSession, Session
+from minigraph.modes import (
+    disable_eager_execution,
+    eager_mode,
+    enable_eager_execution,
+    executing_eagerly,
+    get_default_graph,
+    graph_mode,
+    reset_default_graph,
+)
+from minigraph.ops.arithmetic import (
+    add,
+    add_n,
+    div_no_nan,
+    divide,
+    floordiv,
+    maximum,
+    minimum,
+    mod,
+    multiply,
+    squared_difference,
+    subtract,
+)
+from minigraph.ops.arithmetic import divide as truediv
+from minigraph.ops.arithmetic import pow_ as pow
+from minigraph.ops.clipping import clip_by_global_norm, clip_by_norm, clip_by_value, global_norm
+from minigraph.ops.constants import (
+    constant,
+    eye,
+    fill,
+    linspace,
+    one_hot,
+    ones,
+    ones_like,
+    zeros,
+    zeros_like,
+)
+from minigraph.ops.constants import range_ as range
+from minigraph.ops.control_flow import case, cond, constant_value, smart_cond, while_loop
+from minigraph.ops.external import Assert, Print, check_numerics, py_func
+from minigraph.ops.gathering import boolean_mask, gather, unique, unsorted_segment_sum
+from minigraph.ops.identity import cast, group, identity, no_op, stop_gradient
+from minigraph.ops.identity import tuple_ as tuple
+from minigraph.ops.joining import concat, pad, reverse, split, stack, tile, unstack
+from minigraph.ops.logic import (
+    equal,
+    greater,
+    greater_equal,
+    is_finite,
+    is_inf,
+    is_nan,
+    less,
+    less_equal,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+    not_equal,
+    where,
+    where_v2,
+)
+from minigraph.ops.matmul import matmul
+from minigraph.ops.random import (
+    random_normal,
+    random_shuffle,
+    random_uniform,
+    set_random_seed,
+    truncated_normal,
+)
+from minigraph.ops.reductions import (
+    argmax,
+    argmin,
+    cumsum,
+    norm,
+    reduce_all,
+    reduce_any,
+    reduce_logsumexp,
+    reduce_max,
+    reduce_mean,
+    reduce_min,
+    reduce_prod,
+    reduce_sum,
+)
+from minigraph.ops.sequences import map_fn, scan
+from minigraph.ops.shapes import (
+    broadcast_to,
+    expand_dims,
+    rank,
+    reshape,
+    shape,
+    size,
+    squeeze,
+    transpose,
+)
+from minigraph.ops.slicing import slice_ as slice
+from minigraph.ops.unary import abs_ as abs
+from minigraph.ops.unary import (
+    ceil,
+    cos,
+    exp,
+    expm1,
+    floor,
+    log,
+    log1p,
+    negative,
+    reciprocal,
+    rsqrt,
+    sigmoid,
+    sign,
+    sin,
+    sqrt,
+    square,
+    tan,
+    tanh,
+)
+from minigraph.ops.unary import round_ as round
+from minigraph.variables import constraints, initializers, regularizers
+from minigraph.variables.initializers import (
+    constant_initializer,
+    glorot_normal_initializer,
+    glorot_uniform_initializer,
+    ones_initializer,
+    random_normal_initializer,
+    random_uniform_initializer,
+    truncated_normal_initializer,
+    variance_scaling_initializer,
+    zeros_initializer,
+)
+from minigraph.variables.partitioned import fixed_size_partitioner
+from minigraph.variables.scope import AUTO_REUSE, VariableScope, get_variable_scope, variable_scope
+from minigraph.variables.sharing import get_variable
+from minigraph.variables.state import (
+    assign,
+    assign_add,
+    assign_sub,
+    global_variables,
+    global_variables_initializer,
+    is_variable_initialized,
+    local_variables,
+    local_variables_initializer,
+    model_variables,
+    moving_average_variables,
+    scatter_add,
+    scatter_sub,
+    scatter_update,
+    trainable_variables,
+    variables_initializer,
+)
+from minigraph.variables.template import make_template
+from minigraph.variables.variable import Variable
+
+__version__ = "0.1.0"
+
+newaxis = None

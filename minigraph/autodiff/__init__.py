@@ -1,0 +1,1 @@
+"""Differentiation: one backward pass, over calls that come from a tape or from a graph."""

@@ -1,0 +1,3 @@
+"""Where TensorFlow 1.x kept slim."""
+
+from minigraph import slim

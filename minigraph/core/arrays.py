@@ -1,0 +1,50 @@
+"""The border with NumPy: how Python values become arrays, and how kernels are called."""
+
+import contextvars
+import reprlib
+from typing import Any
+
+import numpy as np
+
+from minigraph.core import dtypes
+from minigraph.core.dtypes import DType
+from minigraph.core.spec import Array
+
+# Infinities and NaNs are values like any other, so kernels run with NumPy's warnings off. NumPy
+# keeps that setting in a context variable: `QUIET.copy().run(kernel, ...)` leaves the user's alone,
+# and costs a tenth of `np.errstate`.
+QUIET = contextvars.Context()
+QUIET.run(np.seterr, all="ignore")
+
+
+def to_array(value: Any, dtype: DType | None = None, copy: bool = True) -> Array:
+    """Return a C-contiguous array. Python numbers become 32-bit; only floats are ever rounded."""
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"a tensor holds numbers or booleans, not {reprlib.repr(value)}")
+    if dtype is None:
+        dtype = dtypes.as_dtype(array.dtype) if _is_typed(value) else _default_dtype(array)
+    elif array.dtype.kind == "f" and not dtype.is_floating and array.size and not _is_typed(value):
+        raise TypeError(f"{reprlib.repr(value)} is not {dtype}; cast the tensor to a float type")
+    if array.dtype == dtype.numpy:
+        return np.array(array, order="C", copy=copy or None)
+    converted = QUIET.copy().run(array.astype, dtype.numpy, order="C")
+    if not dtype.is_floating and not np.array_equal(converted, array):
+        raise TypeError(f"{dtype} cannot hold {reprlib.repr(value)}")
+    return converted
+
+
+def _is_typed(value: Any) -> bool:
+    """Tell whether `value` has a dtype of its own, as an array or a list of arrays does."""
+    while isinstance(value, (list, tuple)) and value:
+        value = value[0]
+        if isinstance(value, np.integer):  # A shape such as [np.prod(sizes), 3] is still int32.
+            return False
+    return hasattr(value, "__array__")
+
+
+def _default_dtype(array: Array) -> DType:
+    if array.dtype.kind in "iu":
+        small = not array.size or (array.min() >= -(2**31) and array.max() < 2**31)
+        return dtypes.int32 if small else dtypes.int64
+    return dtypes.float32 if array.dtype.kind == "f" else dtypes.bool

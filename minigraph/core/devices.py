@@ -1,0 +1,90 @@
+"""Where ops are asked to run. Placement is a label; only this process's CPU exists."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+from minigraph.core.context import Scoped
+from minigraph.core.errors import InvalidArgumentError, blame
+from minigraph.core.mode import current_mode
+from minigraph.core.tensor import Tensor
+
+DeviceFunction = Callable[[Any], str | None]
+
+_FIELD = re.compile(
+    r"job:(?P<job>\w+)|replica:(?P<replica>\d+)|task:(?P<task>\d+)"
+    r"|(?:device:|(?=[cg]pu\b))(?P<type>[a-z_]+)(?::(?:(?P<index>\d+)|\*))?",
+    re.IGNORECASE,
+)
+_THIS_CPU = {"job": "localhost", "replica": "0", "task": "0", "type": "CPU", "index": "0"}
+
+device_stack: Scoped[tuple[DeviceFunction, ...]] = Scoped("devices", ())
+
+
+@dataclass
+class Node:
+    """What a device function sees of an op where there is no graph."""
+
+    name: str
+    type: str
+    device: str = ""
+
+    @property
+    def op(self) -> str:
+        return self.type
+
+
+def parse_device(name: str) -> dict[str, str]:
+    """Return the fields that a name such as "/job:ps/task:1/cpu:0" sets."""
+    fields: dict[str, str] = {}
+    for part in filter(None, name.split("/")):
+        if not (match := _FIELD.fullmatch(part)):
+            problem = f"{name!r} is not a device; write one like '/job:ps/task:0/device:CPU:0'"
+            raise blame("device", ValueError(problem))
+        fields |= {key: value for key, value in match.groupdict().items() if value}
+    return fields | ({"type": fields["type"].upper()} if "type" in fields else {})
+
+
+def merge_devices(outer: str, inner: str = "") -> str:
+    """Return the canonical name with the fields of both. Those of `inner` win."""
+    fields = parse_device(outer) | parse_device(inner)
+    name = "".join(f"/{key}:{fields[key]}" for key in ("job", "replica", "task") if key in fields)
+    if "type" in fields:
+        name += f"/device:{fields['type']}:{fields.get('index', '*')}"
+    return name
+
+
+def device(device_name_or_function: str | DeviceFunction | None) -> AbstractContextManager[Any]:
+    """Place the ops of a block by a name, or by a function of each op. None starts afresh."""
+    store, choice = current_mode().store, device_name_or_function
+    if choice is None:
+        return device_stack.set(store, ())
+    if isinstance(choice, str):
+        name = merge_devices(choice)
+        choice = lambda node: merge_devices(name, node.device)  # noqa: E731
+    return device_stack.set(store, (choice, *device_stack.get(store)))
+
+
+def colocate_with(op: Any, ignore_existing: bool = False) -> AbstractContextManager[Any]:
+    """Place the ops of a block where a variable, tensor or op is, whatever `device` says."""
+    return device_stack.set(current_mode().store, () if op is None else (lambda _: op.device,))
+
+
+def place(node: Any, inputs: Sequence[Tensor], functions: Sequence[DeviceFunction]) -> None:
+    """Set `node.device`, from the innermost block outwards. A variable's ops stay with it."""
+    if inputs and inputs[0].dtype.is_ref:
+        node.device = inputs[0].device
+        return
+    for function in functions:
+        node.device = merge_devices(function(node) or "")
+
+
+def require_available(name: str) -> None:
+    """Raise unless `name` can mean this process's CPU."""
+    if not parse_device(name).items() <= _THIS_CPU.items():
+        raise InvalidArgumentError(
+            f"there is no device {name!r}, only '/device:CPU:0'; "
+            "to run there instead, pass config=ConfigProto(allow_soft_placement=True)"
+        )

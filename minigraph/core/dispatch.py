@@ -1,0 +1,105 @@
+"""The one path that every op takes: convert the inputs, ask the mode, tell the tapes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Protocol
+
+from minigraph.core import nest
+from minigraph.core.arrays import to_array
+from minigraph.core.dtypes import DType, as_dtype
+from minigraph.core.errors import blame
+from minigraph.core.mode import Mode, current_mode, use_mode
+from minigraph.core.tensor import Operand, Tensor, TensorLike, registry
+
+if TYPE_CHECKING:
+    from minigraph.core.op import Attributes, Op
+
+
+class Recorder(Protocol):
+    """Something that listens to dispatch, as a `GradientTape` does."""
+
+    def record(self, op: Op, inputs: list[Tensor], attributes: Attributes, result: Any) -> None:
+        """Hear of an op that has just been applied."""
+
+    def notice_variable(self, variable: Any) -> None:
+        """Hear of a variable that is about to be used."""
+
+
+recorders: ContextVar[tuple[Recorder, ...]] = ContextVar("recorders", default=())
+
+
+def dispatch(op: Op, /, *values: TensorLike, name: str | None = None, **attributes: Any) -> Any:
+    """Apply `op` to `values` in the current mode, or in the graph that they come from."""
+    mode = current_mode().responsible_for(values)
+    try:
+        inputs = _convert_inputs(op, values, mode)
+        result = mode.apply(op, inputs, attributes, name)
+    except (TypeError, ValueError) as error:
+        blame(f"{op.name} {name!r}" if name else op.name, error)
+        raise
+    for recorder in recorders.get():
+        recorder.record(op, inputs, attributes, result)
+    return result
+
+
+def _convert_inputs(op: Op, values: Sequence[TensorLike], mode: Mode) -> list[Tensor]:
+    """Python values take the dtype of the tensors that they are tied to: `x * 2` keeps x's."""
+    for value in values:
+        if not isinstance(value, Operand):
+            break
+    else:
+        return [mode.adopt(value.as_tensor()) for value in values]
+    pairs = list(zip(op.kinds(len(values)), values, strict=True))
+    tied = _first_dtype([value for kind, value in pairs if kind.tied])
+    inputs = []
+    for kind, value in pairs:
+        default = None if hasattr(value, "__array__") else kind.default
+        tensor = _convert(value, tied if kind.tied else default, mode)
+        tied = tied or (tensor.dtype if kind.tied else None)
+        inputs.append(mode.adopt(tensor))
+    return inputs
+
+
+def _first_dtype(values: Sequence[TensorLike]) -> DType | None:
+    for value in values:
+        if isinstance(value, Operand):
+            return value.dtype.base_dtype
+        if isinstance(value, (list, tuple)) and (dtype := _first_dtype(value)):
+            return dtype
+    return None
+
+
+def _convert(value: TensorLike, hint: DType | None, mode: Mode, name: str | None = None) -> Tensor:
+    if isinstance(value, Operand):
+        return value.as_tensor()
+    if isinstance(value, (list, tuple)) and (dtype := _first_dtype(value)):
+        with use_mode(mode.responsible_for(nest.flatten(value))) as mode:
+            parts = [_convert(item, dtype, mode) for item in value]
+            return registry["Stack"](*parts, axis=0, name=name)
+    return mode.constant(to_array(value, hint), name)
+
+
+def convert_to_tensor(
+    value: TensorLike,
+    dtype: Any = None,
+    name: str | None = None,
+    preferred_dtype: Any = None,
+    dtype_hint: Any = None,
+) -> Tensor:
+    """Return `value` as a tensor. A tensor is returned as it is, and never cast."""
+    if dtype is None and (hint := preferred_dtype or dtype_hint):
+        try:
+            return _convert(value, as_dtype(hint), current_mode(), name)
+        except TypeError:
+            pass
+    try:
+        wanted = None if dtype is None else as_dtype(dtype)
+        tensor = _convert(value, wanted, current_mode(), name)
+        if wanted and tensor.dtype is not wanted:
+            raise TypeError(f"needs {wanted}, but got a tensor of {tensor.dtype}; try cast()")
+    except (TypeError, ValueError) as error:
+        blame("convert_to_tensor", error)
+        raise
+    return tensor

@@ -1,0 +1,84 @@
+"""Errors, and how they come to name the user's own line.
+
+A graph fails long after, and far from, the line that built it. So every node remembers that
+line, and every message has one form: the op, the problem, the line.
+"""
+
+import contextlib
+import linecache
+import os
+import sys
+from typing import Any, NamedTuple, TypeVar
+
+Error = TypeVar("Error", bound=BaseException)
+
+_NOT_THE_USERS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__, "<plan")
+
+
+class OpError(Exception):
+    """An op failed while it ran."""
+
+    op: Any = None  # The graph's node, if there is one.
+
+    @property
+    def message(self) -> str:
+        return str(self)
+
+
+class InvalidArgumentError(OpError):
+    """An op got a value that it cannot work with, or a placeholder got none."""
+
+
+class FailedPreconditionError(OpError):
+    """A variable was used before it was initialized."""
+
+
+class ResourceExhaustedError(OpError):
+    """An op ran out of memory."""
+
+
+class UnknownError(OpError):
+    """The user's function in a `py_func` raised."""
+
+
+class Location(NamedTuple):
+    """A line of source code."""
+
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        source = linecache.getline(self.file, self.line).strip()
+        return f"{self.file}:{self.line}" + (f": {source}" if source else "")
+
+
+def user_location() -> Location:
+    """Return the innermost line on the call stack that is not minigraph's."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_lineno)
+
+
+def blame(subject: str, error: Error, location: Location | None = None) -> Error:
+    """Make `error` name `subject` and the user's line, unless it already names a culprit."""
+    if not hasattr(error, "location"):
+        location = vars(error)["location"] = location or user_location()
+        error.args = (f"{subject}: {error}\n  at {location}",)
+    return error
+
+
+def kernel_failure(subject: str, error: Exception, location: Location | None = None) -> OpError:
+    """Return the `OpError` to raise for whatever a kernel raised."""
+    if not isinstance(error, OpError):
+        kind = ResourceExhaustedError if isinstance(error, MemoryError) else InvalidArgumentError
+        cause, error = error, kind(str(error))
+        error.__cause__ = cause
+    return blame(subject, error, location)
+
+
+def refuse_unsupported(subject: str, **arguments: Any) -> None:
+    """Raise if the user gave one of these TensorFlow arguments, which minigraph lacks."""
+    for name, value in arguments.items():
+        if value is not None and value is not False:
+            raise blame(subject, NotImplementedError(f"the argument `{name}` is not supported"))

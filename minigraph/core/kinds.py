@@ -1,0 +1,36 @@
+"""The kinds of input that an op can declare, which settle its dtypes once for all ops."""
+
+from dataclasses import dataclass
+
+from minigraph.core import dtypes
+from minigraph.core.dtypes import ELEMENTS, FLOATS, INTEGERS, DType
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """What one input of an op accepts."""
+
+    description: str
+    accepts: frozenset[DType]
+    tied: bool = False  # An op's tied inputs share one dtype, which Python values among them take.
+    default: DType | None = None  # For a Python value that is not tied. Arrays keep their dtype.
+    static: bool = False  # The rule gets to see the elements, as far as they are known.
+    carries_gradient: bool = True
+
+
+_HANDLES = frozenset(dtype.ref for dtype in ELEMENTS)
+_EVERYTHING = ELEMENTS | _HANDLES | {dtypes.variant}
+
+ANY = Kind("numbers or booleans", ELEMENTS, tied=True)
+NUMBER = Kind("numbers", FLOATS | INTEGERS, tied=True)
+FLOAT = Kind("floating-point numbers", FLOATS, tied=True)
+HANDLE = Kind("a variable's handle", _HANDLES, tied=True)
+
+BOOL = Kind("booleans", frozenset({dtypes.bool}))
+INDEX = Kind("integers", INTEGERS, default=dtypes.int32)
+SIZES = Kind("integer sizes", INTEGERS, default=dtypes.int32, static=True)
+OTHER_FLOAT = Kind("floating-point numbers", FLOATS, default=dtypes.float32)
+OTHER_HANDLE = Kind("a variable's handle", _HANDLES)
+SETTING = Kind("a number", FLOATS | INTEGERS, default=dtypes.float64, carries_gradient=False)
+LIKE = Kind("a tensor to take the shape from", _EVERYTHING, carries_gradient=False)
+WHATEVER = Kind("a tensor", _EVERYTHING)

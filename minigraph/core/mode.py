@@ -1,0 +1,134 @@
+"""A mode is an object, and nothing else knows which one is active.
+
+Ops, gradients, layers and optimizers are written once. The little that must differ between
+running an op and recording it is a method here.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from minigraph.core.context import Setting
+from minigraph.core.resources import Resources
+from minigraph.core.spec import Array, Shape
+from minigraph.core.store import Store
+from minigraph.core.tensor import Tensor
+
+if TYPE_CHECKING:
+    from minigraph.core.op import Attributes, Call, Op
+
+NOTHING = nullcontext()
+
+
+class Mode(ABC):
+    """An interpreter of ops."""
+
+    store: Store  # Where names, collections and shared variables live.
+    root: Any  # The `Graph` to which this mode belongs. Eager mode has one too.
+
+    # Ops
+
+    @abstractmethod
+    def apply(self, op: Op, inputs: list[Tensor], attributes: Attributes, name: str | None) -> Any:
+        """Run or record an op. Return its output, a list of several, or something to wait for."""
+
+    @abstractmethod
+    def constant(self, array: Array, name: str | None = None) -> Tensor:
+        """Return a tensor that holds `array`, which nobody will change."""
+
+    @abstractmethod
+    def adopt(self, tensor: Tensor) -> Tensor:
+        """Return `tensor` as this mode's ops can use it, or raise if it is a stranger."""
+
+    def responsible_for(self, values: Iterable[Any]) -> Mode:
+        """Return the mode that an op on `values` belongs to."""
+        return self
+
+    # Scopes
+
+    @abstractmethod
+    def control_dependencies(self, inputs: Iterable[Any] | None) -> AbstractContextManager[Any]:
+        """Make the ops of a block wait for `inputs`."""
+
+    @abstractmethod
+    def scope_name(self, name: str) -> str:
+        """Return the name for a name scope that asks for `name`."""
+
+    @abstractmethod
+    def outermost(self) -> AbstractContextManager[Any]:
+        """Step out of control flow and control dependencies, as a new variable must."""
+
+    def differentiating(self, call: Call) -> AbstractContextManager[Any]:
+        """Mark the ops of a block as the gradient of `call`."""
+        return NOTHING
+
+    # Variables
+
+    def lift(self, tensor: Tensor) -> Tensor:
+        """Return `tensor` as it can be used in `outermost`, for a variable's initial value."""
+        return tensor
+
+    @abstractmethod
+    def resources(self, session: Any = None) -> Resources:
+        """Return the cells and streams: eager mode's own, or those of a session."""
+
+    # Control flow
+
+    @abstractmethod
+    def cond(self, pred: Tensor, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
+        """Return what the branch that `pred` picks returns."""
+
+    @abstractmethod
+    def while_loop(
+        self,
+        condition: Callable[[list[Tensor]], Tensor],
+        body: Callable[[list[Tensor]], list[Tensor]],
+        state: list[Tensor],
+        shapes: Sequence[Shape],
+    ) -> list[Tensor]:
+        """Replace `state` by `body(state)` while `condition(state)` holds."""
+
+    # Steps. A graph describes one step and repeats it; an eager program makes each one anew.
+
+    @abstractmethod
+    def defer(self, compute: Callable[[], Any]) -> Any:
+        """Return something that has a fresh value in each step: a tensor, or `compute` itself."""
+
+    @abstractmethod
+    def add_update(self, updates: list[Any], collection: Any) -> list[Any]:
+        """Take note of a layer's update ops, and return those that have yet to be run."""
+
+    @abstractmethod
+    def forget_step(self, results: list[Any]) -> None:
+        """Empty `results` if a new step makes them stale."""
+
+    @abstractmethod
+    def history(self, targets: Sequence[Tensor]) -> Sequence[Call]:
+        """Return the calls that led to `targets`, in order, for gradients that have no tape."""
+
+    def call_setting(self, setting: Callable[[], Any]) -> Any:
+        """Return the value of a hyperparameter that was given as a function."""
+        return setting()
+
+
+active_mode: ContextVar[Mode | None] = ContextVar("mode", default=None)
+default_mode: list[Mode] = []  # One element, which all threads share.
+
+
+def current_mode() -> Mode:
+    """Return the mode of the innermost `with` block, or else the default one."""
+    return active_mode.get() or default_mode[0]
+
+
+def use_mode(mode: Mode) -> Setting[Any]:
+    """Make `mode` the current one within a `with` block."""
+    return Setting(active_mode, mode)
+
+
+def use_mode_of(values: Iterable[Any]) -> Setting[Any]:
+    """Within a `with` block, add ops to the graph that `values` come from."""
+    return use_mode(current_mode().responsible_for(values))

@@ -1,0 +1,142 @@
+"""An op is one record: a kernel, a rule for shapes and dtypes, a gradient, and its effects.
+
+No mode knows any op in particular, and no op knows the mode. They meet in `dispatch`.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from minigraph.core.dispatch import dispatch
+from minigraph.core.kinds import Kind
+from minigraph.core.resources import atomic
+from minigraph.core.spec import Spec
+from minigraph.core.tensor import Tensor, registry
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Attributes = dict[str, Any]
+Specs = Spec | list[Spec] | None  # Of one output, of several, or of none.
+
+_REMEMBERED_SIGNATURES = 256
+
+
+class Effect(enum.Flag):
+    """What an op does besides computing its outputs from its inputs."""
+
+    NONE = 0
+    READS = enum.auto()  # a variable
+    WRITES = enum.auto()  # a variable
+    RANDOM = enum.auto()
+    EXTERNAL = enum.auto()  # It prints, asserts, or calls the user's Python.
+    FED = enum.auto()  # A run may supply its value.
+
+
+@dataclass(eq=False, repr=False)
+class Op:
+    """A kind of operation. Call it as `op(*inputs, name=None, **attributes)`."""
+
+    name: str
+    kernel: Callable[..., Any]  # Arrays in, arrays out. It never changes its inputs.
+    rule: Callable[..., Specs]  # Specs in, specs out. It raises on inputs that do not fit.
+    takes: tuple[Kind, ...]  # One for each input; the last serves any further ones.
+    effects: Effect = Effect.NONE
+    differentiable: bool = True  # If not, gradients end here, silently.
+    uses_resources: bool = False  # The kernel takes the run's `resources` as a keyword.
+    plain_attributes: bool = True  # They are mere values, so the rule's answer can be kept.
+    moves_elements: bool = False  # It does no arithmetic, so it can move unknown elements too.
+    takes_absent: bool = False  # It runs even if an optional input is absent.
+    gradient_function: Callable[..., Any] | None = None
+    backward: Callable[..., None] | None = None  # Control flow has this in place of a gradient.
+    _answers: dict[Any, Specs] = field(default_factory=dict)
+
+    __call__ = dispatch
+
+    def __post_init__(self) -> None:
+        if self.effects & (Effect.READS | Effect.WRITES):
+            self.kernel = atomic(self.kernel)
+        self.sees_values = any(kind.static for kind in self.takes)
+        self.all_inputs_carry_gradients = all(kind.carries_gradient for kind in self.takes)
+        registry.setdefault(self.name, self)
+
+    def gradient(self, function: Function) -> Function:
+        """Register `function(call, *output_gradients)`, written in ops, as the gradient.
+
+        It returns one entry for each leading input (a lone one needs no tuple): a gradient, None,
+        or a function that computes the gradient and is called only if that one is needed.
+        """
+        self.gradient_function = function
+        return function
+
+    def kinds(self, count: int) -> Sequence[Kind]:
+        """Return the kinds of `count` inputs."""
+        extra = count - len(self.takes)
+        return self.takes[:count] + self.takes[-1:] * extra if extra else self.takes
+
+    def specs_of(self, inputs: Sequence[Tensor]) -> list[Spec]:
+        """Return what the rule gets to see of `inputs`."""
+        if not self.sees_values:
+            return [x.spec for x in inputs]
+        pairs = zip(self.kinds(len(inputs)), inputs, strict=True)
+        return [x.spec.holding(x.static_value()) if kind.static else x.spec for kind, x in pairs]
+
+    def infer(self, inputs: Sequence[Spec], attributes: Attributes) -> Specs:
+        """Check the inputs, and return the specs of the outputs. Every mode goes through here."""
+        if not self.plain_attributes:
+            return self._check(inputs, attributes)
+        signature = (*inputs, *attributes.items())
+        try:
+            return self._answers[signature]
+        except TypeError:  # An attribute is a list or an array.
+            return self._check(inputs, attributes)
+        except KeyError:
+            pass
+        if len(self._answers) >= _REMEMBERED_SIGNATURES:
+            self._answers.clear()
+        answer = self._answers[signature] = self._check(inputs, attributes)
+        return answer
+
+    def _check(self, inputs: Sequence[Spec], attributes: Attributes) -> Specs:
+        tied = None
+        for kind, spec in zip(self.kinds(len(inputs)), inputs, strict=True):
+            if spec.dtype not in kind.accepts:
+                raise TypeError(f"needs {kind.description}, but got {spec.dtype}; try cast()")
+            if kind.tied:
+                tied = tied or spec.dtype.base_dtype
+                if spec.dtype.base_dtype is not tied:
+                    raise TypeError(f"cannot mix {tied} with {spec.dtype.base_dtype}; try cast()")
+        return self.rule(*inputs, **attributes)
+
+    def __repr__(self) -> str:
+        return f"<Op {self.name}>"
+
+
+def define_op(
+    rule: Callable[..., Specs], *takes: Kind, name: str | None = None, **options: Any
+) -> Callable[[Callable[..., Any]], Op]:
+    """Turn a NumPy kernel into an op. The kernel `_bias_add` gives the op `BiasAdd`."""
+
+    def define(kernel: Callable[..., Any]) -> Op:
+        return Op(name or kernel.__name__.title().replace("_", ""), kernel, rule, takes, **options)
+
+    return define
+
+
+@dataclass(eq=False, slots=True)
+class Call:
+    """One use of an op: all that its gradient needs to know."""
+
+    op: Op
+    inputs: Sequence[Tensor]
+    attributes: Attributes
+    outputs: Sequence[Tensor]
+
+    @property
+    def input(self) -> Tensor:
+        return self.inputs[0]
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]

@@ -1,0 +1,117 @@
+"""The state that outlives a step: variables' cells and random streams.
+
+A graph only describes these. Each session has its own, and so has eager mode.
+"""
+
+import functools
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from minigraph.core.dtypes import DType
+from minigraph.core.errors import FailedPreconditionError
+from minigraph.core.spec import Array
+from minigraph.core.store import Store
+
+# One lock for all variables: an update may span several, and a single lock cannot deadlock.
+VARIABLE_LOCK = threading.RLock()
+
+
+def atomic(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Return `kernel`, made to run while no other variable op does."""
+
+    @functools.wraps(kernel)
+    def locked(*arrays: Any, **attributes: Any) -> Any:
+        with VARIABLE_LOCK:
+            return kernel(*arrays, **attributes)
+
+    return locked
+
+
+class Cell:
+    """A variable's storage.
+
+    A read is a snapshot, yet copies nothing. Instead, a write first checks whether anything else
+    still refers to the array (a view does), and moves to a copy if so.
+    """
+
+    def __init__(self, name: str, dtype: DType, shape: tuple[int, ...]) -> None:
+        self.name, self.dtype, self.shape = name, dtype.numpy, shape
+        self.array: Array | None = None
+
+    def read(self) -> Array:
+        if self.array is None:
+            raise FailedPreconditionError(
+                f"the variable {self.name!r} is not initialized in this session; "
+                "run global_variables_initializer() first"
+            )
+        return self.array
+
+    def assign(self, value: Array) -> None:
+        self.array = np.array(value, order="C")
+
+    def writable(self) -> Array:
+        """Return the array, for changing in place."""
+        if self.array is None or self._references() > _UNSHARED:
+            self.assign(self.read())
+        return self.array
+
+    def _references(self) -> int:
+        return sys.getrefcount(self.array)
+
+
+def _count_unshared() -> int:
+    """What `getrefcount` says of an array that only its cell holds varies between Pythons."""
+    cell = Cell.__new__(Cell)
+    cell.assign(0)
+    return cell._references()
+
+
+_UNSHARED = _count_unshared()
+
+
+class Key:
+    """An op's claim on one cell or stream. What it claims is dropped with the op."""
+
+
+class Resources:
+    """The cells and random streams of one session, or of eager mode."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._seed = store.seed
+        self._claimed: weakref.WeakKeyDictionary[Key, Any] = weakref.WeakKeyDictionary()
+        self._streams: dict[str, np.random.Generator] = {}
+
+    def claim(self, key: Key, create: Callable[[], Any]) -> Any:
+        """Return what belongs to `key`, created on first use."""
+        with VARIABLE_LOCK:
+            if key not in self._claimed:
+                self._claimed[key] = create()
+            return self._claimed[key]
+
+    @property
+    def streams(self) -> dict[str, "np.random.Generator"]:
+        """The streams in use, by name. `set_random_seed` starts them all again."""
+        if self._seed is not self._store.seed:
+            self._seed, self._streams = self._store.seed, {}
+        return self._streams
+
+    def stream(self, op_type: str, op_seed: int | None) -> "np.random.Generator":
+        """Return the stream that all ops of this type and seed draw from, in turn."""
+        name, streams = f"{op_type}:{op_seed}", self.streams
+        if name not in streams:
+            seeded = (self._seed.value, op_seed) != (None, None)
+            streams.setdefault(name, new_stream(self._seed.value, name if seeded else None))
+        return streams[name]
+
+
+def new_stream(graph_seed: int | None, name: str | None) -> "np.random.Generator":
+    """Return the stream that a seed and a name determine, or an unpredictable one for no name."""
+    if name is None:
+        return np.random.default_rng()
+    return np.random.default_rng(list(f"{graph_seed}/{name}".encode()))

@@ -1,0 +1,66 @@
+"""A tensor that is zero except in a few rows: the gradient of looking rows up."""
+
+from collections.abc import Callable
+from typing import Any
+
+from minigraph.core import nest
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.errors import blame
+from minigraph.core.spec import Spec
+from minigraph.core.tensor import Operand, Tensor, TensorLike, registry
+
+
+class IndexedSlices(Operand):
+    """Stands for `dense` after `dense = zeros(dense_shape); dense[indices[i]] += values[i]`."""
+
+    def __init__(self, values: TensorLike, indices: TensorLike, dense_shape: Any = None) -> None:
+        self.values, self.indices, self.dense_shape = values, indices, dense_shape
+
+    @property
+    def spec(self) -> Spec:  # type: ignore[override]
+        values = convert_to_tensor(self.values).spec
+        return values.with_shape(values.shape and (None, *values.shape[1:]))
+
+    @property
+    def graph(self) -> Any:
+        return getattr(self.values, "graph", None)
+
+    @property
+    def anchor(self) -> Tensor:
+        return convert_to_tensor(self.values)
+
+    def as_tensor(self) -> Tensor:
+        if self.dense_shape is None:
+            raise blame("IndexedSlices", ValueError("needs a dense_shape to become a tensor"))
+        return registry["Densify"](self.values, self.indices, self.dense_shape)
+
+    def __neg__(self) -> Any:
+        return IndexedSlices(-self.values, self.indices, self.dense_shape)
+
+    def __repr__(self) -> str:
+        return f"IndexedSlices({self.values!r}, {self.indices!r}, {self.dense_shape!r})"
+
+
+def map_parts(function: Callable[[Any], Any], structure: Any) -> Any:
+    """Like `nest.map_structure`, but it also goes into indexed slices."""
+
+    def visit(leaf: Any) -> Any:
+        if not isinstance(leaf, IndexedSlices):
+            return function(leaf)
+        parts = leaf.values, leaf.indices, leaf.dense_shape
+        return IndexedSlices(*[None if part is None else function(part) for part in parts])
+
+    return nest.map_structure(visit, structure)
+
+
+def flatten_parts(structure: Any) -> list[Any]:
+    """Return the leaves that `map_parts` visits."""
+    parts: list[Any] = []
+    map_parts(parts.append, structure)
+    return parts
+
+
+def pack_parts(structure: Any, parts: Any) -> Any:
+    """Undo `flatten_parts`."""
+    remaining = iter(parts)
+    return map_parts(lambda _: next(remaining), structure)

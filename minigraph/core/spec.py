@@ -1,0 +1,52 @@
+"""What is known about a tensor before it has a value, and the arithmetic of partial shapes."""
+
+from typing import Any, NamedTuple, TypeGuard
+
+from minigraph.core.dtypes import DType
+
+Size = int | None  # None is a size that only a run will tell.
+Shape = tuple[Size, ...] | None  # None is a shape of unknown rank.
+Array = Any  # What kernels take and give: a C-contiguous NumPy array, or a NumPy scalar.
+
+
+class Spec(NamedTuple):
+    """An op's rule maps the specs of its inputs to those of its outputs."""
+
+    dtype: DType
+    shape: Shape
+    values: tuple[Size, ...] | None = None  # The elements, of a tensor that holds sizes.
+    optional: bool = False  # May a run leave it out? See `autodiff/sums.py`.
+
+    def with_shape(self, shape: Shape) -> "Spec":
+        return Spec(self.dtype.base_dtype, shape)
+
+    def holding(self, array: Array | None) -> "Spec":
+        """Return this spec with the elements of `array`, if there is one."""
+        return self if array is None else self._replace(values=tuple(array.ravel().tolist()))
+
+
+def is_known(shape: Shape) -> TypeGuard[tuple[int, ...]]:
+    return shape is not None and None not in shape
+
+
+def compatible(a: Shape, b: Shape) -> bool:
+    """Tell whether one array could have both shapes."""
+    if a is None or b is None or a == b:
+        return True
+    return len(a) == len(b) and all(None in (m, n) or m == n for m, n in zip(a, b, strict=True))
+
+
+def merge(a: Shape, b: Shape, what: str = "shapes") -> Shape:
+    """Combine two descriptions of one shape, or raise if they contradict each other."""
+    if not compatible(a, b):
+        raise ValueError(f"{what} must match, but are {a} and {b}")
+    if a is None or b is None:
+        return b if a is None else a
+    return tuple(n if m is None else m for m, n in zip(a, b, strict=True))
+
+
+def either(a: Shape, b: Shape) -> Shape:
+    """Return what is certain of a tensor that has one of two shapes."""
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return tuple(m if m == n else None for m, n in zip(a, b, strict=True))

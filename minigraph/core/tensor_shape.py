@@ -1,0 +1,133 @@
+"""Static shapes as users see them. Inside the framework they are plain tuples: see `spec.py`."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+from minigraph.core.spec import Shape, Size, compatible, is_known, merge
+
+
+class UnknownDimension:
+    """A size that only a run will tell. Arithmetic on it stays unknown."""
+
+    value = None
+
+    def __index__(self) -> int:
+        raise TypeError("this size is unknown until the graph runs; use shape(x)[axis], a tensor")
+
+    def _absorb(self, other: object) -> UnknownDimension:
+        return self
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __floordiv__ = _absorb
+
+    def __repr__(self) -> str:
+        return "None"
+
+
+class Dimension(int):
+    """An `int` that also has a `value`. `Dimension(None)` gives the unknown dimension."""
+
+    def __new__(cls, value: Any) -> Any:
+        size = _as_size(value)
+        return _UNKNOWN if size is None else super().__new__(cls, size)
+
+    @property
+    def value(self) -> int:
+        return int(self)
+
+
+_UNKNOWN = UnknownDimension()
+
+
+def _as_size(value: Any) -> Size:
+    if value is None or value is _UNKNOWN:
+        return None
+    if operator.index(value) < 0:
+        raise ValueError(f"a size cannot be {value}; write None for one that is unknown")
+    return operator.index(value)
+
+
+def as_shape(value: Any) -> Shape:
+    """Return the plain form of a `TensorShape`, a sequence of sizes, one size, or None."""
+    if isinstance(value, TensorShape):
+        return value.sizes
+    if value is None:
+        return None
+    return tuple(map(_as_size, value)) if hasattr(value, "__iter__") else (_as_size(value),)
+
+
+class TensorShape:
+    """A shape in which some sizes, or even the rank, may be unknown."""
+
+    def __init__(self, dims: Any) -> None:
+        self.sizes: Shape = as_shape(dims)
+
+    @property
+    def ndims(self) -> int | None:
+        return None if self.sizes is None else len(self.sizes)
+
+    rank = ndims
+
+    @property
+    def dims(self) -> list[Any] | None:
+        return None if self.sizes is None else list(self)
+
+    def as_list(self) -> list[Any]:
+        if self.sizes is None:
+            raise ValueError("the rank of this shape is unknown; call set_shape on its tensor")
+        return list(self.sizes)
+
+    def is_fully_defined(self) -> bool:
+        return is_known(self.sizes)
+
+    def num_elements(self) -> int | None:
+        return math.prod(self.sizes) if is_known(self.sizes) else None
+
+    def is_compatible_with(self, other: Any) -> bool:
+        return compatible(self.sizes, as_shape(other))
+
+    def assert_is_compatible_with(self, other: Any) -> None:
+        self.merge_with(other)
+
+    def merge_with(self, other: Any) -> TensorShape:
+        return TensorShape(merge(self.sizes, as_shape(other)))
+
+    def concatenate(self, other: Any) -> TensorShape:
+        tail = as_shape(other)
+        return TensorShape(None if self.sizes is None or tail is None else self.sizes + tail)
+
+    __add__ = concatenate
+
+    def __radd__(self, other: Any) -> TensorShape:
+        return TensorShape(other).concatenate(self)
+
+    def __getitem__(self, key: int | slice) -> Any:
+        part = None if self.sizes is None else self.sizes[key]
+        return TensorShape(part) if isinstance(key, slice) else Dimension(part)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(Dimension, self.as_list())
+
+    def __len__(self) -> int:
+        return len(self.as_list())
+
+    def __bool__(self) -> bool:
+        return self.sizes is not None
+
+    def __eq__(self, other: object) -> bool:
+        try:
+            return self.sizes == as_shape(other)
+        except (TypeError, ValueError):
+            return False
+
+    def __hash__(self) -> int:
+        return hash(self.sizes)
+
+    def __str__(self) -> str:
+        return "<unknown>" if self.sizes is None else str(self.sizes)
+
+    def __repr__(self) -> str:
+        return f"TensorShape({None if self.sizes is None else list(self.sizes)})"

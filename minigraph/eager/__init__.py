@@ -1,0 +1,1 @@
+"""Eager mode: an op runs as soon as it is called."""

@@ -1,0 +1,66 @@
+"""A tensor that has its value."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from minigraph.core.spec import Array, Spec
+from minigraph.core.tensor import Tensor
+
+
+class EagerTensor(Tensor):
+    """An array that ops share and nobody changes. Users only ever get copies of it."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Array, spec: Spec) -> None:
+        self.array, self.spec = array, spec
+
+    def static_value(self) -> Array:
+        return self.array
+
+    def numpy(self) -> Any:
+        """Return a copy of the value; a NumPy scalar if the rank is zero."""
+        return np.array(self.array)[()]
+
+    def eval(self, feed_dict: None = None, session: Any = None) -> Any:
+        """Return the value, as `eval` does in a graph."""
+        if feed_dict:
+            raise ValueError("an eager tensor already has its value, so nothing can be fed")
+        return self.numpy()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.array, dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self.array)
+
+    def __float__(self) -> float:
+        return float(self.array.item())
+
+    def __int__(self) -> int:
+        return int(self.array.item())
+
+    def __index__(self) -> int:
+        return operator.index(self.array)
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def __format__(self, format_spec: str) -> str:
+        return format(self.numpy(), format_spec) if format_spec else str(self)
+
+    def __repr__(self) -> str:
+        separator = "\n" if len(self.shape) > 1 else " "
+        return f"<Tensor shape={self.shape} dtype={self.dtype}:{separator}{self.array}>"
+
+
+class PlacedTensor(EagerTensor):
+    """An eager tensor from a `device` block, which remembers the device's name."""
+
+    __slots__ = ("device",)
+
+    def __init__(self, tensor: EagerTensor, device: str) -> None:
+        super().__init__(tensor.array, tensor.spec)
+        self.device = device

@@ -1,0 +1,69 @@
+"""From a way to make a plan to programs, one for each set of fed shapes that keeps coming."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from minigraph.core.config import ConfigProto
+from minigraph.core.devices import require_available
+from minigraph.core.errors import InvalidArgumentError, OpError, blame
+from minigraph.core.spec import is_known
+from minigraph.graph.emit import Program
+from minigraph.graph.inputs import placeholder_op
+from minigraph.graph.passes import PASSES
+from minigraph.graph.paths import describe_need
+from minigraph.graph.plan import Plan
+
+_SPECIALIZATIONS = 8  # Programs kept for one plan, besides the general one.
+_RUNS_TO_EARN_A_PLACE = 50  # Once those are taken. Compiling costs as much as many runs.
+Shapes = tuple[tuple[int, ...], ...]
+
+
+class Compiler:
+    """Runs one plan on its arguments, and compiles it as need be."""
+
+    def __init__(self, make_plan: Callable[[], Plan], config: ConfigProto) -> None:
+        self.make_plan, self._config = make_plan, config
+        self._programs: dict[Shapes, Program] = {}
+        self._general: Program | None = None
+        self._sightings: Counter[Shapes] = Counter()
+
+    def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
+        shapes = tuple([argument.shape for argument in arguments])
+        return (self._programs.get(shapes) or self._program_for(shapes))(arguments)
+
+    def _program_for(self, shapes: Shapes) -> Program:
+        if len(self._programs) >= _SPECIALIZATIONS:
+            if len(self._sightings) > 1000:
+                self._sightings.clear()
+            self._sightings[shapes] += 1
+            if self._sightings[shapes] < _RUNS_TO_EARN_A_PLACE:
+                self._general = self._general or self.compile(None)
+                return self._general
+            del self._sightings[shapes]
+        program = self.compile(shapes)
+        self._programs = dict([*self._programs.items(), (shapes, program)][-_SPECIALIZATIONS:])
+        return program
+
+    def compile(self, shapes: Shapes | None) -> Program:
+        plan = self.checked_plan(shapes)
+        for rewrite in PASSES:
+            rewrite(plan)
+        return Program(plan)
+
+    def checked_plan(self, shapes: Shapes | None) -> Plan:
+        """Make the plan, and refuse one that cannot finish before any of it runs."""
+        plan = self.make_plan()
+        for parameter, shape in zip(plan.parameters, shapes or (), strict=False):
+            if not is_known(parameter.spec.shape):
+                plan.specs[parameter] = parameter.spec._replace(shape=shape)
+        for step in (step for each in plan.walk() for step in each.steps):
+            try:
+                if step.op is placeholder_op:
+                    raise InvalidArgumentError(describe_need(plan, step.operation))
+                if step.operation.device and not self._config.allow_soft_placement:
+                    require_available(step.operation.device)
+            except OpError as error:
+                error.op = step.operation
+                raise blame(str(step.operation), error, step.operation.location) from None
+        return plan

@@ -1,0 +1,30 @@
+"""Forwarding: where a step would hand its input on unchanged, use that input directly."""
+
+from minigraph.core.spec import is_known
+from minigraph.core.tensor import Tensor
+from minigraph.graph.plan import Plan, Step
+
+_ALWAYS = {"Identity", "StopGradient", "PlaceholderWithDefault"}
+_IF_THE_SHAPE_STAYS = {"SumLike", "BroadcastLike", "ReshapeLike", "Reshape", "Condition"}
+
+
+def forward_identities(plan: Plan) -> None:
+    for each in plan.walk():
+        sources: dict[Tensor, Tensor] = {}
+        for step in each.steps:
+            if _hands_on(each, step):
+                sources[step.output] = sources.get(step.input, step.input)
+        each.replace(sources)
+
+
+def _hands_on(plan: Plan, step: Step) -> bool:
+    if step.op.name not in _IF_THE_SHAPE_STAYS:
+        return step.op.name in _ALWAYS
+    shape = plan.spec(step.input).shape
+    may_be_skipped = any(tensor.spec.optional for tensor in step.inputs[1:])
+    return (
+        step.verified
+        and not may_be_skipped
+        and is_known(shape)
+        and shape == plan.spec(step.output).shape
+    )

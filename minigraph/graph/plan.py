@@ -1,0 +1,113 @@
+"""A plan: the steps that one kind of run needs, in the order in which they were recorded.
+
+Control dependencies decide what runs; creation order decides when. That is always a valid order,
+and it is the one that eager mode would take.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from minigraph.core.op import Call, Effect
+from minigraph.core.resources import Resources
+from minigraph.core.spec import Spec
+from minigraph.core.tensor import Tensor
+from minigraph.graph.inputs import placeholder_op
+from minigraph.graph.operation import Operation, ancestors
+from minigraph.graph.recording import Subgraph
+
+
+@dataclass(eq=False, slots=True)
+class Step(Call):
+    """A copy of an operation that passes may rewrite. Its subgraphs have become plans."""
+
+    operation: Operation
+    verified: bool = False  # The op's rule has accepted its inputs, so the run need not ask.
+
+    @property
+    def subplans(self) -> list[Plan]:
+        return [value for value in self.attributes.values() if isinstance(value, Plan)]
+
+    @property
+    def is_pure(self) -> bool:
+        """Do the outputs follow from the inputs, with nothing else happening?"""
+        return not (self.op.effects & ~Effect.FED or self.subplans)
+
+
+@dataclass(eq=False)
+class Plan:
+    """A function from `parameters` to `results`. A subplan shares its owner's knowledge."""
+
+    resources: Resources
+    constants: dict[Tensor, Any] = field(default_factory=dict)  # Values known before the run.
+    specs: dict[Tensor, Spec] = field(
+        default_factory=dict
+    )  # Where more is known than in the graph.
+    parameters: list[Tensor] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    results: list[Any] = field(default_factory=list)  # Tensors, or None.
+    fetched: set[Any] = field(default_factory=set)  # The operations that the run was asked for.
+
+    def spec(self, tensor: Tensor) -> Spec:
+        return self.specs.get(tensor) or tensor.spec
+
+    @property
+    def parameter_specs(self) -> list[Spec]:
+        return list(map(self.spec, self.parameters))
+
+    @property
+    def result_specs(self) -> list[Spec | None]:
+        return [None if result is None else self.spec(result) for result in self.results]
+
+    def keywords(self, step: Step) -> dict[str, Any]:
+        """Return what the step's kernel takes besides its inputs."""
+        return step.attributes | ({"resources": self.resources} if step.op.uses_resources else {})
+
+    def replace(self, replacements: dict[Tensor, Tensor]) -> None:
+        """Make every use of some tensors a use of others, and drop the steps that made them."""
+        self.steps = [
+            s for s in self.steps if not s.outputs or not all(y in replacements for y in s.outputs)
+        ]
+        for step in self.steps:
+            step.inputs = [replacements.get(tensor, tensor) for tensor in step.inputs]
+        self.results = [replacements.get(tensor, tensor) for tensor in self.results]
+
+    def walk(self) -> Iterator[Plan]:
+        """Yield this plan and all that are nested in it, outer ones first."""
+        yield self
+        for step in self.steps:
+            for subplan in step.subplans:
+                yield from subplan.walk()
+
+    def fill(
+        self,
+        graph: Any,
+        parameters: Sequence[Tensor],
+        results: Sequence[Any],
+        targets: Sequence[Any],
+    ) -> Plan:
+        """Take from `graph` the operations that `results` and `targets` need. This is pruning."""
+        self.parameters, self.results, fed = list(parameters), list(results), set(parameters)
+        self.fetched = {x if isinstance(x, Operation) else getattr(x, "op", None) for x in targets}
+        for operation in ancestors([*results, *targets], fed, within=graph):
+            if not (operation.op is placeholder_op and operation.output in fed):
+                self.add_step(operation, fed)
+        return self
+
+    def add_step(self, operation: Operation, fed: set[Tensor]) -> None:
+        self.constants.update({x: x.static_value() for x in operation.inputs if x.graph is None})
+        attributes = dict(operation.attributes)
+        for key, value in attributes.items():
+            if isinstance(value, Subgraph):
+                attributes[key] = Plan(self.resources, self.constants, self.specs).fill(
+                    value, [*value.parameters, *value.captured], value.results, value.targets
+                )
+        # An output that is fed keeps the fed value, so the step's own goes to a stand-in.
+        outputs = [
+            type(y)(y.op, y.value_index, y.spec) if y in fed else y for y in operation.outputs
+        ]
+        self.steps.append(
+            Step(operation.op, list(operation.inputs), attributes, outputs, operation)
+        )

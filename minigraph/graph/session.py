@@ -1,0 +1,152 @@
+"""A session owns the values of a graph's variables, and runs the parts of it that are asked for."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any, Self
+
+import numpy as np
+
+from minigraph.core.config import ConfigProto
+from minigraph.core.context import Setting
+from minigraph.core.errors import blame, refuse_unsupported
+from minigraph.core.mode import current_mode
+from minigraph.core.resources import Resources
+from minigraph.core.slices import flatten_parts, pack_parts
+from minigraph.core.tensor import Tensor
+from minigraph.graph.compiler import Compiler
+from minigraph.graph.default_session import entered_session, interactive_sessions
+from minigraph.graph.feeds import feed_value, resolve, resolve_feed
+from minigraph.graph.graph import Graph
+from minigraph.graph.operation import Operation
+from minigraph.graph.plan import Plan
+from minigraph.ops.handles import read_op
+
+
+class Session:
+    """Runs a graph, by default the current one. Several threads may call `run` at once."""
+
+    def __init__(
+        self, target: str = "", graph: Graph | None = None, config: ConfigProto | None = None
+    ) -> None:
+        refuse_unsupported("Session", target=target or None)
+        self.graph: Graph = graph or current_mode().root
+        self.config = config or ConfigProto()
+        self._resources: Resources | None = Resources(self.graph.store)
+        self._runs: dict[Any, tuple[list[Tensor], Compiler]] = {}
+        self._entered: list[ExitStack] = []
+
+    @property
+    def resources(self) -> Resources:
+        """The variables' cells and the random streams."""
+        if self._resources is None:
+            raise blame("Session", RuntimeError("this session is closed"))
+        return self._resources
+
+    def run(
+        self,
+        fetches: Any,
+        feed_dict: Mapping[Any, Any] | None = None,
+        options: Any = None,
+        run_metadata: Any = None,
+    ) -> Any:
+        """Run what `fetches` need, and return their values as arrays, nested as they are.
+
+        An operation gives None. A variable is read after everything else has run. `feed_dict`
+        gives values to placeholders, or to any other tensors.
+        """
+        if options is not None or run_metadata is not None:
+            refuse_unsupported("Session.run", options=options, run_metadata=run_metadata)
+        single = isinstance(fetches, (Tensor, Operation))
+        leaves = (fetches,) if single else tuple(flatten_parts(fetches))
+        keys, values = _flatten_feeds(feed_dict) if feed_dict else ((), ())
+        try:
+            fed, compiler = self._runs[leaves, keys]
+        except (KeyError, TypeError):
+            fed = compiler = None  # type: ignore[assignment]
+        if compiler is None:
+            fed, compiler = self._runs[leaves, keys] = self.prepare(leaves, keys)
+        results = compiler(list(map(feed_value, fed, values)))
+        copies = [None if result is None else np.array(result)[()] for result in results]
+        return copies[0] if single else pack_parts(fetches, copies)
+
+    def prepare(
+        self, fetches: Sequence[Any], feeds: Sequence[Any]
+    ) -> tuple[list[Tensor], Compiler]:
+        """Return the fed tensors, and the compiler for runs with these fetches and feeds."""
+        graph, resources = self.graph, self.resources
+        items = [resolve(graph, fetch, "fetch") for fetch in fetches]
+        fed = [resolve_feed(graph, key) for key in feeds]
+        if len(set(fed)) < len(fed):
+            raise blame("Session.run", ValueError("one tensor is fed twice, under two keys"))
+
+        def make_plan() -> Plan:
+            tensors = [item if isinstance(item, Tensor) else None for item in items]
+            plan = Plan(resources).fill(graph, fed, tensors, items)
+            plan.results = [
+                _read_last(plan, x) if x is not None and x.dtype.is_ref else x for x in tensors
+            ]
+            return plan
+
+        return fed, Compiler(make_plan, self.config)
+
+    def make_callable(self, fetches: Any, feed_list: Sequence[Any] = ()) -> Callable[..., Any]:
+        """Return a function that runs `fetches`, given one value for each of `feed_list`."""
+        self.prepare(flatten_parts(fetches), feed_list or ())
+        return lambda *values: self.run(fetches, dict(zip(feed_list or (), values, strict=True)))
+
+    def as_default(self) -> AbstractContextManager[Any]:
+        """Let `eval()` and `run()` use this session within a `with` block."""
+        return Setting(entered_session, self)
+
+    def close(self) -> None:
+        """Free the variables. The session cannot run again."""
+        self._resources = None
+        self._runs.clear()
+
+    def __enter__(self) -> Self:
+        self._entered.append(stack := ExitStack())
+        stack.callback(self.close)
+        stack.enter_context(self.graph.as_default())
+        return stack.enter_context(self.as_default())
+
+    def __exit__(self, *exception: object) -> None:
+        self._entered.pop().close()
+
+
+class InteractiveSession(Session):
+    """A session that is the default one from its creation until it is closed."""
+
+    def __init__(
+        self, target: str = "", graph: Graph | None = None, config: ConfigProto | None = None
+    ) -> None:
+        super().__init__(target, graph, config)
+        interactive_sessions.append(self)
+
+    def close(self) -> None:
+        super().close()
+        if self in interactive_sessions:
+            interactive_sessions.remove(self)
+
+
+def _flatten_feeds(feed_dict: Mapping[Any, Any]) -> tuple[tuple[Any, ...], Any]:
+    """A key may be a tuple of tensors, such as a recurrent state, with a tuple as its value."""
+    keys = tuple(feed_dict)
+    for key in keys:
+        if isinstance(key, tuple):
+            break
+    else:
+        return keys, feed_dict.values()
+    flat: dict[Any, Any] = {}
+    for key, value in feed_dict.items():
+        flat.update(zip(key, value, strict=True) if isinstance(key, tuple) else [(key, value)])
+    return _flatten_feeds(flat)
+
+
+def _read_last(plan: Plan, handle: Any) -> Tensor:
+    """Add a step that reads a fetched variable. It joins the plan only, not the graph."""
+    read = Operation(
+        handle.graph, f"{handle.op.name}/fetch", read_op, [handle], {}, handle.op.location
+    )
+    value = read.add_output(handle.spec.with_shape(handle.spec.shape))
+    plan.add_step(read, set())
+    return value

@@ -1,0 +1,18 @@
+"""Layers, as classes and as functions."""
+
+from minigraph.layers.base import Layer
+from minigraph.layers.batch_norm import BatchNormalization
+from minigraph.layers.convolution import Conv2D, Conv2DTranspose
+from minigraph.layers.functional import (
+    average_pooling2d,
+    batch_normalization,
+    conv2d,
+    conv2d_transpose,
+    dense,
+    dropout,
+    flatten,
+    max_pooling2d,
+)
+from minigraph.layers.linear import Dense
+from minigraph.layers.sequential import Sequential
+from minigraph.layers.stateless import AveragePooling2D, Dropout, Flatten, MaxPooling2D

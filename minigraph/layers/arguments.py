@@ -1,0 +1,51 @@
+"""Checks of the arguments and inputs that several layers share."""
+
+from typing import Any
+
+from minigraph.core.errors import blame
+from minigraph.core.tensor_shape import TensorShape
+from minigraph.ops import activations, unary
+from minigraph.ops.arguments import static_ints
+
+_ACTIVATIONS = {"linear": None, "sigmoid": unary.sigmoid, "tanh": unary.tanh} | {
+    name: getattr(activations, name)
+    for name in ("relu", "relu6", "elu", "softmax", "softplus", "softsign")
+}
+
+
+def read_activation(layer: str, activation: Any) -> Any:
+    if activation is None or callable(activation):
+        return activation
+    if activation not in _ACTIVATIONS:
+        problem = (
+            f"an activation is a function or one of {sorted(_ACTIVATIONS)}, not {activation!r}"
+        )
+        raise blame(layer, ValueError(problem))
+    return _ACTIVATIONS[activation]
+
+
+def read_pair(layer: str, argument: str, value: Any) -> tuple[int, int]:
+    numbers = static_ints(layer, argument, value)
+    if len(numbers) not in (1, 2) or min(numbers) < 1:
+        raise blame(layer, ValueError(f"`{argument}` is one or two positive integers, not {value}"))
+    return numbers[0], numbers[-1]
+
+
+def read_choice(layer: str, argument: str, value: Any, *choices: str) -> str:
+    if not isinstance(value, str) or value.lower() not in choices:
+        raise blame(layer, ValueError(f"`{argument}` is one of {choices}, not {value!r}"))
+    return value.lower()
+
+
+def op_format(data_format: str) -> str:
+    """Return the ops' name for a layer's `data_format`."""
+    return "NHWC" if data_format == "channels_last" else "NCHW"
+
+
+def known_size(shape: TensorShape, axis: int) -> int:
+    """Return a size that the shape of a variable depends on."""
+    if shape.ndims is None or shape[axis].value is None:
+        raise ValueError(
+            f"the size of axis {axis} must be known, but the input has the shape {shape}"
+        )
+    return int(shape[axis])

@@ -1,0 +1,196 @@
+"""Batch normalization, after Ioffe and Szegedy (2015). `docs/batch-norm.md` has the conventions."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from minigraph.core.errors import blame, refuse_unsupported
+from minigraph.core.spec import merge
+from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.layers import renorm as renormalization
+from minigraph.layers.arguments import known_size
+from minigraph.layers.base import Layer
+from minigraph.ops.arguments import static_ints
+from minigraph.ops.batch_norm import (
+    normalize_by_batch,
+    normalize_by_statistics,
+    parameter_dtype,
+    unbiased,
+)
+from minigraph.ops.constants import fill
+from minigraph.ops.control_flow import constant_value, smart_cond
+from minigraph.ops.normalization import FUSED_EPSILON_FLOOR, align
+from minigraph.ops.rules import positive_axis
+from minigraph.ops.shapes import reshape
+from minigraph.variables.initializers import ones_initializer, zeros_initializer
+from minigraph.variables.scope import get_variable_scope, variable_scope
+from minigraph.variables.state import assign_moving_average
+
+_ZEROS, _ONES = zeros_initializer(), ones_initializer()
+
+
+class BatchNormalization(Layer):
+    """`gamma * (inputs - mean) / sqrt(variance + epsilon) + beta`, for each feature along `axis`.
+
+    With `training`, a bool or a tensor, the mean and variance are the batch's, and update the
+    moving ones; otherwise the moving ones are used. In a graph the updates go to `UPDATE_OPS`, and
+    run only when asked for.
+
+    `fused` applies to images with their channels first or last, where it is the default: then the
+    moving variance is the unbiased one. `renorm` corrects each batch towards moving statistics.
+    """
+
+    def __init__(
+        self,
+        axis: Any = -1,
+        momentum: TensorLike = 0.99,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        beta_initializer: Any = _ZEROS,
+        gamma_initializer: Any = _ONES,
+        moving_mean_initializer: Any = _ZEROS,
+        moving_variance_initializer: Any = _ONES,
+        beta_regularizer: Any = None,
+        gamma_regularizer: Any = None,
+        beta_constraint: Any = None,
+        gamma_constraint: Any = None,
+        renorm: bool = False,
+        renorm_clipping: Mapping[str, TensorLike] | None = None,
+        renorm_momentum: TensorLike = 0.99,
+        fused: bool | None = None,
+        trainable: bool = True,
+        virtual_batch_size: int | None = None,
+        adjustment: Any = None,
+        name: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(trainable, name, **kwargs)
+        refuse_unsupported(
+            "BatchNormalization", virtual_batch_size=virtual_batch_size, adjustment=adjustment
+        )
+        self.axis = list(static_ints("BatchNormalization", "axis", axis))
+        self.momentum, self.epsilon, self.fused = momentum, float(epsilon), fused
+        self.center, self.scale = center, scale
+        self.beta_initializer, self.gamma_initializer = beta_initializer, gamma_initializer
+        self.beta_regularizer, self.gamma_regularizer = beta_regularizer, gamma_regularizer
+        self.beta_constraint, self.gamma_constraint = beta_constraint, gamma_constraint
+        self.moving_mean_initializer = moving_mean_initializer
+        self.moving_variance_initializer = moving_variance_initializer
+        self.renorm, self.renorm_momentum = renorm, renorm_momentum
+        self.renorm_clipping = renormalization.read_clipping(renorm_clipping) if renorm else None
+
+    def build(self, input_shape: Any) -> None:
+        if (rank := input_shape.ndims) is None:
+            raise ValueError("the input's rank must be known; give its placeholder a shape")
+        if self.dtype is None or not self.dtype.is_floating:
+            raise TypeError("needs floating-point inputs; try cast()")
+        axes = [positive_axis(axis, rank) for axis in self.axis]
+        if len(set(axes)) < len(axes) or not axes:
+            raise ValueError(f"the axes must be distinct, and at least one, but are {self.axis}")
+        sizes = {axis: known_size(input_shape, axis) for axis in axes}
+        self.axis, self._input_shape = axes, tuple(map(sizes.get, range(rank)))
+        self.fused = (
+            self.fused is not False and rank == 4 and axes in ([1], [3]) and not self.renorm
+        )
+        self._shape = (
+            [*sizes.values()] if len(axes) == 1 else [sizes.get(axis, 1) for axis in range(rank)]
+        )
+        self._variable_dtype = parameter_dtype(self.dtype)
+
+        add = functools.partial(self.add_weight, shape=self._shape, dtype=self._variable_dtype)
+        self.gamma = self.beta = None
+        if self.scale:
+            self.gamma = add(
+                "gamma",
+                initializer=self.gamma_initializer,
+                regularizer=self.gamma_regularizer,
+                constraint=self.gamma_constraint,
+            )
+        if self.center:
+            self.beta = add(
+                "beta",
+                initializer=self.beta_initializer,
+                regularizer=self.beta_regularizer,
+                constraint=self.beta_constraint,
+            )
+        with variable_scope(get_variable_scope(), auxiliary_name_scope=False) as scope:
+            scope.set_partitioner(None)  # An update is one op on one variable.
+            add = functools.partial(add, trainable=False)
+            self.moving_mean = add("moving_mean", initializer=self.moving_mean_initializer)
+            self.moving_variance = add(
+                "moving_variance", initializer=self.moving_variance_initializer
+            )
+            if self.renorm:
+                self.renorm_mean = add("renorm_mean", initializer=_ZEROS)
+                self.renorm_mean_weight = add("renorm_mean_weight", shape=(), initializer=_ZEROS)
+                self.renorm_stddev = add("renorm_stddev", initializer=_ZEROS)
+                self.renorm_stddev_weight = add(
+                    "renorm_stddev_weight", shape=(), initializer=_ZEROS
+                )
+
+    def call(self, inputs: Tensor, training: TensorLike = False) -> Tensor:
+        try:
+            inputs.set_shape(
+                merge(
+                    inputs.spec.shape, self._input_shape, "this input's shape and the first one's"
+                )
+            )
+        except ValueError as error:
+            raise blame(f"BatchNormalization {self.name!r}", error) from None
+        training = False if training is None else training
+        epsilon = max(self.epsilon, FUSED_EPSILON_FLOOR) if self.fused else self.epsilon
+        gamma, beta = self._or_constant(self.gamma, 1), self._or_constant(self.beta, 0)
+
+        def aligned(*parameters: Operand) -> list[Tensor]:
+            tensors = [parameter.as_tensor() for parameter in parameters]
+            return (
+                tensors if len(self.axis) > 1 else [align(x, inputs, self.axis[0]) for x in tensors]
+            )
+
+        def by_batch() -> list[Tensor]:
+            parameters = (
+                renormalization.correct(self, inputs, gamma, beta) if self.renorm else (gamma, beta)
+            )
+            y, mean, variance = normalize_by_batch(inputs, *aligned(*parameters), epsilon=epsilon)
+            statistics = mean, unbiased(variance, inputs) if self.fused else variance
+            return [
+                y,
+                *(
+                    x if len(x.shape) == len(self._shape) else reshape(x, self._shape)
+                    for x in statistics
+                ),
+            ]
+
+        def by_moving_statistics() -> list[Tensor]:
+            statistics = self.moving_mean.read_value(), self.moving_variance.read_value()
+            return [
+                normalize_by_statistics(
+                    inputs, *aligned(gamma, beta, *statistics), epsilon=epsilon
+                ),
+                *statistics,
+            ]
+
+        y, mean, variance = smart_cond(training, by_batch, by_moving_statistics)
+        known = constant_value(training)
+        if known is None or known:
+            self.add_update(lambda: self._update_statistics(mean, variance, training))
+        return y
+
+    def _or_constant(self, variable: Any, value: int) -> Tensor:
+        if variable is None:
+            return fill(self._shape, self._variable_dtype.as_numpy_dtype(value))
+        return variable.as_tensor()
+
+    def _update_statistics(
+        self, mean: Tensor, variance: Tensor, training: TensorLike
+    ) -> list[Tensor]:
+        enabled = training if isinstance(training, Operand) else True
+        if self.renorm:
+            mean, variance = renormalization.update(self, mean, variance, enabled)
+        return [
+            assign_moving_average(self.moving_mean, mean, self.momentum, enabled, "update_mean"),
+            assign_moving_average(
+                self.moving_variance, variance, self.momentum, enabled, "update_variance"
+            ),
+        ]

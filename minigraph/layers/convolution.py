@@ -1,0 +1,87 @@
+"""Convolutional layers."""
+
+from typing import Any
+
+from minigraph.core.tensor import Tensor
+from minigraph.layers.arguments import known_size, op_format, read_choice, read_pair
+from minigraph.layers.linear import KernelLayer
+from minigraph.ops.convolution import conv2d, conv2d_transpose
+from minigraph.ops.shapes import shape
+
+
+class Conv2D(KernelLayer):
+    """Slides `filters` kernels over images. See `KernelLayer` for the further options."""
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Any,
+        strides: Any = (1, 1),
+        padding: str = "valid",
+        data_format: str = "channels_last",
+        dilation_rate: Any = (1, 1),
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        layer, self.filters = type(self).__name__, int(filters)
+        self.kernel_size = read_pair(layer, "kernel_size", kernel_size)
+        self.strides = read_pair(layer, "strides", strides)
+        self.dilation_rate = read_pair(layer, "dilation_rate", dilation_rate)
+        self.padding = read_choice(layer, "padding", padding, "valid", "same")
+        self.data_format = read_choice(
+            layer, "data_format", data_format, "channels_last", "channels_first"
+        )
+
+    def input_channels(self, input_shape: Any) -> int:
+        if input_shape.ndims != 4:
+            raise ValueError(f"needs images of rank 4, but the input has the shape {input_shape}")
+        return known_size(input_shape, op_format(self.data_format).index("C"))
+
+    def build(self, input_shape: Any) -> None:
+        channels = self.input_channels(input_shape)
+        self.add_kernel_and_bias([*self.kernel_size, channels, self.filters], self.filters)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        layout, padding = op_format(self.data_format), self.padding.upper()
+        y = conv2d(
+            inputs,
+            self.kernel,
+            self.strides,
+            padding,
+            data_format=layout,
+            dilations=self.dilation_rate,
+        )
+        return self.bias_and_activate(y, layout)
+
+
+class Conv2DTranspose(Conv2D):
+    """Enlarges images by its strides: the gradient of a convolution, used as a layer."""
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Any,
+        strides: Any = (1, 1),
+        padding: str = "valid",
+        data_format: str = "channels_last",
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(filters, kernel_size, strides, padding, data_format, 1, *args, **kwargs)
+
+    def build(self, input_shape: Any) -> None:
+        channels = self.input_channels(input_shape)
+        self.add_kernel_and_bias([*self.kernel_size, self.filters, channels], self.filters)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        layout, sizes = op_format(self.data_format), shape(inputs)
+        output = {"N": sizes[0], "C": self.filters}
+        for axis, window, stride in zip("HW", self.kernel_size, self.strides, strict=True):
+            overhang = max(window - stride, 0) if self.padding == "valid" else 0
+            output[axis] = sizes[layout.index(axis)] * stride + overhang
+        output_shape = [output[axis] for axis in layout]
+        y = conv2d_transpose(
+            inputs, self.kernel, output_shape, self.strides, self.padding.upper(), layout
+        )
+        return self.bias_and_activate(y, layout)

@@ -1,0 +1,80 @@
+"""The fully connected layer, and the part of it that convolutions share."""
+
+from typing import Any
+
+from minigraph.core.tensor import Tensor
+from minigraph.layers.arguments import known_size, read_activation
+from minigraph.layers.base import Layer
+from minigraph.ops.activations import bias_add
+from minigraph.ops.matmul import matmul
+from minigraph.variables.initializers import zeros_initializer
+
+ZEROS = zeros_initializer()
+
+
+class KernelLayer(Layer):
+    """`activation(linear(inputs, kernel) + bias)`, for some linear map that a subclass gives."""
+
+    def __init__(
+        self,
+        activation: Any = None,
+        use_bias: bool = True,
+        kernel_initializer: Any = None,
+        bias_initializer: Any = ZEROS,
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        activity_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        bias_constraint: Any = None,
+        trainable: bool = True,
+        name: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(trainable, name, activity_regularizer=activity_regularizer, **kwargs)
+        self.activation = read_activation(type(self).__name__, activation)
+        self.use_bias = use_bias
+        self.kernel_initializer, self.bias_initializer = kernel_initializer, bias_initializer
+        self.kernel_regularizer, self.bias_regularizer = kernel_regularizer, bias_regularizer
+        self.kernel_constraint, self.bias_constraint = kernel_constraint, bias_constraint
+
+    def add_kernel_and_bias(self, kernel_shape: Any, outputs: int) -> None:
+        if self.dtype is None or not self.dtype.is_floating:
+            raise TypeError("needs floating-point inputs; try cast()")
+        self.kernel = self.add_weight(
+            "kernel",
+            kernel_shape,
+            None,
+            self.kernel_initializer,
+            self.kernel_regularizer,
+            constraint=self.kernel_constraint,
+        )
+        self.bias = None
+        if self.use_bias:
+            self.bias = self.add_weight(
+                "bias",
+                [outputs],
+                None,
+                self.bias_initializer,
+                self.bias_regularizer,
+                constraint=self.bias_constraint,
+            )
+
+    def bias_and_activate(self, x: Tensor, data_format: str | None = None) -> Tensor:
+        x = x if self.bias is None else bias_add(x, self.bias, data_format)
+        return x if self.activation is None else self.activation(x)
+
+
+class Dense(KernelLayer):
+    """`activation(inputs @ kernel + bias)`, along the last axis. See `KernelLayer` for options."""
+
+    def __init__(self, units: int, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.units = int(units)
+
+    def build(self, input_shape: Any) -> None:
+        if input_shape.ndims in (0, 1):
+            raise ValueError(f"needs a batch of vectors, but the input has the shape {input_shape}")
+        self.add_kernel_and_bias([known_size(input_shape, -1), self.units], self.units)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self.bias_and_activate(matmul(inputs, self.kernel))

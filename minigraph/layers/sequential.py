@@ -1,0 +1,40 @@
+"""A model that is a list of layers."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from minigraph.core.errors import blame
+from minigraph.core.signatures import takes_keyword
+from minigraph.core.tensor import TensorLike
+from minigraph.layers.base import Layer
+
+
+class Sequential(Layer):
+    """Applies layers, or plain functions such as `nn.relu`, one after the other.
+
+    It passes `training` on to those that take it.
+    """
+
+    def __init__(
+        self, layers: Iterable[Callable[..., Any]] = (), name: str | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(name=name, **kwargs)
+        self.layers: list[Callable[..., Any]] = []
+        for layer in layers:
+            self.add(layer)
+
+    def add(self, layer: Callable[..., Any]) -> None:
+        """Append a layer or a function."""
+        if not callable(layer) or isinstance(layer, type):
+            raise blame("Sequential", TypeError(f"needs layer objects or functions, not {layer!r}"))
+        if isinstance(layer, Layer) and not self.trainable:
+            layer.trainable = False
+        self.layers.append(layer)
+
+    def call(self, inputs: Any, training: TensorLike = None) -> Any:
+        for layer in self.layers:
+            wanted = training is not None and takes_keyword(
+                getattr(layer, "call", layer), "training"
+            )
+            inputs = layer(inputs, training=training) if wanted else layer(inputs)
+        return inputs

@@ -1,0 +1,247 @@
+"""Weighted losses, which also join the collection `LOSSES` in a graph. The labels come first."""
+
+from typing import Any
+
+from minigraph.core import dtypes
+from minigraph.core.collections import get_collection
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.errors import blame
+from minigraph.core.mode import current_mode
+from minigraph.core.scopes import name_scope
+from minigraph.core.store import GraphKeys
+from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.ops import cross_entropy
+from minigraph.ops.activations import relu
+from minigraph.ops.arithmetic import add_n, div_no_nan, minimum
+from minigraph.ops.constants import constant
+from minigraph.ops.identity import at_least_float32, cast
+from minigraph.ops.logic import not_equal
+from minigraph.ops.reductions import reduce_sum
+from minigraph.ops.shapes import require_same_shape, shape, size, squeeze, weights_like
+from minigraph.ops.unary import abs_, log, square
+
+
+class Reduction:
+    """How the weighted losses of a batch become the result."""
+
+    NONE = "none"
+    SUM = "weighted_sum"
+    MEAN = "weighted_mean"  # The sum, over the sum of the weights.
+    SUM_OVER_BATCH_SIZE = "weighted_sum_over_batch_size"
+    SUM_BY_NONZERO_WEIGHTS = SUM_OVER_NONZERO_WEIGHTS = "weighted_sum_by_nonzero_weights"
+
+
+_DEFAULT = Reduction.SUM_BY_NONZERO_WEIGHTS
+
+
+def compute_weighted_loss(
+    losses: TensorLike,
+    weights: TensorLike = 1.0,
+    scope: str | None = None,
+    loss_collection: Any = GraphKeys.LOSSES,
+    reduction: str = _DEFAULT,
+) -> Tensor:
+    """Weight and reduce `losses`. `weights` is a scalar, or has their rank and broadcasts."""
+    with name_scope(scope, "weighted_loss", [losses, weights]):
+        losses = convert_to_tensor(losses)
+        wide = at_least_float32(losses)
+        weights = weights_like(_as(wide.dtype, weights), wide)
+        divisors = {
+            Reduction.MEAN: lambda: reduce_sum(weights),
+            Reduction.SUM_OVER_BATCH_SIZE: lambda: size(wide),
+            Reduction.SUM_BY_NONZERO_WEIGHTS: lambda: reduce_sum(
+                cast(not_equal(weights, 0), dtypes.int32)
+            ),
+        }
+        if reduction not in (Reduction.NONE, Reduction.SUM, *divisors):
+            raise blame("losses", ValueError(f"{reduction!r} is not one of losses.Reduction"))
+        loss = wide * weights if reduction == Reduction.NONE else reduce_sum(wide * weights)
+        if reduction in divisors:
+            loss = div_no_nan(loss, cast(divisors[reduction](), wide.dtype))
+        add_loss(loss := cast(loss, losses.dtype), loss_collection)
+        return loss
+
+
+def _as(dtype: dtypes.DType, value: TensorLike) -> Tensor:
+    return cast(value, dtype) if isinstance(value, Operand) else convert_to_tensor(value, dtype)
+
+
+def _matched(labels: TensorLike, predictions: TensorLike) -> tuple[Tensor, Tensor]:
+    """Return both as float32, as TensorFlow does. Broadcasting (n,) with (n, 1) is refused."""
+    labels, predictions = _as(dtypes.float32, labels), _as(dtypes.float32, predictions)
+    return require_same_shape(labels, predictions), predictions
+
+
+def mean_squared_error(
+    labels: TensorLike,
+    predictions: TensorLike,
+    weights: TensorLike = 1.0,
+    scope: str | None = None,
+    loss_collection: Any = GraphKeys.LOSSES,
+    reduction: str = _DEFAULT,
+) -> Tensor:
+    """The mean of `(predictions - labels) ** 2`."""
+    with name_scope(scope, "mean_squared_error", [labels, predictions, weights]) as scope:
+        labels, predictions = _matched(labels, predictions)
+        losses = square(predictions - labels)
+        return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+
+
+def absolute_difference(
+    labels: TensorLike,
+    predictions: TensorLike,
+    weights: TensorLike = 1.0,
+    scope: str | None = None,
+    loss_collection: Any = GraphKeys.LOSSES,
+    reduction: str = _DEFAULT,
+) -> Tensor:
+    """The mean of `abs(predictions - labels)`."""
+    with name_scope(scope, "absolute_difference", [labels, predictions, weights]) as scope:
+        labels, predictions = _matched(labels, predictions)
+        losses = abs_(predictions - labels)
+        return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+
+
+def huber_loss(
+    labels: TensorLike,
+    predictions: TensorLike,
+    weights: TensorLike = 1.0,
+    delta: float = 1.0,
+    scope: str | None = None,
+    loss_collection: Any = GraphKeys.LOSSES,
+    reduction: str = _DEFAULT,
+) -> Tensor:
+    """Half the squared error up to `delta`, and a straight line from there on."""
+    with name_scope(scope, "huber_loss", [labels, predictions, weights]) as scope:
+        labels, predictions = _matched(labels, predictions)
+        error = abs_(predictions - labels)
+        near = minimum(error, delta)
+        losses = 0.5 * square(near) + delta * (error - near)
+        return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+
+
+def log_loss(
+    labels: TensorLike,
+    predictions: TensorLike,
+    weights: TensorLike = 1.0,
+    epsilon: float = 1e-7,
+    scope: str | None = None,
+    loss_collection: Any = GraphKeys.LOSSES,
+    reduction: str = _DEFAULT,
+) -> Tensor:
+    """The binary cross-entropy of probabilities."""
+    with name_scope(scope, "log_loss", [labels, predictions, weights]) as scope:
+        labels, predictions = _matched(labels, predictions)
+        losses = -labels * log(predictions + epsilon) - (1 - labels) * log(
+            1 - predictions + epsilon
+        )
+        return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+
+
+def hinge_loss(
+    labels: TensorLike,
+    logits: TensorLike,
+    weights: TensorLike = 1.0,
+    scope: str | None = None,
+    loss_collection: Any = GraphKeys.LOSSES,
+    reduction: str = _DEFAULT,
+) -> Tensor:
+    """The mean of `max(0, 1 - sign * logits)`, where a label of 0 has the sign -1."""
+    with name_scope(scope, "hinge_loss", [labels, logits, weights]) as scope:
+        labels, logits = _matched(labels, logits)
+        losses = relu(1 - (2 * labels - 1) * logits)
+        return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+
+
+def sigmoid_cross_entropy(
+    multi_class_labels: TensorLike,
+    logits: TensorLike,
+    weights: TensorLike = 1.0,
+    label_smoothing: float = 0,
+    scope: str | None = None,
+    loss_collection: Any = GraphKeys.LOSSES,
+    reduction: str = _DEFAULT,
+) -> Tensor:
+    """The binary cross-entropy of logits. Smoothing moves the labels towards one half."""
+    with name_scope(scope, "sigmoid_cross_entropy", [multi_class_labels, logits, weights]) as scope:
+        logits = convert_to_tensor(logits)
+        labels = _as(logits.dtype, multi_class_labels)
+        if label_smoothing:
+            labels = labels * (1 - label_smoothing) + label_smoothing / 2
+        losses = cross_entropy.sigmoid_cross_entropy_with_logits(labels=labels, logits=logits)
+        return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+
+
+def softmax_cross_entropy(
+    onehot_labels: TensorLike,
+    logits: TensorLike,
+    weights: TensorLike = 1.0,
+    label_smoothing: float = 0,
+    scope: str | None = None,
+    loss_collection: Any = GraphKeys.LOSSES,
+    reduction: str = _DEFAULT,
+) -> Tensor:
+    """The cross-entropy of logits. Smoothing spreads that share of a label over all classes."""
+    with name_scope(scope, "softmax_cross_entropy", [onehot_labels, logits, weights]) as scope:
+        logits = convert_to_tensor(logits)
+        labels = _as(logits.dtype, onehot_labels)
+        if label_smoothing:
+            share = label_smoothing / cast(shape(labels)[-1], labels.dtype)
+            labels = labels * (1 - label_smoothing) + share
+        losses = cross_entropy.softmax_cross_entropy_with_logits(labels=labels, logits=logits)
+        return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+
+
+def sparse_softmax_cross_entropy(
+    labels: TensorLike,
+    logits: TensorLike,
+    weights: TensorLike = 1.0,
+    scope: str | None = None,
+    loss_collection: Any = GraphKeys.LOSSES,
+    reduction: str = _DEFAULT,
+) -> Tensor:
+    """The cross-entropy of logits, for labels that are class numbers. They may be a column."""
+    with name_scope(scope, "sparse_softmax_cross_entropy", [labels, logits, weights]) as scope:
+        logits = convert_to_tensor(logits)
+        labels, weights = _without_column(labels, logits), _without_column(weights, logits)
+        losses = cross_entropy.sparse_softmax_cross_entropy_with_logits(
+            labels=labels, logits=logits
+        )
+        return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+
+
+def _without_column(value: TensorLike, logits: Tensor) -> Tensor:
+    x = convert_to_tensor(value)
+    return squeeze(x, -1) if x.shape.ndims and x.shape.ndims == logits.shape.ndims else x
+
+
+def add_loss(loss: Tensor, loss_collection: Any = GraphKeys.LOSSES) -> None:
+    """Collect a loss. Eager mode makes a new one in each step, and so collects none."""
+    if loss_collection:
+        current_mode().responsible_for([loss]).store.add_step_result(loss_collection, loss)
+
+
+def get_losses(scope: str | None = None, loss_collection: Any = GraphKeys.LOSSES) -> list[Tensor]:
+    """Return the collected losses. That is an error in eager mode, once it has skipped one."""
+    return get_collection(loss_collection, scope)
+
+
+def get_regularization_losses(scope: str | None = None) -> list[Tensor]:
+    """Return the regularizers' losses, for the variables' present values."""
+    return get_collection(GraphKeys.REGULARIZATION_LOSSES, scope)
+
+
+def get_regularization_loss(
+    scope: str | None = None, name: str = "total_regularization_loss"
+) -> Tensor:
+    """Return the sum of the regularizers' losses, or zero."""
+    losses = get_regularization_losses(scope)
+    return add_n(losses, name) if losses else constant(0.0)
+
+
+def get_total_loss(
+    add_regularization_losses: bool = True, name: str = "total_loss", scope: str | None = None
+) -> Tensor:
+    """Return the sum of a graph's collected losses."""
+    regularization = get_regularization_losses(scope) if add_regularization_losses else []
+    return add_n(get_losses(scope) + regularization, name)

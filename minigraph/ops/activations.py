@@ -1,0 +1,175 @@
+"""The nonlinearities between layers, and the bias before them."""
+
+from typing import Any
+
+import numpy as np
+
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.errors import blame
+from minigraph.core.kinds import FLOAT, NUMBER
+from minigraph.core.op import Call, define_op
+from minigraph.core.spec import Array, Spec, merge
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops.arguments import either_name, static_int
+from minigraph.ops.arithmetic import divide
+from minigraph.ops.logic import select
+from minigraph.ops.reductions import reduce_sum
+from minigraph.ops.rules import along_axis, like_input, with_rank
+from minigraph.ops.shapes import sum_like, transpose
+from minigraph.ops.sums import widen
+from minigraph.ops.unary import exp, sigmoid
+
+
+def _bias_add_rule(x: Spec, bias: Spec) -> Spec:
+    channels = with_rank(bias, 1, "the bias")
+    if x.shape is None:
+        return like_input(x)
+    last: Any = merge(x.shape[-1:], channels, "the input's last size and the bias's")
+    return x.with_shape(x.shape[:-1] + last)
+
+
+_bias_add = define_op(_bias_add_rule, NUMBER, NUMBER, name="BiasAdd")(np.add)
+
+
+@_bias_add.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    return grad, lambda: sum_like(grad, call.inputs[1])
+
+
+def bias_add(
+    value: TensorLike, bias: TensorLike, data_format: str | None = None, name: str | None = None
+) -> Tensor:
+    """Add one number to each channel: the last axis, or axis 1 for the format "NCHW"."""
+    if data_format in (None, "NHWC"):
+        return _bias_add(value, bias, name=name)
+    if data_format != "NCHW":
+        raise blame("BiasAdd", ValueError(f"data_format is 'NHWC' or 'NCHW', not {data_format!r}"))
+    value = convert_to_tensor(value)
+    swap = list(range(len(value.shape)))
+    swap[1], swap[-1] = swap[-1], swap[1]
+    return transpose(_bias_add(transpose(value, swap), bias), swap, name)
+
+
+@define_op(like_input, NUMBER)
+def _relu(x: Array) -> Array:
+    return np.maximum(x, 0)
+
+
+@_relu.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return _relu_gradient(grad, call.output)
+
+
+def relu(features: TensorLike, name: str | None = None) -> Tensor:
+    """Return `max(features, 0)`."""
+    return _relu(features, name=name)
+
+
+@define_op(like_input, FLOAT, FLOAT)
+def _relu_gradient(grad: Array, y: Array) -> Array:
+    return grad * (y > 0)
+
+
+@_relu_gradient.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return _relu_gradient(grad, call.inputs[1])
+
+
+@define_op(like_input, NUMBER)
+def _relu6(x: Array) -> Array:
+    return np.clip(x, 0, 6)
+
+
+@_relu6.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return select((call.output > 0) & (call.output < 6), grad, 0)
+
+
+def relu6(features: TensorLike, name: str | None = None) -> Tensor:
+    """Return `min(max(features, 0), 6)`."""
+    return _relu6(features, name=name)
+
+
+def leaky_relu(features: TensorLike, alpha: TensorLike = 0.2, name: str | None = None) -> Tensor:
+    """Return `features` where they are positive, and `alpha * features` elsewhere."""
+    x = convert_to_tensor(features)
+    return select(x > 0, x, x * alpha, name=name or "LeakyRelu")
+
+
+@define_op(like_input, FLOAT)
+def _elu(x: Array) -> Array:
+    return np.where(x < 0, np.expm1(x), x)
+
+
+@_elu.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return grad * select(call.output < 0, call.output + 1, 1)
+
+
+def elu(features: TensorLike, name: str | None = None) -> Tensor:
+    """Return `features` where they are positive, and `exp(features) - 1` elsewhere."""
+    return _elu(features, name=name)
+
+
+@define_op(like_input, FLOAT)
+def _softplus(x: Array) -> Array:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+@_softplus.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return grad * sigmoid(call.input)
+
+
+def softplus(features: TensorLike, name: str | None = None) -> Tensor:
+    """Return `log(1 + exp(features))`."""
+    return _softplus(features, name=name)
+
+
+def softsign(features: TensorLike, name: str | None = None) -> Tensor:
+    """Return `features / (1 + abs(features))`."""
+    x = convert_to_tensor(features)
+    return divide(x, 1 + abs(x), name or "Softsign")
+
+
+def log_probabilities(logits: Array, axis: int = -1) -> Array:
+    """The NumPy routine behind `log_softmax`. Subtracting the maximum keeps `exp` finite."""
+    shifted = widen(logits) - np.maximum.reduce(logits, axis, keepdims=True)
+    return shifted - np.log(np.add.reduce(np.exp(shifted), axis, keepdims=True))
+
+
+@define_op(along_axis, FLOAT)
+def _softmax(logits: Array, axis: int) -> Array:
+    powers = np.exp(widen(logits) - logits.max(axis, keepdims=True))
+    return (powers / powers.sum(axis, keepdims=True)).astype(logits.dtype, copy=False)
+
+
+@_softmax.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return call.output * (grad - reduce_sum(grad * call.output, call.attributes["axis"], True))
+
+
+def softmax(
+    logits: TensorLike, axis: Any = None, name: str | None = None, dim: Any = None
+) -> Tensor:
+    """Return `exp(logits) / sum(exp(logits))` along `axis`, by default the last."""
+    axis = static_int("Softmax", "axis", either_name("Softmax", -1, axis=axis, dim=dim))
+    return _softmax(logits, axis=axis, name=name)
+
+
+@define_op(along_axis, FLOAT)
+def _log_softmax(logits: Array, axis: int) -> Array:
+    return log_probabilities(logits, axis).astype(logits.dtype, copy=False)
+
+
+@_log_softmax.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return grad - exp(call.output) * reduce_sum(grad, call.attributes["axis"], True)
+
+
+def log_softmax(
+    logits: TensorLike, axis: Any = None, name: str | None = None, dim: Any = None
+) -> Tensor:
+    """Return `log(softmax(logits))`, without its overflows."""
+    axis = static_int("LogSoftmax", "axis", either_name("LogSoftmax", -1, axis=axis, dim=dim))
+    return _log_softmax(logits, axis=axis, name=name)

@@ -1,0 +1,199 @@
+"""Arithmetic on pairs of tensors, which broadcast as in NumPy."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from minigraph.core import dtypes
+from minigraph.core.errors import blame
+from minigraph.core.kinds import NUMBER
+from minigraph.core.op import Call, define_op
+from minigraph.core.spec import Array, Spec, merge
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops.logic import equal, select
+from minigraph.ops.rules import broadcast_shapes, broadcasting
+from minigraph.ops.shapes import sum_like
+from minigraph.ops.unary import floor, log, square
+
+
+def _unbroadcast(call: Call, for_x: Callable[[], Tensor], for_y: Callable[[], Tensor]) -> Any:
+    """An element that broadcasting repeated gets the sum of its copies' gradients."""
+    x, y = call.inputs
+    return lambda: sum_like(for_x(), x), lambda: sum_like(for_y(), y)
+
+
+_add = define_op(broadcasting, NUMBER, NUMBER)(np.add)
+
+
+@_add.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    return _unbroadcast(call, lambda: grad, lambda: grad)
+
+
+def add(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Return `x + y`."""
+    return _add(x, y, name=name)
+
+
+_subtract = define_op(broadcasting, NUMBER, NUMBER)(np.subtract)
+
+
+@_subtract.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    return _unbroadcast(call, lambda: grad, lambda: -grad)
+
+
+def subtract(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Return `x - y`."""
+    return _subtract(x, y, name=name)
+
+
+_multiply = define_op(broadcasting, NUMBER, NUMBER)(np.multiply)
+
+
+@_multiply.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    x, y = call.inputs
+    return _unbroadcast(call, lambda: grad * y, lambda: grad * x)
+
+
+def multiply(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Return `x * y`."""
+    return _multiply(x, y, name=name)
+
+
+def _divide_rule(x: Spec, y: Spec) -> Spec:
+    dtype = x.dtype if x.dtype.is_floating else dtypes.float64
+    return Spec(dtype, broadcast_shapes(x.shape, y.shape))
+
+
+_divide = define_op(_divide_rule, NUMBER, NUMBER, name="Divide")(np.true_divide)
+
+
+@_divide.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    y = call.inputs[1]
+    return _unbroadcast(call, lambda: grad / y, lambda: -grad * (call.output / y))
+
+
+def divide(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Return `x / y`. Integers give float64."""
+    return _divide(x, y, name=name)
+
+
+def div_no_nan(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Return `x / y`, but zero where `y` is zero."""
+    is_zero = equal(y, 0)
+    return select(is_zero, 0, x / select(is_zero, 1, y), name=name)
+
+
+def _require_nonzero_integers(divisor: Array) -> None:
+    if divisor.dtype.kind != "f" and not divisor.all():
+        raise ZeroDivisionError("integer division by zero")
+
+
+@define_op(broadcasting, NUMBER, NUMBER, differentiable=False)
+def _floor_divide(x: Array, y: Array) -> Array:
+    _require_nonzero_integers(y)
+    return np.floor(x / y) if x.dtype.kind == "f" else np.floor_divide(x, y)
+
+
+def floordiv(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Return `x // y`, rounded down. No gradient passes."""
+    return _floor_divide(x, y, name=name)
+
+
+@define_op(broadcasting, NUMBER, NUMBER)
+def _mod(x: Array, y: Array) -> Array:
+    _require_nonzero_integers(y)
+    return np.mod(x, y)
+
+
+@_mod.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    x, y = call.inputs
+    return _unbroadcast(call, lambda: grad, lambda: -grad * floor(x / y))
+
+
+def mod(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Return `x % y`, which has the sign of `y`."""
+    return _mod(x, y, name=name)
+
+
+_pow = define_op(broadcasting, NUMBER, NUMBER, name="Pow")(np.power)
+
+
+@_pow.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    x, y = call.inputs
+    return _unbroadcast(
+        call,
+        # x ** 0 is flat even at x = 0, where the formula would give 0 * inf.
+        lambda: grad * y * select(equal(x, 0) & equal(y, 0), 1, x) ** (y - 1),
+        lambda: grad * call.output * log(select(x > 0, x, 1)),
+    )
+
+
+def pow_(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Return `x ** y`."""
+    return _pow(x, y, name=name)
+
+
+def _route(call: Call, grad: Tensor, first_wins: Tensor) -> Any:
+    return _unbroadcast(
+        call, lambda: select(first_wins, grad, 0), lambda: select(first_wins, 0, grad)
+    )
+
+
+_maximum = define_op(broadcasting, NUMBER, NUMBER)(np.maximum)
+
+
+@_maximum.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    return _route(call, grad, call.inputs[0] >= call.inputs[1])
+
+
+def maximum(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Return the larger of each pair. In a tie, `x` gets the gradient."""
+    return _maximum(x, y, name=name)
+
+
+_minimum = define_op(broadcasting, NUMBER, NUMBER)(np.minimum)
+
+
+@_minimum.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    return _route(call, grad, call.inputs[0] <= call.inputs[1])
+
+
+def minimum(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Return the smaller of each pair. In a tie, `x` gets the gradient."""
+    return _minimum(x, y, name=name)
+
+
+def squared_difference(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Return `(x - y) ** 2`."""
+    return square(subtract(x, y), name)
+
+
+def _add_n_rule(*terms: Spec) -> Spec:
+    return terms[0].with_shape(functools.reduce(merge, [term.shape for term in terms]))
+
+
+@define_op(_add_n_rule, NUMBER)
+def _add_n(*terms: Array) -> Array:
+    return functools.reduce(np.add, terms)
+
+
+@_add_n.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    return [functools.partial(sum_like, grad, term) for term in call.inputs]
+
+
+def add_n(inputs: Iterable[TensorLike], name: str | None = None) -> Tensor:
+    """Add up tensors of one shape."""
+    if not (terms := list(inputs)):
+        raise blame("AddN", ValueError("needs at least one tensor"))
+    return _add_n(*terms, name=name)

@@ -1,0 +1,215 @@
+"""Ops that make tensors from nothing but a description."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from minigraph.core import dtypes
+from minigraph.core.arrays import to_array
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.dtypes import DType, as_dtype
+from minigraph.core.errors import blame
+from minigraph.core.kinds import ANY, INDEX, LIKE, NUMBER, SIZES
+from minigraph.core.mode import current_mode, use_mode_of
+from minigraph.core.op import Call, define_op
+from minigraph.core.spec import Array, Spec
+from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.ops.arguments import static_int, static_ints
+from minigraph.ops.identity import cast
+from minigraph.ops.rules import positive_axis, sizes_in, with_rank
+from minigraph.ops.shapes import sum_like
+
+
+def constant(
+    value: Any,
+    dtype: Any = None,
+    shape: Any = None,
+    name: str | None = None,
+    verify_shape: bool = False,
+) -> Tensor:
+    """Return a tensor with a copy of `value`. To fill `shape`, the last element is repeated."""
+    try:
+        if isinstance(value, Operand):
+            value = value.as_tensor().static_value()
+            if value is None or value.dtype == object:
+                raise TypeError("this tensor has no value yet; use it as it is, or identity()")
+        array = to_array(value, None if dtype is None else as_dtype(dtype).base_dtype)
+        if shape is not None:
+            array = _fit(array, static_ints("constant", "shape", shape), verify_shape)
+    except (TypeError, ValueError) as error:
+        blame("constant", error)
+        raise
+    return current_mode().constant(array, name)
+
+
+def _fit(array: Array, shape: tuple[int, ...], exactly: bool) -> Array:
+    missing = math.prod(shape) - array.size
+    if missing < 0 or (missing and not array.size) or (exactly and array.shape != shape):
+        raise ValueError(f"a value of the shape {array.shape} does not fit the shape {shape}")
+    return (np.pad(array.ravel(), (0, missing), "edge") if missing else array).reshape(shape)
+
+
+def _fill_rule(shape: Spec, value: Spec) -> Spec:
+    with_rank(value, 0, "the value")
+    return value.with_shape(sizes_in(shape))
+
+
+@define_op(_fill_rule, SIZES, ANY)
+def _fill(shape: Array, value: Array) -> Array:
+    return np.full(shape.tolist(), value)
+
+
+@_fill.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    return None, sum_like(grad, call.inputs[1])
+
+
+def fill(dims: TensorLike, value: TensorLike, name: str | None = None) -> Tensor:
+    """Return a tensor of the shape `dims` whose every element is `value`."""
+    return _fill(dims, value, name=name)
+
+
+def zeros(shape: TensorLike, dtype: Any = dtypes.float32, name: str | None = None) -> Tensor:
+    """Return a tensor of zeros."""
+    return _fill(shape, np.zeros((), as_dtype(dtype).numpy), name=name or "zeros")
+
+
+def ones(shape: TensorLike, dtype: Any = dtypes.float32, name: str | None = None) -> Tensor:
+    """Return a tensor of ones."""
+    return _fill(shape, np.ones((), as_dtype(dtype).numpy), name=name or "ones")
+
+
+@define_op(lambda like, value, dtype: Spec(dtype, like.shape), LIKE)
+def _fill_like(like: Array, value: int, dtype: DType) -> Array:
+    return np.full(like.shape, value, dtype.numpy)
+
+
+def _filled_like(like: TensorLike, value: int, dtype: Any, name: str) -> Tensor:
+    like = convert_to_tensor(like)
+    return _fill_like(like, value=value, dtype=as_dtype(dtype or like.dtype).base_dtype, name=name)
+
+
+def zeros_like(
+    tensor: TensorLike, dtype: Any = None, name: str | None = None, optimize: bool = True
+) -> Tensor:
+    """Return zeros in the shape of `tensor`."""
+    return _filled_like(tensor, 0, dtype, name or "zeros_like")
+
+
+def ones_like(
+    tensor: TensorLike, dtype: Any = None, name: str | None = None, optimize: bool = True
+) -> Tensor:
+    """Return ones in the shape of `tensor`."""
+    return _filled_like(tensor, 1, dtype, name or "ones_like")
+
+
+def _count(start: Any, limit: Any, delta: Any) -> int:
+    if delta == 0 or (limit < start if delta > 0 else limit > start):
+        raise ValueError(f"steps of {delta} do not lead from {start} to {limit}")
+    return math.ceil((limit - start) / delta)
+
+
+def _range_rule(start: Spec, limit: Spec, delta: Spec, count: int | None) -> Spec:
+    for spec in (start, limit, delta):
+        with_rank(spec, 0, "each bound")
+    return start.with_shape((count,))
+
+
+@define_op(_range_rule, NUMBER, differentiable=False)
+def _range(start: Array, limit: Array, delta: Array, count: int | None) -> Array:
+    return start + np.arange(_count(start, limit, delta), dtype=start.dtype) * delta
+
+
+def range_(
+    start: TensorLike,
+    limit: TensorLike = None,
+    delta: TensorLike = 1,
+    dtype: Any = None,
+    name: str | None = None,
+) -> Tensor:
+    """Count from `start` up to, but without, `limit`. `range(n)` counts from zero."""
+    bounds = (0, start, delta) if limit is None else (start, limit, delta)
+    with use_mode_of(bounds):
+        tensors = [convert_to_tensor(bound, preferred_dtype=dtype) for bound in bounds]
+        widest = max((x.dtype for x in tensors), key=lambda d: (d.is_floating, d.size))
+        tensors = [cast(x, dtype or widest) for x in tensors]
+    values = [x.static_value() for x in tensors]
+    known = all(v is not None and v.dtype != object and v.shape == () for v in values)
+    try:
+        count = _count(*values) if known else None
+    except ValueError as error:
+        raise blame("Range", error) from None
+    return _range(*tensors, count=count, name=name)
+
+
+def linspace(
+    start: TensorLike, stop: TensorLike, num: TensorLike, name: str | None = None
+) -> Tensor:
+    """Return `num` evenly spaced numbers from `start` to `stop`, both included."""
+    return _linspace(start, stop, num, name=name)
+
+
+@define_op(
+    lambda start, stop, num: start.with_shape(sizes_in(num, least=1)),
+    NUMBER,
+    NUMBER,
+    SIZES,
+    differentiable=False,
+)
+def _linspace(start: Array, stop: Array, num: Array) -> Array:
+    if start.dtype.kind != "f":
+        raise TypeError("the bounds must be floats, as in linspace(0.0, 1.0, 5)")
+    return np.linspace(start.item(), stop.item(), num.item(), dtype=start.dtype)
+
+
+def _one_hot_rule(indices: Spec, depth: Spec, on: Spec, off: Spec, axis: int) -> Spec:
+    for spec in (depth, on, off):
+        with_rank(spec, 0, "each of depth, on_value and off_value")
+    if indices.shape is None:
+        return on.with_shape(None)
+    axis = positive_axis(axis, len(indices.shape) + 1)
+    return on.with_shape(
+        (*indices.shape[:axis], *(sizes_in(depth) or (None,)), *indices.shape[axis:])
+    )
+
+
+@define_op(_one_hot_rule, INDEX, SIZES, ANY, differentiable=False)
+def _one_hot(indices: Array, depth: Array, on: Array, off: Array, axis: int) -> Array:
+    hot: Array = np.where(np.expand_dims(indices, -1) == np.arange(depth), on, off)
+    return np.ascontiguousarray(np.moveaxis(hot, -1, axis))
+
+
+def one_hot(
+    indices: TensorLike,
+    depth: TensorLike,
+    on_value: TensorLike = None,
+    off_value: TensorLike = None,
+    axis: Any = None,
+    dtype: Any = None,
+    name: str | None = None,
+) -> Tensor:
+    """Turn each index into a vector that is on at that index. One out of range is all off."""
+    with use_mode_of([indices, depth, on_value, off_value]):
+        given = [value for value in (on_value, off_value) if value is not None]
+        dtype = dtype or (convert_to_tensor(given[0]).dtype if given else dtypes.float32)
+        on = convert_to_tensor(1 if on_value is None else on_value, dtype)
+        axis = -1 if axis is None else static_int("OneHot", "axis", axis)
+        return _one_hot(
+            indices, depth, on, 0 if off_value is None else off_value, axis=axis, name=name
+        )
+
+
+def eye(
+    num_rows: TensorLike,
+    num_columns: TensorLike = None,
+    batch_shape: Any = None,
+    dtype: Any = dtypes.float32,
+    name: str | None = None,
+) -> Tensor:
+    """Return an identity matrix, or a batch of them."""
+    diagonal = range_(num_rows)
+    if batch_shape is not None:
+        diagonal = diagonal + zeros(batch_shape, diagonal.dtype)[..., None]
+    columns = num_rows if num_columns is None else num_columns
+    return one_hot(diagonal, columns, dtype=dtype, name=name or "eye")

@@ -1,0 +1,231 @@
+"""Branches and loops. The mode runs or records them; what they accept is checked here, once.
+
+Every tensor that leaves a branch or enters a turn of a loop passes through `identity`. A graph
+gives such tensors a gradient of their own, so eager mode must too, or it would add the same
+terms in another order.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigraph.core import nest
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.errors import blame
+from minigraph.core.kinds import BOOL
+from minigraph.core.mode import current_mode
+from minigraph.core.op import Effect, define_op
+from minigraph.core.scopes import control_dependencies, name_scope
+from minigraph.core.slices import map_parts
+from minigraph.core.spec import Array, Shape, Spec, either
+from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.core.tensor_shape import TensorShape, as_shape
+from minigraph.ops.arguments import either_name
+from minigraph.ops.identity import identity, stop_gradient
+
+Branch = Callable[[], Any]
+
+
+def _predicate_rule(pred: Spec) -> Spec:
+    if any(size not in (1, None) for size in pred.shape or ()):
+        raise ValueError(f"a condition must be one boolean, but has the shape {pred.shape}")
+    return pred.with_shape(())
+
+
+@define_op(_predicate_rule, BOOL)
+def _condition(pred: Array) -> Array:
+    return pred.reshape(())
+
+
+def _require_callable(op: str, **functions: Any) -> None:
+    for name, function in functions.items():
+        if not callable(function):
+            raise blame(op, TypeError(f"`{name}` must be a function, such as `lambda: x`"))
+
+
+def _fresh(results: Any) -> Any:
+    """Pass a branch's results through `identity`, but not its ops, which have no value."""
+    return map_parts(lambda x: x if x is None or hasattr(x, "outputs") else identity(x), results)
+
+
+def cond(
+    pred: TensorLike,
+    true_fn: Branch | None = None,
+    false_fn: Branch | None = None,
+    strict: bool = False,
+    name: str | None = None,
+    fn1: Branch | None = None,
+    fn2: Branch | None = None,
+) -> Any:
+    """Return `true_fn()` if `pred` holds, else `false_fn()`. Only that branch's effects happen.
+
+    Both must return the same structure and dtypes. Unless `strict`, a list of one is unpacked.
+    """
+    yes, no = (
+        either_name("cond", true_fn=true_fn, fn1=fn1),
+        either_name("cond", false_fn=false_fn, fn2=fn2),
+    )
+    _require_callable("cond", true_fn=yes, false_fn=no)
+
+    def results_of(branch: Branch) -> Any:
+        results = _fresh(branch())
+        return (
+            results[0]
+            if not strict and type(results) in (list, tuple) and len(results) == 1
+            else results
+        )
+
+    with name_scope(name, "cond", [pred]):
+        return current_mode().cond(
+            _condition(pred), lambda: results_of(yes), lambda: results_of(no)
+        )
+
+
+def constant_value(tensor: Any, partial: bool = False) -> Any:
+    """Return a tensor's value if it is known without running the graph, else None."""
+    if not isinstance(tensor, Operand):
+        return tensor
+    value = tensor.static_value() if isinstance(tensor, Tensor) else None
+    return None if value is None or (value.dtype == object and not partial) else np.array(value)[()]
+
+
+def smart_cond(
+    pred: TensorLike,
+    true_fn: Branch | None = None,
+    false_fn: Branch | None = None,
+    name: str | None = None,
+) -> Any:
+    """Like `cond`, but if `pred` is known now, the other branch is never built."""
+    _require_callable("smart_cond", true_fn=true_fn, false_fn=false_fn)
+    yes, no = true_fn or (lambda: None), false_fn or (lambda: None)
+    if not isinstance(pred, Operand):
+        if pred not in (True, False):
+            raise blame("smart_cond", TypeError(f"needs a bool or a tensor, not {pred!r}"))
+        return yes() if pred else no()
+    if (known := constant_value(_condition(pred))) is None:
+        return cond(pred, yes, no, strict=True, name=name)
+    return _fresh(yes() if known else no())
+
+
+@define_op(lambda *preds: None, BOOL, name="CaseIsExclusive", effects=Effect.EXTERNAL)
+def _require_at_most_one(*preds: Array) -> None:
+    if sum(map(int, preds)) > 1:
+        raise ValueError(f"at most one condition may hold, but they are {list(map(bool, preds))}")
+
+
+@define_op(lambda *preds: None, BOOL, name="CaseIsCovered", effects=Effect.EXTERNAL)
+def _require_one(*preds: Array) -> None:
+    if not any(preds):
+        raise ValueError("no condition holds, and there is no default")
+
+
+def case(
+    pred_fn_pairs: Any,
+    default: Branch | None = None,
+    exclusive: bool = False,
+    strict: bool = False,
+    name: str = "case",
+) -> Any:
+    """Return the result of the first `(pred, fn)` pair whose condition holds, else `default()`.
+
+    With `exclusive`, it is an error if several hold.
+    """
+    pairs = list(pred_fn_pairs.items() if isinstance(pred_fn_pairs, dict) else pred_fn_pairs)
+    if not pairs or any(not isinstance(pair, (tuple, list)) or len(pair) != 2 for pair in pairs):
+        raise blame("case", TypeError("needs a list of (condition, function) pairs"))
+    with name_scope(name, "case", [pred for pred, _ in pairs]):
+        preds = [_condition(pred) for pred, _ in pairs]
+        checks = [_require_at_most_one(*preds)] if exclusive else []
+        if default is None:
+            checks.append(_require_one(*preds))
+
+        def from_pair(index: int) -> Branch:
+            if index == len(pairs):
+                return default or pairs[-1][1]
+            return lambda: cond(preds[index], pairs[index][1], from_pair(index + 1), strict)
+
+        with control_dependencies(checks):
+            return from_pair(0)()
+
+
+def while_loop(
+    cond: Callable[..., TensorLike],
+    body: Callable[..., Any],
+    loop_vars: Any,
+    shape_invariants: Any = None,
+    parallel_iterations: int = 10,
+    back_prop: bool = True,
+    swap_memory: bool = False,
+    name: str | None = None,
+    maximum_iterations: TensorLike = None,
+    return_same_structure: bool = False,
+) -> Any:
+    """Do `loop_vars = body(*loop_vars)` while `cond(*loop_vars)` holds, and return them.
+
+    Each must keep its dtype and its shape, or else the looser one in `shape_invariants`.
+    """
+    _require_callable("while_loop", cond=cond, body=body)
+    if not isinstance(loop_vars, (list, tuple)) or not loop_vars:
+        raise blame("while_loop", TypeError("`loop_vars` must be a list or tuple, not empty"))
+    with name_scope(name, "while", [loop_vars, maximum_iterations]):
+        start = [identity(leaf) for leaf in nest.flatten(loop_vars)]
+        shapes, count = _invariant_shapes(start, loop_vars, shape_invariants), len(start)
+        if maximum_iterations is not None:  # One more loop variable counts the turns left.
+            start, shapes = [*start, identity(maximum_iterations)], [*shapes, ()]
+
+        def holds(state: list[Tensor]) -> Tensor:
+            pred = _condition(cond(*nest.pack_sequence_as(loop_vars, state)))
+            return pred if maximum_iterations is None else pred & (state[-1] > 0)
+
+        def advance(state: list[Tensor]) -> list[Tensor]:
+            results = _next_state(
+                body(*nest.pack_sequence_as(loop_vars, state)), loop_vars, start, shapes
+            )
+            return results + [turns - 1 for turns in state[count:]]
+
+        final = current_mode().while_loop(holds, advance, start, shapes)[:count]
+        results = nest.pack_sequence_as(
+            loop_vars, final if back_prop else map(stop_gradient, final)
+        )
+    return results[0] if len(results) == 1 and not return_same_structure else results
+
+
+def _invariant_shapes(start: list[Tensor], loop_vars: Any, invariants: Any) -> list[Shape]:
+    if invariants is None:
+        return [x.spec.shape for x in start]
+    given = nest.flatten(invariants)
+    if len(given) != len(start) or not all(isinstance(shape, TensorShape) for shape in given):
+        raise blame("while_loop", TypeError("give one TensorShape for each loop variable"))
+    shapes = [as_shape(shape) for shape in given]
+    for number, (x, shape) in enumerate(zip(start, shapes, strict=True)):
+        _require_within(number, x, shape)
+    return shapes
+
+
+def _require_within(number: int, x: Tensor, shape: Shape) -> None:
+    if either(x.spec.shape, shape) != shape:
+        problem = (
+            f"loop variable {number} must keep the shape {shape}, but gets {x.shape}; "
+            "to let a size vary, give None for it in `shape_invariants`"
+        )
+        raise blame("while_loop", ValueError(problem))
+
+
+def _next_state(
+    results: Any, loop_vars: Any, start: list[Tensor], shapes: Sequence[Shape]
+) -> list[Tensor]:
+    expected = nest.outline(loop_vars)
+    if nest.outline(results) != expected and nest.outline([results]) != expected:
+        problem = f"the body must return {expected}, like loop_vars, not {nest.outline(results)}"
+        raise blame("while_loop", ValueError(problem))
+    state = []
+    for number, (leaf, x) in enumerate(zip(nest.flatten(results), start, strict=False)):
+        state.append(identity(convert_to_tensor(leaf, preferred_dtype=x.dtype)))
+        if state[-1].dtype is not x.dtype:
+            problem = (
+                f"loop variable {number} must keep the dtype {x.dtype}, but gets {state[-1].dtype}"
+            )
+            raise blame("while_loop", TypeError(problem))
+        _require_within(number, state[-1], shapes[number])
+    return state

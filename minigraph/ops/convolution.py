@@ -1,0 +1,143 @@
+"""Convolution, as one matrix product of image patches with the kernel.
+
+The output is linear in the images and in the kernel. So three ops, each of which finds one of
+(images, kernel, output) from the other two, are each other's gradients, to any order.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.kinds import FLOAT, LIKE, SIZES
+from minigraph.core.op import Call, define_op
+from minigraph.core.spec import Array, Spec, merge
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops.arguments import either_name
+from minigraph.ops.rules import shaped_like_second, sizes_in, with_rank
+from minigraph.ops.shapes import shape
+from minigraph.ops.sums import widen
+from minigraph.ops.windows import Sliding, Windows, in_format, read_sliding
+
+
+def _as_matrix(x: Array, leading: int) -> Array:
+    return x.reshape(math.prod(x.shape[:leading]), math.prod(x.shape[leading:]))
+
+
+def _patch_matrix(images: Array, windows: Windows) -> Array:
+    """Return a row for each position of the window, with all that it sees there."""
+    return np.ascontiguousarray(_as_matrix(windows.patches(windows.pad(widen(images))), 3))
+
+
+def _conv2d_rule(images: Spec, kernel: Spec, sliding: Sliding) -> Spec:
+    batch, *image, channels = with_rank(images, 4, "the input")
+    *window, inputs, outputs = with_rank(kernel, 4, "the kernel")
+    merge((channels,), (inputs,), "the input's channels and the kernel's input channels")
+    size = [sliding.output_size(axis, image[axis], window[axis]) for axis in (0, 1)]
+    return images.with_shape((batch, *size, outputs))
+
+
+@define_op(_conv2d_rule, FLOAT, FLOAT, name="Conv2D")
+def _conv2d(images: Array, kernel: Array, sliding: Sliding) -> Array:
+    windows = Windows(images.shape, kernel.shape[:2], sliding)
+    y = _patch_matrix(images, windows) @ _as_matrix(widen(kernel), 3)
+    return y.reshape(len(images), *windows.size, kernel.shape[3]).astype(images.dtype, copy=False)
+
+
+@_conv2d.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    images, kernel = call.inputs
+    return (
+        lambda: _conv2d_transpose(grad, kernel, shape(images), **call.attributes),
+        lambda: _conv2d_kernel_gradient(images, kernel, grad, **call.attributes),
+    )
+
+
+def conv2d(
+    input: TensorLike,
+    filter: TensorLike = None,
+    strides: Any = None,
+    padding: str | None = None,
+    use_cudnn_on_gpu: bool = True,
+    data_format: str = "NHWC",
+    dilations: Any = None,
+    name: str | None = None,
+    filters: TensorLike = None,
+) -> Tensor:
+    """Slide a kernel of the shape (height, width, input channels, output channels) over images."""
+    kernel = either_name("Conv2D", filter=filter, filters=filters)
+    sliding = read_sliding("Conv2D", strides, padding, data_format, dilations)
+    return in_format(data_format, input, lambda x: _conv2d(x, kernel, sliding=sliding, name=name))
+
+
+def _transpose_rule(y: Spec, kernel: Spec, sizes: Spec, sliding: Sliding) -> Spec:
+    images = y.with_shape(with_rank(y.with_shape(sizes_in(sizes)), 4, "the output"))
+    expected = _conv2d_rule(images, kernel, sliding).shape
+    merge(y.shape, expected, "the input's shape and that of a convolution of output_shape")
+    return images
+
+
+@define_op(_transpose_rule, FLOAT, FLOAT, SIZES, name="Conv2DTranspose")
+def _conv2d_transpose(y: Array, kernel: Array, sizes: Array, sliding: Sliding) -> Array:
+    windows = Windows(tuple(sizes.tolist()), kernel.shape[:2], sliding)
+    rows = _as_matrix(widen(y), 3)
+    padded = np.zeros(windows.padded_shape, rows.dtype)
+    weights = widen(kernel).reshape(math.prod(windows.window), *kernel.shape[2:])
+    for tap, matrix in zip(windows.taps(padded), weights, strict=True):
+        tap += (rows @ matrix.T.copy()).reshape(tap.shape)
+    return np.ascontiguousarray(windows.inside(padded), y.dtype)
+
+
+@_conv2d_transpose.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    y, kernel, _ = call.inputs
+    return (
+        lambda: _conv2d(grad, kernel, **call.attributes),
+        lambda: _conv2d_kernel_gradient(grad, kernel, y, **call.attributes),
+    )
+
+
+def conv2d_transpose(
+    value: TensorLike = None,
+    filter: TensorLike = None,
+    output_shape: TensorLike = None,
+    strides: Any = None,
+    padding: str = "SAME",
+    data_format: str = "NHWC",
+    name: str | None = None,
+    input: TensorLike = None,
+    filters: TensorLike = None,
+    dilations: Any = None,
+) -> Tensor:
+    """Spread images out to `output_shape`: the gradient of `conv2d` with respect to its input.
+
+    The kernel's shape is (height, width, output channels, input channels).
+    """
+    op = _conv2d_transpose
+    images = either_name(op.name, value=value, input=input)
+    kernel = either_name(op.name, filter=filter, filters=filters)
+    sliding = read_sliding(op.name, strides, padding, data_format, dilations)
+    if data_format == "NCHW":
+        output_shape = [convert_to_tensor(output_shape)[axis] for axis in (0, 2, 3, 1)]
+    return in_format(
+        data_format, images, lambda y: op(y, kernel, output_shape, sliding=sliding, name=name)
+    )
+
+
+@define_op(shaped_like_second, FLOAT, LIKE, FLOAT, name="Conv2DKernelGradient")
+def _conv2d_kernel_gradient(images: Array, like: Array, y: Array, sliding: Sliding) -> Array:
+    patches = _patch_matrix(images, Windows(images.shape, like.shape[:2], sliding))
+    rows = _as_matrix(widen(y), 3)
+    rows = rows.copy() if np.may_share_memory(patches, rows) else rows  # See `MatMul`.
+    return (patches.T @ rows).reshape(like.shape).astype(y.dtype, copy=False)
+
+
+@_conv2d_kernel_gradient.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    images, _, y = call.inputs
+    return (
+        lambda: _conv2d_transpose(y, grad, shape(images), **call.attributes),
+        None,
+        lambda: _conv2d(images, grad, **call.attributes),
+    )

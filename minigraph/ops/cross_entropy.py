@@ -1,0 +1,151 @@
+"""Cross-entropies, computed from logits: the logarithm of a rounded probability may be infinite."""
+
+from typing import Any
+
+import numpy as np
+
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.kinds import FLOAT, INDEX
+from minigraph.core.mode import use_mode_of
+from minigraph.core.op import Call, define_op
+from minigraph.core.spec import Array, Spec, merge
+from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.ops.activations import log_probabilities, log_softmax, softmax, softplus
+from minigraph.ops.arguments import either_name, static_int
+from minigraph.ops.arithmetic import add
+from minigraph.ops.identity import cast, stop_gradient
+from minigraph.ops.reductions import reduce_sum
+from minigraph.ops.rules import replace_axis
+from minigraph.ops.shapes import expand_dims
+from minigraph.ops.sums import require_in_range
+from minigraph.ops.unary import sigmoid
+
+# The two softmax ops have a second output, the slope of each loss along its logits. It is nearly
+# free in the forward pass, and leaves the backward pass one multiplication.
+
+
+def _logits_gradient(call: Call, grad: Tensor | None, grad_slope: Tensor | None) -> Tensor:
+    axis, terms = call.attributes.get("axis", -1), []
+    if grad is not None:
+        terms.append(expand_dims(grad, axis) * call.outputs[1])
+    if grad_slope is not None:  # Only in a second derivative.
+        shares = softmax(call.input, axis)
+        terms.append(shares * (grad_slope - reduce_sum(grad_slope * shares, axis, True)))
+    return terms[0] if len(terms) == 1 else terms[0] + terms[1]
+
+
+def _dense_rule(logits: Spec, labels: Spec, axis: int) -> list[Spec]:
+    shape = merge(logits.shape, labels.shape, "the shapes of the logits and the labels")
+    losses = None if shape is None else replace_axis(shape, axis)
+    return [logits.with_shape(losses), logits.with_shape(shape)]
+
+
+@define_op(_dense_rule, FLOAT, FLOAT)
+def _softmax_cross_entropy(logits: Array, labels: Array, axis: int) -> list[Array]:
+    logs = log_probabilities(logits, axis)
+    results = -np.add.reduce(labels * logs, axis), np.exp(logs) - labels
+    return [result.astype(logits.dtype, copy=False) for result in results]
+
+
+@_softmax_cross_entropy.gradient
+def _(call: Call, grad: Tensor | None, grad_slope: Tensor | None) -> Any:
+    axis = call.attributes["axis"]
+
+    def for_labels() -> Tensor:
+        direct = 0 if grad is None else expand_dims(grad, axis) * log_softmax(call.input, axis)
+        return -add(direct, 0 if grad_slope is None else grad_slope)
+
+    return lambda: _logits_gradient(call, grad, grad_slope), for_labels
+
+
+def softmax_cross_entropy_with_logits_v2(
+    labels: TensorLike,
+    logits: TensorLike,
+    axis: Any = None,
+    name: str | None = None,
+    dim: Any = None,
+) -> Tensor:
+    """Return `-sum(labels * log_softmax(logits))`. Each row of labels must add up to one."""
+    op = _softmax_cross_entropy
+    axis = static_int(op.name, "axis", either_name(op.name, -1, axis=axis, dim=dim))
+    with use_mode_of([labels, logits]):
+        logits = convert_to_tensor(logits)
+    labels = cast(labels, logits.dtype) if isinstance(labels, Operand) else labels
+    return op(logits, labels, axis=axis, name=name)[0]
+
+
+def softmax_cross_entropy_with_logits(
+    *,
+    labels: TensorLike,
+    logits: TensorLike,
+    dim: Any = None,
+    name: str | None = None,
+    axis: Any = None,
+) -> Tensor:
+    """Like `softmax_cross_entropy_with_logits_v2`, but the labels get no gradient."""
+    labels = stop_gradient(labels) if isinstance(labels, Operand) else labels
+    return softmax_cross_entropy_with_logits_v2(labels, logits, axis, name, dim)
+
+
+def _sparse_rule(logits: Spec, labels: Spec) -> list[Spec]:
+    rows = None if logits.shape is None else replace_axis(logits.shape, -1)
+    rows = merge(rows, labels.shape, "the shapes of the logits, less their last axis, and labels")
+    return [logits.with_shape(rows), logits.with_shape(logits.shape)]
+
+
+@define_op(_sparse_rule, FLOAT, INDEX)
+def _sparse_softmax_cross_entropy(logits: Array, labels: Array) -> list[Array]:
+    classes = logits.shape[-1]
+    require_in_range(labels, classes, "label")
+    logs = log_probabilities(logits).reshape(-1)
+    targets = np.arange(0, logs.size, classes) + labels.reshape(-1)
+    slope = np.exp(logs)
+    slope[targets] -= 1
+    results = -logs[targets].reshape(labels.shape), slope.reshape(logits.shape)
+    return [result.astype(logits.dtype, copy=False) for result in results]
+
+
+_sparse_softmax_cross_entropy.gradient(_logits_gradient)
+
+
+def sparse_softmax_cross_entropy_with_logits(
+    *, labels: TensorLike, logits: TensorLike, name: str | None = None
+) -> Tensor:
+    """Return `-log_softmax(logits)[label]` for each row and its label, a class number."""
+    return _sparse_softmax_cross_entropy(logits, labels, name=name)[0]
+
+
+def _sigmoid_rule(logits: Spec, labels: Spec) -> Spec:
+    return logits.with_shape(merge(logits.shape, labels.shape, "the shapes of logits and labels"))
+
+
+@define_op(_sigmoid_rule, FLOAT, FLOAT)
+def _sigmoid_cross_entropy(logits: Array, labels: Array) -> Array:
+    return np.maximum(logits, 0) - logits * labels + np.log1p(np.exp(-np.abs(logits)))
+
+
+@_sigmoid_cross_entropy.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    logits, labels = call.inputs
+    return lambda: grad * (sigmoid(logits) - labels), lambda: -grad * logits
+
+
+def sigmoid_cross_entropy_with_logits(
+    *, labels: TensorLike, logits: TensorLike, name: str | None = None
+) -> Tensor:
+    """Return `-labels * log(p) - (1 - labels) * log(1 - p)`, where `p = sigmoid(logits)`."""
+    return _sigmoid_cross_entropy(logits, labels, name=name)
+
+
+def weighted_cross_entropy_with_logits(
+    labels: TensorLike = None,
+    logits: TensorLike = None,
+    pos_weight: TensorLike = None,
+    name: str | None = None,
+    targets: TensorLike = None,
+) -> Tensor:
+    """Like the sigmoid cross-entropy, with its first term multiplied by `pos_weight`."""
+    labels = either_name("weighted_cross_entropy_with_logits", labels=labels, targets=targets)
+    plain, logits = _sigmoid_cross_entropy(logits, labels), convert_to_tensor(logits)
+    extra = softplus(-logits) * labels
+    return add(plain, extra * pos_weight - extra, name)

@@ -1,0 +1,160 @@
+"""Ops that reach outside the computation: they check it, print it, or call the user's Python."""
+
+import functools
+import itertools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigraph.core import nest
+from minigraph.core.arrays import to_array
+from minigraph.core.dtypes import DType, as_dtype
+from minigraph.core.errors import Location, OpError, UnknownError, user_location
+from minigraph.core.kinds import ANY, BOOL, FLOAT, WHATEVER
+from minigraph.core.op import Call, Effect, define_op
+from minigraph.core.resources import Key, Resources
+from minigraph.core.spec import Array, Spec
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops.identity import pass_on
+from minigraph.ops.rules import like_input, no_output
+
+
+def _summary(array: Array, limit: int) -> str:
+    if array.ndim == 0 or not 0 <= limit < array.size:
+        return str(array)
+    return str(array.ravel()[:limit])[:-1] + " ...]"
+
+
+def _show(texts: Sequence[str | None], arrays: Sequence[Array], limit: int) -> str:
+    """Join the texts, with the next array in the place of each None."""
+    remaining = iter(arrays)
+    return " ".join(_summary(next(remaining), limit) if text is None else text for text in texts)
+
+
+def _separate(data: Sequence[Any]) -> tuple[tuple[str | None, ...], list[TensorLike]]:
+    """There are no string tensors, so strings travel as an attribute."""
+    texts = tuple(item if isinstance(item, str) else None for item in data)
+    return texts, [item for item in data if not isinstance(item, str)]
+
+
+@define_op(no_output, BOOL, WHATEVER, effects=Effect.EXTERNAL)
+def _assert(condition: Array, *data: Array, texts: Sequence[str | None], limit: int) -> None:
+    if not condition:
+        raise ValueError(f"assertion failed: {_show(texts, data, limit)}")
+
+
+def Assert(
+    condition: TensorLike,
+    data: Sequence[Any],
+    summarize: int | None = None,
+    name: str | None = None,
+) -> Any:
+    """Return an op that fails, showing `data`, unless `condition` holds.
+
+    In a graph it runs only if something depends on it: see `control_dependencies`.
+    """
+    texts, tensors = _separate(data)
+    return _assert(
+        condition, *tensors, texts=texts, limit=3 if summarize is None else summarize, name=name
+    )
+
+
+@define_op(
+    like_input, ANY, WHATEVER, effects=Effect.EXTERNAL, uses_resources=True, plain_attributes=False
+)
+def _print(
+    x: Array,
+    *data: Array,
+    texts: Sequence[str | None],
+    limit: int,
+    first_n: int,
+    key: Key,
+    resources: Resources,
+) -> Array:
+    if first_n < 0 or next(resources.claim(key, itertools.count)) < first_n:
+        print(_show(texts, data, limit), file=sys.stderr)
+    return x
+
+
+_print.gradient(pass_on)
+
+
+@functools.cache
+def _key_for(line: Location) -> Key:
+    """Eager mode makes the op anew in each step, so `first_n` counts by the line of source."""
+    return Key()
+
+
+def Print(
+    input_: TensorLike,
+    data: Sequence[Any],
+    message: str | None = None,
+    first_n: int | None = None,
+    summarize: int | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Return `input_`, and write `message` and `data` to standard error when it is computed."""
+    texts, tensors = _separate([message, *data] if message else data)
+    limit, first_n = 3 if summarize is None else summarize, -1 if first_n is None else first_n
+    key = _key_for(user_location())
+    return _print(input_, *tensors, texts=texts, limit=limit, first_n=first_n, key=key, name=name)
+
+
+@define_op(like_input, FLOAT, effects=Effect.EXTERNAL)
+def _check_numerics(x: Array, message: str) -> Array:
+    if not np.isfinite(x).all():
+        raise ValueError(f"{message}: the tensor holds {'NaN' if np.isnan(x).any() else 'Inf'}")
+    return x
+
+
+@_check_numerics.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return _check_numerics(grad, message=f"the gradient of {call.attributes['message']}")
+
+
+def check_numerics(tensor: TensorLike, message: str, name: str | None = None) -> Tensor:
+    """Return `tensor`, and fail with `message` if it, or its gradient, is not finite."""
+    return _check_numerics(tensor, message=message, name=name)
+
+
+def _py_func_rule(*inputs: Spec, function: Any, dtypes: Sequence[DType]) -> list[Spec] | None:
+    return [Spec(dtype, None) for dtype in dtypes] or None
+
+
+@define_op(
+    _py_func_rule, WHATEVER, effects=Effect.EXTERNAL, differentiable=False, plain_attributes=False
+)
+def _py_func(*inputs: Array, function: Callable[..., Any], dtypes: Sequence[DType]) -> list[Array]:
+    try:
+        results = function(*[np.array(x)[()] for x in inputs])
+    except (OpError, TypeError, ValueError):
+        raise
+    except Exception as error:
+        raise UnknownError(f"{type(error).__name__}: {error}") from error
+    if not dtypes:
+        return []
+    listed = isinstance(results, (list, tuple))
+    arrays = [np.asarray(result) for result in (results if listed else [results])]
+    if [array.dtype for array in arrays] != [dtype.numpy for dtype in dtypes]:
+        found = ", ".join(array.dtype.name for array in arrays)
+        raise TypeError(f"the function returned [{found}], but Tout is {list(dtypes)}")
+    return [to_array(array) for array in arrays]
+
+
+def py_func(
+    func: Callable[..., Any],
+    inp: Sequence[TensorLike],
+    Tout: Any,
+    stateful: bool = True,
+    name: str | None = None,
+) -> Any:
+    """Call `func` on copies of the inputs, as arrays. It must return arrays of the dtypes `Tout`.
+
+    The results have no static shape (see `set_shape`), and no gradient.
+    """
+    results = _py_func(
+        *inp, function=func, dtypes=tuple(map(as_dtype, nest.flatten(Tout))), name=name
+    )
+    return results if isinstance(Tout, (list, tuple)) else results[0]

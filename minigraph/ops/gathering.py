@@ -1,0 +1,213 @@
+"""Looking rows up by index, and adding rows up by index: each is the other's gradient."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigraph.core import dtypes
+from minigraph.core.dtypes import DType, as_dtype
+from minigraph.core.errors import refuse_unsupported
+from minigraph.core.kinds import ANY, BOOL, INDEX, LIKE, NUMBER, SIZES
+from minigraph.core.op import Call, define_op
+from minigraph.core.slices import IndexedSlices
+from minigraph.core.spec import Array, Shape, Spec, merge
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops.arguments import static_int
+from minigraph.ops.logic import select
+from minigraph.ops.rules import product, replace_axis, shaped_like_second, sizes_in, with_rank
+from minigraph.ops.shapes import reshape, reshape_like, shape
+from minigraph.ops.sums import add_rows, require_in_range
+
+
+def gather_rule(params: Spec, indices: Spec, axis: int = 0) -> Spec:
+    if params.shape is None or indices.shape is None:
+        return params.with_shape(None)
+    return params.with_shape(replace_axis(params.shape, axis, *indices.shape))
+
+
+@define_op(gather_rule, ANY, INDEX)
+def _gather(params: Array, indices: Array, axis: int) -> Array:
+    require_in_range(indices, params.shape[axis])
+    return params.take(indices, axis)
+
+
+@_gather.gradient
+def gather_gradient(call: Call, grad: Tensor) -> Any:
+    """Along axis 0 the gradient stays sparse, so that a step on a big table costs its rows."""
+    params, indices = call.inputs
+    if axis := call.attributes.get("axis", 0):
+        return _gather_gradient(grad, params, indices, axis=axis)
+    return IndexedSlices(_as_rows(grad, params, indices), reshape(indices, [-1]), shape(params))
+
+
+def gather(
+    params: TensorLike,
+    indices: TensorLike,
+    validate_indices: Any = None,
+    name: str | None = None,
+    axis: Any = None,
+    batch_dims: int = 0,
+) -> Tensor:
+    """Return `params[indices]` along an axis. An index out of range, or negative, is an error."""
+    refuse_unsupported("Gather", batch_dims=batch_dims or None)
+    axis = 0 if axis is None else static_int("Gather", "axis", axis)
+    if axis == 0 and hasattr(params, "sparse_read"):  # A variable need not be read as a whole.
+        return params.sparse_read(indices, name=name)
+    return _gather(params, indices, axis=axis, name=name)
+
+
+def _as_rows_rule(x: Spec, table: Spec, indices: Spec) -> Spec:
+    count = None if indices.shape is None else product(indices.shape)
+    return x.with_shape(table.shape and (count, *table.shape[1:]))
+
+
+@define_op(_as_rows_rule, ANY, LIKE, LIKE)
+def _as_rows(x: Array, table: Array, indices: Array) -> Array:
+    return x.reshape(indices.size, *table.shape[1:])
+
+
+@_as_rows.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return reshape_like(grad, call.input)
+
+
+@define_op(shaped_like_second, NUMBER, LIKE, INDEX)
+def _gather_gradient(gathered: Array, like: Array, indices: Array, axis: int) -> Array:
+    result = np.zeros(like.shape, gathered.dtype)
+    places: Any = (*[slice(None)] * (axis % result.ndim), indices)
+    np.add.at(result, places, gathered)
+    return result
+
+
+@_gather_gradient.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return _gather(grad, call.inputs[2], **call.attributes)
+
+
+def require_rows_fit(table: Shape, indices: Spec, rows: Spec) -> None:
+    """Raise unless `rows` holds one row of `table` for each index."""
+    if table == ():
+        raise ValueError("a scalar has no rows")
+    if table is not None and indices.shape is not None:
+        merge(
+            rows.shape, indices.shape + table[1:], "the shapes of the values and the indexed rows"
+        )
+
+
+def _densify_rule(values: Spec, indices: Spec, dense_shape: Spec) -> Spec:
+    require_rows_fit(sizes_in(dense_shape), indices, values)
+    return values.with_shape(sizes_in(dense_shape))
+
+
+@define_op(_densify_rule, NUMBER, INDEX, SIZES, name="Densify")
+def densify(values: Array, indices: Array, dense_shape: Array) -> Array:
+    dense = np.zeros(dense_shape.tolist(), values.dtype)
+    require_in_range(indices, len(dense))
+    add_rows(dense, indices, values)
+    return dense
+
+
+@densify.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return _gather(grad, call.inputs[1], axis=0)
+
+
+def _segment_sum_rule(data: Spec, ids: Spec, count: Spec) -> Spec:
+    with_rank(count, 0, "num_segments")
+    if data.shape is None or ids.shape is None:
+        return data.with_shape(None)
+    merge(data.shape[: len(ids.shape)], ids.shape, "the ids' shape and the start of the data's")
+    return data.with_shape((*(sizes_in(count) or (None,)), *data.shape[len(ids.shape) :]))
+
+
+@define_op(_segment_sum_rule, NUMBER, INDEX, SIZES)
+def _unsorted_segment_sum(data: Array, ids: Array, count: Array) -> Array:
+    sums, kept = np.zeros((count, *data.shape[ids.ndim :]), data.dtype), ids >= 0
+    require_in_range(ids[kept], len(sums), "segment id")
+    add_rows(sums, ids[kept], data[kept])
+    return sums
+
+
+@_unsorted_segment_sum.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    ids = call.inputs[1]
+    rows = _gather(grad, select(ids >= 0, ids, 0), axis=0)
+    return select(_pad_rank(ids >= 0, rows), rows, 0)
+
+
+def unsorted_segment_sum(
+    data: TensorLike, segment_ids: TensorLike, num_segments: TensorLike, name: str | None = None
+) -> Tensor:
+    """Add up the rows of `data` that share an id. Rows with a negative id are dropped."""
+    return _unsorted_segment_sum(data, segment_ids, num_segments, name=name)
+
+
+def _pad_rank_rule(mask: Spec, like: Spec) -> Spec:
+    if mask.shape is None or like.shape is None:
+        return mask.with_shape(None)
+    return mask.with_shape(mask.shape + (1,) * (len(like.shape) - len(mask.shape)))
+
+
+@define_op(_pad_rank_rule, BOOL, LIKE)
+def _pad_rank(mask: Array, like: Array) -> Array:
+    return mask.reshape(mask.shape + (1,) * (len(like.shape) - mask.ndim))
+
+
+class Unique(NamedTuple):
+    """The distinct values, and for each element its position among them."""
+
+    y: Tensor
+    idx: Tensor
+
+
+def _unique_rule(x: Spec, dtype: DType) -> list[Spec]:
+    return [x.with_shape((None,)), Spec(dtype, with_rank(x, 1, "the input"))]
+
+
+@define_op(_unique_rule, ANY, differentiable=False)
+def _unique(x: Array, dtype: DType) -> list[Array]:
+    values, first, positions = np.unique(x, return_index=True, return_inverse=True)
+    order = first.argsort()
+    return [values[order], order.argsort()[positions].astype(dtype.numpy)]
+
+
+def unique(x: TensorLike, out_idx: Any = dtypes.int32, name: str | None = None) -> Unique:
+    """Return a vector's distinct values in order of appearance, and where each element went."""
+    return Unique(*_unique(x, dtype=as_dtype(out_idx), name=name))
+
+
+def _boolean_mask_rule(x: Spec, mask: Spec) -> Spec:
+    if x.shape is None or mask.shape is None:
+        return x.with_shape(None)
+    merge(x.shape[: len(mask.shape)], mask.shape, "the mask's shape and the start of the tensor's")
+    return x.with_shape((None, *x.shape[len(mask.shape) :]))
+
+
+@define_op(_boolean_mask_rule, ANY, BOOL)
+def _boolean_mask(x: Array, mask: Array) -> Array:
+    return x[mask]
+
+
+@_boolean_mask.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return _boolean_mask_gradient(grad, *call.inputs)
+
+
+def boolean_mask(
+    tensor: TensorLike, mask: TensorLike, name: str | None = None, axis: int | None = None
+) -> Tensor:
+    """Return the rows of `tensor` at which `mask` is true."""
+    refuse_unsupported("BooleanMask", axis=axis or None)
+    return _boolean_mask(tensor, mask, name=name)
+
+
+@define_op(shaped_like_second, ANY, LIKE, BOOL)
+def _boolean_mask_gradient(kept: Array, like: Array, mask: Array) -> Array:
+    whole = np.zeros(like.shape, kept.dtype)
+    whole[mask] = kept
+    return whole
+
+
+@_boolean_mask_gradient.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return _boolean_mask(grad, call.inputs[2])

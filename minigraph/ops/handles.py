@@ -1,0 +1,209 @@
+"""Ops on a variable's cell, reached through its handle. Each checks its inputs before it writes.
+
+A write returns the new value only if asked (`returns`), since whoever holds that snapshot makes
+the next write copy the array.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from minigraph.core import dtypes
+from minigraph.core.dtypes import DType, as_dtype
+from minigraph.core.errors import blame, refuse_unsupported
+from minigraph.core.kinds import ANY, BOOL, FLOAT, HANDLE, INDEX, NUMBER, SETTING
+from minigraph.core.op import Effect, define_op
+from minigraph.core.resources import Cell, Key, Resources
+from minigraph.core.spec import Array, Spec, is_known, merge
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.core.tensor_shape import as_shape
+from minigraph.ops.gathering import gather_gradient, gather_rule, require_rows_fit
+from minigraph.ops.identity import pass_on
+from minigraph.ops.rules import like_input, with_rank
+from minigraph.ops.sums import add_rows, require_in_range
+
+WRITING_OP: Any = {"effects": Effect.READS | Effect.WRITES, "differentiable": False}
+
+
+class Declaration(Key):
+    """A variable's name, dtype and shape. Each session makes its own cell from it."""
+
+    def __init__(self, name: str, dtype: DType, shape: Any) -> None:
+        self.name, self.dtype, self.shape = name, dtype, shape
+
+    def cell_in(self, resources: Resources) -> Cell:
+        return resources.claim(self, lambda: Cell(self.name, self.dtype, self.shape))
+
+
+def _handle_rule(declaration: Declaration) -> Spec:
+    if not is_known(declaration.shape):
+        raise ValueError(f"a variable's shape must be fully known, but is {declaration.shape}")
+    return Spec(declaration.dtype.ref, declaration.shape)
+
+
+@define_op(_handle_rule, name="VarHandleOp", uses_resources=True, plain_attributes=False)
+def new_handle(declaration: Declaration, resources: Resources) -> Cell:
+    return declaration.cell_in(resources)
+
+
+def var_handle_op(
+    dtype: Any, shape: Any, container: str = "", shared_name: str = "", name: str | None = None
+) -> Tensor:
+    """Return the handle of a new, uninitialized variable."""
+    refuse_unsupported("VarHandleOp", container=container or None, shared_name=shared_name or None)
+    declaration = Declaration(name or "VarHandleOp", as_dtype(dtype), as_shape(shape))
+    return new_handle(declaration=declaration, name=name)
+
+
+def _require_dtype(op: str, handle: Tensor, dtype: Any) -> None:
+    if dtype is not None and handle.dtype.base_dtype != dtype:
+        raise blame(op, TypeError(f"the variable is {handle.dtype.base_dtype}, not {dtype}"))
+
+
+# Reading
+
+
+@define_op(like_input, HANDLE, name="ReadVariable", effects=Effect.READS)
+def read_op(cell: Cell) -> Array:
+    return cell.read()
+
+
+read_op.gradient(pass_on)  # So the handle collects the gradients of all its reads.
+
+
+def read_variable_op(resource: Tensor, dtype: Any = None, name: str | None = None) -> Tensor:
+    """Return a snapshot of a variable, which later writes do not change."""
+    _require_dtype("ReadVariable", resource, dtype)
+    return read_op(resource, name=name)
+
+
+@define_op(gather_rule, HANDLE, INDEX, effects=Effect.READS)
+def _resource_gather(cell: Cell, indices: Array) -> Array:
+    require_in_range(indices, cell.shape[0])
+    return cell.read().take(indices, 0)
+
+
+_resource_gather.gradient(gather_gradient)
+
+
+def resource_gather(
+    resource: Tensor, indices: TensorLike, dtype: Any = None, *, name: str | None = None
+) -> Tensor:
+    """Return some rows of a variable, without reading the rest."""
+    _require_dtype("ResourceGather", resource, dtype)
+    return _resource_gather(resource, indices, name=name)
+
+
+@define_op(lambda handle: Spec(dtypes.bool, ()), HANDLE, effects=Effect.READS, differentiable=False)
+def _is_initialized(cell: Cell) -> Array:
+    return np.array(cell.array is not None)
+
+
+def var_is_initialized_op(resource: Tensor, name: str | None = None) -> Tensor:
+    """Tell whether a variable has a value."""
+    return _is_initialized(resource, name=name)
+
+
+# Writing all of a variable
+
+
+def _assign_rule(handle: Spec, value: Spec, returns: bool) -> Spec | None:
+    merge(handle.shape, value.shape, "the shapes of the variable and the value")
+    return like_input(handle) if returns else None
+
+
+@define_op(_assign_rule, HANDLE, ANY, name="Assign", effects=Effect.WRITES, differentiable=False)
+def assign_op(cell: Cell, value: Array, returns: bool) -> Array:
+    cell.assign(value)
+    return cell.array
+
+
+@define_op(_assign_rule, HANDLE, NUMBER, name="AssignAdd", **WRITING_OP)
+def assign_add_op(cell: Cell, value: Array, returns: bool) -> Array:
+    array = cell.writable()
+    return np.add(array, value, out=array)
+
+
+@define_op(_assign_rule, HANDLE, NUMBER, name="AssignSub", **WRITING_OP)
+def assign_sub_op(cell: Cell, value: Array, returns: bool) -> Array:
+    array = cell.writable()
+    return np.subtract(array, value, out=array)
+
+
+def assign_variable_op(resource: Tensor, value: TensorLike, name: str | None = None) -> Any:
+    """Give a variable a new value, of its own shape and dtype."""
+    return assign_op(resource, value, returns=False, name=name)
+
+
+def assign_add_variable_op(resource: Tensor, value: TensorLike, name: str | None = None) -> Any:
+    """Do `variable += value`."""
+    return assign_add_op(resource, value, returns=False, name=name)
+
+
+def assign_sub_variable_op(resource: Tensor, value: TensorLike, name: str | None = None) -> Any:
+    """Do `variable -= value`."""
+    return assign_sub_op(resource, value, returns=False, name=name)
+
+
+def _moving_average_rule(handle: Spec, value: Spec, momentum: Spec, enabled: Spec) -> Spec:
+    with_rank(momentum, 0, "the momentum")
+    with_rank(enabled, 0, "the training flag")
+    _assign_rule(handle, value, returns=True)
+    return like_input(handle)
+
+
+@define_op(_moving_average_rule, HANDLE, FLOAT, SETTING, BOOL, name="MovingAverage", **WRITING_OP)
+def moving_average_op(cell: Cell, value: Array, momentum: Array, enabled: Array) -> Array:
+    if enabled:
+        average = cell.writable()
+        average -= (average - value) * value.dtype.type(1 - momentum[()])
+    return cell.read()
+
+
+# Writing some rows
+
+
+def _scatter_rule(handle: Spec, indices: Spec, rows: Spec, returns: bool) -> Spec | None:
+    if rows.shape != () or handle.shape == ():  # A scalar serves for every element.
+        require_rows_fit(handle.shape, indices, rows)
+    return like_input(handle) if returns else None
+
+
+@define_op(_scatter_rule, HANDLE, INDEX, ANY, name="ScatterUpdate", **WRITING_OP)
+def scatter_update_op(cell: Cell, indices: Array, rows: Array, returns: bool) -> Array:
+    require_in_range(indices, cell.shape[0])
+    cell.writable()[indices] = rows
+    return cell.array
+
+
+@define_op(_scatter_rule, HANDLE, INDEX, NUMBER, name="ScatterAdd", **WRITING_OP)
+def scatter_add_op(cell: Cell, indices: Array, rows: Array, returns: bool) -> Array:
+    require_in_range(indices, cell.shape[0])
+    add_rows(cell.writable(), indices, rows)
+    return cell.array
+
+
+@define_op(_scatter_rule, HANDLE, INDEX, NUMBER, name="ScatterSub", **WRITING_OP)
+def scatter_sub_op(cell: Cell, indices: Array, rows: Array, returns: bool) -> Array:
+    return scatter_add_op.kernel(cell, indices, np.negative(rows), returns)
+
+
+def resource_scatter_update(
+    resource: Tensor, indices: TensorLike, updates: TensorLike, name: str | None = None
+) -> Any:
+    """Do `variable[indices] = updates`. For a repeated index, the last row wins."""
+    return scatter_update_op(resource, indices, updates, returns=False, name=name)
+
+
+def resource_scatter_add(
+    resource: Tensor, indices: TensorLike, updates: TensorLike, name: str | None = None
+) -> Any:
+    """Do `variable[indices] += updates`. Rows for a repeated index all count."""
+    return scatter_add_op(resource, indices, updates, returns=False, name=name)
+
+
+def resource_scatter_sub(
+    resource: Tensor, indices: TensorLike, updates: TensorLike, name: str | None = None
+) -> Any:
+    """Do `variable[indices] -= updates`. Rows for a repeated index all count."""
+    return scatter_sub_op(resource, indices, updates, returns=False, name=name)

@@ -1,0 +1,91 @@
+"""Ops that hand a value on: as it is, without its gradient, in another dtype, or later."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from minigraph.core import dtypes, nest
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.dtypes import DType, as_dtype
+from minigraph.core.kinds import ANY, WHATEVER
+from minigraph.core.mode import use_mode_of
+from minigraph.core.op import Call, define_op
+from minigraph.core.scopes import control_dependencies
+from minigraph.core.slices import IndexedSlices, map_parts
+from minigraph.core.spec import Array, Spec
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops.rules import like_input, no_output
+
+
+@define_op(lambda x: Spec(x.dtype, x.shape), WHATEVER, moves_elements=True)
+def _identity(x: Array) -> Array:
+    return x
+
+
+@_identity.gradient
+def pass_on(call: Call, grad: Tensor) -> Tensor:
+    """The one gradient function that takes `IndexedSlices` as they are, so they stay sparse."""
+    return grad
+
+
+def identity(input: TensorLike, name: str | None = None) -> Tensor:
+    """Return a new tensor with the same value, which can carry new control dependencies."""
+    return _identity(input, name=name)
+
+
+@define_op(like_input, ANY, differentiable=False)
+def _stop_gradient(x: Array) -> Array:
+    return x
+
+
+def stop_gradient(input: TensorLike, name: str | None = None) -> Tensor:
+    """Return the same value, which differentiation treats as a constant."""
+    return _stop_gradient(input, name=name)
+
+
+@define_op(lambda x, dtype: Spec(dtype, x.shape), ANY)
+def _cast(x: Array, dtype: DType) -> Array:
+    return x.astype(dtype.numpy)
+
+
+@_cast.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return cast(grad, call.input.dtype)
+
+
+def cast(x: TensorLike, dtype: Any, name: str | None = None) -> Any:
+    """Change the dtype. Floats are cut towards zero, and anything but zero is true."""
+    if isinstance(x, IndexedSlices):
+        return IndexedSlices(cast(x.values, dtype, name), x.indices, x.dense_shape)
+    x, dtype = convert_to_tensor(x), as_dtype(dtype).base_dtype
+    return x if x.dtype is dtype else _cast(x, dtype=dtype, name=name)
+
+
+def at_least_float32(x: TensorLike) -> Tensor:
+    """Cast float16 to float32, and leave other dtypes alone."""
+    x = convert_to_tensor(x)
+    return cast(x, dtypes.float32) if x.dtype is dtypes.float16 else x
+
+
+@define_op(no_output)
+def _no_op() -> None:
+    pass
+
+
+def no_op(name: str | None = None) -> Any:
+    """Return an op that does nothing (eagerly, None)."""
+    return _no_op(name=name)
+
+
+def group(*inputs: Any, name: str | None = None) -> Any:
+    """Return one op that runs all of `inputs` (eagerly, None: they have run)."""
+    leaves = nest.flatten(inputs)
+    with use_mode_of(leaves), control_dependencies(leaves):
+        return _no_op(name=name or "group")
+
+
+def tuple_(
+    tensors: Sequence[Any], name: str | None = None, control_inputs: Iterable[Any] | None = None
+) -> list[Any]:
+    """Return copies of `tensors` that each wait for all of them, and for `control_inputs`."""
+    with control_dependencies([*tensors, *(control_inputs or ())]):
+        return map_parts(lambda x: x if x is None else identity(x, name), list(tensors))

@@ -1,0 +1,260 @@
+"""Putting tensors together and taking them apart."""
+
+import functools
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.errors import blame
+from minigraph.core.kinds import ANY, INDEX, LIKE, NUMBER, SIZES
+from minigraph.core.op import Call, define_op
+from minigraph.core.spec import Array, Size, Spec, merge
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops.arguments import static_int, static_ints
+from minigraph.ops.constants import zeros_like
+from minigraph.ops.rules import (
+    positive_axis,
+    product,
+    replace_axis,
+    require_axes,
+    shaped_like_second,
+    sizes_in,
+    total,
+    with_rank,
+)
+from minigraph.ops.shapes import shape, sum_like
+from minigraph.ops.slicing import slice_
+
+
+def _with_zeros(call: Call, grads: Sequence[Tensor | None]) -> list[Tensor]:
+    """Parts that went unused count as zeros."""
+    return [zeros_like(y) if g is None else g for y, g in zip(call.outputs, grads, strict=True)]
+
+
+def _cut(x: Array, sizes: Iterable[int], axis: int) -> list[Array]:
+    ends = list(itertools.accumulate(sizes))
+    return [np.ascontiguousarray(part) for part in np.split(x, ends[:-1], axis)]
+
+
+def _concat_rule(*parts: Spec, axis: int) -> Spec:
+    if not parts:
+        raise ValueError("needs at least one tensor")
+    shapes = [part.shape for part in parts if part.shape is not None]
+    if not shapes:
+        return parts[0].with_shape(None)
+    common: Any = None
+    for sizes in shapes:
+        common = merge(common, replace_axis(sizes, axis, None), f"apart from axis {axis}, shapes")
+    length = total(part.shape and part.shape[axis] for part in parts)
+    return parts[0].with_shape(replace_axis(common, axis, length))
+
+
+@define_op(_concat_rule, ANY, moves_elements=True)
+def _concat(*parts: Array, axis: int) -> Array:
+    return np.concatenate(parts, axis)
+
+
+@_concat.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    return _split_like(grad, *call.inputs, **call.attributes)
+
+
+def concat(values: Sequence[TensorLike], axis: Any, name: str | None = None) -> Tensor:
+    """Join tensors along an existing axis."""
+    parts = values if isinstance(values, (list, tuple)) else [values]
+    return _concat(*parts, axis=static_int("Concat", "axis", axis), name=name)
+
+
+@define_op(lambda x, *likes, axis: [x.with_shape(like.shape) for like in likes], ANY, LIKE)
+def _split_like(x: Array, *likes: Array, axis: int) -> list[Array]:
+    return _cut(x, [like.shape[axis] for like in likes], axis)
+
+
+def _part_sizes(whole: Size, parts: int | tuple[int, ...]) -> Sequence[Any]:
+    if isinstance(parts, int):
+        if parts < 1 or (whole or 0) % parts:
+            raise ValueError(f"an axis of size {whole} has no {parts} equal parts")
+        return [None if whole is None else whole // parts] * parts
+    rest = None if whole is None else whole - sum(size for size in parts if size != -1)
+    if parts.count(-1) > 1 or min(parts) < -1 or (rest and (rest < 0 or -1 not in parts)):
+        raise ValueError(f"the sizes {list(parts)} do not add up to the axis's {whole}")
+    return [rest if size == -1 else size for size in parts]
+
+
+def _split_rule(x: Spec, parts: int | tuple[int, ...], axis: int) -> list[Spec]:
+    if x.shape is None:
+        return [x.with_shape(None) for _ in _part_sizes(None, parts)]
+    sizes = _part_sizes(x.shape[positive_axis(axis, len(x.shape))], parts)
+    return [x.with_shape(replace_axis(x.shape, axis, size)) for size in sizes]
+
+
+@define_op(_split_rule, ANY)
+def _split(x: Array, parts: int | tuple[int, ...], axis: int) -> list[Array]:
+    return _cut(x, _part_sizes(x.shape[axis], parts), axis)
+
+
+@_split.gradient
+@_split_like.gradient
+def _(call: Call, *grads: Tensor | None) -> Tensor:
+    return concat(_with_zeros(call, grads), call.attributes["axis"])
+
+
+def split(
+    value: TensorLike,
+    num_or_size_splits: Any,
+    axis: Any = 0,
+    num: int | None = None,
+    name: str | None = None,
+) -> list[Tensor]:
+    """Cut a tensor into a number of equal parts, or into parts of given sizes (one may be -1)."""
+    is_list = isinstance(num_or_size_splits, (list, tuple)) or len(np.shape(num_or_size_splits))
+    parts = (static_ints if is_list else static_int)("Split", "sizes", num_or_size_splits)
+    return _split(value, parts=parts, axis=static_int("Split", "axis", axis), name=name)
+
+
+def _stack_rule(*parts: Spec, axis: int) -> Spec:
+    if not parts:
+        raise ValueError("needs at least one tensor")
+    common = functools.reduce(merge, [part.shape for part in parts])
+    if common is None:
+        return parts[0].with_shape(None)
+    axis = positive_axis(axis, len(common) + 1)
+    return parts[0].with_shape((*common[:axis], len(parts), *common[axis:]))
+
+
+@define_op(_stack_rule, ANY, moves_elements=True)
+def _stack(*parts: Array, axis: int) -> Array:
+    return np.ascontiguousarray(np.stack(parts, axis))
+
+
+@_stack.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    return _unstack(grad, count=len(call.inputs), **call.attributes)
+
+
+def stack(values: Iterable[TensorLike], axis: Any = 0, name: str | None = None) -> Tensor:
+    """Join tensors of one shape along a new axis."""
+    return _stack(*values, axis=static_int("Stack", "axis", axis), name=name)
+
+
+def _unstack_rule(x: Spec, count: int | None, axis: int) -> list[Spec]:
+    size = None if x.shape is None else x.shape[positive_axis(axis, len(x.shape))]
+    if count is None and size is None:
+        raise ValueError(f"axis {axis} of the shape {x.shape} is unknown, so give `num`")
+    if None not in (count, size) and count != size:
+        raise ValueError(f"axis {axis} of the shape {x.shape} does not have {count} parts")
+    return [x.with_shape(x.shape and replace_axis(x.shape, axis))] * (count or size or 0)
+
+
+@define_op(_unstack_rule, ANY, moves_elements=True)
+def _unstack(x: Array, count: int | None, axis: int) -> list[Array]:
+    return [np.asarray(part, x.dtype, order="C") for part in np.moveaxis(x, axis, 0)]
+
+
+@_unstack.gradient
+def _(call: Call, *grads: Tensor | None) -> Tensor:
+    return stack(_with_zeros(call, grads), call.attributes["axis"])
+
+
+def unstack(
+    value: TensorLike, num: int | None = None, axis: Any = 0, name: str | None = None
+) -> list[Tensor]:
+    """Return the slices along an axis, each without that axis."""
+    count = None if num is None else static_int("Unstack", "num", num)
+    return _unstack(value, count=count, axis=static_int("Unstack", "axis", axis), name=name)
+
+
+def _tile_rule(x: Spec, multiples: Spec) -> Spec:
+    counts = sizes_in(multiples)
+    if counts is None:
+        return x.with_shape(x.shape and (None,) * len(x.shape))
+    sizes = with_rank(x, len(counts), f"for {len(counts)} multiples, the input")
+    return x.with_shape(tuple(map(product, zip(sizes, counts, strict=True))))
+
+
+@define_op(_tile_rule, ANY, SIZES)
+def _tile(x: Array, multiples: Array) -> Array:
+    return np.tile(x, multiples.tolist())
+
+
+@_tile.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return _tile_gradient(grad, *call.inputs)
+
+
+def tile(input: TensorLike, multiples: TensorLike, name: str | None = None) -> Tensor:
+    """Repeat a tensor `multiples[i]` times along each axis `i`."""
+    return _tile(input, multiples, name=name)
+
+
+@define_op(shaped_like_second, NUMBER, LIKE, INDEX)
+def _tile_gradient(tiled: Array, like: Array, multiples: Array) -> Array:
+    pairs = [size for pair in zip(multiples.flat, like.shape, strict=True) for size in pair]
+    return tiled.reshape(pairs).sum(tuple(range(0, len(pairs), 2)), tiled.dtype)
+
+
+@_tile_gradient.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return tile(grad, call.inputs[2])
+
+
+def _pad_rule(x: Spec, paddings: Spec, value: Spec) -> Spec:
+    with_rank(value, 0, "constant_values")
+    merge(paddings.shape, (None if x.shape is None else len(x.shape), 2), "paddings and (rank, 2)")
+    if x.shape is None or paddings.values is None:
+        return x.with_shape(x.shape and (None,) * len(x.shape))
+    if any(size is not None and size < 0 for size in paddings.values):
+        raise ValueError("paddings cannot be negative")
+    before, after = paddings.values[::2], paddings.values[1::2]
+    return x.with_shape(tuple(map(total, zip(before, x.shape, after, strict=True))))
+
+
+@define_op(_pad_rule, ANY, SIZES, ANY)
+def _pad(x: Array, paddings: Array, value: Array) -> Array:
+    return np.pad(x, paddings, constant_values=value)
+
+
+@_pad.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    x, paddings, value = call.inputs
+    return (
+        lambda: slice_(grad, paddings[:, 0], shape(x)),
+        None,
+        lambda: sum_like(grad * _pad(zeros_like(x), paddings, 1), value),
+    )
+
+
+def pad(
+    tensor: TensorLike,
+    paddings: TensorLike,
+    mode: str = "CONSTANT",
+    name: str | None = None,
+    constant_values: TensorLike = 0,
+) -> Tensor:
+    """Add `paddings[i] = [before, after]` constant elements along each axis `i`."""
+    if mode.upper() != "CONSTANT":
+        raise blame("Pad", NotImplementedError(f"mode={mode!r} is not supported, only 'CONSTANT'"))
+    return _pad(convert_to_tensor(tensor), paddings, constant_values, name=name)
+
+
+def _reverse_rule(x: Spec, axes: tuple[int, ...]) -> Spec:
+    require_axes(x, *axes)
+    return x.with_shape(x.shape)
+
+
+@define_op(_reverse_rule, ANY)
+def _reverse(x: Array, axes: tuple[int, ...]) -> Array:
+    return np.flip(x, axes).copy()
+
+
+@_reverse.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return _reverse(grad, **call.attributes)
+
+
+def reverse(tensor: TensorLike, axis: Any, name: str | None = None) -> Tensor:
+    """Reverse the order of the elements along the listed axes."""
+    return _reverse(tensor, axes=static_ints("Reverse", "axis", axis), name=name)

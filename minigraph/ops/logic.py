@@ -1,0 +1,157 @@
+"""Comparisons, logic, and choosing elements by a condition."""
+
+from typing import Any
+
+import numpy as np
+
+from minigraph.core import dtypes
+from minigraph.core.errors import blame
+from minigraph.core.kinds import ANY, BOOL, FLOAT, NUMBER
+from minigraph.core.op import Call, define_op
+from minigraph.core.spec import Array, Spec, merge
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops.constants import zeros_like
+from minigraph.ops.rules import broadcast_shapes, predicate
+from minigraph.ops.shapes import sum_like
+
+_equal = define_op(predicate, ANY, ANY)(np.equal)
+_not_equal = define_op(predicate, ANY, ANY)(np.not_equal)
+_less = define_op(predicate, NUMBER, NUMBER)(np.less)
+_less_equal = define_op(predicate, NUMBER, NUMBER)(np.less_equal)
+_greater = define_op(predicate, NUMBER, NUMBER)(np.greater)
+_greater_equal = define_op(predicate, NUMBER, NUMBER)(np.greater_equal)
+_logical_and = define_op(predicate, BOOL, BOOL)(np.logical_and)
+_logical_or = define_op(predicate, BOOL, BOOL)(np.logical_or)
+_logical_xor = define_op(predicate, BOOL, BOOL)(np.logical_xor)
+_logical_not = define_op(predicate, BOOL)(np.logical_not)
+_is_nan = define_op(predicate, FLOAT, name="IsNan")(np.isnan)
+_is_inf = define_op(predicate, FLOAT, name="IsInf")(np.isinf)
+_is_finite = define_op(predicate, FLOAT, name="IsFinite")(np.isfinite)
+
+
+def equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Compare values, element by element. `x == y` only asks if they are one object."""
+    return _equal(x, y, name=name)
+
+
+def not_equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Tell where the elements differ."""
+    return _not_equal(x, y, name=name)
+
+
+def less(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Return `x < y`."""
+    return _less(x, y, name=name)
+
+
+def less_equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Return `x <= y`."""
+    return _less_equal(x, y, name=name)
+
+
+def greater(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Return `x > y`."""
+    return _greater(x, y, name=name)
+
+
+def greater_equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Return `x >= y`."""
+    return _greater_equal(x, y, name=name)
+
+
+def logical_and(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Return `x & y`."""
+    return _logical_and(x, y, name=name)
+
+
+def logical_or(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Return `x | y`."""
+    return _logical_or(x, y, name=name)
+
+
+def logical_xor(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Return `x ^ y`."""
+    return _logical_xor(x, y, name=name)
+
+
+def logical_not(x: TensorLike, name: str | None = None) -> Tensor:
+    """Return `~x`."""
+    return _logical_not(x, name=name)
+
+
+def is_nan(x: TensorLike, name: str | None = None) -> Tensor:
+    """Tell which elements are not a number."""
+    return _is_nan(x, name=name)
+
+
+def is_inf(x: TensorLike, name: str | None = None) -> Tensor:
+    """Tell which elements are infinite."""
+    return _is_inf(x, name=name)
+
+
+def is_finite(x: TensorLike, name: str | None = None) -> Tensor:
+    """Tell which elements are neither infinite nor NaN."""
+    return _is_finite(x, name=name)
+
+
+def _select_rule(condition: Spec, x: Spec, y: Spec) -> Spec:
+    return x.with_shape(broadcast_shapes(condition.shape, broadcast_shapes(x.shape, y.shape)))
+
+
+select = define_op(_select_rule, BOOL, ANY, ANY, name="Select")(np.where)
+
+
+@select.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    condition, x, y = call.inputs
+    return (
+        None,
+        lambda: sum_like(select(condition, grad, 0), x),
+        lambda: sum_like(select(condition, 0, grad), y),
+    )
+
+
+def _where_rule(condition: Spec, x: Spec, y: Spec) -> Spec:
+    shape = merge(x.shape, y.shape, "the shapes of x and y")
+    if condition.shape is not None and len(condition.shape) == 1 and shape:
+        merge(condition.shape, shape[:1], "the numbers of conditions and rows")
+    elif condition.shape and shape is not None:
+        shape = merge(condition.shape, shape, "the shapes of the condition and x")
+    return x.with_shape(shape)
+
+
+@define_op(_where_rule, BOOL, ANY, ANY)
+def _where(condition: Array, x: Array, y: Array) -> Array:
+    return np.where(condition.reshape(condition.shape + (1,) * (x.ndim - condition.ndim)), x, y)
+
+
+@_where.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    nothing = zeros_like(grad)
+    return None, _where(call.input, grad, nothing), _where(call.input, nothing, grad)
+
+
+@define_op(lambda x: Spec(dtypes.int64, (None, None if x.shape is None else len(x.shape))), ANY)
+def _coordinates(condition: Array) -> Array:
+    return np.ascontiguousarray(np.argwhere(condition), np.int64)
+
+
+def where(
+    condition: TensorLike, x: TensorLike = None, y: TensorLike = None, name: str | None = None
+) -> Tensor:
+    """Take `x` where `condition` holds and `y` elsewhere. A vector of conditions picks rows.
+
+    Without `x` and `y`, list the coordinates at which it holds.
+    """
+    if (x is None) != (y is None):
+        raise blame("Where", ValueError("give both x and y, or neither"))
+    return _coordinates(condition, name=name) if x is None else _where(condition, x, y, name=name)
+
+
+def where_v2(
+    condition: TensorLike, x: TensorLike = None, y: TensorLike = None, name: str | None = None
+) -> Tensor:
+    """Like `where`, but the three inputs broadcast as in NumPy."""
+    if x is None or y is None:
+        return where(condition, x, y, name)
+    return select(condition, x, y, name=name)

@@ -1,0 +1,76 @@
+"""Matrix products."""
+
+from typing import Any
+
+import numpy as np
+
+from minigraph.core.kinds import NUMBER
+from minigraph.core.op import Call, define_op
+from minigraph.core.spec import Array, Shape, Size, Spec
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops.rules import broadcast_shapes
+from minigraph.ops.shapes import sum_like
+from minigraph.ops.sums import widen
+
+
+def _split(x: Spec, transposed: bool) -> tuple[Shape, Size, Size]:
+    """Return the batch shape, the rows and the columns."""
+    if x.shape is None:
+        return None, None, None
+    if len(x.shape) < 2:
+        raise ValueError(f"needs matrices, but got the shape {x.shape}")
+    rows, columns = x.shape[-2:]
+    return (x.shape[:-2], columns, rows) if transposed else (x.shape[:-2], rows, columns)
+
+
+def _rule(a: Spec, b: Spec, transpose_a: bool = False, transpose_b: bool = False) -> Spec:
+    batch_a, rows, inner_a = _split(a, transpose_a)
+    batch_b, inner_b, columns = _split(b, transpose_b)
+    if None not in (inner_a, inner_b) and inner_a != inner_b:
+        raise ValueError(
+            f"cannot multiply the shapes {a.shape} and {b.shape}: "
+            f"{inner_a} columns meet {inner_b} rows"
+        )
+    batch = broadcast_shapes(batch_a, batch_b)
+    return a.with_shape(None if batch is None else (*batch, rows, columns))
+
+
+@define_op(_rule, NUMBER, NUMBER, name="MatMul")
+def _matmul(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
+    if a.dtype == np.float16:  # BLAS has no float16.
+        return _matmul.kernel(widen(a), widen(b), transpose_a, transpose_b).astype(np.float16)
+    # For `a @ a.T` NumPy takes another BLAS routine, which rounds differently. Whether two
+    # tensors share memory must not show in the result.
+    if transpose_a != transpose_b and np.may_share_memory(a, b):
+        b = b.copy()
+    return np.matmul(a.mT if transpose_a else a, b.mT if transpose_b else b)
+
+
+@_matmul.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    a, b = call.inputs
+    flip_a, flip_b = (call.attributes.get(key, False) for key in ("transpose_a", "transpose_b"))
+
+    def for_a() -> Tensor:
+        return matmul(b, grad, flip_b, True) if flip_a else matmul(grad, b, False, not flip_b)
+
+    def for_b() -> Tensor:
+        return matmul(grad, a, True, flip_a) if flip_b else matmul(a, grad, not flip_a, False)
+
+    return lambda: sum_like(for_a(), a), lambda: sum_like(for_b(), b)
+
+
+def matmul(
+    a: TensorLike,
+    b: TensorLike,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    adjoint_a: bool = False,
+    adjoint_b: bool = False,
+    a_is_sparse: bool = False,
+    b_is_sparse: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Return `a @ b`. Axes before the last two are a batch, and broadcast."""
+    flip_a, flip_b = bool(transpose_a or adjoint_a), bool(transpose_b or adjoint_b)
+    return _matmul(a, b, transpose_a=flip_a, transpose_b=flip_b, name=name)

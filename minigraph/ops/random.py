@@ -1,0 +1,212 @@
+"""Random ops. They draw, in the order they run, from one stream for each op type and op seed.
+
+So the numbers do not depend on how a graph numbers its nodes, and both modes get the same ones.
+"""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from minigraph.core import dtypes
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.dtypes import DType, as_dtype
+from minigraph.core.errors import blame
+from minigraph.core.kinds import FLOAT, NUMBER, SIZES
+from minigraph.core.mode import current_mode, use_mode_of
+from minigraph.core.op import Effect, Op, define_op
+from minigraph.core.resources import Key, Resources, new_stream
+from minigraph.core.spec import Array, Spec, compatible
+from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.ops.arithmetic import add, multiply
+from minigraph.ops.gathering import gather
+from minigraph.ops.rules import broadcast_shapes, sizes_in, with_rank
+from minigraph.ops.shapes import shape as shape_of
+
+RANDOM_OP: Any = {
+    "effects": Effect.RANDOM,
+    "uses_resources": True,
+    "plain_attributes": False,
+    "differentiable": False,
+}
+
+
+def set_random_seed(seed: int | None) -> None:
+    """Make the default graph's random numbers repeatable, in its sessions and its eager mode."""
+    current_mode().root.seed = None if seed is None else operator.index(seed)
+
+
+class InitializerSeed(Key):
+    """A stream for one call of an initializer, which the modes run at different moments."""
+
+    def __init__(self, op_seed: int | None) -> None:
+        seed = current_mode().store.seed
+        number = next(seed.initializer_numbers)
+        self.graph_seed, self.name = seed.value, None
+        if op_seed is not None:
+            self.name = f"initializer with seed {op_seed}"
+        elif seed.value is not None:
+            self.name = f"initializer {number}"
+
+
+Seed = int | InitializerSeed | None
+
+
+def stream_for(op: str, seed: Seed, resources: Resources) -> Any:
+    if isinstance(seed, InitializerSeed):
+        return resources.claim(seed, lambda: new_stream(seed.graph_seed, seed.name))
+    return resources.stream(op, seed)
+
+
+def _draw_rule(shape: Spec, dtype: DType, seed: Seed) -> Spec:
+    if not dtype.is_floating:
+        raise TypeError(f"draws floating-point numbers, not {dtype}")
+    return Spec(dtype, sizes_in(shape))
+
+
+def _drawn_as(dtype: DType) -> Any:
+    return np.float64 if dtype is dtypes.float64 else np.float32
+
+
+def _scaled(
+    op: Op, shape: Any, offset: Any, scale: Any, dtype: Any, seed: Seed, name: Any
+) -> Tensor:
+    with use_mode_of([shape, offset, scale]):
+        return add(op(shape, dtype=as_dtype(dtype), seed=seed) * scale, offset, name)
+
+
+@define_op(_draw_rule, SIZES, **RANDOM_OP)
+def _random_normal(shape: Array, dtype: DType, seed: Seed, resources: Resources) -> Array:
+    stream = stream_for("RandomNormal", seed, resources)
+    return stream.standard_normal(shape.tolist(), _drawn_as(dtype)).astype(dtype.numpy, copy=False)
+
+
+def random_normal(
+    shape: TensorLike,
+    mean: TensorLike = 0.0,
+    stddev: TensorLike = 1.0,
+    dtype: Any = dtypes.float32,
+    seed: Seed = None,
+    name: str | None = None,
+) -> Tensor:
+    """Draw from a normal distribution."""
+    return _scaled(_random_normal, shape, mean, stddev, dtype, seed, name or "random_normal")
+
+
+@define_op(_draw_rule, SIZES, **RANDOM_OP)
+def _truncated_normal(shape: Array, dtype: DType, seed: Seed, resources: Resources) -> Array:
+    stream = stream_for("TruncatedNormal", seed, resources)
+    sample = stream.standard_normal(shape.tolist(), _drawn_as(dtype))
+    outside = np.flatnonzero(abs(sample) > 2)
+    while outside.size:
+        sample.flat[outside] = again = stream.standard_normal(outside.size, sample.dtype)
+        outside = outside[abs(again) > 2]
+    return sample.astype(dtype.numpy, copy=False)
+
+
+def truncated_normal(
+    shape: TensorLike,
+    mean: TensorLike = 0.0,
+    stddev: TensorLike = 1.0,
+    dtype: Any = dtypes.float32,
+    seed: Seed = None,
+    name: str | None = None,
+) -> Tensor:
+    """Draw from a normal distribution, and again where a value is over two deviations out."""
+    return _scaled(_truncated_normal, shape, mean, stddev, dtype, seed, name or "truncated_normal")
+
+
+@define_op(_draw_rule, SIZES, **RANDOM_OP)
+def _random_uniform(shape: Array, dtype: DType, seed: Seed, resources: Resources) -> Array:
+    sample = stream_for("RandomUniform", seed, resources).random(shape.tolist(), _drawn_as(dtype))
+    if dtype is dtypes.float16:  # Rounding to the nearest could give 1.
+        return (np.floor(sample * 2048) / 2048).astype(np.float16)
+    return sample
+
+
+def _integers_rule(shape: Spec, low: Spec, high: Spec, seed: Seed) -> Spec:
+    with_rank(low, 0, "minval")
+    with_rank(high, 0, "maxval")
+    return low.with_shape(sizes_in(shape))
+
+
+@define_op(_integers_rule, SIZES, NUMBER, NUMBER, **RANDOM_OP)
+def _random_integers(
+    shape: Array, low: Array, high: Array, seed: Seed, resources: Resources
+) -> Array:
+    stream = stream_for("RandomIntegers", seed, resources)
+    return stream.integers(low, high, shape.tolist(), low.dtype)
+
+
+def random_uniform(
+    shape: TensorLike,
+    minval: TensorLike = 0,
+    maxval: TensorLike = None,
+    dtype: Any = dtypes.float32,
+    seed: Seed = None,
+    name: str | None = None,
+) -> Tensor:
+    """Draw evenly from [minval, maxval). For floats, `maxval` is 1 unless given."""
+    with use_mode_of([shape, minval, maxval]):
+        low, name = convert_to_tensor(minval, dtype), name or "random_uniform"
+        if low.dtype.is_floating:
+            width = (1 if maxval is None else maxval) - low
+            return _scaled(_random_uniform, shape, low, width, dtype, seed, name)
+        if maxval is None:
+            raise blame("random_uniform", ValueError("integers need a `maxval`"))
+        return _random_integers(shape, low, maxval, seed=seed, name=name)
+
+
+@define_op(lambda count, seed: Spec(dtypes.int64, sizes_in(count)), SIZES, **RANDOM_OP)
+def _random_permutation(count: Array, seed: Seed, resources: Resources) -> Array:
+    return stream_for("RandomPermutation", seed, resources).permutation(int(count))
+
+
+def random_shuffle(value: TensorLike, seed: Seed = None, name: str | None = None) -> Tensor:
+    """Return the rows in a random order."""
+    value = convert_to_tensor(value)
+    return gather(value, _random_permutation(shape_of(value)[0], seed=seed), name=name)
+
+
+def _dropout_rule(x: Spec, keep: Spec, noise: Spec, seed: Seed) -> Spec:
+    with_rank(keep, 0, "the probability")
+    if not compatible(broadcast_shapes(x.shape, sizes_in(noise)), x.shape):
+        raise ValueError(f"the noise_shape {sizes_in(noise)} does not broadcast to {x.shape}")
+    return x.with_shape(sizes_in(noise))
+
+
+@define_op(_dropout_rule, FLOAT, FLOAT, SIZES, **RANDOM_OP)
+def _dropout_mask(x: Array, keep: Array, noise: Array, seed: Seed, resources: Resources) -> Array:
+    if not 0 < keep <= 1:
+        raise ValueError(f"the probability of keeping must be in (0, 1], but is {keep}")
+    sample = stream_for("Dropout", seed, resources).random(noise.tolist(), np.float32)
+    return (sample < keep) * (1 / keep)
+
+
+def dropout(
+    x: TensorLike,
+    keep_prob: TensorLike = None,
+    noise_shape: Any = None,
+    seed: int | None = None,
+    name: str | None = None,
+    rate: TensorLike = None,
+) -> Tensor:
+    """Zero elements at random, and scale the rest by `1 / keep_prob`. `rate = 1 - keep_prob`."""
+    if (keep_prob is None) == (rate is None):
+        raise blame("dropout", ValueError("give either `keep_prob` or `rate`"))
+    with use_mode_of([x, keep_prob, rate]):
+        x, given = convert_to_tensor(x), rate if keep_prob is None else keep_prob
+        if (
+            not isinstance(given, Operand)
+            and not 0 < (1 - rate if keep_prob is None else given) <= 1
+        ):
+            problem = f"needs keep_prob in (0, 1] or rate in [0, 1), but got {given}"
+            raise blame("dropout", ValueError(problem))
+        keep = convert_to_tensor(given, x.dtype)
+        noise: Any = shape_of(x)
+        if isinstance(noise_shape, (list, tuple)):
+            noise = [noise[i] if size is None else size for i, size in enumerate(noise_shape)]
+        elif noise_shape is not None:
+            noise = noise_shape
+        mask = _dropout_mask(x, 1 - keep if keep_prob is None else keep, noise, seed=seed)
+        return multiply(x, mask, name or "dropout")

@@ -1,0 +1,251 @@
+"""Ops that measure a tensor, or give its elements another shape."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from minigraph.core import dtypes
+from minigraph.core.dtypes import DType, as_dtype
+from minigraph.core.errors import refuse_unsupported
+from minigraph.core.kinds import ANY, LIKE, NUMBER, SIZES
+from minigraph.core.op import Call, define_op
+from minigraph.core.spec import Array, Spec, compatible, merge
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops.arguments import either_name, static_int, static_ints
+from minigraph.ops.identity import pass_on
+from minigraph.ops.rules import (
+    broadcast_shapes,
+    positive_axis,
+    product,
+    shaped_like_second,
+    sizes_in,
+)
+from minigraph.ops.sums import sum_to
+
+# Measuring. These rules state their output's values too, so that `reshape(y, shape(x))` has a
+# static shape.
+
+
+def _shape_rule(x: Spec, dtype: DType) -> Spec:
+    return Spec(dtype, (None if x.shape is None else len(x.shape),), values=x.shape)
+
+
+@define_op(_shape_rule, LIKE)
+def _shape(x: Array, dtype: DType) -> Array:
+    return np.array(x.shape, dtype.numpy)
+
+
+def shape(input: TensorLike, name: str | None = None, out_type: Any = dtypes.int32) -> Tensor:
+    """Return the shape as a tensor, which a run fills in. `input.shape` is the static one."""
+    return _shape(input, dtype=as_dtype(out_type), name=name)
+
+
+@define_op(lambda x, dtype: Spec(dtype, (), (None if x.shape is None else product(x.shape),)), LIKE)
+def _size(x: Array, dtype: DType) -> Array:
+    return np.array(math.prod(x.shape), dtype.numpy)
+
+
+def size(input: TensorLike, name: str | None = None, out_type: Any = dtypes.int32) -> Tensor:
+    """Return the number of elements."""
+    return _size(input, dtype=as_dtype(out_type), name=name)
+
+
+@define_op(lambda x: Spec(dtypes.int32, (), (None if x.shape is None else len(x.shape),)), LIKE)
+def _rank(x: Array) -> Array:
+    return np.array(len(x.shape), np.int32)
+
+
+def rank(input: TensorLike, name: str | None = None) -> Tensor:
+    """Return the number of axes."""
+    return _rank(input, name=name)
+
+
+@define_op(lambda x, like: x.with_shape(merge(x.shape, like.shape)), ANY, LIKE, name="SameShape")
+def require_same_shape(x: Array, like: Array) -> Array:
+    return x
+
+
+require_same_shape.gradient(pass_on)
+
+# Reshaping
+
+
+def _reshape_rule(x: Spec, shape: Spec) -> Spec:
+    sizes = sizes_in(shape, least=-1)
+    if sizes is None:
+        return x.with_shape(None)
+    count = None if x.shape is None else product(x.shape)
+    given, free = product(size for size in sizes if size != -1), None
+    if sizes.count(-1) > 1:
+        raise ValueError(f"only one size can be -1, but the shape is {list(sizes)}")
+    if count is not None and given is not None:
+        free = count // given if given else 0
+        if count != (free * given if -1 in sizes else given):
+            raise ValueError(f"the {count} elements of {x.shape} do not fill {list(sizes)}")
+    return x.with_shape(tuple(free if size == -1 else size for size in sizes))
+
+
+@define_op(_reshape_rule, ANY, SIZES)
+def _reshape(x: Array, shape: Array) -> Array:
+    return x.reshape(shape.tolist())
+
+
+def reshape(tensor: TensorLike, shape: TensorLike, name: str | None = None) -> Tensor:
+    """Give the same elements another shape. One size may be -1, for whatever is left."""
+    return _reshape(tensor, shape, name=name)
+
+
+@define_op(shaped_like_second, ANY, LIKE, name="ReshapeLike")
+def reshape_like(x: Array, like: Array) -> Array:
+    return x.reshape(like.shape)
+
+
+def _expand_dims_rule(x: Spec, axis: int) -> Spec:
+    if x.shape is None:
+        return x.with_shape(None)
+    axis = positive_axis(axis, len(x.shape) + 1)
+    return x.with_shape((*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+@define_op(_expand_dims_rule, ANY)
+def _expand_dims(x: Array, axis: int) -> Array:
+    return np.expand_dims(x, axis)
+
+
+def expand_dims(
+    input: TensorLike, axis: Any = None, name: str | None = None, dim: Any = None
+) -> Tensor:
+    """Insert an axis of size one."""
+    axis = static_int("ExpandDims", "axis", either_name("ExpandDims", axis=axis, dim=dim))
+    return _expand_dims(input, axis=axis, name=name)
+
+
+def _squeeze_rule(x: Spec, axes: tuple[int, ...] | None) -> Spec:
+    if x.shape is None or (axes is None and None in x.shape):
+        return x.with_shape(None)
+    if axes is None:
+        return x.with_shape(tuple(size for size in x.shape if size != 1))
+    dropped = {positive_axis(axis, len(x.shape)) for axis in axes}
+    if any(x.shape[axis] not in (1, None) for axis in dropped):
+        raise ValueError(f"the axes {list(axes)} of the shape {x.shape} must have size 1")
+    return x.with_shape(tuple(size for axis, size in enumerate(x.shape) if axis not in dropped))
+
+
+@define_op(_squeeze_rule, ANY)
+def _squeeze(x: Array, axes: tuple[int, ...] | None) -> Array:
+    return np.squeeze(x, axes)
+
+
+def squeeze(
+    input: TensorLike, axis: Any = None, name: str | None = None, squeeze_dims: Any = None
+) -> Tensor:
+    """Remove the given axes of size one, or all of them."""
+    axes = either_name("Squeeze", (), axis=axis, squeeze_dims=squeeze_dims)
+    return _squeeze(input, axes=static_ints("Squeeze", "axis", axes) or None, name=name)
+
+
+def _flatten_rule(x: Spec) -> Spec:
+    if x.shape == ():
+        raise ValueError("a scalar has no batch axis to keep")
+    return x.with_shape((None, None) if x.shape is None else (x.shape[0], product(x.shape[1:])))
+
+
+@define_op(_flatten_rule, ANY, name="Flatten")
+def flatten(x: Array) -> Array:
+    return x.reshape(len(x), math.prod(x.shape[1:]))
+
+
+@_reshape.gradient
+@reshape_like.gradient
+@_expand_dims.gradient
+@_squeeze.gradient
+@flatten.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return reshape_like(grad, call.input)
+
+
+def _transpose_rule(x: Spec, perm: tuple[int, ...] | None) -> Spec:
+    if perm is None:
+        return x.with_shape(x.shape and x.shape[::-1])
+    shape = (None,) * len(perm) if x.shape is None else x.shape
+    if sorted(positive_axis(axis, len(shape)) for axis in perm) != list(range(len(shape))):
+        raise ValueError(f"{list(perm)} is not an order of the axes of the shape {shape}")
+    return x.with_shape(tuple(shape[axis] for axis in perm))
+
+
+@define_op(_transpose_rule, ANY)
+def _transpose(x: Array, perm: tuple[int, ...] | None) -> Array:
+    return np.asarray(x.transpose(perm), order="C")
+
+
+@_transpose.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    perm = call.attributes["perm"]
+    return transpose(grad, perm and np.argsort(np.mod(perm, len(perm))))
+
+
+def transpose(
+    a: TensorLike, perm: Any = None, name: str | None = None, conjugate: bool = False
+) -> Tensor:
+    """Put the axes in the order `perm`, by default in reverse."""
+    refuse_unsupported("Transpose", conjugate=conjugate)
+    perm = None if perm is None else static_ints("Transpose", "perm", perm)
+    return _transpose(a, perm=perm, name=name)
+
+
+# Broadcasting and its gradient. Gradients use `sum_like` even where shapes are known to match:
+# skipping it would group the sums of a second derivative differently when they are not known.
+
+
+def _broadcast_to_rule(x: Spec, shape: Spec) -> Spec:
+    sizes = sizes_in(shape)
+    if not compatible(broadcast_shapes(x.shape, sizes), sizes):
+        raise ValueError(f"the shape {x.shape} does not broadcast to {sizes}")
+    return x.with_shape(sizes)
+
+
+@define_op(_broadcast_to_rule, ANY, SIZES)
+def _broadcast_to(x: Array, shape: Array) -> Array:
+    return np.full(shape.tolist(), x)
+
+
+def broadcast_to(input: TensorLike, shape: TensorLike, name: str | None = None) -> Tensor:
+    """Repeat a tensor along new or size-one axes until it has `shape`."""
+    return _broadcast_to(input, shape, name=name)
+
+
+@define_op(shaped_like_second, ANY, LIKE, name="BroadcastLike")
+def broadcast_like(x: Array, like: Array) -> Array:
+    return x if x.shape == like.shape else np.full(like.shape, x)
+
+
+def _weights_rule(weights: Spec, like: Spec) -> Spec:
+    if weights.shape and like.shape is not None:
+        stretched = tuple(None if size == 1 else size for size in weights.shape)
+        if not compatible(stretched, like.shape):
+            raise ValueError(
+                f"weights of the shape {weights.shape} do not fit losses of {like.shape}"
+            )
+    return weights.with_shape(like.shape)
+
+
+# Stricter than broadcasting: a vector of weights for rows must not be taken for columns.
+weights_like = define_op(_weights_rule, ANY, LIKE, name="BroadcastWeights")(broadcast_like.kernel)
+
+
+@weights_like.gradient
+@_broadcast_to.gradient
+@broadcast_like.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return sum_like(grad, call.input)
+
+
+@define_op(shaped_like_second, NUMBER, LIKE, name="SumLike")
+def sum_like(x: Array, like: Array) -> Array:
+    return sum_to(x, like.shape)
+
+
+@sum_like.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return broadcast_like(grad, call.input)

@@ -1,0 +1,42 @@
+"""NumPy routines for adding up, which several kernels share."""
+
+import math
+
+import numpy as np
+
+from minigraph.core.spec import Array
+
+
+def widen(x: Array) -> Array:
+    """Return float16 as float32, in which long sums keep their digits, and the rest unchanged."""
+    return x.astype(np.float32) if x.dtype == np.float16 else x
+
+
+def sum_to(x: Array, shape: tuple[int, ...]) -> Array:
+    """Undo broadcasting: add up `x` along the axes on which `shape` would be stretched."""
+    if x.shape == shape:
+        return x
+    wide, extra = widen(x), x.ndim - len(shape)
+    if shape and x.shape[extra:] == shape and x.size:
+        # BLAS adds up columns several times faster than `sum` does.
+        rows = wide.reshape(-1, math.prod(shape))
+        sums = np.ones(len(rows), rows.dtype) @ rows
+    else:
+        axes = [extra + axis for axis, size in enumerate(shape) if size == 1]
+        sums = wide.sum((*range(extra), *axes), dtype=wide.dtype)
+    return sums.reshape(shape).astype(x.dtype, copy=False)
+
+
+def require_in_range(indices: Array, size: int, what: str = "index") -> None:
+    """Raise unless every index is in [0, size). NumPy would count negative ones from the end."""
+    if indices.size and not (indices.min() >= 0 and indices.max() < size):
+        wrong = next(index for index in np.ravel(indices) if not 0 <= index < size)
+        raise ValueError(f"{what} {wrong} is not in [0, {size})")
+
+
+def add_rows(target: Array, indices: Array, rows: Array) -> None:
+    """Do `target[i] += row` for each index and row in turn, repeated indices included."""
+    width = math.prod(target.shape[1:])
+    rows = np.broadcast_to(rows, indices.shape + target.shape[1:])
+    positions = indices.astype(np.intp).reshape(-1, 1) * width + np.arange(width)
+    np.add.at(target.reshape(-1), positions.reshape(-1), rows.reshape(-1))  # Fast only when flat.

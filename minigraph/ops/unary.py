@@ -1,0 +1,247 @@
+"""Functions of one number, applied to each element."""
+
+import numpy as np
+
+from minigraph.core.kinds import FLOAT, NUMBER
+from minigraph.core.op import Call, define_op
+from minigraph.core.spec import Array
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops.constants import zeros_like
+from minigraph.ops.rules import like_input
+
+_negative = define_op(like_input, NUMBER)(np.negative)
+
+
+@_negative.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return -grad
+
+
+def negative(x: TensorLike, name: str | None = None) -> Tensor:
+    """Return `-x`."""
+    return _negative(x, name=name)
+
+
+_abs = define_op(like_input, NUMBER, name="Abs")(np.abs)
+
+
+@_abs.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return grad * sign(call.input)
+
+
+def abs_(x: TensorLike, name: str | None = None) -> Tensor:
+    """Return the absolute value. Its slope at zero is zero."""
+    return _abs(x, name=name)
+
+
+_sign = define_op(like_input, NUMBER)(np.sign)
+
+
+@_sign.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return zeros_like(grad)
+
+
+def sign(x: TensorLike, name: str | None = None) -> Tensor:
+    """Return -1, 0 or 1."""
+    return _sign(x, name=name)
+
+
+_square = define_op(like_input, NUMBER)(np.square)
+
+
+@_square.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return grad * (2 * call.input)
+
+
+def square(x: TensorLike, name: str | None = None) -> Tensor:
+    """Return `x * x`."""
+    return _square(x, name=name)
+
+
+_sqrt = define_op(like_input, FLOAT)(np.sqrt)
+
+
+@_sqrt.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return 0.5 * grad / call.output
+
+
+def sqrt(x: TensorLike, name: str | None = None) -> Tensor:
+    """Return the square root."""
+    return _sqrt(x, name=name)
+
+
+@define_op(like_input, FLOAT)
+def _rsqrt(x: Array) -> Array:
+    return np.reciprocal(np.sqrt(x))
+
+
+@_rsqrt.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return -0.5 * grad * (call.output * square(call.output))
+
+
+def rsqrt(x: TensorLike, name: str | None = None) -> Tensor:
+    """Return `1 / sqrt(x)`."""
+    return _rsqrt(x, name=name)
+
+
+_reciprocal = define_op(like_input, FLOAT)(np.reciprocal)
+
+
+@_reciprocal.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return -grad * square(call.output)
+
+
+def reciprocal(x: TensorLike, name: str | None = None) -> Tensor:
+    """Return `1 / x`."""
+    return _reciprocal(x, name=name)
+
+
+_exp = define_op(like_input, FLOAT)(np.exp)
+
+
+@_exp.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return grad * call.output
+
+
+def exp(x: TensorLike, name: str | None = None) -> Tensor:
+    """Return `e ** x`."""
+    return _exp(x, name=name)
+
+
+_expm1 = define_op(like_input, FLOAT)(np.expm1)
+
+
+@_expm1.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return grad * exp(call.input)
+
+
+def expm1(x: TensorLike, name: str | None = None) -> Tensor:
+    """Return `exp(x) - 1`, accurately for small `x`."""
+    return _expm1(x, name=name)
+
+
+_log = define_op(like_input, FLOAT)(np.log)
+
+
+@_log.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return grad / call.input
+
+
+def log(x: TensorLike, name: str | None = None) -> Tensor:
+    """Return the natural logarithm."""
+    return _log(x, name=name)
+
+
+_log1p = define_op(like_input, FLOAT, name="Log1p")(np.log1p)
+
+
+@_log1p.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return grad / (1 + call.input)
+
+
+def log1p(x: TensorLike, name: str | None = None) -> Tensor:
+    """Return `log(1 + x)`, accurately for small `x`."""
+    return _log1p(x, name=name)
+
+
+_sin = define_op(like_input, FLOAT)(np.sin)
+
+
+@_sin.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return grad * cos(call.input)
+
+
+def sin(x: TensorLike, name: str | None = None) -> Tensor:
+    """Return the sine."""
+    return _sin(x, name=name)
+
+
+_cos = define_op(like_input, FLOAT)(np.cos)
+
+
+@_cos.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return -grad * sin(call.input)
+
+
+def cos(x: TensorLike, name: str | None = None) -> Tensor:
+    """Return the cosine."""
+    return _cos(x, name=name)
+
+
+_tan = define_op(like_input, FLOAT)(np.tan)
+
+
+@_tan.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return grad * (1 + square(call.output))
+
+
+def tan(x: TensorLike, name: str | None = None) -> Tensor:
+    """Return the tangent."""
+    return _tan(x, name=name)
+
+
+_tanh = define_op(like_input, FLOAT)(np.tanh)
+
+
+@_tanh.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return grad * (1 - square(call.output))
+
+
+def tanh(x: TensorLike, name: str | None = None) -> Tensor:
+    """Return the hyperbolic tangent."""
+    return _tanh(x, name=name)
+
+
+@define_op(like_input, FLOAT)
+def _sigmoid(x: Array) -> Array:
+    return np.reciprocal(1 + np.exp(-x))
+
+
+@_sigmoid.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return grad * call.output * (1 - call.output)
+
+
+def sigmoid(x: TensorLike, name: str | None = None) -> Tensor:
+    """Return `1 / (1 + exp(-x))`."""
+    return _sigmoid(x, name=name)
+
+
+_floor = define_op(like_input, FLOAT, differentiable=False)(np.floor)
+
+
+def floor(x: TensorLike, name: str | None = None) -> Tensor:
+    """Round down. No gradient passes."""
+    return _floor(x, name=name)
+
+
+_ceil = define_op(like_input, FLOAT, differentiable=False)(np.ceil)
+
+
+def ceil(x: TensorLike, name: str | None = None) -> Tensor:
+    """Round up. No gradient passes."""
+    return _ceil(x, name=name)
+
+
+@define_op(like_input, NUMBER, differentiable=False)
+def _round(x: Array) -> Array:
+    return np.round(x)
+
+
+def round_(x: TensorLike, name: str | None = None) -> Tensor:
+    """Round to the nearest whole number, and halves to the even one. No gradient passes."""
+    return _round(x, name=name)

@@ -1,0 +1,249 @@
+"""The optimizers' update rules. Each is one atomic op, with a twin that updates only some rows.
+
+A formula changes its arrays in place. It gets the variable, its slots, the gradient and then the
+hyperparameters, all in the slots' dtype.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigraph.core.errors import refuse_unsupported
+from minigraph.core.kinds import FLOAT, HANDLE, INDEX, OTHER_HANDLE, SETTING
+from minigraph.core.op import Op
+from minigraph.core.resources import Cell
+from minigraph.core.spec import Array, Spec, merge
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops.gathering import require_rows_fit
+from minigraph.ops.handles import WRITING_OP
+from minigraph.ops.rules import with_rank
+from minigraph.ops.sums import require_in_range
+
+_BLOCK = (
+    1 << 15
+)  # Elements. A formula makes many passes, which are fastest while they stay in cache.
+
+
+def _run(
+    formula: Callable[..., None],
+    arrays: Sequence[Array],
+    grad: Array,
+    settings: Sequence[Array],
+    **options: Any,
+) -> None:
+    dtype = arrays[-1].dtype
+    numbers = [dtype.type(setting) for setting in settings]
+    flat = [array.reshape(-1) for array in (*arrays, grad)]
+    for start in range(0, grad.size, _BLOCK):
+        variable, *slots, block = (
+            [a[start : start + _BLOCK] for a in flat] if grad.size > _BLOCK else flat
+        )
+        if variable.dtype == dtype:
+            formula(variable, *slots, block, *numbers, **options)
+        else:  # A float16 variable with float32 slots.
+            formula(
+                wide := variable.astype(dtype), *slots, block.astype(dtype), *numbers, **options
+            )
+            variable[...] = wide
+
+
+def _rounds(indices: Array) -> Iterator[Array]:
+    """Yield positions in `indices`, in order, in groups within which no index is repeated."""
+    waiting = np.arange(len(indices))
+    while waiting.size:
+        first = np.unique(indices[waiting], return_index=True)[1]
+        yield waiting[first]
+        waiting = np.delete(waiting, first)
+
+
+def _check(handles: Sequence[Spec], settings: Sequence[Spec]) -> None:
+    variable, *slots = handles
+    wide = variable.dtype.name == "float16_ref" and all(
+        s.dtype.name == "float32_ref" for s in slots
+    )
+    for slot in slots:
+        merge(variable.shape, slot.shape, "the shapes of the variable and its slot")
+        if slot.dtype is not variable.dtype and not wide:
+            raise TypeError(
+                f"a {variable.dtype.base_dtype} variable cannot have a {slot.dtype.base_dtype} slot"
+            )
+    for setting in settings:
+        with_rank(setting, 0, "a hyperparameter")
+
+
+def _dense_op(name: str, formula: Callable[..., None], slots: int) -> Op:
+    """Return the op `(variable, *slots, grad, *hyperparameters)`."""
+    count = 1 + slots
+
+    def rule(*inputs: Spec, **options: Any) -> None:
+        _check(inputs[:count], inputs[count + 1 :])
+        merge(inputs[0].shape, inputs[count].shape, "the shapes of the variable and its gradient")
+
+    def kernel(*inputs: Any, **options: Any) -> None:
+        arrays = [cell.writable() for cell in inputs[:count]]
+        _run(formula, arrays, inputs[count], inputs[count + 1 :], **options)
+
+    return Op(name, kernel, rule, (HANDLE, *[OTHER_HANDLE] * slots, FLOAT, SETTING), **WRITING_OP)
+
+
+def _sparse_op(name: str, formula: Callable[..., None], slots: int) -> Op:
+    """Return the op `(variable, *slots, rows, indices, *hyperparameters)`."""
+    count = 1 + slots
+
+    def rule(*inputs: Spec, **options: Any) -> None:
+        _check(inputs[:count], inputs[count + 2 :])
+        with_rank(inputs[count + 1], 1, "the indices")
+        require_rows_fit(inputs[0].shape, inputs[count + 1], inputs[count])
+
+    def kernel(*inputs: Any, **options: Any) -> None:
+        cells: Sequence[Cell] = inputs[:count]
+        grad, indices, *settings = inputs[count:]
+        require_in_range(indices, cells[0].shape[0])
+        arrays = [cell.writable() for cell in cells]
+        for positions in _rounds(indices):
+            chosen = indices[positions]
+            rows = [array.take(chosen, 0) for array in arrays]
+            _run(formula, rows, grad[positions], settings, **options)
+            for array, new in zip(arrays, rows, strict=True):
+                array[chosen] = new
+
+    return Op(
+        name, kernel, rule, (HANDLE, *[OTHER_HANDLE] * slots, FLOAT, INDEX, SETTING), **WRITING_OP
+    )
+
+
+def _descend(variable: Array, grad: Array, rate: Any) -> None:
+    variable -= rate * grad
+
+
+def _momentum(
+    variable: Array, velocity: Array, grad: Array, rate: Any, momentum: Any, nesterov: bool
+) -> None:
+    velocity *= momentum
+    velocity += grad
+    variable -= rate * (grad + momentum * velocity if nesterov else velocity)
+
+
+def _adam(
+    variable: Array,
+    m: Array,
+    v: Array,
+    grad: Array,
+    power1: Any,
+    power2: Any,
+    rate: Any,
+    beta1: Any,
+    beta2: Any,
+    epsilon: Any,
+) -> None:
+    m += (grad - m) * (1 - beta1)
+    v += (grad * grad - v) * (1 - beta2)
+    variable -= m * (rate * np.sqrt(1 - power2) / (1 - power1)) / (np.sqrt(v) + epsilon)
+
+
+def _adagrad(variable: Array, squares: Array, grad: Array, rate: Any) -> None:
+    squares += grad * grad
+    variable -= rate * grad / np.sqrt(squares)
+
+
+def _rms_prop(
+    variable: Array,
+    mean_square: Array,
+    velocity: Array,
+    grad: Array,
+    rate: Any,
+    decay: Any,
+    momentum: Any,
+    epsilon: Any,
+    center: Any = 0,
+) -> None:
+    mean_square += (grad * grad - mean_square) * (1 - decay)
+    velocity *= momentum
+    velocity += rate * grad / np.sqrt(mean_square - center * center + epsilon)
+    variable -= velocity
+
+
+def _centered_rms_prop(
+    variable: Array,
+    mean: Array,
+    mean_square: Array,
+    velocity: Array,
+    grad: Array,
+    rate: Any,
+    decay: Any,
+    momentum: Any,
+    epsilon: Any,
+) -> None:
+    mean += (grad - mean) * (1 - decay)
+    _rms_prop(variable, mean_square, velocity, grad, rate, decay, momentum, epsilon, center=mean)
+
+
+apply_gradient_descent = _dense_op("ApplyGradientDescent", _descend, slots=0)
+apply_momentum = _dense_op("ApplyMomentum", _momentum, slots=1)
+apply_adam = _dense_op("ApplyAdam", _adam, slots=2)
+apply_adagrad = _dense_op("ApplyAdagrad", _adagrad, slots=1)
+apply_rms_prop = _dense_op("ApplyRMSProp", _rms_prop, slots=2)
+apply_centered_rms_prop = _dense_op("ApplyCenteredRMSProp", _centered_rms_prop, slots=3)
+sparse_apply_momentum = _sparse_op("SparseApplyMomentum", _momentum, slots=1)
+sparse_apply_adagrad = _sparse_op("SparseApplyAdagrad", _adagrad, slots=1)
+sparse_apply_rms_prop = _sparse_op("SparseApplyRMSProp", _rms_prop, slots=2)
+sparse_apply_centered_rms_prop = _sparse_op(
+    "SparseApplyCenteredRMSProp", _centered_rms_prop, slots=3
+)
+
+
+def resource_apply_momentum(
+    var: Tensor,
+    accum: Tensor,
+    lr: TensorLike,
+    grad: TensorLike,
+    momentum: TensorLike,
+    use_locking: bool = False,
+    use_nesterov: bool = False,
+    name: str | None = None,
+) -> Any:
+    """On handles: `accum = momentum * accum + grad`, then `var -= lr * accum`.
+
+    With `use_nesterov`, the step is `lr * (grad + momentum * accum)`.
+    """
+    return apply_momentum(var, accum, grad, lr, momentum, nesterov=bool(use_nesterov), name=name)
+
+
+def resource_sparse_apply_momentum(
+    var: Tensor,
+    accum: Tensor,
+    lr: TensorLike,
+    grad: TensorLike,
+    indices: TensorLike,
+    momentum: TensorLike,
+    use_locking: bool = False,
+    use_nesterov: bool = False,
+    name: str | None = None,
+) -> Any:
+    """Do `resource_apply_momentum` on the rows `indices`, once for each time an index is listed."""
+    return sparse_apply_momentum(
+        var, accum, grad, indices, lr, momentum, nesterov=bool(use_nesterov), name=name
+    )
+
+
+def resource_apply_adam(
+    var: Tensor,
+    m: Tensor,
+    v: Tensor,
+    beta1_power: TensorLike,
+    beta2_power: TensorLike,
+    lr: TensorLike,
+    beta1: TensorLike,
+    beta2: TensorLike,
+    epsilon: TensorLike,
+    grad: TensorLike,
+    use_locking: bool = False,
+    use_nesterov: bool = False,
+    name: str | None = None,
+) -> Any:
+    """On handles: one step of Adam, whose formula `AdamOptimizer` gives."""
+    refuse_unsupported("ApplyAdam", use_nesterov=use_nesterov)
+    return apply_adam(
+        var, m, v, grad, beta1_power, beta2_power, lr, beta1, beta2, epsilon, name=name
+    )

@@ -1,0 +1,50 @@
+"""Argument scopes: defaults for a set of functions, within a `with` block."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, ParamSpec, TypeVar
+
+from minigraph.core.context import Setting
+from minigraph.core.errors import blame
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+Defaults = dict[Any, dict[str, Any]]  # By function.
+
+_defaults: ContextVar[Defaults | None] = ContextVar("arg scope", default=None)
+
+
+def add_arg_scope(func: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Decorate a function so that `arg_scope` can give it defaults."""
+    kinds = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.POSITIONAL_ONLY
+    positional = [p.name for p in inspect.signature(func).parameters.values() if p.kind in kinds]
+
+    @functools.wraps(func)
+    def scoped(*args: Any, **kwargs: Any) -> Result:
+        defaults = (_defaults.get() or {}).get(func, {})
+        given = positional[: len(args)]
+        return func(*args, **{k: v for k, v in defaults.items() if k not in given} | kwargs)
+
+    vars(scoped)["arg_scope_key"] = func
+    return scoped
+
+
+def arg_scope(list_ops_or_scope: Any, **kwargs: Any) -> Setting[Any]:
+    """Give the listed functions `kwargs` as defaults, on top of those of the blocks around.
+
+    The block yields all its defaults. Passing that dict instead of a list puts them back in force.
+    """
+    if isinstance(list_ops_or_scope, dict):
+        if kwargs:
+            raise blame("arg_scope", ValueError("a captured scope takes no further defaults"))
+        return Setting(_defaults, dict(list_ops_or_scope))
+    if not isinstance(list_ops_or_scope, (list, tuple)):
+        raise blame("arg_scope", TypeError("needs a list of functions, or a captured scope"))
+    defaults = dict(_defaults.get() or {})
+    for function in list_ops_or_scope:
+        if not hasattr(function, "arg_scope_key"):
+            raise blame("arg_scope", ValueError(f"{function!r} lacks the decorator @add_arg_scope"))
+        defaults[function.arg_scope_key] = defaults.get(function.arg_scope_key, {}) | kwargs
+    return Setting(_defaults, defaults)

@@ -1,0 +1,137 @@
+"""Making variables that join slim's collections, and finding them again."""
+
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from minigraph.core import devices, dtypes
+from minigraph.core.collections import get_collection
+from minigraph.core.errors import blame
+from minigraph.core.mode import current_mode
+from minigraph.core.store import GraphKeys
+from minigraph.slim.arg_scopes import add_arg_scope
+from minigraph.slim.devices import variable_device
+from minigraph.train.step_counter import get_global_step
+from minigraph.variables.scope import get_variable_scope
+from minigraph.variables.sharing import find_or_make, get_variable
+from minigraph.variables.variable import Variable
+
+MODEL_VARIABLES = GraphKeys.MODEL_VARIABLES
+VARIABLES_TO_RESTORE = "variables_to_restore"
+_MADE_BY_MODEL_VARIABLE = "slim_model_variables"
+
+
+@add_arg_scope
+def variable(
+    name: str,
+    shape: Any = None,
+    dtype: Any = None,
+    initializer: Any = None,
+    regularizer: Any = None,
+    trainable: bool = True,
+    collections: Iterable[Any] | None = None,
+    caching_device: Any = None,
+    device: Any = None,
+    partitioner: Any = None,
+    custom_getter: Any = None,
+    restore: bool = True,
+    constraint: Any = None,
+) -> Any:
+    """Like `get_variable`, on a `device`, and always among the global and the model variables.
+
+    With `restore`, `get_variables_to_restore` lists it too.
+    """
+    keys = [*(collections or ()), GraphKeys.GLOBAL_VARIABLES, MODEL_VARIABLES]
+    keys += [VARIABLES_TO_RESTORE] * bool(restore)
+    # A variable that is only looked up must not take a chooser's next turn.
+    exists = get_variable_scope().qualify(name) in current_mode().store.shared_variables
+    with nullcontext() if exists else devices.device(variable_device(device, name)):
+        return get_variable(
+            name,
+            shape,
+            dtype,
+            initializer,
+            regularizer,
+            trainable,
+            keys,
+            partitioner=partitioner,
+            custom_getter=custom_getter,
+            constraint=constraint,
+        )
+
+
+@add_arg_scope
+def model_variable(
+    name: str,
+    shape: Any = None,
+    dtype: Any = None,
+    initializer: Any = None,
+    regularizer: Any = None,
+    trainable: bool = True,
+    collections: Iterable[Any] | None = None,
+    **kwargs: Any,
+) -> Any:
+    """`variable`, as slim's layers call it. An `arg_scope` on this reaches just their variables."""
+    keys = [*(collections or ()), _MADE_BY_MODEL_VARIABLE]
+    return variable(name, shape, dtype, initializer, regularizer, trainable, keys, **kwargs)
+
+
+@add_arg_scope
+def global_step(device: Any = "") -> Variable:
+    """Return the one step counter: int64, untrainable and restorable."""
+    if (step := get_global_step()) is not None:
+        return step
+    keys = [GraphKeys.GLOBAL_VARIABLES, GraphKeys.GLOBAL_STEP, VARIABLES_TO_RESTORE]
+    with devices.device(variable_device(device, "global_step")):
+        return find_or_make("global_step", (), dtypes.int64, trainable=False, collections=keys)
+
+
+def get_variables(
+    scope: Any = None, suffix: str | None = None, collection: Any = GraphKeys.GLOBAL_VARIABLES
+) -> list[Variable]:
+    """Return the variables whose names start with `scope` and end with `suffix`, two patterns."""
+    pattern = getattr(scope, "name", scope)
+    if suffix is not None:
+        pattern = f"{pattern or ''}.*{suffix}{'' if ':' in suffix else ':'}"
+    return get_collection(collection, pattern)
+
+
+def get_model_variables(scope: Any = None, suffix: str | None = None) -> list[Variable]:
+    """Return the variables that `model_variable` has made, as slim's layers do.
+
+    `minigraph.model_variables()` also lists those from `variable`.
+    """
+    return get_variables(scope, suffix, _MADE_BY_MODEL_VARIABLE)
+
+
+def get_trainable_variables(scope: Any = None, suffix: str | None = None) -> list[Variable]:
+    """Return the trainable ones among `get_variables`."""
+    return get_variables(scope, suffix, GraphKeys.TRAINABLE_VARIABLES)
+
+
+def get_variables_by_name(given_name: str, scope: Any = None) -> list[Variable]:
+    """Return the variables whose own name, after the last slash, is `given_name`."""
+    return [v for v in get_variables(scope) if re.search(f"(^|/){given_name}:", v.name)]
+
+
+def get_unique_variable(var_op_name: str) -> Variable:
+    """Return the variable with exactly this full name."""
+    for candidate in get_variables():
+        if candidate.op.name == var_op_name:
+            return candidate
+    raise blame("get_unique_variable", ValueError(f"no variable is named {var_op_name!r}"))
+
+
+def get_variables_to_restore(
+    include: Sequence[str] | None = None, exclude: Sequence[str] | None = None
+) -> list[Variable]:
+    """Return the variables made with `restore=True`, in the scopes `include` but not `exclude`."""
+    if isinstance(include, str) or isinstance(exclude, str):
+        raise blame("get_variables_to_restore", TypeError("needs lists of scopes, not a string"))
+
+    def within(scopes: Iterable[str | None]) -> dict[Variable, None]:
+        return {v: None for scope in scopes for v in get_collection(VARIABLES_TO_RESTORE, scope)}
+
+    excluded = within(exclude or ())
+    return [v for v in within([None] if include is None else include) if v not in excluded]

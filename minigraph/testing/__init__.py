@@ -1,0 +1,6 @@
+"""Tools for testing one piece of code in both modes."""
+
+from minigraph.testing.both_modes import run_in_graph_and_eager_modes
+from minigraph.testing.case import TestCase
+from minigraph.testing.evaluation import evaluate
+from minigraph.testing.finite_differences import check_gradients

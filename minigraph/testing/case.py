@@ -1,0 +1,149 @@
+"""A `unittest` base class, with TensorFlow's assertions on arrays."""
+
+import unittest
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from minigraph.core.config import ConfigProto
+from minigraph.graph.default_session import get_default_session
+from minigraph.graph.graph import Graph
+from minigraph.graph.session import Session
+from minigraph.modes import eager_mode, executing_eagerly, get_default_graph
+from minigraph.testing.evaluation import evaluate, require_no_gpu_demand
+
+
+class EagerSession:
+    """What a test's `session()` gives in eager mode, so that `session.run(x)` works there too."""
+
+    def run(self, fetches: Any, feed_dict: Any = None) -> Any:
+        if feed_dict:
+            raise RuntimeError("eager tensors already have their values, so nothing can be fed")
+        return evaluate(fetches)
+
+
+class TestCase(unittest.TestCase):
+    """Each test, with its `setUp`, runs under a fresh graph. The assertions evaluate tensors."""
+
+    graph_of_set_up: Graph | None = None
+    _cached: Session | None = None
+
+    def run(self, result: Any = None) -> Any:
+        eager, graph = executing_eagerly(), Graph()
+        self.graph_of_set_up = graph
+        try:
+            with graph.as_default(), eager_mode() if eager else graph.as_default():
+                return super().run(result)
+        finally:
+            self.graph_of_set_up = self._cached = None
+
+    def evaluate(self, tensors: Any) -> Any:
+        """Return the values of nested tensors, variables and ops. See `testing.evaluate`."""
+        return evaluate(tensors, self._shared_session(None))
+
+    def _shared_session(self, config: ConfigProto | None) -> Session:
+        graph, default = get_default_graph(), get_default_session()
+        if default and default.graph is graph and config is None:
+            return default
+        if (
+            not self._cached
+            or self._cached.graph is not graph
+            or config not in (None, self._cached.config)
+        ):
+            self._cached = Session(graph=graph, config=config)
+        return self._cached
+
+    @contextmanager
+    def session(
+        self,
+        graph: Graph | None = None,
+        config: ConfigProto | None = None,
+        use_gpu: bool = False,
+        force_gpu: bool = False,
+    ) -> Iterator[Any]:
+        """Open a new session, which is the default one until the block ends and closes it."""
+        require_no_gpu_demand(force_gpu)
+        if executing_eagerly() and graph is None:
+            yield EagerSession()
+        else:
+            with Session(graph=graph, config=config) as session:
+                yield session
+
+    @contextmanager
+    def cached_session(
+        self,
+        graph: Graph | None = None,
+        config: ConfigProto | None = None,
+        use_gpu: bool = False,
+        force_gpu: bool = False,
+    ) -> Iterator[Any]:
+        """Enter the session that this test's blocks and `evaluate` share. It stays open."""
+        if graph is not None or executing_eagerly() or force_gpu:
+            with self.session(graph, config, use_gpu, force_gpu) as session:
+                yield session
+        else:
+            with self._shared_session(config).as_default() as session:
+                yield session
+
+    @property
+    def test_session(self) -> Callable[..., Any]:
+        """The same as `cached_session`. As a method, test runners would take it for a test."""
+        return self.cached_session
+
+    def _array_pairs(self, pair: Any, msg: str | None) -> Iterator[tuple[Any, Any]]:
+        """Yield arrays to compare: one pair, or one for each part of dicts and ragged lists."""
+        a, b = pair
+        if isinstance(a, dict) or isinstance(b, dict):
+            self.assertEqual(set(a), set(b), msg)
+            parts = [(a[key], b[key]) for key in a]
+        elif _is_ragged(a) or _is_ragged(b):
+            self.assertEqual(len(a), len(b), msg)
+            parts = list(zip(a, b, strict=True))
+        else:
+            self.assertEqual(np.shape(a), np.shape(b), f"the shapes differ. {msg or ''}")
+            yield np.asarray(a), np.asarray(b)
+            return
+        for part in parts:
+            yield from self._array_pairs(part, msg)
+
+    def assertAllEqual(self, a: Any, b: Any, msg: str | None = None) -> None:
+        """Require the same shapes and values. NaN equals NaN."""
+        for x, y in self._array_pairs(self.evaluate([a, b]), msg):
+            np.testing.assert_array_equal(x, y, msg or "")
+
+    def assertAllClose(
+        self, a: Any, b: Any, rtol: float = 1e-6, atol: float = 1e-6, msg: str | None = None
+    ) -> None:
+        """Require the same shapes, and `abs(a - b) <= atol + rtol * abs(b)`."""
+        for x, y in self._array_pairs(self.evaluate([a, b]), msg):
+            np.testing.assert_allclose(
+                x.astype(float), y.astype(float), rtol, atol, err_msg=msg or ""
+            )
+
+    def assertAllCloseAccordingToType(
+        self,
+        a: Any,
+        b: Any,
+        rtol: float = 1e-6,
+        atol: float = 1e-6,
+        float_rtol: float = 1e-6,
+        float_atol: float = 1e-6,
+        half_rtol: float = 1e-3,
+        half_atol: float = 1e-3,
+        msg: str | None = None,
+    ) -> None:
+        """Like `assertAllClose`, with wider tolerances if either side is float32 or float16."""
+        wider = {"float32": (float_rtol, float_atol), "float16": (half_rtol, half_atol)}
+        for x, y in self._array_pairs(self.evaluate([a, b]), msg):
+            choices = [(rtol, atol), *(wider.get(array.dtype.name, (0, 0)) for array in (x, y))]
+            self.assertAllClose(x, y, max(r for r, _ in choices), max(a for _, a in choices), msg)
+
+
+def _is_ragged(value: Any) -> bool:
+    if not isinstance(value, (list, tuple)):
+        return False
+    if any(isinstance(item, dict) or _is_ragged(item) for item in value):
+        return True
+    return len({np.shape(item) for item in value}) > 1

@@ -1,0 +1,28 @@
+"""Training: optimizers, schedules, averages and checkpoints."""
+
+from minigraph.ops.updates import (
+    resource_apply_adam,
+    resource_apply_momentum,
+    resource_sparse_apply_momentum,
+)
+from minigraph.train.adagrad import AdagradOptimizer
+from minigraph.train.adam import AdamOptimizer
+from minigraph.train.averaging import ExponentialMovingAverage
+from minigraph.train.device_setter import replica_device_setter
+from minigraph.train.gradient_descent import GradientDescentOptimizer
+from minigraph.train.momentum import MomentumOptimizer
+from minigraph.train.optimizer import Optimizer
+from minigraph.train.rmsprop import RMSPropOptimizer
+from minigraph.train.schedules import (
+    cosine_decay,
+    exponential_decay,
+    inverse_time_decay,
+    natural_exp_decay,
+    piecewise_constant,
+    polynomial_decay,
+)
+from minigraph.train.step_counter import (
+    create_global_step,
+    get_global_step,
+    get_or_create_global_step,
+)

@@ -1,0 +1,76 @@
+"""Adam, after Kingma and Ba, "Adam: A Method for Stochastic Optimization" (2015)."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from minigraph.core.scopes import control_dependencies
+from minigraph.core.slices import IndexedSlices
+from minigraph.core.tensor import Tensor
+from minigraph.ops.constants import zeros
+from minigraph.ops.identity import group
+from minigraph.ops.updates import apply_adam
+from minigraph.train.optimizer import Optimizer
+from minigraph.train.slots import dtype_for_squares
+from minigraph.variables.variable import Variable
+
+
+class AdamOptimizer(Optimizer):
+    """Steps along a moving average of the gradient, scaled by that of its square. In step `t`:
+
+        m += (grad - m) * (1 - beta1)
+        v += (grad ** 2 - v) * (1 - beta2)
+        rate = learning_rate * sqrt(1 - beta2 ** t) / (1 - beta1 ** t)
+        variable -= rate * m / (sqrt(v) + epsilon)
+
+    A sparse gradient counts as zero in the other rows, which therefore keep moving.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        beta1: Any = 0.9,
+        beta2: Any = 0.999,
+        epsilon: Any = 1e-8,
+        use_locking: bool = False,
+        name: str = "Adam",
+    ) -> None:
+        super().__init__(use_locking, name)
+        self._set_hyper("learning_rate", learning_rate)
+        self._set_hyper("beta1", beta1)
+        self._set_hyper("beta2", beta2)
+        self._set_hyper("epsilon", epsilon)
+
+    def _get_beta_accumulators(self) -> tuple[Any, Any]:
+        """Return the variables that hold `beta1 ** t` and `beta2 ** t`, or None before any step."""
+        return self._get_non_slot_variable("beta1_power"), self._get_non_slot_variable(
+            "beta2_power"
+        )
+
+    def _create_slots(self, var_list: Sequence[Variable]) -> None:
+        for beta in ("beta1", "beta2"):
+            first = functools.partial(self._get_hyper, beta)
+            self._create_non_slot_variable(first, f"{beta}_power", colocate_with=var_list[0])
+        for variable in var_list:
+            start = functools.partial(zeros, variable.spec.shape, dtype_for_squares(variable))
+            self._get_or_make_slot(variable, start, "m", self._name)
+            self._get_or_make_slot(variable, start, "v", self._name)
+
+    def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
+        m, v = self.get_slot(var, "m").handle, self.get_slot(var, "v").handle
+        settings = map(self._get_hyper, ("learning_rate", "beta1", "beta2", "epsilon"))
+        return apply_adam(var.handle, m, v, grad, *self._get_beta_accumulators(), *settings)
+
+    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
+        dense = IndexedSlices(grad, indices, var.shape).as_tensor()
+        return AdamOptimizer._resource_apply_dense(self, dense, var)
+
+    def _finish(self, update_ops: Sequence[Any], name_scope: str) -> Any:
+        with control_dependencies(update_ops):
+            advances = [
+                power.assign(power * self._get_hyper(beta, power.dtype), read_value=False)
+                for power, beta in zip(
+                    self._get_beta_accumulators(), ("beta1", "beta2"), strict=True
+                )
+            ]
+        return group(advances, name=name_scope)

@@ -1,0 +1,88 @@
+"""Moving averages of variables, which often do better at test time than the last values."""
+
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+from minigraph.core import dtypes
+from minigraph.core.errors import blame, refuse_unsupported
+from minigraph.core.scopes import init_scope, name_scope
+from minigraph.core.store import GraphKeys
+from minigraph.core.tensor import TensorLike
+from minigraph.ops.arithmetic import minimum
+from minigraph.ops.constants import zeros
+from minigraph.ops.identity import cast, group
+from minigraph.train.slots import make_slot
+from minigraph.variables.state import (
+    assign_moving_average,
+    global_variables,
+    moving_average_variables,
+    trainable_variables,
+)
+from minigraph.variables.variable import Variable
+
+
+class ExponentialMovingAverage:
+    """Keeps `average -= (average - value) * (1 - decay)` for each variable that it is applied to.
+
+    With `num_updates=n`, the decay is at most `(1 + n) / (10 + n)`, so early values fade sooner.
+    """
+
+    def __init__(
+        self,
+        decay: TensorLike,
+        num_updates: TensorLike = None,
+        zero_debias: bool = False,
+        name: str = "ExponentialMovingAverage",
+    ) -> None:
+        refuse_unsupported(name, zero_debias=zero_debias)
+        self.name, self._decay, self._num_updates = name, decay, num_updates
+        self._averages: weakref.WeakKeyDictionary[Any, Variable] = weakref.WeakKeyDictionary()
+
+    def apply(self, var_list: Iterable[Any] | None = None) -> Any:
+        """Update the averages of some variables, by default the trainable ones.
+
+        An average starts at its variable's value. A graph's tensors have one too, from zero.
+        """
+        values = trainable_variables() if var_list is None else list(var_list)
+        for value in values:
+            if not hasattr(value, "op") or not value.dtype.is_floating:
+                problem = f"needs floating-point variables, or tensors of a graph, not {value!r}"
+                raise blame(self.name, TypeError(problem))
+        with name_scope(self.name, values=values) as scope:
+            decay = self._decay
+            if self._num_updates is not None:
+                count = cast(self._num_updates, dtypes.float32)
+                decay = minimum(cast(decay, dtypes.float32), (1 + count) / (10 + count))
+            updates = [assign_moving_average(self._average_for(x), x, decay) for x in values]
+            return group(updates, name=scope)
+
+    def _average_for(self, value: Any) -> Variable:
+        if value not in self._averages:
+            with init_scope():
+                if isinstance(value, Variable):
+                    start = value.initialized_value()
+                    value.store.add_for(GraphKeys.MOVING_AVERAGE_VARIABLES, value)
+                else:
+                    start = zeros(value.shape, value.dtype)
+                self._averages[value] = make_slot(value, start, self.name, is_optimizer_state=False)
+        return self._averages[value]
+
+    def average(self, var: Any) -> Variable | None:
+        """Return the variable that holds the average, or None."""
+        return self._averages.get(var)
+
+    def average_name(self, var: Variable) -> str:
+        """Return the name of the average in a checkpoint."""
+        average = self.average(var)
+        return f"{var.checkpoint_key}/{self.name}" if average is None else average.checkpoint_key
+
+    def variables_to_restore(
+        self, moving_avg_variables: Iterable[Variable] | None = None
+    ) -> dict[str, Variable]:
+        """Return a `var_list` for a `Saver` that loads the averages into their variables."""
+        if moving_avg_variables is None:
+            moving_avg_variables = trainable_variables() + moving_average_variables()
+        averaged = {self.average_name(variable): variable for variable in moving_avg_variables}
+        covered = set(averaged.values())
+        return {v.checkpoint_key: v for v in global_variables() if v not in covered} | averaged

@@ -1,0 +1,27 @@
+"""Plain gradient descent."""
+
+from typing import Any
+
+from minigraph.core.tensor import Tensor
+from minigraph.ops.handles import resource_scatter_sub
+from minigraph.ops.updates import apply_gradient_descent
+from minigraph.train.optimizer import Optimizer
+from minigraph.variables.variable import Variable
+
+
+class GradientDescentOptimizer(Optimizer):
+    """`variable -= learning_rate * grad`."""
+
+    def __init__(
+        self, learning_rate: Any, use_locking: bool = False, name: str = "GradientDescent"
+    ) -> None:
+        super().__init__(use_locking, name)
+        self._set_hyper("learning_rate", learning_rate)
+
+    def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
+        return apply_gradient_descent(var.handle, grad, self._get_hyper("learning_rate"))
+
+    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
+        return resource_scatter_sub(
+            var.handle, indices, self._get_hyper("learning_rate", var.dtype) * grad
+        )

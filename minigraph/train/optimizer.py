@@ -1,0 +1,304 @@
+"""What all optimizers share: from a loss to gradients to updates, and the hooks for subclasses."""
+
+import functools
+import weakref
+from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from minigraph.autodiff.gradients import gradients
+from minigraph.autodiff.tape import GradientTape
+from minigraph.core import dtypes, nest
+from minigraph.core.context import Setting
+from minigraph.core.devices import colocate_with as colocated
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.errors import blame
+from minigraph.core.mode import current_mode, use_mode_of
+from minigraph.core.scopes import control_dependencies, init_scope, name_scope
+from minigraph.core.slices import IndexedSlices
+from minigraph.core.spec import merge
+from minigraph.core.store import Store
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops.constants import zeros
+from minigraph.ops.gathering import require_rows_fit, unique, unsorted_segment_sum
+from minigraph.ops.identity import cast, group
+from minigraph.ops.shapes import size
+from minigraph.train.slots import make_slot
+from minigraph.variables.partitioned import parts_of
+from minigraph.variables.state import trainable_variables
+from minigraph.variables.variable import Variable
+
+GradientsAndVariables = Iterable[tuple[Any, Variable]]
+
+# The hyperparameters of the step being applied, so that each is asked for once.
+_step_values: ContextVar[dict[Any, Tensor] | None] = ContextVar("hyperparameters", default=None)
+
+
+class Optimizer:
+    """The base class. `docs/optimizers.md` shows how to write a subclass.
+
+    `apply_gradients` calls `_create_slots`, `_prepare`, then `_resource_apply_dense` or
+    `_resource_apply_sparse` for each variable, and last `_finish`. One optimizer can serve several
+    graphs and eager mode: its slots belong to variables, and the rest of its state to a store.
+    """
+
+    GATE_NONE, GATE_OP, GATE_GRAPH = range(3)  # No effect: all gradients precede all updates.
+
+    def __init__(self, use_locking: bool, name: str) -> None:
+        if not name:
+            raise blame("Optimizer", ValueError("needs a name"))
+        self._use_locking, self._name = use_locking, name
+        self._hyper: dict[str, Any] = {}
+        self._slots: dict[str, weakref.WeakKeyDictionary[Variable, Variable]] = {}
+        self._non_slots: dict[tuple[Store, str], Variable] = {}
+
+    def get_name(self) -> str:
+        return self._name
+
+    def minimize(
+        self,
+        loss: Any,
+        global_step: Variable | None = None,
+        var_list: Any = None,
+        gate_gradients: int = GATE_OP,
+        aggregation_method: Any = None,
+        colocate_gradients_with_ops: bool = False,
+        name: str | None = None,
+        grad_loss: TensorLike = None,
+    ) -> Any:
+        """Do `compute_gradients`, then `apply_gradients`."""
+        pairs = self.compute_gradients(loss, var_list=var_list, grad_loss=grad_loss)
+        return self.apply_gradients(pairs, global_step=global_step, name=name)
+
+    def compute_gradients(
+        self,
+        loss: Any,
+        var_list: Any = None,
+        gate_gradients: int = GATE_OP,
+        aggregation_method: Any = None,
+        colocate_gradients_with_ops: bool = False,
+        grad_loss: TensorLike = None,
+    ) -> list[tuple[Any, Variable]]:
+        """Return a `(gradient, variable)` pair for each of `var_list`, with None for no gradient.
+
+        `loss` is a function that computes the loss or, in a graph only, the loss itself.
+        `var_list` defaults to the trainable variables: for a function, those that it uses.
+        """
+        variables = None if var_list is None else parts_of(nest.flatten(var_list))
+        if callable(loss):
+            with GradientTape() as tape:
+                tape.watch(variables or [])
+                value = loss()
+            variables = list(tape.watched_variables()) if variables is None else variables
+            grads = tape.gradient(value, variables, grad_loss)
+        else:
+            with use_mode_of([loss]):
+                variables = trainable_variables() if variables is None else variables
+                grads = gradients(loss, variables, grad_loss)
+        if not variables:
+            raise blame(self._name, ValueError("there are no variables to optimize"))
+        return list(zip(grads, variables, strict=True))
+
+    def apply_gradients(
+        self,
+        grads_and_vars: GradientsAndVariables,
+        global_step: Variable | None = None,
+        name: str | None = None,
+    ) -> Any:
+        """Update each variable that has a gradient, and then add one to `global_step`.
+
+        Return the op that does so; eagerly, it is done, and the result is None.
+        """
+        given = list(grads_and_vars)
+        with (
+            name_scope(name, self._name, [v for _, v in given]) as scope,
+            Setting(_step_values, {}),
+        ):
+            pairs = [(self._checked(g, v), v) for g, v in given if g is not None]
+            if not pairs:
+                names = [variable.name for _, variable in given]
+                problem = f"no variable has a gradient; does the loss depend on any of {names}?"
+                raise blame(self._name, ValueError(problem))
+            variables = [variable for _, variable in pairs]
+            with init_scope(), Setting(_step_values, None):
+                self._create_slots(variables)
+            self._prepare()
+            updates = [self._update(gradient, variable) for gradient, variable in pairs]
+            done = self._finish(updates, scope if global_step is None else "update")
+            current_mode().store.note_training(variables)
+            if global_step is None:
+                return done
+            with control_dependencies([done]):
+                return global_step.assign_add(1, name=scope, read_value=False)
+
+    def _checked(self, gradient: Any, variable: Variable) -> Tensor | IndexedSlices:
+        """Convert a gradient. All are checked first, so that a bad one changes no variable."""
+        try:
+            if not isinstance(variable, Variable) or not variable.dtype.is_floating:
+                raise TypeError("only variables of a floating-point dtype can be optimized")
+            current_mode().adopt(variable.anchor)
+            if not isinstance(gradient, IndexedSlices):
+                gradient = current_mode().adopt(convert_to_tensor(gradient, variable.dtype))
+                merge(
+                    variable.spec.shape, gradient.spec.shape, "the shapes of variable and gradient"
+                )
+                return gradient
+            if variable.constraint:
+                raise ValueError("a constraint needs a dense gradient; use convert_to_tensor")
+            values = convert_to_tensor(gradient.values, variable.dtype)
+            indices = convert_to_tensor(gradient.indices)
+            require_rows_fit(variable.spec.shape, indices.spec, values.spec)
+            return IndexedSlices(values, indices, variable.spec.shape)
+        except (TypeError, ValueError) as error:
+            blame(f"{self._name}, for {getattr(variable, 'name', variable)!r}", error)
+            raise
+
+    def _update(self, grad: Tensor | IndexedSlices, var: Variable) -> Any:
+        if isinstance(grad, IndexedSlices):
+            if _overrides_last(type(self).__mro__, "_apply_sparse"):
+                return self._apply_sparse_duplicate_indices(grad, var)
+            return self._resource_apply_sparse_duplicate_indices(grad.values, var, grad.indices)
+        old_style = _overrides_last(type(self).__mro__, "_apply_dense")
+        update = (
+            self._apply_dense(grad, var) if old_style else self._resource_apply_dense(grad, var)
+        )
+        if var.constraint is None:
+            return update
+        with control_dependencies([update]):
+            return var.assign(var.constraint(var.read_value()), read_value=False)
+
+    # State
+
+    def get_slot(self, var: Variable, name: str) -> Any:
+        """Return the variable in which this optimizer keeps `name` for `var`, or None."""
+        return self._slots[name].get(var) if name in self._slots else None
+
+    def get_slot_names(self) -> list[str]:
+        return sorted(self._slots)
+
+    def variables(self) -> list[Variable]:
+        """Return the slots and other state in the current graph, or in eager mode, by name."""
+        state = [slot for slots in self._slots.values() for slot in slots.values()]
+        state = [v for v in (*state, *self._non_slots.values()) if v.store is current_mode().store]
+        return sorted(state, key=lambda variable: variable.name)
+
+    # Hooks that subclasses override
+
+    def _create_slots(self, var_list: Sequence[Variable]) -> None:
+        """Make whatever state is missing. It is called in every step, outside control flow."""
+
+    def _prepare(self) -> None:
+        """Compute what all the updates of a step share."""
+
+    def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
+        """Update `var`, and return the op or tensor that does so."""
+        raise blame(
+            self._name, NotImplementedError("the subclass must define _resource_apply_dense")
+        )
+
+    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
+        """Update the rows `indices`, all different, whose gradients are the rows of `grad`."""
+        problem = "a gradient is sparse, so the subclass must define _resource_apply_sparse"
+        raise blame(self._name, NotImplementedError(problem))
+
+    def _resource_apply_sparse_duplicate_indices(
+        self, grad: Tensor, var: Variable, indices: Tensor
+    ) -> Any:
+        """Add up the rows of repeated indices, and call `_resource_apply_sparse`."""
+        rows, distinct = _sum_duplicates(grad, indices)
+        return self._resource_apply_sparse(rows, var, distinct)
+
+    def _finish(self, update_ops: Sequence[Any], name_scope: str) -> Any:
+        """Return the op for the whole step, given those for each variable."""
+        return group(update_ops, name=name_scope)
+
+    # The older spellings of those hooks. Of two spellings, the one overridden last is called.
+
+    def _apply_dense(self, grad: Tensor, var: Variable) -> Any:
+        return self._resource_apply_dense(grad, var)
+
+    def _apply_sparse(self, grad: IndexedSlices, var: Variable) -> Any:
+        return self._resource_apply_sparse(grad.values, var, grad.indices)
+
+    def _apply_sparse_duplicate_indices(self, grad: IndexedSlices, var: Variable) -> Any:
+        rows, distinct = _sum_duplicates(grad.values, grad.indices)
+        return self._apply_sparse(IndexedSlices(rows, distinct, grad.dense_shape), var)
+
+    # Tools that subclasses call
+
+    def _set_hyper(self, name: str, value: Any) -> None:
+        """Keep a hyperparameter: a number, a tensor, a variable, or a function that gives one."""
+        self._hyper[name] = value
+
+    def _get_hyper(self, name: str, dtype: Any = None) -> Tensor:
+        """Return a hyperparameter as a tensor. A Python number becomes float32 before any cast."""
+        values = _step_values.get()
+        values = {} if values is None else values
+        if (self, name, dtype) not in values:
+            if dtype is not None:
+                value = cast(self._get_hyper(name), dtype)
+            else:
+                value = self._call_if_callable(self._hyper[name])
+                value = convert_to_tensor(
+                    value, None if hasattr(value, "dtype") else dtypes.float32
+                )
+            values[self, name, dtype] = value
+        return values[self, name, dtype]
+
+    def _call_if_callable(self, param: Any) -> Any:
+        return current_mode().call_setting(param) if callable(param) else param
+
+    def _zeros_slot(self, var: Variable, slot_name: str, op_name: str) -> Variable:
+        """Return a slot like `var`, made of zeros if it is new. It is named `var/op_name`."""
+        return self._get_or_make_slot(var, lambda: zeros(var.shape, var.dtype), slot_name, op_name)
+
+    def _get_or_make_slot_with_initializer(
+        self, var: Variable, initializer: Any, shape: Any, dtype: Any, slot_name: str, op_name: str
+    ) -> Variable:
+        """Return a slot, made by `initializer(shape, dtype)` if it is new."""
+        return self._get_or_make_slot(var, lambda: initializer(shape, dtype), slot_name, op_name)
+
+    def _get_or_make_slot(self, var: Variable, val: Any, slot_name: str, op_name: str) -> Variable:
+        """Return a slot, made with the initial value `val` if it is new."""
+        if (slot := self.get_slot(var, slot_name)) is None:
+            slot = make_slot(var, val, op_name)
+            self._slots.setdefault(slot_name, weakref.WeakKeyDictionary())[var] = slot
+        return slot
+
+    def _create_non_slot_variable(
+        self, initial_value: Any, name: str, colocate_with: Variable
+    ) -> Variable:
+        """Return a variable that all the updates share, made on first use in each store."""
+        with use_mode_of([colocate_with]) as mode:
+            if (mode.store, name) not in self._non_slots:
+                with name_scope(None), colocated(colocate_with):
+                    variable = Variable(
+                        initial_value,
+                        False,
+                        name=name,
+                        checkpoint_key=name,
+                        is_optimizer_state=True,
+                    )
+                self._non_slots[mode.store, name] = variable
+            return self._non_slots[mode.store, name]
+
+    def _get_non_slot_variable(self, name: str, graph: Any = None) -> Any:
+        """Return a non-slot variable of `graph` or of the current mode, or None."""
+        mode = current_mode()
+        return self._non_slots.get(((mode if graph in (None, mode.root) else graph).store, name))
+
+
+def _sum_duplicates(rows: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
+    distinct, positions = unique(indices)
+    return unsorted_segment_sum(rows, positions, size(distinct)), distinct
+
+
+@functools.cache
+def _overrides_last(classes: tuple[type, ...], old_hook: str) -> bool:
+    """Tell whether the most derived class that has a rule spells it the older way."""
+    for each in classes:
+        if any(name.startswith(f"_resource{old_hook}") for name in vars(each)):
+            return False
+        if any(name.startswith(old_hook) for name in vars(each)):
+            return True
+    return False

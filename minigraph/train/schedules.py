@@ -1,0 +1,158 @@
+"""Learning rates that follow the global step.
+
+Each schedule is a tensor in a graph and a function of no arguments eagerly. Optimizers take both.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from minigraph.core import dtypes
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.errors import blame
+from minigraph.core.mode import current_mode
+from minigraph.core.scopes import name_scope
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops.arithmetic import maximum, minimum
+from minigraph.ops.gathering import gather
+from minigraph.ops.identity import cast
+from minigraph.ops.reductions import reduce_sum
+from minigraph.ops.unary import ceil, cos, exp, floor
+
+
+def _schedule(
+    name: str,
+    rate: TensorLike,
+    step: TensorLike,
+    steps: TensorLike,
+    formula: Callable[[Tensor, Tensor], Tensor],
+    staircase: bool = False,
+) -> Any:
+    """Defer `formula(rate, step / steps)`."""
+    if step is None:
+        raise blame(name, ValueError("needs a global_step"))
+
+    def compute() -> Tensor:
+        with name_scope(name, values=[step]):
+            start = convert_to_tensor(rate, None if hasattr(rate, "dtype") else dtypes.float32)
+            progress = cast(step, start.dtype) / cast(steps, start.dtype)
+            return formula(start, floor(progress) if staircase else progress)
+
+    return current_mode().defer(compute)
+
+
+def exponential_decay(
+    learning_rate: TensorLike,
+    global_step: TensorLike,
+    decay_steps: TensorLike,
+    decay_rate: TensorLike,
+    staircase: bool = False,
+    name: str | None = None,
+) -> Any:
+    """`learning_rate * decay_rate ** (global_step / decay_steps)`.
+
+    With `staircase`, the quotient is rounded down.
+    """
+
+    def formula(rate: Tensor, progress: Tensor) -> Tensor:
+        return rate * cast(decay_rate, rate.dtype) ** progress
+
+    return _schedule(
+        name or "exponential_decay", learning_rate, global_step, decay_steps, formula, staircase
+    )
+
+
+def natural_exp_decay(
+    learning_rate: TensorLike,
+    global_step: TensorLike,
+    decay_steps: TensorLike,
+    decay_rate: TensorLike,
+    staircase: bool = False,
+    name: str | None = None,
+) -> Any:
+    """`learning_rate * exp(-decay_rate * global_step / decay_steps)`.
+
+    With `staircase`, the quotient is rounded down.
+    """
+
+    def formula(rate: Tensor, progress: Tensor) -> Tensor:
+        return rate * exp(-cast(decay_rate, rate.dtype) * progress)
+
+    return _schedule(
+        name or "natural_exp_decay", learning_rate, global_step, decay_steps, formula, staircase
+    )
+
+
+def inverse_time_decay(
+    learning_rate: TensorLike,
+    global_step: TensorLike,
+    decay_steps: TensorLike,
+    decay_rate: TensorLike,
+    staircase: bool = False,
+    name: str | None = None,
+) -> Any:
+    """`learning_rate / (1 + decay_rate * global_step / decay_steps)`.
+
+    With `staircase`, the quotient is rounded down.
+    """
+
+    def formula(rate: Tensor, progress: Tensor) -> Tensor:
+        return rate / (1 + cast(decay_rate, rate.dtype) * progress)
+
+    return _schedule(
+        name or "inverse_time_decay", learning_rate, global_step, decay_steps, formula, staircase
+    )
+
+
+def polynomial_decay(
+    learning_rate: TensorLike,
+    global_step: TensorLike,
+    decay_steps: TensorLike,
+    end_learning_rate: TensorLike = 0.0001,
+    power: TensorLike = 1.0,
+    cycle: bool = False,
+    name: str | None = None,
+) -> Any:
+    """`(learning_rate - end) * (1 - global_step / decay_steps) ** power + end`, and then `end`.
+
+    With `cycle`, `decay_steps` grows to its next multiple whenever the step passes it.
+    """
+
+    def formula(rate: Tensor, progress: Tensor) -> Tensor:
+        progress = progress / maximum(ceil(progress), 1) if cycle else minimum(progress, 1)
+        return (rate - end_learning_rate) * (1 - progress) ** power + end_learning_rate
+
+    return _schedule(name or "polynomial_decay", learning_rate, global_step, decay_steps, formula)
+
+
+def cosine_decay(
+    learning_rate: TensorLike,
+    global_step: TensorLike,
+    decay_steps: TensorLike,
+    alpha: TensorLike = 0.0,
+    name: str | None = None,
+) -> Any:
+    """Fall along half a cosine wave to `alpha * learning_rate`, and stay there."""
+
+    def formula(rate: Tensor, progress: Tensor) -> Tensor:
+        return rate * ((1 - alpha) * (0.5 + 0.5 * cos(math.pi * minimum(progress, 1))) + alpha)
+
+    return _schedule(name or "cosine_decay", learning_rate, global_step, decay_steps, formula)
+
+
+def piecewise_constant(
+    x: TensorLike, boundaries: Sequence[Any], values: Sequence[Any], name: str | None = None
+) -> Any:
+    """`values[0]` while `x <= boundaries[0]`, then `values[1]` up to `boundaries[1]`, and so on."""
+    if len(values) != len(boundaries) + 1:
+        problem = (
+            f"{len(boundaries)} boundaries need {len(boundaries) + 1} values, not {len(values)}"
+        )
+        raise blame("piecewise_constant", ValueError(problem))
+
+    def compute() -> Tensor:
+        with name_scope(name, "piecewise_constant", [x]):
+            passed = cast(convert_to_tensor(x) > list(boundaries), dtypes.int32)
+            return gather(list(values), reduce_sum(passed))
+
+    return current_mode().defer(compute)

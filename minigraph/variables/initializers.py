@@ -1,0 +1,173 @@
+"""Initializers: objects that make a variable's first value from its shape and dtype.
+
+A random one takes its own stream for each call. So its numbers are the same whether it runs at
+once, as in eager mode, or later and in any order, as in a session.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from minigraph.core import dtypes
+from minigraph.core.errors import blame
+from minigraph.core.tensor import Tensor
+from minigraph.ops.constants import constant, fill
+from minigraph.ops.random import InitializerSeed, random_normal, random_uniform, truncated_normal
+
+_TRUNCATED_DEVIATION = 0.87962566103423978  # Of a standard normal that is cut off at two.
+
+
+class Initializer:
+    """Subclasses define `__call__(shape, dtype=None, partition_info=None)`."""
+
+    def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> Tensor:
+        raise NotImplementedError
+
+
+class constant_initializer(Initializer):
+    """Start at one number, or at the elements of a list or an array."""
+
+    def __init__(
+        self, value: Any = 0, dtype: Any = dtypes.float32, verify_shape: bool = False
+    ) -> None:
+        self.value, self.dtype, self.verify_shape = value, dtype, verify_shape
+
+    def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> Tensor:
+        dtype = dtype or self.dtype
+        if np.ndim(self.value) == 0 and not self.verify_shape:
+            return fill(shape, constant(np.asarray(self.value), dtype))
+        if partition_info is None:
+            return constant(np.asarray(self.value), dtype, shape, verify_shape=self.verify_shape)
+        block = zip(partition_info.var_offset, shape, strict=True)
+        whole = np.reshape(self.value, partition_info.full_shape)
+        return constant(whole[tuple(slice(start, start + size) for start, size in block)], dtype)
+
+
+class zeros_initializer(constant_initializer):
+    """Start at zero."""
+
+    def __init__(self, dtype: Any = dtypes.float32) -> None:
+        super().__init__(0, dtype)
+
+
+class ones_initializer(constant_initializer):
+    """Start at one."""
+
+    def __init__(self, dtype: Any = dtypes.float32) -> None:
+        super().__init__(1, dtype)
+
+
+class random_uniform_initializer(Initializer):
+    """Draw evenly from [minval, maxval)."""
+
+    def __init__(
+        self,
+        minval: Any = 0,
+        maxval: Any = None,
+        seed: int | None = None,
+        dtype: Any = dtypes.float32,
+    ) -> None:
+        self.minval, self.maxval, self.seed, self.dtype = minval, maxval, seed, dtype
+
+    def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> Tensor:
+        seed = InitializerSeed(self.seed)
+        return random_uniform(shape, self.minval, self.maxval, dtype or self.dtype, seed)
+
+
+class random_normal_initializer(Initializer):
+    """Draw from a normal distribution."""
+
+    _draw = staticmethod(random_normal)
+
+    def __init__(
+        self,
+        mean: Any = 0.0,
+        stddev: Any = 1.0,
+        seed: int | None = None,
+        dtype: Any = dtypes.float32,
+    ) -> None:
+        self.mean, self.stddev, self.seed, self.dtype = mean, stddev, seed, dtype
+
+    def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> Tensor:
+        seed = InitializerSeed(self.seed)
+        return self._draw(shape, self.mean, self.stddev, dtype or self.dtype, seed)
+
+
+class truncated_normal_initializer(random_normal_initializer):
+    """Draw from a normal distribution, within two deviations of its mean."""
+
+    _draw = staticmethod(truncated_normal)
+
+
+class variance_scaling_initializer(Initializer):
+    """Draw with the variance `scale / fan`, which keeps signals from growing layer by layer.
+
+    The fan is a kernel's number of inputs ("fan_in"), of outputs ("fan_out"), or their mean.
+    """
+
+    def __init__(
+        self,
+        scale: float = 1.0,
+        mode: str = "fan_in",
+        distribution: str = "truncated_normal",
+        seed: int | None = None,
+        dtype: Any = dtypes.float32,
+    ) -> None:
+        distributions = ("truncated_normal", "normal", "untruncated_normal", "uniform")
+        if (
+            scale <= 0
+            or mode not in ("fan_in", "fan_out", "fan_avg")
+            or distribution not in distributions
+        ):
+            problem = (
+                "needs a positive scale, a mode of 'fan_in', 'fan_out' or 'fan_avg', and one of "
+                f"{distributions}, but got {scale}, {mode!r} and {distribution!r}"
+            )
+            raise blame("variance_scaling_initializer", ValueError(problem))
+        self.scale, self.mode, self.distribution = scale, mode, distribution
+        self.seed, self.dtype = seed, dtype
+
+    def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> Tensor:
+        fan_in, fan_out = _fans(partition_info.full_shape if partition_info else shape)
+        fan = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}[self.mode]
+        deviation = math.sqrt(self.scale / max(fan, 1))
+        dtype, seed = dtype or self.dtype, InitializerSeed(self.seed)
+        if self.distribution == "uniform":
+            limit = math.sqrt(3) * deviation
+            return random_uniform(shape, -limit, limit, dtype, seed)
+        if self.distribution == "untruncated_normal":
+            return random_normal(shape, 0.0, deviation, dtype, seed)
+        return truncated_normal(shape, 0.0, deviation / _TRUNCATED_DEVIATION, dtype, seed)
+
+
+def _fans(shape: Sequence[int]) -> tuple[int, int]:
+    """A convolution kernel's window counts towards both fans."""
+    sizes = [int(size) for size in shape] or [1]
+    window = math.prod(sizes[:-2])
+    return window * sizes[-2:][0], window * sizes[-1]
+
+
+class glorot_uniform_initializer(variance_scaling_initializer):
+    """Draw evenly within `sqrt(6 / (fan_in + fan_out))`. The default for kernels."""
+
+    def __init__(self, seed: int | None = None, dtype: Any = dtypes.float32) -> None:
+        super().__init__(1.0, "fan_avg", "uniform", seed, dtype)
+
+
+class glorot_normal_initializer(variance_scaling_initializer):
+    """Draw from a truncated normal with the variance `2 / (fan_in + fan_out)`."""
+
+    def __init__(self, seed: int | None = None, dtype: Any = dtypes.float32) -> None:
+        super().__init__(1.0, "fan_avg", "truncated_normal", seed, dtype)
+
+
+def he_normal(seed: int | None = None) -> Initializer:
+    """Draw from a truncated normal with the variance `2 / fan_in`, which suits ReLU."""
+    return variance_scaling_initializer(2.0, seed=seed)
+
+
+def he_uniform(seed: int | None = None) -> Initializer:
+    """Draw evenly within `sqrt(6 / fan_in)`, which suits ReLU."""
+    return variance_scaling_initializer(2.0, distribution="uniform", seed=seed)

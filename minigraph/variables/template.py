@@ -1,0 +1,93 @@
+"""Templates: functions that make their variables in the first call, and share them afterwards."""
+
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from minigraph.core.errors import blame
+from minigraph.core.mode import current_mode
+from minigraph.core.store import GraphKeys, Store
+from minigraph.variables.scope import VariableScope, variable_scope
+from minigraph.variables.state import trainable_variables
+
+
+class Template:
+    """What `make_template` returns. It has one set of variables in each graph, and one eagerly."""
+
+    def __init__(
+        self, name: str, func: Callable[..., Any], unique_name: str | None, custom_getter: Any
+    ) -> None:
+        self.name, self.func = name, func
+        self._unique_name, self._custom_getter = unique_name, custom_getter
+        self._scopes: weakref.WeakKeyDictionary[Store, VariableScope] = weakref.WeakKeyDictionary()
+        self._called: weakref.WeakSet[Store] = weakref.WeakSet()
+
+    def open_scope(self) -> VariableScope:
+        """Return the template's scope, which lies in the one that is current the first time."""
+        store = current_mode().store
+        if store not in self._scopes:
+            with variable_scope(
+                self._unique_name,
+                self.name,
+                custom_getter=self._custom_getter,
+                auxiliary_name_scope=False,
+            ) as self._scopes[store]:
+                pass
+        return self._scopes[store]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        store = current_mode().store
+        repeated, before = store in self._called, trainable_variables()
+        with variable_scope(self.open_scope(), reuse=repeated):
+            result = self.func(*args, **kwargs)
+        self._called.add(store)
+        if repeated and (new := set(trainable_variables()).difference(before)):
+            problem = f"a later call made {new.pop().name}; use get_variable, which shares it"
+            raise blame(f"Template {self.name!r}", ValueError(problem))
+        return result
+
+    @property
+    def variable_scope(self) -> VariableScope | None:
+        return self._scopes.get(current_mode().store)
+
+    def _collected(self, key: str) -> list[Any]:
+        scope = self.variable_scope
+        variables = current_mode().store.get(key) if scope else []
+        return [v for v in variables if scope and v.checkpoint_key.startswith(scope.qualify(""))]
+
+    @property
+    def global_variables(self) -> list[Any]:
+        return self._collected(GraphKeys.GLOBAL_VARIABLES)
+
+    @property
+    def variables(self) -> list[Any]:
+        return self.global_variables + self._collected(GraphKeys.LOCAL_VARIABLES)
+
+    @property
+    def trainable_variables(self) -> list[Any]:
+        return self._collected(GraphKeys.TRAINABLE_VARIABLES)
+
+    @property
+    def non_trainable_variables(self) -> list[Any]:
+        return [variable for variable in self.variables if not variable.trainable]
+
+
+def make_template(
+    name_: str,
+    func_: Callable[..., Any],
+    create_scope_now_: bool = False,
+    unique_name_: str | None = None,
+    custom_getter_: Any = None,
+    **kwargs: Any,
+) -> Template:
+    """Wrap `func_` so that all its calls share the variables that it gets by `get_variable`.
+
+    That is what functional and slim layers need in eager mode, which calls them in every step.
+    """
+    template = Template(
+        name_, functools.partial(func_, **kwargs) if kwargs else func_, unique_name_, custom_getter_
+    )
+    if create_scope_now_:
+        template.open_scope()
+    return template

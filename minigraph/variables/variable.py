@@ -1,0 +1,251 @@
+"""The one kind of variable: a handle to a cell, which a session or eager mode owns."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from minigraph.core.arrays import to_array
+from minigraph.core.devices import Node
+from minigraph.core.dispatch import convert_to_tensor, recorders
+from minigraph.core.errors import OpError, blame, refuse_unsupported, user_location
+from minigraph.core.mode import current_mode, use_mode_of
+from minigraph.core.resources import VARIABLE_LOCK, Cell
+from minigraph.core.scopes import init_scope, name_prefix, name_scope
+from minigraph.core.slices import IndexedSlices
+from minigraph.core.spec import Array, merge
+from minigraph.core.store import GraphKeys
+from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.ops import handles
+from minigraph.ops.control_flow import cond
+from minigraph.variables.penalty import Penalty
+from minigraph.variables.scope import get_variable_scope
+
+_numbers = itertools.count()
+
+
+class Variable(Operand):
+    """An array that outlives a step. Using it as a tensor takes a snapshot of its value.
+
+    `initial_value` may be a function, which is called once. In a graph, the variable has no value
+    until a session runs its `initializer`. An optimizer applies `constraint` after each update.
+    """
+
+    def __init__(
+        self,
+        initial_value: Any = None,
+        trainable: bool | None = None,
+        collections: Iterable[Any] | None = None,
+        validate_shape: bool = True,
+        caching_device: Any = None,
+        name: str | None = None,
+        variable_def: Any = None,
+        dtype: Any = None,
+        *,
+        constraint: Callable[[Tensor], Tensor] | None = None,
+        use_resource: bool | None = None,
+        shape: Any = None,
+        checkpoint_key: str | None = None,
+        kept_by_store: bool = False,
+        is_optimizer_state: bool = False,
+    ) -> None:
+        refuse_unsupported("Variable", variable_def=variable_def, validate_shape=not validate_shape)
+        self.trainable = trainable is None or bool(trainable)
+        self.constraint = constraint
+        self.kept_by_store, self.is_optimizer_state = kept_by_store, is_optimizer_state
+        self.number, self.location = next(_numbers), user_location()
+        self._penalty: Penalty | None = None
+        name = name or "Variable"
+        with use_mode_of([initial_value]) as mode:
+            key = checkpoint_key or get_variable_scope().qualify(name)
+            try:
+                if isinstance(initial_value, Tensor):
+                    initial_value = mode.lift(initial_value)
+                with init_scope():
+                    self._create(initial_value, name, dtype, shape)
+            except (TypeError, ValueError) as error:
+                blame(f"Variable {name!r}", error)
+                raise
+        self.checkpoint_key = self.store.checkpoint_keys.unique(key)
+        keys = [GraphKeys.GLOBAL_VARIABLES] if collections is None else list(collections)
+        self.store.note_variable(self)
+        for collection in dict.fromkeys(keys + [GraphKeys.TRAINABLE_VARIABLES] * self.trainable):
+            self.store.add_for(collection, self)
+
+    def _create(self, initial_value: Any, name: str, dtype: Any, shape: Any) -> None:
+        self._mode = current_mode()
+        self.store = self._mode.store
+        name = self.store.names.unique(name_prefix.get(self.store) + name)
+        with name_scope(f"{name}/Initializer/"):
+            value = initial_value() if callable(initial_value) else initial_value
+            value = convert_to_tensor(value, dtype)
+            value.set_shape(shape)
+        self.name, self.spec = f"{name}:0", value.spec.with_shape(value.spec.shape)
+        self._declaration = handles.Declaration(name, value.dtype, value.spec.shape)
+        self._handle: Tensor = handles.new_handle(declaration=self._declaration, name=f"{name}/")
+        self.graph = self._handle.graph
+        with name_scope(f"{name}/"):
+            self.initializer = handles.assign_variable_op(self._handle, value)  # Eagerly, None.
+
+    # What it is
+
+    @property
+    def handle(self) -> Tensor:
+        """The tensor through which ops reach the cell. Tapes notice who asks for it."""
+        for recorder in recorders.get():
+            recorder.notice_variable(self)
+        return self._handle
+
+    @property
+    def anchor(self) -> Tensor:
+        return self._handle
+
+    @property
+    def device(self) -> str:
+        return self._handle.device
+
+    @property
+    def op(self) -> Any:
+        """The handle's operation, or eagerly a stand-in with its name, type and device."""
+        return getattr(self._handle, "op", None) or Node(self.name[:-2], "VarHandleOp", self.device)
+
+    @property
+    def initial_value(self) -> Tensor:
+        if self.initializer is None:
+            raise blame(
+                self.name, RuntimeError("an eager variable does not keep its initial value")
+            )
+        return self.initializer.inputs[1]
+
+    # Reading
+
+    def read_value(self) -> Tensor:
+        """Return a snapshot, which later writes do not change."""
+        return handles.read_op(self.handle)
+
+    as_tensor = value = read_value
+
+    def initialized_value(self) -> Tensor:
+        """Return the value, or else the initial value: safe in another variable's initializer."""
+        with use_mode_of([self]), init_scope():
+            initialized = handles.var_is_initialized_op(self._handle)
+            return cond(initialized, self.read_value, lambda: self.initial_value)
+
+    def sparse_read(self, indices: TensorLike, name: str | None = None) -> Tensor:
+        """Return some rows. Their gradient is an `IndexedSlices`."""
+        return handles.resource_gather(self.handle, indices, name=name)
+
+    # Writing. Each returns the new value, or with `read_value=False` only the op (eagerly, None).
+
+    def assign(
+        self,
+        value: TensorLike,
+        use_locking: Any = None,
+        name: str | None = None,
+        read_value: bool = True,
+    ) -> Any:
+        """Replace the value by one of the same shape and dtype."""
+        return handles.assign_op(self._handle, value, returns=read_value, name=name)
+
+    def assign_add(
+        self,
+        delta: TensorLike,
+        use_locking: Any = None,
+        name: str | None = None,
+        read_value: bool = True,
+    ) -> Any:
+        """Add `delta`, which has the variable's shape."""
+        return handles.assign_add_op(self._handle, delta, returns=read_value, name=name)
+
+    def assign_sub(
+        self,
+        delta: TensorLike,
+        use_locking: Any = None,
+        name: str | None = None,
+        read_value: bool = True,
+    ) -> Any:
+        """Subtract `delta`, which has the variable's shape."""
+        return handles.assign_sub_op(self._handle, delta, returns=read_value, name=name)
+
+    def scatter_update(
+        self, sparse_delta: IndexedSlices, use_locking: Any = None, name: str | None = None
+    ) -> Tensor:
+        """Replace the rows that `sparse_delta` holds."""
+        return self._scatter(handles.scatter_update_op, sparse_delta, name)
+
+    def scatter_add(
+        self, sparse_delta: IndexedSlices, use_locking: Any = None, name: str | None = None
+    ) -> Tensor:
+        """Add the rows that `sparse_delta` holds."""
+        return self._scatter(handles.scatter_add_op, sparse_delta, name)
+
+    def scatter_sub(
+        self, sparse_delta: IndexedSlices, use_locking: Any = None, name: str | None = None
+    ) -> Tensor:
+        """Subtract the rows that `sparse_delta` holds."""
+        return self._scatter(handles.scatter_sub_op, sparse_delta, name)
+
+    def _scatter(self, op: Any, rows: IndexedSlices, name: str | None) -> Tensor:
+        if not isinstance(rows, IndexedSlices):
+            raise blame(op.name, TypeError("needs IndexedSlices(values, indices)"))
+        return op(self._handle, rows.indices, rows.values, returns=True, name=name)
+
+    # From outside the ops. In graph mode these use `session`, or the default one.
+
+    def cell(self, session: Any = None) -> Cell:
+        return self._declaration.cell_in(self._mode.resources(session))
+
+    def eval(self, session: Any = None) -> Any:
+        """Return a copy of the value, as an array."""
+        with VARIABLE_LOCK:
+            try:
+                return np.array(self.cell(session).read())[()]
+            except OpError as error:
+                raise blame("ReadVariable", error) from None
+
+    def numpy(self) -> Any:
+        return self.eval()
+
+    def fitting(self, value: Any) -> Array:
+        """Return `value` as an array of this variable's dtype, or raise if it does not fit."""
+        try:
+            array = to_array(value, self.dtype, copy=False)
+            merge(self.spec.shape, array.shape, "the shapes of the variable and the value")
+        except (TypeError, ValueError) as error:
+            raise blame(f"Variable {self.name!r}", error) from None
+        return array
+
+    def load(self, value: Any, session: Any = None) -> None:
+        """Set the value from an array, without adding an op."""
+        with VARIABLE_LOCK:
+            self.cell(session).assign(self.fitting(value))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.eval(), dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self.read_value())
+
+    def __float__(self) -> float:
+        return float(self.eval())
+
+    def __int__(self) -> int:
+        return int(self.eval())
+
+    # Regularization
+
+    def regularize(self, regularizer: Callable[[Any], Any]) -> None:
+        """Make `regularizer(self)` one of the regularization losses."""
+        with name_scope(f"{self.op.name}/Regularizer/", values=[self]):
+            self._penalty = Penalty(self, regularizer)
+
+    def regularization_loss(self) -> Tensor | None:
+        return self._penalty.value(self) if self._penalty else None
+
+    def __repr__(self) -> str:
+        array = getattr(getattr(self._handle, "array", None), "array", None)
+        value = "" if array is None else ":" + ("\n" if array.ndim > 1 else " ") + str(array)
+        return f"<Variable {self.name!r} shape={self.shape} dtype={self.dtype}{value}>"
