@@ -58,7 +58,7 @@ def in_a_session(model, optimizer, session):
     )
 
 
-def eagerly(model, optimizer, step=train_step):
+def eagerly(model, optimizer, step):
     return (
         lambda x, y: step(model, optimizer, x, y).numpy(),
         lambda x: model(x, training=False).numpy(),
@@ -93,8 +93,10 @@ def run(mode, make_optimizer, data, epochs=EPOCHS):
         model, optimizer = make_model(), make_optimizer()
         if mode == "graph":
             functions = in_a_session(model, optimizer, context)
+        elif mode == "eager":
+            functions = eagerly(model, optimizer, train_step)
         else:
-            functions = eagerly(model, optimizer)
+            functions = eagerly(model, optimizer, mg.function(train_step))
         accuracy = fit(*functions, data, epochs)
         return accuracy, [array.tobytes() for array in model.get_weights()]
 
@@ -103,7 +105,7 @@ def main():
     data, succeeded = load_data(), True
     for name, make_optimizer in OPTIMIZERS.items():
         results = []
-        for mode in ("graph", "eager"):
+        for mode in ("graph", "eager", "function"):
             print(f"{name}, {mode} mode")
             start = time.perf_counter()
             results.append(run(mode, make_optimizer, data))

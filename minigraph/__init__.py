@@ -155,6 +155,7 @@ from minigraph.ops.unary import (
     tanh,
 )
 from minigraph.ops.unary import round_ as round
+from minigraph.tracing import TensorSpec, function
 from minigraph.variables import constraints, initializers, regularizers
 from minigraph.variables.initializers import (
     constant_initializer,

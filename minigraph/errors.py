@@ -1,8 +1,10 @@
 """The errors that running an op can raise."""
 
 from minigraph.core.errors import (
+    DataLossError,
     FailedPreconditionError,
     InvalidArgumentError,
+    NotFoundError,
     OpError,
     ResourceExhaustedError,
     UnknownError,

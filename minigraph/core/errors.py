@@ -37,6 +37,14 @@ class ResourceExhaustedError(OpError):
     """An op ran out of memory."""
 
 
+class NotFoundError(OpError):
+    """A checkpoint does not exist, or lacks a variable."""
+
+
+class DataLossError(OpError):
+    """A checkpoint is damaged, or in a format that this version does not read."""
+
+
 class UnknownError(OpError):
     """The user's function in a `py_func` raised."""
 

@@ -76,6 +76,9 @@ class Mode(ABC):
     def resources(self, session: Any = None) -> Resources:
         """Return the cells and streams: eager mode's own, or those of a session."""
 
+    def require_values(self, subject: str) -> None:  # noqa: B027
+        """Raise if Python must not get or set a variable's value now, behind the ops' backs."""
+
     # Control flow
 
     @abstractmethod

@@ -16,13 +16,14 @@ class Names:
         numbered = number.isdecimal() and not number.startswith("0")
         return name in self.counts or (numbered and int(number) < self.counts.get(stem, 0))
 
-    def unique(self, stem: str) -> str:
+    def unique(self, stem: str, take: bool = True) -> str:
         """Return `stem`, or else the first of `stem_1`, `stem_2`, ... that is free."""
         with _LOCK:
             number = self.counts.get(stem, 0)
             while (name := f"{stem}_{number}" if number else stem) in self:
                 number += 1
-            self.counts[stem] = number + 1
+            if take:
+                self.counts[stem] = number + 1
             return name
 
     def reserve(self, name: str) -> None:

@@ -35,6 +35,9 @@ class Seed:
 class Store:
     """Names, collections, and the table of `get_variable`."""
 
+    lets_values_wait = False  # May a restore come before the variables that it is for?
+    waiting_values: Any = None
+
     def __init__(self) -> None:
         self.seed = Seed()
         self.finalized = False

@@ -13,6 +13,8 @@ from minigraph.eager.repeats import RepeatedCreation
 class EagerStore(Store):
     """It holds variables weakly, computes their losses when asked, and keeps no step's results."""
 
+    lets_values_wait = True
+
     def __init__(self) -> None:
         super().__init__()
         self.resources = Resources(self)
@@ -44,9 +46,13 @@ class EagerStore(Store):
     def note_variable(self, variable: Any) -> None:
         for listener in (*self.variable_listeners, self._repeats.note_variable):
             listener(variable)
+        if self.waiting_values:
+            self.waiting_values.note_variable(variable)
 
     def note_training(self, variables: Sequence[Any]) -> None:
         self._repeats.note_training(variables)
+        if self.waiting_values:
+            self.waiting_values.note_training()
 
     def editable(self, key: Any) -> list[Any]:
         """Move the weakly held items into a real list, which then keeps them alive."""

@@ -49,6 +49,11 @@ class Operation(Call):
             effects |= getattr(attribute, "effects", Effect.NONE)
         return effects
 
+    @property
+    def is_stateful(self) -> bool:
+        """Would it matter if this op did not run, even though nothing uses its outputs?"""
+        return bool(self.effects & (Effect.WRITES | Effect.RANDOM | Effect.EXTERNAL))
+
     def add_output(self, spec: Spec) -> GraphTensor:
         self.outputs.append(GraphTensor(self, len(self.outputs), spec))
         return self.outputs[-1]

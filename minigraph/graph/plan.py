@@ -102,7 +102,7 @@ class Plan:
         for key, value in attributes.items():
             if isinstance(value, Subgraph):
                 attributes[key] = Plan(self.resources, self.constants, self.specs).fill(
-                    value, [*value.parameters, *value.captured], value.results, value.targets
+                    value, [*value.parameters, *value.captured], value.results, value.required
                 )
         # An output that is fed keeps the fed value, so the step's own goes to a stand-in.
         outputs = [

@@ -26,6 +26,8 @@ from minigraph.graph.operation import Operation, ancestors
 
 _waiting_for: Scoped[tuple[Operation, ...]] = Scoped("control dependencies", ())
 _differentiated: ContextVar[Operation | None] = ContextVar("differentiated op", default=None)
+# Inside a `function` every stateful op runs, as it would eagerly, even if nothing needs it.
+keeps_effects: ContextVar[bool] = ContextVar("keeping effects", default=False)
 
 
 class GraphMode(Mode):
@@ -164,10 +166,17 @@ class Subgraph(GraphMode):
         self.awaited: dict[Any, None] = {}
         self.results: list[Any] = []  # Tensors, or None where the owner's output is absent.
         self.targets: list[Operation] = []  # They run too, for their effects.
+        self.keeps_effects = keeps_effects.get()
         self.lifted: set[Operation] = set()
         # A gradient's subgraph also uses the values inside the subgraph that it differentiates.
         self.forward: Subgraph | None = None
         self.recall: Callable[[Tensor], Tensor] = lambda tensor: tensor
+
+    @property
+    def required(self) -> list[Operation]:
+        """The operations that run whether or not a result needs them."""
+        candidates = self.operations if self.keeps_effects else []
+        return self.targets + [o for o in candidates if o.is_stateful and o not in self.lifted]
 
     @property
     def parameter_specs(self) -> list[Spec]:
@@ -233,3 +242,20 @@ class Subgraph(GraphMode):
             f"{item.name!r} exists only inside {self.label} (made at {made}). Return it from "
             "there; for an update op, make the result wait for it with control_dependencies"
         )
+
+    # What a step is, the outermost mode decides.
+
+    def defer(self, compute: Callable[[], Any]) -> Any:
+        return self.parent.defer(compute)
+
+    def add_update(self, updates: list[Any], collection: Any) -> list[Any]:
+        return self.parent.add_update(updates, collection)
+
+    def forget_step(self, results: list[Any]) -> None:
+        self.parent.forget_step(results)
+
+    def call_setting(self, setting: Callable[[], Any]) -> Any:
+        return self.parent.call_setting(setting)
+
+    def require_values(self, subject: str) -> None:
+        self.parent.require_values(subject)

@@ -8,6 +8,14 @@ from minigraph.ops.updates import (
 from minigraph.train.adagrad import AdagradOptimizer
 from minigraph.train.adam import AdamOptimizer
 from minigraph.train.averaging import ExponentialMovingAverage
+from minigraph.train.checkpoints.folder import (
+    checkpoint_exists,
+    get_checkpoint_state,
+    latest_checkpoint,
+    list_variables,
+    load_variable,
+)
+from minigraph.train.checkpoints.saver import Saver
 from minigraph.train.device_setter import replica_device_setter
 from minigraph.train.gradient_descent import GradientDescentOptimizer
 from minigraph.train.momentum import MomentumOptimizer

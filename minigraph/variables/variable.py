@@ -12,7 +12,7 @@ from minigraph.core.arrays import to_array
 from minigraph.core.devices import Node
 from minigraph.core.dispatch import convert_to_tensor, recorders
 from minigraph.core.errors import OpError, blame, refuse_unsupported, user_location
-from minigraph.core.mode import current_mode, use_mode_of
+from minigraph.core.mode import current_mode, use_mode, use_mode_of
 from minigraph.core.resources import VARIABLE_LOCK, Cell
 from minigraph.core.scopes import init_scope, name_prefix, name_scope
 from minigraph.core.slices import IndexedSlices
@@ -69,15 +69,18 @@ class Variable(Operand):
             except (TypeError, ValueError) as error:
                 blame(f"Variable {name!r}", error)
                 raise
-        self.checkpoint_key = self.store.checkpoint_keys.unique(key)
+        self.checkpoint_key = self.store.checkpoint_keys.unique(key, take=False)
         keys = [GraphKeys.GLOBAL_VARIABLES] if collections is None else list(collections)
-        self.store.note_variable(self)
-        for collection in dict.fromkeys(keys + [GraphKeys.TRAINABLE_VARIABLES] * self.trainable):
+        self.collections = [*dict.fromkeys(keys + [GraphKeys.TRAINABLE_VARIABLES] * self.trainable)]
+        with use_mode(self.mode):
+            self.store.note_variable(self)  # It may refuse, and then the key must stay free.
+        self.checkpoint_key = self.store.checkpoint_keys.unique(key)
+        for collection in self.collections:
             self.store.add_for(collection, self)
 
     def _create(self, initial_value: Any, name: str, dtype: Any, shape: Any) -> None:
-        self._mode = current_mode()
-        self.store = self._mode.store
+        self.mode = current_mode()
+        self.store = self.mode.store
         name = self.store.names.unique(name_prefix.get(self.store) + name)
         with name_scope(f"{name}/Initializer/"):
             value = initial_value() if callable(initial_value) else initial_value
@@ -196,7 +199,8 @@ class Variable(Operand):
     # From outside the ops. In graph mode these use `session`, or the default one.
 
     def cell(self, session: Any = None) -> Cell:
-        return self._declaration.cell_in(self._mode.resources(session))
+        current_mode().require_values(f"Variable {self.name!r}")
+        return self._declaration.cell_in(self.mode.resources(session))
 
     def eval(self, session: Any = None) -> Any:
         """Return a copy of the value, as an array."""

@@ -1,0 +1,56 @@
+"""Calling a `function` while a graph is being built: its body simply adds its ops there."""
+
+from collections.abc import Callable
+from typing import Any
+
+from minigraph.core import nest
+from minigraph.core.context import Setting
+from minigraph.core.dispatch import recorders
+from minigraph.core.mode import Mode, use_mode
+from minigraph.core.scopes import control_dependencies
+from minigraph.core.slices import map_parts
+from minigraph.core.tensor import Tensor
+from minigraph.graph.operation import Operation
+from minigraph.graph.recording import keeps_effects
+from minigraph.ops.identity import identity, no_op
+
+
+class _Effects:
+    """A recorder of one graph's stateful ops. Like any recorder, it hears of no initializer."""
+
+    def __init__(self, graph: Mode) -> None:
+        self.graph, self.operations = graph, list[Operation]()
+
+    def notice_variable(self, variable: Any) -> None:
+        pass
+
+    def record(self, op: Any, inputs: Any, attributes: Any, result: Any) -> None:
+        for item in nest.flatten(result)[:1]:
+            operation: Any = item if isinstance(item, Operation) else getattr(item, "op", None)
+            if getattr(operation, "graph", None) is self.graph and operation.is_stateful:
+                self.operations.append(operation)
+
+
+def inline(graph: Mode, body: Callable[[], Any]) -> Any:
+    """Return the results of `body()`, made to wait for every stateful op that it adds.
+
+    If it returns None, return an op that stands for those effects.
+    """
+    effects = _Effects(graph)
+    with (
+        use_mode(graph),
+        Setting(keeps_effects, True),
+        Setting(recorders, (*recorders.get(), effects)),
+    ):
+        results = body()
+    if not effects.operations:
+        return results
+
+    def waiting(result: Any) -> Any:
+        if isinstance(result, Operation):
+            with control_dependencies([result]):
+                return no_op()
+        return identity(result) if isinstance(result, Tensor) else result
+
+    with use_mode(graph), control_dependencies(effects.operations):
+        return no_op() if results is None else map_parts(waiting, results)

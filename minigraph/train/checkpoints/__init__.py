@@ -1,0 +1,1 @@
+"""Checkpoints: one `.npz` format for every mode. `docs/checkpoints.md` describes it."""

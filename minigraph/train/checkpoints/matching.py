@@ -1,0 +1,66 @@
+"""Matching a checkpoint's entries with variables, now or when eager mode makes them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from minigraph.core.errors import InvalidArgumentError, NotFoundError, blame
+from minigraph.core.spec import Array
+from minigraph.core.store import GraphKeys
+from minigraph.train.checkpoints.archive import Entry
+from minigraph.variables.variable import Variable
+
+
+def require_fit(
+    subject: str, entries: Mapping[str, Entry], variables: Mapping[str, Variable], partial: bool
+) -> None:
+    """Raise one error that lists every variable that is misshapen or, unless `partial`, missing."""
+    missing = [] if partial else [name for name in variables if name not in entries]
+    misshapen = [
+        name
+        for name, variable in variables.items()
+        if name in entries and entries[name] != (variable.dtype, variable.spec.shape)
+    ]
+    if not missing and not misshapen:
+        return
+    lines = ["it does not fit the variables, so nothing was restored"]
+    lines += [f"    {name}: missing" for name in missing]
+    for name in misshapen:
+        saved, variable = entries[name], variables[name]
+        lines.append(
+            f"    {name}: saved as {saved.dtype} {saved.shape}, "
+            f"but is {variable.dtype} {variable.shape}"
+        )
+    if all(variables[name].is_optimizer_state for name in missing + misshapen):
+        lines.append("  These are only optimizer state; the model's own variables all fit.")
+    if missing:
+        lines.append("  To go on without the missing ones, restore with partial=True.")
+    raise blame(subject, (NotFoundError if missing else InvalidArgumentError)("\n".join(lines)))
+
+
+class WaitingValues:
+    """The part of an eager restore that waits for layers and slots to be built.
+
+    A new variable that the checkpoint lacks is an error until training has resumed: that is, until
+    no value waits and an optimizer has taken a step. If none ever waited, the model was complete,
+    and only optimizer state is still expected.
+    """
+
+    def __init__(
+        self, subject: str, entries: Mapping[str, Entry], values: dict[str, Array], partial: bool
+    ) -> None:
+        self.values, self._subject, self._entries = values, subject, entries
+        self._strict, self._model_was_complete = not partial, not values
+
+    def note_variable(self, variable: Any) -> None:
+        key = variable.checkpoint_key
+        if GraphKeys.GLOBAL_VARIABLES in variable.collections:
+            expected = self._strict and (
+                variable.is_optimizer_state or not self._model_was_complete
+            )
+            if key in self.values or expected:
+                require_fit(self._subject, self._entries, {key: variable}, partial=False)
+            if key in self.values:
+                variable.load(self.values.pop(key))
+
+    def note_training(self) -> None:
+        self._strict &= bool(self.values)
