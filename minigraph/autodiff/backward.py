@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from minigraph.autodiff.sums import Gradient, add_gradients, made_present, or_zeros
+from minigraph.autodiff.sums import Gradient, absent_together, add_gradients, made_present, or_zeros
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
@@ -92,7 +92,7 @@ def _fitted(subject: str, gradient: Any, tensor: Tensor) -> Gradient:
     """Return `gradient` as a tensor or as slices, and raise if it cannot be that of `tensor`."""
     dtype, sizes = tensor.spec.dtype.base_dtype, tensor.spec.shape
     if isinstance(gradient, IndexedSlices):
-        gradient = map_parts(convert_to_tensor, gradient)
+        gradient = absent_together(map_parts(convert_to_tensor, gradient))
         if gradient.dense_shape is None:
             gradient.dense_shape = shape(tensor)
     elif not isinstance(gradient, Tensor):

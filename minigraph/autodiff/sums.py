@@ -20,7 +20,7 @@ from minigraph.ops.chains import Chain
 from minigraph.ops.constants import constant, zeros_like
 from minigraph.ops.gathering import densify, gather
 from minigraph.ops.identity import cast, pass_on
-from minigraph.ops.rules import sizes_in, total
+from minigraph.ops.rules import like_input, sizes_in, total
 from minigraph.ops.sums import add_rows, require_in_range
 
 Gradient = Tensor | IndexedSlices
@@ -45,6 +45,20 @@ def made_present(gradient: Gradient, tensor: Tensor) -> Gradient:
         return or_zeros(gradient, tensor, tensor)
     indices = _join(gradient.indices, constant([], gradient.indices.dtype))
     return IndexedSlices(_join(gradient.values, _no_rows(tensor)), indices, gradient.dense_shape)
+
+
+def absent_together(slices: IndexedSlices) -> IndexedSlices:
+    """Return slices whose indices are absent whenever their values are."""
+    if not slices.values.spec.optional:
+        return slices
+    return IndexedSlices(
+        slices.values, _along_with(slices.indices, slices.values), slices.dense_shape
+    )
+
+
+@define_op(like_input, INDEX, LIKE)
+def _along_with(indices: Array, values: Array) -> Array:
+    return indices
 
 
 @define_op(lambda spec: spec._replace(optional=True), name="Absent")

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.core.errors import blame
+
 
 class DType:
     """An element type. A handle to a `float32` variable has the type `float32.ref`."""
@@ -70,7 +72,7 @@ _SPELLINGS |= {int: int32, builtins.bool: bool}
 _SPELLINGS |= {key: d for d in ELEMENTS for key in (d.name, d.numpy, d.as_numpy_dtype)}
 
 
-def as_dtype(value: Any) -> DType:
+def as_dtype(value: Any, op: str = "") -> DType:
     """Return the `DType` that a name, a NumPy type or a Python type stands for."""
     if isinstance(value, DType):
         return value
@@ -78,5 +80,6 @@ def as_dtype(value: Any) -> DType:
         value = value.name
     if value not in _SPELLINGS:
         names = ", ".join(sorted(dtype.name for dtype in ELEMENTS))
-        raise TypeError(f"{value!r} is not a supported dtype; those are {names}")
+        error = TypeError(f"{value!r} is not a supported dtype; those are {names}")
+        raise blame(op, error) if op else error
     return _SPELLINGS[value]

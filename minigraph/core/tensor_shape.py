@@ -27,6 +27,14 @@ class UnknownDimension:
         return "None"
 
 
+def _keeping_dimension(method: Any) -> Any:
+    def arithmetic(self: int, other: Any) -> Any:
+        result = method(self, other)
+        return Dimension(result) if isinstance(result, int) and result >= 0 else result
+
+    return arithmetic
+
+
 class Dimension(int):
     """An `int` that also has a `value`. `Dimension(None)` gives the unknown dimension."""
 
@@ -37,6 +45,10 @@ class Dimension(int):
     @property
     def value(self) -> int:
         return int(self)
+
+    __add__ = __radd__ = _keeping_dimension(int.__add__)
+    __mul__ = __rmul__ = _keeping_dimension(int.__mul__)
+    __sub__, __floordiv__ = _keeping_dimension(int.__sub__), _keeping_dimension(int.__floordiv__)
 
 
 _UNKNOWN = UnknownDimension()

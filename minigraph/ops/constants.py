@@ -72,12 +72,12 @@ def fill(dims: TensorLike, value: TensorLike, name: str | None = None) -> Tensor
 
 def zeros(shape: TensorLike, dtype: Any = dtypes.float32, name: str | None = None) -> Tensor:
     """Return a tensor of zeros."""
-    return _fill(shape, np.zeros((), as_dtype(dtype).numpy), name=name or "zeros")
+    return _fill(shape, np.zeros((), as_dtype(dtype, "Fill").numpy), name=name or "zeros")
 
 
 def ones(shape: TensorLike, dtype: Any = dtypes.float32, name: str | None = None) -> Tensor:
     """Return a tensor of ones."""
-    return _fill(shape, np.ones((), as_dtype(dtype).numpy), name=name or "ones")
+    return _fill(shape, np.ones((), as_dtype(dtype, "Fill").numpy), name=name or "ones")
 
 
 @define_op(lambda like, value, dtype: Spec(dtype, like.shape), LIKE)
@@ -87,7 +87,9 @@ def _fill_like(like: Array, value: int, dtype: DType) -> Array:
 
 def _filled_like(like: TensorLike, value: int, dtype: Any, name: str) -> Tensor:
     like = convert_to_tensor(like)
-    return _fill_like(like, value=value, dtype=as_dtype(dtype or like.dtype).base_dtype, name=name)
+    return _fill_like(
+        like, value=value, dtype=as_dtype(dtype or like.dtype, name).base_dtype, name=name
+    )
 
 
 def zeros_like(

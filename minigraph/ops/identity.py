@@ -56,7 +56,7 @@ def cast(x: TensorLike, dtype: Any, name: str | None = None) -> Any:
     """Change the dtype. Floats are cut towards zero, and anything but zero is true."""
     if isinstance(x, IndexedSlices):
         return IndexedSlices(cast(x.values, dtype, name), x.indices, x.dense_shape)
-    x, dtype = convert_to_tensor(x), as_dtype(dtype).base_dtype
+    x, dtype = convert_to_tensor(x), as_dtype(dtype, "Cast").base_dtype
     return x if x.dtype is dtype else _cast(x, dtype=dtype, name=name)
 
 

@@ -38,7 +38,8 @@ def _rule(a: Spec, b: Spec, transpose_a: bool = False, transpose_b: bool = False
 @define_op(_rule, NUMBER, NUMBER, name="MatMul")
 def _matmul(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
     if a.dtype == np.float16:  # BLAS has no float16.
-        return _matmul.kernel(widen(a), widen(b), transpose_a, transpose_b).astype(np.float16)
+        flags = {"transpose_a": transpose_a, "transpose_b": transpose_b}
+        return _matmul.kernel(widen(a), widen(b), **flags).astype(np.float16)
     # For `a @ a.T` NumPy takes another BLAS routine, which rounds differently. Whether two
     # tensors share memory must not show in the result.
     if transpose_a != transpose_b and np.may_share_memory(a, b):

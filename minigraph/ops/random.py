@@ -72,7 +72,7 @@ def _scaled(
     op: Op, shape: Any, offset: Any, scale: Any, dtype: Any, seed: Seed, name: Any
 ) -> Tensor:
     with use_mode_of([shape, offset, scale]):
-        return add(op(shape, dtype=as_dtype(dtype), seed=seed) * scale, offset, name)
+        return add(op(shape, dtype=as_dtype(dtype, op.name), seed=seed) * scale, offset, name)
 
 
 @define_op(_draw_rule, SIZES, **RANDOM_OP)

@@ -207,7 +207,7 @@ def argmax(
 ) -> Tensor:
     """Return the position of the first maximum along `axis`, which is 0 unless given."""
     axis = static_int("ArgMax", "axis", either_name("ArgMax", 0, axis=axis, dimension=dimension))
-    return _arg_max(input, axis=axis, dtype=as_dtype(output_type), name=name)
+    return _arg_max(input, axis=axis, dtype=as_dtype(output_type, "ArgMax"), name=name)
 
 
 def argmin(
@@ -219,7 +219,7 @@ def argmin(
 ) -> Tensor:
     """Return the position of the first minimum along `axis`, which is 0 unless given."""
     axis = static_int("ArgMin", "axis", either_name("ArgMin", 0, axis=axis, dimension=dimension))
-    return _arg_min(input, axis=axis, dtype=as_dtype(output_type), name=name)
+    return _arg_min(input, axis=axis, dtype=as_dtype(output_type, "ArgMin"), name=name)
 
 
 @define_op(along_axis, NUMBER)

@@ -1,0 +1,94 @@
+import gc
+import traceback
+import weakref
+
+import numpy as np
+import pytest
+
+import minigraph as mg
+
+
+@pytest.fixture
+def session():
+    with mg.Graph().as_default(), mg.Session() as session:
+        yield session
+
+
+def source(session, fetch, feed):
+    _, compiler = session.prepare([fetch], list(feed))
+    return compiler.compile(tuple(np.shape(value) for value in feed.values())).source
+
+
+def test_unordered_reads_and_writes_run_in_the_order_they_were_made(session):
+    variable = mg.Variable(1)
+    before, write, after = variable + 0, variable.assign(2), variable + 0
+    last = variable.assign_add(1)
+    session.run(variable.initializer)
+    assert session.run([variable, after, last, write, before]) == [3, 2, 3, 2, 1]
+
+
+def test_a_fed_variable_keeps_its_own_value(session):
+    variable = mg.Variable(1.0)
+    session.run(variable.initializer)
+    assert session.run([variable * 2, variable], {variable: 5.0}) == [10, 5]
+    assert session.run(variable) == 1
+
+
+def test_a_feed_that_would_lose_a_fraction_is_refused(session):
+    labels = mg.placeholder(mg.int32)
+    assert session.run(labels, {labels: [1.0, 2.0]}).tolist() == [1, 2]
+    with pytest.raises(TypeError, match="int32 cannot hold"):
+        session.run(labels, {labels: [1.5]})
+
+
+def test_a_plan_has_one_line_for_each_op_that_is_left_after_the_passes(session):
+    x = mg.placeholder(mg.float32, [None, 2], "x")
+    count = mg.cast(mg.shape(x)[0], mg.float32)
+    y = mg.divide(mg.identity(mg.tanh(x, "hidden")), mg.sqrt(count), "y")
+    mg.exp(x)
+    assert source(session, y, {x: np.ones((4, 2))}).splitlines() == [
+        "def run(x):",
+        "    hidden = Tanh(x)",
+        "    y = Divide(hidden, Sqrt); del hidden",
+        "    return [y]",
+    ]
+
+
+def test_a_traceback_shows_the_plans_line(session):
+    with pytest.raises(mg.errors.InvalidArgumentError) as error:
+        session.run(mg.gather([1.0], [1], name="picked"))
+    assert "picked = Gather(" in "".join(traceback.format_exception(error.value))
+
+
+@pytest.mark.parametrize(
+    "name", ["class", "1 + 1", "x\nimport os", "é", "run", "Tanh", "None", "'"]
+)
+def test_any_name_is_safe_in_a_plan(session, name):
+    x = mg.placeholder(mg.float32, name=name)
+    assert session.run(mg.tanh(mg.negative(x, name), name), {x: 0}) == 0
+
+
+def test_programs_for_fed_shapes_are_bounded_in_number_and_agree(session):
+    x = mg.placeholder(mg.float32, [None])
+    mean = mg.reduce_sum(x) / mg.cast(mg.size(x), mg.float32)
+    for size in [*range(1, 30), *[40] * 60]:
+        assert session.run(mean, {x: np.full(size, 3.0)}) == 3
+    ((_, compiler),) = session._runs.values()
+    assert len(compiler._programs) == 8
+    assert ((40,),) in compiler._programs
+
+
+def test_closing_a_session_frees_its_variables(session):
+    variable = mg.Variable(mg.zeros([10]))
+    session.run(variable.initializer)
+    array = weakref.ref(variable.cell().array)
+    session.close()
+    gc.collect()
+    assert array() is None
+
+
+def test_a_chain_of_100_000_ops_builds_differentiates_and_runs(session):
+    y = x = mg.placeholder(mg.float32, [])
+    for _ in range(100_000):
+        y = -y
+    assert session.run([y, mg.gradients(y, x)], {x: 2}) == [2, [1]]

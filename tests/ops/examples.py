@@ -1,0 +1,314 @@
+"""Small programs that, with their gradients, use every op. `test_registry.py` audits them."""
+
+import numpy as np
+
+import minigraph as mg
+from minigraph import nn
+
+RANDOM = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return RANDOM.normal(size=shape)
+
+
+def positive(*shape):
+    return RANDOM.uniform(0.5, 2, shape)
+
+
+def in_branches(x, y):
+    """Each branch leaves some gradient absent, dense or sparse."""
+    parts = mg.split(x, 2)
+
+    def branches(flag):
+        return mg.cond(flag, lambda: parts[0] * mg.gather(y, [0, 0]), lambda: parts[1] ** 2)
+
+    flags = [mg.reduce_sum(x) > limit for limit in (-99, 99)]
+    return [branches(flag) for flag in flags]
+
+
+def sparse_gradient_of_a_branch(x):
+    with mg.GradientTape() as tape:
+        tape.watch(x)
+        y = mg.cond(x[0, 0] > 99, lambda: mg.gather(x, [1]), lambda: mg.ones([1, 2], x.dtype))
+    return mg.convert_to_tensor(tape.gradient(y, x, None, "zero")) + x
+
+
+def sum_of_sparse_gradients(x):
+    with mg.GradientTape() as tape:
+        tape.watch(x)
+        y = mg.gather(x, [1, 1]) * mg.gather(x, [0, 1])
+    return mg.convert_to_tensor(tape.gradient(y, x))
+
+
+@mg.custom_gradient
+def custom_sine(x):
+    return mg.sin(x), lambda grad: grad * mg.cos(x)
+
+
+def convolve(x, kernel):
+    return nn.conv2d(x, kernel, [1, 2, 1, 1], "SAME"), nn.conv2d(
+        x, kernel, 1, "VALID", dilations=[1, 2]
+    )
+
+
+def fused(x, gamma, beta, mean, variance):
+    return (
+        nn.batch_norm(x, gamma, beta, mean, variance, axis=-1, training=True),
+        nn.batch_norm(x, gamma, beta, mean, variance, axis=-1),
+        nn.fused_batch_norm(mg.transpose(x, [0, 3, 1, 2]), gamma, beta, data_format="NCHW"),
+    )
+
+
+# A function and its inputs. Their derivatives are checked to the third order.
+SMOOTH = {
+    **{
+        f.__name__: (f, [normal(2, 3)])
+        for f in [
+            mg.negative,
+            mg.abs,
+            mg.sign,
+            mg.square,
+            mg.exp,
+            mg.expm1,
+            mg.sin,
+            mg.cos,
+            mg.tanh,
+            mg.sigmoid,
+            mg.identity,
+        ]
+    },
+    **{
+        f.__name__: (f, [3 * normal(2, 3)])
+        for f in [
+            nn.relu,
+            nn.relu6,
+            nn.elu,
+            nn.softplus,
+            nn.softsign,
+            nn.leaky_relu,
+            nn.softmax,
+            nn.log_softmax,
+        ]
+    },
+    **{
+        f.__name__: (f, [positive(2, 3) / 2])
+        for f in [mg.sqrt, mg.rsqrt, mg.reciprocal, mg.log, mg.log1p, mg.tan]
+    },
+    **{
+        f.__name__: (f, [positive(2, 1), positive(3)])
+        for f in [
+            mg.add,
+            mg.subtract,
+            mg.multiply,
+            mg.divide,
+            mg.mod,
+            mg.pow,
+            mg.maximum,
+            mg.minimum,
+            mg.div_no_nan,
+        ]
+    },
+    **{
+        f.__name__: (lambda x, f=f: [f(x), f(x, -1), f(x, [0, 2], True)], [normal(2, 3, 2)])
+        for f in [
+            mg.reduce_sum,
+            mg.reduce_mean,
+            mg.reduce_prod,
+            mg.reduce_max,
+            mg.reduce_min,
+            mg.reduce_logsumexp,
+        ]
+    },
+    "scalars": (
+        lambda x: [
+            mg.sigmoid(x),
+            nn.elu(x),
+            nn.softplus(x),
+            mg.transpose(x),
+            mg.reduce_mean(x),
+            x[...],
+            mg.tile(x, []),
+            mg.reverse(x, []),
+            mg.reshape([x], []),
+        ],
+        [normal()],
+    ),
+    "steps": (lambda x: x * (mg.floor(x) + mg.ceil(x) + mg.round(x) + x // 0.7), [normal(4)]),
+    "add_n": (lambda x, y: mg.add_n([x, y, x]), [normal(2), normal(2)]),
+    "cumsum": (lambda x: [mg.cumsum(x), mg.cumsum(x, 1, True, True)], [normal(2, 3)]),
+    "matmul": (
+        lambda a, b: [a @ b, mg.matmul(b, a, True, True), mg.matmul(a, a, False, True)],
+        [normal(2, 2, 3), normal(3, 2)],
+    ),
+    "reshape": (
+        lambda x: [
+            mg.reshape(x, [-1, 2]),
+            mg.squeeze(mg.expand_dims(x, 1)),
+            mg.layers.flatten(x),
+            mg.transpose(x, [1, -1, 0]),
+        ],
+        [normal(2, 3, 2)],
+    ),
+    "broadcast": (
+        lambda x, y: [mg.broadcast_to(x, [2, 2, 3]), mg.fill([2], y)],
+        [normal(2, 1), normal()],
+    ),
+    "choose": (
+        lambda x, y: [
+            mg.where(x > 0, x, y),
+            mg.where([True, False], x, y),
+            mg.where_v2(x > 0, y[0], x),
+        ],
+        [normal(2, 3), normal(2, 3)],
+    ),
+    "slices": (
+        lambda x: [x[1, ::-2], x[None, mg.constant(1) :], mg.slice(x, [0, 1], [-1, 2]), x[x > 0]],
+        [normal(2, 3)],
+    ),
+    "join": (
+        lambda x, y: [
+            mg.concat([x, y], 1),
+            mg.stack([x, y], 1),
+            mg.unstack(x, axis=1)[0],
+            mg.split(y, [1, -1], 1)[1],
+        ],
+        [normal(2, 3), normal(2, 3)],
+    ),
+    "repeat": (
+        lambda x, y: [
+            mg.tile(x, [2, 3]),
+            mg.pad(x, [[1, 0], [2, 1]], constant_values=y),
+            mg.reverse(x, [1]),
+        ],
+        [normal(2, 2), normal()],
+    ),
+    "gather": (
+        lambda x: [mg.gather(x, [[2, 0], [2, 1]]), mg.gather(x, [1, 1], axis=-1), mg.gather(x, 1)],
+        [normal(3, 2)],
+    ),
+    "sparse_twice": (sum_of_sparse_gradients, [normal(3, 2)]),
+    "sparse_and_dense": (lambda x: mg.gather(x, [1, 1]) * mg.reduce_sum(x * x), [normal(3, 2)]),
+    "segments": (lambda x: mg.unsorted_segment_sum(x, [1, -1, 1], 3), [normal(3, 2)]),
+    "bias_add": (nn.bias_add, [normal(2, 2, 3), normal(3)]),
+    "cross_entropy": (
+        lambda labels, logits: [
+            nn.softmax_cross_entropy_with_logits_v2(nn.softmax(labels), logits),
+            nn.sparse_softmax_cross_entropy_with_logits(labels=[2, 0], logits=logits),
+            nn.sigmoid_cross_entropy_with_logits(labels=labels, logits=logits),
+        ],
+        [normal(2, 3), normal(2, 3)],
+    ),
+    "batch_norm": (fused, [normal(2, 2, 1, 2), normal(2), normal(2), normal(2), positive(2)]),
+    "convolution": (convolve, [normal(2, 4, 3, 2), normal(3, 2, 2, 2) / 3]),
+    "max_pool": (
+        lambda x: nn.max_pool(x, [1, 3, 2, 1], [1, 2, 1, 1], "SAME"),
+        [normal(1, 4, 3, 2)],
+    ),
+    "avg_pool": (
+        lambda x: nn.avg_pool(x, [1, 3, 2, 1], [1, 2, 1, 1], "SAME"),
+        [normal(1, 4, 3, 2)],
+    ),
+    "cond": (in_branches, [normal(4), normal(2)]),
+    "sparse_cond": (sparse_gradient_of_a_branch, [normal(2, 2)]),
+    "custom": (custom_sine, [normal(2)]),
+    "checked": (lambda x: mg.Print(mg.check_numerics(x, "x"), [x], first_n=0), [normal(2)]),
+    "default": (lambda x: mg.placeholder_with_default(x, [None]), [normal(2)]),
+    "weighted": (
+        lambda x, w: mg.losses.compute_weighted_loss(x, w, loss_collection=None),
+        [normal(2, 3), positive(2, 1)],
+    ),
+}
+
+# A graph's loop has a first derivative only.
+LOOPS = {
+    "while": (
+        lambda x, w: mg.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, mg.sin(y * w)), (0, x))[
+            1
+        ],
+        [normal(2), normal(2)],
+    ),
+    "scan": (
+        lambda x: mg.scan(lambda state, row: mg.tanh(state * row), x, reverse=True),
+        [normal(3, 2)],
+    ),
+    "map": (
+        lambda x, y: mg.map_fn(lambda rows: rows[0] * rows[1], (x, y), mg.float64),
+        [normal(3, 2), normal(3)],
+    ),
+}
+
+# These pass through float32, and are checked to its precision.
+NARROW = {
+    "cast": (lambda x: mg.cast(x, mg.float32), [normal(3)]),
+    "same_shape": (
+        lambda x, y: mg.losses.mean_squared_error(x, y, loss_collection=None),
+        [normal(3), normal(3)],
+    ),
+}
+
+
+def without_gradients():
+    x, flags = mg.constant(normal(2, 3)), mg.constant([True, False])
+    comparisons = [mg.equal, mg.not_equal, mg.less, mg.less_equal, mg.greater, mg.greater_equal]
+    return [
+        [mg.shape(x), mg.size(x), mg.rank(x), mg.range(5), mg.linspace(0.0, 1.0, 3), mg.eye(2)],
+        [compare(x, x[0]) for compare in comparisons],
+        [
+            flags & flags,
+            flags | flags,
+            flags ^ flags,
+            ~flags,
+            mg.reduce_all(flags),
+            mg.reduce_any(flags),
+        ],
+        [mg.is_nan(x), mg.is_inf(x), mg.is_finite(x), mg.where(x > 0), mg.stop_gradient(x)],
+        [mg.argmax(x), mg.argmin(x, 1), mg.unique([3, 1, 3]), mg.one_hot([[1], [0]], 3, axis=0)],
+        [mg.random_normal([2]), mg.truncated_normal([40]), mg.random_uniform([], dtype=mg.half)],
+        [
+            mg.random_uniform([2], 0, 5, mg.int32),
+            mg.random_shuffle(x),
+            nn.dropout(x, 0.5),
+            nn.dropout(1.0, 0.5),
+        ],
+        [mg.no_op(), mg.Assert(True, [x]), mg.py_func(np.transpose, [x], mg.float64)],
+        mg.case([(flags[0], lambda: x), (flags[1], lambda: -x)], exclusive=True),
+    ]
+
+
+def on_variables():
+    table = mg.Variable(normal(4, 2))
+    rows = mg.IndexedSlices(mg.constant(normal(3, 2)), mg.constant([1, 3, 1]))
+    layer = mg.layers.BatchNormalization()
+    layer(mg.constant(normal(3, 2)), training=True)
+    results = [mg.is_variable_initialized(table), layer.updates]
+    results += [
+        update(normal(4, 2)) for update in (table.assign, table.assign_add, table.assign_sub)
+    ]
+    results += [
+        update(rows) for update in (table.scatter_update, table.scatter_add, table.scatter_sub)
+    ]
+    for optimizer in [
+        mg.train.GradientDescentOptimizer(0.1),
+        mg.train.MomentumOptimizer(0.1, 0.9),
+        mg.train.AdamOptimizer(),
+        mg.train.AdagradOptimizer(0.1),
+        mg.train.RMSPropOptimizer(0.1),
+        mg.train.RMSPropOptimizer(0.1, centered=True),
+    ]:
+        results += [optimizer.apply_gradients([(g, table)]) for g in (normal(4, 2), rows)]
+    return results
+
+
+def variable_gradients():
+    """Return the gradients for a variable that is read whole and by rows, and what they must be."""
+    start = normal(3, 2)
+    table = mg.Variable(start)
+    with mg.GradientTape() as tape:
+        y = mg.reduce_sum(mg.square(table)) + mg.reduce_sum(mg.gather(table, [2, 2]))
+    return tape.gradient(y, table), 2 * start + [[0], [0], [2]]
+
+
+def traced_setting():
+    variable, optimizer = mg.Variable(1.0), mg.train.GradientDescentOptimizer(lambda: 0.5)
+    return mg.function(lambda: optimizer.apply_gradients([(1.0, variable)]))()

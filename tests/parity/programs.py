@@ -1,0 +1,211 @@
+"""Random programs, as data, and an interpreter that writes them out in minigraph's ops.
+
+A program is a block: a list of instructions `(kind, a, b, c, *blocks)`. Each one picks its operands
+from the values so far, by the numbers a, b and c, and appends its results. Every value is a
+scalar, a row of three, or a batch of such rows, so any two broadcast.
+"""
+
+import numpy as np
+from hypothesis import strategies as st
+
+import minigraph as mg
+
+UNARY = [
+    mg.tanh, mg.sigmoid, mg.sin, mg.negative, mg.abs, mg.square, mg.identity, mg.stop_gradient,
+    mg.nn.relu, mg.nn.elu, mg.nn.softplus, mg.nn.leaky_relu, mg.sqrt, mg.floor,
+    lambda x: mg.cast(mg.cast(x, mg.float16), x.dtype), lambda x: x * 0.99, lambda x: 1 - x,
+]  # fmt: skip
+BINARY = [
+    mg.add, mg.subtract, mg.multiply, mg.divide, mg.maximum, mg.squared_difference,
+    lambda x, y: mg.where_v2(x > y, x, y * 2), lambda x, y: mg.add_n([x + y, y * x, x + y]),
+]  # fmt: skip
+ON_BATCHES = [
+    lambda x: mg.reduce_mean(x, 0),
+    lambda x: mg.reduce_max(x, 0),
+    mg.reduce_sum,
+    mg.nn.softmax,
+    lambda x: mg.cumsum(x, 1, reverse=True),
+    lambda x: x[::-1],
+    lambda x: x[0],
+    lambda x: mg.matmul(mg.matmul(x, x, transpose_b=True), x),
+    lambda x: mg.reduce_sum(mg.matmul(mg.transpose(x), x), 1),
+    lambda x: mg.concat(mg.split(x, [1, 2], 1)[::-1], 1),
+    lambda x: mg.split(x, 3, 1)[1] * x,
+    lambda x: mg.gather(x, [0, 0, 1], axis=1),
+    lambda x: mg.reduce_sum(mg.gather(x, [1, 0, 1]), 0),
+    lambda x: mg.nn.moments(x, [0])[1],
+    lambda x: mg.reduce_mean(mg.nn.softmax_cross_entropy_with_logits_v2(mg.sigmoid(x), x)),
+]
+OPTIMIZERS = [
+    lambda: mg.train.GradientDescentOptimizer(0.05),
+    lambda: mg.train.MomentumOptimizer(0.05, 0.9),
+    lambda: mg.train.MomentumOptimizer(lambda: 0.05, 0.9, use_nesterov=True),
+    lambda: mg.train.AdamOptimizer(0.05),
+    lambda: mg.train.AdagradOptimizer(0.05),
+    lambda: mg.train.RMSPropOptimizer(0.05, momentum=0.5, centered=True),
+]
+LAYERS = [
+    lambda: mg.layers.Dense(3, mg.tanh),
+    lambda: mg.layers.BatchNormalization(momentum=0.9),
+    lambda: mg.layers.BatchNormalization(renorm=True),
+]
+SIMPLE = ["unary", "binary", "binary", "on_batch", "read", "write", "rows", "scatter", "random"]
+SIMPLE += ["layer", "custom"]
+
+
+@st.composite
+def blocks(draw, depth=2, loops=True, size=6):
+    """A graph's loop has no second derivative, so there is none inside an inner gradient."""
+    nesting = ["cond", "cond", "gradient"] + ["loop", "scan"] * loops
+    block = []
+    for _ in range(draw(st.integers(1, size))):
+        kind = draw(st.sampled_from(SIMPLE + nesting * bool(depth)))
+        numbers = draw(st.tuples(*[st.integers(0, 50)] * 3))
+        inner = blocks(depth - 1, loops and kind != "gradient", size=3)
+        count = 2 if kind == "cond" else int(kind in nesting)
+        block.append((kind, *numbers, *[draw(inner) for _ in range(count)]))
+    return block
+
+
+def layers_used(block):
+    used = {b % len(LAYERS) for kind, _, b, *_ in block if kind == "layer"}
+    return used.union(*[layers_used(inner) for each in block for inner in each[4:]])
+
+
+class Model:
+    """The variables and layers that a program may use, and the program's interpreter."""
+
+    def __init__(self, block, optimizer, dtype):
+        mg.set_random_seed(7)
+        self.block, self.dtype, self.optimizer = block, dtype, OPTIMIZERS[optimizer]()
+        self.dense = [mg.get_variable(name, [3], dtype) for name in "ab"]
+        self.table = mg.get_variable("table", [5, 3], dtype)
+        self.layers = {number: LAYERS[number]() for number in sorted(layers_used(block))}
+        for layer in self.layers.values():  # No variable may be made inside a branch.
+            layer(mg.zeros([2, 3], dtype))
+        self.trained = mg.trainable_variables()
+
+    def forward(self, x):
+        """Return a loss, and the last few values."""
+        self.x = x
+        values = self.run(self.block, [x, self.dense[0].read_value()])[-3:]
+        # Each trained variable must get a gradient of one kind, whichever branches are taken.
+        terms = [v for v in self.trained if v is not self.table] + [mg.gather(self.table, [4])]
+        return mg.add_n([mg.reduce_sum(mg.sin(value)) for value in values + terms]), values
+
+    def step(self, x, forward):
+        with mg.GradientTape() as tape:
+            tape.watch(x)
+            loss, values = forward(x)
+        slope, *gradients = tape.gradient(loss, [x, *self.trained], unconnected_gradients="zero")
+        results = [loss, values, mg.convert_to_tensor(slope), gradients[0]]
+        return results, self.optimizer.apply_gradients(zip(gradients, self.trained, strict=True))
+
+    def run(self, block, values):
+        """Append the block's results. They wait for its effects, which a graph would prune."""
+        values, outer, self.effects = list(values), getattr(self, "effects", None), []
+        for kind, *arguments in block:
+            values += getattr(self, kind)(values, *arguments)
+        with mg.control_dependencies(self.effects):
+            values[-1] = mg.identity(values[-1])
+        self.effects = outer
+        return values
+
+    def effect(self, *results):
+        self.effects += results
+        return list(results)
+
+    def batch(self, value):
+        return value if len(value.shape) == 2 else value + mg.zeros_like(self.x)
+
+    def row(self, value):
+        return mg.reduce_mean(self.batch(value), 0)
+
+    def flag(self, value, number):
+        return mg.reduce_sum(value) > (number % 3 - 1) * 0.5
+
+    def unary(self, values, a, b, c):
+        return [pick(UNARY, b)(pick(values, a))]
+
+    def binary(self, values, a, b, c):
+        return [pick(BINARY, c)(pick(values, a), pick(values, b))]
+
+    def on_batch(self, values, a, b, c):
+        return [pick(ON_BATCHES, b)(self.batch(pick(values, a)))]
+
+    def read(self, values, a, b, c):
+        return [pick(self.dense, b) * pick(values, a)]
+
+    def write(self, values, a, b, c):
+        update = pick([mg.assign, mg.assign_add, mg.assign_sub], c)
+        return self.effect(update(pick(self.dense, b), mg.tanh(self.row(pick(values, a)))))
+
+    def rows(self, values, a, b, c):
+        indices = np.array([b % 5, c % 5, b % 5], "int32" if c % 2 else "int64")
+        return [mg.reduce_sum(mg.gather(self.table, indices), 0) * pick(values, a)]
+
+    def scatter(self, values, a, b, c):
+        update, row = pick([mg.scatter_add, mg.scatter_update], c), self.row(pick(values, a))
+        return self.effect(update(self.table, [b % 5, c % 5], mg.tanh([row, -row]))[0])
+
+    def random(self, values, a, b, c):
+        x, seed = pick(values, a), pick([None, None, 1], c)
+        if b % 4 == 0:
+            return self.effect(mg.nn.dropout(x, rate=0.3, seed=seed))
+        draw = pick([mg.random_normal, mg.random_uniform, mg.truncated_normal], b)
+        return self.effect(x + draw(mg.shape(x), dtype=self.dtype, seed=seed))
+
+    def layer(self, values, a, b, c):
+        layer, x = self.layers[b % len(LAYERS)], self.batch(pick(values, a))
+        if isinstance(layer, mg.layers.Dense):
+            return [layer(x)]
+        known = len(layer.updates)
+        y = layer(x, training=pick([True, False, self.flag(x, c)], c))
+        self.effect(*layer.updates[known:])
+        return [y]
+
+    def custom(self, values, a, b, c):
+        @mg.custom_gradient
+        def damped(x):
+            y = mg.tanh(x)
+            return y * 2, lambda grad: grad * (1 - y)
+
+        return [damped(pick(values, a))]
+
+    def cond(self, values, a, b, c, yes, no):
+        def branch(block):
+            inner = self.run(block, values)
+            return self.batch(pick(inner, c)), self.row(inner[-1])
+
+        flag = self.flag(pick(values, a), b)
+        return self.effect(*mg.cond(flag, lambda: branch(yes), lambda: branch(no)))
+
+    def loop(self, values, a, b, c, body):
+        def turn(count, batch, row):
+            inner = self.run(body, [*values, row, batch])
+            return count + 1, self.batch(inner[-1]), self.row(pick(inner, c))
+
+        turns = mg.cast(self.flag(pick(values, a), b), mg.int32) + c % 3
+        start = 0, self.batch(pick(values, a)), self.row(pick(values, b))
+        loose = [mg.TensorShape(shape) for shape in ([], [None, 3], [3])]
+        return self.effect(*mg.while_loop(lambda count, *_: count < turns, turn, start, loose)[1:])
+
+    def scan(self, values, a, b, c, body):
+        def turn(state, row):
+            return self.row(self.run(body, [*values, state, row])[-1])
+
+        first = None if c % 3 == 0 else self.row(pick(values, b))
+        return self.effect(mg.scan(turn, self.batch(pick(values, a)), first, reverse=c % 2))
+
+    def gradient(self, values, a, b, c, body):
+        sources = [pick(values, a), pick(self.dense, b), self.table]
+        with mg.GradientTape() as tape:
+            tape.watch(sources[0])
+            (y,) = self.effect(self.run(body, [*values, sources[0]])[-1])
+        *dense, sparse = map(mg.convert_to_tensor, tape.gradient(y, sources, None, "zero"))
+        return [mg.reduce_sum(sparse, 0), *dense[::-1]]
+
+
+def pick(items, number):
+    """Small numbers pick recent values, so that programs are deep rather than wide."""
+    return items[-1 - number % len(items)]
