@@ -24,6 +24,12 @@ def read_activation(layer: str, activation: Any) -> Any:
     return _ACTIVATIONS[activation]
 
 
+def read_count(layer: str, argument: str, value: Any) -> int:
+    if (count := int(value)) < 0 or count != value:
+        raise blame(layer, ValueError(f"`{argument}` is a number of outputs, not {value!r}"))
+    return count
+
+
 def read_pair(layer: str, argument: str, value: Any) -> tuple[int, int]:
     numbers = static_ints(layer, argument, value)
     if len(numbers) not in (1, 2) or min(numbers) < 1:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -14,26 +13,36 @@ from minigraph.core import dtypes, nest
 from minigraph.core.context import Setting
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
-from minigraph.core.mode import current_mode, use_mode_of
+from minigraph.core.mode import NOTHING, current_mode, use_mode_of
 from minigraph.core.scopes import name_scope
-from minigraph.core.store import GraphKeys
-from minigraph.core.tensor import Operand, TensorLike
+from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.layers.holder import Holder
+from minigraph.ops.identity import cast
+from minigraph.ops.shapes import shape as shape_of
 from minigraph.variables.partitioned import PartitionedVariable, parts_of
-from minigraph.variables.penalty import Penalty
-from minigraph.variables.scope import AUTO_REUSE, VariableScope, get_variable_scope, variable_scope
+from minigraph.variables.scope import (
+    AUTO_REUSE,
+    VariableScope,
+    get_variable_scope,
+    reenter,
+    variable_scope,
+)
 from minigraph.variables.sharing import get_variable
 from minigraph.variables.variable import Variable
 
-_outermost_layer: ContextVar[Layer | None] = ContextVar("outermost layer", default=None)
+# The layers that take part in the outermost call under way.
+_taking_part: ContextVar[set[Layer] | None] = ContextVar("layers in this call", default=None)
 
 
-class Layer:
+class Layer(Holder):
     """Subclass it: make variables with `add_weight` in `build`, and compute in `call`.
 
-    Layers and variables in its attributes, even inside lists and dicts, count as its own.
+    Its `dtype` defaults to that of its first input. `Holder` lists what it and its layers hold.
     """
 
     has_variables = True  # If not, it needs no variable scope.
+    needs_floats = False  # If so, another input is refused before any variable is made.
+    is_functional = False  # If so, nobody holds the layer, and the store keeps its variables.
 
     def __init__(
         self,
@@ -45,21 +54,17 @@ class Layer:
         _reuse: Any = None,
     ) -> None:
         self._stem = name or _snake_case(type(self).__name__)
-        self.name = name or current_mode().store.layer_names.unique(self._stem)
-        self.dtype = None if dtype is None else dtypes.as_dtype(dtype)  # Or the first input's.
-        self.activity_regularizer, self.built = activity_regularizer, False
-        self._trainable, self._reuse = trainable, _reuse
+        super().__init__(name or current_mode().store.layer_names.unique(self._stem), trainable)
+        self.dtype = None if dtype is None else dtypes.as_dtype(dtype)
+        self.activity_regularizer, self._reuse = activity_regularizer, _reuse
         self._scope: Any = _scope or (self._stem if _reuse else None)
-        self.is_functional = (
-            False  # Then nobody holds the layer, and the store keeps its variables.
-        )
         self.make_variable: Callable[..., Any] = get_variable
-        self._own = _Holdings()
 
     # What subclasses define
 
     def build(self, input_shape: Any) -> None:
         """Make the variables. It is called once, before the first `call`."""
+        self.built = True
 
     def call(self, *inputs: Any, **kwargs: Any) -> Any:
         """Compute the output, from the arguments that the layer is called with."""
@@ -67,21 +72,38 @@ class Layer:
 
     # Calling
 
-    def __call__(self, inputs: TensorLike, *args: Any, **kwargs: Any) -> Any:
-        with use_mode_of(nest.flatten(inputs)) as mode:
-            inputs, outermost = self._convert(inputs), _outermost_layer.get()
-            if outermost is None:
-                for layer in self.all_layers():
-                    mode.forget_step(layer._own.step_losses)
-            with self._scopes(), Setting(_outermost_layer, outermost or self):
+    def __call__(self, inputs: TensorLike, *args: Any, scope: Any = None, **kwargs: Any) -> Any:
+        """Build the layer if need be, and call it. The first call may choose its `scope`."""
+        if scope is not None and not isinstance(self._scope, VariableScope):
+            self._scope = scope
+        with use_mode_of(nest.flatten(inputs)), self._take_part():
+            inputs = self._convert(inputs)
+            op_names, variable_names = self._scopes()
+            with op_names, variable_names:
                 if not self.built:
                     self._build_for(inputs)
                 outputs = self.call(inputs, *args, **kwargs)
                 if self.activity_regularizer:
-                    self.add_loss([self.activity_regularizer(y) for y in nest.flatten(outputs)])
+                    self.add_loss(nest.map_structure(self._activity_loss, outputs))
         return outputs
 
-    apply = __call__
+    def apply(self, inputs: TensorLike, *args: Any, **kwargs: Any) -> Any:
+        """The same as calling the layer."""
+        return self(inputs, *args, **kwargs)
+
+    def _take_part(self) -> Setting[Any]:
+        """Join the outermost call, or start one. Eagerly, that ends the last step's losses."""
+        layers = _taking_part.get() or set()
+        if self not in layers:
+            for layer in set(self.all_layers()) - layers:
+                current_mode().forget_step(layer._own.step_losses)
+                layers.add(layer)
+        return Setting(_taking_part, layers)
+
+    def _activity_loss(self, output: Tensor) -> Tensor | None:
+        """The loss is for one example, so that it does not grow with the batch."""
+        loss = self.activity_regularizer(output) if self.activity_regularizer else None
+        return None if loss is None else loss / cast(shape_of(output)[0], loss.dtype)
 
     def _convert(self, inputs: Any) -> Any:
         """Turn arrays, and plain lists of numbers, into tensors. Leave other structures nested."""
@@ -99,30 +121,38 @@ class Layer:
 
     def _build_for(self, inputs: Any) -> None:
         tensors = [leaf for leaf in nest.flatten(inputs) if isinstance(leaf, Operand)]
-        if self.dtype is None and tensors and tensors[0].dtype.is_floating:
+        floats = bool(tensors) and tensors[0].dtype.is_floating
+        if self.dtype is None and floats:
             self.dtype = tensors[0].dtype
         try:
+            if self.needs_floats and not floats:
+                raise TypeError("needs floating-point inputs; try cast()")
             self.build(nest.map_structure(lambda x: getattr(x, "shape", None), inputs))
         except (TypeError, ValueError) as error:
             blame(f"{type(self).__name__} {self.name!r}", error)
             raise
         self.built = True
 
-    def _scopes(self) -> Any:
-        """Return the block in which this layer's ops and variables are named."""
+    def _scopes(self) -> tuple[Any, Any]:
+        """Return the two blocks in which this layer's ops and its variables are named."""
         if not self.has_variables:
-            return name_scope(self._stem)
-        if self.scope is get_variable_scope():  # The caller has opened it.
-            return nullcontext()
+            return name_scope(self._stem), NOTHING
+        if (scope := self.scope) is get_variable_scope():  # The caller has opened it.
+            return NOTHING, NOTHING
         # `call` may use get_variable or functional layers, which later calls must share.
-        return variable_scope(self.scope, reuse=AUTO_REUSE if self.built else self._reuse)
+        reuse = AUTO_REUSE if self.built else self._reuse
+        return name_scope(scope.name.rpartition("/")[2]), reenter(scope, reuse)
+
+    @property
+    def scope_name(self) -> str:
+        return self.scope.name
 
     @property
     def scope(self) -> VariableScope:
         """The layer's variable scope, inside the one that is current when it is first needed."""
         if not isinstance(self._scope, VariableScope):
-            outer, outermost = get_variable_scope(), _outermost_layer.get()
-            for sibling in outermost.all_layers() if outermost else ():
+            outer = get_variable_scope()
+            for sibling in _taking_part.get() or ():
                 if isinstance(sibling._scope, VariableScope):  # It may not have run in this call.
                     parent, _, name = sibling._scope.name.rpartition("/")
                     if parent == outer.name:
@@ -145,6 +175,7 @@ class Layer:
         trainable: bool | None = None,
         constraint: Any = None,
         use_resource: bool | None = None,
+        *,
         partitioner: Any = None,
     ) -> Any:
         """Return a new variable of this layer, or under `reuse` the one that has the name."""
@@ -156,156 +187,22 @@ class Layer:
                 name,
                 None if is_value else shape,
                 dtype or self.dtype,
-                initializer,
-                regularizer,
-                trainable and self.trainable,
+                initializer=initializer,
+                regularizer=regularizer,
+                trainable=trainable and self.trainable,
                 partitioner=partitioner,
                 constraint=constraint,
             )
-        self._own.weights.update(dict.fromkeys(parts_of([variable]), trainable))
+        # A custom getter may return a tensor, which it computes from the variable.
+        made = current_mode().store.shared_variables.get(scope.qualify(name))
+        made = variable if isinstance(variable, (Variable, PartitionedVariable)) else made
+        self._own.weights.update(dict.fromkeys(parts_of([] if made is None else [made]), trainable))
         return variable
 
     add_variable = add_weight
 
-    @property
-    def trainable(self) -> bool:
-        """A layer that is not trainable reports no trainable variables, and makes no updates."""
-        return self._trainable
-
-    @trainable.setter
-    def trainable(self, value: bool) -> None:
-        for layer in self.all_layers():
-            layer._trainable = value
-
-    def _attributes(self) -> list[Any]:
-        return nest.flatten(
-            [value for value in vars(self).values() if isinstance(value, _MAY_HOLD)]
-        )
-
-    def all_layers(self) -> list[Layer]:
-        """Return this layer and those nested in it, each once, outer ones first."""
-        found: dict[Layer, None] = {}
-        pending: list[Layer] = [self]
-        while pending:
-            if (layer := pending.pop()) not in found:
-                found[layer] = None
-                pending += [item for item in layer._attributes() if isinstance(item, Layer)][::-1]
-        return list(found)
-
-    def _weights(self) -> dict[Variable, bool]:
-        """Return every variable, and whether training should change it."""
-        weights: dict[Variable, bool] = {}
-        for layer in self.all_layers():
-            held = parts_of(
-                [x for x in layer._attributes() if isinstance(x, (Variable, PartitionedVariable))]
-            )
-            for variable, trainable in [
-                *layer._own.weights.items(),
-                *((v, v.trainable) for v in held),
-            ]:
-                weights.setdefault(variable, trainable and layer.trainable and self.trainable)
-        return weights
-
-    @property
-    def trainable_variables(self) -> list[Variable]:
-        return [variable for variable, trainable in self._weights().items() if trainable]
-
-    @property
-    def non_trainable_variables(self) -> list[Variable]:
-        return [variable for variable, trainable in self._weights().items() if not trainable]
-
-    @property
-    def variables(self) -> list[Variable]:
-        """The trainable variables, then the others."""
-        return self.trainable_variables + self.non_trainable_variables
-
-    weights = variables
-    trainable_weights = trainable_variables
-    non_trainable_weights = non_trainable_variables
-
-    def count_params(self) -> int:
-        return sum(variable.shape.num_elements() or 0 for variable in self.variables)
-
-    def get_weights(self, session: Any = None) -> list[Any]:
-        """Return copies of the variables' values. In a graph, they are the default session's."""
-        return [variable.eval(session) for variable in self.variables]
-
-    def set_weights(self, weights: Sequence[Any], session: Any = None) -> None:
-        """Load values in the order of `get_weights`. If one does not fit, none is loaded."""
-        variables = self.variables
-        if len(weights) != len(variables):
-            problem = f"has {len(variables)} variables, but got {len(weights)} arrays"
-            raise blame(
-                f"Layer {self.name!r}",
-                ValueError(problem + "; call it once to build it" * (not self.built)),
-            )
-        arrays = [
-            variable.fitting(value) for variable, value in zip(variables, weights, strict=True)
-        ]
-        for variable, array in zip(variables, arrays, strict=True):
-            variable.load(array, session)
-
-    # Updates and losses
-
-    def add_update(self, updates: Any, inputs: Any = None) -> None:
-        """Declare ops, or functions that make them, as part of each training step.
-
-        Eagerly they run at once. A graph lists them in `updates` and in the collection
-        `UPDATE_OPS`, and runs them only when asked. A frozen layer does not call the functions.
-        """
-        if self.trainable:
-            made = [update() if callable(update) else update for update in nest.flatten(updates)]
-            self._own.updates += current_mode().add_update(
-                [u for u in nest.flatten(made) if u is not None], GraphKeys.UPDATE_OPS
-            )
-
-    @property
-    def updates(self) -> list[Any]:
-        """The update ops that this layer and those nested in it have added to a graph."""
-        return [u for layer in self.all_layers() if layer.trainable for u in layer._own.updates]
-
-    def add_loss(self, losses: Any, inputs: Any = None) -> None:
-        """Add terms to `losses`: tensors from this call, or functions of no arguments."""
-        mode = current_mode()
-        for loss in nest.flatten(losses):
-            if callable(loss):
-                self._own.loss_functions.append(_LossFunction(self.name, loss))
-            elif loss is not None:
-                self._own.step_losses.append(loss := convert_to_tensor(loss))
-                mode.store.add_step_result(GraphKeys.REGULARIZATION_LOSSES, loss)
-
-    @property
-    def losses(self) -> list[Any]:
-        """The regularizers' losses and those from `add_loss`; eagerly, of the latest call."""
-        losses = [variable.regularization_loss() for variable in self._weights()]
-        for layer in self.all_layers():
-            losses += [
-                f.penalty.value(f) for f in layer._own.loss_functions
-            ] + layer._own.step_losses
-        return [loss for loss in losses if loss is not None]
-
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
-
-
-_MAY_HOLD = (Layer, Variable, PartitionedVariable, list, tuple, dict)
-
-
-class _Holdings:
-    """A layer's own records, kept apart from the attributes that are searched for layers."""
-
-    def __init__(self) -> None:
-        self.weights: dict[Variable, bool] = {}
-        self.kept: list[Any] = []  # Every variable made in the layer's scope.
-        self.updates: list[Any] = []
-        self.step_losses: list[Any] = []
-        self.loss_functions: list[Any] = []
-
-
-class _LossFunction:
-    def __init__(self, name: str, function: Callable[[], Any]) -> None:
-        self.name, self.function = name, function
-        self.penalty = Penalty(self, lambda owner: owner.function())
 
 
 def _snake_case(name: str) -> str:

@@ -4,9 +4,11 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+from minigraph.core import dtypes
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.spec import merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.core.tensor_shape import TensorShape
 from minigraph.layers import renorm as renormalization
 from minigraph.layers.arguments import known_size
 from minigraph.layers.base import Layer
@@ -23,7 +25,7 @@ from minigraph.ops.normalization import FUSED_EPSILON_FLOOR, align
 from minigraph.ops.rules import positive_axis
 from minigraph.ops.shapes import reshape
 from minigraph.variables.initializers import ones_initializer, zeros_initializer
-from minigraph.variables.scope import get_variable_scope, variable_scope
+from minigraph.variables.scope import variable_scope
 from minigraph.variables.state import assign_moving_average
 
 _ZEROS, _ONES = zeros_initializer(), ones_initializer()
@@ -39,6 +41,8 @@ class BatchNormalization(Layer):
     `fused` applies to images with their channels first or last, where it is the default: then the
     moving variance is the unbiased one. `renorm` corrects each batch towards moving statistics.
     """
+
+    needs_floats = True
 
     def __init__(
         self,
@@ -81,22 +85,19 @@ class BatchNormalization(Layer):
         self.renorm_clipping = renormalization.read_clipping(renorm_clipping) if renorm else None
 
     def build(self, input_shape: Any) -> None:
+        input_shape = TensorShape(input_shape)
         if (rank := input_shape.ndims) is None:
             raise ValueError("the input's rank must be known; give its placeholder a shape")
-        if self.dtype is None or not self.dtype.is_floating:
-            raise TypeError("needs floating-point inputs; try cast()")
         axes = [positive_axis(axis, rank) for axis in self.axis]
         if len(set(axes)) < len(axes) or not axes:
             raise ValueError(f"the axes must be distinct, and at least one, but are {self.axis}")
         sizes = {axis: known_size(input_shape, axis) for axis in axes}
         self.axis, self._input_shape = axes, tuple(map(sizes.get, range(rank)))
-        self.fused = (
-            self.fused is not False and rank == 4 and axes in ([1], [3]) and not self.renorm
-        )
+        self.fused = self.fused is not False and not self.renorm and self._can_fuse(rank)
         self._shape = (
             [*sizes.values()] if len(axes) == 1 else [sizes.get(axis, 1) for axis in range(rank)]
         )
-        self._variable_dtype = parameter_dtype(self.dtype)
+        self._variable_dtype = parameter_dtype(self.dtype or dtypes.float32)
 
         add = functools.partial(self.add_weight, shape=self._shape, dtype=self._variable_dtype)
         self.gamma = self.beta = None
@@ -114,7 +115,7 @@ class BatchNormalization(Layer):
                 regularizer=self.beta_regularizer,
                 constraint=self.beta_constraint,
             )
-        with variable_scope(get_variable_scope(), auxiliary_name_scope=False) as scope:
+        with variable_scope(self.scope, auxiliary_name_scope=False) as scope:
             scope.set_partitioner(None)  # An update is one op on one variable.
             add = functools.partial(add, trainable=False)
             self.moving_mean = add("moving_mean", initializer=self.moving_mean_initializer)
@@ -128,14 +129,15 @@ class BatchNormalization(Layer):
                 self.renorm_stddev_weight = add(
                     "renorm_stddev_weight", shape=(), initializer=_ZEROS
                 )
+        self.built = True
+
+    def _can_fuse(self, rank: int) -> bool:
+        return rank == 4 and self.axis in ([1], [3])
 
     def call(self, inputs: Tensor, training: TensorLike = False) -> Tensor:
         try:
-            inputs.set_shape(
-                merge(
-                    inputs.spec.shape, self._input_shape, "this input's shape and the first one's"
-                )
-            )
+            subject = "this input's shape and the first one's"
+            inputs.set_shape(merge(inputs.spec.shape, self._input_shape, subject))
         except ValueError as error:
             raise blame(f"BatchNormalization {self.name!r}", error) from None
         training = False if training is None else training
@@ -154,22 +156,14 @@ class BatchNormalization(Layer):
             )
             y, mean, variance = normalize_by_batch(inputs, *aligned(*parameters), epsilon=epsilon)
             statistics = mean, unbiased(variance, inputs) if self.fused else variance
-            return [
-                y,
-                *(
-                    x if len(x.shape) == len(self._shape) else reshape(x, self._shape)
-                    for x in statistics
-                ),
-            ]
+            if len(mean.shape) != len(self._shape):
+                return [y, *(reshape(x, self._shape) for x in statistics)]
+            return [y, *statistics]
 
         def by_moving_statistics() -> list[Tensor]:
             statistics = self.moving_mean.read_value(), self.moving_variance.read_value()
-            return [
-                normalize_by_statistics(
-                    inputs, *aligned(gamma, beta, *statistics), epsilon=epsilon
-                ),
-                *statistics,
-            ]
+            y = normalize_by_statistics(inputs, *aligned(gamma, beta, *statistics), epsilon=epsilon)
+            return [y, *statistics]
 
         y, mean, variance = smart_cond(training, by_batch, by_moving_statistics)
         known = constant_value(training)

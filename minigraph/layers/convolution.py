@@ -3,14 +3,15 @@
 from typing import Any
 
 from minigraph.core.tensor import Tensor
-from minigraph.layers.arguments import known_size, op_format, read_choice, read_pair
-from minigraph.layers.linear import KernelLayer
+from minigraph.core.tensor_shape import TensorShape
+from minigraph.layers.arguments import known_size, op_format, read_choice, read_count, read_pair
+from minigraph.layers.linear import ZEROS, KernelLayer
 from minigraph.ops.convolution import conv2d, conv2d_transpose
 from minigraph.ops.shapes import shape
 
 
 class Conv2D(KernelLayer):
-    """Slides `filters` kernels over images. See `KernelLayer` for the further options."""
+    """Slides `filters` kernels over images."""
 
     def __init__(
         self,
@@ -20,11 +21,35 @@ class Conv2D(KernelLayer):
         padding: str = "valid",
         data_format: str = "channels_last",
         dilation_rate: Any = (1, 1),
-        *args: Any,
+        activation: Any = None,
+        use_bias: bool = True,
+        kernel_initializer: Any = None,
+        bias_initializer: Any = ZEROS,
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        activity_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        bias_constraint: Any = None,
+        trainable: bool = True,
+        name: str | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(*args, **kwargs)
-        layer, self.filters = type(self).__name__, int(filters)
+        super().__init__(
+            activation,
+            use_bias,
+            kernel_initializer,
+            bias_initializer,
+            kernel_regularizer,
+            bias_regularizer,
+            activity_regularizer,
+            kernel_constraint,
+            bias_constraint,
+            trainable,
+            name,
+            **kwargs,
+        )
+        layer = type(self).__name__
+        self.filters = read_count(layer, "filters", filters)
         self.kernel_size = read_pair(layer, "kernel_size", kernel_size)
         self.strides = read_pair(layer, "strides", strides)
         self.dilation_rate = read_pair(layer, "dilation_rate", dilation_rate)
@@ -34,6 +59,7 @@ class Conv2D(KernelLayer):
         )
 
     def input_channels(self, input_shape: Any) -> int:
+        input_shape = TensorShape(input_shape)
         if input_shape.ndims != 4:
             raise ValueError(f"needs images of rank 4, but the input has the shape {input_shape}")
         return known_size(input_shape, op_format(self.data_format).index("C"))
@@ -65,10 +91,39 @@ class Conv2DTranspose(Conv2D):
         strides: Any = (1, 1),
         padding: str = "valid",
         data_format: str = "channels_last",
-        *args: Any,
+        activation: Any = None,
+        use_bias: bool = True,
+        kernel_initializer: Any = None,
+        bias_initializer: Any = ZEROS,
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        activity_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        bias_constraint: Any = None,
+        trainable: bool = True,
+        name: str | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(filters, kernel_size, strides, padding, data_format, 1, *args, **kwargs)
+        super().__init__(
+            filters,
+            kernel_size,
+            strides,
+            padding,
+            data_format,
+            1,
+            activation,
+            use_bias,
+            kernel_initializer,
+            bias_initializer,
+            kernel_regularizer,
+            bias_regularizer,
+            activity_regularizer,
+            kernel_constraint,
+            bias_constraint,
+            trainable,
+            name,
+            **kwargs,
+        )
 
     def build(self, input_shape: Any) -> None:
         channels = self.input_channels(input_shape)

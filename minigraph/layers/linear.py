@@ -3,7 +3,8 @@
 from typing import Any
 
 from minigraph.core.tensor import Tensor
-from minigraph.layers.arguments import known_size, read_activation
+from minigraph.core.tensor_shape import TensorShape
+from minigraph.layers.arguments import known_size, read_activation, read_count
 from minigraph.layers.base import Layer
 from minigraph.ops.activations import bias_add
 from minigraph.ops.matmul import matmul
@@ -14,6 +15,8 @@ ZEROS = zeros_initializer()
 
 class KernelLayer(Layer):
     """`activation(linear(inputs, kernel) + bias)`, for some linear map that a subclass gives."""
+
+    needs_floats = True
 
     def __init__(
         self,
@@ -38,8 +41,6 @@ class KernelLayer(Layer):
         self.kernel_constraint, self.bias_constraint = kernel_constraint, bias_constraint
 
     def add_kernel_and_bias(self, kernel_shape: Any, outputs: int) -> None:
-        if self.dtype is None or not self.dtype.is_floating:
-            raise TypeError("needs floating-point inputs; try cast()")
         self.kernel = self.add_weight(
             "kernel",
             kernel_shape,
@@ -58,6 +59,7 @@ class KernelLayer(Layer):
                 self.bias_regularizer,
                 constraint=self.bias_constraint,
             )
+        self.built = True
 
     def bias_and_activate(self, x: Tensor, data_format: str | None = None) -> Tensor:
         x = x if self.bias is None else bias_add(x, self.bias, data_format)
@@ -65,13 +67,42 @@ class KernelLayer(Layer):
 
 
 class Dense(KernelLayer):
-    """`activation(inputs @ kernel + bias)`, along the last axis. See `KernelLayer` for options."""
+    """`activation(inputs @ kernel + bias)`, along the last axis."""
 
-    def __init__(self, units: int, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.units = int(units)
+    def __init__(
+        self,
+        units: int,
+        activation: Any = None,
+        use_bias: bool = True,
+        kernel_initializer: Any = None,
+        bias_initializer: Any = ZEROS,
+        kernel_regularizer: Any = None,
+        bias_regularizer: Any = None,
+        activity_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        bias_constraint: Any = None,
+        trainable: bool = True,
+        name: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            activation,
+            use_bias,
+            kernel_initializer,
+            bias_initializer,
+            kernel_regularizer,
+            bias_regularizer,
+            activity_regularizer,
+            kernel_constraint,
+            bias_constraint,
+            trainable,
+            name,
+            **kwargs,
+        )
+        self.units = read_count("Dense", "units", units)
 
     def build(self, input_shape: Any) -> None:
+        input_shape = TensorShape(input_shape)
         if input_shape.ndims in (0, 1):
             raise ValueError(f"needs a batch of vectors, but the input has the shape {input_shape}")
         self.add_kernel_and_bias([known_size(input_shape, -1), self.units], self.units)

@@ -18,10 +18,14 @@ class Flatten(Layer):
 
     has_variables = False
 
-    def __init__(self, data_format: str = "channels_last", **kwargs: Any) -> None:
+    def __init__(self, data_format: str | None = "channels_last", **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.data_format = read_choice(
-            "Flatten", "data_format", data_format, "channels_last", "channels_first"
+            "Flatten",
+            "data_format",
+            data_format or "channels_last",
+            "channels_last",
+            "channels_first",
         )
 
     def call(self, inputs: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ from minigraph.slim.arg_scopes import add_arg_scope, arg_scope
 from minigraph.slim.devices import VariableDeviceChooser, variable_device
 from minigraph.slim.layers import (
     avg_pool2d,
-    batch_norm,
     conv2d,
     conv2d_transpose,
     dropout,
@@ -14,7 +13,9 @@ from minigraph.slim.layers import (
     max_pool2d,
     repeat,
     stack,
+    xavier_initializer,
 )
+from minigraph.slim.normalization import batch_norm
 from minigraph.slim.variables import (
     MODEL_VARIABLES,
     VARIABLES_TO_RESTORE,
@@ -29,6 +30,5 @@ from minigraph.slim.variables import (
     variable,
 )
 from minigraph.train.step_counter import get_global_step, get_or_create_global_step
-from minigraph.variables.initializers import glorot_uniform_initializer as xavier_initializer
 from minigraph.variables.regularizers import l1_l2_regularizer, l1_regularizer, l2_regularizer
 from minigraph.variables.state import moving_average_variables

@@ -35,6 +35,8 @@ def variable(
     device: Any = None,
     partitioner: Any = None,
     custom_getter: Any = None,
+    use_resource: bool | None = None,
+    *,
     restore: bool = True,
     constraint: Any = None,
 ) -> Any:
@@ -70,11 +72,23 @@ def model_variable(
     regularizer: Any = None,
     trainable: bool = True,
     collections: Iterable[Any] | None = None,
-    **kwargs: Any,
+    caching_device: Any = None,
+    device: Any = None,
+    partitioner: Any = None,
+    custom_getter: Any = None,
+    use_resource: bool | None = None,
+    *,
+    restore: bool | None = None,
+    constraint: Any = None,
 ) -> Any:
     """`variable`, as slim's layers call it. An `arg_scope` on this reaches just their variables."""
     keys = [*(collections or ()), _MADE_BY_MODEL_VARIABLE]
-    return variable(name, shape, dtype, initializer, regularizer, trainable, keys, **kwargs)
+    options = {"device": device, "partitioner": partitioner, "custom_getter": custom_getter}
+    options |= {"restore": restore, "constraint": constraint}
+    options |= {"initializer": initializer, "regularizer": regularizer}
+    # What is not given is left to an `arg_scope` on `variable`.
+    given = {key: value for key, value in options.items() if value is not None}
+    return variable(name, shape, dtype, trainable=trainable, collections=keys, **given)
 
 
 @add_arg_scope

@@ -8,6 +8,7 @@ from minigraph.core.tensor import Operand
 from minigraph.graph.default_session import get_default_session
 from minigraph.graph.operation import Operation
 from minigraph.graph.session import Session
+from minigraph.variables.partitioned import PartitionedVariable
 
 
 def evaluate(tensors: Any, session: Session | None = None) -> Any:
@@ -19,6 +20,7 @@ def evaluate(tensors: Any, session: Session | None = None) -> Any:
     leaves = flatten_parts(tensors)
     if any(map(callable, leaves)):
         return evaluate(pack_parts(tensors, [x() if callable(x) else x for x in leaves]), session)
+    leaves = [x.as_tensor() if isinstance(x, PartitionedVariable) else x for x in leaves]
     symbolic = [x for x in leaves if isinstance(x, (Operand, Operation)) and x.graph is not None]
     results = dict(zip(symbolic, _run(symbolic, session), strict=True)) if symbolic else {}
 

@@ -43,8 +43,13 @@ class AdamOptimizer(Optimizer):
 
     def _get_beta_accumulators(self) -> tuple[Any, Any]:
         """Return the variables that hold `beta1 ** t` and `beta2 ** t`, or None before any step."""
-        return self._get_non_slot_variable("beta1_power"), self._get_non_slot_variable(
-            "beta2_power"
+        get = self._get_non_slot_variable
+        return get("beta1_power"), get("beta2_power")
+
+    def _beta_powers(self) -> list[Tensor]:
+        """Read the accumulators, once for all the variables of a step."""
+        return self._once_per_step(
+            "beta powers", lambda: [power.read_value() for power in self._get_beta_accumulators()]
         )
 
     def _create_slots(self, var_list: Sequence[Variable]) -> None:
@@ -59,18 +64,16 @@ class AdamOptimizer(Optimizer):
     def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
         m, v = self.get_slot(var, "m").handle, self.get_slot(var, "v").handle
         settings = map(self._get_hyper, ("learning_rate", "beta1", "beta2", "epsilon"))
-        return apply_adam(var.handle, m, v, grad, *self._get_beta_accumulators(), *settings)
+        return apply_adam(var.handle, m, v, grad, *self._beta_powers(), *settings)
 
     def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
         dense = IndexedSlices(grad, indices, var.shape).as_tensor()
         return AdamOptimizer._resource_apply_dense(self, dense, var)
 
     def _finish(self, update_ops: Sequence[Any], name_scope: str) -> Any:
+        advances = []
         with control_dependencies(update_ops):
-            advances = [
-                power.assign(power * self._get_hyper(beta, power.dtype), read_value=False)
-                for power, beta in zip(
-                    self._get_beta_accumulators(), ("beta1", "beta2"), strict=True
-                )
-            ]
+            for power, beta in zip(self._get_beta_accumulators(), ("beta1", "beta2"), strict=True):
+                advanced = power * self._get_hyper(beta, power.dtype)
+                advances.append(power.assign(advanced, read_value=False))
         return group(advances, name=name_scope)

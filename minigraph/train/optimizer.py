@@ -1,45 +1,37 @@
 """What all optimizers share: from a loss to gradients to updates, and the hooks for subclasses."""
 
 import functools
-import weakref
 from collections.abc import Iterable, Sequence
-from contextvars import ContextVar
 from typing import Any
 
 from minigraph.autodiff.gradients import gradients
 from minigraph.autodiff.tape import GradientTape
-from minigraph.core import dtypes, nest
+from minigraph.core import nest
 from minigraph.core.context import Setting
-from minigraph.core.devices import colocate_with as colocated
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.scopes import control_dependencies, init_scope, name_scope
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.spec import merge
-from minigraph.core.store import Store
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.ops.constants import zeros
 from minigraph.ops.gathering import require_rows_fit, unique, unsorted_segment_sum
-from minigraph.ops.identity import cast, group
+from minigraph.ops.identity import group
 from minigraph.ops.shapes import size
-from minigraph.train.slots import make_slot
+from minigraph.train.optimizer_state import OptimizerState, step_values
 from minigraph.variables.partitioned import parts_of
 from minigraph.variables.state import trainable_variables
 from minigraph.variables.variable import Variable
 
 GradientsAndVariables = Iterable[tuple[Any, Variable]]
 
-# The hyperparameters of the step being applied, so that each is asked for once.
-_step_values: ContextVar[dict[Any, Tensor] | None] = ContextVar("hyperparameters", default=None)
 
-
-class Optimizer:
+class Optimizer(OptimizerState):
     """The base class. `docs/optimizers.md` shows how to write a subclass.
 
     `apply_gradients` calls `_create_slots`, `_prepare`, then `_resource_apply_dense` or
-    `_resource_apply_sparse` for each variable, and last `_finish`. One optimizer can serve several
-    graphs and eager mode: its slots belong to variables, and the rest of its state to a store.
+    `_resource_apply_sparse` for each variable, and last `_finish`. `OptimizerState` has the
+    tools that those hooks call.
     """
 
     GATE_NONE, GATE_OP, GATE_GRAPH = range(3)  # No effect: all gradients precede all updates.
@@ -47,10 +39,8 @@ class Optimizer:
     def __init__(self, use_locking: bool, name: str) -> None:
         if not name:
             raise blame("Optimizer", ValueError("needs a name"))
+        super().__init__()
         self._use_locking, self._name = use_locking, name
-        self._hyper: dict[str, Any] = {}
-        self._slots: dict[str, weakref.WeakKeyDictionary[Variable, Variable]] = {}
-        self._non_slots: dict[tuple[Store, str], Variable] = {}
 
     def get_name(self) -> str:
         return self._name
@@ -67,7 +57,14 @@ class Optimizer:
         grad_loss: TensorLike = None,
     ) -> Any:
         """Do `compute_gradients`, then `apply_gradients`."""
-        pairs = self.compute_gradients(loss, var_list=var_list, grad_loss=grad_loss)
+        pairs = self.compute_gradients(
+            loss,
+            var_list=var_list,
+            gate_gradients=gate_gradients,
+            aggregation_method=aggregation_method,
+            colocate_gradients_with_ops=colocate_gradients_with_ops,
+            grad_loss=grad_loss,
+        )
         return self.apply_gradients(pairs, global_step=global_step, name=name)
 
     def compute_gradients(
@@ -94,7 +91,12 @@ class Optimizer:
         else:
             with use_mode_of([loss]):
                 variables = trainable_variables() if variables is None else variables
-                grads = gradients(loss, variables, grad_loss)
+                grads = gradients(
+                    loss,
+                    variables,
+                    grad_loss,
+                    colocate_gradients_with_ops=colocate_gradients_with_ops,
+                )
         if not variables:
             raise blame(self._name, ValueError("there are no variables to optimize"))
         return list(zip(grads, variables, strict=True))
@@ -110,9 +112,11 @@ class Optimizer:
         Return the op that does so; eagerly, it is done, and the result is None.
         """
         given = list(grads_and_vars)
+        if not (global_step is None or isinstance(global_step, Variable)):
+            raise blame(self._name, TypeError(f"global_step is a Variable, not {global_step!r}"))
         with (
             name_scope(name, self._name, [v for _, v in given]) as scope,
-            Setting(_step_values, {}),
+            Setting(step_values, {}),
         ):
             pairs = [(self._checked(g, v), v) for g, v in given if g is not None]
             if not pairs:
@@ -120,7 +124,9 @@ class Optimizer:
                 problem = f"no variable has a gradient; does the loss depend on any of {names}?"
                 raise blame(self._name, ValueError(problem))
             variables = [variable for _, variable in pairs]
-            with init_scope(), Setting(_step_values, None):
+            if global_step is not None:
+                self._require_same_mode(global_step)
+            with init_scope(), Setting(step_values, None):
                 self._create_slots(variables)
             self._prepare()
             updates = [self._update(gradient, variable) for gradient, variable in pairs]
@@ -131,12 +137,18 @@ class Optimizer:
             with control_dependencies([done]):
                 return global_step.assign_add(1, name=scope, read_value=False)
 
+    def _require_same_mode(self, variable: Variable) -> None:
+        try:
+            current_mode().adopt(variable.anchor)
+        except ValueError as error:
+            raise blame(f"{self._name}, for {variable.name!r}", error) from None
+
     def _checked(self, gradient: Any, variable: Variable) -> Tensor | IndexedSlices:
         """Convert a gradient. All are checked first, so that a bad one changes no variable."""
         try:
             if not isinstance(variable, Variable) or not variable.dtype.is_floating:
                 raise TypeError("only variables of a floating-point dtype can be optimized")
-            current_mode().adopt(variable.anchor)
+            self._require_same_mode(variable)
             if not isinstance(gradient, IndexedSlices):
                 gradient = current_mode().adopt(convert_to_tensor(gradient, variable.dtype))
                 merge(
@@ -166,21 +178,6 @@ class Optimizer:
             return update
         with control_dependencies([update]):
             return var.assign(var.constraint(var.read_value()), read_value=False)
-
-    # State
-
-    def get_slot(self, var: Variable, name: str) -> Any:
-        """Return the variable in which this optimizer keeps `name` for `var`, or None."""
-        return self._slots[name].get(var) if name in self._slots else None
-
-    def get_slot_names(self) -> list[str]:
-        return sorted(self._slots)
-
-    def variables(self) -> list[Variable]:
-        """Return the slots and other state in the current graph, or in eager mode, by name."""
-        state = [slot for slots in self._slots.values() for slot in slots.values()]
-        state = [v for v in (*state, *self._non_slots.values()) if v.store is current_mode().store]
-        return sorted(state, key=lambda variable: variable.name)
 
     # Hooks that subclasses override
 
@@ -223,69 +220,6 @@ class Optimizer:
     def _apply_sparse_duplicate_indices(self, grad: IndexedSlices, var: Variable) -> Any:
         rows, distinct = _sum_duplicates(grad.values, grad.indices)
         return self._apply_sparse(IndexedSlices(rows, distinct, grad.dense_shape), var)
-
-    # Tools that subclasses call
-
-    def _set_hyper(self, name: str, value: Any) -> None:
-        """Keep a hyperparameter: a number, a tensor, a variable, or a function that gives one."""
-        self._hyper[name] = value
-
-    def _get_hyper(self, name: str, dtype: Any = None) -> Tensor:
-        """Return a hyperparameter as a tensor. A Python number becomes float32 before any cast."""
-        values = _step_values.get()
-        values = {} if values is None else values
-        if (self, name, dtype) not in values:
-            if dtype is not None:
-                value = cast(self._get_hyper(name), dtype)
-            else:
-                value = self._call_if_callable(self._hyper[name])
-                value = convert_to_tensor(
-                    value, None if hasattr(value, "dtype") else dtypes.float32
-                )
-            values[self, name, dtype] = value
-        return values[self, name, dtype]
-
-    def _call_if_callable(self, param: Any) -> Any:
-        return current_mode().call_setting(param) if callable(param) else param
-
-    def _zeros_slot(self, var: Variable, slot_name: str, op_name: str) -> Variable:
-        """Return a slot like `var`, made of zeros if it is new. It is named `var/op_name`."""
-        return self._get_or_make_slot(var, lambda: zeros(var.shape, var.dtype), slot_name, op_name)
-
-    def _get_or_make_slot_with_initializer(
-        self, var: Variable, initializer: Any, shape: Any, dtype: Any, slot_name: str, op_name: str
-    ) -> Variable:
-        """Return a slot, made by `initializer(shape, dtype)` if it is new."""
-        return self._get_or_make_slot(var, lambda: initializer(shape, dtype), slot_name, op_name)
-
-    def _get_or_make_slot(self, var: Variable, val: Any, slot_name: str, op_name: str) -> Variable:
-        """Return a slot, made with the initial value `val` if it is new."""
-        if (slot := self.get_slot(var, slot_name)) is None:
-            slot = make_slot(var, val, op_name)
-            self._slots.setdefault(slot_name, weakref.WeakKeyDictionary())[var] = slot
-        return slot
-
-    def _create_non_slot_variable(
-        self, initial_value: Any, name: str, colocate_with: Variable
-    ) -> Variable:
-        """Return a variable that all the updates share, made on first use in each store."""
-        with use_mode_of([colocate_with]) as mode:
-            if (mode.store, name) not in self._non_slots:
-                with name_scope(None), colocated(colocate_with):
-                    variable = Variable(
-                        initial_value,
-                        False,
-                        name=name,
-                        checkpoint_key=name,
-                        is_optimizer_state=True,
-                    )
-                self._non_slots[mode.store, name] = variable
-            return self._non_slots[mode.store, name]
-
-    def _get_non_slot_variable(self, name: str, graph: Any = None) -> Any:
-        """Return a non-slot variable of `graph` or of the current mode, or None."""
-        mode = current_mode()
-        return self._non_slots.get(((mode if graph in (None, mode.root) else graph).store, name))
 
 
 def _sum_duplicates(rows: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,11 +8,12 @@ import functools
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from typing import Any
 
 from minigraph.core import dtypes, nest
 from minigraph.core.collections import get_collection
-from minigraph.core.context import Scoped
+from minigraph.core.context import Scoped, Setting
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.names import Names
@@ -27,6 +28,9 @@ class _Reuse(enum.Enum):
 AUTO_REUSE = _Reuse.AUTO_REUSE
 
 entered_scope: Scoped[VariableScope | None] = Scoped("variable scope", None)
+
+# The name of the template that is running, and whether it has been called before.
+template_call: ContextVar[tuple[str, bool] | None] = ContextVar("template call", default=None)
 
 
 class VariableScope:
@@ -128,10 +132,18 @@ def variable_scope(
                 scope.opened = Names()  # Default names start again when it is reopened.
 
 
+def reenter(scope: VariableScope, reuse: Any = None) -> Setting[Any]:
+    """Do just the part of `variable_scope(scope, reuse=reuse)` that a layer needs in each call."""
+    scope = _open(get_variable_scope(), scope, None, reuse)
+    scope.reuse = reuse or scope.reuse
+    return entered_scope.set(current_mode().store, scope)
+
+
 def _open(outer: VariableScope, name: Any, default_name: str | None, reuse: Any) -> VariableScope:
     if isinstance(name, VariableScope):
-        if name.name.rpartition("/")[0] == outer.name:
-            outer.opened.reserve(name.name.rpartition("/")[2])
+        parent, _, own_name = name.name.rpartition("/")
+        if parent == outer.name:
+            outer.opened.reserve(own_name)
         return name.reopened()
     if name is None:
         if default_name is None or reuse:

@@ -5,11 +5,10 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from minigraph.core.errors import blame
+from minigraph.core.context import Setting
 from minigraph.core.mode import current_mode
 from minigraph.core.store import GraphKeys, Store
-from minigraph.variables.scope import VariableScope, variable_scope
-from minigraph.variables.state import trainable_variables
+from minigraph.variables.scope import VariableScope, template_call, variable_scope
 
 
 class Template:
@@ -38,13 +37,13 @@ class Template:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         store = current_mode().store
-        repeated, before = store in self._called, trainable_variables()
-        with variable_scope(self.open_scope(), reuse=repeated):
+        repeated = store in self._called
+        with (
+            variable_scope(self.open_scope(), reuse=repeated),
+            Setting(template_call, (self.name, repeated)),
+        ):
             result = self.func(*args, **kwargs)
         self._called.add(store)
-        if repeated and (new := set(trainable_variables()).difference(before)):
-            problem = f"a later call made {new.pop().name}; use get_variable, which shares it"
-            raise blame(f"Template {self.name!r}", ValueError(problem))
         return result
 
     @property

@@ -22,7 +22,7 @@ from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops import handles
 from minigraph.ops.control_flow import cond
 from minigraph.variables.penalty import Penalty
-from minigraph.variables.scope import get_variable_scope
+from minigraph.variables.scope import get_variable_scope, template_call
 
 _numbers = itertools.count()
 
@@ -54,6 +54,10 @@ class Variable(Operand):
     ) -> None:
         refuse_unsupported("Variable", variable_def=variable_def, validate_shape=not validate_shape)
         self.trainable = trainable is None or bool(trainable)
+        template, repeated = template_call.get() or ("", False)
+        if repeated and self.trainable:
+            problem = "a later call makes a trainable variable; use get_variable, which shares it"
+            raise blame(f"Template {template!r}", ValueError(problem))
         self.constraint = constraint
         self.kept_by_store, self.is_optimizer_state = kept_by_store, is_optimizer_state
         self.number, self.location = next(_numbers), user_location()

@@ -1,0 +1,62 @@
+import numpy as np
+
+import minigraph as mg
+from minigraph import testing
+from minigraph.testing import run_in_graph_and_eager_modes
+
+
+class CaseTest(testing.TestCase):
+    def setUp(self):
+        self.variable = mg.get_variable("made_in_set_up", initializer=1.0)
+
+    @run_in_graph_and_eager_modes
+    def test_what_set_up_makes_belongs_to_the_running_mode(self):
+        self.evaluate(mg.global_variables_initializer())
+        self.assertAllEqual(self.variable + 1, 2)
+
+    def test_evaluate_and_test_session_share_their_variables(self):
+        self.evaluate(self.variable.initializer)
+        with self.test_session() as session:
+            session.run(self.variable.assign(5.0))
+        self.assertEqual(self.evaluate(self.variable), 5)
+
+    def test_session_is_new_and_closed_afterwards(self):
+        self.evaluate(self.variable.initializer)
+        with self.session() as session, self.assertRaises(mg.errors.FailedPreconditionError):
+            session.run(self.variable)
+        with self.assertRaisesRegex(RuntimeError, "closed"):
+            session.run(self.variable)
+
+    def test_session_takes_a_graph(self):
+        graph = mg.Graph()
+        with self.test_session(graph=graph):
+            self.assertIs(mg.constant(1).graph, graph)
+
+    @run_in_graph_and_eager_modes
+    def test_sessions_run_tensors_in_both_modes(self):
+        for opened in (self.session, self.test_session):
+            with opened(use_gpu=True) as session:
+                self.assertEqual(session.run([mg.constant(3)]), [3])
+            with self.assertRaisesRegex(RuntimeError, "needs a GPU"), opened(force_gpu=True):
+                pass
+
+    @run_in_graph_and_eager_modes
+    def test_assert_all_equal_compares_shapes_and_values(self):
+        self.assertAllEqual(mg.constant([1.0, np.nan]), [1, np.nan])
+        self.assertAllEqual({"a": [mg.ones([1]), mg.ones([2])]}, {"a": [[1], [1, 1]]})
+        for other in ([1, 2], 1, [[1, 1]]):
+            with self.assertRaisesRegex(AssertionError, "my words"):
+                self.assertAllEqual(mg.ones([2]), other, "my words")
+
+    @run_in_graph_and_eager_modes
+    def test_assert_all_close_uses_its_tolerances(self):
+        self.assertAllClose(mg.constant(1.0), 1 + 1e-6)
+        self.assertAllClose(mg.constant(1.0), 1.01, atol=0.02)
+        with self.assertRaises(AssertionError):
+            self.assertAllClose(mg.constant(1.0), 1.01)
+
+    @run_in_graph_and_eager_modes
+    def test_only_float16_gets_the_wide_tolerance(self):
+        self.assertAllCloseAccordingToType(mg.constant(1, mg.half), 1.001)
+        with self.assertRaises(AssertionError):
+            self.assertAllCloseAccordingToType(mg.constant(1, mg.float32), 1.001)

@@ -1,0 +1,125 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import minigraph as mg
+from minigraph import constraints, initializers, regularizers
+from minigraph.testing import evaluate, run_in_graph_and_eager_modes
+
+
+def initialize():
+    evaluate(mg.global_variables_initializer())
+
+
+@run_in_graph_and_eager_modes
+def test_a_read_is_a_snapshot():
+    v = mg.Variable([1.0, 2.0])
+    initialize()
+    values = [v.read_value(), mg.assign_add(v, [1.0, 1.0]), mg.assign_sub(v, [5.0, 5.0])]
+    assert_allclose(evaluate(values), [[1, 2], [2, 3], [-3, -2]])
+
+
+@run_in_graph_and_eager_modes
+def test_scatters_count_repeated_indices():
+    v = mg.Variable([0, 0, 0])
+    initialize()
+    assert evaluate(mg.scatter_add(v, [0, 0], [1, 2])).tolist() == [3, 0, 0]
+    assert evaluate(mg.scatter_sub(v, [1, 1], [1, 2])).tolist() == [3, -3, 0]
+    assert evaluate(mg.scatter_update(v, [2, 2], [1, 2])).tolist() == [3, -3, 2]
+
+
+@pytest.mark.parametrize(
+    ("write", "kind", "op"),
+    [
+        (lambda v: v.assign([1.0]), ValueError, "Assign"),
+        (lambda v: v.assign_add(mg.constant([1, 1])), TypeError, "AssignAdd"),
+        (lambda v: mg.assign(v + 0, [0.0, 0.0]), TypeError, "assign"),
+        (lambda v: v.load([1.0, 2.0, 3.0]), ValueError, "Variable"),
+        (lambda v: mg.scatter_add(v, [0, 2], [1, 1]), mg.errors.InvalidArgumentError, "ScatterAdd"),
+    ],
+)
+@run_in_graph_and_eager_modes
+def test_a_bad_write_names_the_op_and_the_line_and_changes_nothing(write, kind, op):
+    v = mg.Variable([1.0, 2.0])
+    initialize()
+    with pytest.raises(kind, match=rf"(?s){op}.*test_variable.py:\d+: \(lambda"):
+        evaluate(write(v))
+    assert evaluate(v).tolist() == [1, 2]
+
+
+@run_in_graph_and_eager_modes
+def test_a_variable_can_start_from_another():
+    doubled = mg.Variable(2 * mg.Variable(3.0).initialized_value())
+    initialize()
+    assert evaluate(doubled) == 6
+
+
+@pytest.mark.parametrize(
+    ("initializer", "deviation"),
+    [
+        (None, (2 / 300) ** 0.5),
+        (mg.glorot_normal_initializer(), (2 / 300) ** 0.5),
+        (initializers.he_normal(), (2 / 200) ** 0.5),
+        (initializers.he_uniform(), (2 / 200) ** 0.5),
+        (mg.variance_scaling_initializer(mode="fan_out"), 0.1),
+        (mg.random_normal_initializer(stddev=2), 2),
+        (mg.truncated_normal_initializer(), 0.88),
+        (mg.random_uniform_initializer(-1, 1), 3**-0.5),
+    ],
+)
+@run_in_graph_and_eager_modes
+def test_random_initializers_have_their_deviation(initializer, deviation):
+    mg.set_random_seed(0)
+    first, second = (mg.get_variable(name, [200, 100], initializer=initializer) for name in "ab")
+    initialize()
+    assert evaluate(first).std() == pytest.approx(deviation, rel=0.03)
+    assert not np.array_equal(*evaluate([first, second]))
+    return first, second
+
+
+@pytest.mark.parametrize(
+    ("constraint", "expected"),
+    [
+        (constraints.non_neg(), [[3, 0], [0, 0.5]]),
+        (constraints.max_norm(1.0), [[0.6, 0], [-0.8, 0.5]]),
+        (constraints.unit_norm(), [[0.6, 0], [-0.8, 1]]),
+    ],
+)
+@run_in_graph_and_eager_modes
+def test_constraints_act_on_columns(constraint, expected):
+    assert_allclose(evaluate(constraint(mg.constant([[3, 0], [-4, 0.5]]))), expected, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("regularizer", "loss", "gradient"),
+    [
+        (regularizers.l1_regularizer(0.5), 3.5, [0.5, -0.5]),
+        (regularizers.l2_regularizer(0.5), 6.25, [1.5, -2]),
+        (regularizers.l1_l2_regularizer(0.5, 0.5), 9.75, [2, -2.5]),
+    ],
+)
+@run_in_graph_and_eager_modes
+def test_a_tape_sees_the_regularization_loss_of_the_present_value(regularizer, loss, gradient):
+    v = mg.get_variable("v", [2], regularizer=regularizer)
+    v.load([3, -4])
+    with mg.GradientTape() as tape:
+        total = mg.losses.get_regularization_loss()
+    assert evaluate(total) == loss and evaluate(tape.gradient(total, v)).tolist() == gradient
+
+
+@run_in_graph_and_eager_modes
+def test_a_tape_sees_a_layers_regularizer():
+    layer = mg.layers.Dense(1, kernel_regularizer=regularizers.l2_regularizer(1.0))
+    layer([[1.0]])
+    layer.set_weights([[[3.0]], [0.0]])
+    with mg.GradientTape() as tape:
+        total = mg.add_n(layer.losses)
+    assert evaluate(tape.gradient(total, layer.kernel)) == [[3]]
+
+
+@run_in_graph_and_eager_modes
+def test_a_zero_scale_gives_no_loss_and_a_negative_one_is_refused():
+    mg.get_variable("v", [2], regularizer=regularizers.l2_regularizer(0.0))
+    assert mg.losses.get_regularization_losses() == []
+    with pytest.raises(ValueError, match="negative"):
+        regularizers.l1_regularizer(-1.0)
