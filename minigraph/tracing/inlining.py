@@ -9,7 +9,7 @@ from minigraph.core.dispatch import recorders
 from minigraph.core.mode import Mode, use_mode
 from minigraph.core.scopes import control_dependencies
 from minigraph.core.slices import map_parts
-from minigraph.core.tensor import Tensor
+from minigraph.core.tensor import Operand
 from minigraph.graph.operation import Operation
 from minigraph.graph.recording import keeps_effects
 from minigraph.ops.identity import identity, no_op
@@ -34,8 +34,11 @@ class _Effects:
 def inline(graph: Mode, body: Callable[[], Any]) -> Any:
     """Return the results of `body()`, made to wait for every stateful op that it adds.
 
-    If it returns None, return an op that stands for those effects.
+    A variable among them is read after those ops. For None, return an op that stands for them.
     """
+    if keeps_effects.get() and getattr(graph, "keeps_effects", False):
+        with use_mode(graph):  # This is inside another function, where every stateful op runs.
+            return body()
     effects = _Effects(graph)
     with (
         use_mode(graph),
@@ -50,7 +53,7 @@ def inline(graph: Mode, body: Callable[[], Any]) -> Any:
         if isinstance(result, Operation):
             with control_dependencies([result]):
                 return no_op()
-        return identity(result) if isinstance(result, Tensor) else result
+        return identity(result) if isinstance(result, Operand) else result
 
     with use_mode(graph), control_dependencies(effects.operations):
         return no_op() if results is None else map_parts(waiting, results)

@@ -1,6 +1,7 @@
 """A call's signature: all that a trace depends on. Calls with equal signatures share one."""
 
-from collections.abc import Hashable
+import reprlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,53 +9,120 @@ import numpy as np
 
 from minigraph.core import dtypes, nest
 from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.errors import blame
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.spec import Spec, compatible
 from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import TensorShape
 
-TENSOR_TYPES = (Tensor, np.ndarray, np.generic)  # What becomes a parameter of the trace.
+_ARRAYS = (np.ndarray, np.number, np.bool_)
 
 
 class TensorSpec:
     """The dtype and shape of an argument, for `input_signature`. None is a size that may vary."""
 
     def __init__(self, shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> None:
-        self.shape, self.dtype, self.name = TensorShape(shape), dtypes.as_dtype(dtype), name
-        self.spec = Spec(self.dtype, self.shape.sizes)
+        try:
+            self.shape, self.dtype = TensorShape(shape), dtypes.as_dtype(dtype)
+        except (TypeError, ValueError) as error:
+            raise blame("TensorSpec", error) from None
+        self.name, self.spec = name, Spec(self.dtype, self.shape.sizes)
 
     def __repr__(self) -> str:
         return f"TensorSpec(shape={self.shape}, dtype={self.dtype})"
 
 
+@dataclass(slots=True)
+class Declared:
+    """A tensor or array of which a trace may know only what `input_signature` says."""
+
+    value: Any
+    spec: Spec
+
+
 def conform(name: str, expected: Any, value: Any) -> Any:
-    """Return the argument `value` as tensors that fit the `TensorSpec`s in `expected`."""
+    """Return the argument `value` with a `Declared` for each `TensorSpec` in `expected`."""
     if isinstance(expected, TensorSpec):
-        try:
-            tensor = convert_to_tensor(value, expected.dtype)
-        except TypeError as error:
-            raise TypeError(f"`{name}` does not fit {expected}: {error}") from None
-        if not compatible(tensor.spec.shape, expected.spec.shape):
-            raise ValueError(
-                f"`{name}` has the shape {tensor.shape}, which does not fit {expected}"
-            )
-        return tensor
-    if isinstance(expected, dict) and isinstance(value, dict) and set(value) == set(expected):
-        return {key: conform(name, expected[key], item) for key, item in value.items()}
-    if (
-        isinstance(expected, (list, tuple))
-        and isinstance(value, (list, tuple))
-        and len(value) == len(expected)
-    ):
-        return getattr(value, "_make", type(value))(
-            conform(name, *pair) for pair in zip(expected, value, strict=True)
-        )
+        return _declared(name, expected, value)
+    if isinstance(expected, dict) and isinstance(value, dict) and value.keys() == expected.keys():
+        return _like(value, [conform(name, expected[key], item) for key, item in value.items()])
+    are_sequences = isinstance(expected, (list, tuple)) and isinstance(value, (list, tuple))
+    if are_sequences and len(value) == len(expected):
+        return _like(value, [conform(name, *pair) for pair in zip(expected, value, strict=True)])
     raise ValueError(f"`{name}` must be nested as {nest.outline(expected)}")
 
 
-@dataclass(frozen=True, eq=False)
-class _ByIdentity:
-    """Stands for an unhashable object, and keeps it alive so that no other gets its id."""
+def _declared(name: str, expected: TensorSpec, value: Any) -> Declared:
+    if type(value) is np.ndarray and value.dtype is expected.dtype.numpy:
+        shape: Any = value.shape
+    else:
+        try:
+            if not (isinstance(value, Tensor) and value.spec.dtype is expected.dtype):
+                value = convert_to_tensor(value, expected.dtype)
+        except TypeError as error:
+            problem = str(error).rpartition("\n  at ")[0]  # The caller names the line.
+            raise TypeError(f"`{name}` does not fit {expected}: {problem}") from None
+        shape = value.spec.shape
+    if not compatible(shape, expected.spec.shape):
+        raise ValueError(f"`{name}` has the shape {shape}, which does not fit {expected}")
+    return Declared(value, expected.spec)
+
+
+def signature_of(value: Any, inputs: list[Any]) -> tuple[Any, ...]:
+    """Return `(kind, *details)` for an argument, and add its tensors and arrays to `inputs`.
+
+    The details of a tensor or an array are its dtype and shape; of anything else, its value.
+    """
+    if isinstance(value, Tensor):
+        inputs.append(value)
+        return Tensor, value.spec.dtype, value.spec.shape
+    if isinstance(value, _ARRAYS):
+        inputs.append(value)
+        return Tensor, dtypes.as_dtype(value.dtype), value.shape
+    if isinstance(value, Declared):
+        inputs.append(value.value)
+        return Tensor, value.spec.dtype, value.spec.shape
+    if isinstance(value, (list, tuple)):
+        return type(value), *[signature_of(item, inputs) for item in value]
+    if isinstance(value, dict):  # Its order counts: the body may loop over it.
+        return type(value), *[(key, signature_of(item, inputs)) for key, item in value.items()]
+    if isinstance(value, IndexedSlices):
+        return IndexedSlices, *[signature_of(part, inputs) for part in _parts(value)]
+    return type(value), _key(value)
+
+
+def map_inputs(function: Callable[[Any, Spec], Any], value: Any) -> Any:
+    """Replace each input that `signature_of` finds, in the same order, by `function(it, spec)`."""
+    if isinstance(value, (Tensor, Declared, *_ARRAYS)):
+        found: list[Any] = []
+        _, dtype, shape = signature_of(value, found)
+        return function(found[0], Spec(dtype, shape))
+    if isinstance(value, IndexedSlices):
+        return IndexedSlices(*map_inputs(function, _parts(value)))
+    if isinstance(value, (list, tuple, dict)):
+        old = list(value.values() if isinstance(value, dict) else value)
+        new = [map_inputs(function, item) for item in old]
+        if any(a is not b for a, b in zip(old, new, strict=True)):
+            return _like(value, new)
+    return value
+
+
+def _parts(slices: IndexedSlices) -> tuple[Any, ...]:
+    return slices.values, slices.indices, slices.dense_shape
+
+
+def _like(container: Any, items: list[Any]) -> Any:
+    """Return a list, tuple or dict of the same type and keys, with other items."""
+    if isinstance(container, dict):
+        copy = container.copy()
+        copy.update(zip(container, items, strict=True))
+        return copy
+    return getattr(container, "_make", type(container))(items)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class ByIdentity:
+    """Stands for an object in a dict's key, and keeps it alive so that no other gets its id."""
 
     value: Any
 
@@ -62,33 +130,61 @@ class _ByIdentity:
         return id(self.value)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _ByIdentity) and other.value is self.value
+        return isinstance(other, ByIdentity) and other.value is self.value
+
+    def __repr__(self) -> str:
+        return reprlib.repr(self.value)
 
 
-def signature_of(value: Any) -> Any:
-    """Return the dtype and shape of a tensor or array, and any other value itself."""
-    if isinstance(value, Tensor):
-        return value.spec
-    if isinstance(value, (np.ndarray, np.generic)):
-        return Spec(dtypes.as_dtype(value.dtype), value.shape)
-    if isinstance(value, (list, tuple)):
-        return (type(value), *map(signature_of, value))
-    if isinstance(value, dict):  # Its order counts: the body may loop over it.
-        return (type(value), *[(key, signature_of(item)) for key, item in value.items()])
-    if isinstance(value, IndexedSlices):
-        return (IndexedSlices, signature_of((value.values, value.indices, value.dense_shape)))
+def _key(value: Any, within: tuple[int, ...] = ()) -> Any:
+    """Return something hashable that is equal only for values that give the same trace."""
     if isinstance(value, float):  # NaN equals no NaN, and 0.0 equals -0.0.
-        return float, repr(value)
+        return repr(value)
+    try:
+        hash(value)
+        return value
+    except TypeError:
+        pass
     if isinstance(value, set):
-        return set, frozenset(value)
-    return type(value), value if isinstance(value, Hashable) else _ByIdentity(value)
+        return frozenset(value)
+    # What has no hash, such as a dataclass of settings, may change between calls.
+    if isinstance(value, (list, tuple)):
+        fields: Any = enumerate(value)
+    else:
+        fields = (value if isinstance(value, dict) else getattr(value, "__dict__", {})).items()
+    if id(value) in within:  # It contains itself.
+        fields = ()
+    inside = (*within, id(value))
+    return ByIdentity(value), *[(name, type(x), _key(x, inside)) for name, x in fields]
 
 
-def describe(signature: Any) -> str:
-    """Return a short text for the signature of one argument."""
-    if isinstance(signature, Spec):
-        return f"{signature.dtype} {signature.shape}"
-    kind, *parts = signature
-    if kind is float:
-        return parts[0]
-    return f"a {kind.__name__}" if issubclass(kind, (list, tuple, dict)) else repr(parts[0])
+def describe_changes(name: str, old: tuple[Any, ...], new: tuple[Any, ...]) -> list[str]:
+    """Say where two signatures of the argument `name` differ."""
+    if old == new:
+        return []
+    pairs = list(zip(_items(old), _items(new), strict=False))
+    if pairs and old[0] is new[0] and len(old) == len(new) and all(a[0] == b[0] for a, b in pairs):
+        return [
+            change
+            for (key, before), (_, after) in pairs
+            for change in describe_changes(f"{name}[{key!r}]", before, after)
+        ]
+    return [f"`{name}` was {_describe(old)} and is now {_describe(new)}"]
+
+
+def _items(signature: tuple[Any, ...]) -> list[Any]:
+    kind, *details = signature
+    if issubclass(kind, (list, tuple, IndexedSlices)):
+        return list(enumerate(details))
+    return details if issubclass(kind, dict) else []
+
+
+def _describe(signature: tuple[Any, ...]) -> str:
+    kind, *details = signature
+    if kind is Tensor:
+        return f"{details[0]} {details[1]}"
+    if issubclass(kind, (list, tuple, dict, IndexedSlices)):
+        return f"a {kind.__name__} of {len(details)}"
+    if isinstance(details[0], tuple):  # An object without a hash, followed by its fields.
+        return f"a {kind.__name__} with {', '.join(f'{n}={x!r}' for n, _, x in details[0][1:])}"
+    return details[0] if kind is float else reprlib.repr(details[0])

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from minigraph.autodiff.custom import VariableUses
-from minigraph.core import dtypes
+from minigraph.core import dtypes, nest
+from minigraph.core.arrays import to_array
 from minigraph.core.context import Setting
 from minigraph.core.dispatch import recorders
 from minigraph.core.errors import blame
-from minigraph.core.mode import use_mode
+from minigraph.core.mode import current_mode, use_mode
 from minigraph.core.op import Effect, define_op
 from minigraph.core.slices import flatten_parts, pack_parts
 from minigraph.core.spec import Array, Spec
@@ -22,7 +23,8 @@ from minigraph.core.tensor import Operand, Tensor
 from minigraph.eager.mode import EagerMode
 from minigraph.eager.tensor import EagerTensor
 from minigraph.graph.compiler import Compiler
-from minigraph.graph.operation import Operation
+from minigraph.graph.inputs import const
+from minigraph.graph.operation import Operation, ancestors
 from minigraph.graph.plan import Plan
 from minigraph.graph.recording import Subgraph, keeps_effects
 from minigraph.tracing.replay import replay
@@ -37,26 +39,26 @@ def _setting_rule(setting: Any, dtype: dtypes.DType, mode: EagerMode) -> Spec:
 @define_op(_setting_rule, effects=Effect.EXTERNAL, plain_attributes=False)
 def _call_setting(setting: Callable[[], Any], dtype: dtypes.DType, mode: EagerMode) -> Array:
     with use_mode(mode):
-        return np.array(setting(), dtype.numpy).reshape(())
+        return to_array(setting(), dtype).reshape(())
 
 
 class Trace(Subgraph):
-    """Records `body` on parameters of the given specs, and then runs that as often as asked."""
+    """Records `body(trace)`, and then runs that as often as asked.
 
-    def __init__(
-        self,
-        eager: EagerMode,
-        name: str,
-        parameters: Sequence[tuple[str, Spec]],
-        body: Callable[[list[Tensor]], Any],
-    ) -> None:
+    `operations` are the recorded ops, `results` the tensors that a call computes, and `compiler`
+    makes the programs, as it does for a session.
+    """
+
+    def __init__(self, eager: EagerMode, name: str, body: Callable[["Trace"], Any]) -> None:
+        self._examples: dict[Tensor, Any] = {}  # The arguments of the call that is being traced.
         uses = VariableUses()
         with Setting(keeps_effects, True), Setting(recorders, (uses,)):
             super().__init__(eager, f"the trace of {name}")
-            with use_mode(self):
-                self.returned = body(
-                    [self.add_parameter(spec, label) for label, spec in parameters]
-                )
+            try:
+                with use_mode(self):
+                    self.returned = body(self)
+            finally:
+                self._examples.clear()
         self.variables = list(uses.variables)
         # Only this trace's own tensors are computed. Other values go back as they are, ops as None.
         self._leaves: list[Any] = [
@@ -71,29 +73,80 @@ class Trace(Subgraph):
             raise blame(name, error) from None
         self.compiler = Compiler(self._make_plan, eager.config)
 
-    def _make_plan(self) -> Plan:
-        return Plan(self.parent.resources()).fill(
-            self, self.parameters, self.results, self.required
-        )
+    def add_input(self, name: str, example: Any, spec: Spec) -> Tensor:
+        """Return a new parameter, which stands for `example` and for later calls' arguments."""
+        parameter = self.add_parameter(spec, name)
+        self._examples[parameter] = example
+        return parameter
 
-    def run(self, arguments: Sequence[Any]) -> Any:
-        """Return what the body returns for these eager tensors."""
+    def _make_plan(self) -> Plan:
+        plan = Plan(self.parent.resources())
+        return plan.fill(self, self.parameters, self.results, self.required)
+
+    # Running
+
+    def run(self, inputs: Sequence[Any]) -> Any:
+        """Return what the body returns, given an eager tensor or an array for each parameter."""
         if recorders.get():
-            outputs = replay(self, arguments)
+            outputs = replay(self, [self._as_eager(x) for x in inputs])
         else:
-            arrays = self.compiler([argument.array for argument in arguments])
-            outputs = [
-                EagerTensor(
-                    array, y.spec if y.spec.shape == array.shape else Spec(y.dtype, array.shape)
-                )
-                for y, array in zip(self.results, arrays, strict=True)
-            ]
+            outputs = self._run_plan(inputs)
         if isinstance(self.returned, Tensor) and outputs:
             return outputs[0]
         leaves = list(self._leaves)
         for number, output in zip(self._computed, outputs, strict=True):
             leaves[number] = output
         return pack_parts(self.returned, leaves)
+
+    def _run_plan(self, inputs: Sequence[Any]) -> list[Any]:
+        arrays, borrows = [], False
+        for x in inputs:
+            if isinstance(x, EagerTensor):
+                arrays.append(x.array)
+            else:
+                is_ready = type(x) is np.ndarray and x.flags.c_contiguous and x.dtype.isnative
+                arrays.append(x if is_ready else to_array(x))
+                borrows = True
+        outputs = []
+        for y, array in zip(self.results, self.compiler(arrays), strict=True):
+            spec = y.spec if y.spec.shape == array.shape else Spec(y.dtype, array.shape)
+            # The user's arrays were not copied, and a result must not be a view of one.
+            outputs.append(EagerTensor(array.copy() if borrows else array, spec))
+        return outputs
+
+    def _as_eager(self, value: Any) -> Tensor:
+        return value if isinstance(value, Tensor) else self.parent.constant(to_array(value))
+
+    # What the body may ask of its mode
+
+    def lift(self, tensor: Tensor) -> Tensor:
+        """Compute a new variable's initial value now, from the arguments of the traced call."""
+        needed = [o for o in ancestors([tensor], within=self) if o.outputs]
+        for operation in needed:
+            self._require_computable_now(operation)
+        values = {x: self._as_eager(example) for x, example in self._examples.items()}
+        with use_mode(self.parent), Setting(recorders, ()):
+            for operation in needed:
+                if operation.outputs[0] not in values:
+                    outputs = nest.flatten(_compute(operation, values))
+                    values.update(zip(operation.outputs, outputs, strict=True))
+        return values.get(tensor, tensor)
+
+    def _require_computable_now(self, operation: Operation) -> None:
+        """Nothing in the trace has run yet, so an op must not depend on its effects."""
+        handles = {x for x in operation.inputs if x.dtype.is_ref}
+        reads_too_early = any(
+            other.effects & Effect.WRITES and handles.intersection(other.inputs)
+            for other in self.operations
+            if other.number < operation.number
+        )
+        is_fed = operation.op.effects & Effect.FED and operation.output not in self._examples
+        has_effects = operation.effects & (Effect.WRITES | Effect.EXTERNAL)
+        if reads_too_early or is_fed or has_effects or operation.op.backward:
+            raise ValueError(
+                f"the initial value depends on {operation.name!r} in {self.label}, which has "
+                "no value when variables are made; make the variable first, then assign to it"
+            )
 
     def call_setting(self, setting: Callable[[], Any]) -> Any:
         """A function that gives a number is asked in each run. One that adds ops is traced."""
@@ -119,3 +172,13 @@ class Trace(Subgraph):
             "Rewrite `self.last = y` or `results.append(y)` as `return y`, and keep what the call "
             "returns; or assign it to a Variable"
         )
+
+
+def _compute(operation: Operation, values: dict[Tensor, Tensor]) -> Any:
+    """Run a recorded op eagerly. A random one becomes a constant, so that it draws only once."""
+    if operation.op is const:
+        return current_mode().constant(operation.attributes["value"])
+    result = operation.op(*[values.get(x, x) for x in operation.inputs], **operation.attributes)
+    if operation.effects & Effect.RANDOM:
+        operation.op, operation.inputs, operation.attributes = const, [], {"value": result.array}
+    return result
