@@ -3,9 +3,10 @@
 import json
 import math
 import os
+import re
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -19,6 +20,10 @@ from minigraph.train.checkpoints.files import replacing
 FORMAT = 1
 DESCRIPTION = "__minigraph__"
 _LARGEST_DESCRIPTION = 1 << 24  # Bytes.
+_BEST_COMPRESSION = 1032  # No deflated member of a zip file is smaller by a larger factor.
+_ZIP_LISTING = b"PK\x01\x02"  # Starts each record of a zip file's table of contents.
+_TENSORFLOW_ENDING = bytes.fromhex("57fb808b247547db")  # Of its `.index` and one-file checkpoints.
+_TENSORFLOW_SUFFIXES = r"\.(index|meta|pb|data-\d+-of-\d+)$"
 PathLike = str | os.PathLike[str]
 
 
@@ -43,78 +48,115 @@ def write_archive(path: PathLike, arrays: Mapping[str, Array], streams: Mapping[
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
+def find_file(path: PathLike) -> Path | None:
+    """Return the file that a checkpoint's path stands for, be it renamed or TensorFlow's."""
+    candidates = file_of(path), Path(f"{os.fspath(path)}.index"), Path(path)
+    return next((file for file in candidates if file.is_file()), None)
+
+
 class Archive:
     """An open checkpoint. Opening it checks the format and the headers, and reads no variable."""
 
     def __init__(self, path: PathLike) -> None:
-        self.file = file_of(path)
+        self.file = _require_file(path)
+        self._size = self.file.stat().st_size
         self.subject = f"The checkpoint {str(self.file)!r}"
-        _require_ours(os.fspath(path), self.file)
+        with self._reading(), ExitStack() as on_failure:
+            self._refuse_tensorflow()
+            self._zip = on_failure.enter_context(zipfile.ZipFile(self.file))
+            self.streams = self._read_description()
+            self.entries = {name: self._entry(name) for name in self._variable_names()}
+            on_failure.pop_all()
+
+    def read(self, name: str) -> Array:
+        """Return one variable's value, after checking it against the archive's checksum."""
         with self._reading():
-            self._zip = zipfile.ZipFile(self.file)
-        try:
-            with self._reading():
-                self.streams = self._read_description()
-                names = [name.removesuffix(".npy") for name in self._zip.namelist()]
-                headers = {name: self._header(name) for name in names if name != DESCRIPTION}
-                self.entries = {
-                    name: Entry(as_dtype(dtype), shape)
-                    for name, (dtype, shape, _) in headers.items()
-                }
-        except BaseException:
-            self._zip.close()
-            raise
+            return np.asarray(self._read_array(name), self.entries[name].dtype.numpy, order="C")
+
+    def _refusal(self, problem: str) -> DataLossError:
+        return blame(self.subject, DataLossError(problem))
+
+    def _refuse_tensorflow(self) -> None:
+        with self.file.open("rb") as file:
+            if file.read(2) == b"PK":  # A zip file, whatever it is called.
+                return
+            file.seek(max(0, self._size - len(_TENSORFLOW_ENDING)))
+            ending = file.read()
+        if ending == _TENSORFLOW_ENDING or re.search(_TENSORFLOW_SUFFIXES, self.file.name):
+            raise self._refusal(
+                "it is in TensorFlow's format, which minigraph does not read; export its arrays "
+                "with TensorFlow's train.load_variable, and give them to Variable.load"
+            )
 
     def _read_description(self) -> "dict[str, np.random.Generator]":
+        """Check the format's number, and return the random streams."""
         if f"{DESCRIPTION}.npy" not in self._zip.namelist():
-            raise blame(
-                self.subject, DataLossError("it is an archive, but not one that a Saver wrote")
+            raise self._refusal(
+                f"it has no {DESCRIPTION!r} entry, so it is damaged or no Saver wrote it; read a "
+                "plain .npz file with numpy.load, and give its arrays to Variable.load"
             )
-        if self._header(DESCRIPTION)[2] > _LARGEST_DESCRIPTION:
+        self._header(DESCRIPTION)
+        if self._zip.getinfo(f"{DESCRIPTION}.npy").file_size > _LARGEST_DESCRIPTION:
             raise ValueError("its description is too large")
-        description = json.loads(self._read(DESCRIPTION).item())
+        description = json.loads(self._read_array(DESCRIPTION).item())
         if description["format"] > FORMAT:
-            problem = f"it has the newer format {description['format']}; upgrade minigraph"
-            raise blame(self.subject, DataLossError(problem))
+            raise self._refusal(
+                f"it has the newer format {description['format']}, and this version reads up to "
+                f"format {FORMAT}; upgrade minigraph"
+            )
         streams = {}
         for name, state in description["random_streams"].items():
             streams[name] = np.random.Generator(np.random.PCG64())
             streams[name].bit_generator.state = state
         return streams
 
-    def _header(self, name: str) -> tuple[Any, tuple[int, ...], int]:
-        """Return an array's dtype and shape, and how many bytes of data follow its header."""
-        with self._zip.open(f"{name}.npy") as member:
-            first = np.lib.format.read_magic(member) == (1, 0)
-            read = (
-                np.lib.format.read_array_header_1_0
-                if first
-                else np.lib.format.read_array_header_2_0
-            )
-            shape, _, dtype = read(member)
-            return dtype, shape, self._zip.getinfo(f"{name}.npy").file_size - member.tell()
+    def _variable_names(self) -> list[str]:
+        """The table of contents has no checksum, so look for signs that it has lost a name."""
+        for member in self._zip.infolist():
+            self._zip.open(member).close()  # This compares the name with its second copy.
+            if _ZIP_LISTING in member.comment:  # A wrong length has swallowed the next record.
+                raise ValueError("its table of contents is broken")
+        names = [name[:-4] for name in self._zip.namelist() if name.endswith(".npy")]
+        if len(set(names)) < len(names):
+            raise ValueError("two entries have the same name")
+        return [name for name in names if name != DESCRIPTION]
 
-    def _read(self, name: str) -> Array:
-        dtype, shape, size = self._header(name)
-        if math.prod(shape) * dtype.itemsize != size:  # Before any memory is set aside for it.
-            raise ValueError(f"{name!r} claims the shape {shape}, but holds {size} bytes")
-        with self._zip.open(f"{name}.npy") as member:
-            return np.lib.format.read_array(member, allow_pickle=False)
+    def _entry(self, name: str) -> Entry:
+        dtype, shape = self._header(name)
+        try:
+            return Entry(as_dtype(dtype.newbyteorder("=")), shape)
+        except TypeError:
+            raise self._refusal(f"{name!r} has the dtype {dtype}, which no variable has") from None
 
-    def read(self, name: str) -> Array:
-        """Return one variable's value, after checking it against the archive's checksum."""
-        with self._reading():
-            return np.asarray(self._read(name), self.entries[name].dtype.numpy, order="C")
+    def _header(self, name: str) -> tuple[Any, tuple[int, ...]]:
+        """Return an array's dtype and shape, if the file really holds that much data."""
+        member = self._zip.getinfo(f"{name}.npy")
+        with self._zip.open(member) as data:
+            if np.lib.format.read_magic(data) == (1, 0):
+                shape, _, dtype = np.lib.format.read_array_header_1_0(data)
+            else:
+                shape, _, dtype = np.lib.format.read_array_header_2_0(data)
+            size = member.file_size - data.tell()
+        if dtype.hasobject:
+            raise self._refusal(f"{name!r} holds pickled objects, which are never loaded")
+        factor = 1 if member.compress_type == zipfile.ZIP_STORED else _BEST_COMPRESSION
+        if math.prod(shape) * dtype.itemsize != size or size > self._size * factor:
+            raise ValueError(f"{name!r} claims the shape {shape}, which is not what it holds")
+        return dtype, shape
+
+    def _read_array(self, name: str) -> Array:
+        with self._zip.open(f"{name}.npy") as data:
+            return np.lib.format.read_array(data, allow_pickle=False)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (DataLossError, MemoryError, PermissionError):
+        except (DataLossError, MemoryError, PermissionError, FileNotFoundError):
             raise
         except Exception as error:  # Damaged bytes make zipfile and NumPy raise almost anything.
-            problem = f"it is truncated or damaged ({type(error).__name__}: {error})"
-            raise blame(self.subject, DataLossError(problem)) from error
+            cause = f"{type(error).__name__}: {error}"
+            raise self._refusal(f"it is truncated or damaged ({cause})") from error
 
     def __enter__(self) -> Self:
         return self
@@ -123,16 +165,10 @@ class Archive:
         self._zip.close()
 
 
-def _require_ours(given: str, file: Path) -> None:
-    if file.is_file():
-        return
-    subject = f"The checkpoint {given!r}"
-    theirs = given.endswith((".index", ".meta")) or ".data-0" in Path(given).name
-    if Path(f"{given}.index").is_file() or (theirs and Path(given).is_file()):
-        problem = (
-            "it is in TensorFlow's format, which minigraph does not read; export its arrays with "
-            "TensorFlow's train.load_variable, and give them to Variable.load"
-        )
-        raise blame(subject, DataLossError(problem))
-    hint = "; it is a folder, so pass latest_checkpoint(folder)" if Path(given).is_dir() else ""
-    raise blame(subject, NotFoundError(f"there is no file {str(file)!r}{hint}"))
+def _require_file(path: PathLike) -> Path:
+    if file := find_file(path):
+        return file
+    problem = f"there is no file {str(file_of(path))!r}"
+    if Path(path).is_dir():
+        problem = "it is a folder; pass latest_checkpoint(folder), which is None if it holds none"
+    raise blame(f"The checkpoint {os.fspath(path)!r}", NotFoundError(problem))

@@ -3,15 +3,17 @@
 The index holds names without their folder, so the folder can be moved.
 """
 
-import json
+import codecs
 import os
 from pathlib import Path
 from typing import NamedTuple
 
 from minigraph.core.errors import DataLossError, NotFoundError, blame
 from minigraph.core.spec import Array
-from minigraph.train.checkpoints.archive import Archive, PathLike, file_of
+from minigraph.train.checkpoints.archive import Archive, PathLike, find_file
 from minigraph.train.checkpoints.files import replacing
+
+_LATEST, _ALL = "model_checkpoint_path", "all_model_checkpoint_paths"  # The index's two fields.
 
 
 class CheckpointState(NamedTuple):
@@ -25,11 +27,32 @@ def _index_of(folder: PathLike, latest_filename: str | None) -> Path:
     return Path(folder, latest_filename or "checkpoint")
 
 
+def _quoted(name: str) -> str:
+    """Quote a name as TensorFlow's index does: any byte that could confuse is an octal escape."""
+    plain = set(range(32, 127)) - set(b'"\\')
+    return '"' + "".join(chr(b) if b in plain else f"\\{b:03o}" for b in os.fsencode(name)) + '"'
+
+
+def _unquoted(text: bytes) -> str:
+    if len(text) < 3 or text[0] != text[-1] or text[0] not in b"\"'":
+        raise ValueError(f"{text!r} is not a name in quotes")
+    return os.fsdecode(text[1:-1].decode("unicode_escape").encode("latin-1"))
+
+
 def write_index(folder: PathLike, names: list[str], latest_filename: str | None) -> None:
-    fields = [("model_checkpoint_path", names[-1])]
-    fields += [("all_model_checkpoint_paths", name) for name in names]
-    with replacing(_index_of(folder, latest_filename)) as file:
-        file.write("".join(f"{key}: {json.dumps(name)}\n" for key, name in fields).encode())
+    """List `names`, from the oldest to the latest, in the folder's index."""
+    lines = [f"{_LATEST}: {_quoted(names[-1])}\n"]
+    lines += [f"{_ALL}: {_quoted(name)}\n" for name in names]
+    index, text = _index_of(folder, latest_filename), "".join(lines).encode()
+    if not index.is_file() or index.read_bytes() != text:
+        with replacing(index) as file:
+            file.write(text)
+
+
+def _locate(folder: PathLike, name: str) -> str:
+    """TensorFlow lists full paths, which go stale when the folder moves."""
+    listed, here = os.path.join(folder, name), os.path.join(folder, os.path.basename(name))
+    return here if checkpoint_exists(here) and not checkpoint_exists(listed) else listed
 
 
 def get_checkpoint_state(
@@ -39,39 +62,38 @@ def get_checkpoint_state(
     index = _index_of(checkpoint_dir, latest_filename)
     if not index.is_file():
         return None
-    paths: dict[str, list[str]] = {"model_checkpoint_path": [], "all_model_checkpoint_paths": []}
+    paths: dict[str, list[str]] = {_LATEST: [], _ALL: []}
     try:
-        for line in index.read_text(encoding="utf-8-sig").splitlines():
-            key, _, name = map(str.strip, line.partition(":"))
-            if key in paths:
-                paths[key].append(os.path.join(checkpoint_dir, json.loads(name)))
-        return CheckpointState(
-            paths["model_checkpoint_path"][0], paths["all_model_checkpoint_paths"]
-        )
-    except (ValueError, TypeError, IndexError) as error:
-        problem = "it is damaged; restore a checkpoint by its own path, and delete this file"
+        for line in index.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines():
+            key, _, name = line.partition(b":")
+            if (field := key.strip().decode("latin-1")) in paths:
+                paths[field].append(_locate(checkpoint_dir, _unquoted(name.strip())))
+        return CheckpointState(paths[_LATEST][0], paths[_ALL])
+    except (ValueError, IndexError) as error:
+        problem = "it is damaged; restore a checkpoint by its own path, and the next save mends it"
         raise blame(f"The index {str(index)!r}", DataLossError(problem)) from error
 
 
 def checkpoint_exists(checkpoint_prefix: PathLike) -> bool:
     """Tell whether there is a checkpoint at this path, even one of TensorFlow's."""
-    return file_of(checkpoint_prefix).is_file() or Path(f"{checkpoint_prefix}.index").is_file()
+    return find_file(checkpoint_prefix) is not None
 
 
 def latest_checkpoint(checkpoint_dir: PathLike, latest_filename: str | None = None) -> str | None:
     """Return the path of the checkpoint that was saved last in a folder, or None."""
     state = get_checkpoint_state(checkpoint_dir, latest_filename)
-    return (
-        state.model_checkpoint_path
-        if state and checkpoint_exists(state.model_checkpoint_path)
-        else None
-    )
+    if state and checkpoint_exists(state.model_checkpoint_path):
+        return state.model_checkpoint_path
+    return None
 
 
 def _open(path: PathLike) -> Archive:
-    return Archive(
-        (Path(path).is_dir() and not checkpoint_exists(path) and latest_checkpoint(path)) or path
-    )
+    if Path(path).is_dir() and not checkpoint_exists(path):
+        latest = latest_checkpoint(path)
+        if latest is None:
+            raise blame(f"The folder {os.fspath(path)!r}", NotFoundError("it has no checkpoint"))
+        return Archive(latest)
+    return Archive(path)
 
 
 def list_variables(ckpt_dir_or_file: PathLike) -> list[tuple[str, list[int]]]:

@@ -11,7 +11,11 @@ from minigraph.variables.variable import Variable
 
 
 def require_fit(
-    subject: str, entries: Mapping[str, Entry], variables: Mapping[str, Variable], partial: bool
+    subject: str,
+    entries: Mapping[str, Entry],
+    variables: Mapping[str, Variable],
+    partial: bool,
+    summary: str = "it does not fit the variables, so nothing was restored",
 ) -> None:
     """Raise one error that lists every variable that is misshapen or, unless `partial`, missing."""
     missing = [] if partial else [name for name in variables if name not in entries]
@@ -22,7 +26,7 @@ def require_fit(
     ]
     if not missing and not misshapen:
         return
-    lines = ["it does not fit the variables, so nothing was restored"]
+    lines = [summary]
     lines += [f"    {name}: missing" for name in missing]
     for name in misshapen:
         saved, variable = entries[name], variables[name]
@@ -52,15 +56,16 @@ class WaitingValues:
         self._strict, self._model_was_complete = not partial, not values
 
     def note_variable(self, variable: Any) -> None:
+        """Give a new variable its saved value, or refuse it."""
+        if GraphKeys.GLOBAL_VARIABLES not in variable.collections:
+            return
         key = variable.checkpoint_key
-        if GraphKeys.GLOBAL_VARIABLES in variable.collections:
-            expected = self._strict and (
-                variable.is_optimizer_state or not self._model_was_complete
-            )
-            if key in self.values or expected:
-                require_fit(self._subject, self._entries, {key: variable}, partial=False)
-            if key in self.values:
-                variable.load(self.values.pop(key))
+        expected = self._strict and (variable.is_optimizer_state or not self._model_was_complete)
+        if key in self.values or expected:
+            summary = "it was restored earlier, and does not fit a variable that is being made now"
+            require_fit(self._subject, self._entries, {key: variable}, False, summary)
+            variable.load(self.values[key])
+            del self.values[key]
 
     def note_training(self) -> None:
         self._strict &= bool(self.values)

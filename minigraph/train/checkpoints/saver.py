@@ -3,14 +3,15 @@
 import operator
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from minigraph.core import nest
 from minigraph.core.errors import DataLossError, OpError, blame, refuse_unsupported
 from minigraph.core.mode import Mode, current_mode, use_mode
-from minigraph.core.resources import VARIABLE_LOCK
+from minigraph.core.resources import VARIABLE_LOCK, Cell
+from minigraph.core.spec import Array
 from minigraph.train.checkpoints.archive import (
     DESCRIPTION,
     Archive,
@@ -24,6 +25,7 @@ from minigraph.variables.partitioned import PartitionedVariable, parts_of
 from minigraph.variables.state import global_variables
 from minigraph.variables.variable import Variable
 
+_NEVER = 10000.0  # Hours: TensorFlow's way to say that none is kept for good.
 _WRITING = threading.Lock()  # Two saves into one folder would each rewrite its index.
 
 
@@ -40,29 +42,49 @@ class Saver:
         reshape: bool = False,
         sharded: bool = False,
         max_to_keep: int | None = 5,
-        keep_checkpoint_every_n_hours: float | None = None,
+        keep_checkpoint_every_n_hours: float = _NEVER,
         name: str | None = None,
-        *,
+        restore_sequentially: bool = False,
+        saver_def: Any = None,
+        builder: Any = None,
+        defer_build: bool = False,
         allow_empty: bool = False,
-        save_relative_paths: bool = True,
+        write_version: int = 2,
+        pad_step_number: bool = False,
+        save_relative_paths: bool = False,
+        filename: str | None = None,
     ) -> None:
         refuse_unsupported(
-            "Saver", reshape=reshape, keep_checkpoint_every_n_hours=keep_checkpoint_every_n_hours
+            "Saver",
+            reshape=reshape,
+            keep_checkpoint_every_n_hours=keep_checkpoint_every_n_hours not in (None, _NEVER),
+            saver_def=saver_def,
+            builder=builder,
+            defer_build=defer_build,
+            write_version=write_version != 2,
+            filename=filename,
         )
-        self._takes_all, self._allow_empty = var_list is None, allow_empty
-        chosen = current_mode().defer(global_variables) if var_list is None else var_list
-        self._variables = (
-            None if callable(chosen) or (var_list is None and not chosen) else _by_name(chosen)
-        )
-        self._max_to_keep = max_to_keep
-        self.last_checkpoints: list[str] = []
+        self._max_to_keep = _whole("Saver", "max_to_keep", max_to_keep or 0)
+        if self._max_to_keep < 0:
+            raise blame("Saver", ValueError("max_to_keep is negative; None keeps all checkpoints"))
+        self._allow_empty, self._step_format = allow_empty, "08d" if pad_step_number else "d"
+        self._takes_all = var_list is None
+        if self._takes_all:
+            existing = current_mode().defer(global_variables)  # Eagerly, this is the function.
+            var_list = [] if callable(existing) else existing
+        self._variables = _by_name(var_list)
+        # From the oldest on: the absolute path, which survives `chdir`, and the path as given.
+        self._saved: dict[str, str] = {}
 
-    def _find(self, sess: Any) -> tuple[Mode, dict[str, Variable]]:
-        """Return the mode that holds the variables, and those by their names in a checkpoint."""
-        if self._variables:
-            return next(iter(self._variables.values())).mode, self._variables
-        with use_mode(getattr(sess, "graph", None) or current_mode()) as mode:
-            return mode, _by_name(global_variables() if self._takes_all else [])
+    @property
+    def last_checkpoints(self) -> list[str]:
+        """The checkpoints that count towards `max_to_keep`, from the oldest on."""
+        return list(self._saved.values())
+
+    def recover_last_checkpoints(self, checkpoint_paths: Iterable[PathLike]) -> None:
+        """Count an earlier run's checkpoints, given from the oldest on, towards `max_to_keep`."""
+        paths = [os.fspath(path) for path in checkpoint_paths if file_of(path).is_file()]
+        self._saved = {_absolute(path): path for path in paths}
 
     def save(
         self,
@@ -73,64 +95,23 @@ class Saver:
         meta_graph_suffix: str = "meta",
         write_meta_graph: bool = True,
         write_state: bool = True,
+        strip_default_attrs: bool = False,
+        save_debug_info: bool = False,
     ) -> str:
         """Write `save_path-global_step.npz`, and return that path without its suffix.
 
         Eagerly, `sess` is None. If saving fails, the previous checkpoint stays whole and latest.
         """
-        path = os.fspath(save_path).removesuffix(".npz")
-        if not os.path.basename(path) and global_step is None:
-            raise blame("Saver.save", ValueError(f"{path!r} is a folder; add a name for the file"))
-        if global_step is not None:
-            step = global_step.eval(session=sess) if hasattr(global_step, "eval") else global_step
-            path += f"-{operator.index(step)}"
-        mode, variables = self._find(sess)
-        waiting = (
-            mode.store.waiting_values.values
-            if mode.store.waiting_values and self._takes_all
-            else {}
-        )
-        if not (variables or waiting or self._allow_empty):
-            raise blame("Saver.save", ValueError("there are no variables to save"))
-        try:
-            with (
-                VARIABLE_LOCK
-            ):  # Reads are snapshots, so training can go on while they are written.
-                arrays = waiting | {name: v.cell(sess).read() for name, v in variables.items()}
-                streams = {
-                    name: s.bit_generator.state
-                    for name, s in list(mode.resources(sess).streams.items())
-                }
-        except OpError as error:
-            raise blame("Saver.save", error) from None
+        refuse_unsupported("Saver.save", save_debug_info=save_debug_info)
+        if os.path.dirname(latest_filename or ""):
+            raise blame("Saver.save", ValueError("latest_filename must be a name, with no folder"))
+        arrays, streams = self._snapshot(sess)
+        path = self._path(sess, save_path, global_step)
         with _WRITING:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
             write_archive(path, arrays, streams)
             self._make_latest(path, latest_filename, write_state)
         return path
-
-    def _make_latest(self, path: str, latest_filename: str | None, write_state: bool) -> None:
-        """List the new checkpoint first, and delete old ones only then."""
-        mine = [*(other for other in self.last_checkpoints if not _same(other, path)), path]
-        stale = mine[: -self._max_to_keep] if self._max_to_keep else []
-        if write_state:
-            folder = os.path.dirname(path)
-            try:
-                state = get_checkpoint_state(folder, latest_filename)
-            except DataLossError:  # The index is about to be replaced anyway.
-                state = None
-            listed = state.all_model_checkpoint_paths if state else []
-            kept = [
-                p
-                for p in listed
-                if checkpoint_exists(p) and not any(_same(p, q) for q in (*stale, path))
-            ]
-            write_index(
-                folder, [os.path.relpath(p, folder or ".") for p in (*kept, path)], latest_filename
-            )
-        self.last_checkpoints = mine[len(stale) :]
-        for old in stale:
-            file_of(old).unlink(missing_ok=True)
 
     def restore(self, sess: Any, save_path: PathLike | None, partial: bool = False) -> None:
         """Load all the variables and the random streams, or raise and change nothing.
@@ -139,60 +120,136 @@ class Saver:
         None, and without a `var_list`, values wait for variables that have yet to be made.
         """
         if save_path is None:
-            raise blame(
-                "Saver.restore", ValueError("the path is None; the folder has no checkpoint yet")
-            )
-        mode, variables = self._find(sess)
-        resources, waits = mode.resources(sess), self._takes_all and mode.store.lets_values_wait
+            problem = "the path is None, as latest_checkpoint gives for a folder with no checkpoint"
+            raise blame("Saver.restore", ValueError(problem))
+        mode, variables = self._find("Saver.restore", sess)
+        waits = self._takes_all and mode.store.lets_values_wait
+        if not (variables or waits or self._allow_empty):
+            raise blame("Saver.restore", ValueError("there are no variables; build them first"))
+        streams = mode.resources(sess).streams
         cells = {name: variable.cell(sess) for name, variable in variables.items()}
         with Archive(save_path) as archive:
             require_fit(archive.subject, archive.entries, variables, partial)
-            values = {
-                name: archive.read(name) for name in archive.entries if waits or name in cells
-            }
+            now = {cells[name]: archive.read(name) for name in archive.entries if name in cells}
+            later = {n: archive.read(n) for n in archive.entries if waits and n not in cells}
         with VARIABLE_LOCK:
-            for name in cells.keys() & values.keys():
-                cells[name].assign(values.pop(name))
-            resources.streams.clear()
-            resources.streams.update(archive.streams)
+            _assign_all(now)
+            streams.clear()
+            streams.update(archive.streams)
             if waits:
-                mode.store.waiting_values = WaitingValues(
-                    archive.subject, archive.entries, values, partial
-                )
+                waiting = WaitingValues(archive.subject, archive.entries, later, partial)
+                mode.store.waiting_values = waiting
+
+    def _find(self, subject: str, sess: Any) -> tuple[Mode, dict[str, Variable]]:
+        """Return the mode that holds the variables, and those by their names in a checkpoint."""
+        current_mode().require_values(subject)
+        if sess is not None and not hasattr(sess, "graph"):
+            problem = f"the first argument must be a Session, or None in eager mode, not {sess!r}"
+            raise blame(subject, TypeError(problem))
+        if self._variables:
+            return next(iter(self._variables.values())).mode, self._variables
+        with use_mode(current_mode() if sess is None else sess.graph) as mode:
+            return mode, _by_name(global_variables() if self._takes_all else [])
+
+    def _snapshot(self, sess: Any) -> tuple[dict[str, Array], dict[str, Any]]:
+        """Return the values and the streams' states. Later training does not change them."""
+        mode, variables = self._find("Saver.save", sess)
+        waiting = mode.store.waiting_values if self._takes_all else None
+        with VARIABLE_LOCK:
+            arrays = dict(waiting.values) if waiting else {}  # Or a resumed run would lose them.
+            if not (variables or arrays or self._allow_empty):
+                raise blame("Saver.save", ValueError("there are no variables to save"))
+            try:
+                arrays |= {name: v.cell(sess).read() for name, v in variables.items()}
+            except OpError as error:
+                raise blame("Saver.save", error) from None
+            streams = dict(mode.resources(sess).streams)
+            return arrays, {name: stream.bit_generator.state for name, stream in streams.items()}
+
+    def _path(self, sess: Any, save_path: PathLike, global_step: Any) -> str:
+        path = os.fspath(save_path).removesuffix(".npz")
+        if global_step is not None:
+            step = global_step.eval(session=sess) if hasattr(global_step, "eval") else global_step
+            return f"{path}-{_whole('Saver.save', 'global_step', step):{self._step_format}}"
+        if os.path.basename(path) in ("", ".", ".."):
+            raise blame("Saver.save", ValueError(f"{path!r} is a folder; add a name for the file"))
+        return path
+
+    def _make_latest(self, path: str, latest_filename: str | None, write_state: bool) -> None:
+        """List the new checkpoint first, and delete old ones only then."""
+        newest = _absolute(path)
+        saved = {key: given for key, given in self._saved.items() if key != newest} | {newest: path}
+        stale = list(saved)[: -self._max_to_keep] if self._max_to_keep else []
+        if write_state:
+            folder = os.path.dirname(path) or "."
+            older = [
+                p for p in _listed(folder, latest_filename) if _absolute(p) not in (*stale, newest)
+            ]
+            write_index(
+                folder, [os.path.relpath(p, folder) for p in (*older, path)], latest_filename
+            )
+        self._saved = {key: given for key, given in saved.items() if key not in stale}
+        for old in stale:
+            file_of(old).unlink(missing_ok=True)
 
 
-def _same(a: str, b: str) -> bool:
-    return os.path.abspath(a) == os.path.abspath(b)
+def _absolute(path: str) -> str:
+    """Return one spelling for all the paths of a checkpoint, even through linked folders."""
+    folder, name = os.path.split(path.removesuffix(".npz"))
+    return os.path.join(os.path.realpath(folder), name)
+
+
+def _listed(folder: str, latest_filename: str | None) -> list[str]:
+    """Return the checkpoints that a folder's index lists, and that still exist."""
+    try:
+        state = get_checkpoint_state(folder, latest_filename)
+    except DataLossError:  # The index is about to be replaced anyway.
+        return []
+    return list(filter(checkpoint_exists, state.all_model_checkpoint_paths)) if state else []
+
+
+def _whole(subject: str, name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise blame(subject, TypeError(f"{name} must be an integer, not {value!r}")) from None
+
+
+def _assign_all(values: dict[Cell, Array]) -> None:
+    """Set every cell or, after Ctrl-C or with memory running out, none."""
+    before = {cell: cell.array for cell in values}
+    try:
+        while values:  # Each array is freed as soon as its cell has a copy.
+            cell, value = values.popitem()
+            cell.assign(value)
+    except BaseException:
+        for cell, array in before.items():
+            cell.array = array
+        raise
 
 
 def _by_name(var_list: Any) -> dict[str, Variable]:
+    """Return the variables of a list or a dict, by their names in a checkpoint."""
     pairs: list[tuple[Any, Any]] = []
     if isinstance(var_list, Mapping):
         for name, item in var_list.items():
-            whole = isinstance(item, PartitionedVariable)
-            pairs += (
-                [(f"{name}/part_{n}", part) for n, part in enumerate(item)]
-                if whole
-                else [(name, item)]
-            )
+            if isinstance(item, PartitionedVariable):
+                pairs += [(f"{name}/part_{n}", part) for n, part in enumerate(item)]
+            else:
+                pairs.append((name, item))
     else:
-        pairs = [
-            (getattr(v, "checkpoint_key", None), v) for v in parts_of(nest.flatten(list(var_list)))
-        ]
+        is_many = isinstance(var_list, Iterable) and not isinstance(var_list, (Variable, str))
+        items = parts_of(nest.flatten(list(var_list) if is_many else var_list))
+        pairs = [(getattr(item, "checkpoint_key", None), item) for item in items]
     variables: dict[str, Variable] = {}
     for name, variable in pairs:
         if not isinstance(variable, Variable) or not isinstance(name, str):
-            raise blame(
-                "Saver",
-                TypeError(f"var_list must hold variables, by name or in a list, not {variable!r}"),
-            )
-        if (
-            variables.setdefault(name, variable) is not variable
-            or name == DESCRIPTION
-            or "\0" in name
-        ):
-            raise blame(
-                "Saver",
-                ValueError(f"the name {name!r} is taken or not allowed; give var_list as a dict"),
-            )
+            problem = f"var_list must hold variables, by name or in a list, not {variable!r}"
+            raise blame("Saver", TypeError(problem))
+        is_taken = variables.setdefault(name, variable) is not variable
+        if is_taken or name == DESCRIPTION or "\0" in name:
+            problem = f"the name {name!r} is taken or not allowed; give var_list as a dict"
+            raise blame("Saver", ValueError(problem))
+    if len({variable.store for variable in variables.values()}) > 1:
+        raise blame("Saver", ValueError("var_list mixes variables of different graphs or modes"))
     return variables
