@@ -6,10 +6,19 @@ from minigraph.core.errors import blame
 from minigraph.core.tensor_shape import TensorShape
 from minigraph.ops import activations, unary
 from minigraph.ops.arguments import static_ints
+from minigraph.variables import initializers
 
 _ACTIVATIONS = {"linear": None, "sigmoid": unary.sigmoid, "tanh": unary.tanh} | {
     name: getattr(activations, name)
     for name in ("relu", "relu6", "elu", "softmax", "softplus", "softsign")
+}
+_INITIALIZERS: dict[str, Any] = {
+    "zeros": initializers.zeros_initializer,
+    "ones": initializers.ones_initializer,
+    "glorot_uniform": initializers.glorot_uniform_initializer,
+    "glorot_normal": initializers.glorot_normal_initializer,
+    "he_uniform": initializers.he_uniform,
+    "he_normal": initializers.he_normal,
 }
 
 
@@ -22,6 +31,12 @@ def read_activation(layer: str, activation: Any) -> Any:
         )
         raise blame(layer, ValueError(problem))
     return _ACTIVATIONS[activation]
+
+
+def read_initializer(layer: str, initializer: Any) -> Any:
+    if not isinstance(initializer, str):
+        return initializer
+    return _INITIALIZERS[read_choice(layer, "initializer", initializer, *_INITIALIZERS)]()
 
 
 def read_count(layer: str, argument: str, value: Any) -> int:

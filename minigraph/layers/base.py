@@ -16,6 +16,7 @@ from minigraph.core.errors import blame
 from minigraph.core.mode import NOTHING, current_mode, use_mode_of
 from minigraph.core.scopes import name_scope
 from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.layers.arguments import read_initializer
 from minigraph.layers.holder import Holder
 from minigraph.ops.identity import cast
 from minigraph.ops.shapes import shape as shape_of
@@ -181,6 +182,7 @@ class Layer(Holder):
         """Return a new variable of this layer, or under `reuse` the one that has the name."""
         trainable, scope = trainable is None or trainable, get_variable_scope()
         scope = scope if scope.name == self.scope.name else self.scope
+        initializer = read_initializer(type(self).__name__, initializer)
         is_value = initializer is not None and not callable(initializer)
         with variable_scope(scope, reuse=self._reuse, auxiliary_name_scope=False):
             variable = self.make_variable(

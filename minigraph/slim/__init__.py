@@ -1,6 +1,6 @@
 """TF-Slim: models as plain functions, with `arg_scope` for the arguments that layers share."""
 
-from minigraph import losses
+from minigraph.slim import losses
 from minigraph.slim.arg_scopes import add_arg_scope, arg_scope
 from minigraph.slim.devices import VariableDeviceChooser, variable_device
 from minigraph.slim.layers import (

@@ -23,7 +23,7 @@ class Scale(layers.Layer):
     """Multiplies by a weight, and counts its calls."""
 
     def build(self, input_shape):
-        self.factor = self.add_weight("factor", input_shape[-1:], initializer=ONES)
+        self.factor = self.add_weight("factor", input_shape[-1:], initializer="ones")
         self.calls = self.add_weight("calls", initializer=0.0, trainable=False)
 
     def call(self, inputs):
@@ -235,6 +235,7 @@ def test_classes_and_functions_list_the_same_options(name):
         (lambda: layers.Dense(2)(X[0]), ValueError, "Dense.*batch of vectors"),
         (lambda: layers.Dense(2.5), ValueError, "Dense.*units"),
         (lambda: layers.Dense(2, "swish"), ValueError, "Dense.*activation"),
+        (lambda: layers.Dense(2, None, True, "one")(X), ValueError, "Dense.*initializer"),
         (lambda: layers.dense(X, 2, size=1), TypeError, "dense.*size"),
         (lambda: layers.Conv2D(2, 3)(X), ValueError, "Conv2D.*rank 4"),
         (lambda: layers.Conv2D(2, 3, padding="full"), ValueError, "Conv2D.*padding"),
