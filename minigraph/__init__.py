@@ -4,6 +4,7 @@ from minigraph import contrib, errors, layers, losses, nn, resource_variable_ops
 from minigraph.autodiff.custom import custom_gradient
 from minigraph.autodiff.gradients import gradients
 from minigraph.autodiff.tape import GradientTape
+from minigraph.backends import get_backend, set_backend
 from minigraph.core import nest
 from minigraph.core.collections import (
     add_to_collection,

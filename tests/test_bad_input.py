@@ -8,6 +8,8 @@ from minigraph.testing import evaluate, run_in_graph_and_eager_modes
 
 REFUSALS = (TypeError, ValueError, NotImplementedError, mg.errors.OpError)
 
+cross_entropy = mg.nn.sparse_softmax_cross_entropy_with_logits
+
 # Each takes a float32 matrix of the shape (2, 3).
 MISTAKES = [
     ("Add", lambda x: x + mg.ones([2])),
@@ -40,7 +42,7 @@ MISTAKES = [
     ("Conv2D", lambda x: mg.nn.conv2d(x, x, 1, "SAME")),
     ("MaxPool", lambda x: mg.nn.max_pool(x[None, ..., None], 2, [2, 1, 1, 1], "SAME")),
     ("BiasAdd", lambda x: mg.nn.bias_add(x, [1.0])),
-    ("CrossEntropy", lambda x: mg.nn.sparse_softmax_cross_entropy_with_logits(labels=[0, 3], logits=x)),
+    ("CrossEntropy", lambda x: cross_entropy(labels=[0, 3], logits=x)),
     ("dropout", lambda x: mg.nn.dropout(x, rate=1.0)),
     ("Condition", lambda x: mg.cond(x > 0, lambda: x, lambda: x)),
     ("while_loop", lambda x: mg.while_loop(lambda y: True, lambda y: y[0], [x])),

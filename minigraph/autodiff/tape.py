@@ -1,6 +1,6 @@
 """A tape listens to dispatch and keeps the calls that depend on what it watches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -67,7 +67,7 @@ class GradientTape:
             self._tracked.add(variable.anchor)
             self._variables[variable] = None
 
-    def record(self, op: Op, inputs: list[Tensor], attributes: Attributes, result: Any) -> None:
+    def record(self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, result: Any) -> None:
         if op.differentiable and not self._tracked.isdisjoint(inputs):
             outputs = [result] if isinstance(result, Tensor) else result
             if isinstance(outputs, list):

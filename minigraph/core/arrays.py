@@ -19,6 +19,8 @@ QUIET.run(np.seterr, all="ignore")
 
 def to_array(value: Any, dtype: DType | None = None, copy: bool = True) -> Array:
     """Return a C-contiguous array. Python numbers become 32-bit; only floats are ever rounded."""
+    if type(value) in (float, int) and dtype and dtype.is_floating and abs(value) < 65504:
+        return np.array(value, dtype.numpy)  # The usual constant, as in `x * 2`, fits any float.
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise TypeError(f"a tensor holds numbers or booleans, not {reprlib.repr(value)}")

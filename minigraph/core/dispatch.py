@@ -10,7 +10,7 @@ from minigraph.core import nest
 from minigraph.core.arrays import to_array
 from minigraph.core.dtypes import DType, as_dtype
 from minigraph.core.errors import blame
-from minigraph.core.mode import Mode, current_mode, use_mode
+from minigraph.core.mode import Mode, active_mode, current_mode, default_mode, use_mode
 from minigraph.core.tensor import Operand, Tensor, TensorLike, registry
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class Recorder(Protocol):
     """Something that listens to dispatch, as a `GradientTape` does."""
 
-    def record(self, op: Op, inputs: list[Tensor], attributes: Attributes, result: Any) -> None:
+    def record(self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, result: Any) -> None:
         """Hear of an op that has just been applied."""
 
     def notice_variable(self, variable: Any) -> None:
@@ -32,9 +32,13 @@ recorders: ContextVar[tuple[Recorder, ...]] = ContextVar("recorders", default=()
 
 def dispatch(op: Op, /, *values: TensorLike, name: str | None = None, **attributes: Any) -> Any:
     """Apply `op` to `values` in the current mode, or in the graph that they come from."""
-    mode = current_mode().responsible_for(values)
+    mode, inputs = active_mode.get() or default_mode[0], values
     try:
-        inputs = _convert_inputs(op, values, mode)
+        for value in values:
+            if type(value) is not mode.ready_type:
+                mode = mode.responsible_for(values)
+                inputs = _convert_inputs(op, values, mode)
+                break
         result = mode.apply(op, inputs, attributes, name)
     except (TypeError, ValueError) as error:
         blame(f"{op.name} {name!r}" if name else op.name, error)
@@ -44,7 +48,7 @@ def dispatch(op: Op, /, *values: TensorLike, name: str | None = None, **attribut
     return result
 
 
-def _convert_inputs(op: Op, values: Sequence[TensorLike], mode: Mode) -> list[Tensor]:
+def _convert_inputs(op: Op, values: Sequence[TensorLike], mode: Mode) -> Any:
     """Python values take the dtype of the tensors that they are tied to: `x * 2` keeps x's."""
     for value in values:
         if not isinstance(value, Operand):

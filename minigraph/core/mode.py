@@ -29,11 +29,14 @@ class Mode(ABC):
 
     store: Store  # Where names, collections and shared variables live.
     root: Any  # The `Graph` to which this mode belongs. Eager mode has one too.
+    ready_type: type | None = None  # Tensors of exactly this class need no `adopt`.
 
     # Ops
 
     @abstractmethod
-    def apply(self, op: Op, inputs: list[Tensor], attributes: Attributes, name: str | None) -> Any:
+    def apply(
+        self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, name: str | None
+    ) -> Any:
         """Run or record an op. Return its output, a list of several, or something to wait for."""
 
     @abstractmethod

@@ -6,17 +6,22 @@ No mode knows any op in particular, and no op knows the mode. They meet in `disp
 from __future__ import annotations
 
 import enum
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
+import numpy as np
+
+from minigraph.core.buffers import reusing_memory
 from minigraph.core.dispatch import dispatch
 from minigraph.core.kinds import Kind
 from minigraph.core.resources import atomic
-from minigraph.core.spec import Spec
+from minigraph.core.spec import Spec, is_known
 from minigraph.core.tensor import Tensor, registry
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Kernel = Callable[..., Any]
 Attributes = dict[str, Any]
 Specs = Spec | list[Spec] | None  # Of one output, of several, or of none.
 
@@ -34,12 +39,24 @@ class Effect(enum.Flag):
     FED = enum.auto()  # A run may supply its value.
 
 
+_ON_VARIABLES = Effect.READS | Effect.WRITES
+known_backends = {"numpy"}
+_all_ops: weakref.WeakSet[Op] = weakref.WeakSet()
+
+
+class Prepared(NamedTuple):
+    """What an op needs to run on inputs of one signature."""
+
+    specs: Specs
+    kernel: Kernel
+
+
 @dataclass(eq=False, repr=False)
 class Op:
     """A kind of operation. Call it as `op(*inputs, name=None, **attributes)`."""
 
     name: str
-    kernel: Callable[..., Any]  # Arrays in, arrays out. It never changes its inputs.
+    kernel: Kernel  # Arrays in, arrays out. It never changes its inputs.
     rule: Callable[..., Specs]  # Specs in, specs out. It raises on inputs that do not fit.
     takes: tuple[Kind, ...]  # One for each input; the last serves any further ones.
     effects: Effect = Effect.NONE
@@ -50,15 +67,18 @@ class Op:
     takes_absent: bool = False  # It runs even if an optional input is absent.
     gradient_function: Callable[..., Any] | None = None
     backward: Callable[..., None] | None = None  # Control flow has this in place of a gradient.
-    _answers: dict[Any, Specs] = field(default_factory=dict)
+    prepared: dict[Any, Prepared] = field(default_factory=dict)  # By signature.
+    _choosers: dict[str, Callable[..., Kernel | None]] = field(default_factory=dict)
+    backend: ClassVar[str] = "numpy"
 
     __call__ = dispatch
 
     def __post_init__(self) -> None:
-        if self.effects & (Effect.READS | Effect.WRITES):
+        if self.effects & _ON_VARIABLES:
             self.kernel = atomic(self.kernel)
         self.sees_values = any(kind.static for kind in self.takes)
         self.all_inputs_carry_gradients = all(kind.carries_gradient for kind in self.takes)
+        _all_ops.add(self)
         registry.setdefault(self.name, self)
 
     def gradient(self, function: Function) -> Function:
@@ -69,6 +89,20 @@ class Op:
         """
         self.gradient_function = function
         return function
+
+    def kernel_for(self, backend: str) -> Callable[[Function], Function]:
+        """Register `choose(*input_specs, **attributes)`, which returns a back end's kernel.
+
+        It is asked once for each signature, with known shapes. None leaves the op's own kernel.
+        """
+
+        def register(choose: Function) -> Function:
+            self._choosers[backend] = choose
+            known_backends.add(backend)
+            self.prepared.clear()
+            return choose
+
+        return register
 
     def kinds(self, count: int) -> Sequence[Kind]:
         """Return the kinds of `count` inputs."""
@@ -83,20 +117,35 @@ class Op:
         return [x.spec.holding(x.static_value()) if kind.static else x.spec for kind, x in pairs]
 
     def infer(self, inputs: Sequence[Spec], attributes: Attributes) -> Specs:
-        """Check the inputs, and return the specs of the outputs. Every mode goes through here."""
-        if not self.plain_attributes:
-            return self._check(inputs, attributes)
-        signature = (*inputs, *attributes.items())
+        """Check the inputs, and return the specs of the outputs."""
+        return self.prepare(inputs, attributes).specs
+
+    def prepare(self, inputs: Sequence[Spec], attributes: Attributes) -> Prepared:
+        """Apply the rule and choose the kernel. Every mode comes here, so all get the same ones."""
+        signature = (*inputs, *attributes.items()) if self.plain_attributes else None
         try:
-            return self._answers[signature]
+            if prepared := self.prepared.get(signature):
+                return prepared
         except TypeError:  # An attribute is a list or an array.
-            return self._check(inputs, attributes)
-        except KeyError:
-            pass
-        if len(self._answers) >= _REMEMBERED_SIGNATURES:
-            self._answers.clear()
-        answer = self._answers[signature] = self._check(inputs, attributes)
-        return answer
+            signature = None
+        specs = self._check(inputs, attributes)
+        prepared = Prepared(specs, self._choose_kernel(inputs, attributes, specs))
+        if signature is not None:
+            if len(self.prepared) >= _REMEMBERED_SIGNATURES:
+                self.prepared.clear()
+            self.prepared[signature] = prepared
+        return prepared
+
+    def _choose_kernel(
+        self, inputs: Sequence[Spec], attributes: Attributes, specs: Specs
+    ) -> Kernel:
+        choose = self._choosers.get(Op.backend)
+        known = all(is_known(x.shape) and None not in (x.values or ()) for x in inputs)
+        if choose and known and (kernel := choose(*inputs, **attributes)):
+            return atomic(kernel) if self.effects & _ON_VARIABLES else kernel
+        if isinstance(self.kernel, np.ufunc) and isinstance(specs, Spec) and is_known(specs.shape):
+            return reusing_memory(self.kernel, specs.shape, specs.dtype.numpy)
+        return self.kernel
 
     def _check(self, inputs: Sequence[Spec], attributes: Attributes) -> Specs:
         tied = None
@@ -111,6 +160,13 @@ class Op:
 
     def __repr__(self) -> str:
         return f"<Op {self.name}>"
+
+
+def use_backend(name: str) -> None:
+    """Have every op choose its kernels anew."""
+    Op.backend = name
+    for op in _all_ops:
+        op.prepared.clear()
 
 
 def define_op(

@@ -33,7 +33,10 @@ def compatible(a: Shape, b: Shape) -> bool:
     """Tell whether one array could have both shapes."""
     if a is None or b is None or a == b:
         return True
-    return len(a) == len(b) and all(None in (m, n) or m == n for m, n in zip(a, b, strict=True))
+    for m, n in zip(a, b, strict=False):
+        if m != n and m is not None and n is not None:
+            return False
+    return len(a) == len(b)
 
 
 def merge(a: Shape, b: Shape, what: str = "shapes") -> Shape:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from minigraph.core import nest
 from minigraph.core.arrays import QUIET
 from minigraph.core.config import ConfigProto
 from minigraph.core.devices import Node, device_stack, place, require_available
@@ -13,7 +12,7 @@ from minigraph.core.errors import OpError, blame, kernel_failure
 from minigraph.core.mode import NOTHING, Mode
 from minigraph.core.op import Attributes, Call, Op
 from minigraph.core.resources import Resources
-from minigraph.core.spec import Array, Shape, Spec, is_known
+from minigraph.core.spec import Array, Shape, Spec
 from minigraph.core.tensor import Tensor
 from minigraph.eager.store import EagerStore
 from minigraph.eager.tensor import EagerTensor, PlacedTensor
@@ -23,30 +22,39 @@ class EagerMode(Mode):
     """Checks an op's inputs by its rule, runs its kernel, and wraps the result."""
 
     store: EagerStore
+    ready_type = EagerTensor
 
     def __init__(self, root: Any, store: EagerStore, config: ConfigProto | None = None) -> None:
         self.root, self.store, self.config = root, store, config or ConfigProto()
 
-    def apply(self, op: Op, inputs: list[Any], attributes: Attributes, name: str | None) -> Any:
-        if device_stack.values.get():
-            return self._apply_on_device(op, inputs, attributes, name)
-        return self._run(op, inputs, attributes)
-
-    def _run(self, op: Op, inputs: list[Any], attributes: Attributes) -> Any:
-        specs = op.infer(op.specs_of(inputs), attributes)
+    def apply(self, op: Op, inputs: Sequence[Any], attributes: Attributes, name: str | None) -> Any:
+        # Every eager op passes here, so the usual case calls nothing but the kernel.
+        device = self._device(op, inputs, name) if device_stack.values.get() else None
+        signature, arrays = [], []
+        for x in inputs:
+            signature.append(x.spec)
+            arrays.append(x.array)
+        try:
+            specs, kernel = op.prepared[
+                (*signature, *attributes.items()) if attributes else tuple(signature)
+            ]
+        except (KeyError, TypeError):
+            kernel = None
+        if kernel is None or op.sees_values:
+            specs, kernel = op.prepare(op.specs_of(inputs), attributes)
         if op.uses_resources:
             attributes = {**attributes, "resources": self.store.resources}
         try:
-            result = QUIET.copy().run(op.kernel, *[x.array for x in inputs], **attributes)
+            result = QUIET.copy().run(kernel, *arrays, **attributes)
         except Exception as error:
             raise kernel_failure(op.name, error)  # noqa: B904 (It sets the cause itself.)
-        if isinstance(specs, Spec):
-            return _wrap(result, specs)
-        return None if specs is None else list(map(_wrap, result, specs))
+        if type(specs) is Spec and result.shape == specs.shape and device is None:
+            return EagerTensor(result, specs)
+        if isinstance(specs, list):
+            return [_wrap(array, spec, device) for array, spec in zip(result, specs, strict=True)]
+        return None if specs is None else _wrap(result, specs, device)
 
-    def _apply_on_device(
-        self, op: Op, inputs: list[Any], attributes: Attributes, name: str | None
-    ) -> Any:
+    def _device(self, op: Op, inputs: Sequence[Tensor], name: str | None) -> str:
         node = Node((name or op.name).rstrip("/"), op.name)
         place(node, inputs, device_stack.get(self.store))
         if not self.config.allow_soft_placement:
@@ -54,10 +62,7 @@ class EagerMode(Mode):
                 require_available(node.device)
             except OpError as error:
                 raise blame(op.name, error) from None
-        result = self._run(op, inputs, attributes)
-        return nest.map_structure(
-            lambda x: x if x is None else PlacedTensor(x, node.device), result
-        )
+        return node.device
 
     def constant(self, array: Array, name: str | None = None) -> Tensor:
         return EagerTensor(array, Spec(as_dtype(array.dtype), array.shape))
@@ -110,7 +115,7 @@ class EagerMode(Mode):
         raise blame("gradients", RuntimeError(problem))
 
 
-def _wrap(array: Array, spec: Spec) -> EagerTensor:
-    if not is_known(spec.shape):  # As for `unique`, the shape depends on the data.
+def _wrap(array: Array, spec: Spec, device: str | None) -> EagerTensor:
+    if array.shape != spec.shape:  # As for `unique`, the shape depends on the data.
         spec = Spec(spec.dtype, array.shape)
-    return EagerTensor(array, spec)
+    return EagerTensor(array, spec) if device is None else PlacedTensor(array, spec, device)

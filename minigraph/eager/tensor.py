@@ -61,6 +61,6 @@ class PlacedTensor(EagerTensor):
 
     __slots__ = ("device",)
 
-    def __init__(self, tensor: EagerTensor, device: str) -> None:
-        super().__init__(tensor.array, tensor.spec)
+    def __init__(self, array: Array, spec: Spec, device: str) -> None:
+        super().__init__(array, spec)
         self.device = device

@@ -6,13 +6,12 @@ import linecache
 import re
 import traceback
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from minigraph.core.arrays import QUIET
 from minigraph.core.errors import kernel_failure
 from minigraph.core.names import Names
-from minigraph.core.spec import Spec
 from minigraph.graph.plan import Plan, Step
 
 _numbers = itertools.count()
@@ -71,12 +70,11 @@ class _Writer:
         return name
 
     def _statement(self, plan: Plan, step: Step, used: list[bool]) -> str:
-        kernel = step.op.kernel if step.verified else _checking(step)
         arguments = [self._tensors(plan, step.inputs)] if step.inputs else []
         for key, value in plan.keywords(step).items():
             arguments.append(f"{key}={self._attribute(f'{step.operation.name}_{key}', key, value)}")
         hint = step.op.name if step.verified else f"checked_{step.op.name}"
-        call = f"{self._bind(kernel, hint)}({', '.join(arguments)})"
+        call = f"{self._bind(step.runnable(), hint)}({', '.join(arguments)})"
         several = step.operation.returns_list
         optional = [] if step.op.takes_absent else [x for x in step.inputs if x.spec.optional]
         if optional:
@@ -114,27 +112,3 @@ class _Writer:
     def _fresh(self, hint: str) -> str:
         """Return a new identifier. Nothing of a user's names but letters and digits gets in."""
         return self._names.unique(re.sub(r"\W|^(?=\d|$)", "_", hint, flags=re.ASCII))
-
-
-def _checking(step: Step) -> Callable[..., Any]:
-    """Return the step's kernel, made to apply the op's rule to the run's shapes first."""
-    op, kernel, attributes = step.op, step.op.kernel, step.attributes
-    inputs = [
-        (kind.static, x.dtype)
-        for kind, x in zip(op.kinds(len(step.inputs)), step.inputs, strict=True)
-    ]
-    accepted = None
-
-    def checked(*arrays: Any, **keywords: Any) -> Any:
-        nonlocal accepted
-        shapes = [array.shape for array in arrays]
-        if op.sees_values or shapes != accepted:
-            specs = [
-                Spec(dtype, array.shape).holding(array if static else None)
-                for (static, dtype), array in zip(inputs, arrays, strict=True)
-            ]
-            op.infer(specs, attributes)
-            accepted = shapes
-        return kernel(*arrays, **keywords)
-
-    return checked

@@ -53,7 +53,7 @@ def feed_value(tensor: Any, value: Any) -> Any:
             if isinstance(value, Operand) and value.graph is not None:
                 raise TypeError("the value must be an array or a number, not a tensor of a graph")
             value = to_array(np.asarray(value), dtype.base_dtype, copy=False)
-        if not compatible(value.shape, shape):
+        if value.shape != shape and not compatible(value.shape, shape):
             raise ValueError(f"it has the shape {shape}, but the value has {value.shape}")
     except (TypeError, ValueError) as error:
         raise blame(

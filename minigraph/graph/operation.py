@@ -109,6 +109,13 @@ class GraphTensor(Tensor):
         )
         raise blame(f"The tensor {self.name!r}", TypeError(problem))
 
+    def __index__(self) -> NoReturn:
+        problem = (
+            "has no value yet, so Python cannot count or index with it. Rewrite `for i in "
+            "range(t)` with `while_loop`, and `items[t]` as `gather(items, t)`"
+        )
+        raise blame(f"The tensor {self.name!r}", TypeError(problem))
+
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         problem = (
             "has no value yet, so NumPy and Python cannot use it; use ops, or return or run it"

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from minigraph.core.op import Call, Effect
+from minigraph.core.op import Call, Effect, Kernel
 from minigraph.core.resources import Resources
 from minigraph.core.spec import Spec
 from minigraph.core.tensor import Tensor
@@ -24,7 +24,35 @@ class Step(Call):
     """A copy of an operation that passes may rewrite. Its subgraphs have become plans."""
 
     operation: Operation
-    verified: bool = False  # The op's rule has accepted its inputs, so the run need not ask.
+    # Set once the op's rule has accepted the inputs. Until then, each run must ask the rule.
+    kernel: Kernel | None = None
+
+    @property
+    def verified(self) -> bool:
+        return self.kernel is not None
+
+    def runnable(self) -> Kernel:
+        """Return the function that a run calls for this step."""
+        return self.kernel or self._checking()
+
+    def _checking(self) -> Kernel:
+        op, attributes = self.op, self.attributes
+        inputs = list(zip(op.kinds(len(self.inputs)), self.inputs, strict=True))
+        accepted: Any = None, None
+
+        def checked(*arrays: Any, **keywords: Any) -> Any:
+            nonlocal accepted
+            shapes, kernel = accepted
+            if op.sees_values or shapes != [array.shape for array in arrays]:
+                specs = [
+                    Spec(x.dtype, array.shape).holding(array if kind.static else None)
+                    for (kind, x), array in zip(inputs, arrays, strict=True)
+                ]
+                kernel = op.prepare(specs, attributes).kernel
+                accepted = [array.shape for array in arrays], kernel
+            return kernel(*arrays, **keywords)
+
+        return checked
 
     @property
     def subplans(self) -> list[Plan]:

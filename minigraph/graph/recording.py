@@ -36,14 +36,16 @@ class GraphMode(Mode):
     names: Names
     operations: list[Operation]
 
-    def apply(self, op: Op, inputs: list[Tensor], attributes: Attributes, name: str | None) -> Any:
+    def apply(
+        self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, name: str | None
+    ) -> Any:
         self.store.require_open()
         specs = op.infer(op.specs_of(inputs), attributes)
         if name and name.endswith("/"):  # The name of a scope that was reserved for this op.
             name = name[:-1]
         else:
             name = self.names.unique(name_prefix.get(self.store) + (name or op.name))
-        operation = Operation(self, name, op, inputs, attributes, user_location())
+        operation = Operation(self, name, op, list(inputs), attributes, user_location())
         operation.control_inputs += _waiting_for.get(self)
         operation.gradient_of = _differentiated.get()
         place(operation, inputs, device_stack.get(self.store))

@@ -75,7 +75,7 @@ def test_programs_for_fed_shapes_are_bounded_in_number_and_agree(session):
         assert session.run(mean, {x: np.full(size, 3.0)}) == 3
     ((_, compiler),) = session._runs.values()
     assert len(compiler._programs) == 8
-    assert ((40,),) in compiler._programs
+    assert (40,) in [key[-1] for key in compiler._programs]
 
 
 def test_closing_a_session_frees_its_variables(session):

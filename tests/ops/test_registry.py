@@ -35,23 +35,18 @@ class Audit:
         self.wrong_gradients = {}
         self._seen, self._in_example = set(), set()
 
-    def kernel(self, op):
-        kernel = op.kernel
-
+    def kernel(self, op, kernel):
         def audited(*inputs, **keywords):
             before = [x.copy() if isinstance(x, np.ndarray) else x for x in inputs]
             result = kernel(*inputs, **keywords)
             attributes = {key: value for key, value in keywords.items() if key != "resources"}
             signature = op.name, *[getattr(x, "shape", None) for x in inputs]
-            # A kernel may run on unknown elements, to find a static shape; or on an absent input.
-            if signature not in self._seen and not any(
-                getattr(x, "dtype", None) == "O" for x in inputs
-            ):
+            if signature not in self._seen:
                 self._seen.add(signature)
                 self.ran.add(op.name)
                 try:
                     check_inputs_unchanged(before, inputs)
-                    # The rule of a branch or loop reads its subgraphs; the kernel gets them compiled.
+                    # A branch's or loop's rule reads subgraphs; its kernel gets them compiled.
                     if not op.backward and not any(x is None for x in inputs):
                         check_rule(op, inputs, attributes, result)
                 except Exception as fault:
@@ -135,12 +130,17 @@ def run_examples(audit, loop_order, order):
     evaluate(results)
 
 
+def auditing_chooser(audit, op, choose):
+    return lambda *signature: audit.kernel(op, choose(*signature))
+
+
 @pytest.fixture(scope="module")
 def audit():
     audit = Audit()
     with pytest.MonkeyPatch.context() as patch:
         for op in OPS.values():
-            patch.setattr(op, "kernel", audit.kernel(op))
+            patch.setattr(op, "prepared", {})
+            patch.setattr(op, "_choose_kernel", auditing_chooser(audit, op, op._choose_kernel))
             for hook in ("gradient_function", "backward"):
                 if getattr(op, hook) not in (None, pass_on):
                     patch.setattr(op, hook, audit.gradient(op, getattr(op, hook)))

@@ -25,7 +25,7 @@ def fold_step(plan: Plan, step: Step) -> bool:
     if any(value is None for value in inputs):
         return False
     try:
-        result = QUIET.copy().run(step.op.kernel, *inputs, **plan.keywords(step))
+        result = QUIET.copy().run(step.runnable(), *inputs, **plan.keywords(step))
     except Exception:  # Leave it to the run to report, at the right moment.
         return False
     values = result if step.operation.returns_list else [result]

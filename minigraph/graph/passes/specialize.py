@@ -31,10 +31,10 @@ def _specialize(plan: Plan, step: Step) -> bool:
         certain &= is_known(spec.shape) and (tensor in plan.constants or not kind.static)
         specs.append(spec.holding(plan.constants.get(tensor)) if kind.static else spec)
     try:
-        answer = step.op.infer(specs, step.attributes)
+        answer, kernel = step.op.prepare(specs, step.attributes)
     except (TypeError, ValueError):  # Leave it to the run to report, at the right moment.
         return False
-    step.verified = certain or step.op.takes_absent
+    step.kernel = kernel if certain or step.op.takes_absent else None
     for output, spec in zip(
         step.outputs, [answer] if isinstance(answer, Spec) else answer or (), strict=True
     ):

@@ -1,0 +1,30 @@
+"""Back ends: sets of kernels that take the place of the ops' own, in every mode at once."""
+
+import importlib
+import os
+
+from minigraph.core.errors import blame
+from minigraph.core.extras import import_extra
+from minigraph.core.op import Op, known_backends, use_backend
+
+
+def set_backend(name: str) -> None:
+    """Use "numpy", "numba", or a name that `Op.kernel_for` was given, in the whole process.
+
+    The modes agree bit for bit on each back end. Two back ends may round differently.
+    """
+    if name == "numba":
+        import_extra("numba", "fast")
+        importlib.import_module("minigraph.backends.compiled")
+    if name not in known_backends:
+        problem = f"{name!r} is not one of {sorted({*known_backends, 'numba'})}"
+        raise blame("The back end", ValueError(problem))
+    use_backend(name)
+
+
+def get_backend() -> str:
+    """Return the name of the back end in use. `MINIGRAPH_BACKEND` sets the first one."""
+    return Op.backend
+
+
+set_backend(os.environ.get("MINIGRAPH_BACKEND") or "numpy")

@@ -1,0 +1,13 @@
+"""Packages that only some features need. They are imported on first use."""
+
+import importlib
+from typing import Any
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import `module`, or say which of minigraph's extras brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        problem = f"this needs {module}; in minigraph's folder, run: pip install '.[{extra}]'"
+        raise ImportError(problem, name=module) from error
