@@ -13,7 +13,7 @@ import numpy as np
 
 from minigraph.core.spec import Array
 
-_LARGE = 1 << 16  # Bytes. For less, the system's allocator is fast enough.
+LARGE = 1 << 16  # Bytes. For less, the system's allocator is fast enough.
 _MOST_KEPT = 1 << 29  # Bytes, for each thread.
 
 
@@ -36,7 +36,7 @@ _UNSHARED = _references([np.empty(0)], 0)
 def empty(shape: tuple[int, ...], dtype: Any) -> Array:
     """Like `np.empty`, for a kernel's outputs and its scratch space. `dtype` is a `np.dtype`."""
     size = math.prod(shape) * dtype.itemsize
-    if size < _LARGE:
+    if size < LARGE:
         return np.empty(shape, dtype)
     step = 1 << (size.bit_length() - 4)  # Round up by at most an eighth, so that sizes can share.
     block = _take(-(-size // step) * step)
@@ -60,6 +60,15 @@ def _take(size: int) -> Array:
     return block
 
 
+def like(array: Array) -> Array:
+    """Like `np.empty_like`."""
+    return (
+        np.empty(array.shape, array.dtype)
+        if array.nbytes < LARGE
+        else empty(array.shape, array.dtype)
+    )
+
+
 def full(shape: tuple[int, ...], value: Any, dtype: Any) -> Array:
     """Like `np.full`."""
     array = empty(shape, dtype)
@@ -74,6 +83,6 @@ def contiguous(array: Array) -> Array:
 
 def reusing_memory(ufunc: Any, shape: tuple[int, ...], dtype: Any) -> Any:
     """Return a NumPy function such as `np.add`, made to put a large result in reused memory."""
-    if math.prod(shape) * dtype.itemsize < _LARGE:
+    if math.prod(shape) * dtype.itemsize < LARGE:
         return ufunc
     return lambda *arrays: ufunc(*arrays, out=empty(shape, dtype))

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.core import buffers
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.kinds import FLOAT, NUMBER
@@ -52,7 +53,7 @@ def bias_add(
 
 @define_op(like_input, NUMBER)
 def _relu(x: Array) -> Array:
-    return np.maximum(x, 0)
+    return np.maximum(x, 0, out=buffers.like(x))
 
 
 @_relu.gradient
@@ -67,7 +68,7 @@ def relu(features: TensorLike, name: str | None = None) -> Tensor:
 
 @define_op(like_input, FLOAT, FLOAT)
 def _relu_gradient(grad: Array, y: Array) -> Array:
-    return grad * (y > 0)
+    return np.multiply(grad, y > 0, out=buffers.like(grad))
 
 
 @_relu_gradient.gradient

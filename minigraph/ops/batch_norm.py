@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core import dtypes
+from minigraph.core import buffers, dtypes
 from minigraph.core.kinds import FLOAT, LIKE, OTHER_FLOAT
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Spec, compatible, merge
@@ -52,8 +52,9 @@ def normalize_by_batch(x: Array, gamma: Array, beta: Array, epsilon: float) -> l
     """Return the output, and the batch's mean and biased variance."""
     wide, count = widen(x), x.size // max(gamma.size, 1)
     mean = sum_to(wide, gamma.shape) / count
-    y = wide - mean  # Centering first keeps the digits that E[x²] - E[x]² would cancel.
-    variance = sum_to(np.square(y), gamma.shape) / count
+    # Centering first keeps the digits that E[x²] - E[x]² would cancel.
+    y = np.subtract(wide, mean, out=buffers.like(wide))
+    variance = sum_to(np.square(y, out=buffers.like(y)), gamma.shape) / count
     y *= gamma / np.sqrt(variance + epsilon)
     y += beta
     return [y.astype(x.dtype, copy=False), mean, variance]
@@ -84,9 +85,9 @@ def _batch_norm_gradient(
     """`dx = gamma / deviation * (grad - mean(grad) - normal * mean(grad * normal))`."""
     grad, count = widen(grad), x.size // max(gamma.size, 1)
     inverse = 1 / np.sqrt(variance + epsilon)
-    centered = x - mean
+    centered = np.subtract(x, mean, out=buffers.like(grad))
     dbeta = sum_to(grad, gamma.shape)
-    dgamma = sum_to(grad * centered, gamma.shape) * inverse
+    dgamma = sum_to(np.multiply(grad, centered, out=buffers.like(grad)), gamma.shape) * inverse
     dx = centered
     dx *= dgamma * inverse / -count
     dx += grad
@@ -126,7 +127,7 @@ def _(call: Call, *grads: Tensor | None) -> Any:
 def normalize_by_statistics(
     x: Array, gamma: Array, beta: Array, mean: Array, variance: Array, epsilon: float
 ) -> Array:
-    y = x - mean
+    y = np.subtract(x, mean, out=buffers.empty(x.shape, mean.dtype))
     y *= gamma / np.sqrt(variance + epsilon)
     y += beta
     return y.astype(x.dtype, copy=False)

@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.core import buffers
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.kinds import FLOAT, LIKE, SIZES
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Spec, merge
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.arguments import either_name
+from minigraph.ops.matmul import matrix_product
 from minigraph.ops.rules import shaped_like_second, sizes_in, with_rank
 from minigraph.ops.shapes import shape
 from minigraph.ops.sums import widen
@@ -27,7 +29,7 @@ def _as_matrix(x: Array, leading: int) -> Array:
 
 def _patch_matrix(images: Array, windows: Windows) -> Array:
     """Return a row for each position of the window, with all that it sees there."""
-    return np.ascontiguousarray(_as_matrix(windows.patches(windows.pad(widen(images))), 3))
+    return _as_matrix(buffers.contiguous(windows.patches(windows.pad(widen(images)))), 3)
 
 
 def _conv2d_rule(images: Spec, kernel: Spec, sliding: Sliding) -> Spec:
@@ -41,7 +43,7 @@ def _conv2d_rule(images: Spec, kernel: Spec, sliding: Sliding) -> Spec:
 @define_op(_conv2d_rule, FLOAT, FLOAT, name="Conv2D")
 def _conv2d(images: Array, kernel: Array, sliding: Sliding) -> Array:
     windows = Windows(images.shape, kernel.shape[:2], sliding)
-    y = _patch_matrix(images, windows) @ _as_matrix(widen(kernel), 3)
+    y = matrix_product(_patch_matrix(images, windows), _as_matrix(widen(kernel), 3))
     return y.reshape(len(images), *windows.size, kernel.shape[3]).astype(images.dtype, copy=False)
 
 
@@ -82,11 +84,11 @@ def _transpose_rule(y: Spec, kernel: Spec, sizes: Spec, sliding: Sliding) -> Spe
 def _conv2d_transpose(y: Array, kernel: Array, sizes: Array, sliding: Sliding) -> Array:
     windows = Windows(tuple(sizes.tolist()), kernel.shape[:2], sliding)
     rows = _as_matrix(widen(y), 3)
-    padded = np.zeros(windows.padded_shape, rows.dtype)
+    padded = buffers.full(windows.padded_shape, 0, rows.dtype)
     weights = widen(kernel).reshape(math.prod(windows.window), *kernel.shape[2:])
     for tap, matrix in zip(windows.taps(padded), weights, strict=True):
-        tap += (rows @ matrix.T.copy()).reshape(tap.shape)
-    return np.ascontiguousarray(windows.inside(padded), y.dtype)
+        tap += matrix_product(rows, matrix.T.copy()).reshape(tap.shape)
+    return buffers.contiguous(windows.inside(padded)).astype(y.dtype, copy=False)
 
 
 @_conv2d_transpose.gradient
@@ -130,7 +132,7 @@ def _conv2d_kernel_gradient(images: Array, like: Array, y: Array, sliding: Slidi
     patches = _patch_matrix(images, Windows(images.shape, like.shape[:2], sliding))
     rows = _as_matrix(widen(y), 3)
     rows = rows.copy() if np.may_share_memory(patches, rows) else rows  # See `MatMul`.
-    return (patches.T @ rows).reshape(like.shape).astype(y.dtype, copy=False)
+    return matrix_product(patches.T, rows).reshape(like.shape).astype(y.dtype, copy=False)
 
 
 @_conv2d_kernel_gradient.gradient

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.core import buffers
 from minigraph.core.kinds import NUMBER
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Shape, Size, Spec
@@ -35,16 +36,25 @@ def _rule(a: Spec, b: Spec, transpose_a: bool = False, transpose_b: bool = False
     return a.with_shape(None if batch is None else (*batch, rows, columns))
 
 
+def matrix_product(a: Array, b: Array) -> Array:
+    """Return `a @ b`, in reused memory if both are plain matrices."""
+    if a.ndim != 2 or b.ndim != 2:
+        return np.matmul(a, b)
+    if len(a) * b.shape[1] * a.itemsize < buffers.LARGE:
+        return a.dot(b)  # It starts sooner than `matmul`.
+    return np.matmul(a, b, out=buffers.empty((len(a), b.shape[1]), a.dtype))
+
+
 @define_op(_rule, NUMBER, NUMBER, name="MatMul")
 def _matmul(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
-    if a.dtype == np.float16:  # BLAS has no float16.
+    if a.dtype.char == "e":  # That is float16, which BLAS lacks.
         flags = {"transpose_a": transpose_a, "transpose_b": transpose_b}
         return _matmul.kernel(widen(a), widen(b), **flags).astype(np.float16)
     # For `a @ a.T` NumPy takes another BLAS routine, which rounds differently. Whether two
     # tensors share memory must not show in the result.
     if transpose_a != transpose_b and np.may_share_memory(a, b):
         b = b.copy()
-    return np.matmul(a.mT if transpose_a else a, b.mT if transpose_b else b)
+    return matrix_product(a.mT if transpose_a else a, b.mT if transpose_b else b)
 
 
 @_matmul.gradient

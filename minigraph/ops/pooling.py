@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.core import buffers
 from minigraph.core.kinds import FLOAT, LIKE
 from minigraph.core.op import Call, Op, define_op
 from minigraph.core.spec import Array, Spec
@@ -36,7 +37,7 @@ def _pool(
 def _max_pool(images: Array, window: Pair, sliding: Sliding) -> Array:
     windows = Windows(images.shape, window, sliding)
     first, *others = windows.taps(windows.pad(images, -np.inf))
-    maxima = first.copy()
+    maxima = buffers.full(first.shape, first, first.dtype)
     for tap in others:
         np.maximum(maxima, tap, out=maxima)
     return maxima
@@ -76,10 +77,10 @@ def _max_pool_gradient(
     grad: Array, images: Array, maxima: Array, window: Pair, sliding: Sliding
 ) -> Array:
     windows = Windows(images.shape, window, sliding)
-    padded = np.zeros(windows.padded_shape, grad.dtype)
+    padded = buffers.full(windows.padded_shape, 0, grad.dtype)
     for tap, wins in zip(windows.taps(padded), _winners(windows, images, maxima), strict=True):
-        tap += grad * wins
-    return np.ascontiguousarray(windows.inside(padded))
+        tap += np.multiply(grad, wins, out=buffers.like(grad))
+    return buffers.contiguous(windows.inside(padded))
 
 
 @_max_pool_gradient.gradient

@@ -6,10 +6,12 @@ import numpy as np
 
 from minigraph.core.spec import Array
 
+_FEW = 512  # Elements, for which calling BLAS costs more than it saves.
+
 
 def widen(x: Array) -> Array:
     """Return float16 as float32, in which long sums keep their digits, and the rest unchanged."""
-    return x.astype(np.float32) if x.dtype == np.float16 else x
+    return x.astype(np.float32) if x.dtype.char == "e" else x
 
 
 def sum_to(x: Array, shape: tuple[int, ...]) -> Array:
@@ -20,7 +22,11 @@ def sum_to(x: Array, shape: tuple[int, ...]) -> Array:
     if shape and x.shape[extra:] == shape and x.size:
         # BLAS adds up columns several times faster than `sum` does.
         rows = wide.reshape(-1, math.prod(shape))
-        sums = np.ones(len(rows), rows.dtype) @ rows
+        sums = (
+            np.ones(len(rows), rows.dtype) @ rows
+            if x.size > _FEW
+            else np.add.reduce(rows, 0, rows.dtype)
+        )
     else:
         axes = [extra + axis for axis, size in enumerate(shape) if size == 1]
         sums = wide.sum((*range(extra), *axes), dtype=wide.dtype)
@@ -29,7 +35,8 @@ def sum_to(x: Array, shape: tuple[int, ...]) -> Array:
 
 def require_in_range(indices: Array, size: int, what: str = "index") -> None:
     """Raise unless every index is in [0, size). NumPy would count negative ones from the end."""
-    if indices.size and not (indices.min() >= 0 and indices.max() < size):
+    # As an unsigned number, a negative index is huge.
+    if indices.size and np.maximum.reduce(indices.astype(np.uint64), None) >= size:
         wrong = next(index for index in np.ravel(indices) if not 0 <= index < size)
         raise ValueError(f"{what} {wrong} is not in [0, {size})")
 

@@ -20,9 +20,8 @@ from minigraph.ops.handles import WRITING_OP
 from minigraph.ops.rules import with_rank
 from minigraph.ops.sums import require_in_range
 
-_BLOCK = (
-    1 << 15
-)  # Elements. A formula makes many passes, which are fastest while they stay in cache.
+# Elements. A formula makes many passes, which are fastest while they stay in cache.
+_BLOCK = 1 << 14
 
 
 def _run(

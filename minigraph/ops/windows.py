@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minigraph.core import buffers
 from minigraph.core.errors import blame
 from minigraph.core.spec import Array, Size
 from minigraph.core.tensor import Tensor, TensorLike
@@ -56,7 +57,7 @@ class Windows:
     def pad(self, images: Array, value: Any = 0) -> Array:
         if self.padded_shape == images.shape:
             return images
-        padded = np.full(self.padded_shape, value, images.dtype)
+        padded = buffers.full(self.padded_shape, value, images.dtype)
         self.inside(padded)[...] = images
         return padded
 

@@ -1,0 +1,105 @@
+"""ReLU and the softmax cross-entropies."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from minigraph.backends.compiled.kernels import (
+    BLOCK,
+    FLOAT32,
+    compiled,
+    count_tasks,
+    over_tasks,
+    replaces,
+)
+from minigraph.core.buffers import empty
+from minigraph.core.op import Kernel
+from minigraph.core.spec import Array
+from minigraph.ops.sums import require_in_range
+
+_WORK_OF_AN_EXPONENTIAL = 8
+
+
+@compiled
+def _keep_where_positive(first: int, last: int, values: Array, signs: Array, out: Array) -> None:
+    """ReLU if `values` is `signs`, and else its gradient. A NaN stays one."""
+    values, signs, out = (
+        values[first * BLOCK : last * BLOCK],
+        signs[first * BLOCK :],
+        out[first * BLOCK :],
+    )
+    for i in range(len(values)):
+        out[i] = np.float32(0) if signs[i] <= 0 else values[i]
+
+
+@replaces("Relu", "ReluGradient")
+def _(x: Any, *_: Any) -> Kernel:
+    size = math.prod(x.shape)
+    keep_where_positive = over_tasks(_keep_where_positive, count_tasks(size), size)
+
+    def relu(*arrays: Array) -> Array:
+        out = empty(x.shape, FLOAT32)
+        keep_where_positive(arrays[0].ravel(), arrays[-1].ravel(), out.ravel())
+        return out
+
+    return relu
+
+
+@compiled
+def _softmax(logits: Array, shares: Array) -> tuple[Any, Any]:
+    """Fill in the softmax of one row. Return its maximum, and the log-sum-exp above that."""
+    top, total = logits[0], 0.0
+    for logit in logits:
+        top = max(top, logit)
+    for j in range(len(logits)):
+        shares[j] = np.exp(logits[j] - top)
+        total += shares[j]
+    for j in range(len(logits)):
+        shares[j] /= np.float32(total)
+    return top, np.log(total)
+
+
+@compiled
+def _sparse_rows(
+    first: int, last: int, logits: Array, labels: Array, losses: Array, slopes: Array
+) -> None:
+    for row in range(first, last):
+        top, excess = _softmax(logits[row], slopes[row])
+        losses[row] = excess - (logits[row, labels[row]] - top)
+        slopes[row, labels[row]] -= 1
+
+
+@compiled
+def _dense_rows(
+    first: int, last: int, logits: Array, labels: Array, losses: Array, slopes: Array
+) -> None:
+    for row in range(first, last):
+        (top, excess), loss = _softmax(logits[row], slopes[row]), 0.0
+        for j in range(logits.shape[1]):
+            loss += labels[row, j] * (excess - (logits[row, j] - top))
+            slopes[row, j] -= labels[row, j]
+        losses[row] = loss
+
+
+@compiled
+def _all_in_range(labels: Array, classes: int) -> bool:
+    return labels.min() >= 0 and labels.max() < classes
+
+
+@replaces("SoftmaxCrossEntropy", "SparseSoftmaxCrossEntropy")
+def _(logits: Any, labels: Any, axis: int = -1) -> Kernel | None:
+    if len(logits.shape) != 2 or axis not in (1, -1):
+        return None
+    (rows, classes), sparse = logits.shape, labels.dtype.is_integer
+    work = rows * classes * _WORK_OF_AN_EXPONENTIAL
+    for_rows = over_tasks(_sparse_rows if sparse else _dense_rows, rows, work)
+
+    def cross_entropy(logits: Array, labels: Array, axis: int = -1) -> list[Array]:
+        if sparse and not _all_in_range(labels, classes):
+            require_in_range(labels, classes, "label")
+        results = [empty((rows,), FLOAT32), empty(logits.shape, FLOAT32)]
+        for_rows(logits, labels, *results)
+        return results
+
+    return cross_entropy

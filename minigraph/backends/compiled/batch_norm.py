@@ -1,0 +1,195 @@
+"""Batch norm with the channels last, in two passes over memory each way: sums, then the result."""
+
+from typing import Any
+
+import numpy as np
+
+from minigraph.backends.compiled.columns import Columns, add_up, channels_are_last, fold, repeated
+from minigraph.backends.compiled.kernels import FLOAT32, compiled, replaces
+from minigraph.core.buffers import empty
+from minigraph.core.op import Kernel
+from minigraph.core.spec import Array
+
+
+@compiled
+def _block_moments(
+    first: int, last: int, block: int, period: int, x: Array, moments: Array
+) -> None:
+    """Find each block's mean and, while the block is still in cache, its squares about that."""
+    for task in range(first, last):
+        part, mean = x[task * block : (task + 1) * block], moments[task, 0]
+        add_up(part, period, mean)
+        for channel in range(len(mean)):
+            mean[channel] /= len(part) // len(mean)
+        center, squares = repeated(mean, period), np.zeros(period, np.float32)
+        for start in range(0, len(part), period):
+            row = part[start : start + period]
+            for j in range(len(row)):
+                squares[j] += (row[j] - center[j]) * (row[j] - center[j])
+        fold(squares, moments[task, 1])
+
+
+@compiled
+def _combine_moments(moments: Array, block: int, size: int, mean: Array, variance: Array) -> None:
+    """The variance is that within the blocks plus that between their means."""
+    rows = size // len(mean)
+    for channel in range(len(mean)):
+        center = spread = 0.0
+        for task in range(len(moments)):
+            center += min(block, size - task * block) / size * moments[task, 0, channel]
+        for task in range(len(moments)):
+            between = (moments[task, 0, channel] - center) ** 2
+            spread += (
+                min(block, size - task * block) / size * between + moments[task, 1, channel] / rows
+            )
+        mean[channel], variance[channel] = center, spread
+
+
+@compiled
+def _scales(gamma: Array, variance: Array, epsilon: float) -> Array:
+    scales = np.empty(len(gamma), np.float32)
+    for channel in range(len(gamma)):
+        scales[channel] = gamma[channel] / np.sqrt(variance[channel] + np.float32(epsilon))
+    return scales
+
+
+@compiled
+def _normalize(
+    first: int,
+    last: int,
+    block: int,
+    period: int,
+    x: Array,
+    gamma: Array,
+    beta: Array,
+    mean: Array,
+    variance: Array,
+    epsilon: float,
+    y: Array,
+) -> None:
+    center, offset = repeated(mean, period), repeated(beta, period)
+    scale = repeated(_scales(gamma, variance, epsilon), period)
+    for start in range(first * block, min(last * block, len(x)), period):
+        row, out = x[start : start + period], y[start:]
+        for j in range(len(row)):
+            out[j] = (row[j] - center[j]) * scale[j] + offset[j]
+
+
+def _columns(x: Any, gamma: Any) -> Columns | None:
+    return (
+        Columns(x.shape, gamma.shape)
+        if len(gamma.shape) == 1 and channels_are_last(x, gamma)
+        else None
+    )
+
+
+@replaces("BatchNormInference")
+def _(x: Any, gamma: Any, *_: Any, epsilon: float) -> Kernel | None:
+    if not (columns := _columns(x, gamma)):
+        return None
+    normalize = columns.loop(_normalize)
+
+    def by_statistics(x: Array, *parameters: Array, epsilon: float) -> Array:
+        normalize(x.ravel(), *parameters, epsilon, (y := empty(x.shape, FLOAT32)).ravel())
+        return y
+
+    return by_statistics
+
+
+@replaces("BatchNorm")
+def _(x: Any, gamma: Any, beta: Any, epsilon: float) -> Kernel | None:
+    if not (columns := _columns(x, gamma)):
+        return None
+    block_moments, normalize = columns.loop(_block_moments), columns.loop(_normalize)
+    block, parts = columns.block, (columns.tasks, 2, columns.channels)
+
+    def by_batch(x: Array, gamma: Array, beta: Array, epsilon: float) -> list[Array]:
+        flat, y, moments = x.ravel(), empty(x.shape, FLOAT32), np.empty(parts, FLOAT32)
+        mean, variance = np.empty(gamma.shape, FLOAT32), np.empty(gamma.shape, FLOAT32)
+        block_moments(flat, moments)
+        _combine_moments(moments, block, x.size, mean, variance)
+        normalize(flat, gamma, beta, mean, variance, epsilon, y.ravel())
+        return [y, mean, variance]
+
+    return by_batch
+
+
+@compiled
+def _block_sums(
+    first: int, last: int, block: int, period: int, grad: Array, x: Array, mean: Array, sums: Array
+) -> None:
+    """Add up `grad` and `grad * (x - mean)` in each block."""
+    center = repeated(mean, period)
+    for task in range(first, last):
+        plain, weighted = np.zeros(period, np.float32), np.zeros(period, np.float32)
+        for start in range(task * block, min((task + 1) * block, len(x)), period):
+            row, upstream = x[start : start + period], grad[start:]
+            for j in range(len(row)):
+                plain[j] += upstream[j]
+                weighted[j] += upstream[j] * (row[j] - center[j])
+        fold(plain, sums[task, 0])
+        fold(weighted, sums[task, 1])
+
+
+@compiled
+def _combine_sums(
+    sums: Array, variance: Array, epsilon: float, dgamma: Array, dbeta: Array
+) -> None:
+    for channel in range(len(variance)):
+        plain = weighted = 0.0
+        for task in range(len(sums)):
+            plain += sums[task, 0, channel]
+            weighted += sums[task, 1, channel]
+        dgamma[channel], dbeta[channel] = weighted / np.sqrt(variance[channel] + epsilon), plain
+
+
+@compiled
+def _input_gradient(
+    first: int,
+    last: int,
+    block: int,
+    period: int,
+    grad: Array,
+    x: Array,
+    gamma: Array,
+    mean: Array,
+    variance: Array,
+    epsilon: float,
+    dgamma: Array,
+    dbeta: Array,
+    dx: Array,
+) -> None:
+    center, scale = repeated(mean, period), repeated(_scales(gamma, variance, epsilon), period)
+    slope, offset = repeated(_scales(dgamma, variance, epsilon), period), repeated(dbeta, period)
+    share = np.float32(len(gamma) / len(x))
+    for start in range(first * block, min(last * block, len(x)), period):
+        row, upstream, out = x[start : start + period], grad[start:], dx[start:]
+        for j in range(len(row)):
+            out[j] = (upstream[j] - ((row[j] - center[j]) * slope[j] + offset[j]) * share) * scale[
+                j
+            ]
+
+
+@replaces("BatchNormGradient")
+def _(grad: Any, x: Any, gamma: Any, *_: Any, epsilon: float) -> Kernel | None:
+    if not (columns := _columns(x, gamma)):
+        return None
+    block_sums, input_gradient = columns.loop(_block_sums), columns.loop(_input_gradient)
+    parts = (columns.tasks, 2, columns.channels)
+
+    def gradient(
+        grad: Array, x: Array, gamma: Array, mean: Array, variance: Array, epsilon: float
+    ) -> list[Array]:
+        grad, flat, dx, sums = (
+            grad.ravel(),
+            x.ravel(),
+            empty(x.shape, FLOAT32),
+            np.empty(parts, FLOAT32),
+        )
+        dgamma, dbeta = np.empty(gamma.shape, FLOAT32), np.empty(gamma.shape, FLOAT32)
+        block_sums(grad, flat, mean, sums)
+        _combine_sums(sums, variance, epsilon, dgamma, dbeta)
+        input_gradient(grad, flat, gamma, mean, variance, epsilon, dgamma, dbeta, dx.ravel())
+        return [dx, dgamma, dbeta]
+
+    return gradient

@@ -1,0 +1,116 @@
+"""Loops over a tensor whose last axes hold channels, with one number for each channel.
+
+Rows of a few channels are too short for vector instructions. So several count as one long row, a
+*period*, for which the channels' numbers are repeated.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from minigraph.backends.compiled.kernels import (
+    BLOCK,
+    FLOAT32,
+    compiled,
+    count_tasks,
+    over_tasks,
+    replaces,
+)
+from minigraph.core.buffers import empty
+from minigraph.core.op import Kernel
+from minigraph.core.spec import Array
+
+_SHORTEST_PERIOD = 64
+
+
+class Columns:
+    """How a tensor of one shape is cut into tasks, which are whole numbers of periods."""
+
+    def __init__(self, shape: tuple[int, ...], channel_shape: tuple[int, ...]) -> None:
+        self.size, self.channels = math.prod(shape), math.prod(channel_shape)
+        shortest = _SHORTEST_PERIOD if self.size < BLOCK else 4 * _SHORTEST_PERIOD
+        self.period = self.channels * count_tasks(shortest, self.channels)
+        self.block = self.period * max(count_tasks(BLOCK, self.period), 16)
+        self.tasks = count_tasks(self.size, self.block)
+
+    def loop(self, loop: Callable[..., None]) -> Callable[..., None]:
+        """Return a function of `arguments` that runs `loop(first, last, block, period, ...)`."""
+        return functools.partial(over_tasks(loop, self.tasks, self.size), self.block, self.period)
+
+
+def channels_are_last(x: Any, channels: Any) -> bool:
+    return bool(channels.shape) and x.shape[len(x.shape) - len(channels.shape) :] == channels.shape
+
+
+@compiled
+def repeated(values: Array, period: int) -> Array:
+    result = np.empty(period, np.float32)
+    for start in range(0, period, len(values)):
+        for channel in range(len(values)):
+            result[start + channel] = values[channel]
+    return result
+
+
+@compiled
+def fold(period_sums: Array, sums: Array) -> None:
+    """Add up the repeats of each channel."""
+    sums[:] = 0
+    for start in range(0, len(period_sums), len(sums)):
+        repeat = period_sums[start:]
+        for channel in range(len(sums)):
+            sums[channel] += repeat[channel]
+
+
+@compiled
+def add_up(x: Array, period: int, sums: Array) -> None:
+    total = np.zeros(period, np.float32)
+    for start in range(0, len(x), period):
+        row = x[start : start + period]
+        for j in range(len(row)):
+            total[j] += row[j]
+    fold(total, sums)
+
+
+@compiled
+def _add_up_blocks(first: int, last: int, block: int, period: int, x: Array, sums: Array) -> None:
+    for task in range(first, last):
+        add_up(x[task * block : (task + 1) * block], period, sums[task])
+
+
+@replaces("SumLike")
+def _(x: Any, like: Any) -> Kernel | None:
+    if x.shape == like.shape or not channels_are_last(x, like):
+        return None
+    columns = Columns(x.shape, like.shape)
+    add_up_blocks, parts = columns.loop(_add_up_blocks), (columns.tasks, columns.channels)
+
+    def sum_columns(x: Array, like: Array) -> Array:
+        add_up_blocks(x.ravel(), sums := np.empty(parts, FLOAT32))
+        return (sums.sum(0) if len(sums) > 1 else sums).reshape(like.shape)
+
+    return sum_columns
+
+
+@compiled
+def _add_bias(
+    first: int, last: int, block: int, period: int, x: Array, bias: Array, y: Array
+) -> None:
+    offset = repeated(bias, period)
+    for start in range(first * block, min(last * block, len(x)), period):
+        row, out = x[start : start + period], y[start:]
+        for j in range(len(row)):
+            out[j] = row[j] + offset[j]
+
+
+@replaces("BiasAdd")
+def _(x: Any, bias: Any) -> Kernel:
+    add_bias = Columns(x.shape, bias.shape).loop(_add_bias)
+
+    def bias_add(x: Array, bias: Array) -> Array:
+        add_bias(x.ravel(), bias, (y := empty(x.shape, FLOAT32)).ravel())
+        return y
+
+    return bias_add

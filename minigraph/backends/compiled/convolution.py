@@ -1,0 +1,75 @@
+"""Convolution as a product that reads the patches where they lie, in the padded images."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from minigraph.backends.compiled.kernels import FLOAT32, replaces
+from minigraph.backends.compiled.products import Offsets, product
+from minigraph.core.buffers import full
+from minigraph.core.op import Kernel
+from minigraph.core.spec import Array
+from minigraph.ops.windows import Pair, Sliding, Windows
+
+
+def _grid(padded: tuple[int, ...], size: Pair, steps: Pair) -> Array:
+    """Return the offsets of a grid of pixels in one image."""
+    _, _, width, channels = padded
+    rows, columns = np.ogrid[: size[0], : size[1]]
+    return ((rows * steps[0] * width + columns * steps[1]) * channels).ravel().astype(np.int64)
+
+
+def _positions(padded: tuple[int, ...], size: Pair, strides: Pair) -> Offsets:
+    """Where the window starts, for each pixel of the output."""
+    return Offsets(padded[0] * math.prod(size), math.prod(padded[1:]), _grid(padded, size, strides))
+
+
+def _taps(padded: tuple[int, ...], window: Pair, dilations: Pair, flipped: bool = False) -> Offsets:
+    """Where each element of a patch lies, from the window's start."""
+    pixels = _grid(padded, window, dilations)[:: -1 if flipped else 1]
+    table = (pixels[:, None] + np.arange(padded[3])).ravel()
+    return Offsets(len(table), 0, table)
+
+
+def _patches(windows: Windows) -> tuple[Offsets, Offsets]:
+    padded, sliding = windows.padded_shape, windows.sliding
+    return _positions(padded, windows.size, sliding.strides), _taps(
+        padded, windows.window, sliding.dilations
+    )
+
+
+@replaces("Conv2D")
+def _(images: Any, kernel: Any, sliding: Sliding) -> Kernel:
+    windows, outputs = Windows(images.shape, kernel.shape[:2], sliding), kernel.shape[3]
+    multiply = product(*_patches(windows), outputs, (images.shape[0], *windows.size, outputs))
+    return lambda images, kernel, sliding: multiply(windows.pad(images), kernel)
+
+
+@replaces("Conv2DKernelGradient")
+def _(images: Any, kernel: Any, y: Any, sliding: Sliding) -> Kernel:
+    windows = Windows(images.shape, kernel.shape[:2], sliding)
+    positions, taps = _patches(windows)
+    multiply = product(taps, positions, kernel.shape[3], kernel.shape)
+    return lambda images, like, y, sliding: multiply(windows.pad(images), y)
+
+
+@replaces("Conv2DTranspose")
+def _(y: Any, kernel: Any, sizes: Any, sliding: Sliding) -> Kernel | None:
+    """Spread `y` out by the strides, and convolve that with the flipped kernel."""
+    if sizes.values is None or 0 in sizes.values:
+        return None
+    shape, window = sizes.values, kernel.shape[:2]
+    windows = Windows(shape, window, sliding)
+    reach = [(window[axis] - 1) * sliding.dilations[axis] for axis in (0, 1)]
+    padded = (shape[0], shape[1] + reach[0], shape[2] + reach[1], y.shape[3])
+    top, left = reach[0] - windows.top, reach[1] - windows.left
+    taps = _taps(padded, window, sliding.dilations, flipped=True)
+    multiply = product(_positions(padded, shape[1:3], (1, 1)), taps, shape[3], shape)
+
+    def spread_and_convolve(y: Array, kernel: Array, sizes: Array, sliding: Sliding) -> Array:
+        spread, (down, across) = full(padded, 0, FLOAT32), sliding.strides
+        spread[:, top::down, left::across][:, : y.shape[1], : y.shape[2]] = y
+        return multiply(spread, np.ascontiguousarray(kernel.swapaxes(2, 3)))
+
+    return spread_and_convolve

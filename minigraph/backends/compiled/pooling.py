@@ -1,0 +1,132 @@
+"""Pooling and its gradients. A task is one image, and the innermost loops run over its channels."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from minigraph.backends.compiled.kernels import FLOAT32, compiled, over_tasks, replaces
+from minigraph.core.buffers import empty
+from minigraph.core.op import Kernel
+from minigraph.core.spec import Array
+from minigraph.ops.windows import Pair, Sliding, Windows
+
+
+@compiled
+def unsigned_range(start: int, stop: int) -> Any:
+    """Indices that cannot be negative spare Numba its test for counting from the end."""
+    return range(np.uint64(start), np.uint64(stop))
+
+
+def _pooling(loop: Callable[..., None], windows: Windows, shape: tuple[int, ...]) -> Kernel:
+    """Return a kernel that has `loop` fill an array of `shape`.
+
+    The loop is told, for each position of the window, which rows and which columns it covers.
+    """
+    spans = []
+    for axis, before in enumerate((windows.top, windows.left)):
+        starts = np.arange(windows.size[axis]) * windows.sliding.strides[axis] - before
+        spans.append(
+            np.stack([starts, starts + windows.window[axis]], 1).clip(0, windows.shape[axis + 1])
+        )
+    for_images = over_tasks(loop, shape[0], 2 * math.prod(windows.shape))
+
+    def kernel(*arrays: Array, window: Pair, sliding: Sliding) -> Array:
+        for_images(*spans, *arrays, out := empty(shape, FLOAT32))
+        return out
+
+    return kernel
+
+
+def _pooled(loop: Callable[..., None], images: Any, window: Pair, sliding: Sliding) -> Kernel:
+    windows = Windows(images.shape, window, sliding)
+    return _pooling(loop, windows, (images.shape[0], *windows.size, images.shape[3]))
+
+
+@compiled
+def _maxima(first: int, last: int, rows: Array, columns: Array, images: Array, out: Array) -> None:
+    for n in unsigned_range(first, last):
+        for y, x in np.ndindex(len(rows), len(columns)):
+            for c in range(out.shape[3]):
+                out[n, y, x, c] = -np.inf
+            for row in unsigned_range(rows[y, 0], rows[y, 1]):
+                for column in unsigned_range(columns[x, 0], columns[x, 1]):
+                    for c in range(out.shape[3]):
+                        pixel, best = images[n, row, column, c], out[n, y, x, c]
+                        out[n, y, x, c] = pixel if (pixel > best) | (pixel != pixel) else best
+
+
+@replaces("MaxPool")
+def _(images: Any, window: Pair, sliding: Sliding) -> Kernel:
+    return _pooled(_maxima, images, window, sliding)
+
+
+@compiled
+def _route_to_maxima(
+    first: int,
+    last: int,
+    rows: Array,
+    columns: Array,
+    grad: Array,
+    images: Array,
+    maxima: Array,
+    out: Array,
+) -> None:
+    unclaimed, zero = np.empty(grad.shape[3], np.float32), np.float32(0)
+    for n in unsigned_range(first, last):
+        out[n].ravel()[:] = 0
+        for y, x in np.ndindex(len(rows), len(columns)):
+            for c in range(len(unclaimed)):
+                unclaimed[c] = grad[n, y, x, c]
+            for row in unsigned_range(rows[y, 0], rows[y, 1]):
+                for column in unsigned_range(columns[x, 0], columns[x, 1]):
+                    for c in range(len(unclaimed)):
+                        wins, rest = images[n, row, column, c] == maxima[n, y, x, c], unclaimed[c]
+                        out[n, row, column, c] += rest if wins else zero
+                        unclaimed[c] = zero if wins else rest
+
+
+@replaces("MaxPoolGradient")
+def _(grad: Any, images: Any, maxima: Any, window: Pair, sliding: Sliding) -> Kernel:
+    return _pooling(_route_to_maxima, Windows(images.shape, window, sliding), images.shape)
+
+
+@compiled
+def _means(first: int, last: int, rows: Array, columns: Array, images: Array, out: Array) -> None:
+    for image, y, x in np.ndindex(last - first, len(rows), len(columns)):
+        mean = out[first + image, y, x]
+        mean[:] = 0
+        for row in range(rows[y, 0], rows[y, 1]):
+            for column in range(columns[x, 0], columns[x, 1]):
+                pixel = images[first + image, row, column]
+                for c in range(len(mean)):
+                    mean[c] += pixel[c]
+        count = np.float32((rows[y, 1] - rows[y, 0]) * (columns[x, 1] - columns[x, 0]))
+        for c in range(len(mean)):
+            mean[c] /= count
+
+
+@replaces("AvgPool")
+def _(images: Any, window: Pair, sliding: Sliding) -> Kernel:
+    return _pooled(_means, images, window, sliding)
+
+
+@compiled
+def _share_out(first: int, last: int, rows: Array, columns: Array, grad: Array, out: Array) -> None:
+    for image in range(first, last):
+        out[image].ravel()[:] = 0
+        for y, x in np.ndindex(len(rows), len(columns)):
+            upstream = grad[image, y, x]
+            count = np.float32((rows[y, 1] - rows[y, 0]) * (columns[x, 1] - columns[x, 0]))
+            for row in range(rows[y, 0], rows[y, 1]):
+                for column in range(columns[x, 0], columns[x, 1]):
+                    target = out[image, row, column]
+                    for c in range(len(target)):
+                        target[c] += upstream[c] / count
+
+
+@replaces("AvgPoolGradient")
+def _(grad: Any, like: Any, window: Pair, sliding: Sliding) -> Kernel:
+    share_out = _pooling(_share_out, Windows(like.shape, window, sliding), like.shape)
+    return lambda grad, like, **attributes: share_out(grad, **attributes)

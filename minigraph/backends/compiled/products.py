@@ -1,0 +1,136 @@
+"""One matrix product for `matmul` and the three convolution ops.
+
+The left matrix is never laid out. Its element (i, k) is `a[rows[i] + depths[k]]`, for two tables of
+offsets, which can describe a transposed matrix or the patches of images just as well.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from minigraph.backends.compiled.kernels import FLOAT32, compiled, count_tasks, over_tasks
+from minigraph.backends.compiled.tile import COLUMNS, ROWS, copy_row, multiply_tile
+from minigraph.core.buffers import empty
+from minigraph.core.spec import Array
+
+_BLOCK_ROWS = 64 * ROWS
+_BLOCK_DEPTH = 1024  # A long sum into a small result is cut into parts, to give threads some tasks.
+_SMALL_RESULT = 1 << 14
+_PRODUCTS_PER_ELEMENT_OF_WORK = 16
+
+
+class Offsets(NamedTuple):
+    """`count` offsets: those in `table`, then the same plus `stride`, plus twice that, and so on."""
+
+    count: int  # type: ignore[assignment]
+    stride: int
+    table: Array = np.zeros(1, np.int64)
+
+
+def product(
+    rows: Offsets, depths: Offsets, columns: int, shape: tuple[int, ...], transpose_b: bool = False
+) -> Callable[[Array, Array], Array]:
+    """Return a function that multiplies `a`, read through offsets, by `b`. It gives `shape`."""
+    split = rows.count * columns <= _SMALL_RESULT and depths.count > 2 * _BLOCK_DEPTH
+    block_depth = _BLOCK_DEPTH if split else depths.count
+    parts = count_tasks(depths.count, block_depth)
+    blocks = count_tasks(rows.count, _BLOCK_ROWS)
+    block_rows = ROWS * count_tasks(rows.count, ROWS * blocks)  # As even as whole tiles allow.
+    tasks = parts * count_tasks(rows.count, block_rows) * count_tasks(columns, COLUMNS)
+    work = rows.count * columns * max(depths.count // _PRODUCTS_PER_ELEMENT_OF_WORK, 1)
+    multiply = over_tasks(_multiply, tasks, work)
+    sizes = np.array(
+        [*rows[:2], *depths[:2], columns, block_rows, block_depth, transpose_b], np.int64
+    )
+    row_table, depth_table = rows.table, depths.table
+
+    def whole(a: Array, b: Array) -> Array:
+        out = empty(shape, FLOAT32)
+        multiply(a.ravel(), b.ravel(), out.ravel(), row_table, depth_table, sizes)
+        return out
+
+    def in_parts(a: Array, b: Array) -> Array:
+        out = empty((parts, *shape), FLOAT32)
+        multiply(a.ravel(), b.ravel(), out.ravel(), row_table, depth_table, sizes)
+        return out.sum(0)
+
+    return in_parts if split else whole
+
+
+@compiled
+def _multiply(
+    first: int,
+    last: int,
+    a: Array,
+    b: Array,
+    out: Array,
+    row_table: Array,
+    depth_table: Array,
+    sizes: Array,
+) -> None:
+    """A task is a part of the sum, a block of rows and a panel of `COLUMNS` columns."""
+    height, row_stride, depth, depth_stride, width, block_rows, block_depth, transpose_b = sizes
+    panels, blocks = -(-width // COLUMNS), -(-height // block_rows)
+    rows, depths = np.empty(block_rows, np.int64), np.empty(block_depth, np.int64)
+    panel = np.empty((block_depth + ROWS) * COLUMNS, np.float32)
+    spare = panel[block_depth * COLUMNS :]  # For a tile that sticks out of the result.
+    for task in range(first, last):
+        part, top = task // panels // blocks, task // panels % blocks * block_rows
+        start, left = part * block_depth, task % panels * COLUMNS
+        tall, deep = min(block_rows, height - top), min(block_depth, depth - start)
+        wide = min(COLUMNS, width - left)
+        if task == first or left == 0:
+            _list_offsets(rows[:tall], top, row_table, row_stride)
+            _list_offsets(depths[:deep], start, depth_table, depth_stride)
+            rows[tall : tall + ROWS] = rows[0]
+        if transpose_b:
+            _pack_transposed(panel, b[left * depth + start :], deep, wide, depth)
+        else:
+            _pack(panel, b[start * width + left :], deep, wide, width)
+        for i in range(0, tall, ROWS):
+            corner = out[(part * height + top + i) * width + left :]
+            if wide == COLUMNS and i + ROWS <= tall:
+                multiply_tile(a, rows[i:], depths[:deep], panel, corner, width)
+            else:
+                multiply_tile(a, rows[i:], depths[:deep], panel, spare, np.int64(COLUMNS))
+                for row in range(min(ROWS, tall - i)):
+                    _copy(corner[row * width :], spare[row * COLUMNS :], wide)
+
+
+@compiled
+def _list_offsets(offsets: Array, start: int, table: Array, stride: int) -> None:
+    base, position = start // len(table) * stride, start % len(table)
+    for i in range(len(offsets)):
+        offsets[i] = base + table[position]
+        position += 1
+        if position == len(table):
+            base, position = base + stride, 0
+
+
+@compiled
+def _copy(target: Array, source: Array, count: int) -> None:
+    for j in range(count):
+        target[j] = source[j]
+
+
+@compiled
+def _pack(panel: Array, b: Array, deep: int, wide: int, stride: int) -> None:
+    """Copy some columns of `b`, so that the tiles read them in one straight run."""
+    if wide == COLUMNS:
+        for k in range(deep):
+            copy_row(panel[k * COLUMNS :], b[k * stride :])
+    else:
+        panel[: deep * COLUMNS] = 0
+        for k in range(deep):
+            _copy(panel[k * COLUMNS :], b[k * stride :], wide)
+
+
+@compiled
+def _pack_transposed(panel: Array, b: Array, deep: int, wide: int, stride: int) -> None:
+    if wide < COLUMNS:
+        panel[: deep * COLUMNS] = 0
+    for j in range(wide):
+        source, target = b[j * stride :], panel[j:]
+        for k in range(deep):
+            target[k * COLUMNS] = source[k]

@@ -1,0 +1,85 @@
+"""The innermost loop of every product: one small tile of the result, summed in vector registers.
+
+Numba cannot be trusted to keep a dozen vectors in registers, so this loop is written in LLVM's
+instructions. They are portable: LLVM fits the vectors to the processor.
+"""
+
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
+ROWS, VECTORS = 6, 2  # Twelve sums, two vectors of `b` and one of `a` fit in sixteen registers.
+COLUMNS = VECTORS * LANES
+
+
+@intrinsic
+def multiply_tile(
+    context: Any, a: Any, rows: Any, depths: Any, panel: Any, out: Any, stride: Any
+) -> Any:
+    """`out[i * stride + j] = sum over k of a[rows[i] + depths[k]] * panel[k * COLUMNS + j]`.
+
+    `i` is below `ROWS` and `j` below `COLUMNS`. The arrays are flat and contiguous.
+    """
+    return types.void(a, rows, depths, panel, out, stride), _write_loop
+
+
+def _write_loop(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    *arrays, stride = arguments
+    a, rows, depths, panel, out = _arrays(context, builder, signature, arrays)
+    number, vector = stride.type, ir.VectorType(ir.FloatType(), LANES)
+    lanes = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
+    multiply_add = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{LANES}f32"
+    )
+
+    def vectors_at(data: Any, offset: Any) -> list[Any]:
+        starts = [builder.add(offset, number(LANES * v)) for v in range(VECTORS)]
+        return [
+            builder.bitcast(builder.gep(data, [start]), vector.as_pointer()) for start in starts
+        ]
+
+    def load_everywhere(pointer: Any) -> Any:
+        single = builder.insert_element(vector(None), builder.load(pointer), ir.IntType(32)(0))
+        return builder.shuffle_vector(single, single, lanes)
+
+    starts = [
+        builder.gep(a.data, [builder.load(builder.gep(rows.data, [number(i)]))])
+        for i in range(ROWS)
+    ]
+    sums = [
+        [cgutils.alloca_once_value(builder, vector(None)) for _ in range(VECTORS)] for _ in starts
+    ]
+    with cgutils.for_range(builder, depths.nitems) as loop:
+        depth = builder.load(builder.gep(depths.data, [loop.index]))
+        places = vectors_at(panel.data, builder.mul(loop.index, number(COLUMNS)))
+        right = [builder.load(place, align=4) for place in places]
+        for start, row_sums in zip(starts, sums, strict=True):
+            left = load_everywhere(builder.gep(start, [depth]))
+            for factor, total in zip(right, row_sums, strict=True):
+                builder.store(
+                    builder.call(multiply_add, [left, factor, builder.load(total)]), total
+                )
+    for i, row_sums in enumerate(sums):
+        places = vectors_at(out.data, builder.mul(stride, number(i)))
+        for place, total in zip(places, row_sums, strict=True):
+            builder.store(builder.load(total), place, align=4)
+
+
+@intrinsic
+def copy_row(context: Any, target: Any, source: Any) -> Any:
+    """`target[:COLUMNS] = source[:COLUMNS]`, as vectors, with no check for overlap."""
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        to, origin = (array.data for array in _arrays(context, builder, signature, arguments))
+        cgutils.raw_memcpy(builder, to, origin, ir.IntType(64)(COLUMNS), 4)
+
+    return types.void(target, source), write
+
+
+def _arrays(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
+    pairs = zip(signature.args, values, strict=False)
+    return [context.make_array(kind)(context, builder, value) for kind, value in pairs]
