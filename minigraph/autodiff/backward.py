@@ -13,6 +13,7 @@ from minigraph.core.slices import IndexedSlices, map_parts
 from minigraph.core.spec import compatible
 from minigraph.core.tensor import Operand, Tensor
 from minigraph.ops.constants import ones_like, zeros_like
+from minigraph.ops.gathering import sum_duplicates
 from minigraph.ops.identity import pass_on
 from minigraph.ops.shapes import shape
 
@@ -74,6 +75,9 @@ def _apply_gradient_function(call: Call, grads: list[Any], backward: BackwardPas
         raise blame(call.op.name, LookupError(problem))
     if function is not pass_on:
         grads = [None if grad is None else grad.as_tensor() for grad in grads]
+    elif isinstance(grads[0], IndexedSlices) and call.input in backward.sums:
+        # One sum joins another. A graph's branch may have made it dense, so it must round as that.
+        grads = [sum_duplicates(grads[0])]
     if len(grads) > 1 and len(given := [grad for grad in grads if grad is not None]) > 1:
         # The op takes its outputs' gradients together, so one that is absent must count as zeros.
         grads = [

@@ -91,7 +91,7 @@ def _accumulate_rows(dense: Array, rows: Array, indices: Array, dense_shape: Arr
     if dense is None:
         return densify.kernel(rows, indices, dense_shape)
     require_in_range(indices, len(dense))
-    add_rows(result := dense.copy(), indices, rows)
+    add_rows(result := dense + 0, indices, rows)  # As in a dense sum, -0.0 turns into 0.0.
     return result
 
 

@@ -15,7 +15,7 @@ from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.arguments import static_int
 from minigraph.ops.logic import select
 from minigraph.ops.rules import product, replace_axis, shaped_like_second, sizes_in, with_rank
-from minigraph.ops.shapes import reshape, reshape_like, shape
+from minigraph.ops.shapes import reshape, reshape_like, shape, size
 from minigraph.ops.sums import add_rows, require_in_range
 
 
@@ -174,6 +174,13 @@ def _unique(x: Array, dtype: DType) -> list[Array]:
 def unique(x: TensorLike, out_idx: Any = dtypes.int32, name: str | None = None) -> Unique:
     """Return a vector's distinct values in order of appearance, and where each element went."""
     return Unique(*_unique(x, dtype=as_dtype(out_idx), name=name))
+
+
+def sum_duplicates(slices: IndexedSlices) -> IndexedSlices:
+    """Return the same slices with one row for each index."""
+    distinct, positions = unique(slices.indices)
+    rows = unsorted_segment_sum(slices.values, positions, size(distinct))
+    return IndexedSlices(rows, distinct, slices.dense_shape)
 
 
 def _boolean_mask_rule(x: Spec, mask: Spec) -> Spec:

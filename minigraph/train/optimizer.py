@@ -15,9 +15,8 @@ from minigraph.core.scopes import control_dependencies, init_scope, name_scope
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.spec import merge
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.ops.gathering import require_rows_fit, unique, unsorted_segment_sum
+from minigraph.ops.gathering import require_rows_fit, sum_duplicates
 from minigraph.ops.identity import group
-from minigraph.ops.shapes import size
 from minigraph.train.optimizer_state import OptimizerState, step_values
 from minigraph.variables.partitioned import parts_of
 from minigraph.variables.state import trainable_variables
@@ -202,8 +201,8 @@ class Optimizer(OptimizerState):
         self, grad: Tensor, var: Variable, indices: Tensor
     ) -> Any:
         """Add up the rows of repeated indices, and call `_resource_apply_sparse`."""
-        rows, distinct = _sum_duplicates(grad, indices)
-        return self._resource_apply_sparse(rows, var, distinct)
+        summed = sum_duplicates(IndexedSlices(grad, indices))
+        return self._resource_apply_sparse(summed.values, var, summed.indices)
 
     def _finish(self, update_ops: Sequence[Any], name_scope: str) -> Any:
         """Return the op for the whole step, given those for each variable."""
@@ -218,13 +217,7 @@ class Optimizer(OptimizerState):
         return self._resource_apply_sparse(grad.values, var, grad.indices)
 
     def _apply_sparse_duplicate_indices(self, grad: IndexedSlices, var: Variable) -> Any:
-        rows, distinct = _sum_duplicates(grad.values, grad.indices)
-        return self._apply_sparse(IndexedSlices(rows, distinct, grad.dense_shape), var)
-
-
-def _sum_duplicates(rows: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
-    distinct, positions = unique(indices)
-    return unsorted_segment_sum(rows, positions, size(distinct)), distinct
+        return self._apply_sparse(sum_duplicates(grad), var)
 
 
 @functools.cache

@@ -6,7 +6,7 @@
 import os
 
 import numpy as np
-from hypothesis import HealthCheck, given, seed, settings
+from hypothesis import HealthCheck, example, given, seed, settings
 from hypothesis import strategies as st
 
 import minigraph as mg
@@ -56,11 +56,28 @@ def bits(way, block, optimizer, dtype, data_seed):
     database=None,
     suppress_health_check=list(HealthCheck),
 )
+@example(  # A gradient that is sparse in one branch and dense in the other.
+    [
+        ("read", 2, 36, 35),
+        ("rows", 1, 45, 50),
+        ("cond", 2, 35, 34, [("read", 0, 28, 20)], [("binary", 2, 24, 25)]),
+        ("cond", 0, 7, 20, [("on_batch", 1, 2, 49)], [("binary", 1, 19, 0)]),
+    ],
+    0,
+    "float32",
+    12,
+)
+@example(  # A sparse gradient that only the untaken branch gives.
+    [("rows", 1, 4, 46), ("read", 1, 17, 49), ("cond", 0, 29, 5, [("unary", 0, 39, 23)], [("on_batch", 1, 38, 44)])],
+    5,
+    "float32",
+    12,
+)
 @given(
-    block=blocks(),
-    optimizer=st.integers(0, len(OPTIMIZERS) - 1),
-    dtype=st.sampled_from(["float32", "float64"]),
-    data_seed=st.integers(0, 20),
+    blocks(),
+    st.integers(0, len(OPTIMIZERS) - 1),
+    st.sampled_from(["float32", "float64"]),
+    st.integers(0, 20),
 )
 def test_every_way_to_run_a_program_gives_the_same_bits(block, optimizer, dtype, data_seed):
     expected = bits(eagerly, block, optimizer, dtype, data_seed)
