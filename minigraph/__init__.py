@@ -1,6 +1,17 @@
 """minigraph: a small deep-learning framework whose graph and eager modes agree bit for bit."""
 
-from minigraph import contrib, errors, layers, losses, nn, resource_variable_ops, slim, train
+from minigraph import (
+    contrib,
+    errors,
+    layers,
+    losses,
+    metrics,
+    nn,
+    resource_variable_ops,
+    rnn,
+    slim,
+    train,
+)
 from minigraph.autodiff.custom import custom_gradient
 from minigraph.autodiff.gradients import gradients
 from minigraph.autodiff.tape import GradientTape
@@ -78,12 +89,32 @@ from minigraph.ops.constants import (
     zeros_like,
 )
 from minigraph.ops.constants import range_ as range
+from minigraph.ops.contraction import einsum, tensordot
 from minigraph.ops.control_flow import case, cond, constant_value, smart_cond, while_loop
+from minigraph.ops.coordinates import gather_nd
+from minigraph.ops.diagonals import (
+    diag,
+    diag_part,
+    matrix_band_part,
+    matrix_diag,
+    matrix_diag_part,
+    matrix_transpose,
+    trace,
+)
+from minigraph.ops.division import div
 from minigraph.ops.external import Assert, Print, check_numerics, py_func
 from minigraph.ops.gathering import boolean_mask, gather, unique, unsorted_segment_sum
 from minigraph.ops.identity import cast, group, identity, no_op, stop_gradient
 from minigraph.ops.identity import tuple_ as tuple
 from minigraph.ops.joining import concat, pad, reverse, split, stack, tile, unstack
+from minigraph.ops.lengths import reverse_sequence, sequence_mask
+from minigraph.ops.linear_algebra import (
+    cholesky,
+    matrix_determinant,
+    matrix_inverse,
+    matrix_solve,
+    self_adjoint_eig,
+)
 from minigraph.ops.logic import (
     equal,
     greater,
@@ -123,6 +154,7 @@ from minigraph.ops.reductions import (
     reduce_prod,
     reduce_sum,
 )
+from minigraph.ops.sampling import multinomial
 from minigraph.ops.sequences import map_fn, scan
 from minigraph.ops.shapes import (
     broadcast_to,

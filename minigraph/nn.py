@@ -1,5 +1,6 @@
 """The ops of neural networks."""
 
+from minigraph import rnn as rnn_cell
 from minigraph.ops.activations import (
     bias_add,
     elu,
@@ -29,5 +30,14 @@ from minigraph.ops.normalization import (
 )
 from minigraph.ops.pooling import avg_pool, max_pool
 from minigraph.ops.random import dropout
+from minigraph.ops.ranking import in_top_k, top_k
+from minigraph.ops.sampling import log_uniform_candidate_sampler
 from minigraph.ops.unary import sigmoid, tanh
+from minigraph.rnn import (
+    bidirectional_dynamic_rnn,
+    dynamic_rnn,
+    static_bidirectional_rnn,
+    static_rnn,
+)
 from minigraph.variables.embedding import embedding_lookup
+from minigraph.variables.sampled_losses import nce_loss, sampled_softmax_loss

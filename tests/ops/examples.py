@@ -60,6 +60,21 @@ def fused(x, gamma, beta, mean, variance):
     )
 
 
+def symmetric_factors(x):
+    """Eigenvectors are squared, since their signs are arbitrary."""
+    values, vectors = mg.self_adjoint_eig(x + np.diag([0.0, 4.0, 8.0]))
+    return mg.cholesky(mg.matmul(x, x, transpose_b=True) + np.eye(3)), values, vectors**2
+
+
+def contract(a, b):
+    return [
+        mg.einsum("bij,jk->kbi", a, b),
+        mg.einsum("bij,jk,jk->b", a, b, b),
+        mg.einsum("...j->j", a),
+        mg.tensordot(a, b, [[2, 0], [0, 1]]),
+    ]
+
+
 # A function and its inputs. Their derivatives are checked to the third order.
 SMOOTH = {
     **{
@@ -218,6 +233,29 @@ SMOOTH = {
         lambda x, w: mg.losses.compute_weighted_loss(x, w, loss_collection=None),
         [normal(2, 3), positive(2, 1)],
     ),
+    "diagonals": (
+        lambda x: [
+            mg.matrix_diag(x),
+            mg.matrix_diag_part(x),
+            mg.diag(x),
+            mg.diag_part(x[:, :2]),
+            mg.matrix_band_part(x, 0, 1),
+            mg.matrix_transpose(x),
+        ],
+        [normal(2, 3)],
+    ),
+    "invert": (
+        lambda a, b: [mg.matrix_determinant(a), mg.matrix_inverse(a), mg.matrix_solve(a, b)],
+        [normal(2, 2, 2) + 4 * np.eye(2), normal(2, 2, 3)],
+    ),
+    "factor": (symmetric_factors, [normal(2, 3, 3) / 2]),
+    "contract": (contract, [normal(2, 2, 3), normal(3, 2)]),
+    "gather_nd": (
+        lambda x: [mg.gather_nd(x, [[1, 2], [1, 2]]), mg.gather_nd(x, [1, 0, 1])],
+        [normal(2, 3, 2)],
+    ),
+    "top_k": (lambda x: nn.top_k(x, 2).values, [normal(2, 4)]),
+    "reverse_sequence": (lambda x: mg.reverse_sequence(x, [2, 3], 0, 1), [normal(3, 2, 2)]),
 }
 
 # A graph's loop has a first derivative only.
@@ -271,6 +309,8 @@ def without_gradients():
             nn.dropout(x, 0.5),
             nn.dropout(1.0, 0.5),
         ],
+        [mg.multinomial(x, 4), nn.log_uniform_candidate_sampler([[1], [2]], 1, 3, True, 5)],
+        nn.in_top_k(x, [0, 2], 2),
         [mg.no_op(), mg.Assert(True, [x]), mg.py_func(np.transpose, [x], mg.float64)],
         mg.case([(flags[0], lambda: x), (flags[1], lambda: -x)], exclusive=True),
     ]

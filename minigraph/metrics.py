@@ -1,0 +1,123 @@
+"""Averages over many batches. The totals are local variables, which no optimizer or saver sees.
+
+An object keeps its totals from call to call. `mean` and `accuracy` make new totals in each call: a
+graph runs that one call for every batch, but eagerly it covers only its own.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from minigraph.core import dtypes
+from minigraph.core.collections import add_to_collections
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.mode import use_mode_of
+from minigraph.core.scopes import name_scope
+from minigraph.core.store import GraphKeys
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops.arithmetic import div_no_nan
+from minigraph.ops.identity import cast, group
+from minigraph.ops.logic import equal
+from minigraph.ops.reductions import reduce_sum
+from minigraph.ops.shapes import expand_dims, require_same_shape, squeeze, weights_like
+from minigraph.variables.scope import variable_scope
+from minigraph.variables.variable import Variable
+
+_COLLECTIONS = [GraphKeys.LOCAL_VARIABLES, "metric_variables"]
+
+
+class Mean:
+    """`sum(weights * values) / sum(weights)` over all updates so far, or zero before any."""
+
+    default_name = "mean"
+
+    def __init__(self, name: str | None = None) -> None:
+        with variable_scope(name, self.default_name) as scope:
+            self.total = Variable(0.0, False, _COLLECTIONS, name="total")
+            self.count = Variable(0.0, False, _COLLECTIONS, name="count")
+        self._prefix = scope.original_name_scope
+
+    def update_state(self, values: TensorLike, weights: TensorLike = None) -> Tensor:
+        """Take in a batch, and return the new result."""
+        with name_scope(self._prefix, values=[self.total]):
+            values = cast(values, dtypes.float32)
+            weights = cast(1.0 if weights is None else weights, dtypes.float32)
+            weights = _squeeze_to_match(weights, values)
+            if weights.shape.ndims and weights.shape.ndims + 1 == values.shape.ndims:
+                weights = expand_dims(weights, -1)
+            weights = weights_like(weights, values)
+            total, count = reduce_sum(values * weights), reduce_sum(weights)
+            return div_no_nan(
+                self.total.assign_add(total), self.count.assign_add(count), "update_op"
+            )
+
+    def result(self) -> Tensor:
+        """Return the mean so far."""
+        with name_scope(self._prefix, values=[self.total]):
+            return div_no_nan(self.total.read_value(), self.count.read_value(), "value")
+
+    def reset_states(self) -> Any:
+        """Forget all batches. In a graph, this returns the op to run."""
+        return group(self.total.assign(0.0), self.count.assign(0.0))
+
+
+class Accuracy(Mean):
+    """The weighted share of predictions that equal their labels."""
+
+    default_name = "accuracy"
+
+    def update_state(  # type: ignore[override]
+        self, labels: TensorLike, predictions: TensorLike, weights: TensorLike = None
+    ) -> Tensor:
+        """Take in a batch, and return the new result."""
+        with name_scope(self._prefix, values=[self.total]):
+            labels = convert_to_tensor(labels)
+            predictions = _squeeze_to_match(cast(predictions, labels.dtype), labels)
+            labels = _squeeze_to_match(labels, predictions)
+            # Broadcasting would compare every label with every prediction.
+            correct = equal(require_same_shape(predictions, labels), labels)
+        return super().update_state(correct, weights)
+
+
+def mean(
+    values: TensorLike,
+    weights: TensorLike = None,
+    metrics_collections: Iterable[Any] | None = None,
+    updates_collections: Iterable[Any] | None = None,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Return the result of a new `Mean`, and its update with `values`."""
+    with use_mode_of([values, weights]):
+        metric = Mean(name)
+        update = metric.update_state(values, weights)
+        return _collect(metric.result(), update, metrics_collections, updates_collections)
+
+
+def accuracy(
+    labels: TensorLike,
+    predictions: TensorLike,
+    weights: TensorLike = None,
+    metrics_collections: Iterable[Any] | None = None,
+    updates_collections: Iterable[Any] | None = None,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Return the result of a new `Accuracy`, and its update with `labels` and `predictions`."""
+    with use_mode_of([labels, predictions, weights]):
+        metric = Accuracy(name)
+        update = metric.update_state(labels, predictions, weights)
+        return _collect(metric.result(), update, metrics_collections, updates_collections)
+
+
+def _collect(
+    result: Tensor, update: Tensor, result_keys: Any, update_keys: Any
+) -> tuple[Tensor, Tensor]:
+    add_to_collections(result_keys or (), result)
+    add_to_collections(update_keys or (), update)
+    return result, update
+
+
+def _squeeze_to_match(x: Tensor, other: Tensor) -> Tensor:
+    """Drop a last axis of size one, if `x` has one axis more than `other`."""
+    shape, other_shape = x.spec.shape, other.spec.shape
+    if shape and other_shape is not None and len(shape) == len(other_shape) + 1:
+        return squeeze(x, -1) if shape[-1] in (1, None) else x
+    return x

@@ -1,0 +1,153 @@
+"""Sums of products over named axes: `einsum`, and `tensordot` as a special case of it."""
+
+import functools
+import re
+import string
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.errors import blame
+from minigraph.core.kinds import NUMBER
+from minigraph.core.mode import use_mode_of
+from minigraph.core.op import Call, define_op
+from minigraph.core.spec import Array, Size, Spec
+from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.ops.arguments import static_int, static_ints
+from minigraph.ops.constants import ones_like
+from minigraph.ops.diagonals import trace
+from minigraph.ops.rules import positive_axis, with_rank
+from minigraph.ops.sums import widen
+
+_TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
+
+
+def _einsum_rule(*operands: Spec, terms: tuple[str, ...], result: str) -> Spec:
+    sizes: dict[str, Size] = {}
+    for term, operand in zip(terms, operands, strict=True):
+        shape = with_rank(operand, len(term), f"the input {term!r}")
+        for letter, size in zip(term, shape, strict=True):
+            if sizes.get(letter) is None:
+                sizes[letter] = size
+            elif size not in (None, sizes[letter]):
+                raise ValueError(f"the axis {letter!r} has the sizes {sizes[letter]} and {size}")
+    return operands[0].with_shape(tuple(sizes[letter] for letter in result))
+
+
+@define_op(_einsum_rule, NUMBER)
+def _einsum(*operands: Array, terms: tuple[str, ...], result: str) -> Array:
+    # As in `matmul`, BLAS rounds differently when two operands share their memory.
+    arrays = [
+        widen(x.copy() if any(np.may_share_memory(x, y) for y in operands[:number]) else x)
+        for number, x in enumerate(operands)
+    ]
+    sums = np.einsum(f"{','.join(terms)}->{result}", *arrays, optimize=len(arrays) > 1)
+    return np.asarray(sums, operands[0].dtype, order="C")
+
+
+@_einsum.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    """For one input, it is the same sum with that input and the result trading places."""
+
+    def for_input(number: int) -> Tensor:
+        operands, terms = list(call.inputs), list(call.attributes["terms"])
+        x, term = operands[number], terms[number]
+        operands[number], terms[number] = grad, call.attributes["result"]
+        if not set(term) <= set("".join(terms)):  # Only `x` knows the size of an axis.
+            operands, terms = [*operands, ones_like(x)], [*terms, term]
+        return _einsum(*operands, terms=tuple(terms), result=term)
+
+    return [functools.partial(for_input, number) for number in range(len(call.inputs))]
+
+
+def einsum(equation: str, *inputs: TensorLike, name: str | None = None) -> Tensor:
+    """Multiply the inputs and add up along the axes that the result lacks, as in `"ij,jk->ik"`.
+
+    Without `->`, the result has the letters that occur once, sorted. `...` stands for the unnamed
+    axes. No input may repeat a letter, except in the trace `"ii"`.
+    """
+    with use_mode_of(inputs):
+        dtype = next((x.dtype for x in inputs if isinstance(x, Operand)), None)
+        tensors = [convert_to_tensor(x, preferred_dtype=dtype) for x in inputs]
+        try:
+            terms, result = _parse(equation, tensors)
+            if len(terms) == 1 and not result and re.fullmatch(r"(.)\1", terms[0]):
+                with_rank(tensors[0].spec, 2, "the input")
+                return trace(tensors[0], name)
+            if any(len(set(term)) < len(term) for term in (*terms, result)):
+                raise ValueError("a term repeats a letter; take matrix_diag_part() first")
+            if not set(result) <= set("".join(terms)):
+                raise ValueError("the result has an axis that no input has")
+        except ValueError as error:
+            raise blame(f"einsum {equation!r}", error) from None
+        return _einsum(*tensors, terms=tuple(terms), result=result, name=name)
+
+
+def _parse(equation: str, inputs: Sequence[Tensor]) -> tuple[list[str], str]:
+    """Return the letters of each input and of the result, with unused letters for `...`."""
+    left, arrow, result = str(equation).replace(" ", "").partition("->")
+    terms = left.split(",")
+    if not all(re.fullmatch(_TERM, term) for term in (*terms, result)):
+        raise ValueError("an equation looks like 'ij,jk->ik' or '...ij,...jk->...ik'")
+    if len(terms) != len(inputs):
+        raise ValueError(f"the equation has {len(terms)} inputs, but {len(inputs)} are given")
+    if not arrow:
+        result = "..." + "".join(sorted(x for x in left if x.isalpha() and left.count(x) == 1))
+    spare, widest = "".join(x for x in string.ascii_letters if x not in equation), ""
+    for number, (term, x) in enumerate(zip(terms, inputs, strict=True)):
+        if "..." in term:
+            count = max(_known_rank(x) - len(term.replace("...", "")), 0)
+            unnamed = spare[:count][::-1]  # Reversed, so that the last axes of all inputs meet.
+            terms[number], widest = term.replace("...", unnamed), max(widest, unnamed, key=len)
+    return terms, result.replace("...", widest)
+
+
+def _known_rank(x: Tensor) -> int:
+    if x.spec.shape is None:
+        raise ValueError("the rank of an input is unknown; call set_shape on it")
+    return len(x.spec.shape)
+
+
+def tensordot(a: TensorLike, b: TensorLike, axes: Any, name: str | None = None) -> Tensor:
+    """Multiply and add up along `axes`, a pair of lists; the other axes of `a`, then `b`, remain.
+
+    A number `n` pairs the last `n` axes of `a` with the first `n` of `b`.
+    """
+    with use_mode_of([a, b]):
+        a = convert_to_tensor(a, preferred_dtype=b.dtype if isinstance(b, Operand) else None)
+        b = convert_to_tensor(b, preferred_dtype=a.dtype)
+        try:
+            rank_a, rank_b = _known_rank(a), _known_rank(b)
+            pairs = _paired_axes(axes, rank_a, rank_b)
+        except ValueError as error:
+            raise blame("tensordot", error) from None
+        left = string.ascii_lowercase[:rank_a]
+        right = "".join(
+            left[pairs[axis]] if axis in pairs else string.ascii_uppercase[axis]
+            for axis in range(rank_b)
+        )
+        result = "".join(x for x in left + right if (x in left) != (x in right))
+        return _einsum(a, b, terms=(left, right), result=result, name=name or "Tensordot")
+
+
+def _paired_axes(axes: Any, rank_a: int, rank_b: int) -> dict[int, int]:
+    """Return the axis of `a` for each axis of `b` that is added up."""
+    if isinstance(axes, Operand) and axes.shape.ndims:
+        axes = list(axes)
+    if isinstance(axes, (list, tuple)) or (isinstance(axes, np.ndarray) and axes.ndim):
+        if len(axes) != 2:
+            raise ValueError(f"`axes` is a number or a pair, not {axes}")
+        of_a, of_b = (static_ints("tensordot", "axes", side) for side in axes)
+    else:
+        count = static_int("tensordot", "axes", axes)
+        if not 0 <= count <= min(rank_a, rank_b):
+            raise ValueError(f"cannot pair {count} axes of the ranks {rank_a} and {rank_b}")
+        of_a, of_b = tuple(range(rank_a - count, rank_a)), tuple(range(count))
+    pairs = {
+        positive_axis(j, rank_b): positive_axis(i, rank_a) for i, j in zip(of_a, of_b, strict=False)
+    }
+    if not len(of_a) == len(of_b) == len(set(pairs.values())):
+        raise ValueError(f"the axes {list(of_a)} and {list(of_b)} do not pair up one to one")
+    return pairs

@@ -1,0 +1,80 @@
+"""Ops on a batch of sequences that are padded to one length, given their true lengths."""
+
+from typing import Any
+
+import numpy as np
+
+from minigraph.core import dtypes
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.errors import blame
+from minigraph.core.kinds import ANY, INDEX
+from minigraph.core.op import Call, define_op
+from minigraph.core.scopes import name_scope
+from minigraph.core.spec import Array, Spec, merge
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops.arguments import either_name, static_int
+from minigraph.ops.arithmetic import maximum
+from minigraph.ops.constants import range_
+from minigraph.ops.identity import cast
+from minigraph.ops.reductions import reduce_max
+from minigraph.ops.rules import like_input, positive_axis, with_rank
+from minigraph.ops.shapes import expand_dims
+from minigraph.ops.sums import require_in_range
+
+
+def sequence_mask(
+    lengths: TensorLike,
+    maxlen: TensorLike = None,
+    dtype: Any = dtypes.bool,
+    name: str | None = None,
+) -> Tensor:
+    """Return `mask[..., time] = time < lengths[...]`. `maxlen` defaults to the longest length."""
+    with name_scope(name, "SequenceMask", [lengths, maxlen]):
+        lengths = convert_to_tensor(lengths)
+        maxlen = maximum(reduce_max(lengths), 0) if maxlen is None else convert_to_tensor(maxlen)
+        if maxlen.shape.ndims:
+            problem = f"`maxlen` must be a scalar, but has the shape {maxlen.shape}"
+            raise blame("sequence_mask", ValueError(problem))
+        return cast(range_(maxlen) < cast(expand_dims(lengths, -1), maxlen.dtype), dtype)
+
+
+def _reverse_sequence_rule(x: Spec, lengths: Spec, time_axis: int, batch_axis: int) -> Spec:
+    batch = with_rank(lengths, 1, "the lengths")
+    if x.shape is not None:
+        if positive_axis(time_axis, len(x.shape)) == positive_axis(batch_axis, len(x.shape)):
+            raise ValueError("`seq_axis` and `batch_axis` must differ")
+        merge(batch, (x.shape[batch_axis],), "the numbers of lengths and sequences")
+    return like_input(x)
+
+
+@define_op(_reverse_sequence_rule, ANY, INDEX)
+def _reverse_sequence(x: Array, lengths: Array, time_axis: int, batch_axis: int) -> Array:
+    require_in_range(lengths, x.shape[time_axis] + 1, "the length")
+    result = x.copy()
+    sources, targets = (np.moveaxis(a, (batch_axis, time_axis), (0, 1)) for a in (x, result))
+    for source, target, length in zip(sources, targets, lengths, strict=True):
+        target[:length] = source[:length][::-1]
+    return result
+
+
+@_reverse_sequence.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return _reverse_sequence(grad, call.inputs[1], **call.attributes)
+
+
+def reverse_sequence(
+    input: TensorLike,
+    seq_lengths: TensorLike,
+    seq_axis: Any = None,
+    batch_axis: Any = None,
+    name: str | None = None,
+    seq_dim: Any = None,
+    batch_dim: Any = None,
+) -> Tensor:
+    """Reverse each sequence within its length, and leave the padding after it where it is."""
+    op = "ReverseSequence"
+    time = static_int(op, "seq_axis", either_name(op, seq_axis=seq_axis, seq_dim=seq_dim))
+    batch = static_int(
+        op, "batch_axis", either_name(op, 0, batch_axis=batch_axis, batch_dim=batch_dim)
+    )
+    return _reverse_sequence(input, seq_lengths, time_axis=time, batch_axis=batch, name=name)
