@@ -1,5 +1,6 @@
 """A session owns the values of a graph's variables, and runs the parts of it that are asked for."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, Self
@@ -17,20 +18,33 @@ from minigraph.graph.compiler import Compiler
 from minigraph.graph.default_session import entered_session, interactive_sessions
 from minigraph.graph.feeds import feed_value, resolve, resolve_feed
 from minigraph.graph.graph import Graph
+from minigraph.graph.growth import GrowthCheck
 from minigraph.graph.operation import Operation
 from minigraph.graph.plan import Plan
+from minigraph.graph.shuffle import shuffle_steps
+from minigraph.graph.statistics import StatisticsCheck
 from minigraph.ops.handles import read_op
 
 
 class Session:
-    """Runs a graph, by default the current one. Several threads may call `run` at once."""
+    """Runs a graph, by default the current one. Several threads may call `run` at once.
+
+    Ops run in the order of their creation or, with `schedule_seed`, in a random valid order.
+    """
 
     def __init__(
-        self, target: str = "", graph: Graph | None = None, config: ConfigProto | None = None
+        self,
+        target: str = "",
+        graph: Graph | None = None,
+        config: ConfigProto | None = None,
+        *,
+        schedule_seed: int | None = None,
     ) -> None:
         refuse_unsupported("Session", target=target or None)
         self.graph: Graph = graph or current_mode().root
         self.config = config or ConfigProto()
+        self.schedule_seed = None if schedule_seed is None else operator.index(schedule_seed)
+        self._growth, self._statistics = GrowthCheck(self.graph), StatisticsCheck(self.graph)
         self._resources: Resources | None = Resources(self.graph.store)
         self._runs: dict[Any, tuple[list[Tensor], Compiler]] = {}
         self._entered: list[ExitStack] = []
@@ -64,16 +78,27 @@ class Session:
         except (KeyError, TypeError):
             fed = compiler = None  # type: ignore[assignment]
         if compiler is None:
-            fed, compiler = self._runs[leaves, keys] = self.prepare(leaves, keys)
+            fed, compiler = self._runs[leaves, keys] = self._prepare_and_check(leaves, keys, values)
         results = compiler(list(map(feed_value, fed, values)))
         copies = [None if result is None else np.array(result)[()] for result in results]
         return copies[0] if single else pack_parts(fetches, copies)
+
+    def _prepare_and_check(
+        self, fetches: Sequence[Any], feeds: Sequence[Any], values: Sequence[Any]
+    ) -> tuple[list[Tensor], Compiler]:
+        """Only a new kind of run is checked for the classic mistakes, so repeats cost nothing."""
+        fed, compiler = self.prepare(fetches, feeds)
+        self._growth.note_new_plan()
+        flags = {x: feed_value(x, v) for x, v in zip(fed, values, strict=True) if x.dtype.is_bool}
+        if self._statistics.note_new_plan(compiler.make_plan, flags):
+            self._runs.clear()
+        return fed, compiler
 
     def prepare(
         self, fetches: Sequence[Any], feeds: Sequence[Any]
     ) -> tuple[list[Tensor], Compiler]:
         """Return the fed tensors, and the compiler for runs with these fetches and feeds."""
-        graph, resources = self.graph, self.resources
+        graph, resources, seed = self.graph, self.resources, self.schedule_seed
         items = [resolve(graph, fetch, "fetch") for fetch in fetches]
         fed = [resolve_feed(graph, key) for key in feeds]
         if len(set(fed)) < len(fed):
@@ -82,6 +107,8 @@ class Session:
         def make_plan() -> Plan:
             tensors = [item if isinstance(item, Tensor) else None for item in items]
             plan = Plan(resources).fill(graph, fed, tensors, items)
+            if seed is not None:
+                shuffle_steps(plan, seed)
             plan.results = [
                 _read_last(plan, x) if x is not None and x.dtype.is_ref else x for x in tensors
             ]
@@ -100,7 +127,7 @@ class Session:
 
     def close(self) -> None:
         """Free the variables. The session cannot run again."""
-        self._resources = None
+        self._resources, self._statistics = None, StatisticsCheck(self.graph)
         self._runs.clear()
 
     def __enter__(self) -> Self:
@@ -117,9 +144,14 @@ class InteractiveSession(Session):
     """A session that is the default one from its creation until it is closed."""
 
     def __init__(
-        self, target: str = "", graph: Graph | None = None, config: ConfigProto | None = None
+        self,
+        target: str = "",
+        graph: Graph | None = None,
+        config: ConfigProto | None = None,
+        *,
+        schedule_seed: int | None = None,
     ) -> None:
-        super().__init__(target, graph, config)
+        super().__init__(target, graph, config, schedule_seed=schedule_seed)
         interactive_sessions.append(self)
 
     def close(self) -> None:

@@ -1,0 +1,49 @@
+"""The graph itself, as networkx sees it."""
+
+from typing import Any
+
+from minigraph.debug.accesses import variable_name
+from minigraph.debug.subject import Subject, examine
+from minigraph.graph.operation import Operation
+from minigraph.graph.paths import as_digraph
+from minigraph.ops.handles import new_handle
+
+
+def to_networkx(target: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Return a `DiGraph` of the operations that `target`, fetches or a `function`, would run.
+
+    Its nodes are `Operation`s, with the attributes `name` and `type`. An edge leads from an op to
+    its user; `control` says that it carries no data, and `shape` describes the data otherwise.
+    """
+    return digraph_of(examine(target, args, kwargs))
+
+
+def digraph_of(subject: Subject) -> Any:
+    operations = subject.operations
+    fed: set[Any] = set(subject.parameters)
+    digraph = as_digraph(operations)
+    variables: dict[Any, Operation] = {}
+    for user in operations:
+        if user.outputs and fed.issuperset(user.outputs):  # A feed stands in for what it needs.
+            digraph.remove_edges_from(list(digraph.in_edges(user)))
+            continue
+        for tensor in user.inputs:
+            if tensor.graph is None and tensor.dtype.is_ref and tensor not in variables:
+                # A function's variables are eager ones, so they need a node made for them.
+                name = variable_name(tensor)
+                variables[tensor] = Operation(None, name, new_handle, [], {}, user.location)
+            source = variables.get(tensor) or getattr(tensor, "op", None)
+            if source in digraph or tensor in variables:
+                shape = digraph.get_edge_data(source, user, {}).get("shape", shape_text(tensor))
+                digraph.add_edge(source, user, control=False, shape=shape)
+    for operation, attributes in digraph.nodes.items():
+        attributes.update(name=operation.name, type=operation.type)
+    return digraph
+
+
+def shape_text(tensor: Any) -> str:
+    """Return a shape such as "?x8x8", with a multiplication sign."""
+    shape = tensor.spec.shape
+    if not shape:
+        return "unknown" if shape is None else "scalar"
+    return "\N{MULTIPLICATION SIGN}".join("?" if size is None else str(size) for size in shape)

@@ -1,0 +1,60 @@
+"""Folding name scopes into boxes, until a graph is small enough to look at."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any
+
+from minigraph.graph.operation import Operation
+
+Path = tuple[str, ...]  # The scopes around something, from the outside in, and then its name.
+
+BOXES_ON_A_SCREEN = 26
+
+
+def fold(digraph: Any, depth: int | None, expand: Collection[str]) -> dict[Path, list[Operation]]:
+    """Return the operations of each box. A box's path, less its last part, is an open scope."""
+    paths = _paths(digraph)
+    scopes = {path[:n] for path in paths.values() for n in range(1, len(path))}
+    asked = {tuple(name.strip("/").split("/")) for name in expand}
+    if unknown := sorted("/".join(scope) for scope in asked - scopes):
+        raise ValueError(f"there is no name scope {unknown[0]!r} to expand")
+    opened = _choose_scopes(paths) if depth is None else {s for s in scopes if len(s) < depth}
+    return _boxes(paths, opened | {scope[: n + 1] for scope in asked for n in range(len(scope))})
+
+
+def _paths(digraph: Any) -> dict[Operation, Path]:
+    paths = {operation: tuple(operation.name.split("/")) for operation in digraph}
+    variables = {path for operation, path in paths.items() if operation.type == "VarHandleOp"}
+    for operation, path in paths.items():
+        # A slot is named after its variable, but belongs with the optimizer that uses it.
+        if operation.type == "VarHandleOp" and path[:-1] in variables:
+            for user in list(digraph.successors(operation))[:1]:
+                paths[operation] = (*paths[user][:-1], operation.name)
+    scopes = {path[:n] for path in paths.values() for n in range(1, len(path))}
+    # An op that took the name of a scope is that scope's result, and goes inside it.
+    return {o: (*path, path[-1]) if path in scopes else path for o, path in paths.items()}
+
+
+def _boxes(paths: dict[Operation, Path], opened: set[Path]) -> dict[Path, list[Operation]]:
+    boxes = defaultdict(list)
+    for operation, path in paths.items():
+        length = next(n for n in range(1, len(path) + 1) if path[:n] not in opened)
+        boxes[path[:length]].append(operation)
+    return boxes
+
+
+def _choose_scopes(paths: dict[Operation, Path]) -> set[Path]:
+    """Open everything if it fits. Otherwise open the scopes that hold layers, outer ones first."""
+    scopes = dict.fromkeys(path[:n] for path in paths.values() for n in range(1, len(path)))
+    if len(paths) <= BOXES_ON_A_SCREEN:
+        return set(scopes)
+    forward = [path for operation, path in paths.items() if not operation.gradient_of]
+    backward = {path[:-1] for operation, path in paths.items() if operation.gradient_of}
+    models = {path[:n] for path in forward for n in range(1, len(path) - 1)} - backward
+    opened: set[Path] = set()
+    for length in sorted({len(scope) for scope in models}):
+        level = {scope for scope in models if len(scope) == length}
+        if len(_boxes(paths, opened | level)) > BOXES_ON_A_SCREEN:
+            break
+        opened |= level
+    return opened

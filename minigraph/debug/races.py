@@ -1,0 +1,91 @@
+"""Races: accesses to a variable that only the order of creation keeps in order."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from minigraph.debug.accesses import handles_of, origin_of, variable_name, writes
+from minigraph.debug.findings import Finding
+from minigraph.debug.subject import Subject
+from minigraph.debug.text import some
+from minigraph.graph.operation import Operation, ancestors
+from minigraph.graph.paths import as_digraph
+from minigraph.graph.plan import Plan, Step
+
+
+class _Access(NamedTuple):
+    handle: Any
+    operation: Operation
+    owner: Operation  # The operation itself, or the `cond` or loop that it is in.
+    conditions: frozenset[tuple[Any, bool]]  # It happens only if these flags have these values.
+
+
+def find_races(subject: Subject) -> list[Finding]:
+    """Return one finding for each pair of source lines, however many variables they share."""
+    by_lines = defaultdict(list)
+    for plan in subject.plan().walk():
+        for first, second in _unordered_pairs(plan):
+            by_lines[first.operation.location, second.operation.location].append((first, second))
+    return [_describe(pairs) for pairs in by_lines.values()]
+
+
+def _unordered_pairs(plan: Plan) -> Iterator[tuple[_Access, _Access]]:
+    import networkx
+
+    if not plan.steps or getattr(plan.steps[0].operation.graph, "keeps_effects", False):
+        return  # Inside a function, the order of the source is a promise.
+    digraph = as_digraph([step.operation for step in plan.steps], set(plan.parameters))
+    by_variable = defaultdict(list)
+    for step in plan.steps:
+        for access in _accesses(step, step.operation, frozenset()):
+            by_variable[access.handle].append(access)
+    for accesses in by_variable.values():
+        for first, second in itertools.combinations(accesses, 2):
+            if (
+                _conflict(first, second)
+                and not networkx.has_path(digraph, first.owner, second.owner)
+                and not _is_differentiated_for(first, second)
+            ):
+                yield first, second
+
+
+def _accesses(step: Step, owner: Operation, conditions: frozenset[Any]) -> Iterator[_Access]:
+    if step.op.name == "MovingAverage":
+        conditions |= {(origin_of(step.inputs[3]), True)}
+    for handle in handles_of(step.operation):
+        yield _Access(handle, step.operation, owner, conditions)
+    for key, subplan in step.attributes.items():
+        if isinstance(subplan, Plan):
+            branch = {(origin_of(step.input), key == "true")} if step.op.name == "Cond" else set()
+            for inner in subplan.steps:
+                yield from _accesses(inner, owner, conditions | branch)
+
+
+def _conflict(first: _Access, second: _Access) -> bool:
+    """Can both happen in one run, with a result that depends on which comes first?"""
+    return (
+        (writes(first.operation) or writes(second.operation))
+        and not first.operation.type == second.operation.type == "MovingAverage"
+        and not any((flag, not value) in second.conditions for flag, value in first.conditions)
+    )
+
+
+def _is_differentiated_for(read: _Access, write: _Access) -> bool:
+    """Is this a forward read that the backward pass behind `write` visited?"""
+    if writes(read.operation):
+        return False
+    return read.owner in ancestors(o.gradient_of for o in ancestors([write.owner]))
+
+
+def _describe(pairs: list[tuple[_Access, _Access]]) -> Finding:
+    first, second = (
+        f"the {'write' if writes(x.operation) else 'read'} {x.operation.name!r}" for x in pairs[0]
+    )
+    names = some(repr(variable_name(access.handle)) for access, _ in pairs)
+    return Finding(
+        "race",
+        f"no path leads from {first} to {second}, so only creation order decides (for {names})",
+        "make the later op inside `with control_dependencies([earlier]):`, or run them separately",
+        tuple(dict.fromkeys(access.operation for pair in pairs for access in pair)),
+    )

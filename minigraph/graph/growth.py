@@ -1,0 +1,42 @@
+"""A session's warning about a loop that builds ops where it means to run them."""
+
+import traceback
+import warnings
+from collections import Counter, defaultdict
+from typing import Any
+
+from minigraph.graph.graph import Graph
+
+_REPEATS_BEFORE_WARNING = 10
+
+
+class GrowthCheck:
+    """Counts how often each line has added the same ops between two new plans."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._seen, self._warned = graph, len(graph.operations), False
+        self._repeats: Counter[Any] = Counter()
+
+    def note_new_plan(self) -> None:
+        if self._warned:
+            return
+        added, types = self._graph.operations[self._seen :], defaultdict(list)
+        self._seen += len(added)
+        for operation in added:
+            types[operation.location].append(operation.type)
+        for location, names in types.items():
+            self._repeats[key := (location, *names)] += 1
+            if self._repeats[key] >= _REPEATS_BEFORE_WARNING and not _is_a_test_evaluating():
+                self._warned = True
+                message = (
+                    f"this line keeps adding ops ({names[-1]}) between runs, so the graph grows "
+                    "and each run is compiled anew. Build them once, before the loop, and feed "
+                    f"what changes through a placeholder\n  at {location}"
+                )
+                return warnings.warn_explicit(message, UserWarning, *location)
+
+
+def _is_a_test_evaluating() -> bool:
+    """`testing.evaluate`, and `check_gradients` through it, build and run as eager code does."""
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    return "minigraph.testing.evaluation" in modules

@@ -1,0 +1,133 @@
+import types
+import warnings
+
+import numpy as np
+import pytest
+
+import minigraph as mg
+from minigraph.testing import check_gradients
+
+ROWS = np.array([[1, 5], [3, 9]], np.float32)
+
+
+@pytest.fixture(params=["two calls", "fed flag", "default flag"])
+def model(request, session):
+    layer = mg.layers.BatchNormalization()
+    if request.param == "two calls":
+        trained, inferred = layer(ROWS, training=True), layer(ROWS, training=False)
+        training = inference = {}
+    else:
+        flag = mg.placeholder_with_default(False, [])
+        trained = inferred = layer(ROWS, training=flag)
+        training, inference = {flag: True}, {flag: False} if request.param == "fed flag" else {}
+    loss = mg.reduce_sum(trained)
+    step = mg.train.GradientDescentOptimizer(0.1).minimize(loss)
+    session.run(mg.global_variables_initializer())
+    return types.SimpleNamespace(
+        layer=layer,
+        loss=lambda: session.run(loss, training),
+        train=lambda *more: session.run([step, *more], training),
+        infer=lambda *more: session.run([inferred, *more], inference),
+    )
+
+
+def warnings_of(*actions):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for action in actions:
+            action()
+    return caught
+
+
+def test_inference_after_training_without_updates_warns_once(model):
+    assert not warnings_of(model.train, model.train, model.loss)
+    (warning,) = warnings_of(model.infer, model.infer, lambda: model.infer(mg.no_op()))
+    assert "moving_mean', which was never updated" in str(warning.message)
+    assert "training=" in str(warning.message)
+    assert warning.filename == __file__
+
+
+def test_it_warns_even_if_inference_also_ran_before_training(model):
+    assert not warnings_of(model.infer, model.loss, model.infer, model.train)
+    assert len(warnings_of(model.infer)) == 1
+
+
+def test_training_with_updates_does_not_warn(model):
+    assert not warnings_of(model.train, lambda: model.train(model.layer.updates), model.infer)
+
+
+def test_loaded_statistics_do_not_warn(model):
+    assert not warnings_of(lambda: model.layer.moving_mean.load([1, 2]), model.train, model.infer)
+
+
+def test_a_restore_after_training_does_not_warn(model, session, tmp_path):
+    saver = mg.train.Saver()
+    path = saver.save(session, str(tmp_path / "model"))
+    assert not warnings_of(model.train, lambda: saver.restore(session, path), model.infer)
+
+
+def test_a_line_that_keeps_adding_ops_warns_once(session):
+    x = mg.constant(1)
+
+    def loop():
+        for number in range(40):
+            session.run(x + number)
+
+    (warning,) = warnings_of(loop)
+    assert "session.run(x + number)" in str(warning.message)
+
+
+def test_ops_built_beforehand_or_by_a_gradient_check_do_not_warn(session):
+    sums = [mg.constant(1) + number for number in range(40)]
+    assert not warnings_of(lambda: [session.run(y) for y in sums])
+    assert not warnings_of(lambda: [check_gradients(mg.tanh, [ROWS]) for _ in range(4)])
+
+
+def test_a_repeated_run_makes_no_checks(session):
+    y = mg.constant(1) + 1
+    session.run(y)
+    session._growth = session._statistics = None
+    assert session.run(y) == 2
+
+
+def outcomes(fetches, feeds=None):
+    initializer, found = mg.global_variables_initializer(), []
+    for seed in range(12):
+        with mg.Session(schedule_seed=seed) as session:
+            session.run(initializer)
+            found.append(tuple(session.run(fetches, feeds)))
+    return found
+
+
+def test_a_random_schedule_shows_a_race_which_a_control_dependency_ends():
+    v = mg.Variable(1)
+    write = v.assign(2)
+    racing = v + 0
+    with mg.control_dependencies([write]):
+        ordered = v + 0
+    assert set(outcomes([racing, write, v])) == {(1, 2, 2), (2, 2, 2)}
+    assert outcomes([racing, write]) == outcomes([racing, write])
+    assert set(outcomes([ordered, write])) == {(2, 2)}
+
+
+def test_a_random_schedule_reaches_into_branches():
+    v = mg.Variable(1)
+    result = mg.cond(mg.constant(True), lambda: v.assign(2) * 0 + v, lambda: 0)
+    assert set(outcomes([result])) == {(1,), (2,)}
+
+
+def test_a_random_schedule_keeps_draws_in_order(session):
+    draws = [mg.random_uniform([]) for _ in range(3)]
+    draws.append(mg.cond(mg.constant(True), lambda: mg.random_uniform([]), lambda: 0.0))
+    assert set(outcomes(draws)) == {tuple(session.run(draws))}
+
+
+def test_the_demos_step_gives_the_same_bits_on_any_schedule(demo):
+    initializer, weights = mg.global_variables_initializer(), set()
+    for seed in [None, 0, 1, 2]:
+        with mg.Session(schedule_seed=seed) as session:
+            session.run(initializer)
+            for _ in range(2):
+                session.run(demo.loss, demo.feeds)
+            weights.add(b"".join(array.tobytes() for array in demo.model.get_weights()))
+    assert len(weights) == 1
