@@ -6,6 +6,7 @@ from minigraph.core.errors import (
     InvalidArgumentError,
     NotFoundError,
     OpError,
+    OutOfRangeError,
     ResourceExhaustedError,
     UnknownError,
 )

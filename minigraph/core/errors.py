@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 
 Error = TypeVar("Error", bound=BaseException)
 
-_NOT_THE_USERS = (os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__, "<plan")
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_NOT_THE_USERS = (_PACKAGE, contextlib.__file__, "<plan", "<frozen importlib")
 
 
 class OpError(Exception):
@@ -43,6 +44,10 @@ class NotFoundError(OpError):
 
 class DataLossError(OpError):
     """A checkpoint is damaged, or in a format that this version does not read."""
+
+
+class OutOfRangeError(OpError):
+    """An iterator has reached the end of its dataset."""
 
 
 class UnknownError(OpError):

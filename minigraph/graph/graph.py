@@ -2,14 +2,49 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from minigraph.core import devices, scopes
 from minigraph.core.mode import Mode, use_mode
+from minigraph.core.spec import Array, Shape
 from minigraph.core.store import Store
 from minigraph.core.tensor import Operand, Tensor
 from minigraph.graph.operation import Operation
 from minigraph.graph.recording import GraphMode
+
+
+class NodeDef(NamedTuple):
+    """An operation, with names in place of references. An input `^name` is only waited for."""
+
+    name: str
+    op: str
+    input: list[str]
+    device: str
+    output_shapes: list[Shape]
+    value: Array | None  # Of a constant, which is part of the graph itself.
+
+    @classmethod
+    def of(cls, operation: Any) -> "NodeDef":
+        inputs = [x.name.removesuffix(":0") for x in operation.inputs]
+        inputs += [f"^{other.name}" for other in operation.control_inputs]
+        shapes = [y.spec.shape for y in operation.outputs]
+        value = operation.attributes["value"].copy() if operation.type == "Const" else None
+        return cls(operation.name, operation.type, inputs, operation.device, shapes, value)
+
+    def __str__(self) -> str:
+        fields = [("name", self.name), ("op", self.op), *(("input", x) for x in self.input)]
+        lines = [f'{key}: "{text}"' for key, text in [*fields, ("device", self.device)] if text]
+        lines += [] if self.value is None else f"value: {self.value}".splitlines()
+        return "\n  ".join(["node {", *lines]) + "\n}\n"
+
+
+class GraphDef(NamedTuple):
+    """A description of a graph, to print or to give to a `summary.FileWriter`."""
+
+    node: list[NodeDef]
+
+    def __repr__(self) -> str:
+        return "".join(map(str, self.node))
 
 
 class Graph(GraphMode):
@@ -75,6 +110,10 @@ class Graph(GraphMode):
 
     def get_operations(self) -> list[Operation]:
         return list(self.operations)
+
+    def as_graph_def(self, *, add_shapes: bool = False) -> GraphDef:
+        """Describe the operations so far. Their `output_shapes` are there whether asked or not."""
+        return GraphDef(list(map(NodeDef.of, self.operations)))
 
     def get_operation_by_name(self, name: str) -> Operation:
         for operation in self.operations[self._indexed :]:

@@ -18,6 +18,7 @@ from minigraph.core.tensor import registry
 from minigraph.ops.chains import Chain
 from minigraph.ops.identity import pass_on
 from minigraph.testing import check_gradients, evaluate
+from tests.data.examples import pipelines_and_summaries
 from tests.ops import examples
 
 # Copied on import, before any other test defines an op. A placeholder's kernel never runs.
@@ -79,7 +80,7 @@ def check_inputs_unchanged(before, after):
 
 
 def spec_of(value):
-    if isinstance(value, Chain):
+    if isinstance(value, Chain) or value.dtype == object:
         return Spec(dtypes.variant, ())
     dtype = mg.as_dtype(value.dtype)
     return Spec(dtype.ref if isinstance(value, Cell) else dtype, value.shape)
@@ -125,7 +126,7 @@ def run_examples(audit, loop_order, order):
         for label, (function, inputs) in table.items():
             audit.checked(label, check_gradients, function, inputs, highest)
     audit.checked("variables", check_variable_gradients)
-    results = [examples.without_gradients(), examples.on_variables()]
+    results = [examples.without_gradients(), examples.on_variables(), pipelines_and_summaries()]
     evaluate(mg.global_variables_initializer())
     evaluate(results)
 

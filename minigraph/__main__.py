@@ -1,0 +1,59 @@
+"""The command line: `minigraph run script.py [args]`."""
+
+import argparse
+import os
+import runpy
+import sys
+from collections.abc import Sequence
+
+import minigraph
+from minigraph.compat import install
+from minigraph.compat.out_of_scope import Missing
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status. A script's own `sys.exit` passes through."""
+    parser = argparse.ArgumentParser(prog="minigraph")
+    parser.add_argument("--version", action="version", version=minigraph.__version__)
+    runner = parser.add_subparsers(dest="command", required=True).add_parser(
+        "run",
+        help="run a TensorFlow 1.x script on minigraph",
+        description="Run a script, with `import tensorflow` giving minigraph.",
+        usage="minigraph run [-h] script.py [args ...]",
+    )
+    # One list, since argparse would drop a `--` that came straight after a script of its own.
+    runner.add_argument(
+        "words", nargs=argparse.REMAINDER, metavar="script.py", help="the script and its arguments"
+    )
+    words = parser.parse_args(argv).words
+    if not words or not os.path.isfile(words[0]):
+        runner.error(f"there is no file {words[0]!r}" if words else "name the script to run")
+    if words[0].endswith(".ipynb"):
+        runner.error("for a notebook, call minigraph.compat.install() in its first cell")
+    return run(words[0], words[1:])
+
+
+def run(script: str, arguments: Sequence[str]) -> int:
+    """Do what `python script arguments` does, on minigraph."""
+    install()
+    sys.argv = [script, *arguments]
+    # Python has put this program's folder first, unless told not to. The script's replaces it.
+    sys.path[: 0 if sys.flags.safe_path else 1] = [os.path.dirname(os.path.realpath(script))]
+    # As in Python, `__file__` is absolute, so tracebacks keep their source after a `chdir`.
+    path = os.path.abspath(script)
+    try:
+        runpy.run_path(path, run_name="__main__")
+    except Missing as error:
+        print(error, file=sys.stderr)
+        return 1
+    except Exception as error:
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_code.co_filename != path:  # Leave out this runner.
+            frames = frames.tb_next
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

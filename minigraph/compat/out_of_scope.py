@@ -1,0 +1,52 @@
+"""What minigraph leaves out of TensorFlow, and the one line that tells a script's author so."""
+
+import re
+
+from minigraph.core.errors import user_location
+
+
+class Missing(Exception):
+    """A script needs something that minigraph lacks. The message names the script's line."""
+
+
+class MissingName(Missing, AttributeError):
+    """So `hasattr(tf, "keras")` is False."""
+
+
+class MissingModule(Missing, ImportError):
+    """So a script's own `except ImportError` works."""
+
+
+class MissingDType(Missing, TypeError):
+    """A value is a string."""
+
+
+# Each feature, with a pattern that finds its names in a path such as `tf.train.Coordinator`.
+_OUT_OF_SCOPE = {
+    "Keras": r"\.keras\b",
+    "Estimators": r"\.(estimator|feature_column|learn|tensor_forest|factorization|boosted_trees)\b",
+    "queues or file readers": (
+        r"Queue|queue_runner|Coordinator|_producer|Reader\b|TFRecord|TextLine|FixedLen"
+        r"|\.train\.((shuffle_)?batch|Example|Feature|\w+List)|\.python_io|parse_\w*example"
+    ),
+    "image decoding": r"\.image\b|(de|en)code_(jpeg|png|gif|bmp|image)|read_file",
+    "string tensors": r"\.strings?(\b|_)|as_string|decode_(csv|raw)|\.substr|\.lookup\b",
+    "sparse tensors": r"Sparse|\.sparse\b|^tf\.sparse_|_sparse\b|VarLenFeature",
+    "SavedModel": r"saved_model|_meta_graph|import_graph_def|\.graph_util|\.GraphDef",
+}
+
+
+def explain_missing(path: str) -> str:
+    for feature, pattern in _OUT_OF_SCOPE.items():
+        if re.search(pattern, path):
+            return explain_out_of_scope(path, feature)
+    return _at_the_users_line(f"{path} is not part of minigraph")
+
+
+def explain_out_of_scope(subject: str, feature: str) -> str:
+    return _at_the_users_line(f"{subject} is out of scope: minigraph has no {feature}")
+
+
+def _at_the_users_line(problem: str) -> str:
+    location = user_location()
+    return f"{location.file}:{location.line}: {problem}"

@@ -1,0 +1,80 @@
+"""Old spellings that need a line or two more than an alias."""
+
+import functools
+from typing import Any
+
+import minigraph
+from minigraph.compat.out_of_scope import MissingDType, explain_out_of_scope
+from minigraph.core import nest
+from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.graph.graph import GraphDef
+from minigraph.summary import SUMMARIES
+
+
+class GraphKeys(minigraph.GraphKeys):
+    VARIABLES = minigraph.GraphKeys.GLOBAL_VARIABLES
+    SUMMARIES = SUMMARIES
+    WEIGHTS, BIASES, ACTIVATIONS = "weights", "biases", "activations"
+
+
+class Session(minigraph.Session):
+    __doc__ = minigraph.Session.__doc__
+
+    @property
+    def graph_def(self) -> GraphDef:
+        return self.graph.as_graph_def()
+
+
+class InteractiveSession(minigraph.InteractiveSession, Session):
+    __doc__ = minigraph.InteractiveSession.__doc__
+
+
+@functools.wraps(minigraph.constant)
+def constant(value: Any, *args: Any, **kwargs: Any) -> Tensor:
+    try:
+        return minigraph.constant(value, *args, **kwargs)
+    except TypeError:
+        if any(isinstance(leaf, (str, bytes)) for leaf in nest.flatten(value)):
+            raise MissingDType(explain_out_of_scope("this constant", "string tensors")) from None
+        raise
+
+
+def arg_max(
+    input: TensorLike, dimension: int, output_type: Any = minigraph.int64, name: str | None = None
+) -> Tensor:
+    return minigraph.argmax(input, dimension, name=name, output_type=output_type)
+
+
+def arg_min(
+    input: TensorLike, dimension: int, output_type: Any = minigraph.int64, name: str | None = None
+) -> Tensor:
+    return minigraph.argmin(input, dimension, name=name, output_type=output_type)
+
+
+def cast_to(dtype: minigraph.DType) -> Any:
+    """Return `to_float`, or one of its kin."""
+    return lambda x, name=None: minigraph.cast(x, dtype, name)
+
+
+def xw_plus_b(
+    x: TensorLike, weights: TensorLike, biases: TensorLike, name: str | None = None
+) -> Tensor:
+    return minigraph.nn.bias_add(minigraph.matmul(x, weights), biases, name=name)
+
+
+def is_tensor(x: Any) -> bool:
+    return isinstance(x, Operand)
+
+
+def as_str(bytes_or_text: bytes | str, encoding: str = "utf-8") -> str:
+    return as_bytes(bytes_or_text, encoding).decode(encoding)
+
+
+def as_bytes(bytes_or_text: bytes | str, encoding: str = "utf-8") -> bytes:
+    if not isinstance(bytes_or_text, (bytes, str)):
+        raise TypeError(f"needs bytes or a string, but got {bytes_or_text!r}")
+    return bytes_or_text.encode(encoding) if isinstance(bytes_or_text, str) else bytes_or_text
+
+
+def already_so() -> None:
+    """Stands for the switches that select TensorFlow 1.x's behaviour, the only one here."""

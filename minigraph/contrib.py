@@ -1,3 +1,0 @@
-"""Where TensorFlow 1.x kept slim."""
-
-from minigraph import slim

@@ -1,0 +1,39 @@
+"""`contrib.layers`: slim's layers, under their other name."""
+
+from typing import Any
+
+from minigraph.core import dtypes
+from minigraph.slim import (
+    avg_pool2d,
+    batch_norm,
+    conv2d,
+    conv2d_transpose,
+    dropout,
+    flatten,
+    fully_connected,
+    l1_l2_regularizer,
+    l1_regularizer,
+    l2_regularizer,
+    max_pool2d,
+    repeat,
+    stack,
+    xavier_initializer,
+)
+from minigraph.variables import initializers
+
+convolution2d, convolution2d_transpose = conv2d, conv2d_transpose
+xavier_initializer_conv2d = xavier_initializer
+
+
+def variance_scaling_initializer(
+    factor: float = 2.0,
+    mode: str = "FAN_IN",
+    uniform: bool = False,
+    seed: int | None = None,
+    dtype: Any = dtypes.float32,
+) -> initializers.Initializer:
+    """He's initializer, by default: draw with the variance `factor / fan`."""
+    distribution = "uniform" if uniform else "truncated_normal"
+    return initializers.variance_scaling_initializer(
+        factor, mode.lower(), distribution, seed, dtype
+    )

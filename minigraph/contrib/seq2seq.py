@@ -1,0 +1,3 @@
+"""`contrib.seq2seq`, of which minigraph has only the loss."""
+
+from minigraph.rnn import sequence_loss

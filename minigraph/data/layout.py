@@ -1,0 +1,95 @@
+"""What all the elements of a dataset have in common: their nesting, dtypes and shapes.
+
+Tuples and dicts nest an element. A list does not: it is one tensor, or one shape.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+from minigraph.core import nest
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.dtypes import as_dtype
+from minigraph.core.spec import Shape, Spec, compatible
+from minigraph.core.tensor import Tensor
+from minigraph.core.tensor_shape import TensorShape, as_shape
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Inside a pipeline an element is a flat sequence of arrays, one for each of `specs`."""
+
+    nesting: Any  # An element with None for each tensor.
+    specs: tuple[Spec, ...]
+
+    @classmethod
+    def declared(cls, types: Any, shapes: Any) -> Self:
+        """Read the user's `output_types` and `output_shapes`."""
+        types = tuple(types) if isinstance(types, list) else types
+        nesting, dtypes = _nesting_of(types), map(as_dtype, nest.flatten(types))
+        if shapes is None:
+            return cls(nesting, tuple(Spec(dtype, None) for dtype in dtypes))
+        sizes = map(as_shape, parts_of(shapes, nesting, "output_shapes"))
+        return cls(nesting, tuple(map(Spec, dtypes, sizes)))
+
+    def pack(self, parts: Iterable[Any]) -> Any:
+        return nest.pack_sequence_as(self.nesting, parts)
+
+    def with_shapes(self, shapes: Iterable[Shape]) -> "Layout":
+        return Layout(self.nesting, tuple(map(Spec.with_shape, self.specs, shapes)))
+
+    @property
+    def types(self) -> Any:
+        return self.pack(spec.dtype for spec in self.specs)
+
+    @property
+    def shapes(self) -> Any:
+        return self.pack(TensorShape(spec.shape) for spec in self.specs)
+
+    def require_fit(self, other: "Layout") -> None:
+        """Raise unless `other`'s elements can be this layout's."""
+        if nest.outline(self.nesting) != nest.outline(other.nesting):
+            raise ValueError(f"needs elements nested as {self.types}, but got {other.types}")
+        pairs = list(zip(self.specs, other.specs, strict=True))
+        if any(mine.dtype is not theirs.dtype for mine, theirs in pairs):
+            raise TypeError(f"needs the dtypes {self.types}, but got {other.types}")
+        if not all(compatible(mine.shape, theirs.shape) for mine, theirs in pairs):
+            raise TypeError(f"needs the shapes {self.shapes}, but got {other.shapes}")
+
+
+def convert_element(element: Any) -> tuple[Layout, list[Tensor]]:
+    """Return the layout of an element, and its parts as tensors."""
+    nesting = _nesting_of(element)
+    tensors = [convert_to_tensor(part) for part in parts_of(element, nesting, "the element")]
+    return Layout(nesting, tuple(Spec(x.dtype, x.spec.shape) for x in tensors)), tensors
+
+
+def parts_of(value: Any, nesting: Any, what: str) -> list[Any]:
+    """Flatten `value` only as deep as `nesting` goes."""
+    if nesting is None:
+        return [value]
+    if isinstance(nesting, dict):
+        if not isinstance(value, dict) or value.keys() != nesting.keys():
+            raise ValueError(f"{what} must be a dict with the keys {list(nesting)}")
+        keys = nest.flatten({key: _Leaf(key) for key in nesting})
+        pairs = [(value[leaf.key], nesting[leaf.key]) for leaf in keys]
+    elif isinstance(value, (tuple, list)) and len(value) == len(nesting):
+        pairs = list(zip(value, nesting, strict=True))
+    else:
+        raise ValueError(f"{what} must be a tuple of {len(nesting)} parts, one for each dtype")
+    return [part for item, inner in pairs for part in parts_of(item, inner, what)]
+
+
+@dataclass
+class _Leaf:
+    """Hides a dict's key from `nest`, which would flatten one that is a tuple."""
+
+    key: Any
+
+
+def _nesting_of(element: Any) -> Any:
+    if isinstance(element, dict):
+        return {key: _nesting_of(item) for key, item in element.items()}
+    if isinstance(element, tuple):
+        return getattr(element, "_make", tuple)(map(_nesting_of, element))
+    return None
