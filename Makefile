@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint benchmark wheel-check
 
 demo: .venv/examples.installed
 	$(BIN)/python examples/digits.py
@@ -14,6 +14,18 @@ lint: .venv/dev.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+benchmark: .venv/benchmarks.installed
+	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/scaling.py
+
+# The wheel must work away from the checkout, with the required packages alone.
+wheel-check:
+	rm -rf build
+	$(PYTHON) -m venv build/venv
+	build/venv/bin/python -m pip wheel --quiet --no-deps --wheel-dir build/dist .
+	build/venv/bin/python -m pip install --quiet build/dist/*.whl
+	build/venv/bin/python -I tests/installed.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

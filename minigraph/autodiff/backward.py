@@ -49,7 +49,7 @@ class BackwardPass:
         mode = current_mode()
         while self.calls:
             call = self.calls.pop()  # Letting go of it frees the forward values early.
-            grads = [self._take(output) for output in call.outputs]
+            grads = list(map(self._take, call.outputs))
             if grads.count(None) < len(grads):
                 with mode.differentiating(call):
                     (call.op.backward or _apply_gradient_function)(call, grads, self)
@@ -94,6 +94,8 @@ def _apply_gradient_function(call: Call, grads: list[Any], backward: BackwardPas
 
 def _fitted(subject: str, gradient: Any, tensor: Tensor) -> Gradient:
     """Return `gradient` as a tensor or as slices, and raise if it cannot be that of `tensor`."""
+    if isinstance(gradient, Tensor) and gradient.spec == tensor.spec:
+        return gradient
     dtype, sizes = tensor.spec.dtype.base_dtype, tensor.spec.shape
     if isinstance(gradient, IndexedSlices):
         gradient = absent_together(map_parts(convert_to_tensor, gradient))

@@ -19,7 +19,8 @@ def set_backend(name: str) -> None:
     if name not in known_backends:
         problem = f"{name!r} is not one of {sorted({*known_backends, 'numba'})}"
         raise blame("The back end", ValueError(problem))
-    use_backend(name)
+    if name != Op.backend:
+        use_backend(name)
 
 
 def get_backend() -> str:

@@ -50,18 +50,19 @@ def dispatch(op: Op, /, *values: TensorLike, name: str | None = None, **attribut
 
 def _convert_inputs(op: Op, values: Sequence[TensorLike], mode: Mode) -> Any:
     """Python values take the dtype of the tensors that they are tied to: `x * 2` keeps x's."""
-    for value in values:
-        if not isinstance(value, Operand):
-            break
-    else:
-        return [mode.adopt(value.as_tensor()) for value in values]
-    pairs = list(zip(op.kinds(len(values)), values, strict=True))
-    tied = _first_dtype([value for kind, value in pairs if kind.tied])
-    inputs = []
-    for kind, value in pairs:
-        default = None if hasattr(value, "__array__") else kind.default
-        tensor = _convert(value, tied if kind.tied else default, mode)
-        tied = tied or (tensor.dtype if kind.tied else None)
+    kinds, inputs = op.kinds(len(values)), []
+    tied: DType | None = None
+    for number, value in enumerate(values):
+        if isinstance(value, Operand):
+            tensor = value.as_tensor()
+        elif kinds[number].tied:
+            tied = tied or _first_dtype([v for n, v in enumerate(values) if kinds[n].tied])
+            tensor = _convert(value, tied, mode)
+            tied = tied or tensor.dtype
+        else:
+            tensor = _convert(
+                value, None if hasattr(value, "__array__") else kinds[number].default, mode
+            )
         inputs.append(mode.adopt(tensor))
     return inputs
 
@@ -93,6 +94,8 @@ def convert_to_tensor(
     dtype_hint: Any = None,
 ) -> Tensor:
     """Return `value` as a tensor. A tensor is returned as it is, and never cast."""
+    if isinstance(value, Tensor) and (dtype is None or dtype is value.spec.dtype):
+        return value
     if dtype is None and (hint := preferred_dtype or dtype_hint):
         try:
             return _convert(value, as_dtype(hint), current_mode(), name)

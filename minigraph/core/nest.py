@@ -17,7 +17,10 @@ def flatten(structure: Any) -> list[Any]:
     if isinstance(structure, dict):
         structure = [structure[key] for key in _keys(structure)]
     if isinstance(structure, (list, tuple)):
-        return [leaf for item in structure for leaf in flatten(item)]
+        leaves = []
+        for item in structure:
+            leaves += flatten(item) if isinstance(item, (list, tuple, dict)) else [item]
+        return leaves
     return [structure]
 
 

@@ -7,27 +7,37 @@ from typing import Any
 from minigraph.core import nest
 from minigraph.core.context import Scoped, Setting
 from minigraph.core.dispatch import recorders
-from minigraph.core.mode import current_mode, use_mode_of
+from minigraph.core.mode import current_mode, use_mode
 
 name_prefix: Scoped[str] = Scoped("name scope", "")
 
 
-@contextmanager
-def name_scope(
-    name: str | None, default_name: str | None = None, values: Any = None
-) -> Iterator[str]:
-    """Prefix the names made in the block, and yield the prefix.
+class name_scope:
+    """Prefix the names made in a `with` block, which yields the prefix.
 
     Passing that prefix, with its final slash, enters the same scope again. With `values`, the
     block adds to the graph that those tensors come from.
     """
-    name = default_name if name is None else name
-    with use_mode_of(nest.flatten(values)) as mode:
-        prefix = name or ""
+
+    def __init__(
+        self, name: str | None, default_name: str | None = None, values: Any = None
+    ) -> None:
+        self._name, self._values = (default_name if name is None else name) or "", values
+
+    def __enter__(self) -> str:
+        mode, prefix = current_mode(), self._name
+        if self._values is not None:
+            mode = mode.responsible_for(nest.flatten(self._values))
         if prefix and not prefix.endswith("/"):
             prefix = mode.scope_name(name_prefix.get(mode.store) + prefix) + "/"
-        with name_prefix.set(mode.store, prefix):
-            yield prefix
+        self._settings = use_mode(mode), name_prefix.set(mode.store, prefix)
+        for setting in self._settings:
+            setting.__enter__()
+        return prefix
+
+    def __exit__(self, *exception: object) -> None:
+        for setting in self._settings:
+            setting.__exit__()
 
 
 def control_dependencies(control_inputs: Iterable[Any] | None) -> AbstractContextManager[Any]:

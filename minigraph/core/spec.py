@@ -41,6 +41,8 @@ def compatible(a: Shape, b: Shape) -> bool:
 
 def merge(a: Shape, b: Shape, what: str = "shapes") -> Shape:
     """Combine two descriptions of one shape, or raise if they contradict each other."""
+    if a == b:
+        return a
     if not compatible(a, b):
         raise ValueError(f"{what} must match, but are {a} and {b}")
     if a is None or b is None:

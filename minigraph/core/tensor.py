@@ -51,7 +51,7 @@ class Operand:
 
     @property
     def shape(self) -> TensorShape:
-        return TensorShape(self.spec.shape)
+        return TensorShape.of(self.spec.shape)
 
     def get_shape(self) -> TensorShape:
         return self.shape

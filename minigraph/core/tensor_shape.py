@@ -77,6 +77,13 @@ class TensorShape:
     def __init__(self, dims: Any) -> None:
         self.sizes: Shape = as_shape(dims)
 
+    @classmethod
+    def of(cls, sizes: Shape) -> TensorShape:
+        """Wrap sizes that need no checking."""
+        shape = cls.__new__(cls)
+        shape.sizes = sizes
+        return shape
+
     @property
     def ndims(self) -> int | None:
         return None if self.sizes is None else len(self.sizes)

@@ -1,5 +1,6 @@
 """The interpreter that runs each op at once. Python itself supplies order and control flow."""
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -30,22 +31,23 @@ class EagerMode(Mode):
     def apply(self, op: Op, inputs: Sequence[Any], attributes: Attributes, name: str | None) -> Any:
         # Every eager op passes here, so the usual case calls nothing but the kernel.
         device = self._device(op, inputs, name) if device_stack.values.get() else None
-        signature, arrays = [], []
+        signature: tuple[Any, ...] = ()
+        arrays = []
         for x in inputs:
-            signature.append(x.spec)
+            signature += (x.spec,)
             arrays.append(x.array)
+        if attributes:
+            signature += tuple(attributes.items())
         try:
-            specs, kernel = op.prepared[
-                (*signature, *attributes.items()) if attributes else tuple(signature)
-            ]
-        except (KeyError, TypeError):
-            kernel = None
-        if kernel is None or op.sees_values:
-            specs, kernel = op.prepare(op.specs_of(inputs), attributes)
+            prepared = None if op.sees_values else op.prepared.get(signature)
+        except TypeError:  # An attribute is a list or an array.
+            prepared = None
+        specs, kernel = prepared or op.prepare(op.specs_of(inputs), attributes)
         if op.uses_resources:
             attributes = {**attributes, "resources": self.store.resources}
         try:
-            result = QUIET.copy().run(kernel, *arrays, **attributes)
+            run = QUIET.copy().run
+            result = run(kernel, *arrays, **attributes) if attributes else run(kernel, *arrays)
         except Exception as error:
             raise kernel_failure(op.name, error)  # noqa: B904 (It sets the cause itself.)
         if type(specs) is Spec and result.shape == specs.shape and device is None:
@@ -65,7 +67,7 @@ class EagerMode(Mode):
         return node.device
 
     def constant(self, array: Array, name: str | None = None) -> Tensor:
-        return EagerTensor(array, Spec(as_dtype(array.dtype), array.shape))
+        return EagerTensor(array, _spec_of(array.dtype, array.shape))
 
     def adopt(self, tensor: Tensor) -> Tensor:
         if tensor.graph is not None:
@@ -113,6 +115,11 @@ class EagerMode(Mode):
             "GradientTape, or give the optimizer a function, as in minimize(lambda: loss(x))"
         )
         raise blame("gradients", RuntimeError(problem))
+
+
+@functools.lru_cache(256)
+def _spec_of(dtype: Any, shape: tuple[int, ...]) -> Spec:
+    return Spec(as_dtype(dtype), shape)
 
 
 def _wrap(array: Array, spec: Spec, device: str | None) -> EagerTensor:

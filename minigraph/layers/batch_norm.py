@@ -137,7 +137,8 @@ class BatchNormalization(Layer):
     def call(self, inputs: Tensor, training: TensorLike = False) -> Tensor:
         try:
             subject = "this input's shape and the first one's"
-            inputs.set_shape(merge(inputs.spec.shape, self._input_shape, subject))
+            if (shape := merge(inputs.spec.shape, self._input_shape, subject)) != inputs.spec.shape:
+                inputs.set_shape(shape)
         except ValueError as error:
             raise blame(f"BatchNormalization {self.name!r}", error) from None
         training = False if training is None else training

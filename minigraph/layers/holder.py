@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +13,8 @@ from minigraph.core.store import GraphKeys
 from minigraph.variables.partitioned import PartitionedVariable
 from minigraph.variables.penalty import Penalty
 from minigraph.variables.variable import Variable
+
+_PLAIN = {type(None), bool, int, float, str}
 
 
 class Holder:
@@ -136,18 +137,15 @@ class Holder:
 
 def _search(items: Any, variables: list[Variable], found: dict[Any, list[Variable]]) -> None:
     """Add the variables among `items` to `variables`, and the layers, with theirs, to `found`."""
-    for item in [item for item in items if _may_hold(item.__class__)]:
+    for item in items:
+        if type(item) in _PLAIN:  # Most attributes are, and a training loop asks in every step.
+            continue
         if isinstance(item, Variable):
             variables.append(item)
-        elif not isinstance(item, Holder):
+        elif isinstance(item, (list, tuple, dict, PartitionedVariable)):
             _search(nest.flatten(item) if isinstance(item, dict) else item, variables, found)
-        elif item not in found:
+        elif isinstance(item, Holder) and item not in found:
             _search(vars(item).values(), found.setdefault(item, []), found)
-
-
-@functools.cache  # Most attributes are plain settings, and a training loop asks in every step.
-def _may_hold(kind: type) -> bool:
-    return issubclass(kind, (Holder, Variable, PartitionedVariable, list, tuple, dict))
 
 
 class _Records:

@@ -65,11 +65,15 @@ def multiply(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
 
 
 def _divide_rule(x: Spec, y: Spec) -> Spec:
-    dtype = x.dtype if x.dtype.is_floating else dtypes.float64
-    return Spec(dtype, broadcast_shapes(x.shape, y.shape))
+    for_integers = dtypes.float32 if x.dtype.size <= 2 else dtypes.float64
+    return Spec(
+        x.dtype if x.dtype.is_floating else for_integers, broadcast_shapes(x.shape, y.shape)
+    )
 
 
-_divide = define_op(_divide_rule, NUMBER, NUMBER, name="Divide")(np.true_divide)
+@define_op(_divide_rule, NUMBER, NUMBER)
+def _divide(x: Array, y: Array) -> Array:
+    return np.divide(x, y, dtype=None if x.dtype.kind == "f" else np.promote_types(x.dtype, "f"))
 
 
 @_divide.gradient
@@ -79,7 +83,7 @@ def _(call: Call, grad: Tensor) -> Any:
 
 
 def divide(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Return `x / y`. Integers give float64."""
+    """Return `x / y`. Integers give floats: float64 for int32 and int64."""
     return _divide(x, y, name=name)
 
 

@@ -1,6 +1,8 @@
 """NumPy routines for adding up, which several kernels share."""
 
+import functools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,11 @@ def widen(x: Array) -> Array:
     return x.astype(np.float32) if x.dtype.char == "e" else x
 
 
+@functools.lru_cache(32)
+def _ones(count: int, dtype: Any) -> Array:
+    return np.ones(count, dtype)
+
+
 def sum_to(x: Array, shape: tuple[int, ...]) -> Array:
     """Undo broadcasting: add up `x` along the axes on which `shape` would be stretched."""
     if x.shape == shape:
@@ -23,7 +30,7 @@ def sum_to(x: Array, shape: tuple[int, ...]) -> Array:
         # BLAS adds up columns several times faster than `sum` does.
         rows = wide.reshape(-1, math.prod(shape))
         sums = (
-            np.ones(len(rows), rows.dtype) @ rows
+            _ones(len(rows), rows.dtype).dot(rows)
             if x.size > _FEW
             else np.add.reduce(rows, 0, rows.dtype)
         )

@@ -68,7 +68,11 @@ def bits(way, block, optimizer, dtype, data_seed):
     12,
 )
 @example(  # A sparse gradient that only the untaken branch gives.
-    [("rows", 1, 4, 46), ("read", 1, 17, 49), ("cond", 0, 29, 5, [("unary", 0, 39, 23)], [("on_batch", 1, 38, 44)])],
+    [
+        ("rows", 1, 4, 46),
+        ("read", 1, 17, 49),
+        ("cond", 0, 29, 5, [("unary", 0, 39, 23)], [("on_batch", 1, 38, 44)]),
+    ],
     5,
     "float32",
     12,

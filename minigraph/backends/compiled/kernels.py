@@ -34,7 +34,7 @@ def compiled(function: Function) -> Function:
 
 
 def replaces(*op_names: str) -> Callable[[Function], Function]:
-    """Register `choose(*specs, **attributes)` for ops whose first input is float32, and not empty."""
+    """Register `choose(*specs, **attributes)` for float32 inputs that are not empty."""
 
     def register(choose: Function) -> Function:
         def for_float32(first: Any, *specs: Any, **attributes: Any) -> Kernel | None:
@@ -51,7 +51,7 @@ def replaces(*op_names: str) -> Callable[[Function], Function]:
 
 
 def over_tasks(loop: Callable[..., None], tasks: int, work: int) -> Callable[..., None]:
-    """Return a function of `arguments` that has `loop(first, last, *arguments)` do all the tasks."""
+    """Return a function that has `loop(first, last, *its_arguments)` do all the tasks."""
     if tasks == 1 or work < 2 * _WORTH_A_THREAD:
         return functools.partial(loop, 0, tasks)
 

@@ -17,7 +17,7 @@ def _(a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False) -> K
     down, across = Offsets(a.shape[0], a.shape[1]), Offsets(a.shape[1], 1)
     rows, depths = (across, down) if transpose_a else (down, across)
     columns = b.shape[0 if transpose_b else 1]
-    if not _SMALLEST < rows.count * depths.count * columns <= _LARGEST:
+    if not _SMALLEST < rows.length * depths.length * columns <= _LARGEST:
         return None
-    multiply = product(rows, depths, columns, (rows.count, columns), transpose_b)
+    multiply = product(rows, depths, columns, (rows.length, columns), transpose_b)
     return lambda a, b, transpose_a=False, transpose_b=False: multiply(a, b)

@@ -21,9 +21,9 @@ _PRODUCTS_PER_ELEMENT_OF_WORK = 16
 
 
 class Offsets(NamedTuple):
-    """`count` offsets: those in `table`, then the same plus `stride`, plus twice that, and so on."""
+    """`length` offsets: those in `table`, then the same plus `stride`, and so on."""
 
-    count: int  # type: ignore[assignment]
+    length: int
     stride: int
     table: Array = np.zeros(1, np.int64)
 
@@ -32,13 +32,13 @@ def product(
     rows: Offsets, depths: Offsets, columns: int, shape: tuple[int, ...], transpose_b: bool = False
 ) -> Callable[[Array, Array], Array]:
     """Return a function that multiplies `a`, read through offsets, by `b`. It gives `shape`."""
-    split = rows.count * columns <= _SMALL_RESULT and depths.count > 2 * _BLOCK_DEPTH
-    block_depth = _BLOCK_DEPTH if split else depths.count
-    parts = count_tasks(depths.count, block_depth)
-    blocks = count_tasks(rows.count, _BLOCK_ROWS)
-    block_rows = ROWS * count_tasks(rows.count, ROWS * blocks)  # As even as whole tiles allow.
-    tasks = parts * count_tasks(rows.count, block_rows) * count_tasks(columns, COLUMNS)
-    work = rows.count * columns * max(depths.count // _PRODUCTS_PER_ELEMENT_OF_WORK, 1)
+    split = rows.length * columns <= _SMALL_RESULT and depths.length > 2 * _BLOCK_DEPTH
+    block_depth = _BLOCK_DEPTH if split else depths.length
+    parts = count_tasks(depths.length, block_depth)
+    blocks = count_tasks(rows.length, _BLOCK_ROWS)
+    block_rows = ROWS * count_tasks(rows.length, ROWS * blocks)  # As even as whole tiles allow.
+    tasks = parts * count_tasks(rows.length, block_rows) * count_tasks(columns, COLUMNS)
+    work = rows.length * columns * max(depths.length // _PRODUCTS_PER_ELEMENT_OF_WORK, 1)
     multiply = over_tasks(_multiply, tasks, work)
     sizes = np.array(
         [*rows[:2], *depths[:2], columns, block_rows, block_depth, transpose_b], np.int64

@@ -1,0 +1,138 @@
+"""Time minigraph beside TensorFlow, PyTorch and JAX, and print the ratios and peak memory.
+
+Each measurement has a process of its own. The contestants take turns within each round, and a ratio
+is the median over the rounds, so that a busy moment touches both of its sides.
+"""
+
+import argparse
+import json
+import os
+import pathlib
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+from workloads import NAMES, SIZES
+
+HERE = pathlib.Path(__file__).parent
+MINIGRAPH = [
+    f"minigraph:{b}:{m}" for b in ("numpy", "numba") for m in ("graph", "function", "eager")
+]
+PEERS = ["tensorflow:graph", "tensorflow:eager", "pytorch:eager", "jax:jit"]
+
+_AS_FAST = dict.fromkeys(["run", "op", "tiny", "mlp", "cnn"], 1.1)
+
+# Ours, theirs, and for some workloads the most that our time may be of theirs.
+TARGETS = [
+    ("minigraph:numpy:graph", "tensorflow:graph", {"run": 0.05, "op": 0.5, "tiny": 0.7}),
+    ("minigraph:numpy:graph", "tensorflow:graph", {"mlp": 1.0, "sparse": 0.5}),
+    ("minigraph:numpy:eager", "pytorch:eager", {"op": 1.0, "tiny": 1.5}),
+    ("minigraph:numpy:eager", "tensorflow:eager", {"tiny": 0.1, "cnn": 1.0}),
+    ("minigraph:numba:graph", "jax:jit", {"tiny": 1.0, "mlp": 1.0}),
+    ("minigraph:numba:graph", "pytorch:eager", {"cnn": 1.0, "bn": 0.8, "adam": 0.9}),
+    ("minigraph:numpy:function", "minigraph:numpy:graph", _AS_FAST),
+    ("minigraph:numba:function", "minigraph:numba:graph", _AS_FAST),
+]
+FIRST_STEP = (
+    "import on_minigraph as m, workloads as w; m.make('tiny', w.STANDARD['tiny'], 'graph')()"
+)
+
+
+def measure(contestant, workload, sizes):
+    command = [sys.executable, HERE / "measure.py", contestant, workload, sizes]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode:
+        sys.exit(f"{contestant} failed on {workload}:\n{result.stderr}")
+    return json.loads(result.stdout.splitlines()[-1])
+
+
+def is_in_a_target(contestant, workload):
+    return any(contestant in pair and workload in limits for *pair, limits in TARGETS)
+
+
+def print_table(title, header, rows):
+    print(f"\n{title}\n")
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(row) + " |")
+
+
+def print_figures(title, results, workloads, key, scale):
+    def cell(runs):
+        return f"{statistics.median(run[key] for run in runs) * scale:.3g}" if runs else ""
+
+    rows = [[c, *[cell(results.get((c, w))) for w in workloads]] for c in MINIGRAPH + PEERS]
+    print_table(title, ["", *workloads], [row for row in rows if any(row[1:])])
+
+
+def print_ratios(results):
+    rows = []
+    checks = [
+        (*pair, w, limit, "seconds") for *pair, limits in TARGETS for w, limit in limits.items()
+    ]
+    checks += [
+        (ours, "pytorch:eager", "cnn", 1.0, "bytes") for ours in MINIGRAPH if "graph" in ours[9:]
+    ]
+    for ours, theirs, workload, limit, key in checks:
+        if (ours, workload) in results and (theirs, workload) in results:
+            pairs = zip(results[ours, workload], results[theirs, workload], strict=True)
+            ratios = [a[key] / b[key] for a, b in pairs]
+            ratio, spread = statistics.median(ratios), f"{min(ratios):.3f} to {max(ratios):.3f}"
+            label = workload if key == "seconds" else f"{workload}, memory"
+            rows.append(
+                [
+                    label,
+                    ours,
+                    theirs,
+                    f"{ratio:.3f}",
+                    spread,
+                    str(limit),
+                    "yes" if ratio <= limit else "NO",
+                ]
+            )
+    print_table("Ratios", ["Workload", "Of", "To", "Ratio", "Rounds", "Target", "Met"], rows)
+
+
+def print_start_up():
+    """Time whole processes, with Python's bytecode and Numba's machine code already on disk."""
+    programs = {"import numpy": "numpy", "import minigraph": "numpy", FIRST_STEP: "numba"}
+    times = {program: [] for program in programs}
+    with tempfile.TemporaryDirectory() as bytecode:
+        environment = os.environ | {"PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
+        for _ in range(8):
+            for program, backend in programs.items():
+                start, options = time.perf_counter(), environment | {"MINIGRAPH_BACKEND": backend}
+                subprocess.run([sys.executable, "-c", program], cwd=HERE, env=options, check=True)
+                times[program].append(time.perf_counter() - start)
+    numpy, minigraph, first_step = (statistics.median(each[1:]) for each in times.values())
+    rows = [
+        ["`import minigraph`, beyond `import numpy`", f"{minigraph - numpy:.3f}", "0.1"],
+        ["A second process's first `tiny` step on Numba", f"{first_step:.2f}", "2"],
+    ]
+    print_table("Start-up", ["", "Seconds", "Target"], rows)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workloads", nargs="+", choices=NAMES, default=NAMES)
+    parser.add_argument("--sizes", choices=list(SIZES), default="standard")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--targets-only", action="store_true", help="skip what no target needs")
+    options = parser.parse_args()
+    results = {}
+    for number in range(options.rounds):
+        for workload in options.workloads:
+            print(f"round {number + 1}: {workload}", file=sys.stderr)
+            for contestant in (MINIGRAPH + PEERS)[:: -1 if number % 2 else 1]:
+                if is_in_a_target(contestant, workload) or not options.targets_only:
+                    result = measure(contestant, workload, options.sizes)
+                    results.setdefault((contestant, workload), []).append(result)
+    print_figures("Milliseconds for a step", results, options.workloads, "seconds", 1e3)
+    print_figures("Peak memory of the process, in GB", results, options.workloads, "bytes", 1e-9)
+    print_ratios(results)
+    print_start_up()
+
+
+if __name__ == "__main__":
+    main()

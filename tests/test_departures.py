@@ -1,0 +1,58 @@
+"""Departures from TensorFlow that `docs/modes.md` lists, and that no other test pins."""
+
+import pytest
+
+import minigraph as mg
+from minigraph.testing import evaluate, run_in_graph_and_eager_modes
+
+
+@run_in_graph_and_eager_modes
+def test_a_rule_raises_the_same_errors_in_both_modes():
+    with pytest.raises(ValueError, match="do not broadcast"):
+        mg.ones([2]) + mg.ones([3])
+    with pytest.raises(TypeError, match="cannot mix"):
+        mg.ones([2]) + mg.ones([2], mg.float64)
+
+
+@run_in_graph_and_eager_modes
+def test_cond_takes_a_python_bool_and_gives_no_value_for_an_op():
+    assert evaluate(mg.cond(True, lambda: (1, mg.no_op()), lambda: (2, mg.no_op()))) == (1, None)
+
+
+def test_setting_the_seed_restarts_the_streams_of_an_open_session():
+    with mg.Graph().as_default(), mg.Session() as session:
+        noise, draws = mg.random_normal([]), []
+        for _ in range(2):
+            mg.set_random_seed(1)
+            draws.append(session.run(noise))
+        assert draws[0] == draws[1] != session.run(noise)
+
+
+def test_an_axis_must_be_known_when_the_op_is_made():
+    with mg.Graph().as_default():
+        assert mg.reduce_sum(mg.ones([2, 3]), mg.constant(1)).shape == [2]
+        with pytest.raises(TypeError, match="known now"):
+            mg.reduce_sum(mg.ones([2, 3]), mg.placeholder(mg.int32, []))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: mg.gather([[1]], [[0]], batch_dims=1),
+        lambda: mg.boolean_mask([[1]], [True], axis=1),
+        lambda: mg.transpose([[1]], conjugate=True),
+        lambda: mg.Session("grpc://127.0.0.1:2222"),
+        lambda: mg.Session().run([], options=1),
+        lambda: mg.resource_variable_ops.var_handle_op(mg.int32, [], shared_name="v"),
+    ],
+)
+def test_an_unsupported_argument_is_refused(call):
+    with mg.Graph().as_default(), pytest.raises(NotImplementedError, match="is not supported"):
+        call()
+
+
+@pytest.mark.parametrize(("dtype", "result"), [("uint8", "float32"), ("int64", "float64")])
+@run_in_graph_and_eager_modes
+def test_integer_division_gives_the_float_that_tensorflow_gives(dtype, result):
+    half = evaluate(mg.constant(1, dtype) / 2)
+    assert (half, half.dtype) == (0.5, result)
