@@ -13,7 +13,7 @@ from minigraph.core.errors import blame
 from minigraph.core.kinds import NUMBER
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Size, Spec
+from minigraph.core.spec import Array, Size, Spec, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.arguments import static_int, static_ints
 from minigraph.ops.constants import ones_like
@@ -74,7 +74,8 @@ def einsum(equation: str, *inputs: TensorLike, name: str | None = None) -> Tenso
         try:
             terms, result = _parse(equation, tensors)
             if len(terms) == 1 and not result and re.fullmatch(r"(.)\1", terms[0]):
-                with_rank(tensors[0].spec, 2, "the input")
+                rows, columns = with_rank(tensors[0].spec, 2, "the input")
+                merge((rows,), (columns,), "the numbers of rows and columns")
                 return trace(tensors[0], name)
             if any(len(set(term)) < len(term) for term in (*terms, result)):
                 raise ValueError("a term repeats a letter; take matrix_diag_part() first")
