@@ -135,12 +135,10 @@ def _test() -> Names:
 def _files() -> Names:
     return {
         **_pick(os.path, "Exists=exists IsDirectory=isdir"),
-        **_pick(os, "ListDirectory=listdir MkDir=mkdir Remove=remove"),
+        **_pick(os, "ListDirectory=listdir Remove=remove"),
         "MakeDirs": functools.partial(os.makedirs, exist_ok=True),
         "DeleteRecursively": shutil.rmtree,
         "Glob": glob.glob,
-        "GFile": open,
-        "Open": open,
     }
 
 

@@ -35,10 +35,10 @@ def _bucket_limits() -> Array:
 
 
 def histogram_fields(array: Array) -> dict[str, Any]:
-    values, limits = np.ravel(array).astype(np.float64), _bucket_limits()
+    values, limits = np.sort(array, axis=None).astype(np.float64), _bucket_limits()
     if not np.isfinite(values).all():
         raise ValueError(f"the values hold {'NaN' if np.isnan(values).any() else 'Inf'}")
-    counts = np.diff(np.searchsorted(np.sort(values), limits), prepend=0)
+    counts = np.diff(np.searchsorted(values, limits), prepend=0)
     # A run of empty buckets is written as one, by leaving out all but its last.
     kept = (counts > 0) | np.append(counts[1:] > 0, True)
     return {
@@ -46,7 +46,7 @@ def histogram_fields(array: Array) -> dict[str, Any]:
         "max": values.max(initial=limits[0]),
         "num": len(values),
         "sum": values.sum(),
-        "sum_squares": np.square(values).sum(),
+        "sum_squares": np.einsum("i,i", values, values),
         "bucket_limit": limits[kept].tolist(),
         "bucket": counts[kept].tolist(),
     }

@@ -13,13 +13,13 @@ def tags_of(tf, m, summary):
     return [value.tag for value in values_of(tf, m, summary)]
 
 
-@case(recorded_in=GRAPH, dtype=["float32", "float64", "int32"])
+@case(dtype=["float32", "float64", "int32"])
 def scalar(tf, m, dtype):
     [value] = values_of(tf, m, tf.summary.scalar("loss", tf.constant(3, dtype)))
     return value.tag, value.simple_value
 
 
-@case(recorded_in=GRAPH)
+@case()
 def scalar_refuses_a_vector(tf, m):
     return m.rejects(lambda: tf.summary.scalar("loss", [1.0, 2.0]))
 
@@ -58,7 +58,7 @@ def merge_refuses_a_tag_twice(tf, m):
     return m.error(lambda: m.value(tf.summary.merge([summary, summary])))
 
 
-@case(recorded_in=GRAPH, kind=["normal", "zeros", "integers", "empty"])
+@case(kind=["normal", "zeros", "integers", "empty"])
 def histogram(tf, m, kind):
     array = {
         "normal": m.normal(4, 5),
@@ -71,7 +71,7 @@ def histogram(tf, m, kind):
     return np.array(totals), np.array(found.bucket_limit), list(found.bucket)
 
 
-@case(recorded_in=GRAPH)
+@case()
 def histogram_refuses_nan(tf, m):
     return m.error(lambda: m.value(tf.summary.histogram("weights", [1.0, np.nan])))
 

@@ -1,0 +1,129 @@
+"""The modules and names that `install()` provides, and those that it refuses."""
+
+import functools
+import importlib
+import inspect
+import logging
+import pathlib
+import sys
+import types
+
+import pytest
+
+import minigraph as mg
+from minigraph.compat import install
+from minigraph.compat.modules import MODULES
+
+LINES = pathlib.Path(__file__).with_name("course-api.tsv").read_text("utf-8").splitlines()
+ROWS = [line.split("\t") for line in LINES if line.startswith("tf.")]
+
+
+def find(root, path):
+    return functools.reduce(getattr, path.split(".")[1:], root)
+
+
+def test_every_name_that_courses_use_exists_and_takes_their_keywords(tf):
+    assert len(ROWS) == 214
+    for root in (tf, tf.compat.v1):
+        for path, _, *keywords in ROWS:
+            found = find(root, path)
+            for keyword in " ".join(keywords).split():
+                assert keyword in parameters_of(found), (path, keyword)
+
+
+def parameters_of(function):
+    if function is mg.slim.arg_scope:  # It hands its keywords on to a layer.
+        function = mg.slim.fully_connected
+    return inspect.signature(function).parameters
+
+
+def test_every_module_can_be_imported_or_reached_as_an_attribute(tf):
+    for root in ("tensorflow", "tensorflow.compat.v1"):
+        for path in MODULES:
+            reached = find(importlib.import_module(root), path)
+            assert importlib.import_module(root + path.removeprefix("tf")) is reached
+
+
+def test_old_spellings_are_aliases(tf):
+    from tensorflow.contrib import rnn
+    from tensorflow.python.framework import ops
+    from tensorflow.python.ops import resource_variable_ops
+
+    assert ops.reset_default_graph is mg.reset_default_graph
+    assert rnn.GRUCell is tf.nn.rnn_cell.GRUCell is mg.rnn.GRUCell
+    assert resource_variable_ops.ResourceVariable is tf.contrib.eager.Variable is mg.Variable
+    assert tf.initialize_all_variables is mg.global_variables_initializer
+    assert (tf.math.log, tf.linalg.inv) == (mg.log, mg.matrix_inverse)
+    assert (tf.random.normal, tf.initializers.ones) == (mg.random_normal, mg.ones_initializer)
+    assert tf.__version__.startswith("1.15.")
+
+
+def test_old_functions_keep_their_argument_order(tf):
+    x = tf.to_float([[1, 5], [7, 2]])
+    fetches = [tf.arg_max(x, 1, tf.int32), tf.arg_min(x, dimension=0), tf.nn.xw_plus_b(x, x, x[0])]
+    with tf.Session() as session:
+        largest, smallest, affine = session.run(fetches)
+        assert session.graph_def.node[-1].op == "BiasAdd"
+    assert (largest.tolist(), largest.dtype, smallest.tolist()) == ([1, 0], "int32", [0, 1])
+    assert affine.tolist() == [[37, 20], [22, 44]]
+    assert (tf.compat.as_str(b"\xc3\xa9"), tf.compat.as_bytes("é")) == ("é", b"\xc3\xa9")
+
+
+def test_gfile_clears_and_makes_a_log_folder(tf, tmp_path):
+    for _ in range(2):
+        tf.gfile.MakeDirs(tmp_path / "logs" / "run")
+    assert tf.gfile.ListDirectory(tmp_path / "logs") == ["run"]
+    tf.gfile.DeleteRecursively(tmp_path / "logs")
+    assert not tf.gfile.Exists(tmp_path / "logs")
+
+
+def test_logging_follows_the_verbosity(tf, caplog):
+    caplog.set_level(logging.NOTSET, "tensorflow")  # So that the level is put back afterwards.
+    tf.logging.set_verbosity(tf.logging.INFO)
+    tf.logging.debug("hidden")
+    tf.logging.info("step %d", 3)
+    assert caplog.messages == ["step 3"]
+
+
+@pytest.mark.parametrize(
+    ("use", "reason"),
+    [
+        ("tf.estimator.Estimator", "tf.estimator is out of scope: minigraph has no Estimators"),
+        ("tf.contrib.learn.DNNClassifier", "no Estimators"),
+        ("tf.keras.layers", "no Keras"),
+        ("from tensorflow import keras", "no Keras"),
+        ("from tensorflow.keras.layers import Dense", "no Keras"),
+        ("import tensorflow.compat.v1.keras", "no Keras"),
+        ("tf.train.Coordinator()", "no queues"),
+        ("tf.train.string_input_producer", "no queues"),
+        ("tf.FIFOQueue", "no queues"),
+        ("tf.data.TextLineDataset", "no queues or file readers"),
+        ("tf.placeholder(tf.string)", "no string tensors"),
+        ("tf.constant('Hello')", "no string tensors"),
+        ("tf.SparseTensor", "no sparse tensors"),
+        ("tf.image.decode_jpeg", "no image decoding"),
+        ("tf.saved_model.builder", "no SavedModel"),
+        ("tf.nn.no_such_op", "tf.nn.no_such_op is not part of minigraph"),
+    ],
+)
+def test_what_is_missing_gets_one_line_at_the_scripts_line(tf, use, reason):
+    with pytest.raises((AttributeError, ImportError, TypeError), match=reason) as caught:
+        exec(compile(f"\n{use}", "lesson.py", "exec"), {"tf": tf})
+    [line] = str(caught.value).splitlines()
+    assert line.startswith("lesson.py:2: ")
+
+
+def test_a_script_can_probe_for_what_is_missing(tf):
+    assert not hasattr(tf, "keras")
+
+
+def test_installing_twice_changes_nothing(tf):
+    finders = list(sys.meta_path)
+    install()
+    assert sys.meta_path == finders
+
+
+def test_install_refuses_to_mix_with_a_real_tensorflow(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorflow", types.ModuleType("tensorflow"))
+    with pytest.raises(RuntimeError, match="already imported"):
+        install()
