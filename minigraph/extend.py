@@ -1,13 +1,16 @@
-"""What it takes to add an op, a kernel, a pass or a mode. The built-in ones use nothing else.
+"""What it takes to add an op, a kernel, a pass or a mode: the names that the built-in ones use.
 
 `docs/extending.md` shows each.
 """
+
+import difflib
 
 from minigraph.core.errors import blame, user_location
 from minigraph.core.kinds import ANY, BOOL, FLOAT, HANDLE, INDEX, LIKE, NUMBER, SIZES, Kind
 from minigraph.core.mode import Mode, current_mode, use_mode
 from minigraph.core.op import Call, Effect, Op, define_op
 from minigraph.core.spec import Array, Shape, Spec, is_known
+from minigraph.core.tensor import registry
 from minigraph.eager.mode import EagerMode
 from minigraph.graph.passes import Pass, rewriting
 from minigraph.graph.plan import Plan, Step
@@ -17,6 +20,7 @@ from minigraph.ops.shapes import sum_like
 __all__ = [  # noqa: RUF022 (They are in the order of the manual.)
     # Ops
     "define_op",
+    "find_op",
     "Op",
     "Call",
     "Effect",
@@ -53,3 +57,12 @@ __all__ = [  # noqa: RUF022 (They are in the order of the manual.)
     "current_mode",
     "user_location",
 ]
+
+
+def find_op(name: str) -> Op:
+    """Return the op of this type, such as "MatMul": to give it a kernel, or to use it in a pass."""
+    if name not in registry:
+        similar = difflib.get_close_matches(name, registry)
+        hint = f"; did you mean {' or '.join(map(repr, similar))}?" if similar else ""
+        raise blame("find_op", LookupError(f"there is no op {name!r}{hint}"))
+    return registry[name]

@@ -13,7 +13,7 @@ from minigraph.debug.export import digraph_of
 from minigraph.debug.findings import Finding
 from minigraph.debug.folding import BOXES_ON_A_SCREEN, Path, fold
 from minigraph.debug.linting import findings_in
-from minigraph.debug.subject import examine
+from minigraph.debug.subject import examine, with_nested
 from minigraph.debug.text import counted, printable
 from minigraph.graph.inputs import const
 from minigraph.graph.operation import Operation
@@ -139,9 +139,12 @@ class _Drawing:
         updates = [o for o in operations if o.effects & Effect.WRITES and o not in self._missed]
         colors = [_VARIABLE] * bool(variables) + [_UPDATE] * bool(updates)
         if len(operations) > 1:
-            details = [counted(len(operations) - variables, "op")]
-            details += [counted(variables, "variable")] * bool(variables)
-            details += [counted(len(updates), "update")] * bool(updates)
+            counts = {
+                "op": len(operations) - variables,
+                "variable": variables,
+                "update": len(updates),
+            }
+            details = [counted(count, noun) for noun, count in counts.items() if count]
             shape = "box"
         else:
             kind = "variable" if variables else operations[0].type
@@ -149,9 +152,8 @@ class _Drawing:
             details += ["never runs"] * (operations[0] in self._missed)
             colors += [_INPUT] * bool(operations[0].op.effects & Effect.FED)
             shape = "cylinder" if variables else "box"
-        kinds = sorted(
-            {f.kind for f in self._findings if not set(f.operations).isdisjoint(operations)}
-        )
+        inside = set(with_nested(operations))
+        kinds = sorted({f.kind for f in self._findings if not inside.isdisjoint(f.operations)})
         title = f"{path[-1]}  ({', '.join(details)})" if details else path[-1]
         dot.node(
             self._nodes[path],

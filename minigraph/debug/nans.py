@@ -74,7 +74,8 @@ def _describe(array: Any) -> str:
 
 def _check_steps(plan: Plan) -> None:
     bad: list[Any] = [x for x, value in plan.constants.items() if _holds(_not_finite, [value])]
-    _unfold(plan, {x.op for x in bad if x.graph is not None and x.op.inputs}, None)
+    makers = {x.op for x in bad if x.graph is not None and x.op.inputs}
+    _unfold(plan, {o for o in makers if all(x in plan.constants for x in o.inputs)}, None)
     watch_plan(_check, plan)
 
 

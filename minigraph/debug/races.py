@@ -1,6 +1,5 @@
 """Races: accesses to a variable that only the order of creation keeps in order."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -41,13 +40,17 @@ def _unordered_pairs(plan: Plan) -> Iterator[tuple[_Access, _Access]]:
         for access in _accesses(step, step.operation, frozenset()):
             by_variable[access.handle].append(access)
     for accesses in by_variable.values():
-        for first, second in itertools.combinations(accesses, 2):
-            if (
-                _conflict(first, second)
-                and not networkx.has_path(digraph, first.owner, second.owner)
-                and not _is_differentiated_for(first, second)
-            ):
-                yield first, second
+        for write in (access for access in accesses if writes(access.operation)):
+            rivals = [x for x in accesses if x.owner is not write.owner and _conflict(write, x)]
+            if not rivals:
+                continue
+            ordered = networkx.ancestors(digraph, write.owner)
+            ordered |= networkx.descendants(digraph, write.owner)
+            for rival in (x for x in rivals if x.owner not in ordered):
+                if rival.owner.number > write.owner.number:
+                    yield write, rival
+                elif not writes(rival.operation) and not _is_differentiated_for(rival, write):
+                    yield rival, write
 
 
 def _accesses(step: Step, owner: Operation, conditions: frozenset[Any]) -> Iterator[_Access]:
@@ -62,19 +65,15 @@ def _accesses(step: Step, owner: Operation, conditions: frozenset[Any]) -> Itera
                 yield from _accesses(inner, owner, conditions | branch)
 
 
-def _conflict(first: _Access, second: _Access) -> bool:
+def _conflict(write: _Access, other: _Access) -> bool:
     """Can both happen in one run, with a result that depends on which comes first?"""
-    return (
-        (writes(first.operation) or writes(second.operation))
-        and not first.operation.type == second.operation.type == "MovingAverage"
-        and not any((flag, not value) in second.conditions for flag, value in first.conditions)
-    )
+    if write.operation.type == other.operation.type == "MovingAverage":
+        return False  # Either order gives an average that is as good.
+    return not any((flag, not value) in other.conditions for flag, value in write.conditions)
 
 
 def _is_differentiated_for(read: _Access, write: _Access) -> bool:
     """Is this a forward read that the backward pass behind `write` visited?"""
-    if writes(read.operation):
-        return False
     return read.owner in ancestors(o.gradient_of for o in ancestors([write.owner]))
 
 

@@ -1,6 +1,6 @@
 """What a tool is asked about. Fetches and functions both come down to a part of some graph."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ from minigraph.graph.graph import Graph
 from minigraph.graph.inputs import placeholder_op
 from minigraph.graph.operation import Operation, ancestors
 from minigraph.graph.plan import Plan
+from minigraph.graph.recording import Subgraph
 from minigraph.graph.session import Session
 from minigraph.modes import eager_mode, executing_eagerly
 from minigraph.tracing import Function
@@ -67,6 +68,15 @@ def examine(
 def operations_in(plan: Plan) -> Iterator[Operation]:
     """Yield the operations of a plan, and of its branches and loops."""
     return (step.operation for each in plan.walk() for step in each.steps)
+
+
+def with_nested(operations: Iterable[Operation]) -> Iterator[Operation]:
+    """Yield the operations, each followed by all that its branches or its body recorded."""
+    for operation in operations:
+        yield operation
+        for value in operation.attributes.values():
+            if isinstance(value, Subgraph):
+                yield from with_nested(value.operations)
 
 
 def _is_feed_dict(value: Any) -> bool:

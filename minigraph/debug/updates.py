@@ -1,7 +1,7 @@
 """Update ops: which ones belong to a loss, which a step forgets, and which it should leave out."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable
 from typing import Any
 
 from minigraph.core.op import Effect
@@ -10,11 +10,10 @@ from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Operand
 from minigraph.debug.accesses import handles_of, variable_name, writes
 from minigraph.debug.findings import Finding
-from minigraph.debug.subject import Subject, operations_in
+from minigraph.debug.subject import Subject, operations_in, with_nested
 from minigraph.debug.text import some
 from minigraph.graph.inputs import placeholder_op
 from minigraph.graph.operation import Operation
-from minigraph.graph.recording import Subgraph
 from minigraph.graph.statistics import normalization_behind
 
 
@@ -26,7 +25,7 @@ def update_ops_for(loss: Any, collection: Any = GraphKeys.UPDATE_OPS) -> list[An
     tensors = [x for x in flatten_parts(loss) if x.graph is not None]
     if not tensors:
         return []
-    passed = {o for o in _with_nested(_sources(tensors)) if o.inputs}
+    passed = {o for o in with_nested(_sources(tensors)) if o.inputs}
     scopes = {o.name[:n] for o in passed for n, letter in enumerate(o.name) if letter == "/"}
 
     def belongs(update: Operation) -> bool:
@@ -42,11 +41,11 @@ def update_ops_for(loss: Any, collection: Any = GraphKeys.UPDATE_OPS) -> list[An
 def find_missed_updates(subject: Subject) -> list[Finding]:
     running = set(operations_in(subject.plan()))
     training = _training_ops(subject.operations)
-    passed = set(_with_nested(_sources(training))) & running
+    passed = set(with_nested(_sources(training))) & running
     differentiated = {operation.gradient_of for operation in passed}
     written = {handle for o in running if writes(o) for handle in handles_of(o)}
     trainable = {v.anchor for v in subject.graph.get_collection(GraphKeys.TRAINABLE_VARIABLES)}
-    optimizers = _with_nested(_training_ops(subject.graph.operations))
+    optimizers = with_nested(_training_ops(subject.graph.operations))
     optimized = {handle for o in optimizers if writes(o) for handle in handles_of(o)}
 
     def is_trained_here(normalization: Operation) -> bool:
@@ -57,7 +56,7 @@ def find_missed_updates(subject: Subject) -> list[Finding]:
         return normalization in differentiated and not weights & optimized
 
     by_line = defaultdict(list)
-    for update in _with_nested(subject.graph.operations):
+    for update in with_nested(subject.graph.operations):
         source = normalization_behind(update)
         if source in passed and update.input not in written and is_trained_here(source):
             by_line[update.location].append(update)
@@ -107,7 +106,7 @@ def _training_ops(operations: list[Operation]) -> list[Operation]:
     """Return the operations that write something computed from a gradient."""
     from_gradients: dict[Operation, None] = {}
     for operation in operations:
-        if any(o.gradient_of for o in _with_nested([operation])) or any(
+        if any(o.gradient_of for o in with_nested([operation])) or any(
             getattr(x, "op", None) in from_gradients for x in operation.inputs
         ):
             from_gradients[operation] = None
@@ -139,14 +138,6 @@ def _nearest_weights(operation: Operation, trainable: Container[Any]) -> set[Any
         level = set(map(_operation_of, inputs)) - seen
         seen |= level
     return set()
-
-
-def _with_nested(operations: Iterable[Operation]) -> Iterator[Operation]:
-    for operation in operations:
-        yield operation
-        for value in operation.attributes.values():
-            if isinstance(value, Subgraph):
-                yield from _with_nested(value.operations)
 
 
 def _operation_of(item: Any) -> Operation:

@@ -89,4 +89,6 @@ def _certain_to_run(plan: Plan, feeds: dict[Tensor, Any]) -> Iterator[Operation]
                 flag = flag.op.input
             value = feeds.get(flag, flag.op.attributes["value"] if flag.op.op is const else None)
             if value is not None:
-                yield from _certain_to_run(step.attributes["true" if value else "false"], feeds)
+                yield from _certain_to_run(
+                    step.attributes["true" if value.all() else "false"], feeds
+                )

@@ -71,6 +71,8 @@ def test_a_function_is_drawn_with_its_variables_and_needs_arguments_only_once(tr
 def test_findings_are_marked():
     v, x = mg.Variable(1.0), mg.placeholder(mg.float32, [None, 2])
     assert "race" in debug.draw([v + 1, v.assign(2.0)]).source
+    branch = mg.cond(mg.constant(True), lambda: v + v.assign(2.0) * v, lambda: 0.0)
+    assert "race" in debug.draw(branch).source
     assert "race" not in debug.draw(v.assign(v + 1)).source
     loss = mg.reduce_sum(mg.layers.batch_normalization(x, training=True))
     source = debug.draw(mg.train.AdamOptimizer().minimize(loss), depth=2).source

@@ -231,3 +231,10 @@ def test_a_function_keeps_its_order_so_it_has_no_races():
 def test_a_second_fetch_outside_a_list_is_refused():
     with pytest.raises(TypeError, match="several fetches in a list"):
         debug.lint(mg.constant(1), mg.constant(2))
+
+
+def test_a_variable_that_is_read_a_thousand_times_has_no_findings():
+    w, y = mg.Variable(1.0), mg.placeholder(mg.float32, [])
+    for _ in range(1000):
+        y = y * w
+    assert kinds([y, SGD(0.1).minimize(y)]) == []
