@@ -1,7 +1,11 @@
 """minigraph: a small deep-learning framework whose graph and eager modes agree bit for bit."""
 
+import importlib as _importlib
+import types as _types
+
 from minigraph import (
     contrib,
+    data,
     errors,
     layers,
     losses,
@@ -10,6 +14,7 @@ from minigraph import (
     resource_variable_ops,
     rnn,
     slim,
+    summary,
     train,
 )
 from minigraph.autodiff.custom import custom_gradient
@@ -227,3 +232,11 @@ from minigraph.variables.variable import Variable
 __version__ = "0.1.0"
 
 newaxis = None
+
+_ON_FIRST_USE = ("compat", "debug", "distribute", "extend", "testing")
+
+
+def __getattr__(name: str) -> _types.ModuleType:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module 'minigraph' has no attribute {name!r}")
+    return _importlib.import_module(f"minigraph.{name}")

@@ -2,11 +2,13 @@
 
 from minigraph.core.errors import (
     DataLossError,
+    DeadlineExceededError,
     FailedPreconditionError,
     InvalidArgumentError,
     NotFoundError,
     OpError,
     OutOfRangeError,
     ResourceExhaustedError,
+    UnavailableError,
     UnknownError,
 )

@@ -28,6 +28,11 @@ def test_setting_the_seed_restarts_the_streams_of_an_open_session():
         assert draws[0] == draws[1] != session.run(noise)
 
 
+def test_names_that_differ_in_case_are_different():
+    with mg.Graph().as_default():
+        assert [mg.constant(0, name=name).name for name in "wW"] == ["w:0", "W:0"]
+
+
 def test_an_axis_must_be_known_when_the_op_is_made():
     with mg.Graph().as_default():
         assert mg.reduce_sum(mg.ones([2, 3]), mg.constant(1)).shape == [2]

@@ -1,4 +1,4 @@
 """The names that TensorFlow 1.x kept under `contrib`."""
 
-from minigraph import data, rnn, slim, summary
+from minigraph import data, rnn, slim
 from minigraph.contrib import eager, framework, layers, seq2seq

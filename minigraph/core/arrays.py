@@ -23,7 +23,8 @@ def to_array(value: Any, dtype: DType | None = None, copy: bool = True) -> Array
         return np.array(value, dtype.numpy)  # The usual constant, as in `x * 2`, fits any float.
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
-        raise TypeError(f"a tensor holds numbers or booleans, not {reprlib.repr(value)}")
+        scope = "; string tensors are out of scope" if array.dtype.kind in "US" else ""
+        raise TypeError(f"a tensor holds numbers or booleans, not {reprlib.repr(value)}{scope}")
     if dtype is None:
         dtype = dtypes.as_dtype(array.dtype) if _is_typed(value) else _default_dtype(array)
     elif array.dtype.kind == "f" and not dtype.is_floating and array.size and not _is_typed(value):

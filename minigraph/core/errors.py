@@ -50,6 +50,14 @@ class OutOfRangeError(OpError):
     """An iterator has reached the end of its dataset."""
 
 
+class UnavailableError(OpError):
+    """A parameter server is lost."""
+
+
+class DeadlineExceededError(OpError):
+    """A wait has timed out."""
+
+
 class UnknownError(OpError):
     """The user's function in a `py_func` raised."""
 

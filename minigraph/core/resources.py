@@ -81,11 +81,17 @@ class Key:
 class Resources:
     """The cells and random streams of one session, or of eager mode."""
 
+    passes: tuple[Callable[[Any], None], ...] = ()  # What a plan needs if some cells are remote.
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._seed = store.seed
         self._claimed: weakref.WeakKeyDictionary[Key, Any] = weakref.WeakKeyDictionary()
         self._streams: dict[str, np.random.Generator] = {}
+
+    def offers(self, device: str) -> bool:
+        """Tell whether ops can run on a device that is not this process's CPU."""
+        return False
 
     def claim(self, key: Key, create: Callable[[], Any]) -> Any:
         """Return what belongs to `key`, created on first use."""

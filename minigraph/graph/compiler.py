@@ -52,7 +52,7 @@ class Compiler:
 
     def compile(self, shapes: Shapes | None) -> Program:
         plan = self.checked_plan(shapes)
-        for rewrite in (*PASSES, *extra_passes.get()):
+        for rewrite in (*PASSES, *extra_passes.get(), *plan.resources.passes):
             rewrite(plan)
         return Program(plan)
 
@@ -66,8 +66,9 @@ class Compiler:
             try:
                 if step.op is placeholder_op:
                     raise InvalidArgumentError(describe_need(plan, step.operation))
-                if step.operation.device and not self._config.allow_soft_placement:
-                    require_available(step.operation.device)
+                device, soft = step.operation.device, self._config.allow_soft_placement
+                if device and not plan.resources.offers(device) and not soft:
+                    require_available(device)
             except OpError as error:
                 error.op = step.operation
                 raise blame(str(step.operation), error, step.operation.location) from None

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core.arrays import to_array
+from minigraph.core.arrays import QUIET
 from minigraph.core.errors import blame
 from minigraph.core.resources import Cell
 from minigraph.core.spec import compatible
@@ -50,12 +50,12 @@ def feed_value(tensor: Any, value: Any) -> Any:
         if not (
             type(value) is np.ndarray and value.dtype is dtype.numpy and value.flags.c_contiguous
         ):
-            if isinstance(value, Operand) and value.graph is not None:
-                raise TypeError("the value must be an array or a number, not a tensor of a graph")
-            value = to_array(np.asarray(value), dtype.base_dtype, copy=False)
+            if value is None or (isinstance(value, Operand) and value.graph is not None):
+                raise TypeError(f"the value must be an array or a number, not {value!r}")
+            value = QUIET.copy().run(np.asarray, value, dtype.numpy, order="C")
         if value.shape != shape and not compatible(value.shape, shape):
             raise ValueError(f"it has the shape {shape}, but the value has {value.shape}")
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise blame(
             f"Session.run cannot feed {tensor.name!r} (made at {tensor.op.location})", error
         ) from None

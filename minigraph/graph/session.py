@@ -30,22 +30,26 @@ class Session:
     """Runs a graph, by default the current one. Several threads may call `run` at once.
 
     Ops run in the order of their creation or, with `schedule_seed`, in a random valid order.
+    `target` may be `distribute.ParameterServers`, to keep the variables on `/job:ps` there.
     """
 
     def __init__(
         self,
-        target: str = "",
+        target: Any = "",
         graph: Graph | None = None,
         config: ConfigProto | None = None,
         *,
         schedule_seed: int | None = None,
     ) -> None:
-        refuse_unsupported("Session", target=target or None)
+        if not hasattr(target, "resources_for"):
+            refuse_unsupported("Session", target=target or None)
         self.graph: Graph = graph or current_mode().root
         self.config = config or ConfigProto()
         self.schedule_seed = None if schedule_seed is None else operator.index(schedule_seed)
         self._growth, self._statistics = GrowthCheck(self.graph), StatisticsCheck(self.graph)
-        self._resources: Resources | None = Resources(self.graph.store)
+        self._resources: Resources | None = (
+            target.resources_for(self.graph) if target else Resources(self.graph.store)
+        )
         self._runs: dict[Any, tuple[list[Tensor], Compiler]] = {}
         self._entered: list[ExitStack] = []
 
@@ -145,7 +149,7 @@ class InteractiveSession(Session):
 
     def __init__(
         self,
-        target: str = "",
+        target: Any = "",
         graph: Graph | None = None,
         config: ConfigProto | None = None,
         *,

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from minigraph.core.errors import blame
+from minigraph.core.scopes import control_dependencies
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.arithmetic import div_no_nan, maximum, minimum
 from minigraph.ops.identity import at_least_float32, stop_gradient
@@ -57,8 +58,9 @@ def update(
             new_average, assign_moving_average(weight, 1, layer.renorm_momentum, enabled)
         )
 
-    mean = averaged(layer.renorm_mean, layer.renorm_mean_weight, mean)
-    stddev = averaged(
-        layer.renorm_stddev, layer.renorm_stddev_weight, sqrt(variance + layer.epsilon)
-    )
+    with control_dependencies([mean]):  # The weights too must wait until `correct` has read them.
+        mean = averaged(layer.renorm_mean, layer.renorm_mean_weight, mean)
+        stddev = averaged(
+            layer.renorm_stddev, layer.renorm_stddev_weight, sqrt(variance + layer.epsilon)
+        )
     return mean, square(stddev) - layer.epsilon

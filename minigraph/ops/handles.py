@@ -185,7 +185,9 @@ def scatter_add_op(cell: Cell, indices: Array, rows: Array, returns: bool) -> Ar
 
 @define_op(_scatter_rule, HANDLE, INDEX, NUMBER, name="ScatterSub", **WRITING_OP)
 def scatter_sub_op(cell: Cell, indices: Array, rows: Array, returns: bool) -> Array:
-    return scatter_add_op.kernel(cell, indices, np.negative(rows), returns=returns)
+    require_in_range(indices, cell.shape[0])
+    add_rows(cell.writable(), indices, np.negative(rows))
+    return cell.array
 
 
 def resource_scatter_update(

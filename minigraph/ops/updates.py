@@ -11,11 +11,11 @@ import numpy as np
 
 from minigraph.core.errors import refuse_unsupported
 from minigraph.core.kinds import FLOAT, HANDLE, INDEX, OTHER_HANDLE, SETTING
-from minigraph.core.op import Op
+from minigraph.core.op import Op, define_op
 from minigraph.core.resources import Cell
 from minigraph.core.spec import Array, Spec, merge
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.ops.gathering import require_rows_fit
+from minigraph.ops.gathering import densify, require_rows_fit
 from minigraph.ops.handles import WRITING_OP
 from minigraph.ops.rules import with_rank
 from minigraph.ops.sums import require_in_range
@@ -190,6 +190,14 @@ sparse_apply_rms_prop = _sparse_op("SparseApplyRMSProp", _rms_prop, slots=2)
 sparse_apply_centered_rms_prop = _sparse_op(
     "SparseApplyCenteredRMSProp", _centered_rms_prop, slots=3
 )
+
+
+@define_op(sparse_apply_rms_prop.rule, *sparse_apply_rms_prop.takes, **WRITING_OP)
+def sparse_apply_adam(*inputs: Any) -> None:
+    """Adam moves every row, so here the gradient is made dense, next to the variable."""
+    cells, (rows, indices, *settings) = inputs[:3], inputs[3:]
+    grad = densify.kernel(rows, indices, np.array(cells[0].shape))
+    _run(_adam, [cell.writable() for cell in cells], grad, settings)
 
 
 def resource_apply_momentum(

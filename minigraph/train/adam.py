@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from minigraph.core.scopes import control_dependencies
-from minigraph.core.slices import IndexedSlices
 from minigraph.core.tensor import Tensor
 from minigraph.ops.constants import zeros
 from minigraph.ops.identity import group
-from minigraph.ops.updates import apply_adam
+from minigraph.ops.updates import apply_adam, sparse_apply_adam
 from minigraph.train.optimizer import Optimizer
 from minigraph.train.slots import dtype_for_squares
 from minigraph.variables.variable import Variable
@@ -46,11 +45,17 @@ class AdamOptimizer(Optimizer):
         get = self._get_non_slot_variable
         return get("beta1_power"), get("beta2_power")
 
-    def _beta_powers(self) -> list[Tensor]:
-        """Read the accumulators, once for all the variables of a step."""
-        return self._once_per_step(
-            "beta powers", lambda: [power.read_value() for power in self._get_beta_accumulators()]
-        )
+    def _settings(self) -> list[Tensor]:
+        """Return what all the updates of a step take, read once."""
+
+        def read() -> list[Tensor]:
+            powers = [power.read_value() for power in self._get_beta_accumulators()]
+            return [*powers, *map(self._get_hyper, ("learning_rate", "beta1", "beta2", "epsilon"))]
+
+        return self._once_per_step("settings", read)
+
+    def _handles(self, var: Variable) -> list[Tensor]:
+        return [var.handle, self.get_slot(var, "m").handle, self.get_slot(var, "v").handle]
 
     def _create_slots(self, var_list: Sequence[Variable]) -> None:
         for beta in ("beta1", "beta2"):
@@ -62,13 +67,10 @@ class AdamOptimizer(Optimizer):
             self._get_or_make_slot(variable, start, "v", self._name)
 
     def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
-        m, v = self.get_slot(var, "m").handle, self.get_slot(var, "v").handle
-        settings = map(self._get_hyper, ("learning_rate", "beta1", "beta2", "epsilon"))
-        return apply_adam(var.handle, m, v, grad, *self._beta_powers(), *settings)
+        return apply_adam(*self._handles(var), grad, *self._settings())
 
     def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
-        dense = IndexedSlices(grad, indices, var.shape).as_tensor()
-        return AdamOptimizer._resource_apply_dense(self, dense, var)
+        return sparse_apply_adam(*self._handles(var), grad, indices, *self._settings())
 
     def _finish(self, update_ops: Sequence[Any], name_scope: str) -> Any:
         advances = []

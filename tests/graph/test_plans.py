@@ -34,11 +34,17 @@ def test_a_fed_variable_keeps_its_own_value(session):
     assert session.run(variable) == 1
 
 
-def test_a_feed_that_would_lose_a_fraction_is_refused(session):
+@pytest.mark.parametrize("value", [[1.5, 2], np.array([1, 2], object), np.array([1, 2], ">i8")])
+def test_a_feed_is_cast_as_numpy_casts(session, value):
     labels = mg.placeholder(mg.int32)
-    assert session.run(labels, {labels: [1.0, 2.0]}).tolist() == [1, 2]
-    with pytest.raises(TypeError, match="int32 cannot hold"):
-        session.run(labels, {labels: [1.5]})
+    assert session.run(labels, {labels: value}).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("value", [None, 2**40, [[1], [1, 2]], "one"])
+def test_a_feed_that_cannot_be_cast_names_its_placeholder(session, value):
+    labels = mg.placeholder(mg.int32, name="labels")
+    with pytest.raises((TypeError, ValueError, OverflowError), match="cannot feed 'labels:0'"):
+        session.run(labels, {labels: value})
 
 
 def test_a_plan_has_one_line_for_each_op_that_is_left_after_the_passes(session):

@@ -109,7 +109,7 @@ def _apply_to_rows(rule: int, cells: Any, rows: Array, indices: Array, settings:
 
 for name, number in _RULES.items():
     replaces(f"Apply{name}")(functools.partial(_dense, number))
-    if number not in (_DESCENT, _ADAM):  # Those two use a scatter, and a dense update.
+    if number not in (_DESCENT, _ADAM):  # The one is a scatter, and the other moves every row.
         replaces(f"SparseApply{name}")(functools.partial(_sparse, number))
 
 

@@ -1,0 +1,86 @@
+"""The step that replaces a batch of remote steps: one round trip to each of their servers."""
+
+from typing import Any
+
+import numpy as np
+
+from minigraph.core.errors import InvalidArgumentError, blame, kernel_failure
+from minigraph.core.kinds import WHATEVER
+from minigraph.core.op import Effect, Op
+from minigraph.distribute.server import Instruction, Request
+from minigraph.graph.operation import Operation
+from minigraph.graph.plan import Plan, Step
+
+_ON_VARIABLES = Effect.READS | Effect.WRITES
+
+
+def remote_cells(plan: Plan, step: Step) -> list[Any]:
+    """Return the step's cells if it reads or writes variables on a server, and else nothing."""
+    handles = [x for x in step.inputs if x.dtype.is_ref] if step.op.effects & _ON_VARIABLES else []
+    cells = [plan.constants.get(handle) for handle in handles]
+    tasks = {getattr(cell, "task", None) for cell in cells}
+    if len(tasks) > 1:
+        problem = "its variables are in different places; make slots with colocate_with(variable)"
+        raise blame(str(step.operation), InvalidArgumentError(problem), step.operation.location)
+    return cells if tasks - {None} else []
+
+
+class _Part:
+    """One server's steps, as instructions on numbered values."""
+
+    def __init__(self, plan: Plan, steps: list[Step], used: set[Any]) -> None:
+        self.steps = steps
+        made = [step.outputs[0] if step.outputs else None for step in steps]
+        own = set(made)
+        self.sent = list(
+            {x: None for s in steps for x in s.inputs if not x.dtype.is_ref and x not in own}
+        )
+        self.received = [y for y in made if y is not None and y in used]
+        position = {tensor: number for number, tensor in enumerate(self.sent + made)}
+        self.wanted = [position[y] for y in self.received]
+        self.instructions = [
+            Instruction(
+                step.op.name,
+                tuple(
+                    plan.constants[x].named if x.dtype.is_ref else position[x] for x in step.inputs
+                ),
+                step.attributes,
+            )
+            for step in steps
+        ]
+
+
+def exchange_step(plan: Plan, steps: list[Step], used: set[Any], servers: Any) -> Step:
+    """Return one step that runs `steps` on their servers, and fetches the outputs in `used`."""
+    by_task: dict[int, list[Step]] = {}
+    for step in steps:
+        by_task.setdefault(remote_cells(plan, step)[0].task, []).append(step)
+    parts = {task: _Part(plan, own, used) for task, own in by_task.items()}
+
+    def exchange(*arrays: Any) -> list[Any]:
+        values, results = iter(arrays), []
+        requests = {
+            task: Request(part.instructions, [next(values) for _ in part.sent], part.wanted)
+            for task, part in parts.items()
+        }
+        for task, reply in servers.exchange(requests).items():
+            if reply.failure:
+                operation = parts[task].steps[reply.failure[0]].operation
+                raise kernel_failure(str(operation), reply.failure[1], operation.location)
+            results += [x if x is None else np.require(x, requirements=["C", "A"]) for x in reply.values]
+        return results
+
+    inputs = [x for part in parts.values() for x in part.sent]
+    outputs = [y for part in parts.values() for y in part.received]
+    first = steps[0].operation
+    operation = Operation(first.graph, "exchange", _EXCHANGE, inputs, {}, first.location)
+    operation.returns_list = True
+    return Step(_EXCHANGE, inputs, {}, outputs, operation, exchange)
+
+
+class _Unregistered(Op):
+    def __post_init__(self) -> None:
+        """Only plans hold this op, each with a kernel of its own, so no mode can look it up."""
+
+
+_EXCHANGE = _Unregistered("Exchange", list, list, (WHATEVER,), _ON_VARIABLES, takes_absent=True)

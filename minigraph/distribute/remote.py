@@ -1,0 +1,72 @@
+"""A session's resources when some of its variables live on servers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from minigraph.core.devices import parse_device
+from minigraph.core.errors import InvalidArgumentError, kernel_failure
+from minigraph.core.resources import Key, Resources
+from minigraph.core.spec import Array
+from minigraph.distribute.batching import batch_remote_steps
+from minigraph.distribute.server import Instruction, Named, Request
+from minigraph.ops.handles import new_handle
+
+
+class RemoteCell:
+    """Stands for a cell on a server, for `Saver` and `eval`. Plans batch their traffic instead."""
+
+    array = None  # No value is ever kept on this side.
+
+    def __init__(self, servers: Any, task: int, named: Named) -> None:
+        self.servers, self.task, self.named = servers, task, named
+        self.name, self.dtype, self.shape = named.name, named.dtype.numpy, named.shape
+
+    def ask(self, request: Request) -> list[Array]:
+        reply = self.servers.exchange({self.task: request})[self.task]
+        if reply.failure:
+            raise kernel_failure(f"The server /job:ps/task:{self.task}", reply.failure[1])
+        return reply.values
+
+    def read(self) -> Array:
+        return self.ask(Request([Instruction("ReadVariable", (self.named,), {})], [], [0]))[0]
+
+    def assign(self, value: Array) -> None:
+        write = Instruction("Assign", (self.named, 0), {"returns": False})
+        self.ask(Request([write], [np.asarray(value)], []))
+
+
+class RemoteResources(Resources):
+    """Variables on `/job:ps` get remote cells. The others, and the random streams, stay here."""
+
+    def __init__(self, graph: Any, servers: Any) -> None:
+        super().__init__(graph.store)
+        self._graph, self._servers = graph, servers
+        self._devices: dict[Key, str] = {}
+        self._seen = 0
+        self.passes = (lambda plan: batch_remote_steps(plan, servers),)
+
+    def offers(self, device: str) -> bool:
+        """Whatever is not a variable's op runs here, in the worker."""
+        fields = parse_device(device)
+        if fields.get("job") == "ps":
+            self._task_of(device)
+        return fields.get("job") in ("ps", "worker") and fields.get("type", "CPU") == "CPU"
+
+    def _task_of(self, device: str) -> int:
+        task, count = int(parse_device(device).get("task", 0)), self._servers.count
+        if task >= count:
+            raise InvalidArgumentError(f"there is no device {device!r}, with {count} servers")
+        return task
+
+    def claim(self, key: Any, create: Callable[[], Any]) -> Any:
+        added = self._graph.operations[self._seen :]
+        self._devices |= {
+            o.attributes["declaration"]: o.device for o in added if o.op is new_handle
+        }
+        self._seen += len(added)
+        if parse_device(device := self._devices.get(key, "")).get("job") != "ps":
+            return super().claim(key, create)
+        named = Named(key.name, key.dtype, key.shape)
+        return super().claim(key, lambda: RemoteCell(self._servers, self._task_of(device), named))

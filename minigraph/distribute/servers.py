@@ -1,0 +1,120 @@
+"""Starting the servers, and talking to them without ever waiting for one that is gone."""
+
+import itertools
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from minigraph.core.errors import DeadlineExceededError, UnavailableError, blame
+from minigraph.core.extras import import_extra
+from minigraph.core.op import Op
+from minigraph.core.store import GraphKeys
+from minigraph.distribute.remote import RemoteCell, RemoteResources
+from minigraph.distribute.server import Instruction, Reply, Request, Server
+
+_PATIENCE = 0.5  # Seconds of waiting for a reply, before asking whether its server is alive.
+_POLLING = 0.05  # Seconds between questions about initialization.
+
+
+class ParameterServers:
+    """Starts `count` servers as Dask actors, spread over the client's `workers`, by default all.
+
+    Pass it to `Session`, here or in a Dask task. A server that does not answer at all for `timeout`
+    seconds counts as lost. The servers last as long as the object that started them.
+    """
+
+    def __init__(
+        self, client: Any, count: int, workers: Sequence[Any] | None = None, timeout: float = 5.0
+    ) -> None:
+        import_extra("distributed", "distributed")
+        hosts = sorted(client.nthreads()) if workers is None else list(workers)
+        if count < 1 or not hosts:
+            problem = f"needs a count of 1 or more, and workers, but got {count} and {len(hosts)}"
+            raise blame("ParameterServers", ValueError(problem))
+        self._futures = [
+            client.submit(Server, actor=True, pure=False, workers=[host])
+            for host in itertools.islice(itertools.cycle(hosts), count)
+        ]
+        self._actors = [future.result(timeout=max(timeout, 60)) for future in self._futures]
+        self._identities = [actor.identify().result(timeout) for actor in self._actors]
+        self.count, self.timeout = count, timeout
+        self.round_trips = [0] * count  # To each server, by this copy of the object.
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_futures": [], "round_trips": [0] * self.count}
+
+    def resources_for(self, graph: Any) -> RemoteResources:
+        """Return the cells and streams for a new session."""
+        return RemoteResources(graph, self)
+
+    def exchange(self, requests: Mapping[int, Request]) -> dict[int, Reply]:
+        """Send one request to each of some servers, all at once, and return their replies."""
+        pending = {}
+        for task, request in requests.items():
+            self.round_trips[task] += 1
+            pending[task] = self._call(task, "serve", request, self._identities[task], Op.backend)
+        return {task: self._reply(task, future) for task, future in pending.items()}
+
+    def _call(self, task: int, method: str, *arguments: Any) -> Any:
+        try:
+            return getattr(self._actors[task], method)(*arguments)
+        except RuntimeError as error:
+            raise _lost(task, str(error)) from error
+
+    def _reply(self, task: int, future: Any) -> Reply:
+        """Wait for as long as the server shows that it is alive."""
+        try:
+            while True:
+                try:
+                    reply = future.result(_PATIENCE)
+                    break
+                except TimeoutError:
+                    self._call(task, "identify").result(self.timeout)
+        except TimeoutError as error:
+            raise _lost(task, f"no answer for {self.timeout} seconds") from error
+        except OSError as error:
+            raise _lost(task, str(error)) from error
+        if reply.identity != self._identities[task]:
+            raise _lost(task, "it has been restarted, without its variables")
+        return reply
+
+    def wait_until_initialized(
+        self, session: Any, timeout: float = 60.0, var_list: Iterable[Any] | None = None
+    ) -> None:
+        """Wait for another worker to initialize or restore the variables that the servers hold.
+
+        `var_list` defaults to the global variables of the session's graph.
+        """
+        variables = (
+            session.graph.get_collection(GraphKeys.GLOBAL_VARIABLES)
+            if var_list is None
+            else var_list
+        )
+        cells = [variable.cell(session) for variable in variables]
+        waiting, deadline = (
+            [c for c in cells if isinstance(c, RemoteCell)],
+            time.monotonic() + timeout,
+        )
+        while waiting := self._uninitialized(waiting):
+            if time.monotonic() > deadline:
+                names = ", ".join(cell.name for cell in waiting)
+                problem = f"after {timeout} seconds, no worker has initialized {names}"
+                raise blame("wait_until_initialized", DeadlineExceededError(problem))
+            time.sleep(_POLLING)
+
+    def _uninitialized(self, cells: Sequence[RemoteCell]) -> list[RemoteCell]:
+        missing = []
+        for task in sorted({cell.task for cell in cells}):
+            held = [cell for cell in cells if cell.task == task]
+            questions = [Instruction("IsInitialized", (cell.named,), {}) for cell in held]
+            answers = held[0].ask(Request(questions, [], list(range(len(held)))))
+            missing += [cell for cell, answer in zip(held, answers, strict=True) if not answer]
+        return missing
+
+    def __repr__(self) -> str:
+        return f"<{self.count} ParameterServers>"
+
+
+def _lost(task: int, reason: str) -> UnavailableError:
+    problem = f"is lost ({reason}); start new servers, and restore the last checkpoint"
+    return blame(f"The parameter server /job:ps/task:{task}", UnavailableError(problem))

@@ -1,0 +1,272 @@
+"""Parameter servers in real processes, on 127.0.0.1."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from distributed import Client, KilledWorker, LocalCluster
+
+import minigraph as mg
+from minigraph.distribute import ParameterServers, batching, server
+
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")  # Dask's, for killed peers.
+ROOT = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+
+
+@pytest.fixture(scope="module")
+def client():
+    pages = dict.fromkeys(["dashboard_address", "worker_dashboard_address"], "127.0.0.1:0")
+    options = {"host": "127.0.0.1", "scheduler_kwargs": {"allowed_failures": 0}, **pages}
+    with (
+        LocalCluster(n_workers=6, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+def hosts(client):
+    """Return the addresses of two processes for servers, and of four for workers."""
+    client.wait_for_workers(6, timeout=60)
+    addresses = sorted(client.nthreads())
+    return addresses[:2], addresses[2:]
+
+
+def process_at(client, address):
+    return client.run(os.getpid, workers=[address])[address]
+
+
+@pytest.fixture
+def servers(client):
+    return ParameterServers(client, 2, hosts(client)[0], timeout=3)
+
+
+class Model:
+    """A partitioned table, dropout and batch norms, with its variables dealt out to two servers."""
+
+    def __init__(self, make_optimizer=mg.train.AdamOptimizer, depth=2, renorm=False):
+        mg.set_random_seed(1)
+        with mg.device(mg.train.replica_device_setter(ps_tasks=2)):
+            self.ids, self.training = mg.placeholder(mg.int32, [None]), mg.placeholder(mg.bool, [])
+            table = mg.get_variable("table", [1000, 4], partitioner=mg.fixed_size_partitioner(2))
+            x = mg.nn.embedding_lookup(table, self.ids, "div")
+            for _ in range(depth):
+                x = mg.layers.dense(mg.nn.dropout(x, rate=0.2), 4)
+                x = mg.layers.batch_normalization(
+                    x, training=renorm or self.training, renorm=renorm
+                )
+            self.loss, self.step = mg.reduce_mean(mg.sin(x)), mg.train.get_or_create_global_step()
+            with mg.control_dependencies(mg.get_collection(mg.GraphKeys.UPDATE_OPS)):
+                self.update = make_optimizer().minimize(self.loss, self.step)
+
+    def train(self, session, steps):
+        losses = []
+        for step in steps:
+            feeds = {
+                self.ids: np.random.default_rng(step).integers(0, 1000, 8),
+                self.training: True,
+            }
+            losses.append(session.run([self.loss, self.update], feeds)[0].tobytes())
+        return losses
+
+
+def state(session):
+    return [array.tobytes() for array in session.run(mg.global_variables())]
+
+
+def local_session():
+    return mg.Session(config=mg.ConfigProto(allow_soft_placement=True))
+
+
+OPTIMIZERS = {
+    "descent": lambda: mg.train.GradientDescentOptimizer(0.1),
+    "momentum": lambda: mg.train.MomentumOptimizer(0.1, 0.9),
+    "adam": mg.train.AdamOptimizer,
+    "adagrad": lambda: mg.train.AdagradOptimizer(0.1),
+    "rms_prop": lambda: mg.train.RMSPropOptimizer(0.1, centered=True),
+}
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_one_worker_and_two_servers_give_the_bits_of_a_local_run(servers, optimizer):
+    with mg.Graph().as_default():
+        model, results = Model(OPTIMIZERS[optimizer]), []
+        for session in (local_session(), mg.Session(servers)):
+            session.run(mg.global_variables_initializer())
+            results.append((model.train(session, range(4)), state(session)))
+    assert results[0] == results[1]
+
+
+@pytest.mark.parametrize(("renorm", "trips"), [(False, 2), (True, 3)])
+@pytest.mark.parametrize("depth", [1, 8])
+def test_a_steps_round_trips_do_not_grow_with_the_model(servers, depth, renorm, trips):
+    with mg.Graph().as_default(), mg.Session(servers) as session:
+        model = Model(depth=depth, renorm=renorm)
+        session.run(mg.global_variables_initializer())
+        before = np.array(servers.round_trips)
+        model.train(session, [0])
+    assert 0 < (servers.round_trips - before).max() <= trips
+
+
+@pytest.mark.parametrize("optimizer", ["momentum", "adam"])
+def test_a_sparse_step_sends_only_its_rows_and_to_both_servers_at_once(
+    servers, optimizer, monkeypatch
+):
+    sizes, contacted, exchange = [], [], servers.exchange
+
+    def measured(requests):
+        replies = exchange(requests)
+        contacted.append(len(requests))
+        sizes.extend(
+            np.size(x) for each in (*requests.values(), *replies.values()) for x in each.values
+        )
+        return replies
+
+    with mg.Graph().as_default(), mg.Session(servers) as session:
+        model = Model(OPTIMIZERS[optimizer])
+        session.run(mg.global_variables_initializer())
+        monkeypatch.setattr(servers, "exchange", measured)
+        model.train(session, [0])
+    assert max(sizes) <= 8 * 4
+    assert contacted == [2, 2]
+
+
+def test_large_initial_values_are_sent_one_at_a_time(servers, monkeypatch):
+    monkeypatch.setattr(batching, "_LARGE_VALUE", 100)
+    with mg.Graph().as_default(), mg.Session(servers) as session:
+        with mg.device(mg.train.replica_device_setter(ps_tasks=2)):
+            table = mg.get_variable("table", [600], partitioner=mg.fixed_size_partitioner(6))
+        session.run(mg.global_variables_initializer())
+        assert servers.round_trips == [3, 3]
+        assert session.run(mg.convert_to_tensor(table)).all()
+
+
+def test_reads_and_writes_keep_their_order_even_in_a_loop(servers):
+    with mg.Graph().as_default(), mg.Session(servers) as session:
+        with mg.device(mg.train.replica_device_setter(ps_tasks=2)):
+            a, b = mg.Variable(1), mg.Variable(10)
+        before, copied = a.read_value(), b.assign(a.assign_add(1))
+
+        def turn(i):
+            with mg.control_dependencies([a.assign_add(b)]):
+                return i + 1
+
+        turns = mg.while_loop(lambda i: i < 3, turn, [0])
+        session.run(mg.global_variables_initializer())
+        assert session.run([before, copied, turns, a]) == [1, 2, 3, 8]
+
+
+def test_a_step_that_fails_here_updates_nothing_and_one_that_fails_there_names_its_line(servers):
+    with mg.Graph().as_default(), mg.Session(servers) as session:
+        with mg.device("/job:ps/task:1"):
+            table = mg.Variable([1.0, 2.0])
+        index = mg.placeholder(mg.int32, [])
+        with mg.control_dependencies([mg.gather([0.0], index)]):
+            guarded = table.assign_add([1.0, 1.0])
+        stray = mg.scatter_add(table, index, 1.0)
+        session.run(table.initializer)
+        with pytest.raises(mg.errors.InvalidArgumentError, match="Gather"):
+            session.run(guarded, {index: 5})
+        with pytest.raises(mg.errors.InvalidArgumentError, match=r"(?s)index 5.*stray = "):
+            session.run(stray, {index: 5})
+        assert table.eval().tolist() == [1, 2]
+
+
+def test_graphs_that_disagree_and_tasks_that_do_not_exist_are_refused(servers):
+    def initialize(value, device):
+        with mg.Graph().as_default(), mg.Session(servers) as session, mg.device(device):
+            session.run(mg.Variable(value, name="shared").initializer)
+
+    initialize([1.0], "/job:ps/task:0")
+    with pytest.raises(mg.errors.InvalidArgumentError, match="must build one model"):
+        initialize([1.0, 2.0], "/job:ps/task:0")
+    with pytest.raises(mg.errors.InvalidArgumentError, match="with 2 servers"):
+        initialize([1.0], "/job:ps/task:2")
+
+
+def test_waiting_for_an_initialization_that_never_comes_times_out(servers):
+    with mg.Graph().as_default(), mg.Session(servers) as session:
+        Model()
+        with pytest.raises(mg.errors.DeadlineExceededError, match="table/part_0"):
+            servers.wait_until_initialized(session, timeout=0.1)
+
+
+def work(servers, steps, dies=False):
+    with mg.Graph().as_default(), mg.Session(servers) as session:
+        model = Model()
+        servers.wait_until_initialized(session)
+        model.train(session, range(steps))
+        if dies:
+            os._exit(1)
+        return steps
+
+
+def start_workers(client, servers, plans):
+    pairs = zip(plans, hosts(client)[1], strict=False)
+    return [client.submit(work, servers, *plan, workers=[host], pure=False) for plan, host in pairs]
+
+
+def test_four_workers_lose_no_step(client, servers):
+    workers = start_workers(client, servers, [(25,)] * 4)
+    with mg.Graph().as_default(), mg.Session(servers) as session:
+        model = Model()
+        session.run(mg.global_variables_initializer())
+        assert sum(client.gather(workers)) == session.run(model.step) == 100
+
+
+def test_a_lost_worker_does_not_stop_the_others(client, servers):
+    lost, *others = start_workers(client, servers, [(3, True), (40,), (40,)])
+    with mg.Graph().as_default(), mg.Session(servers) as session:
+        model = Model()
+        session.run(mg.global_variables_initializer())
+        with pytest.raises(KilledWorker):
+            lost.result(timeout=60)
+        assert sum(client.gather(others)) + 3 == session.run(model.step) == 83
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_lost_server_is_named_and_training_resumes_from_a_checkpoint(
+    client, servers, fault, tmp_path
+):
+    with mg.Graph().as_default():
+        model, saver = Model(), mg.train.Saver()
+        with local_session() as session:
+            session.run(mg.global_variables_initializer())
+            model.train(session, range(4))
+            uninterrupted = state(session)
+        with mg.Session(servers) as session:
+            session.run(mg.global_variables_initializer())
+            model.train(session, range(2))
+            path = saver.save(session, tmp_path / "model", model.step)
+            address = hosts(client)[0][1]
+            victim = process_at(client, address)
+            os.kill(victim, fault)
+            try:
+                with pytest.raises(mg.errors.UnavailableError, match="/job:ps/task:1"):
+                    model.train(session, [2])
+            finally:
+                if fault == signal.SIGSTOP:
+                    os.kill(victim, signal.SIGKILL)
+        while address in client.nthreads():
+            time.sleep(0.05)
+        with mg.Session(ParameterServers(client, 2, hosts(client)[0])) as session:
+            saver.restore(session, path)
+            model.train(session, range(2, 4))
+            assert state(session) == uninterrupted
+
+
+def test_a_server_that_dask_has_replaced_does_nothing_with_its_predecessors_requests():
+    variable = server.Named("v", mg.float32, ())
+    write = server.Instruction("Assign", (variable, 0), {"returns": True})
+    request = server.Request([write], [np.float32(1)], [1])
+    reply = server.Server().serve(request, "the predecessor", "numpy")
+    assert reply.identity != "the predecessor" and reply.values == []
+
+
+def test_the_example_learns_on_the_scheduler_that_it_is_given(client):
+    command = [sys.executable, "examples/parameter_server.py", client.scheduler.address]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=240)
+    assert result.returncode == 0, result.stdout + result.stderr
