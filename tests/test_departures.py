@@ -1,5 +1,6 @@
 """Departures from TensorFlow that `docs/modes.md` lists, and that no other test pins."""
 
+import numpy as np
 import pytest
 
 import minigraph as mg
@@ -61,3 +62,20 @@ def test_an_unsupported_argument_is_refused(call):
 def test_integer_division_gives_the_float_that_tensorflow_gives(dtype, result):
     half = evaluate(mg.constant(1, dtype) / 2)
     assert (half, half.dtype) == (0.5, result)
+
+
+def test_a_loop_computes_all_its_variables():
+    with mg.Graph().as_default(), mg.Session() as session:
+        calls = mg.Variable(0)
+        turns, _ = mg.while_loop(
+            lambda i, _: i < 3, lambda i, _: (i + 1, calls.assign_add(1)), (0, 0)
+        )
+        session.run(calls.initializer)
+        assert session.run([turns, calls]) == [3, 3]
+
+
+@run_in_graph_and_eager_modes
+def test_a_nan_wins_a_maximum_and_a_constant_keeps_its_fractions():
+    assert evaluate(mg.argmax([1.0, np.nan, 3.0])) == 1
+    with pytest.raises(TypeError, match="int32 cannot hold"):
+        mg.constant(np.array([1.5]), mg.int32)

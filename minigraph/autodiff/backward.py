@@ -12,7 +12,7 @@ from minigraph.core.op import Call
 from minigraph.core.slices import IndexedSlices, map_parts
 from minigraph.core.spec import compatible
 from minigraph.core.tensor import Operand, Tensor
-from minigraph.ops.constants import ones_like, zeros_like
+from minigraph.ops.constants import fill_like, zeros_like
 from minigraph.ops.gathering import sum_duplicates
 from minigraph.ops.identity import pass_on
 from minigraph.ops.shapes import shape
@@ -131,10 +131,10 @@ def differentiate(
         raise blame("gradients", ValueError(problem))
     for target, weight in zip(targets, upstream or [None] * len(targets), strict=True):
         if target in backward.wanted:
-            backward.add(
-                target,
-                ones_like(target) if weight is None else _fitted("gradients", weight, target),
-            )
+            weight = 1 if weight is None else weight
+            if isinstance(weight, (int, float)):
+                weight = fill_like(target, value=weight, dtype=target.dtype.base_dtype, name="seed")
+            backward.add(target, _fitted("gradients", weight, target))
     backward.run()
 
     def result(source: Tensor) -> Gradient | None:

@@ -26,7 +26,7 @@ def to_array(value: Any, dtype: DType | None = None, copy: bool = True) -> Array
         scope = "; string tensors are out of scope" if array.dtype.kind in "US" else ""
         raise TypeError(f"a tensor holds numbers or booleans, not {reprlib.repr(value)}{scope}")
     if dtype is None:
-        dtype = dtypes.as_dtype(array.dtype) if _is_typed(value) else _default_dtype(array)
+        dtype = _own_dtype(value, array) if _is_typed(value) else _default_dtype(array)
     elif array.dtype.kind == "f" and not dtype.is_floating and array.size and not _is_typed(value):
         raise TypeError(f"{reprlib.repr(value)} is not {dtype}; cast the tensor to a float type")
     if array.dtype == dtype.numpy:
@@ -44,6 +44,14 @@ def _is_typed(value: Any) -> bool:
         if isinstance(value, np.integer):  # A shape such as [np.prod(sizes), 3] is still int32.
             return False
     return hasattr(value, "__array__")
+
+
+def _own_dtype(value: Any, array: Array) -> DType:
+    """In `[np.float32(1), 0.5]`, the Python number follows the first, rather than widening it."""
+    while isinstance(value, (list, tuple)):
+        value = value[0]
+    first = np.asarray(value).dtype
+    return dtypes.as_dtype(first if first.kind == array.dtype.kind == "f" else array.dtype)
 
 
 def _default_dtype(array: Array) -> DType:

@@ -114,6 +114,16 @@ class TensorShape:
     def merge_with(self, other: Any) -> TensorShape:
         return TensorShape(merge(self.sizes, as_shape(other)))
 
+    def with_rank(self, rank: int) -> TensorShape:
+        return self.merge_with([None] * rank)
+
+    assert_has_rank = with_rank
+
+    def with_rank_at_least(self, rank: int) -> TensorShape:
+        if self.sizes is not None and len(self.sizes) < rank:
+            raise ValueError(f"the shape {self} must have a rank of at least {rank}")
+        return self
+
     def concatenate(self, other: Any) -> TensorShape:
         tail = as_shape(other)
         return TensorShape(None if self.sizes is None or tail is None else self.sizes + tail)

@@ -109,8 +109,8 @@ def _flat_items(feed_dict: Mapping[Any, Any]) -> Iterator[tuple[Any, Any]]:
 
 def _from_function(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Subject:
     inputs: list[Any] = []
-    if function.trace_count and not (args or kwargs):
-        *_, trace = function._traces.values()
+    if function.last_trace and not (args or kwargs):
+        trace = function.last_trace
     else:
         with NOTHING if executing_eagerly() else eager_mode():
             trace = function.trace_for(*args, **kwargs)

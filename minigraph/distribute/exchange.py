@@ -67,7 +67,9 @@ def exchange_step(plan: Plan, steps: list[Step], used: set[Any], servers: Any) -
             if reply.failure:
                 operation = parts[task].steps[reply.failure[0]].operation
                 raise kernel_failure(str(operation), reply.failure[1], operation.location)
-            results += [x if x is None else np.require(x, requirements=["C", "A"]) for x in reply.values]
+            results += [
+                x if x is None else np.require(x, requirements=["C", "A"]) for x in reply.values
+            ]
         return results
 
     inputs = [x for part in parts.values() for x in part.sent]

@@ -62,7 +62,9 @@ class Server:
         if identity != self._identity:  # Dask has replaced a lost actor by an empty one.
             return Reply(self._identity, [])
         set_backend(backend)
-        values = [x if x is None else np.require(x, requirements=["C", "A"]) for x in request.values]
+        values = [
+            x if x is None else np.require(x, requirements=["C", "A"]) for x in request.values
+        ]
         for number, instruction in enumerate(request.instructions):
             try:
                 values.append(self._run(instruction, values))

@@ -9,7 +9,6 @@ from minigraph.core.config import ConfigProto
 from minigraph.core.devices import require_available
 from minigraph.core.errors import InvalidArgumentError, OpError, blame
 from minigraph.core.op import Op
-from minigraph.core.spec import is_known
 from minigraph.graph.emit import Program
 from minigraph.graph.inputs import placeholder_op
 from minigraph.graph.passes import PASSES, extra_passes
@@ -60,8 +59,7 @@ class Compiler:
         """Make the plan, and refuse one that cannot finish before any of it runs."""
         plan = self.make_plan()
         for parameter, shape in zip(plan.parameters, shapes or (), strict=False):
-            if not is_known(parameter.spec.shape):
-                plan.specs[parameter] = parameter.spec._replace(shape=shape)
+            plan.specs[parameter] = parameter.spec._replace(shape=shape)
         for step in (step for each in plan.walk() for step in each.steps):
             try:
                 if step.op is placeholder_op:

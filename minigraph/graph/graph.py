@@ -75,6 +75,9 @@ class Graph(GraphMode):
         with self.as_default(), scopes.name_scope(name) as prefix:
             yield prefix
 
+    def get_name_scope(self) -> str:
+        return scopes.name_prefix.get(self.store).removesuffix("/")
+
     def device(self, device_name_or_function: Any) -> AbstractContextManager[Any]:
         with self.as_default():
             return devices.device(device_name_or_function)

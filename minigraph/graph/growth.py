@@ -11,18 +11,16 @@ _REPEATS_BEFORE_WARNING = 10
 
 
 class GrowthCheck:
-    """Counts how often each line has added the same ops between two new plans."""
+    """Counts how often each line has added the same ops between two runs."""
 
     def __init__(self, graph: Graph) -> None:
-        self._graph, self._seen, self._warned = graph, len(graph.operations), False
+        self._graph, self.seen, self._warned = graph, len(graph.operations), False
         self._repeats: Counter[Any] = Counter()
 
-    def note_new_plan(self) -> None:
-        if self._warned:
-            return
-        added, types = self._graph.operations[self._seen :], defaultdict(list)
-        self._seen += len(added)
-        for operation in added:
+    def note_new_ops(self) -> None:
+        added, types = self._graph.operations[self.seen :], defaultdict(list)
+        self.seen += len(added)
+        for operation in [] if self._warned else added:
             types[operation.location].append(operation.type)
         for location, names in types.items():
             self._repeats[key := (location, *names)] += 1
@@ -30,7 +28,7 @@ class GrowthCheck:
                 self._warned = True
                 message = (
                     f"this line keeps adding ops ({names[-1]}) between runs, so the graph grows "
-                    "and each run is compiled anew. Build them once, before the loop, and feed "
+                    "and may be compiled anew. Build them once, before the loop, and feed "
                     f"what changes through a placeholder\n  at {location}"
                 )
                 return warnings.warn_explicit(message, UserWarning, *location)

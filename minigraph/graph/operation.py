@@ -58,6 +58,9 @@ class Operation(Call):
         self.outputs.append(GraphTensor(self, len(self.outputs), spec))
         return self.outputs[-1]
 
+    def values(self) -> tuple[Any, ...]:
+        return tuple(self.outputs)
+
     def get_attr(self, name: str) -> Any:
         return self.attributes[name]
 

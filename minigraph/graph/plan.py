@@ -12,8 +12,9 @@ from typing import Any
 
 from minigraph.core.op import Call, Effect, Kernel
 from minigraph.core.resources import Resources
-from minigraph.core.spec import Spec
+from minigraph.core.spec import Shape, Spec, merge
 from minigraph.core.tensor import Tensor
+from minigraph.graph.cond import cond_op
 from minigraph.graph.inputs import placeholder_op
 from minigraph.graph.operation import Operation, ancestors
 from minigraph.graph.recording import Subgraph
@@ -26,6 +27,8 @@ class Step(Call):
     operation: Operation
     # Set once the op's rule has accepted the inputs. Until then, each run must ask the rule.
     kernel: Kernel | None = None
+    # The outputs' shapes, if `set_shape` has claimed more than the rule can prove.
+    claimed: list[Shape] | None = None
 
     @property
     def verified(self) -> bool:
@@ -33,7 +36,22 @@ class Step(Call):
 
     def runnable(self) -> Kernel:
         """Return the function that a run calls for this step."""
-        return self.kernel or self._checking()
+        kernel = self.kernel or self._checking()
+        return self._holding_to(self.claimed, kernel) if self.claimed else kernel
+
+    def _holding_to(self, shapes: list[Shape], kernel: Kernel) -> Kernel:
+        """Later steps count on these shapes, and a compiled kernel would read beyond its array."""
+
+        def checked(*arrays: Any, **keywords: Any) -> Any:
+            result = kernel(*arrays, **keywords)
+            for array, shape in zip(
+                result if self.operation.returns_list else [result], shapes, strict=True
+            ):
+                if array is not None:
+                    merge(array.shape, shape, "its shape and the one given to set_shape")
+            return result
+
+        return checked
 
     def _checking(self) -> Kernel:
         op, attributes = self.op, self.attributes
@@ -119,23 +137,50 @@ class Plan:
         """Take from `graph` the operations that `results` and `targets` need. This is pruning."""
         self.parameters, self.results, fed = list(parameters), list(results), set(parameters)
         self.fetched = {x if isinstance(x, Operation) else getattr(x, "op", None) for x in targets}
-        for operation in ancestors([*results, *targets], fed, within=graph):
-            if not (operation.op is placeholder_op and operation.output in fed):
-                self.add_step(operation, fed)
+        needed = {*results, *targets} - fed
+        for operation in reversed(ancestors(needed, fed, within=graph)):
+            is_fed = operation.op is placeholder_op and operation.output in fed
+            if not is_fed and not needed.isdisjoint([operation, *operation.outputs]):
+                step = self.add_step(operation, fed, None if operation in needed else needed)
+                needed.update([x for x in step.inputs if x not in fed], operation.control_inputs)
+        self.steps.reverse()
         return self
 
-    def add_step(self, operation: Operation, fed: set[Tensor]) -> None:
+    def add_step(
+        self, operation: Operation, fed: set[Tensor], needed: set[Any] | None = None
+    ) -> Step:
+        """Add a step for all of `operation`, or for just its outputs in `needed`."""
         self.constants.update({x: x.static_value() for x in operation.inputs if x.graph is None})
-        attributes = dict(operation.attributes)
-        for key, value in attributes.items():
-            if isinstance(value, Subgraph):
-                attributes[key] = Plan(self.resources, self.constants, self.specs).fill(
-                    value, [*value.parameters, *value.captured], value.results, value.required
-                )
         # An output that is fed keeps the fed value, so the step's own goes to a stand-in.
         outputs = [
             type(y)(y.op, y.value_index, y.spec) if y in fed else y for y in operation.outputs
         ]
-        self.steps.append(
-            Step(operation.op, list(operation.inputs), attributes, outputs, operation)
+        step = Step(
+            operation.op, list(operation.inputs), dict(operation.attributes), outputs, operation
         )
+        if step.op is cond_op and needed is not None:
+            self._prune_branches(step, needed)
+        for key, value in step.attributes.items():
+            if isinstance(value, Subgraph):
+                step.attributes[key] = self._subplan(value, value.results, value.required)
+        self.steps.append(step)
+        return step
+
+    def _subplan(self, graph: Subgraph, results: list[Any], targets: list[Operation]) -> Plan:
+        subplan = Plan(self.resources, self.constants, self.specs)
+        return subplan.fill(graph, [*graph.parameters, *graph.captured], results, targets)
+
+    def _prune_branches(self, step: Step, needed: set[Any]) -> None:
+        """Leave a `cond` only the results that are needed, and the inputs that those take."""
+        taken, *outputs = step.outputs
+        kept, used = [n for n, y in enumerate(outputs) if y in needed], set[Any]()
+        for key, branch in step.operation.attributes.items():
+            targets = branch.required if branch.keeps_effects else []
+            subplan = step.attributes[key] = self._subplan(
+                branch, [branch.results[n] for n in kept], targets
+            )
+            used.update(subplan.results, *[inner.inputs for inner in subplan.steps])
+        captured = [x for x in step.inputs[1:] if x in used]
+        step.inputs, step.outputs = [step.input, *captured], [taken, *[outputs[n] for n in kept]]
+        for subplan in step.subplans:
+            subplan.parameters = list(captured)

@@ -74,6 +74,8 @@ class Session:
         """
         if options is not None or run_metadata is not None:
             refuse_unsupported("Session.run", options=options, run_metadata=run_metadata)
+        if len(self.graph.operations) != self._growth.seen:
+            self._growth.note_new_ops()
         single = isinstance(fetches, (Tensor, Operation))
         leaves = (fetches,) if single else tuple(flatten_parts(fetches))
         keys, values = _flatten_feeds(feed_dict) if feed_dict else ((), ())
@@ -90,9 +92,8 @@ class Session:
     def _prepare_and_check(
         self, fetches: Sequence[Any], feeds: Sequence[Any], values: Sequence[Any]
     ) -> tuple[list[Tensor], Compiler]:
-        """Only a new kind of run is checked for the classic mistakes, so repeats cost nothing."""
+        """Only a new kind of run is checked for stale statistics, so repeats cost nothing."""
         fed, compiler = self.prepare(fetches, feeds)
-        self._growth.note_new_plan()
         flags = {x: feed_value(x, v) for x, v in zip(fed, values, strict=True) if x.dtype.is_bool}
         if self._statistics.note_new_plan(compiler.make_plan, flags):
             self._runs.clear()

@@ -7,7 +7,7 @@ from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.scopes import name_scope
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.ops.arithmetic import add_n, maximum, minimum
+from minigraph.ops.arithmetic import add_n, divide, maximum, minimum
 from minigraph.ops.logic import is_finite, select
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.unary import sqrt, square
@@ -23,8 +23,8 @@ def clip_by_value(
     t: TensorLike, clip_value_min: TensorLike, clip_value_max: TensorLike, name: str | None = None
 ) -> Any:
     """Return `max(min(t, clip_value_max), clip_value_min)`."""
-    with name_scope(name, "clip_by_value", [t]):
-        return _on_values(t, lambda x: maximum(minimum(x, clip_value_max), clip_value_min))
+    with name_scope(name, "clip_by_value", [t]) as scope:
+        return _on_values(t, lambda x: maximum(minimum(x, clip_value_max), clip_value_min, scope))
 
 
 def clip_by_norm(
@@ -36,9 +36,9 @@ def clip_by_norm(
         squares = reduce_sum(square(x), axes, True)
         # The root of zero has an infinite slope, even in the branch that is not selected.
         length = select(squares > 0, sqrt(select(squares > 0, squares, 1)), squares)
-        return x * clip_norm / maximum(length, clip_norm)
+        return divide(x * clip_norm, maximum(length, clip_norm), scope)
 
-    with name_scope(name, "clip_by_norm", [t]):
+    with name_scope(name, "clip_by_norm", [t]) as scope:
         return _on_values(t, clip)
 
 

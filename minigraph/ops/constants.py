@@ -44,6 +44,8 @@ def constant(
 
 
 def _fit(array: Array, shape: tuple[int, ...], exactly: bool) -> Array:
+    if array.shape == () and not exactly:
+        return np.full(shape, array)
     missing = math.prod(shape) - array.size
     if missing < 0 or (missing and not array.size) or (exactly and array.shape != shape):
         raise ValueError(f"a value of the shape {array.shape} does not fit the shape {shape}")
@@ -81,13 +83,13 @@ def ones(shape: TensorLike, dtype: Any = dtypes.float32, name: str | None = None
 
 
 @define_op(lambda like, value, dtype: Spec(dtype, like.shape), LIKE)
-def _fill_like(like: Array, value: int, dtype: DType) -> Array:
+def fill_like(like: Array, value: float, dtype: DType) -> Array:
     return np.full(like.shape, value, dtype.numpy)
 
 
 def _filled_like(like: TensorLike, value: int, dtype: Any, name: str) -> Tensor:
     like = convert_to_tensor(like)
-    return _fill_like(
+    return fill_like(
         like, value=value, dtype=as_dtype(dtype or like.dtype, name).base_dtype, name=name
     )
 

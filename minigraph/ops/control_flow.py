@@ -5,6 +5,8 @@ gives such tensors a gradient of their own, so eager mode must too, or it would 
 terms in another order.
 """
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -140,13 +142,20 @@ def case(
         if default is None:
             checks.append(_require_one(*preds))
 
-        def from_pair(index: int) -> Branch:
-            if index == len(pairs):
-                return default or pairs[-1][1]
-            return lambda: cond(preds[index], pairs[index][1], from_pair(index + 1), strict)
+        branches = [branch for _, branch in pairs] + [default or pairs[-1][1]]
+
+        def among(first: int, last: int) -> Branch:
+            """Halve the choice at each level, so that many pairs do not nest deeply."""
+            if first == last:
+                return branches[first]
+            middle = (first + last + 1) // 2
+            halves = among(first, middle - 1), among(middle, last)
+            return lambda: cond(
+                functools.reduce(operator.or_, preds[first:middle]), *halves, strict
+            )
 
         with control_dependencies(checks):
-            return from_pair(0)()
+            return among(0, len(pairs))()
 
 
 def while_loop(

@@ -50,6 +50,11 @@ class Function:
         """For how many signatures the function has been traced."""
         return len(self._traces)
 
+    @property
+    def last_trace(self) -> Trace | None:
+        """The newest trace, for tools that look inside."""
+        return next(reversed(self._traces.values()), None)
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         mode = current_mode()
         if not isinstance(mode, EagerMode):

@@ -234,6 +234,13 @@ class Variable(Operand):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.eval(), dtype)
 
+    def __deepcopy__(self, memo: Any) -> Variable:
+        """Return a new variable of the current mode, which starts at this one's value."""
+        name = self.op.name.rpartition("/")[2]
+        return Variable(
+            self.initialized_value, self.trainable, name=name, constraint=self.constraint
+        )
+
     def __bool__(self) -> bool:
         return bool(self.read_value())
 

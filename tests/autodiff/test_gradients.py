@@ -72,3 +72,9 @@ def test_gradients_without_a_tape_points_eager_users_to_one():
     with mg.eager_mode(), pytest.raises(RuntimeError, match="GradientTape"):
         x = mg.constant(1.0)
         mg.gradients(x * x, x)
+
+
+def test_a_number_serves_as_the_gradient_of_every_element():
+    with mg.Graph().as_default():
+        x = mg.constant([1.0, 2.0])
+        assert evaluate(mg.gradients(x * x, x, grad_ys=2.0))[0].tolist() == [4, 8]

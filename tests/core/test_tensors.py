@@ -95,3 +95,24 @@ def test_kernels_are_quiet_and_leave_numpys_settings_alone():
     with np.errstate(all="raise"):
         assert evaluate(1 / mg.zeros([])) == np.inf
         assert np.geterr()["divide"] == "raise"
+
+
+@run_in_graph_and_eager_modes
+def test_constants_take_the_forms_that_tensorflow_takes():
+    assert mg.constant([np.float32(1), 0.5]).dtype is mg.float32
+    assert evaluate(mg.constant(0.0, shape=[0, 3])).shape == (0, 3)
+
+
+@run_in_graph_and_eager_modes
+def test_a_deep_copy_of_a_variable_is_independent():
+    first = mg.Variable(1.0)
+    second = copy.deepcopy(first)
+    evaluate(mg.global_variables_initializer())
+    evaluate(second.assign_add(1.0))
+    assert evaluate([first, second]) == [1, 2]
+
+
+def test_a_clipped_tensor_has_the_name_that_was_asked_for():
+    with mg.Graph().as_default():
+        names = [mg.clip_by_value([1.0], 0, 1, "a").name, mg.clip_by_norm([1.0], 1, name="b").name]
+    assert names == ["a:0", "b:0"]

@@ -83,10 +83,24 @@ def test_ops_built_beforehand_or_by_a_gradient_check_do_not_warn(session):
     assert not warnings_of(lambda: [check_gradients(mg.tanh, [ROWS]) for _ in range(4)])
 
 
+def test_growth_is_noticed_even_if_the_new_ops_are_never_fetched(session):
+    y = mg.constant(1.0)
+    with pytest.warns(UserWarning, match="keeps adding ops"):
+        for _ in range(12):
+            mg.tanh(y)
+            session.run(y)
+
+
+def test_no_schedule_reorders_the_effects_of_an_inlined_function(session):
+    v = mg.Variable(1.0)
+    results = mg.function(lambda: [v * 2, v.assign(3.0), v * 2, v.assign_add(1.0)])()
+    assert outcomes(results) == [(2, 3, 6, 4)] * 12
+
+
 def test_a_repeated_run_makes_no_checks(session):
     y = mg.constant(1) + 1
     session.run(y)
-    session._growth = session._statistics = None
+    session._growth.note_new_ops = session._statistics = None
     assert session.run(y) == 2
 
 

@@ -98,3 +98,34 @@ def test_a_chain_of_100_000_ops_builds_differentiates_and_runs(session):
     for _ in range(100_000):
         y = -y
     assert session.run([y, mg.gradients(y, x)], {x: 2}) == [2, [1]]
+
+
+def test_a_cond_computes_only_the_results_that_a_run_needs(session):
+    flag, labels, calls = mg.placeholder(mg.bool), mg.placeholder(mg.float32), mg.Variable(0)
+    prediction, loss, count = mg.cond(
+        flag, lambda: (1.0, labels * 2, calls.assign_add(1)), lambda: (2.0, 0.0, 0)
+    )
+    session.run(calls.initializer)
+    assert session.run([prediction, calls], {flag: True}) == [1, 0]
+    assert session.run([loss, count], {flag: True, labels: 3}) == [6, 1]
+
+
+@pytest.mark.parametrize("through", [lambda x: mg.py_func(np.array, [x], mg.float32), mg.identity])
+def test_a_run_holds_set_shape_to_its_word(session, through):
+    x = mg.placeholder(mg.float32, [None, 4])
+    y = through(x)
+    y.set_shape([8192, 4])
+    assert session.run(y * 2, {x: np.ones((8192, 4))}).sum() == 8192 * 8
+    with pytest.raises(mg.errors.InvalidArgumentError, match="given to set_shape"):
+        session.run(y * 2, {x: np.ones((1, 4))})
+
+
+def test_a_run_holds_set_shape_on_a_loop_variable_to_its_word(session):
+    def turn(i, y):
+        y.set_shape([8192, 4])
+        return i + 1, y * 2
+
+    x = mg.placeholder(mg.float32, [None, 4])
+    _, y = mg.while_loop(lambda i, y: i < 1, turn, (0, x))
+    with pytest.raises(mg.errors.InvalidArgumentError, match="given to set_shape"):
+        session.run(y, {x: np.ones((1, 4))})

@@ -217,3 +217,9 @@ def test_loops_over_rows_refuse_sequences_of_different_lengths():
 def test_map_fn_refuses_an_undeclared_dtype():
     with pytest.raises(TypeError, match="must return float32, not bool"):
         mg.map_fn(lambda row: row > 0, mg.ones([2]))
+
+
+@run_in_graph_and_eager_modes
+def test_case_takes_hundreds_of_pairs():
+    x = unknown(217)
+    assert evaluate(mg.case([(x <= n, lambda n=n: n) for n in range(300)], lambda: -1)) == 217

@@ -12,7 +12,7 @@ def forward_identities(plan: Plan) -> None:
     for each in plan.walk():
         sources: dict[Tensor, Tensor] = {}
         for step in each.steps:
-            if _hands_on(each, step):
+            if _hands_on(each, step) and not step.claimed:
                 sources[step.output] = sources.get(step.input, step.input)
         each.replace(sources)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from minigraph.core.dtypes import variant
 from minigraph.core.kinds import LIKE
-from minigraph.core.spec import Spec, is_known
+from minigraph.core.spec import Spec, either, is_known
 from minigraph.core.tensor import Tensor
 from minigraph.graph.operation import GraphTensor
 from minigraph.graph.passes.fold import fold_step
@@ -18,6 +18,9 @@ from minigraph.graph.plan import Plan, Step
 
 
 def specialize_shapes(plan: Plan) -> None:
+    for x in plan.parameters:  # A feed is checked against `set_shape`, but a loop's state is not.
+        if getattr(x.graph, "parameters", None) and x in x.graph.parameters:
+            plan.specs.setdefault(x, x.op.attributes["spec"])  # type: ignore[attr-defined]
     plan.steps = [step for step in plan.steps if not _specialize(plan, step)]
 
 
@@ -35,10 +38,13 @@ def _specialize(plan: Plan, step: Step) -> bool:
     except (TypeError, ValueError):  # Leave it to the run to report, at the right moment.
         return False
     step.kernel = kernel if certain or step.op.takes_absent else None
-    for output, spec in zip(
-        step.outputs, [answer] if isinstance(answer, Spec) else answer or (), strict=True
-    ):
-        if is_known(spec.shape) and spec.shape != output.spec.shape:
+    proven = [answer] if isinstance(answer, Spec) else answer or []
+    for output, spec in zip(step.outputs, proven, strict=True):
+        if spec.shape == output.spec.shape:
+            continue
+        if either(spec.shape, output.spec.shape) != output.spec.shape:
+            step.claimed = [y.spec.shape for y in step.outputs]
+        elif is_known(spec.shape):
             plan.specs[output] = output.spec._replace(shape=spec.shape)
     if certain and LIKE in step.op.takes:
         pairs = zip(step.op.kinds(len(step.inputs)), step.inputs, strict=True)
