@@ -1,10 +1,11 @@
 """Time minigraph beside TensorFlow, PyTorch and JAX, and print the ratios and peak memory.
 
-Each measurement has a process of its own. The contestants take turns within each round, and a ratio
-is the median over the rounds, so that a busy moment touches both of its sides.
+Each contestant has a process of its own for each workload. They take short turns, and a ratio is
+the median over the rounds, so that a busy moment touches both of its sides.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import pathlib
@@ -14,6 +15,7 @@ import sys
 import tempfile
 import time
 
+import numpy as np
 from workloads import NAMES, SIZES
 
 HERE = pathlib.Path(__file__).parent
@@ -40,12 +42,26 @@ FIRST_STEP = (
 )
 
 
-def measure(contestant, workload, sizes):
-    command = [sys.executable, HERE / "measure.py", contestant, workload, sizes]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode:
-        sys.exit(f"{contestant} failed on {workload}:\n{result.stderr}")
-    return json.loads(result.stdout.splitlines()[-1])
+def measure(contestants, workload, sizes, rounds):
+    """Return each contestant's results, one for each round."""
+    results = {contestant: [] for contestant in contestants}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with contextlib.ExitStack() as stack:
+        processes, errors = {}, stack.enter_context(tempfile.TemporaryFile("w+"))
+        for contestant in contestants:
+            command = [sys.executable, HERE / "measure.py", contestant, workload, sizes]
+            processes[contestant] = stack.enter_context(
+                subprocess.Popen(command, stderr=errors, **pipes)
+            )
+        for number in range(rounds + 1):
+            for contestant in contestants[:: -1 if number % 2 else 1]:
+                print(file=processes[contestant].stdin, flush=True)
+                if not (line := processes[contestant].stdout.readline()):
+                    errors.seek(0)
+                    sys.exit(f"{contestant} failed on {workload}:\n{errors.read()}")
+                results[contestant].append(json.loads(line))
+    # In the first round, the others were still starting.
+    return {(contestant, workload): runs[1:] for contestant, runs in results.items()}
 
 
 def is_in_a_target(contestant, workload):
@@ -78,7 +94,8 @@ def print_ratios(results):
         if (ours, workload) in results and (theirs, workload) in results:
             pairs = zip(results[ours, workload], results[theirs, workload], strict=True)
             ratios = [a[key] / b[key] for a, b in pairs]
-            ratio, spread = statistics.median(ratios), f"{min(ratios):.3f} to {max(ratios):.3f}"
+            low, ratio, high = np.percentile(ratios, [25, 50, 75])
+            spread = f"{low:.3f} to {high:.3f}"
             label = workload if key == "seconds" else f"{workload}, memory"
             rows.append(
                 [
@@ -91,7 +108,7 @@ def print_ratios(results):
                     "yes" if ratio <= limit else "NO",
                 ]
             )
-    print_table("Ratios", ["Workload", "Of", "To", "Ratio", "Rounds", "Target", "Met"], rows)
+    print_table("Ratios", ["Workload", "Of", "To", "Ratio", "Quartiles", "Target", "Met"], rows)
 
 
 def print_start_up():
@@ -117,17 +134,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=NAMES, default=NAMES)
     parser.add_argument("--sizes", choices=list(SIZES), default="standard")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--targets-only", action="store_true", help="skip what no target needs")
     options = parser.parse_args()
     results = {}
-    for number in range(options.rounds):
-        for workload in options.workloads:
-            print(f"round {number + 1}: {workload}", file=sys.stderr)
-            for contestant in (MINIGRAPH + PEERS)[:: -1 if number % 2 else 1]:
-                if is_in_a_target(contestant, workload) or not options.targets_only:
-                    result = measure(contestant, workload, options.sizes)
-                    results.setdefault((contestant, workload), []).append(result)
+    for workload in options.workloads:
+        print(f"timing {workload}", file=sys.stderr)
+        contestants = [
+            c for c in MINIGRAPH + PEERS if is_in_a_target(c, workload) or not options.targets_only
+        ]
+        results |= measure(contestants, workload, options.sizes, options.rounds)
     print_figures("Milliseconds for a step", results, options.workloads, "seconds", 1e3)
     print_figures("Peak memory of the process, in GB", results, options.workloads, "bytes", 1e-9)
     print_ratios(results)

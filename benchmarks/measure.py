@@ -1,6 +1,6 @@
-"""Time one workload on one contestant, in this process, and print the result as JSON.
+"""Set one workload up for one contestant, and time it whenever a line arrives on standard input.
 
-python benchmarks/measure.py minigraph:numpy:graph tiny
+echo | python benchmarks/measure.py minigraph:numpy:graph tiny
 """
 
 import importlib
@@ -15,16 +15,14 @@ from workloads import SIZES
 
 
 def seconds_per_step(step, duration):
-    """Warm up, then return the median over batches of steps that take about 10 ms each."""
-    for _ in range(2):  # These compile.
-        step()
+    """Warm up for a third of `duration`, then return the median over batches of about 2 ms."""
     start, count = time.perf_counter(), 0
     while time.perf_counter() - start < duration / 3:
         step()
         count += 1
-    batch, times = max(1, round(count * 0.01 / (duration / 3))), []
+    batch, times = max(1, round(count * 0.002 / (duration / 3))), []
     start = time.perf_counter()
-    while time.perf_counter() - start < duration or len(times) < 5:
+    while time.perf_counter() - start < duration * 2 / 3 or len(times) < 3:
         before = time.perf_counter()
         for _ in range(batch):
             step()
@@ -32,15 +30,19 @@ def seconds_per_step(step, duration):
     return statistics.median(times)
 
 
-def main(contestant, workload, sizes="standard", duration="0.6"):
+def main(contestant, workload, sizes="standard"):
     framework, *backend, mode = contestant.split(":")
     os.environ["MINIGRAPH_BACKEND"] = "".join(backend) or "numpy"
     step = importlib.import_module(f"on_{framework}").make(workload, SIZES[sizes][workload], mode)
-    seconds = seconds_per_step(step, float(duration))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(
-        json.dumps({"seconds": seconds, "bytes": peak * (1 if sys.platform == "darwin" else 1024)})
-    )
+    for _ in range(3):  # These compile.
+        step()
+    for _ in sys.stdin:
+        seconds, peak = (
+            seconds_per_step(step, 0.3),
+            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
+        )
+        unit = 1 if sys.platform == "darwin" else 1024
+        print(json.dumps({"seconds": seconds, "bytes": peak * unit}), flush=True)
 
 
 if __name__ == "__main__":

@@ -2,21 +2,9 @@
 
 import importlib as _importlib
 import types as _types
+import typing as _typing
 
-from minigraph import (
-    contrib,
-    data,
-    errors,
-    layers,
-    losses,
-    metrics,
-    nn,
-    resource_variable_ops,
-    rnn,
-    slim,
-    summary,
-    train,
-)
+from minigraph import errors, layers, losses, metrics, nn, resource_variable_ops, rnn, train
 from minigraph.autodiff.custom import custom_gradient
 from minigraph.autodiff.gradients import gradients
 from minigraph.autodiff.tape import GradientTape
@@ -233,10 +221,28 @@ __version__ = "0.1.0"
 
 newaxis = None
 
-_ON_FIRST_USE = ("compat", "debug", "distribute", "extend", "testing")
+if _typing.TYPE_CHECKING:
+    from minigraph import compat, contrib, data, debug, distribute, extend, slim, summary, testing
+
+# These are imported when they are first used, so that `import minigraph` stays quick.
+_ON_FIRST_USE = (
+    "compat",
+    "contrib",
+    "data",
+    "debug",
+    "distribute",
+    "extend",
+    "slim",
+    "summary",
+    "testing",
+)
 
 
 def __getattr__(name: str) -> _types.ModuleType:
     if name not in _ON_FIRST_USE:
         raise AttributeError(f"module 'minigraph' has no attribute {name!r}")
     return _importlib.import_module(f"minigraph.{name}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_ON_FIRST_USE})

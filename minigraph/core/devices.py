@@ -1,4 +1,4 @@
-"""Where ops are asked to run. Placement is a label; only this process's CPU exists."""
+"""Where ops are asked to run. Without parameter servers, only this process's CPU exists."""
 
 import re
 from collections.abc import Callable, Sequence

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigraph.core import dtypes
+from minigraph.core import buffers, dtypes
 from minigraph.core.dtypes import DType, as_dtype
 from minigraph.core.errors import refuse_unsupported
 from minigraph.core.kinds import ANY, BOOL, INDEX, LIKE, NUMBER, SIZES
@@ -16,7 +16,7 @@ from minigraph.ops.arguments import static_int
 from minigraph.ops.logic import select
 from minigraph.ops.rules import product, replace_axis, shaped_like_second, sizes_in, with_rank
 from minigraph.ops.shapes import reshape, reshape_like, shape, size
-from minigraph.ops.sums import add_rows, require_in_range
+from minigraph.ops.sums import add_rows, repeats, require_in_range
 
 
 def gather_rule(params: Spec, indices: Spec, axis: int = 0) -> Spec:
@@ -122,9 +122,11 @@ def _segment_sum_rule(data: Spec, ids: Spec, count: Spec) -> Spec:
 
 @define_op(_segment_sum_rule, NUMBER, INDEX, SIZES)
 def _unsorted_segment_sum(data: Array, ids: Array, count: Array) -> Array:
-    sums, kept = np.zeros((count, *data.shape[ids.ndim :]), data.dtype), ids >= 0
-    require_in_range(ids[kept], len(sums), "segment id")
-    add_rows(sums, ids[kept], data[kept])
+    sums = buffers.full((int(count), *data.shape[ids.ndim :]), 0, data.dtype)
+    if not (kept := ids >= 0).all():
+        ids, data = ids[kept], data[kept]
+    require_in_range(ids, len(sums), "segment id")
+    add_rows(sums, ids, data)
     return sums
 
 
@@ -166,6 +168,8 @@ def _unique_rule(x: Spec, dtype: DType) -> list[Spec]:
 
 @define_op(_unique_rule, ANY, differentiable=False)
 def _unique(x: Array, dtype: DType) -> list[Array]:
+    if x.dtype.kind != "f" and not repeats(x).size:
+        return [x, np.arange(len(x), dtype=dtype.numpy)]
     values, first, positions = np.unique(x, return_index=True, return_inverse=True)
     order = first.argsort()
     return [values[order], order.argsort()[positions].astype(dtype.numpy)]

@@ -48,9 +48,23 @@ def require_in_range(indices: Array, size: int, what: str = "index") -> None:
         raise ValueError(f"{what} {wrong} is not in [0, {size})")
 
 
+def repeats(indices: Array) -> Array:
+    """Return, in order, the positions in a vector whose value has come before."""
+    ordered = np.sort(indices)
+    if not (ordered[1:] == ordered[:-1]).any():  # The usual case, for rows of a large table.
+        return np.zeros(0, np.intp)
+    return np.sort(indices.argsort(kind="stable")[1:][ordered[1:] == ordered[:-1]])
+
+
 def add_rows(target: Array, indices: Array, rows: Array) -> None:
     """Do `target[i] += row` for each index and row in turn, repeated indices included."""
     width = math.prod(target.shape[1:])
-    rows = np.broadcast_to(rows, indices.shape + target.shape[1:])
-    positions = indices.astype(np.intp).reshape(-1, 1) * width + np.arange(width)
-    np.add.at(target.reshape(-1), positions.reshape(-1), rows.reshape(-1))  # Fast only when flat.
+    if rows.shape != indices.shape + target.shape[1:]:
+        rows = np.broadcast_to(rows, indices.shape + target.shape[1:])
+    table, indices = target.reshape(len(target), width), indices.astype(np.intp).reshape(-1)
+    rows, later = rows.reshape(len(indices), width), repeats(indices)
+    first = np.delete(np.arange(len(indices)), later) if later.size else slice(None)
+    table[indices[first]] = table.take(indices[first], 0) + rows[first]
+    if later.size:  # `add.at` takes one element at a time, and is bearable only on flat arrays.
+        places = indices[later, None] * width + np.arange(width)
+        np.add.at(table.reshape(-1), places.reshape(-1), rows[later].reshape(-1))

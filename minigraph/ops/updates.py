@@ -18,7 +18,7 @@ from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.gathering import densify, require_rows_fit
 from minigraph.ops.handles import WRITING_OP
 from minigraph.ops.rules import with_rank
-from minigraph.ops.sums import require_in_range
+from minigraph.ops.sums import repeats, require_in_range
 
 # Elements. A formula makes many passes, which are fastest while they stay in cache.
 _BLOCK = 1 << 14
@@ -47,13 +47,12 @@ def _run(
             variable[...] = wide
 
 
-def _rounds(indices: Array) -> Iterator[Array]:
-    """Yield positions in `indices`, in order, in groups within which no index is repeated."""
-    waiting = np.arange(len(indices))
-    while waiting.size:
-        first = np.unique(indices[waiting], return_index=True)[1]
-        yield waiting[first]
-        waiting = np.delete(waiting, first)
+def _rounds(indices: Array, grad: Array) -> Iterator[tuple[Array, Array]]:
+    """Yield the indices and their rows, in order, in groups within which no index is repeated."""
+    while (later := repeats(indices)).size:
+        yield np.delete(indices, later), np.delete(grad, later, 0)
+        indices, grad = indices[later], grad[later]
+    yield indices, grad
 
 
 def _check(handles: Sequence[Spec], settings: Sequence[Spec]) -> None:
@@ -100,10 +99,9 @@ def _sparse_op(name: str, formula: Callable[..., None], slots: int) -> Op:
         grad, indices, *settings = inputs[count:]
         require_in_range(indices, cells[0].shape[0])
         arrays = [cell.writable() for cell in cells]
-        for positions in _rounds(indices):
-            chosen = indices[positions]
+        for chosen, chosen_grad in _rounds(indices, grad):
             rows = [array.take(chosen, 0) for array in arrays]
-            _run(formula, rows, grad[positions], settings, **options)
+            _run(formula, rows, chosen_grad, settings, **options)
             for array, new in zip(arrays, rows, strict=True):
                 array[chosen] = new
 

@@ -9,7 +9,7 @@ import pytest
 
 import minigraph as mg
 from minigraph import nn
-from minigraph.backends.compiled import kernels
+from minigraph.backends.compiled import threads
 from minigraph.core.kinds import FLOAT
 from minigraph.core.op import Op
 from minigraph.testing import evaluate
@@ -94,8 +94,8 @@ def results(program, backend):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_compiled_kernels_agree_with_numpy_and_ignore_their_thread_count(name, monkeypatch):
     expected, runs = results(PROGRAMS[name], "numpy"), []
-    for threads in (1, 3):
-        monkeypatch.setattr(kernels, "thread_count", threads)
+    for count in (1, 3):
+        monkeypatch.setattr(threads, "thread_count", count)
         runs.append(results(PROGRAMS[name], "numba"))
     for right, one, several in zip(expected, *runs, strict=True):
         np.testing.assert_allclose(one, right, rtol=1e-4, atol=1e-5 * abs(right).max())

@@ -10,9 +10,9 @@ from minigraph.backends.compiled.kernels import (
     FLOAT32,
     compiled,
     count_tasks,
-    over_tasks,
     replaces,
 )
+from minigraph.backends.compiled.threads import over_tasks
 from minigraph.core.buffers import empty
 from minigraph.core.op import Kernel
 from minigraph.core.spec import Array

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.backends.compiled.kernels import FLOAT32, compiled, over_tasks, replaces
+from minigraph.backends.compiled.kernels import FLOAT32, compiled, replaces
+from minigraph.backends.compiled.threads import over_tasks
 from minigraph.core.buffers import empty
 from minigraph.core.op import Kernel
 from minigraph.core.spec import Array

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigraph.backends.compiled.kernels import FLOAT32, compiled, count_tasks, over_tasks
+from minigraph.backends.compiled.kernels import FLOAT32, compiled, count_tasks
+from minigraph.backends.compiled.threads import over_tasks
 from minigraph.backends.compiled.tile import COLUMNS, ROWS, copy_row, multiply_tile
 from minigraph.core.buffers import empty
 from minigraph.core.spec import Array

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.backends.compiled.kernels import BLOCK, compiled, count_tasks, over_tasks, replaces
+from minigraph.backends.compiled.kernels import BLOCK, compiled, count_tasks, replaces
+from minigraph.backends.compiled.threads import over_tasks
 from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
 from minigraph.ops.sums import require_in_range

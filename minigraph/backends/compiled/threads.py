@@ -1,0 +1,91 @@
+"""Spreading a kernel's tasks over threads.
+
+A kernel cuts its work into tasks by its shapes alone, and no task depends on another. So the number
+of threads changes no bit. The threads sleep between kernels, and mid-sized products do without
+BLAS, so no pool of spinning threads competes with them for the cores.
+
+`concurrent.futures` would do, but its bookkeeping shows in the time of a small product.
+"""
+
+import functools
+import itertools
+import os
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+thread_count: int = numba.config.NUMBA_NUM_THREADS
+
+_WAKING = 1 << 17  # Elements of work. Waking a thread takes as long as that many.
+
+
+def over_tasks(loop: Callable[..., None], tasks: int, work: int) -> Callable[..., None]:
+    """Return a function that has `loop(first, last, *its_arguments)` do all the tasks."""
+    if tasks == 1 or work < 2 * _WAKING:
+        return functools.partial(loop, 0, tasks)
+
+    def threaded(*arguments: Any) -> None:
+        own, *others = _divide(tasks, work, thread_count)
+        shares = [_Share(functools.partial(loop, *span, *arguments)) for span in others]
+        waiting = _start_helpers(thread_count - 1)
+        for share in shares:
+            waiting.put(share)
+        try:
+            loop(*own, *arguments)
+        finally:  # Even after Ctrl-C, so that no update is left half done.
+            for share in shares:
+                share.run()  # Either it is ours after all, or this waits for its helper.
+        for share in shares:
+            if share.error:
+                raise share.error
+
+    return threaded
+
+
+@functools.lru_cache(1024)
+def _divide(tasks: int, work: int, threads: int) -> list[tuple[int, int]]:
+    """The caller takes more, since it starts sooner and should not have to be woken in turn."""
+    threads = min(threads, tasks, work // _WAKING)
+    share = tasks * (1 - _WAKING / work) / threads
+    return list(
+        itertools.pairwise([0, *(tasks - round(share * n) for n in reversed(range(threads)))])
+    )
+
+
+class _Share:
+    """Work that the first thread to get to it does."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self._work: Callable[[], None] | None = work
+        self._lock = threading.Lock()
+        self.error: Exception | None = None
+
+    def run(self) -> None:
+        with self._lock:
+            try:
+                if self._work:
+                    self._work()
+            except Exception as error:
+                self.error = error
+            finally:
+                self._work = None  # Its arrays are free again.
+
+
+@functools.cache
+def _start_helpers(count: int) -> "queue.SimpleQueue[_Share]":
+    waiting: queue.SimpleQueue[_Share] = queue.SimpleQueue()
+
+    def help_out() -> None:
+        while True:
+            waiting.get().run()
+
+    for _ in range(count):
+        threading.Thread(target=help_out, name="minigraph", daemon=True).start()
+    return waiting
+
+
+if hasattr(os, "register_at_fork"):  # A forked child has none of its parent's threads.
+    os.register_at_fork(after_in_child=_start_helpers.cache_clear)
