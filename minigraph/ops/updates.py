@@ -21,7 +21,7 @@ from minigraph.ops.rules import with_rank
 from minigraph.ops.sums import repeats, require_in_range
 
 # Elements. A formula makes many passes, which are fastest while they stay in cache.
-_BLOCK = 1 << 14
+_BLOCK = 1 << 15
 
 
 def _run(
