@@ -85,7 +85,9 @@ def bn(shape):
         with mg.GradientTape() as tape:
             tape.watch(x)
             y = layer(x, training=True)
-        return mg.group(tape.gradient(y, [x, layer.gamma, layer.beta], upstream), layer.updates)
+        gradients = tape.gradient(y, [x, layer.gamma, layer.beta], upstream)
+        # Returning one element of each keeps the gradients from being pruned, and copies nothing.
+        return [gradient[(0,) * len(gradient.shape)] for gradient in gradients], layer.updates
 
     return step, normal(*shape), normal(*shape)[::-1].copy()
 

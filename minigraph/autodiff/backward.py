@@ -94,9 +94,9 @@ def _apply_gradient_function(call: Call, grads: list[Any], backward: BackwardPas
 
 def _fitted(subject: str, gradient: Any, tensor: Tensor) -> Gradient:
     """Return `gradient` as a tensor or as slices, and raise if it cannot be that of `tensor`."""
-    if isinstance(gradient, Tensor) and gradient.spec == tensor.spec:
-        return gradient
     dtype, sizes = tensor.spec.dtype.base_dtype, tensor.spec.shape
+    if isinstance(gradient, Tensor) and gradient.spec[:2] == (dtype, sizes):
+        return gradient
     if isinstance(gradient, IndexedSlices):
         gradient = absent_together(map_parts(convert_to_tensor, gradient))
         if gradient.dense_shape is None:

@@ -16,6 +16,10 @@ from minigraph.core.spec import Array
 LARGE = 1 << 16  # Bytes. For less, the system's allocator is fast enough.
 _MOST_KEPT = 1 << 29  # Bytes, for each thread.
 
+# NumPy's own temporaries escape the pool. glibc hands those of 128 KB and more back to the system,
+# until it has seen a larger block freed. This one is never touched, and so costs nothing.
+np.empty(1 << 23, np.uint8)
+
 
 class _Pool(threading.local):
     def __init__(self) -> None:

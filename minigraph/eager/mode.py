@@ -30,7 +30,7 @@ class EagerMode(Mode):
 
     def apply(self, op: Op, inputs: Sequence[Any], attributes: Attributes, name: str | None) -> Any:
         # Every eager op passes here, so the usual case calls nothing but the kernel.
-        device = self._device(op, inputs, name) if device_stack.values.get() else None
+        device = self._device(op, inputs, name) if device_stack.values.get() else ""
         signature: tuple[Any, ...] = ()
         arrays = []
         for x in inputs:
@@ -50,7 +50,7 @@ class EagerMode(Mode):
             result = run(kernel, *arrays, **attributes) if attributes else run(kernel, *arrays)
         except Exception as error:
             raise kernel_failure(op.name, error)  # noqa: B904 (It sets the cause itself.)
-        if type(specs) is Spec and result.shape == specs.shape and device is None:
+        if type(specs) is Spec and result.shape == specs.shape and not device:
             return EagerTensor(result, specs)
         if isinstance(specs, list):
             return [_wrap(array, spec, device) for array, spec in zip(result, specs, strict=True)]
@@ -122,7 +122,7 @@ def _spec_of(dtype: Any, shape: tuple[int, ...]) -> Spec:
     return Spec(as_dtype(dtype), shape)
 
 
-def _wrap(array: Array, spec: Spec, device: str | None) -> EagerTensor:
+def _wrap(array: Array, spec: Spec, device: str) -> EagerTensor:
     if array.shape != spec.shape:  # As for `unique`, the shape depends on the data.
         spec = Spec(spec.dtype, array.shape)
-    return EagerTensor(array, spec) if device is None else PlacedTensor(array, spec, device)
+    return PlacedTensor(array, spec, device) if device else EagerTensor(array, spec)

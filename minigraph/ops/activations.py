@@ -53,7 +53,8 @@ def bias_add(
 
 @define_op(like_input, NUMBER)
 def _relu(x: Array) -> Array:
-    return np.maximum(x, 0, out=buffers.like(x))
+    zeros = buffers.full(x.shape, 0, x.dtype)  # With a scalar, `maximum` takes four times as long.
+    return np.maximum(x, zeros, out=zeros)
 
 
 @_relu.gradient

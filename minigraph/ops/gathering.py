@@ -122,6 +122,8 @@ def _segment_sum_rule(data: Spec, ids: Spec, count: Spec) -> Spec:
 
 @define_op(_segment_sum_rule, NUMBER, INDEX, SIZES)
 def _unsorted_segment_sum(data: Array, ids: Array, count: Array) -> Array:
+    if ids.shape == (int(count),) and np.array_equal(ids, np.arange(count)):  # No row is repeated.
+        return data + 0  # As in any sum, -0.0 turns into 0.0.
     sums = buffers.full((int(count), *data.shape[ids.ndim :]), 0, data.dtype)
     if not (kept := ids >= 0).all():
         ids, data = ids[kept], data[kept]

@@ -31,20 +31,18 @@ def _run(
     settings: Sequence[Array],
     **options: Any,
 ) -> None:
-    dtype = arrays[-1].dtype
-    numbers = [dtype.type(setting) for setting in settings]
-    flat = [array.reshape(-1) for array in (*arrays, grad)]
-    for start in range(0, grad.size, _BLOCK):
-        variable, *slots, block = (
-            [a[start : start + _BLOCK] for a in flat] if grad.size > _BLOCK else flat
-        )
-        if variable.dtype == dtype:
-            formula(variable, *slots, block, *numbers, **options)
-        else:  # A float16 variable with float32 slots.
-            formula(
-                wide := variable.astype(dtype), *slots, block.astype(dtype), *numbers, **options
-            )
-            variable[...] = wide
+    variable, dtype = arrays[0], arrays[-1].dtype
+    if grad.size > _BLOCK:
+        flat = [array.reshape(-1) for array in (*arrays, grad)]
+        for start in range(0, grad.size, _BLOCK):
+            *blocks, grad = [array[start : start + _BLOCK] for array in flat]
+            _run(formula, blocks, grad, settings, **options)
+    elif variable.dtype != dtype:  # A float16 variable with float32 slots.
+        wide = variable.astype(dtype)
+        _run(formula, [wide, *arrays[1:]], grad.astype(dtype), settings, **options)
+        variable[...] = wide
+    else:
+        formula(*arrays, grad, *map(dtype.type, settings), **options)
 
 
 def _rounds(indices: Array, grad: Array) -> Iterator[tuple[Array, Array]]:
@@ -79,7 +77,7 @@ def _dense_op(name: str, formula: Callable[..., None], slots: int) -> Op:
         merge(inputs[0].shape, inputs[count].shape, "the shapes of the variable and its gradient")
 
     def kernel(*inputs: Any, **options: Any) -> None:
-        arrays = [cell.writable() for cell in inputs[:count]]
+        arrays = list(map(Cell.writable, inputs[:count]))
         _run(formula, arrays, inputs[count], inputs[count + 1 :], **options)
 
     return Op(name, kernel, rule, (HANDLE, *[OTHER_HANDLE] * slots, FLOAT, SETTING), **WRITING_OP)
