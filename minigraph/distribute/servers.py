@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from minigraph.core.errors import DeadlineExceededError, UnavailableError, blame
@@ -45,6 +46,11 @@ class ParameterServers:
 
     def resources_for(self, graph: Any) -> RemoteResources:
         """Return the cells and streams for a new session."""
+        # A copied actor finds its Dask worker on first use, through a context variable. A plan
+        # runs in a context of its own, so that first use must be here.
+        for actor in self._actors:
+            with suppress(RuntimeError):  # It is lost, as any run that needs it will say.
+                _ = actor.identify
         return RemoteResources(graph, self)
 
     def exchange(self, requests: Mapping[int, Request]) -> dict[int, Reply]:

@@ -217,6 +217,16 @@ def test_four_workers_lose_no_step(client, servers):
         assert sum(client.gather(workers)) == session.run(model.step) == 100
 
 
+def test_a_task_can_be_the_one_that_initializes(client, servers):
+    def initialize(servers):
+        with mg.Graph().as_default(), mg.Session(servers) as session, mg.device("/job:ps/task:1"):
+            variable = mg.Variable(7)
+            session.run(variable.initializer)
+            return session.run(variable)
+
+    assert client.submit(initialize, servers).result(timeout=60) == 7
+
+
 def test_a_lost_worker_does_not_stop_the_others(client, servers):
     lost, *others = start_workers(client, servers, [(3, True), (40,), (40,)])
     with mg.Graph().as_default(), mg.Session(servers) as session:
