@@ -11,6 +11,7 @@ from minigraph.core.resources import Key, Resources
 from minigraph.core.spec import Array
 from minigraph.distribute.batching import batch_remote_steps
 from minigraph.distribute.server import Instruction, Named, Request
+from minigraph.graph.operation import Operation
 from minigraph.ops.handles import new_handle
 
 
@@ -43,7 +44,7 @@ class RemoteResources(Resources):
     def __init__(self, graph: Any, servers: Any) -> None:
         super().__init__(graph.store)
         self._graph, self._servers = graph, servers
-        self._devices: dict[Key, str] = {}
+        self._handles: dict[Key, Operation] = {}
         self._seen = 0
         self.passes = (lambda plan: batch_remote_steps(plan, servers),)
 
@@ -62,11 +63,11 @@ class RemoteResources(Resources):
 
     def claim(self, key: Any, create: Callable[[], Any]) -> Any:
         added = self._graph.operations[self._seen :]
-        self._devices |= {
-            o.attributes["declaration"]: o.device for o in added if o.op is new_handle
-        }
+        self._handles |= {o.attributes["declaration"]: o for o in added if o.op is new_handle}
         self._seen += len(added)
-        if parse_device(device := self._devices.get(key, "")).get("job") != "ps":
+        handle = self._handles.get(key)
+        if handle is None or parse_device(handle.device).get("job") != "ps":
             return super().claim(key, create)
-        named = Named(key.name, key.dtype, key.shape)
-        return super().claim(key, lambda: RemoteCell(self._servers, self._task_of(device), named))
+        # Unlike the name that `var_handle_op` was given, its operation's name is unique.
+        task, named = self._task_of(handle.device), Named(handle.name, key.dtype, key.shape)
+        return super().claim(key, lambda: RemoteCell(self._servers, task, named))

@@ -11,6 +11,7 @@ import pytest
 from distributed import Client, KilledWorker, LocalCluster
 
 import minigraph as mg
+from minigraph import resource_variable_ops
 from minigraph.distribute import ParameterServers, batching, server
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")  # Dask's, for killed peers.
@@ -185,6 +186,13 @@ def test_graphs_that_disagree_and_tasks_that_do_not_exist_are_refused(servers):
         initialize([1.0, 2.0], "/job:ps/task:0")
     with pytest.raises(mg.errors.InvalidArgumentError, match="with 2 servers"):
         initialize([1.0], "/job:ps/task:2")
+
+
+def test_two_handles_that_ask_for_one_name_get_two_cells(servers):
+    with mg.Graph().as_default(), mg.Session(servers) as session, mg.device("/job:ps"):
+        handles = [resource_variable_ops.var_handle_op(mg.int32, []) for _ in range(2)]
+        session.run(list(map(resource_variable_ops.assign_variable_op, handles, [1, 2])))
+        assert session.run(list(map(resource_variable_ops.read_variable_op, handles))) == [1, 2]
 
 
 def test_waiting_for_an_initialization_that_never_comes_times_out(servers):
