@@ -12,6 +12,7 @@ from minigraph.core.op import Op
 from minigraph.core.store import GraphKeys
 from minigraph.distribute.remote import RemoteCell, RemoteResources
 from minigraph.distribute.server import Instruction, Reply, Request, Server
+from minigraph.variables.partitioned import parts_of
 
 _PATIENCE = 0.5  # Seconds of waiting for a reply, before asking whether its server is alive.
 _POLLING = 0.05  # Seconds between questions about initialization.
@@ -25,10 +26,14 @@ class ParameterServers:
     """
 
     def __init__(
-        self, client: Any, count: int, workers: Sequence[Any] | None = None, timeout: float = 5.0
+        self, client: Any, count: int, workers: Sequence[str] | None = None, timeout: float = 5.0
     ) -> None:
         import_extra("distributed", "distributed")
-        hosts = sorted(client.nthreads()) if workers is None else list(workers)
+        addresses = sorted(client.nthreads())
+        hosts = addresses if workers is None else list(workers)
+        if not set(hosts) <= set(addresses):  # Dask would wait for such a worker to appear.
+            problem = f"workers must be a list of addresses among {addresses}, not {workers!r}"
+            raise blame("ParameterServers", ValueError(problem))
         if count < 1 or not hosts:
             problem = f"needs a count of 1 or more, and workers, but got {count} and {len(hosts)}"
             raise blame("ParameterServers", ValueError(problem))
@@ -91,16 +96,11 @@ class ParameterServers:
 
         `var_list` defaults to the global variables of the session's graph.
         """
-        variables = (
-            session.graph.get_collection(GraphKeys.GLOBAL_VARIABLES)
-            if var_list is None
-            else var_list
-        )
-        cells = [variable.cell(session) for variable in variables]
-        waiting, deadline = (
-            [c for c in cells if isinstance(c, RemoteCell)],
-            time.monotonic() + timeout,
-        )
+        if var_list is None:
+            var_list = session.graph.get_collection(GraphKeys.GLOBAL_VARIABLES)
+        cells = [variable.cell(session) for variable in parts_of(list(var_list))]
+        waiting = [cell for cell in cells if isinstance(cell, RemoteCell)]
+        deadline = time.monotonic() + timeout
         while waiting := self._uninitialized(waiting):
             if time.monotonic() > deadline:
                 names = ", ".join(cell.name for cell in waiting)

@@ -202,6 +202,20 @@ def test_waiting_for_an_initialization_that_never_comes_times_out(servers):
             servers.wait_until_initialized(session, timeout=0.1)
 
 
+def test_waiting_for_a_partitioned_variable_waits_for_each_part(servers):
+    with mg.Graph().as_default(), mg.Session(servers) as session, mg.device("/job:ps"):
+        table = mg.get_variable("table", [4], partitioner=mg.fixed_size_partitioner(2))
+        session.run(table.parts[0].initializer)
+        with pytest.raises(mg.errors.DeadlineExceededError, match="initialized table/part_1"):
+            servers.wait_until_initialized(session, 0, [table])
+
+
+def test_a_host_that_is_not_a_worker_is_refused_at_once(client):
+    for workers in (["tcp://127.0.0.1:1"], hosts(client)[0][0]):
+        with pytest.raises(ValueError, match="a list of addresses among"):
+            ParameterServers(client, 1, workers)
+
+
 def work(servers, steps, dies=False):
     with mg.Graph().as_default(), mg.Session(servers) as session:
         model = Model()
