@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from minigraph.core.errors import InvalidArgumentError, blame, kernel_failure
+from minigraph.core.extras import import_extra
 from minigraph.core.kinds import WHATEVER
 from minigraph.core.op import Effect, Op
+from minigraph.core.tensor import registry
 from minigraph.distribute.server import Instruction, Request
 from minigraph.graph.operation import Operation
 from minigraph.graph.plan import Plan, Step
@@ -23,6 +25,17 @@ def remote_cells(plan: Plan, step: Step) -> list[Any]:
         problem = "its variables are in different places; make slots with colocate_with(variable)"
         raise blame(str(step.operation), InvalidArgumentError(problem), step.operation.location)
     return cells if tasks - {None} else []
+
+
+def _require_sendable(step: Step) -> None:
+    """A server finds an op by its name. And Dask never answers a call that it cannot pickle."""
+    try:
+        if registry[step.op.name] is not step.op:
+            raise ValueError("an older op has the same type; give define_op another name")
+        import_extra("cloudpickle", "distributed").dumps(step.attributes)
+    except Exception as error:
+        problem = InvalidArgumentError(f"cannot be sent to a server: {error}")
+        raise blame(str(step.operation), problem, step.operation.location) from error
 
 
 class _Part:
@@ -54,6 +67,7 @@ def exchange_step(plan: Plan, steps: list[Step], used: set[Any], servers: Any) -
     """Return one step that runs `steps` on their servers, and fetches the outputs in `used`."""
     by_task: dict[int, list[Step]] = {}
     for step in steps:
+        _require_sendable(step)
         by_task.setdefault(remote_cells(plan, step)[0].task, []).append(step)
     parts = {task: _Part(plan, own, used) for task, own in by_task.items()}
 

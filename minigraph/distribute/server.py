@@ -73,6 +73,11 @@ class Server:
         return Reply(identity, [values[position] for position in request.wanted])
 
     def _run(self, instruction: Instruction, values: list[Any]) -> Array | None:
+        if instruction.op not in registry:
+            raise LookupError(
+                "the server's process has no such op; import the module that defines it there, "
+                "as client.run(importlib.import_module, name) does"
+            )
         op, attributes = registry[instruction.op], instruction.attributes
         inputs = [self._cell(x) if isinstance(x, Named) else values[x] for x in instruction.inputs]
         if any(x is None for x in inputs):

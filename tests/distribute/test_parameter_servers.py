@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 from distributed import Client, KilledWorker, LocalCluster
 
 import minigraph as mg
-from minigraph import resource_variable_ops
+from minigraph import extend, resource_variable_ops
 from minigraph.distribute import ParameterServers, batching, server
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")  # Dask's, for killed peers.
@@ -193,6 +194,27 @@ def test_two_handles_that_ask_for_one_name_get_two_cells(servers):
         handles = [resource_variable_ops.var_handle_op(mg.int32, []) for _ in range(2)]
         session.run(list(map(resource_variable_ops.assign_variable_op, handles, [1, 2])))
         assert session.run(list(map(resource_variable_ops.read_variable_op, handles))) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "attribute", "problem"),
+    [
+        ("KnownOnlyHere", 0, "import the module that defines it"),
+        ("AssignAdd", 0, "another name"),
+        ("WithALock", threading.Lock(), "cannot be sent to a server"),
+    ],
+)
+def test_a_users_op_that_a_server_cannot_run_is_refused(servers, name, attribute, problem):
+    @extend.define_op(
+        lambda handle, value: None, extend.HANDLE, name=name, effects=extend.Effect.WRITES
+    )
+    def write(cell, value):
+        cell.assign(1)
+
+    with mg.Graph().as_default(), mg.Session(servers) as session, mg.device("/job:ps"):
+        written = write(mg.Variable(0).handle, value=attribute)
+        with pytest.raises(mg.errors.InvalidArgumentError, match=f"(?s){problem}.*written = "):
+            session.run(written)
 
 
 def test_waiting_for_an_initialization_that_never_comes_times_out(servers):
