@@ -10,8 +10,10 @@ from minigraph.core.errors import InvalidArgumentError, kernel_failure
 from minigraph.core.resources import Key, Resources
 from minigraph.core.spec import Array
 from minigraph.distribute.batching import batch_remote_steps
+from minigraph.distribute.prefetching import prefetch_branch_reads
 from minigraph.distribute.server import Instruction, Named, Request
 from minigraph.graph.operation import Operation
+from minigraph.graph.plan import Plan
 from minigraph.ops.handles import new_handle
 
 
@@ -46,7 +48,10 @@ class RemoteResources(Resources):
         self._graph, self._servers = graph, servers
         self._handles: dict[Key, Operation] = {}
         self._seen = 0
-        self.passes = (lambda plan: batch_remote_steps(plan, servers),)
+        self.passes = (prefetch_branch_reads, self.batch_remote_steps)
+
+    def batch_remote_steps(self, plan: Plan) -> None:
+        batch_remote_steps(plan, self._servers)
 
     def offers(self, device: str) -> bool:
         """Whatever is not a variable's op runs here, in the worker."""

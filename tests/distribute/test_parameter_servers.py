@@ -57,9 +57,7 @@ class Model:
             x = mg.nn.embedding_lookup(table, self.ids, "div")
             for _ in range(depth):
                 x = mg.layers.dense(mg.nn.dropout(x, rate=0.2), 4)
-                x = mg.layers.batch_normalization(
-                    x, training=renorm or self.training, renorm=renorm
-                )
+                x = mg.layers.batch_normalization(x, training=self.training, renorm=renorm)
             self.loss, self.step = mg.reduce_mean(mg.sin(x)), mg.train.get_or_create_global_step()
             with mg.control_dependencies(mg.get_collection(mg.GraphKeys.UPDATE_OPS)):
                 self.update = make_optimizer().minimize(self.loss, self.step)
@@ -111,6 +109,38 @@ def test_a_steps_round_trips_do_not_grow_with_the_model(servers, depth, renorm, 
         before = np.array(servers.round_trips)
         model.train(session, [0])
     assert 0 < (servers.round_trips - before).max() <= trips
+
+
+def test_renorm_with_a_fed_flag_gives_the_local_bits_and_infers_without_a_trip_per_layer(servers):
+    with mg.Graph().as_default():
+        model, results = Model(depth=4, renorm=True), []
+        for session in (local_session(), mg.Session(servers)):
+            session.run(mg.global_variables_initializer())
+            trained = model.train(session, range(3)), state(session)
+            before = np.array(servers.round_trips)
+            inferred = session.run(model.loss, {model.ids: [1, 900], model.training: False})
+            results.append((trained, inferred))
+    assert results[0] == results[1]
+    assert (servers.round_trips - before).tolist() == [1, 1]
+
+
+def test_a_branch_sees_the_writes_before_it_and_needs_its_variables_only_if_it_runs(servers):
+    with mg.Graph().as_default(), mg.Session(servers) as session, mg.device("/job:ps"):
+        flag, used, unset = mg.placeholder(mg.bool, []), mg.Variable(1), mg.Variable(2)
+        write = used.assign(5)
+        chosen = mg.cond(flag, lambda: used + 0, lambda: unset + 0)
+        inside = mg.cond(flag, lambda: used.assign(6) * 0 + used, lambda: 0)
+        assert session.run([write, chosen, inside], {flag: True}) == [5, 5, 6]
+        with pytest.raises(mg.errors.FailedPreconditionError, match=r"(?s)Variable_1.*chosen = "):
+            session.run(chosen, {flag: False})
+
+
+def test_a_large_variable_is_sent_only_if_its_branch_runs(servers):
+    with mg.Graph().as_default(), mg.Session(servers) as session, mg.device("/job:ps"):
+        flag, table = mg.placeholder(mg.bool, []), mg.Variable(mg.ones([1000, 100]))
+        total = mg.cond(flag, lambda: mg.reduce_sum(table), lambda: 0.0)
+        assert session.run(total, {flag: False}) == 0
+    assert servers.round_trips == [0, 0]
 
 
 @pytest.mark.parametrize("optimizer", ["momentum", "adam"])
