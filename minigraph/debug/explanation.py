@@ -20,7 +20,8 @@ def explain(target: Any, /, *args: Any, **kwargs: Any) -> str:
     subject = examine(target, args, kwargs)
     plan = subject.compiler.checked_plan(tuple(array.shape for array in subject.arguments))
     notes = _describe_pruning(subject)
-    notes += [_apply_and_describe(rewrite, plan) for rewrite in (*PASSES, *extra_passes.get())]
+    for rewrite in (*PASSES, *extra_passes.get(), *plan.resources.passes):
+        notes.append(_apply_and_describe(rewrite, plan))
     return Text("".join(f"# {note}\n" for note in notes) + "\n" + Program(plan).source)
 
 

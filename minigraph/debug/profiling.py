@@ -16,6 +16,7 @@ from minigraph.core.op import Kernel
 from minigraph.core.resources import Cell
 from minigraph.debug.subject import Subject, examine
 from minigraph.debug.text import table
+from minigraph.distribute.remote import RemoteResources
 from minigraph.graph.operation import Operation
 from minigraph.graph.passes import rewriting
 from minigraph.graph.plan import Plan
@@ -147,6 +148,9 @@ def _new_bytes(output: Any, inputs: list[Any]) -> int:
 @contextmanager
 def _state_kept(plan: Plan) -> Iterator[None]:
     """Holding a cell's array is enough to keep it: a write then moves to a copy."""
+    if isinstance(plan.resources, RemoteResources):
+        problem = "cannot put back variables that live on servers; use a local session"
+        raise blame("profile", ValueError(problem))
     arrays = {x: x.array for x in plan.constants.values() if isinstance(x, Cell)}
     streams = copy.deepcopy(plan.resources.streams)
     try:

@@ -1,6 +1,7 @@
 """Parameter servers in real processes, on 127.0.0.1."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import pytest
 from distributed import Client, KilledWorker, LocalCluster
 
 import minigraph as mg
-from minigraph import extend, resource_variable_ops
+from minigraph import debug, extend, resource_variable_ops
 from minigraph.distribute import ParameterServers, batching, server
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")  # Dask's, for killed peers.
@@ -245,6 +246,17 @@ def test_a_users_op_that_a_server_cannot_run_is_refused(servers, name, attribute
         written = write(mg.Variable(0).handle, value=attribute)
         with pytest.raises(mg.errors.InvalidArgumentError, match=f"(?s){problem}.*written = "):
             session.run(written)
+
+
+def test_explain_shows_each_round_trip_and_profile_refuses_to_train_shared_variables(servers):
+    with mg.Graph().as_default(), mg.Session(servers) as session:
+        model = Model()
+        session.run(mg.global_variables_initializer())
+        feeds = {model.ids: [1, 900], model.training: True}
+        assert len(re.findall(r"\bExchange\w*\(", debug.explain(model.update, feeds))) == 2
+        with pytest.raises(ValueError, match="use a local session"):
+            debug.profile(model.update, feeds)
+        assert session.run(model.step) == 0
 
 
 def test_waiting_for_an_initialization_that_never_comes_times_out(servers):
