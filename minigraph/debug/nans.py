@@ -1,17 +1,22 @@
 """Stopping at the first op that makes a NaN or an infinity."""
 
+import traceback
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 
+from minigraph.autodiff.backward import BackwardPass
+from minigraph.core import nest
 from minigraph.core.context import Setting
 from minigraph.core.dispatch import recorders
 from minigraph.core.errors import InvalidArgumentError, blame, user_location
 from minigraph.core.mode import current_mode, use_mode
 from minigraph.core.op import Attributes, Effect, Op
 from minigraph.core.resources import Cell
+from minigraph.core.tensor import Tensor
 from minigraph.debug.watching import Site, WatchingMode, arrays_in, watch_plan
 from minigraph.eager.mode import EagerMode
 from minigraph.graph.passes import rewriting
@@ -99,9 +104,21 @@ def _is_outermost(graph: Any) -> bool:
 class _EagerBlocks:
     """A recorder, for an `eager_mode()` block that begins inside `find_nans()`."""
 
+    def __init__(self) -> None:
+        self._sites: weakref.WeakKeyDictionary[Tensor, Site] = weakref.WeakKeyDictionary()
+
     def notice_variable(self, variable: Any) -> None:
         pass
 
     def record(self, op: Op, inputs: Sequence[Any], attributes: Attributes, result: Any) -> None:
         if isinstance(current_mode(), EagerMode):
-            _check(Site(op, user_location()), arrays_in(inputs), arrays_in(result))
+            site = Site(op, user_location(), self._forward())
+            self._sites.update({y: site for y in nest.flatten(result) if y is not None})
+            _check(site, arrays_in(inputs), arrays_in(result))
+
+    def _forward(self) -> Site | None:
+        """A backward pass tells only its mode which call it is visiting, so look at the stack."""
+        for frame, _ in traceback.walk_stack(None):
+            if frame.f_code is BackwardPass.run.__code__:
+                return self._sites.get(frame.f_locals["call"].output)
+        return None

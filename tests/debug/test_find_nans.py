@@ -90,6 +90,15 @@ def test_an_eager_block_inside_it_is_checked_too():
         mg.log(-1.0)
 
 
+def test_a_gradient_in_an_eager_block_inside_it_names_the_forward_line():
+    with debug.find_nans(), mg.eager_mode():
+        x = mg.Variable(0.0)
+        with mg.GradientTape() as tape:
+            root = mg.sqrt(x)
+        with pytest.raises(Stopped, match=r"in the gradient of Sqrt.*root = mg.sqrt"):
+            tape.gradient(root, x)
+
+
 def test_runs_before_and_after_the_block_are_not_checked(session):
     x = mg.placeholder(mg.float32, [])
     y = mg.log(x)
