@@ -28,6 +28,11 @@ from minigraph.graph.session import Session
 from minigraph.modes import eager_mode_of
 from minigraph.variables.state import global_variables, local_variables, variables_initializer
 
+_ONLY_EAGERLY = (
+    "exists only eagerly, where each step makes its variables anew; "
+    "make them outside the step, or use make_template"
+)
+
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
@@ -170,7 +175,7 @@ def _first_different_variable(
 ) -> tuple[Any, str] | None:
     for key, (variable, _) in (in_session | eagerly).items():
         if key not in eagerly or key not in in_session:
-            return variable, f"exists only {'eagerly' if key in eagerly else 'in the graph'}"
+            return variable, _ONLY_EAGERLY if key in eagerly else "exists only in the graph"
         if _digest(eagerly[key][1]) != _digest(in_session[key][1]):
             return variable, "ends with different values"
     return None
@@ -199,7 +204,7 @@ def _first_different_op(eagerly: list[_Event], in_session: list[_Event]) -> tupl
 
 def _report(step: int, variable: tuple[Any, str] | None, op: tuple[Site, str] | None) -> Comparison:
     key = variable[0].checkpoint_key if variable else None
-    if op:
+    if op and not (variable and variable[1] == _ONLY_EAGERLY):  # Its first write is no culprit.
         return Comparison(step, op[0].op.name, key, op[0].location, f"{op[0]} {op[1]}")
     if variable:
         return Comparison(step, None, key, variable[0].location, f"{key!r} {variable[1]}")

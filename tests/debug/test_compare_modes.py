@@ -87,3 +87,13 @@ def test_control_flow_agrees_with_a_dict_for_a_batch():
 def test_no_batches_are_refused_rather_than_found_to_agree():
     with pytest.raises(ValueError, match="at least one batch"):
         debug.compare_modes(lambda: mg.identity, [])
+
+
+def test_a_step_that_keeps_making_variables_is_told_to_use_a_template():
+    def step(x):
+        return mg.layers.dense(x, 2)
+
+    report = debug.compare_modes(lambda: step, BATCHES)
+    assert (report.step, report.variable) == (1, "dense_1/kernel")
+    assert "use make_template" in str(report) and "mg.layers.dense" in str(report)
+    assert debug.compare_modes(lambda: mg.make_template("step", step), BATCHES)
