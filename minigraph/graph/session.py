@@ -84,20 +84,18 @@ class Session:
         except (KeyError, TypeError):
             fed = compiler = None  # type: ignore[assignment]
         if compiler is None:
-            fed, compiler = self._runs[leaves, keys] = self._prepare_and_check(leaves, keys, values)
+            fed, compiler = self._runs[leaves, keys] = self.prepare(leaves, keys)
+            self._check_statistics(fed, compiler, values)
+        elif self._statistics.has_suspects:
+            self._check_statistics(fed, compiler, values)
         results = compiler(list(map(feed_value, fed, values)))
         copies = [None if result is None else np.array(result)[()] for result in results]
         return copies[0] if single else pack_parts(fetches, copies)
 
-    def _prepare_and_check(
-        self, fetches: Sequence[Any], feeds: Sequence[Any], values: Sequence[Any]
-    ) -> tuple[list[Tensor], Compiler]:
-        """Only a new kind of run is checked for stale statistics, so repeats cost nothing."""
-        fed, compiler = self.prepare(fetches, feeds)
-        flags = {x: feed_value(x, v) for x, v in zip(fed, values, strict=True) if x.dtype.is_bool}
-        if self._statistics.note_new_plan(compiler.make_plan, flags):
-            self._runs.clear()
-        return fed, compiler
+    def _check_statistics(self, fed: list[Tensor], compiler: Compiler, values: Any) -> None:
+        pairs = zip(fed, values, strict=True)
+        flags = {x: feed_value(x, v) for x, v in pairs if x.dtype.is_bool and np.size(v) == 1}
+        self._statistics.note_run(compiler.make_plan, flags)
 
     def prepare(
         self, fetches: Sequence[Any], feeds: Sequence[Any]

@@ -22,8 +22,18 @@ class StatisticsCheck:
         self._updates: dict[Operation, Operation] = {}  # Each with its `BatchNorm` op.
         # While an array is held here, any write or restore must give the cell another.
         self._skipped: dict[Tensor, tuple[Cell, Any, Operation]] = {}
+        self._examined: set[Any] = set()  # Plans, each with the values of its flags.
+        self.has_suspects = False  # Only then need a repeated run be noted.
 
-    def note_new_plan(self, make_plan: Callable[[], Plan], feeds: dict[Tensor, Any]) -> bool:
+    def note_run(self, make_plan: Callable[[], Plan], flags: dict[Tensor, Any]) -> None:
+        """Examine a plan once for each setting of its boolean feeds."""
+        if (key := (make_plan, *map(bool, flags.values()))) not in self._examined:
+            if self._examine(make_plan, flags):
+                self._examined.clear()
+            self._examined.add(key)
+            self.has_suspects = bool(self._skipped) and not self._warned
+
+    def _examine(self, make_plan: Callable[[], Plan], feeds: dict[Tensor, Any]) -> bool:
         """Return whether more statistics are now suspect, so that older plans need a new look."""
         added = self._graph.operations[self._seen :]
         self._seen += len(added)

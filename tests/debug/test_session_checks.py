@@ -52,6 +52,15 @@ def test_it_warns_even_if_inference_also_ran_before_training(model):
     assert len(warnings_of(model.infer)) == 1
 
 
+def test_it_warns_when_only_the_fed_flag_changes(session):
+    flag = mg.placeholder(mg.bool, [])
+    loss = mg.reduce_sum(mg.layers.batch_normalization(mg.constant(ROWS), training=flag))
+    step = mg.train.GradientDescentOptimizer(0.1).minimize(loss)
+    session.run(mg.global_variables_initializer())
+    assert not warnings_of(lambda: [session.run(x, {flag: True}) for x in (step, loss)])
+    assert len(warnings_of(lambda: session.run(loss, {flag: False}))) == 1
+
+
 def test_training_with_updates_does_not_warn(model):
     assert not warnings_of(model.train, lambda: model.train(model.layer.updates), model.infer)
 
@@ -100,7 +109,7 @@ def test_no_schedule_reorders_the_effects_of_an_inlined_function(session):
 def test_a_repeated_run_makes_no_checks(session):
     y = mg.constant(1) + 1
     session.run(y)
-    session._growth.note_new_ops = session._statistics = None
+    session._growth.note_new_ops = session._statistics.note_run = None
     assert session.run(y) == 2
 
 
