@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from minigraph.core import devices, dtypes
@@ -46,9 +46,7 @@ def variable(
     """
     keys = [*(collections or ()), GraphKeys.GLOBAL_VARIABLES, MODEL_VARIABLES]
     keys += [VARIABLES_TO_RESTORE] * bool(restore)
-    # A variable that is only looked up must not take a chooser's next turn.
-    exists = get_variable_scope().qualify(name) in current_mode().store.shared_variables
-    with nullcontext() if exists else devices.device(variable_device(device, name)):
+    with _placement(device, name, partitioner):
         return get_variable(
             name,
             shape,
@@ -61,6 +59,16 @@ def variable(
             custom_getter=custom_getter,
             constraint=constraint,
         )
+
+
+def _placement(device: Any, name: str, partitioner: Any) -> AbstractContextManager[Any]:
+    """A chooser takes one turn for each new variable or part, and none for one that exists."""
+    scope = get_variable_scope()
+    if scope.qualify(name) in current_mode().store.shared_variables:
+        return nullcontext()
+    if callable(device) and (partitioner or scope.partitioner):
+        return devices.device(lambda op: device(op) if op.type == "VarHandleOp" else op.device)
+    return devices.device(variable_device(device, name))
 
 
 @add_arg_scope

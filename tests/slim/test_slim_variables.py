@@ -80,6 +80,15 @@ def test_a_chooser_takes_one_turn_for_each_new_variable(arguments, devices):
     assert [v.device for v in mg.global_variables()] == devices
 
 
+@run_in_graph_and_eager_modes(config=mg.ConfigProto(allow_soft_placement=True))
+def test_a_chooser_spreads_the_parts_of_a_table():
+    chooser, three = slim.VariableDeviceChooser(2), mg.fixed_size_partitioner(3)
+    slim.variable("table", [9, 2], partitioner=three, device=chooser)
+    slim.variable("next", [2], device=chooser)
+    expected = [f"/job:ps/task:{task}/device:CPU:0" for task in (0, 1, 0, 1)]
+    assert [v.device for v in mg.global_variables()] == expected
+
+
 @run_in_graph_and_eager_modes
 def test_variable_device_takes_a_function_a_string_or_none():
     with mg.variable_scope("outer"):
