@@ -179,6 +179,7 @@ MODULES: dict[str, Callable[[], Names]] = {
     "tf.contrib.framework": _all_of(contrib.framework),
     "tf.contrib.framework.nest": _all_of(mg.nest),
     "tf.contrib.layers": _all_of(contrib.layers),
+    "tf.contrib.legacy_seq2seq": _all_of(contrib.legacy_seq2seq),
     "tf.contrib.rnn": _all_of(mg.rnn),
     "tf.contrib.seq2seq": _all_of(contrib.seq2seq),
     "tf.contrib.slim": _all_of(contrib.layers, mg.slim),

@@ -1,4 +1,4 @@
 """The names that TensorFlow 1.x kept under `contrib`."""
 
 from minigraph import data, rnn, slim
-from minigraph.contrib import eager, framework, layers, seq2seq
+from minigraph.contrib import eager, framework, layers, legacy_seq2seq, seq2seq

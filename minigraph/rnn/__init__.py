@@ -1,6 +1,7 @@
-"""Recurrent nets: cells, the functions that run one over a sequence, and a loss for sequences."""
+"""Recurrent nets: cells, the functions that run one over a sequence, and losses for sequences."""
 
 from minigraph.rnn.cell import RNNCell
+from minigraph.rnn.decoder import rnn_decoder, sequence_loss_by_example
 from minigraph.rnn.dynamic import bidirectional_dynamic_rnn, dynamic_rnn
 from minigraph.rnn.loss import sequence_loss
 from minigraph.rnn.lstm import BasicLSTMCell, LSTMCell, LSTMStateTuple

@@ -1,0 +1,69 @@
+"""Generating a sequence step by step, and scoring it. Time is a Python list, as in `static_rnn`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.errors import blame
+from minigraph.core.scopes import name_scope
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops.arithmetic import add_n
+from minigraph.ops.cross_entropy import sparse_softmax_cross_entropy_with_logits
+from minigraph.ops.shapes import reshape
+from minigraph.rnn.stepping import Stepper
+from minigraph.variables.scope import variable_scope
+
+
+def rnn_decoder(
+    decoder_inputs: Sequence[Any],
+    initial_state: Any,
+    cell: Any,
+    loop_function: Callable[[Any, int], Any] | None = None,
+    scope: Any = None,
+) -> tuple[list[Any], Any]:
+    """Run `cell` over a list of inputs; return its outputs and last state.
+
+    With a `loop_function`, only the first input is read: input `i` is `loop_function(output, i)`,
+    made from the output before it.
+    """
+    with variable_scope(scope or "rnn_decoder", values=[decoder_inputs, initial_state]):
+        step, state = Stepper(cell), initial_state
+        outputs: list[Any] = []
+        for time, inputs in enumerate(decoder_inputs):
+            if loop_function and outputs:
+                with variable_scope("loop_function", reuse=True):
+                    inputs = loop_function(outputs[-1], time)
+            output, state = step(inputs, state)
+            outputs.append(output)
+        return outputs, state
+
+
+def sequence_loss_by_example(
+    logits: Sequence[TensorLike],
+    targets: Sequence[TensorLike],
+    weights: Sequence[TensorLike],
+    average_across_timesteps: bool = True,
+    softmax_loss_function: Callable[..., Tensor] | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Return each example's `sum(weights * cross_entropy)` over time; as an average, by weight.
+
+    The lists have an entry for each time step: `[batch, classes]` in `logits`, else `[batch]`.
+    """
+    lengths = [len(logits), len(targets), len(weights)]
+    if len(set(lengths)) > 1:
+        problem = f"logits, targets and weights need one entry for each step, but have {lengths}"
+        raise blame("sequence_loss_by_example", ValueError(problem))
+    loss_of = softmax_loss_function or _cross_entropy
+    with name_scope(name, "sequence_loss_by_example", [logits, targets, weights]):
+        steps = zip(logits, targets, weights, strict=True)
+        total = add_n(loss_of(labels=y, logits=x) * weight for x, y, weight in steps)
+        if not average_across_timesteps:
+            return total
+        # The tiny term gives an example that is all padding a loss of zero.
+        return total / (add_n(convert_to_tensor(weight, total.dtype) for weight in weights) + 1e-12)
+
+
+def _cross_entropy(labels: TensorLike, logits: TensorLike) -> Tensor:
+    """Labels may be a column, as `split` leaves them."""
+    return sparse_softmax_cross_entropy_with_logits(labels=reshape(labels, [-1]), logits=logits)
