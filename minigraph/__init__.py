@@ -103,6 +103,7 @@ from minigraph.ops.joining import concat, pad, reverse, split, stack, tile, unst
 from minigraph.ops.lengths import reverse_sequence, sequence_mask
 from minigraph.ops.linear_algebra import (
     cholesky,
+    cross,
     matrix_determinant,
     matrix_inverse,
     matrix_solve,

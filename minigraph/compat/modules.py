@@ -94,8 +94,8 @@ _RANDOM = """
     set_random_seed multinomial
 """
 _LINEAR_ALGEBRA = """
-    cholesky det=matrix_determinant diag_part=matrix_diag_part eigh=self_adjoint_eig einsum eye
-    global_norm inv=matrix_inverse matmul norm solve=matrix_solve tensor_diag=diag tensordot
+    cholesky cross det=matrix_determinant diag_part=matrix_diag_part eigh=self_adjoint_eig einsum
+    eye global_norm inv=matrix_inverse matmul norm solve=matrix_solve tensor_diag=diag tensordot
     band_part=matrix_band_part diag=matrix_diag tensor_diag_part=diag_part matrix_transpose trace
 """
 _INITIALIZERS = """

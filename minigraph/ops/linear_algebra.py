@@ -1,11 +1,11 @@
-"""Inverting and factoring square matrices, on `numpy.linalg`. Earlier axes are a batch."""
+"""Inverses and factors, on `numpy.linalg`, and the cross product. Earlier axes are a batch."""
 
 from typing import Any
 
 import numpy as np
 
 from minigraph.core import dtypes
-from minigraph.core.kinds import Kind
+from minigraph.core.kinds import NUMBER, Kind
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Spec, merge
 from minigraph.core.tensor import Tensor, TensorLike
@@ -144,3 +144,26 @@ def self_adjoint_eig(tensor: TensorLike, name: str | None = None) -> tuple[Tenso
     """
     values, vectors = _self_adjoint_eig(tensor, name=name)
     return values, vectors
+
+
+def _cross_rule(a: Spec, b: Spec) -> Spec:
+    shape = merge(a.shape, b.shape)
+    if shape is not None and shape[-1:] not in ((3,), (None,)):
+        raise ValueError(f"needs vectors of 3 elements, but got the shape {shape}")
+    return a.with_shape(shape)
+
+
+@define_op(_cross_rule, NUMBER, NUMBER)
+def _cross(a: Array, b: Array) -> Array:
+    return np.ascontiguousarray(np.cross(a, b))
+
+
+@_cross.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    a, b = call.inputs
+    return lambda: cross(b, grad), lambda: cross(grad, a)
+
+
+def cross(a: TensorLike, b: TensorLike, name: str | None = None) -> Tensor:
+    """Return the cross product of each pair of 3-vectors, which lie along the last axis."""
+    return _cross(a, b, name=name)

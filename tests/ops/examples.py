@@ -250,6 +250,7 @@ SMOOTH = {
     ),
     "factor": (symmetric_factors, [normal(2, 3, 3) / 2]),
     "contract": (contract, [normal(2, 2, 3), normal(3, 2)]),
+    "cross": (mg.cross, [np.arange(6.0).reshape(2, 3) / 4, np.cos(np.eye(2, 3))]),
     "gather_nd": (
         lambda x: [mg.gather_nd(x, [[1, 2], [1, 2]]), mg.gather_nd(x, [1, 0, 1])],
         [normal(2, 3, 2)],
