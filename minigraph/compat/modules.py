@@ -143,6 +143,7 @@ def _files() -> Names:
 
 
 _MNIST = _some_of(mnist, "read_data_sets")
+_CONTROL_FLOW = _some_of(mg, "Assert case cond group no_op tuple while_loop")
 
 MODULES: dict[str, Callable[[], Names]] = {
     "tf": _top_level,
@@ -166,7 +167,9 @@ MODULES: dict[str, Callable[[], Names]] = {
     "tf.math": _math,
     "tf.metrics": _all_of(mg.metrics),
     "tf.nest": _some_of(mg.nest, "flatten map_structure pack_sequence_as"),
-    "tf.nn": _all_of(mg.nn, xw_plus_b=spellings.xw_plus_b),
+    "tf.nn": lambda: (
+        _public(mg.nn) | _pick(spellings, "xw_plus_b batch_norm_with_global_normalization")
+    ),
     "tf.nn.rnn_cell": _all_of(mg.rnn),
     "tf.random": _some_of(mg, _RANDOM),
     "tf.summary": _all_of(summary, **_MESSAGES),
@@ -188,9 +191,10 @@ MODULES: dict[str, Callable[[], Names]] = {
     "tf.contrib.learn.python.learn.datasets.mnist": _MNIST,
     "tf.examples.tutorials.mnist.input_data": _MNIST,
     # The private modules that scripts reach into
+    "tf.python.control_flow_ops": _CONTROL_FLOW,
     "tf.python.framework.dtypes": _all_of(dtypes),
     "tf.python.framework.ops": _some_of(mg, _FRAMEWORK_OPS),
-    "tf.python.ops.control_flow_ops": _some_of(mg, "Assert case cond group no_op tuple while_loop"),
+    "tf.python.ops.control_flow_ops": _CONTROL_FLOW,
     "tf.python.ops.resource_variable_ops": _all_of(mg.resource_variable_ops),
     "tf.python.ops.rnn": _all_of(mg.rnn),
     "tf.python.ops.rnn_cell": _all_of(mg.rnn),

@@ -62,6 +62,20 @@ def xw_plus_b(
     return minigraph.nn.bias_add(minigraph.matmul(x, weights), biases, name=name)
 
 
+def batch_norm_with_global_normalization(
+    t: TensorLike,
+    m: TensorLike,
+    v: TensorLike,
+    beta: TensorLike,
+    gamma: TensorLike,
+    variance_epsilon: float,
+    scale_after_normalization: bool,
+    name: str | None = None,
+) -> Tensor:
+    scale = gamma if scale_after_normalization else None
+    return minigraph.nn.batch_normalization(t, m, v, beta, scale, variance_epsilon, name)
+
+
 def is_tensor(x: Any) -> bool:
     return isinstance(x, Operand)
 

@@ -69,6 +69,19 @@ def test_old_functions_keep_their_argument_order(tf):
     assert (tf.compat.as_str(b"\xc3\xa9"), tf.compat.as_bytes("é")) == ("é", b"\xc3\xa9")
 
 
+@pytest.mark.parametrize(("scaled", "expected"), [(True, 21), (False, 3)])
+def test_the_oldest_batch_norm_uses_gamma_only_when_asked(tf, scaled, expected):
+    x = tf.fill([1, 1, 1, 1], 7.0)
+    y = tf.nn.batch_norm_with_global_normalization(x, [3.0], [3.0], [1.0], [10.0], 1.0, scaled)
+    assert tf.Session().run(y).item() == expected
+
+
+def test_control_flow_ops_is_also_directly_under_python(tf):
+    from tensorflow.python import control_flow_ops
+
+    assert control_flow_ops.cond is mg.cond
+
+
 def test_gfile_clears_and_makes_a_log_folder(tf, tmp_path):
     for _ in range(2):
         tf.gfile.MakeDirs(tmp_path / "logs" / "run")
