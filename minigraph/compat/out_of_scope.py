@@ -24,9 +24,12 @@ class MissingDType(Missing, TypeError):
 # Each feature, with a pattern that finds its names in a path such as `tf.train.Coordinator`.
 _OUT_OF_SCOPE = {
     "Keras": r"\.keras\b",
-    "Estimators": r"\.(estimator|feature_column|learn|tensor_forest|factorization|boosted_trees)\b",
+    "Estimators": (
+        r"\.(estimator|feature_column|tensor_forest|factorization|boosted_trees)\b"
+        r"|\.learn\b(?!.*\.datasets\b)"
+    ),
     "queues or file readers": (
-        r"Queue|queue_runner|Coordinator|_producer|Reader\b|TFRecord|TextLine|FixedLen"
+        r"Queue|queue_runner|Coordinator|_producer|(File|Identity)Reader|TFRecord|TextLine|FixedLen"
         r"|\.train\.((shuffle_)?batch|Example|Feature|\w+List)|\.python_io|parse_\w*example"
     ),
     "image decoding": r"\.image\b|(de|en)code_(jpeg|png|gif|bmp|image)|read_file",

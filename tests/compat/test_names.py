@@ -116,6 +116,9 @@ def test_logging_follows_the_verbosity(tf, caplog):
         ("tf.SparseTensor", "no sparse tensors"),
         ("tf.image.decode_jpeg", "no image decoding"),
         ("tf.saved_model.builder", "no SavedModel"),
+        ("tf.WholeFileReader", "no queues or file readers"),
+        ("tf.train.NewCheckpointReader", "is not part of minigraph"),
+        ("tf.contrib.learn.datasets", "is not part of minigraph"),
         ("tf.nn.no_such_op", "tf.nn.no_such_op is not part of minigraph"),
     ],
 )
