@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import minigraph
 from minigraph.compat import install
-from minigraph.compat.out_of_scope import Missing
+from minigraph.compat.out_of_scope import one_line_for
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -43,10 +43,10 @@ def run(script: str, arguments: Sequence[str]) -> int:
     path = os.path.abspath(script)
     try:
         runpy.run_path(path, run_name="__main__")
-    except Missing as error:
-        print(error, file=sys.stderr)
-        return 1
     except Exception as error:
+        if line := one_line_for(error):
+            print(line, file=sys.stderr)
+            return 1
         frames = error.__traceback__
         while frames and frames.tb_frame.f_code.co_filename != path:  # Leave out this runner.
             frames = frames.tb_next

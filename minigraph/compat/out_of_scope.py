@@ -2,7 +2,7 @@
 
 import re
 
-from minigraph.core.errors import user_location
+from minigraph.core.errors import Location, user_location
 
 
 class Missing(Exception):
@@ -37,6 +37,7 @@ _OUT_OF_SCOPE = {
     "sparse tensors": r"Sparse|\.sparse\b|^tf\.sparse_|_sparse\b|VarLenFeature",
     "SavedModel": r"saved_model|_meta_graph|import_graph_def|\.graph_util|\.GraphDef",
 }
+_REFUSED_STRING = r"string tensors are out of scope|'string' is not a supported dtype"
 
 
 def explain_missing(path: str) -> str:
@@ -46,10 +47,20 @@ def explain_missing(path: str) -> str:
     return _at_the_users_line(f"{path} is not part of minigraph")
 
 
-def explain_out_of_scope(subject: str, feature: str) -> str:
-    return _at_the_users_line(f"{subject} is out of scope: minigraph has no {feature}")
+def explain_out_of_scope(subject: str, feature: str, location: Location | None = None) -> str:
+    return _at_the_users_line(f"{subject} is out of scope: minigraph has no {feature}", location)
 
 
-def _at_the_users_line(problem: str) -> str:
-    location = user_location()
+def one_line_for(error: Exception) -> str | None:
+    """Return the line that stands in for a traceback, if `error` is about something left out."""
+    if isinstance(error, Missing):
+        return str(error)
+    # Any op may be handed a string, so those are caught by the core's words for them.
+    if hasattr(error, "location") and re.search(_REFUSED_STRING, str(error)):
+        return explain_out_of_scope("this tensor", "string tensors", error.location)
+    return None
+
+
+def _at_the_users_line(problem: str, location: Location | None = None) -> str:
+    location = location or user_location()
     return f"{location.file}:{location.line}: {problem}"

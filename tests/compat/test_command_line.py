@@ -61,6 +61,24 @@ def test_something_out_of_scope_ends_the_script_with_one_line(run):
     assert result.returncode == 1
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        "tf.zeros_like(['a', 'b'])",
+        "tf.Variable('a')",
+        "tf.data.Dataset.from_tensor_slices(['a.png'])",
+        "tf.placeholder('string')",
+    ],
+)
+def test_a_string_given_to_any_op_ends_the_script_with_one_line(run, use):
+    result = run(f"import tensorflow as tf\n{use}")
+    [line] = result.stderr.splitlines()
+    assert line.endswith(
+        "lesson.py:2: this tensor is out of scope: minigraph has no string tensors"
+    )
+    assert result.returncode == 1
+
+
 def test_a_real_tensorflow_is_shadowed_only_by_the_runner(run, tmp_path):
     (tmp_path / "week 1" / "tensorflow.py").write_text("__version__ = 'real'")
     source = "import minigraph.compat, tensorflow; print(tensorflow.__version__)"
