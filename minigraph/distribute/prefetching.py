@@ -22,7 +22,7 @@ _SMALL = 1 << 14  # Elements. Sending that many in vain costs far less than a ro
 
 
 @define_op(like_input, HANDLE, effects=Effect.READS)
-def _read_if_initialized(cell: Cell) -> Array | None:
+def read_if_initialized(cell: Cell) -> Array | None:
     """It must not fail, since the branch that wants the value may not run."""
     return cell.array
 
@@ -53,7 +53,7 @@ def _early_reads(cond: Step) -> list[Step]:
 
 def _read_early(read: Step, cell: Any) -> Step:
     value = GraphTensor(read.operation, 0, read.output.spec)
-    early = Step(_read_if_initialized, read.inputs, {}, [value], read.operation)
+    early = Step(read_if_initialized, read.inputs, {}, [value], read.operation)
     empty = Cell(*cell.named)  # Reading it raises the usual error.
     read.inputs, read.kernel = [value], lambda array: empty.read() if array is None else array
     return early

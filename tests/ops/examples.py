@@ -4,6 +4,7 @@ import numpy as np
 
 import minigraph as mg
 from minigraph import nn
+from minigraph.distribute.prefetching import read_if_initialized
 
 RANDOM = np.random.default_rng(0)
 
@@ -329,6 +330,7 @@ def on_variables():
     results += [
         update(rows) for update in (table.scatter_update, table.scatter_add, table.scatter_sub)
     ]
+    results.append(read_if_initialized(table.handle))
     for optimizer in [
         mg.train.GradientDescentOptimizer(0.1),
         mg.train.MomentumOptimizer(0.1, 0.9),
