@@ -1,10 +1,11 @@
-"""Convolution, as one matrix product of image patches with the kernel.
+"""Convolution, as matrix products of image patches with the kernel.
 
 The output is linear in the images and in the kernel. So three ops, each of which finds one of
 (images, kernel, output) from the other two, are each other's gradients, to any order.
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -22,14 +23,25 @@ from minigraph.ops.shapes import shape
 from minigraph.ops.sums import widen
 from minigraph.ops.windows import Sliding, Windows, in_format, read_sliding
 
+_BLOCK = 1 << 20  # Elements. All the patches at once would be many times as large as the images.
+
 
 def _as_matrix(x: Array, leading: int) -> Array:
     return x.reshape(math.prod(x.shape[:leading]), math.prod(x.shape[leading:]))
 
 
-def _patch_matrix(images: Array, windows: Windows) -> Array:
-    """Return a row for each position of the window, with all that it sees there."""
-    return _as_matrix(buffers.contiguous(windows.patches(windows.pad(widen(images)))), 3)
+def _patch_matrices(images: Array, windows: Windows) -> Iterator[tuple[Any, Array]]:
+    """Yield each block of the output, as an index, and a row for each window's view in it.
+
+    A block is several images or, if they are large, several lines of one.
+    """
+    patches = windows.patches(windows.pad(widen(images)))
+    lines = _BLOCK // (math.prod(patches.shape[2:]) or 1) or 1
+    count = lines // (patches.shape[1] or 1) or 1
+    for first in range(0, len(patches), count):
+        for top in range(0, patches.shape[1], lines):
+            block = np.s_[first : first + count, top : top + lines]
+            yield block, _as_matrix(buffers.contiguous(patches[block]), 3)
 
 
 def _conv2d_rule(images: Spec, kernel: Spec, sliding: Sliding) -> Spec:
@@ -43,8 +55,11 @@ def _conv2d_rule(images: Spec, kernel: Spec, sliding: Sliding) -> Spec:
 @define_op(_conv2d_rule, FLOAT, FLOAT, name="Conv2D")
 def _conv2d(images: Array, kernel: Array, sliding: Sliding) -> Array:
     windows = Windows(images.shape, kernel.shape[:2], sliding)
-    y = matrix_product(_patch_matrix(images, windows), _as_matrix(widen(kernel), 3))
-    return y.reshape(len(images), *windows.size, kernel.shape[3]).astype(images.dtype, copy=False)
+    weights = _as_matrix(widen(kernel), 3)
+    y = buffers.empty((len(images), *windows.size, kernel.shape[3]), weights.dtype)
+    for block, patches in _patch_matrices(images, windows):
+        np.matmul(patches, weights, out=_as_matrix(y[block], 3))
+    return y.astype(images.dtype, copy=False)
 
 
 @_conv2d.gradient
@@ -129,10 +144,11 @@ def conv2d_transpose(
 
 @define_op(shaped_like_second, FLOAT, LIKE, FLOAT, name="Conv2DKernelGradient")
 def _conv2d_kernel_gradient(images: Array, like: Array, y: Array, sliding: Sliding) -> Array:
-    patches = _patch_matrix(images, Windows(images.shape, like.shape[:2], sliding))
-    rows = _as_matrix(widen(y), 3)
-    rows = rows.copy() if np.may_share_memory(patches, rows) else rows  # See `MatMul`.
-    return matrix_product(patches.T, rows).reshape(like.shape).astype(y.dtype, copy=False)
+    wide = widen(y.copy() if np.may_share_memory(images, y) else y)  # See `MatMul`.
+    total = buffers.full(like.shape, 0, wide.dtype)
+    for block, patches in _patch_matrices(images, Windows(images.shape, like.shape[:2], sliding)):
+        total += matrix_product(patches.T, _as_matrix(wide[block], 3)).reshape(like.shape)
+    return total.astype(y.dtype, copy=False)
 
 
 @_conv2d_kernel_gradient.gradient

@@ -1,4 +1,5 @@
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -48,3 +49,31 @@ def test_an_empty_batch_passes_through_convolution_and_pooling_and_their_gradien
         y = mg.nn.max_pool(mg.nn.conv2d(x, kernel, 1, "SAME"), 2, 2, "VALID")
     y, dx, dkernel = evaluate([y, *tape.gradient(y, [x, kernel])])
     assert (y.shape, dx.shape, dkernel.any()) == ((0, 2, 2, 4), (0, 4, 4, 3), False)
+
+
+@pytest.mark.parametrize("block", [1, 200, 800])  # A line, several lines, and a whole image.
+@run_in_graph_and_eager_modes
+def test_a_convolution_in_blocks_equals_one_in_a_piece(block, monkeypatch):
+    def results():
+        images, kernel = mg.constant(IMAGES), mg.constant(KERNEL)
+        with mg.GradientTape() as tape:
+            tape.watch(kernel)
+            y = mg.nn.conv2d(images, kernel, [1, 2], "SAME")
+            loss = mg.reduce_sum(y * y)
+        return evaluate([y, tape.gradient(loss, kernel)])
+
+    whole = results()
+    with monkeypatch.context() as patch:
+        patch.setattr("minigraph.ops.convolution._BLOCK", block)
+        for in_blocks, expected in zip(results(), whole, strict=True):
+            np.testing.assert_allclose(in_blocks, expected, rtol=1e-12, atol=1e-12)
+
+
+def test_a_convolution_never_holds_all_its_patches():
+    with mg.eager_mode():
+        images, kernel = mg.ones([1, 200, 200, 3]), mg.ones([24, 24, 3, 1])  # 276 MB of them.
+        tracemalloc.start()
+        y = mg.nn.conv2d(images, kernel, 1, "SAME")
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert y.numpy().max() == 24 * 24 * 3 and peak < 20e6
