@@ -3,6 +3,10 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+_VALUES: Any = type({}.values())  # As in `var_list=weights.values()`. It counts as a list.
+_SEQUENCES = list, tuple, _VALUES
+_NESTS = *_SEQUENCES, dict
+
 
 def _keys(mapping: Mapping[Any, Any]) -> list[Any]:
     """Order the keys, so that equal dicts flatten alike however they were filled."""
@@ -16,10 +20,10 @@ def flatten(structure: Any) -> list[Any]:
     """Return the leaves, in the order in which `map_structure` visits them."""
     if isinstance(structure, dict):
         structure = [structure[key] for key in _keys(structure)]
-    if isinstance(structure, (list, tuple)):
+    if isinstance(structure, _SEQUENCES):
         leaves = []
         for item in structure:
-            leaves += flatten(item) if isinstance(item, (list, tuple, dict)) else [item]
+            leaves += flatten(item) if isinstance(item, _NESTS) else [item]
         return leaves
     return [structure]
 
@@ -30,9 +34,10 @@ def map_structure(function: Callable[[Any], Any], structure: Any) -> Any:
         mapped = structure.copy()
         mapped.update({key: map_structure(function, structure[key]) for key in _keys(structure)})
         return mapped
-    if isinstance(structure, (list, tuple)):
+    if isinstance(structure, _SEQUENCES):
         items = [map_structure(function, item) for item in structure]
-        return getattr(structure, "_make", type(structure))(items)
+        kind = list if isinstance(structure, _VALUES) else type(structure)
+        return getattr(structure, "_make", kind)(items)
     return function(structure)
 
 
@@ -46,6 +51,6 @@ def outline(structure: Any) -> Any:
     """Return a value that is equal for structures that nest alike. Lists count as tuples."""
     if isinstance(structure, dict):
         return {key: outline(item) for key, item in structure.items()}
-    if isinstance(structure, (list, tuple)):
+    if isinstance(structure, _SEQUENCES):
         return [outline(item) for item in structure]
     return "tensor"

@@ -31,7 +31,7 @@ class Operand:
     """
 
     __slots__ = ()
-    __array_ufunc__ = None  # Makes NumPy leave `array * tensor` to our `__rmul__`.
+    __array_priority__ = 100  # Makes NumPy leave `array * tensor` to our `__rmul__`.
 
     spec: Spec
     graph: Any = None  # The graph that recorded it, if any did.

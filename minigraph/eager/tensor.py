@@ -30,6 +30,10 @@ class EagerTensor(Tensor):
             raise ValueError("an eager tensor already has its value, so nothing can be fed")
         return self.numpy()
 
+    @property
+    def ndim(self) -> int:
+        return len(self.array.shape)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.array, dtype)
 
@@ -49,7 +53,7 @@ class EagerTensor(Tensor):
         return len(self.array)
 
     def __format__(self, format_spec: str) -> str:
-        return format(self.numpy(), format_spec) if format_spec else str(self)
+        return format(self.numpy(), format_spec)
 
     def __repr__(self) -> str:
         separator = "\n" if len(self.shape) > 1 else " "

@@ -231,6 +231,8 @@ class Variable(Operand):
         with VARIABLE_LOCK:
             self.cell(session).assign(self.fitting(value))
 
+    __array_ufunc__ = None  # In a graph, `np.exp(variable)` would freeze the present value.
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.eval(), dtype)
 

@@ -116,3 +116,37 @@ def test_a_clipped_tensor_has_the_name_that_was_asked_for():
     with mg.Graph().as_default():
         names = [mg.clip_by_value([1.0], 0, 1, "a").name, mg.clip_by_norm([1.0], 1, name="b").name]
     assert names == ["a:0", "b:0"]
+
+
+def test_numpy_functions_and_format_take_an_eager_tensor():
+    with mg.eager_mode():
+        x = mg.constant([1.5, 2.0])
+        assert np.square(x).tolist() == [2.25, 4.0] and x.ndim == 1
+        assert f"{x[0]} {x[1]:.2f} {x}" == "1.5 2.00 [1.5 2. ]"
+
+
+def test_numpy_functions_refuse_a_variable_and_a_graphs_tensor():
+    variable = mg.Variable(1.0)
+    with mg.Session():
+        variable.initializer.run()
+        for operand in variable, variable + 1:
+            with pytest.raises(TypeError):
+                np.exp(operand)
+
+
+@run_in_graph_and_eager_modes
+def test_an_array_on_the_left_leaves_the_operator_to_the_tensor():
+    x, array = mg.constant([1.0, 2.0]), np.array([3.0, 1.0], np.float32)
+    results = [array * x, array[0] - x, array < x]
+    assert all(isinstance(result, mg.Tensor) for result in results)
+    assert [y.tolist() for y in evaluate(results)] == [[3, 2], [2, 1], [False, True]]
+
+
+@run_in_graph_and_eager_modes
+def test_a_dicts_values_count_as_a_list():
+    weights = {"a": mg.Variable(1.0), "b": mg.Variable(2.0)}
+    optimizer = mg.train.GradientDescentOptimizer(0.5)
+    step = optimizer.minimize(lambda: weights["a"] * weights["b"], var_list=weights.values())
+    evaluate(mg.variables_initializer(weights.values()))
+    evaluate(step)
+    assert evaluate(weights.values()) == [0.0, 1.5]
