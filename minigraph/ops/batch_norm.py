@@ -47,16 +47,22 @@ def _count(x: Tensor, statistic: Tensor) -> Tensor:
     return cast(size(x) // size(statistic), statistic.dtype)
 
 
+def _tiled(values: Array, x: Array) -> Array:
+    """Repeat each channel's value over one image, since NumPy broadcasts short rows slowly."""
+    is_slow = x.ndim > max(values.ndim, 2) and len(x) > 1
+    return buffers.full(x.shape[1:], values, values.dtype) if is_slow else values
+
+
 @define_op(_training_rule, FLOAT, OTHER_FLOAT, OTHER_FLOAT, name="BatchNorm")
 def normalize_by_batch(x: Array, gamma: Array, beta: Array, epsilon: float) -> list[Array]:
     """Return the output, and the batch's mean and biased variance."""
     wide, count = widen(x), x.size // max(gamma.size, 1)
     mean = sum_to(wide, gamma.shape) / count
     # Centering first keeps the digits that E[x²] - E[x]² would cancel.
-    y = np.subtract(wide, mean, out=buffers.like(wide))
+    y = np.subtract(wide, _tiled(mean, x), out=buffers.like(wide))
     variance = sum_to(np.square(y, out=buffers.like(y)), gamma.shape) / count
-    y *= gamma / np.sqrt(variance + epsilon)
-    y += beta
+    y *= _tiled(gamma / np.sqrt(variance + epsilon), x)
+    y += _tiled(beta, x)
     return [y.astype(x.dtype, copy=False), mean, variance]
 
 
@@ -85,14 +91,14 @@ def _batch_norm_gradient(
     """`dx = gamma / deviation * (grad - mean(grad) - normal * mean(grad * normal))`."""
     grad, count = widen(grad), x.size // max(gamma.size, 1)
     inverse = 1 / np.sqrt(variance + epsilon)
-    centered = np.subtract(x, mean, out=buffers.like(grad))
+    centered = np.subtract(x, _tiled(mean, x), out=buffers.like(grad))
     dbeta = sum_to(grad, gamma.shape)
     dgamma = sum_to(np.multiply(grad, centered, out=buffers.like(grad)), gamma.shape) * inverse
     dx = centered
-    dx *= dgamma * inverse / -count
+    dx *= _tiled(dgamma * inverse / -count, x)
     dx += grad
-    dx -= dbeta / count
-    dx *= gamma * inverse
+    dx -= _tiled(dbeta / count, x)
+    dx *= _tiled(gamma * inverse, x)
     return [dx.astype(x.dtype, copy=False), dgamma, dbeta]
 
 

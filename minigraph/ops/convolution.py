@@ -41,7 +41,15 @@ def _patch_matrices(images: Array, windows: Windows) -> Iterator[tuple[Any, Arra
     for first in range(0, len(patches), count):
         for top in range(0, patches.shape[1], lines):
             block = np.s_[first : first + count, top : top + lines]
-            yield block, _as_matrix(buffers.contiguous(patches[block]), 3)
+            yield block, _copy_as_matrix(patches[block])
+
+
+def _copy_as_matrix(patches: Array) -> Array:
+    """NumPy copies short runs slowly, so with few channels it goes along the image's lines."""
+    _, _, width, _, window_width, channels = patches.shape
+    if window_width * channels < min(width, 16):
+        return _as_matrix(buffers.contiguous(patches.transpose(3, 4, 5, 0, 1, 2)), 3).T
+    return _as_matrix(buffers.contiguous(patches), 3)
 
 
 def _conv2d_rule(images: Spec, kernel: Spec, sliding: Sliding) -> Spec:
