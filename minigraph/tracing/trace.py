@@ -108,8 +108,9 @@ class Trace(Subgraph):
                 arrays.append(x if is_ready else to_array(x))
                 borrows = True
         outputs = []
-        for y, array in zip(self.results, self.compiler(arrays), strict=True):
-            spec = y.spec if y.spec.shape == array.shape else Spec(y.dtype, array.shape)
+        for number, array in enumerate(self.compiler(arrays)):
+            if (spec := self.results[number].spec).shape != array.shape:
+                spec = Spec(spec.dtype, array.shape)
             # The user's arrays were not copied, and a result must not be a view of one.
             outputs.append(EagerTensor(array.copy() if borrows else array, spec))
         return outputs

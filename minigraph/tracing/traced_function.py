@@ -99,10 +99,12 @@ class Function:
         self, mode: EagerMode, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Key, list[Any], list[Any]]:
         """Return a call's key, its parameters' values, and the tensors and arrays among those."""
+        key: Key = (mode.store,)
         inputs: list[Any] = []
         try:
             values = self._parameters.bind(args, kwargs)
-            key = (mode.store, *[signature_of(value, inputs) for value in values])
+            for value in values:
+                key += (signature_of(value, inputs),)
             for item in inputs:
                 if isinstance(item, Tensor):
                     mode.adopt(item)  # It refuses a tensor that has no value.

@@ -165,9 +165,8 @@ def _input_gradient(
     for start in range(first * block, min(last * block, len(x)), period):
         row, upstream, out = x[start : start + period], grad[start:], dx[start:]
         for j in range(len(row)):
-            out[j] = (upstream[j] - ((row[j] - center[j]) * slope[j] + offset[j]) * share) * scale[
-                j
-            ]
+            shared = ((row[j] - center[j]) * slope[j] + offset[j]) * share
+            out[j] = (upstream[j] - shared) * scale[j]
 
 
 @replaces("BatchNormGradient")
@@ -180,12 +179,8 @@ def _(grad: Any, x: Any, gamma: Any, *_: Any, epsilon: float) -> Kernel | None:
     def gradient(
         grad: Array, x: Array, gamma: Array, mean: Array, variance: Array, epsilon: float
     ) -> list[Array]:
-        grad, flat, dx, sums = (
-            grad.ravel(),
-            x.ravel(),
-            empty(x.shape, FLOAT32),
-            np.empty(parts, FLOAT32),
-        )
+        grad, flat = grad.ravel(), x.ravel()
+        dx, sums = empty(x.shape, FLOAT32), np.empty(parts, FLOAT32)
         dgamma, dbeta = np.empty(gamma.shape, FLOAT32), np.empty(gamma.shape, FLOAT32)
         block_sums(grad, flat, mean, sums)
         _combine_sums(sums, variance, epsilon, dgamma, dbeta)
