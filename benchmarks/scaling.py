@@ -45,7 +45,8 @@ def sparse_step(rows, runner):
     def step(ids):
         return optimizer.minimize(lambda: mg.reduce_sum(mg.sin(mg.gather(table, ids))))
 
-    return runner(step, np.random.default_rng(0).integers(0, rows, 256))
+    # Repeated rows cost more, and would be likelier in the small table.
+    return runner(step, np.random.default_rng(0).choice(rows, 256, replace=False))
 
 
 def sparse_ratio(runner):
