@@ -4,18 +4,15 @@ import importlib as _importlib
 import types as _types
 import typing as _typing
 
-from minigraph import errors, layers, losses, metrics, nn, resource_variable_ops, rnn, train
+from minigraph import control_flow as _control_flow  # These three add to the core's registries.
+from minigraph import diagnostics as _diagnostics
+from minigraph import errors, layers, losses, metrics, nest, nn, resource_variable_ops, rnn, train
+from minigraph import passes as _passes
 from minigraph.autodiff.custom import custom_gradient
 from minigraph.autodiff.gradients import gradients
 from minigraph.autodiff.tape import GradientTape
 from minigraph.backends import get_backend, set_backend
-from minigraph.core import nest
-from minigraph.core.collections import (
-    add_to_collection,
-    add_to_collections,
-    get_collection,
-    get_collection_ref,
-)
+from minigraph.batching.vmap import vectorized_map, vmap
 from minigraph.core.config import ConfigProto, GPUOptions
 from minigraph.core.devices import colocate_with, device
 from minigraph.core.dispatch import convert_to_tensor
@@ -42,7 +39,6 @@ from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import Dimension, TensorShape
 from minigraph.graph.default_session import get_default_session
 from minigraph.graph.graph import Graph
-from minigraph.graph.inputs import placeholder, placeholder_with_default
 from minigraph.graph.operation import Operation
 from minigraph.graph.session import InteractiveSession, Session
 from minigraph.modes import (
@@ -99,6 +95,7 @@ from minigraph.ops.external import Assert, Print, check_numerics, py_func
 from minigraph.ops.gathering import boolean_mask, gather, unique, unsorted_segment_sum
 from minigraph.ops.identity import cast, group, identity, no_op, stop_gradient
 from minigraph.ops.identity import tuple_ as tuple
+from minigraph.ops.inputs import placeholder, placeholder_with_default
 from minigraph.ops.joining import concat, pad, reverse, split, stack, tile, unstack
 from minigraph.ops.lengths import reverse_sequence, sequence_mask
 from minigraph.ops.linear_algebra import (
@@ -183,7 +180,17 @@ from minigraph.ops.unary import (
 )
 from minigraph.ops.unary import round_ as round
 from minigraph.tracing import TensorSpec, function
+from minigraph.transforms.forward import jvp
+from minigraph.transforms.matrices import hessian, hessians, jacobian
+from minigraph.transforms.recompute import recompute_grad
+from minigraph.transforms.reverse import grad, value_and_grad, vjp
 from minigraph.variables import constraints, initializers, regularizers
+from minigraph.variables.collections import (
+    add_to_collection,
+    add_to_collections,
+    get_collection,
+    get_collection_ref,
+)
 from minigraph.variables.initializers import (
     constant_initializer,
     glorot_normal_initializer,
@@ -196,7 +203,6 @@ from minigraph.variables.initializers import (
     zeros_initializer,
 )
 from minigraph.variables.partitioned import fixed_size_partitioner
-from minigraph.variables.scope import AUTO_REUSE, VariableScope, get_variable_scope, variable_scope
 from minigraph.variables.sharing import get_variable
 from minigraph.variables.state import (
     assign,
@@ -217,6 +223,12 @@ from minigraph.variables.state import (
 )
 from minigraph.variables.template import make_template
 from minigraph.variables.variable import Variable
+from minigraph.variables.variable_scopes import (
+    AUTO_REUSE,
+    VariableScope,
+    get_variable_scope,
+    variable_scope,
+)
 
 __version__ = "0.1.0"
 

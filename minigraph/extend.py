@@ -1,4 +1,4 @@
-"""What it takes to add an op, a kernel, a pass or a mode: the names that the built-in ones use.
+"""What it takes to add an op, a transform, a pass, a back end or a mode: the names that ours use.
 
 `docs/extending.md` shows each.
 """
@@ -11,11 +11,14 @@ from minigraph.core.mode import Mode, current_mode, use_mode
 from minigraph.core.op import Call, Effect, Op, define_op
 from minigraph.core.spec import Array, Shape, Spec, is_known
 from minigraph.core.tensor import registry
+from minigraph.core.transform import Transform, transforming
 from minigraph.eager.mode import EagerMode
-from minigraph.graph.passes import Pass, rewriting
+from minigraph.graph.compiler import Pass, compiling, rewriting
+from minigraph.graph.emit import Program
 from minigraph.graph.plan import Plan, Step
 from minigraph.ops.rules import broadcasting, like_input, no_output, predicate
 from minigraph.ops.shapes import sum_like
+from minigraph.transforms.tagging import Tagging
 
 __all__ = [  # noqa: RUF022 (They are in the order of the manual.)
     # Ops
@@ -45,11 +48,17 @@ __all__ = [  # noqa: RUF022 (They are in the order of the manual.)
     "broadcasting",
     "predicate",
     "no_output",
+    # Transforms
+    "Transform",
+    "transforming",
+    "Tagging",
     # Passes
     "rewriting",
     "Pass",
     "Plan",
     "Step",
+    "compiling",
+    "Program",
     # Modes
     "Mode",
     "EagerMode",

@@ -3,7 +3,6 @@
 from typing import Any
 
 from minigraph.core import dtypes
-from minigraph.core.collections import get_collection
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode
@@ -19,6 +18,7 @@ from minigraph.ops.logic import not_equal
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.shapes import require_same_shape, shape, size, squeeze, weights_like
 from minigraph.ops.unary import abs_, log, square
+from minigraph.variables.collections import get_collection
 
 
 class Reduction:

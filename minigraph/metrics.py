@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from minigraph.core import dtypes
-from minigraph.core.collections import add_to_collections
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.mode import use_mode_of
 from minigraph.core.scopes import name_scope
@@ -19,8 +18,9 @@ from minigraph.ops.identity import cast, group
 from minigraph.ops.logic import equal
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.shapes import expand_dims, require_same_shape, squeeze, weights_like
-from minigraph.variables.scope import variable_scope
+from minigraph.variables.collections import add_to_collections
 from minigraph.variables.variable import Variable
+from minigraph.variables.variable_scopes import variable_scope
 
 _COLLECTIONS = [GraphKeys.LOCAL_VARIABLES, "metric_variables"]
 

@@ -6,6 +6,7 @@ from typing import Any
 from minigraph.core.config import ConfigProto
 from minigraph.core.errors import blame
 from minigraph.core.mode import active_mode, current_mode, default_mode, use_mode
+from minigraph.diagnostics.repeats import RepeatedCreation
 from minigraph.eager.mode import EagerMode
 from minigraph.eager.store import EagerStore
 from minigraph.graph.graph import Graph
@@ -61,4 +62,5 @@ def eager_mode_of(graph: Graph, config: ConfigProto | None = None) -> EagerMode:
     if not isinstance(graph.eager_store, EagerStore):
         graph.eager_store = EagerStore()
         graph.eager_store.set_seed(graph.seed)
+        graph.eager_store.listeners.append(RepeatedCreation())
     return EagerMode(graph, graph.eager_store, config or getattr(current_mode(), "config", None))

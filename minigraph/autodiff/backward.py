@@ -1,9 +1,12 @@
 """The backward pass: visit the calls in reverse, and hand each one's gradients to its inputs."""
 
+import copy
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
-from minigraph.autodiff.sums import Gradient, absent_together, add_gradients, made_present, or_zeros
+from minigraph.autodiff.blocks import Block, BlockCall
+from minigraph.autodiff.running_sums import Gradient, absent_together, add_gradients, made_present
+from minigraph.autodiff.segments import SegmentCall, with_segments
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
@@ -12,10 +15,11 @@ from minigraph.core.op import Call
 from minigraph.core.slices import IndexedSlices, map_parts
 from minigraph.core.spec import compatible
 from minigraph.core.tensor import Operand, Tensor
+from minigraph.ops.absent import or_zeros
 from minigraph.ops.constants import fill_like, zeros_like
-from minigraph.ops.gathering import sum_duplicates
+from minigraph.ops.gathering import sum_into_first_rows
 from minigraph.ops.identity import pass_on
-from minigraph.ops.shapes import shape
+from minigraph.ops.shapes import require_same_shape, shape
 
 
 def has_gradient(tensor: Tensor) -> bool:
@@ -27,16 +31,24 @@ class BackwardPass:
     """Gradients with respect to `sources`, through `calls` in the order they were made."""
 
     def __init__(
-        self, calls: Iterable[Call], sources: Iterable[Tensor], stops: Collection[Tensor] = ()
+        self, calls: Sequence[Call], sources: Iterable[Tensor], stops: Collection[Tensor] = ()
     ) -> None:
         self.sources, self.stops = set(filter(has_gradient, sources)), stops
         self.sums: dict[Tensor, Gradient] = {}
-        # Only what depends on a source needs a gradient.
-        self.wanted, self.calls = set(self.sources), []
-        for call in calls:
-            if call.op.differentiable and not self.wanted.isdisjoint(_carriers(call)):
+        self.wanted = set(self.sources)  # Only what depends on a source needs a gradient.
+        self.calls = self._select(calls)
+
+    def _select(self, calls: Sequence[Call]) -> list[Call]:
+        """Return the calls that depend on a source, and add their outputs to `wanted`."""
+        selected: list[Call] = []
+        for call in with_segments(calls):
+            if type(call) is BlockCall:
+                self._select_in_blocks(call)
+                selected.append(call)
+            elif call.op.differentiable and not self.wanted.isdisjoint(_carriers(call)):
                 self.wanted.update(filter(has_gradient, call.outputs))
-                self.calls.append(call)
+                selected.append(call)
+        return selected
 
     def add(self, tensor: Tensor, gradient: Gradient | None) -> None:
         """Add one term to the gradient of `tensor`."""
@@ -50,7 +62,7 @@ class BackwardPass:
         while self.calls:
             call = self.calls.pop()  # Letting go of it frees the forward values early.
             grads = list(map(self._take, call.outputs))
-            if grads.count(None) < len(grads):
+            if grads.count(None) < len(grads) or self._has_gradients_inside(call):
                 with mode.differentiating(call):
                     (call.op.backward or _apply_gradient_function)(call, grads, self)
 
@@ -58,6 +70,51 @@ class BackwardPass:
         if tensor in self.stops:
             return None
         return self.sums.get(tensor) if tensor in self.sources else self.sums.pop(tensor, None)
+
+    # A graph's branches and loops. `control_flow/` runs a pass of its own inside each block.
+
+    def _select_in_blocks(self, call: BlockCall) -> None:
+        """A loop variable may come to depend on a source in any turn, so repeat until none does."""
+        for block in call.blocks:
+            pending = list(zip(call.inputs, block.parameters, strict=True))
+            pending += zip(block.results, block.parameters, strict=False)
+            self._spread(pending)
+            self._select(block.calls)
+            while self._spread(pending):
+                self._select(block.calls)
+            self._spread(zip(block.parameters or block.results, call.outputs, strict=True))
+
+    def _spread(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> bool:
+        new = {after for before, after in pairs if before in self.wanted} - self.wanted
+        self.wanted |= new
+        return bool(new)
+
+    def reached_in(self, block: Block, used: bool = True) -> list[Tensor]:
+        """Return the tensors with a gradient that a block makes and, with `used`, that it uses."""
+        found = [*block.parameters, *block.results * used]
+        for call in self._select(block.calls):
+            found += [*list(_carriers(call)) * used, *call.outputs]
+            for inner in call.blocks if type(call) is BlockCall else ():
+                found += self.reached_in(inner, used)
+        return [tensor for tensor in dict.fromkeys(found) if tensor in self.wanted]
+
+    def _has_gradients_inside(self, call: Call) -> bool:
+        """In a second derivative, gradients also come from the first one's use of inner values."""
+        blocks = call.blocks if type(call) is BlockCall else ()
+        return any(x in self.sums for block in blocks for x in self.reached_in(block, used=False))
+
+    def inside(self, block: Block) -> Self:
+        """Return the pass for a block. It takes over the sums of the tensors inside."""
+        inner = copy.copy(self)
+        own = filter(block.graph.is_within_family, self.reached_in(block))
+        inner.sums = {tensor: self.sums.pop(tensor) for tensor in own if tensor in self.sums}
+        inner.calls = self._select(block.calls)
+        return inner
+
+    def keep_for_later(self, tensor: Tensor, gradient: Gradient) -> None:
+        """Keep the sum for a tensor inside a block, until the pass gets to that block."""
+        if tensor not in self.sources:  # For those the user would get what exists only inside.
+            self.sums[tensor] = gradient
 
 
 def _carriers(call: Call) -> Sequence[Tensor]:
@@ -73,11 +130,13 @@ def _apply_gradient_function(call: Call, grads: list[Any], backward: BackwardPas
     if function is None:
         problem = "has no gradient; register one with @op.gradient, or use stop_gradient"
         raise blame(call.op.name, LookupError(problem))
+    inputs = call.inputs
     if function is not pass_on:
+        call = call.segment.with_values(call) if type(call) is SegmentCall else call
         grads = [None if grad is None else grad.as_tensor() for grad in grads]
     elif isinstance(grads[0], IndexedSlices) and call.input in backward.sums:
         # One sum joins another. A graph's branch may have made it dense, so it must round as that.
-        grads = [sum_duplicates(grads[0])]
+        grads = [sum_into_first_rows(grads[0])]
     if len(grads) > 1 and len(given := [grad for grad in grads if grad is not None]) > 1:
         # The op takes its outputs' gradients together, so one that is absent must count as zeros.
         grads = [
@@ -86,10 +145,10 @@ def _apply_gradient_function(call: Call, grads: list[Any], backward: BackwardPas
         ]
     results = function(call, *grads)
     results = results if isinstance(results, (list, tuple)) else [results]
-    for tensor, result in zip(call.inputs, results, strict=False):
+    for tensor, value, result in zip(inputs, call.inputs, results, strict=False):
         if tensor in backward.wanted:
             result = result() if callable(result) else result
-            backward.add(tensor, None if result is None else _fitted(call.op.name, result, tensor))
+            backward.add(tensor, None if result is None else _fitted(call.op.name, result, value))
 
 
 def _fitted(subject: str, gradient: Any, tensor: Tensor) -> Gradient:
@@ -134,6 +193,8 @@ def differentiate(
             weight = 1 if weight is None else weight
             if isinstance(weight, (int, float)):
                 weight = fill_like(target, value=weight, dtype=target.dtype.base_dtype, name="seed")
+            elif not isinstance(weight, IndexedSlices):  # Its shape may be known only in the run.
+                weight = require_same_shape(_fitted("gradients", weight, target), target)
             backward.add(target, _fitted("gradients", weight, target))
     backward.run()
 

@@ -4,22 +4,22 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from minigraph.core import nest
-from minigraph.core.context import Setting
-from minigraph.core.dispatch import convert_to_tensor, recorders
+from minigraph import nest
+from minigraph.callbacks import takes_keyword
+from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
-from minigraph.core.kinds import WHATEVER
+from minigraph.core.kinds import ANY, UNCHECKED
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, define_op
-from minigraph.core.signatures import takes_keyword
 from minigraph.core.spec import Array, Spec
 from minigraph.core.tensor import Tensor
+from minigraph.core.transform import Transform, transforming
 from minigraph.ops.constants import zeros_like
-from minigraph.ops.identity import stop_gradient
+from minigraph.ops.rules import like_input
 
 
-class VariableUses:
-    """A recorder that only lists the variables that a block uses."""
+class VariableUses(Transform):
+    """Only lists the variables that a block uses."""
 
     def __init__(self) -> None:
         self.variables: dict[Any, None] = {}  # A set that keeps its order.
@@ -27,24 +27,24 @@ class VariableUses:
     def notice_variable(self, variable: Any) -> None:
         self.variables[variable] = None
 
-    def record(self, *_: Any) -> None:
-        pass
 
-    def listening(self) -> Setting[Any]:
-        return Setting(recorders, (*recorders.get(), self))
+@define_op(like_input, ANY, differentiable=False, elementwise=True, is_identity=True)
+def detach(result: Array) -> Array:
+    """Like `StopGradient`, for a result whose gradient goes another way."""
+    return result
 
 
 def _rule(*inputs: Spec, count: int, backward: Any) -> list[Spec]:
     return [spec.with_shape(spec.shape) for spec in inputs[:count]]
 
 
-@define_op(_rule, WHATEVER, plain_attributes=False)
-def _custom_gradient(*inputs: Array, count: int, backward: Any) -> Any:
+@define_op(_rule, UNCHECKED, name="CustomGradient", plain_attributes=False)
+def custom_gradient_op(*inputs: Array, count: int, backward: Any) -> Any:
     """Hand on the function's `count` results. The other inputs are there to get the gradients."""
     return inputs[:count]
 
 
-@_custom_gradient.gradient
+@custom_gradient_op.gradient
 def _(call: Call, *grads: Tensor | None) -> Any:
     upstream = [zeros_like(y) if g is None else g for y, g in zip(call.outputs, grads, strict=True)]
     return [None] * len(grads) + call.attributes["backward"](*upstream)
@@ -61,7 +61,7 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
         with use_mode_of(nest.flatten(arguments)):
             arguments, uses = nest.map_structure(convert_to_tensor, arguments), VariableUses()
-            with uses.listening():
+            with transforming(uses):
                 results, gradient = f(*arguments, **keywords)
             inputs, variables = nest.flatten(arguments), [v for v in uses.variables if v.trainable]
             if variables and not takes_keyword(gradient, "variables"):
@@ -75,9 +75,9 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
                     raise blame("custom_gradient", ValueError(problem))
                 return grads
 
-            outputs = [stop_gradient(result) for result in nest.flatten(results)]
+            outputs = [detach(result) for result in nest.flatten(results)]
             sources = inputs + [variable.handle for variable in variables]
-            outputs = _custom_gradient(*outputs, *sources, count=len(outputs), backward=backward)
+            outputs = custom_gradient_op(*outputs, *sources, count=len(outputs), backward=backward)
         return nest.pack_sequence_as(results, outputs)
 
     return wrapper

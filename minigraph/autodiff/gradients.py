@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from minigraph import nest
 from minigraph.autodiff.backward import BackwardPass, as_anchor, differentiate
-from minigraph.core import nest
+from minigraph.autodiff.blocks import calls_of
 from minigraph.core.mode import current_mode
 from minigraph.core.scopes import name_scope
 
@@ -32,7 +33,7 @@ def gradients(
 
         targets, sources = anchors(ys), anchors(xs)
         backward = BackwardPass(
-            mode.history(targets + sources),
+            calls_of(mode.history(targets + sources)),
             sources,
             set(anchors([] if stop_gradients is None else stop_gradients)),
         )

@@ -1,19 +1,34 @@
-"""A tape listens to dispatch and keeps the calls that depend on what it watches."""
+"""A tape is a transform that passes each op on, and keeps those that depend on what it watches."""
 
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
+from minigraph import nest
 from minigraph.autodiff.backward import BackwardPass, as_anchor, differentiate
-from minigraph.core import nest
-from minigraph.core.dispatch import recorders
+from minigraph.autodiff.blocks import Block, BlockCall
+from minigraph.autodiff.jacobians import batch_jacobians, jacobians
+from minigraph.autodiff.segments import Forgotten, KeptCall, begin_segment, end_segment, forget
+from minigraph.core.context import Binding
 from minigraph.core.errors import blame
+from minigraph.core.mode import Branch, LoopBody, LoopCondition, current_mode
 from minigraph.core.op import Attributes, Call, Op
 from minigraph.core.scopes import name_scope
+from minigraph.core.slices import flatten_parts
+from minigraph.core.spec import Shape
 from minigraph.core.tensor import Tensor
+from minigraph.core.transform import (
+    Transform,
+    dispatch_cond,
+    dispatch_while_loop,
+    remove_transform,
+    transforms,
+)
+from minigraph.ops.identity import identity_op
 
 
-class GradientTape:
+class GradientTape(Transform):
     """Records the ops of a `with` block, in either mode, so that they can be differentiated.
 
     It watches the trainable variables that the block uses, and whatever `watch` is given. Unless
@@ -30,26 +45,26 @@ class GradientTape:
         self._tracked: set[Tensor] = set()
         self._variables: dict[Any, None] = {}  # A set that keeps its order.
         self._used_up = False
+        # For `recompute_grad`: the segments that have begun, and what they no longer keep alive.
+        self._segments: list[Tensor] = []
+        self._tracked_weakly: weakref.WeakSet[Tensor] | None = None
 
     def __enter__(self) -> Self:
-        if self in recorders.get():
+        if self in transforms.get():
             raise blame("GradientTape", ValueError("this tape is already recording"))
-        recorders.set((*recorders.get(), self))
+        transforms.set((*transforms.get(), self))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        recorders.set(tuple(other for other in recorders.get() if other is not self))
+        remove_transform(self)
 
     @contextmanager
     def stop_recording(self) -> Iterator[None]:
         """Leave the ops of an inner block off this tape."""
-        if self not in recorders.get():
+        if self not in transforms.get():
             raise blame("stop_recording", RuntimeError("this tape is not recording"))
-        self.__exit__()
-        try:
+        with Binding(transforms, tuple(each for each in transforms.get() if each is not self)):
             yield
-        finally:
-            self.__enter__()
 
     def watch(self, tensor: Any) -> None:
         """Record what depends on these tensors or variables from now on."""
@@ -62,17 +77,7 @@ class GradientTape:
         """Return the watched variables, in the order in which they were made."""
         return tuple(sorted(self._variables, key=lambda variable: variable.number))
 
-    def notice_variable(self, variable: Any) -> None:
-        if variable.trainable and self._watches_variables:
-            self._tracked.add(variable.anchor)
-            self._variables[variable] = None
-
-    def record(self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, result: Any) -> None:
-        if op.differentiable and not self._tracked.isdisjoint(inputs):
-            outputs = [result] if isinstance(result, Tensor) else result
-            if isinstance(outputs, list):
-                self._tracked.update(outputs)
-                self._calls.append(Call(op, inputs, attributes, outputs))
+    # Differentiating
 
     def gradient(
         self,
@@ -85,16 +90,157 @@ class GradientTape:
 
         A source that the target does not depend on, or that was not watched, gets None.
         """
-        if self._used_up:
-            problem = "this tape has been used; for several gradients, pass persistent=True"
-            raise blame("GradientTape", RuntimeError(problem))
         targets = [as_anchor("GradientTape", leaf) for leaf in nest.flatten(target)]
-        anchors = [as_anchor("GradientTape", leaf) for leaf in nest.flatten(sources)]
-        backward = BackwardPass(self._calls, self._tracked.intersection(anchors))
-        if not self._persistent:
-            self.__exit__()
-            self._calls, self._tracked, self._used_up = [], set(), True
+        anchors, backward = self._backward_pass(sources)
         upstream = None if output_gradients is None else nest.flatten(output_gradients)
         with name_scope("gradients", values=targets):
             results = differentiate(backward, targets, upstream, anchors, unconnected_gradients)
         return nest.pack_sequence_as(sources, results)
+
+    def jacobian(
+        self,
+        target: Tensor,
+        sources: Any,
+        unconnected_gradients: str = "none",
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
+    ) -> Any:
+        """Return the slope of each element of `target` along each element of each source.
+
+        The results are nested as `sources` is, and have the shape `target.shape + source.shape`.
+        """
+        target = as_anchor("GradientTape.jacobian", target)
+        anchors, backward = self._backward_pass(sources)
+        results = jacobians(backward, target, anchors, unconnected_gradients)
+        return nest.pack_sequence_as(sources, results)
+
+    def batch_jacobian(
+        self,
+        target: Tensor,
+        source: Any,
+        unconnected_gradients: str = "none",
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
+    ) -> Any:
+        """Return the Jacobian of `target[i]` along `source[i]` for each `i`, stacked.
+
+        `target[i]` must not depend on the other rows of `source`.
+        """
+        subject = "GradientTape.batch_jacobian"
+        target, source = as_anchor(subject, target), as_anchor(subject, source)
+        _, backward = self._backward_pass(source)
+        return batch_jacobians(backward, target, source, unconnected_gradients)
+
+    def _backward_pass(self, sources: Any) -> tuple[list[Tensor], BackwardPass]:
+        if self._used_up:
+            problem = "this tape has been used; for several gradients, pass persistent=True"
+            raise blame("GradientTape", RuntimeError(problem))
+        anchors = [as_anchor("GradientTape", leaf) for leaf in nest.flatten(sources)]
+        backward = BackwardPass(self._calls, [x for x in anchors if self._tracks([x])])
+        if not self._persistent:
+            self.__exit__()
+            self._calls, self._tracked, self._used_up = [], set(), True
+        return anchors, backward
+
+    # Recording
+
+    def notice_variable(self, variable: Any) -> None:
+        if variable.trainable and self._watches_variables:
+            self._tracked.add(variable.anchor)
+            self._variables[variable] = None
+
+    def apply(
+        self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, name: str | None
+    ) -> Any:
+        result = op(*inputs, name=name, **attributes)
+        self.record(op, inputs, attributes, result)
+        return result
+
+    def record(self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, result: Any) -> None:
+        """Keep a call if it depends on something watched, or may have to be computed again."""
+        outputs = [result] if isinstance(result, Tensor) else result
+        if not isinstance(outputs, list):
+            return
+        if op is begin_segment:
+            self._segments.append(result)
+        if op.differentiable and self._tracks(inputs):
+            self._tracked.update(outputs)
+        elif not self._segments or op.effects:
+            return
+        self._calls.append(Call(op, inputs, attributes, outputs))
+        if op is end_segment and inputs[1] in self._segments:
+            self._segments.remove(inputs[1])
+            forgotten = self._tracked.intersection(forget(self._calls, inputs[1]))
+            self._tracked -= forgotten
+            self._tracked_weakly = weakref.WeakSet([*(self._tracked_weakly or ()), *forgotten])
+
+    def _tracks(self, tensors: Sequence[Tensor]) -> bool:
+        if not self._tracked.isdisjoint(tensors):
+            return True
+        return self._tracked_weakly is not None and not self._tracked_weakly.isdisjoint(tensors)
+
+    # A branch or a turn that runs at once leaves its calls on the tape like any others. One that a
+    # graph records, to run when and as often as need be, becomes a block.
+
+    def cond(self, pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
+        blocks: list[Block] = []
+        results = dispatch_cond(
+            pred, self._as_block(true_fn, blocks), self._as_block(false_fn, blocks)
+        )
+        self._record_blocks([], blocks, _tensors_in(results))
+        return results
+
+    def while_loop(
+        self, condition: LoopCondition, body: LoopBody, state: list[Tensor], shapes: Sequence[Shape]
+    ) -> list[Tensor]:
+        blocks = [Block(current_mode(), [], [], state)]
+        functions = self._as_block(condition, None), self._as_block(body, blocks)
+        final = dispatch_while_loop(*functions, state, shapes)
+        self._record_blocks(state, blocks[-1:], final)
+        return final
+
+    def _as_block(self, function: Callable[..., Any], blocks: list[Block] | None) -> Any:
+        outside = current_mode()
+
+        def run(*state: list[Tensor]) -> Any:
+            graph, start, parameters = current_mode(), len(self._calls), _tensors_in(state)
+            if graph is not outside:
+                self._tracked.update(parameters)  # A later turn may make any of them depend.
+            elif blocks and state:
+                self._link(blocks.pop().results, parameters)
+            try:
+                results = function(*state)
+            finally:
+                calls = self._calls[start:]
+                if graph is not outside:
+                    del self._calls[start:]
+                elif self._segments:
+                    self._calls[start:] = map(_kept, calls)
+            if blocks is not None:
+                blocks.append(Block(graph, parameters, calls, _tensors_in(results)))
+            return results
+
+        return run
+
+    def _record_blocks(self, start: list[Tensor], blocks: list[Block], final: list[Tensor]) -> None:
+        if blocks[0].graph is current_mode():
+            self._link(blocks[0].results, final)
+        else:
+            self._tracked.update(final)
+            self._calls.append(BlockCall(blocks[0].graph.owner.op, start, {}, final, blocks))
+
+    def _link(self, old: Sequence[Tensor], new: Sequence[Tensor]) -> None:
+        """A transform below, such as `vmap`, may hand on new tensors in the place of results."""
+        for x, y in zip(old, new, strict=True):
+            if x is not y and self._tracks([x]):
+                self._tracked.add(y)
+                self._calls.append(KeptCall(identity_op, [x], {}, [y]))
+
+
+def _tensors_in(structure: Any) -> list[Tensor]:
+    return [leaf for leaf in flatten_parts(structure) if isinstance(leaf, Tensor)]
+
+
+def _kept(call: Call) -> Call:
+    is_kept = type(call) is not Call or isinstance(call.output, Forgotten)
+    return call if is_kept else KeptCall(call.op, call.inputs, call.attributes, call.outputs)

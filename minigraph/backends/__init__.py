@@ -4,8 +4,8 @@ import importlib
 import os
 
 from minigraph.core.errors import blame
-from minigraph.core.extras import import_extra
 from minigraph.core.op import Op, known_backends, use_backend
+from minigraph.extras import import_extra
 
 
 def set_backend(name: str) -> None:

@@ -4,10 +4,10 @@ import functools
 from typing import Any
 
 import minigraph
+from minigraph import nest
 from minigraph.compat.out_of_scope import MissingDType, explain_out_of_scope
-from minigraph.core import nest
 from minigraph.core.tensor import Operand, Tensor, TensorLike
-from minigraph.graph.graph import GraphDef
+from minigraph.graph_def import GraphDef
 from minigraph.summary import SUMMARIES
 
 

@@ -1,6 +1,6 @@
 """`contrib.framework`: slim's scopes and variables, under their other name."""
 
-from minigraph.core import nest
+from minigraph import nest
 from minigraph.slim import (
     add_arg_scope,
     arg_scope,

@@ -1,4 +1,4 @@
 """What every mode shares: tensors, the `Op` record, the `Mode` interface and dispatch.
 
-Read `op.py`, `mode.py` and `dispatch.py` first.
+Read `op.py`, `dispatch.py`, `mode.py` and `transform.py` first.
 """

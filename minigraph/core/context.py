@@ -1,4 +1,4 @@
-"""Settings that last for a `with` block. They are context variables, so threads stay apart."""
+"""Values that last for a `with` block. They are context variables, so threads stay apart."""
 
 from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 Value = TypeVar("Value")
 
 
-class Setting(Generic[Value]):
+class Binding(Generic[Value]):
     """Give a context variable a value until the block ends, however it ends."""
 
     __slots__ = ("_token", "_value", "_variable")
@@ -33,5 +33,5 @@ class Scoped(Generic[Value]):
         values = self.values.get()
         return values.get(owner, self._default) if values else self._default
 
-    def set(self, owner: object, value: Value) -> Setting[Any]:
-        return Setting(self.values, {**(self.values.get() or {}), owner: value})
+    def set(self, owner: object, value: Value) -> Binding[Any]:
+        return Binding(self.values, {**(self.values.get() or {}), owner: value})

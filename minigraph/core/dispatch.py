@@ -1,54 +1,45 @@
-"""The one path that every op takes: convert the inputs, ask the mode, tell the tapes."""
-
-from __future__ import annotations
+"""The one path that every op takes: convert the inputs, then ask the top transform or the mode."""
 
 from collections.abc import Sequence
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
-from minigraph.core import nest
+from minigraph import nest
 from minigraph.core.arrays import to_array
 from minigraph.core.dtypes import DType, as_dtype
 from minigraph.core.errors import blame
 from minigraph.core.mode import Mode, active_mode, current_mode, default_mode, use_mode
+from minigraph.core.op import Op
 from minigraph.core.tensor import Operand, Tensor, TensorLike, registry
-
-if TYPE_CHECKING:
-    from minigraph.core.op import Attributes, Op
-
-
-class Recorder(Protocol):
-    """Something that listens to dispatch, as a `GradientTape` does."""
-
-    def record(self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, result: Any) -> None:
-        """Hear of an op that has just been applied."""
-
-    def notice_variable(self, variable: Any) -> None:
-        """Hear of a variable that is about to be used."""
-
-
-recorders: ContextVar[tuple[Recorder, ...]] = ContextVar("recorders", default=())
+from minigraph.core.transform import transforms
 
 
 def dispatch(op: Op, /, *values: TensorLike, name: str | None = None, **attributes: Any) -> Any:
     """Apply `op` to `values` in the current mode, or in the graph that they come from."""
-    mode, inputs = active_mode.get() or default_mode[0], values
+    mode, stack = active_mode.get() or default_mode[0], transforms.get()
+    inputs: Any = values
     try:
         for value in values:
             if type(value) is not mode.ready_type:
                 mode = mode.responsible_for(values)
                 inputs = _convert_inputs(op, values, mode)
+                inputs = inputs if stack else list(map(mode.adopt, inputs))
                 break
-        result = mode.apply(op, inputs, attributes, name)
+        if not stack:
+            return mode.apply(op, inputs, attributes, name)
+        token = transforms.set(stack[:-1])  # The ops that the top one calls go to those below it.
+        try:
+            return stack[-1].apply(op, inputs, attributes, name)
+        finally:
+            transforms.reset(token)
     except (TypeError, ValueError) as error:
         blame(f"{op.name} {name!r}" if name else op.name, error)
         raise
-    for recorder in recorders.get():
-        recorder.record(op, inputs, attributes, result)
-    return result
 
 
-def _convert_inputs(op: Op, values: Sequence[TensorLike], mode: Mode) -> Any:
+Op.__call__ = dispatch
+
+
+def _convert_inputs(op: Op, values: Sequence[TensorLike], mode: Mode) -> list[Tensor]:
     """Python values take the dtype of the tensors that they are tied to: `x * 2` keeps x's."""
     kinds, inputs = op.kinds(len(values)), []
     tied: DType | None = None
@@ -63,7 +54,7 @@ def _convert_inputs(op: Op, values: Sequence[TensorLike], mode: Mode) -> Any:
             tensor = _convert(
                 value, None if hasattr(value, "__array__") else kinds[number].default, mode
             )
-        inputs.append(mode.adopt(tensor))
+        inputs.append(tensor)
     return inputs
 
 

@@ -31,6 +31,6 @@ INDEX = Kind("integers", INTEGERS, default=dtypes.int32)
 SIZES = Kind("integer sizes", INTEGERS, default=dtypes.int32, static=True)
 OTHER_FLOAT = Kind("floating-point numbers", FLOATS, default=dtypes.float32)
 OTHER_HANDLE = Kind("a variable's handle", _HANDLES)
-SETTING = Kind("a number", FLOATS | INTEGERS, default=dtypes.float64, carries_gradient=False)
+HYPERPARAMETER = Kind("a number", NUMBER.accepts, default=dtypes.float64, carries_gradient=False)
 LIKE = Kind("a tensor to take the shape from", _EVERYTHING, carries_gradient=False)
-WHATEVER = Kind("a tensor", _EVERYTHING)
+UNCHECKED = Kind("a tensor", _EVERYTHING)  # Even a handle, or a list that a loop builds.

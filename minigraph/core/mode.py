@@ -4,24 +4,25 @@ Ops, gradients, layers and optimizers are written once. The little that must dif
 running an op and recording it is a method here.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from minigraph.core.context import Setting
+from minigraph.core.context import Binding
+from minigraph.core.op import Attributes, Call, Op
 from minigraph.core.resources import Resources
 from minigraph.core.spec import Array, Shape
 from minigraph.core.store import Store
 from minigraph.core.tensor import Tensor
 
-if TYPE_CHECKING:
-    from minigraph.core.op import Attributes, Call, Op
+Branch = Callable[[], Any]
+LoopCondition = Callable[[list[Tensor]], Tensor]
+LoopBody = Callable[[list[Tensor]], list[Tensor]]
 
 NOTHING = nullcontext()
+differentiated: ContextVar[Call | None] = ContextVar("the call being differentiated", default=None)
 
 
 class Mode(ABC):
@@ -45,9 +46,9 @@ class Mode(ABC):
 
     @abstractmethod
     def adopt(self, tensor: Tensor) -> Tensor:
-        """Return `tensor` as this mode's ops can use it, or raise if it is a stranger."""
+        """Return `tensor` as this mode's ops can use it, or raise if it is another's."""
 
-    def responsible_for(self, values: Iterable[Any]) -> Mode:
+    def responsible_for(self, values: Iterable[Any]) -> "Mode":
         """Return the mode that an op on `values` belongs to."""
         return self
 
@@ -66,8 +67,8 @@ class Mode(ABC):
         """Step out of control flow and control dependencies, as a new variable must."""
 
     def differentiating(self, call: Call) -> AbstractContextManager[Any]:
-        """Mark the ops of a block as the gradient of `call`."""
-        return NOTHING
+        """Mark the ops of a block as the gradient of `call`, for error messages and tools."""
+        return Binding(differentiated, call)
 
     # Variables
 
@@ -85,36 +86,34 @@ class Mode(ABC):
     # Control flow
 
     @abstractmethod
-    def cond(self, pred: Tensor, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
+    def cond(self, pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
         """Return what the branch that `pred` picks returns."""
 
     @abstractmethod
     def while_loop(
-        self,
-        condition: Callable[[list[Tensor]], Tensor],
-        body: Callable[[list[Tensor]], list[Tensor]],
-        state: list[Tensor],
-        shapes: Sequence[Shape],
+        self, condition: LoopCondition, body: LoopBody, state: list[Tensor], shapes: Sequence[Shape]
     ) -> list[Tensor]:
         """Replace `state` by `body(state)` while `condition(state)` holds."""
 
-    # Steps. A graph describes one step and repeats it; an eager program makes each one anew.
-
-    @abstractmethod
-    def defer(self, compute: Callable[[], Any]) -> Any:
-        """Return something that has a fresh value in each step: a tensor, or `compute` itself."""
-
-    @abstractmethod
-    def add_update(self, updates: list[Any], collection: Any) -> list[Any]:
-        """Take note of a layer's update ops, and return those that have yet to be run."""
-
-    @abstractmethod
-    def forget_step(self, results: list[Any]) -> None:
-        """Empty `results` if a new step makes them stale."""
+    # Gradients
 
     @abstractmethod
     def history(self, targets: Sequence[Tensor]) -> Sequence[Call]:
         """Return the calls that led to `targets`, in order, for gradients that have no tape."""
+
+    # Steps. What one is, the store decides: `Store` and `EagerStore` have the two policies.
+
+    def defer(self, compute: Callable[[], Any]) -> Any:
+        """Return something that has a fresh value in each step: a tensor, or `compute` itself."""
+        return self.store.defer(compute)
+
+    def add_update(self, updates: list[Any], collection: Any) -> list[Any]:
+        """Take note of a layer's update ops, and return those that have yet to be run."""
+        return self.store.add_update(updates, collection)
+
+    def forget_step(self, results: list[Any]) -> None:
+        """Empty `results` if a new step makes them stale."""
+        self.store.forget_step(results)
 
     def call_setting(self, setting: Callable[[], Any]) -> Any:
         """Return the value of a hyperparameter that was given as a function."""
@@ -130,11 +129,11 @@ def current_mode() -> Mode:
     return active_mode.get() or default_mode[0]
 
 
-def use_mode(mode: Mode) -> Setting[Any]:
+def use_mode(mode: Mode) -> Binding[Any]:
     """Make `mode` the current one within a `with` block."""
-    return Setting(active_mode, mode)
+    return Binding(active_mode, mode)
 
 
-def use_mode_of(values: Iterable[Any]) -> Setting[Any]:
+def use_mode_of(values: Iterable[Any]) -> Binding[Any]:
     """Within a `with` block, add ops to the graph that `values` come from."""
     return use_mode(current_mode().responsible_for(values))

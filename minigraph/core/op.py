@@ -3,18 +3,12 @@
 No mode knows any op in particular, and no op knows the mode. They meet in `dispatch`.
 """
 
-from __future__ import annotations
-
 import enum
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
-import numpy as np
-
-from minigraph.core.buffers import reusing_memory
-from minigraph.core.dispatch import dispatch
 from minigraph.core.kinds import Kind
 from minigraph.core.resources import atomic
 from minigraph.core.spec import Spec, is_known
@@ -41,7 +35,7 @@ class Effect(enum.Flag):
 
 _ON_VARIABLES = Effect.READS | Effect.WRITES
 known_backends = {"numpy"}
-_all_ops: weakref.WeakSet[Op] = weakref.WeakSet()
+_all_ops: "weakref.WeakSet[Op]" = weakref.WeakSet()
 
 
 class Prepared(NamedTuple):
@@ -66,12 +60,17 @@ class Op:
     moves_elements: bool = False  # It does no arithmetic, so it can move unknown elements too.
     takes_absent: bool = False  # It runs even if an optional input is absent.
     gradient_function: Callable[..., Any] | None = None
-    backward: Callable[..., None] | None = None  # Control flow has this in place of a gradient.
+    backward: Callable[..., None] | None = None  # A gradient that needs the whole backward pass.
     prepared: dict[Any, Prepared] = field(default_factory=dict)  # By signature.
     _choosers: dict[str, Callable[..., Kernel | None]] = field(default_factory=dict)
-    backend: ClassVar[str] = "numpy"
+    _: KW_ONLY
+    elementwise: bool = False  # Its inputs broadcast, and each element is computed on its own.
+    is_identity: bool = False  # The output is the first input.
+    changes_only_shape: bool = False  # So if the shape stays, the output is the first input.
 
-    __call__ = dispatch
+    backend: ClassVar[str] = "numpy"
+    is_control_flow: ClassVar[bool] = False  # Its attributes hold branches, or a loop's body.
+    __call__: ClassVar[Callable[..., Any]]  # It is `dispatch`, which is written in terms of ops.
 
     def __post_init__(self) -> None:
         if self.effects & _ON_VARIABLES:
@@ -79,7 +78,12 @@ class Op:
         self.sees_values = any(kind.static for kind in self.takes)
         self.all_inputs_carry_gradients = all(kind.carries_gradient for kind in self.takes)
         _all_ops.add(self)
-        registry.setdefault(self.name, self)
+        # An op that is defined again, as by a notebook's cell, replaces the old one.
+        if self.name not in registry or not registry[self.name]._is_built_in():
+            registry[self.name] = self
+
+    def _is_built_in(self) -> bool:
+        return str(getattr(self.kernel, "__module__", "")).startswith("minigraph.")
 
     def gradient(self, function: Function) -> Function:
         """Register `function(call, *output_gradients)`, written in ops, as the gradient.
@@ -143,8 +147,6 @@ class Op:
         known = all(is_known(x.shape) and None not in (x.values or ()) for x in inputs)
         if choose and known and (kernel := choose(*inputs, **attributes)):
             return atomic(kernel) if self.effects & _ON_VARIABLES else kernel
-        if isinstance(self.kernel, np.ufunc) and isinstance(specs, Spec) and is_known(specs.shape):
-            return reusing_memory(self.kernel, specs.shape, specs.dtype.numpy)
         return self.kernel
 
     def _check(self, inputs: Sequence[Spec], attributes: Attributes) -> Specs:

@@ -1,6 +1,7 @@
 """The state that outlives a step: variables' cells and random streams.
 
-A graph only describes these. Each session has its own, and so has eager mode.
+A variable's value lives in a *cell*, and ops reach the cell through a tensor called its *handle*.
+A graph only describes these. Each session has its own cells and streams, and so has eager mode.
 """
 
 import functools
@@ -74,31 +75,21 @@ def _count_unshared() -> int:
 _UNSHARED = _count_unshared()
 
 
-class Key:
-    """An op's claim on one cell or stream. What it claims is dropped with the op."""
-
-
 class Resources:
     """The cells and random streams of one session, or of eager mode."""
-
-    passes: tuple[Callable[[Any], None], ...] = ()  # What a plan needs if some cells are remote.
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._seed = store.seed
-        self._claimed: weakref.WeakKeyDictionary[Key, Any] = weakref.WeakKeyDictionary()
+        self._by_owner: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         self._streams: dict[str, np.random.Generator] = {}
 
-    def offers(self, device: str) -> bool:
-        """Tell whether ops can run on a device that is not this process's CPU."""
-        return False
-
-    def claim(self, key: Key, create: Callable[[], Any]) -> Any:
-        """Return what belongs to `key`, created on first use."""
+    def get_or_create(self, owner: object, create: Callable[[], Any]) -> Any:
+        """Return the state of `owner`, such as a variable's cell. It is freed when `owner` is."""
         with VARIABLE_LOCK:
-            if key not in self._claimed:
-                self._claimed[key] = create()
-            return self._claimed[key]
+            if owner not in self._by_owner:
+                self._by_owner[owner] = create()
+            return self._by_owner[owner]
 
     @property
     def streams(self) -> dict[str, "np.random.Generator"]:

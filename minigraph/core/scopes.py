@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from minigraph.core import nest
-from minigraph.core.context import Scoped, Setting
-from minigraph.core.dispatch import recorders
+from minigraph import nest
+from minigraph.core.context import Scoped
 from minigraph.core.mode import current_mode, use_mode
+from minigraph.core.transform import untransformed
 
 name_prefix: Scoped[str] = Scoped("name scope", "")
 
@@ -51,6 +51,6 @@ def control_dependencies(control_inputs: Iterable[Any] | None) -> AbstractContex
 
 @contextmanager
 def init_scope() -> Iterator[None]:
-    """Leave control flow, control dependencies, tapes and traces, to make something just once."""
-    with current_mode().outermost(), Setting(recorders, ()):
+    """Leave control flow, control dependencies, transforms and traces, to make something once."""
+    with current_mode().outermost(), untransformed():
         yield

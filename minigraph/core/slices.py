@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from minigraph.core import nest
+from minigraph import nest
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.spec import Spec

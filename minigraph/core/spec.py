@@ -15,7 +15,7 @@ class Spec(NamedTuple):
     dtype: DType
     shape: Shape
     values: tuple[Size, ...] | None = None  # The elements, of a tensor that holds sizes.
-    optional: bool = False  # May a run leave it out? See `autodiff/sums.py`.
+    optional: bool = False  # May a run leave it out? See `ops/absent.py`.
 
     def with_shape(self, shape: Shape) -> "Spec":
         return Spec(self.dtype.base_dtype, shape)

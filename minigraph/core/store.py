@@ -3,11 +3,12 @@
 import functools
 import itertools
 import re
-import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from minigraph.core.names import Names
+
+Part = TypeVar("Part")
 
 
 class GraphKeys:
@@ -32,23 +33,33 @@ class Seed:
         self.initializer_numbers = itertools.count()
 
 
-class Store:
-    """Names, collections, and the table of `get_variable`."""
+class Listener:
+    """Something that wants to hear what happens in a store."""
 
-    lets_values_wait = False  # May a restore come before the variables that it is for?
-    waiting_values: Any = None
+    def note_variable(self, variable: Any) -> None:
+        """Hear of a new variable. To refuse it, raise."""
+
+    def note_training(self, variables: Sequence[Any]) -> None:
+        """Hear that an optimizer has been applied to some variables."""
+
+
+class Store:
+    """Names and collections, for a graph: it is built once, and describes every step."""
+
+    builds_as_it_runs = False  # May variables still be made after a restore, or a training step?
 
     def __init__(self) -> None:
         self.seed = Seed()
         self.finalized = False
         self.names = Names()  # Of variables and, in a graph, of ops and name scopes.
-        self.checkpoint_keys = Names()  # Of variables alone, and so the same in every mode.
-        self.layer_names = Names()
-        self.shared_variables: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
-        self.kept_variables: list[Any] = []  # Those in the table that no layer object keeps alive.
-        self.root_scope: Any = None  # The outermost `VariableScope`, made on first use.
         self.collections: dict[Any, list[Any]] = {}
+        self.listeners: list[Listener] = []
+        self._parts: dict[type, Any] = {}
         self._derivations: dict[int, Callable[[], Any]] = {}
+
+    def part(self, kind: type[Part]) -> Part:
+        """Return this store's one object of a class. Other packages keep their own state so."""
+        return self._parts.get(kind) or self._parts.setdefault(kind, kind())
 
     def set_seed(self, value: int | None) -> None:
         self.seed = Seed(value)
@@ -70,28 +81,35 @@ class Store:
                 self._derivations[id(item)] = functools.partial(derive, owner)
         return item
 
-    def add_step_result(self, key: Any, tensor: Any) -> None:
-        """Collect a tensor that has a new value in each step, such as a loss."""
-        self.add(key, tensor)
-
     def get(self, key: Any, scope: str | None = None, fresh: bool = False) -> list[Any]:
         """Return a collection's items, or those whose names start with a match of `scope`.
 
-        With `fresh`, derived items are computed again, so that a tape sees their ops.
+        With `fresh`, derived items are computed again, so that transforms see their ops.
         """
         items = [item for item in self.collections.get(key, []) if in_scope(item, scope)]
         return [
             self._derivations[id(x)]() if fresh and id(x) in self._derivations else x for x in items
         ]
 
-    def note_variable(self, variable: Any) -> None:
-        """Hear of a new variable."""
-
-    def note_training(self, variables: Sequence[Any]) -> None:
-        """Hear that an optimizer has been applied to some variables."""
-
     def editable(self, key: Any) -> list[Any]:
         return self.collections.setdefault(key, [])
+
+    # Steps. `Mode` says what each of these is for.
+
+    def defer(self, compute: Callable[[], Any]) -> Any:
+        return compute()
+
+    def add_update(self, updates: list[Any], collection: Any) -> list[Any]:
+        for update in updates:
+            self.add(collection, update)
+        return updates
+
+    def forget_step(self, results: list[Any]) -> None:
+        pass
+
+    def add_step_result(self, key: Any, tensor: Any) -> None:
+        """Collect a tensor that has a new value in each step, such as a loss."""
+        self.add(key, tensor)
 
 
 def in_scope(item: Any, scope: str | None) -> bool:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
+
+import numpy as np
 
 from minigraph.core.dtypes import DType
 from minigraph.core.errors import blame
@@ -42,8 +44,13 @@ class Operand:
 
     @property
     def anchor(self) -> Tensor:
-        """The existing tensor that stands for this operand in feeds, fetches and gradients."""
+        """The tensor that stands for it in feeds, fetches and gradients: a variable's handle."""
         raise NotImplementedError
+
+    @property
+    def bare(self) -> Tensor:
+        """The anchor as the mode knows it, without the wrappers that `vmap` puts around it."""
+        return self.anchor
 
     @property
     def dtype(self) -> DType:
@@ -102,6 +109,9 @@ class Tensor(Operand):
     __slots__ = ("__weakref__", "spec")
 
     device = ""
+    name: str  # In a graph only, as is `op`.
+    op: Any  # The `Operation` that gives it.
+    copy_of: Tensor | None = None  # Of a tensor that brings a value out of a branch or a loop.
 
     def as_tensor(self) -> Tensor:
         return self
@@ -112,4 +122,41 @@ class Tensor(Operand):
 
     def static_value(self) -> Array | None:
         """Return the value if it is known now. An array of objects has None for unknown parts."""
-        raise NotImplementedError
+        return None
+
+    # What needs a value. An eager tensor has one, and the others say why they have none.
+
+    def _refuse(self, problem: str) -> NoReturn:
+        raise blame(f"The tensor {self.name!r}", TypeError(f"has no value yet, so {problem}"))
+
+    def numpy(self) -> Any:
+        """Return a copy of the value; a NumPy scalar if the rank is zero."""
+        self._refuse("NumPy and Python cannot use it; use ops, or return or run it")
+
+    def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
+        """Return the value. In a graph, `session` or the default one computes it."""
+        if feed_dict:
+            raise ValueError("an eager tensor already has its value, so nothing can be fed")
+        return self.numpy()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.numpy(), dtype)
+
+    def __float__(self) -> float:
+        return float(self.numpy().item())
+
+    def __int__(self) -> int:
+        return int(self.numpy().item())
+
+    def __bool__(self) -> bool:
+        self._refuse(
+            "Python cannot branch on it. Rewrite `if t: a() else: b()` as `cond(t, a, b)`, and "
+            "`while t: ...` as `while_loop(condition, body, loop_vars)`; to test for None, write "
+            "`t is not None`"
+        )
+
+    def __index__(self) -> int:
+        self._refuse(
+            "Python cannot count or index with it. Rewrite `for i in range(t)` with `while_loop`, "
+            "and `items[t]` as `gather(items, t)`"
+        )

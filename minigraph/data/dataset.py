@@ -10,7 +10,8 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from minigraph.core import dtypes, nest
+from minigraph import nest
+from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.mode import current_mode

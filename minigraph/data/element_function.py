@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+from minigraph.control_flow.subgraph import Subgraph
 from minigraph.core.config import ConfigProto
-from minigraph.core.context import Setting
-from minigraph.core.dispatch import recorders
 from minigraph.core.mode import current_mode, use_mode
+from minigraph.core.transform import untransformed
 from minigraph.data.layout import Layout, convert_element
 from minigraph.data.stages import Elements, Run
 from minigraph.graph.compiler import Compiler
 from minigraph.graph.plan import Plan
-from minigraph.graph.recording import Subgraph
 
 ON_THE_CPU = ConfigProto(allow_soft_placement=True)  # A pipeline has no other device.
 
@@ -21,7 +20,7 @@ class ElementFunction(Subgraph):
 
     def __init__(self, function: Callable[..., Any], given: Layout) -> None:
         super().__init__(current_mode(), "the function of a Dataset.map")
-        with use_mode(self), Setting(recorders, ()):
+        with use_mode(self), untransformed():
             element = given.pack([self.add_parameter(spec, "element") for spec in given.specs])
             result = function(*element) if type(element) is tuple else function(element)
             # `py_func` returns a list, and it is meant as several tensors.
@@ -33,7 +32,7 @@ class ElementFunction(Subgraph):
     def applied_to(self, elements: Elements, run: Run) -> Elements:
         def make_plan() -> Plan:
             parameters = [*self.parameters, *self.captured]
-            return Plan(run.resources).fill(self, parameters, self.results, self.required)
+            return Plan(run.resources).prune(self, parameters, self.results, self.required)
 
         compiler = run.keep(self, lambda: Compiler(make_plan, ON_THE_CPU))
         captured = [run.values[tensor] for tensor in self.captured]

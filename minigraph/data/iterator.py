@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from minigraph.core.errors import (
     FailedPreconditionError,
@@ -11,21 +11,20 @@ from minigraph.core.errors import (
     blame,
     refuse_unsupported,
 )
-from minigraph.core.kinds import WHATEVER
+from minigraph.core.kinds import UNCHECKED
 from minigraph.core.mode import current_mode, use_mode
 from minigraph.core.op import Effect, define_op
-from minigraph.core.resources import Key, Resources
+from minigraph.core.resources import Resources
 from minigraph.core.spec import Array, Spec, compatible
 from minigraph.data.element_function import ON_THE_CPU
 from minigraph.data.layout import Layout
-from minigraph.data.stages import Element, Elements, Run
+from minigraph.data.stages import Element, Elements, Recipe, Run
 from minigraph.eager.mode import EagerMode
 from minigraph.graph.compiler import Compiler
 from minigraph.graph.operation import ancestors
 from minigraph.graph.plan import Plan
-
-if TYPE_CHECKING:
-    from minigraph.data.dataset import Dataset
+from minigraph.ops.handles import new_handle
+from minigraph.ops.inputs import placeholder_op
 
 _STATEFUL: Any = {
     "effects": Effect.EXTERNAL,
@@ -43,7 +42,7 @@ class _Position:
         self.elements: Elements | None = None
         self.failed = False
 
-    def start(self, dataset: Dataset, values: Any, resources: Resources) -> None:
+    def start(self, dataset: Recipe, values: Any, resources: Resources) -> None:
         run = Run(dict(zip(dataset.tensors, values, strict=True)), resources)
         self.elements, self.failed = dataset.elements(run), False
 
@@ -62,9 +61,9 @@ class _Position:
         return element
 
 
-@define_op(lambda *tensors, dataset, key: None, WHATEVER, **_STATEFUL)
-def _make_iterator(*values: Array, dataset: Dataset, key: Key, resources: Resources) -> None:
-    position = resources.claim(key, _Position)
+@define_op(lambda *tensors, dataset, key: None, UNCHECKED, **_STATEFUL)
+def _make_iterator(*values: Array, dataset: Recipe, key: object, resources: Resources) -> None:
+    position = resources.get_or_create(key, _Position)
     with position.lock:
         # A feed may be the user's own array, which they are free to change after this run.
         owned = [
@@ -76,9 +75,9 @@ def _make_iterator(*values: Array, dataset: Dataset, key: Key, resources: Resour
 
 @define_op(lambda specs, key, one_shot: list(specs), **_STATEFUL)
 def _iterator_get_next(
-    specs: tuple[Spec, ...], key: Key, one_shot: Dataset | None, resources: Resources
+    specs: tuple[Spec, ...], key: object, one_shot: Recipe | None, resources: Resources
 ) -> list[Array]:
-    position = resources.claim(key, _Position)
+    position = resources.get_or_create(key, _Position)
     with position.lock:
         if one_shot and position.elements is None:
             position.start(one_shot, _values_of(one_shot.tensors, resources), resources)
@@ -94,24 +93,24 @@ def _values_of(tensors: list[Any], resources: Resources) -> Any:
     if not tensors or tensors[0].graph is None:
         return [tensor.static_value() for tensor in tensors]
     graph = tensors[0].graph
-    return Compiler(lambda: Plan(resources).fill(graph, [], tensors, []), ON_THE_CPU)([])
+    return Compiler(lambda: Plan(resources).prune(graph, [], tensors, []), ON_THE_CPU)([])
 
 
 class Iterator:
     """Gives a dataset's elements one by one, and then raises `OutOfRangeError`."""
 
-    def __init__(self, layout: Layout, one_shot: Dataset | None = None) -> None:
+    def __init__(self, layout: Layout, one_shot: Recipe | None = None) -> None:
         self._layout, self._one_shot = layout, one_shot
-        self._key, self._mode = Key(), current_mode()
+        self._mode = current_mode()
         self._initializers: list[Any] = []  # One, if the iterator was made for one dataset.
 
     @classmethod
-    def one_shot(cls, dataset: Dataset) -> Self:
+    def one_shot(cls, dataset: Recipe) -> Self:
         """See `Dataset.make_one_shot_iterator`."""
         with use_mode(current_mode().responsible_for(dataset.tensors)) as mode:
             try:
                 for operation in ancestors(map(mode.adopt, dataset.tensors)):
-                    if operation.type in ("Placeholder", "VarHandleOp"):
+                    if operation.op in (placeholder_op, new_handle):
                         raise ValueError(
                             f"the dataset depends on {operation.name!r}, which needs a feed or "
                             "an initializer; use make_initializable_iterator()"
@@ -124,7 +123,7 @@ class Iterator:
             return cls(dataset.layout, dataset)
 
     @classmethod
-    def initializable(cls, dataset: Dataset) -> Self:
+    def initializable(cls, dataset: Recipe) -> Self:
         """See `Dataset.make_initializable_iterator`."""
         with use_mode(current_mode().responsible_for(dataset.tensors)):
             iterator = cls(dataset.layout)
@@ -155,26 +154,24 @@ class Iterator:
             raise blame("This iterator", ValueError(problem))
         return self._initializers[0]
 
-    def make_initializer(self, dataset: Dataset, name: str | None = None) -> Any:
+    def make_initializer(self, dataset: Recipe, name: str | None = None) -> Any:
         """Return an op that starts this iterator on `dataset`."""
         try:
             self._layout.require_fit(dataset.layout)
         except (TypeError, ValueError) as error:
             raise blame("Iterator.make_initializer", error) from None
         with self._in_its_graph():
-            return _make_iterator(*dataset.tensors, dataset=dataset, key=self._key, name=name)
+            return _make_iterator(*dataset.tensors, dataset=dataset, key=self, name=name)
 
     def get_next(self, name: str | None = None) -> Any:
         """Return the next element. In a graph, each run that needs the result moves on by one."""
         specs = self._layout.specs
         with self._in_its_graph():
-            parts = _iterator_get_next(
-                specs=specs, key=self._key, one_shot=self._one_shot, name=name
-            )
+            parts = _iterator_get_next(specs=specs, key=self, one_shot=self._one_shot, name=name)
         return self._layout.pack(parts)
 
     def _in_its_graph(self) -> Any:
-        """Stay in a branch or a trace, but do not add ops to a graph that is a stranger."""
+        """Stay in a branch or a trace, but do not add ops to somebody else's graph."""
         mode = current_mode()
         return use_mode(mode if mode.store is self._mode.store else self._mode)
 

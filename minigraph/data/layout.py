@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
-from minigraph.core import nest
+from minigraph import nest
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import as_dtype
 from minigraph.core.spec import Shape, Spec, compatible

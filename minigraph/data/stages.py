@@ -4,7 +4,7 @@ import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -31,6 +31,14 @@ class Run:
         if key not in self.kept:
             self.kept[key] = create()
         return self.kept[key]
+
+
+class Recipe(Protocol):
+    """What an iterator needs of a dataset."""
+
+    layout: Layout
+    tensors: list[Tensor]
+    elements: Callable[[Run], Elements]
 
 
 def slices(arrays: Sequence[Array]) -> Elements:

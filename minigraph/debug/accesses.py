@@ -4,6 +4,8 @@ from typing import Any
 
 from minigraph.core.op import Effect
 from minigraph.graph.operation import Operation
+from minigraph.ops.control_flow import as_condition
+from minigraph.ops.identity import identity_op
 
 
 def handles_of(operation: Operation) -> list[Any]:
@@ -19,7 +21,7 @@ def writes(operation: Operation) -> bool:
 
 def origin_of(tensor: Any) -> Any:
     """Look through the ops that only hand a handle or a flag on."""
-    while tensor.graph is not None and tensor.op.type in ("Identity", "Condition"):
+    while tensor.graph is not None and tensor.op.op in (identity_op, as_condition):
         tensor = tensor.op.input
     return tensor
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigraph.core import nest
+from minigraph import nest
 from minigraph.core.arrays import to_array
 from minigraph.core.errors import Location, blame
 from minigraph.core.mode import use_mode
@@ -19,13 +19,13 @@ from minigraph.core.slices import flatten_parts
 from minigraph.core.spec import either
 from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Operand
-from minigraph.debug.watching import Site, WatchingMode, watch_plan
+from minigraph.debug.watching import Site, Watching, watch_plan
+from minigraph.graph.compiler import rewriting
 from minigraph.graph.graph import Graph
-from minigraph.graph.inputs import placeholder
 from minigraph.graph.operation import Operation
-from minigraph.graph.passes import rewriting
 from minigraph.graph.session import Session
 from minigraph.modes import eager_mode_of
+from minigraph.ops.inputs import placeholder
 from minigraph.variables.state import global_variables, local_variables, variables_initializer
 
 _ONLY_EAGERLY = (
@@ -123,13 +123,13 @@ def _variables_by_key() -> dict[str, tuple[Any, Any]]:
 class _EagerRun(_Run):
     def __init__(self, make_step: Callable[[], Any], seed: int) -> None:
         super().__init__(seed)
-        self._mode = WatchingMode(eager_mode_of(self.graph), self.watch)
+        self._mode, self._watching = eager_mode_of(self.graph), Watching(self.watch)
         self._pass = functools.partial(watch_plan, self.watch)  # The step may be a `function`.
-        with use_mode(self._mode):
+        with use_mode(self._mode), self._watching.at_the_bottom():
             self._step = make_step()
 
     def take_step(self, batch: list[Any]) -> list[Any]:
-        with use_mode(self._mode), rewriting(self._pass):
+        with use_mode(self._mode), self._watching.at_the_bottom(), rewriting(self._pass):
             results = self._step(*nest.map_structure(self._mode.constant, batch))
             return [np.asarray(x) for x in flatten_parts(results) if isinstance(x, Operand)]
 

@@ -7,7 +7,6 @@ from collections.abc import Collection
 from typing import Any
 
 from minigraph.core.errors import blame
-from minigraph.core.extras import import_extra
 from minigraph.core.op import Effect
 from minigraph.debug.export import digraph_of
 from minigraph.debug.findings import Finding
@@ -15,8 +14,10 @@ from minigraph.debug.folding import BOXES_ON_A_SCREEN, Path, fold
 from minigraph.debug.linting import findings_in
 from minigraph.debug.subject import examine, with_nested
 from minigraph.debug.text import counted, printable
-from minigraph.graph.inputs import const
+from minigraph.extras import import_extra
 from minigraph.graph.operation import Operation
+from minigraph.ops.handles import new_handle
+from minigraph.ops.inputs import const
 
 _PLAIN, _INPUT, _VARIABLE, _UPDATE, _FINDING = "#f4f4f4", "#d6e8fa", "#fdeeb3", "#c4e8c2", "#d11a1a"
 _FONT = "Helvetica"
@@ -135,7 +136,7 @@ class _Drawing:
 
     def _add_box(self, dot: Any, path: Path) -> None:
         operations = self._boxes[path]
-        variables = sum(operation.type == "VarHandleOp" for operation in operations)
+        variables = sum(operation.op is new_handle for operation in operations)
         updates = [o for o in operations if o.effects & Effect.WRITES and o not in self._missed]
         colors = [_VARIABLE] * bool(variables) + [_UPDATE] * bool(updates)
         if len(operations) > 1:

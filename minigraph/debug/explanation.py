@@ -7,8 +7,8 @@ from minigraph.core.op import Effect
 from minigraph.core.store import GraphKeys
 from minigraph.debug.subject import Subject, examine, operations_in
 from minigraph.debug.text import Text, counted, printable, some
+from minigraph.graph.compiler import Pass, built_in_passes, passes_for
 from minigraph.graph.emit import Program
-from minigraph.graph.passes import PASSES, Pass, extra_passes
 from minigraph.graph.plan import Plan
 
 
@@ -20,8 +20,11 @@ def explain(target: Any, /, *args: Any, **kwargs: Any) -> str:
     subject = examine(target, args, kwargs)
     plan = subject.compiler.checked_plan(tuple(array.shape for array in subject.arguments))
     notes = _describe_pruning(subject)
-    for rewrite in (*PASSES, *extra_passes.get(), *plan.resources.passes):
-        notes.append(_apply_and_describe(rewrite, plan))
+    for number, rewrite in enumerate(passes_for(plan)):
+        name = printable(getattr(rewrite, "__name__", type(rewrite).__name__))
+        changes = _apply_and_describe(rewrite, plan)
+        if changes or number < len(built_in_passes) or rewrite not in built_in_passes:
+            notes.append(f"{name}: {changes or 'removed no step, and changed no kernel'}")
     return Text("".join(f"# {note}\n" for note in notes) + "\n" + Program(plan).source)
 
 
@@ -57,5 +60,4 @@ def _apply_and_describe(rewrite: Pass, plan: Plan) -> str:
         changes.append(f"added {counted(len(added), 'step')} ({some(added)})")
     if chosen := sum(before[o] != after[o] for o in after if o in before):
         changes.append(f"chose the kernel of {counted(chosen, 'step')}")
-    name = printable(getattr(rewrite, "__name__", type(rewrite).__name__))
-    return f"{name}: {'; '.join(changes) or 'removed no step, and changed no kernel'}"
+    return "; ".join(changes)

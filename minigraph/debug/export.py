@@ -4,9 +4,10 @@ from typing import Any
 
 from minigraph.debug.accesses import variable_name
 from minigraph.debug.subject import Subject, examine
+from minigraph.diagnostics.paths import as_digraph
+from minigraph.graph.graph import Graph
 from minigraph.graph.operation import Operation
-from minigraph.graph.paths import as_digraph
-from minigraph.ops.handles import new_handle
+from minigraph.ops.handles import Declaration, new_handle
 
 
 def to_networkx(target: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -30,8 +31,7 @@ def digraph_of(subject: Subject) -> Any:
         for tensor in user.inputs:
             if tensor.graph is None and tensor.dtype.is_ref and tensor not in variables:
                 # A function's variables are eager ones, so they need a node made for them.
-                name = variable_name(tensor)
-                variables[tensor] = Operation(None, name, new_handle, [], {}, user.location)
+                variables[tensor] = _node_for(tensor, user)
             source = variables.get(tensor) or getattr(tensor, "op", None)
             if source in digraph or tensor in variables:
                 shape = digraph.get_edge_data(source, user, {}).get("shape", shape_text(tensor))
@@ -39,6 +39,14 @@ def digraph_of(subject: Subject) -> Any:
     for operation, attributes in digraph.nodes.items():
         attributes.update(name=operation.name, type=operation.type)
     return digraph
+
+
+def _node_for(handle: Any, user: Operation) -> Operation:
+    declaration = Declaration(variable_name(handle), handle.dtype.base_dtype, handle.spec.shape)
+    attributes = {"declaration": declaration}
+    node = Graph().apply(new_handle, [], attributes, f"{declaration.name}/").op
+    node.location = user.location
+    return node
 
 
 def shape_text(tensor: Any) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from minigraph.graph.operation import Operation
+from minigraph.ops.handles import new_handle
 
 Path = tuple[str, ...]  # The scopes around something, from the outside in, and then its name.
 
@@ -24,10 +25,10 @@ def fold(digraph: Any, depth: int | None, expand: Collection[str]) -> dict[Path,
 
 def _paths(digraph: Any) -> dict[Operation, Path]:
     paths = {operation: tuple(operation.name.split("/")) for operation in digraph}
-    variables = {path for operation, path in paths.items() if operation.type == "VarHandleOp"}
+    variables = {path for operation, path in paths.items() if operation.op is new_handle}
     for operation, path in paths.items():
         # A slot is named after its variable, but belongs with the optimizer that uses it.
-        if operation.type == "VarHandleOp" and path[:-1] in variables:
+        if operation.op is new_handle and path[:-1] in variables:
             for user in list(digraph.successors(operation))[:1]:
                 paths[operation] = (*paths[user][:-1], operation.name)
     scopes = {path[:n] for path in paths.values() for n in range(1, len(path))}

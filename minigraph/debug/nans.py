@@ -1,25 +1,17 @@
 """Stopping at the first op that makes a NaN or an infinity."""
 
-import traceback
-import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from minigraph.autodiff.backward import BackwardPass
-from minigraph.core import nest
-from minigraph.core.context import Setting
-from minigraph.core.dispatch import recorders
-from minigraph.core.errors import InvalidArgumentError, blame, user_location
-from minigraph.core.mode import current_mode, use_mode
-from minigraph.core.op import Attributes, Effect, Op
+from minigraph.core.errors import InvalidArgumentError, blame
+from minigraph.core.op import Effect
 from minigraph.core.resources import Cell
-from minigraph.core.tensor import Tensor
-from minigraph.debug.watching import Site, WatchingMode, arrays_in, watch_plan
+from minigraph.debug.watching import Site, Watching, watch_plan
 from minigraph.eager.mode import EagerMode
-from minigraph.graph.passes import rewriting
+from minigraph.graph.compiler import rewriting
 from minigraph.graph.plan import Plan
 
 
@@ -29,12 +21,7 @@ def find_nans() -> Iterator[None]:
 
     An infinity that an op merely receives, such as a mask's, passes. A NaN never does.
     """
-    with ExitStack() as stack:
-        stack.enter_context(rewriting(_check_steps))
-        if isinstance(mode := current_mode(), EagerMode):
-            stack.enter_context(use_mode(WatchingMode(mode, _check)))
-        else:
-            stack.enter_context(Setting(recorders, (*recorders.get(), _EagerBlocks())))
+    with rewriting(_check_steps), Watching(_check).at_the_bottom():
         yield
 
 
@@ -93,32 +80,10 @@ def _unfold(plan: Plan, operations: set[Any], graph: Any) -> None:
     for operation in operations:
         if operation.graph is graph or (graph is None and _is_outermost(operation.graph)):
             plan.add_step(operation, set(operation.outputs))
+            plan.fetched.add(operation)  # Nothing uses its outputs.
             later = (n for n, s in enumerate(plan.steps) if s.operation.number >= operation.number)
             plan.steps.insert(next(later), plan.steps.pop())
 
 
 def _is_outermost(graph: Any) -> bool:
     return graph is graph.root or isinstance(graph.parent, EagerMode)
-
-
-class _EagerBlocks:
-    """A recorder, for an `eager_mode()` block that begins inside `find_nans()`."""
-
-    def __init__(self) -> None:
-        self._sites: weakref.WeakKeyDictionary[Tensor, Site] = weakref.WeakKeyDictionary()
-
-    def notice_variable(self, variable: Any) -> None:
-        pass
-
-    def record(self, op: Op, inputs: Sequence[Any], attributes: Attributes, result: Any) -> None:
-        if isinstance(current_mode(), EagerMode):
-            site = Site(op, user_location(), self._forward())
-            self._sites.update({y: site for y in nest.flatten(result) if y is not None})
-            _check(site, arrays_in(inputs), arrays_in(result))
-
-    def _forward(self) -> Site | None:
-        """A backward pass tells only its mode which call it is visiting, so look at the stack."""
-        for frame, _ in traceback.walk_stack(None):
-            if frame.f_code is BackwardPass.run.__code__:
-                return self._sites.get(frame.f_locals["call"].output)
-        return None

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core import nest
+from minigraph import nest
 from minigraph.core.errors import blame
 from minigraph.core.op import Kernel
 from minigraph.core.resources import Cell
 from minigraph.debug.subject import Subject, examine
 from minigraph.debug.text import table
 from minigraph.distribute.remote import RemoteResources
+from minigraph.graph.compiler import rewriting
 from minigraph.graph.operation import Operation
-from minigraph.graph.passes import rewriting
 from minigraph.graph.plan import Plan
 from minigraph.graph.session import Session
 

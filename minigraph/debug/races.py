@@ -4,13 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from minigraph.control_flow.cond import cond_op
 from minigraph.debug.accesses import handles_of, origin_of, variable_name, writes
 from minigraph.debug.findings import Finding
 from minigraph.debug.subject import Subject
 from minigraph.debug.text import some
+from minigraph.diagnostics.paths import as_digraph
 from minigraph.graph.operation import Operation, ancestors
-from minigraph.graph.paths import as_digraph
 from minigraph.graph.plan import Plan, Step
+from minigraph.ops.handles import moving_average_op
 
 
 class _Access(NamedTuple):
@@ -54,20 +56,20 @@ def _unordered_pairs(plan: Plan) -> Iterator[tuple[_Access, _Access]]:
 
 
 def _accesses(step: Step, owner: Operation, conditions: frozenset[Any]) -> Iterator[_Access]:
-    if step.op.name == "MovingAverage":
+    if step.op is moving_average_op:
         conditions |= {(origin_of(step.inputs[3]), True)}
     for handle in handles_of(step.operation):
         yield _Access(handle, step.operation, owner, conditions)
     for key, subplan in step.attributes.items():
         if isinstance(subplan, Plan):
-            branch = {(origin_of(step.input), key == "true")} if step.op.name == "Cond" else set()
+            branch = {(origin_of(step.input), key == "true")} if step.op is cond_op else set()
             for inner in subplan.steps:
                 yield from _accesses(inner, owner, conditions | branch)
 
 
 def _conflict(write: _Access, other: _Access) -> bool:
     """Can both happen in one run, with a result that depends on which comes first?"""
-    if write.operation.type == other.operation.type == "MovingAverage":
+    if write.operation.op is other.operation.op is moving_average_op:
         return False  # Either order gives an average that is as good.
     return not any((flag, not value) in other.conditions for flag, value in write.conditions)
 

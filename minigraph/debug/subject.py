@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core import nest
+from minigraph import nest
+from minigraph.control_flow.subgraph import Subgraph
 from minigraph.core.arrays import to_array
 from minigraph.core.errors import blame
 from minigraph.core.mode import NOTHING, current_mode
@@ -17,12 +18,11 @@ from minigraph.graph.compiler import Compiler
 from minigraph.graph.default_session import get_default_session
 from minigraph.graph.feeds import feed_value, resolve, resolve_feed
 from minigraph.graph.graph import Graph
-from minigraph.graph.inputs import placeholder_op
 from minigraph.graph.operation import Operation, ancestors
 from minigraph.graph.plan import Plan
-from minigraph.graph.recording import Subgraph
 from minigraph.graph.session import Session
 from minigraph.modes import eager_mode, executing_eagerly
+from minigraph.ops.inputs import placeholder_op
 from minigraph.tracing import Function
 from minigraph.tracing.parameters import Parameters
 from minigraph.tracing.signature import signature_of
@@ -43,12 +43,12 @@ class Subject:
     def operations(self) -> list[Operation]:
         """The top-level operations that the run needs, with those of its parameters."""
         needed = ancestors(self.ends, set(self.parameters), within=self.graph)
-        inputs = [x.op for x in self.parameters]  # type: ignore[attr-defined]
+        inputs = [x.op for x in self.parameters]
         return sorted({*needed, *inputs}, key=lambda operation: operation.number)
 
     def plan(self) -> Plan:
         """Return the plan in the order of creation, before any pass."""
-        return Plan(Resources(self.graph.store)).fill(self.graph, self.parameters, [], self.ends)
+        return Plan(Resources(self.graph.store)).prune(self.graph, self.parameters, [], self.ends)
 
 
 def examine(

@@ -12,9 +12,11 @@ from minigraph.debug.accesses import handles_of, variable_name, writes
 from minigraph.debug.findings import Finding
 from minigraph.debug.subject import Subject, operations_in, with_nested
 from minigraph.debug.text import some
-from minigraph.graph.inputs import placeholder_op
+from minigraph.diagnostics.statistics import normalization_behind
 from minigraph.graph.operation import Operation
-from minigraph.graph.statistics import normalization_behind
+from minigraph.ops.handles import moving_average_op
+from minigraph.ops.identity import nothing_op
+from minigraph.ops.inputs import placeholder_op
 
 
 def update_ops_for(loss: Any, collection: Any = GraphKeys.UPDATE_OPS) -> list[Any]:
@@ -81,7 +83,7 @@ def find_foreign_updates(subject: Subject) -> list[Finding]:
     used, users = set(_sources(losses, fed)), defaultdict(list)
     for update in updates if losses else ():
         # A moving average's momentum and flag are settings, which no loss is expected to use.
-        values = update.inputs[:2] if update.type == "MovingAverage" else [update]
+        values = update.inputs[:2] if update.op is moving_average_op else [update]
         for source in _sources(values, fed):
             if source.op is placeholder_op and source not in used:
                 users[source].append(update)
@@ -123,7 +125,7 @@ def _sources(ends: Iterable[Any], fed: Container[Any] = ()) -> list[Operation]:
             found[operation] = None
             if item not in fed:  # A group has no data, and stands for what it waits for.
                 pending += (
-                    operation.control_inputs if operation.type == "NoOp" else operation.inputs
+                    operation.control_inputs if operation.op is nothing_op else operation.inputs
                 )
     return list(found)
 

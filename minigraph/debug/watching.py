@@ -1,16 +1,16 @@
-"""Seeing the values of every op: through a pass in a plan, and through a mode eagerly."""
+"""Seeing the values of every op: through a pass in a plan, and through a transform eagerly."""
 
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from minigraph.core import nest
-from minigraph.core.context import Setting
+from minigraph import nest
+from minigraph.core.context import Binding
 from minigraph.core.errors import Location, user_location
-from minigraph.core.op import Attributes, Call, Kernel, Op
+from minigraph.core.mode import current_mode, differentiated
+from minigraph.core.op import Attributes, Kernel, Op
 from minigraph.core.tensor import Tensor
+from minigraph.core.transform import Transform, transforms
 from minigraph.eager.mode import EagerMode
 from minigraph.graph.operation import Operation
 from minigraph.graph.plan import Plan, Step
@@ -37,7 +37,6 @@ class Site(NamedTuple):
 
 
 Watcher = Callable[[Site, Sequence[Any], Sequence[Any]], None]  # It gets inputs and outputs.
-_forward: ContextVar[Site | None] = ContextVar("site of the differentiated op", default=None)
 
 
 def watch_plan(watcher: Watcher, plan: Plan) -> None:
@@ -65,20 +64,26 @@ def arrays_in(tensors: Any) -> list[Any]:
     return [x.array for x in nest.flatten(tensors) if x is not None]
 
 
-class WatchingMode(EagerMode):
-    """An eager mode that leaves each op to another, and then shows its arrays to `watcher`."""
+class Watching(Transform):
+    """Shows `watcher` the arrays of each op that runs eagerly. `watch_plan` sees to the others."""
 
-    def __init__(self, eager: EagerMode, watcher: Watcher) -> None:
-        super().__init__(eager.root, eager.store, eager.config)
-        self._eager, self._watcher = eager, watcher
+    is_debugger = True
+
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher = watcher
         self._sites: weakref.WeakKeyDictionary[Tensor, Site] = weakref.WeakKeyDictionary()
 
-    def apply(self, op: Op, inputs: Sequence[Any], attributes: Attributes, name: str | None) -> Any:
-        result = self._eager.apply(op, inputs, attributes, name)
-        site = Site(op, user_location(), _forward.get())
-        self._sites.update({y: site for y in nest.flatten(result) if y is not None})
-        self._watcher(site, arrays_in(inputs), arrays_in(result))
-        return result
+    def at_the_bottom(self) -> Binding[Any]:
+        """Watch a `with` block from beneath any other transform, where tensors have arrays."""
+        return Binding(transforms, (self, *transforms.get()))
 
-    def differentiating(self, call: Call) -> AbstractContextManager[Any]:
-        return Setting(_forward, self._sites.get(call.output))
+    def apply(
+        self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, name: str | None
+    ) -> Any:
+        result = op(*inputs, name=name, **attributes)
+        if isinstance(current_mode(), EagerMode) and not op.is_control_flow:
+            call = differentiated.get()
+            site = Site(op, user_location(), self._sites.get(call.output.bare) if call else None)
+            self._sites.update({y: site for y in nest.flatten(result) if y is not None})
+            self._watcher(site, arrays_in(inputs), arrays_in(result))
+        return result

@@ -14,6 +14,7 @@ from minigraph.core.kinds import LIKE
 from minigraph.core.op import Effect
 from minigraph.distribute.exchange import exchange_step, remote_cells
 from minigraph.graph.plan import Plan, Step
+from minigraph.ops.handles import assign_op
 
 _LARGE_VALUE = (
     1 << 22
@@ -93,7 +94,7 @@ def _schedule(steps: list[Step], needs: Needs, tasks: dict[Step, int]) -> Iterat
 
 
 def _sends_large_value(step: Step) -> bool:
-    return step.op.name == "Assign" and math.prod(step.input.spec.shape) >= _LARGE_VALUE  # type: ignore[arg-type]
+    return step.op is assign_op and math.prod(step.input.spec.shape) >= _LARGE_VALUE  # type: ignore[arg-type]
 
 
 def _used_elsewhere(plan: Plan, groups: list[list[Step]]) -> set[Any]:

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from minigraph.core.errors import InvalidArgumentError, blame, kernel_failure
-from minigraph.core.extras import import_extra
-from minigraph.core.kinds import WHATEVER
-from minigraph.core.op import Effect, Op
+from minigraph.core.kinds import UNCHECKED
+from minigraph.core.op import Effect, define_op
+from minigraph.core.spec import Spec
 from minigraph.core.tensor import registry
 from minigraph.distribute.server import Instruction, Request
-from minigraph.graph.operation import Operation
+from minigraph.extras import import_extra
 from minigraph.graph.plan import Plan, Step
 
 _ON_VARIABLES = Effect.READS | Effect.WRITES
@@ -31,7 +31,7 @@ def _require_sendable(step: Step) -> None:
     """A server finds an op by its name. And Dask never answers a call that it cannot pickle."""
     try:
         if registry[step.op.name] is not step.op:
-            raise ValueError("an older op has the same type; give define_op another name")
+            raise ValueError("another op has the same type; give define_op another name")
         import_extra("cloudpickle", "distributed").dumps(step.attributes)
     except Exception as error:
         problem = InvalidArgumentError(f"cannot be sent to a server: {error}")
@@ -88,15 +88,12 @@ def exchange_step(plan: Plan, steps: list[Step], used: set[Any], servers: Any) -
 
     inputs = [x for part in parts.values() for x in part.sent]
     outputs = [y for part in parts.values() for y in part.received]
-    first = steps[0].operation
-    operation = Operation(first.graph, "exchange", _EXCHANGE, inputs, {}, first.location)
-    operation.returns_list = True
-    return Step(_EXCHANGE, inputs, {}, outputs, operation, exchange)
+    specs = [plan.spec(y) for y in outputs]
+    (step,) = plan.record(lambda: _exchange(*inputs, specs=specs), steps[0].operation)
+    step.outputs, step.attributes, step.kernel = outputs, {}, exchange
+    return step
 
 
-class _Unregistered(Op):
-    def __post_init__(self) -> None:
-        """Only plans hold this op, each with a kernel of its own, so no mode can look it up."""
-
-
-_EXCHANGE = _Unregistered("Exchange", list, list, (WHATEVER,), _ON_VARIABLES, takes_absent=True)
+@define_op(lambda *inputs, specs: specs, UNCHECKED, effects=_ON_VARIABLES, takes_absent=True)
+def _exchange(*arrays: Any, specs: list[Spec]) -> list[Any]:
+    raise NotImplementedError("only plans hold this op, each step with a kernel of its own")

@@ -7,12 +7,12 @@ would add a round trip. Outside the branches, those reads join the plan's first 
 import math
 from typing import Any
 
+from minigraph.control_flow.cond import cond_op
 from minigraph.core.kinds import HANDLE
 from minigraph.core.op import Effect, define_op
 from minigraph.core.resources import Cell
 from minigraph.core.spec import Array
 from minigraph.distribute.exchange import remote_cells
-from minigraph.graph.cond import cond_op
 from minigraph.graph.operation import GraphTensor
 from minigraph.graph.plan import Plan, Step
 from minigraph.ops.handles import read_op

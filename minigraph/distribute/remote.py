@@ -7,7 +7,7 @@ import numpy as np
 
 from minigraph.core.devices import parse_device
 from minigraph.core.errors import InvalidArgumentError, kernel_failure
-from minigraph.core.resources import Key, Resources
+from minigraph.core.resources import Resources
 from minigraph.core.spec import Array
 from minigraph.distribute.batching import batch_remote_steps
 from minigraph.distribute.prefetching import prefetch_branch_reads
@@ -46,7 +46,7 @@ class RemoteResources(Resources):
     def __init__(self, graph: Any, servers: Any) -> None:
         super().__init__(graph.store)
         self._graph, self._servers = graph, servers
-        self._handles: dict[Key, Operation] = {}
+        self._handles: dict[Any, Operation] = {}
         self._seen = 0
         self.passes = (prefetch_branch_reads, self.batch_remote_steps)
 
@@ -66,13 +66,13 @@ class RemoteResources(Resources):
             raise InvalidArgumentError(f"there is no device {device!r}, with {count} servers")
         return task
 
-    def claim(self, key: Any, create: Callable[[], Any]) -> Any:
+    def get_or_create(self, owner: Any, create: Callable[[], Any]) -> Any:
         added = self._graph.operations[self._seen :]
         self._handles |= {o.attributes["declaration"]: o for o in added if o.op is new_handle}
         self._seen += len(added)
-        handle = self._handles.get(key)
+        handle = self._handles.get(owner)
         if handle is None or parse_device(handle.device).get("job") != "ps":
-            return super().claim(key, create)
+            return super().get_or_create(owner, create)
         # Unlike the name that `var_handle_op` was given, its operation's name is unique.
-        task, named = self._task_of(handle.device), Named(handle.name, key.dtype, key.shape)
-        return super().claim(key, lambda: RemoteCell(self._servers, task, named))
+        task, named = self._task_of(handle.device), Named(handle.name, owner.dtype, owner.shape)
+        return super().get_or_create(owner, lambda: RemoteCell(self._servers, task, named))

@@ -7,11 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 from minigraph.core.errors import DeadlineExceededError, UnavailableError, blame
-from minigraph.core.extras import import_extra
 from minigraph.core.op import Op
 from minigraph.core.store import GraphKeys
 from minigraph.distribute.remote import RemoteCell, RemoteResources
 from minigraph.distribute.server import Instruction, Reply, Request, Server
+from minigraph.extras import import_extra
 from minigraph.variables.partitioned import parts_of
 
 _PATIENCE = 0.5  # Seconds of waiting for a reply, before asking whether its server is alive.

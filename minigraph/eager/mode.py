@@ -1,7 +1,7 @@
 """The interpreter that runs each op at once. Python itself supplies order and control flow."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -10,7 +10,7 @@ from minigraph.core.config import ConfigProto
 from minigraph.core.devices import Node, device_stack, place, require_available
 from minigraph.core.dtypes import as_dtype
 from minigraph.core.errors import OpError, blame, kernel_failure
-from minigraph.core.mode import NOTHING, Mode
+from minigraph.core.mode import NOTHING, Branch, LoopBody, LoopCondition, Mode
 from minigraph.core.op import Attributes, Call, Op
 from minigraph.core.resources import Resources
 from minigraph.core.spec import Array, Shape, Spec
@@ -71,7 +71,7 @@ class EagerMode(Mode):
 
     def adopt(self, tensor: Tensor) -> Tensor:
         if tensor.graph is not None:
-            raise ValueError(tensor.graph.explain_stranger(tensor, "eager mode"))
+            raise ValueError(tensor.graph.explain_misuse(tensor, "eager mode"))
         return tensor
 
     def control_dependencies(self, inputs: Iterable[Any] | None) -> AbstractContextManager[Any]:
@@ -86,28 +86,15 @@ class EagerMode(Mode):
     def resources(self, session: Any = None) -> Resources:
         return self.store.resources
 
-    def cond(self, pred: Tensor, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
+    def cond(self, pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
         return true_fn() if pred else false_fn()
 
     def while_loop(
-        self,
-        condition: Callable[[list[Tensor]], Tensor],
-        body: Callable[[list[Tensor]], list[Tensor]],
-        state: list[Tensor],
-        shapes: Sequence[Shape],
+        self, condition: LoopCondition, body: LoopBody, state: list[Tensor], shapes: Sequence[Shape]
     ) -> list[Tensor]:
         while condition(state):
             state = body(state)
         return state
-
-    def defer(self, compute: Callable[[], Any]) -> Any:
-        return compute
-
-    def add_update(self, updates: list[Any], collection: Any) -> list[Any]:
-        return []
-
-    def forget_step(self, results: list[Any]) -> None:
-        results.clear()
 
     def history(self, targets: Sequence[Tensor]) -> Sequence[Call]:
         problem = (

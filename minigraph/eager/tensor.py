@@ -21,30 +21,14 @@ class EagerTensor(Tensor):
         return self.array
 
     def numpy(self) -> Any:
-        """Return a copy of the value; a NumPy scalar if the rank is zero."""
         return np.array(self.array)[()]
-
-    def eval(self, feed_dict: None = None, session: Any = None) -> Any:
-        """Return the value, as `eval` does in a graph."""
-        if feed_dict:
-            raise ValueError("an eager tensor already has its value, so nothing can be fed")
-        return self.numpy()
 
     @property
     def ndim(self) -> int:
         return len(self.array.shape)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(self.array, dtype)
-
     def __bool__(self) -> bool:
         return bool(self.array)
-
-    def __float__(self) -> float:
-        return float(self.array.item())
-
-    def __int__(self) -> int:
-        return int(self.array.item())
 
     def __index__(self) -> int:
         return operator.index(self.array)

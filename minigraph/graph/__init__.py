@@ -1,5 +1,5 @@
 """Graph mode: an op is recorded now, and a `Session` runs it later.
 
-`graph.py` records; `plan.py` picks what a run needs, `passes/` rewrite that, and `emit.py` turns it
-into a Python function.
+`recording.py` records, and `plan.py` picks what a run needs. `compiler.py` has the passes rewrite
+that, and `emit.py` turns it into a Python function.
 """

@@ -1,24 +1,54 @@
-"""From a way to make a plan to programs, one for each set of fed shapes that keeps coming."""
+"""From a plan to programs: one for each set of fed shapes that keeps coming."""
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, Protocol, runtime_checkable
 
 from minigraph.core.config import ConfigProto
+from minigraph.core.context import Binding
 from minigraph.core.devices import require_available
-from minigraph.core.errors import InvalidArgumentError, OpError, blame
+from minigraph.core.errors import OpError, blame
 from minigraph.core.op import Op
 from minigraph.graph.emit import Program
-from minigraph.graph.inputs import placeholder_op
-from minigraph.graph.passes import PASSES, extra_passes
-from minigraph.graph.paths import describe_need
 from minigraph.graph.plan import Plan
 
+Pass = Callable[[Plan], None]
+Runnable = Callable[[Sequence[Any]], Sequence[Any]]  # From the parameters' arrays to the results'.
+LastStage = Callable[[Plan], Runnable]
+Shapes = tuple[tuple[int, ...], ...]
+
+built_in_passes: list[Pass] = []  # `passes/__init__.py` lists them.
+_pipeline: ContextVar[tuple[tuple[Pass, ...], LastStage]] = ContextVar(
+    "the user's passes, and the last stage", default=((), Program)
+)
 _SPECIALIZATIONS = 8  # Programs kept for one plan, besides the general one.
 _RUNS_TO_EARN_A_PLACE = 50  # Once those are taken. Compiling costs as much as many runs.
-Shapes = tuple[tuple[int, ...], ...]
 _shape_of = operator.attrgetter("shape")
+
+
+def rewriting(*passes: Pass) -> Binding[Any]:
+    """Within a `with` block, have sessions and functions apply `passes` after the built-in ones."""
+    earlier, last_stage = _pipeline.get()
+    return Binding(_pipeline, ((*earlier, *passes), last_stage))
+
+
+def compiling(last_stage: LastStage) -> Binding[Any]:
+    """Within a `with` block, have sessions and functions run `last_stage(plan)`, not a `Program`.
+
+    That takes a list with an array for each of `plan.parameters`, and returns one for its results.
+    """
+    return Binding(_pipeline, (_pipeline.get()[0], last_stage))
+
+
+@runtime_checkable
+class Remote(Protocol):
+    """Resources that have further devices, and passes that reach those."""
+
+    passes: Sequence[Pass]
+
+    def offers(self, device: str) -> bool: ...
 
 
 class Compiler:
@@ -26,15 +56,15 @@ class Compiler:
 
     def __init__(self, make_plan: Callable[[], Plan], config: ConfigProto) -> None:
         self.make_plan, self._config = make_plan, config
-        self._programs: dict[Any, Program] = {}  # By fed shapes, back end and extra passes.
-        self._general: tuple[Any, Program] | None = None
+        self._programs: dict[Any, Runnable] = {}  # By back end, pipeline and fed shapes.
+        self._general: tuple[Any, Runnable] | None = None
         self._sightings: Counter[Any] = Counter()
 
     def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
-        key = Op.backend, extra_passes.get(), *map(_shape_of, arguments)
+        key = Op.backend, _pipeline.get(), *map(_shape_of, arguments)
         return (self._programs.get(key) or self._program_for(key))(arguments)
 
-    def _program_for(self, key: tuple[Any, ...]) -> Program:
+    def _program_for(self, key: tuple[Any, ...]) -> Runnable:
         if len(self._programs) >= _SPECIALIZATIONS:
             if len(self._sightings) > 1000:
                 self._sightings.clear()
@@ -49,25 +79,32 @@ class Compiler:
         self._programs = dict([*self._programs.items(), (key, program)][-_SPECIALIZATIONS:])
         return program
 
-    def compile(self, shapes: Shapes | None) -> Program:
+    def compile(self, shapes: Shapes | None) -> Any:
         plan = self.checked_plan(shapes)
-        for rewrite in (*PASSES, *extra_passes.get(), *plan.resources.passes):
+        for rewrite in passes_for(plan):
             rewrite(plan)
-        return Program(plan)
+        return _pipeline.get()[1](plan)
 
     def checked_plan(self, shapes: Shapes | None) -> Plan:
-        """Make the plan, and refuse one that cannot finish before any of it runs."""
+        """Make the plan, and refuse one that lacks a device before any of it runs."""
         plan = self.make_plan()
         for parameter, shape in zip(plan.parameters, shapes or (), strict=False):
             plan.specs[parameter] = parameter.spec._replace(shape=shape)
-        for step in (step for each in plan.walk() for step in each.steps):
+        for operation in (s.operation for p in plan.walk() for s in p.steps if s.operation.device):
             try:
-                if step.op is placeholder_op:
-                    raise InvalidArgumentError(describe_need(plan, step.operation))
-                device, soft = step.operation.device, self._config.allow_soft_placement
-                if device and not plan.resources.offers(device) and not soft:
-                    require_available(device)
+                remote = plan.resources
+                is_offered = isinstance(remote, Remote) and remote.offers(operation.device)
+                if not (is_offered or self._config.allow_soft_placement):
+                    require_available(operation.device)
             except OpError as error:
-                error.op = step.operation
-                raise blame(str(step.operation), error, step.operation.location) from None
+                error.op = operation
+                raise blame(str(operation), error, operation.location) from None
         return plan
+
+
+def passes_for(plan: Plan) -> Iterator[Pass]:
+    """The built-in passes run first, and again after each of the user's, to tidy up."""
+    yield from built_in_passes
+    for rewrite in _pipeline.get()[0]:
+        yield from (rewrite, *built_in_passes)
+    yield from plan.resources.passes if isinstance(plan.resources, Remote) else ()

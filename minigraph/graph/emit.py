@@ -18,7 +18,7 @@ _numbers = itertools.count()
 
 
 class Program:
-    """A compiled plan. Its `source` is registered with `linecache`, so tracebacks show it."""
+    """A plan as a Python function: the usual last stage. Tracebacks show its `source`."""
 
     def __init__(self, plan: Plan) -> None:
         writer = _Writer()

@@ -2,57 +2,23 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 from minigraph.core import devices, scopes
 from minigraph.core.mode import Mode, use_mode
-from minigraph.core.spec import Array, Shape
 from minigraph.core.store import Store
 from minigraph.core.tensor import Operand, Tensor
 from minigraph.graph.operation import Operation
 from minigraph.graph.recording import GraphMode
-
-
-class NodeDef(NamedTuple):
-    """An operation, with names in place of references. An input `^name` is only waited for."""
-
-    name: str
-    op: str
-    input: list[str]
-    device: str
-    output_shapes: list[Shape]
-    value: Array | None  # Of a constant, which is part of the graph itself.
-
-    @classmethod
-    def of(cls, operation: Any) -> "NodeDef":
-        inputs = [x.name.removesuffix(":0") for x in operation.inputs]
-        inputs += [f"^{other.name}" for other in operation.control_inputs]
-        shapes = [y.spec.shape for y in operation.outputs]
-        value = operation.attributes["value"].copy() if operation.type == "Const" else None
-        return cls(operation.name, operation.type, inputs, operation.device, shapes, value)
-
-    def __str__(self) -> str:
-        fields = [("name", self.name), ("op", self.op), *(("input", x) for x in self.input)]
-        lines = [f'{key}: "{text}"' for key, text in [*fields, ("device", self.device)] if text]
-        lines += [] if self.value is None else f"value: {self.value}".splitlines()
-        return "\n  ".join(["node {", *lines]) + "\n}\n"
-
-
-class GraphDef(NamedTuple):
-    """A description of a graph, to print or to give to a `summary.FileWriter`."""
-
-    node: list[NodeDef]
-
-    def __repr__(self) -> str:
-        return "".join(map(str, self.node))
+from minigraph.graph_def import GraphDef, NodeDef
 
 
 class Graph(GraphMode):
     """A recording of ops. Inside `with graph.as_default():` it is the current mode."""
 
     def __init__(self) -> None:
-        self.root, self.store = self, Store()
-        self.names, self.operations = self.store.names, []
+        store = Store()
+        super().__init__(self, store, store.names)
         self.eager_store: Store | None = None  # Made when eager mode is first entered.
         self.unfeedable: set[Tensor] = set()
         self._by_name: dict[str, Operation] = {}

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Container, Iterable
-from typing import Any, NoReturn
+from typing import Any
 
-from minigraph.core.errors import Location, blame
+from minigraph.core.errors import Location
 from minigraph.core.op import Attributes, Call, Effect, Op
 from minigraph.core.spec import Array, Spec
 from minigraph.core.tensor import Tensor
@@ -81,13 +81,14 @@ class Operation(Call):
 class GraphTensor(Tensor):
     """An output of an operation. It has a value only while a session runs."""
 
-    __slots__ = ("graph", "op", "value_index")
+    __slots__ = ("copy_of", "graph", "op", "value_index")
 
     def __init__(self, op: Operation, value_index: int, spec: Spec) -> None:
         self.graph, self.op, self.value_index, self.spec = op.graph, op, value_index, spec
+        self.copy_of = None
 
     @property
-    def name(self) -> str:
+    def name(self) -> str:  # type: ignore[override]
         return f"{self.op.name}:{self.value_index}"
 
     @property
@@ -101,31 +102,7 @@ class GraphTensor(Tensor):
         return static_value(self)
 
     def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
-        """Compute the value in `session`, or in the default one."""
         return session_for("eval", session).run(self, feed_dict)
-
-    def __bool__(self) -> NoReturn:
-        problem = (
-            "has no value yet, so Python cannot branch on it. Rewrite `if t: a() else: b()` as "
-            "`cond(t, a, b)`, and `while t: ...` as `while_loop(condition, body, loop_vars)`; "
-            "to test for None, write `t is not None`"
-        )
-        raise blame(f"The tensor {self.name!r}", TypeError(problem))
-
-    def __index__(self) -> NoReturn:
-        problem = (
-            "has no value yet, so Python cannot count or index with it. Rewrite `for i in "
-            "range(t)` with `while_loop`, and `items[t]` as `gather(items, t)`"
-        )
-        raise blame(f"The tensor {self.name!r}", TypeError(problem))
-
-    def __array__(self, *_: Any, **__: Any) -> NoReturn:
-        problem = (
-            "has no value yet, so NumPy and Python cannot use it; use ops, or return or run it"
-        )
-        raise blame(f"The tensor {self.name!r}", TypeError(problem))
-
-    numpy = __float__ = __int__ = __array__
 
     def __repr__(self) -> str:
         return f"<Tensor {self.name!r} shape={self.shape} dtype={self.dtype}>"

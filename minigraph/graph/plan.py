@@ -6,18 +6,26 @@ and it is the one that eager mode would take.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from minigraph import nest
+from minigraph.callbacks import needs_arguments
+from minigraph.core.arrays import QUIET
+from minigraph.core.context import Binding
+from minigraph.core.errors import blame
+from minigraph.core.mode import current_mode, use_mode
 from minigraph.core.op import Call, Effect, Kernel
 from minigraph.core.resources import Resources
-from minigraph.core.spec import Shape, Spec, merge
+from minigraph.core.scopes import name_scope
+from minigraph.core.spec import Shape, Spec, compatible, merge
 from minigraph.core.tensor import Tensor
-from minigraph.graph.cond import cond_op
-from minigraph.graph.inputs import placeholder_op
+from minigraph.core.transform import transforms
 from minigraph.graph.operation import Operation, ancestors
-from minigraph.graph.recording import Subgraph
+from minigraph.graph.scratch import Scratch
+from minigraph.ops.identity import identity
+from minigraph.ops.inputs import placeholder_op
 
 
 @dataclass(eq=False, slots=True)
@@ -39,6 +47,13 @@ class Step(Call):
         kernel = self.kernel or self._checking()
         return self._holding_to(self.claimed, kernel) if self.claimed else kernel
 
+    def compute(self, arrays: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
+        """Run the step, and return one array for each output. None is a value that is absent."""
+        if not self.op.takes_absent and any(array is None for array in arrays):
+            return [None] * len(self.outputs)
+        result = QUIET.copy().run(self.runnable(), *arrays, **keywords)
+        return list(result) if self.operation.returns_list else [result] * len(self.outputs)
+
     def _holding_to(self, shapes: list[Shape], kernel: Kernel) -> Kernel:
         """Later steps count on these shapes, and a compiled kernel would read beyond its array."""
 
@@ -54,6 +69,7 @@ class Step(Call):
         return checked
 
     def _checking(self) -> Kernel:
+        """Apply the rule in the run itself, whenever the inputs' shapes are new."""
         op, attributes = self.op, self.attributes
         inputs = list(zip(op.kinds(len(self.inputs)), self.inputs, strict=True))
         accepted: Any = None, None
@@ -61,6 +77,8 @@ class Step(Call):
         def checked(*arrays: Any, **keywords: Any) -> Any:
             nonlocal accepted
             shapes, kernel = accepted
+            if op.takes_absent and any(array is None for array in arrays):
+                return op.kernel(*arrays, **keywords)
             if op.sees_values or shapes != [array.shape for array in arrays]:
                 specs = [
                     Spec(x.dtype, array.shape).holding(array if kind.static else None)
@@ -88,13 +106,11 @@ class Plan:
 
     resources: Resources
     constants: dict[Tensor, Any] = field(default_factory=dict)  # Values known before the run.
-    specs: dict[Tensor, Spec] = field(
-        default_factory=dict
-    )  # Where more is known than in the graph.
+    specs: dict[Tensor, Spec] = field(default_factory=dict)  # Where the graph knows less.
     parameters: list[Tensor] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     results: list[Any] = field(default_factory=list)  # Tensors, or None.
-    fetched: set[Any] = field(default_factory=set)  # The operations that the run was asked for.
+    fetched: set[Any] = field(default_factory=set)  # Operations that run, used or not.
 
     def spec(self, tensor: Tensor) -> Spec:
         return self.specs.get(tensor) or tensor.spec
@@ -127,60 +143,85 @@ class Plan:
             for subplan in step.subplans:
                 yield from subplan.walk()
 
-    def fill(
+    def prune(
         self,
         graph: Any,
         parameters: Sequence[Tensor],
         results: Sequence[Any],
         targets: Sequence[Any],
     ) -> Plan:
-        """Take from `graph` the operations that `results` and `targets` need. This is pruning."""
+        """Take from `graph` just the operations that `results` and `targets` need."""
         self.parameters, self.results, fed = list(parameters), list(results), set(parameters)
         self.fetched = {x if isinstance(x, Operation) else getattr(x, "op", None) for x in targets}
         needed = {*results, *targets} - fed
         for operation in reversed(ancestors(needed, fed, within=graph)):
             is_fed = operation.op is placeholder_op and operation.output in fed
             if not is_fed and not needed.isdisjoint([operation, *operation.outputs]):
-                step = self.add_step(operation, fed, None if operation in needed else needed)
+                step = self.add_step(operation, fed, needed)
                 needed.update([x for x in step.inputs if x not in fed], operation.control_inputs)
         self.steps.reverse()
         return self
 
+    fill = prune  # Its name in the first release.
+
     def add_step(
         self, operation: Operation, fed: set[Tensor], needed: set[Any] | None = None
     ) -> Step:
-        """Add a step for all of `operation`, or for just its outputs in `needed`."""
+        """Add a step for `operation`. Of a branch or a loop, leave out what is not `needed`."""
         self.constants.update({x: x.static_value() for x in operation.inputs if x.graph is None})
         # An output that is fed keeps the fed value, so the step's own goes to a stand-in.
         outputs = [
             type(y)(y.op, y.value_index, y.spec) if y in fed else y for y in operation.outputs
         ]
-        step = Step(
-            operation.op, list(operation.inputs), dict(operation.attributes), outputs, operation
-        )
-        if step.op is cond_op and needed is not None:
-            self._prune_branches(step, needed)
-        for key, value in step.attributes.items():
-            if isinstance(value, Subgraph):
-                step.attributes[key] = self._subplan(value, value.results, value.required)
+        op: Any = operation.op
+        step = Step(op, list(operation.inputs), dict(operation.attributes), outputs, operation)
+        if op.is_control_flow:
+            op.add_subplans(self, step, {operation, *outputs} if needed is None else needed)
         self.steps.append(step)
         return step
 
-    def _subplan(self, graph: Subgraph, results: list[Any], targets: list[Operation]) -> Plan:
-        subplan = Plan(self.resources, self.constants, self.specs)
-        return subplan.fill(graph, [*graph.parameters, *graph.captured], results, targets)
+    def record(self, compute: Callable[[], object], origin: Operation) -> list[Step]:
+        """Return steps for the ops that `compute` calls. In errors they have `origin`'s line."""
+        scratch = Scratch(self.constants, self.spec)
+        with use_mode(scratch), Binding(transforms, ()), name_scope(f"{origin.name}/"):
+            compute()
+        part = Plan(self.resources, self.constants, self.specs)
+        for operation in scratch.operations:
+            if scratch.originals.keys().isdisjoint(operation.outputs):
+                operation.location, operation.gradient_of = origin.location, origin.gradient_of
+                step = part.add_step(operation, set())
+                step.inputs = [scratch.originals.get(x, x) for x in step.inputs]
+        return part.steps
 
-    def _prune_branches(self, step: Step, needed: set[Any]) -> None:
-        """Leave a `cond` only the results that are needed, and the inputs that those take."""
-        taken, *outputs = step.outputs
-        kept, used = [n for n, y in enumerate(outputs) if y in needed], set[Any]()
-        for key, branch in step.operation.attributes.items():
-            targets = branch.required if branch.keeps_effects else []
-            subplan = step.attributes[key] = self._subplan(
-                branch, [branch.results[n] for n in kept], targets
-            )
-            used.update(subplan.results, *[inner.inputs for inner in subplan.steps])
-        captured = [x for x in step.inputs[1:] if x in used]
-        step.inputs, step.outputs = [step.input, *captured], [taken, *[outputs[n] for n in kept]]
-        for subplan in step.subplans:
-            subplan.parameters = list(captured)
+    def rewrite(self, step: Step, compute: Callable[..., Any]) -> None:
+        """Put the ops that `compute(*step.inputs)` calls in the place of `step`.
+
+        It returns what stands for the step's outputs, and may use any tensor that the plan has by
+        then. A `compute` that needs no arguments gets none. The user's graph stays as it is.
+        """
+
+        def replacement() -> None:
+            inputs = map(current_mode().adopt, step.inputs) if needs_arguments(compute) else ()
+            results = [x for x in nest.flatten(compute(*inputs)) if not isinstance(x, Operation)]
+            _require_alike([identity(x).spec for x in results if x is not None], step, self)
+
+        plan = next((each for each in self.walk() if step in each.steps), None)
+        if plan is None:
+            raise blame("rewrite", ValueError(f"{step.operation} is no longer in the plan"))
+        new, place = plan.record(replacement, step.operation), plan.steps.index(step)
+        known = {*plan.parameters, *(y for s in (*plan.steps[:place], *new) for y in s.outputs)}
+        for x in (x for s in new for x in s.inputs if x not in known and x not in self.constants):
+            raise blame("rewrite", ValueError(f"the plan has no {x!r} before {step.operation}"))
+        for copy, output in zip(reversed(new), reversed(step.outputs), strict=False):
+            copy.outputs = [output]  # So later steps need no change.
+        plan.steps = [*plan.steps[:place], *new, *plan.steps[place + 1 :]]
+
+
+def _require_alike(new: list[Spec], step: Step, plan: Plan) -> None:
+    old = list(map(plan.spec, step.outputs))
+    pairs = zip(old, new, strict=False)
+    if len(old) != len(new) or any(
+        a.dtype is not b.dtype or not compatible(a.shape, b.shape) for a, b in pairs
+    ):
+        given, wanted = ([f"{x.dtype} {x.shape}" for x in specs] for specs in (new, old))
+        raise blame("rewrite", ValueError(f"{step.operation} gives {wanted}, not {given}"))

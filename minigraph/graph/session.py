@@ -3,12 +3,12 @@
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from minigraph.core.config import ConfigProto
-from minigraph.core.context import Setting
+from minigraph.core.context import Binding
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.mode import current_mode
 from minigraph.core.resources import Resources
@@ -18,12 +18,20 @@ from minigraph.graph.compiler import Compiler
 from minigraph.graph.default_session import entered_session, interactive_sessions
 from minigraph.graph.feeds import feed_value, resolve, resolve_feed
 from minigraph.graph.graph import Graph
-from minigraph.graph.growth import GrowthCheck
 from minigraph.graph.operation import Operation
 from minigraph.graph.plan import Plan
-from minigraph.graph.shuffle import shuffle_steps
-from minigraph.graph.statistics import StatisticsCheck
 from minigraph.ops.handles import read_op
+
+
+class Checks(Protocol):
+    """What looks for the mistakes of a session's user. `diagnostics/` has the one class."""
+
+    def note_plan(self, plan: Plan) -> None: ...
+
+    def note_run(self, compiler: Compiler, fed: list[Tensor], arrays: list[Any]) -> None: ...
+
+
+checks_class: list[Callable[[Graph, int | None], Checks]] = []  # One element.
 
 
 class Session:
@@ -46,7 +54,7 @@ class Session:
         self.graph: Graph = graph or current_mode().root
         self.config = config or ConfigProto()
         self.schedule_seed = None if schedule_seed is None else operator.index(schedule_seed)
-        self._growth, self._statistics = GrowthCheck(self.graph), StatisticsCheck(self.graph)
+        self._checks = checks_class[0](self.graph, self.schedule_seed)
         self._resources: Resources | None = (
             target.resources_for(self.graph) if target else Resources(self.graph.store)
         )
@@ -74,8 +82,6 @@ class Session:
         """
         if options is not None or run_metadata is not None:
             refuse_unsupported("Session.run", options=options, run_metadata=run_metadata)
-        if len(self.graph.operations) != self._growth.seen:
-            self._growth.note_new_ops()
         single = isinstance(fetches, (Tensor, Operation))
         leaves = (fetches,) if single else tuple(flatten_parts(fetches))
         keys, values = _flatten_feeds(feed_dict) if feed_dict else ((), ())
@@ -85,23 +91,17 @@ class Session:
             fed = compiler = None  # type: ignore[assignment]
         if compiler is None:
             fed, compiler = self._runs[leaves, keys] = self.prepare(leaves, keys)
-            self._check_statistics(fed, compiler, values)
-        elif self._statistics.has_suspects:
-            self._check_statistics(fed, compiler, values)
-        results = compiler(list(map(feed_value, fed, values)))
+        arrays = list(map(feed_value, fed, values))
+        self._checks.note_run(compiler, fed, arrays)
+        results = compiler(arrays)
         copies = [None if result is None else np.array(result)[()] for result in results]
         return copies[0] if single else pack_parts(fetches, copies)
-
-    def _check_statistics(self, fed: list[Tensor], compiler: Compiler, values: Any) -> None:
-        pairs = zip(fed, values, strict=True)
-        flags = {x: feed_value(x, v) for x, v in pairs if x.dtype.is_bool and np.size(v) == 1}
-        self._statistics.note_run(compiler.make_plan, flags)
 
     def prepare(
         self, fetches: Sequence[Any], feeds: Sequence[Any]
     ) -> tuple[list[Tensor], Compiler]:
         """Return the fed tensors, and the compiler for runs with these fetches and feeds."""
-        graph, resources, seed = self.graph, self.resources, self.schedule_seed
+        graph, resources, checks = self.graph, self.resources, self._checks
         items = [resolve(graph, fetch, "fetch") for fetch in fetches]
         fed = [resolve_feed(graph, key) for key in feeds]
         if len(set(fed)) < len(fed):
@@ -109,9 +109,8 @@ class Session:
 
         def make_plan() -> Plan:
             tensors = [item if isinstance(item, Tensor) else None for item in items]
-            plan = Plan(resources).fill(graph, fed, tensors, items)
-            if seed is not None:
-                shuffle_steps(plan, seed)
+            plan = Plan(resources).prune(graph, fed, tensors, items)
+            checks.note_plan(plan)
             plan.results = [
                 _read_last(plan, x) if x is not None and x.dtype.is_ref else x for x in tensors
             ]
@@ -126,11 +125,11 @@ class Session:
 
     def as_default(self) -> AbstractContextManager[Any]:
         """Let `eval()` and `run()` use this session within a `with` block."""
-        return Setting(entered_session, self)
+        return Binding(entered_session, self)
 
     def close(self) -> None:
         """Free the variables. The session cannot run again."""
-        self._resources, self._statistics = None, StatisticsCheck(self.graph)
+        self._resources, self._checks = None, checks_class[0](self.graph, None)
         self._runs.clear()
 
     def __enter__(self) -> Self:
@@ -177,11 +176,7 @@ def _flatten_feeds(feed_dict: Mapping[Any, Any]) -> tuple[tuple[Any, ...], Any]:
     return _flatten_feeds(flat)
 
 
-def _read_last(plan: Plan, handle: Any) -> Tensor:
+def _read_last(plan: Plan, handle: Tensor) -> Tensor:
     """Add a step that reads a fetched variable. It joins the plan only, not the graph."""
-    read = Operation(
-        handle.graph, f"{handle.op.name}/fetch", read_op, [handle], {}, handle.op.location
-    )
-    value = read.add_output(handle.spec.with_shape(handle.spec.shape))
-    plan.add_step(read, set())
-    return value
+    plan.steps += plan.record(lambda: read_op(handle, name="fetch"), handle.op)
+    return plan.steps[-1].output

@@ -37,7 +37,7 @@ def _evaluate(tensor: Any, values: dict[Any, Array | None], depth: int) -> Array
 
 def _compute(tensor: Any, values: dict[Any, Array | None], depth: int) -> Array | None:
     call, shape = tensor.op, tensor.spec.shape
-    if call.effects or call.op.backward or tensor.dtype is variant or tensor.dtype.is_ref:
+    if call.effects or call.op.is_control_flow or tensor.dtype is variant or tensor.dtype.is_ref:
         return None
     if tensor.spec.values is not None:
         return np.array(tensor.spec.values, object).reshape(shape)

@@ -3,42 +3,54 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
-from minigraph.core import dtypes, nest
-from minigraph.core.context import Setting
+from minigraph import nest
+from minigraph.core import dtypes
+from minigraph.core.context import Binding
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.mode import NOTHING, current_mode, use_mode_of
+from minigraph.core.names import Names
 from minigraph.core.scopes import name_scope
+from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.layers.arguments import read_initializer
-from minigraph.layers.holder import Holder
 from minigraph.ops.identity import cast
 from minigraph.ops.shapes import shape as shape_of
 from minigraph.variables.partitioned import PartitionedVariable, parts_of
-from minigraph.variables.scope import (
+from minigraph.variables.penalty import Penalty
+from minigraph.variables.sharing import get_variable
+from minigraph.variables.table import variable_table
+from minigraph.variables.variable import Variable
+from minigraph.variables.variable_scopes import (
     AUTO_REUSE,
     VariableScope,
     get_variable_scope,
     reenter,
     variable_scope,
 )
-from minigraph.variables.sharing import get_variable
-from minigraph.variables.variable import Variable
+
+_PLAIN = {type(None), bool, int, float, str}
 
 # The layers that take part in the outermost call under way.
 _taking_part: ContextVar[set[Layer] | None] = ContextVar("layers in this call", default=None)
 
 
-class Layer(Holder):
+class _LayerNames(Names):
+    """The default names that a store's layers have taken."""
+
+
+class Layer:
     """Subclass it: make variables with `add_weight` in `build`, and compute in `call`.
 
-    Its `dtype` defaults to that of its first input. `Holder` lists what it and its layers hold.
+    Its `dtype` defaults to that of its first input. Layers and variables in its attributes, even
+    inside lists and dicts, count as its own. They are searched for on each request, so a list that
+    grows later needs no registration.
     """
 
     has_variables = True  # If not, it needs no variable scope.
@@ -55,7 +67,8 @@ class Layer(Holder):
         _reuse: Any = None,
     ) -> None:
         self._stem = name or _snake_case(type(self).__name__)
-        super().__init__(name or current_mode().store.layer_names.unique(self._stem), trainable)
+        self.name = name or current_mode().store.part(_LayerNames).unique(self._stem)
+        self.built, self._trainable, self._own = False, trainable, _Records()
         self.dtype = None if dtype is None else dtypes.as_dtype(dtype)
         self.activity_regularizer, self._reuse = activity_regularizer, _reuse
         self._scope: Any = _scope or (self._stem if _reuse else None)
@@ -92,14 +105,14 @@ class Layer(Holder):
         """The same as calling the layer."""
         return self(inputs, *args, **kwargs)
 
-    def _take_part(self) -> Setting[Any]:
+    def _take_part(self) -> Binding[Any]:
         """Join the outermost call, or start one. Eagerly, that ends the last step's losses."""
         layers = _taking_part.get() or set()
         if self not in layers:
             for layer in set(self.all_layers()) - layers:
                 current_mode().forget_step(layer._own.step_losses)
                 layers.add(layer)
-        return Setting(_taking_part, layers)
+        return Binding(_taking_part, layers)
 
     def _activity_loss(self, output: Tensor) -> Tensor | None:
         """The loss is for one example, so that it does not grow with the batch."""
@@ -164,7 +177,7 @@ class Layer(Holder):
                 scope.owned = self._own.kept
         return self._scope
 
-    # Variables
+    # Making variables
 
     def add_weight(
         self,
@@ -196,15 +209,151 @@ class Layer(Holder):
                 constraint=constraint,
             )
         # A custom getter may return a tensor, which it computes from the variable.
-        made = current_mode().store.shared_variables.get(scope.qualify(name))
+        made = variable_table().shared.get(scope.qualify(name))
         made = variable if isinstance(variable, (Variable, PartitionedVariable)) else made
         self._own.weights.update(dict.fromkeys(parts_of([] if made is None else [made]), trainable))
         return variable
 
     add_variable = add_weight
 
+    # Nested layers
+
+    def _contents(self) -> dict[Any, list[Variable]]:
+        """Return each nested layer, outer ones first, with the variables in its attributes."""
+        found: dict[Any, list[Variable]] = {}
+        _search([self], [], found)
+        return found
+
+    def all_layers(self) -> list[Any]:
+        """Return this layer and those nested in it, each once, outer ones first."""
+        return list(self._contents())
+
+    @property
+    def trainable(self) -> bool:
+        """A layer that is not trainable reports no trainable variables, and makes no updates."""
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        for layer in self.all_layers():
+            layer._trainable = value
+
+    # The variables that it holds
+
+    def _weights(self) -> dict[Variable, bool]:
+        """Return every variable, and whether training should change it."""
+        weights: dict[Variable, bool] = {}
+        for layer, in_attributes in self._contents().items():
+            added, learns = layer._own.weights, layer._trainable and self._trainable
+            for variable in (*added, *in_attributes):
+                if variable not in weights:
+                    weights[variable] = learns and added.get(variable, variable.trainable)
+        return weights
+
+    @property
+    def trainable_variables(self) -> list[Variable]:
+        return [variable for variable, trainable in self._weights().items() if trainable]
+
+    @property
+    def non_trainable_variables(self) -> list[Variable]:
+        return [variable for variable, trainable in self._weights().items() if not trainable]
+
+    @property
+    def variables(self) -> list[Variable]:
+        """The trainable variables, then the others."""
+        return self.trainable_variables + self.non_trainable_variables
+
+    weights = variables
+    trainable_weights = trainable_variables
+    non_trainable_weights = non_trainable_variables
+
+    def count_params(self) -> int:
+        """Return how many numbers the variables hold, trainable or not."""
+        return sum(variable.shape.num_elements() or 0 for variable in self._weights())
+
+    def get_weights(self, session: Any = None) -> list[Any]:
+        """Return copies of the variables' values. In a graph, they are the default session's."""
+        return [variable.eval(session) for variable in self.variables]
+
+    def set_weights(self, weights: Sequence[Any], session: Any = None) -> None:
+        """Load values in the order of `get_weights`. If one does not fit, none is loaded."""
+        variables = self.variables
+        if len(weights) != len(variables):
+            problem = f"has {len(variables)} variables, but got {len(weights)} arrays"
+            advice = "" if self.built else "; call it once to build it"
+            raise blame(f"Layer {self.name!r}", ValueError(problem + advice))
+        arrays = list(map(Variable.fitting, variables, weights))
+        for variable, array in zip(variables, arrays, strict=True):
+            variable.load(array, session)
+
+    # Updates and losses
+
+    def add_update(self, updates: Any, inputs: Any = None) -> None:
+        """Declare ops, or functions that make them, as part of each training step.
+
+        Eagerly they run at once. A graph lists them in `updates` and in the collection
+        `UPDATE_OPS`, and runs them only when asked. A frozen layer does not call the functions.
+        """
+        if self.trainable:
+            made = [update() if callable(update) else update for update in nest.flatten(updates)]
+            ops = [op for op in nest.flatten(made) if op is not None]
+            self._own.updates += current_mode().add_update(ops, GraphKeys.UPDATE_OPS)
+
+    @property
+    def updates(self) -> list[Any]:
+        """The update ops that this layer and those nested in it have added to a graph."""
+        return [op for layer in self.all_layers() if layer.trainable for op in layer._own.updates]
+
+    def add_loss(self, losses: Any, inputs: Any = None) -> None:
+        """Add terms to `losses`: tensors from this call, or functions of no arguments."""
+        for loss in nest.flatten(losses):
+            if callable(loss):
+                self._own.loss_functions.append(_LossFunction(self.name, loss))
+            elif loss is not None:
+                self._own.step_losses.append(loss := convert_to_tensor(loss))
+                current_mode().store.add_step_result(GraphKeys.REGULARIZATION_LOSSES, loss)
+
+    @property
+    def losses(self) -> list[Any]:
+        """The regularizers' losses and those from `add_loss`; eagerly, of the latest call."""
+        losses = [variable.regularization_loss() for variable in self._weights()]
+        for layer in self.all_layers():
+            losses += [each.penalty.value(each) for each in layer._own.loss_functions]
+            losses += layer._own.step_losses
+        return [loss for loss in losses if loss is not None]
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
+
+
+def _search(items: Any, variables: list[Variable], found: dict[Any, list[Variable]]) -> None:
+    """Add the variables among `items` to `variables`, and the layers, with theirs, to `found`."""
+    for item in items:
+        if type(item) in _PLAIN:  # Most attributes are, and a training loop asks in every step.
+            continue
+        if isinstance(item, Variable):
+            variables.append(item)
+        elif isinstance(item, (list, tuple, dict, PartitionedVariable)):
+            _search(nest.flatten(item) if isinstance(item, dict) else item, variables, found)
+        elif isinstance(item, Layer) and item not in found:
+            _search(vars(item).values(), found.setdefault(item, []), found)
+
+
+class _Records:
+    """A layer's own lists, kept apart from the attributes that are searched."""
+
+    def __init__(self) -> None:
+        self.weights: dict[Variable, bool] = {}  # From `add_weight`, with its `trainable`.
+        self.kept: list[Any] = []  # Every variable made in the layer's scope.
+        self.updates: list[Any] = []
+        self.step_losses: list[Any] = []
+        self.loss_functions: list[_LossFunction] = []
+
+
+class _LossFunction:
+    def __init__(self, name: str, function: Callable[[], Any]) -> None:
+        self.name, self.function = name, function
+        self.penalty = Penalty(self, lambda owner: owner.function())
 
 
 def _snake_case(name: str) -> str:

@@ -25,8 +25,8 @@ from minigraph.ops.normalization import FUSED_EPSILON_FLOOR, align
 from minigraph.ops.rules import positive_axis
 from minigraph.ops.shapes import reshape
 from minigraph.variables.initializers import ones_initializer, zeros_initializer
-from minigraph.variables.scope import variable_scope
 from minigraph.variables.state import assign_moving_average
+from minigraph.variables.variable_scopes import variable_scope
 
 _ZEROS, _ONES = zeros_initializer(), ones_initializer()
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from minigraph.callbacks import takes_keyword
 from minigraph.core.errors import blame
-from minigraph.core.signatures import takes_keyword
 from minigraph.core.tensor import TensorLike
 from minigraph.layers.base import Layer
 

@@ -4,20 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core import buffers
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.kinds import FLOAT, NUMBER
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Spec, merge
 from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops import buffers
 from minigraph.ops.arguments import either_name, static_int
 from minigraph.ops.arithmetic import divide
+from minigraph.ops.elementwise import universal_op
 from minigraph.ops.logic import select
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.rules import along_axis, like_input, with_rank
 from minigraph.ops.shapes import sum_like, transpose
-from minigraph.ops.sums import widen
+from minigraph.ops.summation import widen
 from minigraph.ops.unary import exp, sigmoid
 
 
@@ -29,7 +30,7 @@ def _bias_add_rule(x: Spec, bias: Spec) -> Spec:
     return x.with_shape(x.shape[:-1] + last)
 
 
-_bias_add = define_op(_bias_add_rule, NUMBER, NUMBER, name="BiasAdd")(np.add)
+_bias_add = universal_op(np.add, _bias_add_rule, NUMBER, NUMBER, name="BiasAdd")
 
 
 @_bias_add.gradient
@@ -51,7 +52,7 @@ def bias_add(
     return transpose(_bias_add(transpose(value, swap), bias), swap, name)
 
 
-@define_op(like_input, NUMBER)
+@define_op(like_input, NUMBER, elementwise=True)
 def _relu(x: Array) -> Array:
     zeros = buffers.full(x.shape, 0, x.dtype)  # With a scalar, `maximum` takes four times as long.
     return np.maximum(x, zeros, out=zeros)
@@ -77,7 +78,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
     return _relu_gradient(grad, call.inputs[1])
 
 
-@define_op(like_input, NUMBER)
+@define_op(like_input, NUMBER, elementwise=True)
 def _relu6(x: Array) -> Array:
     return np.clip(x, 0, 6)
 
@@ -98,7 +99,7 @@ def leaky_relu(features: TensorLike, alpha: TensorLike = 0.2, name: str | None =
     return select(x > 0, x, x * alpha, name=name or "LeakyRelu")
 
 
-@define_op(like_input, FLOAT)
+@define_op(like_input, FLOAT, elementwise=True)
 def _elu(x: Array) -> Array:
     return np.where(x < 0, np.expm1(x), x)
 
@@ -113,7 +114,7 @@ def elu(features: TensorLike, name: str | None = None) -> Tensor:
     return _elu(features, name=name)
 
 
-@define_op(like_input, FLOAT)
+@define_op(like_input, FLOAT, elementwise=True)
 def _softplus(x: Array) -> Array:
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 

@@ -12,6 +12,7 @@ from minigraph.core.kinds import NUMBER
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Spec, merge
 from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops.elementwise import universal_op
 from minigraph.ops.logic import equal, select
 from minigraph.ops.rules import broadcast_shapes, broadcasting
 from minigraph.ops.shapes import sum_like
@@ -24,7 +25,7 @@ def _unbroadcast(call: Call, for_x: Callable[[], Tensor], for_y: Callable[[], Te
     return lambda: sum_like(for_x(), x), lambda: sum_like(for_y(), y)
 
 
-_add = define_op(broadcasting, NUMBER, NUMBER)(np.add)
+_add = universal_op(np.add, broadcasting, NUMBER, NUMBER)
 
 
 @_add.gradient
@@ -37,7 +38,7 @@ def add(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     return _add(x, y, name=name)
 
 
-_subtract = define_op(broadcasting, NUMBER, NUMBER)(np.subtract)
+_subtract = universal_op(np.subtract, broadcasting, NUMBER, NUMBER)
 
 
 @_subtract.gradient
@@ -50,7 +51,7 @@ def subtract(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     return _subtract(x, y, name=name)
 
 
-_multiply = define_op(broadcasting, NUMBER, NUMBER)(np.multiply)
+_multiply = universal_op(np.multiply, broadcasting, NUMBER, NUMBER)
 
 
 @_multiply.gradient
@@ -71,7 +72,7 @@ def _divide_rule(x: Spec, y: Spec) -> Spec:
     )
 
 
-@define_op(_divide_rule, NUMBER, NUMBER)
+@define_op(_divide_rule, NUMBER, NUMBER, elementwise=True)
 def _divide(x: Array, y: Array) -> Array:
     return np.divide(x, y, dtype=None if x.dtype.kind == "f" else np.promote_types(x.dtype, "f"))
 
@@ -98,7 +99,7 @@ def _require_nonzero_integers(divisor: Array) -> None:
         raise ZeroDivisionError("integer division by zero")
 
 
-@define_op(broadcasting, NUMBER, NUMBER, differentiable=False)
+@define_op(broadcasting, NUMBER, NUMBER, differentiable=False, elementwise=True)
 def _floor_divide(x: Array, y: Array) -> Array:
     _require_nonzero_integers(y)
     return np.floor(x / y) if x.dtype.kind == "f" else np.floor_divide(x, y)
@@ -109,7 +110,7 @@ def floordiv(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     return _floor_divide(x, y, name=name)
 
 
-@define_op(broadcasting, NUMBER, NUMBER)
+@define_op(broadcasting, NUMBER, NUMBER, elementwise=True)
 def _mod(x: Array, y: Array) -> Array:
     _require_nonzero_integers(y)
     return np.mod(x, y)
@@ -126,7 +127,7 @@ def mod(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     return _mod(x, y, name=name)
 
 
-_pow = define_op(broadcasting, NUMBER, NUMBER, name="Pow")(np.power)
+_pow = universal_op(np.power, broadcasting, NUMBER, NUMBER, name="Pow")
 
 
 @_pow.gradient
@@ -151,7 +152,7 @@ def _route(call: Call, grad: Tensor, first_wins: Tensor) -> Any:
     )
 
 
-_maximum = define_op(broadcasting, NUMBER, NUMBER)(np.maximum)
+_maximum = universal_op(np.maximum, broadcasting, NUMBER, NUMBER)
 
 
 @_maximum.gradient
@@ -164,7 +165,7 @@ def maximum(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     return _maximum(x, y, name=name)
 
 
-_minimum = define_op(broadcasting, NUMBER, NUMBER)(np.minimum)
+_minimum = universal_op(np.minimum, broadcasting, NUMBER, NUMBER)
 
 
 @_minimum.gradient

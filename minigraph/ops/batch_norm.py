@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core import buffers, dtypes
+from minigraph.core import dtypes
 from minigraph.core.kinds import FLOAT, LIKE, OTHER_FLOAT
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Spec, compatible, merge
 from minigraph.core.tensor import Tensor
+from minigraph.ops import buffers
 from minigraph.ops.constants import zeros_like
 from minigraph.ops.identity import at_least_float32, cast
 from minigraph.ops.rules import broadcast_shapes, like_input
 from minigraph.ops.shapes import size, sum_like
-from minigraph.ops.sums import sum_to, widen
+from minigraph.ops.summation import sum_to, widen
 from minigraph.ops.unary import rsqrt, square
 
 

@@ -19,7 +19,7 @@ from minigraph.ops.arguments import static_int, static_ints
 from minigraph.ops.constants import ones_like
 from minigraph.ops.diagonals import trace
 from minigraph.ops.rules import positive_axis, with_rank
-from minigraph.ops.sums import widen
+from minigraph.ops.summation import widen
 
 _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
 

@@ -12,21 +12,39 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core import nest
+from minigraph import nest
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.kinds import BOOL
-from minigraph.core.mode import current_mode
+from minigraph.core.mode import Branch, LoopBody, LoopCondition
 from minigraph.core.op import Effect, define_op
 from minigraph.core.scopes import control_dependencies, name_scope
 from minigraph.core.slices import map_parts
 from minigraph.core.spec import Array, Shape, Spec, either
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import TensorShape, as_shape
+from minigraph.core.transform import Transform, dispatch_cond, dispatch_while_loop, transforms
 from minigraph.ops.arguments import either_name
 from minigraph.ops.identity import identity, stop_gradient
 
-Branch = Callable[[], Any]
+
+class Diverging(Transform):
+    """A transform under which one condition may stand for many, as it does under `vmap`.
+
+    It rewrites each branch and loop in terms of plain ones, before any transform gets to see it.
+    """
+
+    def plain_cond(self, pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
+        raise NotImplementedError
+
+    def plain_while_loop(
+        self, condition: LoopCondition, body: LoopBody, state: list[Tensor], shapes: Sequence[Shape]
+    ) -> list[Tensor]:
+        raise NotImplementedError
+
+
+def diverging() -> Diverging | None:
+    return next((each for each in transforms.get() if isinstance(each, Diverging)), None)
 
 
 def _predicate_rule(pred: Spec) -> Spec:
@@ -35,8 +53,8 @@ def _predicate_rule(pred: Spec) -> Spec:
     return pred.with_shape(())
 
 
-@define_op(_predicate_rule, BOOL)
-def _condition(pred: Array) -> Array:
+@define_op(_predicate_rule, BOOL, name="Condition", changes_only_shape=True)
+def as_condition(pred: Array) -> Array:
     return pred.reshape(())
 
 
@@ -79,9 +97,8 @@ def cond(
         )
 
     with name_scope(name, "cond", [pred]):
-        return current_mode().cond(
-            _condition(pred), lambda: results_of(yes), lambda: results_of(no)
-        )
+        choose = transform.plain_cond if (transform := diverging()) else dispatch_cond
+        return choose(as_condition(pred), lambda: results_of(yes), lambda: results_of(no))
 
 
 def constant_value(tensor: Any, partial: bool = False) -> Any:
@@ -105,7 +122,7 @@ def smart_cond(
         if pred not in (True, False):
             raise blame("smart_cond", TypeError(f"needs a bool or a tensor, not {pred!r}"))
         return yes() if pred else no()
-    if (known := constant_value(_condition(pred))) is None:
+    if (known := constant_value(as_condition(pred))) is None:
         return cond(pred, yes, no, strict=True, name=name)
     return _fresh(yes() if known else no())
 
@@ -137,7 +154,7 @@ def case(
     if not pairs or any(not isinstance(pair, (tuple, list)) or len(pair) != 2 for pair in pairs):
         raise blame("case", TypeError("needs a list of (condition, function) pairs"))
     with name_scope(name, "case", [pred for pred, _ in pairs]):
-        preds = [_condition(pred) for pred, _ in pairs]
+        preds = [as_condition(pred) for pred, _ in pairs]
         checks = [_require_at_most_one(*preds)] if exclusive else []
         if default is None:
             checks.append(_require_one(*preds))
@@ -184,7 +201,7 @@ def while_loop(
             start, shapes = [*start, identity(maximum_iterations)], [*shapes, ()]
 
         def holds(state: list[Tensor]) -> Tensor:
-            pred = _condition(cond(*nest.pack_sequence_as(loop_vars, state)))
+            pred = as_condition(cond(*nest.pack_sequence_as(loop_vars, state)))
             return pred if maximum_iterations is None else pred & (state[-1] > 0)
 
         def advance(state: list[Tensor]) -> list[Tensor]:
@@ -193,7 +210,8 @@ def while_loop(
             )
             return results + [turns - 1 for turns in state[count:]]
 
-        final = current_mode().while_loop(holds, advance, start, shapes)[:count]
+        loop = transform.plain_while_loop if (transform := diverging()) else dispatch_while_loop
+        final = loop(holds, advance, start, shapes)[:count]
         results = nest.pack_sequence_as(
             loop_vars, final if back_prop else map(stop_gradient, final)
         )

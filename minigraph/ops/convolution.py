@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core import buffers
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.kinds import FLOAT, LIKE, SIZES
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Spec, merge
 from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops import buffers
 from minigraph.ops.arguments import either_name
 from minigraph.ops.matmul import matrix_product
 from minigraph.ops.rules import shaped_like_second, sizes_in, with_rank
 from minigraph.ops.shapes import shape
-from minigraph.ops.sums import widen
+from minigraph.ops.summation import widen
 from minigraph.ops.windows import Sliding, Windows, in_format, read_sliding
 
 _BLOCK = 1 << 20  # Elements. All the patches at once would be many times as large as the images.

@@ -10,7 +10,7 @@ from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Spec
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.rules import shaped_like_second
-from minigraph.ops.sums import add_rows, require_in_range
+from minigraph.ops.summation import add_rows, require_in_range
 
 
 def _as_table(x: Array, coordinates: Array) -> tuple[Array, Array]:

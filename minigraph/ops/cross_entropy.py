@@ -17,7 +17,7 @@ from minigraph.ops.identity import cast, stop_gradient
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.rules import replace_axis
 from minigraph.ops.shapes import expand_dims
-from minigraph.ops.sums import require_in_range
+from minigraph.ops.summation import require_in_range
 from minigraph.ops.unary import sigmoid
 
 # The two softmax ops have a second output, the slope of each loss along its logits. It is nearly

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core import nest
+from minigraph import nest
 from minigraph.core.arrays import to_array
 from minigraph.core.dtypes import DType, as_dtype
 from minigraph.core.errors import Location, OpError, UnknownError, user_location
-from minigraph.core.kinds import ANY, BOOL, FLOAT, WHATEVER
+from minigraph.core.kinds import ANY, BOOL, FLOAT, UNCHECKED
 from minigraph.core.op import Call, Effect, define_op
-from minigraph.core.resources import Key, Resources
+from minigraph.core.resources import Resources
 from minigraph.core.spec import Array, Spec
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.identity import pass_on
@@ -39,7 +39,7 @@ def _separate(data: Sequence[Any]) -> tuple[tuple[str | None, ...], list[TensorL
     return texts, [item for item in data if not isinstance(item, str)]
 
 
-@define_op(no_output, BOOL, WHATEVER, effects=Effect.EXTERNAL)
+@define_op(no_output, BOOL, UNCHECKED, effects=Effect.EXTERNAL)
 def _assert(condition: Array, *data: Array, texts: Sequence[str | None], limit: int) -> None:
     if not condition:
         raise ValueError(f"assertion failed: {_show(texts, data, limit)}")
@@ -61,8 +61,16 @@ def Assert(
     )
 
 
+@functools.cache
+class _Line:
+    """Eager mode makes the op anew in each step, so `first_n` counts by the line of source."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+
+
 @define_op(
-    like_input, ANY, WHATEVER, effects=Effect.EXTERNAL, uses_resources=True, plain_attributes=False
+    like_input, ANY, UNCHECKED, effects=Effect.EXTERNAL, uses_resources=True, plain_attributes=False
 )
 def _print(
     x: Array,
@@ -70,21 +78,15 @@ def _print(
     texts: Sequence[str | None],
     limit: int,
     first_n: int,
-    key: Key,
+    line: object,
     resources: Resources,
 ) -> Array:
-    if first_n < 0 or next(resources.claim(key, itertools.count)) < first_n:
+    if first_n < 0 or next(resources.get_or_create(line, itertools.count)) < first_n:
         print(_show(texts, data, limit), file=sys.stderr)
     return x
 
 
 _print.gradient(pass_on)
-
-
-@functools.cache
-def _key_for(line: Location) -> Key:
-    """Eager mode makes the op anew in each step, so `first_n` counts by the line of source."""
-    return Key()
 
 
 def Print(
@@ -98,8 +100,8 @@ def Print(
     """Return `input_`, and write `message` and `data` to standard error when it is computed."""
     texts, tensors = _separate([message, *data] if message else data)
     limit, first_n = 3 if summarize is None else summarize, -1 if first_n is None else first_n
-    key = _key_for(user_location())
-    return _print(input_, *tensors, texts=texts, limit=limit, first_n=first_n, key=key, name=name)
+    line = _Line(user_location())
+    return _print(input_, *tensors, texts=texts, limit=limit, first_n=first_n, line=line, name=name)
 
 
 @define_op(like_input, FLOAT, effects=Effect.EXTERNAL)
@@ -124,7 +126,7 @@ def _py_func_rule(*inputs: Spec, function: Any, dtypes: Sequence[DType]) -> list
 
 
 @define_op(
-    _py_func_rule, WHATEVER, effects=Effect.EXTERNAL, differentiable=False, plain_attributes=False
+    _py_func_rule, UNCHECKED, effects=Effect.EXTERNAL, differentiable=False, plain_attributes=False
 )
 def _py_func(*inputs: Array, function: Callable[..., Any], dtypes: Sequence[DType]) -> list[Array]:
     try:

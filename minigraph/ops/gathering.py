@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigraph.core import buffers, dtypes
+from minigraph.core import dtypes
 from minigraph.core.dtypes import DType, as_dtype
 from minigraph.core.errors import refuse_unsupported
 from minigraph.core.kinds import ANY, BOOL, INDEX, LIKE, NUMBER, SIZES
@@ -12,11 +12,12 @@ from minigraph.core.op import Call, define_op
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.spec import Array, Shape, Spec, merge
 from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops import buffers
 from minigraph.ops.arguments import static_int
 from minigraph.ops.logic import select
 from minigraph.ops.rules import product, replace_axis, shaped_like_second, sizes_in, with_rank
 from minigraph.ops.shapes import reshape, reshape_like, shape, size
-from minigraph.ops.sums import add_rows, repeats, require_in_range
+from minigraph.ops.summation import add_rows, repeats, require_in_range
 
 
 def gather_rule(params: Spec, indices: Spec, axis: int = 0) -> Spec:
@@ -187,6 +188,19 @@ def sum_duplicates(slices: IndexedSlices) -> IndexedSlices:
     distinct, positions = unique(slices.indices)
     rows = unsorted_segment_sum(slices.values, positions, size(distinct))
     return IndexedSlices(rows, distinct, slices.dense_shape)
+
+
+@define_op(lambda indices: Spec(dtypes.int64, with_rank(indices, 1, "the indices")), INDEX)
+def _first_positions(indices: Array) -> Array:
+    _, first, positions = np.unique(indices, return_index=True, return_inverse=True)
+    return first[positions].astype(np.int64)
+
+
+def sum_into_first_rows(slices: IndexedSlices) -> IndexedSlices:
+    """Like `sum_duplicates`, but later rows stay, as zeros. So no shape depends on the data."""
+    positions = _first_positions(slices.indices)
+    rows = unsorted_segment_sum(slices.values, positions, size(positions))
+    return IndexedSlices(rows, slices.indices, slices.dense_shape)
 
 
 def _boolean_mask_rule(x: Spec, mask: Spec) -> Spec:

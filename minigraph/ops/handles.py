@@ -11,28 +11,28 @@ import numpy as np
 from minigraph.core import dtypes
 from minigraph.core.dtypes import DType, as_dtype
 from minigraph.core.errors import blame, refuse_unsupported
-from minigraph.core.kinds import ANY, BOOL, FLOAT, HANDLE, INDEX, NUMBER, SETTING
+from minigraph.core.kinds import ANY, BOOL, FLOAT, HANDLE, HYPERPARAMETER, INDEX, NUMBER
 from minigraph.core.op import Effect, define_op
-from minigraph.core.resources import Cell, Key, Resources
+from minigraph.core.resources import Cell, Resources
 from minigraph.core.spec import Array, Spec, is_known, merge
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.tensor_shape import as_shape
 from minigraph.ops.gathering import gather_gradient, gather_rule, require_rows_fit
 from minigraph.ops.identity import pass_on
 from minigraph.ops.rules import like_input, with_rank
-from minigraph.ops.sums import add_rows, require_in_range
+from minigraph.ops.summation import add_rows, require_in_range
 
 WRITING_OP: Any = {"effects": Effect.READS | Effect.WRITES, "differentiable": False}
 
 
-class Declaration(Key):
+class Declaration:
     """A variable's name, dtype and shape. Each session makes its own cell from it."""
 
     def __init__(self, name: str, dtype: DType, shape: Any) -> None:
         self.name, self.dtype, self.shape = name, dtype, shape
 
     def cell_in(self, resources: Resources) -> Cell:
-        return resources.claim(self, lambda: Cell(self.name, self.dtype, self.shape))
+        return resources.get_or_create(self, lambda: Cell(self.name, self.dtype, self.shape))
 
 
 def _handle_rule(declaration: Declaration) -> Spec:
@@ -152,7 +152,9 @@ def _moving_average_rule(handle: Spec, value: Spec, momentum: Spec, enabled: Spe
     return like_input(handle)
 
 
-@define_op(_moving_average_rule, HANDLE, FLOAT, SETTING, BOOL, name="MovingAverage", **WRITING_OP)
+@define_op(
+    _moving_average_rule, HANDLE, FLOAT, HYPERPARAMETER, BOOL, name="MovingAverage", **WRITING_OP
+)
 def moving_average_op(cell: Cell, value: Array, momentum: Array, enabled: Array) -> Array:
     if enabled:
         average = cell.writable()

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from minigraph.core import dtypes, nest
+from minigraph import nest
+from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, as_dtype
-from minigraph.core.kinds import ANY, WHATEVER
+from minigraph.core.kinds import ANY, UNCHECKED
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, define_op
 from minigraph.core.scopes import control_dependencies
@@ -16,12 +17,18 @@ from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.rules import like_input, no_output
 
 
-@define_op(lambda x: Spec(x.dtype, x.shape), WHATEVER, moves_elements=True)
-def _identity(x: Array) -> Array:
+@define_op(
+    lambda x: Spec(x.dtype, x.shape),
+    UNCHECKED,
+    name="Identity",
+    moves_elements=True,
+    is_identity=True,
+)
+def identity_op(x: Array) -> Array:
     return x
 
 
-@_identity.gradient
+@identity_op.gradient
 def pass_on(call: Call, grad: Tensor) -> Tensor:
     """The one gradient function that takes `IndexedSlices` as they are, so they stay sparse."""
     return grad
@@ -29,10 +36,10 @@ def pass_on(call: Call, grad: Tensor) -> Tensor:
 
 def identity(input: TensorLike, name: str | None = None) -> Tensor:
     """Return a new tensor with the same value, which can carry new control dependencies."""
-    return _identity(input, name=name)
+    return identity_op(input, name=name)
 
 
-@define_op(like_input, ANY, differentiable=False)
+@define_op(like_input, ANY, differentiable=False, is_identity=True)
 def _stop_gradient(x: Array) -> Array:
     return x
 
@@ -42,7 +49,7 @@ def stop_gradient(input: TensorLike, name: str | None = None) -> Tensor:
     return _stop_gradient(input, name=name)
 
 
-@define_op(lambda x, dtype: Spec(dtype, x.shape), ANY)
+@define_op(lambda x, dtype: Spec(dtype, x.shape), ANY, elementwise=True)
 def _cast(x: Array, dtype: DType) -> Array:
     return x.astype(dtype.numpy)
 
@@ -66,21 +73,21 @@ def at_least_float32(x: TensorLike) -> Tensor:
     return cast(x, dtypes.float32) if x.dtype is dtypes.float16 else x
 
 
-@define_op(no_output)
-def _no_op() -> None:
+@define_op(no_output, name="NoOp")
+def nothing_op() -> None:
     pass
 
 
 def no_op(name: str | None = None) -> Any:
     """Return an op that does nothing (eagerly, None)."""
-    return _no_op(name=name)
+    return nothing_op(name=name)
 
 
 def group(*inputs: Any, name: str | None = None) -> Any:
     """Return one op that runs all of `inputs` (eagerly, None: they have run)."""
     leaves = nest.flatten(inputs)
     with use_mode_of(leaves), control_dependencies(leaves):
-        return _no_op(name=name or "group")
+        return nothing_op(name=name or "group")
 
 
 def tuple_(

@@ -19,7 +19,7 @@ from minigraph.ops.identity import cast
 from minigraph.ops.reductions import reduce_max
 from minigraph.ops.rules import like_input, positive_axis, with_rank
 from minigraph.ops.shapes import expand_dims
-from minigraph.ops.sums import require_in_range
+from minigraph.ops.summation import require_in_range
 
 
 def sequence_mask(

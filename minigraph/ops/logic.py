@@ -11,22 +11,23 @@ from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Spec, merge
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.constants import zeros_like
+from minigraph.ops.elementwise import universal_op
 from minigraph.ops.rules import broadcast_shapes, predicate
 from minigraph.ops.shapes import sum_like
 
-_equal = define_op(predicate, ANY, ANY)(np.equal)
-_not_equal = define_op(predicate, ANY, ANY)(np.not_equal)
-_less = define_op(predicate, NUMBER, NUMBER)(np.less)
-_less_equal = define_op(predicate, NUMBER, NUMBER)(np.less_equal)
-_greater = define_op(predicate, NUMBER, NUMBER)(np.greater)
-_greater_equal = define_op(predicate, NUMBER, NUMBER)(np.greater_equal)
-_logical_and = define_op(predicate, BOOL, BOOL)(np.logical_and)
-_logical_or = define_op(predicate, BOOL, BOOL)(np.logical_or)
-_logical_xor = define_op(predicate, BOOL, BOOL)(np.logical_xor)
-_logical_not = define_op(predicate, BOOL)(np.logical_not)
-_is_nan = define_op(predicate, FLOAT, name="IsNan")(np.isnan)
-_is_inf = define_op(predicate, FLOAT, name="IsInf")(np.isinf)
-_is_finite = define_op(predicate, FLOAT, name="IsFinite")(np.isfinite)
+_equal = universal_op(np.equal, predicate, ANY, ANY)
+_not_equal = universal_op(np.not_equal, predicate, ANY, ANY)
+_less = universal_op(np.less, predicate, NUMBER, NUMBER)
+_less_equal = universal_op(np.less_equal, predicate, NUMBER, NUMBER)
+_greater = universal_op(np.greater, predicate, NUMBER, NUMBER)
+_greater_equal = universal_op(np.greater_equal, predicate, NUMBER, NUMBER)
+_logical_and = universal_op(np.logical_and, predicate, BOOL, BOOL)
+_logical_or = universal_op(np.logical_or, predicate, BOOL, BOOL)
+_logical_xor = universal_op(np.logical_xor, predicate, BOOL, BOOL)
+_logical_not = universal_op(np.logical_not, predicate, BOOL)
+_is_nan = universal_op(np.isnan, predicate, FLOAT, name="IsNan")
+_is_inf = universal_op(np.isinf, predicate, FLOAT, name="IsInf")
+_is_finite = universal_op(np.isfinite, predicate, FLOAT, name="IsFinite")
 
 
 def equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
@@ -98,7 +99,9 @@ def _select_rule(condition: Spec, x: Spec, y: Spec) -> Spec:
     return x.with_shape(broadcast_shapes(condition.shape, broadcast_shapes(x.shape, y.shape)))
 
 
-select = define_op(_select_rule, BOOL, ANY, ANY, name="Select")(np.where)
+@define_op(_select_rule, BOOL, ANY, ANY, elementwise=True)
+def select(condition: Array, x: Array, y: Array) -> Array:
+    return np.where(condition, x, y)
 
 
 @select.gradient

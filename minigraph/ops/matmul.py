@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core import buffers
 from minigraph.core.kinds import NUMBER
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Shape, Size, Spec
 from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops import buffers
 from minigraph.ops.rules import broadcast_shapes
 from minigraph.ops.shapes import sum_like
-from minigraph.ops.sums import widen
+from minigraph.ops.summation import widen
 
 
 def _split(x: Spec, transposed: bool) -> tuple[Shape, Size, Size]:

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core import buffers
 from minigraph.core.kinds import FLOAT, LIKE
 from minigraph.core.op import Call, Op, define_op
 from minigraph.core.spec import Array, Spec
 from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops import buffers
 from minigraph.ops.arguments import either_name
 from minigraph.ops.rules import shaped_like_second, with_rank
-from minigraph.ops.sums import widen
+from minigraph.ops.summation import widen
 from minigraph.ops.windows import Pair, Sliding, Windows, in_format, read_sliding, spatial_pair
 
 

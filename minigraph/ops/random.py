@@ -12,10 +12,10 @@ from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, as_dtype
 from minigraph.core.errors import blame
-from minigraph.core.kinds import FLOAT, NUMBER, SIZES
+from minigraph.core.kinds import BOOL, FLOAT, LIKE, NUMBER, SIZES
 from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.op import Effect, Op, define_op
-from minigraph.core.resources import Key, Resources, new_stream
+from minigraph.core.resources import Resources, new_stream
 from minigraph.core.spec import Array, Spec, compatible
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.arithmetic import add, multiply
@@ -36,7 +36,7 @@ def set_random_seed(seed: int | None) -> None:
     current_mode().root.seed = None if seed is None else operator.index(seed)
 
 
-class InitializerSeed(Key):
+class InitializerSeed:
     """A stream for one call of an initializer, which the modes run at different moments."""
 
     def __init__(self, op_seed: int | None) -> None:
@@ -54,7 +54,7 @@ Seed = int | InitializerSeed | None
 
 def stream_for(op: str, seed: Seed, resources: Resources) -> Any:
     if isinstance(seed, InitializerSeed):
-        return resources.claim(seed, lambda: new_stream(seed.graph_seed, seed.name))
+        return resources.get_or_create(seed, lambda: new_stream(seed.graph_seed, seed.name))
     return resources.stream(op, seed)
 
 
@@ -172,15 +172,25 @@ def _dropout_rule(x: Spec, keep: Spec, noise: Spec, seed: Seed) -> Spec:
     with_rank(keep, 0, "the probability")
     if not compatible(broadcast_shapes(x.shape, sizes_in(noise)), x.shape):
         raise ValueError(f"the noise_shape {sizes_in(noise)} does not broadcast to {x.shape}")
-    return x.with_shape(sizes_in(noise))
+    return Spec(dtypes.bool, sizes_in(noise))
 
 
-@define_op(_dropout_rule, FLOAT, FLOAT, SIZES, **RANDOM_OP)
+@define_op(_dropout_rule, LIKE, FLOAT, SIZES, **RANDOM_OP)
 def _dropout_mask(x: Array, keep: Array, noise: Array, seed: Seed, resources: Resources) -> Array:
     if not 0 < keep <= 1:
         raise ValueError(f"the probability of keeping must be in (0, 1], but is {keep}")
     sample = stream_for("Dropout", seed, resources).random(noise.tolist(), np.float32)
-    return (sample < keep) * (1 / keep)
+    return np.asarray(sample < keep)
+
+
+def _scale_rule(mask: Spec, keep: Spec) -> Spec:
+    return keep.with_shape(broadcast_shapes(mask.shape, keep.shape))
+
+
+@define_op(_scale_rule, BOOL, FLOAT, differentiable=False, elementwise=True)
+def _dropout_scale(mask: Array, keep: Array) -> Array:
+    """An op of its own, so that `recompute_grad` need keep only the mask, a byte an element."""
+    return mask * (1 / keep)
 
 
 def dropout(
@@ -208,5 +218,6 @@ def dropout(
             noise = [noise[i] if size is None else size for i, size in enumerate(noise_shape)]
         elif noise_shape is not None:
             noise = noise_shape
-        mask = _dropout_mask(x, 1 - keep if keep_prob is None else keep, noise, seed=seed)
-        return multiply(x, mask, name or "dropout")
+        keep = 1 - keep if keep_prob is None else keep
+        mask = _dropout_mask(x, keep, noise, seed=seed)
+        return multiply(x, _dropout_scale(mask, keep), name or "dropout")

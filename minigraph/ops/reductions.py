@@ -18,7 +18,7 @@ from minigraph.ops.arguments import either_name, static_int, static_ints
 from minigraph.ops.identity import cast
 from minigraph.ops.logic import equal, select
 from minigraph.ops.rules import along_axis, positive_axis, replace_axis, shaped_like_second
-from minigraph.ops.sums import widen
+from minigraph.ops.summation import widen
 from minigraph.ops.unary import abs_, exp, sqrt, square
 
 Axes = tuple[int, ...] | None  # None is all of them.

@@ -3,25 +3,25 @@
 from collections.abc import Callable
 from typing import Any
 
-from minigraph.core import nest
+from minigraph import nest
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import as_dtype
 from minigraph.core.errors import blame
 from minigraph.core.scopes import control_dependencies, name_scope
 from minigraph.core.spec import Spec
 from minigraph.core.tensor import Tensor
-from minigraph.ops.chains import (
-    empty_chain,
-    from_chain,
+from minigraph.ops.control_flow import while_loop
+from minigraph.ops.identity import stop_gradient
+from minigraph.ops.joining import concat
+from minigraph.ops.linked_lists import (
+    empty_list,
+    from_list,
     has_items,
     pop,
     push,
     require_same_length,
-    to_chain,
+    to_list,
 )
-from minigraph.ops.control_flow import while_loop
-from minigraph.ops.identity import stop_gradient
-from minigraph.ops.joining import concat
 
 
 def loop_over_rows(
@@ -41,7 +41,7 @@ def loop_over_rows(
     rows = [x.spec.with_shape(x.spec.shape and x.spec.shape[1:]) for x in sequences]
 
     def turn(state: Any, unread: list[Tensor], written: list[Tensor]) -> Any:
-        popped = [pop(chain, item=spec) for chain, spec in zip(unread, rows, strict=True)]
+        popped = [pop(items, item=spec) for items, spec in zip(unread, rows, strict=True)]
         state, output = step(state, nest.pack_sequence_as(elems, [row for row, _ in popped]))
         if nest.outline(output) != nest.outline(outputs):
             problem = (
@@ -63,13 +63,13 @@ def loop_over_rows(
     with control_dependencies([same_length]):
         start = (
             state,
-            [to_chain(x, reverse=reverse) for x in sequences],
-            [empty_chain() for _ in specs],
+            [to_list(x, reverse=reverse) for x in sequences],
+            [empty_list() for _ in specs],
         )
     state, _, written = while_loop(lambda _, unread, __: has_items(unread[0]), turn, start)
     results = []
-    for chain, spec in zip(written, specs, strict=True):
-        results.append(from_chain(chain, item=Spec(spec.dtype, spec.shape), reverse=not reverse))
+    for items, spec in zip(written, specs, strict=True):
+        results.append(from_list(items, item=Spec(spec.dtype, spec.shape), reverse=not reverse))
         results[-1].set_shape(None if spec.shape is None else (sequences[0].shape[0], *spec.shape))
     return state, nest.pack_sequence_as(outputs, results)
 

@@ -21,7 +21,7 @@ from minigraph.ops.rules import (
     shaped_like_second,
     sizes_in,
 )
-from minigraph.ops.sums import sum_to
+from minigraph.ops.summation import sum_to
 
 # Measuring. These rules state their output's values too, so that `reshape(y, shape(x))` has a
 # static shape.
@@ -31,37 +31,51 @@ def _shape_rule(x: Spec, dtype: DType) -> Spec:
     return Spec(dtype, (None if x.shape is None else len(x.shape),), values=x.shape)
 
 
-@define_op(_shape_rule, LIKE)
-def _shape(x: Array, dtype: DType) -> Array:
+@define_op(_shape_rule, LIKE, name="Shape")
+def shape_op(x: Array, dtype: DType) -> Array:
     return np.array(x.shape, dtype.numpy)
 
 
 def shape(input: TensorLike, name: str | None = None, out_type: Any = dtypes.int32) -> Tensor:
     """Return the shape as a tensor, which a run fills in. `input.shape` is the static one."""
-    return _shape(input, dtype=as_dtype(out_type), name=name)
+    return shape_op(input, dtype=as_dtype(out_type), name=name)
 
 
-@define_op(lambda x, dtype: Spec(dtype, (), (None if x.shape is None else product(x.shape),)), LIKE)
-def _size(x: Array, dtype: DType) -> Array:
+def _size_rule(x: Spec, dtype: DType) -> Spec:
+    return Spec(dtype, (), values=(None if x.shape is None else product(x.shape),))
+
+
+@define_op(_size_rule, LIKE, name="Size")
+def size_op(x: Array, dtype: DType) -> Array:
     return np.array(math.prod(x.shape), dtype.numpy)
 
 
 def size(input: TensorLike, name: str | None = None, out_type: Any = dtypes.int32) -> Tensor:
     """Return the number of elements."""
-    return _size(input, dtype=as_dtype(out_type), name=name)
+    return size_op(input, dtype=as_dtype(out_type), name=name)
 
 
-@define_op(lambda x: Spec(dtypes.int32, (), (None if x.shape is None else len(x.shape),)), LIKE)
-def _rank(x: Array) -> Array:
+def _rank_rule(x: Spec) -> Spec:
+    return Spec(dtypes.int32, (), values=(None if x.shape is None else len(x.shape),))
+
+
+@define_op(_rank_rule, LIKE, name="Rank")
+def rank_op(x: Array) -> Array:
     return np.array(len(x.shape), np.int32)
 
 
 def rank(input: TensorLike, name: str | None = None) -> Tensor:
     """Return the number of axes."""
-    return _rank(input, name=name)
+    return rank_op(input, name=name)
 
 
-@define_op(lambda x, like: x.with_shape(merge(x.shape, like.shape)), ANY, LIKE, name="SameShape")
+@define_op(
+    lambda x, like: x.with_shape(merge(x.shape, like.shape)),
+    ANY,
+    LIKE,
+    name="SameShape",
+    changes_only_shape=True,
+)
 def require_same_shape(x: Array, like: Array) -> Array:
     return x
 
@@ -86,7 +100,7 @@ def _reshape_rule(x: Spec, shape: Spec) -> Spec:
     return x.with_shape(tuple(free if size == -1 else size for size in sizes))
 
 
-@define_op(_reshape_rule, ANY, SIZES)
+@define_op(_reshape_rule, ANY, SIZES, changes_only_shape=True)
 def _reshape(x: Array, shape: Array) -> Array:
     return x.reshape(shape.tolist())
 
@@ -96,7 +110,7 @@ def reshape(tensor: TensorLike, shape: TensorLike, name: str | None = None) -> T
     return _reshape(tensor, shape, name=name)
 
 
-@define_op(shaped_like_second, ANY, LIKE, name="ReshapeLike")
+@define_op(shaped_like_second, ANY, LIKE, changes_only_shape=True)
 def reshape_like(x: Array, like: Array) -> Array:
     return x.reshape(like.shape)
 
@@ -215,7 +229,7 @@ def broadcast_to(input: TensorLike, shape: TensorLike, name: str | None = None) 
     return _broadcast_to(input, shape, name=name)
 
 
-@define_op(shaped_like_second, ANY, LIKE, name="BroadcastLike")
+@define_op(shaped_like_second, ANY, LIKE, changes_only_shape=True)
 def broadcast_like(x: Array, like: Array) -> Array:
     return x if x.shape == like.shape else np.full(like.shape, x)
 
@@ -241,7 +255,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
     return sum_like(grad, call.input)
 
 
-@define_op(shaped_like_second, NUMBER, LIKE, name="SumLike")
+@define_op(shaped_like_second, NUMBER, LIKE, changes_only_shape=True)
 def sum_like(x: Array, like: Array) -> Array:
     return sum_to(x, like.shape)
 

@@ -7,9 +7,10 @@ from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.constants import zeros_like
+from minigraph.ops.elementwise import universal_op
 from minigraph.ops.rules import like_input
 
-_negative = define_op(like_input, NUMBER)(np.negative)
+_negative = universal_op(np.negative, like_input, NUMBER)
 
 
 @_negative.gradient
@@ -22,7 +23,7 @@ def negative(x: TensorLike, name: str | None = None) -> Tensor:
     return _negative(x, name=name)
 
 
-_abs = define_op(like_input, NUMBER, name="Abs")(np.abs)
+_abs = universal_op(np.abs, like_input, NUMBER, name="Abs")
 
 
 @_abs.gradient
@@ -35,7 +36,7 @@ def abs_(x: TensorLike, name: str | None = None) -> Tensor:
     return _abs(x, name=name)
 
 
-_sign = define_op(like_input, NUMBER)(np.sign)
+_sign = universal_op(np.sign, like_input, NUMBER)
 
 
 @_sign.gradient
@@ -48,7 +49,7 @@ def sign(x: TensorLike, name: str | None = None) -> Tensor:
     return _sign(x, name=name)
 
 
-_square = define_op(like_input, NUMBER)(np.square)
+_square = universal_op(np.square, like_input, NUMBER)
 
 
 @_square.gradient
@@ -61,7 +62,7 @@ def square(x: TensorLike, name: str | None = None) -> Tensor:
     return _square(x, name=name)
 
 
-_sqrt = define_op(like_input, FLOAT)(np.sqrt)
+_sqrt = universal_op(np.sqrt, like_input, FLOAT)
 
 
 @_sqrt.gradient
@@ -74,7 +75,7 @@ def sqrt(x: TensorLike, name: str | None = None) -> Tensor:
     return _sqrt(x, name=name)
 
 
-@define_op(like_input, FLOAT)
+@define_op(like_input, FLOAT, elementwise=True)
 def _rsqrt(x: Array) -> Array:
     return np.reciprocal(np.sqrt(x))
 
@@ -89,7 +90,7 @@ def rsqrt(x: TensorLike, name: str | None = None) -> Tensor:
     return _rsqrt(x, name=name)
 
 
-_reciprocal = define_op(like_input, FLOAT)(np.reciprocal)
+_reciprocal = universal_op(np.reciprocal, like_input, FLOAT)
 
 
 @_reciprocal.gradient
@@ -102,7 +103,7 @@ def reciprocal(x: TensorLike, name: str | None = None) -> Tensor:
     return _reciprocal(x, name=name)
 
 
-_exp = define_op(like_input, FLOAT)(np.exp)
+_exp = universal_op(np.exp, like_input, FLOAT)
 
 
 @_exp.gradient
@@ -115,7 +116,7 @@ def exp(x: TensorLike, name: str | None = None) -> Tensor:
     return _exp(x, name=name)
 
 
-_expm1 = define_op(like_input, FLOAT)(np.expm1)
+_expm1 = universal_op(np.expm1, like_input, FLOAT)
 
 
 @_expm1.gradient
@@ -128,7 +129,7 @@ def expm1(x: TensorLike, name: str | None = None) -> Tensor:
     return _expm1(x, name=name)
 
 
-_log = define_op(like_input, FLOAT)(np.log)
+_log = universal_op(np.log, like_input, FLOAT)
 
 
 @_log.gradient
@@ -141,7 +142,7 @@ def log(x: TensorLike, name: str | None = None) -> Tensor:
     return _log(x, name=name)
 
 
-_log1p = define_op(like_input, FLOAT, name="Log1p")(np.log1p)
+_log1p = universal_op(np.log1p, like_input, FLOAT, name="Log1p")
 
 
 @_log1p.gradient
@@ -154,7 +155,7 @@ def log1p(x: TensorLike, name: str | None = None) -> Tensor:
     return _log1p(x, name=name)
 
 
-_sin = define_op(like_input, FLOAT)(np.sin)
+_sin = universal_op(np.sin, like_input, FLOAT)
 
 
 @_sin.gradient
@@ -167,7 +168,7 @@ def sin(x: TensorLike, name: str | None = None) -> Tensor:
     return _sin(x, name=name)
 
 
-_cos = define_op(like_input, FLOAT)(np.cos)
+_cos = universal_op(np.cos, like_input, FLOAT)
 
 
 @_cos.gradient
@@ -180,7 +181,7 @@ def cos(x: TensorLike, name: str | None = None) -> Tensor:
     return _cos(x, name=name)
 
 
-_tan = define_op(like_input, FLOAT)(np.tan)
+_tan = universal_op(np.tan, like_input, FLOAT)
 
 
 @_tan.gradient
@@ -193,7 +194,7 @@ def tan(x: TensorLike, name: str | None = None) -> Tensor:
     return _tan(x, name=name)
 
 
-_tanh = define_op(like_input, FLOAT)(np.tanh)
+_tanh = universal_op(np.tanh, like_input, FLOAT)
 
 
 @_tanh.gradient
@@ -206,7 +207,7 @@ def tanh(x: TensorLike, name: str | None = None) -> Tensor:
     return _tanh(x, name=name)
 
 
-@define_op(like_input, FLOAT)
+@define_op(like_input, FLOAT, elementwise=True)
 def _sigmoid(x: Array) -> Array:
     return np.reciprocal(1 + np.exp(-x))
 
@@ -221,7 +222,7 @@ def sigmoid(x: TensorLike, name: str | None = None) -> Tensor:
     return _sigmoid(x, name=name)
 
 
-_floor = define_op(like_input, FLOAT, differentiable=False)(np.floor)
+_floor = universal_op(np.floor, like_input, FLOAT, differentiable=False)
 
 
 def floor(x: TensorLike, name: str | None = None) -> Tensor:
@@ -229,7 +230,7 @@ def floor(x: TensorLike, name: str | None = None) -> Tensor:
     return _floor(x, name=name)
 
 
-_ceil = define_op(like_input, FLOAT, differentiable=False)(np.ceil)
+_ceil = universal_op(np.ceil, like_input, FLOAT, differentiable=False)
 
 
 def ceil(x: TensorLike, name: str | None = None) -> Tensor:
@@ -237,7 +238,7 @@ def ceil(x: TensorLike, name: str | None = None) -> Tensor:
     return _ceil(x, name=name)
 
 
-@define_op(like_input, NUMBER, differentiable=False)
+@define_op(like_input, NUMBER, differentiable=False, elementwise=True)
 def _round(x: Array) -> Array:
     return np.round(x)
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from minigraph.core.errors import refuse_unsupported
-from minigraph.core.kinds import FLOAT, HANDLE, INDEX, OTHER_HANDLE, SETTING
+from minigraph.core.kinds import FLOAT, HANDLE, HYPERPARAMETER, INDEX, OTHER_HANDLE
 from minigraph.core.op import Op, define_op
 from minigraph.core.resources import Cell
 from minigraph.core.spec import Array, Spec, merge
@@ -18,7 +18,7 @@ from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.gathering import densify, require_rows_fit
 from minigraph.ops.handles import WRITING_OP
 from minigraph.ops.rules import with_rank
-from minigraph.ops.sums import repeats, require_in_range
+from minigraph.ops.summation import repeats, require_in_range
 
 # Elements. A formula makes many passes, which are fastest while they stay in cache.
 _BLOCK = 1 << 15
@@ -80,7 +80,9 @@ def _dense_op(name: str, formula: Callable[..., None], slots: int) -> Op:
         arrays = list(map(Cell.writable, inputs[:count]))
         _run(formula, arrays, inputs[count], inputs[count + 1 :], **options)
 
-    return Op(name, kernel, rule, (HANDLE, *[OTHER_HANDLE] * slots, FLOAT, SETTING), **WRITING_OP)
+    return Op(
+        name, kernel, rule, (HANDLE, *[OTHER_HANDLE] * slots, FLOAT, HYPERPARAMETER), **WRITING_OP
+    )
 
 
 def _sparse_op(name: str, formula: Callable[..., None], slots: int) -> Op:
@@ -104,7 +106,11 @@ def _sparse_op(name: str, formula: Callable[..., None], slots: int) -> Op:
                 array[chosen] = new
 
     return Op(
-        name, kernel, rule, (HANDLE, *[OTHER_HANDLE] * slots, FLOAT, INDEX, SETTING), **WRITING_OP
+        name,
+        kernel,
+        rule,
+        (HANDLE, *[OTHER_HANDLE] * slots, FLOAT, INDEX, HYPERPARAMETER),
+        **WRITING_OP,
     )
 
 

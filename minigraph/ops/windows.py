@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigraph.core import buffers
 from minigraph.core.errors import blame
 from minigraph.core.spec import Array, Size
 from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops import buffers
 from minigraph.ops.arguments import static_ints
 from minigraph.ops.shapes import transpose
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from minigraph.core import nest
+from minigraph import nest
 from minigraph.core.errors import blame
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import Size

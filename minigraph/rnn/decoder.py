@@ -11,7 +11,7 @@ from minigraph.ops.arithmetic import add_n
 from minigraph.ops.cross_entropy import sparse_softmax_cross_entropy_with_logits
 from minigraph.ops.shapes import reshape
 from minigraph.rnn.stepping import Stepper
-from minigraph.variables.scope import variable_scope
+from minigraph.variables.variable_scopes import variable_scope
 
 
 def rnn_decoder(

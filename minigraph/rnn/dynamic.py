@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from minigraph.core import nest
+from minigraph import nest
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.tensor import Tensor, TensorLike
@@ -12,7 +12,7 @@ from minigraph.ops.sequences import Output, loop_over_rows
 from minigraph.ops.shapes import shape, transpose
 from minigraph.rnn.cell import sizes_of
 from minigraph.rnn.stepping import Stepper, first_state, running_mask
-from minigraph.variables.scope import variable_scope
+from minigraph.variables.variable_scopes import variable_scope
 
 
 def dynamic_rnn(

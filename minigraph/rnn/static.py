@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from minigraph.core import nest
+from minigraph import nest
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.tensor import TensorLike
@@ -11,7 +11,7 @@ from minigraph.ops.joining import concat, stack, unstack
 from minigraph.ops.lengths import reverse_sequence
 from minigraph.ops.shapes import shape
 from minigraph.rnn.stepping import Stepper, first_state, map_pairs, running_mask
-from minigraph.variables.scope import variable_scope
+from minigraph.variables.variable_scopes import variable_scope
 
 
 def static_rnn(

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from minigraph.core import dtypes, nest
+from minigraph import nest
+from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.tensor import Tensor, TensorLike
@@ -13,7 +14,7 @@ from minigraph.ops.lengths import sequence_mask
 from minigraph.ops.logic import where
 from minigraph.ops.shapes import transpose
 from minigraph.rnn.cell import require_cell, require_state_fits
-from minigraph.variables.scope import get_variable_scope, reenter
+from minigraph.variables.variable_scopes import get_variable_scope, reenter
 
 
 def first_state(subject: str, cell: Any, given: Any, batch_size: TensorLike, dtype: Any) -> Any:

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from minigraph.core import nest
+from minigraph import nest
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.tensor import Operand, TensorLike
 from minigraph.ops.joining import concat, split
 from minigraph.ops.random import dropout
 from minigraph.rnn.cell import RNNCell, require_cell, require_state_fits
 from minigraph.rnn.lstm import LSTMStateTuple
-from minigraph.variables.scope import variable_scope
+from minigraph.variables.variable_scopes import variable_scope
 
 
 class MultiRNNCell(RNNCell):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
-from minigraph.core.context import Setting
+from minigraph.core.context import Binding
 from minigraph.core.errors import blame
 
 Parameters = ParamSpec("Parameters")
@@ -31,7 +31,7 @@ def add_arg_scope(func: Callable[Parameters, Result]) -> Callable[Parameters, Re
     return scoped
 
 
-def arg_scope(list_ops_or_scope: Any, **kwargs: Any) -> Setting[Any]:
+def arg_scope(list_ops_or_scope: Any, **kwargs: Any) -> Binding[Any]:
     """Give the listed functions `kwargs` as defaults, on top of those of the blocks around.
 
     The block yields all its defaults. Passing that dict instead of a list puts them back in force.
@@ -39,7 +39,7 @@ def arg_scope(list_ops_or_scope: Any, **kwargs: Any) -> Setting[Any]:
     if isinstance(list_ops_or_scope, dict):
         if kwargs:
             raise blame("arg_scope", ValueError("a captured scope takes no further defaults"))
-        return Setting(_defaults, dict(list_ops_or_scope))
+        return Binding(_defaults, dict(list_ops_or_scope))
     if not isinstance(list_ops_or_scope, (list, tuple)):
         raise blame("arg_scope", TypeError("needs a list of functions, or a captured scope"))
     defaults = dict(_defaults.get() or {})
@@ -47,4 +47,4 @@ def arg_scope(list_ops_or_scope: Any, **kwargs: Any) -> Setting[Any]:
         if not hasattr(function, "arg_scope_key"):
             raise blame("arg_scope", ValueError(f"{function!r} lacks the decorator @add_arg_scope"))
         defaults[function.arg_scope_key] = defaults.get(function.arg_scope_key, {}) | kwargs
-    return Setting(_defaults, defaults)
+    return Binding(_defaults, defaults)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from minigraph.core import nest
+from minigraph import nest
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode
 from minigraph.core.tensor import Tensor

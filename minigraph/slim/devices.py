@@ -3,7 +3,7 @@
 from typing import Any
 
 from minigraph.core.devices import Node, merge_devices
-from minigraph.variables.scope import get_variable_scope
+from minigraph.variables.variable_scopes import get_variable_scope
 
 
 class VariableDeviceChooser:

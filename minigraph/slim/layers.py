@@ -25,7 +25,7 @@ from minigraph.variables.initializers import (
     glorot_uniform_initializer,
     zeros_initializer,
 )
-from minigraph.variables.scope import variable_scope
+from minigraph.variables.variable_scopes import variable_scope
 
 
 def xavier_initializer(

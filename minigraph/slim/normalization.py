@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from minigraph.core import nest
+from minigraph import nest
 from minigraph.core.errors import refuse_unsupported
 from minigraph.core.mode import current_mode
 from minigraph.core.scopes import control_dependencies
@@ -15,7 +15,7 @@ from minigraph.layers import (
 from minigraph.ops.identity import identity
 from minigraph.slim.arg_scopes import add_arg_scope
 from minigraph.slim.conventions import collected, layer_format, with_model_variables
-from minigraph.variables.scope import variable_scope
+from minigraph.variables.variable_scopes import variable_scope
 
 
 class _BatchNorm(BatchNormalization):

@@ -6,16 +6,16 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from minigraph.core import devices, dtypes
-from minigraph.core.collections import get_collection
 from minigraph.core.errors import blame
-from minigraph.core.mode import current_mode
 from minigraph.core.store import GraphKeys
 from minigraph.slim.arg_scopes import add_arg_scope
 from minigraph.slim.devices import variable_device
 from minigraph.train.step_counter import get_global_step
-from minigraph.variables.scope import get_variable_scope
+from minigraph.variables.collections import get_collection
 from minigraph.variables.sharing import find_or_make, get_variable
+from minigraph.variables.table import variable_table
 from minigraph.variables.variable import Variable
+from minigraph.variables.variable_scopes import get_variable_scope
 
 MODEL_VARIABLES = GraphKeys.MODEL_VARIABLES
 VARIABLES_TO_RESTORE = "variables_to_restore"
@@ -64,7 +64,7 @@ def variable(
 def _placement(device: Any, name: str, partitioner: Any) -> AbstractContextManager[Any]:
     """A chooser takes one turn for each new variable or part, and none for one that exists."""
     scope = get_variable_scope()
-    if scope.qualify(name) in current_mode().store.shared_variables:
+    if scope.qualify(name) in variable_table().shared:
         return nullcontext()
     if callable(device) and (partitioner or scope.partitioner):
         return devices.device(lambda op: device(op) if op.type == "VarHandleOp" else op.device)

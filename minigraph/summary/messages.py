@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core.extras import import_extra
 from minigraph.core.spec import Array
-from minigraph.graph.graph import GraphDef
+from minigraph.extras import import_extra
+from minigraph.graph_def import GraphDef
 
 _MODULES = {"Summary": "summary_pb2", "Event": "event_pb2", "GraphDef": "graph_pb2"}
 _RED = (255, 0, 0, 255)

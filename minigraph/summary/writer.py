@@ -9,9 +9,10 @@ import weakref
 from typing import Any, Self
 
 from minigraph.core.errors import blame, refuse_unsupported
-from minigraph.core.extras import import_extra
 from minigraph.core.tensor import Tensor
-from minigraph.graph.graph import Graph, GraphDef
+from minigraph.extras import import_extra
+from minigraph.graph.graph import Graph
+from minigraph.graph_def import GraphDef
 from minigraph.summary.messages import message_class, serialized_graph
 
 _numbers = itertools.count()
@@ -55,7 +56,7 @@ class FileWriter:
     def add_summary(self, summary: Any, global_step: Any = None) -> None:
         """Write a summary: what a session returned for it, an eager one, or a `Summary` message."""
         if isinstance(summary, Tensor) and summary.graph is None:
-            summary = summary.numpy()  # type: ignore[attr-defined]
+            summary = summary.numpy()
         if isinstance(summary, bytes):
             summary = message_class("Summary").FromString(summary)
         if not isinstance(summary, message_class("Summary")):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core import nest
+from minigraph import nest
 from minigraph.core.config import ConfigProto
 from minigraph.core.slices import flatten_parts
 from minigraph.graph.graph import Graph

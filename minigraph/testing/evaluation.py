@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from minigraph.core.context import Binding
 from minigraph.core.errors import blame
 from minigraph.core.slices import flatten_parts, pack_parts
 from minigraph.core.tensor import Operand
+from minigraph.diagnostics.growth import growth_is_intended
 from minigraph.graph.default_session import get_default_session
 from minigraph.graph.operation import Operation
 from minigraph.graph.session import Session
@@ -34,7 +36,8 @@ def evaluate(tensors: Any, session: Session | None = None) -> Any:
 
 def _run(fetches: list[Any], session: Session | None) -> list[Any]:
     if session := session or get_default_session():
-        return session.run(fetches)
+        with Binding(growth_is_intended, True):
+            return session.run(fetches)
     with Session(graph=fetches[0].graph.root) as temporary:
         return temporary.run(fetches)
 

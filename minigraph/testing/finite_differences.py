@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from minigraph import nest
 from minigraph.autodiff.tape import GradientTape
-from minigraph.core import dtypes, nest
+from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.spec import Array
 from minigraph.core.tensor import Operand, Tensor

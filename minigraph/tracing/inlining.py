@@ -1,39 +1,41 @@
 """Calling a `function` while a graph is being built: its body simply adds its ops there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from minigraph.core import nest
-from minigraph.core.context import Setting
-from minigraph.core.dispatch import recorders
-from minigraph.core.mode import Mode, use_mode
-from minigraph.core.op import Effect
+from minigraph.control_flow.subgraph import keeps_effects
+from minigraph.core.context import Binding
+from minigraph.core.mode import Mode, current_mode, use_mode
+from minigraph.core.op import Attributes, Effect, Op
 from minigraph.core.scopes import control_dependencies
 from minigraph.core.slices import map_parts
-from minigraph.core.tensor import Operand
+from minigraph.core.tensor import Operand, Tensor
+from minigraph.core.transform import Transform, transforms
 from minigraph.graph.operation import Operation
-from minigraph.graph.recording import keeps_effects
+from minigraph.graph.recording import GraphMode
 from minigraph.ops.identity import identity, no_op
 
 
-class _Effects:
-    """A recorder that chains the ops with effects, so that no schedule can reorder them.
+class _Effects(Transform):
+    """Chains the ops with effects, so that no schedule can reorder them.
 
-    Like any recorder, it hears of no initializer.
+    At the bottom of the stack, it sees the ops that the graph gets, apart from initializers.
     """
 
     def __init__(self) -> None:
         self.stateful: dict[Mode, list[Operation]] = {}  # For the graph, and for each branch.
         self._reads: dict[Mode, list[Operation]] = {}  # Since the last stateful op.
 
-    def notice_variable(self, variable: Any) -> None:
-        pass
+    def apply(
+        self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, name: str | None
+    ) -> Any:
+        result = op(*inputs, name=name, **attributes)
+        graph = current_mode().responsible_for(inputs)
+        if isinstance(graph, GraphMode) and graph.operations[-1].effects & ~Effect.FED:
+            self._chain(graph.operations[-1])
+        return result
 
-    def record(self, op: Any, inputs: Any, attributes: Any, result: Any) -> None:
-        first = next(iter(nest.flatten(result)), None)
-        operation = first if isinstance(first, Operation) else getattr(first, "op", None)
-        if operation is None or not operation.effects & ~Effect.FED:
-            return
+    def _chain(self, operation: Operation) -> None:
         stateful = self.stateful.setdefault(operation.graph, [])
         before = stateful[-1:]
         if operation.is_stateful:
@@ -55,8 +57,8 @@ def inline(graph: Mode, body: Callable[[], Any]) -> Any:
     effects = _Effects()
     with (
         use_mode(graph),
-        Setting(keeps_effects, True),
-        Setting(recorders, (*recorders.get(), effects)),
+        Binding(keeps_effects, True),
+        Binding(transforms, (effects, *transforms.get())),
     ):
         results = body()
     if not (stateful := effects.stateful.get(graph)):

@@ -1,113 +1,168 @@
-"""Running a trace op by op, through dispatch, so that a tape sees what it would see eagerly."""
+"""Running a trace op by op, through dispatch, so that transforms see what they would eagerly."""
 
 from collections import ChainMap
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from minigraph.core import nest
-from minigraph.core.dispatch import recorders
-from minigraph.core.mode import current_mode, use_mode
+from minigraph import nest
+from minigraph.autodiff.custom import custom_gradient_op
+from minigraph.autodiff.running_sums import accumulate_rows
+from minigraph.control_flow.cond import cond_op
+from minigraph.control_flow.loop import History, value_in_turn, while_op
+from minigraph.control_flow.subgraph import Subgraph, repeat
+from minigraph.core.mode import current_mode
+from minigraph.core.op import Attributes, Op
 from minigraph.core.slices import map_parts
 from minigraph.core.tensor import Tensor
-from minigraph.eager.mode import EagerMode
-from minigraph.graph.cond import cond_op
-from minigraph.graph.inputs import const, placeholder_op
-from minigraph.graph.loop import while_op
+from minigraph.core.transform import (
+    Transform,
+    dispatch_cond,
+    dispatch_while_loop,
+    transforming,
+    transforms,
+)
 from minigraph.graph.operation import Operation, ancestors
-from minigraph.graph.recording import Subgraph
-from minigraph.ops.chains import Chain, empty_chain
+from minigraph.ops.absent import absent
+from minigraph.ops.constants import constant
 from minigraph.ops.gathering import densify
+from minigraph.ops.inputs import placeholder_op
+from minigraph.ops.linked_lists import LinkedList, empty_list
 
 # For each traced tensor: an eager tensor, None if it is absent, or a loop's history of tensors.
-Values = MutableMapping[Any, Any]
+Values = ChainMap[Any, Any]
 
 
 def replay(trace: Any, arguments: Sequence[Tensor]) -> list[Any]:
-    for recorder in recorders.get():
+    for transform in transforms.get():
         for variable in trace.variables:
-            recorder.notice_variable(variable)
-    return _replay(trace, arguments, ChainMap())
+            transform.notice_variable(variable)
+    values: Values = ChainMap(dict(zip(trace.parameters, arguments, strict=True)))
+    for operation, unneeded in trace.replayed:
+        _replay_operation(operation, values)
+        for tensor in unneeded:
+            del values[tensor]
+    return [values.get(x, x) for x in trace.results]
 
 
-def _replay(graph: Subgraph, arguments: Sequence[Any], outer: ChainMap[Any, Any]) -> list[Any]:
+def schedule(trace: Subgraph) -> list[tuple[Operation, list[Tensor]]]:
+    """Return the operations to replay, each with the values that can be let go of after it."""
+    operations = _operations(trace)
+    last = {x: o for o in operations for x in (*o.inputs, *o.outputs) if x.graph is trace}
+    unneeded: dict[Operation, list[Tensor]] = {operation: [] for operation in operations}
+    if not _has_custom_gradient(trace):  # That may refer to any value at all.
+        for tensor in last.keys() - set(trace.results):
+            unneeded[last[tensor]].append(tensor)
+    return list(unneeded.items())
+
+
+def _operations(graph: Subgraph) -> list[Operation]:
+    """Unused ops run too, as they would eagerly, but not those that only initialize a variable."""
+    used = [operation for operation in graph.operations if operation not in graph.lifted]
+    return [o for o in ancestors(used, within=graph) if o.op is not placeholder_op]
+
+
+def _has_custom_gradient(graph: Subgraph) -> bool:
+    inner = [x for o in graph.operations for x in o.attributes.values() if isinstance(x, Subgraph)]
+    has_own = any(operation.op is custom_gradient_op for operation in graph.operations)
+    return has_own or any(map(_has_custom_gradient, inner))
+
+
+def _replay_body(graph: Subgraph, arguments: Sequence[Any], outer: Values) -> list[Any]:
     values = outer.new_child(dict(zip(graph.parameters, arguments, strict=True)))
-    # Unused ops run too, as they would eagerly: a custom gradient may refer to their outputs.
-    kept = [operation for operation in graph.operations if operation not in graph.lifted]
-    for operation in ancestors(kept, within=graph):
-        if operation.op is not placeholder_op:
-            result = _apply(operation, [values.get(x, x) for x in operation.inputs], values)
-            values.update(
-                zip(operation.outputs, result if operation.returns_list else [result], strict=False)
-            )
+    for operation in _operations(graph):
+        _replay_operation(operation, values)
     return [values.get(x, x) for x in graph.results]
 
 
-def _apply(operation: Operation, inputs: list[Any], values: ChainMap[Any, Any]) -> Any:
-    op, attributes = operation.op, operation.attributes
-    if op is const:
-        return current_mode().constant(attributes["value"])
+def _replay_operation(operation: Operation, values: Values) -> None:
+    op, inputs = operation.op, [values.get(x, x) for x in operation.inputs]
     if op is cond_op:
-        return [inputs[0], *_replay(attributes["true" if inputs[0] else "false"], [], values)]
-    if op is while_op:
-        return _loop(
-            inputs[: attributes["count"]], attributes["condition"], attributes["body"], values
-        )
-    if op.name == "Absent" or (None in inputs and not op.takes_absent):
-        return [None] * len(operation.outputs) if operation.returns_list else None
-    if None in inputs or any(isinstance(x, Chain) for x in inputs):
-        return _choose(operation, inputs)
-    if "backward" in attributes:
-        attributes = attributes | {"backward": _translated(attributes["backward"], values)}
-    return op(*inputs, **attributes)
+        outputs = _cond(inputs[0], values, **operation.attributes)
+    elif op is while_op:
+        outputs = _loop(inputs, values, **operation.attributes)
+    elif op is absent or (None in inputs and not op.takes_absent):
+        outputs = [None] * len(operation.outputs)
+    elif op is value_in_turn:
+        outputs = [op.kernel(inputs[0], int(inputs[1]), **operation.attributes)]
+    elif None in inputs:
+        outputs = _pick(operation, inputs)
+    elif op is custom_gradient_op:
+        backward = _translated(operation.attributes["backward"], values)
+        return repeat(operation, values, backward=backward)
+    else:
+        return repeat(operation, values)
+    values.update(zip(operation.outputs, outputs, strict=True))
 
 
-def _loop(
-    state: list[Any], condition: Subgraph, body: Subgraph, values: ChainMap[Any, Any]
-) -> list[Any]:
-    count, history = len(state), Chain()
-    while _replay(condition, state, values)[0]:
-        results = _replay(body, state, values)
-        state, history = results[:count], Chain(results[count:], history)
-    return [*state, history]
+# Eagerly, a gradient has no branches or loops of its own. So those only run here, while the
+# program's own go to the transforms and the mode, less the values that they save for a gradient.
 
 
-def _choose(operation: Operation, inputs: list[Any]) -> Any:
-    """Run an op that merely picks among its inputs, or from a history, and keep their identity."""
-    if operation.type == "AccumulateRows" and inputs[0] is None and inputs[1] is not None:
-        return densify(*inputs[1:])
-    arrays = [getattr(x, "array", x) for x in inputs]
-    result = operation.op.kernel(*arrays, **operation.attributes)
+def _cond(pred: Tensor, values: Values, true: Any, false: Any) -> list[Any]:
+    saved: list[Any] = []
 
-    def as_value(picked: Any) -> Any:
-        for array, value in zip(arrays, inputs, strict=True):
+    def branch(body: Any) -> list[Any]:
+        results = _replay_body(body, [], values)
+        saved[:] = results[body.count :]
+        return results[: body.count]
+
+    if true.is_gradient:
+        return [pred, *branch(true if pred else false), *saved]
+    return [pred, *dispatch_cond(pred, lambda: branch(true), lambda: branch(false)), *saved]
+
+
+def _loop(inputs: list[Any], values: Values, condition: Any, body: Any, count: int) -> list[Any]:
+    state, turns = inputs[:count], list[list[Any]]()
+
+    def holds(state: list[Any]) -> Tensor:
+        return _replay_body(condition, state, values)[0]
+
+    def turn(state: list[Any]) -> list[Any]:
+        results = _replay_body(body, state, values)
+        turns.append(results[count:])
+        return results[:count]
+
+    while body.is_gradient and holds(state):
+        state = turn(state)
+    if not body.is_gradient:
+        state = dispatch_while_loop(holds, turn, state, [x.shape for x in body.parameter_specs])
+    histories = [History(each[n] for each in turns) for n in range(len(body.results) - count)]
+    return [*state, constant(len(turns)), *histories]
+
+
+def _pick(operation: Operation, inputs: list[Any]) -> list[Any]:
+    """Run an op that has an absent input. It picks among the others, which stay as they are."""
+    if operation.op is accumulate_rows and inputs[0] is None and inputs[1] is not None:
+        return [densify(*inputs[1:])]
+    arrays = [None if x is None else x.static_value() for x in inputs]
+
+    def as_tensor(picked: Any) -> Any:
+        for array, tensor in zip(arrays, inputs, strict=True):
             if picked is array:
-                return value
-        if operation.type == "OrZeros" and isinstance(picked, Chain):
-            return empty_chain()
-        is_new = hasattr(picked, "dtype") and not isinstance(picked, Tensor)
-        return current_mode().constant(picked) if is_new else picked
+                return tensor
+        return empty_list() if isinstance(picked, LinkedList) else current_mode().constant(picked)
 
-    return nest.map_structure(as_value, result)
+    return list(map(as_tensor, nest.flatten(operation.op.kernel(*arrays, **operation.attributes))))
 
 
-class _Translating(EagerMode):
-    """Eager mode, in which a traced tensor stands for the value that it had in one replay."""
+class _Translating(Transform):
+    """Has a traced tensor stand for the value that it had in one replay."""
 
-    def __init__(self, eager: Any, values: Values) -> None:
-        super().__init__(eager.root, eager.store, eager.config)
+    def __init__(self, values: Values) -> None:
         self._values = values
 
-    def adopt(self, tensor: Tensor) -> Tensor:
-        return super().adopt(self._values.get(tensor, tensor))
+    def apply(
+        self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, name: str | None
+    ) -> Any:
+        return op(*[self._values.get(x, x) for x in inputs], name=name, **attributes)
 
 
 def _translated(backward: Callable[..., Any], values: Values) -> Callable[..., Any]:
     """A custom gradient is a closure over traced tensors, but a tape will call it eagerly."""
 
     def translated(*upstream: Tensor) -> Any:
-        with use_mode(_Translating(current_mode(), values)):
-            return map_parts(
-                lambda x: values.get(x, x) if isinstance(x, Tensor) else x, backward(*upstream)
-            )
+        with transforming(_Translating(values)):
+            grads = backward(*upstream)
+        return map_parts(lambda x: values.get(x, x) if isinstance(x, Tensor) else x, grads)
 
     return translated

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core import dtypes, nest
+from minigraph import nest
+from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.slices import IndexedSlices

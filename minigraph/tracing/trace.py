@@ -3,6 +3,7 @@
 So it uses eager mode's variables, names and random streams, as a branch uses its graph's.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -10,24 +11,24 @@ from typing import Any
 import numpy as np
 
 from minigraph.autodiff.custom import VariableUses
-from minigraph.core import dtypes, nest
+from minigraph.control_flow.subgraph import Subgraph, keeps_effects, repeat
+from minigraph.core import dtypes
 from minigraph.core.arrays import to_array
-from minigraph.core.context import Setting
-from minigraph.core.dispatch import recorders
+from minigraph.core.context import Binding
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode
 from minigraph.core.op import Effect, define_op
 from minigraph.core.slices import flatten_parts, pack_parts
 from minigraph.core.spec import Array, Spec
 from minigraph.core.tensor import Operand, Tensor
+from minigraph.core.transform import is_transformed, transforming, untransformed
 from minigraph.eager.mode import EagerMode
 from minigraph.eager.tensor import EagerTensor
 from minigraph.graph.compiler import Compiler
-from minigraph.graph.inputs import const
-from minigraph.graph.operation import Operation, ancestors
+from minigraph.graph.operation import Operation
 from minigraph.graph.plan import Plan
-from minigraph.graph.recording import Subgraph, keeps_effects
-from minigraph.tracing.replay import replay
+from minigraph.ops.inputs import const
+from minigraph.tracing.replay import replay, schedule
 
 _probing: ContextVar[bool] = ContextVar("asking a hyperparameter", default=False)
 
@@ -52,7 +53,7 @@ class Trace(Subgraph):
     def __init__(self, eager: EagerMode, name: str, body: Callable[["Trace"], Any]) -> None:
         self._examples: dict[Tensor, Any] = {}  # The arguments of the call that is being traced.
         uses = VariableUses()
-        with Setting(keeps_effects, True), Setting(recorders, (uses,)):
+        with Binding(keeps_effects, True), untransformed(), transforming(uses):
             super().__init__(eager, f"the trace of {name}")
             try:
                 with use_mode(self):
@@ -81,13 +82,21 @@ class Trace(Subgraph):
 
     def _make_plan(self) -> Plan:
         plan = Plan(self.parent.resources())
-        return plan.fill(self, self.parameters, self.results, self.required)
+        return plan.prune(self, self.parameters, self.results, self.required)
 
     # Running
 
+    @functools.cached_property
+    def replayed(self) -> list[tuple[Operation, list[Tensor]]]:
+        return schedule(self)
+
+    @functools.cached_property
+    def has_control_flow(self) -> bool:
+        return any(operation.op.is_control_flow for operation in self.operations)
+
     def run(self, inputs: Sequence[Any]) -> Any:
         """Return what the body returns, given an eager tensor or an array for each parameter."""
-        if recorders.get():
+        if is_transformed() or type(current_mode()) is not EagerMode:  # They must see each op.
             outputs = replay(self, [self._as_eager(x) for x in inputs])
         else:
             outputs = self._run_plan(inputs)
@@ -120,20 +129,11 @@ class Trace(Subgraph):
 
     # What the body may ask of its mode
 
-    def lift(self, tensor: Tensor) -> Tensor:
-        """Compute a new variable's initial value now, from the arguments of the traced call."""
-        needed = [o for o in ancestors([tensor], within=self) if o.outputs]
-        for operation in needed:
-            self._require_computable_now(operation)
-        values = {x: self._as_eager(example) for x, example in self._examples.items()}
-        with use_mode(self.parent), Setting(recorders, ()):
-            for operation in needed:
-                if operation.outputs[0] not in values:
-                    outputs = nest.flatten(_compute(operation, values))
-                    values.update(zip(operation.outputs, outputs, strict=True))
-        return values.get(tensor, tensor)
+    def values_outside(self) -> dict[Tensor, Tensor]:
+        """A new variable's initial value is computed now, from the arguments of the traced call."""
+        return {x: self._as_eager(example) for x, example in self._examples.items()}
 
-    def _require_computable_now(self, operation: Operation) -> None:
+    def can_lift(self, operation: Operation) -> bool:
         """Nothing in the trace has run yet, so an op must not depend on its effects."""
         handles = {x for x in operation.inputs if x.dtype.is_ref}
         reads_too_early = any(
@@ -141,17 +141,20 @@ class Trace(Subgraph):
             for other in self.operations
             if other.number < operation.number
         )
-        is_fed = operation.op.effects & Effect.FED and operation.output not in self._examples
         has_effects = operation.effects & (Effect.WRITES | Effect.EXTERNAL)
-        if reads_too_early or is_fed or has_effects or operation.op.backward:
-            raise ValueError(
-                f"the initial value depends on {operation.name!r} in {self.label}, which has "
-                "no value when variables are made; make the variable first, then assign to it"
-            )
+        is_safe = not (reads_too_early or has_effects) and super().can_lift(operation)
+        return is_safe or not operation.outputs
+
+    def lift_operation(self, operation: Operation, values: dict[Tensor, Tensor]) -> None:
+        if operation.outputs:  # The others are only waited for.
+            repeat(operation, values)
+        if operation.effects & Effect.RANDOM:  # It becomes a constant, so that it draws only once.
+            operation.op, operation.inputs = const, []
+            operation.attributes = {"value": values[operation.output].static_value()}
 
     def call_setting(self, setting: Callable[[], Any]) -> Any:
         """A function that gives a number is asked in each run. One that adds ops is traced."""
-        with Setting(_probing, True):
+        with Binding(_probing, True):
             value = setting()
         if isinstance(value, Operand) and not isinstance(value, EagerTensor):
             return value
@@ -166,20 +169,10 @@ class Trace(Subgraph):
             )
             raise blame(subject, RuntimeError(problem))
 
-    def explain_stranger(self, item: Any, where: str) -> str:
+    def explain_misuse(self, item: Any, where: str) -> str:
         made = getattr(item, "location", None) or item.op.location
         return (
             f"{item.name!r} has leaked from {self.label} (made at {made}), and has no value. "
             "Rewrite `self.last = y` or `results.append(y)` as `return y`, and keep what the call "
             "returns; or assign it to a Variable"
         )
-
-
-def _compute(operation: Operation, values: dict[Tensor, Tensor]) -> Any:
-    """Run a recorded op eagerly. A random one becomes a constant, so that it draws only once."""
-    if operation.op is const:
-        return current_mode().constant(operation.attributes["value"])
-    result = operation.op(*[values.get(x, x) for x in operation.inputs], **operation.attributes)
-    if operation.effects & Effect.RANDOM:
-        operation.op, operation.inputs, operation.attributes = const, [], {"value": result.array}
-    return result

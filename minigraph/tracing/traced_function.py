@@ -5,16 +5,18 @@ import functools
 import threading
 import types
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from minigraph.core import nest
+from minigraph import nest
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, refuse_unsupported, user_location
 from minigraph.core.mode import Mode, current_mode, use_mode
+from minigraph.core.store import Listener
 from minigraph.core.tensor import Tensor
+from minigraph.core.transform import transforms
 from minigraph.eager.mode import EagerMode
+from minigraph.ops.control_flow import diverging
 from minigraph.tracing.inlining import inline
 from minigraph.tracing.methods import bound_methods
 from minigraph.tracing.parameters import Parameters
@@ -63,6 +65,10 @@ class Function:
         trace = self._traces.get(key) or self._add_trace(mode, key, values)
         if self._first_calls:
             trace = self._first_calls.pop(key, trace)
+        if transforms.get() and diverging() and trace.has_control_flow:
+            # The examples of a `vmap` may take different paths, for which the trace is no good.
+            values = map_inputs(lambda value, _: convert_to_tensor(value), values)
+            return self._parameters.call(self.python_function, values)
         return trace.run(inputs)
 
     def trace_for(self, /, *args: Any, **kwargs: Any) -> Trace:
@@ -107,7 +113,7 @@ class Function:
                 key += (signature_of(value, inputs),)
             for item in inputs:
                 if isinstance(item, Tensor):
-                    mode.adopt(item)  # It refuses a tensor that has no value.
+                    mode.adopt(item.bare)  # It refuses a tensor that has no value.
         except (TypeError, ValueError) as error:
             raise blame(self._name, error) from None
         return key, values, inputs
@@ -129,10 +135,10 @@ class Function:
         with self._lock:
             if key not in self._traces:
                 made: list[Any] = []
-                with _on_new_variable(mode, made.append):
+                with _OnNewVariable(mode, made.append):
                     first = later = self._record(mode, values)
                 if made:
-                    with _on_new_variable(mode, self._refuse_variable):
+                    with _OnNewVariable(mode, self._refuse_variable):
                         later = self._record(mode, values)
                     self._first_calls[key] = first
                 self._traces[key] = later
@@ -177,20 +183,22 @@ class Function:
         warnings.warn_explicit(message, UserWarning, *user_location())
 
 
-@contextmanager
-def _on_new_variable(mode: EagerMode, action: Callable[[Any], None]) -> Iterator[None]:
-    """Within a block, call `action` for each variable that this thread makes."""
-    thread = threading.get_ident()
+class _OnNewVariable(Listener):
+    """Within a `with` block, calls `action` for each variable that this thread makes."""
 
-    def listener(variable: Any) -> None:
-        if threading.get_ident() == thread:
-            action(variable)
+    def __init__(self, mode: EagerMode, action: Callable[[Any], None]) -> None:
+        self._listeners, self._action = mode.store.listeners, action
+        self._thread = threading.get_ident()
 
-    mode.store.variable_listeners.append(listener)
-    try:
-        yield
-    finally:
-        mode.store.variable_listeners.remove(listener)
+    def note_variable(self, variable: Any) -> None:
+        if threading.get_ident() == self._thread:
+            self._action(variable)
+
+    def __enter__(self) -> None:
+        self._listeners.insert(0, self)
+
+    def __exit__(self, *exception: object) -> None:
+        self._listeners.remove(self)
 
 
 def function(

@@ -1,23 +1,29 @@
 """What all optimizers share: from a loss to gradients to updates, and the hooks for subclasses."""
 
 import functools
-from collections.abc import Iterable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
+from minigraph import nest
 from minigraph.autodiff.gradients import gradients
 from minigraph.autodiff.tape import GradientTape
-from minigraph.core import nest
-from minigraph.core.context import Setting
+from minigraph.core import dtypes
+from minigraph.core.context import Binding
+from minigraph.core.devices import colocate_with as colocated
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.scopes import control_dependencies, init_scope, name_scope
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.spec import merge
+from minigraph.core.store import Store
 from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops.constants import zeros
 from minigraph.ops.gathering import require_rows_fit, sum_duplicates
-from minigraph.ops.identity import group
-from minigraph.train.optimizer_state import OptimizerState, step_values
+from minigraph.ops.identity import cast, group
+from minigraph.train.slots import make_slot
 from minigraph.variables.partitioned import parts_of
 from minigraph.variables.state import trainable_variables
 from minigraph.variables.variable import Variable
@@ -25,12 +31,16 @@ from minigraph.variables.variable import Variable
 GradientsAndVariables = Iterable[tuple[Any, Variable]]
 
 
-class Optimizer(OptimizerState):
+# What the updates of the step being applied share, so that each is computed once.
+step_values: ContextVar[dict[Any, Any] | None] = ContextVar("step values", default=None)
+
+
+class Optimizer:
     """The base class. `docs/optimizers.md` shows how to write a subclass.
 
     `apply_gradients` calls `_create_slots`, `_prepare`, then `_resource_apply_dense` or
-    `_resource_apply_sparse` for each variable, and last `_finish`. `OptimizerState` has the
-    tools that those hooks call.
+    `_resource_apply_sparse` for each variable, and last `_finish`. One optimizer can serve several
+    graphs and eager mode: its slots belong to variables, and its other variables to a store.
     """
 
     GATE_NONE, GATE_OP, GATE_GRAPH = range(3)  # No effect: all gradients precede all updates.
@@ -38,8 +48,10 @@ class Optimizer(OptimizerState):
     def __init__(self, use_locking: bool, name: str) -> None:
         if not name:
             raise blame("Optimizer", ValueError("needs a name"))
-        super().__init__()
         self._use_locking, self._name = use_locking, name
+        self._hyper: dict[str, Any] = {}
+        self._slots: dict[str, weakref.WeakKeyDictionary[Variable, Variable]] = {}
+        self._non_slots: dict[tuple[Store, str], Variable] = {}
 
     def get_name(self) -> str:
         return self._name
@@ -115,7 +127,7 @@ class Optimizer(OptimizerState):
             raise blame(self._name, TypeError(f"global_step is a Variable, not {global_step!r}"))
         with (
             name_scope(name, self._name, [v for _, v in given]) as scope,
-            Setting(step_values, {}),
+            Binding(step_values, {}),
         ):
             pairs = [(self._checked(g, v), v) for g, v in given if g is not None]
             if not pairs:
@@ -125,12 +137,13 @@ class Optimizer(OptimizerState):
             variables = [variable for _, variable in pairs]
             if global_step is not None:
                 self._require_same_mode(global_step)
-            with init_scope(), Setting(step_values, None):
+            with init_scope(), Binding(step_values, None):
                 self._create_slots(variables)
             self._prepare()
             updates = [self._update(gradient, variable) for gradient, variable in pairs]
             done = self._finish(updates, scope if global_step is None else "update")
-            current_mode().store.note_training(variables)
+            for listener in list(current_mode().store.listeners):
+                listener.note_training(variables)
             if global_step is None:
                 return done
             with control_dependencies([done]):
@@ -218,6 +231,94 @@ class Optimizer(OptimizerState):
 
     def _apply_sparse_duplicate_indices(self, grad: IndexedSlices, var: Variable) -> Any:
         return self._apply_sparse(sum_duplicates(grad), var)
+
+    # What it keeps between steps
+
+    def get_slot(self, var: Variable, name: str) -> Any:
+        """Return the variable in which this optimizer keeps `name` for `var`, or None."""
+        return self._slots[name].get(var) if name in self._slots else None
+
+    def get_slot_names(self) -> list[str]:
+        return sorted(self._slots)
+
+    def variables(self) -> list[Variable]:
+        """Return the slots and other state in the current graph, or in eager mode, by name."""
+        state = [slot for slots in self._slots.values() for slot in slots.values()]
+        state = [v for v in (*state, *self._non_slots.values()) if v.store is current_mode().store]
+        return sorted(state, key=lambda variable: variable.name)
+
+    # Hyperparameters
+
+    def _set_hyper(self, name: str, value: Any) -> None:
+        """Keep a hyperparameter: a number, a tensor, a variable, or a function that gives one."""
+        self._hyper[name] = value
+
+    def _get_hyper(self, name: str, dtype: Any = None) -> Tensor:
+        """Return a hyperparameter as a tensor. A Python number becomes float32 before any cast."""
+        return self._once_per_step((name, dtype), lambda: self._read_hyper(name, dtype))
+
+    def _read_hyper(self, name: str, dtype: Any) -> Tensor:
+        if name not in self._hyper:
+            problem = f"has no hyperparameter {name!r}; _set_hyper has kept {sorted(self._hyper)}"
+            raise blame(type(self).__name__, ValueError(problem))
+        if dtype is not None:
+            return cast(self._get_hyper(name), dtype)
+        value = self._call_if_callable(self._hyper[name])
+        return convert_to_tensor(value, None if hasattr(value, "dtype") else dtypes.float32)
+
+    def _once_per_step(self, key: Any, compute: Callable[[], Any]) -> Any:
+        """Return `compute()`, or what it gave earlier in this call of `apply_gradients`."""
+        if (values := step_values.get()) is None:
+            return compute()
+        if (self, key) not in values:
+            values[self, key] = compute()
+        return values[self, key]
+
+    def _call_if_callable(self, param: Any) -> Any:
+        return current_mode().call_setting(param) if callable(param) else param
+
+    # Slots
+
+    def _zeros_slot(self, var: Variable, slot_name: str, op_name: str) -> Variable:
+        """Return a slot like `var`, made of zeros if it is new. It is named `var/op_name`."""
+        return self._get_or_make_slot(var, lambda: zeros(var.shape, var.dtype), slot_name, op_name)
+
+    def _get_or_make_slot_with_initializer(
+        self, var: Variable, initializer: Any, shape: Any, dtype: Any, slot_name: str, op_name: str
+    ) -> Variable:
+        """Return a slot, made by `initializer(shape, dtype)` if it is new."""
+        return self._get_or_make_slot(var, lambda: initializer(shape, dtype), slot_name, op_name)
+
+    def _get_or_make_slot(self, var: Variable, val: Any, slot_name: str, op_name: str) -> Variable:
+        """Return a slot, made with the initial value `val` if it is new."""
+        if (slot := self.get_slot(var, slot_name)) is None:
+            slot = make_slot(var, val, op_name)
+            self._slots.setdefault(slot_name, weakref.WeakKeyDictionary())[var] = slot
+        return slot
+
+    # Variables that belong to no slot
+
+    def _create_non_slot_variable(
+        self, initial_value: Any, name: str, colocate_with: Variable
+    ) -> Variable:
+        """Return a variable that all the updates share, made on first use in each store."""
+        with use_mode_of([colocate_with]) as mode:
+            if (mode.store, name) not in self._non_slots:
+                with name_scope(None), colocated(colocate_with):
+                    variable = Variable(
+                        initial_value,
+                        False,
+                        name=name,
+                        checkpoint_key=name,
+                        is_optimizer_state=True,
+                    )
+                self._non_slots[mode.store, name] = variable
+            return self._non_slots[mode.store, name]
+
+    def _get_non_slot_variable(self, name: str, graph: Any = None) -> Any:
+        """Return a non-slot variable of `graph` or of the current mode, or None."""
+        mode = current_mode()
+        return self._non_slots.get(((mode if graph in (None, mode.root) else graph).store, name))
 
 
 @functools.cache

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from minigraph.core.dispatch import recorders
 from minigraph.core.mode import current_mode
 from minigraph.core.scopes import init_scope
 from minigraph.core.store import GraphKeys
+from minigraph.core.transform import is_transformed
 
 
 class Penalty:
@@ -19,7 +19,7 @@ class Penalty:
             self._collected = store.add_for(GraphKeys.REGULARIZATION_LOSSES, owner, compute)
 
     def value(self, owner: Any) -> Any:
-        """Return the graph's tensor, or a new one if there is none or a tape must see its ops."""
+        """Return the graph's tensor, or a new one if there is none or a transform must see it."""
         return (
-            self._compute(owner) if self._collected is None or recorders.get() else self._collected
+            self._compute(owner) if self._collected is None or is_transformed() else self._collected
         )

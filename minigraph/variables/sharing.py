@@ -4,19 +4,19 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from minigraph.callbacks import takes_keyword
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, as_dtype
 from minigraph.core.errors import blame, refuse_unsupported
-from minigraph.core.mode import current_mode
 from minigraph.core.scopes import name_scope
-from minigraph.core.signatures import takes_keyword
 from minigraph.core.spec import compatible, is_known
 from minigraph.core.tensor_shape import as_shape
 from minigraph.ops.slicing import slice_
 from minigraph.variables.initializers import glorot_uniform_initializer, zeros_initializer
 from minigraph.variables.partitioned import PartitionedVariable, PartitionInfo, partition
-from minigraph.variables.scope import get_variable_scope
+from minigraph.variables.table import variable_table
 from minigraph.variables.variable import Variable
+from minigraph.variables.variable_scopes import get_variable_scope
 
 
 def get_variable(
@@ -62,16 +62,14 @@ def find_or_make(
     name: str, shape: Any = None, dtype: Any = None, *, reuse: Any = None, **options: Any
 ) -> Any:
     """The true getter, which a custom getter is given. It takes the variable's full name."""
-    subject, table = f"get_variable {name!r}", current_mode().store.shared_variables
+    subject, table = f"get_variable {name!r}", variable_table().shared
     try:
         shape, dtype = as_shape(shape), dtype and as_dtype(dtype).base_dtype
         found = table.get(name)
         if found is None and reuse is not True:
             found = table[name] = _make(name, shape, dtype, **options)
             scope = get_variable_scope()
-            (current_mode().store.kept_variables if scope.owned is None else scope.owned).append(
-                found
-            )
+            (variable_table().kept if scope.owned is None else scope.owned).append(found)
         elif found is None:
             raise ValueError(
                 "it does not exist, but reuse=True; to make it if need be, use AUTO_REUSE"

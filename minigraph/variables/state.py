@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
-from minigraph.core.collections import get_collection
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.handles import moving_average_op, var_is_initialized_op
 from minigraph.ops.identity import group
+from minigraph.variables.collections import get_collection
 from minigraph.variables.variable import Variable
 
 

@@ -5,10 +5,10 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from minigraph.core.context import Setting
+from minigraph.core.context import Binding
 from minigraph.core.mode import current_mode
 from minigraph.core.store import GraphKeys, Store
-from minigraph.variables.scope import VariableScope, template_call, variable_scope
+from minigraph.variables.variable_scopes import VariableScope, template_call, variable_scope
 
 
 class Template:
@@ -40,7 +40,7 @@ class Template:
         repeated = store in self._called
         with (
             variable_scope(self.open_scope(), reuse=repeated),
-            Setting(template_call, (self.name, repeated)),
+            Binding(template_call, (self.name, repeated)),
         ):
             result = self.func(*args, **kwargs)
         self._called.add(store)

@@ -10,7 +10,7 @@ import numpy as np
 
 from minigraph.core.arrays import to_array
 from minigraph.core.devices import Node
-from minigraph.core.dispatch import convert_to_tensor, recorders
+from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import OpError, blame, refuse_unsupported, user_location
 from minigraph.core.mode import current_mode, use_mode, use_mode_of
 from minigraph.core.resources import VARIABLE_LOCK, Cell
@@ -19,10 +19,12 @@ from minigraph.core.slices import IndexedSlices
 from minigraph.core.spec import Array, merge
 from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.core.transform import transforms
 from minigraph.ops import handles
 from minigraph.ops.control_flow import cond
 from minigraph.variables.penalty import Penalty
-from minigraph.variables.scope import get_variable_scope, template_call
+from minigraph.variables.table import VariableTable
+from minigraph.variables.variable_scopes import get_variable_scope, template_call
 
 _numbers = itertools.count()
 
@@ -73,12 +75,14 @@ class Variable(Operand):
             except (TypeError, ValueError) as error:
                 blame(f"Variable {name!r}", error)
                 raise
-        self.checkpoint_key = self.store.checkpoint_keys.unique(key, take=False)
+        checkpoint_keys = self.store.part(VariableTable).checkpoint_keys
+        self.checkpoint_key = checkpoint_keys.unique(key, take=False)
         keys = [GraphKeys.GLOBAL_VARIABLES] if collections is None else list(collections)
         self.collections = [*dict.fromkeys(keys + [GraphKeys.TRAINABLE_VARIABLES] * self.trainable)]
         with use_mode(self.mode):
-            self.store.note_variable(self)  # It may refuse, and then the key must stay free.
-        self.checkpoint_key = self.store.checkpoint_keys.unique(key)
+            for listener in list(self.store.listeners):
+                listener.note_variable(self)  # It may refuse, and then the key must stay free.
+        self.checkpoint_key = checkpoint_keys.unique(key)
         for collection in self.collections:
             self.store.add_for(collection, self)
 
@@ -102,8 +106,8 @@ class Variable(Operand):
     @property
     def handle(self) -> Tensor:
         """The tensor through which ops reach the cell. Tapes notice who asks for it."""
-        for recorder in recorders.get():
-            recorder.notice_variable(self)
+        for transform in transforms.get():
+            transform.notice_variable(self)
         return self._handle
 
     @property
@@ -263,6 +267,7 @@ class Variable(Operand):
         return self._penalty.value(self) if self._penalty else None
 
     def __repr__(self) -> str:
-        array = getattr(getattr(self._handle, "array", None), "array", None)
+        cell: Any = self._handle.static_value()  # Where it is known without a session.
+        array = cell and cell.array
         value = "" if array is None else ":" + ("\n" if array.ndim > 1 else " ") + str(array)
         return f"<Variable {self.name!r} shape={self.shape} dtype={self.dtype}{value}>"

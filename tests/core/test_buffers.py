@@ -1,7 +1,7 @@
 import numpy as np
 
 import minigraph as mg
-from minigraph.core import buffers
+from minigraph.ops import buffers
 
 SHAPE, FLOAT32 = (301, 307), np.dtype(np.float32)
 

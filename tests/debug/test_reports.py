@@ -16,7 +16,7 @@ def test_explain_shows_the_source_the_pruned_ops_and_each_pass():
     assert "    y = Multiply(x, root)" in text
     assert "effects do not happen: count\n" in text
     assert "# fold_constants: removed 2 steps (Const, root)" in text
-    assert "# forward_identities: removed 1 step (copy)" in text
+    assert "# remove_identities: removed 1 step (copy)" in text
     assert "checked_Multiply" in debug.explain(y)
     assert repr(text) == text
 

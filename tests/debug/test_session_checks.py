@@ -109,7 +109,7 @@ def test_no_schedule_reorders_the_effects_of_an_inlined_function(session):
 def test_a_repeated_run_makes_no_checks(session):
     y = mg.constant(1) + 1
     session.run(y)
-    session._growth.note_new_ops = session._statistics.note_run = None
+    session._checks._growth.note_new_ops = session._checks._statistics.note_run = None
     assert session.run(y) == 2
 
 

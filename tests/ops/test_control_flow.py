@@ -148,12 +148,13 @@ def test_a_loop_gives_no_gradient_for_what_only_its_unused_results_depend_on():
     assert evaluate(gradient(power, a, b)) == [12, None]
 
 
-def test_a_second_derivative_through_a_graph_loop_is_refused():
+def test_a_graphs_loop_has_derivatives_of_any_order():
     with mg.Graph().as_default():
         x = mg.constant(2.0)
-        y = mg.while_loop(lambda y: y < 9, lambda y: y * x, [x])
-        with pytest.raises(LookupError, match="second derivative"):
-            mg.gradients(mg.gradients(y, x), x)
+        derivatives = [mg.while_loop(lambda y: y < 9, lambda y: y * x, [x])]  # x ** 4
+        for _ in range(4):
+            derivatives += mg.gradients(derivatives[-1], x)
+        assert evaluate(derivatives) == [16, 32, 48, 48, 24]
 
 
 @pytest.mark.parametrize("reverse", [False, True])

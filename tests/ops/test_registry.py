@@ -15,8 +15,8 @@ from minigraph.core import dtypes
 from minigraph.core.resources import Cell
 from minigraph.core.spec import Spec, compatible
 from minigraph.core.tensor import registry
-from minigraph.ops.chains import Chain
 from minigraph.ops.identity import pass_on
+from minigraph.ops.linked_lists import LinkedList
 from minigraph.testing import check_gradients, evaluate
 from tests.data.examples import pipelines_and_summaries
 from tests.ops import examples
@@ -48,7 +48,7 @@ class Audit:
                 try:
                     check_inputs_unchanged(before, inputs)
                     # A branch's or loop's rule reads subgraphs; its kernel gets them compiled.
-                    if not op.backward and not any(x is None for x in inputs):
+                    if not op.is_control_flow and not any(x is None for x in inputs):
                         check_rule(op, inputs, attributes, result)
                 except Exception as fault:
                     self.faults[op.name].append(fault)
@@ -80,7 +80,7 @@ def check_inputs_unchanged(before, after):
 
 
 def spec_of(value):
-    if isinstance(value, Chain) or value.dtype == object:
+    if isinstance(value, LinkedList) or value.dtype == object:
         return Spec(dtypes.variant, ())
     dtype = mg.as_dtype(value.dtype)
     return Spec(dtype.ref if isinstance(value, Cell) else dtype, value.shape)

@@ -9,6 +9,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 import minigraph as mg
+from minigraph import extend
 
 UNARY = [
     mg.tanh, mg.sigmoid, mg.sin, mg.negative, mg.abs, mg.square, mg.identity, mg.stop_gradient,
@@ -49,20 +50,22 @@ LAYERS = [
     lambda: mg.layers.BatchNormalization(momentum=0.9),
     lambda: mg.layers.BatchNormalization(renorm=True),
 ]
-SIMPLE = ["unary", "binary", "binary", "on_batch", "read", "write", "rows", "scatter", "random"]
-SIMPLE += ["layer", "custom"]
+SIMPLE = ["unary", "binary", "binary", "on_batch", "read", "rows", "random", "custom"]
+WRITING = ["write", "scatter", "layer"]
+NESTING = ["cond", "cond", "loop", "scan", "gradient", "grad", "jvp", "jacobian", "vmap", "vmap"]
+NESTING += ["recompute", "rounding"]
 
 
 @st.composite
-def blocks(draw, depth=2, loops=True, size=6):
-    """A graph's loop has no second derivative, so there is none inside an inner gradient."""
-    nesting = ["cond", "cond", "gradient"] + ["loop", "scan"] * loops
+def blocks(draw, depth=2, writes=True, size=6):
+    """`vmap` refuses a write to a variable, so there is none inside one."""
+    simple = SIMPLE + WRITING * writes
     block = []
     for _ in range(draw(st.integers(1, size))):
-        kind = draw(st.sampled_from(SIMPLE + nesting * bool(depth)))
+        kind = draw(st.sampled_from(simple + NESTING * bool(depth)))
         numbers = draw(st.tuples(*[st.integers(0, 50)] * 3))
-        inner = blocks(depth - 1, loops and kind != "gradient", size=3)
-        count = 2 if kind == "cond" else int(kind in nesting)
+        inner = blocks(depth - 1, writes and kind != "vmap", size=3)
+        count = 2 if kind == "cond" else int(kind in NESTING)
         block.append((kind, *numbers, *[draw(inner) for _ in range(count)]))
     return block
 
@@ -204,6 +207,43 @@ class Model:
             (y,) = self.effect(self.run(body, [*values, sources[0]])[-1])
         *dense, sparse = map(mg.convert_to_tensor, tape.gradient(y, sources, None, "zero"))
         return [mg.reduce_sum(sparse, 0), *dense[::-1]]
+
+    def function_of(self, values, body):
+        return lambda x: self.effect(self.run(body, [*values, x])[-1])[0]
+
+    def grad(self, values, a, b, c, body):
+        function = self.function_of(values, body)
+        return [mg.grad(lambda x: mg.reduce_sum(mg.sin(function(x))))(pick(values, a))]
+
+    def jvp(self, values, a, b, c, body):
+        x = pick(values, a)
+        return list(mg.jvp(self.function_of(values, body), [x], [mg.cos(x)]))
+
+    def jacobian(self, values, a, b, c, body):
+        function = self.function_of(values, body)
+        slopes = mg.jacobian(lambda row: self.row(function(row)))(self.row(pick(values, a)))
+        return [mg.reduce_sum(mg.sin(slopes), b % 2)]
+
+    def vmap(self, values, a, b, c, body):
+        def example(row):
+            return self.row(self.run(body, [*values, row])[-1])
+
+        return self.effect(mg.vmap(example)(self.batch(pick(values, a))))
+
+    def recompute(self, values, a, b, c, body):
+        return [mg.recompute_grad(self.function_of(values, body))(pick(values, a))]
+
+    def rounding(self, values, a, b, c, body):
+        with extend.transforming(RoundingProducts()):
+            return [self.function_of(values, body)(pick(values, a))]
+
+
+class RoundingProducts(extend.Transform):
+    def apply(self, op, inputs, attributes, name):
+        result = op(*inputs, name=name, **attributes)
+        if op.name == "Multiply" and result.dtype.is_floating:
+            return mg.cast(mg.cast(result, mg.float16), result.dtype)
+        return result
 
 
 def pick(items, number):

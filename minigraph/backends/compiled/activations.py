@@ -13,10 +13,10 @@ from minigraph.backends.compiled.kernels import (
     replaces,
 )
 from minigraph.backends.compiled.threads import over_tasks
-from minigraph.core.buffers import empty
 from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
-from minigraph.ops.sums import require_in_range
+from minigraph.ops.buffers import empty
+from minigraph.ops.summation import require_in_range
 
 _WORK_OF_AN_EXPONENTIAL = 8
 

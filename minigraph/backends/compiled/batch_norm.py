@@ -6,9 +6,9 @@ import numpy as np
 
 from minigraph.backends.compiled.columns import Columns, add_up, channels_are_last, fold, repeated
 from minigraph.backends.compiled.kernels import FLOAT32, compiled, replaces
-from minigraph.core.buffers import empty
 from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
+from minigraph.ops.buffers import empty
 
 
 @compiled

@@ -19,9 +19,9 @@ from minigraph.backends.compiled.kernels import (
     replaces,
 )
 from minigraph.backends.compiled.threads import over_tasks
-from minigraph.core.buffers import empty
 from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
+from minigraph.ops.buffers import empty
 
 _SHORTEST_PERIOD = 64
 

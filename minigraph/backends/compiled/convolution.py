@@ -7,9 +7,9 @@ import numpy as np
 
 from minigraph.backends.compiled.kernels import FLOAT32, replaces
 from minigraph.backends.compiled.products import Offsets, product
-from minigraph.core.buffers import full
 from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
+from minigraph.ops.buffers import full
 from minigraph.ops.windows import Pair, Sliding, Windows
 
 

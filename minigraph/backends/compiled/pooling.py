@@ -8,9 +8,9 @@ import numpy as np
 
 from minigraph.backends.compiled.kernels import FLOAT32, compiled, replaces
 from minigraph.backends.compiled.threads import over_tasks
-from minigraph.core.buffers import empty
 from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
+from minigraph.ops.buffers import empty
 from minigraph.ops.windows import Pair, Sliding, Windows
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from minigraph.backends.compiled.kernels import FLOAT32, compiled, count_tasks
 from minigraph.backends.compiled.threads import over_tasks
 from minigraph.backends.compiled.tile import COLUMNS, ROWS, copy_row, multiply_tile
-from minigraph.core.buffers import empty
 from minigraph.core.spec import Array
+from minigraph.ops.buffers import empty
 
 _BLOCK_ROWS = 64 * ROWS
 _BLOCK_DEPTH = 1024  # A long sum into a small result is cut into parts, to give threads some tasks.

@@ -13,7 +13,7 @@ from minigraph.backends.compiled.kernels import BLOCK, compiled, count_tasks, re
 from minigraph.backends.compiled.threads import over_tasks
 from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
-from minigraph.ops.sums import require_in_range
+from minigraph.ops.summation import require_in_range
 
 # One compiled function takes the rule as a number, since Numba can only cache plain functions.
 _DESCENT, _MOMENTUM, _NESTEROV, _ADAM, _ADAGRAD, _RMS_PROP, _CENTERED, _AVERAGE = range(8)

@@ -1,11 +1,11 @@
 """Matching a checkpoint's entries with variables, now or when eager mode makes them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from minigraph.core.errors import InvalidArgumentError, NotFoundError, blame
 from minigraph.core.spec import Array
-from minigraph.core.store import GraphKeys
+from minigraph.core.store import GraphKeys, Listener, Store
 from minigraph.train.checkpoints.archive import Entry
 from minigraph.variables.variable import Variable
 
@@ -41,7 +41,7 @@ def require_fit(
     raise blame(subject, (NotFoundError if missing else InvalidArgumentError)("\n".join(lines)))
 
 
-class WaitingValues:
+class WaitingValues(Listener):
     """The part of an eager restore that waits for layers and slots to be built.
 
     A new variable that the checkpoint lacks is an error until training has resumed: that is, until
@@ -55,6 +55,16 @@ class WaitingValues:
         self.values, self._subject, self._entries = values, subject, entries
         self._strict, self._model_was_complete = not partial, not values
 
+    @classmethod
+    def of(cls, store: Store) -> "WaitingValues | None":
+        return next((each for each in store.listeners if isinstance(each, cls)), None)
+
+    def wait_in(self, store: Store) -> None:
+        """Take the place of whatever an earlier restore left waiting."""
+        if earlier := self.of(store):
+            store.listeners.remove(earlier)
+        store.listeners.append(self)
+
     def note_variable(self, variable: Any) -> None:
         """Give a new variable its saved value, or refuse it."""
         if GraphKeys.GLOBAL_VARIABLES not in variable.collections:
@@ -67,5 +77,5 @@ class WaitingValues:
             variable.load(self.values[key])
             del self.values[key]
 
-    def note_training(self) -> None:
+    def note_training(self, variables: Sequence[Any]) -> None:
         self._strict &= bool(self.values)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from minigraph.core import nest
+from minigraph import nest
 from minigraph.core.errors import DataLossError, OpError, blame, refuse_unsupported
 from minigraph.core.mode import Mode, current_mode, use_mode
 from minigraph.core.resources import VARIABLE_LOCK, Cell
@@ -70,8 +70,7 @@ class Saver:
         self._allow_empty, self._step_format = allow_empty, "08d" if pad_step_number else "d"
         self._takes_all = var_list is None
         if self._takes_all:
-            existing = current_mode().defer(global_variables)  # Eagerly, this is the function.
-            var_list = [] if callable(existing) else existing
+            var_list = [] if current_mode().store.builds_as_it_runs else global_variables()
         self._variables = _by_name(var_list)
         # From the oldest on: the absolute path, which survives `chdir`, and the path as given.
         self._saved: dict[str, str] = {}
@@ -123,7 +122,7 @@ class Saver:
             problem = "the path is None, as latest_checkpoint gives for a folder with no checkpoint"
             raise blame("Saver.restore", ValueError(problem))
         mode, variables = self._find("Saver.restore", sess)
-        waits = self._takes_all and mode.store.lets_values_wait
+        waits = self._takes_all and mode.store.builds_as_it_runs
         if not (variables or waits or self._allow_empty):
             raise blame("Saver.restore", ValueError("there are no variables; build them first"))
         streams = mode.resources(sess).streams
@@ -137,8 +136,7 @@ class Saver:
             streams.clear()
             streams.update(archive.streams)
             if waits:
-                waiting = WaitingValues(archive.subject, archive.entries, later, partial)
-                mode.store.waiting_values = waiting
+                WaitingValues(archive.subject, archive.entries, later, partial).wait_in(mode.store)
 
     def _find(self, subject: str, sess: Any) -> tuple[Mode, dict[str, Variable]]:
         """Return the mode that holds the variables, and those by their names in a checkpoint."""
@@ -154,7 +152,7 @@ class Saver:
     def _snapshot(self, sess: Any) -> tuple[dict[str, Array], dict[str, Any]]:
         """Return the values and the streams' states. Later training does not change them."""
         mode, variables = self._find("Saver.save", sess)
-        waiting = mode.store.waiting_values if self._takes_all else None
+        waiting = WaitingValues.of(mode.store) if self._takes_all else None
         with VARIABLE_LOCK:
             arrays = dict(waiting.values) if waiting else {}  # Or a resumed run would lose them.
             if not (variables or arrays or self._allow_empty):

@@ -1,0 +1,136 @@
+"""Stretches of calls whose values a backward pass computes again, so that nobody need keep them.
+
+`recompute_grad` marks such a *segment* with two ops, which tapes and graphs record like any other.
+The backward pass visits the same calls in the same order as without the marks, and so gets the same
+bits. It only gives their gradient functions fresh copies of the values.
+
+What has an effect, such as a random draw or an update, is never repeated: its outputs are kept.
+"""
+
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from minigraph import nest
+from minigraph.core import dtypes
+from minigraph.core.kinds import ANY, BOOL
+from minigraph.core.op import Call, define_op
+from minigraph.core.spec import Array, Spec
+from minigraph.core.tensor import Tensor
+from minigraph.ops.identity import pass_on
+from minigraph.ops.rules import like_input
+
+
+@define_op(lambda: Spec(dtypes.bool, ()))
+def begin_segment() -> Array:
+    """Its output only tells `end_segment` which segment is meant."""
+    return np.array(True)
+
+
+@define_op(like_input, ANY, BOOL, elementwise=True, is_identity=True)
+def end_segment(result: Array, segment: Array) -> Array:
+    return result
+
+
+@define_op(like_input, ANY, elementwise=True, moves_elements=True)
+def _recomputing(x: Array) -> Array:
+    """A copy that no pass sees through, or the repeated steps would merge with the first ones."""
+    return x
+
+
+end_segment.gradient(pass_on)
+_recomputing.gradient(pass_on)
+
+
+@dataclass(eq=False, slots=True)
+class KeptCall(Call):
+    """A call from a branch or a loop that ran eagerly. A graph would not repeat it either."""
+
+
+class Forgotten(Tensor):
+    """Stands on a tape for a tensor that the tape no longer keeps alive."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.spec, self._tensor = tensor.spec, weakref.ref(tensor)
+
+    def identity(self) -> Tensor:
+        """Return the tensor if something else still has it, since later calls may then use it."""
+        return self if (tensor := self._tensor()) is None else tensor
+
+
+def forget(calls: list[Call], token: Tensor) -> list[Tensor]:
+    """Make the calls since `token` let go of what they can compute again, and return that."""
+    start = next((n for n in reversed(range(len(calls))) if token in calls[n].outputs), len(calls))
+    stand_ins: dict[Tensor, Tensor] = {}
+    for place, call in _repeatable(calls, start, len(calls)):
+        if not isinstance(call.output, Forgotten):  # An inner segment has seen to it.
+            stand_ins |= {y: Forgotten(y) for y in call.outputs}
+            inputs, outputs = (
+                [stand_ins.get(x, x) for x in xs] for xs in (call.inputs, call.outputs)
+            )
+            calls[place] = Call(call.op, inputs, call.attributes, outputs)
+    return list(stand_ins)
+
+
+def _repeatable(calls: Sequence[Call], start: int, end: int) -> Iterator[tuple[int, Call]]:
+    for place in range(start, end):
+        call = calls[place]
+        is_plain = not (isinstance(call, (KeptCall, SegmentCall)) or call.op.is_control_flow)
+        is_pure = (
+            call.inputs and call.outputs and not call.op.effects and call.op is not end_segment
+        )
+        if is_plain and is_pure and not any(y.dtype.is_ref for y in call.outputs):
+            yield place, call
+
+
+class Segment:
+    """Computes its calls again, all at once, when the backward pass reaches the first of them."""
+
+    def __init__(self) -> None:
+        self.calls: list[Call] = []  # Those that have yet to be computed.
+        self._copies: dict[Tensor, Tensor] = {}
+
+    def with_values(self, call: Call) -> Call:
+        """Return `call` with copies in the place of the segment's own tensors."""
+        copies, given = self._copies, dict[Tensor, Tensor]()
+        for each in self.calls:
+            for x in each.inputs:
+                if x not in copies and x not in given:
+                    given[x] = _recomputing(x) if x.dtype in ANY.accepts else x
+            inputs = [copies[x] if x in copies else given[x] for x in each.inputs]
+            results = each.op(*inputs, **each.attributes)
+            copies.update(zip(each.outputs, nest.flatten(results), strict=True))
+        self.calls = []
+        inputs, outputs = ([copies.get(x, x) for x in xs] for xs in (call.inputs, call.outputs))
+        return Call(call.op, inputs, call.attributes, outputs)
+
+
+@dataclass(eq=False, slots=True)
+class SegmentCall(Call):
+    """A call whose tensors only say where gradients go. Its `segment` has the values."""
+
+    segment: Segment
+
+
+def with_segments(calls: Sequence[Call]) -> Sequence[Call]:
+    """Return the calls, with a `SegmentCall` for each that is to be computed again."""
+    if not any(call.op is end_segment for call in calls):
+        return calls
+    calls, starts = list(calls), dict[Tensor, int]()
+    for end, mark in enumerate(calls):
+        if mark.op is begin_segment:
+            starts[mark.output] = end
+        elif mark.op is end_segment and mark.inputs[1] in starts:
+            segment = Segment()
+            for place, call in _repeatable(calls, starts.pop(mark.inputs[1]), end):
+                inputs, outputs = _identities(call.inputs), _identities(call.outputs)
+                calls[place] = SegmentCall(call.op, inputs, call.attributes, outputs, segment)
+                segment.calls.append(Call(call.op, inputs, call.attributes, outputs))
+    return calls
+
+
+def _identities(tensors: Sequence[Any]) -> list[Tensor]:
+    return [x.identity() if isinstance(x, Forgotten) else x for x in tensors]

@@ -1,0 +1,108 @@
+"""A session's warning about batch norm's moving statistics that training has left behind."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from minigraph.control_flow.cond import cond_op
+from minigraph.core.errors import user_location
+from minigraph.core.op import Effect
+from minigraph.core.resources import Cell
+from minigraph.core.tensor import Tensor
+from minigraph.graph.graph import Graph
+from minigraph.graph.operation import Operation
+from minigraph.graph.plan import Plan
+from minigraph.ops.batch_norm import normalize_by_batch, normalize_by_statistics
+from minigraph.ops.control_flow import as_condition
+from minigraph.ops.handles import moving_average_op, read_op
+from minigraph.ops.inputs import const, with_default_op
+
+
+class StatisticsCheck:
+    """Notes the statistics that a training plan skips, and warns if inference finds them new."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._seen, self._warned = graph, 0, False
+        self._updates: dict[Operation, Operation] = {}  # Each with its `BatchNorm` op.
+        # While an array is held here, any write or restore must give the cell another.
+        self._skipped: dict[Tensor, tuple[Cell, Any, Operation]] = {}
+        self._examined: set[Any] = set()  # Plans, each with the values of its flags.
+        self.has_suspects = False  # Only then need a repeated run be noted.
+
+    def note_run(self, make_plan: Callable[[], Plan], flags: dict[Tensor, Any]) -> None:
+        """Examine a plan once for each setting of its boolean feeds."""
+        if (key := (make_plan, *map(bool, flags.values()))) not in self._examined:
+            if self._examine(make_plan, flags):
+                self._examined.clear()
+            self._examined.add(key)
+            self.has_suspects = bool(self._skipped) and not self._warned
+
+    def _examine(self, make_plan: Callable[[], Plan], feeds: dict[Tensor, Any]) -> bool:
+        """Return whether more statistics are now suspect, so that older plans need a new look."""
+        added = self._graph.operations[self._seen :]
+        self._seen += len(added)
+        self._updates |= {o: source for o in added if (source := normalization_behind(o))}
+        if self._warned or not self._updates:
+            return False
+        plan, suspects = make_plan(), len(self._skipped)
+        running = dict.fromkeys(_certain_to_run(plan, feeds))
+        for operation in running:
+            if operation.op is read_op and operation.input in self._skipped:
+                self._check(operation, running)
+        if any(operation.effects & Effect.WRITES for operation in running):
+            trained = {step.operation.gradient_of for each in plan.walk() for step in each.steps}
+            for update, source in self._updates.items():
+                if source in running and source in trained and update not in running:
+                    cell = update.input.op.attributes["declaration"].cell_in(plan.resources)
+                    self._skipped.setdefault(update.input, (cell, cell.array, source))
+        return len(self._skipped) > suspects
+
+    def _check(self, read: Operation, running: dict[Operation, None]) -> None:
+        source = self._skipped[read.input][2]
+        layer = [(cell, array) for cell, array, other in self._skipped.values() if other is source]
+        # Values other than zeros and ones were restored or chosen, so they may well be right.
+        if (
+            not self._warned
+            and any(operation.op is normalize_by_statistics for operation in running)
+            and all(cell.array is array and array is not None for cell, array in layer)
+            and all((array == 0).all() or (array == 1).all() for _, array in layer)
+        ):
+            self._warned = True
+            message = (
+                f"inference reads {self._skipped[read.input][0].name!r}, which was never updated "
+                "although its layer was trained. Run get_collection(GraphKeys.UPDATE_OPS) with "
+                f"the training op\n  the layer was called at {source.location}"
+            )
+            warnings.warn_explicit(message, UserWarning, *user_location())
+
+
+def normalization_behind(update: Operation) -> Operation | None:
+    """Return the `BatchNorm` op whose statistics `update` averages, if it is such an update."""
+    tensors: list[Any] = list(update.inputs[1:2]) if update.op is moving_average_op else []
+    seen = set()
+    for tensor in tensors:
+        if tensor is None or tensor.graph is None or tensor in seen:
+            continue
+        seen.add(tensor)
+        if tensor.op.op is cond_op and tensor.value_index:
+            tensors += [b.results[tensor.value_index - 1] for b in tensor.op.attributes.values()]
+        elif tensor.op.op is not normalize_by_batch:
+            tensors += tensor.op.inputs
+        elif tensor.value_index:
+            return tensor.op
+    return None
+
+
+def _certain_to_run(plan: Plan, feeds: dict[Tensor, Any]) -> Iterator[Operation]:
+    """Yield the plan's operations, and those of the branches that the feeds decide on."""
+    for step in plan.steps:
+        yield step.operation
+        if step.op is cond_op:
+            flag: Any = step.input
+            while flag not in feeds and flag.op.op in (as_condition, with_default_op):
+                flag = flag.op.input
+            value = feeds.get(flag, flag.op.attributes["value"] if flag.op.op is const else None)
+            if value is not None:
+                yield from _certain_to_run(
+                    step.attributes["true" if value.all() else "false"], feeds
+                )

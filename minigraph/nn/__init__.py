@@ -1,0 +1,43 @@
+"""The ops of neural networks."""
+
+from minigraph import rnn as rnn_cell
+from minigraph.nn.embedding import embedding_lookup
+from minigraph.nn.sampled_losses import nce_loss, sampled_softmax_loss
+from minigraph.ops.activations import (
+    bias_add,
+    elu,
+    leaky_relu,
+    log_softmax,
+    relu,
+    relu6,
+    softmax,
+    softplus,
+    softsign,
+)
+from minigraph.ops.convolution import conv2d, conv2d_transpose
+from minigraph.ops.cross_entropy import (
+    sigmoid_cross_entropy_with_logits,
+    softmax_cross_entropy_with_logits,
+    softmax_cross_entropy_with_logits_v2,
+    sparse_softmax_cross_entropy_with_logits,
+    weighted_cross_entropy_with_logits,
+)
+from minigraph.ops.normalization import (
+    batch_norm,
+    batch_normalization,
+    fused_batch_norm,
+    l2_loss,
+    l2_normalize,
+    moments,
+)
+from minigraph.ops.pooling import avg_pool, max_pool
+from minigraph.ops.random import dropout
+from minigraph.ops.ranking import in_top_k, top_k
+from minigraph.ops.sampling import log_uniform_candidate_sampler
+from minigraph.ops.unary import sigmoid, tanh
+from minigraph.rnn import (
+    bidirectional_dynamic_rnn,
+    dynamic_rnn,
+    static_bidirectional_rnn,
+    static_rnn,
+)

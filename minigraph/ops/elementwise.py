@@ -1,0 +1,32 @@
+"""Ops whose kernel is one of NumPy's universal functions, such as `np.add`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigraph.core.kinds import Kind
+from minigraph.core.op import Attributes, Kernel, Op, Specs
+from minigraph.core.spec import Spec, is_known
+from minigraph.ops.buffers import reusing_memory
+
+
+class _Universal(Op):
+    def _is_built_in(self) -> bool:
+        return True
+
+    def _choose_kernel(
+        self, inputs: Sequence[Spec], attributes: Attributes, specs: Specs
+    ) -> Kernel:
+        kernel = super()._choose_kernel(inputs, attributes, specs)
+        if kernel is self.kernel and isinstance(specs, Spec) and is_known(specs.shape):
+            return reusing_memory(kernel, specs.shape, specs.dtype.numpy)
+        return kernel
+
+
+def universal_op(
+    function: np.ufunc, rule: Callable[..., Specs], *takes: Kind, name: str = "", **options: Any
+) -> Op:
+    """Like `define_op`, for an elementwise op that puts large results in reused memory."""
+    name = name or function.__name__.title().replace("_", "")
+    return _Universal(name, function, rule, takes, elementwise=True, **options)

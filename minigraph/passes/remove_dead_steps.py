@@ -1,0 +1,29 @@
+"""Removing dead steps: those whose outputs nothing uses any more, and that do nothing else.
+
+Pruning leaves none. They appear when a pass rewrites a step's users, or when a value turns out to
+be needed only for its shape, as `x @ w` is in the gradient of `reduce_sum(x @ w)`.
+"""
+
+from typing import Any
+
+from minigraph.core.op import Effect
+from minigraph.graph.plan import Plan, Step
+
+_HARMLESS = Effect.READS | Effect.FED
+
+
+def remove_dead_steps(plan: Plan) -> None:
+    for each in plan.walk():
+        needed: set[Any] = {*each.results, *each.fetched}  # Tensors, and operations.
+        alive = []
+        for step in reversed(each.steps):
+            if _must_run(step) or not needed.isdisjoint([step.operation, *step.outputs]):
+                alive.append(step)
+                needed.update(step.inputs, step.operation.control_inputs)
+        each.steps = alive[::-1]
+
+
+def _must_run(step: Step) -> bool:
+    """A step with no outputs is there to check something, as is one that has a claimed shape."""
+    effects = step.operation.effects | step.op.effects
+    return bool(effects & ~_HARMLESS or not step.outputs or step.claimed)

@@ -1,0 +1,165 @@
+"""Variable scopes: a path for `get_variable`'s names, and defaults for its arguments."""
+
+from __future__ import annotations
+
+import copy
+import enum
+import functools
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from typing import Any
+
+from minigraph import nest
+from minigraph.core import dtypes
+from minigraph.core.context import Binding, Scoped
+from minigraph.core.errors import blame
+from minigraph.core.mode import current_mode, use_mode_of
+from minigraph.core.names import Names
+from minigraph.core.scopes import name_prefix, name_scope
+from minigraph.core.store import GraphKeys
+from minigraph.variables.collections import get_collection
+
+
+class _Reuse(enum.Enum):
+    AUTO_REUSE = "share a variable if it exists, and make it if not"
+
+
+AUTO_REUSE = _Reuse.AUTO_REUSE
+
+entered_scope: Scoped[VariableScope | None] = Scoped("variable scope", None)
+
+# The name of the template that is running, and whether it has been called before.
+template_call: ContextVar[tuple[str, bool] | None] = ContextVar("template call", default=None)
+
+
+class VariableScope:
+    """What a `variable_scope` block has set, or inherited from the blocks around it."""
+
+    def __init__(self) -> None:
+        self.name = self.original_name_scope = ""
+        self.reuse: Any = False
+        self.dtype: Any = dtypes.float32
+        self.initializer: Any = None
+        self.regularizer: Any = None
+        self.partitioner: Any = None
+        self.custom_getter: Any = None
+        self.constraint: Any = None
+        self.opened = Names()  # The scopes opened in this one, so that default names are unique.
+        self.owned: list[Any] | None = None  # A layer object's list, which keeps variables alive.
+
+    def qualify(self, name: str) -> str:
+        return f"{self.name}/{name}" if self.name else name
+
+    def reuse_variables(self) -> None:
+        """Share existing variables for the rest of this block."""
+        self.reuse = True
+
+    def set_initializer(self, initializer: Any) -> None:
+        self.initializer = initializer
+
+    def set_regularizer(self, regularizer: Any) -> None:
+        self.regularizer = regularizer
+
+    def set_partitioner(self, partitioner: Any) -> None:
+        self.partitioner = partitioner
+
+    def set_dtype(self, dtype: Any) -> None:
+        self.dtype = dtype
+
+    def get_collection(self, name: Any) -> list[Any]:
+        return get_collection(name, re.escape(self.qualify("")))
+
+    def trainable_variables(self) -> list[Any]:
+        return self.get_collection(GraphKeys.TRAINABLE_VARIABLES)
+
+    def global_variables(self) -> list[Any]:
+        return self.get_collection(GraphKeys.GLOBAL_VARIABLES)
+
+    def reopened(self) -> VariableScope:
+        """Return a copy for a block to use, so that this one is as before when the block ends."""
+        scope = VariableScope.__new__(VariableScope)
+        vars(scope).update(vars(self), opened=Names(self.opened.counts))
+        return scope
+
+    def __repr__(self) -> str:
+        return f"<VariableScope {self.name!r} reuse={self.reuse}>"
+
+
+def get_variable_scope() -> VariableScope:
+    """Return the innermost variable scope."""
+    store = current_mode().store
+    return entered_scope.get(store) or store.part(VariableScope)
+
+
+@contextmanager
+def variable_scope(
+    name_or_scope: str | VariableScope | None,
+    default_name: str | None = None,
+    values: Any = None,
+    initializer: Any = None,
+    regularizer: Any = None,
+    caching_device: Any = None,
+    partitioner: Any = None,
+    custom_getter: Callable[..., Any] | None = None,
+    reuse: Any = None,
+    dtype: Any = None,
+    use_resource: bool | None = None,
+    constraint: Any = None,
+    auxiliary_name_scope: bool = True,
+) -> Iterator[VariableScope]:
+    """Open a scope by name, by a `default_name` that is made unique, or again by its object.
+
+    With `reuse=True`, `get_variable` returns existing variables; with `AUTO_REUSE`, it also makes
+    missing ones. Inner scopes inherit that, and cannot turn it off.
+    """
+    with use_mode_of(nest.flatten(values)) as mode:
+        scope = _open(get_variable_scope(), name_or_scope, default_name, reuse)
+        settings = {"initializer": initializer, "regularizer": regularizer, "dtype": dtype}
+        settings |= {"partitioner": partitioner, "constraint": constraint, "reuse": reuse or None}
+        vars(scope).update({key: value for key, value in settings.items() if value is not None})
+        if custom_getter:
+            scope.custom_getter = _chain(custom_getter, scope.custom_getter)
+        label = name_or_scope if isinstance(name_or_scope, str) else scope.name.rpartition("/")[2]
+        with name_scope(label) if label and auxiliary_name_scope else nullcontext() as prefix:
+            if not isinstance(name_or_scope, VariableScope):
+                scope.original_name_scope = prefix or name_prefix.get(mode.store)
+            try:
+                with entered_scope.set(mode.store, scope):
+                    yield scope
+            finally:
+                scope.opened = Names()  # Default names start again when it is reopened.
+
+
+def reenter(scope: VariableScope, reuse: Any = None) -> Binding[Any]:
+    """Do just the part of `variable_scope(scope, reuse=reuse)` that a layer needs in each call."""
+    scope = _open(get_variable_scope(), scope, None, reuse)
+    scope.reuse = reuse or scope.reuse
+    return entered_scope.set(current_mode().store, scope)
+
+
+def _open(outer: VariableScope, name: Any, default_name: str | None, reuse: Any) -> VariableScope:
+    if isinstance(name, VariableScope):
+        parent, _, own_name = name.name.rpartition("/")
+        if parent == outer.name:
+            outer.opened.reserve(own_name)
+        return name.reopened()
+    if name is None:
+        if default_name is None or reuse:
+            problem = "needs a name; a `default_name` will do, unless variables are to be reused"
+            raise blame("variable_scope", ValueError(problem))
+        name = outer.opened.unique(default_name)
+    elif not isinstance(name, str):
+        raise blame("variable_scope", TypeError(f"needs a name or a scope, not {name!r}"))
+    outer.opened.reserve(name)
+    scope = copy.copy(outer)
+    scope.name, scope.opened = outer.qualify(name), Names()
+    return scope
+
+
+def _chain(inner: Callable[..., Any], outer: Callable[..., Any] | None) -> Callable[..., Any]:
+    """An inner scope's custom getter gets the outer one in the place of the true getter."""
+    if outer is None:
+        return inner
+    return lambda getter, *args, **kwargs: inner(functools.partial(outer, getter), *args, **kwargs)
