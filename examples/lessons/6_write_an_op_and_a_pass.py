@@ -37,7 +37,8 @@ with mg.eager_mode():
 
 # %% [markdown]
 # Models that spell out the two ops can get the new one too. Before a session runs a plan, which is
-# a list of steps, *passes* may rewrite it. This one looks for `Multiply(x, Sigmoid(x))`.
+# a list of steps, *passes* may rewrite it. This one looks for `Multiply(x, Sigmoid(x))`, and
+# calls the new op in its place. Then nothing needs the `Sigmoid`, and a built-in pass drops it.
 
 
 # %%
@@ -47,10 +48,7 @@ def fuse_gates(plan):
         if step.op.name == "Multiply":
             x, other = step.inputs
             if other in sigmoids and sigmoids[other].input is x:
-                step.op, step.inputs, step.kernel = gate, [x], None
-    used = {*plan.results, *(x for step in plan.steps for x in step.inputs)}
-    unused = [step for output, step in sigmoids.items() if output not in used]
-    plan.steps = [step for step in plan.steps if step not in unused]
+                plan.rewrite(step, lambda x, _: gate(x))
 
 
 x = mg.placeholder(mg.float32, [7], name="x")
@@ -59,6 +57,7 @@ with rewriting(fuse_gates):
     source = debug.explain(y)
 print(source)
 assert "Gate(x)" in source
+assert "Sigmoid(x)" not in source
 
 # %% [markdown]
 # A pass must not change a single bit of any result. This one does the same arithmetic in the same

@@ -30,7 +30,7 @@ def begin_segment() -> Array:
     return np.array(True)
 
 
-@define_op(like_input, ANY, BOOL, elementwise=True, is_identity=True)
+@define_op(like_input, ANY, BOOL, is_identity=True)
 def end_segment(result: Array, segment: Array) -> Array:
     return result
 

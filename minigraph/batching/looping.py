@@ -22,6 +22,9 @@ def apply_to_each(
 ) -> Any:
     """Return the list of the op's stacked outputs or, if it has none, what to wait for."""
 
+    if any(x.dtype is dtypes.variant for x in (*inputs, *specs)):
+        raise ValueError("under vmap, it has no meaning; return its input, and use that afterwards")
+
     def loop(values: list[Tensor]) -> list[Tensor]:
         def step(_: Any, rows: list[Tensor]) -> Any:
             remaining = iter(rows[1:])

@@ -154,7 +154,7 @@ def _leading_axis(
 
 @_batches("Identity StopGradient Detach AsOptional AsPresent EndSegment Recomputing")
 def _hand_on(batch: Batch, op: Op, x: Tensor, *others: Tensor) -> Any:
-    return op(batch.unwrap(x), *others)
+    return op(batch.stack(x), *map(batch.unwrap, others))  # This needs no known rank.
 
 
 @_batches("PlaceholderWithDefault")

@@ -79,8 +79,7 @@ def _unfold(plan: Plan, operations: set[Any], graph: Any) -> None:
                 _unfold(value, operations, step.operation.attributes[key])
     for operation in operations:
         if operation.graph is graph or (graph is None and _is_outermost(operation.graph)):
-            plan.add_step(operation, set(operation.outputs))
-            plan.fetched.add(operation)  # Nothing uses its outputs.
+            plan.awaited.update(plan.add_step(operation, set(operation.outputs)).outputs)
             later = (n for n, s in enumerate(plan.steps) if s.operation.number >= operation.number)
             plan.steps.insert(next(later), plan.steps.pop())
 

@@ -110,7 +110,8 @@ class Plan:
     parameters: list[Tensor] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     results: list[Any] = field(default_factory=list)  # Tensors, or None.
-    fetched: set[Any] = field(default_factory=set)  # Operations that run, used or not.
+    fetched: set[Any] = field(default_factory=set)  # The operations that the run was asked for.
+    awaited: set[Tensor] = field(default_factory=set)  # To be computed, even if nothing uses them.
 
     def spec(self, tensor: Tensor) -> Spec:
         return self.specs.get(tensor) or tensor.spec
@@ -135,6 +136,7 @@ class Plan:
         for step in self.steps:
             step.inputs = [replacements.get(tensor, tensor) for tensor in step.inputs]
         self.results = [replacements.get(tensor, tensor) for tensor in self.results]
+        self.awaited = {replacements.get(tensor, tensor) for tensor in self.awaited}
 
     def walk(self) -> Iterator[Plan]:
         """Yield this plan and all that are nested in it, outer ones first."""
@@ -160,6 +162,7 @@ class Plan:
                 step = self.add_step(operation, fed, needed)
                 needed.update([x for x in step.inputs if x not in fed], operation.control_inputs)
         self.steps.reverse()
+        self.awaited = {y for step in self.steps if step.operation in needed for y in step.outputs}
         return self
 
     fill = prune  # Its name in the first release.

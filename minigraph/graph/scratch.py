@@ -20,6 +20,7 @@ class Scratch(GraphMode):
         super().__init__(self, Store(), Names())
         self._constants, self._spec_of = constants, spec_of
         self.originals: dict[Tensor, Tensor] = {}  # By their stand-ins.
+        self.unfeedable: set[Tensor] = set()
 
     def adopt(self, tensor: Tensor) -> Tensor:
         if tensor.graph is self or tensor.graph in self.importers:

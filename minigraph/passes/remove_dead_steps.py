@@ -4,8 +4,6 @@ Pruning leaves none. They appear when a pass rewrites a step's users, or when a 
 be needed only for its shape, as `x @ w` is in the gradient of `reduce_sum(x @ w)`.
 """
 
-from typing import Any
-
 from minigraph.core.op import Effect
 from minigraph.graph.plan import Plan, Step
 
@@ -14,12 +12,11 @@ _HARMLESS = Effect.READS | Effect.FED
 
 def remove_dead_steps(plan: Plan) -> None:
     for each in plan.walk():
-        needed: set[Any] = {*each.results, *each.fetched}  # Tensors, and operations.
-        alive = []
+        needed, alive = {*each.results, *each.awaited}, []
         for step in reversed(each.steps):
-            if _must_run(step) or not needed.isdisjoint([step.operation, *step.outputs]):
+            if _must_run(step) or not needed.isdisjoint(step.outputs):
                 alive.append(step)
-                needed.update(step.inputs, step.operation.control_inputs)
+                needed.update(step.inputs)
         each.steps = alive[::-1]
 
 

@@ -45,7 +45,7 @@ def _specialize(plan: Plan, step: Step) -> bool:
     try:
         answer, kernel = step.op.prepare(specs, step.attributes)
     except (TypeError, ValueError):  # Leave it to the run to report, at the right moment.
-        plan.fetched.add(step.operation)
+        plan.awaited.update(step.outputs)
         return False
     if step.kernel is None and (certain or step.op.is_control_flow):  # A pass may have chosen one.
         step.kernel = kernel

@@ -76,6 +76,17 @@ def contract(a, b):
     ]
 
 
+def on_one_example(x, row):
+    """`tile` by a number of the example's own has no rule for batches, and so makes vmap loop."""
+    return mg.cond(x[0] > 0, lambda: mg.sin(x[row]), lambda: mg.tile(x, [row * 0 + 1])[1] ** 2)
+
+
+def with_an_absent_gradient(x):
+    """`diag` has no rule for batches either, and here a run may skip its gradient."""
+    matrix = mg.diag(mg.sin(x))
+    return mg.cond(x[0] > 0, lambda: mg.reduce_sum(matrix**3), lambda: x[1] ** 4)
+
+
 # A function and its inputs. Their derivatives are checked to the third order.
 SMOOTH = {
     **{
@@ -260,8 +271,7 @@ SMOOTH = {
     "reverse_sequence": (lambda x: mg.reverse_sequence(x, [2, 3], 0, 1), [normal(3, 2, 2)]),
 }
 
-# A graph's loop has a first derivative only.
-LOOPS = {
+SMOOTH |= {
     "while": (
         lambda x, w: mg.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, mg.sin(y * w)), (0, x))[
             1
@@ -276,6 +286,11 @@ LOOPS = {
         lambda x, y: mg.map_fn(lambda rows: rows[0] * rows[1], (x, y), mg.float64),
         [normal(3, 2), normal(3)],
     ),
+    "recompute": (mg.recompute_grad(lambda x, y: mg.tanh(mg.sin(x) * y)), [normal(2), normal(2)]),
+    "rows_twice": (lambda x: [mg.gather(mg.identity(x), [1, 1]), mg.sin(x)], [normal(2, 2)]),
+    "vmap_absent": (mg.vmap(mg.grad(with_an_absent_gradient)), [positive(2, 2) * [[1], [-1]]]),
+    "vmap_unused": (mg.vmap(mg.grad(with_an_absent_gradient)), [-positive(2, 2)]),
+    "vmap": (mg.vmap(on_one_example), [normal(2, 3) + [[2], [-2]], np.array([2, 0])]),
 }
 
 # These pass through float32, and are checked to its precision.

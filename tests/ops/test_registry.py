@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import minigraph as mg
+from minigraph.control_flow.loop import History
 from minigraph.core import dtypes
 from minigraph.core.resources import Cell
 from minigraph.core.spec import Spec, compatible
@@ -21,11 +22,12 @@ from minigraph.testing import check_gradients, evaluate
 from tests.data.examples import pipelines_and_summaries
 from tests.ops import examples
 
-# Copied on import, before any other test defines an op. A placeholder's kernel never runs.
+# Copied on import, before any other test defines an op. Three have kernels that never run:
+# a feed, `vmap` and the servers' pass stand in for them.
 OPS = {
     name: op
     for name, op in registry.items()
-    if name != "Placeholder" and op.rule.__module__.startswith("minigraph")
+    if name not in ("Placeholder", "Guard", "Exchange") and op._is_built_in()
 }
 
 
@@ -80,7 +82,7 @@ def check_inputs_unchanged(before, after):
 
 
 def spec_of(value):
-    if isinstance(value, LinkedList) or value.dtype == object:
+    if isinstance(value, (LinkedList, History)) or value.dtype == object:
         return Spec(dtypes.variant, ())
     dtype = mg.as_dtype(value.dtype)
     return Spec(dtype.ref if isinstance(value, Cell) else dtype, value.shape)
@@ -117,12 +119,8 @@ def check_variable_gradients():
     np.testing.assert_allclose(evaluate(gradient), expected)
 
 
-def run_examples(audit, loop_order, order):
-    for table, highest in [
-        (examples.SMOOTH, order),
-        (examples.LOOPS, loop_order),
-        (examples.NARROW, 1),
-    ]:
+def run_examples(audit, order):
+    for table, highest in [(examples.SMOOTH, order), (examples.NARROW, 1)]:
         for label, (function, inputs) in table.items():
             audit.checked(label, check_gradients, function, inputs, highest)
     audit.checked("variables", check_variable_gradients)
@@ -146,11 +144,11 @@ def audit():
                 if getattr(op, hook) not in (None, pass_on):
                     patch.setattr(op, hook, audit.gradient(op, getattr(op, hook)))
         with mg.Graph().as_default(), mg.eager_mode():
-            run_examples(audit, loop_order=3, order=3)
+            run_examples(audit, order=3)
             examples.traced_setting()
         with mg.Graph().as_default(), mg.Session():
-            run_examples(audit, loop_order=1, order=1)
-            for label in ("cond", "sparse_cond"):
+            run_examples(audit, order=1)
+            for label in ("cond", "sparse_cond", "while", "scan"):
                 audit.checked(label, check_gradients, *examples.SMOOTH[label], 3)
     return audit
 
