@@ -5,12 +5,14 @@ import pathlib
 import subprocess
 import sys
 
+import networkx
 import pytest
 
 import minigraph
 
 PACKAGE = pathlib.Path(minigraph.__file__).parent
 WRITTEN_ONCE = ["ops", "autodiff", "variables", "layers", "train", "slim", "losses.py"]
+WRITTEN_ONCE += ["batching", "transforms"]
 MODE_NAMES = {"executing_eagerly", "eager_mode", "graph_mode", "EagerMode", "EagerTensor"}
 MODE_NAMES |= {"GraphMode", "GraphTensor", "Graph", "Operation", "Session", "EagerStore"}
 
@@ -43,6 +45,23 @@ def test_no_module_imports_an_underscored_name():
         for node in ast.walk(ast.parse(file.read_text("utf-8"))):
             if isinstance(node, ast.ImportFrom):
                 assert not [alias for alias in node.names if alias.name.startswith("_")], file
+
+
+def test_no_modules_import_each_other_in_a_circle_not_even_for_types():
+    def name_of(file):
+        return ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
+            ".__init__"
+        )
+
+    files, imports = {name_of(file): file for file in sources("")}, networkx.DiGraph()
+    del files["minigraph"]  # It gathers the others, and a few of the last ones use it as users do.
+    for name, file in files.items():
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            for alias in node.names if isinstance(node, ast.ImportFrom) else ():
+                module = f"{node.module}.{alias.name}"
+                imports.add_edge(name, module if module in files else node.module)
+    assert imports.has_edge("minigraph.core.dispatch", "minigraph.core.op")
+    assert list(networkx.simple_cycles(imports)) == []
 
 
 def test_a_plain_run_imports_nothing_but_numpy():

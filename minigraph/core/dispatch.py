@@ -21,8 +21,7 @@ def dispatch(op: Op, /, *values: TensorLike, name: str | None = None, **attribut
         for value in values:
             if type(value) is not mode.ready_type:
                 mode = mode.responsible_for(values)
-                inputs = _convert_inputs(op, values, mode)
-                inputs = inputs if stack else list(map(mode.adopt, inputs))
+                inputs = _convert_inputs(op, values, mode, adopt=not stack)
                 break
         if not stack:
             return mode.apply(op, inputs, attributes, name)
@@ -39,7 +38,7 @@ def dispatch(op: Op, /, *values: TensorLike, name: str | None = None, **attribut
 Op.__call__ = dispatch
 
 
-def _convert_inputs(op: Op, values: Sequence[TensorLike], mode: Mode) -> list[Tensor]:
+def _convert_inputs(op: Op, values: Sequence[TensorLike], mode: Mode, adopt: bool) -> list[Tensor]:
     """Python values take the dtype of the tensors that they are tied to: `x * 2` keeps x's."""
     kinds, inputs = op.kinds(len(values)), []
     tied: DType | None = None
@@ -54,7 +53,7 @@ def _convert_inputs(op: Op, values: Sequence[TensorLike], mode: Mode) -> list[Te
             tensor = _convert(
                 value, None if hasattr(value, "__array__") else kinds[number].default, mode
             )
-        inputs.append(tensor)
+        inputs.append(mode.adopt(tensor) if adopt else tensor)
     return inputs
 
 

@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import pytest
 
@@ -50,7 +52,7 @@ def test_a_repeated_subexpression_is_computed_once(x):
         lambda v, flag: mg.resource_variable_ops.assign_variable_op(
             mg.cond(flag, lambda: v.handle, lambda: v.handle), 2.0
         ),
-        lambda v, _: mg.py_func(lambda s=mg.get_default_session(): v.load(2.0, s), [], []),
+        lambda v, _: mg.py_func(functools.partial(v.load, 2.0, mg.get_default_session()), [], []),
     ],
 )
 def test_reads_on_either_side_of_a_write_stay_apart(session, write):

@@ -290,7 +290,7 @@ SMOOTH |= {
     "rows_twice": (lambda x: [mg.gather(mg.identity(x), [1, 1]), mg.sin(x)], [normal(2, 2)]),
     "vmap_absent": (mg.vmap(mg.grad(with_an_absent_gradient)), [positive(2, 2) * [[1], [-1]]]),
     "vmap_unused": (mg.vmap(mg.grad(with_an_absent_gradient)), [-positive(2, 2)]),
-    "vmap": (mg.vmap(on_one_example), [normal(2, 3) + [[2], [-2]], np.array([2, 0])]),
+    "vmap": (mg.vmap(on_one_example), [normal(2, 3) + np.array([[2], [-2]]), np.array([2, 0])]),
 }
 
 # These pass through float32, and are checked to its precision.

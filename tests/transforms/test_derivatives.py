@@ -159,7 +159,7 @@ def test_a_jacobian_is_nested_as_the_results_and_then_as_the_arguments(agreed):
 
 def test_hessian(agreed):
     found = agreed(mg.hessian(lambda x: mg.reduce_sum(x**3) + x[0] * x[1]), X)
-    close(found, np.diag(6 * X) + [[0, 1, 0], [1, 0, 0], [0, 0, 0]])
+    close(found, np.diag(6 * X) + np.array([[0, 1, 0], [1, 0, 0], [0, 0, 0]]))
 
 
 def test_a_tapes_jacobians(agreed):
