@@ -14,7 +14,7 @@ import minigraph
 # What these hold for users, `minigraph` gathers; or they are only other spellings of it.
 _NOT_LISTED = {"autodiff", "backends", "core", "eager", "graph", "modes", "ops", "tracing"}
 _NOT_LISTED |= {"variables", "compat", "contrib", "__main__", "batching", "callbacks", "extras"}
-_NOT_LISTED |= {"control_flow", "diagnostics", "graph_def", "passes", "transforms"}
+_NOT_LISTED |= {"control_flow", "diagnostics", "graph_def", "passes", "transforms", "annotations"}
 _INTRODUCTION = """# API reference
 
 `python docs/make_api.py` writes this page from the docstrings. The examples in the other pages
@@ -31,24 +31,21 @@ def namespaces() -> dict[str, ModuleType]:
     return {"minigraph": minigraph} | {
         f"minigraph.{name}": module
         for name, module in sorted(modules.items())
-        if name not in _NOT_LISTED and module.__name__.startswith("minigraph.")
+        if name not in _NOT_LISTED and not name.startswith("_")
     }
 
 
 def public_names(module: ModuleType) -> list[str]:
-    """A module that defines things offers those. One that only gathers names offers them all."""
+    """A module offers its `__all__`, or else what it defines."""
     if hasattr(module, "__all__"):
-        return [name for name in module.__all__ if not inspect.ismodule(getattr(module, name))]
+        names = [name for name in module.__all__ if not inspect.ismodule(getattr(module, name))]
+        return sorted(names, key=str.lower)
     homes = {
         name: getattr(value, "__module__", None) or module.__name__
         for name, value in vars(module).items()
         if not name.startswith("_") and not inspect.ismodule(value)
     }
-    defines = not hasattr(module, "__path__") and any(
-        home == module.__name__ and callable(getattr(module, name)) for name, home in homes.items()
-    )
-    prefix = module.__name__ if defines else "minigraph"
-    return sorted((name for name, home in homes.items() if home.startswith(prefix)), key=str.lower)
+    return sorted((name for name, home in homes.items() if home == module.__name__), key=str.lower)
 
 
 class _Shown(str):

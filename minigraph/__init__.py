@@ -18,6 +18,7 @@ from minigraph.core.devices import colocate_with, device
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import (
     DType,
+    DTypeLike,
     as_dtype,
     bool,
     double,
@@ -35,8 +36,8 @@ from minigraph.core.dtypes import (
 from minigraph.core.scopes import control_dependencies, init_scope, name_scope
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.store import GraphKeys
-from minigraph.core.tensor import Tensor
-from minigraph.core.tensor_shape import Dimension, TensorShape
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.core.tensor_shape import Dimension, ShapeLike, TensorShape
 from minigraph.graph.default_session import get_default_session
 from minigraph.graph.graph import Graph
 from minigraph.graph.operation import Operation
@@ -230,31 +231,78 @@ from minigraph.variables.variable_scopes import (
     variable_scope,
 )
 
+__all__ = [
+    "AUTO_REUSE", "Assert", "ConfigProto", "DType", "DTypeLike", "Dimension", "GPUOptions",
+    "GradientTape", "Graph", "GraphKeys", "IndexedSlices", "InteractiveSession", "Operation",
+    "Print", "Session", "ShapeLike", "Tensor", "TensorLike", "TensorShape", "TensorSpec",
+    "Variable", "VariableScope", "abs", "add", "add_n", "add_to_collection", "add_to_collections",
+    "argmax", "argmin", "as_dtype", "assign", "assign_add", "assign_sub", "bool", "boolean_mask",
+    "broadcast_to", "case", "cast", "ceil", "check_numerics", "cholesky", "clip_by_global_norm",
+    "clip_by_norm", "clip_by_value", "colocate_with", "concat", "cond", "constant",
+    "constant_initializer", "constant_value", "constraints", "control_dependencies",
+    "convert_to_tensor", "cos", "cross", "cumsum", "custom_gradient", "device", "diag", "diag_part",
+    "disable_eager_execution", "div", "div_no_nan", "divide", "double", "eager_mode", "einsum",
+    "enable_eager_execution", "equal", "errors", "executing_eagerly", "exp", "expand_dims", "expm1",
+    "eye", "fill", "fixed_size_partitioner", "float16", "float32", "float64", "floor", "floordiv",
+    "function", "gather", "gather_nd", "get_backend", "get_collection", "get_collection_ref",
+    "get_default_graph", "get_default_session", "get_variable", "get_variable_scope", "global_norm",
+    "global_variables", "global_variables_initializer", "glorot_normal_initializer",
+    "glorot_uniform_initializer", "grad", "gradients", "graph_mode", "greater", "greater_equal",
+    "group", "half", "hessian", "hessians", "identity", "init_scope", "initializers", "int8",
+    "int16", "int32", "int64", "is_finite", "is_inf", "is_nan", "is_variable_initialized",
+    "jacobian", "jvp", "layers", "less", "less_equal", "linspace", "local_variables",
+    "local_variables_initializer", "log", "log1p", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "losses", "make_template", "map_fn", "matmul", "matrix_band_part",
+    "matrix_determinant", "matrix_diag", "matrix_diag_part", "matrix_inverse", "matrix_solve",
+    "matrix_transpose", "maximum", "metrics", "minimum", "mod", "model_variables",
+    "moving_average_variables", "multinomial", "multiply", "name_scope", "negative", "nest",
+    "newaxis", "nn", "no_op", "norm", "not_equal", "one_hot", "ones", "ones_initializer",
+    "ones_like", "pad", "placeholder", "placeholder_with_default", "pow", "py_func",
+    "random_normal", "random_normal_initializer", "random_shuffle", "random_uniform",
+    "random_uniform_initializer", "range", "rank", "reciprocal", "recompute_grad", "reduce_all",
+    "reduce_any", "reduce_logsumexp", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod",
+    "reduce_sum", "regularizers", "reset_default_graph", "reshape", "resource_variable_ops",
+    "reverse", "reverse_sequence", "rnn", "round", "rsqrt", "scan", "scatter_add", "scatter_sub",
+    "scatter_update", "self_adjoint_eig", "sequence_mask", "set_backend", "set_random_seed",
+    "shape", "sigmoid", "sign", "sin", "size", "slice", "smart_cond", "split", "sqrt", "square",
+    "squared_difference", "squeeze", "stack", "stop_gradient", "subtract", "tan", "tanh",
+    "tensordot", "tile", "trace", "train", "trainable_variables", "transpose", "truediv",
+    "truncated_normal", "truncated_normal_initializer", "tuple", "uint8", "uint16", "unique",
+    "unsorted_segment_sum", "unstack", "value_and_grad", "variable_scope", "variables_initializer",
+    "variance_scaling_initializer", "vectorized_map", "vjp", "vmap", "where", "where_v2",
+    "while_loop", "zeros", "zeros_initializer", "zeros_like",
+]  # fmt: skip
+
 __version__ = "0.1.0"
 
 newaxis = None
 
-if _typing.TYPE_CHECKING:
-    from minigraph import compat, contrib, data, debug, distribute, extend, slim, summary, testing
-
-# These are imported when they are first used, so that `import minigraph` stays quick.
+# These are imported when they are first used, so that `import minigraph` stays quick. They are not
+# in `__all__`, or `from minigraph import *` would import them, and replace Python's own `math`.
 _ON_FIRST_USE = (
-    "compat",
-    "contrib",
-    "data",
-    "debug",
-    "distribute",
-    "extend",
-    "slim",
-    "summary",
-    "testing",
-)
+    "compat", "contrib", "data", "debug", "distribute", "extend", "linalg", "math", "random",
+    "slim", "summary", "testing",
+)  # fmt: skip
 
+if _typing.TYPE_CHECKING:
+    from minigraph import compat as compat
+    from minigraph import contrib as contrib
+    from minigraph import data as data
+    from minigraph import debug as debug
+    from minigraph import distribute as distribute
+    from minigraph import extend as extend
+    from minigraph import linalg as linalg
+    from minigraph import math as math
+    from minigraph import random as random
+    from minigraph import slim as slim
+    from minigraph import summary as summary
+    from minigraph import testing as testing
+else:  # A checker that saw `__getattr__` would accept any misspelt name.
 
-def __getattr__(name: str) -> _types.ModuleType:
-    if name not in _ON_FIRST_USE:
-        raise AttributeError(f"module 'minigraph' has no attribute {name!r}")
-    return _importlib.import_module(f"minigraph.{name}")
+    def __getattr__(name: str) -> _types.ModuleType:
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(f"module 'minigraph' has no attribute {name!r}")
+        return _importlib.import_module(f"minigraph.{name}")
 
 
 def __dir__() -> list[str]:

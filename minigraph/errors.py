@@ -12,3 +12,9 @@ from minigraph.core.errors import (
     UnavailableError,
     UnknownError,
 )
+
+__all__ = [
+    "DataLossError", "DeadlineExceededError", "FailedPreconditionError", "InvalidArgumentError",
+    "NotFoundError", "OpError", "OutOfRangeError", "ResourceExhaustedError", "UnavailableError",
+    "UnknownError",
+]  # fmt: skip

@@ -36,7 +36,7 @@ class Mean:
             self.count = Variable(0.0, False, _COLLECTIONS, name="count")
         self._prefix = scope.original_name_scope
 
-    def update_state(self, values: TensorLike, weights: TensorLike = None) -> Tensor:
+    def update_state(self, values: TensorLike, weights: TensorLike | None = None) -> Tensor:
         """Take in a batch, and return the new result."""
         with name_scope(self._prefix, values=[self.total]):
             values = cast(values, dtypes.float32)
@@ -66,7 +66,7 @@ class Accuracy(Mean):
     default_name = "accuracy"
 
     def update_state(  # type: ignore[override]
-        self, labels: TensorLike, predictions: TensorLike, weights: TensorLike = None
+        self, labels: TensorLike, predictions: TensorLike, weights: TensorLike | None = None
     ) -> Tensor:
         """Take in a batch, and return the new result."""
         with name_scope(self._prefix, values=[self.total]):
@@ -80,7 +80,7 @@ class Accuracy(Mean):
 
 def mean(
     values: TensorLike,
-    weights: TensorLike = None,
+    weights: TensorLike | None = None,
     metrics_collections: Iterable[Any] | None = None,
     updates_collections: Iterable[Any] | None = None,
     name: str | None = None,
@@ -95,7 +95,7 @@ def mean(
 def accuracy(
     labels: TensorLike,
     predictions: TensorLike,
-    weights: TensorLike = None,
+    weights: TensorLike | None = None,
     metrics_collections: Iterable[Any] | None = None,
     updates_collections: Iterable[Any] | None = None,
     name: str | None = None,

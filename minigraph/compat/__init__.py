@@ -4,3 +4,5 @@ No package named `tensorflow` is ever put on disk, so a real one is shadowed onl
 """
 
 from minigraph.compat.importer import install
+
+__all__ = ["install"]

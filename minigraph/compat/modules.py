@@ -7,7 +7,7 @@ import shutil
 import unittest
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_origin
 
 import minigraph as mg
 from minigraph import contrib, data, summary, testing
@@ -31,8 +31,14 @@ def _public(module: ModuleType) -> Names:
     return {
         name: value
         for name, value in vars(module).items()
-        if not name.startswith("_") and not isinstance(value, ModuleType)
+        if not name.startswith("_") and not isinstance(value, ModuleType) and not _annotates(value)
     }
+
+
+def _annotates(value: Any) -> bool:
+    """Tell whether `value` is only there for annotations, as `Any` and `TensorLike` are."""
+    homes = "typing", "collections.abc", "__future__"
+    return get_origin(value) is not None or getattr(value, "__module__", None) in homes
 
 
 def _pick(module: Any, names: str) -> Names:
@@ -76,28 +82,6 @@ def _top_level() -> Names:
     }
 
 
-def _math() -> Names:
-    same = """
-        abs add add_n argmax argmin ceil cos cumsum divide divide_no_nan=div_no_nan equal exp expm1
-        floor floordiv floormod=mod greater greater_equal is_finite is_inf is_nan less less_equal
-        log log1p logical_and logical_not logical_or logical_xor maximum minimum mod multiply
-        negative not_equal pow reciprocal reduce_all reduce_any reduce_logsumexp reduce_max
-        reduce_mean reduce_min reduce_prod reduce_sum round rsqrt sigmoid sign sin sqrt square
-        squared_difference subtract tan tanh truediv unsorted_segment_sum
-    """
-    from_nn = "l2_normalize log_softmax softmax softplus softsign top_k in_top_k"
-    return _pick(mg, same) | _pick(mg.nn, from_nn)
-
-
-_RANDOM = """
-    normal=random_normal uniform=random_uniform shuffle=random_shuffle truncated_normal
-    set_random_seed multinomial
-"""
-_LINEAR_ALGEBRA = """
-    cholesky cross det=matrix_determinant diag_part=matrix_diag_part eigh=self_adjoint_eig einsum
-    eye global_norm inv=matrix_inverse matmul norm solve=matrix_solve tensor_diag=diag tensordot
-    band_part=matrix_band_part diag=matrix_diag tensor_diag_part=diag_part matrix_transpose trace
-"""
 _INITIALIZERS = """
     constant=constant_initializer zeros=zeros_initializer ones=ones_initializer
     random_normal=random_normal_initializer random_uniform=random_uniform_initializer
@@ -161,17 +145,17 @@ MODULES: dict[str, Callable[[], Names]] = {
         _pick(mg, _INITIALIZERS) | _pick(mg.initializers, "he_normal he_uniform")
     ),
     "tf.layers": _all_of(mg.layers),
-    "tf.linalg": _some_of(mg, _LINEAR_ALGEBRA),
+    "tf.linalg": _all_of(mg.linalg),
     "tf.logging": logs.names,
     "tf.losses": _all_of(mg.losses),
-    "tf.math": _math,
+    "tf.math": _all_of(mg.math),
     "tf.metrics": _all_of(mg.metrics),
     "tf.nest": _some_of(mg.nest, "flatten map_structure pack_sequence_as"),
     "tf.nn": lambda: (
         _public(mg.nn) | _pick(spellings, "xw_plus_b batch_norm_with_global_normalization")
     ),
     "tf.nn.rnn_cell": _all_of(mg.rnn),
-    "tf.random": _some_of(mg, _RANDOM),
+    "tf.random": _all_of(mg.random),
     "tf.summary": _all_of(summary, **_MESSAGES),
     "tf.test": _test,
     "tf.train": _all_of(mg.train),

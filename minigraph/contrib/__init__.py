@@ -2,3 +2,5 @@
 
 from minigraph import data, rnn, slim
 from minigraph.contrib import eager, framework, layers, legacy_seq2seq, seq2seq
+
+__all__ = ["data", "eager", "framework", "layers", "legacy_seq2seq", "rnn", "seq2seq", "slim"]

@@ -15,6 +15,13 @@ from minigraph.tracing import function as defun
 from minigraph.variables.template import make_template
 from minigraph.variables.variable import Variable
 
+__all__ = [
+    "GradientTape", "Iterator", "Network", "Variable", "custom_gradient", "defun",
+    "enable_eager_execution", "executing_eagerly", "gradients_function", "implicit_gradients",
+    "implicit_value_and_gradients", "in_eager_mode", "make_template", "num_gpus",
+    "value_and_gradients_function",
+]  # fmt: skip
+
 Function = Callable[..., Any]
 
 in_eager_mode = executing_eagerly

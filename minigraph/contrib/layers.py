@@ -1,8 +1,7 @@
 """`contrib.layers`: slim's layers, under their other name."""
 
-from typing import Any
-
 from minigraph.core import dtypes
+from minigraph.core.dtypes import DTypeLike
 from minigraph.slim import (
     avg_pool2d,
     batch_norm,
@@ -21,6 +20,13 @@ from minigraph.slim import (
 )
 from minigraph.variables import initializers
 
+__all__ = [
+    "avg_pool2d", "batch_norm", "conv2d", "conv2d_transpose", "convolution2d",
+    "convolution2d_transpose", "dropout", "flatten", "fully_connected", "l1_l2_regularizer",
+    "l1_regularizer", "l2_regularizer", "max_pool2d", "repeat", "stack",
+    "variance_scaling_initializer", "xavier_initializer", "xavier_initializer_conv2d",
+]  # fmt: skip
+
 convolution2d, convolution2d_transpose = conv2d, conv2d_transpose
 xavier_initializer_conv2d = xavier_initializer
 
@@ -30,7 +36,7 @@ def variance_scaling_initializer(
     mode: str = "FAN_IN",
     uniform: bool = False,
     seed: int | None = None,
-    dtype: Any = dtypes.float32,
+    dtype: DTypeLike = dtypes.float32,
 ) -> initializers.Initializer:
     """He's initializer, by default: draw with the variance `factor / fan`."""
     distribution = "uniform" if uniform else "truncated_normal"

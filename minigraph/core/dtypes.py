@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.annotations import DTypeSpelling
 from minigraph.core.errors import blame
 
 
@@ -33,10 +34,10 @@ class DType:
     def max(self) -> Any:
         return (np.finfo if self.is_floating else np.iinfo)(self.numpy).max
 
-    def is_compatible_with(self, other: Any) -> builtins.bool:
+    def is_compatible_with(self, other: DTypeLike) -> builtins.bool:
         return self.base_dtype is as_dtype(other).base_dtype
 
-    def __eq__(self, other: object) -> builtins.bool:
+    def __eq__(self, other: Any) -> builtins.bool:
         try:
             return self is as_dtype(other)
         except TypeError:
@@ -50,6 +51,8 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
+
+DTypeLike = DType | DTypeSpelling
 
 float16 = half = DType("float16", np.float16)
 float32 = DType("float32", np.float32)
@@ -72,14 +75,13 @@ _SPELLINGS |= {int: int32, builtins.bool: bool}
 _SPELLINGS |= {key: d for d in ELEMENTS for key in (d.name, d.numpy, d.as_numpy_dtype)}
 
 
-def as_dtype(value: Any, op: str = "") -> DType:
+def as_dtype(value: DTypeLike, op: str = "") -> DType:
     """Return the `DType` that a name, a NumPy type or a Python type stands for."""
     if isinstance(value, DType):
         return value
-    if isinstance(value, np.dtype) and not value.isnative:
-        value = value.name
-    if value not in _SPELLINGS:
+    key = value.name if isinstance(value, np.dtype) and not value.isnative else value
+    if key not in _SPELLINGS:
         names = ", ".join(sorted(dtype.name for dtype in ELEMENTS))
-        error = TypeError(f"{value!r} is not a supported dtype; those are {names}")
+        error = TypeError(f"{key!r} is not a supported dtype; those are {names}")
         raise blame(op, error) if op else error
-    return _SPELLINGS[value]
+    return _SPELLINGS[key]

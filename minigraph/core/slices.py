@@ -14,7 +14,9 @@ class IndexedSlices(Operand):
     """Stands for `dense` after `dense = zeros(dense_shape); dense[indices[i]] += values[i]`."""
 
     def __init__(self, values: TensorLike, indices: TensorLike, dense_shape: Any = None) -> None:
-        self.values, self.indices, self.dense_shape = values, indices, dense_shape
+        self.values: Tensor | Any = values
+        self.indices: Tensor | Any = indices
+        self.dense_shape = dense_shape
 
     @property
     def spec(self) -> Spec:  # type: ignore[override]
@@ -47,8 +49,8 @@ def map_parts(function: Callable[[Any], Any], structure: Any) -> Any:
     def visit(leaf: Any) -> Any:
         if not isinstance(leaf, IndexedSlices):
             return function(leaf)
-        parts = leaf.values, leaf.indices, leaf.dense_shape
-        return IndexedSlices(*[None if part is None else function(part) for part in parts])
+        values, indices, shape = function(leaf.values), function(leaf.indices), leaf.dense_shape
+        return IndexedSlices(values, indices, None if shape is None else function(shape))
 
     return nest.map_structure(visit, structure)
 

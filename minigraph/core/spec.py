@@ -2,11 +2,13 @@
 
 from typing import Any, NamedTuple, TypeGuard
 
+from numpy.typing import NDArray
+
 from minigraph.core.dtypes import DType
 
 Size = int | None  # None is a size that only a run will tell.
 Shape = tuple[Size, ...] | None  # None is a shape of unknown rank.
-Array = Any  # What kernels take and give: a C-contiguous NumPy array, or a NumPy scalar.
+Array = NDArray[Any]  # What kernels take and give. It is C-contiguous, or at rank 0 maybe a scalar.
 
 
 class Spec(NamedTuple):

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from minigraph.annotations import ArrayLike, Number
 from minigraph.core.dtypes import DType
 from minigraph.core.errors import blame
 from minigraph.core.spec import Array, Spec, merge
-from minigraph.core.tensor_shape import TensorShape, as_shape
-
-TensorLike = Any  # A tensor, a variable, an array, a number, or nested lists of those.
+from minigraph.core.tensor_shape import ShapeLike, TensorShape, as_shape
 
 # Ops are built on tensors, so tensors cannot import them. They look them up here, by name.
 registry: dict[str, Any] = {}
@@ -63,7 +62,7 @@ class Operand:
     def get_shape(self) -> TensorShape:
         return self.shape
 
-    def set_shape(self, shape: Any) -> None:
+    def set_shape(self, shape: ShapeLike) -> None:
         """Add to what is known of the static shape."""
         try:
             self.spec = self.spec._replace(shape=merge(self.spec.shape, as_shape(shape)))  # type: ignore[misc]
@@ -101,6 +100,10 @@ class Operand:
         if not shape or shape[0] is None:
             raise blame("iteration", TypeError(f"the shape {shape} has no known first size"))
         return (self[row] for row in range(shape[0]))
+
+
+TensorLike = Operand | TensorShape | ArrayLike  # Lists may hold operands too.
+ScalarLike = Operand | Number  # One number, such as a rate.
 
 
 class Tensor(Operand):
@@ -141,6 +144,10 @@ class Tensor(Operand):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.numpy(), dtype)
+
+    if TYPE_CHECKING:  # Only an eager tensor has a length.
+
+        def __len__(self) -> int: ...
 
     def __float__(self) -> float:
         return float(self.numpy().item())

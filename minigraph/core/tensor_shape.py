@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from minigraph.annotations import Integer
 from minigraph.core.spec import Shape, Size, compatible, is_known, merge
 
 
@@ -52,6 +53,7 @@ class Dimension(int):
 
 
 _UNKNOWN = UnknownDimension()
+ShapeLike = Iterable[Integer | None] | Integer | None  # A `TensorShape` is such an iterable.
 
 
 def _as_size(value: Any) -> Size:
@@ -74,7 +76,7 @@ def as_shape(value: Any) -> Shape:
 class TensorShape:
     """A shape in which some sizes, or even the rank, may be unknown."""
 
-    def __init__(self, dims: Any) -> None:
+    def __init__(self, dims: ShapeLike) -> None:
         self.sizes: Shape = as_shape(dims)
 
     @classmethod
@@ -105,13 +107,13 @@ class TensorShape:
     def num_elements(self) -> int | None:
         return math.prod(self.sizes) if is_known(self.sizes) else None
 
-    def is_compatible_with(self, other: Any) -> bool:
+    def is_compatible_with(self, other: ShapeLike) -> bool:
         return compatible(self.sizes, as_shape(other))
 
-    def assert_is_compatible_with(self, other: Any) -> None:
+    def assert_is_compatible_with(self, other: ShapeLike) -> None:
         self.merge_with(other)
 
-    def merge_with(self, other: Any) -> TensorShape:
+    def merge_with(self, other: ShapeLike) -> TensorShape:
         return TensorShape(merge(self.sizes, as_shape(other)))
 
     def with_rank(self, rank: int) -> TensorShape:
@@ -124,13 +126,13 @@ class TensorShape:
             raise ValueError(f"the shape {self} must have a rank of at least {rank}")
         return self
 
-    def concatenate(self, other: Any) -> TensorShape:
+    def concatenate(self, other: ShapeLike) -> TensorShape:
         tail = as_shape(other)
         return TensorShape(None if self.sizes is None or tail is None else self.sizes + tail)
 
     __add__ = concatenate
 
-    def __radd__(self, other: Any) -> TensorShape:
+    def __radd__(self, other: ShapeLike) -> TensorShape:
         return TensorShape(other).concatenate(self)
 
     def __getitem__(self, key: int | slice) -> Any:

@@ -2,3 +2,5 @@
 
 from minigraph.data.dataset import Dataset
 from minigraph.data.iterator import Iterator
+
+__all__ = ["Dataset", "Iterator"]

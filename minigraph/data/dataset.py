@@ -16,7 +16,7 @@ from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.mode import current_mode
 from minigraph.core.spec import Spec
-from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.data import stages
 from minigraph.data.element_function import ElementFunction
 from minigraph.data.iterator import Iterator
@@ -154,7 +154,7 @@ class Dataset:
     @_blamed
     def shuffle(
         self,
-        buffer_size: TensorLike,
+        buffer_size: ScalarLike,
         seed: int | None = None,
         reshuffle_each_iteration: bool | None = None,
     ) -> Dataset:
@@ -173,7 +173,7 @@ class Dataset:
         return Dataset(self.layout, self.tensors + size.tensors, elements)
 
     @_blamed
-    def batch(self, batch_size: TensorLike, drop_remainder: bool = False) -> Dataset:
+    def batch(self, batch_size: ScalarLike, drop_remainder: bool = False) -> Dataset:
         """Stack consecutive elements. The last batch may be smaller, unless it is dropped."""
         size, drop = _Count("batch_size", batch_size, positive=True), bool(drop_remainder)
         rows = size.known if drop else None
@@ -185,7 +185,7 @@ class Dataset:
         )
 
     @_blamed
-    def repeat(self, count: TensorLike = None) -> Dataset:
+    def repeat(self, count: ScalarLike | None = None) -> Dataset:
         """Go through the elements `count` times; for None or -1, for ever."""
         times = _Count("count", -1 if count is None else count)
         return Dataset(
@@ -195,7 +195,7 @@ class Dataset:
         )
 
     @_blamed
-    def take(self, count: TensorLike) -> Dataset:
+    def take(self, count: ScalarLike) -> Dataset:
         """Keep the first `count` elements; for -1, all."""
         limit = _Count("count", count)
 
@@ -206,7 +206,7 @@ class Dataset:
         return Dataset(self.layout, self.tensors + limit.tensors, elements)
 
     @_blamed
-    def skip(self, count: TensorLike) -> Dataset:
+    def skip(self, count: ScalarLike) -> Dataset:
         """Leave out the first `count` elements; for -1, all."""
         limit = _Count("count", count)
 
@@ -216,7 +216,7 @@ class Dataset:
 
         return Dataset(self.layout, self.tensors + limit.tensors, elements)
 
-    def prefetch(self, buffer_size: TensorLike) -> Dataset:
+    def prefetch(self, buffer_size: ScalarLike) -> Dataset:
         """The same elements. Nothing is computed ahead, so results never depend on timing."""
         return self
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigraph.core import dtypes
+from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.mode import current_mode
 from minigraph.core.resources import new_stream
@@ -61,7 +62,7 @@ def read_data_sets(
     train_dir: str | os.PathLike[str],
     fake_data: bool = False,
     one_hot: bool = False,
-    dtype: Any = dtypes.float32,
+    dtype: DTypeLike = dtypes.float32,
     reshape: bool = True,
     validation_size: int = 5000,
     seed: int | None = None,

@@ -14,7 +14,7 @@ from minigraph.core.spec import Array, compatible
 from minigraph.core.tensor import Tensor
 from minigraph.data.layout import Layout, parts_of
 
-Element = Sequence[Array]
+Element = Sequence[Array | Any]  # At rank 0, a part may be a NumPy scalar.
 Elements = Iterator[Element]
 
 

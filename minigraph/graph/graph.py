@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, Self
 
 from minigraph.core import devices, scopes
 from minigraph.core.mode import Mode, use_mode
@@ -32,7 +32,7 @@ class Graph(GraphMode):
                 return graph
         return self
 
-    def as_default(self) -> AbstractContextManager[Any]:
+    def as_default(self) -> AbstractContextManager[Self]:
         """Record the ops of a `with` block in this graph."""
         return use_mode(self)
 
@@ -92,7 +92,7 @@ class Graph(GraphMode):
             raise KeyError(f"the graph has no operation named {name!r}")
         return self._by_name[name]
 
-    def get_tensor_by_name(self, name: str) -> Any:
+    def get_tensor_by_name(self, name: str) -> Tensor:
         operation_name, _, index = name.rpartition(":")
         if not index.isdecimal():
             raise ValueError(f"{name!r} is no tensor's name; those look like '{name}:0'")

@@ -123,7 +123,7 @@ class Session:
         self.prepare(flatten_parts(fetches), feed_list or ())
         return lambda *values: self.run(fetches, dict(zip(feed_list or (), values, strict=True)))
 
-    def as_default(self) -> AbstractContextManager[Any]:
+    def as_default(self) -> AbstractContextManager[Self]:
         """Let `eval()` and `run()` use this session within a `with` block."""
         return Binding(entered_session, self)
 

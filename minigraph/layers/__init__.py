@@ -16,3 +16,9 @@ from minigraph.layers.functional import (
 from minigraph.layers.linear import Dense
 from minigraph.layers.sequential import Sequential
 from minigraph.layers.stateless import AveragePooling2D, Dropout, Flatten, MaxPooling2D
+
+__all__ = [
+    "AveragePooling2D", "BatchNormalization", "Conv2D", "Conv2DTranspose", "Dense", "Dropout",
+    "Flatten", "Layer", "MaxPooling2D", "Sequential", "average_pooling2d", "batch_normalization",
+    "conv2d", "conv2d_transpose", "dense", "dropout", "flatten", "max_pooling2d",
+]  # fmt: skip

@@ -1,12 +1,27 @@
 """Checks of the arguments and inputs that several layers share."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal, TypedDict
 
+from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
+from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import TensorShape
 from minigraph.ops import activations, unary
 from minigraph.ops.arguments import static_ints
 from minigraph.variables import initializers
+from minigraph.variables.regularizers import Regularizer
+from minigraph.variables.variable_scopes import Reuse, VariableScope
+
+Activation = Callable[[Tensor], Tensor]
+ActivationName = Literal[
+    "linear", "sigmoid", "tanh", "relu", "relu6", "elu", "softmax", "softplus", "softsign"
+]
+InitializerName = Literal[
+    "zeros", "ones", "glorot_uniform", "glorot_normal", "he_uniform", "he_normal"
+]
+ActivationOrName = Activation | ActivationName
+InitializerOrName = initializers.InitializerLike | InitializerName
 
 _ACTIVATIONS = {"linear": None, "sigmoid": unary.sigmoid, "tanh": unary.tanh} | {
     name: getattr(activations, name)
@@ -22,7 +37,24 @@ _INITIALIZERS: dict[str, Any] = {
 }
 
 
-def read_activation(layer: str, activation: Any) -> Any:
+# What a layer's `**kwargs` may hold: the arguments of `Layer` that it does not name itself.
+
+
+class KernelOptions(TypedDict, total=False):
+    dtype: DTypeLike | None
+    _scope: str | VariableScope | None
+    _reuse: Reuse
+
+
+class NormalizationOptions(KernelOptions, total=False):
+    activity_regularizer: Regularizer | None
+
+
+class LayerOptions(NormalizationOptions, total=False):
+    trainable: bool
+
+
+def read_activation(layer: str, activation: ActivationOrName | None) -> Activation | None:
     if activation is None or callable(activation):
         return activation
     if activation not in _ACTIVATIONS:

@@ -3,37 +3,45 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from minigraph import nest
+from minigraph.annotations import free_form
 from minigraph.core import dtypes
 from minigraph.core.context import Binding
 from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.mode import NOTHING, current_mode, use_mode_of
 from minigraph.core.names import Names
 from minigraph.core.scopes import name_scope
 from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Operand, Tensor, TensorLike
-from minigraph.layers.arguments import read_initializer
+from minigraph.core.tensor_shape import ShapeLike
+from minigraph.layers.arguments import InitializerOrName, read_initializer
 from minigraph.ops.identity import cast
 from minigraph.ops.shapes import shape as shape_of
+from minigraph.variables.constraints import Constraint
 from minigraph.variables.partitioned import PartitionedVariable, parts_of
 from minigraph.variables.penalty import Penalty
+from minigraph.variables.regularizers import Regularizer
 from minigraph.variables.sharing import get_variable
 from minigraph.variables.table import variable_table
 from minigraph.variables.variable import Variable
 from minigraph.variables.variable_scopes import (
     AUTO_REUSE,
+    Reuse,
     VariableScope,
     get_variable_scope,
     reenter,
     variable_scope,
 )
+
+Inputs = TensorLike | Mapping[Any, Any]
 
 _PLAIN = {type(None), bool, int, float, str}
 
@@ -43,6 +51,16 @@ _taking_part: ContextVar[set[Layer] | None] = ContextVar("layers in this call", 
 
 class _LayerNames(Names):
     """The default names that a store's layers have taken."""
+
+
+Output = TypeVar("Output", covariant=True)
+
+
+class _Computing(Protocol[Output]):
+    """A layer as a type checker sees it: calling it gives what its `call` gives."""
+
+    @property
+    def call(self) -> Callable[..., Output]: ...
 
 
 class Layer:
@@ -61,10 +79,10 @@ class Layer:
         self,
         trainable: bool = True,
         name: str | None = None,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         activity_regularizer: Callable[[Any], Any] | None = None,
         _scope: str | VariableScope | None = None,
-        _reuse: Any = None,
+        _reuse: Reuse = None,
     ) -> None:
         self._stem = name or _snake_case(type(self).__name__)
         self.name = name or current_mode().store.part(_LayerNames).unique(self._stem)
@@ -76,18 +94,27 @@ class Layer:
 
     # What subclasses define
 
+    @free_form
     def build(self, input_shape: Any) -> None:
         """Make the variables. It is called once, before the first `call`."""
         self.built = True
 
+    @free_form
     def call(self, *inputs: Any, **kwargs: Any) -> Any:
         """Compute the output, from the arguments that the layer is called with."""
         raise blame(self.name, NotImplementedError("a subclass of Layer must define `call`"))
 
     # Calling
 
-    def __call__(self, inputs: TensorLike, *args: Any, scope: Any = None, **kwargs: Any) -> Any:
+    def __call__(
+        self: _Computing[Output],
+        inputs: Inputs,
+        *args: Any,
+        scope: str | VariableScope | None = None,
+        **kwargs: Any,
+    ) -> Output:
         """Build the layer if need be, and call it. The first call may choose its `scope`."""
+        assert isinstance(self, Layer)
         if scope is not None and not isinstance(self._scope, VariableScope):
             self._scope = scope
         with use_mode_of(nest.flatten(inputs)), self._take_part():
@@ -101,7 +128,7 @@ class Layer:
                     self.add_loss(nest.map_structure(self._activity_loss, outputs))
         return outputs
 
-    def apply(self, inputs: TensorLike, *args: Any, **kwargs: Any) -> Any:
+    def apply(self, inputs: Inputs, *args: Any, **kwargs: Any) -> Any:
         """The same as calling the layer."""
         return self(inputs, *args, **kwargs)
 
@@ -182,16 +209,16 @@ class Layer:
     def add_weight(
         self,
         name: str,
-        shape: Any = (),
-        dtype: Any = None,
-        initializer: Any = None,
-        regularizer: Any = None,
+        shape: ShapeLike = (),
+        dtype: DTypeLike | None = None,
+        initializer: InitializerOrName | None = None,
+        regularizer: Regularizer | None = None,
         trainable: bool | None = None,
-        constraint: Any = None,
+        constraint: Constraint | None = None,
         use_resource: bool | None = None,
         *,
-        partitioner: Any = None,
-    ) -> Any:
+        partitioner: Callable[..., Any] | None = None,
+    ) -> Variable | Any:
         """Return a new variable of this layer, or under `reuse` the one that has the name."""
         trainable, scope = trainable is None or trainable, get_variable_scope()
         scope = scope if scope.name == self.scope.name else self.scope

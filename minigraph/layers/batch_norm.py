@@ -1,16 +1,17 @@
 """Batch normalization, after Ioffe and Szegedy (2015). `docs/batch-norm.md` has the conventions."""
 
 import functools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Unpack
 
+from minigraph.annotations import Integers
 from minigraph.core import dtypes
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.spec import merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import TensorShape
 from minigraph.layers import renorm as renormalization
-from minigraph.layers.arguments import known_size
+from minigraph.layers.arguments import InitializerOrName, NormalizationOptions, known_size
 from minigraph.layers.base import Layer
 from minigraph.ops.arguments import static_ints
 from minigraph.ops.batch_norm import (
@@ -24,7 +25,9 @@ from minigraph.ops.control_flow import constant_value, smart_cond
 from minigraph.ops.normalization import FUSED_EPSILON_FLOOR, align
 from minigraph.ops.rules import positive_axis
 from minigraph.ops.shapes import reshape
+from minigraph.variables.constraints import Constraint
 from minigraph.variables.initializers import ones_initializer, zeros_initializer
+from minigraph.variables.regularizers import Regularizer
 from minigraph.variables.state import assign_moving_average
 from minigraph.variables.variable_scopes import variable_scope
 
@@ -46,28 +49,28 @@ class BatchNormalization(Layer):
 
     def __init__(
         self,
-        axis: Any = -1,
+        axis: Integers = -1,
         momentum: TensorLike = 0.99,
         epsilon: float = 1e-3,
         center: bool = True,
         scale: bool = True,
-        beta_initializer: Any = _ZEROS,
-        gamma_initializer: Any = _ONES,
-        moving_mean_initializer: Any = _ZEROS,
-        moving_variance_initializer: Any = _ONES,
-        beta_regularizer: Any = None,
-        gamma_regularizer: Any = None,
-        beta_constraint: Any = None,
-        gamma_constraint: Any = None,
+        beta_initializer: InitializerOrName | None = _ZEROS,
+        gamma_initializer: InitializerOrName | None = _ONES,
+        moving_mean_initializer: InitializerOrName | None = _ZEROS,
+        moving_variance_initializer: InitializerOrName | None = _ONES,
+        beta_regularizer: Regularizer | None = None,
+        gamma_regularizer: Regularizer | None = None,
+        beta_constraint: Constraint | None = None,
+        gamma_constraint: Constraint | None = None,
         renorm: bool = False,
         renorm_clipping: Mapping[str, TensorLike] | None = None,
         renorm_momentum: TensorLike = 0.99,
         fused: bool | None = None,
         trainable: bool = True,
         virtual_batch_size: int | None = None,
-        adjustment: Any = None,
+        adjustment: Callable[..., Any] | None = None,
         name: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[NormalizationOptions],
     ) -> None:
         super().__init__(trainable, name, **kwargs)
         refuse_unsupported(

@@ -1,13 +1,25 @@
 """Convolutional layers."""
 
-from typing import Any
+from typing import Any, Unpack
 
+from minigraph.annotations import Integers
 from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import TensorShape
-from minigraph.layers.arguments import known_size, op_format, read_choice, read_count, read_pair
+from minigraph.layers.arguments import (
+    ActivationOrName,
+    InitializerOrName,
+    KernelOptions,
+    known_size,
+    op_format,
+    read_choice,
+    read_count,
+    read_pair,
+)
 from minigraph.layers.linear import ZEROS, KernelLayer
 from minigraph.ops.convolution import conv2d, conv2d_transpose
 from minigraph.ops.shapes import shape
+from minigraph.variables.constraints import Constraint
+from minigraph.variables.regularizers import Regularizer
 
 
 class Conv2D(KernelLayer):
@@ -16,23 +28,23 @@ class Conv2D(KernelLayer):
     def __init__(
         self,
         filters: int,
-        kernel_size: Any,
-        strides: Any = (1, 1),
+        kernel_size: Integers,
+        strides: Integers = (1, 1),
         padding: str = "valid",
         data_format: str = "channels_last",
-        dilation_rate: Any = (1, 1),
-        activation: Any = None,
+        dilation_rate: Integers = (1, 1),
+        activation: ActivationOrName | None = None,
         use_bias: bool = True,
-        kernel_initializer: Any = None,
-        bias_initializer: Any = ZEROS,
-        kernel_regularizer: Any = None,
-        bias_regularizer: Any = None,
-        activity_regularizer: Any = None,
-        kernel_constraint: Any = None,
-        bias_constraint: Any = None,
+        kernel_initializer: InitializerOrName | None = None,
+        bias_initializer: InitializerOrName | None = ZEROS,
+        kernel_regularizer: Regularizer | None = None,
+        bias_regularizer: Regularizer | None = None,
+        activity_regularizer: Regularizer | None = None,
+        kernel_constraint: Constraint | None = None,
+        bias_constraint: Constraint | None = None,
         trainable: bool = True,
         name: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[KernelOptions],
     ) -> None:
         super().__init__(
             activation,
@@ -87,22 +99,22 @@ class Conv2DTranspose(Conv2D):
     def __init__(
         self,
         filters: int,
-        kernel_size: Any,
-        strides: Any = (1, 1),
+        kernel_size: Integers,
+        strides: Integers = (1, 1),
         padding: str = "valid",
         data_format: str = "channels_last",
-        activation: Any = None,
+        activation: ActivationOrName | None = None,
         use_bias: bool = True,
-        kernel_initializer: Any = None,
-        bias_initializer: Any = ZEROS,
-        kernel_regularizer: Any = None,
-        bias_regularizer: Any = None,
-        activity_regularizer: Any = None,
-        kernel_constraint: Any = None,
-        bias_constraint: Any = None,
+        kernel_initializer: InitializerOrName | None = None,
+        bias_initializer: InitializerOrName | None = ZEROS,
+        kernel_regularizer: Regularizer | None = None,
+        bias_regularizer: Regularizer | None = None,
+        activity_regularizer: Regularizer | None = None,
+        kernel_constraint: Constraint | None = None,
+        bias_constraint: Constraint | None = None,
         trainable: bool = True,
         name: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[KernelOptions],
     ) -> None:
         super().__init__(
             filters,

@@ -1,14 +1,23 @@
 """The fully connected layer, and the part of it that convolutions share."""
 
-from typing import Any
+from typing import Any, Unpack
 
 from minigraph.core.tensor import Tensor
-from minigraph.core.tensor_shape import TensorShape
-from minigraph.layers.arguments import known_size, read_activation, read_count
+from minigraph.core.tensor_shape import ShapeLike, TensorShape
+from minigraph.layers.arguments import (
+    ActivationOrName,
+    InitializerOrName,
+    KernelOptions,
+    known_size,
+    read_activation,
+    read_count,
+)
 from minigraph.layers.base import Layer
 from minigraph.ops.activations import bias_add
 from minigraph.ops.matmul import matmul
+from minigraph.variables.constraints import Constraint
 from minigraph.variables.initializers import zeros_initializer
+from minigraph.variables.regularizers import Regularizer
 
 ZEROS = zeros_initializer()
 
@@ -20,18 +29,18 @@ class KernelLayer(Layer):
 
     def __init__(
         self,
-        activation: Any = None,
+        activation: ActivationOrName | None = None,
         use_bias: bool = True,
-        kernel_initializer: Any = None,
-        bias_initializer: Any = ZEROS,
-        kernel_regularizer: Any = None,
-        bias_regularizer: Any = None,
-        activity_regularizer: Any = None,
-        kernel_constraint: Any = None,
-        bias_constraint: Any = None,
+        kernel_initializer: InitializerOrName | None = None,
+        bias_initializer: InitializerOrName | None = ZEROS,
+        kernel_regularizer: Regularizer | None = None,
+        bias_regularizer: Regularizer | None = None,
+        activity_regularizer: Regularizer | None = None,
+        kernel_constraint: Constraint | None = None,
+        bias_constraint: Constraint | None = None,
         trainable: bool = True,
         name: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[KernelOptions],
     ) -> None:
         super().__init__(trainable, name, activity_regularizer=activity_regularizer, **kwargs)
         self.activation = read_activation(type(self).__name__, activation)
@@ -40,7 +49,7 @@ class KernelLayer(Layer):
         self.kernel_regularizer, self.bias_regularizer = kernel_regularizer, bias_regularizer
         self.kernel_constraint, self.bias_constraint = kernel_constraint, bias_constraint
 
-    def add_kernel_and_bias(self, kernel_shape: Any, outputs: int) -> None:
+    def add_kernel_and_bias(self, kernel_shape: ShapeLike, outputs: int) -> None:
         self.kernel = self.add_weight(
             "kernel",
             kernel_shape,
@@ -72,18 +81,18 @@ class Dense(KernelLayer):
     def __init__(
         self,
         units: int,
-        activation: Any = None,
+        activation: ActivationOrName | None = None,
         use_bias: bool = True,
-        kernel_initializer: Any = None,
-        bias_initializer: Any = ZEROS,
-        kernel_regularizer: Any = None,
-        bias_regularizer: Any = None,
-        activity_regularizer: Any = None,
-        kernel_constraint: Any = None,
-        bias_constraint: Any = None,
+        kernel_initializer: InitializerOrName | None = None,
+        bias_initializer: InitializerOrName | None = ZEROS,
+        kernel_regularizer: Regularizer | None = None,
+        bias_regularizer: Regularizer | None = None,
+        activity_regularizer: Regularizer | None = None,
+        kernel_constraint: Constraint | None = None,
+        bias_constraint: Constraint | None = None,
         trainable: bool = True,
         name: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[KernelOptions],
     ) -> None:
         super().__init__(
             activation,

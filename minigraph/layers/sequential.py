@@ -1,11 +1,12 @@
 """A model that is a list of layers."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Unpack
 
 from minigraph.callbacks import takes_keyword
 from minigraph.core.errors import blame
-from minigraph.core.tensor import TensorLike
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.layers.arguments import LayerOptions
 from minigraph.layers.base import Layer
 
 
@@ -16,7 +17,10 @@ class Sequential(Layer):
     """
 
     def __init__(
-        self, layers: Iterable[Callable[..., Any]] = (), name: str | None = None, **kwargs: Any
+        self,
+        layers: Iterable[Any] = (),
+        name: str | None = None,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(name=name, **kwargs)
         self.layers: list[Callable[..., Any]] = []
@@ -31,7 +35,7 @@ class Sequential(Layer):
             layer.trainable = False
         self.layers.append(layer)
 
-    def call(self, inputs: Any, training: TensorLike = None) -> Any:
+    def call(self, inputs: Any, training: TensorLike | None = None) -> Tensor | Any:
         for layer in self.layers:
             wanted = training is not None and takes_keyword(
                 getattr(layer, "call", layer), "training"

@@ -1,11 +1,12 @@
 """Layers without variables."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Unpack
 
+from minigraph.annotations import Integers
 from minigraph.core.errors import blame
-from minigraph.core.tensor import Operand, Tensor, TensorLike
-from minigraph.layers.arguments import op_format, read_choice, read_pair
+from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
+from minigraph.layers.arguments import LayerOptions, op_format, read_choice, read_pair
 from minigraph.layers.base import Layer
 from minigraph.ops.control_flow import smart_cond
 from minigraph.ops.pooling import avg_pool, max_pool
@@ -18,8 +19,14 @@ class Flatten(Layer):
 
     has_variables = False
 
-    def __init__(self, data_format: str | None = "channels_last", **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(
+        self,
+        data_format: str | None = "channels_last",
+        *,
+        name: str | None = None,
+        **kwargs: Unpack[LayerOptions],
+    ) -> None:
+        super().__init__(name=name, **kwargs)
         self.data_format = read_choice(
             "Flatten",
             "data_format",
@@ -41,11 +48,11 @@ class Dropout(Layer):
 
     def __init__(
         self,
-        rate: TensorLike = 0.5,
-        noise_shape: Any = None,
+        rate: ScalarLike = 0.5,
+        noise_shape: TensorLike | None = None,
         seed: int | None = None,
         name: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(name=name, **kwargs)
         if not isinstance(rate, Operand) and not 0 <= rate < 1:
@@ -66,12 +73,12 @@ class _Pooling2D(Layer):
 
     def __init__(
         self,
-        pool_size: Any,
-        strides: Any,
+        pool_size: Integers,
+        strides: Integers,
         padding: str = "valid",
         data_format: str = "channels_last",
         name: str | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(name=name, **kwargs)
         layer = type(self).__name__

@@ -41,3 +41,14 @@ from minigraph.rnn import (
     static_bidirectional_rnn,
     static_rnn,
 )
+
+__all__ = [
+    "avg_pool", "batch_norm", "batch_normalization", "bias_add", "bidirectional_dynamic_rnn",
+    "conv2d", "conv2d_transpose", "dropout", "dynamic_rnn", "elu", "embedding_lookup",
+    "fused_batch_norm", "in_top_k", "l2_loss", "l2_normalize", "leaky_relu", "log_softmax",
+    "log_uniform_candidate_sampler", "max_pool", "moments", "nce_loss", "relu", "relu6", "rnn_cell",
+    "sampled_softmax_loss", "sigmoid", "sigmoid_cross_entropy_with_logits", "softmax",
+    "softmax_cross_entropy_with_logits", "softmax_cross_entropy_with_logits_v2", "softplus",
+    "softsign", "sparse_softmax_cross_entropy_with_logits", "static_bidirectional_rnn",
+    "static_rnn", "tanh", "top_k", "weighted_cross_entropy_with_logits",
+]  # fmt: skip

@@ -25,7 +25,7 @@ def embedding_lookup(
     partition_strategy: str = "mod",
     name: str | None = None,
     validate_indices: bool = True,
-    max_norm: TensorLike = None,
+    max_norm: TensorLike | None = None,
 ) -> Tensor:
     """Return the rows `ids` of a table, each cut to the length `max_norm` if that is given.
 

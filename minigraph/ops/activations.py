@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.annotations import Integer
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.kinds import FLOAT, NUMBER
@@ -153,7 +154,10 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 
 def softmax(
-    logits: TensorLike, axis: Any = None, name: str | None = None, dim: Any = None
+    logits: TensorLike,
+    axis: Integer | None = None,
+    name: str | None = None,
+    dim: Integer | None = None,
 ) -> Tensor:
     """Return `exp(logits) / sum(exp(logits))` along `axis`, by default the last."""
     axis = static_int("Softmax", "axis", either_name("Softmax", -1, axis=axis, dim=dim))
@@ -171,7 +175,10 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 
 def log_softmax(
-    logits: TensorLike, axis: Any = None, name: str | None = None, dim: Any = None
+    logits: TensorLike,
+    axis: Integer | None = None,
+    name: str | None = None,
+    dim: Integer | None = None,
 ) -> Tensor:
     """Return `log(softmax(logits))`, without its overflows."""
     axis = static_int("LogSoftmax", "axis", either_name("LogSoftmax", -1, axis=axis, dim=dim))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from minigraph.annotations import Integers
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.scopes import name_scope
 from minigraph.core.slices import IndexedSlices
@@ -21,15 +22,15 @@ def _on_values(t: TensorLike, function: Callable[[Tensor], Tensor]) -> Any:
 
 def clip_by_value(
     t: TensorLike, clip_value_min: TensorLike, clip_value_max: TensorLike, name: str | None = None
-) -> Any:
+) -> Tensor | Any:
     """Return `max(min(t, clip_value_max), clip_value_min)`."""
     with name_scope(name, "clip_by_value", [t]) as scope:
         return _on_values(t, lambda x: maximum(minimum(x, clip_value_max), clip_value_min, scope))
 
 
 def clip_by_norm(
-    t: TensorLike, clip_norm: TensorLike, axes: Any = None, name: str | None = None
-) -> Any:
+    t: TensorLike, clip_norm: TensorLike, axes: Integers | None = None, name: str | None = None
+) -> Tensor | Any:
     """Scale `t` down, if need be, so that its Euclidean norm along `axes` is `clip_norm`."""
 
     def clip(x: Tensor) -> Tensor:
@@ -52,7 +53,7 @@ def global_norm(t_list: Iterable[TensorLike], name: str | None = None) -> Tensor
 def clip_by_global_norm(
     t_list: Iterable[TensorLike],
     clip_norm: TensorLike,
-    use_norm: TensorLike = None,
+    use_norm: TensorLike | None = None,
     name: str | None = None,
 ) -> tuple[list[Any], Tensor]:
     """Scale all the tensors alike, so that their `global_norm` is at most `clip_norm`.

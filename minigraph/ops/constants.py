@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.annotations import Integer
 from minigraph.core import dtypes
 from minigraph.core.arrays import to_array
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.dtypes import DType, as_dtype
+from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame
 from minigraph.core.kinds import ANY, INDEX, LIKE, NUMBER, SIZES
 from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Spec
 from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.core.tensor_shape import ShapeLike
 from minigraph.ops.arguments import static_int, static_ints
 from minigraph.ops.identity import cast
 from minigraph.ops.rules import positive_axis, sizes_in, with_rank
@@ -22,18 +24,19 @@ from minigraph.ops.shapes import sum_like
 
 
 def constant(
-    value: Any,
-    dtype: Any = None,
-    shape: Any = None,
+    value: TensorLike,
+    dtype: DTypeLike | None = None,
+    shape: ShapeLike = None,
     name: str | None = None,
     verify_shape: bool = False,
 ) -> Tensor:
     """Return a tensor with a copy of `value`. To fill `shape`, the last element is repeated."""
     try:
         if isinstance(value, Operand):
-            value = value.as_tensor().static_value()
-            if value is None or value.dtype == object:
+            known = value.as_tensor().static_value()
+            if known is None or known.dtype == object:
                 raise TypeError("this tensor has no value yet; use it as it is, or identity()")
+            value = known
         array = to_array(value, None if dtype is None else as_dtype(dtype).base_dtype)
         if shape is not None:
             array = _fit(array, static_ints("constant", "shape", shape), verify_shape)
@@ -72,12 +75,12 @@ def fill(dims: TensorLike, value: TensorLike, name: str | None = None) -> Tensor
     return _fill(dims, value, name=name)
 
 
-def zeros(shape: TensorLike, dtype: Any = dtypes.float32, name: str | None = None) -> Tensor:
+def zeros(shape: TensorLike, dtype: DTypeLike = dtypes.float32, name: str | None = None) -> Tensor:
     """Return a tensor of zeros."""
     return _fill(shape, np.zeros((), as_dtype(dtype, "Fill").numpy), name=name or "zeros")
 
 
-def ones(shape: TensorLike, dtype: Any = dtypes.float32, name: str | None = None) -> Tensor:
+def ones(shape: TensorLike, dtype: DTypeLike = dtypes.float32, name: str | None = None) -> Tensor:
     """Return a tensor of ones."""
     return _fill(shape, np.ones((), as_dtype(dtype, "Fill").numpy), name=name or "ones")
 
@@ -95,14 +98,20 @@ def _filled_like(like: TensorLike, value: int, dtype: Any, name: str) -> Tensor:
 
 
 def zeros_like(
-    tensor: TensorLike, dtype: Any = None, name: str | None = None, optimize: bool = True
+    tensor: TensorLike,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    optimize: bool = True,
 ) -> Tensor:
     """Return zeros in the shape of `tensor`."""
     return _filled_like(tensor, 0, dtype, name or "zeros_like")
 
 
 def ones_like(
-    tensor: TensorLike, dtype: Any = None, name: str | None = None, optimize: bool = True
+    tensor: TensorLike,
+    dtype: DTypeLike | None = None,
+    name: str | None = None,
+    optimize: bool = True,
 ) -> Tensor:
     """Return ones in the shape of `tensor`."""
     return _filled_like(tensor, 1, dtype, name or "ones_like")
@@ -127,9 +136,9 @@ def _range(start: Array, limit: Array, delta: Array, count: int | None) -> Array
 
 def range_(
     start: TensorLike,
-    limit: TensorLike = None,
+    limit: TensorLike | None = None,
     delta: TensorLike = 1,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
     """Count from `start` up to, but without, `limit`. `range(n)` counts from zero."""
@@ -180,17 +189,17 @@ def _one_hot_rule(indices: Spec, depth: Spec, on: Spec, off: Spec, axis: int) ->
 
 @define_op(_one_hot_rule, INDEX, SIZES, ANY, differentiable=False)
 def _one_hot(indices: Array, depth: Array, on: Array, off: Array, axis: int) -> Array:
-    hot: Array = np.where(np.expand_dims(indices, -1) == np.arange(depth), on, off)
+    hot: Array = np.where(np.expand_dims(indices, -1) == np.arange(int(depth)), on, off)
     return np.ascontiguousarray(np.moveaxis(hot, -1, axis))
 
 
 def one_hot(
     indices: TensorLike,
     depth: TensorLike,
-    on_value: TensorLike = None,
-    off_value: TensorLike = None,
-    axis: Any = None,
-    dtype: Any = None,
+    on_value: TensorLike | None = None,
+    off_value: TensorLike | None = None,
+    axis: Integer | None = None,
+    dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
     """Turn each index into a vector that is on at that index. One out of range is all off."""
@@ -206,9 +215,9 @@ def one_hot(
 
 def eye(
     num_rows: TensorLike,
-    num_columns: TensorLike = None,
-    batch_shape: Any = None,
-    dtype: Any = dtypes.float32,
+    num_columns: TensorLike | None = None,
+    batch_shape: TensorLike | None = None,
+    dtype: DTypeLike = dtypes.float32,
     name: str | None = None,
 ) -> Tensor:
     """Return an identity matrix, or a batch of them."""

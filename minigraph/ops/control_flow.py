@@ -184,7 +184,7 @@ def while_loop(
     back_prop: bool = True,
     swap_memory: bool = False,
     name: str | None = None,
-    maximum_iterations: TensorLike = None,
+    maximum_iterations: TensorLike | None = None,
     return_same_structure: bool = False,
 ) -> Any:
     """Do `loop_vars = body(*loop_vars)` while `cond(*loop_vars)` holds, and return them.

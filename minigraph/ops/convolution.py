@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.annotations import Integers
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.kinds import FLOAT, LIKE, SIZES
 from minigraph.core.op import Call, define_op
@@ -81,14 +82,14 @@ def _(call: Call, grad: Tensor) -> Any:
 
 def conv2d(
     input: TensorLike,
-    filter: TensorLike = None,
-    strides: Any = None,
+    filter: TensorLike | None = None,
+    strides: Integers | None = None,
     padding: str | None = None,
     use_cudnn_on_gpu: bool = True,
     data_format: str = "NHWC",
-    dilations: Any = None,
+    dilations: Integers | None = None,
     name: str | None = None,
-    filters: TensorLike = None,
+    filters: TensorLike | None = None,
 ) -> Tensor:
     """Slide a kernel of the shape (height, width, input channels, output channels) over images."""
     kernel = either_name("Conv2D", filter=filter, filters=filters)
@@ -124,16 +125,16 @@ def _(call: Call, grad: Tensor) -> Any:
 
 
 def conv2d_transpose(
-    value: TensorLike = None,
-    filter: TensorLike = None,
-    output_shape: TensorLike = None,
-    strides: Any = None,
+    value: TensorLike | None = None,
+    filter: TensorLike | None = None,
+    output_shape: TensorLike | None = None,
+    strides: Integers | None = None,
     padding: str = "SAME",
     data_format: str = "NHWC",
     name: str | None = None,
-    input: TensorLike = None,
-    filters: TensorLike = None,
-    dilations: Any = None,
+    input: TensorLike | None = None,
+    filters: TensorLike | None = None,
+    dilations: Integers | None = None,
 ) -> Tensor:
     """Spread images out to `output_shape`: the gradient of `conv2d` with respect to its input.
 
@@ -144,7 +145,8 @@ def conv2d_transpose(
     kernel = either_name(op.name, filter=filter, filters=filters)
     sliding = read_sliding(op.name, strides, padding, data_format, dilations)
     if data_format == "NCHW":
-        output_shape = [convert_to_tensor(output_shape)[axis] for axis in (0, 2, 3, 1)]
+        sizes: Any = output_shape
+        output_shape = [convert_to_tensor(sizes)[axis] for axis in (0, 2, 3, 1)]
     return in_format(
         data_format, images, lambda y: op(y, kernel, output_shape, sliding=sliding, name=name)
     )

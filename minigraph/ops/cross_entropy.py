@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.annotations import Integer
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.kinds import FLOAT, INDEX
 from minigraph.core.mode import use_mode_of
@@ -61,9 +62,9 @@ def _(call: Call, grad: Tensor | None, grad_slope: Tensor | None) -> Any:
 def softmax_cross_entropy_with_logits_v2(
     labels: TensorLike,
     logits: TensorLike,
-    axis: Any = None,
+    axis: Integer | None = None,
     name: str | None = None,
-    dim: Any = None,
+    dim: Integer | None = None,
 ) -> Tensor:
     """Return `-sum(labels * log_softmax(logits))`. Each row of labels must add up to one."""
     op = _softmax_cross_entropy
@@ -78,9 +79,9 @@ def softmax_cross_entropy_with_logits(
     *,
     labels: TensorLike,
     logits: TensorLike,
-    dim: Any = None,
+    dim: Integer | None = None,
     name: str | None = None,
-    axis: Any = None,
+    axis: Integer | None = None,
 ) -> Tensor:
     """Like `softmax_cross_entropy_with_logits_v2`, but the labels get no gradient."""
     labels = stop_gradient(labels) if isinstance(labels, Operand) else labels
@@ -138,14 +139,15 @@ def sigmoid_cross_entropy_with_logits(
 
 
 def weighted_cross_entropy_with_logits(
-    labels: TensorLike = None,
-    logits: TensorLike = None,
-    pos_weight: TensorLike = None,
+    labels: TensorLike | None = None,
+    logits: TensorLike | None = None,
+    pos_weight: TensorLike | None = None,
     name: str | None = None,
-    targets: TensorLike = None,
+    targets: TensorLike | None = None,
 ) -> Tensor:
     """Like the sigmoid cross-entropy, with its first term multiplied by `pos_weight`."""
     labels = either_name("weighted_cross_entropy_with_logits", labels=labels, targets=targets)
-    plain, logits = _sigmoid_cross_entropy(logits, labels), convert_to_tensor(logits)
-    extra = softplus(-logits) * labels
+    scores: Any = logits  # It is required, though TensorFlow's signature gives it a default.
+    plain = _sigmoid_cross_entropy(scores, labels)
+    extra = softplus(-convert_to_tensor(scores)) * labels
     return add(plain, extra * pos_weight - extra, name)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.annotations import Integer
 from minigraph.core.errors import refuse_unsupported
 from minigraph.core.kinds import ANY, LIKE
 from minigraph.core.op import Call, define_op
@@ -60,7 +61,7 @@ def matrix_diag(
     k: int = 0,
     num_rows: int = -1,
     num_cols: int = -1,
-    padding_value: Any = 0,
+    padding_value: TensorLike = 0,
 ) -> Tensor:
     """Turn each vector along the last axis into a diagonal matrix."""
     refuse_unsupported(
@@ -91,7 +92,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 
 def matrix_diag_part(
-    input: TensorLike, name: str | None = "diag_part", k: int = 0, padding_value: Any = 0
+    input: TensorLike, name: str | None = "diag_part", k: int = 0, padding_value: TensorLike = 0
 ) -> Tensor:
     """Return the main diagonal of each matrix. That never needs the `padding_value`."""
     refuse_unsupported("MatrixDiagPart", k=_differs(k, 0))
@@ -161,7 +162,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 
 def matrix_band_part(
-    input: TensorLike, num_lower: Any, num_upper: Any, name: str | None = None
+    input: TensorLike, num_lower: Integer, num_upper: Integer, name: str | None = None
 ) -> Tensor:
     """Zero all but the main diagonal and so many below and above it. Negative means all."""
     below = static_int("MatrixBandPart", "num_lower", num_lower)

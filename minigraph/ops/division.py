@@ -9,5 +9,5 @@ def div(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x / y` for floats, and `x // y` for integers."""
     if not isinstance(x, Operand) and not isinstance(y, Operand):
         x = convert_to_tensor(x)
-    dtype = (x if isinstance(x, Operand) else y).dtype
+    dtype = next(each.dtype for each in (x, y) if isinstance(each, Operand))
     return (divide if dtype.is_floating else floordiv)(x, y, name or "div")

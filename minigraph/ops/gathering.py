@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minigraph.annotations import Integer
 from minigraph.core import dtypes
-from minigraph.core.dtypes import DType, as_dtype
+from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import refuse_unsupported
 from minigraph.core.kinds import ANY, BOOL, INDEX, LIKE, NUMBER, SIZES
 from minigraph.core.op import Call, define_op
@@ -46,7 +47,7 @@ def gather(
     indices: TensorLike,
     validate_indices: Any = None,
     name: str | None = None,
-    axis: Any = None,
+    axis: Integer | None = None,
     batch_dims: int = 0,
 ) -> Tensor:
     """Return `params[indices]` along an axis. An index out of range, or negative, is an error."""
@@ -123,7 +124,7 @@ def _segment_sum_rule(data: Spec, ids: Spec, count: Spec) -> Spec:
 
 @define_op(_segment_sum_rule, NUMBER, INDEX, SIZES)
 def _unsorted_segment_sum(data: Array, ids: Array, count: Array) -> Array:
-    if ids.shape == (int(count),) and np.array_equal(ids, np.arange(count)):  # No row is repeated.
+    if ids.shape == (int(count),) and np.array_equal(ids, np.arange(len(ids))):  # No repeats.
         return data + 0  # As in any sum, -0.0 turns into 0.0.
     sums = buffers.full((int(count), *data.shape[ids.ndim :]), 0, data.dtype)
     if not (kept := ids >= 0).all():
@@ -178,7 +179,7 @@ def _unique(x: Array, dtype: DType) -> list[Array]:
     return [values[order], order.argsort()[positions].astype(dtype.numpy)]
 
 
-def unique(x: TensorLike, out_idx: Any = dtypes.int32, name: str | None = None) -> Unique:
+def unique(x: TensorLike, out_idx: DTypeLike = dtypes.int32, name: str | None = None) -> Unique:
     """Return a vector's distinct values in order of appearance, and where each element went."""
     return Unique(*_unique(x, dtype=as_dtype(out_idx), name=name))
 

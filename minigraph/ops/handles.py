@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from minigraph.core import dtypes
-from minigraph.core.dtypes import DType, as_dtype
+from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.kinds import ANY, BOOL, FLOAT, HANDLE, HYPERPARAMETER, INDEX, NUMBER
 from minigraph.core.op import Effect, define_op
 from minigraph.core.resources import Cell, Resources
 from minigraph.core.spec import Array, Spec, is_known, merge
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.core.tensor_shape import as_shape
+from minigraph.core.tensor_shape import ShapeLike, as_shape
 from minigraph.ops.gathering import gather_gradient, gather_rule, require_rows_fit
 from minigraph.ops.identity import pass_on
 from minigraph.ops.rules import like_input, with_rank
@@ -47,7 +47,11 @@ def new_handle(declaration: Declaration, resources: Resources) -> Cell:
 
 
 def var_handle_op(
-    dtype: Any, shape: Any, container: str = "", shared_name: str = "", name: str | None = None
+    dtype: DTypeLike,
+    shape: ShapeLike,
+    container: str = "",
+    shared_name: str = "",
+    name: str | None = None,
 ) -> Tensor:
     """Return the handle of a new, uninitialized variable."""
     refuse_unsupported("VarHandleOp", container=container or None, shared_name=shared_name or None)
@@ -71,7 +75,9 @@ def read_op(cell: Cell) -> Array:
 read_op.gradient(pass_on)  # So the handle collects the gradients of all its reads.
 
 
-def read_variable_op(resource: Tensor, dtype: Any = None, name: str | None = None) -> Tensor:
+def read_variable_op(
+    resource: Tensor, dtype: DTypeLike | None = None, name: str | None = None
+) -> Tensor:
     """Return a snapshot of a variable, which later writes do not change."""
     _require_dtype("ReadVariable", resource, dtype)
     return read_op(resource, name=name)
@@ -87,7 +93,11 @@ _resource_gather.gradient(gather_gradient)
 
 
 def resource_gather(
-    resource: Tensor, indices: TensorLike, dtype: Any = None, *, name: str | None = None
+    resource: Tensor,
+    indices: TensorLike,
+    dtype: DTypeLike | None = None,
+    *,
+    name: str | None = None,
 ) -> Tensor:
     """Return some rows of a variable, without reading the rest."""
     _require_dtype("ResourceGather", resource, dtype)
@@ -113,7 +123,7 @@ def _assign_rule(handle: Spec, value: Spec, returns: bool) -> Spec | None:
 
 
 @define_op(_assign_rule, HANDLE, ANY, name="Assign", effects=Effect.WRITES, differentiable=False)
-def assign_op(cell: Cell, value: Array, returns: bool) -> Array:
+def assign_op(cell: Cell, value: Array, returns: bool) -> Array | None:
     cell.assign(value)
     return cell.array
 
@@ -172,21 +182,21 @@ def _scatter_rule(handle: Spec, indices: Spec, rows: Spec, returns: bool) -> Spe
 
 
 @define_op(_scatter_rule, HANDLE, INDEX, ANY, name="ScatterUpdate", **WRITING_OP)
-def scatter_update_op(cell: Cell, indices: Array, rows: Array, returns: bool) -> Array:
+def scatter_update_op(cell: Cell, indices: Array, rows: Array, returns: bool) -> Array | None:
     require_in_range(indices, cell.shape[0])
     cell.writable()[indices] = rows
     return cell.array
 
 
 @define_op(_scatter_rule, HANDLE, INDEX, NUMBER, name="ScatterAdd", **WRITING_OP)
-def scatter_add_op(cell: Cell, indices: Array, rows: Array, returns: bool) -> Array:
+def scatter_add_op(cell: Cell, indices: Array, rows: Array, returns: bool) -> Array | None:
     require_in_range(indices, cell.shape[0])
     add_rows(cell.writable(), indices, rows)
     return cell.array
 
 
 @define_op(_scatter_rule, HANDLE, INDEX, NUMBER, name="ScatterSub", **WRITING_OP)
-def scatter_sub_op(cell: Cell, indices: Array, rows: Array, returns: bool) -> Array:
+def scatter_sub_op(cell: Cell, indices: Array, rows: Array, returns: bool) -> Array | None:
     require_in_range(indices, cell.shape[0])
     add_rows(cell.writable(), indices, np.negative(rows))
     return cell.array

@@ -6,7 +6,7 @@ from typing import Any
 from minigraph import nest
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.dtypes import DType, as_dtype
+from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.kinds import ANY, UNCHECKED
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, define_op
@@ -59,7 +59,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
     return cast(grad, call.input.dtype)
 
 
-def cast(x: TensorLike, dtype: Any, name: str | None = None) -> Any:
+def cast(x: TensorLike, dtype: DTypeLike, name: str | None = None) -> Tensor | Any:
     """Change the dtype. Floats are cut towards zero, and anything but zero is true."""
     if isinstance(x, IndexedSlices):
         return IndexedSlices(cast(x.values, dtype, name), x.indices, x.dense_shape)

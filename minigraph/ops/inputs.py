@@ -1,15 +1,13 @@
 """The ops at which values enter a graph: constants, placeholders, and a loop's parameters."""
 
-from typing import Any
-
-from minigraph.core.dtypes import as_dtype
+from minigraph.core.dtypes import DTypeLike, as_dtype
 from minigraph.core.errors import blame
 from minigraph.core.kinds import ANY
 from minigraph.core.mode import current_mode
 from minigraph.core.op import Effect, define_op
 from minigraph.core.spec import Array, Shape, Spec, merge
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.core.tensor_shape import as_shape
+from minigraph.core.tensor_shape import ShapeLike, as_shape
 from minigraph.ops.identity import pass_on
 
 
@@ -24,7 +22,7 @@ def placeholder_op(spec: Spec) -> Array:
     raise ValueError("was not fed")
 
 
-def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tensor:
+def placeholder(dtype: DTypeLike, shape: ShapeLike = None, name: str | None = None) -> Tensor:
     """Return a tensor whose value each run supplies in `feed_dict`. None is an unknown size."""
     try:
         spec = Spec(as_dtype(dtype).base_dtype, as_shape(shape))
@@ -51,6 +49,8 @@ def with_default_op(default: Array, shape: Shape) -> Array:
 with_default_op.gradient(pass_on)
 
 
-def placeholder_with_default(input: TensorLike, shape: Any, name: str | None = None) -> Tensor:
+def placeholder_with_default(
+    input: TensorLike, shape: ShapeLike, name: str | None = None
+) -> Tensor:
     """Return a placeholder that has the value `input` when it is not fed."""
     return with_default_op(input, shape=as_shape(shape), name=name)

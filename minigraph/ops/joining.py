@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.annotations import Integer, Integers
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.kinds import ANY, INDEX, LIKE, NUMBER, SIZES
@@ -62,7 +63,7 @@ def _(call: Call, grad: Tensor) -> Any:
     return _split_like(grad, *call.inputs, **call.attributes)
 
 
-def concat(values: Sequence[TensorLike], axis: Any, name: str | None = None) -> Tensor:
+def concat(values: Sequence[TensorLike], axis: Integer, name: str | None = None) -> Tensor:
     """Join tensors along an existing axis."""
     parts = values if isinstance(values, (list, tuple)) else [values]
     return _concat(*parts, axis=static_int("Concat", "axis", axis), name=name)
@@ -104,14 +105,15 @@ def _(call: Call, *grads: Tensor | None) -> Tensor:
 
 def split(
     value: TensorLike,
-    num_or_size_splits: Any,
-    axis: Any = 0,
+    num_or_size_splits: Integers,
+    axis: Integer = 0,
     num: int | None = None,
     name: str | None = None,
 ) -> list[Tensor]:
     """Cut a tensor into a number of equal parts, or into parts of given sizes (one may be -1)."""
-    is_list = isinstance(num_or_size_splits, (list, tuple)) or len(np.shape(num_or_size_splits))
-    parts = (static_ints if is_list else static_int)("Split", "sizes", num_or_size_splits)
+    sizes: Any = num_or_size_splits
+    is_list = isinstance(sizes, (list, tuple)) or len(np.shape(sizes))
+    parts = (static_ints if is_list else static_int)("Split", "sizes", sizes)
     return _split(value, parts=parts, axis=static_int("Split", "axis", axis), name=name)
 
 
@@ -135,7 +137,7 @@ def _(call: Call, grad: Tensor) -> Any:
     return _unstack(grad, count=len(call.inputs), **call.attributes)
 
 
-def stack(values: Iterable[TensorLike], axis: Any = 0, name: str | None = None) -> Tensor:
+def stack(values: Iterable[TensorLike], axis: Integer = 0, name: str | None = None) -> Tensor:
     """Join tensors of one shape along a new axis."""
     return _stack(*values, axis=static_int("Stack", "axis", axis), name=name)
 
@@ -160,7 +162,7 @@ def _(call: Call, *grads: Tensor | None) -> Tensor:
 
 
 def unstack(
-    value: TensorLike, num: int | None = None, axis: Any = 0, name: str | None = None
+    value: TensorLike, num: int | None = None, axis: Integer = 0, name: str | None = None
 ) -> list[Tensor]:
     """Return the slices along an axis, each without that axis."""
     count = None if num is None else static_int("Unstack", "num", num)
@@ -255,6 +257,6 @@ def _(call: Call, grad: Tensor) -> Tensor:
     return _reverse(grad, **call.attributes)
 
 
-def reverse(tensor: TensorLike, axis: Any, name: str | None = None) -> Tensor:
+def reverse(tensor: TensorLike, axis: Integers, name: str | None = None) -> Tensor:
     """Reverse the order of the elements along the listed axes."""
     return _reverse(tensor, axes=static_ints("Reverse", "axis", axis), name=name)

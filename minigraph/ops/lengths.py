@@ -1,11 +1,11 @@
 """Ops on a batch of sequences that are padded to one length, given their true lengths."""
 
-from typing import Any
-
 import numpy as np
 
+from minigraph.annotations import Integer
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.kinds import ANY, INDEX
 from minigraph.core.op import Call, define_op
@@ -24,8 +24,8 @@ from minigraph.ops.summation import require_in_range
 
 def sequence_mask(
     lengths: TensorLike,
-    maxlen: TensorLike = None,
-    dtype: Any = dtypes.bool,
+    maxlen: TensorLike | None = None,
+    dtype: DTypeLike = dtypes.bool,
     name: str | None = None,
 ) -> Tensor:
     """Return `mask[..., time] = time < lengths[...]`. `maxlen` defaults to the longest length."""
@@ -65,11 +65,11 @@ def _(call: Call, grad: Tensor) -> Tensor:
 def reverse_sequence(
     input: TensorLike,
     seq_lengths: TensorLike,
-    seq_axis: Any = None,
-    batch_axis: Any = None,
+    seq_axis: Integer | None = None,
+    batch_axis: Integer | None = None,
     name: str | None = None,
-    seq_dim: Any = None,
-    batch_dim: Any = None,
+    seq_dim: Integer | None = None,
+    batch_dim: Integer | None = None,
 ) -> Tensor:
     """Reverse each sequence within its length, and leave the padding after it where it is."""
     op = "ReverseSequence"

@@ -42,7 +42,7 @@ def empty_list() -> LinkedList:
 
 
 @define_op(lambda items: Spec(dtypes.bool, ()), UNCHECKED, name="HasItems")
-def has_items(items: LinkedList) -> Array:
+def has_items(items: LinkedList) -> np.bool_:
     return np.bool_(items.rest is not None)
 
 

@@ -140,7 +140,10 @@ def _coordinates(condition: Array) -> Array:
 
 
 def where(
-    condition: TensorLike, x: TensorLike = None, y: TensorLike = None, name: str | None = None
+    condition: TensorLike,
+    x: TensorLike | None = None,
+    y: TensorLike | None = None,
+    name: str | None = None,
 ) -> Tensor:
     """Take `x` where `condition` holds and `y` elsewhere. A vector of conditions picks rows.
 
@@ -152,7 +155,10 @@ def where(
 
 
 def where_v2(
-    condition: TensorLike, x: TensorLike = None, y: TensorLike = None, name: str | None = None
+    condition: TensorLike,
+    x: TensorLike | None = None,
+    y: TensorLike | None = None,
+    name: str | None = None,
 ) -> Tensor:
     """Like `where`, but the three inputs broadcast as in NumPy."""
     if x is None or y is None:

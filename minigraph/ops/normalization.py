@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from minigraph.annotations import Integers
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.scopes import name_scope
@@ -32,10 +33,10 @@ def l2_loss(t: TensorLike, name: str | None = None) -> Tensor:
 
 def l2_normalize(
     x: TensorLike,
-    axis: Any = None,
+    axis: Integers | None = None,
     epsilon: float = 1e-12,
     name: str | None = None,
-    dim: Any = None,
+    dim: Integers | None = None,
 ) -> Tensor:
     """Return `x / sqrt(max(sum(x ** 2), epsilon))`."""
     x, axis = convert_to_tensor(x), either_name("l2_normalize", axis=axis, dim=dim)
@@ -44,7 +45,7 @@ def l2_normalize(
 
 def moments(
     x: TensorLike,
-    axes: Any,
+    axes: Integers,
     shift: Any = None,
     name: str | None = None,
     keep_dims: bool | None = None,
@@ -64,8 +65,8 @@ def batch_normalization(
     x: TensorLike,
     mean: TensorLike,
     variance: TensorLike,
-    offset: TensorLike,
-    scale: TensorLike,
+    offset: TensorLike | None,
+    scale: TensorLike | None,
     variance_epsilon: TensorLike,
     name: str | None = None,
 ) -> Tensor:
@@ -105,8 +106,8 @@ def fused_batch_norm(
     x: TensorLike,
     scale: TensorLike,
     offset: TensorLike,
-    mean: TensorLike = None,
-    variance: TensorLike = None,
+    mean: TensorLike | None = None,
+    variance: TensorLike | None = None,
     epsilon: float = 0.001,
     data_format: str = "NHWC",
     is_training: bool = True,
@@ -131,7 +132,7 @@ def fused_batch_norm(
         if not x.shape.is_compatible_with([None] * 4):
             raise blame(op, ValueError(f"needs images of rank 4, but got the shape {x.shape}"))
         x.set_shape([None] * 4)
-        given = [scale, offset] if is_training else [scale, offset, mean, variance]
+        given: list[Any] = [scale, offset] if is_training else [scale, offset, mean, variance]
         vectors = _channel_vectors(op, x, axis, given)
         aligned = [align(vector, x, axis) for vector in vectors]
         if not is_training:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.annotations import Integers
 from minigraph.core.kinds import FLOAT, LIKE
 from minigraph.core.op import Call, Op, define_op
 from minigraph.core.spec import Array, Spec
@@ -49,13 +50,13 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 
 def max_pool(
-    value: TensorLike = None,
-    ksize: Any = None,
-    strides: Any = None,
+    value: TensorLike | None = None,
+    ksize: Integers | None = None,
+    strides: Integers | None = None,
     padding: str = "",
     data_format: str = "NHWC",
     name: str | None = None,
-    input: TensorLike = None,
+    input: TensorLike | None = None,
 ) -> Tensor:
     """Return the maximum of each window. Of tied elements, the first gets the gradient."""
     images = either_name("MaxPool", value=value, input=input)
@@ -121,13 +122,13 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 
 def avg_pool(
-    value: TensorLike = None,
-    ksize: Any = None,
-    strides: Any = None,
+    value: TensorLike | None = None,
+    ksize: Integers | None = None,
+    strides: Integers | None = None,
     padding: str = "",
     data_format: str = "NHWC",
     name: str | None = None,
-    input: TensorLike = None,
+    input: TensorLike | None = None,
 ) -> Tensor:
     """Return the mean of each window."""
     images = either_name("AvgPool", value=value, input=input)

@@ -10,14 +10,14 @@ import numpy as np
 
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.dtypes import DType, as_dtype
+from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame
 from minigraph.core.kinds import BOOL, FLOAT, LIKE, NUMBER, SIZES
 from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.op import Effect, Op, define_op
 from minigraph.core.resources import Resources, new_stream
 from minigraph.core.spec import Array, Spec, compatible
-from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.ops.arithmetic import add, multiply
 from minigraph.ops.gathering import gather
 from minigraph.ops.rules import broadcast_shapes, sizes_in, with_rank
@@ -85,7 +85,7 @@ def random_normal(
     shape: TensorLike,
     mean: TensorLike = 0.0,
     stddev: TensorLike = 1.0,
-    dtype: Any = dtypes.float32,
+    dtype: DTypeLike = dtypes.float32,
     seed: Seed = None,
     name: str | None = None,
 ) -> Tensor:
@@ -108,7 +108,7 @@ def truncated_normal(
     shape: TensorLike,
     mean: TensorLike = 0.0,
     stddev: TensorLike = 1.0,
-    dtype: Any = dtypes.float32,
+    dtype: DTypeLike = dtypes.float32,
     seed: Seed = None,
     name: str | None = None,
 ) -> Tensor:
@@ -141,8 +141,8 @@ def _random_integers(
 def random_uniform(
     shape: TensorLike,
     minval: TensorLike = 0,
-    maxval: TensorLike = None,
-    dtype: Any = dtypes.float32,
+    maxval: TensorLike | None = None,
+    dtype: DTypeLike = dtypes.float32,
     seed: Seed = None,
     name: str | None = None,
 ) -> Tensor:
@@ -195,20 +195,21 @@ def _dropout_scale(mask: Array, keep: Array) -> Array:
 
 def dropout(
     x: TensorLike,
-    keep_prob: TensorLike = None,
-    noise_shape: Any = None,
+    keep_prob: ScalarLike | None = None,
+    noise_shape: TensorLike | None = None,
     seed: int | None = None,
     name: str | None = None,
-    rate: TensorLike = None,
+    rate: ScalarLike | None = None,
 ) -> Tensor:
     """Zero elements at random, and scale the rest by `1 / keep_prob`. `rate = 1 - keep_prob`."""
-    if (keep_prob is None) == (rate is None):
+    given = rate if keep_prob is None else keep_prob
+    if given is None or (keep_prob is not None and rate is not None):
         raise blame("dropout", ValueError("give either `keep_prob` or `rate`"))
     with use_mode_of([x, keep_prob, rate]):
-        x, given = convert_to_tensor(x), rate if keep_prob is None else keep_prob
+        x = convert_to_tensor(x)
         if (
             not isinstance(given, Operand)
-            and not 0 < (1 - rate if keep_prob is None else given) <= 1
+            and not 0 < (1 - given if keep_prob is None else given) <= 1
         ):
             problem = f"needs keep_prob in (0, 1] or rate in [0, 1), but got {given}"
             raise blame("dropout", ValueError(problem))

@@ -6,9 +6,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from minigraph.annotations import Integer, Integers
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.dtypes import DType, as_dtype
+from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame
 from minigraph.core.kinds import BOOL, FLOAT, LIKE, NUMBER
 from minigraph.core.op import Call, define_op
@@ -134,12 +135,12 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 
 @define_op(_reduction_rule, BOOL)
-def _reduce_all(x: Array, axes: Axes, keepdims: bool) -> Array:
+def _reduce_all(x: Array, axes: Axes, keepdims: bool) -> Array | np.bool_:
     return x.all(axes, keepdims=keepdims)
 
 
 @define_op(_reduction_rule, BOOL)
-def _reduce_any(x: Array, axes: Axes, keepdims: bool) -> Array:
+def _reduce_any(x: Array, axes: Axes, keepdims: bool) -> Array | np.bool_:
     return x.any(axes, keepdims=keepdims)
 
 
@@ -149,19 +150,21 @@ class Reduction(Protocol):
     def __call__(
         self,
         input_tensor: TensorLike,
-        axis: Any = None,
+        axis: Integers | None = None,
         keepdims: bool | None = None,
         name: str | None = None,
+        reduction_indices: Integers | None = None,
+        keep_dims: bool | None = None,
     ) -> Tensor: ...
 
 
 def _public(op: Callable[..., Tensor], title: str, result: str) -> Reduction:
     def reduce(
         input_tensor: TensorLike,
-        axis: Any = None,
+        axis: Integers | None = None,
         keepdims: bool | None = None,
         name: str | None = None,
-        reduction_indices: Any = None,
+        reduction_indices: Integers | None = None,
         keep_dims: bool | None = None,
     ) -> Tensor:
         axis = either_name(title, axis=axis, reduction_indices=reduction_indices)
@@ -200,10 +203,10 @@ def _arg_min(x: Array, axis: int, dtype: DType) -> Array:
 
 def argmax(
     input: TensorLike,
-    axis: Any = None,
+    axis: Integer | None = None,
     name: str | None = None,
-    dimension: Any = None,
-    output_type: Any = dtypes.int64,
+    dimension: Integer | None = None,
+    output_type: DTypeLike = dtypes.int64,
 ) -> Tensor:
     """Return the position of the first maximum along `axis`, which is 0 unless given."""
     axis = static_int("ArgMax", "axis", either_name("ArgMax", 0, axis=axis, dimension=dimension))
@@ -212,10 +215,10 @@ def argmax(
 
 def argmin(
     input: TensorLike,
-    axis: Any = None,
+    axis: Integer | None = None,
     name: str | None = None,
-    dimension: Any = None,
-    output_type: Any = dtypes.int64,
+    dimension: Integer | None = None,
+    output_type: DTypeLike = dtypes.int64,
 ) -> Tensor:
     """Return the position of the first minimum along `axis`, which is 0 unless given."""
     axis = static_int("ArgMin", "axis", either_name("ArgMin", 0, axis=axis, dimension=dimension))
@@ -240,7 +243,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 def cumsum(
     x: TensorLike,
-    axis: Any = 0,
+    axis: Integer = 0,
     exclusive: bool = False,
     reverse: bool = False,
     name: str | None = None,
@@ -253,7 +256,7 @@ def cumsum(
 def norm(
     tensor: TensorLike,
     ord: Any = "euclidean",
-    axis: Any = None,
+    axis: Integers | None = None,
     keepdims: bool | None = None,
     name: str | None = None,
     keep_dims: bool | None = None,
@@ -264,7 +267,7 @@ def norm(
         either_name("norm", keepdims=keepdims, keep_dims=keep_dims),
     )
     euclidean = ord in ("euclidean", "fro")
-    if not euclidean and (isinstance(ord, str) or ord <= 0 or np.size(axis) > 1):
+    if not euclidean and (isinstance(ord, str) or ord <= 0 or np.asarray(axis).size > 1):
         raise blame("norm", ValueError(f"ord={ord!r} is not supported with axis={axis!r}"))
     if euclidean or ord == 2:
         return sqrt(reduce_sum(square(x), axis, keepdims), name)

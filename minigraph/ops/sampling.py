@@ -1,11 +1,11 @@
 """Drawing classes at random: by their logits, or by their rank in a vocabulary."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from minigraph.core import dtypes
-from minigraph.core.dtypes import DType, as_dtype
+from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.kinds import FLOAT, INDEX, SIZES
 from minigraph.core.op import define_op
 from minigraph.core.resources import Resources
@@ -44,7 +44,7 @@ def multinomial(
     num_samples: TensorLike,
     seed: Seed = None,
     name: str | None = None,
-    output_dtype: Any = None,
+    output_dtype: DTypeLike | None = None,
 ) -> Tensor:
     """Draw `num_samples` classes for each row, with the probabilities `softmax(logits)`."""
     dtype = as_dtype(output_dtype or dtypes.int64, "Multinomial")

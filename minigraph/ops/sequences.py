@@ -5,7 +5,7 @@ from typing import Any
 
 from minigraph import nest
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.dtypes import as_dtype
+from minigraph.core.dtypes import DTypeLike, as_dtype
 from minigraph.core.errors import blame
 from minigraph.core.scopes import control_dependencies, name_scope
 from minigraph.core.spec import Spec
@@ -77,7 +77,7 @@ def loop_over_rows(
 class Output:
     """What is known of one output of a loop over rows. The first turn fills in its shape."""
 
-    def __init__(self, dtype: Any, shape: Any = None) -> None:
+    def __init__(self, dtype: DTypeLike, shape: Any = None) -> None:
         self.dtype, self.shape = as_dtype(dtype), shape
 
 

@@ -1,12 +1,12 @@
 """Ops that measure a tensor, or give its elements another shape."""
 
 import math
-from typing import Any
 
 import numpy as np
 
+from minigraph.annotations import Integer, Integers
 from minigraph.core import dtypes
-from minigraph.core.dtypes import DType, as_dtype
+from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import refuse_unsupported
 from minigraph.core.kinds import ANY, LIKE, NUMBER, SIZES
 from minigraph.core.op import Call, define_op
@@ -36,7 +36,7 @@ def shape_op(x: Array, dtype: DType) -> Array:
     return np.array(x.shape, dtype.numpy)
 
 
-def shape(input: TensorLike, name: str | None = None, out_type: Any = dtypes.int32) -> Tensor:
+def shape(input: TensorLike, name: str | None = None, out_type: DTypeLike = dtypes.int32) -> Tensor:
     """Return the shape as a tensor, which a run fills in. `input.shape` is the static one."""
     return shape_op(input, dtype=as_dtype(out_type), name=name)
 
@@ -50,7 +50,7 @@ def size_op(x: Array, dtype: DType) -> Array:
     return np.array(math.prod(x.shape), dtype.numpy)
 
 
-def size(input: TensorLike, name: str | None = None, out_type: Any = dtypes.int32) -> Tensor:
+def size(input: TensorLike, name: str | None = None, out_type: DTypeLike = dtypes.int32) -> Tensor:
     """Return the number of elements."""
     return size_op(input, dtype=as_dtype(out_type), name=name)
 
@@ -128,7 +128,10 @@ def _expand_dims(x: Array, axis: int) -> Array:
 
 
 def expand_dims(
-    input: TensorLike, axis: Any = None, name: str | None = None, dim: Any = None
+    input: TensorLike,
+    axis: Integer | None = None,
+    name: str | None = None,
+    dim: Integer | None = None,
 ) -> Tensor:
     """Insert an axis of size one."""
     axis = static_int("ExpandDims", "axis", either_name("ExpandDims", axis=axis, dim=dim))
@@ -152,7 +155,10 @@ def _squeeze(x: Array, axes: tuple[int, ...] | None) -> Array:
 
 
 def squeeze(
-    input: TensorLike, axis: Any = None, name: str | None = None, squeeze_dims: Any = None
+    input: TensorLike,
+    axis: Integers | None = None,
+    name: str | None = None,
+    squeeze_dims: Integers | None = None,
 ) -> Tensor:
     """Remove the given axes of size one, or all of them."""
     axes = either_name("Squeeze", (), axis=axis, squeeze_dims=squeeze_dims)
@@ -200,7 +206,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 
 def transpose(
-    a: TensorLike, perm: Any = None, name: str | None = None, conjugate: bool = False
+    a: TensorLike, perm: Integers | None = None, name: str | None = None, conjugate: bool = False
 ) -> Tensor:
     """Put the axes in the order `perm`, by default in reverse."""
     refuse_unsupported("Transpose", conjugate=conjugate)

@@ -8,3 +8,9 @@ from minigraph.rnn.lstm import BasicLSTMCell, LSTMCell, LSTMStateTuple
 from minigraph.rnn.plain_cells import BasicRNNCell, GRUCell
 from minigraph.rnn.static import static_bidirectional_rnn, static_rnn
 from minigraph.rnn.wrappers import DropoutWrapper, MultiRNNCell
+
+__all__ = [
+    "BasicLSTMCell", "BasicRNNCell", "DropoutWrapper", "GRUCell", "LSTMCell", "LSTMStateTuple",
+    "MultiRNNCell", "RNNCell", "bidirectional_dynamic_rnn", "dynamic_rnn", "rnn_decoder",
+    "sequence_loss", "sequence_loss_by_example", "static_bidirectional_rnn", "static_rnn",
+]  # fmt: skip

@@ -3,17 +3,27 @@
 from typing import Any
 
 from minigraph import nest
+from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import Size
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.tensor_shape import TensorShape, as_shape
-from minigraph.layers.arguments import known_size, read_activation, read_count
+from minigraph.layers.arguments import (
+    ActivationOrName,
+    InitializerOrName,
+    known_size,
+    read_activation,
+    read_count,
+)
 from minigraph.layers.base import Layer
 from minigraph.ops.activations import bias_add
 from minigraph.ops.constants import zeros
 from minigraph.ops.joining import concat
 from minigraph.ops.matmul import matmul
+from minigraph.variables.variable_scopes import Reuse, VariableScope
+
+_size_property: Any = property  # So a checker lets a subclass put a plain number in its place.
 
 
 class RNNCell(Layer):
@@ -22,19 +32,21 @@ class RNNCell(Layer):
     A size leaves out the batch axis. It is an integer, a `TensorShape`, or a nest of those.
     """
 
-    @property
+    @_size_property
     def state_size(self) -> Any:
         raise blame(type(self).__name__, NotImplementedError("a cell must define `state_size`"))
 
-    @property
+    @_size_property
     def output_size(self) -> Any:
         raise blame(type(self).__name__, NotImplementedError("a cell must define `output_size`"))
 
-    def __call__(self, inputs: TensorLike, state: Any, scope: Any = None) -> Any:  # type: ignore[override]
+    def __call__(  # type: ignore[override]
+        self, inputs: TensorLike, state: Any, scope: str | VariableScope | None = None
+    ) -> Any:
         """Return the output and the next state. The first call makes the variables."""
         return super().__call__(inputs, state, scope=scope)
 
-    def zero_state(self, batch_size: TensorLike, dtype: Any) -> Any:
+    def zero_state(self, batch_size: TensorLike, dtype: DTypeLike) -> Any:
         """Return zeros, nested as `state_size` is. A session may feed other values for them."""
 
         def zeros_of(size: Any) -> Tensor:
@@ -54,10 +66,10 @@ class UnitCell(RNNCell):
     def __init__(
         self,
         num_units: int,
-        activation: Any = None,
-        reuse: Any = None,
+        activation: ActivationOrName | None = None,
+        reuse: Reuse = None,
         name: str | None = None,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(name=name, dtype=dtype, _reuse=reuse, **kwargs)
@@ -77,8 +89,8 @@ class UnitCell(RNNCell):
         prefix: str,
         input_shape: Any,
         width: int,
-        kernel_initializer: Any = None,
-        bias_initializer: Any = "zeros",
+        kernel_initializer: InitializerOrName | None = None,
+        bias_initializer: InitializerOrName | None = "zeros",
     ) -> tuple[Any, Any]:
         """Make the kernel and the bias with which `affine` gives `width` columns."""
         if not isinstance(input_shape, TensorShape) or input_shape.ndims != 2:

@@ -11,7 +11,7 @@ from minigraph.ops.arithmetic import add_n
 from minigraph.ops.cross_entropy import sparse_softmax_cross_entropy_with_logits
 from minigraph.ops.shapes import reshape
 from minigraph.rnn.stepping import Stepper
-from minigraph.variables.variable_scopes import variable_scope
+from minigraph.variables.variable_scopes import VariableScope, variable_scope
 
 
 def rnn_decoder(
@@ -19,7 +19,7 @@ def rnn_decoder(
     initial_state: Any,
     cell: Any,
     loop_function: Callable[[Any, int], Any] | None = None,
-    scope: Any = None,
+    scope: str | VariableScope | None = None,
 ) -> tuple[list[Any], Any]:
     """Run `cell` over a list of inputs; return its outputs and last state.
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from minigraph import nest
 from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.joining import reverse
@@ -12,19 +13,19 @@ from minigraph.ops.sequences import Output, loop_over_rows
 from minigraph.ops.shapes import shape, transpose
 from minigraph.rnn.cell import sizes_of
 from minigraph.rnn.stepping import Stepper, first_state, running_mask
-from minigraph.variables.variable_scopes import variable_scope
+from minigraph.variables.variable_scopes import VariableScope, variable_scope
 
 
 def dynamic_rnn(
     cell: Any,
     inputs: Any,
-    sequence_length: TensorLike = None,
+    sequence_length: TensorLike | None = None,
     initial_state: Any = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     parallel_iterations: int | None = None,
     swap_memory: bool = False,
     time_major: bool = False,
-    scope: Any = None,
+    scope: str | VariableScope | None = None,
 ) -> tuple[Any, Any]:
     """Run `cell` over `[batch, time, features]` inputs; return its outputs and last state.
 
@@ -59,14 +60,14 @@ def bidirectional_dynamic_rnn(
     cell_fw: Any,
     cell_bw: Any,
     inputs: Any,
-    sequence_length: TensorLike = None,
+    sequence_length: TensorLike | None = None,
     initial_state_fw: Any = None,
     initial_state_bw: Any = None,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     parallel_iterations: int | None = None,
     swap_memory: bool = False,
     time_major: bool = False,
-    scope: Any = None,
+    scope: str | VariableScope | None = None,
 ) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
     """Run one cell forwards and one backwards, from the end of each example.
 

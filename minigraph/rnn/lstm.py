@@ -2,15 +2,16 @@
 
 from typing import Any, NamedTuple
 
-from minigraph.core.dtypes import DType
+from minigraph.core.dtypes import DType, DTypeLike
 from minigraph.core.errors import refuse_unsupported
 from minigraph.core.tensor import Tensor
-from minigraph.layers.arguments import read_count
+from minigraph.layers.arguments import ActivationOrName, InitializerOrName, read_count
 from minigraph.ops.clipping import clip_by_value
 from minigraph.ops.joining import concat, split
 from minigraph.ops.matmul import matmul
 from minigraph.ops.unary import sigmoid
 from minigraph.rnn.cell import UnitCell, affine, require_state_fits
+from minigraph.variables.variable_scopes import Reuse
 
 
 class LSTMStateTuple(NamedTuple):
@@ -40,17 +41,17 @@ class LSTMCell(UnitCell):
         num_units: int,
         use_peepholes: bool = False,
         cell_clip: float | None = None,
-        initializer: Any = None,
+        initializer: InitializerOrName | None = None,
         num_proj: int | None = None,
         proj_clip: float | None = None,
         num_unit_shards: int | None = None,
         num_proj_shards: int | None = None,
         forget_bias: float = 1.0,
         state_is_tuple: bool = True,
-        activation: Any = None,
-        reuse: Any = None,
+        activation: ActivationOrName | None = None,
+        reuse: Reuse = None,
         name: str | None = None,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         **kwargs: Any,
     ) -> None:
         refuse_unsupported(
@@ -107,10 +108,10 @@ class BasicLSTMCell(LSTMCell):
         num_units: int,
         forget_bias: float = 1.0,
         state_is_tuple: bool = True,
-        activation: Any = None,
-        reuse: Any = None,
+        activation: ActivationOrName | None = None,
+        reuse: Reuse = None,
         name: str | None = None,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(

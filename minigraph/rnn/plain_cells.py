@@ -2,10 +2,13 @@
 
 from typing import Any
 
+from minigraph.core.dtypes import DTypeLike
 from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.layers.arguments import ActivationOrName, InitializerOrName
 from minigraph.ops.joining import split
 from minigraph.ops.unary import sigmoid
 from minigraph.rnn.cell import UnitCell, affine
+from minigraph.variables.variable_scopes import Reuse
 
 
 class BasicRNNCell(UnitCell):
@@ -30,12 +33,12 @@ class GRUCell(UnitCell):
     def __init__(
         self,
         num_units: int,
-        activation: Any = None,
-        reuse: Any = None,
-        kernel_initializer: Any = None,
-        bias_initializer: Any = None,
+        activation: ActivationOrName | None = None,
+        reuse: Reuse = None,
+        kernel_initializer: InitializerOrName | None = None,
+        bias_initializer: InitializerOrName | None = None,
         name: str | None = None,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(num_units, activation, reuse, name, dtype, **kwargs)

@@ -5,22 +5,23 @@ from typing import Any
 
 from minigraph import nest
 from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.tensor import TensorLike
 from minigraph.ops.joining import concat, stack, unstack
 from minigraph.ops.lengths import reverse_sequence
 from minigraph.ops.shapes import shape
 from minigraph.rnn.stepping import Stepper, first_state, map_pairs, running_mask
-from minigraph.variables.variable_scopes import variable_scope
+from minigraph.variables.variable_scopes import VariableScope, variable_scope
 
 
 def static_rnn(
     cell: Any,
     inputs: Sequence[Any],
     initial_state: Any = None,
-    dtype: Any = None,
-    sequence_length: TensorLike = None,
-    scope: Any = None,
+    dtype: DTypeLike | None = None,
+    sequence_length: TensorLike | None = None,
+    scope: str | VariableScope | None = None,
 ) -> tuple[list[Any], Any]:
     """Run `cell` over a list of `[batch, features]` inputs; return its outputs and last state.
 
@@ -53,9 +54,9 @@ def static_bidirectional_rnn(
     inputs: Sequence[Any],
     initial_state_fw: Any = None,
     initial_state_bw: Any = None,
-    dtype: Any = None,
-    sequence_length: TensorLike = None,
-    scope: Any = None,
+    dtype: DTypeLike | None = None,
+    sequence_length: TensorLike | None = None,
+    scope: str | VariableScope | None = None,
 ) -> tuple[Any, Any, Any]:
     """Run one cell forwards and one backwards, from the end of each example.
 
@@ -73,7 +74,7 @@ def static_bidirectional_rnn(
         return map_pairs(lambda a, b: concat([a, b], -1), forward, backward), state_fw, state_bw
 
 
-def _reverse(steps: Sequence[Any], lengths: TensorLike) -> list[Any]:
+def _reverse(steps: Sequence[Any], lengths: TensorLike | None) -> list[Any]:
     """Reverse time within each example's length, so that the padding stays at the end."""
     if lengths is None:
         return list(reversed(steps))

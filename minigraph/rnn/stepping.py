@@ -6,6 +6,7 @@ from typing import Any
 from minigraph import nest
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.constants import zeros_like
@@ -17,7 +18,9 @@ from minigraph.rnn.cell import require_cell, require_state_fits
 from minigraph.variables.variable_scopes import get_variable_scope, reenter
 
 
-def first_state(subject: str, cell: Any, given: Any, batch_size: TensorLike, dtype: Any) -> Any:
+def first_state(
+    subject: str, cell: Any, given: Any, batch_size: TensorLike, dtype: DTypeLike | None
+) -> Any:
     """Return the `given` state as tensors in the cell's own kind of tuple, or else zeros."""
     require_cell(subject, cell)
     if given is None:

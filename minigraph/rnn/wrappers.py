@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from minigraph import nest
+from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame, refuse_unsupported
-from minigraph.core.tensor import Operand, TensorLike
+from minigraph.core.tensor import Operand, ScalarLike, TensorLike
 from minigraph.ops.joining import concat, split
 from minigraph.ops.random import dropout
 from minigraph.rnn.cell import RNNCell, require_cell, require_state_fits
 from minigraph.rnn.lstm import LSTMStateTuple
-from minigraph.variables.variable_scopes import variable_scope
+from minigraph.variables.variable_scopes import VariableScope, variable_scope
 
 
 class MultiRNNCell(RNNCell):
@@ -63,12 +64,12 @@ class DropoutWrapper(RNNCell):
     def __init__(
         self,
         cell: Any,
-        input_keep_prob: TensorLike = 1.0,
-        output_keep_prob: TensorLike = 1.0,
-        state_keep_prob: TensorLike = 1.0,
+        input_keep_prob: ScalarLike = 1.0,
+        output_keep_prob: ScalarLike = 1.0,
+        state_keep_prob: ScalarLike = 1.0,
         variational_recurrent: bool = False,
         input_size: Any = None,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         seed: int | None = None,
         dropout_state_filter_visitor: Any = None,
     ) -> None:
@@ -92,15 +93,17 @@ class DropoutWrapper(RNNCell):
     def output_size(self) -> Any:
         return self.wrapped_cell.output_size
 
-    def zero_state(self, batch_size: TensorLike, dtype: Any) -> Any:
+    def zero_state(self, batch_size: TensorLike, dtype: DTypeLike) -> Any:
         return self.wrapped_cell.zero_state(batch_size, dtype)
 
-    def __call__(self, inputs: TensorLike, state: Any, scope: Any = None) -> Any:  # type: ignore[override]
+    def __call__(  # type: ignore[override]
+        self, inputs: TensorLike, state: Any, scope: str | VariableScope | None = None
+    ) -> Any:
         inputs = self._drop(inputs, self.input_keep_prob)
         output, state = self.wrapped_cell(inputs, state, *([] if scope is None else [scope]))
         return self._drop(output, self.output_keep_prob), self._drop_state(state)
 
-    def _drop(self, tensors: Any, keep: TensorLike) -> Any:
+    def _drop(self, tensors: Any, keep: ScalarLike) -> Any:
         if not isinstance(keep, Operand) and keep == 1:
             return tensors
         return nest.map_structure(lambda x: dropout(x, keep, seed=self.seed), tensors)
@@ -113,7 +116,7 @@ class DropoutWrapper(RNNCell):
         return self._drop(state, self.state_keep_prob)
 
 
-def _read_probability(argument: str, keep: TensorLike) -> TensorLike:
+def _read_probability(argument: str, keep: ScalarLike) -> ScalarLike:
     if not isinstance(keep, Operand) and not 0 < keep <= 1:
         raise blame("DropoutWrapper", ValueError(f"`{argument}` must be in (0, 1], not {keep}"))
     return keep

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from minigraph import nest
+from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode
 from minigraph.core.tensor import Tensor
@@ -27,7 +28,7 @@ def with_model_variables(
 ) -> Layer:
     """Have `layer` make its variables through `model_variable`, under slim's names."""
 
-    def make(name: str, shape: Any, dtype: Any, **kwargs: Any) -> Any:
+    def make(name: str, shape: Any, dtype: DTypeLike, **kwargs: Any) -> Any:
         name = _NAMES.get(name, name)
         keys = collections.get(name) if isinstance(collections, Mapping) else collections
         keys = [*(keys or ()), *(extra or {}).get(name, ())]

@@ -4,8 +4,10 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from minigraph.annotations import Integers
 from minigraph.core import dtypes
-from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.core.dtypes import DTypeLike
+from minigraph.core.tensor import ScalarLike, Tensor, TensorLike
 from minigraph.layers import (
     AveragePooling2D,
     Conv2D,
@@ -16,20 +18,23 @@ from minigraph.layers import (
     Layer,
     MaxPooling2D,
 )
+from minigraph.layers.arguments import Activation
 from minigraph.ops.activations import relu
 from minigraph.slim.arg_scopes import add_arg_scope
 from minigraph.slim.conventions import collected, layer_format, with_model_variables
 from minigraph.variables.initializers import (
     Initializer,
+    InitializerLike,
     glorot_normal_initializer,
     glorot_uniform_initializer,
     zeros_initializer,
 )
-from minigraph.variables.variable_scopes import variable_scope
+from minigraph.variables.regularizers import Regularizer
+from minigraph.variables.variable_scopes import Reuse, VariableScope, variable_scope
 
 
 def xavier_initializer(
-    uniform: bool = True, seed: int | None = None, dtype: Any = dtypes.float32
+    uniform: bool = True, seed: int | None = None, dtype: DTypeLike = dtypes.float32
 ) -> Initializer:
     """Glorot's initializer: evenly, or from a normal distribution that is cut off at two."""
     if uniform:
@@ -79,18 +84,18 @@ def _kernel_layer(
 def fully_connected(
     inputs: TensorLike,
     num_outputs: int,
-    activation_fn: Any = relu,
-    normalizer_fn: Any = None,
+    activation_fn: Activation | None = relu,
+    normalizer_fn: Callable[..., Any] | None = None,
     normalizer_params: Mapping[str, Any] | None = None,
-    weights_initializer: Any = _GLOROT,
-    weights_regularizer: Any = None,
-    biases_initializer: Any = _ZEROS,
-    biases_regularizer: Any = None,
-    reuse: Any = None,
+    weights_initializer: InitializerLike | None = _GLOROT,
+    weights_regularizer: Regularizer | None = None,
+    biases_initializer: InitializerLike | None = _ZEROS,
+    biases_regularizer: Regularizer | None = None,
+    reuse: Reuse = None,
     variables_collections: Any = None,
     outputs_collections: Any = None,
     trainable: bool = True,
-    scope: Any = None,
+    scope: str | VariableScope | None = None,
     restore: bool | None = None,
 ) -> Tensor:
     """`activation_fn(inputs @ weights + biases)`, by default with ReLU.
@@ -121,23 +126,23 @@ def fully_connected(
 def conv2d(
     inputs: TensorLike,
     num_outputs: int,
-    kernel_size: Any,
-    stride: Any = 1,
+    kernel_size: Integers,
+    stride: Integers = 1,
     padding: str = "SAME",
     data_format: str | None = None,
-    rate: Any = 1,
-    activation_fn: Any = relu,
-    normalizer_fn: Any = None,
+    rate: Integers = 1,
+    activation_fn: Activation | None = relu,
+    normalizer_fn: Callable[..., Any] | None = None,
     normalizer_params: Mapping[str, Any] | None = None,
-    weights_initializer: Any = _GLOROT,
-    weights_regularizer: Any = None,
-    biases_initializer: Any = _ZEROS,
-    biases_regularizer: Any = None,
-    reuse: Any = None,
+    weights_initializer: InitializerLike | None = _GLOROT,
+    weights_regularizer: Regularizer | None = None,
+    biases_initializer: InitializerLike | None = _ZEROS,
+    biases_regularizer: Regularizer | None = None,
+    reuse: Reuse = None,
     variables_collections: Any = None,
     outputs_collections: Any = None,
     trainable: bool = True,
-    scope: Any = None,
+    scope: str | VariableScope | None = None,
     restore: bool | None = None,
 ) -> Tensor:
     """A convolution, by default with "SAME" padding and ReLU. See `fully_connected`."""
@@ -168,22 +173,22 @@ def conv2d(
 def conv2d_transpose(
     inputs: TensorLike,
     num_outputs: int,
-    kernel_size: Any,
-    stride: Any = 1,
+    kernel_size: Integers,
+    stride: Integers = 1,
     padding: str = "SAME",
     data_format: str = "NHWC",
-    activation_fn: Any = relu,
-    normalizer_fn: Any = None,
+    activation_fn: Activation | None = relu,
+    normalizer_fn: Callable[..., Any] | None = None,
     normalizer_params: Mapping[str, Any] | None = None,
-    weights_initializer: Any = _GLOROT,
-    weights_regularizer: Any = None,
-    biases_initializer: Any = _ZEROS,
-    biases_regularizer: Any = None,
-    reuse: Any = None,
+    weights_initializer: InitializerLike | None = _GLOROT,
+    weights_regularizer: Regularizer | None = None,
+    biases_initializer: InitializerLike | None = _ZEROS,
+    biases_regularizer: Regularizer | None = None,
+    reuse: Reuse = None,
     variables_collections: Any = None,
     outputs_collections: Any = None,
     trainable: bool = True,
-    scope: Any = None,
+    scope: str | VariableScope | None = None,
     restore: bool | None = None,
 ) -> Tensor:
     """A transposed convolution, with the defaults and options of `conv2d`."""
@@ -213,8 +218,8 @@ def conv2d_transpose(
 @add_arg_scope
 def max_pool2d(
     inputs: TensorLike,
-    kernel_size: Any,
-    stride: Any = 2,
+    kernel_size: Integers,
+    stride: Integers = 2,
     padding: str = "VALID",
     data_format: str = "NHWC",
     outputs_collections: Any = None,
@@ -230,8 +235,8 @@ def max_pool2d(
 @add_arg_scope
 def avg_pool2d(
     inputs: TensorLike,
-    kernel_size: Any,
-    stride: Any = 2,
+    kernel_size: Integers,
+    stride: Integers = 2,
     padding: str = "VALID",
     data_format: str = "NHWC",
     outputs_collections: Any = None,
@@ -255,8 +260,8 @@ def flatten(
 @add_arg_scope
 def dropout(
     inputs: TensorLike,
-    keep_prob: TensorLike = 0.5,
-    noise_shape: Any = None,
+    keep_prob: ScalarLike = 0.5,
+    noise_shape: TensorLike | None = None,
     is_training: TensorLike = True,
     outputs_collections: Any = None,
     scope: str | None = None,

@@ -1,6 +1,6 @@
 """slim's batch norm: the layer, with other defaults and a choice of where its updates go."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from minigraph import nest
@@ -12,10 +12,11 @@ from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.layers import (
     BatchNormalization,
 )
+from minigraph.layers.arguments import Activation
 from minigraph.ops.identity import identity
 from minigraph.slim.arg_scopes import add_arg_scope
 from minigraph.slim.conventions import collected, layer_format, with_model_variables
-from minigraph.variables.variable_scopes import variable_scope
+from minigraph.variables.variable_scopes import Reuse, VariableScope, variable_scope
 
 
 class _BatchNorm(BatchNormalization):
@@ -38,12 +39,12 @@ def batch_norm(
     center: bool = True,
     scale: bool = False,
     epsilon: float = 0.001,
-    activation_fn: Any = None,
+    activation_fn: Activation | None = None,
     param_initializers: Mapping[str, Any] | None = None,
     param_regularizers: Mapping[str, Any] | None = None,
     updates_collections: Any = GraphKeys.UPDATE_OPS,
     is_training: TensorLike = True,
-    reuse: Any = None,
+    reuse: Reuse = None,
     variables_collections: Any = None,
     outputs_collections: Any = None,
     trainable: bool = True,
@@ -51,11 +52,11 @@ def batch_norm(
     fused: bool | None = None,
     data_format: str = "NHWC",
     zero_debias_moving_mean: bool = False,
-    scope: Any = None,
+    scope: str | VariableScope | None = None,
     renorm: bool = False,
     renorm_clipping: Any = None,
     renorm_decay: TensorLike = 0.99,
-    adjustment: Any = None,
+    adjustment: Callable[..., Any] | None = None,
     moving_vars: str | None = "moving_vars",
     restore: bool | None = None,
 ) -> Tensor:

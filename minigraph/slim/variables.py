@@ -1,17 +1,22 @@
 """Making variables that join slim's collections, and finding them again."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from minigraph.core import devices, dtypes
+from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.store import GraphKeys
+from minigraph.core.tensor_shape import ShapeLike
 from minigraph.slim.arg_scopes import add_arg_scope
 from minigraph.slim.devices import variable_device
 from minigraph.train.step_counter import get_global_step
 from minigraph.variables.collections import get_collection
+from minigraph.variables.constraints import Constraint
+from minigraph.variables.initializers import InitializerLike
+from minigraph.variables.regularizers import Regularizer
 from minigraph.variables.sharing import find_or_make, get_variable
 from minigraph.variables.table import variable_table
 from minigraph.variables.variable import Variable
@@ -25,21 +30,21 @@ _MADE_BY_MODEL_VARIABLE = "slim_model_variables"
 @add_arg_scope
 def variable(
     name: str,
-    shape: Any = None,
-    dtype: Any = None,
-    initializer: Any = None,
-    regularizer: Any = None,
+    shape: ShapeLike = None,
+    dtype: DTypeLike | None = None,
+    initializer: InitializerLike | None = None,
+    regularizer: Regularizer | None = None,
     trainable: bool = True,
     collections: Iterable[Any] | None = None,
     caching_device: Any = None,
     device: Any = None,
-    partitioner: Any = None,
-    custom_getter: Any = None,
+    partitioner: Callable[..., Any] | None = None,
+    custom_getter: Callable[..., Any] | None = None,
     use_resource: bool | None = None,
     *,
     restore: bool = True,
-    constraint: Any = None,
-) -> Any:
+    constraint: Constraint | None = None,
+) -> Variable | Any:
     """Like `get_variable`, on a `device`, and always among the global and the model variables.
 
     With `restore`, `get_variables_to_restore` lists it too.
@@ -74,21 +79,21 @@ def _placement(device: Any, name: str, partitioner: Any) -> AbstractContextManag
 @add_arg_scope
 def model_variable(
     name: str,
-    shape: Any = None,
-    dtype: Any = None,
-    initializer: Any = None,
-    regularizer: Any = None,
+    shape: ShapeLike = None,
+    dtype: DTypeLike | None = None,
+    initializer: InitializerLike | None = None,
+    regularizer: Regularizer | None = None,
     trainable: bool = True,
     collections: Iterable[Any] | None = None,
     caching_device: Any = None,
     device: Any = None,
-    partitioner: Any = None,
-    custom_getter: Any = None,
+    partitioner: Callable[..., Any] | None = None,
+    custom_getter: Callable[..., Any] | None = None,
     use_resource: bool | None = None,
     *,
     restore: bool | None = None,
-    constraint: Any = None,
-) -> Any:
+    constraint: Constraint | None = None,
+) -> Variable | Any:
     """`variable`, as slim's layers call it. An `arg_scope` on this reaches just their variables."""
     keys = [*(collections or ()), _MADE_BY_MODEL_VARIABLE]
     options = {"device": device, "partitioner": partitioner, "custom_getter": custom_getter}

@@ -25,7 +25,7 @@ def run_in_graph_and_eager_modes(
     use_gpu: bool = False,
     force_gpu: bool = False,
     reset_test: bool = True,
-) -> Any:
+) -> Callable[..., Any]:
     """Run a test function or method twice: in a graph with a default session, and then eagerly.
 
     Each mode gets a fresh graph, unless graph mode is given `graph`. If the test returns values,

@@ -2,3 +2,5 @@
 
 from minigraph.tracing.signature import TensorSpec
 from minigraph.tracing.traced_function import Function, function
+
+__all__ = ["Function", "TensorSpec", "function"]

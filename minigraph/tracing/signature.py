@@ -10,11 +10,12 @@ import numpy as np
 from minigraph import nest
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.spec import Spec, compatible
 from minigraph.core.tensor import Tensor
-from minigraph.core.tensor_shape import TensorShape
+from minigraph.core.tensor_shape import ShapeLike, TensorShape
 
 _ARRAYS = (np.ndarray, np.number, np.bool_)
 
@@ -22,7 +23,9 @@ _ARRAYS = (np.ndarray, np.number, np.bool_)
 class TensorSpec:
     """The dtype and shape of an argument, for `input_signature`. None is a size that may vary."""
 
-    def __init__(self, shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> None:
+    def __init__(
+        self, shape: ShapeLike, dtype: DTypeLike = dtypes.float32, name: str | None = None
+    ) -> None:
         try:
             self.shape, self.dtype = TensorShape(shape), dtypes.as_dtype(dtype)
         except (TypeError, ValueError) as error:

@@ -6,7 +6,7 @@ import threading
 import types
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar, overload
 
 from minigraph import nest
 from minigraph.core.dispatch import convert_to_tensor
@@ -31,19 +31,20 @@ from minigraph.tracing.trace import Trace
 
 _TRACES_BEFORE_WARNING = 5
 Key = tuple[Any, ...]  # The eager store, and then the signature of each parameter's value.
+Result = TypeVar("Result", covariant=True)
 
 
-class Function:
+class Function(Generic[Result]):
     """What `function` returns. `python_function` is the function that it was given."""
 
-    def __init__(self, body: Callable[..., Any], input_signature: Sequence[Any] | None) -> None:
+    def __init__(self, body: Callable[..., Result], input_signature: Sequence[Any] | None) -> None:
         functools.update_wrapper(self, body, updated=())
         self.python_function, self.input_signature = body, input_signature
         self._name = getattr(body, "__name__", type(body).__name__)
         self._parameters = Parameters(body, input_signature)
         self._traces: dict[Key, Trace] = {}
         self._first_calls: dict[Key, Trace] = {}  # Traces that made variables, and have yet to run.
-        self._methods: dict[Any, Function] = {}  # For objects that cannot keep their own.
+        self._methods: dict[Any, Function[Result]] = {}  # For objects that cannot keep their own.
         self._lock = threading.RLock()
         self._warned = False
 
@@ -57,7 +58,7 @@ class Function:
         """The newest trace, for tools that look inside."""
         return next(reversed(self._traces.values()), None)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Result:
         mode = current_mode()
         if not isinstance(mode, EagerMode):
             return self._inline(mode.responsible_for(nest.flatten([args, kwargs])), args, kwargs)
@@ -83,7 +84,7 @@ class Function:
         key, values, _ = self._examine(mode, args, kwargs)
         return self._add_trace(mode, key, values)
 
-    def __get__(self, instance: Any, owner: Any = None) -> "Function":
+    def __get__(self, instance: Any, owner: Any = None) -> "Function[Result]":
         """As a method, it has its own traces for each object."""
         if instance is None:
             return self
@@ -94,7 +95,7 @@ class Function:
             table.setdefault(key, Function(method, self.input_signature))
         return table[key]
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Function":
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Function[Result]":
         """The traces hold the original's variables, so a copy must make its own."""
         return Function(copy.deepcopy(self.python_function, memo), self.input_signature)
 
@@ -201,6 +202,26 @@ class _OnNewVariable(Listener):
         self._listeners.remove(self)
 
 
+# A checker learns the type of the result. It cannot hold the arguments to the body's annotations,
+# since a parameter that is a `Tensor` in the body also takes an array.
+@overload
+def function(
+    func: Callable[..., Result],
+    input_signature: Sequence[Any] | None = None,
+    autograph: bool = False,
+    experimental_autograph_options: Any = None,
+    experimental_relax_shapes: bool = False,
+    experimental_compile: bool | None = None,
+) -> Function[Result]: ...
+@overload
+def function(
+    func: None = None,
+    input_signature: Sequence[Any] | None = None,
+    autograph: bool = False,
+    experimental_autograph_options: Any = None,
+    experimental_relax_shapes: bool = False,
+    experimental_compile: bool | None = None,
+) -> Callable[[Callable[..., Result]], Function[Result]]: ...
 def function(
     func: Callable[..., Any] | None = None,
     input_signature: Sequence[Any] | None = None,

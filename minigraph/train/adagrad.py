@@ -7,7 +7,7 @@ from typing import Any
 from minigraph.core.errors import blame
 from minigraph.core.tensor import Tensor
 from minigraph.ops.updates import apply_adagrad, sparse_apply_adagrad
-from minigraph.train.optimizer import Optimizer
+from minigraph.train.optimizer import Hyperparameter, Optimizer
 from minigraph.train.slots import dtype_for_squares
 from minigraph.variables.initializers import constant_initializer
 from minigraph.variables.variable import Variable
@@ -18,7 +18,7 @@ class AdagradOptimizer(Optimizer):
 
     def __init__(
         self,
-        learning_rate: Any,
+        learning_rate: Hyperparameter,
         initial_accumulator_value: float = 0.1,
         use_locking: bool = False,
         name: str = "Adagrad",

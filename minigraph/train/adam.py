@@ -9,7 +9,7 @@ from minigraph.core.tensor import Tensor
 from minigraph.ops.constants import zeros
 from minigraph.ops.identity import group
 from minigraph.ops.updates import apply_adam, sparse_apply_adam
-from minigraph.train.optimizer import Optimizer
+from minigraph.train.optimizer import Hyperparameter, Optimizer
 from minigraph.train.slots import dtype_for_squares
 from minigraph.variables.variable import Variable
 
@@ -27,10 +27,10 @@ class AdamOptimizer(Optimizer):
 
     def __init__(
         self,
-        learning_rate: Any = 0.001,
-        beta1: Any = 0.9,
-        beta2: Any = 0.999,
-        epsilon: Any = 1e-8,
+        learning_rate: Hyperparameter = 0.001,
+        beta1: Hyperparameter = 0.9,
+        beta2: Hyperparameter = 0.999,
+        epsilon: Hyperparameter = 1e-8,
         use_locking: bool = False,
         name: str = "Adam",
     ) -> None:
@@ -62,7 +62,7 @@ class AdamOptimizer(Optimizer):
             first = functools.partial(self._get_hyper, beta)
             self._create_non_slot_variable(first, f"{beta}_power", colocate_with=var_list[0])
         for variable in var_list:
-            start = functools.partial(zeros, variable.spec.shape, dtype_for_squares(variable))
+            start = functools.partial(zeros, variable.shape, dtype_for_squares(variable))
             self._get_or_make_slot(variable, start, "m", self._name)
             self._get_or_make_slot(variable, start, "v", self._name)
 

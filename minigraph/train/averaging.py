@@ -31,7 +31,7 @@ class ExponentialMovingAverage:
     def __init__(
         self,
         decay: TensorLike,
-        num_updates: TensorLike = None,
+        num_updates: TensorLike | None = None,
         zero_debias: bool = False,
         name: str = "ExponentialMovingAverage",
     ) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 from minigraph.core.tensor import Tensor
 from minigraph.ops.handles import resource_scatter_sub
 from minigraph.ops.updates import apply_gradient_descent
-from minigraph.train.optimizer import Optimizer
+from minigraph.train.optimizer import Hyperparameter, Optimizer
 from minigraph.variables.variable import Variable
 
 
@@ -13,7 +13,10 @@ class GradientDescentOptimizer(Optimizer):
     """`variable -= learning_rate * grad`."""
 
     def __init__(
-        self, learning_rate: Any, use_locking: bool = False, name: str = "GradientDescent"
+        self,
+        learning_rate: Hyperparameter,
+        use_locking: bool = False,
+        name: str = "GradientDescent",
     ) -> None:
         super().__init__(use_locking, name)
         self._set_hyper("learning_rate", learning_rate)

@@ -5,7 +5,7 @@ from typing import Any
 
 from minigraph.core.tensor import Tensor
 from minigraph.ops.updates import resource_apply_momentum, resource_sparse_apply_momentum
-from minigraph.train.optimizer import Optimizer
+from minigraph.train.optimizer import Hyperparameter, Optimizer
 from minigraph.variables.variable import Variable
 
 
@@ -18,8 +18,8 @@ class MomentumOptimizer(Optimizer):
 
     def __init__(
         self,
-        learning_rate: Any,
-        momentum: Any,
+        learning_rate: Hyperparameter,
+        momentum: Hyperparameter,
         use_locking: bool = False,
         name: str = "Momentum",
         use_nesterov: bool = False,

@@ -19,7 +19,7 @@ from minigraph.core.scopes import control_dependencies, init_scope, name_scope
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.spec import merge
 from minigraph.core.store import Store
-from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.ops.constants import zeros
 from minigraph.ops.gathering import require_rows_fit, sum_duplicates
 from minigraph.ops.identity import cast, group
@@ -29,6 +29,7 @@ from minigraph.variables.state import trainable_variables
 from minigraph.variables.variable import Variable
 
 GradientsAndVariables = Iterable[tuple[Any, Variable]]
+Hyperparameter = ScalarLike | Callable[[], ScalarLike]  # A function is called in each step.
 
 
 # What the updates of the step being applied share, so that each is computed once.
@@ -58,14 +59,14 @@ class Optimizer:
 
     def minimize(
         self,
-        loss: Any,
+        loss: Operand | Callable[[], TensorLike],
         global_step: Variable | None = None,
         var_list: Any = None,
         gate_gradients: int = GATE_OP,
         aggregation_method: Any = None,
         colocate_gradients_with_ops: bool = False,
         name: str | None = None,
-        grad_loss: TensorLike = None,
+        grad_loss: TensorLike | None = None,
     ) -> Any:
         """Do `compute_gradients`, then `apply_gradients`."""
         pairs = self.compute_gradients(
@@ -80,12 +81,12 @@ class Optimizer:
 
     def compute_gradients(
         self,
-        loss: Any,
+        loss: Operand | Callable[[], TensorLike],
         var_list: Any = None,
         gate_gradients: int = GATE_OP,
         aggregation_method: Any = None,
         colocate_gradients_with_ops: bool = False,
-        grad_loss: TensorLike = None,
+        grad_loss: TensorLike | None = None,
     ) -> list[tuple[Any, Variable]]:
         """Return a `(gradient, variable)` pair for each of `var_list`, with None for no gradient.
 

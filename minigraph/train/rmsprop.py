@@ -7,7 +7,7 @@ from typing import Any
 from minigraph.core.tensor import Tensor
 from minigraph.ops import updates
 from minigraph.ops.constants import ones, zeros
-from minigraph.train.optimizer import Optimizer
+from minigraph.train.optimizer import Hyperparameter, Optimizer
 from minigraph.train.slots import dtype_for_squares
 from minigraph.variables.variable import Variable
 
@@ -26,10 +26,10 @@ class RMSPropOptimizer(Optimizer):
 
     def __init__(
         self,
-        learning_rate: Any,
-        decay: Any = 0.9,
-        momentum: Any = 0.0,
-        epsilon: Any = 1e-10,
+        learning_rate: Hyperparameter,
+        decay: Hyperparameter = 0.9,
+        momentum: Hyperparameter = 0.0,
+        epsilon: Hyperparameter = 1e-10,
         use_locking: bool = False,
         centered: bool = False,
         name: str = "RMSProp",
@@ -45,7 +45,7 @@ class RMSPropOptimizer(Optimizer):
         for variable in var_list:
             for slot in ("rms", "mg", "momentum") if self._centered else ("rms", "momentum"):
                 fill = ones if slot == "rms" else zeros
-                start = functools.partial(fill, variable.spec.shape, dtype_for_squares(variable))
+                start = functools.partial(fill, variable.shape, dtype_for_squares(variable))
                 self._get_or_make_slot(variable, start, slot, self._name)
 
     def _handles(self, var: Variable) -> list[Tensor]:

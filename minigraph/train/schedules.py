@@ -12,7 +12,7 @@ from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode
 from minigraph.core.scopes import name_scope
-from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.core.tensor import ScalarLike, Tensor, TensorLike
 from minigraph.ops.arithmetic import maximum, minimum
 from minigraph.ops.gathering import gather
 from minigraph.ops.identity import cast
@@ -129,7 +129,7 @@ def cosine_decay(
     learning_rate: TensorLike,
     global_step: TensorLike,
     decay_steps: TensorLike,
-    alpha: TensorLike = 0.0,
+    alpha: ScalarLike = 0.0,
     name: str | None = None,
 ) -> Any:
     """Fall along half a cosine wave to `alpha * learning_rate`, and stay there."""

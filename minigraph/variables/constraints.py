@@ -1,8 +1,8 @@
 """Constraints: functions that an optimizer applies to a variable after each update."""
 
 from collections.abc import Callable
-from typing import Any
 
+from minigraph.annotations import Integers
 from minigraph.core.tensor import Tensor
 from minigraph.ops.arithmetic import maximum
 from minigraph.ops.clipping import clip_by_norm
@@ -16,11 +16,11 @@ def non_neg() -> Constraint:
     return lambda weights: maximum(weights, 0)
 
 
-def max_norm(max_value: float = 2.0, axis: Any = 0) -> Constraint:
+def max_norm(max_value: float = 2.0, axis: Integers = 0) -> Constraint:
     """Scale down each vector along `axis` that is longer than `max_value`."""
     return lambda weights: clip_by_norm(weights, max_value, axis)
 
 
-def unit_norm(axis: Any = 0) -> Constraint:
+def unit_norm(axis: Integers = 0) -> Constraint:
     """Scale each vector along `axis` to the length one."""
     return lambda weights: l2_normalize(weights, axis)

@@ -5,24 +5,30 @@ once, as in eager mode, or later and in any order, as in a session.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from minigraph.core import dtypes
+from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
-from minigraph.core.tensor import Tensor
+from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.constants import constant, fill
 from minigraph.ops.random import InitializerSeed, random_normal, random_uniform, truncated_normal
 
 _TRUNCATED_DEVIATION = 0.87962566103423978  # Of a standard normal that is cut off at two.
 
+# A value, a function of the shape and dtype, or an initializer or its class.
+InitializerLike = TensorLike | Callable[..., Any]
+
 
 class Initializer:
     """Subclasses define `__call__(shape, dtype=None, partition_info=None)`."""
 
-    def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> Tensor:
+    def __call__(
+        self, shape: Any, dtype: DTypeLike | None = None, partition_info: Any = None
+    ) -> Tensor:
         raise NotImplementedError
 
 
@@ -30,11 +36,13 @@ class constant_initializer(Initializer):
     """Start at one number, or at the elements of a list or an array."""
 
     def __init__(
-        self, value: Any = 0, dtype: Any = dtypes.float32, verify_shape: bool = False
+        self, value: Any = 0, dtype: DTypeLike = dtypes.float32, verify_shape: bool = False
     ) -> None:
         self.value, self.dtype, self.verify_shape = value, dtype, verify_shape
 
-    def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> Tensor:
+    def __call__(
+        self, shape: Any, dtype: DTypeLike | None = None, partition_info: Any = None
+    ) -> Tensor:
         dtype = dtype or self.dtype
         if np.ndim(self.value) == 0 and not self.verify_shape:
             return fill(shape, constant(np.asarray(self.value), dtype))
@@ -48,14 +56,14 @@ class constant_initializer(Initializer):
 class zeros_initializer(constant_initializer):
     """Start at zero."""
 
-    def __init__(self, dtype: Any = dtypes.float32) -> None:
+    def __init__(self, dtype: DTypeLike = dtypes.float32) -> None:
         super().__init__(0, dtype)
 
 
 class ones_initializer(constant_initializer):
     """Start at one."""
 
-    def __init__(self, dtype: Any = dtypes.float32) -> None:
+    def __init__(self, dtype: DTypeLike = dtypes.float32) -> None:
         super().__init__(1, dtype)
 
 
@@ -64,14 +72,16 @@ class random_uniform_initializer(Initializer):
 
     def __init__(
         self,
-        minval: Any = 0,
-        maxval: Any = None,
+        minval: TensorLike = 0,
+        maxval: TensorLike | None = None,
         seed: int | None = None,
-        dtype: Any = dtypes.float32,
+        dtype: DTypeLike = dtypes.float32,
     ) -> None:
         self.minval, self.maxval, self.seed, self.dtype = minval, maxval, seed, dtype
 
-    def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> Tensor:
+    def __call__(
+        self, shape: Any, dtype: DTypeLike | None = None, partition_info: Any = None
+    ) -> Tensor:
         seed = InitializerSeed(self.seed)
         return random_uniform(shape, self.minval, self.maxval, dtype or self.dtype, seed)
 
@@ -83,14 +93,16 @@ class random_normal_initializer(Initializer):
 
     def __init__(
         self,
-        mean: Any = 0.0,
-        stddev: Any = 1.0,
+        mean: TensorLike = 0.0,
+        stddev: TensorLike = 1.0,
         seed: int | None = None,
-        dtype: Any = dtypes.float32,
+        dtype: DTypeLike = dtypes.float32,
     ) -> None:
         self.mean, self.stddev, self.seed, self.dtype = mean, stddev, seed, dtype
 
-    def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> Tensor:
+    def __call__(
+        self, shape: Any, dtype: DTypeLike | None = None, partition_info: Any = None
+    ) -> Tensor:
         seed = InitializerSeed(self.seed)
         return self._draw(shape, self.mean, self.stddev, dtype or self.dtype, seed)
 
@@ -113,7 +125,7 @@ class variance_scaling_initializer(Initializer):
         mode: str = "fan_in",
         distribution: str = "truncated_normal",
         seed: int | None = None,
-        dtype: Any = dtypes.float32,
+        dtype: DTypeLike = dtypes.float32,
     ) -> None:
         distributions = ("truncated_normal", "normal", "untruncated_normal", "uniform")
         if (
@@ -129,7 +141,9 @@ class variance_scaling_initializer(Initializer):
         self.scale, self.mode, self.distribution = scale, mode, distribution
         self.seed, self.dtype = seed, dtype
 
-    def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> Tensor:
+    def __call__(
+        self, shape: Any, dtype: DTypeLike | None = None, partition_info: Any = None
+    ) -> Tensor:
         fan_in, fan_out = _fans(partition_info.full_shape if partition_info else shape)
         fan = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}[self.mode]
         deviation = math.sqrt(self.scale / max(fan, 1))
@@ -152,14 +166,14 @@ def _fans(shape: Sequence[int]) -> tuple[int, int]:
 class glorot_uniform_initializer(variance_scaling_initializer):
     """Draw evenly within `sqrt(6 / (fan_in + fan_out))`. The default for kernels."""
 
-    def __init__(self, seed: int | None = None, dtype: Any = dtypes.float32) -> None:
+    def __init__(self, seed: int | None = None, dtype: DTypeLike = dtypes.float32) -> None:
         super().__init__(1.0, "fan_avg", "uniform", seed, dtype)
 
 
 class glorot_normal_initializer(variance_scaling_initializer):
     """Draw from a truncated normal with the variance `2 / (fan_in + fan_out)`."""
 
-    def __init__(self, seed: int | None = None, dtype: Any = dtypes.float32) -> None:
+    def __init__(self, seed: int | None = None, dtype: DTypeLike = dtypes.float32) -> None:
         super().__init__(1.0, "fan_avg", "truncated_normal", seed, dtype)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minigraph.core.errors import blame
-from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.core.tensor import Operand, ScalarLike, Tensor
 from minigraph.ops.arithmetic import add_n
 from minigraph.ops.normalization import l2_loss
 from minigraph.ops.reductions import reduce_sum
@@ -13,24 +13,24 @@ from minigraph.ops.unary import abs_
 Regularizer = Callable[[Any], Tensor | None]
 
 
-def _scaled(name: str, scale: TensorLike, measure: Callable[[Any], Tensor]) -> Regularizer:
+def _scaled(name: str, scale: ScalarLike, measure: Callable[[Any], Tensor]) -> Regularizer:
     if not isinstance(scale, Operand) and scale < 0:
         raise blame(name, ValueError(f"the scale cannot be negative, but is {scale}"))
     return lambda weights: None if scale == 0 else measure(weights) * scale
 
 
-def l1_regularizer(scale: TensorLike, scope: str | None = None) -> Regularizer:
+def l1_regularizer(scale: ScalarLike, scope: str | None = None) -> Regularizer:
     """Penalize by `scale * sum(abs(weights))`. A scale of zero gives no loss at all."""
     return _scaled("l1_regularizer", scale, lambda weights: reduce_sum(abs_(weights)))
 
 
-def l2_regularizer(scale: TensorLike, scope: str | None = None) -> Regularizer:
+def l2_regularizer(scale: ScalarLike, scope: str | None = None) -> Regularizer:
     """Penalize by `scale * sum(weights ** 2) / 2`. A scale of zero gives no loss at all."""
     return _scaled("l2_regularizer", scale, l2_loss)
 
 
 def l1_l2_regularizer(
-    scale_l1: TensorLike = 1.0, scale_l2: TensorLike = 1.0, scope: str | None = None
+    scale_l1: ScalarLike = 1.0, scale_l2: ScalarLike = 1.0, scope: str | None = None
 ) -> Regularizer:
     """Penalize by the sum of `l1_regularizer` and `l2_regularizer`."""
     both = l1_regularizer(scale_l1), l2_regularizer(scale_l2)

@@ -6,14 +6,20 @@ from typing import Any
 
 from minigraph.callbacks import takes_keyword
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.dtypes import DType, as_dtype
+from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import compatible, is_known
-from minigraph.core.tensor_shape import as_shape
+from minigraph.core.tensor_shape import ShapeLike, as_shape
 from minigraph.ops.slicing import slice_
-from minigraph.variables.initializers import glorot_uniform_initializer, zeros_initializer
+from minigraph.variables.constraints import Constraint
+from minigraph.variables.initializers import (
+    InitializerLike,
+    glorot_uniform_initializer,
+    zeros_initializer,
+)
 from minigraph.variables.partitioned import PartitionedVariable, PartitionInfo, partition
+from minigraph.variables.regularizers import Regularizer
 from minigraph.variables.table import variable_table
 from minigraph.variables.variable import Variable
 from minigraph.variables.variable_scopes import get_variable_scope
@@ -21,19 +27,19 @@ from minigraph.variables.variable_scopes import get_variable_scope
 
 def get_variable(
     name: str,
-    shape: Any = None,
-    dtype: Any = None,
-    initializer: Any = None,
-    regularizer: Any = None,
+    shape: ShapeLike = None,
+    dtype: DTypeLike | None = None,
+    initializer: InitializerLike | None = None,
+    regularizer: Regularizer | None = None,
     trainable: bool | None = None,
     collections: Iterable[Any] | None = None,
     caching_device: Any = None,
-    partitioner: Any = None,
+    partitioner: Callable[..., Any] | None = None,
     validate_shape: bool = True,
     use_resource: bool | None = None,
     custom_getter: Callable[..., Any] | None = None,
-    constraint: Any = None,
-) -> Any:
+    constraint: Constraint | None = None,
+) -> Variable | Any:
     """Make the variable `name` in the current scope or, under `reuse`, return the existing one.
 
     `initializer` is a value, or a function of the shape and dtype. It defaults to the scope's, and

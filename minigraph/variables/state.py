@@ -68,7 +68,7 @@ def assign(
     ref: Variable,
     value: TensorLike,
     validate_shape: bool | None = None,
-    use_locking: Any = None,
+    use_locking: bool | None = None,
     name: str | None = None,
 ) -> Tensor:
     """Replace a variable's value, and return the new one."""
@@ -77,14 +77,14 @@ def assign(
 
 
 def assign_add(
-    ref: Variable, value: TensorLike, use_locking: Any = None, name: str | None = None
+    ref: Variable, value: TensorLike, use_locking: bool | None = None, name: str | None = None
 ) -> Tensor:
     """Do `ref += value`, and return the new value."""
     return _variable("assign_add", ref).assign_add(value, name=name)
 
 
 def assign_sub(
-    ref: Variable, value: TensorLike, use_locking: Any = None, name: str | None = None
+    ref: Variable, value: TensorLike, use_locking: bool | None = None, name: str | None = None
 ) -> Tensor:
     """Do `ref -= value`, and return the new value."""
     return _variable("assign_sub", ref).assign_sub(value, name=name)
@@ -94,7 +94,7 @@ def scatter_update(
     ref: Variable,
     indices: TensorLike,
     updates: TensorLike,
-    use_locking: Any = None,
+    use_locking: bool | None = None,
     name: str | None = None,
 ) -> Tensor:
     """Do `ref[indices[i]] = updates[i]` for each `i` in turn, and return the new value."""
@@ -107,7 +107,7 @@ def scatter_add(
     ref: Variable,
     indices: TensorLike,
     updates: TensorLike,
-    use_locking: Any = None,
+    use_locking: bool | None = None,
     name: str | None = None,
 ) -> Tensor:
     """Do `ref[indices[i]] += updates[i]` for each `i` in turn, and return the new value."""
@@ -118,7 +118,7 @@ def scatter_sub(
     ref: Variable,
     indices: TensorLike,
     updates: TensorLike,
-    use_locking: Any = None,
+    use_locking: bool | None = None,
     name: str | None = None,
 ) -> Tensor:
     """Do `ref[indices[i]] -= updates[i]` for each `i` in turn, and return the new value."""

@@ -15,7 +15,11 @@ class Template:
     """What `make_template` returns. It has one set of variables in each graph, and one eagerly."""
 
     def __init__(
-        self, name: str, func: Callable[..., Any], unique_name: str | None, custom_getter: Any
+        self,
+        name: str,
+        func: Callable[..., Any],
+        unique_name: str | None,
+        custom_getter: Callable[..., Any] | None,
     ) -> None:
         self.name, self.func = name, func
         self._unique_name, self._custom_getter = unique_name, custom_getter
@@ -77,7 +81,7 @@ def make_template(
     func_: Callable[..., Any],
     create_scope_now_: bool = False,
     unique_name_: str | None = None,
-    custom_getter_: Any = None,
+    custom_getter_: Callable[..., Any] | None = None,
     **kwargs: Any,
 ) -> Template:
     """Wrap `func_` so that all its calls share the variables that it gets by `get_variable`.

@@ -11,6 +11,7 @@ import numpy as np
 from minigraph.core.arrays import to_array
 from minigraph.core.devices import Node
 from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import OpError, blame, refuse_unsupported, user_location
 from minigraph.core.mode import current_mode, use_mode, use_mode_of
 from minigraph.core.resources import VARIABLE_LOCK, Cell
@@ -19,6 +20,7 @@ from minigraph.core.slices import IndexedSlices
 from minigraph.core.spec import Array, merge
 from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.core.tensor_shape import ShapeLike
 from minigraph.core.transform import transforms
 from minigraph.ops import handles
 from minigraph.ops.control_flow import cond
@@ -45,11 +47,11 @@ class Variable(Operand):
         caching_device: Any = None,
         name: str | None = None,
         variable_def: Any = None,
-        dtype: Any = None,
+        dtype: DTypeLike | None = None,
         *,
         constraint: Callable[[Tensor], Tensor] | None = None,
         use_resource: bool | None = None,
-        shape: Any = None,
+        shape: ShapeLike = None,
         checkpoint_key: str | None = None,
         kept_by_store: bool = False,
         is_optimizer_state: bool = False,
@@ -154,47 +156,47 @@ class Variable(Operand):
     def assign(
         self,
         value: TensorLike,
-        use_locking: Any = None,
+        use_locking: bool | None = None,
         name: str | None = None,
         read_value: bool = True,
-    ) -> Any:
+    ) -> Tensor | Any:
         """Replace the value by one of the same shape and dtype."""
         return handles.assign_op(self._handle, value, returns=read_value, name=name)
 
     def assign_add(
         self,
         delta: TensorLike,
-        use_locking: Any = None,
+        use_locking: bool | None = None,
         name: str | None = None,
         read_value: bool = True,
-    ) -> Any:
+    ) -> Tensor | Any:
         """Add `delta`, which has the variable's shape."""
         return handles.assign_add_op(self._handle, delta, returns=read_value, name=name)
 
     def assign_sub(
         self,
         delta: TensorLike,
-        use_locking: Any = None,
+        use_locking: bool | None = None,
         name: str | None = None,
         read_value: bool = True,
-    ) -> Any:
+    ) -> Tensor | Any:
         """Subtract `delta`, which has the variable's shape."""
         return handles.assign_sub_op(self._handle, delta, returns=read_value, name=name)
 
     def scatter_update(
-        self, sparse_delta: IndexedSlices, use_locking: Any = None, name: str | None = None
+        self, sparse_delta: IndexedSlices, use_locking: bool | None = None, name: str | None = None
     ) -> Tensor:
         """Replace the rows that `sparse_delta` holds."""
         return self._scatter(handles.scatter_update_op, sparse_delta, name)
 
     def scatter_add(
-        self, sparse_delta: IndexedSlices, use_locking: Any = None, name: str | None = None
+        self, sparse_delta: IndexedSlices, use_locking: bool | None = None, name: str | None = None
     ) -> Tensor:
         """Add the rows that `sparse_delta` holds."""
         return self._scatter(handles.scatter_add_op, sparse_delta, name)
 
     def scatter_sub(
-        self, sparse_delta: IndexedSlices, use_locking: Any = None, name: str | None = None
+        self, sparse_delta: IndexedSlices, use_locking: bool | None = None, name: str | None = None
     ) -> Tensor:
         """Subtract the rows that `sparse_delta` holds."""
         return self._scatter(handles.scatter_sub_op, sparse_delta, name)

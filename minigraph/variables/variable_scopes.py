@@ -14,12 +14,16 @@ from typing import Any
 from minigraph import nest
 from minigraph.core import dtypes
 from minigraph.core.context import Binding, Scoped
+from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.names import Names
 from minigraph.core.scopes import name_prefix, name_scope
 from minigraph.core.store import GraphKeys
 from minigraph.variables.collections import get_collection
+from minigraph.variables.constraints import Constraint
+from minigraph.variables.initializers import InitializerLike
+from minigraph.variables.regularizers import Regularizer
 
 
 class _Reuse(enum.Enum):
@@ -27,6 +31,7 @@ class _Reuse(enum.Enum):
 
 
 AUTO_REUSE = _Reuse.AUTO_REUSE
+Reuse = bool | _Reuse | None
 
 entered_scope: Scoped[VariableScope | None] = Scoped("variable scope", None)
 
@@ -56,16 +61,16 @@ class VariableScope:
         """Share existing variables for the rest of this block."""
         self.reuse = True
 
-    def set_initializer(self, initializer: Any) -> None:
+    def set_initializer(self, initializer: InitializerLike | None) -> None:
         self.initializer = initializer
 
-    def set_regularizer(self, regularizer: Any) -> None:
+    def set_regularizer(self, regularizer: Regularizer | None) -> None:
         self.regularizer = regularizer
 
-    def set_partitioner(self, partitioner: Any) -> None:
+    def set_partitioner(self, partitioner: Callable[..., Any] | None) -> None:
         self.partitioner = partitioner
 
-    def set_dtype(self, dtype: Any) -> None:
+    def set_dtype(self, dtype: DTypeLike) -> None:
         self.dtype = dtype
 
     def get_collection(self, name: Any) -> list[Any]:
@@ -98,15 +103,15 @@ def variable_scope(
     name_or_scope: str | VariableScope | None,
     default_name: str | None = None,
     values: Any = None,
-    initializer: Any = None,
-    regularizer: Any = None,
+    initializer: InitializerLike | None = None,
+    regularizer: Regularizer | None = None,
     caching_device: Any = None,
-    partitioner: Any = None,
+    partitioner: Callable[..., Any] | None = None,
     custom_getter: Callable[..., Any] | None = None,
-    reuse: Any = None,
-    dtype: Any = None,
+    reuse: Reuse = None,
+    dtype: DTypeLike | None = None,
     use_resource: bool | None = None,
-    constraint: Any = None,
+    constraint: Constraint | None = None,
     auxiliary_name_scope: bool = True,
 ) -> Iterator[VariableScope]:
     """Open a scope by name, by a `default_name` that is made unique, or again by its object.
@@ -116,8 +121,9 @@ def variable_scope(
     """
     with use_mode_of(nest.flatten(values)) as mode:
         scope = _open(get_variable_scope(), name_or_scope, default_name, reuse)
-        settings = {"initializer": initializer, "regularizer": regularizer, "dtype": dtype}
-        settings |= {"partitioner": partitioner, "constraint": constraint, "reuse": reuse or None}
+        settings: dict[str, Any] = {"initializer": initializer, "regularizer": regularizer}
+        settings |= {"partitioner": partitioner, "constraint": constraint}
+        settings |= {"dtype": dtype, "reuse": reuse or None}
         vars(scope).update({key: value for key, value in settings.items() if value is not None})
         if custom_getter:
             scope.custom_getter = _chain(custom_getter, scope.custom_getter)
@@ -132,7 +138,7 @@ def variable_scope(
                 scope.opened = Names()  # Default names start again when it is reopened.
 
 
-def reenter(scope: VariableScope, reuse: Any = None) -> Binding[Any]:
+def reenter(scope: VariableScope, reuse: Reuse = None) -> Binding[Any]:
     """Do just the part of `variable_scope(scope, reuse=reuse)` that a layer needs in each call."""
     scope = _open(get_variable_scope(), scope, None, reuse)
     scope.reuse = reuse or scope.reuse

@@ -1,0 +1,92 @@
+"""The names that each public module offers. `check.py` holds type checkers to them."""
+
+import importlib
+import subprocess
+import sys
+import types
+import typing
+
+import numpy as np
+import pytest
+
+import minigraph as mg
+from minigraph import annotations
+from minigraph.compat.modules import MODULES
+from minigraph.core import dtypes
+from minigraph.layers import arguments
+from minigraph.testing import evaluate, run_in_graph_and_eager_modes
+
+GATHERING = """
+    . .compat .contrib .contrib.framework .contrib.legacy_seq2seq .contrib.seq2seq .data .debug
+    .distribute .errors .layers .linalg .math .nn .random .resource_variable_ops .rnn .slim .summary
+    .testing .tracing .train
+"""
+# These also define things, and import some names only for that.
+FOR_OWN_USE = {
+    ".contrib.eager": "Callable Function Layer Sequence blame convert_to_tensor data identity",
+    ".contrib.layers": "DTypeLike dtypes initializers",
+}
+
+
+def python(*arguments, **options):
+    return subprocess.check_output([sys.executable, *arguments], text=True, **options).strip()
+
+
+@pytest.mark.parametrize("path", [*GATHERING.split(), *FOR_OWN_USE])
+def test_all_lists_exactly_the_public_names(path):
+    module = importlib.import_module(path, "minigraph")
+    public = {name for name in vars(module) if not name.startswith("_")}
+    # Importing a submodule makes it an attribute, whether it is meant for users or not.
+    optional = {name for name in public if f"{module.__name__}.{name}" in sys.modules}
+    optional = {name for name in optional if isinstance(vars(module)[name], types.ModuleType)}
+    private = {"Any", "typing", *FOR_OWN_USE.get(path, "").split()}
+    assert public - optional - private <= set(module.__all__) <= public - private
+    assert len(set(module.__all__)) == len(module.__all__)
+
+
+def test_a_star_import_loads_nothing_more_and_leaves_pythons_modules_alone():
+    program = (
+        "import math, random, sys, minigraph; before = set(sys.modules); from minigraph import *;"
+        "print(set(sys.modules) - before, math.__name__, random.__name__, layers.__name__)"
+    )
+    assert python("-c", program) == "set() math random minigraph.layers"
+
+
+def test_tensorflow_has_no_names_that_are_only_for_annotations():
+    helpers = {"Any", "Callable", "TYPE_CHECKING", "annotations", "Integers", "DTypeSpelling"}
+    for path, names in MODULES.items():
+        assert not [n for n in names() if n in helpers or n.endswith("Like")], path
+
+
+@pytest.mark.parametrize("name", ["math", "random", "linalg"])
+def test_a_namespace_has_the_same_names_as_tensorflows(name):
+    module = getattr(mg, name)
+    assert MODULES[f"tf.{name}"]() == {each: getattr(module, each) for each in module.__all__}
+
+
+@run_in_graph_and_eager_modes
+def test_the_namespaces_compute():
+    assert evaluate(mg.math.divide_no_nan(mg.ones(()), mg.math.log(1.0))) == 0
+    assert evaluate(mg.random.uniform([2], 3, 4, mg.int32)).tolist() == [3, 3]
+    np.testing.assert_array_equal(evaluate(mg.linalg.inv([[2.0]])), [[0.5]])
+
+
+def test_a_script_still_gets_pythons_math_and_random(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import tensorflow as tf, math, random\n"
+        "print(math.__name__, random.__name__, tf.math.log is tf.log)"
+    )
+    assert python("-m", "minigraph", "run", script) == "math random True"
+
+
+@pytest.mark.parametrize(
+    ("literal", "table"),
+    [
+        (annotations.DTypeName, dtypes._SPELLINGS),
+        (arguments.ActivationName, arguments._ACTIVATIONS),
+        (arguments.InitializerName, arguments._INITIALIZERS),
+    ],
+)
+def test_a_checker_accepts_the_same_strings_as_a_run(literal, table):
+    assert set(typing.get_args(literal)) == {key for key in table if isinstance(key, str)}
