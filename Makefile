@@ -19,13 +19,16 @@ benchmark: .venv/benchmarks.installed
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/scaling.py
 
-# The wheel must work away from the checkout, with the required packages alone.
+# The wheel must work away from the checkout, with the required packages alone. Then a user's
+# programs are type-checked against it; `[nodejs]` saves pyright from downloading Node when it runs.
 wheel-check:
 	rm -rf build
 	$(PYTHON) -m venv build/venv
 	build/venv/bin/python -m pip wheel --quiet --no-deps --wheel-dir build/dist .
 	build/venv/bin/python -m pip install --quiet build/dist/*.whl
 	build/venv/bin/python -I tests/installed.py
+	build/venv/bin/python -m pip install --quiet mypy "pyright[nodejs]"
+	build/venv/bin/python -I tests/typing/check.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
