@@ -17,6 +17,7 @@ lint: .venv/dev.installed
 
 benchmark: .venv/benchmarks.installed
 	$(BIN)/python benchmarks/compare.py
+	$(BIN)/python benchmarks/transforms.py
 	$(BIN)/python benchmarks/scaling.py
 
 # The wheel must work away from the checkout, with the required packages alone. Then a user's

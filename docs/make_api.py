@@ -14,7 +14,15 @@ import minigraph
 # What these hold for users, `minigraph` gathers; or they are only other spellings of it.
 _NOT_LISTED = {"autodiff", "backends", "core", "eager", "graph", "modes", "ops", "tracing"}
 _NOT_LISTED |= {"variables", "compat", "contrib", "__main__", "batching", "callbacks", "extras"}
-_NOT_LISTED |= {"control_flow", "diagnostics", "graph_def", "passes", "transforms", "annotations"}
+_NOT_LISTED |= {
+    "control_flow",
+    "diagnostics",
+    "graph_def",
+    "listening",
+    "passes",
+    "transforms",
+    "annotations",
+}
 _INTRODUCTION = """# API reference
 
 `python docs/make_api.py` writes this page from the docstrings. The examples in the other pages

@@ -4,8 +4,14 @@ import copy
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Self
 
-from minigraph.autodiff.blocks import Block, BlockCall
-from minigraph.autodiff.running_sums import Gradient, absent_together, add_gradients, made_present
+from minigraph.autodiff.blocks import Block, BlockCall, spread_through
+from minigraph.autodiff.running_sums import (
+    Gradient,
+    absent_together,
+    add_gradients,
+    made_present,
+    map_rows,
+)
 from minigraph.autodiff.segments import SegmentCall, with_segments
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
@@ -18,7 +24,7 @@ from minigraph.core.tensor import Operand, Tensor
 from minigraph.ops.absent import or_zeros
 from minigraph.ops.constants import fill_like, zeros_like
 from minigraph.ops.gathering import sum_into_first_rows
-from minigraph.ops.identity import pass_on
+from minigraph.ops.identity import boundary, pass_on
 from minigraph.ops.shapes import require_same_shape, shape
 
 
@@ -43,7 +49,7 @@ class BackwardPass:
         selected: list[Call] = []
         for call in with_segments(calls):
             if type(call) is BlockCall:
-                self._select_in_blocks(call)
+                spread_through(call, self.wanted, self._select)
                 selected.append(call)
             elif call.op.differentiable and not self.wanted.isdisjoint(_carriers(call)):
                 self.wanted.update(filter(has_gradient, call.outputs))
@@ -73,22 +79,6 @@ class BackwardPass:
 
     # A graph's branches and loops. `control_flow/` runs a pass of its own inside each block.
 
-    def _select_in_blocks(self, call: BlockCall) -> None:
-        """A loop variable may come to depend on a source in any turn, so repeat until none does."""
-        for block in call.blocks:
-            pending = list(zip(call.inputs, block.parameters, strict=True))
-            pending += zip(block.results, block.parameters, strict=False)
-            self._spread(pending)
-            self._select(block.calls)
-            while self._spread(pending):
-                self._select(block.calls)
-            self._spread(zip(block.parameters or block.results, call.outputs, strict=True))
-
-    def _spread(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> bool:
-        new = {after for before, after in pairs if before in self.wanted} - self.wanted
-        self.wanted |= new
-        return bool(new)
-
     def reached_in(self, block: Block, used: bool = True) -> list[Tensor]:
         """Return the tensors with a gradient that a block makes and, with `used`, that it uses."""
         found = [*block.parameters, *block.results * used]
@@ -112,8 +102,8 @@ class BackwardPass:
         return inner
 
     def keep_for_later(self, tensor: Tensor, gradient: Gradient) -> None:
-        """Keep the sum for a tensor inside a block, until the pass gets to that block."""
-        if tensor not in self.sources:  # For those the user would get what exists only inside.
+        """Keep the sum for a tensor inside an earlier block, until the pass gets to that block."""
+        if tensor not in self.sources:  # A source inside a block has no one gradient outside it.
             self.sums[tensor] = gradient
 
 
@@ -143,6 +133,8 @@ def _apply_gradient_function(call: Call, grads: list[Any], backward: BackwardPas
             or_zeros(grad, output, *given) if grad is not None and grad.spec.optional else grad
             for grad, output in zip(grads, call.outputs, strict=True)
         ]
+    if function is pass_on and call.attributes.get("boundary"):
+        grads = [map_rows(boundary, grads[0])]
     results = function(call, *grads)
     results = results if isinstance(results, (list, tuple)) else [results]
     for tensor, value, result in zip(inputs, call.inputs, results, strict=False):

@@ -1,6 +1,6 @@
 """What the backward pass is given for a graph's `cond` or loop: one call, with blocks of calls."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,27 @@ class BlockCall(Call):
     """`inputs` start the blocks' parameters, and `outputs` are the results of the last to run."""
 
     blocks: list[Block]
+
+
+def spread_through(
+    call: BlockCall, marked: set[Tensor], spread: Callable[[list[Call]], object]
+) -> None:
+    """Mark what depends on a `marked` tensor. `spread(calls)` does that for the calls of a block.
+
+    A loop variable may come to depend on one in any turn, so this repeats until no more do.
+    """
+
+    def mark(pairs: Iterable[tuple[Tensor, Tensor]]) -> bool:
+        new = {after for before, after in pairs if before in marked and after not in marked}
+        marked.update(new)
+        return bool(new)
+
+    for block in call.blocks:
+        mark(zip(call.inputs, block.parameters, strict=True))
+        spread(block.calls)
+        while mark(zip(block.results, block.parameters, strict=False)):
+            spread(block.calls)
+        mark(zip(block.parameters or block.results, call.outputs, strict=True))
 
 
 def calls_of(operations: Iterable[Any]) -> list[Call]:

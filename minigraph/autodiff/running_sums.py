@@ -1,5 +1,6 @@
 """The running sum of a tensor's gradients, which may be dense, sparse, or absent."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,15 @@ def add_gradients(a: Gradient, b: Gradient) -> Gradient:
     dtype = a.indices.dtype if a.indices.dtype is b.indices.dtype else dtypes.int64
     indices = _join(cast(a.indices, dtype), cast(b.indices, dtype))
     return IndexedSlices(_join(a.values, b.values), indices, a.dense_shape)
+
+
+def map_rows(function: Callable[[Tensor], Tensor], gradient: Gradient) -> Gradient:
+    """Apply `function` to a dense gradient, or to the values and indices of a sparse one."""
+    if isinstance(gradient, Tensor):
+        return function(gradient)
+    return IndexedSlices(
+        function(gradient.values), function(gradient.indices), gradient.dense_shape
+    )
 
 
 def made_present(gradient: Gradient, tensor: Tensor) -> Gradient:

@@ -1,18 +1,18 @@
 """A tape is a transform that passes each op on, and keeps those that depend on what it watches."""
 
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
 from minigraph import nest
 from minigraph.autodiff.backward import BackwardPass, as_anchor, differentiate
-from minigraph.autodiff.blocks import Block, BlockCall
+from minigraph.autodiff.blocks import Block, BlockCall, spread_through
 from minigraph.autodiff.jacobians import batch_jacobians, jacobians
-from minigraph.autodiff.segments import Forgotten, KeptCall, begin_segment, end_segment, forget
+from minigraph.autodiff.segments import KeptCall, begin_segment, end_segment, forget, kept
 from minigraph.core.context import Binding
 from minigraph.core.errors import blame
-from minigraph.core.mode import Branch, LoopBody, LoopCondition, current_mode
+from minigraph.core.mode import Branch, LoopBody, LoopCondition, Mode, current_mode
 from minigraph.core.op import Attributes, Call, Op
 from minigraph.core.scopes import name_scope
 from minigraph.core.slices import flatten_parts
@@ -37,6 +37,7 @@ class GradientTape(Transform):
 
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
         self._persistent, self._watches_variables = persistent, watch_accessed_variables
+        self._open_blocks = 0  # The branches and loops of a graph that it is now inside.
         self.reset()
 
     def reset(self) -> None:
@@ -157,77 +158,108 @@ class GradientTape(Transform):
         return result
 
     def record(self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, result: Any) -> None:
-        """Keep a call if it depends on something watched, or may have to be computed again."""
+        """Keep a call if it depends on something watched, or may yet turn out to be needed."""
         outputs = [result] if isinstance(result, Tensor) else result
         if not isinstance(outputs, list):
             return
         if op is begin_segment:
             self._segments.append(result)
+            attributes = attributes | {"below": transforms.get()}
         if op.differentiable and self._tracks(inputs):
             self._tracked.update(outputs)
-        elif not self._segments or op.effects:
+        elif not (self._open_blocks and op.differentiable) and (not self._segments or op.effects):
             return
         self._calls.append(Call(op, inputs, attributes, outputs))
         if op is end_segment and inputs[1] in self._segments:
             self._segments.remove(inputs[1])
-            forgotten = self._tracked.intersection(forget(self._calls, inputs[1]))
-            self._tracked -= forgotten
-            self._tracked_weakly = weakref.WeakSet([*(self._tracked_weakly or ()), *forgotten])
+            if not self._open_blocks:  # A graph's tensors hold no memory.
+                forgotten = self._tracked.intersection(forget(self._calls, inputs[1]))
+                self._tracked -= forgotten
+                self._tracked_weakly = weakref.WeakSet([*(self._tracked_weakly or ()), *forgotten])
 
     def _tracks(self, tensors: Sequence[Tensor]) -> bool:
         if not self._tracked.isdisjoint(tensors):
             return True
         return self._tracked_weakly is not None and not self._tracked_weakly.isdisjoint(tensors)
 
-    # A branch or a turn that runs at once leaves its calls on the tape like any others. One that a
-    # graph records, to run when and as often as need be, becomes a block.
+    # Branches and loops. Eagerly, their calls stay on the tape like any others. In a graph, where
+    # they may run any number of times, the calls of each branch or body become a block.
 
     def cond(self, pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
-        blocks: list[Block] = []
-        results = dispatch_cond(
-            pred, self._as_block(true_fn, blocks), self._as_block(false_fn, blocks)
-        )
-        self._record_blocks([], blocks, _tensors_in(results))
+        outside, blocks = current_mode(), []
+
+        def branch(function: Branch) -> Any:
+            results, block = self._run_block(outside, [], function)
+            blocks.append(block)
+            return results
+
+        results = dispatch_cond(pred, lambda: branch(true_fn), lambda: branch(false_fn))
+        self._end_blocks([], blocks, _tensors_in(results))
         return results
 
     def while_loop(
         self, condition: LoopCondition, body: LoopBody, state: list[Tensor], shapes: Sequence[Shape]
     ) -> list[Tensor]:
-        blocks = [Block(current_mode(), [], [], state)]
-        functions = self._as_block(condition, None), self._as_block(body, blocks)
-        final = dispatch_while_loop(*functions, state, shapes)
-        self._record_blocks(state, blocks[-1:], final)
-        return final
-
-    def _as_block(self, function: Callable[..., Any], blocks: list[Block] | None) -> Any:
         outside = current_mode()
+        latest = Block(outside, [], [], state)
 
-        def run(*state: list[Tensor]) -> Any:
-            graph, start, parameters = current_mode(), len(self._calls), _tensors_in(state)
-            if graph is not outside:
-                self._tracked.update(parameters)  # A later turn may make any of them depend.
-            elif blocks and state:
-                self._link(blocks.pop().results, parameters)
-            try:
-                results = function(*state)
-            finally:
-                calls = self._calls[start:]
-                if graph is not outside:
-                    del self._calls[start:]
-                elif self._segments:
-                    self._calls[start:] = map(_kept, calls)
-            if blocks is not None:
-                blocks.append(Block(graph, parameters, calls, _tensors_in(results)))
+        def holds(values: list[Tensor]) -> Tensor:
+            return self._run_block(outside, values, lambda: condition(values))[0]
+
+        def turn(values: list[Tensor]) -> list[Tensor]:
+            nonlocal latest
+            if current_mode() is outside:
+                self._link(latest.results, values)
+            else:
+                self._tracked.update(
+                    y for x, y in zip(state, values, strict=True) if self._tracks([x])
+                )
+            results, latest = self._run_block(outside, values, lambda: body(values))
             return results
 
-        return run
+        final = dispatch_while_loop(holds, turn, state, shapes)
+        self._end_blocks(state, [latest], final)
+        return final
 
-    def _record_blocks(self, start: list[Tensor], blocks: list[Block], final: list[Tensor]) -> None:
+    def _run_block(
+        self, outside: Mode, parameters: list[Tensor], function: Branch
+    ) -> tuple[Any, Block]:
+        graph, start = current_mode(), len(self._calls)
+        is_subgraph = graph is not outside
+        self._open_blocks += is_subgraph
+        try:
+            results = function()
+        finally:
+            self._open_blocks -= is_subgraph
+            calls = self._calls[start:]
+            if is_subgraph or self._segments:
+                self._calls[start:] = [] if is_subgraph else map(kept, calls)
+        return results, Block(graph, parameters, calls, _tensors_in(results))
+
+    def _end_blocks(self, start: list[Tensor], blocks: list[Block], final: list[Tensor]) -> None:
         if blocks[0].graph is current_mode():
-            self._link(blocks[0].results, final)
-        else:
-            self._tracked.update(final)
-            self._calls.append(BlockCall(blocks[0].graph.owner.op, start, {}, final, blocks))
+            return self._link(blocks[0].results, final)
+        self._calls.append(BlockCall(blocks[0].graph.owner.op, start, {}, final, blocks))
+        self._track_through(self._calls[-1:])
+        if not self._open_blocks:
+            self._calls[-1:] = self._without_untracked(self._calls[-1:])
+
+    def _track_through(self, calls: Sequence[Call]) -> None:
+        """A call in a loop may depend on something watched only from the second turn on."""
+        for call in calls:
+            if isinstance(call, BlockCall):
+                spread_through(call, self._tracked, self._track_through)
+            elif call.op.differentiable and self._tracks(call.inputs):
+                self._tracked.update(call.outputs)
+
+    def _without_untracked(self, calls: Sequence[Call]) -> list[Call]:
+        """So a block has kept all its calls until now. Leave those that eager mode would have."""
+        in_segment = any(call.op is begin_segment for call in calls)
+        for block in (b for call in calls if isinstance(call, BlockCall) for b in call.blocks):
+            block.calls = self._without_untracked(block.calls)
+        return [
+            c for c in calls if isinstance(c, BlockCall) or in_segment or self._tracks(c.inputs)
+        ]
 
     def _link(self, old: Sequence[Tensor], new: Sequence[Tensor]) -> None:
         """A transform below, such as `vmap`, may hand on new tensors in the place of results."""
@@ -239,8 +271,3 @@ class GradientTape(Transform):
 
 def _tensors_in(structure: Any) -> list[Tensor]:
     return [leaf for leaf in flatten_parts(structure) if isinstance(leaf, Tensor)]
-
-
-def _kept(call: Call) -> Call:
-    is_kept = type(call) is not Call or isinstance(call.output, Forgotten)
-    return call if is_kept else KeptCall(call.op, call.inputs, call.attributes, call.outputs)

@@ -22,7 +22,7 @@ def apply_to_each(
 ) -> Any:
     """Return the list of the op's stacked outputs or, if it has none, what to wait for."""
 
-    if any(x.dtype is dtypes.variant for x in (*inputs, *specs)):
+    if any(spec.dtype is dtypes.variant for spec in [x.spec for x in inputs] + specs):
         raise ValueError("under vmap, it has no meaning; return its input, and use that afterwards")
 
     def loop(values: list[Tensor]) -> list[Tensor]:

@@ -5,7 +5,15 @@ example wants another turn, and those that are done keep their state.
 
 An example must not run code that it has not chosen, where it might take the root of a negative
 number, index out of range or loop for ever. So there it stands in for one that has chosen that
-code, and a branch that no example has chosen does not run at all.
+code, and a branch that no example has chosen does not run at all:
+
+    x                     [-1,  4,  9]     cond(x > 0, lambda: sqrt(x), lambda: -x)
+    pred                  [no, yes, yes]
+    sources               [ 1,  1,  2]     Whose values each example uses in the first branch.
+    guard(x)              [ 4,  4,  9]
+    sqrt of that          [ 2,  2,  3]
+    the other branch      [ 1,  1,  1]     Here all three use the first example's values.
+    where(pred, ...)      [ 1,  2,  3]
 """
 
 import weakref
@@ -20,7 +28,7 @@ from minigraph.core.kinds import ANY, BOOL, INDEX
 from minigraph.core.mode import Branch, LoopBody, LoopCondition
 from minigraph.core.op import Attributes, Call, Op, define_op
 from minigraph.core.slices import flatten_parts, map_parts, pack_parts
-from minigraph.core.spec import Array, Shape
+from minigraph.core.spec import Array, Shape, compatible
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import Transform, dispatch_cond, dispatch_while_loop, transforming
 from minigraph.ops.absent import absent, as_present, or_zeros
@@ -45,6 +53,9 @@ def plain_cond(pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
     def pick(a: Any, b: Any) -> Any:
         if not isinstance(a, Tensor):
             return group(a, b)
+        if not compatible(a.spec.shape, b.spec.shape):
+            problem = f"under vmap, the branches must give one shape, not {a.shape} and {b.shape}"
+            raise blame("cond", ValueError(problem))
         a = as_present(or_zeros(a, b, b))  # A graph leaves it absent if its branch does not run.
         return where(pred, a, as_present(or_zeros(b, a, a)))
 
@@ -80,7 +91,11 @@ def plain_while_loop(
             new = [where(active, *pair) for pair in zip(new, old, strict=True)]
         return [active & condition(new), *new]
 
-    start = [condition(state), *state]
+    if isinstance(first := condition(state), Batched):  # Then even a counter will come to differ.
+        state = [
+            where(first, x, x) if x.dtype in dtypes.ELEMENTS - dtypes.FLOATS else x for x in state
+        ]
+    start = [first, *state]
     return dispatch_while_loop(lambda state: _anywhere(state[0]), turn, start, [(), *shapes])[1:]
 
 
@@ -106,8 +121,8 @@ def _only_where(pred: Tensor, function: Callable[[], Any]) -> Any:
 
 @define_op(like_input, ANY, BOOL, INDEX, plain_attributes=False)
 def guard(x: Array, pred: Array, sources: Array, batch: Batch) -> Array:
-    """Give each example the value of its source. The transform of `batch` does that itself."""
-    raise NotImplementedError("only vmap applies this op")
+    """Give example `i` the value of example `sources[i]`, and a gradient only if `pred` holds."""
+    raise NotImplementedError("the transform of `batch` puts a gather in this op's place")
 
 
 @guard.gradient

@@ -153,8 +153,8 @@ def _leading_axis(
 
 
 @_batches("Identity StopGradient Detach AsOptional AsPresent EndSegment Recomputing")
-def _hand_on(batch: Batch, op: Op, x: Tensor, *others: Tensor) -> Any:
-    return op(batch.stack(x), *map(batch.unwrap, others))  # This needs no known rank.
+def _hand_on(batch: Batch, op: Op, x: Tensor, *others: Tensor, **attributes: Any) -> Any:
+    return op(batch.stack(x), *map(batch.unwrap, others), **attributes)  # It needs no rank.
 
 
 @_batches("PlaceholderWithDefault")

@@ -1,5 +1,6 @@
 """The transform behind `vmap`: it takes ops on one example, and calls ops on the whole batch."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,13 +11,15 @@ from minigraph.batching.looping import apply_to_each
 from minigraph.batching.rules import rule_for
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.errors import blame
 from minigraph.core.kinds import LIKE
-from minigraph.core.mode import Branch, LoopBody, LoopCondition, current_mode
+from minigraph.core.mode import NOTHING, Branch, LoopBody, LoopCondition, current_mode
 from minigraph.core.op import Attributes, Effect, Op
 from minigraph.core.slices import map_parts
 from minigraph.core.spec import Shape, Spec
 from minigraph.core.tensor import Tensor, registry
 from minigraph.core.transform import dispatch_cond, dispatch_while_loop, transforming
+from minigraph.listening import OnNewVariable
 from minigraph.ops.absent import all_present
 from minigraph.ops.control_flow import Diverging
 from minigraph.ops.gathering import gather
@@ -140,18 +143,26 @@ class Batching(Diverging):
                 raise again
             return stack(results)
 
-        while True:
+        for attempt in itertools.count():
             sizes = [
                 (batch.size, *shape) if flag and _is_data(x) and shape is not None else shape
                 for x, flag, shape in zip(state, batched, shapes, strict=True)
             ]
             try:
-                return wrap(
-                    dispatch_while_loop(lambda x: condition(wrap(x)), turn, stack(state), sizes)
-                )
+                with OnNewVariable(outside.store, _refuse_variable) if attempt else NOTHING:
+                    final = dispatch_while_loop(
+                        lambda x: condition(wrap(x)), turn, stack(state), sizes
+                    )
+                break
             except _MoreIsBatched as error:
                 if error is not again:
                     raise
+        return wrap(final)
+
+
+def _refuse_variable(variable: Any) -> None:
+    problem = f"a graph records this loop's body twice, so make {variable.name} before the loop"
+    raise blame("vmap", ValueError(problem))
 
 
 def _is_data(x: Any) -> bool:

@@ -106,7 +106,7 @@ def _as_result(leaf: Any) -> Any:
 def _with_examples(batch: Batch, result: Any, axis: int | None) -> Any:
     try:
         if axis is None and batch.owns(result):
-            raise ValueError("out_axes is None for a result that differs between the examples")
+            raise ValueError("out_axes is None for a result that is computed for each example")
         if axis is None or not isinstance(result, Tensor):
             return result
         value = batch.stack(result)

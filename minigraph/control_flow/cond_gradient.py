@@ -10,11 +10,10 @@ from typing import Any
 
 from minigraph.autodiff.backward import BackwardPass
 from minigraph.autodiff.blocks import Block, BlockCall
-from minigraph.autodiff.running_sums import Gradient, add_gradients
+from minigraph.autodiff.running_sums import add_gradients, map_rows
 from minigraph.control_flow.cond import as_output, cond_op
 from minigraph.core.mode import current_mode
 from minigraph.core.slices import IndexedSlices
-from minigraph.core.tensor import Tensor
 from minigraph.core.transform import dispatch_cond
 from minigraph.ops.absent import as_optional
 from minigraph.ops.identity import identity
@@ -42,7 +41,7 @@ def _backward(call: BlockCall, grads: Sequence[Any], outer: BackwardPass) -> Non
         inner.run()
         for x in dict.fromkeys(from_outside):  # Even a sum that it only hands on is this branch's.
             if x in inner.sums:
-                inner.sums[x] = _map_rows(identity, inner.sums[x])
+                inner.sums[x] = map_rows(identity, inner.sums[x])
 
     dispatch_cond(true.graph.owner.output, lambda: branch(true), lambda: branch(false))
     for graph, inner in passes.items():
@@ -52,18 +51,10 @@ def _backward(call: BlockCall, grads: Sequence[Any], outer: BackwardPass) -> Non
                 outer.keep_for_later(x, gradient)
                 continue
             # One branch's sum is absent whenever the other's is there, so adding them just picks.
-            gradient = _map_rows(as_optional, gradient)
+            gradient = map_rows(as_optional, gradient)
             if isinstance(gradient, IndexedSlices):
                 gradient.dense_shape = shape(x)
             outer.sums[x] = add_gradients(outer.sums[x], gradient) if x in outer.sums else gradient
-
-
-def _map_rows(function: Any, gradient: Gradient) -> Gradient:
-    if isinstance(gradient, Tensor):
-        return function(gradient)
-    return IndexedSlices(
-        function(gradient.values), function(gradient.indices), gradient.dense_shape
-    )
 
 
 cond_op.backward = _backward

@@ -9,9 +9,15 @@ For `while i < n: i, y = i + 1, sin(y * w)`, with `g` the gradient of the final 
         g = g * w
 
 So what goes around is the gradient of each loop variable, and the running sum of each captured
-tensor. That is an ordinary loop, and has a gradient in turn: a loop that runs forwards again. This
-one finds a gradient for `products[turn]` in each turn, which the forward loop's own gradient, a
-fourth loop, takes from the third one's history. All four run as many turns as the first.
+tensor. That is an ordinary loop, so a second derivative needs nothing new. It records two more:
+
+    loop 1, forwards    the program's own       makes `product` in each turn
+    loop 2, backwards   the gradient of 1       uses `products[turn]`
+    loop 3, forwards    the gradient of 2       so it finds a gradient for `products[turn]`
+    loop 4, backwards   the gradient of 1       starts each turn's sum for `product` from that
+
+All four run the same number of turns, and each may use the histories of those before it. Between
+loops 3 and 4, the outer pass's sum for `product` is a tensor inside loop 3.
 """
 
 from collections.abc import Sequence
@@ -40,8 +46,8 @@ def _backward(call: BlockCall, grads: Sequence[Any], outer: BackwardPass) -> Non
     captured = [x for x in outer.reached_in(block) if not block.graph.is_within_family(x)]
     carried = [block.parameters[n] for n in variables] + captured
     start = [grads[n] for n in variables] + [outer.sums.pop(x, None) for x in captured]
-    forms, per_turn = list(map(form_of, start)), outer.inside(block).sums
-    left_inside: dict[Tensor, Any] = {}
+    forms, from_earlier_loops = list(map(form_of, start)), outer.inside(block).sums
+    for_later_loops: dict[Tensor, Any] = {}
 
     def turn(state: list[Tensor]) -> list[Tensor]:
         done, *parts = state
@@ -49,7 +55,7 @@ def _backward(call: BlockCall, grads: Sequence[Any], outer: BackwardPass) -> Non
         results = [block.results[n] for n in variables]
         incoming = from_parts(iter(parts), results + captured, forms)
         inner = outer.inside(block)
-        inner.sums = dict(per_turn)
+        inner.sums = dict(from_earlier_loops)
         for x, gradient in zip(captured + results, _rotated(incoming, len(results)), strict=True):
             inner.add(x, gradient)
         inner.run()
@@ -57,7 +63,7 @@ def _backward(call: BlockCall, grads: Sequence[Any], outer: BackwardPass) -> Non
         if (needed := list(map(max, forms, map(form_of, outgoing)))) != forms:
             forms[:] = needed
             raise _FormsChanged
-        left_inside.update(inner.sums)
+        for_later_loops.update(inner.sums)
         return [done + 1, *to_parts(outgoing, carried, forms)]
 
     while (final := _loop(count_of_turns(block.graph), turn, start, carried, forms)) is None:
@@ -66,7 +72,7 @@ def _backward(call: BlockCall, grads: Sequence[Any], outer: BackwardPass) -> Non
     ends = from_parts(iter(final), starts + captured, forms)
     for x, gradient in zip(captured + starts, _rotated(ends, len(starts)), strict=True):
         outer.add(x, gradient)
-    for x, gradient in left_inside.items():
+    for x, gradient in for_later_loops.items():
         outer.keep_for_later(x, gradient)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from minigraph import nest
 from minigraph.core.arrays import to_array
-from minigraph.core.dtypes import DType, as_dtype
+from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame
 from minigraph.core.mode import Mode, active_mode, current_mode, default_mode, use_mode
 from minigraph.core.op import Op
@@ -21,7 +21,7 @@ def dispatch(op: Op, /, *values: TensorLike, name: str | None = None, **attribut
         for value in values:
             if type(value) is not mode.ready_type:
                 mode = mode.responsible_for(values)
-                inputs = _convert_inputs(op, values, mode, adopt=not stack)
+                inputs = _convert_inputs(op, values, mode, not stack)
                 break
         if not stack:
             return mode.apply(op, inputs, attributes, name)
@@ -38,11 +38,14 @@ def dispatch(op: Op, /, *values: TensorLike, name: str | None = None, **attribut
 Op.__call__ = dispatch
 
 
-def _convert_inputs(op: Op, values: Sequence[TensorLike], mode: Mode, adopt: bool) -> list[Tensor]:
+def _convert_inputs(op: Op, values: Sequence[Any], mode: Mode, adopt: bool) -> list[Tensor]:
     """Python values take the dtype of the tensors that they are tied to: `x * 2` keeps x's."""
     kinds, inputs = op.kinds(len(values)), []
     tied: DType | None = None
     for number, value in enumerate(values):
+        if type(value) is mode.ready_type:
+            inputs.append(value)
+            continue
         if isinstance(value, Operand):
             tensor = value.as_tensor()
         elif kinds[number].tied:
@@ -78,10 +81,10 @@ def _convert(value: TensorLike, hint: DType | None, mode: Mode, name: str | None
 
 def convert_to_tensor(
     value: TensorLike,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     name: str | None = None,
-    preferred_dtype: Any = None,
-    dtype_hint: Any = None,
+    preferred_dtype: DTypeLike | None = None,
+    dtype_hint: DTypeLike | None = None,
 ) -> Tensor:
     """Return `value` as a tensor. A tensor is returned as it is, and never cast."""
     if isinstance(value, Tensor) and (dtype is None or dtype is value.spec.dtype):

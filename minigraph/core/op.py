@@ -79,10 +79,11 @@ class Op:
         self.all_inputs_carry_gradients = all(kind.carries_gradient for kind in self.takes)
         _all_ops.add(self)
         # An op that is defined again, as by a notebook's cell, replaces the old one.
-        if self.name not in registry or not registry[self.name]._is_built_in():
+        if self.name not in registry or not registry[self.name].is_built_in:
             registry[self.name] = self
 
-    def _is_built_in(self) -> bool:
+    @property
+    def is_built_in(self) -> bool:
         return str(getattr(self.kernel, "__module__", "")).startswith("minigraph.")
 
     def gradient(self, function: Function) -> Function:

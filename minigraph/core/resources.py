@@ -58,7 +58,7 @@ class Cell:
     def writable(self) -> Array:
         """Return the array, for changing in place."""
         if self.array is None or self._references() > _UNSHARED:
-            self.assign(self.read())
+            self.array = self.read().copy()
         return self.array
 
     def _references(self) -> int:
@@ -68,7 +68,7 @@ class Cell:
 def _count_unshared() -> int:
     """What `getrefcount` says of an array that only its cell holds varies between Pythons."""
     cell = Cell.__new__(Cell)
-    cell.assign(0)
+    cell.array = np.zeros(())
     return cell._references()
 
 

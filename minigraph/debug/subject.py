@@ -107,7 +107,9 @@ def _flat_items(feed_dict: Mapping[Any, Any]) -> Iterator[tuple[Any, Any]]:
             yield key, value
 
 
-def _from_function(function: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Subject:
+def _from_function(
+    function: Function[Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Subject:
     inputs: list[Any] = []
     if function.last_trace and not (args or kwargs):
         trace = function.last_trace

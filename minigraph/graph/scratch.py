@@ -28,7 +28,7 @@ class Scratch(GraphMode):
         if tensor.graph is None:
             self._constants[tensor] = tensor.static_value()
         if isinstance(value := self._constants.get(tensor), (np.ndarray, np.generic)):
-            stand_in = self.constant(value)
+            stand_in = self.constant(np.asarray(value))
         else:
             stand_in = self.apply(placeholder_op, [], {"spec": self._spec_of(tensor)}, None)
         self.originals[stand_in] = tensor

@@ -1,7 +1,7 @@
 """Branches and loops. The mode runs or records them; what they accept is checked here, once.
 
-Every tensor that leaves a branch or enters a turn of a loop passes through `identity`. A graph
-gives such tensors a gradient of their own, so eager mode must too, or it would add the same
+Every tensor that leaves a branch or enters a turn of a loop passes through `boundary`. A graph
+makes new tensors there, and for their gradients, so eager mode must too, or it would add the same
 terms in another order.
 """
 
@@ -25,7 +25,7 @@ from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import TensorShape, as_shape
 from minigraph.core.transform import Transform, dispatch_cond, dispatch_while_loop, transforms
 from minigraph.ops.arguments import either_name
-from minigraph.ops.identity import identity, stop_gradient
+from minigraph.ops.identity import boundary, identity, stop_gradient
 
 
 class Diverging(Transform):
@@ -65,8 +65,8 @@ def _require_callable(op: str, **functions: Any) -> None:
 
 
 def _fresh(results: Any) -> Any:
-    """Pass a branch's results through `identity`, but not its ops, which have no value."""
-    return map_parts(lambda x: x if x is None or hasattr(x, "outputs") else identity(x), results)
+    """Pass a branch's results through `boundary`, but not its ops, which have no value."""
+    return map_parts(lambda x: x if x is None or hasattr(x, "outputs") else boundary(x), results)
 
 
 def cond(
@@ -195,7 +195,7 @@ def while_loop(
     if not isinstance(loop_vars, (list, tuple)) or not loop_vars:
         raise blame("while_loop", TypeError("`loop_vars` must be a list or tuple, not empty"))
     with name_scope(name, "while", [loop_vars, maximum_iterations]):
-        start = [identity(leaf) for leaf in nest.flatten(loop_vars)]
+        start = [boundary(leaf) for leaf in nest.flatten(loop_vars)]
         shapes, count = _invariant_shapes(start, loop_vars, shape_invariants), len(start)
         if maximum_iterations is not None:  # One more loop variable counts the turns left.
             start, shapes = [*start, identity(maximum_iterations)], [*shapes, ()]
@@ -248,7 +248,7 @@ def _next_state(
         raise blame("while_loop", ValueError(problem))
     state = []
     for number, (leaf, x) in enumerate(zip(nest.flatten(results), start, strict=False)):
-        state.append(identity(convert_to_tensor(leaf, preferred_dtype=x.dtype)))
+        state.append(boundary(convert_to_tensor(leaf, preferred_dtype=x.dtype)))
         if state[-1].dtype is not x.dtype:
             problem = (
                 f"loop variable {number} must keep the dtype {x.dtype}, but gets {state[-1].dtype}"

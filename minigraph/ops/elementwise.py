@@ -12,8 +12,7 @@ from minigraph.ops.buffers import reusing_memory
 
 
 class _Universal(Op):
-    def _is_built_in(self) -> bool:
-        return True
+    is_built_in = True
 
     def _choose_kernel(
         self, inputs: Sequence[Spec], attributes: Attributes, specs: Specs

@@ -18,13 +18,13 @@ from minigraph.ops.rules import like_input, no_output
 
 
 @define_op(
-    lambda x: Spec(x.dtype, x.shape),
+    lambda x, boundary=False: Spec(x.dtype, x.shape),
     UNCHECKED,
     name="Identity",
     moves_elements=True,
     is_identity=True,
 )
-def identity_op(x: Array) -> Array:
+def identity_op(x: Array, boundary: bool = False) -> Array:
     return x
 
 
@@ -37,6 +37,11 @@ def pass_on(call: Call, grad: Tensor) -> Tensor:
 def identity(input: TensorLike, name: str | None = None) -> Tensor:
     """Return a new tensor with the same value, which can carry new control dependencies."""
     return identity_op(input, name=name)
+
+
+def boundary(x: TensorLike) -> Tensor:
+    """Like `identity`, and its gradient is a new tensor too, at every order."""
+    return identity_op(x, boundary=True)
 
 
 @define_op(like_input, ANY, differentiable=False, is_identity=True)

@@ -110,7 +110,8 @@ def from_list(items: LinkedList, item: Spec, reverse: bool) -> Array:
     """Undo `to_list`."""
     if rows := list(items):
         if len(shapes := {row.shape for row in rows}) > 1:
-            raise ValueError(f"cannot stack rows of different shapes: {sorted(shapes)[:3]}")
+            problem = "vmap, map_fn and scan cannot stack rows of different shapes"
+            raise ValueError(f"{problem}, such as {min(shapes)} and {max(shapes)}")
         return np.stack(rows[::-1] if reverse else rows)
     return np.zeros((0, *(item.shape if is_known(item.shape) else ())), item.dtype.numpy)
 

@@ -4,6 +4,7 @@ So it uses eager mode's variables, names and random streams, as a branch uses it
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -52,6 +53,8 @@ class Trace(Subgraph):
 
     def __init__(self, eager: EagerMode, name: str, body: Callable[["Trace"], Any]) -> None:
         self._examples: dict[Tensor, Any] = {}  # The arguments of the call that is being traced.
+        self._first_writes: dict[Tensor, int] = {}  # For each handle, an operation's number.
+        self._examined = 0  # How many operations have been searched for those.
         uses = VariableUses()
         with Binding(keeps_effects, True), untransformed(), transforming(uses):
             super().__init__(eager, f"the trace of {name}")
@@ -135,12 +138,12 @@ class Trace(Subgraph):
 
     def can_lift(self, operation: Operation) -> bool:
         """Nothing in the trace has run yet, so an op must not depend on its effects."""
-        handles = {x for x in operation.inputs if x.dtype.is_ref}
-        reads_too_early = any(
-            other.effects & Effect.WRITES and handles.intersection(other.inputs)
-            for other in self.operations
-            if other.number < operation.number
-        )
+        for other in self.operations[self._examined :]:
+            for handle in other.inputs if other.effects & Effect.WRITES else ():
+                self._first_writes.setdefault(handle, other.number)
+        self._examined = len(self.operations)
+        writes = [self._first_writes.get(x, math.inf) for x in operation.inputs if x.dtype.is_ref]
+        reads_too_early = min(writes, default=math.inf) < operation.number
         has_effects = operation.effects & (Effect.WRITES | Effect.EXTERNAL)
         is_safe = not (reads_too_early or has_effects) and super().can_lift(operation)
         return is_safe or not operation.outputs

@@ -12,10 +12,10 @@ from minigraph import nest
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, refuse_unsupported, user_location
 from minigraph.core.mode import Mode, current_mode, use_mode
-from minigraph.core.store import Listener
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import transforms
 from minigraph.eager.mode import EagerMode
+from minigraph.listening import OnNewVariable
 from minigraph.ops.control_flow import diverging
 from minigraph.tracing.inlining import inline
 from minigraph.tracing.methods import bound_methods
@@ -136,10 +136,10 @@ class Function(Generic[Result]):
         with self._lock:
             if key not in self._traces:
                 made: list[Any] = []
-                with _OnNewVariable(mode, made.append):
+                with OnNewVariable(mode.store, made.append):
                     first = later = self._record(mode, values)
                 if made:
-                    with _OnNewVariable(mode, self._refuse_variable):
+                    with OnNewVariable(mode.store, self._refuse_variable):
                         later = self._record(mode, values)
                     self._first_calls[key] = first
                 self._traces[key] = later
@@ -182,24 +182,6 @@ class Function(Generic[Result]):
             "sizes that change as None in input_signature"
         )
         warnings.warn_explicit(message, UserWarning, *user_location())
-
-
-class _OnNewVariable(Listener):
-    """Within a `with` block, calls `action` for each variable that this thread makes."""
-
-    def __init__(self, mode: EagerMode, action: Callable[[Any], None]) -> None:
-        self._listeners, self._action = mode.store.listeners, action
-        self._thread = threading.get_ident()
-
-    def note_variable(self, variable: Any) -> None:
-        if threading.get_ident() == self._thread:
-            self._action(variable)
-
-    def __enter__(self) -> None:
-        self._listeners.insert(0, self)
-
-    def __exit__(self, *exception: object) -> None:
-        self._listeners.remove(self)
 
 
 # A checker learns the type of the result. It cannot hold the arguments to the body's annotations,

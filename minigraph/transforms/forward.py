@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from minigraph import nest
+from minigraph.autodiff.backward import has_gradient
 from minigraph.autodiff.custom import detach
 from minigraph.autodiff.tape import GradientTape
 from minigraph.core.dispatch import convert_to_tensor
@@ -17,6 +18,7 @@ from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Attributes, Op
 from minigraph.core.tensor import Tensor
 from minigraph.ops.constants import zeros_like
+from minigraph.ops.linked_lists import has_items
 from minigraph.transforms.reverse import (
     Function,
     Recording,
@@ -25,6 +27,11 @@ from minigraph.transforms.reverse import (
     shaped_as,
     tensors_in,
 )
+
+_PRODUCTS = {"Multiply", "Divide", "MatMul", "Einsum", "Conv2D"}
+# Of the elementwise ops, few are linear; of the others, few are not.
+_LINEAR = {"Add", "Subtract", "Negative", "BiasAdd", "Select", "Cast", "Recomputing"}
+_NOT_LINEAR = {"ReduceMax", "ReduceMin", "ReduceProd", "ReduceLogsumexp", "Softmax", "LogSoftmax"}
 
 
 def jvp(
@@ -53,16 +60,36 @@ def jvp(
 
 
 class _LinearTape(GradientTape):
-    """Refuses a gradient function that it cannot see through, for which it would find zero."""
+    """Refuses a gradient function that is not linear in its gradient, such as one that clips it."""
 
     def __init__(self) -> None:
         super().__init__(watch_accessed_variables=False)
 
     def record(self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, result: Any) -> None:
-        outputs = [y for y in nest.flatten(result) if isinstance(y, Tensor) and y.dtype.is_floating]
-        if not op.differentiable and outputs and op is not detach and self._tracks(inputs):
+        pairs = enumerate(zip(op.kinds(len(inputs)), inputs, strict=True))
+        places = [n for n, (kind, x) in pairs if kind.carries_gradient and self._holds_gradient(x)]
+        outputs = [y for y in nest.flatten(result) if isinstance(y, Tensor)]
+        if places and outputs and not _may_be_linear(op, places, outputs[0]):
             raise ValueError(
-                "jvp differentiates each gradient function, but one passes its gradient through "
-                "this op, which has no derivative"
+                "jvp needs each gradient function to be linear in its gradient, and to have a "
+                "derivative, but one passes the gradient through this op"
             )
         super().record(op, inputs, attributes, result)
+        if not places:  # It takes at most a shape from the gradient.
+            self._tracked.difference_update(outputs)
+
+    def _holds_gradient(self, x: Tensor) -> bool:
+        return has_gradient(x) and self._tracks([x])
+
+
+def _may_be_linear(op: Op, places: list[int], output: Tensor) -> bool:
+    """Tell that of an op's inputs at some places. A user's op is taken on trust."""
+    if output.dtype.is_integer or output.dtype.is_bool:
+        return op is has_items
+    if not op.differentiable:
+        return op is detach
+    if not op.is_built_in or op.is_identity:
+        return True
+    if op.name in _PRODUCTS:
+        return len(places) == 1 and (op.name != "Divide" or places == [0])
+    return op.name in _LINEAR if op.elementwise else op.name not in _NOT_LINEAR

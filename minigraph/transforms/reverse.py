@@ -5,13 +5,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from minigraph import nest
+from minigraph.autodiff.custom import VariableUses
 from minigraph.autodiff.tape import GradientTape
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
-from minigraph.core.mode import use_mode_of
+from minigraph.core.mode import NOTHING, use_mode_of
 from minigraph.core.spec import compatible
 from minigraph.core.tensor import Tensor
+from minigraph.core.transform import transforming
 from minigraph.ops.identity import identity
+from minigraph.variables.variable import Variable
 
 Function = Callable[..., Any]
 Positions = int | Sequence[int]
@@ -31,18 +34,26 @@ class Recording:
     ) -> None:
         positions, arguments = _positions(subject, argnums, len(args)), list(args)
         self.subject, self.tape = subject, GradientTape(persistent, watch_accessed_variables=False)
+        others = [x for n, x in enumerate(args) if n not in positions]
+        variables = _variables_in(args) - _variables_in(others)
         with use_mode_of(nest.flatten(args)):
             for position in positions:
                 arguments[position] = _map_tensors(self._as_input, args[position])
             chosen = tuple(arguments[position] for position in positions)
             self.inputs = chosen[0] if isinstance(argnums, int) else chosen
-            with self.tape:
+            with self.tape, transforming(VariableUses()) if variables else NOTHING as uses:
                 self.tape.watch(tensors_in(self.inputs))
                 results = f(*arguments)
                 if has_aux and not (isinstance(results, (tuple, list)) and len(results) == 2):
                     problem = "with has_aux, the function must return a pair (output, aux)"
                     raise blame(subject, TypeError(f"{problem}, not {nest.outline(results)}"))
                 self.outputs = _map_tensors(convert_to_tensor, results[0] if has_aux else results)
+        for variable in variables.intersection(uses.variables) if uses else ():
+            problem = (
+                f"the function reads {variable.name!r} itself, and not the argument that stands "
+                "for it, so that gradient would be missed; for a model's variables, use a tape"
+            )
+            raise blame(subject, ValueError(problem))
         self.aux = (results[1],) if has_aux else ()  # To append to a result.
 
     def _as_input(self, value: Any) -> Tensor:
@@ -113,6 +124,10 @@ def _value_and_grad(subject: str, f: Function, argnums: Positions, has_aux: bool
         return (value, *call.aux) if has_aux else value, call.pull_back()
 
     return both
+
+
+def _variables_in(structure: Any) -> set[Variable]:
+    return {leaf for leaf in nest.flatten(structure) if isinstance(leaf, Variable)}
 
 
 def require_function(subject: str, f: Any) -> None:

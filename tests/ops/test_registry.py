@@ -27,7 +27,7 @@ from tests.ops import examples
 OPS = {
     name: op
     for name, op in registry.items()
-    if name not in ("Placeholder", "Guard", "Exchange") and op._is_built_in()
+    if name not in ("Placeholder", "Guard", "Exchange") and op.is_built_in
 }
 
 

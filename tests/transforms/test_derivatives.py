@@ -215,7 +215,7 @@ def test_jvp_refuses_a_gradient_function_that_it_cannot_differentiate():
     def double(x):
         return 2 * x, lambda grad: mg.py_func(lambda g: 2 * g, [grad], grad.dtype)
 
-    with mg.eager_mode(), pytest.raises(ValueError, match="PyFunc: jvp differentiates each"):
+    with mg.eager_mode(), pytest.raises(ValueError, match="PyFunc: jvp needs each"):
         mg.jvp(double, [X], [V])
 
 
@@ -244,3 +244,53 @@ def test_jvp_refuses_a_gradient_function_that_it_cannot_differentiate():
 def test_bad_input_is_refused_at_the_users_line(call, error, message):
     with pytest.raises(error, match=f"(?s){message}.*test_derivatives.py"):
         call()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        mg.nn.relu,
+        mg.nn.l2_normalize,
+        lambda g: mg.cast(mg.cast(g, mg.int32), g.dtype),
+        lambda g: g * g,
+    ],
+)
+def test_jvp_refuses_a_gradient_function_that_is_not_linear(change, run):
+    f = mg.custom_gradient(lambda x: (x + 0, change))
+    with pytest.raises(ValueError, match="linear in its gradient"):
+        run(lambda x: mg.jvp(f, [x], [x]), X)
+
+
+def test_a_variable_that_the_function_reads_behind_its_argument_is_refused():
+    with mg.Graph().as_default(), mg.eager_mode():
+        w = mg.Variable(2.0)
+        assert float(mg.grad(mg.multiply)(w, w)) == 2
+        with pytest.raises(ValueError, match="reads 'Variable:0' itself"):
+            mg.grad(lambda _: w * w)(w)
+
+
+@pytest.mark.parametrize("f", [cube_by_loop, cube_by_branches, cube_by_nested_loops])
+def test_a_tape_does_not_differentiate_what_ran_before_it_watched(f, run):
+    def program(x):
+        with mg.GradientTape(persistent=True) as tape:
+            before = f(x)
+            assert tape.gradient(before * before, before) is None
+            tape.watch(x)
+            return tape.gradient(before * x, x)
+
+    close(run(program, 2.0), 8)
+
+
+def test_a_third_pass_through_a_loop_adds_in_the_same_order_in_every_mode(agreed):
+    @mg.custom_gradient
+    def softplus(x):
+        power = mg.exp(x)
+        return mg.log(1 + power), lambda grad: grad * (1 - 1 / (1 + power))
+
+    def f(x):
+        turn = lambda i, y: (i + 1, softplus(y) * x)  # noqa: E731
+        return mg.reduce_sum(mg.while_loop(lambda i, _: i < 2, turn, (0, x))[1])
+
+    x, v = np.random.default_rng(0).normal(size=(2, 50)).astype(np.float32)
+    found, matrix = agreed(lambda x, v: (mg.jvp(mg.grad(f), [x], [v])[1], mg.hessian(f)(x)), x, v)
+    close(found, matrix @ v, 1e-4, 1e-5)

@@ -96,3 +96,28 @@ def test_it_works_inside_a_loop_and_around_one(agreed):
 
     ways = [lambda f: f, mg.recompute_grad]
     assert len({slope(inside, around).tobytes() for inside in ways for around in ways}) == 1
+
+
+class Doubling(extend.Transform):
+    def apply(self, op, inputs, attributes, name):
+        result = op(*inputs, name=name, **attributes)
+        return result + result if op.name == "Tanh" else result
+
+
+@pytest.mark.parametrize("tape_is_on_top", [False, True])
+def test_a_transform_of_the_forward_pass_applies_once_to_what_is_computed_again(
+    tape_is_on_top, agreed
+):
+    def slopes(f, x):
+        tape, transform = mg.GradientTape(persistent=True), extend.transforming(Doubling())
+        with transform if tape_is_on_top else tape, tape if tape_is_on_top else transform:
+            tape.watch(x)
+            y = f(x)
+            inside = tape.gradient(y, x)
+        return inside, tape.gradient(y, x)
+
+    def f(x):
+        return mg.sin(mg.tanh(x))
+
+    plain, recomputed = agreed(lambda x: [slopes(f, x), slopes(mg.recompute_grad(f), x)], X)
+    assert bits(plain) == bits(recomputed)

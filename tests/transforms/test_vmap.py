@@ -205,3 +205,17 @@ def test_what_has_no_meaning_is_refused_at_the_users_line(call, error, message):
 def test_results_whose_shapes_differ_are_refused(run):
     with pytest.raises(mg.errors.InvalidArgumentError, match="rows of different shapes"):
         run(mg.vmap(lambda x: x[x > 0]), [[1, 2], [1, -2]])
+
+
+def test_a_loops_body_never_makes_its_variables_twice():
+    def counted(x, limit):
+        def turn(i, positives):
+            return i + 1, positives + mg.cast(mg.layers.dense(x[None], 1)[0, 0] > 0, mg.int32)
+
+        return mg.while_loop(lambda i, _: i < limit, turn, (0, 0))
+
+    with mg.Graph().as_default():
+        mg.vmap(counted)(A, np.arange(4, dtype=np.int32))
+        assert len(mg.global_variables()) == 2
+        with pytest.raises(ValueError, match="records this loop's body twice"):
+            mg.vmap(counted, (0, None))(A, 2)
