@@ -19,6 +19,8 @@ _NOT_LISTED |= {
     "diagnostics",
     "graph_def",
     "listening",
+    "locks",
+    "assumptions",
     "passes",
     "transforms",
     "annotations",

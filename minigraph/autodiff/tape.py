@@ -1,8 +1,7 @@
 """A tape is a transform that passes each op on, and keeps those that depend on what it watches."""
 
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Sequence
 from typing import Any, Self
 
 from minigraph import nest
@@ -10,7 +9,7 @@ from minigraph.autodiff.backward import BackwardPass, as_anchor, differentiate
 from minigraph.autodiff.blocks import Block, BlockCall, spread_through
 from minigraph.autodiff.jacobians import batch_jacobians, jacobians
 from minigraph.autodiff.segments import KeptCall, begin_segment, end_segment, forget, kept
-from minigraph.core.context import Binding
+from minigraph.core.context import Binding, Closing, block
 from minigraph.core.errors import blame
 from minigraph.core.mode import Branch, LoopBody, LoopCondition, Mode, current_mode
 from minigraph.core.op import Attributes, Call, Op
@@ -23,12 +22,13 @@ from minigraph.core.transform import (
     dispatch_cond,
     dispatch_while_loop,
     remove_transform,
+    transforming,
     transforms,
 )
 from minigraph.ops.identity import identity_op
 
 
-class GradientTape(Transform):
+class GradientTape(Transform, Closing):
     """Records the ops of a `with` block, in either mode, so that they can be differentiated.
 
     It watches the trainable variables that the block uses, and whatever `watch` is given. Unless
@@ -53,14 +53,17 @@ class GradientTape(Transform):
     def __enter__(self) -> Self:
         if self in transforms.get():
             raise blame("GradientTape", ValueError("this tape is already recording"))
-        transforms.set((*transforms.get(), self))
-        return self
+        recording = transforming(self)
+        try:
+            recording.__enter__()
+            self.close = recording.close
+            return self
+        except BaseException:
+            remove_transform(self)
+            raise
 
-    def __exit__(self, *exception: object) -> None:
-        remove_transform(self)
-
-    @contextmanager
-    def stop_recording(self) -> Iterator[None]:
+    @block
+    def stop_recording(self) -> Generator[None, None, None]:
         """Leave the ops of an inner block off this tape."""
         if self not in transforms.get():
             raise blame("stop_recording", RuntimeError("this tape is not recording"))
@@ -139,7 +142,7 @@ class GradientTape(Transform):
         anchors = [as_anchor("GradientTape", leaf) for leaf in nest.flatten(sources)]
         backward = BackwardPass(self._calls, [x for x in anchors if self._tracks([x])])
         if not self._persistent:
-            self.__exit__()
+            remove_transform(self)
             self._calls, self._tracked, self._used_up = [], set(), True
         return anchors, backward
 
@@ -189,8 +192,8 @@ class GradientTape(Transform):
         outside, blocks = current_mode(), []
 
         def branch(function: Branch) -> Any:
-            results, block = self._run_block(outside, [], function)
-            blocks.append(block)
+            results, recorded = self._run_block(outside, [], function)
+            blocks.append(recorded)
             return results
 
         results = dispatch_cond(pred, lambda: branch(true_fn), lambda: branch(false_fn))
@@ -255,8 +258,8 @@ class GradientTape(Transform):
     def _without_untracked(self, calls: Sequence[Call]) -> list[Call]:
         """So a block has kept all its calls until now. Leave those that eager mode would have."""
         in_segment = any(call.op is begin_segment for call in calls)
-        for block in (b for call in calls if isinstance(call, BlockCall) for b in call.blocks):
-            block.calls = self._without_untracked(block.calls)
+        for inner in (b for call in calls if isinstance(call, BlockCall) for b in call.blocks):
+            inner.calls = self._without_untracked(inner.calls)
         return [
             c for c in calls if isinstance(c, BlockCall) or in_segment or self._tracks(c.inputs)
         ]

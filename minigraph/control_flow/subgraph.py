@@ -1,12 +1,11 @@
 """A graph inside another: a branch, a loop's body, or the trace of a `function`."""
 
-from collections.abc import Callable, Iterator, MutableMapping
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, MutableMapping
 from contextvars import ContextVar
 from typing import Any
 
 from minigraph import nest
-from minigraph.core.context import Binding
+from minigraph.core.context import Binding, block
 from minigraph.core.mode import current_mode, use_mode
 from minigraph.core.names import Names
 from minigraph.core.op import Effect
@@ -83,8 +82,8 @@ class Subgraph(GraphMode):
 
     # Variables, which are made outside
 
-    @contextmanager
-    def outermost(self) -> Iterator[None]:
+    @block
+    def outermost(self) -> Generator[None, None, None]:
         with use_mode(self.parent), self.parent.outermost():
             yield
 

@@ -2,11 +2,13 @@
 
 import contextvars
 import reprlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from minigraph.core import dtypes
+from minigraph.core.context import Binding
 from minigraph.core.dtypes import DType
 from minigraph.core.spec import Array
 
@@ -15,6 +17,25 @@ from minigraph.core.spec import Array
 # and costs a tenth of `np.errstate`.
 QUIET = contextvars.Context()
 QUIET.run(np.seterr, all="ignore")
+[(_WARNINGS, _NO_WARNINGS)] = QUIET.items()
+_users_warnings: contextvars.ContextVar[Any] = contextvars.ContextVar("the user's NumPy warnings")
+
+
+def quietly(kernel: Callable[..., Any], /, *arrays: Any, **keywords: Any) -> Any:
+    """Like `QUIET.run`, but in the caller's context, for a kernel that may call the user's code."""
+    before = _WARNINGS.get()
+    try:
+        if before is not _NO_WARNINGS:
+            _users_warnings.set(before)
+            _WARNINGS.set(_NO_WARNINGS)
+        return kernel(*arrays, **keywords)
+    finally:
+        _WARNINGS.set(before)
+
+
+def as_the_user() -> Binding[Any]:
+    """Within a kernel's `with` block, give NumPy back the warnings that the user had chosen."""
+    return Binding(_WARNINGS, _users_warnings.get(_WARNINGS.get()))
 
 
 def to_array(value: Any, dtype: DType | None = None, copy: bool = True) -> Array:

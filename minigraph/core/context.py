@@ -1,25 +1,80 @@
-"""Values that last for a `with` block. They are context variables, so threads stay apart."""
+"""Values that last for a `with` block. They are context variables, so threads stay apart.
 
+Ctrl-C can strike as any Python function begins, even an `__exit__`, which then never runs. So these
+blocks borrow the `__exit__` of files, which is written in C and just calls the object's `close`.
+"""
+
+import functools
+import io
+from collections.abc import Callable, Generator
 from contextvars import ContextVar
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 Value = TypeVar("Value")
+Parameters = ParamSpec("Parameters")
+
+if TYPE_CHECKING:
+
+    class Closing:
+        close: Callable[[], object]
+
+        def __exit__(self, *exception: object) -> None: ...
+
+else:
+
+    class Closing(io.IOBase):
+        """At the end of a `with` block it calls `close`, which must be written in C too."""
+
+        closed = True  # Or the garbage collector would call `close` again.
 
 
-class Binding(Generic[Value]):
+class Binding(Closing, Generic[Value]):
     """Give a context variable a value until the block ends, however it ends."""
-
-    __slots__ = ("_token", "_value", "_variable")
 
     def __init__(self, variable: ContextVar[Value], value: Value) -> None:
         self._variable, self._value = variable, value
 
     def __enter__(self) -> Value:
-        self._token = self._variable.set(self._value)
-        return self._value
+        variable = self._variable
+        before = variable.get()
+        try:
+            self.close = functools.partial(variable.reset, variable.set(self._value))
+            return self._value
+        except BaseException:
+            variable.set(before)
+            raise
 
-    def __exit__(self, *exception: object) -> None:
-        self._variable.reset(self._token)
+
+class Block(Closing, Generic[Value]):
+    """A block that a generator describes: it runs up to its `yield`, and is closed afterwards."""
+
+    def __init__(self, start: Callable[[], Generator[Value, None, None]]) -> None:
+        self._start = start
+
+    def __enter__(self) -> Value:
+        self.close = (generator := self._start()).close
+        try:
+            return next(generator)
+        except BaseException:
+            generator.close()
+            raise
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """As a decorator, it puts each call of `function` in a block of its own."""
+
+        @functools.wraps(function)
+        def inside(*args: Any, **kwargs: Any) -> Any:
+            with Block(self._start):
+                return function(*args, **kwargs)
+
+        return inside
+
+
+def block(
+    function: Callable[Parameters, Generator[Value, None, None]],
+) -> Callable[Parameters, Block[Value]]:
+    """Like `contextlib.contextmanager`, but what must follow the `yield` needs a `finally`."""
+    return functools.wraps(function)(lambda *a, **k: Block(functools.partial(function, *a, **k)))
 
 
 class Scoped(Generic[Value]):

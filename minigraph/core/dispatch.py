@@ -25,11 +25,11 @@ def dispatch(op: Op, /, *values: TensorLike, name: str | None = None, **attribut
                 break
         if not stack:
             return mode.apply(op, inputs, attributes, name)
-        token = transforms.set(stack[:-1])  # The ops that the top one calls go to those below it.
         try:
+            transforms.set(stack[:-1])  # The ops that the top one calls go to those below it.
             return stack[-1].apply(op, inputs, attributes, name)
         finally:
-            transforms.reset(token)
+            transforms.set(stack)
     except (TypeError, ValueError) as error:
         blame(f"{op.name} {name!r}" if name else op.name, error)
         raise
@@ -40,7 +40,8 @@ Op.__call__ = dispatch
 
 def _convert_inputs(op: Op, values: Sequence[Any], mode: Mode, adopt: bool) -> list[Tensor]:
     """Python values take the dtype of the tensors that they are tied to: `x * 2` keeps x's."""
-    kinds, inputs = op.kinds(len(values)), []
+    kinds = op.kinds(len(values))
+    inputs: list[Any] = []
     tied: DType | None = None
     for number, value in enumerate(values):
         if type(value) is mode.ready_type:

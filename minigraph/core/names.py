@@ -1,8 +1,8 @@
 """Unique names: `dense`, `dense_1`, `dense_2`."""
 
-import threading
+from minigraph.locks import guarding_lock
 
-_LOCK = threading.Lock()
+_LOCK = guarding_lock()
 
 
 class Names:

@@ -77,6 +77,7 @@ class Op:
             self.kernel = atomic(self.kernel)
         self.sees_values = any(kind.static for kind in self.takes)
         self.all_inputs_carry_gradients = all(kind.carries_gradient for kind in self.takes)
+        self.may_call_user = bool(self.effects & Effect.EXTERNAL) or not self.is_built_in
         _all_ops.add(self)
         # An op that is defined again, as by a notebook's cell, replaces the old one.
         if self.name not in registry or not registry[self.name].is_built_in:

@@ -6,7 +6,6 @@ A graph only describes these. Each session has its own cells and streams, and so
 
 import functools
 import sys
-import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -17,9 +16,10 @@ from minigraph.core.dtypes import DType
 from minigraph.core.errors import FailedPreconditionError
 from minigraph.core.spec import Array
 from minigraph.core.store import Store
+from minigraph.locks import guarding_lock
 
 # One lock for all variables: an update may span several, and a single lock cannot deadlock.
-VARIABLE_LOCK = threading.RLock()
+VARIABLE_LOCK = guarding_lock()
 
 
 def atomic(kernel: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,18 +1,19 @@
 """Blocks that affect the ops made inside them: their names, and what they wait for."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+import functools
+from collections.abc import Generator, Iterable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from minigraph import nest
-from minigraph.core.context import Scoped
+from minigraph.core.context import Block, Scoped, block
 from minigraph.core.mode import current_mode, use_mode
 from minigraph.core.transform import untransformed
 
 name_prefix: Scoped[str] = Scoped("name scope", "")
 
 
-class name_scope:
+class name_scope(Block[str]):
     """Prefix the names made in a `with` block, which yields the prefix.
 
     Passing that prefix, with its final slash, enters the same scope again. With `values`, the
@@ -22,22 +23,18 @@ class name_scope:
     def __init__(
         self, name: str | None, default_name: str | None = None, values: Any = None
     ) -> None:
-        self._name, self._values = (default_name if name is None else name) or "", values
+        name = (default_name if name is None else name) or ""
+        super().__init__(functools.partial(_named, name, values))
 
-    def __enter__(self) -> str:
-        mode, prefix = current_mode(), self._name
-        if self._values is not None:
-            mode = mode.responsible_for(nest.flatten(self._values))
-        if prefix and not prefix.endswith("/"):
-            prefix = mode.scope_name(name_prefix.get(mode.store) + prefix) + "/"
-        self._settings = use_mode(mode), name_prefix.set(mode.store, prefix)
-        for setting in self._settings:
-            setting.__enter__()
-        return prefix
 
-    def __exit__(self, *exception: object) -> None:
-        for setting in self._settings:
-            setting.__exit__()
+def _named(prefix: str, values: Any) -> Generator[str, None, None]:
+    mode = current_mode()
+    if values is not None:
+        mode = mode.responsible_for(nest.flatten(values))
+    if prefix and not prefix.endswith("/"):
+        prefix = mode.scope_name(name_prefix.get(mode.store) + prefix) + "/"
+    with use_mode(mode), name_prefix.set(mode.store, prefix):
+        yield prefix
 
 
 def control_dependencies(control_inputs: Iterable[Any] | None) -> AbstractContextManager[Any]:
@@ -49,8 +46,8 @@ def control_dependencies(control_inputs: Iterable[Any] | None) -> AbstractContex
     return current_mode().responsible_for(inputs or ()).control_dependencies(inputs)
 
 
-@contextmanager
-def init_scope() -> Iterator[None]:
+@block
+def init_scope() -> Generator[None, None, None]:
     """Leave control flow, control dependencies, transforms and traces, to make something once."""
     with current_mode().outermost(), untransformed():
         yield

@@ -5,12 +5,11 @@ one gets each op that the program calls. The ops that it calls in turn go to the
 from the lowest to the mode. So a transform never learns which mode runs, and any two compose.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from minigraph.core.context import Binding
+from minigraph.core.context import Binding, block
 from minigraph.core.errors import blame
 from minigraph.core.mode import Branch, LoopBody, LoopCondition, current_mode
 from minigraph.core.op import Attributes, Op
@@ -53,23 +52,27 @@ SomeTransform = TypeVar("SomeTransform", bound=Transform)
 transforms: ContextVar[tuple[Transform, ...]] = ContextVar("transforms", default=())  # Top last.
 
 
-@contextmanager
-def transforming(transform: SomeTransform) -> Iterator[SomeTransform]:
+@block
+def transforming(transform: SomeTransform) -> Generator[SomeTransform, None, None]:
     """Put `transform` on top of the stack within a `with` block, which yields it."""
     if not isinstance(transform, Transform):
         raise blame("transforming", TypeError(f"needs a Transform object, not {transform!r}"))
-    transforms.set((*transforms.get(), transform))
+    depth = transforms.get().count(transform)  # It may be on the stack already, further down.
     try:
+        transforms.set((*transforms.get(), transform))
         yield transform
     finally:
-        remove_transform(transform)
+        try:
+            remove_transform(transform, depth)
+        finally:
+            remove_transform(transform, depth)  # In case Ctrl-C has cut the first try short.
 
 
-def remove_transform(transform: Transform) -> None:
+def remove_transform(transform: Transform, depth: int = 0) -> None:
     """Take a transform off the stack. A tape need not be on top: it stops when it is used."""
     stack = transforms.get()
-    if transform in stack:
-        place = max(number for number, each in enumerate(stack) if each is transform)
+    if stack.count(transform) > depth:
+        place = len(stack) - 1 - stack[::-1].index(transform)
         transforms.set(stack[:place] + stack[place + 1 :])
 
 

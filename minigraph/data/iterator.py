@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from typing import Any, Self
 
 from minigraph.core.errors import (
@@ -23,6 +22,7 @@ from minigraph.eager.mode import EagerMode
 from minigraph.graph.compiler import Compiler
 from minigraph.graph.operation import ancestors
 from minigraph.graph.plan import Plan
+from minigraph.locks import renewed_lock
 from minigraph.ops.handles import new_handle
 from minigraph.ops.inputs import placeholder_op
 
@@ -38,7 +38,7 @@ class _Position:
     """How far one session, or eager mode, has come."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = renewed_lock()
         self.elements: Elements | None = None
         self.failed = False
 

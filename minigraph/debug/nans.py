@@ -1,11 +1,11 @@
 """Stopping at the first op that makes a NaN or an infinity."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import numpy as np
 
+from minigraph.core.context import block
 from minigraph.core.errors import InvalidArgumentError, blame
 from minigraph.core.op import Effect
 from minigraph.core.resources import Cell
@@ -15,8 +15,8 @@ from minigraph.graph.compiler import rewriting
 from minigraph.graph.plan import Plan
 
 
-@contextmanager
-def find_nans() -> Iterator[None]:
+@block
+def find_nans() -> Generator[None, None, None]:
     """Within a block, raise `InvalidArgumentError` at the first op that makes a NaN or infinity.
 
     An infinity that an op merely receives, such as a mask's, passes. A NaN never does.

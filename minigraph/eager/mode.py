@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from minigraph.core.arrays import QUIET
+from minigraph.core.arrays import QUIET, quietly
 from minigraph.core.config import ConfigProto
 from minigraph.core.devices import Node, device_stack, place, require_available
 from minigraph.core.dtypes import as_dtype
@@ -46,7 +46,7 @@ class EagerMode(Mode):
         if op.uses_resources:
             attributes = {**attributes, "resources": self.store.resources}
         try:
-            run = QUIET.copy().run
+            run = quietly if op.may_call_user else QUIET.copy().run
             result = run(kernel, *arrays, **attributes) if attributes else run(kernel, *arrays)
         except Exception as error:
             raise kernel_failure(op.name, error)  # noqa: B904 (It sets the cause itself.)

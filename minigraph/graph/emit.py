@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from minigraph.core.arrays import QUIET
+from minigraph.core.arrays import QUIET, quietly
 from minigraph.core.errors import kernel_failure
 from minigraph.core.names import Names
 from minigraph.graph.plan import Plan, Step
@@ -21,6 +21,7 @@ class Program:
     """A plan as a Python function: the usual last stage. Tracebacks show its `source`."""
 
     def __init__(self, plan: Plan) -> None:
+        self._calls_user = any(s.op.may_call_user for each in plan.walk() for s in each.steps)
         writer = _Writer()
         name = writer.function(plan, "run")
         self.source, self._operations = "\n".join(writer.lines), writer.operations
@@ -32,7 +33,7 @@ class Program:
 
     def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
         try:
-            return QUIET.copy().run(self._function, *arguments)
+            return (quietly if self._calls_user else QUIET.copy().run)(self._function, *arguments)
         except Exception as error:
             frames = traceback.walk_tb(error.__traceback__)
             lines = [line for frame, line in frames if frame.f_code.co_filename == self._file]

@@ -1,10 +1,11 @@
 """`Graph`: the outermost recording, with its collections and its lookups by name."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Generator, Iterable
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 from minigraph.core import devices, scopes
+from minigraph.core.context import block
 from minigraph.core.mode import Mode, use_mode
 from minigraph.core.store import Store
 from minigraph.core.tensor import Operand, Tensor
@@ -36,8 +37,8 @@ class Graph(GraphMode):
         """Record the ops of a `with` block in this graph."""
         return use_mode(self)
 
-    @contextmanager
-    def name_scope(self, name: str | None) -> Iterator[str]:
+    @block
+    def name_scope(self, name: str | None) -> Generator[str, None, None]:
         with self.as_default(), scopes.name_scope(name) as prefix:
             yield prefix
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from minigraph import nest
 from minigraph.callbacks import needs_arguments
-from minigraph.core.arrays import QUIET
+from minigraph.core.arrays import quietly
 from minigraph.core.context import Binding
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode
@@ -51,7 +51,7 @@ class Step(Call):
         """Run the step, and return one array for each output. None is a value that is absent."""
         if not self.op.takes_absent and any(array is None for array in arrays):
             return [None] * len(self.outputs)
-        result = QUIET.copy().run(self.runnable(), *arrays, **keywords)
+        result = quietly(self.runnable(), *arrays, **keywords)
         return list(result) if self.operation.returns_list else [result] * len(self.outputs)
 
     def _holding_to(self, shapes: list[Shape], kernel: Kernel) -> Kernel:

@@ -1,10 +1,10 @@
 """The interpreter that records each op as a node, for a whole graph or for a branch of one."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
-from minigraph.core.context import Scoped
+from minigraph.core.context import Scoped, block
 from minigraph.core.devices import device_stack, place
 from minigraph.core.errors import blame, user_location
 from minigraph.core.mode import Branch, LoopBody, LoopCondition, Mode, differentiated, use_mode
@@ -105,8 +105,8 @@ class GraphMode(Mode):
     def scope_name(self, name: str) -> str:
         return self.names.unique(name)
 
-    @contextmanager
-    def outermost(self) -> Iterator[None]:
+    @block
+    def outermost(self) -> Generator[None, None, None]:
         with use_mode(self), self.control_dependencies(None):
             yield
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from minigraph import nest
-from minigraph.core.arrays import to_array
+from minigraph.core.arrays import as_the_user, to_array
 from minigraph.core.dtypes import DType, as_dtype
 from minigraph.core.errors import Location, OpError, UnknownError, user_location
 from minigraph.core.kinds import ANY, BOOL, FLOAT, UNCHECKED
@@ -130,7 +130,8 @@ def _py_func_rule(*inputs: Spec, function: Any, dtypes: Sequence[DType]) -> list
 )
 def _py_func(*inputs: Array, function: Callable[..., Any], dtypes: Sequence[DType]) -> list[Array]:
     try:
-        results = function(*[np.array(x)[()] for x in inputs])
+        with as_the_user():
+            results = function(*[np.array(x)[()] for x in inputs])
     except (OpError, TypeError, ValueError):
         raise
     except Exception as error:

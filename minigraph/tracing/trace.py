@@ -14,7 +14,7 @@ import numpy as np
 from minigraph.autodiff.custom import VariableUses
 from minigraph.control_flow.subgraph import Subgraph, keeps_effects, repeat
 from minigraph.core import dtypes
-from minigraph.core.arrays import to_array
+from minigraph.core.arrays import as_the_user, to_array
 from minigraph.core.context import Binding
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode
@@ -40,7 +40,7 @@ def _setting_rule(setting: Any, dtype: dtypes.DType, mode: EagerMode) -> Spec:
 
 @define_op(_setting_rule, effects=Effect.EXTERNAL, plain_attributes=False)
 def _call_setting(setting: Callable[[], Any], dtype: dtypes.DType, mode: EagerMode) -> Array:
-    with use_mode(mode):
+    with use_mode(mode), as_the_user():
         return to_array(setting(), dtype).reshape(())
 
 

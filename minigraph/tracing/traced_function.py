@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import threading
 import types
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +15,7 @@ from minigraph.core.tensor import Tensor
 from minigraph.core.transform import transforms
 from minigraph.eager.mode import EagerMode
 from minigraph.listening import OnNewVariable
+from minigraph.locks import renewed_lock
 from minigraph.ops.control_flow import diverging
 from minigraph.tracing.inlining import inline
 from minigraph.tracing.methods import bound_methods
@@ -45,7 +45,7 @@ class Function(Generic[Result]):
         self._traces: dict[Key, Trace] = {}
         self._first_calls: dict[Key, Trace] = {}  # Traces that made variables, and have yet to run.
         self._methods: dict[Any, Function[Result]] = {}  # For objects that cannot keep their own.
-        self._lock = threading.RLock()
+        self._lock = renewed_lock()
         self._warned = False
 
     @property

@@ -6,14 +6,14 @@ import copy
 import enum
 import functools
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Generator
+from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import Any
 
 from minigraph import nest
 from minigraph.core import dtypes
-from minigraph.core.context import Binding, Scoped
+from minigraph.core.context import Binding, Scoped, block
 from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode_of
@@ -98,7 +98,7 @@ def get_variable_scope() -> VariableScope:
     return entered_scope.get(store) or store.part(VariableScope)
 
 
-@contextmanager
+@block
 def variable_scope(
     name_or_scope: str | VariableScope | None,
     default_name: str | None = None,
@@ -113,7 +113,7 @@ def variable_scope(
     use_resource: bool | None = None,
     constraint: Constraint | None = None,
     auxiliary_name_scope: bool = True,
-) -> Iterator[VariableScope]:
+) -> Generator[VariableScope, None, None]:
     """Open a scope by name, by a `default_name` that is made unique, or again by its object.
 
     With `reuse=True`, `get_variable` returns existing variables; with `AUTO_REUSE`, it also makes

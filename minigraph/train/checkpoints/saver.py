@@ -2,7 +2,6 @@
 
 import operator
 import os
-import threading
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from minigraph.core.errors import DataLossError, OpError, blame, refuse_unsuppor
 from minigraph.core.mode import Mode, current_mode, use_mode
 from minigraph.core.resources import VARIABLE_LOCK, Cell
 from minigraph.core.spec import Array
+from minigraph.locks import renewed_lock
 from minigraph.train.checkpoints.archive import (
     DESCRIPTION,
     Archive,
@@ -26,7 +26,7 @@ from minigraph.variables.state import global_variables
 from minigraph.variables.variable import Variable
 
 _NEVER = 10000.0  # Hours: TensorFlow's way to say that none is kept for good.
-_WRITING = threading.Lock()  # Two saves into one folder would each rewrite its index.
+_WRITING = renewed_lock()  # Two saves into one folder would each rewrite its index.
 
 
 class Saver:
