@@ -10,6 +10,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from minigraph.core.kinds import Kind
+from minigraph.core.promises import held_to, is_ours
 from minigraph.core.resources import atomic
 from minigraph.core.spec import Spec, is_known
 from minigraph.core.tensor import Tensor, registry
@@ -85,7 +86,7 @@ class Op:
 
     @property
     def is_built_in(self) -> bool:
-        return str(getattr(self.kernel, "__module__", "")).startswith("minigraph.")
+        return is_ours(self.kernel)
 
     def gradient(self, function: Function) -> Function:
         """Register `function(call, *output_gradients)`, written in ops, as the gradient.
@@ -126,30 +127,35 @@ class Op:
         """Check the inputs, and return the specs of the outputs."""
         return self.prepare(inputs, attributes).specs
 
-    def prepare(self, inputs: Sequence[Spec], attributes: Attributes) -> Prepared:
+    def prepare(
+        self, inputs: Sequence[Spec], attributes: Attributes, backend: str | None = None
+    ) -> Prepared:
         """Apply the rule and choose the kernel. Every mode comes here, so all get the same ones."""
         signature = (*inputs, *attributes.items()) if self.plain_attributes else None
+        if backend and signature is not None:  # Not the process's own, as on a parameter server.
+            signature = (*signature, backend)
         try:
             if prepared := self.prepared.get(signature):
                 return prepared
         except TypeError:  # An attribute is a list or an array.
             signature = None
         specs = self._check(inputs, attributes)
-        prepared = Prepared(specs, self._choose_kernel(inputs, attributes, specs))
+        kernel = self._choose_kernel(inputs, attributes, specs, backend or Op.backend)
         if signature is not None:
             if len(self.prepared) >= _REMEMBERED_SIGNATURES:
                 self.prepared.clear()
-            self.prepared[signature] = prepared
-        return prepared
+            self.prepared[signature] = Prepared(specs, kernel)
+        return Prepared(specs, kernel)
 
     def _choose_kernel(
-        self, inputs: Sequence[Spec], attributes: Attributes, specs: Specs
+        self, inputs: Sequence[Spec], attributes: Attributes, specs: Specs, backend: str
     ) -> Kernel:
-        choose = self._choosers.get(Op.backend)
+        choose = self._choosers.get(backend)
         known = all(is_known(x.shape) and None not in (x.values or ()) for x in inputs)
         if choose and known and (kernel := choose(*inputs, **attributes)):
+            kernel = kernel if is_ours(choose) else held_to(specs, kernel)
             return atomic(kernel) if self.effects & _ON_VARIABLES else kernel
-        return self.kernel
+        return self.kernel if self.is_built_in else held_to(specs, self.kernel)
 
     def _check(self, inputs: Sequence[Spec], attributes: Attributes) -> Specs:
         tied = None

@@ -53,7 +53,10 @@ class Cell:
         return self.array
 
     def assign(self, value: Array) -> None:
-        self.array = np.array(value, order="C")
+        array = np.array(value, self.dtype, order="C")
+        if array.shape != self.shape:
+            raise ValueError(f"{self.name!r} has the shape {self.shape}, but gets {array.shape}")
+        self.array = array
 
     def writable(self) -> Array:
         """Return the array, for changing in place."""
@@ -90,6 +93,18 @@ class Resources:
             if owner not in self._by_owner:
                 self._by_owner[owner] = create()
             return self._by_owner[owner]
+
+    def assign_all(self, values: dict[Cell, Array]) -> None:
+        """Set every cell or, after Ctrl-C or with memory running out, none. It empties `values`."""
+        before = {cell: cell.array for cell in values}
+        try:
+            while values:  # Each array is freed as soon as its cell has a copy.
+                cell, value = values.popitem()
+                cell.assign(value)
+        except BaseException:
+            for cell, array in before.items():
+                cell.array = array
+            raise
 
     @property
     def streams(self) -> dict[str, "np.random.Generator"]:

@@ -9,7 +9,7 @@ from minigraph.core.context import block
 from minigraph.core.mode import Mode, use_mode
 from minigraph.core.store import Store
 from minigraph.core.tensor import Operand, Tensor
-from minigraph.graph.operation import Operation
+from minigraph.graph.operation import Operation, refuse_copying
 from minigraph.graph.recording import GraphMode
 from minigraph.graph_def import GraphDef, NodeDef
 
@@ -101,6 +101,8 @@ class Graph(GraphMode):
         if int(index) >= len(outputs):
             raise KeyError(f"{operation_name!r} has {len(outputs)} outputs, so {name!r} is none")
         return outputs[int(index)]
+
+    __reduce_ex__ = refuse_copying
 
     def __repr__(self) -> str:
         return f"<Graph of {len(self.operations)} operations>"

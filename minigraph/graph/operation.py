@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Container, Iterable
-from typing import Any
+from typing import Any, NoReturn
 
-from minigraph.core.errors import Location
+from minigraph.core.errors import Location, blame
 from minigraph.core.op import Attributes, Call, Effect, Op
 from minigraph.core.spec import Array, Spec
 from minigraph.core.tensor import Tensor
@@ -14,6 +14,11 @@ from minigraph.graph.default_session import session_for
 from minigraph.graph.static_values import static_value
 
 _numbers = itertools.count()
+
+
+def refuse_copying(item: object, protocol: object) -> NoReturn:
+    problem = "a graph cannot be copied or pickled, nor any part; build it again, and use a Saver"
+    raise blame(repr(item), TypeError(problem))
 
 
 class Operation(Call):
@@ -74,6 +79,8 @@ class Operation(Call):
             text += f" (in the gradient of {forward.name!r}, {forward.location})"
         return text
 
+    __reduce_ex__ = refuse_copying
+
     def __repr__(self) -> str:
         return f"<Operation {self.name!r} type={self.type}>"
 
@@ -103,6 +110,8 @@ class GraphTensor(Tensor):
 
     def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
         return session_for("eval", session).run(self, feed_dict)
+
+    __reduce_ex__ = refuse_copying
 
     def __repr__(self) -> str:
         return f"<Tensor {self.name!r} shape={self.shape} dtype={self.dtype}>"

@@ -18,7 +18,7 @@ from minigraph.graph.compiler import Compiler
 from minigraph.graph.default_session import entered_session, interactive_sessions
 from minigraph.graph.feeds import feed_value, resolve, resolve_feed
 from minigraph.graph.graph import Graph
-from minigraph.graph.operation import Operation
+from minigraph.graph.operation import Operation, refuse_copying
 from minigraph.graph.plan import Plan
 from minigraph.ops.handles import read_op
 
@@ -131,6 +131,8 @@ class Session:
         """Free the variables. The session cannot run again."""
         self._resources, self._checks = None, checks_class[0](self.graph, None)
         self._runs.clear()
+
+    __reduce_ex__ = refuse_copying
 
     def __enter__(self) -> Self:
         self._entered.append(stack := ExitStack())

@@ -15,9 +15,9 @@ class _Universal(Op):
     is_built_in = True
 
     def _choose_kernel(
-        self, inputs: Sequence[Spec], attributes: Attributes, specs: Specs
+        self, inputs: Sequence[Spec], attributes: Attributes, specs: Specs, backend: str
     ) -> Kernel:
-        kernel = super()._choose_kernel(inputs, attributes, specs)
+        kernel = super()._choose_kernel(inputs, attributes, specs, backend)
         if kernel is self.kernel and isinstance(specs, Spec) and is_known(specs.shape):
             return reusing_memory(kernel, specs.shape, specs.dtype.numpy)
         return kernel
