@@ -9,7 +9,7 @@ from typing import Any
 from minigraph import nest
 from minigraph.core.errors import DataLossError, OpError, blame, refuse_unsupported
 from minigraph.core.mode import Mode, current_mode, use_mode
-from minigraph.core.resources import VARIABLE_LOCK, Cell
+from minigraph.core.resources import VARIABLE_LOCK
 from minigraph.core.spec import Array
 from minigraph.locks import renewed_lock
 from minigraph.train.checkpoints.archive import (
@@ -125,16 +125,16 @@ class Saver:
         waits = self._takes_all and mode.store.builds_as_it_runs
         if not (variables or waits or self._allow_empty):
             raise blame("Saver.restore", ValueError("there are no variables; build them first"))
-        streams = mode.resources(sess).streams
+        resources = mode.resources(sess)
         cells = {name: variable.cell(sess) for name, variable in variables.items()}
         with Archive(save_path) as archive:
             require_fit(archive.subject, archive.entries, variables, partial)
             now = {cells[name]: archive.read(name) for name in archive.entries if name in cells}
             later = {n: archive.read(n) for n in archive.entries if waits and n not in cells}
         with VARIABLE_LOCK:
-            _assign_all(now)
-            streams.clear()
-            streams.update(archive.streams)
+            resources.assign_all(now)
+            resources.streams.clear()
+            resources.streams.update(archive.streams)
             if waits:
                 WaitingValues(archive.subject, archive.entries, later, partial).wait_in(mode.store)
 
@@ -211,19 +211,6 @@ def _whole(subject: str, name: str, value: Any) -> int:
         return operator.index(value)
     except TypeError:
         raise blame(subject, TypeError(f"{name} must be an integer, not {value!r}")) from None
-
-
-def _assign_all(values: dict[Cell, Array]) -> None:
-    """Set every cell or, after Ctrl-C or with memory running out, none."""
-    before = {cell: cell.array for cell in values}
-    try:
-        while values:  # Each array is freed as soon as its cell has a copy.
-            cell, value = values.popitem()
-            cell.assign(value)
-    except BaseException:
-        for cell, array in before.items():
-            cell.array = array
-        raise
 
 
 def _by_name(var_list: Any) -> dict[str, Variable]:
