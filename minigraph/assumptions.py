@@ -17,7 +17,3 @@ def assume(owner: object, attribute: str) -> Any:
     if (noted := assumed.get()) is not None:
         noted.setdefault((id(owner), attribute), (owner, attribute, value))
     return value
-
-
-def hold(assumptions: Assumptions) -> bool:
-    return all(getattr(owner, name) == value for owner, name, value in assumptions.values())

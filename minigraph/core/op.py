@@ -131,7 +131,7 @@ class Op:
         self, inputs: Sequence[Spec], attributes: Attributes, backend: str | None = None
     ) -> Prepared:
         """Apply the rule and choose the kernel. Every mode comes here, so all get the same ones."""
-        signature = (*inputs, *attributes.items()) if self.plain_attributes else None
+        signature: Any = (*inputs, *attributes.items()) if self.plain_attributes else None
         if backend and signature is not None:  # Not the process's own, as on a parameter server.
             signature = (*signature, backend)
         try:

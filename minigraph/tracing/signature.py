@@ -1,6 +1,5 @@
 """A call's signature: all that a trace depends on. Calls with equal signatures share one."""
 
-import reprlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +15,7 @@ from minigraph.core.slices import IndexedSlices
 from minigraph.core.spec import Spec, compatible
 from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import ShapeLike, TensorShape
+from minigraph.tracing.snapshots import describe, fields_of, snapshot
 
 _ARRAYS = (np.ndarray, np.number, np.bool_)
 
@@ -86,13 +86,19 @@ def signature_of(value: Any, inputs: list[Any]) -> tuple[Any, ...]:
     if isinstance(value, Declared):
         inputs.append(value.value)
         return Tensor, value.spec.dtype, value.spec.shape
+    if isinstance(value, (list, tuple, dict)) and getattr(value, "__dict__", None):
+        # A subclass's object may have attributes as well as items.
+        items = dict(value) if isinstance(value, dict) else list(value)
+        return object, signature_of(items, inputs), (type(value), fields_of(value, ()))
     if isinstance(value, (list, tuple)):
         return type(value), *[signature_of(item, inputs) for item in value]
     if isinstance(value, dict):  # Its order counts: the body may loop over it.
-        return type(value), *[(key, signature_of(item, inputs)) for key, item in value.items()]
+        return type(value), *[
+            (key, signature_of(item, inputs), _exactly(key)) for key, item in value.items()
+        ]
     if isinstance(value, IndexedSlices):
         return IndexedSlices, *[signature_of(part, inputs) for part in _parts(value)]
-    return type(value), _key(value)
+    return type(value), snapshot(value)
 
 
 def map_inputs(function: Callable[[Any, Spec], Any], value: Any) -> Any:
@@ -111,6 +117,11 @@ def map_inputs(function: Callable[[Any, Spec], Any], value: Any) -> Any:
     return value
 
 
+def _exactly(key: Any) -> Any:
+    """As keys, 1 and 1.0 are equal."""
+    return None if type(key) is str else snapshot(key)
+
+
 def _parts(slices: IndexedSlices) -> tuple[Any, ...]:
     return slices.values, slices.indices, slices.dense_shape
 
@@ -124,56 +135,29 @@ def _like(container: Any, items: list[Any]) -> Any:
     return getattr(container, "_make", type(container))(items)
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class ByIdentity:
-    """Stands for an object in a dict's key, and keeps it alive so that no other gets its id."""
-
-    value: Any
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, ByIdentity) and other.value is self.value
-
-    def __repr__(self) -> str:
-        return reprlib.repr(self.value)
-
-
-def _key(value: Any, within: tuple[int, ...] = ()) -> Any:
-    """Return something hashable that is equal only for values that give the same trace."""
-    if isinstance(value, float):  # NaN equals no NaN, and 0.0 equals -0.0.
-        return repr(value)
-    try:
-        hash(value)
-        return value
-    except TypeError:
-        pass
-    if isinstance(value, set):
-        return frozenset(value)
-    # What has no hash, such as a dataclass of settings, may change between calls.
-    if isinstance(value, (list, tuple)):
-        fields: Any = enumerate(value)
-    else:
-        fields = (value if isinstance(value, dict) else getattr(value, "__dict__", {})).items()
-    if id(value) in within:  # It contains itself.
-        fields = ()
-    inside = (*within, id(value))
-    return ByIdentity(value), *[(name, type(x), _key(x, inside)) for name, x in fields]
-
-
 def describe_changes(name: str, old: tuple[Any, ...], new: tuple[Any, ...]) -> list[str]:
     """Say where two signatures of the argument `name` differ."""
     if old == new:
         return []
     pairs = list(zip(_items(old), _items(new), strict=False))
-    if pairs and old[0] is new[0] and len(old) == len(new) and all(a[0] == b[0] for a, b in pairs):
+    if (
+        pairs
+        and old[0] is new[0]
+        and len(old) == len(new)
+        and all(a[::2] == b[::2] for a, b in pairs)
+    ):
         return [
             change
-            for (key, before), (_, after) in pairs
+            for (key, before, *_), (_, after, *_) in pairs
             for change in describe_changes(f"{name}[{key!r}]", before, after)
         ]
-    return [f"`{name}` was {_describe(old)} and is now {_describe(new)}"]
+    return [describe_change(name, _describe(old), _describe(new))]
+
+
+def describe_change(name: str, old: str, new: str) -> str:
+    if old == new:
+        return f"`{name}` is another object, or has changed inside, but still looks like {new}"
+    return f"`{name}` was {old} and is now {new}"
 
 
 def _items(signature: tuple[Any, ...]) -> list[Any]:
@@ -189,6 +173,4 @@ def _describe(signature: tuple[Any, ...]) -> str:
         return f"{details[0]} {details[1]}"
     if issubclass(kind, (list, tuple, dict, IndexedSlices)):
         return f"a {kind.__name__} of {len(details)}"
-    if isinstance(details[0], tuple):  # An object without a hash, followed by its fields.
-        return f"a {kind.__name__} with {', '.join(f'{n}={x!r}' for n, _, x in details[0][1:])}"
-    return details[0] if kind is float else reprlib.repr(details[0])
+    return "a container with attributes" if kind is object else describe(details[0])

@@ -29,6 +29,7 @@ from minigraph.graph.compiler import Compiler
 from minigraph.graph.operation import Operation
 from minigraph.graph.plan import Plan
 from minigraph.ops.inputs import const
+from minigraph.tracing.attributes import Reads
 from minigraph.tracing.replay import replay, schedule
 
 _probing: ContextVar[bool] = ContextVar("asking a hyperparameter", default=False)
@@ -51,7 +52,10 @@ class Trace(Subgraph):
     makes the programs, as it does for a session.
     """
 
-    def __init__(self, eager: EagerMode, name: str, body: Callable[["Trace"], Any]) -> None:
+    def __init__(
+        self, eager: EagerMode, name: str, body: Callable[["Trace"], Any], reads: Reads
+    ) -> None:
+        self.reads = reads
         self._examples: dict[Tensor, Any] = {}  # The arguments of the call that is being traced.
         self._first_writes: dict[Tensor, int] = {}  # For each handle, an operation's number.
         self._examined = 0  # How many operations have been searched for those.

@@ -17,16 +17,17 @@ from minigraph.eager.mode import EagerMode
 from minigraph.listening import OnNewVariable
 from minigraph.locks import renewed_lock
 from minigraph.ops.control_flow import diverging
+from minigraph.tracing.attributes import Reads
 from minigraph.tracing.inlining import inline
 from minigraph.tracing.methods import bound_methods
 from minigraph.tracing.parameters import Parameters
 from minigraph.tracing.signature import (
-    ByIdentity,
     TensorSpec,
     describe_changes,
     map_inputs,
     signature_of,
 )
+from minigraph.tracing.snapshots import ByIdentity
 from minigraph.tracing.trace import Trace
 
 _TRACES_BEFORE_WARNING = 5
@@ -42,8 +43,9 @@ class Function(Generic[Result]):
         self.python_function, self.input_signature = body, input_signature
         self._name = getattr(body, "__name__", type(body).__name__)
         self._parameters = Parameters(body, input_signature)
-        self._traces: dict[Key, Trace] = {}
-        self._first_calls: dict[Key, Trace] = {}  # Traces that made variables, and have yet to run.
+        self._traces: dict[Key, list[Trace]] = {}  # They differ in what `Trace.reads` has seen.
+        self._history: list[tuple[Key, Trace]] = []
+        self._first_calls: dict[Trace, Trace] = {}  # Those that made variables, and have not run.
         self._methods: dict[Any, Function[Result]] = {}  # For objects that cannot keep their own.
         self._lock = renewed_lock()
         self._warned = False
@@ -51,21 +53,21 @@ class Function(Generic[Result]):
     @property
     def trace_count(self) -> int:
         """For how many signatures the function has been traced."""
-        return len(self._traces)
+        return len(self._history)
 
     @property
     def last_trace(self) -> Trace | None:
         """The newest trace, for tools that look inside."""
-        return next(reversed(self._traces.values()), None)
+        return self._history[-1][1] if self._history else None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Result:
         mode = current_mode()
         if not isinstance(mode, EagerMode):
             return self._inline(mode.responsible_for(nest.flatten([args, kwargs])), args, kwargs)
         key, values, inputs = self._examine(mode, args, kwargs)
-        trace = self._traces.get(key) or self._add_trace(mode, key, values)
+        trace = self._find(key) or self._add_trace(mode, key, values)
         if self._first_calls:
-            trace = self._first_calls.pop(key, trace)
+            trace = self._first_calls.pop(trace, trace)
         if transforms.get() and diverging() and trace.has_control_flow:
             # The examples of a `vmap` may take different paths, for which the trace is no good.
             values = map_inputs(lambda value, _: convert_to_tensor(value), values)
@@ -119,6 +121,12 @@ class Function(Generic[Result]):
             raise blame(self._name, error) from None
         return key, values, inputs
 
+    def _find(self, key: Key) -> Trace | None:
+        for trace in self._traces.get(key, ()):
+            if not trace.reads.stale_part():
+                return trace
+        return None
+
     def _inline(self, graph: Mode, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         with use_mode(graph):
             try:
@@ -134,17 +142,18 @@ class Function(Generic[Result]):
         A call that makes variables is unlike later ones, so then the body is traced a second time.
         """
         with self._lock:
-            if key not in self._traces:
+            if not (later := self._find(key)):
                 made: list[Any] = []
                 with OnNewVariable(mode.store, made.append):
                     first = later = self._record(mode, values)
                 if made:
                     with OnNewVariable(mode.store, self._refuse_variable):
                         later = self._record(mode, values)
-                    self._first_calls[key] = first
-                self._traces[key] = later
+                    self._first_calls[later] = first
+                self._traces[key] = [later, *self._traces.get(key, ())]
+                self._history.append((key, later))
                 self._warn_of_retracing(key)
-            return self._traces[key]
+            return later
 
     def _record(self, mode: EagerMode, values: list[Any]) -> Trace:
         def body(trace: Trace) -> Any:
@@ -154,7 +163,10 @@ class Function(Generic[Result]):
             ]
             return self._parameters.call(self.python_function, symbolic)
 
-        return Trace(mode, self._name, body)
+        reads, function = Reads(), self.python_function
+        is_plain = isinstance(function, types.FunctionType)  # Else it has a `self`, or arguments.
+        with reads.noting(values if is_plain else [*values, function]):
+            return Trace(mode, self._name, body, reads)
 
     def _refuse_variable(self, variable: Any) -> None:
         problem = (
@@ -167,7 +179,8 @@ class Function(Generic[Result]):
     def _warn_of_retracing(self, key: Key) -> None:
         if self._warned:
             return
-        signatures = [rest for store, *rest in self._traces if store is key[0]]
+        history = [(rest, trace) for (store, *rest), trace in self._history if store is key[0]]
+        signatures = [signature for signature, _ in history]
         if len(signatures) < _TRACES_BEFORE_WARNING:
             return
         self._warned = True
@@ -175,7 +188,7 @@ class Function(Generic[Result]):
             change
             for name, old, new in zip(self._parameters.names, *signatures[-2:], strict=True)
             for change in describe_changes(name, old, new)
-        ]
+        ] or [history[-2][1].reads.stale_part() or "an attribute has changed"]
         message = (
             f"{self._name} has been traced {len(signatures)} times, which is slow: "
             f"{'; '.join(changes)}. Pass numbers that change as arrays or tensors, and give "
