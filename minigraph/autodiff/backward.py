@@ -1,7 +1,8 @@
 """The backward pass: visit the calls in reverse, and hand each one's gradients to its inputs."""
 
 import copy
-from collections.abc import Collection, Iterable, Sequence
+import functools
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Self
 
 from minigraph.autodiff.blocks import Block, BlockCall, spread_through
@@ -18,9 +19,10 @@ from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode
 from minigraph.core.op import Call
+from minigraph.core.promises import is_ours
 from minigraph.core.slices import IndexedSlices, map_parts
 from minigraph.core.spec import compatible
-from minigraph.core.tensor import Operand, Tensor
+from minigraph.core.tensor import Operand, Tensor, registry
 from minigraph.ops.absent import or_zeros
 from minigraph.ops.constants import fill_like, zeros_like
 from minigraph.ops.gathering import sum_into_first_rows
@@ -140,7 +142,14 @@ def _apply_gradient_function(call: Call, grads: list[Any], backward: BackwardPas
     for tensor, value, result in zip(inputs, call.inputs, results, strict=False):
         if tensor in backward.wanted:
             result = result() if callable(result) else result
-            backward.add(tensor, None if result is None else _fitted(call.op.name, result, value))
+            if result is not None:
+                fit = _fitted if _is_trusted(function) else _checked
+                backward.add(tensor, fit(call.op.name, result, value))
+
+
+@functools.lru_cache(1024)
+def _is_trusted(function: Callable[..., Any]) -> bool:
+    return is_ours(function) and function is not registry["CustomGradient"].gradient_function
 
 
 def _fitted(subject: str, gradient: Any, tensor: Tensor) -> Gradient:
@@ -158,6 +167,19 @@ def _fitted(subject: str, gradient: Any, tensor: Tensor) -> Gradient:
         problem = f"a gradient of {gradient.dtype} {gradient.shape} does not fit {dtype} {sizes}"
         raise blame(subject, ValueError(problem))
     return gradient
+
+
+def _checked(subject: str, gradient: Any, tensor: Tensor) -> Gradient:
+    """Like `_fitted`, for a gradient from the user, whose shape may be known only in a run."""
+    gradient = _fitted(subject, gradient, tensor)
+    if isinstance(gradient, IndexedSlices):  # The ops that take slices check that the rows fit.
+        claimed = gradient.dense_shape.static_value()
+        if claimed is not None and not compatible(tuple(claimed.tolist()), tensor.spec.shape):
+            problem = f"slices of the dense_shape {claimed.tolist()} do not fit {tensor.shape}"
+            raise blame(subject, ValueError(problem))
+        return IndexedSlices(gradient.values, gradient.indices, shape(tensor))
+    is_list = gradient.dtype is dtypes.variant
+    return gradient if is_list else require_same_shape(gradient, tensor, name="gradient")
 
 
 def as_anchor(subject: str, value: Any) -> Tensor:
@@ -185,9 +207,9 @@ def differentiate(
             weight = 1 if weight is None else weight
             if isinstance(weight, (int, float)):
                 weight = fill_like(target, value=weight, dtype=target.dtype.base_dtype, name="seed")
-            elif not isinstance(weight, IndexedSlices):  # Its shape may be known only in the run.
-                weight = require_same_shape(_fitted("gradients", weight, target), target)
-            backward.add(target, _fitted("gradients", weight, target))
+                backward.add(target, weight)
+            else:
+                backward.add(target, _checked("gradients", weight, target))
     backward.run()
 
     def result(source: Tensor) -> Gradient | None:

@@ -1,5 +1,6 @@
 """The running sum of a tensor's gradients, which may be dense, sparse, or absent."""
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,8 @@ from minigraph.ops.rules import like_input, replace_axis, sizes_in, total
 from minigraph.ops.summation import add_rows, require_in_range
 
 Gradient = Tensor | IndexedSlices
+
+_LONG = 1 << 15  # Bytes. Fewer are quicker to copy than to append to.
 
 
 def add_gradients(a: Gradient, b: Gradient) -> Gradient:
@@ -110,7 +113,26 @@ def _join_rule(a: Spec, b: Spec, axis: int = 0) -> Spec:
 
 @define_op(_join_rule, UNCHECKED, UNCHECKED, name="JoinSlices", takes_absent=True)
 def _join(a: Array, b: Array, axis: int = 0) -> Array:
-    return b if a is None else a if b is None else np.concatenate([a, b], axis)
+    if a is None or b is None:
+        return b if a is None else a
+    return np.concatenate([a, b], axis) if axis or a.nbytes < _LONG else _appended(a, b)
+
+
+# Arrays with rows to spare, each by the id of the one view of it that may be appended to, once.
+_room: dict[int, Array] = {}
+
+
+def _appended(rows: Array, more: Array) -> Array:
+    """A loop adds a few rows in each turn, so copying the others each time would be quadratic."""
+    whole, end = _room.pop(id(rows), None), len(rows) + len(more)
+    if whole is None or len(whole) < end:
+        whole = np.empty((2 * end, *rows.shape[1:]), rows.dtype)
+        whole[: len(rows)] = rows
+    whole[len(rows) : end] = more
+    joined = whole[:end]
+    _room[id(joined)] = whole
+    weakref.finalize(joined, _room.pop, id(joined), None)
+    return joined
 
 
 @_join.gradient

@@ -15,7 +15,7 @@ from minigraph.core import dtypes
 from minigraph.core.kinds import INDEX, UNCHECKED
 from minigraph.core.mode import LoopBody, LoopCondition, use_mode
 from minigraph.core.op import define_op
-from minigraph.core.spec import Array, Shape, Spec
+from minigraph.core.spec import Array, Shape, Spec, merge
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import Transform, dispatch_while_loop
 from minigraph.graph.operation import Operation
@@ -37,6 +37,8 @@ def value_in_turn(history: History, turn: Array, backwards: bool, spec: Spec) ->
 
 
 def _rule(*inputs: Spec, condition: Body, body: Body, count: int, saves: int = 0) -> list[Spec]:
+    for start, variable in zip(inputs[:count], body.parameter_specs, strict=False):
+        merge(start.shape, variable.shape, "the shapes of a loop variable and its first value")
     histories = [_HISTORY] * saves
     return [*body.parameter_specs[:count], Spec(dtypes.int32, ()), *histories]
 

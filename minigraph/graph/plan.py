@@ -35,7 +35,7 @@ class Step(Call):
     operation: Operation
     # Set once the op's rule has accepted the inputs. Until then, each run must ask the rule.
     kernel: Kernel | None = None
-    # The outputs' shapes, if `set_shape` has claimed more than the rule can prove.
+    # The outputs' shapes, if the graph claims more than the rule can prove, as by `set_shape`.
     claimed: list[Shape] | None = None
 
     @property
@@ -63,7 +63,11 @@ class Step(Call):
                 result if self.operation.returns_list else [result], shapes, strict=True
             ):
                 if array is not None:
-                    merge(array.shape, shape, "its shape and the one given to set_shape")
+                    merge(
+                        array.shape,
+                        shape,
+                        "its shape and the one given to set_shape, or to its placeholder,",
+                    )
             return result
 
         return checked

@@ -8,6 +8,7 @@ import numpy as np
 from minigraph.core.arrays import QUIET
 from minigraph.core.dtypes import variant
 from minigraph.core.spec import Array, is_known
+from minigraph.core.tensor import registry
 
 _DEPTH, _ELEMENTS = 32, 1024  # Sizes and flags are small and near. Beyond that, stop looking.
 
@@ -46,8 +47,14 @@ def _compute(tensor: Any, values: dict[Any, Array | None], depth: int) -> Array 
     inputs = []
     for x in call.inputs:
         value = _evaluate(x, values, depth - 1)
-        if value is None and is_known(x.spec.shape) and math.prod(x.spec.shape) <= _ELEMENTS:
-            value = np.full(x.spec.shape, None)
+        # In `[n, 6]`, `n` must be a scalar even if its own shape is unknown.
+        sizes = (
+            shape[1:]
+            if call.op is registry["Stack"] and not call.attributes["axis"]
+            else x.spec.shape
+        )
+        if value is None and is_known(sizes) and math.prod(sizes) <= _ELEMENTS:
+            value = np.full(sizes, None)
         if value is None or (value.dtype == object and not call.op.moves_elements):
             return None
         inputs.append(value)

@@ -5,7 +5,7 @@ from minigraph.core.errors import blame
 from minigraph.core.kinds import ANY
 from minigraph.core.mode import current_mode
 from minigraph.core.op import Effect, define_op
-from minigraph.core.spec import Array, Shape, Spec, merge
+from minigraph.core.spec import Array, Shape, Spec, either, merge
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike, as_shape
 from minigraph.ops.identity import pass_on
@@ -36,7 +36,7 @@ def placeholder(dtype: DTypeLike, shape: ShapeLike = None, name: str | None = No
 
 def _with_default_rule(default: Spec, shape: Shape) -> Spec:
     merge(default.shape, shape, "the shapes of the default and the placeholder")
-    return default.with_shape(shape)
+    return default.with_shape(either(default.shape, shape))  # Only this much is proved.
 
 
 @define_op(
@@ -53,4 +53,6 @@ def placeholder_with_default(
     input: TensorLike, shape: ShapeLike, name: str | None = None
 ) -> Tensor:
     """Return a placeholder that has the value `input` when it is not fed."""
-    return with_default_op(input, shape=as_shape(shape), name=name)
+    result = with_default_op(input, shape=as_shape(shape), name=name)
+    result.set_shape(shape)  # A run checks whatever the default's own shape leaves open.
+    return result

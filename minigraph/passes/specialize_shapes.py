@@ -23,13 +23,18 @@ from minigraph.core.spec import Spec, either, is_known
 from minigraph.core.tensor import Tensor
 from minigraph.graph.operation import GraphTensor
 from minigraph.graph.plan import Plan, Step
+from minigraph.ops.identity import identity_op
 from minigraph.passes.fold_constants import fold_step
 
 
 def specialize_shapes(plan: Plan) -> None:
-    for x in plan.parameters:  # A feed is checked against `set_shape`, but a loop's state is not.
-        if getattr(x.graph, "parameters", None) and x in x.graph.parameters:
+    for x in plan.parameters:  # A feed is checked against `set_shape`, but an argument is not.
+        if x in getattr(x.graph, "parameters", ()):
             plan.specs.setdefault(x, x.op.attributes["spec"])
+            is_claimed = either(plan.specs[x].shape, x.spec.shape) != x.spec.shape
+            if is_claimed and all(step.operation is not x.op for step in plan.steps):
+                checked = GraphTensor(x.op, 0, x.spec)
+                plan.steps.insert(0, Step(identity_op, [x], {}, [checked], x.op))
     plan.steps = [step for step in plan.steps if not _specialize(plan, step)]
 
 
@@ -45,7 +50,7 @@ def _specialize(plan: Plan, step: Step) -> bool:
     try:
         answer, kernel = step.op.prepare(specs, step.attributes)
     except (TypeError, ValueError):  # Leave it to the run to report, at the right moment.
-        plan.awaited.update(step.outputs)
+        step.claimed = [y.spec.shape for y in step.outputs]  # So no pass drops it.
         return False
     if step.kernel is None and (certain or step.op.is_control_flow):  # A pass may have chosen one.
         step.kernel = kernel
