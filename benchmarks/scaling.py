@@ -1,5 +1,6 @@
 """How costs grow: with a graph's length, with the steps of an eager loop, with a table's size."""
 
+import functools
 import gc
 import sys
 import time
@@ -22,6 +23,77 @@ def chain_seconds(length):
             y = mg.sin(y)
         session.run([y, mg.gradients(y, x)], {x: 1.0})
     return time.process_time() - start
+
+
+def seconds_for(make_work, size):
+    with mg.Graph().as_default():
+        work = make_work(size)
+        gc.collect()
+        start = time.process_time()
+        work()
+        return time.process_time() - start
+
+
+def tenfold(make_work, size):
+    """Return the time for each item at ten times `size`, over that at `size`."""
+    small, large = (min(seconds_for(make_work, n) for _ in range(3)) for n in (size, 10 * size))
+    return large / small / 10
+
+
+def variables_in_a_function(count):
+    made = []
+
+    @mg.function
+    def build():
+        made.extend(mg.Variable(mg.random_normal([2])) for _ in range(count - len(made)))
+
+    def build_eagerly():
+        with mg.eager_mode():
+            build()
+
+    return build_eagerly
+
+
+def sines(y, count):
+    for _ in range(count):
+        y = mg.sin(y)
+    return y
+
+
+def long_branch(count):
+    x = mg.placeholder(mg.float32, [])
+    y = mg.cond(x > 0, lambda: sines(x, count), lambda: x)
+    return lambda: mg.Session().run(mg.gradients(y, x), {x: 1})
+
+
+def long_loop_body(count):
+    x = mg.placeholder(mg.float32, [])
+    _, y = mg.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, sines(y, count)), (0, x))
+    return lambda: mg.Session().run(mg.gradients(y, x), {x: 1})
+
+
+def lookup_in_each_turn(turns):
+    table = mg.ones([100, 512])
+    start = 0, mg.zeros([512])
+    _, y = mg.while_loop(
+        lambda i, _: i < turns, lambda i, y: (i + 1, y + mg.gather(table, i % 100)), start
+    )
+    return functools.partial(mg.Session().run, mg.gradients(y, table))
+
+
+def inference_memory_ratio():
+    """Return the peak of an LSTM's forward run once the graph has gradients, over that before."""
+    with mg.Graph().as_default(), mg.Session() as session:
+        _, state = mg.nn.dynamic_rnn(mg.rnn.LSTMCell(64), mg.zeros([32, 1000, 16]), dtype="float32")
+        session.run(mg.global_variables_initializer())
+        peaks = []
+        for fetch in (state.h, state.c):  # Another fetch, so that it gets a plan of its own.
+            tracemalloc.start()
+            session.run(fetch)
+            peaks.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+            mg.gradients(state.h, mg.trainable_variables())
+    return peaks[1] / peaks[0]
 
 
 def eager_growth(steps):
@@ -58,9 +130,26 @@ def sparse_ratio(runner):
 
 
 def main():
-    short, long = chain_seconds(25_000), chain_seconds(100_000)
+    short, long = chain_seconds(33_333), chain_seconds(333_333)  # The gradient triples the ops.
     rows = [
-        (f"Time for each op, 100,000 ops ({long:.0f} s) over 25,000", long / short / 4, 1.5),
+        (f"Time for each op, a million ({long:.0f} s) over 100,000", long / short / 10, 1.5),
+        (
+            "For each variable made in a function, 2,000 over 200",
+            tenfold(variables_in_a_function, 200),
+            1.5,
+        ),
+        (
+            "For each op in a branch, with gradient, 20,000 over 2,000",
+            tenfold(long_branch, 2000),
+            1.5,
+        ),
+        ("The same in a loop's body", tenfold(long_loop_body, 2000), 1.5),
+        ("For each turn with a lookup, 20,000 over 2,000", tenfold(lookup_in_each_turn, 2000), 1.5),
+        (
+            "Memory of inference with gradients in the graph, over without",
+            inference_memory_ratio(),
+            1.5,
+        ),
         ("MB gained in 20,000 eager training steps", eager_growth(20_000) / 1e6, 1),
         (
             "Sparse Momentum step in a session, 1,000,000 rows over 10,000",

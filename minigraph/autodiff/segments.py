@@ -163,7 +163,7 @@ class SegmentCall(Call):
 
 def with_segments(calls: Sequence[Call]) -> Sequence[Call]:
     """Return the calls, with a `SegmentCall` for each that is to be computed again."""
-    if not any(call.op is end_segment for call in calls):
+    if end_segment not in [call.op for call in calls]:
         return calls
     calls, starts = list(calls), dict[Tensor, int]()
     for end, mark in enumerate(calls):

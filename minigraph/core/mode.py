@@ -134,6 +134,8 @@ def use_mode(mode: Mode) -> Binding[Any]:
     return Binding(active_mode, mode)
 
 
-def use_mode_of(values: Iterable[Any]) -> Binding[Any]:
+def use_mode_of(values: Iterable[Any]) -> AbstractContextManager[Mode]:
     """Within a `with` block, add ops to the graph that `values` come from."""
-    return use_mode(current_mode().responsible_for(values))
+    current = current_mode()
+    mode = current.responsible_for(values)
+    return nullcontext(mode) if mode is current else use_mode(mode)

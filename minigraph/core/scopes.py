@@ -7,7 +7,7 @@ from typing import Any
 
 from minigraph import nest
 from minigraph.core.context import Block, Scoped, block
-from minigraph.core.mode import current_mode, use_mode
+from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.transform import untransformed
 
 name_prefix: Scoped[str] = Scoped("name scope", "")
@@ -28,13 +28,11 @@ class name_scope(Block[str]):
 
 
 def _named(prefix: str, values: Any) -> Generator[str, None, None]:
-    mode = current_mode()
-    if values is not None:
-        mode = mode.responsible_for(nest.flatten(values))
-    if prefix and not prefix.endswith("/"):
-        prefix = mode.scope_name(name_prefix.get(mode.store) + prefix) + "/"
-    with use_mode(mode), name_prefix.set(mode.store, prefix):
-        yield prefix
+    with use_mode_of(() if values is None else nest.flatten(values)) as mode:
+        if prefix and not prefix.endswith("/"):
+            prefix = mode.scope_name(name_prefix.get(mode.store) + prefix) + "/"
+        with name_prefix.set(mode.store, prefix):
+            yield prefix
 
 
 def control_dependencies(control_inputs: Iterable[Any] | None) -> AbstractContextManager[Any]:

@@ -15,6 +15,7 @@ from minigraph.core.op import Attributes, Call, Op
 from minigraph.core.resources import Resources
 from minigraph.core.spec import Array, Shape, Spec
 from minigraph.core.tensor import Tensor
+from minigraph.core.transform import transforms
 from minigraph.eager.store import EagerStore
 from minigraph.eager.tensor import EagerTensor, PlacedTensor
 
@@ -82,6 +83,9 @@ class EagerMode(Mode):
 
     def outermost(self) -> AbstractContextManager[Any]:
         return NOTHING
+
+    def differentiating(self, call: Call) -> AbstractContextManager[Any]:
+        return super().differentiating(call) if transforms.get() else NOTHING  # Only they can ask.
 
     def resources(self, session: Any = None) -> Resources:
         return self.store.resources

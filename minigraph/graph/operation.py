@@ -50,7 +50,7 @@ class Operation(Call):
     def effects(self) -> Effect:
         """The op's own effects, and those in any branch or body that it owns."""
         effects = self.op.effects
-        for attribute in self.attributes.values():
+        for attribute in self.attributes.values() if self.op.is_control_flow else ():
             effects |= getattr(attribute, "effects", Effect.NONE)
         return effects
 

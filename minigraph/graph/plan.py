@@ -101,7 +101,12 @@ class Step(Call):
     @property
     def is_pure(self) -> bool:
         """Do the outputs follow from the inputs, with nothing else happening?"""
-        return not (self.op.effects & ~Effect.FED or self.subplans)
+        return self.op.effects in (Effect.NONE, Effect.FED) and not self.op.is_control_flow
+
+    @property
+    def effects(self) -> Effect:
+        """The op's own effects, and those in any branch or body that it owns."""
+        return self.operation.effects if self.op.is_control_flow else self.op.effects
 
 
 @dataclass(eq=False)
@@ -216,8 +221,13 @@ class Plan:
         if plan is None:
             raise blame("rewrite", ValueError(f"{step.operation} is no longer in the plan"))
         new, place = plan.record(replacement, step.operation), plan.steps.index(step)
-        known = {*plan.parameters, *(y for s in (*plan.steps[:place], *new) for y in s.outputs)}
-        for x in (x for s in new for x in s.inputs if x not in known and x not in self.constants):
+        missing = {x for s in new for x in s.inputs if x not in self.constants} - {*step.inputs}
+        missing = missing.difference(plan.parameters, *[s.outputs for s in new])
+        for earlier in range(place - 1, -1, -1):
+            if not missing:
+                break
+            missing.difference_update(plan.steps[earlier].outputs)
+        for x in missing:
             raise blame("rewrite", ValueError(f"the plan has no {x!r} before {step.operation}"))
         for copy, output in zip(reversed(new), reversed(step.outputs), strict=False):
             copy.outputs = [output]  # So later steps need no change.

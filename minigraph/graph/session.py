@@ -84,14 +84,17 @@ class Session:
             refuse_unsupported("Session.run", options=options, run_metadata=run_metadata)
         single = isinstance(fetches, (Tensor, Operation))
         leaves = (fetches,) if single else tuple(flatten_parts(fetches))
-        keys, values = _flatten_feeds(feed_dict) if feed_dict else ((), ())
+        feeds = feed_dict or {}
         try:
-            fed, compiler = self._runs[leaves, keys]
-        except (KeyError, TypeError):
-            fed = compiler = None  # type: ignore[assignment]
-        if compiler is None:
-            fed, compiler = self._runs[leaves, keys] = self.prepare(leaves, keys)
-        arrays = list(map(feed_value, fed, values))
+            prepared = self._runs.get((leaves, *feeds))
+        except TypeError:  # A fetch has no hash. `prepare` will say what is wrong with it.
+            prepared = None
+        if prepared is None:
+            if any(isinstance(key, tuple) for key in feeds):
+                return Session.run(self, fetches, _flatten_feeds(feeds))
+            prepared = self._runs[leaves, *feeds] = self.prepare(leaves, list(feeds))
+        fed, compiler = prepared
+        arrays = list(map(feed_value, fed, feeds.values()))
         self._checks.note_run(compiler, fed, arrays)
         results = compiler(arrays)
         copies = [None if result is None else np.array(result)[()] for result in results]
@@ -164,18 +167,12 @@ class InteractiveSession(Session):
             interactive_sessions.remove(self)
 
 
-def _flatten_feeds(feed_dict: Mapping[Any, Any]) -> tuple[tuple[Any, ...], Any]:
+def _flatten_feeds(feed_dict: Mapping[Any, Any]) -> dict[Any, Any]:
     """A key may be a tuple of tensors, such as a recurrent state, with a tuple as its value."""
-    keys = tuple(feed_dict)
-    for key in keys:
-        if isinstance(key, tuple):
-            break
-    else:
-        return keys, feed_dict.values()
     flat: dict[Any, Any] = {}
     for key, value in feed_dict.items():
         flat.update(zip(key, value, strict=True) if isinstance(key, tuple) else [(key, value)])
-    return _flatten_feeds(flat)
+    return flat
 
 
 def _read_last(plan: Plan, handle: Tensor) -> Tensor:

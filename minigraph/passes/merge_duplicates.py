@@ -23,20 +23,21 @@ def _merge_in(plan: Plan) -> None:
     reads: dict[Any, dict[Hashable, Step]] = {}  # Since the last write, for each variable's cell.
     replacements: dict[Tensor, Tensor] = {}
     for step in plan.steps:
-        effects = step.operation.effects | step.op.effects
-        # The cell behind each handle, or None if only the run will tell.
-        cells = [plan.constants.get(x) for x in step.inputs if x.dtype.is_ref]
-        if effects & Effect.EXTERNAL or (effects & Effect.WRITES and None in cells):
-            reads.clear()
-        elif effects & Effect.WRITES:
-            for cell in (*cells, None):
+        if step.is_pure:
+            seen = pure
+        else:
+            # The cell behind each handle, or None if only the run will tell.
+            cells = [plan.constants.get(x) for x in step.inputs if x.dtype.is_ref]
+            if Effect.EXTERNAL in step.effects or (Effect.WRITES in step.effects and None in cells):
+                reads.clear()
+            for cell in (*cells, None) if Effect.WRITES in step.effects else ():
                 reads.pop(cell, None)
-        elif (key := _key(plan, step, replacements)) is None:
-            continue
-        elif step.is_pure or (effects == Effect.READS and len(cells) == 1):
-            seen = pure if step.is_pure else reads.setdefault(cells[0], {})
-            if (first := seen.setdefault(key, step)) is not step:
-                replacements.update(zip(step.outputs, first.outputs, strict=True))
+            if step.effects != Effect.READS or len(cells) != 1:
+                continue
+            seen = reads.setdefault(cells[0], {})
+        key = _key(plan, step, replacements)
+        if key and (first := seen.setdefault(key, step)) is not step:
+            replacements.update(zip(step.outputs, first.outputs, strict=True))
     plan.replace(replacements)
 
 

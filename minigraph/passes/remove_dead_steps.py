@@ -14,7 +14,7 @@ def remove_dead_steps(plan: Plan) -> None:
     for each in plan.walk():
         needed, alive = {*each.results, *each.awaited}, []
         for step in reversed(each.steps):
-            if _must_run(step) or not needed.isdisjoint(step.outputs):
+            if not needed.isdisjoint(step.outputs) or _must_run(step):
                 alive.append(step)
                 needed.update(step.inputs)
         each.steps = alive[::-1]
@@ -22,5 +22,4 @@ def remove_dead_steps(plan: Plan) -> None:
 
 def _must_run(step: Step) -> bool:
     """A step with no outputs is there to check something, as is one that has a claimed shape."""
-    effects = step.operation.effects | step.op.effects
-    return bool(effects & ~_HARMLESS or not step.outputs or step.claimed)
+    return bool(step.effects not in _HARMLESS or not step.outputs or step.claimed)
