@@ -4,6 +4,7 @@ import gzip
 import math
 import os
 import pathlib
+import re
 import zlib
 from typing import Any, NamedTuple
 
@@ -23,7 +24,9 @@ _FILES = (
     "t10k-labels-idx1-ubyte",
 )
 _SOURCE = "https://storage.googleapis.com/cvdf-datasets/mnist/"
-_CLASSES = 10
+_NAME = re.compile(r"(.*?)(train|t10k|test)-(images|labels)[-.]idx\d+-[a-z]+(\.gz)?")
+_ELEMENT_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_FEWEST_CLASSES = 10  # A small sample of MNIST may lack its nines.
 
 
 class DataSet:
@@ -70,7 +73,8 @@ def read_data_sets(
 ) -> Datasets:
     """Read the files in `train_dir`. The first training examples become the validation set.
 
-    Pixels are in [0, 1] as float32, or in [0, 255] as uint8. `reshape` makes each image a row.
+    Pixels that are bytes are in [0, 1] as float32, or in [0, 255] as uint8; other numbers keep
+    their values. `reshape` makes each image a row. With `one_hot`, label `n` sets column `n`.
     `source_url` only says where missing files can be found.
     """
     refuse_unsupported("read_data_sets", fake_data=fake_data)
@@ -84,21 +88,28 @@ def read_data_sets(
             raise ValueError(
                 f"validation_size is {validation_size}, but there are {len(train[0])} examples"
             )
+        if dtypes.uint8 == dtype and not train[0].dtype == test[0].dtype == np.uint8:
+            raise TypeError("dtype is uint8, but the images are not bytes; use float32")
+        classes = _count_classes(train[1], test[1]) if one_hot else 0
     except (TypeError, ValueError, FileNotFoundError) as error:
         raise blame("read_data_sets", error) from None
     graph_seed = current_mode().store.seed.value
 
     def data_set(name: str, images: Array, labels: Array, rows: slice) -> DataSet:
         images, labels = images[rows], labels[rows]
-        images = (
-            images.reshape(len(images), math.prod(images.shape[1:]))
-            if reshape
-            else images[..., None]
-        )
-        images = images.copy() if dtypes.uint8 == dtype else images * np.float32(1 / 255)
-        labels = np.eye(_CLASSES)[labels] if one_hot else labels.copy()
+        if reshape:
+            images = images.reshape(len(images), math.prod(images.shape[1:]))
+        elif images.ndim == 3:  # Gray images have one channel.
+            images = images[..., None]
+        if dtypes.float32 == dtype and images.dtype == np.uint8:
+            images = images * np.float32(1 / 255)
+        else:
+            images = images.astype(dtypes.as_dtype(dtype).numpy)
+        if one_hot:
+            labels = (labels[..., None] == np.arange(classes)).astype(np.float64)
         seeded = (graph_seed, seed) != (None, None)
-        return DataSet(images, labels, new_stream(graph_seed, f"{name} {seed}" if seeded else None))
+        stream = new_stream(graph_seed, f"{name} {seed}" if seeded else None)
+        return DataSet(images, labels.copy(), stream)
 
     return Datasets(
         data_set("train", *train, slice(validation_size, None)),
@@ -107,53 +118,67 @@ def read_data_sets(
     )
 
 
+def _count_classes(*splits: Array) -> int:
+    """All the splits get the same number of columns, whichever labels each happens to have."""
+    labels = np.concatenate([split.ravel() for split in splits]).astype(np.float64)
+    if (odd := labels[~np.isfinite(labels) | (labels < 0) | (labels != np.floor(labels))]).size:
+        raise ValueError(f"one_hot needs labels that are 0, 1, 2 and so on, but one is {odd[0]:g}")
+    return max(_FEWEST_CLASSES, int(labels.max(initial=0)) + 1)
+
+
 def _find_files(folder: pathlib.Path, source: str) -> list[pathlib.Path]:
-    paths, missing = [], []
-    for name in _FILES:
-        unpacked = name.replace("-idx", ".idx")  # The name stored inside the original archives.
-        spellings = [folder / each for each in (f"{name}.gz", name, f"{unpacked}.gz", unpacked)]
-        if found := [path for path in spellings if path.is_file()]:
-            paths.append(found[0])
-        else:
-            missing.append(f"{name}.gz")
-    if missing:
+    """Names vary, as in `emnist-letters-test-labels-idx1-ubyte` and `t10k-images.idx3-ubyte`."""
+    by_prefix: dict[str, dict[str, pathlib.Path]] = {}
+    # Of several files for one part, the last wins: MNIST's own name, and then a gzipped one.
+    for path in sorted(folder.glob("[!.]*"), key=lambda p: (p.name.startswith(_FILES), p.name)):
+        if (match := _NAME.fullmatch(path.name)) and path.is_file():
+            part = f"{match[2].replace('test', 't10k')}-{match[3]}"
+            by_prefix.setdefault(match[1], {})[part] = path
+    if len(by_prefix) > 1 and "" not in by_prefix:
+        raise ValueError(f"{folder.resolve()} has several data sets, {sorted(by_prefix)}; keep one")
+    found = by_prefix[min(by_prefix)] if by_prefix else {}
+    parts = {name: name.partition("-idx")[0] for name in _FILES}
+    if missing := [f"{name}.gz" for name, part in parts.items() if part not in found]:
         raise FileNotFoundError(
             f"{folder.resolve()} lacks {', '.join(missing)}; minigraph downloads nothing, so get "
             f"each from {source}<name> and put it there, gzipped or not"
         )
-    return paths
+    return [found[part] for part in parts.values()]
 
 
 def _read_pair(
     images_path: pathlib.Path, labels_path: pathlib.Path, source: str
 ) -> tuple[Array, Array]:
-    images, labels = _read_idx(images_path, 3, source), _read_idx(labels_path, 1, source)
+    images, labels = (
+        _read_idx(images_path, "images", source),
+        _read_idx(labels_path, "labels", source),
+    )
     if len(images) != len(labels):
         raise ValueError(
             f"{images_path} has {len(images)} images, but {labels_path} has {len(labels)} labels; "
             f"get both again from {source}"
         )
-    if labels.max(initial=0) >= _CLASSES:
-        raise _damaged(labels_path, f"it has the label {labels.max()}, which is no digit", source)
     return images, labels
 
 
-def _read_idx(path: pathlib.Path, rank: int, source: str) -> Array:
-    """An IDX file is 0, 0, 8 (for bytes), the rank, each size in 32 bits, and then the elements."""
+def _read_idx(path: pathlib.Path, what: str, source: str) -> Array:
+    """An IDX file is 0, 0, the elements' type, the rank, each size in 32 bits, and the elements."""
     content = path.read_bytes()
     try:
         # Browsers unpack some downloads and keep the name, so the content decides.
         content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise _damaged(path, str(error), source) from None
+    first, second, code, rank = content[:4].ljust(4, b"\0")
     start = 4 + 4 * rank
-    if len(content) < start or not content.startswith(bytes([0, 0, 8, rank])):
-        raise _damaged(path, f"it is no IDX file of {'images' if rank > 1 else 'labels'}", source)
-    shape = np.frombuffer(content, ">u4", rank, offset=4).tolist()
-    if len(content) - start != math.prod(shape):
-        problem = f"it should hold {math.prod(shape)} values, but has {len(content) - start}"
+    if first or second or code not in _ELEMENT_TYPES or not rank or len(content) < start:
+        raise _damaged(path, f"it is no IDX file of {what}", source)
+    shape, stored = np.frombuffer(content, ">u4", rank, 4).tolist(), np.dtype(_ELEMENT_TYPES[code])
+    if (count := (len(content) - start) / stored.itemsize) != math.prod(shape):
+        problem = f"it should hold {math.prod(shape)} values, but has {count:.15g}"
         raise _damaged(path, problem, source)
-    return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
+    array = np.frombuffer(content, stored, offset=start).reshape(shape)
+    return array.astype(stored.newbyteorder("="), copy=False)
 
 
 def _damaged(path: pathlib.Path, problem: str, source: str) -> ValueError:

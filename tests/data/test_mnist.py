@@ -5,7 +5,7 @@ import pytest
 
 import minigraph as mg
 from minigraph.data.mnist import read_data_sets
-from tests.data.idx_files import write_mnist
+from tests.data.idx_files import write_idx_files, write_mnist
 
 
 def read(folder, **options):
@@ -39,6 +39,53 @@ def test_options_give_one_hot_labels_and_whole_images_of_bytes(tmp_path):
     test = read(write_mnist(tmp_path), one_hot=True, dtype=mg.uint8, reshape=False).test
     assert (test.images.shape, test.images.dtype) == ((4, 28, 28, 1), np.uint8)
     np.testing.assert_array_equal(test.labels, np.eye(10)[:4], strict=True)
+
+
+def test_every_split_has_a_column_for_the_largest_label_of_any(tmp_path):
+    images = np.zeros((3, 2, 2), np.uint8)
+    labels = np.uint8([1, 26, 2]), np.uint8([1, 1, 255])
+    write_idx_files(tmp_path, (images, labels[0]), (images, labels[1]))
+    splits = read(tmp_path, one_hot=True)
+    assert [split.labels.shape for split in splits] == [(1, 256), (2, 256), (3, 256)]
+    assert [split.labels.argmax(1).tolist() for split in splits] == [[2], [1, 26], [1, 1, 255]]
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i2", "i4", "f4", "f8"])
+def test_elements_that_are_not_bytes_keep_their_values(tmp_path, dtype):
+    pair = np.arange(-6, 6).reshape(3, 2, 2).astype(dtype), np.array([0, 100, 3], dtype)
+    test = read(write_idx_files(tmp_path, pair, pair)).test
+    np.testing.assert_array_equal(test.images, np.float32(pair[0].reshape(3, 4)), strict=True)
+    np.testing.assert_array_equal(test.labels, pair[1], strict=True)
+    assert read(tmp_path, one_hot=True).test.labels.argmax(1).tolist() == [0, 100, 3]
+    with pytest.raises(TypeError, match="not bytes"):
+        read(tmp_path, dtype=mg.uint8)
+
+
+@pytest.mark.parametrize(
+    ("stored", "whole"), [((5,), (5,)), ((4, 5), (4, 5, 1)), ((4, 5, 3), (4, 5, 3))]
+)
+def test_images_and_labels_may_have_any_rank(tmp_path, stored, whole):
+    pair = np.full((3, *stored), 255, np.uint8), np.ones((3, 8), np.int32)
+    write_idx_files(tmp_path, pair, pair)
+    assert read(tmp_path).test.images.shape == (3, np.prod(stored))
+    images, labels = read(tmp_path, reshape=False).test.next_batch(2)
+    assert (images.shape, labels.shape, images.min()) == ((2, *whole), (2, 8), 1)
+
+
+@pytest.mark.parametrize("label", [-1, 0.5, np.nan])
+def test_one_hot_refuses_a_label_that_has_no_column(tmp_path, label):
+    pair = np.zeros((2, 1), np.uint8), np.float32([0, label])
+    with pytest.raises(ValueError, match=f"but one is {label}"):
+        read(write_idx_files(tmp_path, pair, pair), one_hot=True)
+
+
+def test_names_may_have_a_prefix_unless_that_leaves_a_choice(tmp_path):
+    write_mnist(tmp_path, rename=lambda name: f"emnist-letters-{name.replace('t10k', 'test')}.gz")
+    assert read(tmp_path).test.num_examples == 4
+    write_mnist(tmp_path, test=5, rename="emnist-digits-{}".format)
+    with pytest.raises(ValueError, match="several data sets"):
+        read(tmp_path)
+    assert read(write_mnist(tmp_path, test=6)).test.num_examples == 6
 
 
 def test_the_validation_set_may_be_empty(tmp_path):
@@ -84,7 +131,7 @@ def test_missing_files_are_named_with_where_to_get_them(tmp_path):
         (lambda content: content[:-1], "should hold 12 values, but has 11"),
         (lambda content: b"<html>Forbidden</html>", "no IDX file of labels"),
         (lambda content: b"", "no IDX file of labels"),
-        (lambda content: content[:-1] + b"\x0b", "label 11"),
+        (lambda content: b"\0\0\x0a" + content[3:], "no IDX file of labels"),
         (lambda content: content[:7] + b"\x0b" + content[8:-1], "has 11 labels"),
     ],
 )
