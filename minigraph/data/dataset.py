@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -14,13 +13,14 @@ from minigraph import nest
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, refuse_unsupported
-from minigraph.core.mode import current_mode
 from minigraph.core.spec import Spec
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.data import stages
 from minigraph.data.element_function import ElementFunction
+from minigraph.data.generators import generated
 from minigraph.data.iterator import Iterator
 from minigraph.data.layout import Layout, convert_element
+from minigraph.data.shuffling import Shuffle, shuffled
 from minigraph.data.stages import Elements, Run
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -52,7 +52,7 @@ class _Count:
         return self._checked(run.values[self.tensors[0]]) if self.known is None else self.known
 
     def _checked(self, value: Any) -> int:
-        if np.shape(value) or np.asarray(value).dtype.kind not in "iu":
+        if type(value) is not int and (np.shape(value) or np.asarray(value).dtype.kind not in "iu"):
             raise TypeError(f"{self._name} must be an integer, but is {value!r}")
         if self._positive and value < 1:
             raise ValueError(f"{self._name} must be at least 1, but is {value}")
@@ -105,7 +105,7 @@ class Dataset:
         tensors = [] if args is None else [convert_to_tensor(value) for value in args]
 
         def elements(run: Run) -> Elements:
-            return stages.generated(generator, [run.values[x] for x in tensors], layout)
+            return generated(generator, [run.values[x] for x in tensors], layout)
 
         return Dataset(layout, tensors, elements)
 
@@ -132,12 +132,8 @@ class Dataset:
             raise TypeError("needs a tuple or a dict of datasets")
         nesting = nest.map_structure(lambda source: source.layout.nesting, datasets)
         layout = Layout(nesting, tuple(spec for x in sources for spec in x.layout.specs))
-
-        def elements(run: Run) -> Elements:
-            groups = zip(*[source.elements(run) for source in sources], strict=False)
-            return ([part for element in group for part in element] for group in groups)
-
-        return Dataset(layout, [x for source in sources for x in source.tensors], elements)
+        tensors = [x for source in sources for x in source.tensors]
+        return Dataset(layout, tensors, lambda run: stages.zipped(sources, run))
 
     # Transformations
 
@@ -155,22 +151,25 @@ class Dataset:
     def shuffle(
         self,
         buffer_size: ScalarLike,
-        seed: int | None = None,
+        seed: ScalarLike | None = None,
         reshuffle_each_iteration: bool | None = None,
     ) -> Dataset:
-        """Draw each element at random from the next `buffer_size`."""
+        """Draw each element at random from the next `buffer_size`.
+
+        Each pass of a `repeat` has a new order, unless `reshuffle_each_iteration` is False. If it
+        is, or with `seed` or the graph's seed, every iterator and loop gets the same orders.
+        """
         size = _Count("buffer_size", buffer_size, positive=True)
-        graph_seed = current_mode().store.seed.value
-        op_seed = None if seed is None else operator.index(seed)
+        op_seed = None if seed is None else _Count("seed", seed)
         reshuffle = reshuffle_each_iteration is None or reshuffle_each_iteration
+        shuffle = Shuffle(op_seed is not None, reshuffle)
 
         def elements(run: Run) -> Elements:
-            seeds = run.keep(
-                size, lambda: stages.shuffle_seeds(run.resources, graph_seed, op_seed, reshuffle)
-            )
-            return stages.shuffled(self.elements(run), size.value_in(run), next(seeds))
+            pass_seed = shuffle.next_seed(run, op_seed.value_in(run) if op_seed else None)
+            return shuffled(self.elements(run), size.value_in(run), pass_seed)
 
-        return Dataset(self.layout, self.tensors + size.tensors, elements)
+        tensors = self.tensors + size.tensors + (op_seed.tensors if op_seed else [])
+        return Dataset(self.layout, tensors, elements)
 
     @_blamed
     def batch(self, batch_size: ScalarLike, drop_remainder: bool = False) -> Dataset:

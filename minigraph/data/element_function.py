@@ -28,6 +28,9 @@ class ElementFunction(Subgraph):
                 tuple(result) if isinstance(result, list) else result
             )
         self.results = [self.adopt(tensor) for tensor in results]
+        # The function may have called `set_shape` on its arguments, which only the data can prove.
+        claimed = given.with_shapes(spec.shape for spec in self.parameter_specs)
+        self._claimed = None if claimed.specs == given.specs else claimed
 
     def applied_to(self, elements: Elements, run: Run) -> Elements:
         def make_plan() -> Plan:
@@ -36,4 +39,6 @@ class ElementFunction(Subgraph):
 
         compiler = run.keep(self, lambda: Compiler(make_plan, ON_THE_CPU))
         captured = [run.values[tensor] for tensor in self.captured]
+        if claimed := self._claimed:
+            elements = (claimed.checked(x, "despite set_shape, a map got") for x in elements)
         return (compiler([*element, *captured]) for element in elements)

@@ -3,7 +3,7 @@
 Tuples and dicts nest an element. A list does not: it is one tensor, or one shape.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -45,6 +45,13 @@ class Layout:
     @property
     def shapes(self) -> Any:
         return self.pack(TensorShape(spec.shape) for spec in self.specs)
+
+    def checked(self, element: Sequence[Any], source: str) -> Sequence[Any]:
+        """Return `element`, or raise if it lacks the shapes that later stages count on."""
+        for array, spec in zip(element, self.specs, strict=True):
+            if array.shape != spec.shape and not compatible(array.shape, spec.shape):
+                raise ValueError(f"{source} the shape {array.shape}, not {spec.shape}")
+        return element
 
     def require_fit(self, other: "Layout") -> None:
         """Raise unless `other`'s elements can be this layout's."""

@@ -39,15 +39,6 @@ def test_a_seeded_pipeline_gives_the_same_bits_in_both_modes():
     np.testing.assert_array_equal(in_graph, eagerly)
 
 
-@pytest.mark.parametrize(("op_seed", "repeats"), [(None, False), (1, True)])
-def test_starting_again_repeats_the_order_only_if_shuffle_has_its_own_seed(op_seed, repeats):
-    mg.set_random_seed(1)
-    with mg.eager_mode():
-        dataset = Dataset.range(30).shuffle(30, op_seed)
-        first, second = [[int(x) for x in dataset] for _ in range(2)]
-    assert (first == second) is repeats
-
-
 def test_shuffle_puts_every_element_first_equally_often():
     mg.set_random_seed(0)
     with mg.eager_mode():
@@ -108,6 +99,32 @@ def test_a_generator_may_reuse_its_buffer():
     with mg.eager_mode():
         [batch] = Dataset.from_generator(generator, mg.float64).batch(3)
     assert batch.numpy().tolist() == [[0], [1], [2]]
+
+
+@pytest.mark.parametrize("where", ["argument", "unused argument", "result", "generator"])
+def test_no_later_stage_sees_an_element_that_breaks_a_declared_shape(where):
+    def claim(x):
+        claimed = x * 2 if where == "result" else x
+        claimed.set_shape([3])
+        return mg.ones(x.shape) if where == "unused argument" else claimed
+
+    seen = []
+    with mg.eager_mode():
+        shape = [3] if where == "generator" else None
+        rows = Dataset.from_generator(lambda: [np.ones(3), np.ones(2)], mg.float32, shape)
+        later = rows.map(claim).map(
+            lambda x: mg.py_func(lambda v: seen.append(v) or v, [x], x.dtype)
+        )
+        with pytest.raises(mg.errors.InvalidArgumentError, match=r"\(2,\).*\(3,\)"):
+            list(later)
+    assert len(seen) == 1
+
+
+def test_an_iterator_checks_the_shapes_that_it_was_declared_with():
+    iterator, session = Iterator.from_structure(mg.float32, [3]), mg.Session()
+    session.run(iterator.make_initializer(Dataset.from_generator(lambda: [[1, 2]], mg.float32)))
+    with pytest.raises(mg.errors.InvalidArgumentError, match=r"\(3,\), but an element has \(2,\)"):
+        session.run(iterator.get_next())
 
 
 def test_a_failure_is_never_mistaken_for_the_end():
