@@ -1,11 +1,13 @@
 """Choosing the mode. Graph mode is the default, and the blocks here nest freely."""
 
+from collections.abc import Generator
 from contextlib import AbstractContextManager
 from typing import Any
 
 from minigraph.core.config import ConfigProto
+from minigraph.core.context import Binding, block
 from minigraph.core.errors import blame
-from minigraph.core.mode import active_mode, current_mode, default_mode, use_mode
+from minigraph.core.mode import Mode, active_mode, current_mode, default_mode, use_mode
 from minigraph.diagnostics.repeats import RepeatedCreation
 from minigraph.eager.mode import EagerMode
 from minigraph.eager.store import EagerStore
@@ -55,6 +57,18 @@ def reset_default_graph() -> None:
         raise blame("reset_default_graph", RuntimeError(problem))
     was_eager = executing_eagerly()
     default_mode[0] = eager_mode_of(Graph()) if was_eager else Graph()
+
+
+@block
+def temporary_default(mode: Mode) -> Generator[None, None, None]:
+    """Make `mode` every thread's default for a `with` block, in which it can also be reset."""
+    before = default_mode[0]
+    try:
+        default_mode[0] = mode
+        with Binding(active_mode, None):
+            yield
+    finally:
+        default_mode[0] = before
 
 
 def eager_mode_of(graph: Graph, config: ConfigProto | None = None) -> EagerMode:

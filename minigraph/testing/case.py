@@ -11,7 +11,7 @@ from minigraph.core.config import ConfigProto
 from minigraph.graph.default_session import get_default_session
 from minigraph.graph.graph import Graph
 from minigraph.graph.session import Session
-from minigraph.modes import eager_mode, executing_eagerly, get_default_graph
+from minigraph.modes import eager_mode_of, executing_eagerly, get_default_graph, temporary_default
 from minigraph.testing.evaluation import evaluate, require_no_gpu_demand
 
 
@@ -25,19 +25,23 @@ class EagerSession:
 
 
 class TestCase(unittest.TestCase):
-    """Each test, with its `setUp`, runs under a fresh graph. The assertions evaluate tensors."""
+    """Each test, with its `setUp`, has a fresh default graph. Assertions evaluate tensors."""
 
-    graph_of_set_up: Graph | None = None
+    _running = False
     _cached: Session | None = None
 
     def run(self, result: Any = None) -> Any:
-        eager, graph = executing_eagerly(), Graph()
-        self.graph_of_set_up = graph
+        self._running = True
         try:
-            with graph.as_default(), eager_mode() if eager else graph.as_default():
+            with temporary_default(eager_mode_of(Graph()) if executing_eagerly() else Graph()):
                 return super().run(result)
         finally:
-            self.graph_of_set_up = self._cached = None
+            self._running, self._cached = False, None
+
+    @property
+    def graph_of_set_up(self) -> Graph | None:
+        """While a test runs, the graph in which `setUp` has built things."""
+        return get_default_graph() if self._running else None
 
     def evaluate(self, tensors: Any) -> Any:
         """Return the values of nested tensors, variables and ops. See `testing.evaluate`."""

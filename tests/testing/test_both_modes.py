@@ -128,6 +128,128 @@ def test_reset_test_tears_down_and_sets_up_between_the_modes(base, reset):
     assert events == ["up", "graph", *["down", "up"] * reset, "eager", "down"]
 
 
+def skip_by_unittest(reason):
+    raise unittest.SkipTest(reason)
+
+
+EXCUSES = [
+    (skip_by_unittest, unittest.SkipTest),
+    (pytest.skip, pytest.skip.Exception),
+    (pytest.xfail, pytest.xfail.Exception),
+]
+
+
+@pytest.mark.parametrize("mode", ["graph", "eager"])
+@pytest.mark.parametrize(("stop", "kind"), [*EXCUSES, (pytest.fail, pytest.fail.Exception)])
+def test_one_half_runs_however_the_other_stops_and_the_report_says_which(mode, stop, kind):
+    finished = []
+
+    @run_in_graph_and_eager_modes
+    def test():
+        if mg.executing_eagerly() == (mode == "eager"):
+            stop("not here")
+        finished.append(mg.executing_eagerly())
+
+    with pytest.raises(kind, match=f"{mode} mode"):
+        test()
+    assert finished == [mode == "graph"]
+
+
+@pytest.mark.parametrize("mode", ["graph", "eager"])
+@pytest.mark.parametrize(("stop", "kind"), EXCUSES)
+def test_a_skip_in_one_half_does_not_hide_a_failure_in_the_other(mode, stop, kind):
+    @run_in_graph_and_eager_modes
+    def test():
+        assert mg.executing_eagerly() != (mode == "eager")
+        stop("not here")
+
+    with pytest.raises(BaseException, match=f"failed in {mode} mode") as caught:
+        test()
+    assert caught.type is AssertionError
+
+
+def test_ctrl_c_stops_at_once():
+    seen = []
+
+    @run_in_graph_and_eager_modes
+    def test():
+        seen.append(1)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        test()
+    assert seen == [1]
+
+
+def test_an_expected_failure_runs_both_halves():
+    seen = []
+
+    class Case(testing.TestCase):
+        @unittest.expectedFailure
+        @run_in_graph_and_eager_modes
+        def runTest(self):
+            seen.append(mg.executing_eagerly())
+            self.fail()
+
+    [(_, report)] = Case().run().expectedFailures
+    assert seen == [False, True] and "In eager mode it also raised" in report
+
+
+@pytest.mark.parametrize(
+    ("broken", "expected"),
+    [(2, "up graph down up eager down"), (3, "up graph down up")],
+    ids=["tearDown", "setUp"],
+)
+def test_an_error_between_the_halves_is_reported_and_nothing_is_torn_down_twice(broken, expected):
+    events = []
+
+    def note(event):
+        events.append(event)
+        if len(events) == broken + 1:
+            raise OSError(event)
+
+    class Case(testing.TestCase):
+        def setUp(self):
+            note("up")
+
+        def tearDown(self):
+            note("down")
+
+        @run_in_graph_and_eager_modes
+        def runTest(self):
+            note("eager" if mg.executing_eagerly() else "graph")
+
+    assert len(Case().run().errors) == 1
+    assert events == expected.split()
+
+
+async def coroutine():
+    pass
+
+
+def generator():
+    yield
+
+
+async def async_generator():
+    yield
+
+
+@pytest.mark.parametrize("test", [coroutine, generator, async_generator])
+def test_a_test_whose_body_would_not_run_is_refused_even_behind_a_wrapper(test):
+    with pytest.raises(TypeError, match="cannot run an async function or a generator"):
+        run_in_graph_and_eager_modes(test)
+    with pytest.raises(TypeError, match="cannot run an async function or a generator"):
+        run_in_graph_and_eager_modes(lambda: test())()
+
+
+def test_a_method_that_an_inner_decorator_has_swallowed_does_not_pass():
+    class Case(testing.TestCase):
+        runTest = run_in_graph_and_eager_modes(None)
+
+    assert "decorates one test" in Case().run().errors[0][1]
+
+
 def test_a_skip_stays_a_skip():
     class Case(testing.TestCase):
         @run_in_graph_and_eager_modes

@@ -60,3 +60,34 @@ class CaseTest(testing.TestCase):
         self.assertAllCloseAccordingToType(mg.constant(1, mg.half), 1.001)
         with self.assertRaises(AssertionError):
             self.assertAllCloseAccordingToType(mg.constant(1, mg.float32), 1.001)
+
+
+class ResettingTest(testing.TestCase):
+    def setUp(self):
+        mg.get_variable("v", initializer=0.0)
+        mg.reset_default_graph()
+        self.variable = mg.get_variable("v", initializer=1.0)
+
+    @run_in_graph_and_eager_modes
+    def test_both_halves_get_the_graph_that_set_up_has_left(self):
+        self.evaluate(mg.global_variables_initializer())
+        self.assertAllEqual(mg.global_variables(), [1])
+        self.assertAllEqual(self.variable, 1)
+
+    def test_the_shared_session_follows_a_reset(self):
+        self.evaluate(self.variable.initializer)
+        mg.reset_default_graph()
+        self.assertEqual(mg.global_variables(), [])
+        self.assertAllEqual(mg.constant(2), 2)
+
+    def test_a_block_of_the_tests_own_still_cannot_be_reset(self):
+        with self.session(), self.assertRaisesRegex(RuntimeError, "open `with` block"):
+            mg.reset_default_graph()
+
+
+def test_a_reset_stays_inside_its_test():
+    default = mg.get_default_graph()
+    with mg.Graph().as_default() as outer:
+        assert ResettingTest("test_the_shared_session_follows_a_reset").run().wasSuccessful()
+        assert mg.get_default_graph() is outer
+    assert mg.get_default_graph() is default
