@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.core.dtypes import ELEMENTS
 from minigraph.core.errors import InvalidArgumentError, blame, kernel_failure
 from minigraph.core.kinds import UNCHECKED
 from minigraph.core.op import Effect, define_op
 from minigraph.core.spec import Spec
 from minigraph.core.tensor import registry
-from minigraph.distribute.server import Instruction, Request
-from minigraph.extras import import_extra
+from minigraph.distribute.server import Instruction, Request, pickled
 from minigraph.graph.plan import Plan, Step
 
 _ON_VARIABLES = Effect.READS | Effect.WRITES
@@ -27,12 +27,15 @@ def remote_cells(plan: Plan, step: Step) -> list[Any]:
     return cells if tasks - {None} else []
 
 
-def _require_sendable(step: Step) -> None:
-    """A server finds an op by its name. And Dask never answers a call that it cannot pickle."""
+def _instruction(step: Step, inputs: tuple[Any, ...]) -> Instruction:
+    """Return the step as it can be sent, or raise."""
     try:
-        if registry[step.op.name] is not step.op:
+        if registry[step.op.name] is not step.op:  # A server finds an op by its name.
             raise ValueError("another op has the same type; give define_op another name")
-        import_extra("cloudpickle", "distributed").dumps(step.attributes)
+        travelling = [*(x for x in step.inputs if not x.dtype.is_ref), *step.outputs]
+        if odd := [x.dtype for x in travelling if x.dtype not in ELEMENTS]:
+            raise TypeError(f"only numbers and booleans can travel, not {odd[0]}")
+        return Instruction(step.op.name, inputs, pickled(step.attributes), len(step.outputs))
     except Exception as error:
         problem = InvalidArgumentError(f"cannot be sent to a server: {error}")
         raise blame(str(step.operation), problem, step.operation.location) from error
@@ -43,21 +46,20 @@ class _Part:
 
     def __init__(self, plan: Plan, steps: list[Step], used: set[Any]) -> None:
         self.steps = steps
-        made = [step.outputs[0] if step.outputs else None for step in steps]
+        made = [y for step in steps for y in step.outputs]
         own = set(made)
         self.sent = list(
             {x: None for s in steps for x in s.inputs if not x.dtype.is_ref and x not in own}
         )
-        self.received = [y for y in made if y is not None and y in used]
+        self.received = [y for y in made if y in used]
         position = {tensor: number for number, tensor in enumerate(self.sent + made)}
         self.wanted = [position[y] for y in self.received]
         self.instructions = [
-            Instruction(
-                step.op.name,
+            _instruction(
+                step,
                 tuple(
                     plan.constants[x].named if x.dtype.is_ref else position[x] for x in step.inputs
                 ),
-                step.attributes,
             )
             for step in steps
         ]
@@ -67,7 +69,6 @@ def exchange_step(plan: Plan, steps: list[Step], used: set[Any], servers: Any) -
     """Return one step that runs `steps` on their servers, and fetches the outputs in `used`."""
     by_task: dict[int, list[Step]] = {}
     for step in steps:
-        _require_sendable(step)
         by_task.setdefault(remote_cells(plan, step)[0].task, []).append(step)
     parts = {task: _Part(plan, own, used) for task, own in by_task.items()}
 
@@ -79,8 +80,8 @@ def exchange_step(plan: Plan, steps: list[Step], used: set[Any], servers: Any) -
         }
         for task, reply in servers.exchange(requests).items():
             if reply.failure:
-                operation = parts[task].steps[reply.failure[0]].operation
-                raise kernel_failure(str(operation), reply.failure[1], operation.location)
+                operation = parts[task].steps[reply.failure.number].operation
+                raise kernel_failure(str(operation), reply.failure.error(), operation.location)
             results += [
                 x if x is None else np.require(x, requirements=["C", "A"]) for x in reply.values
             ]

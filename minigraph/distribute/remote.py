@@ -1,5 +1,6 @@
 """A session's resources when some of its variables live on servers."""
 
+import uuid
 from collections.abc import Callable
 from typing import Any
 
@@ -7,14 +8,20 @@ import numpy as np
 
 from minigraph.core.devices import parse_device
 from minigraph.core.errors import InvalidArgumentError, kernel_failure
-from minigraph.core.resources import Resources
+from minigraph.core.resources import Cell, Resources
 from minigraph.core.spec import Array
 from minigraph.distribute.batching import batch_remote_steps
 from minigraph.distribute.prefetching import prefetch_branch_reads
-from minigraph.distribute.server import Instruction, Named, Request
+from minigraph.distribute.server import Instruction, Move, Named, Reply, Request, pickled
 from minigraph.graph.operation import Operation
 from minigraph.graph.plan import Plan
 from minigraph.ops.handles import new_handle
+
+
+def _values_in(reply: Reply, task: int) -> list[Array]:
+    if reply.failure:
+        raise kernel_failure(f"The server /job:ps/task:{task}", reply.failure.error())
+    return reply.values
 
 
 class RemoteCell:
@@ -26,17 +33,14 @@ class RemoteCell:
         self.servers, self.task, self.named = servers, task, named
         self.name, self.dtype, self.shape = named.name, named.dtype.numpy, named.shape
 
-    def ask(self, request: Request) -> list[Array]:
-        reply = self.servers.exchange({self.task: request})[self.task]
-        if reply.failure:
-            raise kernel_failure(f"The server /job:ps/task:{self.task}", reply.failure[1])
-        return reply.values
+    def ask(self, request: Request | Move) -> list[Array]:
+        return _values_in(self.servers.exchange({self.task: request})[self.task], self.task)
 
     def read(self) -> Array:
-        return self.ask(Request([Instruction("ReadVariable", (self.named,), {})], [], [0]))[0]
+        return self.ask(Request([Instruction("ReadVariable", (self.named,))], [], [0]))[0]
 
     def assign(self, value: Array) -> None:
-        write = Instruction("Assign", (self.named, 0), {"returns": False})
+        write = Instruction("Assign", (self.named, 0), pickled({"returns": False}), outputs=0)
         self.ask(Request([write], [np.asarray(value)], []))
 
 
@@ -52,6 +56,25 @@ class RemoteResources(Resources):
 
     def batch_remote_steps(self, plan: Plan) -> None:
         batch_remote_steps(plan, self._servers)
+
+    def assign_all(self, values: dict[Cell, Array]) -> None:
+        """No variable changes until every server has all its values, and a commit can be undone."""
+        remote: list[Any] = [cell for cell in values if isinstance(cell, RemoteCell)]
+        before = {cell: cell.array for cell in values if not isinstance(cell, RemoteCell)}
+        ticket, tasks = uuid.uuid4().hex, sorted({cell.task for cell in remote})
+        try:
+            for cell in remote:  # One by one, so that no message is larger than a variable.
+                cell.ask(Move("stage", ticket, ((cell.named, np.asarray(values.pop(cell))),)))
+            super().assign_all(values)
+            replies = self._servers.exchange(dict.fromkeys(tasks, Move("commit", ticket)))
+            for task, reply in replies.items():
+                _values_in(reply, task)
+        except BaseException:
+            for cell, array in before.items():
+                cell.array = array
+            self._servers.tell(tasks, Move("undo", ticket))
+            raise
+        self._servers.tell(tasks, Move("finish", ticket), wait=False)
 
     def offers(self, device: str) -> bool:
         """Whatever is not a variable's op runs here, in the worker."""

@@ -10,7 +10,7 @@ from minigraph.core.errors import DeadlineExceededError, UnavailableError, blame
 from minigraph.core.op import Op
 from minigraph.core.store import GraphKeys
 from minigraph.distribute.remote import RemoteCell, RemoteResources
-from minigraph.distribute.server import Instruction, Reply, Request, Server
+from minigraph.distribute.server import Instruction, Move, Reply, Request, Server
 from minigraph.extras import import_extra
 from minigraph.variables.partitioned import parts_of
 
@@ -58,13 +58,24 @@ class ParameterServers:
                 _ = actor.identify
         return RemoteResources(graph, self)
 
-    def exchange(self, requests: Mapping[int, Request]) -> dict[int, Reply]:
+    def exchange(self, requests: Mapping[int, Request | Move]) -> dict[int, Reply]:
         """Send one request to each of some servers, all at once, and return their replies."""
-        pending = {}
-        for task, request in requests.items():
-            self.round_trips[task] += 1
-            pending[task] = self._call(task, "serve", request, self._identities[task], Op.backend)
+        pending = {task: self._send(task, request) for task, request in requests.items()}
         return {task: self._reply(task, future) for task, future in pending.items()}
+
+    def tell(self, tasks: Iterable[int], move: Move, wait: bool = True) -> None:
+        """Send one move to all of these servers that can still be reached."""
+        pending = {}
+        for task in tasks:
+            with suppress(UnavailableError):
+                pending[task] = self._send(task, move)
+        for task in pending if wait else ():
+            with suppress(UnavailableError):
+                self._reply(task, pending[task])
+
+    def _send(self, task: int, request: Request | Move) -> Any:
+        self.round_trips[task] += 1
+        return self._call(task, "serve", request, self._identities[task], Op.backend)
 
     def _call(self, task: int, method: str, *arguments: Any) -> Any:
         try:
@@ -80,14 +91,17 @@ class ParameterServers:
                     reply = future.result(_PATIENCE)
                     break
                 except TimeoutError:
-                    self._call(task, "identify").result(self.timeout)
+                    self._require_same(task, self._call(task, "identify").result(self.timeout))
         except TimeoutError as error:
             raise _lost(task, f"no answer for {self.timeout} seconds") from error
         except OSError as error:
             raise _lost(task, str(error)) from error
-        if reply.identity != self._identities[task]:
-            raise _lost(task, "it has been restarted, without its variables")
+        self._require_same(task, reply.identity)
         return reply
+
+    def _require_same(self, task: int, identity: str) -> None:
+        if identity != self._identities[task]:
+            raise _lost(task, "it has been restarted, without its variables")
 
     def wait_until_initialized(
         self, session: Any, timeout: float = 60.0, var_list: Iterable[Any] | None = None
@@ -112,7 +126,7 @@ class ParameterServers:
         missing = []
         for task in sorted({cell.task for cell in cells}):
             held = [cell for cell in cells if cell.task == task]
-            questions = [Instruction("IsInitialized", (cell.named,), {}) for cell in held]
+            questions = [Instruction("IsInitialized", (cell.named,)) for cell in held]
             answers = held[0].ask(Request(questions, [], list(range(len(held)))))
             missing += [cell for cell, answer in zip(held, answers, strict=True) if not answer]
         return missing

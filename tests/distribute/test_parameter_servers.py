@@ -1,5 +1,6 @@
 """Parameter servers in real processes, on 127.0.0.1."""
 
+import importlib
 import os
 import re
 import signal
@@ -14,6 +15,7 @@ from distributed import Client, KilledWorker, LocalCluster
 
 import minigraph as mg
 from minigraph import debug, extend, resource_variable_ops
+from minigraph.core.resources import VARIABLE_LOCK
 from minigraph.distribute import ParameterServers, batching, server
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")  # Dask's, for killed peers.
@@ -248,6 +250,134 @@ def test_a_users_op_that_a_server_cannot_run_is_refused(servers, name, attribute
             session.run(written)
 
 
+@pytest.fixture
+def user_ops(client):
+    """Return a module of ops that the servers' processes have imported too."""
+    name, path = "tests.distribute.user_ops", ROOT
+
+    def load():
+        sys.path.append(path)
+        importlib.import_module(name)
+
+    client.run(load, workers=hosts(client)[0])
+    return importlib.import_module(name)
+
+
+@pytest.mark.parametrize(
+    ("mishap", "problem"),
+    [
+        ("unreadable attribute", "cannot unpickle its attributes .ZeroDivisionError"),
+        ("unpicklable error", "the server raised ValueError"),
+        ("unreadable error", "the server raised .*TwoPartError: a and b"),
+        ("exit", "the server raised SystemExit"),
+        ("unpicklable result", "its rule promises int32"),
+    ],
+)
+def test_a_call_that_cannot_be_served_fails_and_the_server_goes_on(
+    servers, user_ops, mishap, problem
+):
+    with mg.Graph().as_default(), mg.Session(servers) as session, mg.device("/job:ps"):
+        variable = mg.Variable(3)
+        attribute = user_ops.Unreadable() if mishap == "unreadable attribute" else mishap
+        doomed = user_ops.misbehave(variable.handle, mishap=attribute)
+        session.run(variable.initializer)
+        with pytest.raises(mg.errors.InvalidArgumentError, match=f"(?s){problem}.*doomed = "):
+            session.run(doomed)
+        assert variable.eval() == 3
+
+
+def test_a_request_that_cannot_be_read_changes_nothing(servers, user_ops):
+    with mg.Graph().as_default(), mg.Session(servers) as session, mg.device("/job:ps"):
+        variable = mg.Variable(3)
+        steps = [
+            variable.assign(4),
+            user_ops.misbehave(variable.handle, mishap=user_ops.Unreadable()),
+        ]
+        session.run(variable.initializer)
+        with pytest.raises(mg.errors.InvalidArgumentError, match="cannot unpickle"):
+            session.run(steps)
+        assert variable.eval() == 3
+
+
+def test_a_users_op_may_have_several_outputs(servers, user_ops):
+    with mg.Graph().as_default(), mg.Session(servers) as session, mg.device("/job:ps"):
+        variable = mg.Variable(3)
+        session.run(variable.initializer)
+        below, above = user_ops.neighbors(variable.handle)
+        assert session.run([below, above, variable.assign_add(above)]) == [2, 4, 7]
+
+
+def test_a_server_needs_no_lock_of_its_process_and_leaves_its_back_end_alone():
+    ops = importlib.import_module("tests.distribute.user_ops")
+    actor, variable, replies = server.Server(), server.Named("v", mg.int32, ()), []
+    identity, backend = actor.serve(None, "", "").identity, mg.get_backend()
+    write = server.Instruction("Assign", (variable, 0), server.pickled({"returns": False}), 0)
+    read = server.Instruction(ops.neighbors.name, (variable,), outputs=2)
+    request = server.Request([write, read], [np.int32(3)], [1, 2])
+    thread = threading.Thread(
+        target=lambda: replies.extend(actor.serve(request, identity, b) for b in ["tenfold", "?"])
+    )
+    with VARIABLE_LOCK:
+        thread.start()
+        thread.join(20)
+        assert replies[0].values == [20, 40]
+    assert "no back end '?'" in str(replies[1].failure.error())
+    assert mg.get_backend() == backend
+    with mg.Graph().as_default(), mg.eager_mode():
+        assert [int(x) for x in ops.neighbors(mg.Variable(3).handle)] == [2, 4]
+
+
+def test_a_server_uses_the_back_end_of_each_request(client, servers, user_ops):
+    before = client.run(mg.get_backend)
+    with mg.Graph().as_default(), mg.Session(servers) as session, mg.device("/job:ps"):
+        variable = mg.Variable(3)
+        session.run(variable.initializer)
+        for backend, expected in [("numpy", [2, 4]), ("tenfold", [20, 40])]:
+            mg.set_backend(backend)
+            assert session.run(user_ops.neighbors(variable.handle)) == expected
+    assert client.run(mg.get_backend) == before
+
+
+@pytest.mark.parametrize("fault", [KeyboardInterrupt, mg.errors.UnavailableError])
+@pytest.mark.parametrize("served", [False, True], ids=["before", "after"])
+@pytest.mark.parametrize("trip", range(4))
+def test_a_restore_that_breaks_off_at_any_round_trip_changes_nothing(
+    servers, tmp_path, monkeypatch, trip, served, fault
+):
+    exchange, trips = servers.exchange, iter(range(99))
+
+    def breaking(requests):
+        if next(trips) != trip:
+            return exchange(requests)
+        exchange(dict([*requests.items()][-1:]) if served else {})
+        raise fault
+
+    with mg.Graph().as_default(), mg.Session(servers) as session:
+        variables = []
+        for device in ["/job:ps/task:0", "/job:ps/task:1", "/job:ps/task:1", ""]:
+            with mg.device(device):
+                variables.append(mg.Variable(1))
+        saver = mg.train.Saver()
+        session.run(mg.global_variables_initializer())
+        path = saver.save(session, tmp_path / "model")
+        session.run([variable.assign(5) for variable in variables])
+        with monkeypatch.context() as patch, pytest.raises(fault):
+            patch.setattr(servers, "exchange", breaking)
+            saver.restore(session, path)
+        assert session.run(variables) == [5] * 4
+        saver.restore(session, path)
+        assert session.run(variables) == [1] * 4
+
+
+def test_a_commit_that_arrives_after_its_undo_does_nothing():
+    actor, variable = server.Server(), server.Named("v", mg.int32, ())
+    identity = actor.serve(None, "", "").identity
+    for kind in ["stage", "undo", "commit"]:
+        actor.serve(server.Move(kind, "ticket", ((variable, np.int32(1)),)), identity, "numpy")
+    question = server.Request([server.Instruction("IsInitialized", (variable,))], [], [0])
+    assert actor.serve(question, identity, "numpy").values == [False]
+
+
 def test_explain_shows_each_round_trip_and_profile_refuses_to_train_shared_variables(servers):
     with mg.Graph().as_default(), mg.Session(servers) as session:
         model = Model()
@@ -343,6 +473,12 @@ def test_a_lost_server_is_named_and_training_resumes_from_a_checkpoint(
             try:
                 with pytest.raises(mg.errors.UnavailableError, match="/job:ps/task:1"):
                     model.train(session, [2])
+                if fault == signal.SIGKILL:
+                    survivor = next(v for v in mg.trainable_variables() if "task:0" in v.device)
+                    survivor.load(np.zeros(survivor.shape, np.float32))
+                    with pytest.raises(mg.errors.UnavailableError, match="/job:ps/task:1"):
+                        saver.restore(session, path)
+                    assert not survivor.eval().any()
             finally:
                 if fault == signal.SIGSTOP:
                     os.kill(victim, signal.SIGKILL)
@@ -356,7 +492,7 @@ def test_a_lost_server_is_named_and_training_resumes_from_a_checkpoint(
 
 def test_a_server_that_dask_has_replaced_does_nothing_with_its_predecessors_requests():
     variable = server.Named("v", mg.float32, ())
-    write = server.Instruction("Assign", (variable, 0), {"returns": True})
+    write = server.Instruction("Assign", (variable, 0), server.pickled({"returns": True}))
     request = server.Request([write], [np.float32(1)], [1])
     reply = server.Server().serve(request, "the predecessor", "numpy")
     assert reply.identity != "the predecessor" and reply.values == []
