@@ -7,6 +7,7 @@ from minigraph.ops.updates import (
 )
 from minigraph.train.adagrad import AdagradOptimizer
 from minigraph.train.adam import AdamOptimizer
+from minigraph.train.adamw import AdamWOptimizer
 from minigraph.train.averaging import ExponentialMovingAverage
 from minigraph.train.checkpoints.folder import (
     checkpoint_exists,
@@ -36,11 +37,11 @@ from minigraph.train.step_counter import (
 )
 
 __all__ = [
-    "AdagradOptimizer", "AdamOptimizer", "ExponentialMovingAverage", "GradientDescentOptimizer",
-    "MomentumOptimizer", "Optimizer", "RMSPropOptimizer", "Saver", "checkpoint_exists",
-    "cosine_decay", "create_global_step", "exponential_decay", "get_checkpoint_state",
-    "get_global_step", "get_or_create_global_step", "inverse_time_decay", "latest_checkpoint",
-    "list_variables", "load_variable", "natural_exp_decay", "piecewise_constant",
-    "polynomial_decay", "replica_device_setter", "resource_apply_adam", "resource_apply_momentum",
-    "resource_sparse_apply_momentum",
+    "AdagradOptimizer", "AdamOptimizer", "AdamWOptimizer", "ExponentialMovingAverage",
+    "GradientDescentOptimizer", "MomentumOptimizer", "Optimizer", "RMSPropOptimizer", "Saver",
+    "checkpoint_exists", "cosine_decay", "create_global_step", "exponential_decay",
+    "get_checkpoint_state", "get_global_step", "get_or_create_global_step", "inverse_time_decay",
+    "latest_checkpoint", "list_variables", "load_variable", "natural_exp_decay",
+    "piecewise_constant", "polynomial_decay", "replica_device_setter", "resource_apply_adam",
+    "resource_apply_momentum", "resource_sparse_apply_momentum",
 ]  # fmt: skip
