@@ -48,6 +48,7 @@ from minigraph.ops.reductions import (
     reduce_prod,
     reduce_sum,
 )
+from minigraph.ops.special import erf, erfc
 from minigraph.ops.unary import abs_ as abs
 from minigraph.ops.unary import (
     ceil,
@@ -72,12 +73,12 @@ from minigraph.ops.unary import round_ as round
 
 __all__ = [
     "abs", "add", "add_n", "argmax", "argmin", "ceil", "cos", "cumsum", "divide", "divide_no_nan",
-    "equal", "exp", "expm1", "floor", "floordiv", "floormod", "greater", "greater_equal",
-    "in_top_k", "is_finite", "is_inf", "is_nan", "l2_normalize", "less", "less_equal", "log",
-    "log1p", "log_softmax", "logical_and", "logical_not", "logical_or", "logical_xor", "maximum",
-    "minimum", "mod", "multiply", "negative", "not_equal", "pow", "reciprocal", "reduce_all",
-    "reduce_any", "reduce_logsumexp", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod",
-    "reduce_sum", "round", "rsqrt", "sigmoid", "sign", "sin", "softmax", "softplus", "softsign",
-    "sqrt", "square", "squared_difference", "subtract", "tan", "tanh", "top_k", "truediv",
-    "unsorted_segment_sum",
+    "equal", "erf", "erfc", "exp", "expm1", "floor", "floordiv", "floormod", "greater",
+    "greater_equal", "in_top_k", "is_finite", "is_inf", "is_nan", "l2_normalize", "less",
+    "less_equal", "log", "log1p", "log_softmax", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "maximum", "minimum", "mod", "multiply", "negative", "not_equal", "pow",
+    "reciprocal", "reduce_all", "reduce_any", "reduce_logsumexp", "reduce_max", "reduce_mean",
+    "reduce_min", "reduce_prod", "reduce_sum", "round", "rsqrt", "sigmoid", "sign", "sin",
+    "softmax", "softplus", "softsign", "sqrt", "square", "squared_difference", "subtract", "tan",
+    "tanh", "top_k", "truediv", "unsorted_segment_sum",
 ]  # fmt: skip
