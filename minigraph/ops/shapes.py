@@ -41,6 +41,12 @@ def shape(input: TensorLike, name: str | None = None, out_type: DTypeLike = dtyp
     return shape_op(input, dtype=as_dtype(out_type), name=name)
 
 
+def size_along(x: Tensor, axis: int) -> int | Tensor:
+    """Return the size of one axis: a number if it is known now, and else a tensor."""
+    known = x.spec.shape and x.spec.shape[axis]
+    return known if isinstance(known, int) else shape(x)[axis]
+
+
 def _size_rule(x: Spec, dtype: DType) -> Spec:
     return Spec(dtype, (), values=(None if x.shape is None else product(x.shape),))
 
