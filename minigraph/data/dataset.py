@@ -15,11 +15,12 @@ from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.spec import Spec
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
-from minigraph.data import stages
+from minigraph.data import lengths, stages
 from minigraph.data.element_function import ElementFunction
 from minigraph.data.generators import generated
 from minigraph.data.iterator import Iterator
 from minigraph.data.layout import Layout, convert_element
+from minigraph.data.lengths import Length
 from minigraph.data.shuffling import Shuffle, shuffled
 from minigraph.data.stages import Elements, Run
 
@@ -66,9 +67,13 @@ class Dataset:
     """
 
     def __init__(
-        self, layout: Layout, tensors: Iterable[Tensor], elements: Callable[[Run], Elements]
+        self,
+        layout: Layout,
+        tensors: Iterable[Tensor],
+        elements: Callable[[Run], Elements],
+        length: Length = None,
     ) -> None:
-        self.layout, self.elements = layout, elements
+        self.layout, self.elements, self._length = layout, elements, length
         self.tensors = list(dict.fromkeys(tensors))  # A run needs their values before it starts.
 
     # Sources
@@ -81,14 +86,17 @@ class Dataset:
         shapes = [spec.shape for spec in whole.specs]
         stages.require_same_length(shapes)
         layout = whole.with_shapes(shape and shape[1:] for shape in shapes)
-        return Dataset(layout, parts, lambda run: stages.slices([run.values[x] for x in parts]))
+        length = next((shape[0] for shape in shapes if shape and shape[0] is not None), None)
+        return Dataset(
+            layout, parts, lambda run: stages.slices([run.values[x] for x in parts]), length
+        )
 
     @staticmethod
     @_blamed
     def from_tensors(tensors: Any) -> Dataset:
         """A single element."""
         layout, parts = convert_element(tensors)
-        return Dataset(layout, parts, lambda run: iter([[run.values[x] for x in parts]]))
+        return Dataset(layout, parts, lambda run: iter([[run.values[x] for x in parts]]), 1)
 
     @staticmethod
     @_blamed
@@ -121,7 +129,8 @@ class Dataset:
             return ([np.int64(n)] for n in range(*[limit.value_in(run) for limit in limits]))
 
         tensors = [x for limit in limits for x in limit.tensors]
-        return Dataset(Layout(None, (Spec(dtypes.int64, ()),)), tensors, elements)
+        length = lengths.of_range([limit.known for limit in limits])
+        return Dataset(Layout(None, (Spec(dtypes.int64, ()),)), tensors, elements, length)
 
     @staticmethod
     @_blamed
@@ -133,7 +142,8 @@ class Dataset:
         nesting = nest.map_structure(lambda source: source.layout.nesting, datasets)
         layout = Layout(nesting, tuple(spec for x in sources for spec in x.layout.specs))
         tensors = [x for source in sources for x in source.tensors]
-        return Dataset(layout, tensors, lambda run: stages.zipped(sources, run))
+        length = lengths.zipped([source._length for source in sources])
+        return Dataset(layout, tensors, lambda run: stages.zipped(sources, run), length)
 
     # Transformations
 
@@ -145,6 +155,7 @@ class Dataset:
             function.layout,
             [*self.tensors, *function.captured],
             lambda run: function.applied_to(self.elements(run), run),
+            self._length,
         )
 
     @_blamed
@@ -169,7 +180,7 @@ class Dataset:
             return shuffled(self.elements(run), size.value_in(run), pass_seed)
 
         tensors = self.tensors + size.tensors + (op_seed.tensors if op_seed else [])
-        return Dataset(self.layout, tensors, elements)
+        return Dataset(self.layout, tensors, elements, self._length)
 
     @_blamed
     def batch(self, batch_size: ScalarLike, drop_remainder: bool = False) -> Dataset:
@@ -181,6 +192,7 @@ class Dataset:
             self.layout.with_shapes(shapes),
             self.tensors + size.tensors,
             lambda run: stages.batched(self.elements(run), size.value_in(run), drop),
+            lengths.batched(self._length, size.known, drop),
         )
 
     @_blamed
@@ -191,6 +203,7 @@ class Dataset:
             self.layout,
             self.tensors + times.tensors,
             lambda run: stages.repeated(lambda: self.elements(run), times.value_in(run)),
+            lengths.repeated(self._length, times.known),
         )
 
     @_blamed
@@ -202,7 +215,8 @@ class Dataset:
             stop = limit.value_in(run)
             return itertools.islice(self.elements(run), None if stop < 0 else stop)
 
-        return Dataset(self.layout, self.tensors + limit.tensors, elements)
+        length = lengths.taken(self._length, limit.known)
+        return Dataset(self.layout, self.tensors + limit.tensors, elements, length)
 
     @_blamed
     def skip(self, count: ScalarLike) -> Dataset:
@@ -213,7 +227,8 @@ class Dataset:
             start = limit.value_in(run)
             return iter(()) if start < 0 else itertools.islice(self.elements(run), start, None)
 
-        return Dataset(self.layout, self.tensors + limit.tensors, elements)
+        length = lengths.skipped(self._length, limit.known)
+        return Dataset(self.layout, self.tensors + limit.tensors, elements, length)
 
     def prefetch(self, buffer_size: ScalarLike) -> Dataset:
         """The same elements. Nothing is computed ahead, so results never depend on timing."""
@@ -240,6 +255,21 @@ class Dataset:
 
     def __iter__(self) -> Iterator:
         return iter(self.make_one_shot_iterator())
+
+    def __len__(self) -> int:
+        """The number of elements, found without running anything."""
+        if self._length == lengths.ENDLESS:
+            raise blame("len", TypeError("the dataset repeats for ever; `take` a part of it"))
+        if self._length is None:
+            problem = (
+                "the dataset's length is unknown until it runs: it depends on a generator, on a "
+                "count that is a tensor, or on a tensor with an unknown number of rows"
+            )
+            raise blame("len", TypeError(problem))
+        return int(self._length)
+
+    def __bool__(self) -> bool:
+        return True  # Or else `if dataset:` would ask for a length, which not every one has.
 
     def __repr__(self) -> str:
         return f"<Dataset shapes={self.output_shapes} types={self.output_types}>"
