@@ -3,6 +3,7 @@
 from minigraph.layers.base import Layer
 from minigraph.layers.batch_norm import BatchNormalization
 from minigraph.layers.convolution import Conv2D, Conv2DTranspose
+from minigraph.layers.embedding import Embedding
 from minigraph.layers.functional import (
     average_pooling2d,
     batch_normalization,
@@ -13,12 +14,15 @@ from minigraph.layers.functional import (
     flatten,
     max_pooling2d,
 )
+from minigraph.layers.layer_norm import GroupNormalization, LayerNormalization
 from minigraph.layers.linear import Dense
+from minigraph.layers.resolution import GlobalAveragePooling2D
 from minigraph.layers.sequential import Sequential
 from minigraph.layers.stateless import AveragePooling2D, Dropout, Flatten, MaxPooling2D
 
 __all__ = [
     "AveragePooling2D", "BatchNormalization", "Conv2D", "Conv2DTranspose", "Dense", "Dropout",
-    "Flatten", "Layer", "MaxPooling2D", "Sequential", "average_pooling2d", "batch_normalization",
+    "Embedding", "Flatten", "GlobalAveragePooling2D", "GroupNormalization", "Layer",
+    "LayerNormalization", "MaxPooling2D", "Sequential", "average_pooling2d", "batch_normalization",
     "conv2d", "conv2d_transpose", "dense", "dropout", "flatten", "max_pooling2d",
 ]  # fmt: skip

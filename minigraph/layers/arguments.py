@@ -7,7 +7,7 @@ from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import TensorShape
-from minigraph.ops import activations, unary
+from minigraph.ops import activations, gates, unary
 from minigraph.ops.arguments import static_ints
 from minigraph.variables import initializers
 from minigraph.variables.regularizers import Regularizer
@@ -15,10 +15,11 @@ from minigraph.variables.variable_scopes import Reuse, VariableScope
 
 Activation = Callable[[Tensor], Tensor]
 ActivationName = Literal[
-    "linear", "sigmoid", "tanh", "relu", "relu6", "elu", "softmax", "softplus", "softsign"
-]
+    "linear", "sigmoid", "tanh", "relu", "relu6", "elu", "softmax", "softplus", "softsign",
+    "gelu", "selu", "silu", "swish",
+]  # fmt: skip
 InitializerName = Literal[
-    "zeros", "ones", "glorot_uniform", "glorot_normal", "he_uniform", "he_normal"
+    "zeros", "ones", "uniform", "glorot_uniform", "glorot_normal", "he_uniform", "he_normal"
 ]
 ActivationOrName = Activation | ActivationName
 InitializerOrName = initializers.InitializerLike | InitializerName
@@ -27,9 +28,11 @@ _ACTIVATIONS = {"linear": None, "sigmoid": unary.sigmoid, "tanh": unary.tanh} | 
     name: getattr(activations, name)
     for name in ("relu", "relu6", "elu", "softmax", "softplus", "softsign")
 }
+_ACTIVATIONS |= {"gelu": gates.gelu, "selu": gates.selu, "silu": gates.silu, "swish": gates.silu}
 _INITIALIZERS: dict[str, Any] = {
     "zeros": initializers.zeros_initializer,
     "ones": initializers.ones_initializer,
+    "uniform": lambda: initializers.random_uniform_initializer(-0.05, 0.05),
     "glorot_uniform": initializers.glorot_uniform_initializer,
     "glorot_normal": initializers.glorot_normal_initializer,
     "he_uniform": initializers.he_uniform,
@@ -88,6 +91,11 @@ def read_choice(layer: str, argument: str, value: Any, *choices: str) -> str:
     if not isinstance(value, str) or value.lower() not in choices:
         raise blame(layer, ValueError(f"`{argument}` is one of {choices}, not {value!r}"))
     return value.lower()
+
+
+def read_data_format(layer: str, value: str | None) -> str:
+    value = "channels_last" if value is None else value
+    return read_choice(layer, "data_format", value, "channels_last", "channels_first")
 
 
 def op_format(data_format: str) -> str:

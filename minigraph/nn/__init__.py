@@ -14,6 +14,7 @@ from minigraph.ops.activations import (
     softplus,
     softsign,
 )
+from minigraph.ops.attention import scaled_dot_product_attention
 from minigraph.ops.convolution import conv2d, conv2d_transpose
 from minigraph.ops.cross_entropy import (
     sigmoid_cross_entropy_with_logits,
@@ -22,6 +23,8 @@ from minigraph.ops.cross_entropy import (
     sparse_softmax_cross_entropy_with_logits,
     weighted_cross_entropy_with_logits,
 )
+from minigraph.ops.gates import gelu, selu, silu
+from minigraph.ops.layer_norm import layer_norm
 from minigraph.ops.normalization import (
     batch_norm,
     batch_normalization,
@@ -42,13 +45,16 @@ from minigraph.rnn import (
     static_rnn,
 )
 
+swish = silu
+
 __all__ = [
     "avg_pool", "batch_norm", "batch_normalization", "bias_add", "bidirectional_dynamic_rnn",
     "conv2d", "conv2d_transpose", "dropout", "dynamic_rnn", "elu", "embedding_lookup",
-    "fused_batch_norm", "in_top_k", "l2_loss", "l2_normalize", "leaky_relu", "log_softmax",
-    "log_uniform_candidate_sampler", "max_pool", "moments", "nce_loss", "relu", "relu6", "rnn_cell",
-    "sampled_softmax_loss", "sigmoid", "sigmoid_cross_entropy_with_logits", "softmax",
-    "softmax_cross_entropy_with_logits", "softmax_cross_entropy_with_logits_v2", "softplus",
-    "softsign", "sparse_softmax_cross_entropy_with_logits", "static_bidirectional_rnn",
-    "static_rnn", "tanh", "top_k", "weighted_cross_entropy_with_logits",
+    "fused_batch_norm", "gelu", "in_top_k", "l2_loss", "l2_normalize", "layer_norm", "leaky_relu",
+    "log_softmax", "log_uniform_candidate_sampler", "max_pool", "moments", "nce_loss", "relu",
+    "relu6", "rnn_cell", "sampled_softmax_loss", "scaled_dot_product_attention", "selu", "sigmoid",
+    "sigmoid_cross_entropy_with_logits", "silu", "softmax", "softmax_cross_entropy_with_logits",
+    "softmax_cross_entropy_with_logits_v2", "softplus", "softsign",
+    "sparse_softmax_cross_entropy_with_logits", "static_bidirectional_rnn", "static_rnn", "swish",
+    "tanh", "top_k", "weighted_cross_entropy_with_logits",
 ]  # fmt: skip

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
-from minigraph.core.tensor import Operand
+from minigraph.core.tensor import Operand, Tensor, TensorLike
 
 
 def static_ints(op: str, argument: str, value: Any) -> tuple[int, ...]:
@@ -29,6 +30,14 @@ def static_int(op: str, argument: str, value: Any) -> int:
     if len(numbers) != 1:
         raise blame(op, ValueError(f"`{argument}` must be one integer, not {value!r}"))
     return numbers[0]
+
+
+def read_floats(op: str, value: TensorLike) -> Tensor:
+    """Convert the input of a function that is written in several ops, so that errors name it."""
+    x = convert_to_tensor(value)
+    if not x.dtype.is_floating:
+        raise blame(op, TypeError(f"needs floating-point numbers, but got {x.dtype}; try cast()"))
+    return x
 
 
 def either_name(op: str, default: Any = None, **spellings: Any) -> Any:
