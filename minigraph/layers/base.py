@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -16,21 +15,20 @@ from minigraph.core.context import Binding
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
-from minigraph.core.mode import NOTHING, current_mode, use_mode_of
+from minigraph.core.mode import NOTHING, current_mode, use_mode
 from minigraph.core.names import Names
-from minigraph.core.scopes import name_scope
-from minigraph.core.store import GraphKeys
+from minigraph.core.scopes import name_prefix, name_scope
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike
 from minigraph.layers.arguments import InitializerOrName, read_initializer
+from minigraph.layers.contents import Container
 from minigraph.ops.identity import cast
 from minigraph.ops.shapes import shape as shape_of
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.partitioned import PartitionedVariable, parts_of
-from minigraph.variables.penalty import Penalty
 from minigraph.variables.regularizers import Regularizer
 from minigraph.variables.sharing import get_variable
-from minigraph.variables.table import variable_table
+from minigraph.variables.table import LayerCall, layer_call, shared_variables
 from minigraph.variables.variable import Variable
 from minigraph.variables.variable_scopes import (
     AUTO_REUSE,
@@ -42,11 +40,6 @@ from minigraph.variables.variable_scopes import (
 )
 
 Inputs = TensorLike | Mapping[Any, Any]
-
-_PLAIN = {type(None), bool, int, float, str}
-
-# The layers that take part in the outermost call under way.
-_taking_part: ContextVar[set[Layer] | None] = ContextVar("layers in this call", default=None)
 
 
 class _LayerNames(Names):
@@ -63,12 +56,12 @@ class _Computing(Protocol[Output]):
     def call(self) -> Callable[..., Output]: ...
 
 
-class Layer:
+class Layer(Container):
     """Subclass it: make variables with `add_weight` in `build`, and compute in `call`.
 
     Its `dtype` defaults to that of its first input. Layers and variables in its attributes, even
-    inside lists and dicts, count as its own. They are searched for on each request, so a list that
-    grows later needs no registration.
+    inside lists and dicts, count as its own, unless `setting_names` has the attribute's name. So
+    do the variables that `call` gets from `get_variable`, or through layers that it makes.
     """
 
     has_variables = True  # If not, it needs no variable scope.
@@ -85,12 +78,15 @@ class Layer:
         _reuse: Reuse = None,
     ) -> None:
         self._stem = name or _snake_case(type(self).__name__)
-        self.name = name or current_mode().store.part(_LayerNames).unique(self._stem)
-        self.built, self._trainable, self._own = False, trainable, _Records()
+        self.built, self._is_named = False, bool(name)
+        name = name or current_mode().store.part(_LayerNames).unique(self._stem)
+        super().__init__(name, trainable)
         self.dtype = None if dtype is None else dtypes.as_dtype(dtype)
         self.activity_regularizer, self._reuse = activity_regularizer, _reuse
         self._scope: Any = _scope or (self._stem if _reuse else None)
         self.make_variable: Callable[..., Any] = get_variable
+        if call := layer_call.get():
+            call.new_layers.append(self)
 
     # What subclasses define
 
@@ -117,29 +113,40 @@ class Layer:
         assert isinstance(self, Layer)
         if scope is not None and not isinstance(self._scope, VariableScope):
             self._scope = scope
-        with use_mode_of(nest.flatten(inputs)), self._take_part():
+        outer, mode = layer_call.get(), current_mode()
+        responsible = mode.responsible_for(nest.flatten(inputs))
+        with (
+            NOTHING if responsible is mode else use_mode(responsible),
+            self._begin_call(outer) as call,
+        ):
             inputs = self._convert(inputs)
             op_names, variable_names = self._scopes()
             with op_names, variable_names:
                 if not self.built:
-                    self._build_for(inputs)
+                    self._build_for(inputs, outer)
+                    call.new_layers.clear()  # What `build` does not keep is never called.
                 outputs = self.call(inputs, *args, **kwargs)
                 if self.activity_regularizer:
                     self.add_loss(nest.map_structure(self._activity_loss, outputs))
+            if call.new_layers:
+                self._adopt(call.new_layers)
+            if not self._trainable:
+                self._spread_freeze()
         return outputs
 
     def apply(self, inputs: Inputs, *args: Any, **kwargs: Any) -> Any:
         """The same as calling the layer."""
         return self(inputs, *args, **kwargs)
 
-    def _take_part(self) -> Binding[Any]:
+    def _begin_call(self, outer: LayerCall | None) -> Binding[Any]:
         """Join the outermost call, or start one. Eagerly, that ends the last step's losses."""
-        layers = _taking_part.get() or set()
+        layers = outer.taking_part if outer else set()
         if self not in layers:
-            for layer in set(self.all_layers()) - layers:
-                current_mode().forget_step(layer._own.step_losses)
+            for layer in self._contents():
+                if layer._own.step_losses and layer not in layers:
+                    current_mode().forget_step(layer._own.step_losses)
                 layers.add(layer)
-        return Binding(_taking_part, layers)
+        return Binding(layer_call, LayerCall(self._own, self, layers, []))
 
     def _activity_loss(self, output: Tensor) -> Tensor | None:
         """The loss is for one example, so that it does not grow with the batch."""
@@ -160,7 +167,11 @@ class Layer:
             lambda x: self._convert(x) if isinstance(x, (Operand, np.ndarray)) else x, inputs
         )
 
-    def _build_for(self, inputs: Any) -> None:
+    def _build_for(self, inputs: Any, outer: LayerCall | None) -> None:
+        if (
+            outer and self._own.private_table is None
+        ):  # A twin's layers must not find the original's.
+            self._own.private_table = outer.owner.private_table
         tensors = [leaf for leaf in nest.flatten(inputs) if isinstance(leaf, Operand)]
         floats = bool(tensors) and tensors[0].dtype.is_floating
         if self.dtype is None and floats:
@@ -172,7 +183,11 @@ class Layer:
         except (TypeError, ValueError) as error:
             blame(f"{type(self).__name__} {self.name!r}", error)
             raise
-        self.built = True
+        self.built = self._own.was_built = True
+        if outer and self in outer.new_layers and not outer.layer.trainable:
+            self._trainable = False
+        if not self._trainable:
+            self._spread_freeze()
 
     def _scopes(self) -> tuple[Any, Any]:
         """Return the two blocks in which this layer's ops and its variables are named."""
@@ -182,7 +197,7 @@ class Layer:
             return NOTHING, NOTHING
         # `call` may use get_variable or functional layers, which later calls must share.
         reuse = AUTO_REUSE if self.built else self._reuse
-        return name_scope(scope.name.rpartition("/")[2]), reenter(scope, reuse)
+        return _op_names(scope.name.rpartition("/")[2]), reenter(scope, reuse)
 
     @property
     def scope_name(self) -> str:
@@ -192,13 +207,16 @@ class Layer:
     def scope(self) -> VariableScope:
         """The layer's variable scope, inside the one that is current when it is first needed."""
         if not isinstance(self._scope, VariableScope):
-            outer = get_variable_scope()
-            for sibling in _taking_part.get() or ():
+            outer, call = get_variable_scope(), layer_call.get()
+            for sibling in call.taking_part if call else ():
                 if isinstance(sibling._scope, VariableScope):  # It may not have run in this call.
                     parent, _, name = sibling._scope.name.rpartition("/")
                     if parent == outer.name:
                         outer.opened.reserve(name)
             with variable_scope(self._scope, self._stem, auxiliary_name_scope=False) as scope:
+                # Within another layer, the numbers are the same whenever that one is made.
+                if self._is_named and self._scope is None and outer.owned is None:
+                    scope.note_chosen_name(self._stem)
                 self._scope = scope
             if not (outer.name or outer.reuse or self.is_functional):
                 scope.owned = self._own.kept
@@ -224,7 +242,12 @@ class Layer:
         scope = scope if scope.name == self.scope.name else self.scope
         initializer = read_initializer(type(self).__name__, initializer)
         is_value = initializer is not None and not callable(initializer)
-        with variable_scope(scope, reuse=self._reuse, auxiliary_name_scope=False):
+        call = layer_call.get()  # Unless it is another layer's, which must not list the variable.
+        call = call if call and call.layer is self else LayerCall(self._own, self, set(), [])
+        with (
+            variable_scope(scope, reuse=self._reuse, auxiliary_name_scope=False),
+            Binding(layer_call, call),
+        ):
             variable = self.make_variable(
                 name,
                 None if is_value else shape,
@@ -235,152 +258,31 @@ class Layer:
                 partitioner=partitioner,
                 constraint=constraint,
             )
-        # A custom getter may return a tensor, which it computes from the variable.
-        made = variable_table().shared.get(scope.qualify(name))
+            # A custom getter may return a tensor, which it computes from the variable.
+            made = shared_variables().get(scope.qualify(name))
         made = variable if isinstance(variable, (Variable, PartitionedVariable)) else made
-        self._own.weights.update(dict.fromkeys(parts_of([] if made is None else [made]), trainable))
+        for part in parts_of([] if made is None else [made]):
+            self._own.weights[part] = trainable
+            self._own.gathered.pop(part, None)
         return variable
 
     add_variable = add_weight
 
-    # Nested layers
-
-    def _contents(self) -> dict[Any, list[Variable]]:
-        """Return each nested layer, outer ones first, with the variables in its attributes."""
-        found: dict[Any, list[Variable]] = {}
-        _search([self], [], found)
-        return found
-
-    def all_layers(self) -> list[Any]:
-        """Return this layer and those nested in it, each once, outer ones first."""
-        return list(self._contents())
-
-    @property
-    def trainable(self) -> bool:
-        """A layer that is not trainable reports no trainable variables, and makes no updates."""
-        return self._trainable
-
-    @trainable.setter
-    def trainable(self, value: bool) -> None:
-        for layer in self.all_layers():
-            layer._trainable = value
-
-    # The variables that it holds
-
-    def _weights(self) -> dict[Variable, bool]:
-        """Return every variable, and whether training should change it."""
-        weights: dict[Variable, bool] = {}
-        for layer, in_attributes in self._contents().items():
-            added, learns = layer._own.weights, layer._trainable and self._trainable
-            for variable in (*added, *in_attributes):
-                if variable not in weights:
-                    weights[variable] = learns and added.get(variable, variable.trainable)
-        return weights
-
-    @property
-    def trainable_variables(self) -> list[Variable]:
-        return [variable for variable, trainable in self._weights().items() if trainable]
-
-    @property
-    def non_trainable_variables(self) -> list[Variable]:
-        return [variable for variable, trainable in self._weights().items() if not trainable]
-
-    @property
-    def variables(self) -> list[Variable]:
-        """The trainable variables, then the others."""
-        return self.trainable_variables + self.non_trainable_variables
-
-    weights = variables
-    trainable_weights = trainable_variables
-    non_trainable_weights = non_trainable_variables
-
-    def count_params(self) -> int:
-        """Return how many numbers the variables hold, trainable or not."""
-        return sum(variable.shape.num_elements() or 0 for variable in self._weights())
-
-    def get_weights(self, session: Any = None) -> list[Any]:
-        """Return copies of the variables' values. In a graph, they are the default session's."""
-        return [variable.eval(session) for variable in self.variables]
-
-    def set_weights(self, weights: Sequence[Any], session: Any = None) -> None:
-        """Load values in the order of `get_weights`. If one does not fit, none is loaded."""
-        variables = self.variables
-        if len(weights) != len(variables):
-            problem = f"has {len(variables)} variables, but got {len(weights)} arrays"
-            advice = "" if self.built else "; call it once to build it"
-            raise blame(f"Layer {self.name!r}", ValueError(problem + advice))
-        arrays = list(map(Variable.fitting, variables, weights))
-        for variable, array in zip(variables, arrays, strict=True):
-            variable.load(array, session)
-
-    # Updates and losses
-
-    def add_update(self, updates: Any, inputs: Any = None) -> None:
-        """Declare ops, or functions that make them, as part of each training step.
-
-        Eagerly they run at once. A graph lists them in `updates` and in the collection
-        `UPDATE_OPS`, and runs them only when asked. A frozen layer does not call the functions.
-        """
-        if self.trainable:
-            made = [update() if callable(update) else update for update in nest.flatten(updates)]
-            ops = [op for op in nest.flatten(made) if op is not None]
-            self._own.updates += current_mode().add_update(ops, GraphKeys.UPDATE_OPS)
-
-    @property
-    def updates(self) -> list[Any]:
-        """The update ops that this layer and those nested in it have added to a graph."""
-        return [op for layer in self.all_layers() if layer.trainable for op in layer._own.updates]
-
-    def add_loss(self, losses: Any, inputs: Any = None) -> None:
-        """Add terms to `losses`: tensors from this call, or functions of no arguments."""
-        for loss in nest.flatten(losses):
-            if callable(loss):
-                self._own.loss_functions.append(_LossFunction(self.name, loss))
-            elif loss is not None:
-                self._own.step_losses.append(loss := convert_to_tensor(loss))
-                current_mode().store.add_step_result(GraphKeys.REGULARIZATION_LOSSES, loss)
-
-    @property
-    def losses(self) -> list[Any]:
-        """The regularizers' losses and those from `add_loss`; eagerly, of the latest call."""
-        losses = [variable.regularization_loss() for variable in self._weights()]
-        for layer in self.all_layers():
-            losses += [each.penalty.value(each) for each in layer._own.loss_functions]
-            losses += layer._own.step_losses
-        return [loss for loss in losses if loss is not None]
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A twin keeps its own variables, and not those of the model around the original."""
+        vars(self).update(state)
+        if self._own.private_table is not None and isinstance(self._scope, VariableScope):
+            self._scope.owned = self._own.kept
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
 
 
-def _search(items: Any, variables: list[Variable], found: dict[Any, list[Variable]]) -> None:
-    """Add the variables among `items` to `variables`, and the layers, with theirs, to `found`."""
-    for item in items:
-        if type(item) in _PLAIN:  # Most attributes are, and a training loop asks in every step.
-            continue
-        if isinstance(item, Variable):
-            variables.append(item)
-        elif isinstance(item, (list, tuple, dict, PartitionedVariable)):
-            _search(nest.flatten(item) if isinstance(item, dict) else item, variables, found)
-        elif isinstance(item, Layer) and item not in found:
-            _search(vars(item).values(), found.setdefault(item, []), found)
-
-
-class _Records:
-    """A layer's own lists, kept apart from the attributes that are searched."""
-
-    def __init__(self) -> None:
-        self.weights: dict[Variable, bool] = {}  # From `add_weight`, with its `trainable`.
-        self.kept: list[Any] = []  # Every variable made in the layer's scope.
-        self.updates: list[Any] = []
-        self.step_losses: list[Any] = []
-        self.loss_functions: list[_LossFunction] = []
-
-
-class _LossFunction:
-    def __init__(self, name: str, function: Callable[[], Any]) -> None:
-        self.name, self.function = name, function
-        self.penalty = Penalty(self, lambda owner: owner.function())
+def _op_names(name: str) -> Binding[Any]:
+    """Do just the part of `name_scope(name)` that a layer needs in each call."""
+    mode = current_mode()
+    prefix = name and mode.scope_name(name_prefix.get(mode.store) + name) + "/"
+    return name_prefix.set(mode.store, prefix)
 
 
 def _snake_case(name: str) -> str:

@@ -45,6 +45,7 @@ class Dropout(Layer):
     """In training, zeroes the share `rate` of the elements, and scales up the rest."""
 
     has_variables = False
+    setting_names = ("rate", "noise_shape")
 
     def __init__(
         self,

@@ -36,6 +36,8 @@ class LSTMCell(UnitCell):
     Unless `state_is_tuple`, the state is `c` and `h` side by side in one tensor.
     """
 
+    setting_names = ("forget_bias", "cell_clip", "proj_clip")
+
     def __init__(
         self,
         num_units: int,

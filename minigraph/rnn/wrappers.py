@@ -60,6 +60,7 @@ class DropoutWrapper(RNNCell):
     """
 
     has_variables = False
+    setting_names = ("input_keep_prob", "output_keep_prob", "state_keep_prob")
 
     def __init__(
         self,

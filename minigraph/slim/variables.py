@@ -13,12 +13,12 @@ from minigraph.core.tensor_shape import ShapeLike
 from minigraph.slim.arg_scopes import add_arg_scope
 from minigraph.slim.devices import variable_device
 from minigraph.train.step_counter import get_global_step
-from minigraph.variables.collections import get_collection
+from minigraph.variables.collections import get_collection, unfrozen
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.initializers import InitializerLike
 from minigraph.variables.regularizers import Regularizer
 from minigraph.variables.sharing import find_or_make, get_variable
-from minigraph.variables.table import variable_table
+from minigraph.variables.table import shared_variables
 from minigraph.variables.variable import Variable
 from minigraph.variables.variable_scopes import get_variable_scope
 
@@ -69,7 +69,7 @@ def variable(
 def _placement(device: Any, name: str, partitioner: Any) -> AbstractContextManager[Any]:
     """A chooser takes one turn for each new variable or part, and none for one that exists."""
     scope = get_variable_scope()
-    if scope.qualify(name) in variable_table().shared:
+    if scope.qualify(name) in shared_variables():
         return nullcontext()
     if callable(device) and (partitioner or scope.partitioner):
         return devices.device(lambda op: device(op) if op.type == "VarHandleOp" else op.device)
@@ -134,7 +134,7 @@ def get_model_variables(scope: Any = None, suffix: str | None = None) -> list[Va
 
 def get_trainable_variables(scope: Any = None, suffix: str | None = None) -> list[Variable]:
     """Return the trainable ones among `get_variables`."""
-    return get_variables(scope, suffix, GraphKeys.TRAINABLE_VARIABLES)
+    return unfrozen(get_variables(scope, suffix, GraphKeys.TRAINABLE_VARIABLES))
 
 
 def get_variables_by_name(given_name: str, scope: Any = None) -> list[Variable]:

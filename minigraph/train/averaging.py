@@ -1,6 +1,5 @@
 """Moving averages of variables, which often do better at test time than the last values."""
 
-import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,17 +11,18 @@ from minigraph.core.tensor import TensorLike
 from minigraph.ops.arithmetic import minimum
 from minigraph.ops.constants import zeros
 from minigraph.ops.identity import cast, group
-from minigraph.train.slots import make_slot
+from minigraph.train.slots import Slots
+from minigraph.variables.collections import get_collection
+from minigraph.variables.copying import Stateful
 from minigraph.variables.state import (
     assign_moving_average,
     global_variables,
     moving_average_variables,
-    trainable_variables,
 )
 from minigraph.variables.variable import Variable
 
 
-class ExponentialMovingAverage:
+class ExponentialMovingAverage(Stateful):
     """Keeps `average -= (average - value) * (1 - decay)` for each variable that it is applied to.
 
     With `num_updates=n`, the decay is at most `(1 + n) / (10 + n)`, so early values fade sooner.
@@ -37,14 +37,14 @@ class ExponentialMovingAverage:
     ) -> None:
         refuse_unsupported(name, zero_debias=zero_debias)
         self.name, self._decay, self._num_updates = name, decay, num_updates
-        self._averages: weakref.WeakKeyDictionary[Any, Variable] = weakref.WeakKeyDictionary()
+        self._averages = Slots()
 
     def apply(self, var_list: Iterable[Any] | None = None) -> Any:
         """Update the averages of some variables, by default the trainable ones.
 
         An average starts at its variable's value. A graph's tensors have one too, from zero.
         """
-        values = trainable_variables() if var_list is None else list(var_list)
+        values = _declared_trainable() if var_list is None else list(var_list)
         for value in values:
             if not hasattr(value, "op") or not value.dtype.is_floating:
                 problem = f"needs floating-point variables, or tensors of a graph, not {value!r}"
@@ -54,7 +54,9 @@ class ExponentialMovingAverage:
             if self._num_updates is not None:
                 count = cast(self._num_updates, dtypes.float32)
                 decay = minimum(cast(decay, dtypes.float32), (1 + count) / (10 + count))
-            updates = [assign_moving_average(self._average_for(x), x, decay) for x in values]
+            updates = [
+                assign_moving_average(self._average_for(x), x, decay) for x in dict.fromkeys(values)
+            ]
             return group(updates, name=scope)
 
     def _average_for(self, value: Any) -> Variable:
@@ -65,7 +67,7 @@ class ExponentialMovingAverage:
                     value.store.add_for(GraphKeys.MOVING_AVERAGE_VARIABLES, value)
                 else:
                     start = zeros(value.shape, value.dtype)
-                self._averages[value] = make_slot(value, start, self.name, is_optimizer_state=False)
+                self._averages.make(value, start, self.name, is_optimizer_state=False)
         return self._averages[value]
 
     def average(self, var: Any) -> Variable | None:
@@ -82,7 +84,12 @@ class ExponentialMovingAverage:
     ) -> dict[str, Variable]:
         """Return a `var_list` for a `Saver` that loads the averages into their variables."""
         if moving_avg_variables is None:
-            moving_avg_variables = trainable_variables() + moving_average_variables()
+            moving_avg_variables = _declared_trainable() + moving_average_variables()
         averaged = {self.average_name(variable): variable for variable in moving_avg_variables}
         covered = set(averaged.values())
         return {v.checkpoint_key: v for v in global_variables() if v not in covered} | averaged
+
+
+def _declared_trainable() -> list[Variable]:
+    """Frozen ones too: a checkpoint has the same averages, whichever layers are frozen now."""
+    return get_collection(GraphKeys.TRAINABLE_VARIABLES)

@@ -1,7 +1,8 @@
 """What all optimizers share: from a loss to gradients to updates, and the hooks for subclasses."""
 
 import functools
-import weakref
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -18,12 +19,14 @@ from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.scopes import control_dependencies, init_scope, name_scope
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.spec import merge
-from minigraph.core.store import Store
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.ops.constants import zeros
 from minigraph.ops.gathering import require_rows_fit, sum_duplicates
 from minigraph.ops.identity import cast, group
-from minigraph.train.slots import make_slot
+from minigraph.train.checkpoints.doubts import note_use_by
+from minigraph.train.slots import NonSlots, Slots
+from minigraph.variables.collections import unfrozen
+from minigraph.variables.copying import Stateful
 from minigraph.variables.partitioned import parts_of
 from minigraph.variables.state import trainable_variables
 from minigraph.variables.variable import Variable
@@ -36,7 +39,7 @@ Hyperparameter = ScalarLike | Callable[[], ScalarLike]  # A function is called i
 step_values: ContextVar[dict[Any, Any] | None] = ContextVar("step values", default=None)
 
 
-class Optimizer:
+class Optimizer(Stateful):
     """The base class. `docs/optimizers.md` shows how to write a subclass.
 
     `apply_gradients` calls `_create_slots`, `_prepare`, then `_resource_apply_dense` or
@@ -51,8 +54,8 @@ class Optimizer:
             raise blame("Optimizer", ValueError("needs a name"))
         self._use_locking, self._name = use_locking, name
         self._hyper: dict[str, Any] = {}
-        self._slots: dict[str, weakref.WeakKeyDictionary[Variable, Variable]] = {}
-        self._non_slots: dict[tuple[Store, str], Variable] = {}
+        self._slots: dict[str, Slots] = {}
+        self._non_slots = NonSlots()
 
     def get_name(self) -> str:
         return self._name
@@ -91,23 +94,29 @@ class Optimizer:
         """Return a `(gradient, variable)` pair for each of `var_list`, with None for no gradient.
 
         `loss` is a function that computes the loss or, in a graph only, the loss itself.
-        `var_list` defaults to the trainable variables: for a function, those that it uses.
+        `var_list` defaults to the trainable variables: for a function, those that it uses. A
+        variable that is listed twice gets one pair.
         """
-        variables = None if var_list is None else parts_of(nest.flatten(var_list))
+        variables = None if var_list is None else [*dict.fromkeys(parts_of(nest.flatten(var_list)))]
         if callable(loss):
             with GradientTape() as tape:
                 tape.watch(variables or [])
                 value = loss()
-            variables = list(tape.watched_variables()) if variables is None else variables
+            variables = unfrozen(tape.watched_variables()) if variables is None else variables
             grads = tape.gradient(value, variables, grad_loss)
         else:
             with use_mode_of([loss]):
-                variables = trainable_variables() if variables is None else variables
+                variables = (
+                    [*dict.fromkeys(trainable_variables())] if variables is None else variables
+                )
                 grads = gradients(
                     loss,
                     variables,
                     grad_loss,
                     colocate_gradients_with_ops=colocate_gradients_with_ops,
+                )
+                note_use_by(
+                    loss, [v for g, v in zip(grads, variables, strict=True) if g is not None]
                 )
         if not variables:
             raise blame(self._name, ValueError("there are no variables to optimize"))
@@ -136,6 +145,9 @@ class Optimizer:
                 problem = f"no variable has a gradient; does the loss depend on any of {names}?"
                 raise blame(self._name, ValueError(problem))
             variables = [variable for _, variable in pairs]
+            if len(set(variables)) < len(variables):
+                pairs = [(self._checked(g, v), v) for g, v in self._without_repeats(given)]
+                variables = [*dict.fromkeys(variables)]
             if global_step is not None:
                 self._require_same_mode(global_step)
             with init_scope(), Binding(step_values, None):
@@ -143,12 +155,26 @@ class Optimizer:
             self._prepare()
             updates = [self._update(gradient, variable) for gradient, variable in pairs]
             done = self._finish(updates, scope if global_step is None else "update")
+            first = variables[0].number
+            for variable in variables:
+                variable.trained_with = first
             for listener in list(current_mode().store.listeners):
                 listener.note_training(variables)
             if global_step is None:
                 return done
             with control_dependencies([done]):
                 return global_step.assign_add(1, name=scope, read_value=False)
+
+    def _without_repeats(self, given: GradientsAndVariables) -> GradientsAndVariables:
+        """Drop a pair that comes again. Different gradients may be meant, and make a step each."""
+        pairs = {(id(g), v): (g, v) for g, v in given if g is not None}.values()
+        if repeated := [v.name for v, n in Counter(v for _, v in pairs).items() if n > 1]:
+            message = (
+                f"{self._name} takes several steps at once for {repeated}, one for each gradient. "
+                "List each variable once, with the sum of its gradients if it has several"
+            )
+            warnings.warn(message, UserWarning, stacklevel=3)
+        return pairs
 
     def _require_same_mode(self, variable: Variable) -> None:
         try:
@@ -293,8 +319,8 @@ class Optimizer:
     def _get_or_make_slot(self, var: Variable, val: Any, slot_name: str, op_name: str) -> Variable:
         """Return a slot, made with the initial value `val` if it is new."""
         if (slot := self.get_slot(var, slot_name)) is None:
-            slot = make_slot(var, val, op_name)
-            self._slots.setdefault(slot_name, weakref.WeakKeyDictionary())[var] = slot
+            slots = self._slots.get(slot_name, Slots())
+            slot, self._slots[slot_name] = slots.make(var, val, op_name), slots
         return slot
 
     # Variables that belong to no slot

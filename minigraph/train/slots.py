@@ -1,12 +1,63 @@
 """Slots: variables that hold some state for another variable, and live where it does."""
 
+from __future__ import annotations
+
+import copy
+import weakref
 from typing import Any
 
 from minigraph.core import dtypes
 from minigraph.core.devices import colocate_with
 from minigraph.core.dtypes import DType
+from minigraph.core.errors import blame
 from minigraph.core.scopes import name_scope
+from minigraph.core.store import Store
+from minigraph.variables.copying import DeepCopy
 from minigraph.variables.variable import Variable
+
+
+class Slots(weakref.WeakKeyDictionary[Any, Variable]):
+    """A slot for each of some variables, for as long as the variable lives."""
+
+    _unpickled: tuple[Any, ...] = ()
+
+    def make(
+        self, primary: Any, initial_value: Any, name: str, is_optimizer_state: bool = True
+    ) -> Variable:
+        """Add a slot, unless that would throw away the state that came out of a pickle."""
+        if any(v.stem in (primary.stem, primary.checkpoint_key) for v in self._unpickled):
+            problem = (
+                f"it was pickled with its own copy of {primary.name!r}, and has no state for this "
+                "one. Pickle it together with the model, as in dumps((model, optimizer))"
+            )
+            raise blame(name, TypeError(problem))
+        slot = self[primary] = make_slot(primary, initial_value, name, is_optimizer_state)
+        return slot
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Slots:
+        """A new slot serves its variable's twin if the same copy makes one, now or later."""
+        twin = Slots()
+        for variable, slot in list(self.items()):
+            twin[memo.get(id(variable), variable)] = copy.deepcopy(slot, memo)
+        DeepCopy.of(memo).tables.append(twin)
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Slots, (), list(self.items())
+
+    def __setstate__(self, pairs: list[tuple[Any, Variable]]) -> None:
+        self.update(pairs)
+        self._unpickled = tuple(self)
+
+
+class NonSlots(dict[tuple[Store, str], Variable]):
+    """Variables that serve all the others, by store and name. A copy leaves the stores alone."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NonSlots, (), [(name, variable) for (_, name), variable in self.items()]
+
+    def __setstate__(self, pairs: list[tuple[str, Variable]]) -> None:
+        self.update({(variable.store, name): variable for name, variable in pairs})
 
 
 def make_slot(

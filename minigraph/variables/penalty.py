@@ -13,13 +13,11 @@ class Penalty:
     """Puts `compute(owner)` among the regularization losses for as long as `owner` lives."""
 
     def __init__(self, owner: Any, compute: Callable[[Any], Any]) -> None:
-        self._compute = compute
+        self.compute = compute
         with init_scope():
             store = current_mode().store
-            self._collected = store.add_for(GraphKeys.REGULARIZATION_LOSSES, owner, compute)
+            self.collected = store.add_for(GraphKeys.REGULARIZATION_LOSSES, owner, compute)
 
     def value(self, owner: Any) -> Any:
         """Return the graph's tensor, or a new one if there is none or a transform must see it."""
-        return (
-            self._compute(owner) if self._collected is None or is_transformed() else self._collected
-        )
+        return self.compute(owner) if self.collected is None or is_transformed() else self.collected

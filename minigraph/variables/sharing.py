@@ -18,9 +18,9 @@ from minigraph.variables.initializers import (
     glorot_uniform_initializer,
     zeros_initializer,
 )
-from minigraph.variables.partitioned import PartitionedVariable, PartitionInfo, partition
+from minigraph.variables.partitioned import PartitionedVariable, PartitionInfo, partition, parts_of
 from minigraph.variables.regularizers import Regularizer
-from minigraph.variables.table import variable_table
+from minigraph.variables.table import layer_call, shared_variables, variable_table
 from minigraph.variables.variable import Variable
 from minigraph.variables.variable_scopes import get_variable_scope
 
@@ -61,14 +61,24 @@ def get_variable(
         "reuse": scope.reuse,
     }
     getter = custom_getter or scope.custom_getter
-    return getter(find_or_make, **arguments) if getter else find_or_make(**arguments)
+    true_getter = _find_for_layer if layer_call.get() else find_or_make
+    return getter(true_getter, **arguments) if getter else true_getter(**arguments)
+
+
+def _find_for_layer(name: str, *args: Any, **kwargs: Any) -> Any:
+    """The layer that is running lists the variable, whatever a custom getter makes of it."""
+    variable = find_or_make(name, *args, **kwargs)
+    if call := layer_call.get():
+        call.owner.named[name] = variable
+        call.owner.gathered |= dict.fromkeys(parts_of([variable]))
+    return variable
 
 
 def find_or_make(
     name: str, shape: Any = None, dtype: Any = None, *, reuse: Any = None, **options: Any
 ) -> Any:
     """The true getter, which a custom getter is given. It takes the variable's full name."""
-    subject, table = f"get_variable {name!r}", variable_table().shared
+    subject, table = f"get_variable {name!r}", shared_variables()
     try:
         shape, dtype = as_shape(shape), dtype and as_dtype(dtype).base_dtype
         found = table.get(name)

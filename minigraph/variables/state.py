@@ -9,7 +9,7 @@ from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.handles import moving_average_op, var_is_initialized_op
 from minigraph.ops.identity import group
-from minigraph.variables.collections import get_collection
+from minigraph.variables.collections import get_collection, unfrozen
 from minigraph.variables.variable import Variable
 
 
@@ -24,8 +24,8 @@ def local_variables(scope: str | None = None) -> list[Variable]:
 
 
 def trainable_variables(scope: str | None = None) -> list[Variable]:
-    """Return the variables that optimizers train unless told otherwise."""
-    return get_collection(GraphKeys.TRAINABLE_VARIABLES, scope)
+    """Return the variables that optimizers train unless told otherwise: none of a frozen layer."""
+    return unfrozen(get_collection(GraphKeys.TRAINABLE_VARIABLES, scope))
 
 
 def model_variables(scope: str | None = None) -> list[Variable]:

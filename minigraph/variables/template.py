@@ -6,12 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 from minigraph.core.context import Binding
+from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode
 from minigraph.core.store import GraphKeys, Store
+from minigraph.variables.collections import unfrozen
+from minigraph.variables.copying import Stateful
+from minigraph.variables.table import layer_call
 from minigraph.variables.variable_scopes import VariableScope, template_call, variable_scope
 
 
-class Template:
+class Template(Stateful):
     """What `make_template` returns. It has one set of variables in each graph, and one eagerly."""
 
     def __init__(
@@ -36,7 +40,8 @@ class Template:
                 custom_getter=self._custom_getter,
                 auxiliary_name_scope=False,
             ) as self._scopes[store]:
-                pass
+                if not (self._unique_name or layer_call.get()):
+                    self._scopes[store].note_chosen_name(self.name)
         return self._scopes[store]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -69,11 +74,24 @@ class Template:
 
     @property
     def trainable_variables(self) -> list[Any]:
-        return self._collected(GraphKeys.TRAINABLE_VARIABLES)
+        return unfrozen(self._collected(GraphKeys.TRAINABLE_VARIABLES))
 
     @property
     def non_trainable_variables(self) -> list[Any]:
-        return [variable for variable in self.variables if not variable.trainable]
+        trainable = set(self.trainable_variables)
+        return [variable for variable in self.variables if variable not in trainable]
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self._scopes:
+            problem = (
+                "it cannot be copied or pickled once it has a scope, where a copy would find the "
+                "same variables. Call make_template again, and assign the values to the new ones"
+            )
+            raise blame(f"Template {self.name!r}", TypeError(problem))
+        return vars(self) | {"_scopes": None, "_called": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _scopes=weakref.WeakKeyDictionary(), _called=weakref.WeakSet())
 
 
 def make_template(

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
+from minigraph.assumptions import assume
 from minigraph.core.arrays import to_array
 from minigraph.core.devices import Node
 from minigraph.core.dispatch import convert_to_tensor
@@ -24,6 +27,7 @@ from minigraph.core.tensor_shape import ShapeLike
 from minigraph.core.transform import transforms
 from minigraph.ops import handles
 from minigraph.ops.control_flow import cond
+from minigraph.variables.copying import DeepCopy, Stateful
 from minigraph.variables.penalty import Penalty
 from minigraph.variables.table import VariableTable
 from minigraph.variables.variable_scopes import get_variable_scope, template_call
@@ -31,7 +35,7 @@ from minigraph.variables.variable_scopes import get_variable_scope, template_cal
 _numbers = itertools.count()
 
 
-class Variable(Operand):
+class Variable(Operand, Stateful):
     """An array that outlives a step. Using it as a tensor takes a snapshot of its value.
 
     `initial_value` may be a function, which is called once. In a graph, the variable has no value
@@ -66,9 +70,16 @@ class Variable(Operand):
         self.kept_by_store, self.is_optimizer_state = kept_by_store, is_optimizer_state
         self.number, self.location = next(_numbers), user_location()
         self._penalty: Penalty | None = None
+        self.is_frozen = False  # Is it held by a layer that is not trainable?
+        # From these a Saver tells a model that has been replaced from one that is still in use.
+        self.used_at = -1  # The number of the newest variable when an op last asked for this one.
+        self.trained_with: int | None = None  # The same for all that an optimizer last updated.
         name = name or "Variable"
         with use_mode_of([initial_value]) as mode:
-            key = checkpoint_key or get_variable_scope().qualify(name)
+            scope = get_variable_scope()
+            key = checkpoint_key or scope.qualify(name)
+            self.stem = key if is_optimizer_state else scope.stem_of(key)  # With no number added.
+            self.repeats_a_name = scope.repeats_a_name
             try:
                 if isinstance(initial_value, Tensor):
                     initial_value = mode.lift(initial_value)
@@ -77,7 +88,8 @@ class Variable(Operand):
             except (TypeError, ValueError) as error:
                 blame(f"Variable {name!r}", error)
                 raise
-        checkpoint_keys = self.store.part(VariableTable).checkpoint_keys
+        self._table = self.store.part(VariableTable)
+        checkpoint_keys = self._table.checkpoint_keys
         self.checkpoint_key = checkpoint_keys.unique(key, take=False)
         keys = [GraphKeys.GLOBAL_VARIABLES] if collections is None else list(collections)
         self.collections = [*dict.fromkeys(keys + [GraphKeys.TRAINABLE_VARIABLES] * self.trainable)]
@@ -85,6 +97,7 @@ class Variable(Operand):
             for listener in list(self.store.listeners):
                 listener.note_variable(self)  # It may refuse, and then the key must stay free.
         self.checkpoint_key = checkpoint_keys.unique(key)
+        self._table.by_key[self.checkpoint_key], self._table.newest = self, self.number
         for collection in self.collections:
             self.store.add_for(collection, self)
 
@@ -108,6 +121,7 @@ class Variable(Operand):
     @property
     def handle(self) -> Tensor:
         """The tensor through which ops reach the cell. Tapes notice who asks for it."""
+        self.used_at = self._table.newest
         for transform in transforms.get():
             transform.notice_variable(self)
         return self._handle
@@ -242,13 +256,6 @@ class Variable(Operand):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.eval(), dtype)
 
-    def __deepcopy__(self, memo: Any) -> Variable:
-        """Return a new variable of the current mode, which starts at this one's value."""
-        name = self.op.name.rpartition("/")[2]
-        return Variable(
-            self.initialized_value, self.trainable, name=name, constraint=self.constraint
-        )
-
     def __bool__(self) -> bool:
         return bool(self.read_value())
 
@@ -257,6 +264,62 @@ class Variable(Operand):
 
     def __int__(self) -> int:
         return int(self.eval())
+
+    # Freezing, which is for layers to do
+
+    def freeze(self, frozen: bool) -> None:
+        """Keep it out of the trainable variables, or let it back in."""
+        assume(self, "is_frozen")  # A trace that sets it depends on what it was before.
+        self.is_frozen = frozen
+
+    def make_trainable(self) -> None:
+        if not self.trainable:
+            self.store.add_for(GraphKeys.TRAINABLE_VARIABLES, self)
+            self.collections.append(GraphKeys.TRAINABLE_VARIABLES)
+            self.trainable = True
+
+    # Copying
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Return what a twin is given after it has been made."""
+        regularizer = self._penalty and self._penalty.compute
+        return {"constraint": self.constraint, "regularizer": regularizer, "frozen": self.is_frozen}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.constraint, self.is_frozen = state["constraint"], state["frozen"]
+        if state["regularizer"]:
+            self.regularize(state["regularizer"])
+
+    def _maker(self, name: str) -> Callable[[Any], Variable]:
+        return functools.partial(
+            Variable,
+            trainable=self.trainable,
+            collections=[key for key in self.collections if key != GraphKeys.GLOBAL_STEP],
+            name=name,
+            is_optimizer_state=self.is_optimizer_state,
+        )
+
+    def _twin(self, memo: dict[int, Any]) -> Any:
+        """Return a new variable beside this one, which starts at its value."""
+        with use_mode(current_mode() if current_mode().store is self.store else self.mode):
+            make = self._maker(self.op.name.rpartition("/")[2])
+            twin = memo[id(self)] = make(self.initialized_value)
+            DeepCopy.of(memo).add(self, twin)
+            twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin
+
+    def _recipe(self, protocol: Any) -> Any:
+        if not self.store.builds_as_it_runs:
+            problem = "cannot be pickled, since its value belongs to a session; use a Saver"
+            raise blame(f"Variable {self.name!r}", TypeError(problem))
+        return self._maker(self.checkpoint_key), (self.eval(),), self.__getstate__()
+
+    def withdraw(self) -> None:
+        """Take a twin that nobody will get out of a graph's collections."""
+        loss = self._penalty and self._penalty.collected
+        for items in self.store.collections.values():
+            items[:] = [x for x in items if x is not self and (loss is None or x is not loss)]
+        self._table.by_key.pop(self.checkpoint_key, None)
 
     # Regularization
 

@@ -20,7 +20,7 @@ from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.names import Names
 from minigraph.core.scopes import name_prefix, name_scope
 from minigraph.core.store import GraphKeys
-from minigraph.variables.collections import get_collection
+from minigraph.variables.collections import get_collection, unfrozen
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.initializers import InitializerLike
 from minigraph.variables.regularizers import Regularizer
@@ -44,6 +44,8 @@ class VariableScope:
 
     def __init__(self) -> None:
         self.name = self.original_name_scope = ""
+        self.stem = ""  # The name, without the numbers that made default names unique.
+        self.repeats_a_name = False  # Was one of those a name that the user had chosen?
         self.reuse: Any = False
         self.dtype: Any = dtypes.float32
         self.initializer: Any = None
@@ -56,6 +58,15 @@ class VariableScope:
 
     def qualify(self, name: str) -> str:
         return f"{self.name}/{name}" if self.name else name
+
+    def stem_of(self, name: str) -> str:
+        """Return a full name as it would be if this scope had needed no numbers."""
+        is_inside = name.startswith(f"{self.name}/")
+        return self.stem + name.removeprefix(self.name) if is_inside else name
+
+    def note_chosen_name(self, name: str) -> None:
+        """Hear that the default name of this scope was the user's choice."""
+        self.repeats_a_name |= self.name.rpartition("/")[2] != name.rpartition("/")[2]
 
     def reuse_variables(self) -> None:
         """Share existing variables for the rest of this block."""
@@ -77,7 +88,7 @@ class VariableScope:
         return get_collection(name, re.escape(self.qualify("")))
 
     def trainable_variables(self) -> list[Any]:
-        return self.get_collection(GraphKeys.TRAINABLE_VARIABLES)
+        return unfrozen(self.get_collection(GraphKeys.TRAINABLE_VARIABLES))
 
     def global_variables(self) -> list[Any]:
         return self.get_collection(GraphKeys.GLOBAL_VARIABLES)
@@ -151,6 +162,7 @@ def _open(outer: VariableScope, name: Any, default_name: str | None, reuse: Any)
         if parent == outer.name:
             outer.opened.reserve(own_name)
         return name.reopened()
+    stem = default_name if name is None else name
     if name is None:
         if default_name is None or reuse:
             problem = "needs a name; a `default_name` will do, unless variables are to be reused"
@@ -161,6 +173,7 @@ def _open(outer: VariableScope, name: Any, default_name: str | None, reuse: Any)
     outer.opened.reserve(name)
     scope = copy.copy(outer)
     scope.name, scope.opened = outer.qualify(name), Names()
+    scope.stem = f"{outer.stem}/{stem}" if outer.name else f"{stem}"
     return scope
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from minigraph.core.dtypes import DType, as_dtype
 from minigraph.core.errors import DataLossError, NotFoundError, blame
 from minigraph.core.spec import Array
-from minigraph.train.checkpoints.files import replacing
+from minigraph.files import replacing
 
 FORMAT = 1
 DESCRIPTION = "__minigraph__"

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from minigraph.core.errors import DataLossError, NotFoundError, blame
 from minigraph.core.spec import Array
+from minigraph.files import replacing
 from minigraph.train.checkpoints.archive import Archive, PathLike, find_file
-from minigraph.train.checkpoints.files import replacing
 
 _LATEST, _ALL = "model_checkpoint_path", "all_model_checkpoint_paths"  # The index's two fields.
 

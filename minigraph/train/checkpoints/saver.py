@@ -2,6 +2,7 @@
 
 import operator
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from minigraph.core.errors import DataLossError, OpError, blame, refuse_unsuppor
 from minigraph.core.mode import Mode, current_mode, use_mode
 from minigraph.core.resources import VARIABLE_LOCK
 from minigraph.core.spec import Array
+from minigraph.core.store import GraphKeys
 from minigraph.locks import renewed_lock
 from minigraph.train.checkpoints.archive import (
     DESCRIPTION,
@@ -19,6 +21,7 @@ from minigraph.train.checkpoints.archive import (
     file_of,
     write_archive,
 )
+from minigraph.train.checkpoints.doubts import collect_garbage, doubt_about
 from minigraph.train.checkpoints.folder import checkpoint_exists, get_checkpoint_state, write_index
 from minigraph.train.checkpoints.matching import WaitingValues, require_fit
 from minigraph.variables.partitioned import PartitionedVariable, parts_of
@@ -68,7 +71,7 @@ class Saver:
         if self._max_to_keep < 0:
             raise blame("Saver", ValueError("max_to_keep is negative; None keeps all checkpoints"))
         self._allow_empty, self._step_format = allow_empty, "08d" if pad_step_number else "d"
-        self._takes_all = var_list is None
+        self._takes_all, self._chooses_names = var_list is None, isinstance(var_list, Mapping)
         if self._takes_all:
             var_list = [] if current_mode().store.builds_as_it_runs else global_variables()
         self._variables = _by_name(var_list)
@@ -104,12 +107,15 @@ class Saver:
         refuse_unsupported("Saver.save", save_debug_info=save_debug_info)
         if os.path.dirname(latest_filename or ""):
             raise blame("Saver.save", ValueError("latest_filename must be a name, with no folder"))
-        arrays, streams = self._snapshot(sess)
+        mode, variables = self._find("Saver.save", sess)
+        arrays, streams = self._snapshot(sess, mode, variables)
         path = self._path(sess, save_path, global_step)
         with _WRITING:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
             write_archive(path, arrays, streams)
             self._make_latest(path, latest_filename, write_state)
+        if doubt := self._doubt(mode, variables):  # Only now, since a warning may be an error.
+            warnings.warn(f"{path} may restore the wrong values. {doubt}", stacklevel=2)
         return path
 
     def restore(self, sess: Any, save_path: PathLike | None, partial: bool = False) -> None:
@@ -128,15 +134,20 @@ class Saver:
         resources = mode.resources(sess)
         cells = {name: variable.cell(sess) for name, variable in variables.items()}
         with Archive(save_path) as archive:
-            require_fit(archive.subject, archive.entries, variables, partial)
+            doubt = self._doubt(mode, variables)
+            require_fit(archive.subject, archive.entries, variables, partial, doubt=doubt)
+            _require_one_value_each(archive, variables)
             now = {cells[name]: archive.read(name) for name in archive.entries if name in cells}
             later = {n: archive.read(n) for n in archive.entries if waits and n not in cells}
+        if doubt:
+            warnings.warn(f"{save_path} may restore the wrong variables. {doubt}", stacklevel=2)
         with VARIABLE_LOCK:
             resources.assign_all(now)
             resources.streams.clear()
             resources.streams.update(archive.streams)
             if waits:
-                WaitingValues(archive.subject, archive.entries, later, partial).wait_in(mode.store)
+                waiting = WaitingValues(archive.subject, archive.entries, later, partial)
+                waiting.wait_in(mode.store)
 
     def _find(self, subject: str, sess: Any) -> tuple[Mode, dict[str, Variable]]:
         """Return the mode that holds the variables, and those by their names in a checkpoint."""
@@ -145,13 +156,24 @@ class Saver:
             problem = f"the first argument must be a Session, or None in eager mode, not {sess!r}"
             raise blame(subject, TypeError(problem))
         if self._variables:
-            return next(iter(self._variables.values())).mode, self._variables
+            mode = next(iter(self._variables.values())).mode
+            collect_garbage(mode.store)
+            return mode, self._variables
         with use_mode(current_mode() if sess is None else sess.graph) as mode:
+            collect_garbage(mode.store)
             return mode, _by_name(global_variables() if self._takes_all else [])
 
-    def _snapshot(self, sess: Any) -> tuple[dict[str, Array], dict[str, Any]]:
+    def _doubt(self, mode: Mode, variables: dict[str, Variable]) -> str | None:
+        """A Saver of all variables also answers for those that a graph has gained since."""
+        if self._chooses_names:
+            return None
+        everything = mode.store.get(GraphKeys.GLOBAL_VARIABLES) if self._takes_all else []
+        return doubt_about(mode.store, everything or variables.values())
+
+    def _snapshot(
+        self, sess: Any, mode: Mode, variables: dict[str, Variable]
+    ) -> tuple[dict[str, Array], dict[str, Any]]:
         """Return the values and the streams' states. Later training does not change them."""
-        mode, variables = self._find("Saver.save", sess)
         waiting = WaitingValues.of(mode.store) if self._takes_all else None
         with VARIABLE_LOCK:
             arrays = dict(waiting.values) if waiting else {}  # Or a resumed run would lose them.
@@ -211,6 +233,16 @@ def _whole(subject: str, name: str, value: Any) -> int:
         return operator.index(value)
     except TypeError:
         raise blame(subject, TypeError(f"{name} must be an integer, not {value!r}")) from None
+
+
+def _require_one_value_each(archive: Archive, variables: dict[str, Variable]) -> None:
+    """A dict may give one variable two names."""
+    first_names: dict[Variable, str] = {}
+    for name in filter(archive.entries.__contains__, variables):
+        first = first_names.setdefault(variables[name], name)
+        if first != name and archive.read(first).tobytes() != archive.read(name).tobytes():
+            problem = f"{first!r} and {name!r} differ, but are for one variable; list it once"
+            raise blame("Saver.restore", ValueError(problem))
 
 
 def _by_name(var_list: Any) -> dict[str, Variable]:

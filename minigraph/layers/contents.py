@@ -1,0 +1,249 @@
+"""What a layer holds: nested layers, variables, updates and losses, and what is frozen."""
+
+from __future__ import annotations
+
+import operator
+import types
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from minigraph import nest
+from minigraph.assumptions import assume
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.dtypes import DType
+from minigraph.core.errors import blame
+from minigraph.core.mode import current_mode
+from minigraph.core.store import GraphKeys
+from minigraph.variables.collections import unfrozen
+from minigraph.variables.copying import Stateful
+from minigraph.variables.partitioned import PartitionedVariable
+from minigraph.variables.penalty import Penalty
+from minigraph.variables.table import Owner
+from minigraph.variables.variable import Variable
+from minigraph.variables.variable_scopes import VariableScope
+
+
+class Records(Owner):
+    """A layer's own lists, kept apart from the attributes that are searched."""
+
+    def __init__(self) -> None:
+        self.weights: dict[Variable, bool] = {}  # From `add_weight`, with its `trainable`.
+        self.kept: list[Any] = []  # Every variable made in the layer's scope.
+        super().__init__()
+        self.updates: list[Any] = []
+        self.step_losses: list[Any] = []
+        self.loss_functions: list[_LossFunction] = []
+        self.was_built = False
+        self.was_told = False  # Has `trainable` been assigned? If not, an outer layer may decide.
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A twin has the original's scope, so it must look up names in a table of its own."""
+        table = dict(self.named) if self.was_built or self.named else None
+        # What a trace has left here has no value, and the next call would drop it.
+        losses = [x for x in self.step_losses if not (x.graph and x.graph.store.builds_as_it_runs)]
+        return vars(self) | {"private_table": table, "step_losses": losses}
+
+
+class Container(Stateful):
+    """The part of `Layer` that keeps track of its contents.
+
+    Attributes are searched on each request, so a list that grows later needs no registration.
+    """
+
+    built: bool
+    # Attributes in which a variable is only a setting, as it is in any `..._initializer`.
+    setting_names: tuple[str, ...] = ()
+
+    def __init__(self, name: str, trainable: bool) -> None:
+        self.name, self._trainable, self._own = name, trainable, Records()
+
+    # Nested layers
+
+    def _contents(self) -> dict[Any, list[Variable]]:
+        """Return each nested layer, outer ones first, with the variables in its attributes."""
+        found: dict[Any, list[Variable]] = {}
+        _search([self], [], found)
+        return found
+
+    def all_layers(self) -> list[Any]:
+        """Return this layer and those nested in it, each once, outer ones first."""
+        return list(self._contents())
+
+    def _adopt(self, layers: Iterable[Container]) -> None:
+        """Take over from the layers that a call has made and not kept in an attribute."""
+        own, nested = self._own, self._contents()
+        for layer in (inner for each in layers for inner in each.all_layers()):
+            if layer not in nested:
+                nested[layer] = []
+                own.named |= layer._own.named
+                variables = *layer._own.weights, *layer._contents()[layer], *layer._own.gathered
+                own.gathered |= dict.fromkeys(variables)
+                own.updates += layer._own.updates
+                own.step_losses += layer._own_losses()
+
+    # Freezing
+
+    @property
+    def trainable(self) -> bool:
+        """If it is False, the layer lists no trainable variables and makes no updates.
+
+        Optimizers then leave its variables alone, unless they are told to train them.
+        """
+        return assume(self, "_trainable")
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        for layer, in_attributes in self._contents().items():
+            layer._own.was_told = True
+            layer._set_trainable(value, in_attributes)
+
+    def _set_trainable(self, value: bool, in_attributes: list[Variable]) -> None:
+        assume(self, "_trainable")  # A trace that sets it depends on what it was before.
+        if self._own.updates and bool(value) != bool(self._trainable):
+            updates = self._own.updates
+            collected = updates[0].graph.store.editable(GraphKeys.UPDATE_OPS)
+            others = [op for op in collected if op not in updates]
+            collected[:] = others + updates if value else others
+        self._trainable, added = value, self._own.weights
+        for variable in (*added, *in_attributes, *self._own.gathered):
+            variable.freeze(not value)
+            if value and added.get(variable):  # It may have been made while the layer was frozen.
+                variable.make_trainable()
+
+    def _spread_freeze(self) -> None:
+        """Freeze what this frozen layer has come to hold since it was frozen."""
+        assume(self, "_trainable")  # A tape must watch its variables once it thaws.
+        for layer, in_attributes in self._contents().items():
+            if layer is self:
+                # What `add_weight` gave it is untrainable, or shared with a layer that learns.
+                for variable in (*in_attributes, *self._own.gathered):
+                    if variable not in self._own.weights:
+                        variable.freeze(True)
+            elif layer._trainable and not layer._own.was_told:
+                layer._set_trainable(False, in_attributes)
+
+    # The variables that it holds
+
+    def _weights(self) -> dict[Variable, bool]:
+        """Return every variable, and whether training should change it."""
+        weights: dict[Variable, bool] = {}
+        for layer, in_attributes in self._contents().items():
+            added = layer._own.weights
+            # A trace notices a freeze through `unfrozen`, and a thaw through `trainable`.
+            learns = (self._trainable or self.trainable) and (layer._trainable or layer.trainable)
+            for variable in (*added, *in_attributes, *layer._own.gathered):
+                if variable not in weights:
+                    weights[variable] = learns and added.get(variable, variable.trainable)
+        return weights
+
+    @property
+    def trainable_variables(self) -> list[Variable]:
+        return unfrozen([variable for variable, trainable in self._weights().items() if trainable])
+
+    @property
+    def non_trainable_variables(self) -> list[Variable]:
+        trainable = set(self.trainable_variables)
+        return [variable for variable in self._weights() if variable not in trainable]
+
+    @property
+    def variables(self) -> list[Variable]:
+        """The trainable variables, then the others."""
+        return [*dict.fromkeys([*self.trainable_variables, *self._weights()])]
+
+    weights = variables
+    trainable_weights = trainable_variables
+    non_trainable_weights = non_trainable_variables
+
+    def count_params(self) -> int:
+        """Return how many numbers the variables hold, trainable or not."""
+        return sum(variable.shape.num_elements() or 0 for variable in self._weights())
+
+    def get_weights(self, session: Any = None) -> list[Any]:
+        """Return copies of the variables' values. In a graph, they are the default session's."""
+        return [variable.eval(session) for variable in self.variables]
+
+    def set_weights(self, weights: Sequence[Any], session: Any = None) -> None:
+        """Load values in the order of `get_weights`. If one does not fit, none is loaded."""
+        variables = self.variables
+        if len(weights) != len(variables):
+            problem = f"has {len(variables)} variables, but got {len(weights)} arrays"
+            advice = "" if self.built else "; call it once to build it"
+            raise blame(f"Layer {self.name!r}", ValueError(problem + advice))
+        arrays = list(map(Variable.fitting, variables, weights))
+        for variable, array in zip(variables, arrays, strict=True):
+            variable.load(array, session)
+
+    # Updates and losses
+
+    def add_update(self, updates: Any, inputs: Any = None) -> None:
+        """Declare ops, or functions that make them, as part of each training step.
+
+        Eagerly they run at once. A graph lists them in `updates` and in the collection
+        `UPDATE_OPS`, and runs them only when asked. A frozen layer does not call the functions.
+        """
+        if self.trainable:
+            made = [update() if callable(update) else update for update in nest.flatten(updates)]
+            ops = [op for op in nest.flatten(made) if op is not None]
+            self._own.updates += current_mode().add_update(ops, GraphKeys.UPDATE_OPS)
+
+    @property
+    def updates(self) -> list[Any]:
+        """The update ops that this layer and those nested in it have added to a graph."""
+        return [op for layer in self.all_layers() if layer.trainable for op in layer._own.updates]
+
+    def add_loss(self, losses: Any, inputs: Any = None) -> None:
+        """Add terms to `losses`: tensors from this call, or functions of no arguments."""
+        for loss in nest.flatten(losses):
+            if callable(loss):
+                self._own.loss_functions.append(_LossFunction(self.name, loss))
+            elif loss is not None:
+                self._own.step_losses.append(loss := convert_to_tensor(loss))
+                current_mode().store.add_step_result(GraphKeys.REGULARIZATION_LOSSES, loss)
+
+    @property
+    def losses(self) -> list[Any]:
+        """The regularizers' losses and those from `add_loss`; eagerly, of the latest call."""
+        losses = [variable.regularization_loss() for variable in self._weights()]
+        for layer in self.all_layers():
+            losses += layer._own_losses()
+        return [loss for loss in losses if loss is not None]
+
+    def _own_losses(self) -> list[Any]:
+        values = [each.penalty.value(each) for each in self._own.loss_functions]
+        return [loss for loss in values if loss is not None] + self._own.step_losses
+
+
+# Most attributes are of these types, and a training loop has them searched in every step.
+_PLAIN = {type(None), bool, int, float, str, types.FunctionType, DType, VariableScope, Records}
+_SEQUENCES = (list, tuple, PartitionedVariable)
+
+
+def _search(items: Any, variables: list[Variable], found: dict[Any, list[Variable]]) -> None:
+    """Add the variables among `items` to `variables`, and the layers, with theirs, to `found`."""
+    for item in items:
+        if isinstance(item, Variable):
+            variables.append(item)
+        elif isinstance(item, Container):
+            if item not in found:
+                attributes = [
+                    value
+                    for name, value in vars(item).items()
+                    if type(value) not in _PLAIN
+                    and not (name.endswith("initializer") and not isinstance(value, Container))
+                    and name not in type(item).setting_names
+                ]
+                _search(attributes, found.setdefault(item, []), found)
+        elif isinstance(item, _SEQUENCES):
+            _search(item, variables, found)
+        elif isinstance(item, dict):
+            _search(nest.flatten(item), variables, found)
+
+
+class _LossFunction:
+    def __init__(self, name: str, function: Callable[[], Any]) -> None:
+        self.name, self.function = name, function
+        self.penalty = Penalty(self, operator.methodcaller("function"))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A twin's loss joins the collection too."""
+        _LossFunction.__init__(self, state["name"], state["function"])
