@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from minigraph import nest
+from minigraph.assumptions import assume
 from minigraph.autodiff.gradients import gradients
 from minigraph.autodiff.tape import GradientTape
 from minigraph.core import dtypes
@@ -37,6 +38,8 @@ Hyperparameter = ScalarLike | Callable[[], ScalarLike]  # A function is called i
 
 # What the updates of the step being applied share, so that each is computed once.
 step_values: ContextVar[dict[Any, Any] | None] = ContextVar("step values", default=None)
+# During `reset`, the methods that make state note each variable's initial value here instead.
+restarts: ContextVar[dict[Any, Any] | None] = ContextVar("restarts", default=None)
 
 
 class Optimizer(Stateful):
@@ -56,6 +59,7 @@ class Optimizer(Stateful):
         self._hyper: dict[str, Any] = {}
         self._slots: dict[str, Slots] = {}
         self._non_slots = NonSlots()
+        self._variables_made = 0
 
     def get_name(self) -> str:
         return self._name
@@ -274,6 +278,30 @@ class Optimizer(Stateful):
         state = [v for v in (*state, *self._non_slots.values()) if v.store is current_mode().store]
         return sorted(state, key=lambda variable: variable.name)
 
+    def reset(self, name: str | None = None) -> Any:
+        """Give `variables()` the values that a new optimizer's would start with.
+
+        Return the op that does so; eagerly, it is done, and the result is None.
+        """
+        assume(self, "_variables_made")  # A `function` must trace again when there are more.
+        state, store = self.variables(), current_mode().store
+        has_state = type(self)._create_slots is not Optimizer._create_slots
+        if has_state and not (state or store.builds_as_it_runs):
+            message = f"{self._name} has no state in this graph yet; call reset() after minimize()"
+            warnings.warn(message, UserWarning, stacklevel=2)
+        served = {v: None for slots in self._slots.values() for v in slots if v.store is store}
+        starts: dict[Any, Any] = {}
+        with name_scope(name, f"{self._name}_reset") as scope:
+            if state:
+                with Binding(restarts, starts):  # With no slots, any variable stands in.
+                    self._create_slots([*served] or state)
+            if unknown := [variable.name for variable in state if variable not in starts]:
+                problem = f"cannot reset {unknown}: _create_slots must ask for them in every call"
+                raise blame(self._name, NotImplementedError(problem))
+            values = [starts[v]() if callable(starts[v]) else starts[v] for v in state]
+            writes = [v.assign(x, read_value=False) for v, x in zip(state, values, strict=True)]
+            return group(writes, name=scope)
+
     # Hyperparameters
 
     def _set_hyper(self, name: str, value: Any) -> None:
@@ -318,9 +346,13 @@ class Optimizer(Stateful):
 
     def _get_or_make_slot(self, var: Variable, val: Any, slot_name: str, op_name: str) -> Variable:
         """Return a slot, made with the initial value `val` if it is new."""
-        if (slot := self.get_slot(var, slot_name)) is None:
+        slot = self.get_slot(var, slot_name)
+        if (starts := restarts.get()) is not None:
+            starts.setdefault(slot, val)
+        elif slot is None:
             slots = self._slots.get(slot_name, Slots())
             slot, self._slots[slot_name] = slots.make(var, val, op_name), slots
+            self._variables_made += 1
         return slot
 
     # Variables that belong to no slot
@@ -340,6 +372,9 @@ class Optimizer(Stateful):
                         is_optimizer_state=True,
                     )
                 self._non_slots[mode.store, name] = variable
+                self._variables_made += 1
+            if (starts := restarts.get()) is not None:
+                starts.setdefault(self._non_slots[mode.store, name], initial_value)
             return self._non_slots[mode.store, name]
 
     def _get_non_slot_variable(self, name: str, graph: Any = None) -> Any:
