@@ -124,7 +124,8 @@ def _sum_like(batch: Batch, op: Op, x: Tensor, like: Tensor) -> Any:
     ArgMax ArgMin Cumsum Softmax LogSoftmax SoftmaxCrossEntropy SparseSoftmaxCrossEntropy
     SigmoidCrossEntropy Concat Split SplitLike Stack Unstack Reverse ExpandDims TakeAlong PutAlong
     MatrixDiag MatrixDiagLike MatrixDiagPart MatrixBandPart MatrixTranspose MatrixDeterminant
-    MatrixInverse MatrixSolve Cholesky SelfAdjointEig Cross UnbiasedVariance
+    MatrixInverse MatrixSolve Cholesky SelfAdjointEig Cross UnbiasedVariance EuclideanNorm
+    BalancingExponents
 """)  # fmt: skip
 @_batches("JoinSlices SeparateSlices", axis=0)
 @_batches("TopK OneHot", data=1)

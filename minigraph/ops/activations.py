@@ -13,13 +13,13 @@ from minigraph.core.spec import Array, Spec, merge
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import buffers
 from minigraph.ops.arguments import either_name, static_int
-from minigraph.ops.arithmetic import divide
 from minigraph.ops.elementwise import universal_op
 from minigraph.ops.logic import select
+from minigraph.ops.masking import keep_where, zero_or_product, zero_or_quotient
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.rules import along_axis, like_input, with_rank
 from minigraph.ops.shapes import sum_like, transpose
-from minigraph.ops.summation import widen
+from minigraph.ops.summation import add_up, widen
 from minigraph.ops.unary import exp, sigmoid
 
 
@@ -71,7 +71,7 @@ def relu(features: TensorLike, name: str | None = None) -> Tensor:
 
 @define_op(like_input, FLOAT, FLOAT)
 def _relu_gradient(grad: Array, y: Array) -> Array:
-    return np.multiply(grad, y > 0, out=buffers.like(grad))
+    return keep_where(y > 0, grad)
 
 
 @_relu_gradient.gradient
@@ -107,7 +107,7 @@ def _elu(x: Array) -> Array:
 
 @_elu.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return grad * select(call.output < 0, call.output + 1, 1)
+    return zero_or_product(grad, select(call.output < 0, call.output + 1, 1))
 
 
 def elu(features: TensorLike, name: str | None = None) -> Tensor:
@@ -122,7 +122,7 @@ def _softplus(x: Array) -> Array:
 
 @_softplus.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return grad * sigmoid(call.input)
+    return zero_or_product(grad, sigmoid(call.input))
 
 
 def softplus(features: TensorLike, name: str | None = None) -> Tensor:
@@ -130,27 +130,46 @@ def softplus(features: TensorLike, name: str | None = None) -> Tensor:
     return _softplus(features, name=name)
 
 
+@define_op(like_input, FLOAT, elementwise=True)
+def _softsign(x: Array) -> Array:
+    return np.where(np.isinf(x), np.sign(x), x / (1 + np.abs(x)))
+
+
+@_softsign.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    divisor = 1 + abs(call.input)
+    return zero_or_quotient(zero_or_quotient(grad, divisor), divisor)
+
+
 def softsign(features: TensorLike, name: str | None = None) -> Tensor:
     """Return `features / (1 + abs(features))`."""
     x = convert_to_tensor(features)
-    return divide(x, 1 + abs(x), name or "Softsign")
+    return _softsign(x / 1 if x.dtype.is_integer else x, name=name)
+
+
+def _below_maximum(logits: Array, axis: int) -> Array:
+    """Subtracting the maximum changes no probability, and keeps `exp` finite."""
+    return widen(logits) - np.maximum.reduce(logits, axis, keepdims=True, initial=-np.inf)
 
 
 def log_probabilities(logits: Array, axis: int = -1) -> Array:
-    """The NumPy routine behind `log_softmax`. Subtracting the maximum keeps `exp` finite."""
-    shifted = widen(logits) - np.maximum.reduce(logits, axis, keepdims=True)
-    return shifted - np.log(np.add.reduce(np.exp(shifted), axis, keepdims=True))
+    """The NumPy routine behind `log_softmax`."""
+    shifted = _below_maximum(logits, axis)
+    shifted -= np.log(add_up(np.exp(shifted), (axis,), True))
+    return shifted
 
 
 @define_op(along_axis, FLOAT)
 def _softmax(logits: Array, axis: int) -> Array:
-    powers = np.exp(widen(logits) - logits.max(axis, keepdims=True))
-    return (powers / powers.sum(axis, keepdims=True)).astype(logits.dtype, copy=False)
+    powers = np.exp(_below_maximum(logits, axis))
+    powers /= add_up(powers, (axis,), True)
+    return powers.astype(logits.dtype, copy=False)
 
 
 @_softmax.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return call.output * (grad - reduce_sum(grad * call.output, call.attributes["axis"], True))
+    mean = reduce_sum(zero_or_product(grad, call.output), call.attributes["axis"], True)
+    return zero_or_product(grad - mean, call.output)
 
 
 def softmax(
@@ -171,7 +190,7 @@ def _log_softmax(logits: Array, axis: int) -> Array:
 
 @_log_softmax.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return grad - exp(call.output) * reduce_sum(grad, call.attributes["axis"], True)
+    return grad - zero_or_product(reduce_sum(grad, call.attributes["axis"], True), exp(call.output))
 
 
 def log_softmax(

@@ -7,15 +7,19 @@ from typing import Any
 import numpy as np
 
 from minigraph.core import dtypes
+from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.kinds import NUMBER
+from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Spec, merge
-from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.elementwise import universal_op
 from minigraph.ops.logic import equal, select
+from minigraph.ops.masking import zero_or_product, zero_or_quotient
 from minigraph.ops.rules import broadcast_shapes, broadcasting
 from minigraph.ops.shapes import sum_like
+from minigraph.ops.summation import widen
 from minigraph.ops.unary import floor, log, square
 
 
@@ -57,7 +61,7 @@ _multiply = universal_op(np.multiply, broadcasting, NUMBER, NUMBER)
 @_multiply.gradient
 def _(call: Call, grad: Tensor) -> Any:
     x, y = call.inputs
-    return _unbroadcast(call, lambda: grad * y, lambda: grad * x)
+    return _unbroadcast(call, lambda: zero_or_product(grad, y), lambda: zero_or_product(grad, x))
 
 
 def multiply(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
@@ -80,7 +84,9 @@ def _divide(x: Array, y: Array) -> Array:
 @_divide.gradient
 def _(call: Call, grad: Tensor) -> Any:
     y = call.inputs[1]
-    return _unbroadcast(call, lambda: grad / y, lambda: -grad * (call.output / y))
+    return _unbroadcast(
+        call, lambda: zero_or_quotient(grad, y), lambda: zero_or_product(-grad, call.output / y)
+    )
 
 
 def divide(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
@@ -90,6 +96,9 @@ def divide(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
 
 def div_no_nan(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x / y`, but zero where `y` is zero."""
+    with use_mode_of([x, y]):
+        x = convert_to_tensor(x, y.dtype if isinstance(y, Operand) else None)
+        y = convert_to_tensor(y, x.dtype)
     is_zero = equal(y, 0)
     return select(is_zero, 0, x / select(is_zero, 1, y), name=name)
 
@@ -102,7 +111,11 @@ def _require_nonzero_integers(divisor: Array) -> None:
 @define_op(broadcasting, NUMBER, NUMBER, differentiable=False, elementwise=True)
 def _floor_divide(x: Array, y: Array) -> Array:
     _require_nonzero_integers(y)
-    return np.floor(x / y) if x.dtype.kind == "f" else np.floor_divide(x, y)
+    return (
+        np.floor(widen(x) / y).astype(x.dtype, copy=False)
+        if x.dtype.kind == "f"
+        else np.floor_divide(x, y)
+    )
 
 
 def floordiv(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
@@ -119,7 +132,7 @@ def _mod(x: Array, y: Array) -> Array:
 @_mod.gradient
 def _(call: Call, grad: Tensor) -> Any:
     x, y = call.inputs
-    return _unbroadcast(call, lambda: grad, lambda: -grad * floor(x / y))
+    return _unbroadcast(call, lambda: grad, lambda: zero_or_product(-grad, floor(x / y)))
 
 
 def mod(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
@@ -136,8 +149,10 @@ def _(call: Call, grad: Tensor) -> Any:
     return _unbroadcast(
         call,
         # x ** 0 is flat even at x = 0, where the formula would give 0 * inf.
-        lambda: grad * y * select(equal(x, 0) & equal(y, 0), 1, x) ** (y - 1),
-        lambda: grad * call.output * log(select(x > 0, x, 1)),
+        lambda: zero_or_product(grad, zero_or_product(y, x ** (y - 1))),
+        lambda: zero_or_product(
+            grad, zero_or_product(select(x > 0, call.output, 0), log(select(x > 0, x, 1)))
+        ),
     )
 
 
@@ -189,7 +204,7 @@ def _add_n_rule(*terms: Spec) -> Spec:
 
 @define_op(_add_n_rule, NUMBER)
 def _add_n(*terms: Array) -> Array:
-    return functools.reduce(np.add, terms)
+    return functools.reduce(np.add, map(widen, terms)).astype(terms[0].dtype, copy=False)
 
 
 @_add_n.gradient

@@ -15,6 +15,7 @@ from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Spec, compatible, merge
 from minigraph.core.tensor import Tensor
 from minigraph.ops import buffers
+from minigraph.ops.arithmetic import maximum
 from minigraph.ops.constants import zeros_like
 from minigraph.ops.identity import at_least_float32, cast
 from minigraph.ops.rules import broadcast_shapes, like_input
@@ -44,8 +45,8 @@ def _training_rule(x: Spec, gamma: Spec, beta: Spec, epsilon: float) -> list[Spe
 
 
 def _count(x: Tensor, statistic: Tensor) -> Tensor:
-    """How many elements each statistic is taken over."""
-    return cast(size(x) // size(statistic), statistic.dtype)
+    """How many elements each statistic is taken over, or one if there are none."""
+    return cast(maximum(size(x) // maximum(size(statistic), 1), 1), statistic.dtype)
 
 
 def _tiled(values: Array, x: Array) -> Array:
@@ -56,8 +57,8 @@ def _tiled(values: Array, x: Array) -> Array:
 
 @define_op(_training_rule, FLOAT, OTHER_FLOAT, OTHER_FLOAT, name="BatchNorm")
 def normalize_by_batch(x: Array, gamma: Array, beta: Array, epsilon: float) -> list[Array]:
-    """Return the output, and the batch's mean and biased variance."""
-    wide, count = widen(x), x.size // max(gamma.size, 1)
+    """Return the output, and the batch's mean and biased variance (zeros, if it is empty)."""
+    wide, count = widen(x), x.size // gamma.size if x.size else 1
     mean = sum_to(wide, gamma.shape) / count
     # Centering first keeps the digits that E[x²] - E[x]² would cancel.
     y = np.subtract(wide, _tiled(mean, x), out=buffers.like(wide))
@@ -90,7 +91,7 @@ def _batch_norm_gradient(
     grad: Array, x: Array, gamma: Array, mean: Array, variance: Array, epsilon: float
 ) -> list[Array]:
     """`dx = gamma / deviation * (grad - mean(grad) - normal * mean(grad * normal))`."""
-    grad, count = widen(grad), x.size // max(gamma.size, 1)
+    grad, count = widen(grad), x.size // gamma.size if x.size else 1
     inverse = 1 / np.sqrt(variance + epsilon)
     centered = np.subtract(x, _tiled(mean, x), out=buffers.like(grad))
     dbeta = sum_to(grad, gamma.shape)

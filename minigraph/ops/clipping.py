@@ -4,14 +4,17 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from minigraph.annotations import Integers
+from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.errors import blame
 from minigraph.core.scopes import name_scope
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.ops.arithmetic import add_n, divide, maximum, minimum
-from minigraph.ops.logic import is_finite, select
-from minigraph.ops.reductions import reduce_sum
-from minigraph.ops.unary import sqrt, square
+from minigraph.ops.arithmetic import maximum, minimum
+from minigraph.ops.identity import cast, identity
+from minigraph.ops.joining import stack
+from minigraph.ops.logic import equal, is_finite, is_inf, select
+from minigraph.ops.reductions import euclidean_norm, scaled
 
 
 def _on_values(t: TensorLike, function: Callable[[Tensor], Tensor]) -> Any:
@@ -28,26 +31,40 @@ def clip_by_value(
         return _on_values(t, lambda x: maximum(minimum(x, clip_value_max), clip_value_min, scope))
 
 
+def _shrinkage(length: Tensor, limit: TensorLike) -> Tensor:
+    """Return `min(limit / length, 1)` as float64. Either of them may be zero or infinite."""
+    most = cast(convert_to_tensor(limit, preferred_dtype=dtypes.float64), dtypes.float64)
+    fits = is_inf(most) | equal(length, 0)
+    most = select(fits, 1, most)
+    return most / maximum(select(fits, 0, length), most)
+
+
 def clip_by_norm(
     t: TensorLike, clip_norm: TensorLike, axes: Integers | None = None, name: str | None = None
 ) -> Tensor | Any:
     """Scale `t` down, if need be, so that its Euclidean norm along `axes` is `clip_norm`."""
 
     def clip(x: Tensor) -> Tensor:
-        squares = reduce_sum(square(x), axes, True)
-        # The root of zero has an infinite slope, even in the branch that is not selected.
-        length = select(squares > 0, sqrt(select(squares > 0, squares, 1)), squares)
-        return divide(x * clip_norm, maximum(length, clip_norm), scope)
+        return identity(scaled(x, _shrinkage(euclidean_norm(x, axes, True), clip_norm)), scope)
 
     with name_scope(name, "clip_by_norm", [t]) as scope:
         return _on_values(t, clip)
 
 
+def _global_norm(t_list: Iterable[TensorLike]) -> tuple[Tensor, Tensor]:
+    """Return the norm in the tensors' dtype, and as float64."""
+    given = [t.values if isinstance(t, IndexedSlices) else t for t in t_list if t is not None]
+    if not (values := list(map(convert_to_tensor, given))):
+        raise blame("global_norm", ValueError("needs at least one tensor"))
+    length = euclidean_norm(stack([euclidean_norm(x) for x in values]))
+    return cast(length, max((x.dtype for x in values), key=lambda dtype: dtype.size)), length
+
+
 def global_norm(t_list: Iterable[TensorLike], name: str | None = None) -> Tensor:
     """Return the Euclidean norm of all the tensors' elements together. None is skipped."""
-    values = [t.values if isinstance(t, IndexedSlices) else t for t in t_list if t is not None]
-    with name_scope(name, "global_norm", values):
-        return sqrt(add_n([reduce_sum(square(x)) for x in values]))
+    tensors = list(t_list)
+    with name_scope(name, "global_norm", tensors):
+        return _global_norm(tensors)[0]
 
 
 def clip_by_global_norm(
@@ -58,10 +75,15 @@ def clip_by_global_norm(
 ) -> tuple[list[Any], Tensor]:
     """Scale all the tensors alike, so that their `global_norm` is at most `clip_norm`.
 
-    Return them, and the norm from before. If that is not finite, they are all NaN.
+    Return them, and the norm from before. If an element is not finite, they are all NaN.
     """
     tensors = list(t_list)
     with name_scope(name, "clip_by_global_norm", tensors):
-        norm = global_norm(tensors) if use_norm is None else convert_to_tensor(use_norm)
-        scale = select(is_finite(norm), clip_norm / maximum(norm, clip_norm), float("nan"))
-        return [t if t is None else _on_values(t, lambda x: x * scale) for t in tensors], norm
+        if use_norm is None:
+            norm, length = _global_norm(tensors)
+        else:
+            length = cast(norm := convert_to_tensor(use_norm), dtypes.float64)
+        scale = select(is_finite(length), _shrinkage(length, clip_norm), float("nan"))
+        return [
+            t if t is None else _on_values(t, lambda x: scaled(x, scale)) for t in tensors
+        ], norm

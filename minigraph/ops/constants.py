@@ -7,7 +7,7 @@ import numpy as np
 
 from minigraph.annotations import Integer
 from minigraph.core import dtypes
-from minigraph.core.arrays import to_array
+from minigraph.core.arrays import QUIET, to_array
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame
@@ -120,7 +120,19 @@ def ones_like(
 def _count(start: Any, limit: Any, delta: Any) -> int:
     if delta == 0 or (limit < start if delta > 0 else limit > start):
         raise ValueError(f"steps of {delta} do not lead from {start} to {limit}")
-    return math.ceil((limit - start) / delta)
+    if start.dtype.kind != "f":  # Python's integers neither overflow nor round.
+        return -((int(start) - int(limit)) // int(delta))
+    steps = QUIET.copy().run(lambda: (limit - start) / delta)
+    if math.isinf(steps):
+        steps = float(limit) / float(delta) - float(start) / float(delta)
+    if not math.isfinite(steps):
+        raise ValueError(f"steps of {delta} never lead from {start} to {limit}")
+    return math.ceil(steps)
+
+
+def _unit(start: Array, stop: Array) -> int:
+    """Return 2 if the distance between two floats overflows. That between their halves does not."""
+    return 2 if math.isinf(stop.item() - start.item()) else 1
 
 
 def _range_rule(start: Spec, limit: Spec, delta: Spec, count: int | None) -> Spec:
@@ -131,7 +143,11 @@ def _range_rule(start: Spec, limit: Spec, delta: Spec, count: int | None) -> Spe
 
 @define_op(_range_rule, NUMBER, differentiable=False)
 def _range(start: Array, limit: Array, delta: Array, count: int | None) -> Array:
-    return start + np.arange(_count(start, limit, delta), dtype=start.dtype) * delta
+    steps = np.arange(_count(start, limit, delta), dtype=np.int64)
+    if start.dtype.kind != "f":  # An integer that wraps around on the way comes back.
+        return (start + steps * delta).astype(start.dtype)
+    unit = _unit(start, limit)
+    return ((start / unit + steps * (delta / unit)) * unit).astype(start.dtype)
 
 
 def range_(
@@ -173,7 +189,10 @@ def linspace(
 def _linspace(start: Array, stop: Array, num: Array) -> Array:
     if start.dtype.kind != "f":
         raise TypeError("the bounds must be floats, as in linspace(0.0, 1.0, 5)")
-    return np.linspace(start.item(), stop.item(), num.item(), dtype=start.dtype)
+    unit = _unit(start, stop)
+    return (
+        np.linspace(start.item() / unit, stop.item() / unit, num.item(), dtype=start.dtype) * unit
+    )
 
 
 def _one_hot_rule(indices: Spec, depth: Spec, on: Spec, off: Spec, axis: int) -> Spec:

@@ -19,7 +19,7 @@ from minigraph.ops.arguments import static_int, static_ints
 from minigraph.ops.constants import ones_like
 from minigraph.ops.diagonals import trace
 from minigraph.ops.rules import positive_axis, with_rank
-from minigraph.ops.summation import widen
+from minigraph.ops.summation import for_sums, widen
 
 _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
 
@@ -43,6 +43,8 @@ def _einsum(*operands: Array, terms: tuple[str, ...], result: str) -> Array:
         widen(x.copy() if any(np.may_share_memory(x, y) for y in operands[:number]) else x)
         for number, x in enumerate(operands)
     ]
+    if len(arrays) == 1:  # No product, and so no BLAS: NumPy adds the elements one by one.
+        arrays = [arrays[0].astype(for_sums(arrays[0].dtype))]
     sums = np.einsum(f"{','.join(terms)}->{result}", *arrays, optimize=len(arrays) > 1)
     return np.asarray(sums, operands[0].dtype, order="C")
 

@@ -10,7 +10,7 @@ from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Spec
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.rules import shaped_like_second
-from minigraph.ops.summation import add_rows, require_in_range
+from minigraph.ops.summation import add_rows, for_sums, require_in_range
 
 
 def _as_table(x: Array, coordinates: Array) -> tuple[Array, Array]:
@@ -54,9 +54,9 @@ def gather_nd(
 
 @define_op(shaped_like_second, NUMBER, LIKE, INDEX)
 def _gather_nd_gradient(gathered: Array, like: Array, indices: Array) -> Array:
-    result = np.zeros(like.shape, gathered.dtype)
-    add_rows(*_as_table(result, indices), gathered)
-    return result
+    result = np.zeros(like.shape, for_sums(gathered.dtype))
+    add_rows(*_as_table(result, indices), gathered.astype(result.dtype))
+    return result.astype(gathered.dtype)
 
 
 @_gather_nd_gradient.gradient

@@ -15,10 +15,11 @@ from minigraph.ops.activations import log_probabilities, log_softmax, softmax, s
 from minigraph.ops.arguments import either_name, static_int
 from minigraph.ops.arithmetic import add
 from minigraph.ops.identity import cast, stop_gradient
+from minigraph.ops.masking import zero_or_product
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.rules import replace_axis
-from minigraph.ops.shapes import expand_dims
-from minigraph.ops.summation import require_in_range
+from minigraph.ops.shapes import expand_dims, require_same_shape
+from minigraph.ops.summation import add_up, require_in_range
 from minigraph.ops.unary import sigmoid
 
 # The two softmax ops have a second output, the slope of each loss along its logits. It is nearly
@@ -28,10 +29,11 @@ from minigraph.ops.unary import sigmoid
 def _logits_gradient(call: Call, grad: Tensor | None, grad_slope: Tensor | None) -> Tensor:
     axis, terms = call.attributes.get("axis", -1), []
     if grad is not None:
-        terms.append(expand_dims(grad, axis) * call.outputs[1])
+        terms.append(zero_or_product(expand_dims(grad, axis), call.outputs[1]))
     if grad_slope is not None:  # Only in a second derivative.
         shares = softmax(call.input, axis)
-        terms.append(shares * (grad_slope - reduce_sum(grad_slope * shares, axis, True)))
+        mean = reduce_sum(zero_or_product(grad_slope, shares), axis, True)
+        terms.append(zero_or_product(grad_slope - mean, shares))
     return terms[0] if len(terms) == 1 else terms[0] + terms[1]
 
 
@@ -44,7 +46,7 @@ def _dense_rule(logits: Spec, labels: Spec, axis: int) -> list[Spec]:
 @define_op(_dense_rule, FLOAT, FLOAT)
 def _softmax_cross_entropy(logits: Array, labels: Array, axis: int) -> list[Array]:
     logs = log_probabilities(logits, axis)
-    results = -np.add.reduce(labels * logs, axis), np.exp(logs) - labels
+    results = -add_up(zero_or_product.kernel(labels, logs), (axis,)), np.exp(logs) - labels
     return [result.astype(logits.dtype, copy=False) for result in results]
 
 
@@ -53,7 +55,8 @@ def _(call: Call, grad: Tensor | None, grad_slope: Tensor | None) -> Any:
     axis = call.attributes["axis"]
 
     def for_labels() -> Tensor:
-        direct = 0 if grad is None else expand_dims(grad, axis) * log_softmax(call.input, axis)
+        logs = log_softmax(call.input, axis)
+        direct = 0 if grad is None else zero_or_product(expand_dims(grad, axis), logs)
         return -add(direct, 0 if grad_slope is None else grad_slope)
 
     return lambda: _logits_gradient(call, grad, grad_slope), for_labels
@@ -99,7 +102,7 @@ def _sparse_softmax_cross_entropy(logits: Array, labels: Array) -> list[Array]:
     classes = logits.shape[-1]
     require_in_range(labels, classes, "label")
     logs = log_probabilities(logits).reshape(-1)
-    targets = np.arange(0, logs.size, classes) + labels.reshape(-1)
+    targets = np.arange(0, logs.size, classes or 1) + labels.reshape(-1)
     slope = np.exp(logs)
     slope[targets] -= 1
     results = -logs[targets].reshape(labels.shape), slope.reshape(logits.shape)
@@ -122,13 +125,16 @@ def _sigmoid_rule(logits: Spec, labels: Spec) -> Spec:
 
 @define_op(_sigmoid_rule, FLOAT, FLOAT)
 def _sigmoid_cross_entropy(logits: Array, labels: Array) -> Array:
-    return np.maximum(logits, 0) - logits * labels + np.log1p(np.exp(-np.abs(logits)))
+    # A logit costs its size times the label's share on the other side of zero.
+    return zero_or_product.kernel((logits > 0) - labels, logits) + np.log1p(np.exp(-np.abs(logits)))
 
 
 @_sigmoid_cross_entropy.gradient
 def _(call: Call, grad: Tensor) -> Any:
     logits, labels = call.inputs
-    return lambda: grad * (sigmoid(logits) - labels), lambda: -grad * logits
+    return lambda: zero_or_product(grad, sigmoid(logits) - labels), lambda: zero_or_product(
+        -grad, logits
+    )
 
 
 def sigmoid_cross_entropy_with_logits(
@@ -148,6 +154,11 @@ def weighted_cross_entropy_with_logits(
     """Like the sigmoid cross-entropy, with its first term multiplied by `pos_weight`."""
     labels = either_name("weighted_cross_entropy_with_logits", labels=labels, targets=targets)
     scores: Any = logits  # It is required, though TensorFlow's signature gives it a default.
-    plain = _sigmoid_cross_entropy(scores, labels)
-    extra = softplus(-convert_to_tensor(scores)) * labels
-    return add(plain, extra * pos_weight - extra, name)
+    with use_mode_of([labels, scores, pos_weight]):
+        scores = convert_to_tensor(scores, labels.dtype if isinstance(labels, Operand) else None)
+        positive = require_same_shape(convert_to_tensor(labels, scores.dtype), scores)
+    return add(
+        zero_or_product(positive * pos_weight, softplus(-scores)),
+        zero_or_product(1 - positive, softplus(scores)),
+        name,
+    )

@@ -1,9 +1,7 @@
-"""Ops whose kernel is one of NumPy's universal functions, such as `np.add`."""
+"""Ops whose kernel is one of NumPy's universal functions, such as `np.add`, or takes `out` too."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
-
-import numpy as np
 
 from minigraph.core.kinds import Kind
 from minigraph.core.op import Attributes, Kernel, Op, Specs
@@ -24,7 +22,7 @@ class _Universal(Op):
 
 
 def universal_op(
-    function: np.ufunc, rule: Callable[..., Specs], *takes: Kind, name: str = "", **options: Any
+    function: Kernel, rule: Callable[..., Specs], *takes: Kind, name: str = "", **options: Any
 ) -> Op:
     """Like `define_op`, for an elementwise op that puts large results in reused memory."""
     name = name or function.__name__.title().replace("_", "")

@@ -18,7 +18,7 @@ from minigraph.ops.arguments import static_int
 from minigraph.ops.logic import select
 from minigraph.ops.rules import product, replace_axis, shaped_like_second, sizes_in, with_rank
 from minigraph.ops.shapes import reshape, reshape_like, shape, size
-from minigraph.ops.summation import add_rows, repeats, require_in_range
+from minigraph.ops.summation import add_rows, for_sums, repeats, require_in_range
 
 
 def gather_rule(params: Spec, indices: Spec, axis: int = 0) -> Spec:
@@ -75,10 +75,10 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 @define_op(shaped_like_second, NUMBER, LIKE, INDEX)
 def _gather_gradient(gathered: Array, like: Array, indices: Array, axis: int) -> Array:
-    result = np.zeros(like.shape, gathered.dtype)
+    result = np.zeros(like.shape, for_sums(gathered.dtype))
     places: Any = (*[slice(None)] * (axis % result.ndim), indices)
-    np.add.at(result, places, gathered)
-    return result
+    np.add.at(result, places, gathered.astype(result.dtype))
+    return result.astype(gathered.dtype)
 
 
 @_gather_gradient.gradient
@@ -114,7 +114,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
     return _gather(grad, call.inputs[1], axis=0)
 
 
-def _segment_sum_rule(data: Spec, ids: Spec, count: Spec) -> Spec:
+def _segment_sum_rule(data: Spec, ids: Spec, count: Spec, in_turn: bool = False) -> Spec:
     with_rank(count, 0, "num_segments")
     if data.shape is None or ids.shape is None:
         return data.with_shape(None)
@@ -123,15 +123,17 @@ def _segment_sum_rule(data: Spec, ids: Spec, count: Spec) -> Spec:
 
 
 @define_op(_segment_sum_rule, NUMBER, INDEX, SIZES)
-def _unsorted_segment_sum(data: Array, ids: Array, count: Array) -> Array:
+def _unsorted_segment_sum(data: Array, ids: Array, count: Array, in_turn: bool = False) -> Array:
+    """`in_turn` rounds after each row, as `densify` does: a gradient's form must not show."""
     if ids.shape == (int(count),) and np.array_equal(ids, np.arange(len(ids))):  # No repeats.
         return data + 0  # As in any sum, -0.0 turns into 0.0.
-    sums = buffers.full((int(count), *data.shape[ids.ndim :]), 0, data.dtype)
+    dtype = np.dtype(data.dtype if in_turn else for_sums(data.dtype))
+    sums = buffers.full((int(count), *data.shape[ids.ndim :]), 0, dtype)
     if not (kept := ids >= 0).all():
         ids, data = ids[kept], data[kept]
     require_in_range(ids, len(sums), "segment id")
-    add_rows(sums, ids, data)
-    return sums
+    add_rows(sums, ids, data.astype(dtype, copy=False))
+    return sums.astype(data.dtype, copy=False)
 
 
 @_unsorted_segment_sum.gradient
@@ -187,7 +189,7 @@ def unique(x: TensorLike, out_idx: DTypeLike = dtypes.int32, name: str | None = 
 def sum_duplicates(slices: IndexedSlices) -> IndexedSlices:
     """Return the same slices with one row for each index."""
     distinct, positions = unique(slices.indices)
-    rows = unsorted_segment_sum(slices.values, positions, size(distinct))
+    rows = _unsorted_segment_sum(slices.values, positions, size(distinct), in_turn=True)
     return IndexedSlices(rows, distinct, slices.dense_shape)
 
 
@@ -200,7 +202,7 @@ def _first_positions(indices: Array) -> Array:
 def sum_into_first_rows(slices: IndexedSlices) -> IndexedSlices:
     """Like `sum_duplicates`, but later rows stay, as zeros. So no shape depends on the data."""
     positions = _first_positions(slices.indices)
-    rows = unsorted_segment_sum(slices.values, positions, size(positions))
+    rows = _unsorted_segment_sum(slices.values, positions, size(positions), in_turn=True)
     return IndexedSlices(rows, slices.indices, slices.dense_shape)
 
 

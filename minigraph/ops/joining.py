@@ -28,6 +28,7 @@ from minigraph.ops.rules import (
 )
 from minigraph.ops.shapes import shape, sum_like
 from minigraph.ops.slicing import slice_
+from minigraph.ops.summation import add_up
 
 
 def _with_zeros(call: Call, grads: Sequence[Tensor | None]) -> list[Tensor]:
@@ -195,7 +196,7 @@ def tile(input: TensorLike, multiples: TensorLike, name: str | None = None) -> T
 @define_op(shaped_like_second, NUMBER, LIKE, INDEX)
 def _tile_gradient(tiled: Array, like: Array, multiples: Array) -> Array:
     pairs = [size for pair in zip(multiples.flat, like.shape, strict=True) for size in pair]
-    return tiled.reshape(pairs).sum(tuple(range(0, len(pairs), 2)), tiled.dtype)
+    return add_up(tiled.reshape(pairs), tuple(range(0, len(pairs), 2))).astype(tiled.dtype)
 
 
 @_tile_gradient.gradient

@@ -17,7 +17,9 @@ from minigraph.ops.diagonals import (
     matrix_diag_part,
     matrix_transpose,
 )
+from minigraph.ops.identity import cast
 from minigraph.ops.matmul import matmul
+from minigraph.ops.summation import widen
 
 # LAPACK has no float16.
 MATRIX = Kind("float32 or float64", frozenset({dtypes.float32, dtypes.float64}), tied=True)
@@ -50,7 +52,10 @@ def _matrix_determinant(x: Array) -> Array:
 
 @_matrix_determinant.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return (grad * call.output)[..., None, None] * matrix_inverse(call.input, adjoint=True)
+    """In float64, because the slopes may fit float32 where the determinant does not."""
+    x, weight = cast(call.input, dtypes.float64), cast(grad, dtypes.float64)
+    slope = (weight * matrix_determinant(x))[..., None, None] * matrix_inverse(x, adjoint=True)
+    return cast(slope, grad.dtype)
 
 
 def matrix_determinant(input: TensorLike, name: str | None = None) -> Tensor:
@@ -155,7 +160,7 @@ def _cross_rule(a: Spec, b: Spec) -> Spec:
 
 @define_op(_cross_rule, NUMBER, NUMBER)
 def _cross(a: Array, b: Array) -> Array:
-    return np.ascontiguousarray(np.cross(a, b))
+    return np.ascontiguousarray(np.cross(widen(a), widen(b)), a.dtype)
 
 
 @_cross.gradient

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from minigraph.annotations import Integers
+from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.scopes import name_scope
-from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.arguments import either_name, static_int
-from minigraph.ops.arithmetic import maximum, multiply, squared_difference
+from minigraph.ops.arithmetic import maximum, squared_difference
 from minigraph.ops.batch_norm import (
     normalize_by_batch,
     normalize_by_statistics,
@@ -17,18 +18,20 @@ from minigraph.ops.batch_norm import (
     unbiased,
 )
 from minigraph.ops.constants import ones_like, zeros_like
-from minigraph.ops.identity import at_least_float32, cast
-from minigraph.ops.reductions import reduce_mean, reduce_sum
+from minigraph.ops.identity import at_least_float32, cast, identity
+from minigraph.ops.logic import select
+from minigraph.ops.reductions import euclidean_norm, reduce_mean, reduce_sum, scaled
 from minigraph.ops.rules import positive_axis
-from minigraph.ops.shapes import reshape, reshape_like
-from minigraph.ops.unary import rsqrt, square
+from minigraph.ops.shapes import reshape, reshape_like, size
+from minigraph.ops.unary import rsqrt, sqrt, square
 
 FUSED_EPSILON_FLOOR = 1.001e-5  # TensorFlow's fused kernels have this minimum, from cuDNN.
 
 
 def l2_loss(t: TensorLike, name: str | None = None) -> Tensor:
     """Return `sum(t ** 2) / 2`."""
-    return multiply(reduce_sum(square(t)), 0.5, name or "L2Loss")
+    t = convert_to_tensor(t)
+    return identity(cast(reduce_sum(square(at_least_float32(t))) * 0.5, t.dtype), name or "L2Loss")
 
 
 def l2_normalize(
@@ -40,7 +43,11 @@ def l2_normalize(
 ) -> Tensor:
     """Return `x / sqrt(max(sum(x ** 2), epsilon))`."""
     x, axis = convert_to_tensor(x), either_name("l2_normalize", axis=axis, dim=dim)
-    return multiply(x, rsqrt(maximum(reduce_sum(square(x), axis, True), epsilon)), name)
+    with name_scope(name, "l2_normalize", [x]) as scope:
+        least = sqrt(
+            cast(convert_to_tensor(epsilon, preferred_dtype=dtypes.float64), dtypes.float64)
+        )
+        return identity(scaled(x, 1 / maximum(euclidean_norm(x, axis, True), least)), scope)
 
 
 def moments(
@@ -76,9 +83,14 @@ def batch_normalization(
     """
     with name_scope(name, "batchnorm", [x, mean, variance, offset, scale]):
         x = convert_to_tensor(x)
-        factor = rsqrt(convert_to_tensor(variance, preferred_dtype=x.dtype) + variance_epsilon)
-        y = (cast(x, factor.dtype) - mean) * (factor if scale is None else factor * scale)
-        return cast(y if offset is None else y + offset, x.dtype)
+
+        def wide(value: TensorLike) -> Tensor:
+            return at_least_float32(convert_to_tensor(value, preferred_dtype=dtype))
+
+        dtype = parameter_dtype(variance.dtype if isinstance(variance, Operand) else x.dtype)
+        factor = rsqrt(wide(variance) + wide(variance_epsilon))
+        y = (cast(x, dtype) - wide(mean)) * (factor if scale is None else factor * wide(scale))
+        return cast(y if offset is None else y + wide(offset), x.dtype)
 
 
 def align(vector: Tensor, x: Tensor, axis: int) -> Tensor:
@@ -116,7 +128,7 @@ def fused_batch_norm(
     """Normalize images, and return them with the mean and variance.
 
     Training normalizes by the batch's biased variance but returns the unbiased one. Inference
-    takes `mean` and `variance`, and returns them.
+    takes `mean` and `variance`, and returns them. Those of an empty batch are NaN.
     """
     op = "fused_batch_norm"
     if data_format not in ("NHWC", "NCHW"):
@@ -142,7 +154,11 @@ def fused_batch_norm(
                 vectors[3],
             )
         y, mean, variance = normalize_by_batch(x, *aligned, epsilon=float(epsilon))
-        return y, reshape(mean, [-1]), reshape(unbiased(variance, x), [-1])
+        mean, variance = (
+            reshape(select(size(x) > 0, statistic, float("nan")), [-1])
+            for statistic in (mean, unbiased(variance, x))
+        )
+        return y, mean, variance
 
 
 def batch_norm(
@@ -161,7 +177,8 @@ def batch_norm(
     """Batch normalization without state: return `(output, new_mean, new_var)`.
 
     In training, `new = (1 - momentum) * moving + momentum * batch`, with the biased variance. In
-    inference the statistics come back unchanged. None selects an option's default.
+    inference, or for an empty batch, the statistics come back unchanged. None selects an option's
+    default.
     """
     op = "batch_norm"
     axis = 1 if axis is None else static_int(op, "axis", axis)
@@ -180,7 +197,7 @@ def batch_norm(
             return normalize_by_statistics(x, *aligned, epsilon=epsilon), moving[0], moving[1]
         y, *batch = normalize_by_batch(x, *aligned[:2], epsilon=epsilon)
         mean, variance = (
-            (1 - momentum) * old + momentum * reshape_like(new, old)
+            select(size(x) > 0, (1 - momentum) * old + momentum * reshape_like(new, old), old)
             for old, new in zip(moving, batch, strict=True)
         )
         return y, mean, variance

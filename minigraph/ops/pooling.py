@@ -1,6 +1,7 @@
 """Pooling. Padding never wins a maximum, and does not count in an average."""
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,9 +14,12 @@ from minigraph.core.spec import Array, Spec
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import buffers
 from minigraph.ops.arguments import either_name
+from minigraph.ops.masking import keep_where
 from minigraph.ops.rules import shaped_like_second, with_rank
 from minigraph.ops.summation import widen
 from minigraph.ops.windows import Pair, Sliding, Windows, in_format, read_sliding, spatial_pair
+
+_MOST_TAPS = 128  # In a window whose sum does not yet drift in float32.
 
 
 def _pool_rule(images: Spec, *_: Spec, window: Pair, sliding: Sliding) -> Spec:
@@ -80,7 +84,7 @@ def _max_pool_gradient(
     windows = Windows(images.shape, window, sliding)
     padded = buffers.full(windows.padded_shape, 0, grad.dtype)
     for tap, wins in zip(windows.taps(padded), _winners(windows, images, maxima), strict=True):
-        tap += np.multiply(grad, wins, out=buffers.like(grad))
+        tap += keep_where(wins, grad)
     return buffers.contiguous(windows.inside(padded))
 
 
@@ -95,7 +99,7 @@ def _pick_at_maxima(
 ) -> Array:
     windows = Windows(images.shape, window, sliding)
     pairs = zip(windows.taps(windows.pad(x)), _winners(windows, images, maxima), strict=True)
-    return np.ascontiguousarray(sum(tap * wins for tap, wins in pairs))
+    return np.ascontiguousarray(sum(keep_where(wins, tap) for tap, wins in pairs))
 
 
 @_pick_at_maxima.gradient
@@ -112,7 +116,8 @@ def _counts(windows: Windows, dtype: Any) -> Array:
 @define_op(_pool_rule, FLOAT)
 def _avg_pool(images: Array, window: Pair, sliding: Sliding) -> Array:
     windows = Windows(images.shape, window, sliding)
-    sums = functools.reduce(np.add, windows.taps(windows.pad(widen(images))))
+    wide = widen(images) if math.prod(window) <= _MOST_TAPS else images.astype(np.float64)
+    sums = functools.reduce(np.add, windows.taps(windows.pad(wide)))
     return np.ascontiguousarray(sums / _counts(windows, sums.dtype), images.dtype)
 
 

@@ -18,8 +18,9 @@ from minigraph.core.op import Effect, Op, define_op
 from minigraph.core.resources import Resources, new_stream
 from minigraph.core.spec import Array, Spec, compatible
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
-from minigraph.ops.arithmetic import add, multiply
+from minigraph.ops.arithmetic import add
 from minigraph.ops.gathering import gather
+from minigraph.ops.masking import zero_or_product
 from minigraph.ops.rules import broadcast_shapes, sizes_in, with_rank
 from minigraph.ops.shapes import shape as shape_of
 
@@ -221,4 +222,4 @@ def dropout(
             noise = noise_shape
         keep = 1 - keep if keep_prob is None else keep
         mask = _dropout_mask(x, keep, noise, seed=seed)
-        return multiply(x, _dropout_scale(mask, keep), name or "dropout")
+        return zero_or_product(_dropout_scale(mask, keep), x, name=name or "dropout")

@@ -16,11 +16,15 @@ from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Spec
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.arguments import either_name, static_int, static_ints
-from minigraph.ops.identity import cast
-from minigraph.ops.logic import equal, select
+from minigraph.ops.arithmetic import maximum
+from minigraph.ops.exponents import balancing_exponents, times_power_of_two
+from minigraph.ops.identity import at_least_float32, cast, identity, stop_gradient
+from minigraph.ops.logic import equal, is_finite, is_nan, select
+from minigraph.ops.masking import zero_or_product
 from minigraph.ops.rules import along_axis, positive_axis, replace_axis, shaped_like_second
-from minigraph.ops.summation import widen
-from minigraph.ops.unary import abs_, exp, sqrt, square
+from minigraph.ops.shapes import reshape_like
+from minigraph.ops.summation import add_up, for_sums, widen
+from minigraph.ops.unary import abs_, exp, sign
 
 Axes = tuple[int, ...] | None  # None is all of them.
 
@@ -56,10 +60,19 @@ def _(call: Call, grad: Tensor) -> Tensor:
     return reduce(grad, axes=call.attributes["axes"], keepdims=call.attributes["keepdims"])
 
 
+def _divided_sum(x: Array, axes: Axes, keepdims: bool, divisor: int) -> Array:
+    """Return `sum(x) / divisor` for floats, even if the sum overflows on the way."""
+    result = add_up(x, axes, keepdims) / divisor
+    if not math.isfinite(np.vdot(result, result) if result.ndim else result):  # A quick look.
+        unit = 2.0 ** x.size.bit_length()
+        again = add_up(widen(x) / unit, axes, keepdims) / divisor * unit
+        result = np.where(np.isfinite(result), result, again)
+    return result.astype(x.dtype, copy=False)
+
+
 @define_op(_reduction_rule, NUMBER)
 def _reduce_sum(x: Array, axes: Axes, keepdims: bool) -> Array:
-    wide = widen(x)
-    return wide.sum(axes, wide.dtype, keepdims=keepdims).astype(x.dtype, copy=False)
+    return _divided_sum(x, axes, keepdims, 1) if x.dtype.kind == "f" else add_up(x, axes, keepdims)
 
 
 @_reduce_sum.gradient
@@ -69,9 +82,13 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 @define_op(_reduction_rule, NUMBER)
 def _reduce_mean(x: Array, axes: Axes, keepdims: bool) -> Array:
-    total, count = widen(x).sum(axes, keepdims=keepdims), _count(x.shape, axes)
-    mean = total / count if x.dtype.kind == "f" else np.sign(total) * (abs(total) // count)
-    return mean.astype(x.dtype, copy=False)
+    count = _count(x.shape, axes)
+    if x.dtype.kind == "f":
+        return _divided_sum(x, axes, keepdims, count)
+    # A sum of int64 may not fit, but that of the quotients and that of the remainders do.
+    wholes, rests = (add_up(part, axes, keepdims) for part in np.divmod(x.astype(np.int64), count))
+    below = wholes + rests // count
+    return (below + ((below < 0) & (rests % count > 0))).astype(x.dtype)
 
 
 @_reduce_mean.gradient
@@ -81,23 +98,39 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 @define_op(_reduction_rule, NUMBER)
 def _reduce_prod(x: Array, axes: Axes, keepdims: bool) -> Array:
-    return x.prod(axes, x.dtype, keepdims=keepdims)
+    if x.dtype.kind != "f":
+        return x.prod(axes, x.dtype, keepdims=keepdims)
+    exponents = balancing_exponents.kernel(x, axes)
+    near_one = np.ldexp(x, -exponents).prod(axes, np.float64, keepdims=keepdims)
+    return np.ldexp(near_one, exponents.sum(axes, keepdims=keepdims)).astype(x.dtype)
 
 
 @_reduce_prod.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    """Each element's slope is the product of the others, which a zero cannot divide out."""
+    """Each element's slope is the product of the others, which may fit if the whole does not."""
     x, axes = call.input, call.attributes["axes"]
-    is_zero = equal(x, 0)
-    nonzero, zeros = select(is_zero, 1, x), select(is_zero, x, 0)
-    count = _reduce_sum(cast(is_zero, dtypes.int32), axes=axes, keepdims=True)
-    # Of two zeros, each has the other as a factor, and a second derivative must see that.
-    other_zero = select(equal(count, 2), _reduce_sum(zeros, axes=axes, keepdims=True) - zeros, 0)
-    at_zero = _reduce_prod(nonzero, axes=axes, keepdims=True) * select(
-        equal(count, 1), 1, other_zero
-    )
-    others = select(is_zero, at_zero, _spread(call.output, x, **call.attributes) / nonzero)
-    return _spread(grad, x, **call.attributes) * others
+    exponents = balancing_exponents(x, axes=axes)
+    near_one = _product_of_others(times_power_of_two(x, -exponents), axes)
+    of_others = _reduce_sum(exponents, axes=axes, keepdims=True) - exponents
+    slope = times_power_of_two(near_one, of_others)
+    return zero_or_product(_spread(grad, x, **call.attributes), slope)
+
+
+def _product_of_others(x: Tensor, axes: Axes) -> Tensor:
+    """Divide each element out of the product, except for those that cannot be: 0, inf and NaN."""
+
+    def sum_of_others(values: Tensor) -> Tensor:
+        return _reduce_sum(values, axes=axes, keepdims=True) - values
+
+    is_zero, is_wild = equal(x, 0), ~is_finite(x)
+    tame = select(is_zero | is_wild, 1, x)
+    product = _reduce_prod(tame, axes=axes, keepdims=True) / tame
+    zeros, wilds = (sum_of_others(cast(mask, dtypes.int32)) for mask in (is_zero, is_wild))
+    # A lone zero among the others stays a factor, because a second derivative must see it.
+    lone_zero = sum_of_others(select(is_zero, x, 0))
+    product *= select(equal(zeros, 0), 1, select(equal(zeros, 1), lone_zero, 0))
+    wild = select(is_wild, x, 1)
+    return product * select(wilds > 0, _reduce_prod(wild, axes=axes, keepdims=True) * sign(wild), 1)
 
 
 @define_op(_reduction_rule, NUMBER)
@@ -116,22 +149,27 @@ def _reduce_min(x: Array, axes: Axes, keepdims: bool) -> Array:
 @_reduce_min.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     x, attributes = call.input, call.attributes
-    winners = cast(equal(x, _spread(call.output, x, **attributes)), x.dtype)
-    return winners * _spread(grad / _reduce_sum(winners, **attributes), x, **attributes)
+    wins = equal(x, _spread(call.output, x, **attributes)) | is_nan(x)
+    wide = at_least_float32(grad)
+    share = cast(wide / _reduce_sum(cast(wins, wide.dtype), **attributes), x.dtype)
+    return select(wins, _spread(share, x, **attributes), 0)
 
 
 @define_op(_reduction_rule, FLOAT)
 def _reduce_logsumexp(x: Array, axes: Axes, keepdims: bool) -> Array:
     top = np.maximum.reduce(x, axes, keepdims=True, initial=-np.inf)
     top = np.where(np.isfinite(top), top, 0)
-    result = np.log(np.add.reduce(np.exp(widen(x) - top), axes, keepdims=True)) + top
+    result = np.log(add_up(np.exp(widen(x) - top), axes, True)) + top
     return (result if keepdims else np.squeeze(result, axes)).astype(x.dtype, copy=False)
 
 
 @_reduce_logsumexp.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    x, attributes = call.input, call.attributes
-    return _spread(grad, x, **attributes) * exp(x - _spread(call.output, x, **attributes))
+    """The slope is a softmax. `exp(x - output)` would magnify the rounding of a large output."""
+    x, axes = at_least_float32(call.input), call.attributes["axes"]
+    powers = exp(x - stop_gradient(_reduce_max(x, axes=axes, keepdims=True)))
+    shares = cast(powers / _reduce_sum(powers, axes=axes, keepdims=True), grad.dtype)
+    return zero_or_product(_spread(grad, x, **call.attributes), shares)
 
 
 @define_op(_reduction_rule, BOOL)
@@ -231,7 +269,7 @@ def _cumsum(x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
     source, target = (np.moveaxis(a, axis, 0)[:: -1 if reverse else 1] for a in (x, result))
     if exclusive:
         source, target = source[:-1], target[1:]
-    np.cumsum(source, 0, x.dtype, out=target)
+    target[...] = np.cumsum(source, 0, for_sums(x.dtype))
     return result
 
 
@@ -253,6 +291,45 @@ def cumsum(
     return _cumsum(x, axis=axis, exclusive=exclusive, reverse=reverse, name=name)
 
 
+# Norms. A length may fit a dtype that the squares of the elements do not.
+
+
+def _norm_rule(x: Spec, axes: Axes, keepdims: bool) -> Spec:
+    return Spec(dtypes.float64, _reduction_rule(x, axes, keepdims).shape)
+
+
+@define_op(_norm_rule, FLOAT)
+def _euclidean_norm(x: Array, axes: Axes, keepdims: bool) -> Array:
+    squares = np.square(widen(x))
+    sums, limits = add_up(squares, axes, keepdims), np.finfo(squares.dtype)
+    lengths = np.sqrt(sums, dtype=np.float64)
+    if (out_of_range := (sums < limits.tiny / limits.eps) | (sums == np.inf)).any():
+        # `hypot(a, b)` is `sqrt(a * a + b * b)` without the squares, and is slow.
+        careful = np.hypot.reduce(x, axes, np.float64, initial=0).reshape(np.shape(sums))
+        return np.where(out_of_range, careful, lengths)
+    return lengths
+
+
+@_euclidean_norm.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    """The slope is the unit vector along `x`, and zero at the origin."""
+    x, lengths = call.input, select(equal(call.output, 0), np.inf, call.output)
+    direction = cast(x, dtypes.float64) / _spread(lengths, x, **call.attributes)
+    return cast(zero_or_product(_spread(grad, x, **call.attributes), direction), x.dtype)
+
+
+def euclidean_norm(x: TensorLike, axis: Integers | None = None, keepdims: bool = False) -> Tensor:
+    """Return `sqrt(sum(x ** 2))` as float64, so that `x` can be divided by it however long."""
+    axes = None if axis is None else static_ints("norm", "axis", axis)
+    return _euclidean_norm(x, axes=axes, keepdims=keepdims)
+
+
+def scaled(x: Tensor, factor: Tensor) -> Tensor:
+    """Return `x * factor` in the dtype of `x`, for a factor that float16 may not hold."""
+    wide = at_least_float32(x)
+    return cast(wide * cast(factor, wide.dtype), x.dtype)
+
+
 def norm(
     tensor: TensorLike,
     ord: Any = "euclidean",
@@ -261,16 +338,29 @@ def norm(
     name: str | None = None,
     keep_dims: bool | None = None,
 ) -> Tensor:
-    """Return a vector norm of any positive order, or the Frobenius norm over two axes."""
-    x, keepdims = (
-        convert_to_tensor(tensor),
-        either_name("norm", keepdims=keepdims, keep_dims=keep_dims),
-    )
+    """Return a vector norm of any positive order, or the Frobenius norm over two axes.
+
+    At the origin, where a norm has a corner, the gradient is zero.
+    """
+    x = convert_to_tensor(tensor)
+    keepdims = bool(either_name("norm", keepdims=keepdims, keep_dims=keep_dims))
     euclidean = ord in ("euclidean", "fro")
     if not euclidean and (isinstance(ord, str) or ord <= 0 or np.asarray(axis).size > 1):
         raise blame("norm", ValueError(f"ord={ord!r} is not supported with axis={axis!r}"))
+    if ord == 1:
+        return reduce_sum(abs_(x), axis, keepdims, name)
+    if ord == np.inf:
+        return maximum(reduce_max(abs_(x), axis, keepdims), 0, name)  # No elements give -inf.
     if euclidean or ord == 2:
-        return sqrt(reduce_sum(square(x), axis, keepdims), name)
-    if ord in (1, np.inf):
-        return (reduce_sum if ord == 1 else reduce_max)(abs_(x), axis, keepdims, name)
-    return reduce_sum(abs_(x) ** ord, axis, keepdims) ** (1 / ord)
+        length = euclidean_norm(x, axis, keepdims)
+    else:
+        length = _norm_of_order(abs_(cast(x, dtypes.float64)), ord, axis, keepdims)
+    return identity(cast(length, x.dtype), name or "norm")
+
+
+def _norm_of_order(sizes: Tensor, order: float, axis: Integers | None, keepdims: bool) -> Tensor:
+    """In units of the largest element, no power overflows and not all of them underflow."""
+    largest = stop_gradient(reduce_max(sizes, axis, True))
+    unit = select(is_finite(largest) & (largest > 0), largest, 1)
+    total = reduce_sum((sizes / unit) ** order, axis, keepdims)
+    return select(equal(total, 0), 0, total ** (1 / order)) * reshape_like(unit, total)

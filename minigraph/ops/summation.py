@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,9 @@ import numpy as np
 from minigraph.core.spec import Array
 
 _FEW = 512  # Elements, for which calling BLAS costs more than it saves.
+_MOST_ROWS = 128  # That are added one after another. Each addition rounds, and the errors pile up.
+_FOLDS = 32
+_add_reduce: Callable[..., Array] = np.add.reduce  # It starts sooner than `sum`.
 
 
 def widen(x: Array) -> Array:
@@ -16,28 +20,53 @@ def widen(x: Array) -> Array:
     return x.astype(np.float32) if x.dtype.char == "e" else x
 
 
+def for_sums(dtype: np.dtype[Any]) -> Any:
+    """Return a dtype in which numbers can be added one by one. float32 would stall at 2 ** 24."""
+    return np.float64 if dtype.kind == "f" else dtype
+
+
+def add_up(x: Array, axes: tuple[int, ...] | None, keepdims: bool = False) -> Array:
+    """Like `x.sum`, but without drift. Floats may come back in a wider dtype."""
+    # Only along the last axis does NumPy add in pairs, then pairs of pairs, and so on.
+    in_pairs = x.dtype.char == "f" and axes in (None, (-1,), (x.ndim - 1,))
+    return _add_reduce(x, axes, None if in_pairs else for_sums(x.dtype), None, keepdims)
+
+
 @functools.lru_cache(32)
 def _ones(count: int, dtype: Any) -> Array:
     return np.ones(count, dtype)
 
 
+def _folded(rows: Array) -> Array:
+    """Return a matrix with the same sums of columns, and only a few rows."""
+    while len(rows) > _MOST_ROWS:
+        count = len(rows) - len(rows) % _FOLDS
+        even, rest = rows[:count], rows[count:]
+        rows = _ones(_FOLDS, rows.dtype).dot(even.reshape(_FOLDS, -1)).reshape(-1, rows.shape[1])
+        if len(rest):
+            rows[0] += rest.sum(0, rows.dtype)
+    return rows
+
+
 def sum_to(x: Array, shape: tuple[int, ...]) -> Array:
     """Undo broadcasting: add up `x` along the axes on which `shape` would be stretched."""
-    if x.shape == shape:
+    if (given := x.shape) == shape:
         return x
-    wide, extra = widen(x), x.ndim - len(shape)
-    if shape and x.shape[extra:] == shape and x.size:
+    extra = len(given) - len(shape)
+    if shape and given[extra:] == shape and x.size:
+        rows = widen(x) if len(given) == 2 else widen(x).reshape(-1, math.prod(shape))
+        if len(rows) > _MOST_ROWS:
+            rows = _folded(rows)
         # BLAS adds up columns several times faster than `sum` does.
-        rows = wide.reshape(-1, math.prod(shape))
         sums = (
             _ones(len(rows), rows.dtype).dot(rows)
-            if x.size > _FEW
+            if rows.size > _FEW
             else np.add.reduce(rows, 0, rows.dtype)
         )
     else:
         axes = [extra + axis for axis, size in enumerate(shape) if size == 1]
-        sums = wide.sum((*range(extra), *axes), dtype=wide.dtype)
-    return sums.reshape(shape).astype(x.dtype, copy=False)
+        sums = add_up(x, (*range(extra), *axes) if shape else None)
+    return (sums if sums.shape == shape else sums.reshape(shape)).astype(x.dtype, copy=False)
 
 
 def require_in_range(indices: Array, size: int, what: str = "index") -> None:

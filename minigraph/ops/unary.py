@@ -1,4 +1,7 @@
-"""Functions of one number, applied to each element."""
+"""Functions of one number, applied to each element.
+
+Each gradient is the incoming one times a slope, and is zero where the incoming one is.
+"""
 
 import numpy as np
 
@@ -8,7 +11,9 @@ from minigraph.core.spec import Array
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.constants import zeros_like
 from minigraph.ops.elementwise import universal_op
+from minigraph.ops.masking import zero_or_product, zero_or_quotient
 from minigraph.ops.rules import like_input
+from minigraph.ops.summation import widen
 
 _negative = universal_op(np.negative, like_input, NUMBER)
 
@@ -28,7 +33,7 @@ _abs = universal_op(np.abs, like_input, NUMBER, name="Abs")
 
 @_abs.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return grad * sign(call.input)
+    return zero_or_product(grad, sign(call.input))
 
 
 def abs_(x: TensorLike, name: str | None = None) -> Tensor:
@@ -54,7 +59,7 @@ _square = universal_op(np.square, like_input, NUMBER)
 
 @_square.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return grad * (2 * call.input)
+    return zero_or_product(grad, 2 * call.input)
 
 
 def square(x: TensorLike, name: str | None = None) -> Tensor:
@@ -67,7 +72,7 @@ _sqrt = universal_op(np.sqrt, like_input, FLOAT)
 
 @_sqrt.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return 0.5 * grad / call.output
+    return zero_or_quotient(0.5 * grad, call.output)
 
 
 def sqrt(x: TensorLike, name: str | None = None) -> Tensor:
@@ -82,7 +87,7 @@ def _rsqrt(x: Array) -> Array:
 
 @_rsqrt.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return -0.5 * grad * (call.output * square(call.output))
+    return zero_or_quotient(zero_or_product(-0.5 * grad, call.output), call.input)
 
 
 def rsqrt(x: TensorLike, name: str | None = None) -> Tensor:
@@ -95,7 +100,7 @@ _reciprocal = universal_op(np.reciprocal, like_input, FLOAT)
 
 @_reciprocal.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return -grad * square(call.output)
+    return zero_or_quotient(zero_or_product(-grad, call.output), call.input)
 
 
 def reciprocal(x: TensorLike, name: str | None = None) -> Tensor:
@@ -108,7 +113,7 @@ _exp = universal_op(np.exp, like_input, FLOAT)
 
 @_exp.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return grad * call.output
+    return zero_or_product(grad, call.output)
 
 
 def exp(x: TensorLike, name: str | None = None) -> Tensor:
@@ -121,7 +126,7 @@ _expm1 = universal_op(np.expm1, like_input, FLOAT)
 
 @_expm1.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return grad * exp(call.input)
+    return zero_or_product(grad, exp(call.input))
 
 
 def expm1(x: TensorLike, name: str | None = None) -> Tensor:
@@ -134,7 +139,7 @@ _log = universal_op(np.log, like_input, FLOAT)
 
 @_log.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return grad / call.input
+    return zero_or_quotient(grad, call.input)
 
 
 def log(x: TensorLike, name: str | None = None) -> Tensor:
@@ -147,7 +152,7 @@ _log1p = universal_op(np.log1p, like_input, FLOAT, name="Log1p")
 
 @_log1p.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return grad / (1 + call.input)
+    return zero_or_quotient(grad, 1 + call.input)
 
 
 def log1p(x: TensorLike, name: str | None = None) -> Tensor:
@@ -160,7 +165,7 @@ _sin = universal_op(np.sin, like_input, FLOAT)
 
 @_sin.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return grad * cos(call.input)
+    return zero_or_product(grad, cos(call.input))
 
 
 def sin(x: TensorLike, name: str | None = None) -> Tensor:
@@ -173,7 +178,7 @@ _cos = universal_op(np.cos, like_input, FLOAT)
 
 @_cos.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return -grad * sin(call.input)
+    return zero_or_product(-grad, sin(call.input))
 
 
 def cos(x: TensorLike, name: str | None = None) -> Tensor:
@@ -186,7 +191,7 @@ _tan = universal_op(np.tan, like_input, FLOAT)
 
 @_tan.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return grad * (1 + square(call.output))
+    return zero_or_product(grad, 1 + square(call.output))
 
 
 def tan(x: TensorLike, name: str | None = None) -> Tensor:
@@ -199,7 +204,7 @@ _tanh = universal_op(np.tanh, like_input, FLOAT)
 
 @_tanh.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return grad * (1 - square(call.output))
+    return zero_or_product(grad, 1 - square(call.output))
 
 
 def tanh(x: TensorLike, name: str | None = None) -> Tensor:
@@ -209,12 +214,12 @@ def tanh(x: TensorLike, name: str | None = None) -> Tensor:
 
 @define_op(like_input, FLOAT, elementwise=True)
 def _sigmoid(x: Array) -> Array:
-    return np.reciprocal(1 + np.exp(-x))
+    return np.reciprocal(1 + np.exp(-widen(x))).astype(x.dtype, copy=False)
 
 
 @_sigmoid.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return grad * call.output * (1 - call.output)
+    return zero_or_product(grad, call.output * (1 - call.output))
 
 
 def sigmoid(x: TensorLike, name: str | None = None) -> Tensor:

@@ -28,10 +28,13 @@ from minigraph.transforms.reverse import (
     tensors_in,
 )
 
-_PRODUCTS = {"Multiply", "Divide", "MatMul", "Einsum", "Conv2D"}
+_QUOTIENTS = {"Divide", "ZeroOrQuotient"}
+_PRODUCTS = {"Multiply", "ZeroOrProduct", "ZerosOrProduct", "MatMul", "Einsum", "Conv2D"}
 # Of the elementwise ops, few are linear; of the others, few are not.
 _LINEAR = {"Add", "Subtract", "Negative", "BiasAdd", "Select", "Cast", "Recomputing"}
+_LINEAR |= {"TimesPowerOfTwo"}
 _NOT_LINEAR = {"ReduceMax", "ReduceMin", "ReduceProd", "ReduceLogsumexp", "Softmax", "LogSoftmax"}
+_NOT_LINEAR |= {"EuclideanNorm"}
 
 
 def jvp(
@@ -90,6 +93,6 @@ def _may_be_linear(op: Op, places: list[int], output: Tensor) -> bool:
         return op is detach
     if not op.is_built_in or op.is_identity:
         return True
-    if op.name in _PRODUCTS:
-        return len(places) == 1 and (op.name != "Divide" or places == [0])
+    if op.name in _PRODUCTS or op.name in _QUOTIENTS:
+        return len(places) == 1 and (op.name not in _QUOTIENTS or places == [0])
     return op.name in _LINEAR if op.elementwise else op.name not in _NOT_LINEAR

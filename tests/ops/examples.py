@@ -291,6 +291,10 @@ SMOOTH |= {
     "vmap_absent": (mg.vmap(mg.grad(with_an_absent_gradient)), [positive(2, 2) * [[1], [-1]]]),
     "vmap_unused": (mg.vmap(mg.grad(with_an_absent_gradient)), [-positive(2, 2)]),
     "vmap": (mg.vmap(on_one_example), [normal(2, 3) + np.array([[2], [-2]]), np.array([2, 0])]),
+    "norm": (
+        lambda x: [mg.norm(x), mg.norm(x, 3, 1), nn.l2_normalize(x, 0), mg.clip_by_norm(x, 1)],
+        [np.cos(np.arange(6.0)).reshape(2, 3)],
+    ),
 }
 
 # These pass through float32, and are checked to its precision.
