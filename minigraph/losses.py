@@ -15,6 +15,7 @@ from minigraph.ops.arithmetic import add_n, div_no_nan, minimum
 from minigraph.ops.constants import constant
 from minigraph.ops.identity import at_least_float32, cast
 from minigraph.ops.logic import not_equal
+from minigraph.ops.masking import zero_or_product
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.shapes import require_same_shape, shape, size, squeeze, weights_like
 from minigraph.ops.unary import abs_, log, square
@@ -41,7 +42,10 @@ def compute_weighted_loss(
     loss_collection: Any = GraphKeys.LOSSES,
     reduction: str = _DEFAULT,
 ) -> Tensor:
-    """Weight and reduce `losses`. `weights` is a scalar, or has their rank and broadcasts."""
+    """Weight and reduce `losses`. `weights` is a scalar, or has their rank and broadcasts.
+
+    A loss with the weight zero does not count, even if it is infinite or NaN.
+    """
     with name_scope(scope, "weighted_loss", [losses, weights]):
         losses = convert_to_tensor(losses)
         wide = at_least_float32(losses)
@@ -55,7 +59,8 @@ def compute_weighted_loss(
         }
         if reduction not in (Reduction.NONE, Reduction.SUM, *divisors):
             raise blame("losses", ValueError(f"{reduction!r} is not one of losses.Reduction"))
-        loss = wide * weights if reduction == Reduction.NONE else reduce_sum(wide * weights)
+        loss = zero_or_product(weights, wide) if wide.dtype.is_floating else weights * wide
+        loss = loss if reduction == Reduction.NONE else reduce_sum(loss)
         if reduction in divisors:
             loss = div_no_nan(loss, cast(divisors[reduction](), wide.dtype))
         add_loss(loss := cast(loss, losses.dtype), loss_collection)
@@ -116,7 +121,7 @@ def huber_loss(
         labels, predictions = _matched(labels, predictions)
         error = abs_(predictions - labels)
         near = minimum(error, delta)
-        losses = 0.5 * square(near) + delta * (error - near)
+        losses = near * (error - 0.5 * near)
         return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
 
 
@@ -132,9 +137,8 @@ def log_loss(
     """The binary cross-entropy of probabilities."""
     with name_scope(scope, "log_loss", [labels, predictions, weights]) as scope:
         labels, predictions = _matched(labels, predictions)
-        losses = -labels * log(predictions + epsilon) - (1 - labels) * log(
-            1 - predictions + epsilon
-        )
+        positive = zero_or_product(labels, log(predictions + epsilon))
+        losses = -positive - zero_or_product(1 - labels, log(1 - predictions + epsilon))
         return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
 
 

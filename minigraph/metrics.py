@@ -16,6 +16,7 @@ from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.arithmetic import div_no_nan
 from minigraph.ops.identity import cast, group
 from minigraph.ops.logic import equal
+from minigraph.ops.masking import zero_or_product
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.shapes import expand_dims, require_same_shape, squeeze, weights_like
 from minigraph.variables.collections import add_to_collections
@@ -32,28 +33,29 @@ class Mean:
 
     def __init__(self, name: str | None = None) -> None:
         with variable_scope(name, self.default_name) as scope:
-            self.total = Variable(0.0, False, _COLLECTIONS, name="total")
-            self.count = Variable(0.0, False, _COLLECTIONS, name="count")
+            # In float32, a count would stop growing by ones at 2 ** 24.
+            self.total = Variable(0.0, False, _COLLECTIONS, name="total", dtype=dtypes.float64)
+            self.count = Variable(0.0, False, _COLLECTIONS, name="count", dtype=dtypes.float64)
         self._prefix = scope.original_name_scope
 
     def update_state(self, values: TensorLike, weights: TensorLike | None = None) -> Tensor:
         """Take in a batch, and return the new result."""
         with name_scope(self._prefix, values=[self.total]):
-            values = cast(values, dtypes.float32)
-            weights = cast(1.0 if weights is None else weights, dtypes.float32)
+            values = cast(values, dtypes.float64)
+            weights = cast(1.0 if weights is None else weights, dtypes.float64)
             weights = _squeeze_to_match(weights, values)
             if weights.shape.ndims and weights.shape.ndims + 1 == values.shape.ndims:
                 weights = expand_dims(weights, -1)
             weights = weights_like(weights, values)
-            total, count = reduce_sum(values * weights), reduce_sum(weights)
-            return div_no_nan(
-                self.total.assign_add(total), self.count.assign_add(count), "update_op"
-            )
+            total, count = reduce_sum(zero_or_product(weights, values)), reduce_sum(weights)
+            so_far = div_no_nan(self.total.assign_add(total), self.count.assign_add(count))
+            return cast(so_far, dtypes.float32, "update_op")
 
     def result(self) -> Tensor:
         """Return the mean so far."""
         with name_scope(self._prefix, values=[self.total]):
-            return div_no_nan(self.total.read_value(), self.count.read_value(), "value")
+            so_far = div_no_nan(self.total.read_value(), self.count.read_value())
+            return cast(so_far, dtypes.float32, "value")
 
     def reset_states(self) -> Any:
         """Forget all batches. In a graph, this returns the op to run."""

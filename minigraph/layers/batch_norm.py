@@ -6,7 +6,9 @@ from typing import Any, Unpack
 
 from minigraph.annotations import Integers
 from minigraph.core import dtypes
+from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, refuse_unsupported
+from minigraph.core.mode import use_mode_of
 from minigraph.core.spec import merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import TensorShape
@@ -22,9 +24,10 @@ from minigraph.ops.batch_norm import (
 )
 from minigraph.ops.constants import fill
 from minigraph.ops.control_flow import constant_value, smart_cond
+from minigraph.ops.logic import select
 from minigraph.ops.normalization import FUSED_EPSILON_FLOOR, align
 from minigraph.ops.rules import positive_axis
-from minigraph.ops.shapes import reshape
+from minigraph.ops.shapes import reshape, size
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.initializers import ones_initializer, zeros_initializer
 from minigraph.variables.regularizers import Regularizer
@@ -39,13 +42,14 @@ class BatchNormalization(Layer):
 
     With `training`, a bool or a tensor, the mean and variance are the batch's, and update the
     moving ones; otherwise the moving ones are used. In a graph the updates go to `UPDATE_OPS`, and
-    run only when asked for.
+    run only when asked for. An empty batch updates nothing.
 
     `fused` applies to images with their channels first or last, where it is the default: then the
     moving variance is the unbiased one. `renorm` corrects each batch towards moving statistics.
     """
 
     needs_floats = True
+    setting_names = ("momentum", "renorm_momentum", "renorm_clipping")
 
     def __init__(
         self,
@@ -172,7 +176,7 @@ class BatchNormalization(Layer):
         y, mean, variance = smart_cond(training, by_batch, by_moving_statistics)
         known = constant_value(training)
         if known is None or known:
-            self.add_update(lambda: self._update_statistics(mean, variance, training))
+            self.add_update(lambda: self._update_statistics(inputs, mean, variance, training))
         return y
 
     def _or_constant(self, variable: Any, value: int) -> Tensor:
@@ -181,14 +185,25 @@ class BatchNormalization(Layer):
         return variable.as_tensor()
 
     def _update_statistics(
-        self, mean: Tensor, variance: Tensor, training: TensorLike
+        self, inputs: Tensor, mean: Tensor, variance: Tensor, training: TensorLike
     ) -> list[Tensor]:
         enabled = training if isinstance(training, Operand) else True
         if self.renorm:
-            mean, variance = renormalization.update(self, mean, variance, enabled)
+            momentum = _unless_empty(inputs, self.renorm_momentum)
+            mean, variance = renormalization.update(self, mean, variance, momentum, enabled)
+        momentum = _unless_empty(inputs, self.momentum)
         return [
-            assign_moving_average(self.moving_mean, mean, self.momentum, enabled, "update_mean"),
+            assign_moving_average(self.moving_mean, mean, momentum, enabled, "update_mean"),
             assign_moving_average(
-                self.moving_variance, variance, self.momentum, enabled, "update_variance"
+                self.moving_variance, variance, momentum, enabled, "update_variance"
             ),
         ]
+
+
+def _unless_empty(batch: Tensor, momentum: TensorLike) -> TensorLike:
+    """An empty batch gets the momentum 1, which leaves an average where it is."""
+    if all(batch.spec.shape or [None]):
+        return momentum
+    dtype = None if hasattr(momentum, "dtype") else dtypes.float64
+    with use_mode_of([batch]):
+        return select(size(batch) > 0, convert_to_tensor(momentum, dtype), 1)

@@ -48,15 +48,13 @@ def correct(layer: Any, inputs: Tensor, gamma: Tensor, beta: Tensor) -> tuple[Te
 
 
 def update(
-    layer: Any, mean: Tensor, variance: Tensor, enabled: TensorLike
+    layer: Any, mean: Tensor, variance: Tensor, momentum: TensorLike, enabled: TensorLike
 ) -> tuple[Tensor, Tensor]:
     """Update the averages, and return the mean and variance that they now stand for."""
 
     def averaged(average: Any, weight: Any, value: Tensor) -> Tensor:
-        new_average = assign_moving_average(average, value, layer.renorm_momentum, enabled)
-        return div_no_nan(
-            new_average, assign_moving_average(weight, 1, layer.renorm_momentum, enabled)
-        )
+        new_average = assign_moving_average(average, value, momentum, enabled)
+        return div_no_nan(new_average, assign_moving_average(weight, 1, momentum, enabled))
 
     with control_dependencies([mean]):  # The weights too must wait until `correct` has read them.
         mean = averaged(layer.renorm_mean, layer.renorm_mean_weight, mean)

@@ -128,7 +128,7 @@ def _logits_and_targets(
 
     def offset(ids: Tensor, counts: Tensor) -> Tensor:
         bias = embedding_lookup(biases, ids, strategy)
-        return bias - log(cast(counts, bias.dtype))
+        return bias - cast(log(cast(counts, dtypes.float64)), bias.dtype)
 
     true_rows = embedding_lookup(weights, labels, strategy)
     inputs = convert_to_tensor(inputs, true_rows.dtype)
@@ -137,5 +137,5 @@ def _logits_and_targets(
     drawn += offset(sampled, sampled_counts)
     if remove_accidental_hits:  # A drawn class that is true for an example must not count as false.
         hits = reduce_any(equal(labels[:, :, None], sampled), 1)
-        drawn = select(hits, np.finfo(drawn.dtype.numpy).min / 2, drawn)  # -inf would give NaN.
+        drawn = select(hits, np.finfo(drawn.dtype.numpy).min / 2, drawn)
     return concat([true, drawn], 1), concat([ones_like(true), zeros_like(drawn)], 1)

@@ -9,6 +9,8 @@ from minigraph.core.scopes import name_scope
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.arithmetic import add_n
 from minigraph.ops.cross_entropy import sparse_softmax_cross_entropy_with_logits
+from minigraph.ops.identity import at_least_float32, cast
+from minigraph.ops.masking import zero_or_product
 from minigraph.ops.shapes import reshape
 from minigraph.rnn.stepping import Stepper
 from minigraph.variables.variable_scopes import VariableScope, variable_scope
@@ -56,12 +58,13 @@ def sequence_loss_by_example(
         raise blame("sequence_loss_by_example", ValueError(problem))
     loss_of = softmax_loss_function or _cross_entropy
     with name_scope(name, "sequence_loss_by_example", [logits, targets, weights]):
-        steps = zip(logits, targets, weights, strict=True)
-        total = add_n(loss_of(labels=y, logits=x) * weight for x, y, weight in steps)
-        if not average_across_timesteps:
-            return total
-        # The tiny term gives an example that is all padding a loss of zero.
-        return total / (add_n(convert_to_tensor(weight, total.dtype) for weight in weights) + 1e-12)
+        losses = [loss_of(labels=y, logits=x) for x, y in zip(logits, targets, strict=True)]
+        dtype = losses[0].dtype if losses else None
+        shares = [at_least_float32(convert_to_tensor(weight, dtype)) for weight in weights]
+        total = add_n(map(zero_or_product, shares, map(at_least_float32, losses)))
+        if average_across_timesteps:
+            total /= add_n(shares) + 1e-12  # So an example that is all padding has a loss of zero.
+        return cast(total, losses[0].dtype)
 
 
 def _cross_entropy(labels: TensorLike, logits: TensorLike) -> Tensor:

@@ -9,8 +9,9 @@ from minigraph.core.spec import merge
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.arithmetic import div_no_nan
 from minigraph.ops.cross_entropy import sparse_softmax_cross_entropy_with_logits
-from minigraph.ops.identity import cast
+from minigraph.ops.identity import at_least_float32, cast
 from minigraph.ops.logic import not_equal
+from minigraph.ops.masking import zero_or_product
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.rules import with_rank
 from minigraph.ops.shapes import reshape, shape
@@ -41,17 +42,17 @@ def sequence_loss(
         raise blame("sequence_loss", ValueError(problem))
     with name_scope(name, "sequence_loss", [logits, targets, weights]):
         logits, targets = convert_to_tensor(logits), convert_to_tensor(targets)
-        weights = convert_to_tensor(weights, logits.dtype)
+        weights = at_least_float32(convert_to_tensor(weights, logits.dtype))
         _require_shapes_fit(logits, targets, weights)
         loss_of = softmax_loss_function or sparse_softmax_cross_entropy_with_logits
         rows = reshape(logits, [-1, shape(logits)[2]])
-        losses = loss_of(labels=reshape(targets, [-1]), logits=rows) * reshape(weights, [-1])
-        losses = reshape(losses, shape(logits)[:2])
+        losses = at_least_float32(loss_of(labels=reshape(targets, [-1]), logits=rows))
+        losses = reshape(zero_or_product(reshape(weights, [-1]), losses), shape(logits)[:2])
         axes = [axis for axis in (0, 1) if averages[axis] or sums[axis]]
         if not axes:
-            return losses
+            return cast(losses, logits.dtype)
         counts = cast(not_equal(weights, 0), losses.dtype) if any(sums) else weights
-        return div_no_nan(reduce_sum(losses, axes), reduce_sum(counts, axes))
+        return cast(div_no_nan(reduce_sum(losses, axes), reduce_sum(counts, axes)), logits.dtype)
 
 
 def _require_shapes_fit(logits: Tensor, targets: Tensor, weights: Tensor) -> None:

@@ -49,6 +49,8 @@ class Stepper:
 
     def __call__(self, inputs: Any, state: Any, running: Tensor | None = None) -> tuple[Any, Any]:
         """A sequence that is no longer `running` puts out zeros and keeps its state."""
+        if running is not None:  # Padding that is NaN would reach the weights' gradients.
+            inputs = _zeros_unless(running, inputs)
         # A cell may ask `get_variable` in every call, and must then get those of the first.
         with reenter(self.scope, reuse=self.has_run):
             output, new_state = self.cell(inputs, state)
@@ -56,9 +58,13 @@ class Stepper:
         if running is None:
             return output, new_state
         return (
-            nest.map_structure(lambda x: where(running, x, zeros_like(x)), output),
+            _zeros_unless(running, output),
             map_pairs(lambda new, old: where(running, new, old), new_state, state),
         )
+
+
+def _zeros_unless(running: Tensor, values: Any) -> Any:
+    return nest.map_structure(lambda x: where(running, x, zeros_like(x)), values)
 
 
 def map_pairs(function: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:

@@ -20,6 +20,11 @@ from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.unary import ceil, cos, exp, floor
 
 
+def _exactly(count: TensorLike) -> Tensor:
+    """float16 ends at step 65504, and float32 skips steps from 2 ** 24 on."""
+    return cast(convert_to_tensor(count, preferred_dtype=dtypes.float64), dtypes.float64)
+
+
 def _schedule(
     name: str,
     rate: TensorLike,
@@ -35,8 +40,8 @@ def _schedule(
     def compute() -> Tensor:
         with name_scope(name, values=[step]):
             start = convert_to_tensor(rate, None if hasattr(rate, "dtype") else dtypes.float32)
-            progress = cast(step, start.dtype) / cast(steps, start.dtype)
-            return formula(start, floor(progress) if staircase else progress)
+            progress = _exactly(step) / _exactly(steps)
+            return formula(start, cast(floor(progress) if staircase else progress, start.dtype))
 
     return current_mode().defer(compute)
 

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.tensor import Operand, ScalarLike, Tensor
 from minigraph.ops.arithmetic import add_n
+from minigraph.ops.identity import at_least_float32, cast
 from minigraph.ops.normalization import l2_loss
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.unary import abs_
@@ -16,7 +18,15 @@ Regularizer = Callable[[Any], Tensor | None]
 def _scaled(name: str, scale: ScalarLike, measure: Callable[[Any], Tensor]) -> Regularizer:
     if not isinstance(scale, Operand) and scale < 0:
         raise blame(name, ValueError(f"the scale cannot be negative, but is {scale}"))
-    return lambda weights: None if scale == 0 else measure(weights) * scale
+
+    def regularizer(weights: Any) -> Tensor | None:
+        if scale == 0:
+            return None
+        x = convert_to_tensor(weights)  # float16 may hold the loss, but not the sum behind it.
+        factor = at_least_float32(scale) if isinstance(scale, Operand) else scale
+        return cast(measure(at_least_float32(x)) * factor, x.dtype)
+
+    return regularizer
 
 
 def l1_regularizer(scale: ScalarLike, scope: str | None = None) -> Regularizer:
