@@ -79,3 +79,50 @@ def test_a_nan_wins_a_maximum_and_a_constant_keeps_its_fractions():
     assert evaluate(mg.argmax([1.0, np.nan, 3.0])) == 1
     with pytest.raises(TypeError, match="int32 cannot hold"):
         mg.constant(np.array([1.5]), mg.int32)
+
+
+def slope(function, values):
+    return mg.grad(function)(mg.constant(values, mg.float32))
+
+
+@pytest.mark.parametrize(
+    ("compute", "expected"),
+    [
+        (lambda: slope(lambda x: mg.where(x > 0, mg.log(x), 0.0), 0), 0),
+        (lambda: slope(lambda x: mg.exp(mg.log(x)), 0), 0),
+        (lambda: mg.reduce_min(mg.nn.dropout(mg.fill([64], np.inf), 0.5, seed=0)), 0),
+        (lambda: mg.losses.compute_weighted_loss([1, np.nan], [1, 0]), 1),
+        (lambda: mg.nn.softmax_cross_entropy_with_logits_v2([0, 1.0], [-np.inf, 0]), 0),
+        (lambda: slope(lambda x: mg.reduce_max(x) * np.inf, [0, 1]), [0, np.inf]),
+        (lambda: slope(mg.reduce_max, [np.nan, 1]), [1, 0]),
+        (lambda: slope(mg.norm, [0]), [0]),
+        (lambda: mg.norm(mg.zeros([0]), np.inf), 0),
+        (lambda: mg.clip_by_norm([2.0], np.inf), [2]),
+        (lambda: mg.nn.softsign(np.inf), 1),
+        (lambda: mg.range(-(2**31), 2**31 - 1, 2**31 - 1), [-(2**31), -1, 2**31 - 2]),
+        (lambda: mg.reduce_mean([2**31 - 1] * 2), 2**31 - 1),
+        (lambda: mg.norm([3 * 2.0**100, 4 * 2.0**100]), 5 * 2.0**100),
+        (lambda: mg.nn.l2_normalize([2.0**100]), [1]),
+        (lambda: mg.cumsum([2.0**24, 1, 1])[-1], 2**24 + 2),
+    ],
+)
+@run_in_graph_and_eager_modes
+def test_a_number_at_the_edge_has_its_right_value(compute, expected):
+    np.testing.assert_array_equal(evaluate(compute()), expected)
+
+
+@run_in_graph_and_eager_modes
+def test_padding_and_empty_batches_leave_no_trace():
+    seen, norm = [], mg.layers.BatchNormalization()
+    cell = mg.rnn.BasicRNNCell(1, lambda x: seen.append(x) or x)
+    mg.nn.static_rnn(cell, [mg.constant([[np.nan]])], dtype=mg.float32, sequence_length=[0])
+    norm(mg.zeros([0, 1]), training=True)
+    evaluate(mg.global_variables_initializer())
+    evaluate(norm.updates)
+    assert evaluate([seen[0][0, 0], norm.moving_variance[0]]) == [0, 1]
+
+
+@run_in_graph_and_eager_modes
+def test_a_metric_adds_up_in_float64_and_answers_in_float32():
+    metric = mg.metrics.Mean()
+    assert (metric.total.dtype.base_dtype, metric.result().dtype) == (mg.float64, mg.float32)
