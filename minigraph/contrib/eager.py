@@ -12,6 +12,7 @@ from minigraph.layers.base import Layer
 from minigraph.modes import enable_eager_execution, executing_eagerly
 from minigraph.ops.identity import identity
 from minigraph.tracing import function as defun
+from minigraph.variables.collections import unfrozen
 from minigraph.variables.template import make_template
 from minigraph.variables.variable import Variable
 
@@ -57,7 +58,7 @@ def implicit_value_and_gradients(f: Function) -> Function:
     def value_and_gradients(*args: Any, **kwargs: Any) -> tuple[Any, list[tuple[Any, Any]]]:
         with GradientTape() as tape:
             value = f(*args, **kwargs)
-        if not (variables := tape.watched_variables()):
+        if not (variables := unfrozen(tape.watched_variables())):
             raise blame("implicit_gradients", ValueError("the function uses no trainable variable"))
         return value, list(zip(tape.gradient(value, variables), variables, strict=True))
 

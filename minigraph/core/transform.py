@@ -44,8 +44,9 @@ class Transform:
         """Replace `state` by `body(state)` while `condition(state)` holds."""
         return registry["While"].show_to(self, condition, body, state, shapes)
 
-    def notice_variable(self, variable: Any) -> None:
-        """Hear of a variable that is about to be read."""
+    def notice_variable(self, variable: Any) -> bool | None:
+        """Hear of a variable that is about to be read. True keeps it from the transforms below."""
+        return None
 
 
 SomeTransform = TypeVar("SomeTransform", bound=Transform)
@@ -74,6 +75,12 @@ def remove_transform(transform: Transform, depth: int = 0) -> None:
     if stack.count(transform) > depth:
         place = len(stack) - 1 - stack[::-1].index(transform)
         transforms.set(stack[:place] + stack[place + 1 :])
+
+
+def announce_read(variable: Any) -> None:
+    for transform in reversed(transforms.get()):
+        if transform.notice_variable(variable):
+            break
 
 
 def is_transformed() -> bool:

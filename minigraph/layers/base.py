@@ -21,7 +21,7 @@ from minigraph.core.scopes import name_prefix, name_scope
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike
 from minigraph.layers.arguments import InitializerOrName, read_initializer
-from minigraph.layers.contents import Container
+from minigraph.layers.weights import Weights
 from minigraph.ops.identity import cast
 from minigraph.ops.shapes import shape as shape_of
 from minigraph.variables.constraints import Constraint
@@ -56,7 +56,7 @@ class _Computing(Protocol[Output]):
     def call(self) -> Callable[..., Output]: ...
 
 
-class Layer(Container):
+class Layer(Weights):
     """Subclass it: make variables with `add_weight` in `build`, and compute in `call`.
 
     Its `dtype` defaults to that of its first input. Layers and variables in its attributes, even
@@ -85,7 +85,9 @@ class Layer(Container):
         self.activity_regularizer, self._reuse = activity_regularizer, _reuse
         self._scope: Any = _scope or (self._stem if _reuse else None)
         self.make_variable: Callable[..., Any] = get_variable
+        self._made_in_call = False
         if call := layer_call.get():
+            self._made_in_call = call.layer.built  # Else `build` is making it, to keep.
             call.new_layers.append(self)
 
     # What subclasses define
@@ -111,6 +113,10 @@ class Layer(Container):
     ) -> Output:
         """Build the layer if need be, and call it. The first call may choose its `scope`."""
         assert isinstance(self, Layer)
+        if waiting := self._own.waiting:
+            return waiting.first_call(
+                lambda: Layer.__call__(self, inputs, *args, scope=scope, **kwargs)
+            )
         if scope is not None and not isinstance(self._scope, VariableScope):
             self._scope = scope
         outer, mode = layer_call.get(), current_mode()
@@ -120,6 +126,8 @@ class Layer(Container):
             self._begin_call(outer) as call,
         ):
             inputs = self._convert(inputs)
+            if outer and self.has_variables and not isinstance(self._scope, VariableScope):
+                self._take_scope_among(outer.owner.inner_scopes)
             op_names, variable_names = self._scopes()
             with op_names, variable_names:
                 if not self.built:
@@ -168,9 +176,8 @@ class Layer(Container):
         )
 
     def _build_for(self, inputs: Any, outer: LayerCall | None) -> None:
-        if (
-            outer and self._own.private_table is None
-        ):  # A twin's layers must not find the original's.
+        # A twin's layers must not find the original's variables.
+        if outer and self._own.private_table is None:
             self._own.private_table = outer.owner.private_table
         tensors = [leaf for leaf in nest.flatten(inputs) if isinstance(leaf, Operand)]
         floats = bool(tensors) and tensors[0].dtype.is_floating
@@ -198,6 +205,21 @@ class Layer(Container):
         # `call` may use get_variable or functional layers, which later calls must share.
         reuse = AUTO_REUSE if self.built else self._reuse
         return _op_names(scope.name.rpartition("/")[2]), reenter(scope, reuse)
+
+    def _take_scope_among(self, earlier: dict[str, bool]) -> None:
+        """A layer that a call makes finds the last call's variables. One put in later must not."""
+        around = get_variable_scope()
+        for name, made_in_call in earlier.items():
+            parent, _, own_name = name.rpartition("/")
+            if parent == around.name and not made_in_call:
+                around.opened.reserve(own_name)
+        if self._scope is None and not self._made_in_call:
+            names = Names(around.opened.counts)  # A copy, for the others will want their names.
+            first = name = names.unique(self._stem)
+            while around.qualify(name) in earlier:
+                name = names.unique(self._stem)
+            self._scope = None if name == first else name
+        earlier[self.scope.name] = self._made_in_call
 
     @property
     def scope_name(self) -> str:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import operator
 import types
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import Any
 
 from minigraph import nest
 from minigraph.assumptions import assume
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType
-from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode
 from minigraph.core.store import GraphKeys
 from minigraph.variables.collections import unfrozen
@@ -21,6 +21,9 @@ from minigraph.variables.penalty import Penalty
 from minigraph.variables.table import Owner
 from minigraph.variables.variable import Variable
 from minigraph.variables.variable_scopes import VariableScope
+
+# The layers that are running on other weights than their own, and so make no updates.
+held_still: ContextVar[frozenset[Any]] = ContextVar("held still", default=frozenset())
 
 
 class Records(Owner):
@@ -33,6 +36,7 @@ class Records(Owner):
         self.updates: list[Any] = []
         self.step_losses: list[Any] = []
         self.loss_functions: list[_LossFunction] = []
+        self.waiting: Any = None  # Values that `load_state_dict` has left for the first call.
         self.was_built = False
         self.was_told = False  # Has `trainable` been assigned? If not, an outer layer may decide.
 
@@ -53,6 +57,7 @@ class Container(Stateful):
     built: bool
     # Attributes in which a variable is only a setting, as it is in any `..._initializer`.
     setting_names: tuple[str, ...] = ()
+    _list_name = ""  # An attribute that paths leave out, as in `head.1.bias`.
 
     def __init__(self, name: str, trainable: bool) -> None:
         self.name, self._trainable, self._own = name, trainable, Records()
@@ -158,21 +163,6 @@ class Container(Stateful):
         """Return how many numbers the variables hold, trainable or not."""
         return sum(variable.shape.num_elements() or 0 for variable in self._weights())
 
-    def get_weights(self, session: Any = None) -> list[Any]:
-        """Return copies of the variables' values. In a graph, they are the default session's."""
-        return [variable.eval(session) for variable in self.variables]
-
-    def set_weights(self, weights: Sequence[Any], session: Any = None) -> None:
-        """Load values in the order of `get_weights`. If one does not fit, none is loaded."""
-        variables = self.variables
-        if len(weights) != len(variables):
-            problem = f"has {len(variables)} variables, but got {len(weights)} arrays"
-            advice = "" if self.built else "; call it once to build it"
-            raise blame(f"Layer {self.name!r}", ValueError(problem + advice))
-        arrays = list(map(Variable.fitting, variables, weights))
-        for variable, array in zip(variables, arrays, strict=True):
-            variable.load(array, session)
-
     # Updates and losses
 
     def add_update(self, updates: Any, inputs: Any = None) -> None:
@@ -181,7 +171,7 @@ class Container(Stateful):
         Eagerly they run at once. A graph lists them in `updates` and in the collection
         `UPDATE_OPS`, and runs them only when asked. A frozen layer does not call the functions.
         """
-        if self.trainable:
+        if self.trainable and self not in held_still.get():
             made = [update() if callable(update) else update for update in nest.flatten(updates)]
             ops = [op for op in nest.flatten(made) if op is not None]
             self._own.updates += current_mode().add_update(ops, GraphKeys.UPDATE_OPS)
@@ -215,7 +205,17 @@ class Container(Stateful):
 
 # Most attributes are of these types, and a training loop has them searched in every step.
 _PLAIN = {type(None), bool, int, float, str, types.FunctionType, DType, VariableScope, Records}
-_SEQUENCES = (list, tuple, PartitionedVariable)
+SEQUENCES = (list, tuple, PartitionedVariable)
+
+
+def searched_attributes(layer: Container) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in vars(layer).items()
+        if type(value) not in _PLAIN
+        and not (name.endswith("initializer") and not isinstance(value, Container))
+        and name not in type(layer).setting_names
+    }
 
 
 def _search(items: Any, variables: list[Variable], found: dict[Any, list[Variable]]) -> None:
@@ -225,15 +225,8 @@ def _search(items: Any, variables: list[Variable], found: dict[Any, list[Variabl
             variables.append(item)
         elif isinstance(item, Container):
             if item not in found:
-                attributes = [
-                    value
-                    for name, value in vars(item).items()
-                    if type(value) not in _PLAIN
-                    and not (name.endswith("initializer") and not isinstance(value, Container))
-                    and name not in type(item).setting_names
-                ]
-                _search(attributes, found.setdefault(item, []), found)
-        elif isinstance(item, _SEQUENCES):
+                _search(searched_attributes(item).values(), found.setdefault(item, []), found)
+        elif isinstance(item, SEQUENCES):
             _search(item, variables, found)
         elif isinstance(item, dict):
             _search(nest.flatten(item), variables, found)

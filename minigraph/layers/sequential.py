@@ -1,6 +1,6 @@
 """A model that is a list of layers."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Unpack
 
 from minigraph.callbacks import takes_keyword
@@ -13,8 +13,11 @@ from minigraph.layers.base import Layer
 class Sequential(Layer):
     """Applies layers, or plain functions such as `nn.relu`, one after the other.
 
-    It passes `training` on to those that take it.
+    It passes `training` on to those that take it. `model[0]` is its first layer, and `model[:-1]`
+    a `Sequential` of all but the last, with the same variables.
     """
+
+    _list_name = "layers"
 
     def __init__(
         self,
@@ -34,6 +37,19 @@ class Sequential(Layer):
         if isinstance(layer, Layer) and not self.trainable:
             layer.trainable = False
         self.layers.append(layer)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return Sequential(self.layers[index]) if isinstance(index, slice) else self.layers[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.layers)
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __bool__(self) -> bool:
+        """A layer is true, even if it is empty."""
+        return True
 
     def call(self, inputs: Any, training: TensorLike | None = None) -> Tensor | Any:
         for layer in self.layers:

@@ -16,10 +16,10 @@ from minigraph.core.slices import map_parts
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import (
     Transform,
+    announce_read,
     dispatch_cond,
     dispatch_while_loop,
     transforming,
-    transforms,
 )
 from minigraph.graph.operation import Operation, ancestors
 from minigraph.ops.absent import absent
@@ -33,9 +33,8 @@ Values = ChainMap[Any, Any]
 
 
 def replay(trace: Any, arguments: Sequence[Tensor]) -> list[Any]:
-    for transform in transforms.get():
-        for variable in trace.variables:
-            transform.notice_variable(variable)
+    for variable in trace.variables:
+        announce_read(variable)
     values: Values = ChainMap(dict(zip(trace.parameters, arguments, strict=True)))
     for operation, unneeded in trace.replayed:
         _replay_operation(operation, values)

@@ -1,5 +1,6 @@
 """Constraints: functions that an optimizer applies to a variable after each update."""
 
+import functools
 from collections.abc import Callable
 
 from minigraph.annotations import Integers
@@ -13,14 +14,14 @@ Constraint = Callable[[Tensor], Tensor]
 
 def non_neg() -> Constraint:
     """Set negative weights to zero."""
-    return lambda weights: maximum(weights, 0)
+    return functools.partial(maximum, y=0)
 
 
 def max_norm(max_value: float = 2.0, axis: Integers = 0) -> Constraint:
     """Scale down each vector along `axis` that is longer than `max_value`."""
-    return lambda weights: clip_by_norm(weights, max_value, axis)
+    return functools.partial(clip_by_norm, clip_norm=max_value, axes=axis)
 
 
 def unit_norm(axis: Integers = 0) -> Constraint:
     """Scale each vector along `axis` to the length one."""
-    return lambda weights: l2_normalize(weights, axis)
+    return functools.partial(l2_normalize, axis=axis)

@@ -1,9 +1,10 @@
 """Functions on variables: listing them, initializing them, and writing to them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from minigraph.core.errors import blame, refuse_unsupported
+from minigraph.core.resources import VARIABLE_LOCK
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Tensor, TensorLike
@@ -11,6 +12,14 @@ from minigraph.ops.handles import moving_average_op, var_is_initialized_op
 from minigraph.ops.identity import group
 from minigraph.variables.collections import get_collection, unfrozen
 from minigraph.variables.variable import Variable
+
+
+def load_all(values: Mapping[Variable, Any], session: Any = None) -> None:
+    """Set variables from arrays, without adding an op. If one fails, none changes."""
+    arrays = {variable.cell(session): variable.fitting(x) for variable, x in values.items()}
+    if arrays:
+        with VARIABLE_LOCK:
+            next(iter(values)).mode.resources(session).assign_all(arrays)
 
 
 def global_variables(scope: str | None = None) -> list[Variable]:

@@ -32,6 +32,7 @@ class Owner:
     def __init__(self) -> None:
         self.named: dict[str, Any] = {}  # By full name.
         self.gathered: dict[Any, None] = {}  # Those to list, which `add_weight` has not.
+        self.inner_scopes: dict[str, bool] = {}  # Of the layers it has called. Did a call make it?
         self.private_table: dict[str, Any] | None = None  # A copy has one, instead of `shared`.
 
 

@@ -1,0 +1,227 @@
+import copy
+
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import minigraph as mg
+from minigraph import layers
+
+X = np.random.default_rng(0).normal(size=(4, 3)).astype(np.float32)
+
+
+class Model(layers.Layer):
+    def __init__(self, width=5):
+        super().__init__()
+        self.blocks = [layers.Dense(width), layers.BatchNormalization(center=False, scale=False)]
+        self.head = layers.Sequential([mg.nn.relu, layers.Dense(2)])
+        self.gains = {"out": mg.Variable(2.0)}
+
+    def build(self, input_shape):
+        self.add_weight("unheld", [1])
+
+    def call(self, x, training=False):
+        x = self.blocks[1](self.blocks[0](x), training=training)
+        x = layers.dense(x, 5, name="mix") + mg.get_variable("shift", [5])
+        return self.head(x) * self.gains["out"]
+
+
+KEYS = {
+    "blocks.0.kernel", "blocks.0.bias", "blocks.1.moving_mean", "blocks.1.moving_variance",
+    "head.1.kernel", "head.1.bias", "gains.out", "unheld", "shift", "mix.kernel",
+    "mix.bias",
+}  # fmt: skip
+
+
+@pytest.fixture(autouse=True)
+def eagerly():
+    with mg.eager_mode():
+        yield
+
+
+def trained(make=Model):
+    model, rng = make(), np.random.default_rng(1)
+    model(X)
+    model.set_weights([rng.uniform(0.5, 1, v.shape).astype("f") for v in model.variables])
+    return model
+
+
+def assert_same(first, second):
+    assert first.keys() == second.keys()
+    for key in first:
+        np.testing.assert_array_equal(first[key], second[key], strict=True)
+
+
+def test_keys_are_paths_whatever_else_the_program_has_made():
+    first, second = trained(), trained()
+    assert set(first.state_dict()) == set(second.state_dict()) == KEYS
+    assert set(copy.deepcopy(second).state_dict()) == KEYS
+    assert all(type(value) is np.ndarray for value in first.state_dict().values())
+    assert first.named_variables()["head.1.bias"] is first.head[1].bias
+
+
+def test_a_tied_variable_is_listed_once():
+    dense = layers.Dense(3)
+    model = layers.Sequential([dense, dense])
+    model(X)
+    assert list(model.state_dict()) == ["0.kernel", "0.bias"]
+
+
+def test_a_bad_load_lists_every_key_and_changes_nothing():
+    model = trained()
+    before = model.state_dict()
+    state = {key: value + 1 for key, value in before.items() if key != "shift"}
+    state |= {"extra": X, "head.1.bias": np.zeros(7), "unheld": np.array(["a"])}
+    with pytest.raises(ValueError, match="none was loaded") as error:
+        model.load_state_dict(state)
+    for line in ("missing: shift", "unexpected: extra", "misshapen: head.1.bias", "type: unheld"):
+        assert line in str(error.value)
+    assert_same(model.state_dict(), before)
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("mode", ["eager", "function", "graph"])
+def test_values_wait_for_the_first_call_which_already_uses_them(mode, training):
+    source = trained()
+    state = source.state_dict()
+    expected = source(X, training=training).numpy()
+    if mode == "graph":
+        with mg.graph_mode(), mg.Graph().as_default(), mg.Session() as session:
+            (model := Model()).load_state_dict(state)
+            y = model(X, training=training)
+            session.run(mg.global_variables_initializer())
+            found, after = session.run([y, model.updates])[0], model.state_dict()
+    else:
+        (model := Model()).load_state_dict(state)
+        assert_same(model.state_dict(), state)
+        call = mg.function(model) if mode == "function" else model
+        found, after = call(X, training=training).numpy(), model.state_dict()
+    np.testing.assert_array_equal(found, expected)
+    assert_same(after, source.state_dict())
+
+
+def test_the_first_call_reports_waiting_values_that_do_not_fit_and_keeps_none():
+    state = trained().state_dict() | {"haed.1.bias": X}
+    (model := Model(width=6)).load_state_dict(state)
+    with pytest.raises(ValueError, match=r"(?s)misshapen: blocks.0.kernel.*unexpected: haed"):
+        model(X)
+    assert model.gains["out"].numpy() == 2
+    assert not model.head[1].bias.numpy().any()
+
+
+def test_a_part_that_is_called_alone_gets_its_values_and_the_rest_wait_on():
+    source = trained()
+    (model := Model()).load_state_dict(source.state_dict())
+    np.testing.assert_array_equal(model.blocks[0](X), source.blocks[0](X))
+    with pytest.raises(TypeError):
+        model(X, wrong=1)
+    np.testing.assert_array_equal(copy.deepcopy(model)(X), source(X))
+    np.testing.assert_array_equal(model(X), source(X))
+
+
+def test_a_variable_that_is_used_before_it_has_a_path_is_reported():
+    class Late(layers.Layer):
+        def call(self, x):
+            y = x * (gain := mg.Variable(1.0))
+            self.gain = gain
+            return y
+
+    (model := Late()).load_state_dict({"gain": 2.0})
+    with pytest.raises(ValueError, match="too late: gain"):
+        model(X)
+
+
+def test_the_later_of_two_waiting_loads_wins():
+    state = trained().state_dict()
+    head = {"1.kernel": np.zeros((5, 2)), "1.bias": np.array([1.0, 2.0])}
+    (model := Model()).load_state_dict(state)
+    model.head.load_state_dict(head)
+    assert model(X).numpy()[0].tolist() == (state["gains.out"] * np.float32([1, 2])).tolist()
+    (model := Model()).head.load_state_dict(head)
+    model.load_state_dict(state)
+    model(X)
+    assert_same(model.state_dict(), state)
+
+
+def test_a_recurrent_cell_takes_waiting_values_inside_a_loop():
+    def run(cell):
+        return mg.nn.dynamic_rnn(cell, X[None], dtype=mg.float32, scope=cell.name)[0]
+
+    expected = run(source := mg.rnn.LSTMCell(2)).numpy()
+    for wrap in (mg.function, lambda f: f):
+        (cell := mg.rnn.LSTMCell(2)).load_state_dict(source.state_dict())
+        np.testing.assert_array_equal(wrap(run)(cell), expected)
+
+
+def test_a_file_carries_the_weights_and_is_plain_safetensors(tmp_path):
+    source, path = trained(), tmp_path / "new" / "model.safetensors"
+    source.head[1].kernel.load(np.arange(10.0).reshape(2, 5).T)
+    source.save_weights(path)
+    assert_same(safetensors.numpy.load_file(path), source.state_dict())
+    (model := Model()).load_weights(str(path))
+    np.testing.assert_array_equal(model(X), source(X))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64, ml_dtypes.bfloat16])
+def test_a_file_may_hold_other_floats(tmp_path, dtype):
+    arrays = {"kernel": np.full((3, 1), 1.5, dtype), "bias": np.ones(1, dtype)}
+    safetensors.numpy.save_file(arrays, path := tmp_path / "a.safetensors")
+    (dense := layers.Dense(1)).load_weights(path)
+    assert dense(np.ones((1, 3), "f")).numpy().tolist() == [[5.5]]
+
+
+def test_a_damaged_or_missing_file_is_named(tmp_path):
+    model, path = trained(), tmp_path / "model.safetensors"
+    with pytest.raises(mg.errors.NotFoundError, match=r"model\.safetensors"):
+        model.load_weights(path)
+    model.save_weights(path)
+    whole = path.read_bytes()
+    for content in (b"", whole[:5], whole[:40], whole[:-1], b"\xff" * 8 + whole[8:]):
+        path.write_bytes(content)
+        with pytest.raises(mg.errors.DataLossError, match=r"model\.safetensors is damaged"):
+            model.load_weights(path)
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    model, path = trained(), tmp_path / "model.safetensors"
+    path.write_bytes(b"old")
+    with pytest.raises(ValueError, match="call it once"):
+        layers.Dense(1).save_weights(path)
+
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        model.save_weights(path)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
+
+
+@pytest.mark.parametrize("units", [2, 7])
+def test_a_layer_that_replaces_another_starts_afresh_and_the_others_keep_their_weights(units):
+    class Mixed(layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.head = layers.Dense(2, bias_initializer="ones")
+
+        def call(self, x):
+            return self.head(x), layers.dense(x, 2)
+
+    model = Mixed()
+    old, (_, other) = model.head, model(X)
+    model.head = layers.Dense(units, kernel_initializer="zeros")
+    for _ in range(2):
+        np.testing.assert_equal(
+            [y.numpy() for y in model(X)], [np.zeros((4, units)), other.numpy()]
+        )
+    assert len(model.variables) == 4
+    assert old.kernel is not model.head.kernel
+
+
+def test_a_sequential_is_indexed_as_a_list_is():
+    model = layers.Sequential([layers.Dense(2), mg.tanh, layers.Dense(1)])
+    y = model(X)
+    assert (model[0], model[-1], len(model)) == (model.layers[0], model.layers[2], 3)
+    np.testing.assert_array_equal(model[-1](model[:-1](X)), y)
+    assert layers.Sequential()
