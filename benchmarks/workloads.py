@@ -2,8 +2,6 @@
 
 import numpy as np
 
-NAMES = ["run", "op", "tiny", "mlp", "cnn", "bn", "adam", "sparse"]
-
 STANDARD = {
     "run": 8,
     "op": 8,
@@ -13,6 +11,12 @@ STANDARD = {
     "bn": (64, 32, 32, 64),
     "adam": (2000, 2000),
     "sparse": (1_000_000, 64, 512),  # The table's rows and columns, and the rows of a step.
+    "bn_fetched": (64, 32, 32, 64),
+    "chain": 1_000_000,
+    "pinn": (1000, [1, 32, 32, 32, 1]),  # The points, and the widths.
+    "lstm": (32, 50, 64, 128),  # The batch, the time steps, the features and the units.
+    "gpt": (16, 64, 100, 128, 4, 2),  # The batch, tokens, vocabulary, width, heads and blocks.
+    "resnet": (32, 32, [16, 32, 64]),  # The batch, the side, and each block's channels.
 }
 # A second set, to show that nothing is tuned to the first.
 OTHER = {
@@ -24,7 +28,14 @@ OTHER = {
     "bn": (50, 28, 28, 72),
     "adam": (1500, 3100),
     "sparse": (700_000, 48, 300),
+    "bn_fetched": (50, 28, 28, 72),
+    "chain": 1_700_003,
+    "pinn": (1500, [1, 40, 24, 40, 1]),
+    "lstm": (24, 70, 50, 100),
+    "gpt": (12, 80, 90, 96, 3, 3),
+    "resnet": (24, 28, [24, 40, 56]),
 }
+NAMES = list(STANDARD)
 SIZES = {"standard": STANDARD, "other": OTHER}
 
 
