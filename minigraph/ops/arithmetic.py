@@ -14,6 +14,7 @@ from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Spec, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.ops.deferred import deferrable
 from minigraph.ops.elementwise import universal_op
 from minigraph.ops.logic import equal, select
 from minigraph.ops.masking import zero_or_product, zero_or_quotient
@@ -37,6 +38,7 @@ def _(call: Call, grad: Tensor) -> Any:
     return _unbroadcast(call, lambda: grad, lambda: grad)
 
 
+@deferrable
 def add(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x + y`."""
     return _add(x, y, name=name)
@@ -50,6 +52,7 @@ def _(call: Call, grad: Tensor) -> Any:
     return _unbroadcast(call, lambda: grad, lambda: -grad)
 
 
+@deferrable
 def subtract(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x - y`."""
     return _subtract(x, y, name=name)
@@ -64,6 +67,7 @@ def _(call: Call, grad: Tensor) -> Any:
     return _unbroadcast(call, lambda: zero_or_product(grad, y), lambda: zero_or_product(grad, x))
 
 
+@deferrable
 def multiply(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x * y`."""
     return _multiply(x, y, name=name)
@@ -89,6 +93,7 @@ def _(call: Call, grad: Tensor) -> Any:
     )
 
 
+@deferrable
 def divide(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x / y`. Integers give floats: float64 for int32 and int64."""
     return _divide(x, y, name=name)
@@ -156,6 +161,7 @@ def _(call: Call, grad: Tensor) -> Any:
     )
 
 
+@deferrable
 def pow_(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x ** y`."""
     return _pow(x, y, name=name)
@@ -175,6 +181,7 @@ def _(call: Call, grad: Tensor) -> Any:
     return _route(call, grad, call.inputs[0] >= call.inputs[1])
 
 
+@deferrable
 def maximum(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return the larger of each pair. In a tie, `x` gets the gradient."""
     return _maximum(x, y, name=name)
@@ -188,6 +195,7 @@ def _(call: Call, grad: Tensor) -> Any:
     return _route(call, grad, call.inputs[0] <= call.inputs[1])
 
 
+@deferrable
 def minimum(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return the smaller of each pair. In a tie, `x` gets the gradient."""
     return _minimum(x, y, name=name)

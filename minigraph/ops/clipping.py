@@ -11,6 +11,7 @@ from minigraph.core.scopes import name_scope
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.arithmetic import maximum, minimum
+from minigraph.ops.deferred import deferrable
 from minigraph.ops.identity import cast, identity
 from minigraph.ops.joining import stack
 from minigraph.ops.logic import equal, is_finite, is_inf, select
@@ -23,6 +24,7 @@ def _on_values(t: TensorLike, function: Callable[[Tensor], Tensor]) -> Any:
     return function(convert_to_tensor(t))
 
 
+@deferrable
 def clip_by_value(
     t: TensorLike, clip_value_min: TensorLike, clip_value_max: TensorLike, name: str | None = None
 ) -> Tensor | Any:

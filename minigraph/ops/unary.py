@@ -10,6 +10,7 @@ from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.constants import zeros_like
+from minigraph.ops.deferred import deferrable
 from minigraph.ops.elementwise import universal_op
 from minigraph.ops.masking import zero_or_product, zero_or_quotient
 from minigraph.ops.rules import like_input
@@ -75,6 +76,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_quotient(0.5 * grad, call.output)
 
 
+@deferrable
 def sqrt(x: TensorLike, name: str | None = None) -> Tensor:
     """Return the square root."""
     return _sqrt(x, name=name)
@@ -90,6 +92,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_quotient(zero_or_product(-0.5 * grad, call.output), call.input)
 
 
+@deferrable
 def rsqrt(x: TensorLike, name: str | None = None) -> Tensor:
     """Return `1 / sqrt(x)`."""
     return _rsqrt(x, name=name)
@@ -116,6 +119,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_product(grad, call.output)
 
 
+@deferrable
 def exp(x: TensorLike, name: str | None = None) -> Tensor:
     """Return `e ** x`."""
     return _exp(x, name=name)
@@ -142,6 +146,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_quotient(grad, call.input)
 
 
+@deferrable
 def log(x: TensorLike, name: str | None = None) -> Tensor:
     """Return the natural logarithm."""
     return _log(x, name=name)
@@ -181,6 +186,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_product(-grad, sin(call.input))
 
 
+@deferrable
 def cos(x: TensorLike, name: str | None = None) -> Tensor:
     """Return the cosine."""
     return _cos(x, name=name)

@@ -26,6 +26,7 @@ from minigraph.train.schedules import (
     cosine_decay,
     exponential_decay,
     inverse_time_decay,
+    linear_warmup,
     natural_exp_decay,
     piecewise_constant,
     polynomial_decay,
@@ -41,7 +42,7 @@ __all__ = [
     "GradientDescentOptimizer", "MomentumOptimizer", "Optimizer", "RMSPropOptimizer", "Saver",
     "checkpoint_exists", "cosine_decay", "create_global_step", "exponential_decay",
     "get_checkpoint_state", "get_global_step", "get_or_create_global_step", "inverse_time_decay",
-    "latest_checkpoint", "list_variables", "load_variable", "natural_exp_decay",
+    "latest_checkpoint", "linear_warmup", "list_variables", "load_variable", "natural_exp_decay",
     "piecewise_constant", "polynomial_decay", "replica_device_setter", "resource_apply_adam",
     "resource_apply_momentum", "resource_sparse_apply_momentum",
 ]  # fmt: skip

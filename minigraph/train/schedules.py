@@ -1,10 +1,12 @@
 """Learning rates that follow the global step.
 
-Each schedule is a tensor in a graph and a function of no arguments eagerly. Optimizers take both.
+Each schedule is a tensor in a graph and a function of no arguments eagerly. Optimizers take both,
+and arithmetic on either gives another schedule.
 """
 
 import math
 from collections.abc import Callable, Sequence
+from numbers import Real
 from typing import Any
 
 from minigraph.core import dtypes
@@ -14,8 +16,10 @@ from minigraph.core.mode import current_mode
 from minigraph.core.scopes import name_scope
 from minigraph.core.tensor import ScalarLike, Tensor, TensorLike
 from minigraph.ops.arithmetic import maximum, minimum
+from minigraph.ops.deferred import Deferred, present_value
 from minigraph.ops.gathering import gather
 from minigraph.ops.identity import cast
+from minigraph.ops.logic import select
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.unary import ceil, cos, exp, floor
 
@@ -23,6 +27,15 @@ from minigraph.ops.unary import ceil, cos, exp, floor
 def _exactly(count: TensorLike) -> Tensor:
     """float16 ends at step 65504, and float32 skips steps from 2 ** 24 on."""
     return cast(convert_to_tensor(count, preferred_dtype=dtypes.float64), dtypes.float64)
+
+
+def _rate_now(rate: Any) -> Tensor:
+    rate = present_value(rate)
+    return convert_to_tensor(rate, None if hasattr(rate, "dtype") else dtypes.float32)
+
+
+def _in_each_step(compute: Callable[[], Tensor]) -> Any:
+    return current_mode().defer(Deferred(compute))
 
 
 def _schedule(
@@ -39,11 +52,47 @@ def _schedule(
 
     def compute() -> Tensor:
         with name_scope(name, values=[step]):
-            start = convert_to_tensor(rate, None if hasattr(rate, "dtype") else dtypes.float32)
-            progress = _exactly(step) / _exactly(steps)
+            start, progress = _rate_now(rate), _exactly(step) / _exactly(steps)
             return formula(start, cast(floor(progress) if staircase else progress, start.dtype))
 
-    return current_mode().defer(compute)
+    return _in_each_step(compute)
+
+
+def linear_warmup(
+    learning_rate: TensorLike,
+    global_step: TensorLike,
+    warmup_steps: TensorLike,
+    start_factor: ScalarLike = 0.0,
+    then: Callable[[Tensor, Tensor], Any] | None = None,
+    name: str | None = None,
+) -> Any:
+    """Rise in a straight line from `start_factor * learning_rate` to `learning_rate`.
+
+    After `warmup_steps` it stays there, or follows the schedule `then(learning_rate, step)`, whose
+    step counts from the end of the warm-up: `then=lambda rate, step: cosine_decay(rate, step, 90)`.
+    """
+    name = name or "linear_warmup"
+    if global_step is None:
+        raise blame(name, ValueError("needs a global_step"))
+    if isinstance(warmup_steps, Real) and not float(warmup_steps) >= 0:
+        raise blame(name, ValueError(f"warmup_steps must be 0 or more, but is {warmup_steps}"))
+    if isinstance(start_factor, Real) and not 0 <= float(start_factor) <= 1:
+        raise blame(name, ValueError(f"start_factor must be in [0, 1], but is {start_factor}"))
+    if isinstance(then, Deferred) or not (then is None or callable(then)):
+        problem = (
+            "`then` must make a schedule, like `lambda rate, t: cosine_decay(rate, t, 90)`"
+        )
+        raise blame(name, TypeError(problem))
+
+    def compute() -> Tensor:
+        with name_scope(name, values=[global_step]):
+            rate, first = _rate_now(learning_rate), _exactly(start_factor)
+            step, steps = _exactly(global_step), _exactly(warmup_steps)
+            rising = rate * cast(first + (1 - first) * step / steps, rate.dtype)
+            later = present_value(then(rate, maximum(step - steps, 0))) if then else rate
+            return select(step < steps, rising, later)
+
+    return _in_each_step(compute)
 
 
 def exponential_decay(
@@ -160,4 +209,4 @@ def piecewise_constant(
             passed = cast(convert_to_tensor(x) > list(boundaries), dtypes.int32)
             return gather(list(values), reduce_sum(passed))
 
-    return current_mode().defer(compute)
+    return _in_each_step(compute)

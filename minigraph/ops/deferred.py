@@ -1,0 +1,67 @@
+"""Values that are computed anew whenever they are asked for, as eager mode's schedules are.
+
+In a graph, `0.1 * rate` is a formula, which follows `rate` from step to step. Eagerly it would be
+one number for ever. So arithmetic on a `Deferred` computes nothing yet, and gives another one.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar, cast
+
+from minigraph.core.tensor import Tensor
+
+Function = TypeVar("Function", bound=Callable[..., Tensor])
+
+
+def _operator(function: Callable[..., Any]) -> Callable[..., Deferred]:
+    return lambda self, *other: Deferred(function, self, *other)
+
+
+def _reflected(function: Callable[..., Any]) -> Callable[..., Deferred]:
+    return lambda self, other: Deferred(function, other, self)
+
+
+class Deferred:
+    """A call that has not been made. Calling it makes that call, on its arguments' values now."""
+
+    def __init__(self, function: Callable[..., Tensor], /, *args: Any, **kwargs: Any) -> None:
+        self._function, self._args, self._kwargs = function, args, kwargs
+
+    def __call__(self) -> Tensor:
+        kwargs = {key: present_value(value) for key, value in self._kwargs.items()}
+        return self._function(*map(present_value, self._args), **kwargs)
+
+    __add__, __radd__ = _operator(operator.add), _reflected(operator.add)
+    __sub__, __rsub__ = _operator(operator.sub), _reflected(operator.sub)
+    __mul__, __rmul__ = _operator(operator.mul), _reflected(operator.mul)
+    __truediv__, __rtruediv__ = _operator(operator.truediv), _reflected(operator.truediv)
+    __pow__, __rpow__ = _operator(operator.pow), _reflected(operator.pow)
+    __neg__, __abs__ = _operator(operator.neg), _operator(operator.abs)
+    __array_ufunc__ = None  # Makes NumPy leave `np.float32(2) * schedule` to our `__rmul__`.
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        raise TypeError(
+            "this would freeze an eager schedule at its present value. For that value, call it: "
+            "`schedule()`. To follow the step, put it first, as in `schedule * variable`, or give "
+            "the optimizer a function, as in `lambda: tanh(schedule())`"
+        )
+
+
+def present_value(value: Any) -> Any:
+    """Return what a `Deferred` gives now, and anything else as it is."""
+    return value() if isinstance(value, Deferred) else value
+
+
+def deferrable(function: Function) -> Function:
+    """Let a function of tensors take a `Deferred`, and then return one."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if Deferred in map(type, (*args, *kwargs.values())):
+            return Deferred(call, *args, **kwargs)
+        return function(*args, **kwargs)
+
+    return cast(Function, call)
