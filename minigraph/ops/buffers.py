@@ -1,12 +1,13 @@
 """Reusing large arrays: the page faults of a fresh one cost more than most arithmetic on it.
 
-Each thread keeps the memory that it has handed out. A block is free again when nothing else refers
-to it, not even a view: the test by which a variable knows that it can write in place.
+Each thread keeps the memory that it has lent. A block is free again when nothing refers to it, not
+even a view. A weak reference reports that moment, so there is never a search for a free block.
 """
 
 import math
-import sys
 import threading
+import weakref
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -21,20 +22,25 @@ _MOST_KEPT = 1 << 29  # Bytes, for each thread.
 np.empty(1 << 23, np.uint8)
 
 
+class _Loan(weakref.ref[Array]):
+    """A weak reference to a block, and a strong one to its memory."""
+
+    __slots__ = ("memory",)
+    memory: memoryview
+
+
 class _Pool(threading.local):
     def __init__(self) -> None:
-        self.blocks: dict[int, list[Array]] = {}  # By size, the most recently used one last.
+        self.clear()
+
+    def clear(self) -> None:
+        """Start again. Blocks in use stay with their users."""
+        self.loans: dict[int, _Loan] = {}  # The latest of each memory, by its `id`.
+        self.ended: dict[int, list[_Loan]] = defaultdict(list)  # By size, the most recent last.
         self.total = 0
 
 
 _pool = _Pool()
-
-
-def _references(blocks: list[Array], index: int) -> int:
-    return sys.getrefcount(blocks[index])
-
-
-_UNSHARED = _references([np.empty(0)], 0)
 
 
 def empty(shape: tuple[int, ...], dtype: Any) -> Array:
@@ -48,19 +54,20 @@ def empty(shape: tuple[int, ...], dtype: Any) -> Array:
 
 
 def _take(size: int) -> Array:
-    blocks = _pool.blocks.setdefault(size, [])
-    for index in range(len(blocks) - 1, -1, -1):
-        if _references(blocks, index) == _UNSHARED:
-            blocks.append(blocks.pop(index))
-            return blocks[-1]
-    if _pool.total + size > _MOST_KEPT:  # Start again. Blocks in use stay with their users.
-        _pool.blocks, _pool.total = {}, 0
-    whole = np.empty(size + 64, np.uint8)
-    # A block starts on a cache line. `frombuffer` hides `whole`, so that views count on the block.
-    block = np.frombuffer(whole.data, np.uint8, size, -whole.ctypes.data % 64)
-    if size <= _MOST_KEPT:
-        _pool.blocks.setdefault(size, []).append(block)
+    if ended := _pool.ended[size]:
+        memory = ended.pop().memory
+    else:
+        whole = np.empty(size + 64, np.uint8)
+        memory = whole[-whole.ctypes.data % 64 :][:size].data  # It starts on a cache line.
+        if size > _MOST_KEPT:
+            return np.asarray(memory)
+        if _pool.total + size > _MOST_KEPT:
+            _pool.clear()
         _pool.total += size
+    block = np.frombuffer(memory, np.uint8)  # This hides `whole`, so that views refer to the block.
+    loan = _Loan(block, _pool.ended[size].append)
+    loan.memory = memory
+    _pool.loans[id(memory)] = loan
     return block
 
 

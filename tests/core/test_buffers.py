@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 
 import minigraph as mg
@@ -13,6 +15,27 @@ def test_a_block_is_reused_only_when_not_even_a_view_refers_to_it():
     second = buffers.empty(SHAPE, FLOAT32)
     assert not np.shares_memory(second, view)
     del view
+    assert buffers.empty(SHAPE, FLOAT32).ctypes.data == address
+
+
+def test_a_free_block_is_found_among_many_in_use(monkeypatch):
+    monkeypatch.setattr(buffers, "_pool", buffers._Pool())
+    held = [buffers.empty(SHAPE, FLOAT32) for _ in range(100)]
+    addresses = [array.ctypes.data for array in held]
+    assert len(set(addresses)) == 100
+    assert not any(address % 64 for address in addresses)
+    for position in (0, 50, 99, 0):
+        held[position] = None
+        held[position] = buffers.empty(SHAPE, FLOAT32)
+        assert held[position].ctypes.data == addresses[position]
+
+
+def test_a_block_returns_to_its_pool_from_another_thread():
+    held = [buffers.empty(SHAPE, FLOAT32)]
+    address = held[0].ctypes.data
+    thread = threading.Thread(target=held.clear)
+    thread.start()
+    thread.join()
     assert buffers.empty(SHAPE, FLOAT32).ctypes.data == address
 
 
