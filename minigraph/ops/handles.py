@@ -4,6 +4,7 @@ A write returns the new value only if asked (`returns`), since whoever holds tha
 the next write copy the array.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from minigraph.core.tensor_shape import ShapeLike, as_shape
 from minigraph.ops.gathering import gather_gradient, gather_rule, require_rows_fit
 from minigraph.ops.identity import pass_on
 from minigraph.ops.rules import like_input, with_rank
-from minigraph.ops.summation import add_rows, require_in_range
+from minigraph.ops.summation import add_rows, require_in_range, widen
 
 WRITING_OP: Any = {"effects": Effect.READS | Effect.WRITES, "differentiable": False}
 
@@ -155,6 +156,22 @@ def assign_sub_variable_op(resource: Tensor, value: TensorLike, name: str | None
     return assign_sub_op(resource, value, returns=False, name=name)
 
 
+def scaled(weight: Any, x: Array) -> Array:
+    """Return `weight * x`, where a weight of zero drops even an infinite `x`."""
+    return x * weight if weight else np.zeros_like(x)
+
+
+def blend(average: Array, value: Array, kept: Any, share: Any) -> Array:
+    """Return `kept * average + share * value`, for weights that add up to one.
+
+    The faster form goes through `average - value`, which can overflow, or round `value` away.
+    """
+    blended = scaled(kept, average)
+    if share:
+        blended += value * share
+    return blended
+
+
 def _moving_average_rule(handle: Spec, value: Spec, momentum: Spec, enabled: Spec) -> Spec:
     with_rank(momentum, 0, "the momentum")
     with_rank(enabled, 0, "the training flag")
@@ -167,8 +184,14 @@ def _moving_average_rule(handle: Spec, value: Spec, momentum: Spec, enabled: Spe
 )
 def moving_average_op(cell: Cell, value: Array, momentum: Array, enabled: Array) -> Array:
     if enabled:
-        average = cell.writable()
-        average -= (average - value) * value.dtype.type(1 - momentum[()])
+        average, decay = cell.writable(), float(momentum)
+        step = widen(average) - value
+        if decay >= 0.5 and math.isfinite(np.vdot(step, step)):  # Then the faster form is sound.
+            step *= 1 - decay
+            average -= step
+        else:
+            wide = average.astype(np.float64), value.astype(np.float64)
+            average[...] = blend(*wide, decay, 1 - decay)
     return cell.read()
 
 
@@ -188,17 +211,27 @@ def scatter_update_op(cell: Cell, indices: Array, rows: Array, returns: bool) ->
     return cell.array
 
 
+def _add_all_or_none(cell: Cell, indices: Array, rows: Array) -> None:
+    """Repeated indices take several writes, and Ctrl-C may come between them."""
+    require_in_range(indices, cell.shape[0])
+    table = cell.writable()
+    before = table.take(indices, 0)
+    try:
+        add_rows(table, indices, rows)
+    except BaseException:
+        table[indices] = before
+        raise
+
+
 @define_op(_scatter_rule, HANDLE, INDEX, NUMBER, name="ScatterAdd", **WRITING_OP)
 def scatter_add_op(cell: Cell, indices: Array, rows: Array, returns: bool) -> Array | None:
-    require_in_range(indices, cell.shape[0])
-    add_rows(cell.writable(), indices, rows)
+    _add_all_or_none(cell, indices, rows)
     return cell.array
 
 
 @define_op(_scatter_rule, HANDLE, INDEX, NUMBER, name="ScatterSub", **WRITING_OP)
 def scatter_sub_op(cell: Cell, indices: Array, rows: Array, returns: bool) -> Array | None:
-    require_in_range(indices, cell.shape[0])
-    add_rows(cell.writable(), indices, np.negative(rows))
+    _add_all_or_none(cell, indices, np.negative(rows))
     return cell.array
 
 

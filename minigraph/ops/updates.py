@@ -1,10 +1,11 @@
 """The optimizers' update rules. Each is one atomic op, with a twin that updates only some rows.
 
-A formula changes its arrays in place. It gets the variable, its slots, the gradient and then the
-hyperparameters, all in the slots' dtype.
+A formula gets the variable, its slots, the gradient and then the hyperparameters, all in one dtype.
+It changes nothing, and returns the new variable and slots, which are then written together.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,33 +17,10 @@ from minigraph.core.resources import Cell
 from minigraph.core.spec import Array, Spec, merge
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.gathering import densify, require_rows_fit
-from minigraph.ops.handles import WRITING_OP
+from minigraph.ops.handles import WRITING_OP, blend, scaled
 from minigraph.ops.rules import with_rank
 from minigraph.ops.summation import repeats, require_in_range
-
-# Elements. A formula makes many passes, which are fastest while they stay in cache.
-_BLOCK = 1 << 15
-
-
-def _run(
-    formula: Callable[..., None],
-    arrays: Sequence[Array],
-    grad: Array,
-    settings: Sequence[Array],
-    **options: Any,
-) -> None:
-    variable, dtype = arrays[0], arrays[-1].dtype
-    if grad.size > _BLOCK:
-        flat = [array.reshape(-1) for array in (*arrays, grad)]
-        for start in range(0, grad.size, _BLOCK):
-            *blocks, grad = [array[start : start + _BLOCK] for array in flat]
-            _run(formula, blocks, grad, settings, **options)
-    elif variable.dtype != dtype:  # A float16 variable with float32 slots.
-        wide = variable.astype(dtype)
-        _run(formula, [wide, *arrays[1:]], grad.astype(dtype), settings, **options)
-        variable[...] = wide
-    else:
-        formula(*arrays, grad, *map(dtype.type, settings), **options)
+from minigraph.ops.writing import Arrays, Formula, update_all, update_parts
 
 
 def _rounds(indices: Array, grad: Array) -> Iterator[tuple[Array, Array]]:
@@ -68,7 +46,7 @@ def _check(handles: Sequence[Spec], settings: Sequence[Spec]) -> None:
         with_rank(setting, 0, "a hyperparameter")
 
 
-def _dense_op(name: str, formula: Callable[..., None], slots: int) -> Op:
+def _dense_op(name: str, formula: Formula, slots: int) -> Op:
     """Return the op `(variable, *slots, grad, *hyperparameters)`."""
     count = 1 + slots
 
@@ -77,15 +55,14 @@ def _dense_op(name: str, formula: Callable[..., None], slots: int) -> Op:
         merge(inputs[0].shape, inputs[count].shape, "the shapes of the variable and its gradient")
 
     def kernel(*inputs: Any, **options: Any) -> None:
-        arrays = list(map(Cell.writable, inputs[:count]))
-        _run(formula, arrays, inputs[count], inputs[count + 1 :], **options)
+        update_all(formula, inputs[:count], inputs[count], inputs[count + 1 :], options)
 
     return Op(
         name, kernel, rule, (HANDLE, *[OTHER_HANDLE] * slots, FLOAT, HYPERPARAMETER), **WRITING_OP
     )
 
 
-def _sparse_op(name: str, formula: Callable[..., None], slots: int) -> Op:
+def _sparse_op(name: str, formula: Formula, slots: int) -> Op:
     """Return the op `(variable, *slots, rows, indices, *hyperparameters)`."""
     count = 1 + slots
 
@@ -99,11 +76,7 @@ def _sparse_op(name: str, formula: Callable[..., None], slots: int) -> Op:
         grad, indices, *settings = inputs[count:]
         require_in_range(indices, cells[0].shape[0])
         arrays = [cell.writable() for cell in cells]
-        for chosen, chosen_grad in _rounds(indices, grad):
-            rows = [array.take(chosen, 0) for array in arrays]
-            _run(formula, rows, chosen_grad, settings, **options)
-            for array, new in zip(arrays, rows, strict=True):
-                array[chosen] = new
+        update_parts(formula, arrays, list(_rounds(indices, grad)), settings, options)
 
     return Op(
         name,
@@ -114,38 +87,56 @@ def _sparse_op(name: str, formula: Callable[..., None], slots: int) -> Op:
     )
 
 
-def _descend(variable: Array, grad: Array, rate: Any) -> None:
-    variable -= rate * grad
+def _blend_square(average: Array, grad: Array, kept: Any, share: Any) -> Array:
+    """Like `blend` of `grad ** 2`, which might overflow where its share does not."""
+    blended = scaled(kept, average)
+    if share:
+        square = grad * share
+        square *= grad
+        blended += square
+    return blended
+
+
+def _descend(variable: Array, grad: Array, rate: Any) -> Arrays:
+    return [variable - scaled(rate, grad)]
 
 
 def _momentum(
     variable: Array, velocity: Array, grad: Array, rate: Any, momentum: Any, nesterov: bool
-) -> None:
-    velocity *= momentum
-    velocity += grad
-    variable -= rate * (grad + momentum * velocity if nesterov else velocity)
+) -> Arrays:
+    velocity = scaled(momentum, velocity) + grad
+    step = scaled(momentum, velocity) + grad if nesterov else velocity
+    return variable - scaled(rate, step), velocity
 
 
-def _adam(
-    variable: Array,
-    m: Array,
-    v: Array,
-    grad: Array,
-    power1: Any,
-    power2: Any,
-    rate: Any,
-    beta1: Any,
-    beta2: Any,
-    epsilon: Any,
-) -> None:
-    m += (grad - m) * (1 - beta1)
-    v += (grad * grad - v) * (1 - beta2)
-    variable -= m * (rate * np.sqrt(1 - power2) / (1 - power1)) / (np.sqrt(v) + epsilon)
+def _descend_by_root(variable: Array, grad: Array, rate: Any, root: Array) -> Array:
+    """Return `variable - grad / root * rate`, in the memory of `root`."""
+    if not rate:
+        return variable
+    step = np.divide(grad, root, out=np.asarray(root))
+    step *= rate
+    return np.subtract(variable, step, out=step)
 
 
-def _adagrad(variable: Array, squares: Array, grad: Array, rate: Any) -> None:
-    squares += grad * grad
-    variable -= rate * grad / np.sqrt(squares)
+@functools.lru_cache(32, typed=True)
+def _adam_weights(power1: Any, power2: Any, rate: Any, beta1: Any, beta2: Any) -> Arrays:
+    """A step's variables share these. NumPy multiplies by arrays sooner than by scalars."""
+    rate *= np.sqrt(1 - power2) / (1 - power1)
+    return [np.asarray(weight) for weight in (rate, beta1, 1 - beta1, beta2, 1 - beta2)]
+
+
+def _adam(variable: Array, m: Array, v: Array, grad: Array, *settings: Any) -> Arrays:
+    rate, kept1, share1, kept2, share2 = _adam_weights(*settings[:-1])
+    m, v = blend(m, grad, kept1, share1), _blend_square(v, grad, kept2, share2)
+    root = np.sqrt(v)
+    root += settings[-1]  # Epsilon.
+    return _descend_by_root(variable, m, rate, root), m, v
+
+
+def _adagrad(variable: Array, squares: Array, grad: Array, rate: Any) -> Arrays:
+    total = grad * grad
+    total += squares
+    return _descend_by_root(variable, grad, rate, np.sqrt(total)), total
 
 
 def _rms_prop(
@@ -157,12 +148,15 @@ def _rms_prop(
     decay: Any,
     momentum: Any,
     epsilon: Any,
-    center: Any = 0,
-) -> None:
-    mean_square += (grad * grad - mean_square) * (1 - decay)
-    velocity *= momentum
-    velocity += rate * grad / np.sqrt(mean_square - center * center + epsilon)
-    variable -= velocity
+    center: Array | None = None,
+) -> Arrays:
+    spread = mean_square = _blend_square(mean_square, grad, decay, 1 - decay)
+    if center is not None:
+        # For a steady gradient the difference cancels, to zero or less. The slots cannot tell a
+        # variance from their own rounding error, so it counts as at least that.
+        spread = np.fmax(mean_square - center * center, mean_square * np.finfo(grad.dtype).eps)
+    velocity = scaled(momentum, velocity) + scaled(rate, grad / np.sqrt(spread + epsilon))
+    return variable - velocity, mean_square, velocity
 
 
 def _centered_rms_prop(
@@ -175,9 +169,12 @@ def _centered_rms_prop(
     decay: Any,
     momentum: Any,
     epsilon: Any,
-) -> None:
-    mean += (grad - mean) * (1 - decay)
-    _rms_prop(variable, mean_square, velocity, grad, rate, decay, momentum, epsilon, center=mean)
+) -> Arrays:
+    mean = blend(mean, grad, decay, 1 - decay)
+    variable, mean_square, velocity = _rms_prop(
+        variable, mean_square, velocity, grad, rate, decay, momentum, epsilon, center=mean
+    )
+    return variable, mean, mean_square, velocity
 
 
 apply_gradient_descent = _dense_op("ApplyGradientDescent", _descend, slots=0)
@@ -199,7 +196,7 @@ def sparse_apply_adam(*inputs: Any) -> None:
     """Adam moves every row, so here the gradient is made dense, next to the variable."""
     cells, (rows, indices, *settings) = inputs[:3], inputs[3:]
     grad = densify.kernel(rows, indices, np.array(cells[0].shape))
-    _run(_adam, [cell.writable() for cell in cells], grad, settings)
+    update_all(_adam, cells, grad, settings, {})
 
 
 def resource_apply_momentum(

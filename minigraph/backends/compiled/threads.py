@@ -17,6 +17,8 @@ from typing import Any
 
 import numba
 
+from minigraph.ops.writing import run_to_the_end
+
 thread_count: int = numba.config.NUMBA_NUM_THREADS
 
 _WAKING = 1 << 17  # Elements of work. Waking a thread takes as long as that many.
@@ -28,16 +30,17 @@ def over_tasks(loop: Callable[..., None], tasks: int, work: int) -> Callable[...
         return functools.partial(loop, 0, tasks)
 
     def threaded(*arguments: Any) -> None:
-        own, *others = _divide(tasks, work, thread_count)
-        shares = [_Share(functools.partial(loop, *span, *arguments)) for span in others]
+        loop(0, 0, *arguments)  # Any compiling happens now, in this thread, with nothing written.
+        shares = [_Share(loop, *span, *arguments) for span in _divide(tasks, work, thread_count)]
         waiting = _start_helpers(thread_count - 1)
-        for share in shares:
-            waiting.put(share)
-        try:
-            loop(*own, *arguments)
-        finally:  # Even after Ctrl-C, so that no update is left half done.
+
+        def resume() -> None:
+            for share in shares[1:]:
+                waiting.put(share)
             for share in shares:
                 share.run()  # Either it is ours after all, or this waits for its helper.
+
+        run_to_the_end(resume)  # Even after Ctrl-C, so that no update is left half done.
         for share in shares:
             if share.error:
                 raise share.error
@@ -56,22 +59,24 @@ def _divide(tasks: int, work: int, threads: int) -> list[tuple[int, int]]:
 
 
 class _Share:
-    """Work that the first thread to get to it does."""
+    """Work that is done once, by the first thread to get to it."""
 
-    def __init__(self, work: Callable[[], None]) -> None:
-        self._work: Callable[[], None] | None = work
-        self._lock = threading.Lock()
+    def __init__(self, loop: Callable[..., None], *arguments: Any) -> None:
+        # Exhausting this takes the work, does it and lets go of its arrays, in one call of C code.
+        self._work = itertools.starmap(loop, [arguments])
+        self._lock = threading.RLock()
         self.error: Exception | None = None
 
     def run(self) -> None:
         with self._lock:
+            list(self._work)
+
+    def run_as_helper(self) -> None:
+        with self._lock:
             try:
-                if self._work:
-                    self._work()
+                list(self._work)
             except Exception as error:
                 self.error = error
-            finally:
-                self._work = None  # Its arrays are free again.
 
 
 @functools.cache
@@ -80,7 +85,7 @@ def _start_helpers(count: int) -> "queue.SimpleQueue[_Share]":
 
     def help_out() -> None:
         while True:
-            waiting.get().run()
+            waiting.get().run_as_helper()
 
     for _ in range(count):
         threading.Thread(target=help_out, name="minigraph", daemon=True).start()

@@ -16,10 +16,31 @@ from minigraph.core.spec import Array
 from minigraph.ops.summation import require_in_range
 
 # One compiled function takes the rule as a number, since Numba can only cache plain functions.
-_DESCENT, _MOMENTUM, _NESTEROV, _ADAM, _ADAGRAD, _RMS_PROP, _CENTERED, _AVERAGE = range(8)
-_RULES = {"GradientDescent": _DESCENT, "Momentum": _MOMENTUM, "Adam": _ADAM, "Adagrad": _ADAGRAD}
-_RULES |= {"RMSProp": _RMS_PROP, "CenteredRMSProp": _CENTERED}
-_ONE = np.float32(1)
+_DESCENT, _MOMENTUM, _NESTEROV, _ADAM, _ADAGRAD, _RMS_PROP, _CENTERED = range(7)
+_RULES = {  # Each with the number of variables that it writes, and of its hyperparameters.
+    "GradientDescent": (_DESCENT, 1, 1),
+    "Momentum": (_MOMENTUM, 2, 2),
+    "Adam": (_ADAM, 3, 6),
+    "Adagrad": (_ADAGRAD, 2, 1),
+    "RMSProp": (_RMS_PROP, 3, 4),
+    "CenteredRMSProp": (_CENTERED, 4, 4),
+}
+_ZERO, _ONE, _ROUNDING = np.float32(0), np.float32(1), np.finfo(np.float32).eps
+
+
+@compiled
+def _scaled(weight: Any, x: Any) -> Any:
+    return x * weight if weight else _ZERO
+
+
+@compiled
+def _blend(average: Any, value: Any, decay: Any) -> Any:
+    return _scaled(decay, average) + _scaled(_ONE - decay, value)
+
+
+@compiled
+def _blend_square(average: Any, grad: Any, decay: Any) -> Any:
+    return _scaled(decay, average) + (grad * (_ONE - decay) * grad if decay != 1 else _ZERO)
 
 
 @compiled
@@ -29,38 +50,36 @@ def _update(rule: int, arrays: Any, start: int, grad: Array, settings: Array) ->
     middle, rate = arrays[max(len(arrays) - 2, 0)][start:], settings[0]
     if rule == _DESCENT:
         for i in range(len(grad)):
-            variable[i] -= rate * grad[i]
-    elif rule == _AVERAGE:
-        for i in range(len(grad)):
-            variable[i] -= (variable[i] - grad[i]) * rate
+            variable[i] -= _scaled(rate, grad[i])
     elif rule in (_MOMENTUM, _NESTEROV):
         momentum = settings[1]
         for i in range(len(grad)):
-            last[i] = velocity = last[i] * momentum + grad[i]
-            variable[i] -= rate * (grad[i] + momentum * velocity if rule == _NESTEROV else velocity)
+            g = grad[i]
+            last[i] = velocity = _scaled(momentum, last[i]) + g
+            step = _scaled(momentum, velocity) + g if rule == _NESTEROV else velocity
+            variable[i] -= _scaled(rate, step)
     elif rule == _ADAM:
         power1, power2, rate, beta1, beta2, epsilon = settings
         rate *= np.sqrt(_ONE - power2) / (_ONE - power1)
         for i in range(len(grad)):
-            g = grad[i]
-            m = middle[i] + (g - middle[i]) * (_ONE - beta1)
-            v = last[i] + (g * g - last[i]) * (_ONE - beta2)
+            m, v = _blend(middle[i], grad[i], beta1), _blend_square(last[i], grad[i], beta2)
             middle[i], last[i] = m, v
-            variable[i] -= m * rate / (np.sqrt(v) + epsilon)
+            variable[i] -= _scaled(rate, m / (np.sqrt(v) + epsilon))
     elif rule == _ADAGRAD:
         for i in range(len(grad)):
             last[i] = squares = last[i] + grad[i] * grad[i]
-            variable[i] -= rate * grad[i] / np.sqrt(squares)
+            variable[i] -= _scaled(rate, grad[i] / np.sqrt(squares))
     else:
         _, decay, momentum, epsilon = settings
         mean = arrays[min(1, len(arrays) - 1)][start:]
         for i in range(len(grad)):
             g = grad[i]
-            middle[i] = spread = middle[i] + (g * g - middle[i]) * (_ONE - decay)
+            middle[i] = spread = _blend_square(middle[i], g, decay)
             if rule == _CENTERED:
-                mean[i] = center = mean[i] + (g - mean[i]) * (_ONE - decay)
-                spread -= center * center
-            last[i] = velocity = last[i] * momentum + rate * g / np.sqrt(spread + epsilon)
+                mean[i] = center = _blend(mean[i], g, decay)
+                spread = np.fmax(spread - center * center, spread * _ROUNDING)
+            step = _scaled(rate, g / np.sqrt(spread + epsilon))
+            last[i] = velocity = _scaled(momentum, last[i]) + step
             variable[i] -= velocity
 
 
@@ -77,8 +96,12 @@ def _update_rows(rule: int, arrays: Any, rows: Array, indices: Array, settings: 
         _update(rule, arrays, indices[position] * rows.shape[1], rows[position], settings)
 
 
-def _dense(rule: int, *inputs: Any, nesterov: bool = False) -> Kernel:
-    count, size = sum(x.dtype.is_ref for x in inputs), math.prod(inputs[0].shape)
+def _dense(
+    rule: int, count: int, settings: int, *inputs: Any, nesterov: bool = False
+) -> Kernel | None:
+    if len(inputs) != count + 1 + settings:  # The op's rule has checked the shapes.
+        return None
+    size = math.prod(inputs[0].shape)
     update = over_tasks(_update_blocks, count_tasks(size), 2 * count * size)
     rule = _NESTEROV if nesterov else rule
 
@@ -89,8 +112,12 @@ def _dense(rule: int, *inputs: Any, nesterov: bool = False) -> Kernel:
     return apply
 
 
-def _sparse(rule: int, *inputs: Any, nesterov: bool = False) -> Kernel:
-    count, rule = sum(x.dtype.is_ref for x in inputs), _NESTEROV if nesterov else rule
+def _sparse(
+    rule: int, count: int, settings: int, *inputs: Any, nesterov: bool = False
+) -> Kernel | None:
+    if len(inputs) != count + 2 + settings:
+        return None
+    rule = _NESTEROV if nesterov else rule
 
     def apply(*inputs: Any, nesterov: bool = False) -> None:
         rows, indices, *settings = inputs[count:]
@@ -108,10 +135,10 @@ def _apply_to_rows(rule: int, cells: Any, rows: Array, indices: Array, settings:
     )
 
 
-for name, number in _RULES.items():
-    replaces(f"Apply{name}")(functools.partial(_dense, number))
+for name, (number, *counts) in _RULES.items():
+    replaces(f"Apply{name}")(functools.partial(_dense, number, *counts))
     if number not in (_DESCENT, _ADAM):  # The one is a scatter, and the other moves every row.
-        replaces(f"SparseApply{name}")(functools.partial(_sparse, number))
+        replaces(f"SparseApply{name}")(functools.partial(_sparse, number, *counts))
 
 
 def _scatter(rate: int, handle: Any, indices: Any, rows: Any, returns: bool) -> Kernel | None:
@@ -128,15 +155,21 @@ replaces("ScatterAdd")(functools.partial(_scatter, -1))
 replaces("ScatterSub")(functools.partial(_scatter, 1))
 
 
+@compiled
+def _blend_blocks(first: int, last: int, average: Array, value: Array, decay: float) -> None:
+    average, value = average[first * BLOCK : last * BLOCK], value[first * BLOCK :]
+    for i in range(len(average)):
+        average[i] = _blend(average[i], value[i], decay)
+
+
 @replaces("MovingAverage")
 def _(handle: Any, *_: Any) -> Kernel:
     size = math.prod(handle.shape)
-    update = over_tasks(_update_blocks, count_tasks(size), 2 * size)
+    blend = over_tasks(_blend_blocks, count_tasks(size), 2 * size)
 
     def average(cell: Any, value: Array, momentum: Array, enabled: Array) -> Array:
         if enabled:
-            rate = np.array([1 - float(momentum)], np.float32)
-            update(_AVERAGE, (cell.writable().ravel(),), value.ravel(), rate)
+            blend(cell.writable().ravel(), value.ravel(), float(momentum))
         return cell.read()
 
     return average
