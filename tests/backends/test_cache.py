@@ -1,0 +1,101 @@
+"""The disk cache serves a kernel only to a process that would have compiled the same code."""
+
+import os
+import pathlib
+import shutil
+import subprocess
+import sys
+
+import llvmlite
+import numba
+import numpy as np
+import pytest
+from numba.core.caching import IndexDataCacheFile
+
+import minigraph as mg
+from minigraph.backends.compiled import cache, kernels, tile
+from minigraph.backends.compiled.kernels import compiled
+
+
+def lanes():
+    return tile.LANES
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def is_from_disk():
+    """Compile `lanes` as a new process would, check it, and tell where it came from."""
+    function = compiled(lanes)
+    assert function() == tile.LANES
+    return bool(function.stats.cache_hits)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "value"),
+    [(tile, "LANES", 4), (kernels, "BLOCK", 8), (numba.config, "BOUNDSCHECK", 1)],
+)
+def test_other_constants_or_settings_get_other_code(owner, name, value, monkeypatch):
+    assert [is_from_disk(), is_from_disk()] == [False, True]
+    with monkeypatch.context() as changed:
+        changed.setattr(owner, name, value)
+        assert [is_from_disk(), is_from_disk()] == [False, True]
+    assert is_from_disk()
+
+
+@pytest.mark.parametrize("library", [np, numba, llvmlite])
+def test_the_key_covers_the_versions_of_the_libraries(library, monkeypatch):
+    before = cache._origin()
+    monkeypatch.setattr(library, "__version__", "0.0")
+    assert cache._origin() != before
+
+
+def test_a_save_that_fails_halfway_leaves_no_stale_code(monkeypatch):
+    def fill_the_disk(*_):
+        raise OSError("no space left")
+
+    is_from_disk()
+    monkeypatch.setattr(tile, "LANES", 4)
+    with monkeypatch.context() as full:
+        full.setattr(IndexDataCacheFile, "_save_data", fill_the_disk)
+        assert not is_from_disk()
+    assert [is_from_disk(), is_from_disk()] == [False, True]
+
+
+@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
+def test_damaged_files_are_replaced(pattern, folder):
+    is_from_disk()
+    (file,) = folder.rglob(pattern)
+    file.write_bytes(file.read_bytes()[:40])
+    assert [is_from_disk(), is_from_disk()] == [False, True]
+
+
+def test_a_folder_that_is_lost_later_is_done_without(folder):
+    function = compiled(lanes)
+    shutil.rmtree(folder)
+    folder.touch()
+    assert function() == tile.LANES
+
+
+def test_an_edit_to_a_called_function_shows_and_no_folder_is_needed(tmp_path, folder):
+    package = tmp_path / "minigraph/backends/compiled"
+    skipped = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(pathlib.Path(mg.__file__).parent, tmp_path / "minigraph", ignore=skipped)
+    header = "from minigraph.backends.compiled.kernels import compiled\n"
+    (package / "caller.py").write_text(
+        f"{header}from .called import inner\n@compiled\ndef outer(): return inner()\n"
+    )
+
+    def run(number, **settings):
+        (package / "called.py").write_text(f"{header}@compiled\ndef inner(): return {number}\n")
+        program = "from minigraph.backends.compiled.caller import outer; print(outer())"
+        command = [sys.executable, "-B", "-c", program]
+        return int(subprocess.check_output(command, cwd=tmp_path, env=os.environ | settings))
+
+    assert [run(number, NUMBA_CACHE_DIR=str(folder)) for number in (1, 2)] == [1, 2]
+    assert list(folder.rglob("caller.outer*.nbc"))
+    (package / "__pycache__").touch()  # Even root cannot make a folder where a file is.
+    assert run(3, NUMBA_CACHE_DIR="", HOME=os.devnull, XDG_CACHE_HOME=os.devnull) == 3
