@@ -1,6 +1,8 @@
 """ReLU and the softmax cross-entropies."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,28 +24,36 @@ _WORK_OF_AN_EXPONENTIAL = 8
 
 
 @compiled
-def _keep_where_positive(first: int, last: int, values: Array, signs: Array, out: Array) -> None:
-    """ReLU if `values` is `signs`, and else its gradient. A NaN stays one."""
-    values, signs, out = (
-        values[first * BLOCK : last * BLOCK],
-        signs[first * BLOCK :],
-        out[first * BLOCK :],
-    )
-    for i in range(len(values)):
-        out[i] = np.float32(0) if signs[i] <= 0 else values[i]
+def _relu(first: int, last: int, x: Array, y: Array) -> None:
+    x, y = x[first * BLOCK : last * BLOCK], y[first * BLOCK :]
+    for i in range(len(x)):
+        y[i] = np.float32(0) if x[i] <= 0 else x[i]  # A NaN stays one.
 
 
-@replaces("Relu", "ReluGradient")
-def _(x: Any, *_: Any) -> Kernel:
+@compiled
+def _relu_gradient(first: int, last: int, grad: Array, y: Array, out: Array) -> None:
+    grad, y, out = grad[first * BLOCK : last * BLOCK], y[first * BLOCK :], out[first * BLOCK :]
+    for i in range(len(grad)):
+        upstream = grad[i]
+        out[i] = upstream if y[i] > 0 else np.float32(0)
+
+
+def _elementwise(loop: Callable[..., None], x: Any, *others: Any) -> Kernel | None:
+    if any(other.shape != x.shape for other in others):
+        return None
     size = math.prod(x.shape)
-    keep_where_positive = over_tasks(_keep_where_positive, count_tasks(size), size)
+    for_blocks = over_tasks(loop, count_tasks(size), size)
 
-    def relu(*arrays: Array) -> Array:
+    def kernel(*arrays: Array) -> Array:
         out = empty(x.shape, FLOAT32)
-        keep_where_positive(arrays[0].ravel(), arrays[-1].ravel(), out.ravel())
+        for_blocks(*map(np.ndarray.ravel, arrays), out.ravel())
         return out
 
-    return relu
+    return kernel
+
+
+replaces("Relu")(functools.partial(_elementwise, _relu))
+replaces("ReluGradient")(functools.partial(_elementwise, _relu_gradient))
 
 
 @compiled
@@ -77,7 +87,8 @@ def _dense_rows(
     for row in range(first, last):
         (top, excess), loss = _softmax(logits[row], slopes[row]), 0.0
         for j in range(logits.shape[1]):
-            loss += labels[row, j] * (excess - (logits[row, j] - top))
+            if labels[row, j]:  # A class without a share costs nothing, even at a logit of -inf.
+                loss += labels[row, j] * (excess - (logits[row, j] - top))
             slopes[row, j] -= labels[row, j]
         losses[row] = loss
 

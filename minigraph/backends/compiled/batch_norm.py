@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from minigraph.backends.compiled.columns import Columns, add_up, channels_are_last, fold, repeated
-from minigraph.backends.compiled.kernels import FLOAT32, compiled, replaces
+from minigraph.backends.compiled.kernels import FLOAT32, compiled, numpy_kernel, replaces
 from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
 from minigraph.ops.buffers import empty
+
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 @compiled
@@ -17,22 +19,35 @@ def _block_moments(
 ) -> None:
     """Find each block's mean and, while the block is still in cache, its squares about that."""
     for task in range(first, last):
-        part, mean = x[task * block : (task + 1) * block], moments[task, 0]
+        part = x[task * block : (task + 1) * block]
+        mean, spread = moments[task, 0], moments[task, 1]
+        rows = len(part) // len(mean)
         add_up(part, period, mean)
         for channel in range(len(mean)):
-            mean[channel] /= len(part) // len(mean)
-        center, squares = repeated(mean, period), np.zeros(period, np.float32)
+            mean[channel] /= rows
+        center = repeated(mean, period)
+        rests, squares = np.zeros(period, np.float32), np.zeros(period, np.float32)
         for start in range(0, len(part), period):
             row = part[start : start + period]
             for j in range(len(row)):
-                squares[j] += (row[j] - center[j]) * (row[j] - center[j])
-        fold(squares, moments[task, 1])
+                rest = row[j] - center[j]
+                rests[j] += rest
+                squares[j] += rest * rest
+        fold(rests, mean)
+        fold(squares, spread)
+        for channel in range(len(mean)):  # What is left over is the first mean's rounding error.
+            error = mean[channel] / rows
+            mean[channel] = center[channel] + error
+            spread[channel] = abs(spread[channel] - rows * error * error)
 
 
 @compiled
-def _combine_moments(moments: Array, block: int, size: int, mean: Array, variance: Array) -> None:
-    """The variance is that within the blocks plus that between their means."""
-    rows = size // len(mean)
+def _combine_moments(moments: Array, block: int, size: int, mean: Array, variance: Array) -> bool:
+    """The variance is that within the blocks plus that between their means.
+
+    Tell whether all the sums are finite in float32.
+    """
+    rows, finite = size // len(mean), True
     for channel in range(len(mean)):
         center = spread = 0.0
         for task in range(len(moments)):
@@ -43,6 +58,8 @@ def _combine_moments(moments: Array, block: int, size: int, mean: Array, varianc
                 min(block, size - task * block) / size * between + moments[task, 1, channel] / rows
             )
         mean[channel], variance[channel] = center, spread
+        finite = finite and (abs(center) + spread) * rows <= _LARGEST
+    return finite
 
 
 @compiled
@@ -104,10 +121,11 @@ def _(x: Any, gamma: Any, beta: Any, epsilon: float) -> Kernel | None:
     block, parts = columns.block, (columns.tasks, 2, columns.channels)
 
     def by_batch(x: Array, gamma: Array, beta: Array, epsilon: float) -> list[Array]:
-        flat, y, moments = x.ravel(), empty(x.shape, FLOAT32), np.empty(parts, FLOAT32)
+        flat, y, moments = x.ravel(), empty(x.shape, FLOAT32), np.empty(parts)
         mean, variance = np.empty(gamma.shape, FLOAT32), np.empty(gamma.shape, FLOAT32)
         block_moments(flat, moments)
-        _combine_moments(moments, block, x.size, mean, variance)
+        if not _combine_moments(moments, block, x.size, mean, variance):
+            return numpy_kernel("BatchNorm")(x, gamma, beta, epsilon)
         normalize(flat, gamma, beta, mean, variance, epsilon, y.ravel())
         return [y, mean, variance]
 
@@ -140,7 +158,8 @@ def _combine_sums(
         for task in range(len(sums)):
             plain += sums[task, 0, channel]
             weighted += sums[task, 1, channel]
-        dgamma[channel], dbeta[channel] = weighted / np.sqrt(variance[channel] + epsilon), plain
+        deviation = np.sqrt(variance[channel] + np.float32(epsilon))
+        dgamma[channel], dbeta[channel] = np.float32(weighted) / deviation, plain
 
 
 @compiled
@@ -162,15 +181,19 @@ def _input_gradient(
     center, scale = repeated(mean, period), repeated(_scales(gamma, variance, epsilon), period)
     slope, offset = repeated(_scales(dgamma, variance, epsilon), period), repeated(dbeta, period)
     share = np.float32(len(gamma) / len(x))
+    for j in range(period):
+        slope[j], offset[j] = slope[j] * share, offset[j] * share
     for start in range(first * block, min(last * block, len(x)), period):
         row, upstream, out = x[start : start + period], grad[start:], dx[start:]
         for j in range(len(row)):
-            shared = ((row[j] - center[j]) * slope[j] + offset[j]) * share
-            out[j] = (upstream[j] - shared) * scale[j]
+            out[j] = (upstream[j] - (row[j] - center[j]) * slope[j] - offset[j]) * scale[j]
 
 
 @replaces("BatchNormGradient")
-def _(grad: Any, x: Any, gamma: Any, *_: Any, epsilon: float) -> Kernel | None:
+def _(grad: Any, x: Any, gamma: Any, mean: Any, variance: Any, epsilon: float) -> Kernel | None:
+    fits = grad.shape == x.shape and gamma.shape == mean.shape == variance.shape
+    if not fits or any(spec.dtype is not x.dtype for spec in (gamma, mean, variance)):
+        return None
     if not (columns := _columns(x, gamma)):
         return None
     block_sums, input_gradient = columns.loop(_block_sums), columns.loop(_input_gradient)
@@ -180,7 +203,7 @@ def _(grad: Any, x: Any, gamma: Any, *_: Any, epsilon: float) -> Kernel | None:
         grad: Array, x: Array, gamma: Array, mean: Array, variance: Array, epsilon: float
     ) -> list[Array]:
         grad, flat = grad.ravel(), x.ravel()
-        dx, sums = empty(x.shape, FLOAT32), np.empty(parts, FLOAT32)
+        dx, sums = empty(x.shape, FLOAT32), np.empty(parts)
         dgamma, dbeta = np.empty(gamma.shape, FLOAT32), np.empty(gamma.shape, FLOAT32)
         block_sums(grad, flat, mean, sums)
         _combine_sums(sums, variance, epsilon, dgamma, dbeta)

@@ -24,6 +24,7 @@ from minigraph.core.spec import Array
 from minigraph.ops.buffers import empty
 
 _SHORTEST_PERIOD = 64
+_MOST_PERIODS = 128  # In a task. A longer float32 sum would drift, so the rest is done in float64.
 
 
 class Columns:
@@ -31,7 +32,7 @@ class Columns:
 
     def __init__(self, shape: tuple[int, ...], channel_shape: tuple[int, ...]) -> None:
         self.size, self.channels = math.prod(shape), math.prod(channel_shape)
-        shortest = _SHORTEST_PERIOD if self.size < BLOCK else 4 * _SHORTEST_PERIOD
+        shortest = max(_SHORTEST_PERIOD, min(self.size, BLOCK) // _MOST_PERIODS)
         self.period = self.channels * count_tasks(shortest, self.channels)
         self.block = self.period * max(count_tasks(BLOCK, self.period), 16)
         self.tasks = count_tasks(self.size, self.block)
@@ -56,7 +57,7 @@ def repeated(values: Array, period: int) -> Array:
 
 @compiled
 def fold(period_sums: Array, sums: Array) -> None:
-    """Add up the repeats of each channel."""
+    """Add up the repeats of each channel, into float64 `sums`."""
     sums[:] = 0
     for start in range(0, len(period_sums), len(sums)):
         repeat = period_sums[start:]
@@ -88,8 +89,8 @@ def _(x: Any, like: Any) -> Kernel | None:
     add_up_blocks, parts = columns.loop(_add_up_blocks), (columns.tasks, columns.channels)
 
     def sum_columns(x: Array, like: Array) -> Array:
-        add_up_blocks(x.ravel(), sums := np.empty(parts, FLOAT32))
-        return (sums.sum(0) if len(sums) > 1 else sums).reshape(like.shape)
+        add_up_blocks(x.ravel(), sums := np.empty(parts))
+        return (sums.sum(0) if len(sums) > 1 else sums).astype(FLOAT32).reshape(like.shape)
 
     return sum_columns
 

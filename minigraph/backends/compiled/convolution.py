@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.backends.compiled.kernels import FLOAT32, replaces
+from minigraph.backends.compiled.kernels import FLOAT32, all_finite, numpy_kernel, replaces
 from minigraph.backends.compiled.products import Offsets, product
 from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
@@ -40,15 +40,21 @@ def _patches(windows: Windows) -> tuple[Offsets, Offsets]:
 
 
 @replaces("Conv2D")
-def _(images: Any, kernel: Any, sliding: Sliding) -> Kernel:
+def _(images: Any, kernel: Any, sliding: Sliding) -> Kernel | None:
+    if images.shape[3] != kernel.shape[2]:
+        return None
     windows, outputs = Windows(images.shape, kernel.shape[:2], sliding), kernel.shape[3]
     multiply = product(*_patches(windows), outputs, (images.shape[0], *windows.size, outputs))
     return lambda images, kernel, sliding: multiply(windows.pad(images), kernel)
 
 
 @replaces("Conv2DKernelGradient")
-def _(images: Any, kernel: Any, y: Any, sliding: Sliding) -> Kernel:
+def _(images: Any, kernel: Any, y: Any, sliding: Sliding) -> Kernel | None:
+    if len(images.shape) != 4 or len(kernel.shape) != 4 or images.shape[3] != kernel.shape[2]:
+        return None
     windows = Windows(images.shape, kernel.shape[:2], sliding)
+    if y.shape != (images.shape[0], *windows.size, kernel.shape[3]):
+        return None
     positions, taps = _patches(windows)
     multiply = product(taps, positions, kernel.shape[3], kernel.shape)
     return lambda images, like, y, sliding: multiply(windows.pad(images), y)
@@ -57,7 +63,7 @@ def _(images: Any, kernel: Any, y: Any, sliding: Sliding) -> Kernel:
 @replaces("Conv2DTranspose")
 def _(y: Any, kernel: Any, sizes: Any, sliding: Sliding) -> Kernel | None:
     """Spread `y` out by the strides, and convolve that with the flipped kernel."""
-    if sizes.values is None or 0 in sizes.values:
+    if sizes.values is None or min(sizes.values) < 1 or sizes.values[3] != kernel.shape[2]:
         return None
     shape, window = sizes.values, kernel.shape[:2]
     windows = Windows(shape, window, sliding)
@@ -68,6 +74,8 @@ def _(y: Any, kernel: Any, sizes: Any, sliding: Sliding) -> Kernel | None:
     multiply = product(_positions(padded, shape[1:3], (1, 1)), taps, shape[3], shape)
 
     def spread_and_convolve(y: Array, kernel: Array, sizes: Array, sliding: Sliding) -> Array:
+        if not all_finite(kernel):  # The zeros between the pixels would turn into NaNs.
+            return numpy_kernel("Conv2DTranspose")(y, kernel, sizes, sliding)
         spread, (down, across) = full(padded, 0, FLOAT32), sliding.strides
         spread[:, top::down, left::across][:, : y.shape[1], : y.shape[2]] = y
         return multiply(spread, np.ascontiguousarray(kernel.swapaxes(2, 3)))

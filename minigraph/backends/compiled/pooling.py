@@ -13,6 +13,8 @@ from minigraph.core.spec import Array
 from minigraph.ops.buffers import empty
 from minigraph.ops.windows import Pair, Sliding, Windows
 
+_MOST_TAPS = 128  # In a window whose sum does not yet drift in float32.
+
 
 @compiled
 def unsigned_range(start: int, stop: int) -> Any:
@@ -40,9 +42,24 @@ def _pooling(loop: Callable[..., None], windows: Windows, shape: tuple[int, ...]
     return kernel
 
 
+def _pooled_shape(windows: Windows) -> tuple[int, ...]:
+    return (windows.shape[0], *windows.size, windows.shape[3])
+
+
 def _pooled(loop: Callable[..., None], images: Any, window: Pair, sliding: Sliding) -> Kernel:
     windows = Windows(images.shape, window, sliding)
-    return _pooling(loop, windows, (images.shape[0], *windows.size, images.shape[3]))
+    return _pooling(loop, windows, _pooled_shape(windows))
+
+
+def _unpooled(
+    loop: Callable[..., None], images: Any, pooled: list[Any], window: Pair, sliding: Sliding
+) -> Kernel | None:
+    """Return a gradient's kernel, if all of `pooled` have the shape that pooling gives."""
+    if len(images.shape) != 4:
+        return None
+    windows = Windows(images.shape, window, sliding)
+    fits = all(spec.shape == _pooled_shape(windows) for spec in pooled)
+    return _pooling(loop, windows, images.shape) if fits else None
 
 
 @compiled
@@ -89,28 +106,33 @@ def _route_to_maxima(
 
 
 @replaces("MaxPoolGradient")
-def _(grad: Any, images: Any, maxima: Any, window: Pair, sliding: Sliding) -> Kernel:
-    return _pooling(_route_to_maxima, Windows(images.shape, window, sliding), images.shape)
+def _(grad: Any, images: Any, maxima: Any, window: Pair, sliding: Sliding) -> Kernel | None:
+    return _unpooled(_route_to_maxima, images, [grad, maxima], window, sliding)
 
 
 @compiled
-def _means(first: int, last: int, rows: Array, columns: Array, images: Array, out: Array) -> None:
+def _means(
+    first: int, last: int, rows: Array, columns: Array, images: Array, zero: Any, out: Array
+) -> None:
+    sums = np.full(out.shape[3], zero)
     for image, y, x in np.ndindex(last - first, len(rows), len(columns)):
-        mean = out[first + image, y, x]
-        mean[:] = 0
+        sums[:] = zero
         for row in range(rows[y, 0], rows[y, 1]):
             for column in range(columns[x, 0], columns[x, 1]):
                 pixel = images[first + image, row, column]
-                for c in range(len(mean)):
-                    mean[c] += pixel[c]
+                for c in range(len(sums)):
+                    sums[c] += pixel[c]
         count = np.float32((rows[y, 1] - rows[y, 0]) * (columns[x, 1] - columns[x, 0]))
+        mean = out[first + image, y, x]
         for c in range(len(mean)):
-            mean[c] /= count
+            mean[c] = sums[c] / count
 
 
 @replaces("AvgPool")
 def _(images: Any, window: Pair, sliding: Sliding) -> Kernel:
-    return _pooled(_means, images, window, sliding)
+    means = _pooled(_means, images, window, sliding)
+    zero = np.float32(0) if math.prod(window) <= _MOST_TAPS else np.float64(0)
+    return lambda images, **attributes: means(images, zero, **attributes)
 
 
 @compiled
@@ -128,6 +150,7 @@ def _share_out(first: int, last: int, rows: Array, columns: Array, grad: Array, 
 
 
 @replaces("AvgPoolGradient")
-def _(grad: Any, like: Any, window: Pair, sliding: Sliding) -> Kernel:
-    share_out = _pooling(_share_out, Windows(like.shape, window, sliding), like.shape)
+def _(grad: Any, like: Any, window: Pair, sliding: Sliding) -> Kernel | None:
+    if not (share_out := _unpooled(_share_out, like, [grad], window, sliding)):
+        return None
     return lambda grad, like, **attributes: share_out(grad, **attributes)

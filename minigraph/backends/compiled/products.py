@@ -16,8 +16,9 @@ from minigraph.core.spec import Array
 from minigraph.ops.buffers import empty
 
 _BLOCK_ROWS = 64 * ROWS
-_BLOCK_DEPTH = 1024  # A long sum into a small result is cut into parts, to give threads some tasks.
-_SMALL_RESULT = 1 << 14
+# A long sum is cut into parts, so that it does not drift and threads have some tasks. Each part
+# needs a whole result to itself, so a large result has longer parts.
+_BLOCK_DEPTH, _RESULTS_PER_DEPTH = 1024, 16
 _PRODUCTS_PER_ELEMENT_OF_WORK = 16
 
 
@@ -33,8 +34,9 @@ def product(
     rows: Offsets, depths: Offsets, columns: int, shape: tuple[int, ...], transpose_b: bool = False
 ) -> Callable[[Array, Array], Array]:
     """Return a function that multiplies `a`, read through offsets, by `b`. It gives `shape`."""
-    split = rows.length * columns <= _SMALL_RESULT and depths.length > 2 * _BLOCK_DEPTH
-    block_depth = _BLOCK_DEPTH if split else depths.length
+    part_depth = max(_BLOCK_DEPTH, rows.length * columns // _RESULTS_PER_DEPTH)
+    split = depths.length > 2 * part_depth
+    block_depth = part_depth if split else depths.length
     parts = count_tasks(depths.length, block_depth)
     blocks = count_tasks(rows.length, _BLOCK_ROWS)
     block_rows = ROWS * count_tasks(rows.length, ROWS * blocks)  # As even as whole tiles allow.
@@ -54,7 +56,7 @@ def product(
     def in_parts(a: Array, b: Array) -> Array:
         out = empty((parts, *shape), FLOAT32)
         multiply(a.ravel(), b.ravel(), out.ravel(), row_table, depth_table, sizes)
-        return out.sum(0)
+        return out.sum(0, np.float64).astype(FLOAT32)
 
     return in_parts if split else whole
 
