@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark wheel-check
+.PHONY: demo test lint benchmark wheel-check pretrained-check
 
 demo: .venv/examples.installed
 	$(BIN)/python examples/digits.py
@@ -19,6 +19,10 @@ benchmark: .venv/benchmarks.installed
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/transforms.py
 	$(BIN)/python benchmarks/scaling.py
+
+# Downloads ResNet-18, and compares its logits with PyTorch's. `FLAGS=--gpt2` adds distilgpt2.
+pretrained-check: .venv/dev.installed
+	$(BIN)/python -m tests.pretrained.check $(FLAGS)
 
 # The wheel must work away from the checkout, with the required packages alone. Then a user's
 # programs are type-checked against it; `[nodejs]` saves pyright from downloading Node when it runs.
