@@ -2,6 +2,7 @@
 
 The output is linear in the images and in the kernel. So three ops, each of which finds one of
 (images, kernel, output) from the other two, are each other's gradients, to any order.
+Where the images have more channels than the kernel takes, each leaves the work to `grouped.py`.
 """
 
 import math
@@ -16,11 +17,11 @@ from minigraph.core.kinds import FLOAT, LIKE, SIZES
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Spec, merge
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.ops import buffers
+from minigraph.ops import buffers, grouped
 from minigraph.ops.arguments import either_name
 from minigraph.ops.matmul import matrix_product
 from minigraph.ops.rules import shaped_like_second, sizes_in, with_rank
-from minigraph.ops.shapes import shape
+from minigraph.ops.shapes import known_like, shape
 from minigraph.ops.summation import widen
 from minigraph.ops.windows import Sliding, Windows, in_format, read_sliding
 
@@ -56,13 +57,26 @@ def _copy_as_matrix(patches: Array) -> Array:
 def _conv2d_rule(images: Spec, kernel: Spec, sliding: Sliding) -> Spec:
     batch, *image, channels = with_rank(images, 4, "the input")
     *window, inputs, outputs = with_rank(kernel, 4, "the kernel")
-    merge((channels,), (inputs,), "the input's channels and the kernel's input channels")
+    if channels is not None and inputs is not None and channels != inputs:
+        if not 0 < inputs < channels or channels % inputs:
+            raise ValueError(
+                f"the input's {channels} channels must match the kernel's {inputs} input channels, "
+                "or for groups be a multiple of them"
+            )
+        if outputs is not None and outputs % (groups := channels // inputs):
+            raise ValueError(
+                f"the input's {channels} channels are {groups} groups of the kernel's {inputs}, "
+                f"but its {outputs} output channels do not make {groups} equal groups"
+            )
     size = [sliding.output_size(axis, image[axis], window[axis]) for axis in (0, 1)]
     return images.with_shape((batch, *size, outputs))
 
 
 @define_op(_conv2d_rule, FLOAT, FLOAT, name="Conv2D")
 def _conv2d(images: Array, kernel: Array, sliding: Sliding) -> Array:
+    if images.shape[3] != kernel.shape[2]:
+        y = grouped.convolve(widen(images), widen(kernel), sliding)
+        return y.astype(images.dtype, copy=False)
     windows = Windows(images.shape, kernel.shape[:2], sliding)
     weights = _as_matrix(widen(kernel), 3)
     y = buffers.empty((len(images), *windows.size, kernel.shape[3]), weights.dtype)
@@ -91,7 +105,11 @@ def conv2d(
     name: str | None = None,
     filters: TensorLike | None = None,
 ) -> Tensor:
-    """Slide a kernel of the shape (height, width, input channels, output channels) over images."""
+    """Slide a kernel of the shape (height, width, input channels, output channels) over images.
+
+    Images with `groups` times as many channels are convolved in groups: the channels and the
+    outputs are each cut into that many runs, and an output sees only its own run.
+    """
     kernel = either_name("Conv2D", filter=filter, filters=filters)
     sliding = read_sliding("Conv2D", strides, padding, data_format, dilations)
     return in_format(data_format, input, lambda x: _conv2d(x, kernel, sliding=sliding, name=name))
@@ -107,6 +125,8 @@ def _transpose_rule(y: Spec, kernel: Spec, sizes: Spec, sliding: Sliding) -> Spe
 @define_op(_transpose_rule, FLOAT, FLOAT, SIZES, name="Conv2DTranspose")
 def _conv2d_transpose(y: Array, kernel: Array, sizes: Array, sliding: Sliding) -> Array:
     windows = Windows(tuple(sizes.tolist()), kernel.shape[:2], sliding)
+    if windows.shape[3] != kernel.shape[2]:
+        return grouped.spread(widen(y), widen(kernel), windows).astype(y.dtype, copy=False)
     rows = _as_matrix(widen(y), 3)
     padded = buffers.full(windows.padded_shape, 0, rows.dtype)
     weights = widen(kernel).reshape(math.prod(windows.window), *kernel.shape[2:])
@@ -119,7 +139,7 @@ def _conv2d_transpose(y: Array, kernel: Array, sizes: Array, sliding: Sliding) -
 def _(call: Call, grad: Tensor) -> Any:
     y, kernel, _ = call.inputs
     return (
-        lambda: _conv2d(grad, kernel, **call.attributes),
+        lambda: known_like(_conv2d(grad, kernel, **call.attributes), y),
         lambda: _conv2d_kernel_gradient(grad, kernel, y, **call.attributes),
     )
 
@@ -138,7 +158,7 @@ def conv2d_transpose(
 ) -> Tensor:
     """Spread images out to `output_shape`: the gradient of `conv2d` with respect to its input.
 
-    The kernel's shape is (height, width, output channels, input channels).
+    The kernel's shape is (height, width, output channels / groups, input channels).
     """
     op = _conv2d_transpose
     images = either_name(op.name, value=value, input=input)
@@ -155,6 +175,8 @@ def conv2d_transpose(
 @define_op(shaped_like_second, FLOAT, LIKE, FLOAT, name="Conv2DKernelGradient")
 def _conv2d_kernel_gradient(images: Array, like: Array, y: Array, sliding: Sliding) -> Array:
     wide = widen(y.copy() if np.may_share_memory(images, y) else y)  # See `MatMul`.
+    if images.shape[3] != like.shape[2]:
+        return grouped.kernel_gradient(widen(images), like.shape, wide, sliding).astype(y.dtype)
     total = buffers.full(like.shape, 0, wide.dtype)
     for block, patches in _patch_matrices(images, Windows(images.shape, like.shape[:2], sliding)):
         total += matrix_product(patches.T, _as_matrix(wide[block], 3)).reshape(like.shape)
