@@ -1,28 +1,34 @@
 """Layers, as classes and as functions."""
 
+from minigraph.layers.attention import MultiHeadAttention
 from minigraph.layers.base import Layer
 from minigraph.layers.batch_norm import BatchNormalization
-from minigraph.layers.convolution import Conv2D, Conv2DTranspose
+from minigraph.layers.convolution import Conv1D, Conv2D, Conv2DTranspose
 from minigraph.layers.embedding import Embedding
 from minigraph.layers.functional import (
     average_pooling2d,
     batch_normalization,
+    conv1d,
     conv2d,
     conv2d_transpose,
     dense,
     dropout,
     flatten,
     max_pooling2d,
+    separable_conv2d,
 )
 from minigraph.layers.layer_norm import GroupNormalization, LayerNormalization
 from minigraph.layers.linear import Dense
-from minigraph.layers.resolution import GlobalAveragePooling2D
+from minigraph.layers.resolution import GlobalAveragePooling2D, UpSampling2D
+from minigraph.layers.separable import DepthwiseConv2D, SeparableConv2D
 from minigraph.layers.sequential import Sequential
 from minigraph.layers.stateless import AveragePooling2D, Dropout, Flatten, MaxPooling2D
 
 __all__ = [
-    "AveragePooling2D", "BatchNormalization", "Conv2D", "Conv2DTranspose", "Dense", "Dropout",
-    "Embedding", "Flatten", "GlobalAveragePooling2D", "GroupNormalization", "Layer",
-    "LayerNormalization", "MaxPooling2D", "Sequential", "average_pooling2d", "batch_normalization",
-    "conv2d", "conv2d_transpose", "dense", "dropout", "flatten", "max_pooling2d",
+    "AveragePooling2D", "BatchNormalization", "Conv1D", "Conv2D", "Conv2DTranspose", "Dense",
+    "DepthwiseConv2D", "Dropout", "Embedding", "Flatten", "GlobalAveragePooling2D",
+    "GroupNormalization", "Layer", "LayerNormalization", "MaxPooling2D", "MultiHeadAttention",
+    "SeparableConv2D", "Sequential", "UpSampling2D", "average_pooling2d", "batch_normalization",
+    "conv1d", "conv2d", "conv2d_transpose", "dense", "dropout", "flatten", "max_pooling2d",
+    "separable_conv2d",
 ]  # fmt: skip

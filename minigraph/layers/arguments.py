@@ -8,7 +8,7 @@ from minigraph.core.errors import blame
 from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import TensorShape
 from minigraph.ops import activations, gates, unary
-from minigraph.ops.arguments import static_ints
+from minigraph.ops.arguments import static_int, static_ints
 from minigraph.variables import initializers
 from minigraph.variables.regularizers import Regularizer
 from minigraph.variables.variable_scopes import Reuse, VariableScope
@@ -78,6 +78,12 @@ def read_count(layer: str, argument: str, value: Any) -> int:
     if (count := int(value)) < 0 or count != value:
         raise blame(layer, ValueError(f"`{argument}` is a number of outputs, not {value!r}"))
     return count
+
+
+def read_positive(layer: str, argument: str, value: Any) -> int:
+    if (number := static_int(layer, argument, value)) < 1:
+        raise blame(layer, ValueError(f"`{argument}` is a positive integer, not {value}"))
+    return number
 
 
 def read_pair(layer: str, argument: str, value: Any) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 from typing import Any, Unpack
 
 from minigraph.annotations import Integers
+from minigraph.core.errors import blame
 from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import TensorShape
 from minigraph.layers.arguments import (
@@ -14,16 +15,26 @@ from minigraph.layers.arguments import (
     read_choice,
     read_count,
     read_pair,
+    read_positive,
 )
 from minigraph.layers.linear import ZEROS, KernelLayer
 from minigraph.ops.convolution import conv2d, conv2d_transpose
+from minigraph.ops.convolution_forms import conv1d, require_channels
+from minigraph.ops.joining import pad
 from minigraph.ops.shapes import shape
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.regularizers import Regularizer
 
 
 class Conv2D(KernelLayer):
-    """Slides `filters` kernels over images."""
+    """Slides `filters` kernels over images.
+
+    With `groups`, the channels and the filters are each cut into that many runs, and a filter
+    sees only its own run. `kernel` has the shape (height, width, channels / groups, filters).
+    """
+
+    rank = 2  # The number of axes along which the kernels slide.
+    paddings: tuple[str, ...] = ("valid", "same")
 
     def __init__(
         self,
@@ -44,6 +55,8 @@ class Conv2D(KernelLayer):
         bias_constraint: Constraint | None = None,
         trainable: bool = True,
         name: str | None = None,
+        *,
+        groups: int = 1,
         **kwargs: Unpack[KernelOptions],
     ) -> None:
         super().__init__(
@@ -62,25 +75,40 @@ class Conv2D(KernelLayer):
         )
         layer = type(self).__name__
         self.filters = read_count(layer, "filters", filters)
-        self.kernel_size = read_pair(layer, "kernel_size", kernel_size)
-        self.strides = read_pair(layer, "strides", strides)
-        self.dilation_rate = read_pair(layer, "dilation_rate", dilation_rate)
-        self.padding = read_choice(layer, "padding", padding, "valid", "same")
+        self.groups = read_positive(layer, "groups", groups)
+        if self.filters % self.groups:
+            raise blame(layer, ValueError(f"{filters} filters do not make {groups} equal groups"))
+        self.kernel_size = read_pair(layer, "kernel_size", kernel_size)[: self.rank]
+        self.strides = read_pair(layer, "strides", strides)[: self.rank]
+        self.dilation_rate = read_pair(layer, "dilation_rate", dilation_rate)[: self.rank]
+        self.padding = read_choice(layer, "padding", padding, *self.paddings)
         self.data_format = read_choice(
             layer, "data_format", data_format, "channels_last", "channels_first"
         )
 
     def input_channels(self, input_shape: Any) -> int:
         input_shape = TensorShape(input_shape)
-        if input_shape.ndims != 4:
-            raise ValueError(f"needs images of rank 4, but the input has the shape {input_shape}")
-        return known_size(input_shape, op_format(self.data_format).index("C"))
+        if input_shape.ndims != self.rank + 2:
+            needed = "images of rank 4" if self.rank == 2 else "sequences of rank 3"
+            raise ValueError(f"needs {needed}, but the input has the shape {input_shape}")
+        return known_size(input_shape, 1 if self.data_format == "channels_first" else self.rank + 1)
 
     def build(self, input_shape: Any) -> None:
         channels = self.input_channels(input_shape)
-        self.add_kernel_and_bias([*self.kernel_size, channels, self.filters], self.filters)
+        if channels % self.groups:
+            raise ValueError(f"{channels} channels do not make {self.groups} equal groups")
+        kernel_shape = [*self.kernel_size, channels // self.groups, self.filters]
+        self.add_kernel_and_bias(kernel_shape, self.filters)
+
+    def check_channels(self, inputs: Tensor) -> None:
+        channels = int(self.kernel.shape[-2]) * self.groups
+        try:
+            require_channels(inputs, self.rank + 2, op_format(self.data_format), channels)
+        except ValueError as error:
+            raise blame(f"{type(self).__name__} {self.name!r}", error) from None
 
     def call(self, inputs: Tensor) -> Tensor:
+        self.check_channels(inputs)
         layout, padding = op_format(self.data_format), self.padding.upper()
         y = conv2d(
             inputs,
@@ -89,6 +117,61 @@ class Conv2D(KernelLayer):
             padding,
             data_format=layout,
             dilations=self.dilation_rate,
+        )
+        return self.bias_and_activate(y, layout)
+
+
+class Conv1D(Conv2D):
+    """Slides `filters` kernels over sequences, `[batch, time, channels]`.
+
+    The padding "causal" adds zeros only at the start, so that no output sees a later input.
+    """
+
+    rank = 1
+    paddings = ("valid", "same", "causal")
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Integers,
+        strides: Integers = 1,
+        padding: str = "valid",
+        data_format: str = "channels_last",
+        dilation_rate: Integers = 1,
+        activation: ActivationOrName | None = None,
+        use_bias: bool = True,
+        kernel_initializer: InitializerOrName | None = None,
+        bias_initializer: InitializerOrName | None = ZEROS,
+        kernel_regularizer: Regularizer | None = None,
+        bias_regularizer: Regularizer | None = None,
+        activity_regularizer: Regularizer | None = None,
+        kernel_constraint: Constraint | None = None,
+        bias_constraint: Constraint | None = None,
+        trainable: bool = True,
+        name: str | None = None,
+        *,
+        groups: int = 1,
+        **kwargs: Unpack[KernelOptions],
+    ) -> None:
+        kernel_size = read_positive("Conv1D", "kernel_size", kernel_size)
+        strides = read_positive("Conv1D", "strides", strides)
+        dilation_rate = read_positive("Conv1D", "dilation_rate", dilation_rate)
+        super().__init__(
+            filters, kernel_size, strides, padding, data_format, dilation_rate, activation,
+            use_bias, kernel_initializer, bias_initializer, kernel_regularizer, bias_regularizer,
+            activity_regularizer, kernel_constraint, bias_constraint, trainable, name,
+            groups=groups, **kwargs,
+        )  # fmt: skip
+
+    def call(self, inputs: Tensor) -> Tensor:
+        self.check_channels(inputs)
+        layout, padding = op_format(self.data_format), self.padding.upper()
+        if padding == "CAUSAL":
+            amounts, padding = [[0, 0], [0, 0], [0, 0]], "VALID"
+            amounts[layout.index("H")][0] = (self.kernel_size[0] - 1) * self.dilation_rate[0]
+            inputs = pad(inputs, amounts)
+        y = conv1d(
+            inputs, self.kernel, self.strides, padding, None, layout, dilations=self.dilation_rate
         )
         return self.bias_and_activate(y, layout)
 

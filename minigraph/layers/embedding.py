@@ -2,7 +2,7 @@
 
 from typing import Any, Unpack
 
-from minigraph.core.errors import blame, refuse_unsupported
+from minigraph.core.errors import InvalidArgumentError, blame, refuse_unsupported
 from minigraph.core.tensor import Tensor
 from minigraph.layers.arguments import InitializerOrName, KernelOptions, read_count
 from minigraph.layers.base import Layer
@@ -54,4 +54,8 @@ class Embedding(Layer):
         if not inputs.dtype.is_integer:
             problem = f"needs integer indices, but got {inputs.dtype}; try cast()"
             raise blame(f"Embedding {self.name!r}", TypeError(problem))
-        return gather(self.embeddings, inputs, name="embedding_lookup")
+        try:
+            return gather(self.embeddings, inputs, name="embedding_lookup")
+        except InvalidArgumentError as error:  # A graph's error has the layer in the node's name.
+            error.args = (f"Embedding {self.name!r}: {error}",)
+            raise

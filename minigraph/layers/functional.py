@@ -12,10 +12,12 @@ from minigraph.core.errors import blame
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.layers.base import Layer
 from minigraph.layers.batch_norm import BatchNormalization
-from minigraph.layers.convolution import Conv2D, Conv2DTranspose
+from minigraph.layers.convolution import Conv1D, Conv2D, Conv2DTranspose
 from minigraph.layers.linear import Dense
+from minigraph.layers.separable import SeparableConv2D
 from minigraph.layers.stateless import AveragePooling2D, Dropout, Flatten, MaxPooling2D
 
+_WINDOW_OPTIONS = "filters kernel_size strides padding data_format dilation_rate"
 _KERNEL_OPTIONS = (
     "activation use_bias kernel_initializer bias_initializer kernel_regularizer bias_regularizer "
     "activity_regularizer kernel_constraint bias_constraint trainable name reuse"
@@ -55,10 +57,15 @@ def _functional(layer_class: type[Layer], title: str, order: str) -> Callable[..
 
 
 dense = _functional(Dense, "dense", f"units {_KERNEL_OPTIONS}")
-conv2d = _functional(
-    Conv2D,
-    "conv2d",
-    f"filters kernel_size strides padding data_format dilation_rate {_KERNEL_OPTIONS}",
+conv1d = _functional(Conv1D, "conv1d", f"{_WINDOW_OPTIONS} {_KERNEL_OPTIONS} groups")
+conv2d = _functional(Conv2D, "conv2d", f"{_WINDOW_OPTIONS} {_KERNEL_OPTIONS} groups")
+separable_conv2d = _functional(
+    SeparableConv2D,
+    "separable_conv2d",
+    f"{_WINDOW_OPTIONS} depth_multiplier activation use_bias depthwise_initializer "
+    "pointwise_initializer bias_initializer depthwise_regularizer pointwise_regularizer "
+    "bias_regularizer activity_regularizer depthwise_constraint pointwise_constraint "
+    "bias_constraint trainable name reuse",
 )
 conv2d_transpose = _functional(
     Conv2DTranspose,

@@ -49,7 +49,7 @@ class KernelLayer(Layer):
         self.kernel_regularizer, self.bias_regularizer = kernel_regularizer, bias_regularizer
         self.kernel_constraint, self.bias_constraint = kernel_constraint, bias_constraint
 
-    def add_kernel_and_bias(self, kernel_shape: ShapeLike, outputs: int) -> None:
+    def add_kernel_and_bias(self, kernel_shape: ShapeLike, outputs: int | list[int]) -> None:
         self.kernel = self.add_weight(
             "kernel",
             kernel_shape,
@@ -58,11 +58,14 @@ class KernelLayer(Layer):
             self.kernel_regularizer,
             constraint=self.kernel_constraint,
         )
+        self.add_bias(outputs)
+
+    def add_bias(self, outputs: int | list[int]) -> None:
         self.bias = None
         if self.use_bias:
             self.bias = self.add_weight(
                 "bias",
-                [outputs],
+                outputs if isinstance(outputs, list) else [outputs],
                 None,
                 self.bias_initializer,
                 self.bias_regularizer,

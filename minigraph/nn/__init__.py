@@ -16,6 +16,7 @@ from minigraph.ops.activations import (
 )
 from minigraph.ops.attention import scaled_dot_product_attention
 from minigraph.ops.convolution import conv2d, conv2d_transpose
+from minigraph.ops.convolution_forms import conv1d, depthwise_conv2d, separable_conv2d
 from minigraph.ops.cross_entropy import (
     sigmoid_cross_entropy_with_logits,
     softmax_cross_entropy_with_logits,
@@ -49,10 +50,11 @@ swish = silu
 
 __all__ = [
     "avg_pool", "batch_norm", "batch_normalization", "bias_add", "bidirectional_dynamic_rnn",
-    "conv2d", "conv2d_transpose", "dropout", "dynamic_rnn", "elu", "embedding_lookup",
-    "fused_batch_norm", "gelu", "in_top_k", "l2_loss", "l2_normalize", "layer_norm", "leaky_relu",
-    "log_softmax", "log_uniform_candidate_sampler", "max_pool", "moments", "nce_loss", "relu",
-    "relu6", "rnn_cell", "sampled_softmax_loss", "scaled_dot_product_attention", "selu", "sigmoid",
+    "conv1d", "conv2d", "conv2d_transpose", "depthwise_conv2d", "dropout", "dynamic_rnn", "elu",
+    "embedding_lookup", "fused_batch_norm", "gelu", "in_top_k", "l2_loss", "l2_normalize",
+    "layer_norm", "leaky_relu", "log_softmax", "log_uniform_candidate_sampler", "max_pool",
+    "moments", "nce_loss", "relu", "relu6", "rnn_cell", "sampled_softmax_loss",
+    "scaled_dot_product_attention", "selu", "separable_conv2d", "sigmoid",
     "sigmoid_cross_entropy_with_logits", "silu", "softmax", "softmax_cross_entropy_with_logits",
     "softmax_cross_entropy_with_logits_v2", "softplus", "softsign",
     "sparse_softmax_cross_entropy_with_logits", "static_bidirectional_rnn", "static_rnn", "swish",

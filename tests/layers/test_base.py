@@ -225,7 +225,8 @@ def test_image_layers_compose_in_either_layout(data_format):
 def test_classes_and_functions_list_the_same_options(name):
     of_class = list(inspect.signature(getattr(layers, name)).parameters)
     of_function = list(inspect.signature(getattr(layers, name.lower())).parameters)
-    assert of_class[:-1] == of_function[1:-1]
+    of_function.remove("reuse")
+    assert of_class[:-1] == of_function[1:]
 
 
 @pytest.mark.parametrize(
@@ -234,7 +235,7 @@ def test_classes_and_functions_list_the_same_options(name):
         (lambda: layers.Dense(2)(X.astype(int)), TypeError, "Dense.*floating-point"),
         (lambda: layers.Dense(2)(X[0]), ValueError, "Dense.*batch of vectors"),
         (lambda: layers.Dense(2.5), ValueError, "Dense.*units"),
-        (lambda: layers.Dense(2, "swish"), ValueError, "Dense.*activation"),
+        (lambda: layers.Dense(2, "swoosh"), ValueError, "Dense.*activation"),
         (lambda: layers.Dense(2, None, True, "one")(X), ValueError, "Dense.*initializer"),
         (lambda: layers.dense(X, 2, size=1), TypeError, "dense.*size"),
         (lambda: layers.Conv2D(2, 3)(X), ValueError, "Conv2D.*rank 4"),
