@@ -79,9 +79,7 @@ def linear_warmup(
     if isinstance(start_factor, Real) and not 0 <= float(start_factor) <= 1:
         raise blame(name, ValueError(f"start_factor must be in [0, 1], but is {start_factor}"))
     if isinstance(then, Deferred) or not (then is None or callable(then)):
-        problem = (
-            "`then` must make a schedule, like `lambda rate, t: cosine_decay(rate, t, 90)`"
-        )
+        problem = "`then` must make a schedule, like `lambda rate, t: cosine_decay(rate, t, 90)`"
         raise blame(name, TypeError(problem))
 
     def compute() -> Tensor:
