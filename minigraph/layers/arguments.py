@@ -19,8 +19,9 @@ ActivationName = Literal[
     "gelu", "selu", "silu", "swish",
 ]  # fmt: skip
 InitializerName = Literal[
-    "zeros", "ones", "uniform", "glorot_uniform", "glorot_normal", "he_uniform", "he_normal"
-]
+    "zeros", "ones", "uniform", "glorot_uniform", "glorot_normal", "he_uniform", "he_normal",
+    "orthogonal",
+]  # fmt: skip
 ActivationOrName = Activation | ActivationName
 InitializerOrName = initializers.InitializerLike | InitializerName
 
@@ -37,6 +38,7 @@ _INITIALIZERS: dict[str, Any] = {
     "glorot_normal": initializers.glorot_normal_initializer,
     "he_uniform": initializers.he_uniform,
     "he_normal": initializers.he_normal,
+    "orthogonal": initializers.orthogonal,
 }
 
 

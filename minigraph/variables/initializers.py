@@ -13,9 +13,13 @@ import numpy as np
 from minigraph.core import dtypes
 from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
+from minigraph.core.kinds import FLOAT
+from minigraph.core.op import define_op
+from minigraph.core.spec import Array
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.constants import constant, fill
 from minigraph.ops.random import InitializerSeed, random_normal, random_uniform, truncated_normal
+from minigraph.ops.rules import like_input
 
 _TRUNCATED_DEVIATION = 0.87962566103423978  # Of a standard normal that is cut off at two.
 
@@ -175,6 +179,39 @@ class glorot_normal_initializer(variance_scaling_initializer):
 
     def __init__(self, seed: int | None = None, dtype: DTypeLike = dtypes.float32) -> None:
         super().__init__(1.0, "fan_avg", "truncated_normal", seed, dtype)
+
+
+class orthogonal_initializer(Initializer):
+    """Draw a matrix whose columns, or rows if they are fewer, are orthogonal and `gain` long.
+
+    So a product with it keeps lengths. All axes but the last count as the rows.
+    """
+
+    def __init__(
+        self, gain: float = 1.0, seed: int | None = None, dtype: DTypeLike = dtypes.float32
+    ) -> None:
+        self.gain, self.seed, self.dtype = gain, seed, dtype
+
+    def __call__(
+        self, shape: Any, dtype: DTypeLike | None = None, partition_info: Any = None
+    ) -> Tensor:
+        if len(shape) < 2:
+            problem = f"needs at least two axes, but the shape is {tuple(shape)}"
+            raise blame("orthogonal_initializer", ValueError(problem))
+        draws = random_normal(shape, dtype=dtype or self.dtype, seed=InitializerSeed(self.seed))
+        return _orthonormalize(draws) * self.gain
+
+
+@define_op(like_input, FLOAT, differentiable=False)
+def _orthonormalize(x: Array) -> Array:
+    matrix = x.reshape(math.prod(x.shape[:-1]), x.shape[-1]).astype(np.float64)
+    is_wide = len(matrix) < x.shape[-1]
+    q, r = np.linalg.qr(matrix.T if is_wide else matrix)
+    q *= np.copysign(1, r.diagonal())  # With LAPACK's signs, some directions would never be drawn.
+    return np.ascontiguousarray(q.T if is_wide else q, x.dtype).reshape(x.shape)
+
+
+orthogonal = orthogonal_initializer
 
 
 def he_normal(seed: int | None = None) -> Initializer:
