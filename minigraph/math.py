@@ -17,6 +17,7 @@ from minigraph.ops.arithmetic import div_no_nan as divide_no_nan
 from minigraph.ops.arithmetic import divide as truediv
 from minigraph.ops.arithmetic import mod as floormod
 from minigraph.ops.arithmetic import pow_ as pow
+from minigraph.ops.counting import confusion_matrix, count_nonzero
 from minigraph.ops.gathering import unsorted_segment_sum
 from minigraph.ops.logic import (
     equal,
@@ -48,6 +49,7 @@ from minigraph.ops.reductions import (
     reduce_prod,
     reduce_sum,
 )
+from minigraph.ops.running_products import cumprod
 from minigraph.ops.special import erf, erfc
 from minigraph.ops.unary import abs_ as abs
 from minigraph.ops.unary import (
@@ -72,13 +74,13 @@ from minigraph.ops.unary import (
 from minigraph.ops.unary import round_ as round
 
 __all__ = [
-    "abs", "add", "add_n", "argmax", "argmin", "ceil", "cos", "cumsum", "divide", "divide_no_nan",
-    "equal", "erf", "erfc", "exp", "expm1", "floor", "floordiv", "floormod", "greater",
-    "greater_equal", "in_top_k", "is_finite", "is_inf", "is_nan", "l2_normalize", "less",
-    "less_equal", "log", "log1p", "log_softmax", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "maximum", "minimum", "mod", "multiply", "negative", "not_equal", "pow",
-    "reciprocal", "reduce_all", "reduce_any", "reduce_logsumexp", "reduce_max", "reduce_mean",
-    "reduce_min", "reduce_prod", "reduce_sum", "round", "rsqrt", "sigmoid", "sign", "sin",
-    "softmax", "softplus", "softsign", "sqrt", "square", "squared_difference", "subtract", "tan",
-    "tanh", "top_k", "truediv", "unsorted_segment_sum",
+    "abs", "add", "add_n", "argmax", "argmin", "ceil", "confusion_matrix", "cos", "count_nonzero",
+    "cumprod", "cumsum", "divide", "divide_no_nan", "equal", "erf", "erfc", "exp", "expm1", "floor",
+    "floordiv", "floormod", "greater", "greater_equal", "in_top_k", "is_finite", "is_inf", "is_nan",
+    "l2_normalize", "less", "less_equal", "log", "log1p", "log_softmax", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "maximum", "minimum", "mod", "multiply", "negative",
+    "not_equal", "pow", "reciprocal", "reduce_all", "reduce_any", "reduce_logsumexp", "reduce_max",
+    "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum", "round", "rsqrt", "sigmoid", "sign",
+    "sin", "softmax", "softplus", "softsign", "sqrt", "square", "squared_difference", "subtract",
+    "tan", "tanh", "top_k", "truediv", "unsorted_segment_sum",
 ]  # fmt: skip
