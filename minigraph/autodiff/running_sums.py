@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minigraph.core import dtypes
-from minigraph.core.kinds import FLOAT, INDEX, LIKE, SIZES, UNCHECKED
+from minigraph.core.kinds import FLOAT, INDEX, LIKE, SIZES, UNCHECKED, Kind
 from minigraph.core.op import Call, define_op
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.spec import Array, Spec, merge
@@ -22,6 +22,7 @@ from minigraph.ops.summation import add_rows, require_in_range
 Gradient = Tensor | IndexedSlices
 
 _LONG = 1 << 15  # Bytes. Fewer are quicker to copy than to append to.
+_ADDABLE = Kind("floats, or a TensorArray", FLOAT.accepts | {dtypes.variant}, tied=True)
 
 
 def add_gradients(a: Gradient, b: Gradient) -> Gradient:
@@ -72,7 +73,7 @@ def _accumulate_rule(a: Spec, b: Spec) -> Spec:
     return Spec(a.dtype, merge(a.shape, b.shape), optional=a.optional and b.optional)
 
 
-@define_op(_accumulate_rule, FLOAT, FLOAT, takes_absent=True)
+@define_op(_accumulate_rule, _ADDABLE, _ADDABLE, takes_absent=True)
 def _accumulate(a: Array, b: Array) -> Array:
     return b if a is None else a if b is None else np.add(a, b)
 

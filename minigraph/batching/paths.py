@@ -57,9 +57,16 @@ def plain_cond(pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
             problem = f"under vmap, the branches must give one shape, not {a.shape} and {b.shape}"
             raise blame("cond", ValueError(problem))
         a = as_present(or_zeros(a, b, b))  # A graph leaves it absent if its branch does not run.
-        return where(pred, a, as_present(or_zeros(b, a, a)))
+        return _pick(pred, a, as_present(or_zeros(b, a, a)))
 
     return pack_parts(yes, map(pick, flatten_parts(yes), flatten_parts(no)))[0]
+
+
+def _pick(pred: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype is dtypes.variant:
+        problem = "a TensorArray cannot pass a branch or loop whose condition differs by example"
+        raise blame("vmap", ValueError(problem))
+    return where(pred, a, b)
 
 
 def _zeros(result: Any) -> Any:
@@ -88,7 +95,7 @@ def plain_while_loop(
         active, *old = state
         new = _only_where(active, lambda: body(old))
         if isinstance(active, Batched):
-            new = [where(active, *pair) for pair in zip(new, old, strict=True)]
+            new = [_pick(active, *pair) for pair in zip(new, old, strict=True)]
         return [active & condition(new), *new]
 
     if isinstance(first := condition(state), Batched):  # Then even a counter will come to differ.

@@ -125,7 +125,7 @@ def _sum_like(batch: Batch, op: Op, x: Tensor, like: Tensor) -> Any:
     SigmoidCrossEntropy Concat Split SplitLike Stack Unstack Reverse ExpandDims TakeAlong PutAlong
     MatrixDiag MatrixDiagLike MatrixDiagPart MatrixBandPart MatrixTranspose MatrixDeterminant
     MatrixInverse MatrixSolve Cholesky SelfAdjointEig Cross UnbiasedVariance EuclideanNorm
-    BalancingExponents
+    BalancingExponents ExclusiveCumprod Recurrence
 """)  # fmt: skip
 @_batches("JoinSlices SeparateSlices", axis=0)
 @_batches("TopK OneHot", data=1)
@@ -298,6 +298,33 @@ def _from_list_like(batch: Batch, op: Op, items: Tensor, like: Tensor, reverse: 
     if not batch.owns(items):
         return NotImplemented
     return _swap(op(batch.unwrap(items), _swap(batch.like_all(like)), reverse=reverse))
+
+
+# A TensorArray that is made under `vmap` holds a batch in each element too.
+
+
+@_batches("TensorArray")
+def _new_array(batch: Batch, op: Op, size: Tensor, **attributes: bool) -> Any:
+    if batch.owns(size):
+        raise ValueError("under vmap, the size cannot differ by example")
+    return op(size, **attributes)
+
+
+@_batches("TensorArrayRead TensorArrayWrite TensorArrayReadLike")
+def _on_array(
+    batch: Batch, op: Op, array: Tensor, indices: Tensor, *rows: Tensor, **of: Any
+) -> Any:
+    if not (batch.owns(array) or array.spec.optional):  # A loop's gradient starts out absent.
+        if rows:
+            raise ValueError("under vmap, make the TensorArray inside the mapped function")
+        return op(array, batch.unwrap(indices), **of)
+    if batch.owns(indices):
+        raise ValueError("under vmap, the index cannot differ by example; use stack() and gather")
+    if (item := of.get("item")) and item.shape is not None:
+        of["item"] = item.with_shape((batch.size, *item.shape))
+    axis = rank_of(indices)  # That of the batch, among the rows that are read or written.
+    result = op(batch.unwrap(array), indices, *[_swap(batch.stack(x), axis) for x in rows], **of)
+    return result if result.dtype is dtypes.variant else _swap(result, axis)
 
 
 # Random ops. Each example gets numbers of its own.

@@ -15,12 +15,13 @@ from minigraph.core.errors import blame
 from minigraph.core.kinds import LIKE
 from minigraph.core.mode import NOTHING, Branch, LoopBody, LoopCondition, current_mode
 from minigraph.core.op import Attributes, Effect, Op
-from minigraph.core.slices import map_parts
+from minigraph.core.slices import flatten_parts, pack_parts
 from minigraph.core.spec import Shape, Spec
 from minigraph.core.tensor import Tensor, registry
 from minigraph.core.transform import dispatch_cond, dispatch_while_loop, transforming
 from minigraph.listening import OnNewVariable
 from minigraph.ops.absent import all_present
+from minigraph.ops.array_elements import count_elements, new_elements
 from minigraph.ops.control_flow import Diverging
 from minigraph.ops.gathering import gather
 from minigraph.ops.identity import identity
@@ -49,11 +50,12 @@ class Batching(Diverging):
             )
         if op is registry["CustomGradient"]:
             return self._custom_gradient(op, inputs, **attributes)
-        if not (any(map(batch.owns, inputs)) or op.effects & Effect.RANDOM or op is empty_list):
+        starts_batched = op.effects & Effect.RANDOM or op in (empty_list, new_elements)
+        if not (starts_batched or any(map(batch.owns, inputs))):
             return op(*inputs, name=name, **attributes)
         if op is paths.guard:
             return self._guard(inputs, **attributes)
-        if op in (has_items, all_present):  # The examples agree on these.
+        if op in (has_items, count_elements, all_present):  # The examples agree on these.
             return op(*map(batch.unwrap, inputs))
         if op in (shape_op, size_op, rank_op, require_same_length):  # And on their shapes.
             return op(*map(batch.like_one, inputs), name=name, **attributes)
@@ -112,16 +114,19 @@ class Batching(Diverging):
 
     def cond(self, pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
         """Every result counts as batched: eager mode cannot know what the other branch gives."""
+        batch, batched = self.batch, set[int]()
 
-        def on_tensors(function: Any, results: Any) -> Any:
-            return map_parts(lambda y: function(y) if _is_data(y) else y, results)
+        def on_batched(function: Any, results: Any) -> Any:
+            parts = enumerate(flatten_parts(results))
+            return pack_parts(results, [function(y) if n in batched else y for n, y in parts])
 
-        results = dispatch_cond(
-            pred,
-            lambda: on_tensors(self.batch.stack, true_fn()),
-            lambda: on_tensors(self.batch.stack, false_fn()),
-        )
-        return on_tensors(self.batch.wrap, results)
+        def stacked(results: Any) -> Any:
+            parts = enumerate(flatten_parts(results))
+            batched.update(n for n, y in parts if _is_data(y) or batch.owns(y))
+            return on_batched(lambda y: batch.stack(y) if isinstance(y, Tensor) else y, results)
+
+        results = dispatch_cond(pred, lambda: stacked(true_fn()), lambda: stacked(false_fn()))
+        return on_batched(batch.wrap, results)
 
     def while_loop(
         self, condition: LoopCondition, body: LoopBody, state: list[Tensor], shapes: Sequence[Shape]
