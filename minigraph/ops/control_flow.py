@@ -26,6 +26,7 @@ from minigraph.core.tensor_shape import TensorShape, as_shape
 from minigraph.core.transform import Transform, dispatch_cond, dispatch_while_loop, transforms
 from minigraph.ops.arguments import either_name
 from minigraph.ops.identity import boundary, identity, stop_gradient
+from minigraph.ops.logic import equal
 
 
 class Diverging(Transform):
@@ -173,6 +174,34 @@ def case(
 
         with control_dependencies(checks):
             return among(0, len(pairs))()
+
+
+def switch_case(
+    branch_index: TensorLike,
+    branch_fns: Sequence[Branch] | Sequence[tuple[int, Branch]] | dict[int, Branch],
+    default: Branch | None = None,
+    name: str = "switch_case",
+) -> Any:
+    """Return `branch_fns[branch_index]()`. Out of range, `default` runs, or else the last one.
+
+    The functions come in a list, or with their numbers from 0 up, in a dict or a list of pairs.
+    """
+    given: Any = list(branch_fns.items()) if isinstance(branch_fns, dict) else branch_fns
+    if not isinstance(given, (list, tuple)) or not given:
+        raise blame("switch_case", TypeError("needs a list or a dict of functions"))
+    pairs: Any = [
+        each if isinstance(each, (list, tuple)) else (n, each) for n, each in enumerate(given)
+    ]
+    if (numbers := sorted(number for number, _ in pairs)) != list(range(len(pairs))):
+        problem = f"the branches must be numbered 0, 1, 2 and so on, not {numbers}"
+        raise blame("switch_case", ValueError(problem))
+    _require_callable("switch_case", **{f"branch_fns[{n}]": branch for n, branch in pairs})
+    with name_scope(name, "switch_case", [branch_index]):
+        index = convert_to_tensor(branch_index)
+        if not index.dtype.is_integer or not index.shape.is_compatible_with([]):
+            raise blame("switch_case", TypeError(f"the index must be one integer, not {index!r}"))
+        cases = [(equal(index, number), branch) for number, branch in pairs]
+        return case(cases, default or dict(pairs)[len(pairs) - 1], strict=True)
 
 
 def while_loop(
