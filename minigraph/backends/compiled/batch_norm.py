@@ -17,14 +17,17 @@ _LARGEST = float(np.finfo(np.float32).max)
 def _block_moments(
     first: int, last: int, block: int, period: int, x: Array, moments: Array
 ) -> None:
-    """Find each block's mean and, while the block is still in cache, its squares about that."""
+    """Find each block's mean, and its squares about that.
+
+    The mean of the block's first quarter is near enough to center it on, and is corrected after.
+    """
     for task in range(first, last):
         part = x[task * block : (task + 1) * block]
         mean, spread = moments[task, 0], moments[task, 1]
-        rows = len(part) // len(mean)
-        add_up(part, period, mean)
+        rows, sample = len(part) // len(mean), part[: (len(part) // (4 * period) + 1) * period]
+        add_up(sample, period, mean)
         for channel in range(len(mean)):
-            mean[channel] /= rows
+            mean[channel] /= len(sample) // len(mean)
         center = repeated(mean, period)
         rests, squares = np.zeros(period, np.float32), np.zeros(period, np.float32)
         for start in range(0, len(part), period):
@@ -35,7 +38,7 @@ def _block_moments(
                 squares[j] += rest * rest
         fold(rests, mean)
         fold(squares, spread)
-        for channel in range(len(mean)):  # What is left over is the first mean's rounding error.
+        for channel in range(len(mean)):
             error = mean[channel] / rows
             mean[channel] = center[channel] + error
             spread[channel] = abs(spread[channel] - rows * error * error)
