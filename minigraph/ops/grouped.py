@@ -42,7 +42,7 @@ def convolve(images: Array, kernel: Array, sliding: Sliding) -> Array:
     height, width, inputs, outputs = kernel.shape
     if inputs == 1:
         patches = _patches_by_output(images, kernel.shape, sliding)
-        return np.einsum("nhwijc,ijc->nhwc", patches, kernel[:, :, 0], order="C")
+        return np.ascontiguousarray(np.einsum("nhwijc,ijc->nhwc", patches, kernel[:, :, 0]))
     windows, groups = Windows(images.shape, (height, width), sliding), images.shape[3] // inputs
     shape = (len(images), *windows.size, outputs)
     y = np.zeros((groups, math.prod(shape[:3]), outputs // groups), images.dtype)
