@@ -37,6 +37,9 @@ class _Projection(KernelLayer):
         self.add_kernel_and_bias(inputs + self.sizes, self.sizes)
 
     def call(self, inputs: Tensor) -> Tensor:
+        known = self.kernel.shape[: self.axes]
+        if not inputs.shape[-self.axes :].is_compatible_with(known):
+            raise ValueError(f"the {self.name} had the features {known}, but now is {inputs.shape}")
         old, new = string.ascii_lowercase[: self.axes], string.ascii_uppercase[: len(self.sizes)]
         y = einsum(f"...{old},{old}{new}->...{new}", inputs, self.kernel)
         return y if self.bias is None else y + self.bias

@@ -171,9 +171,9 @@ def test_a_grouped_convolution_is_ordinary_ones_side_by_side(inputs, outputs):
         assert_allclose(result, expected, atol=1e-5 * np.abs(expected).max())
 
 
-def again(layer, first, second):
-    layer(first)
-    layer(second)
+def again(layer, first, second, *others):
+    layer(first, *others)
+    layer(second, *others)
 
 
 @pytest.mark.parametrize(
@@ -202,6 +202,7 @@ def again(layer, first, second):
         (lambda: layers.MultiHeadAttention(2, 2)(IMAGES, IMAGES), "MultiHeadAttention.*time"),
         (lambda: layers.MultiHeadAttention(2, 2)(X, X, X[:, :2]), "MultiHeadAttention.*keys"),
         (lambda: layers.MultiHeadAttention(2, 2)(X, X, X, ones(3, 3)), "MultiHead.*booleans"),
+        (lambda: again(layers.MultiHeadAttention(2, 2), X, X[..., :2], X), "MultiHead.*features"),
         (lambda: nn.conv2d(IMAGES, ones(1, 1, 3, 2), 1, "SAME"), "Conv2D.*multiple"),
         (lambda: nn.conv2d(IMAGES, ones(1, 1, 2, 3), 1, "SAME"), "Conv2D.*2 equal groups"),
         (lambda: nn.conv1d(IMAGES, ones(1, 4, 2), 1, "SAME"), "conv1d.*rank 3"),
