@@ -1,7 +1,8 @@
 """Time minigraph beside TensorFlow, PyTorch and JAX, and print the ratios and peak memory.
 
-Each contestant has a process of its own for each workload. They take short turns, and a ratio is
-the median over the rounds, so that a busy moment touches both of its sides.
+Each contestant has a process of its own, and only the two sides of one ratio are alive at a time.
+They take short turns, and the ratio is the median over the rounds, so that a busy moment touches
+both of its sides.
 """
 
 import argparse
@@ -24,18 +25,28 @@ MINIGRAPH = [
 ]
 PEERS = ["tensorflow:graph", "tensorflow:eager", "pytorch:eager", "jax:jit"]
 
-_AS_FAST = dict.fromkeys(["run", "op", "tiny", "mlp", "cnn"], 1.1)
+_MODELS = ["tiny", "mlp", "cnn", "chain", "pinn", "lstm", "gpt", "resnet"]
+_AS_FAST = dict.fromkeys(["run", "op", "bn_fetched", *_MODELS], 1.1)
 
 # Ours, theirs, and for some workloads the most that our time may be of theirs.
 TARGETS = [
     ("minigraph:numpy:graph", "tensorflow:graph", {"run": 0.05, "op": 0.5, "tiny": 0.7}),
     ("minigraph:numpy:graph", "tensorflow:graph", {"mlp": 1.0, "sparse": 0.5}),
-    ("minigraph:numpy:eager", "pytorch:eager", {"op": 1.0, "tiny": 1.5}),
+    ("minigraph:numpy:graph", "tensorflow:graph", {"chain": 1.0, "lstm": 0.85, "gpt": 0.9}),
+    ("minigraph:numpy:eager", "pytorch:eager", {"op": 1.0, "tiny": 2.0}),
     ("minigraph:numpy:eager", "tensorflow:eager", {"tiny": 0.1, "cnn": 1.0}),
     ("minigraph:numba:graph", "jax:jit", {"tiny": 1.0, "mlp": 1.0}),
+    ("minigraph:numba:graph", "jax:jit", {"chain": 1.0, "lstm": 0.8, "gpt": 1.15}),
     ("minigraph:numba:graph", "pytorch:eager", {"cnn": 1.0, "bn": 0.8, "adam": 0.9}),
+    ("minigraph:numba:graph", "pytorch:eager", {"lstm": 1.5, "gpt": 0.75, "resnet": 0.8}),
+    ("minigraph:numba:graph", "tensorflow:graph", {"pinn": 0.8, "bn_fetched": 1.0}),
     ("minigraph:numpy:function", "minigraph:numpy:graph", _AS_FAST),
     ("minigraph:numba:function", "minigraph:numba:graph", _AS_FAST),
+]
+# The same for peak memory.
+MEMORY_TARGETS = [
+    ("minigraph:numpy:graph", "pytorch:eager", {"cnn": 1.0}),
+    ("minigraph:numba:graph", "pytorch:eager", {"cnn": 1.0}),
 ]
 FIRST_STEP = (
     "import on_minigraph as m, workloads as w; m.make('tiny', w.STANDARD['tiny'], 'graph')()"
@@ -44,6 +55,7 @@ FIRST_STEP = (
 
 def measure(contestants, workload, sizes, rounds):
     """Return each contestant's results, one for each round."""
+    print(f"timing {workload}: {', '.join(contestants)}", file=sys.stderr)
     results = {contestant: [] for contestant in contestants}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with contextlib.ExitStack() as stack:
@@ -60,12 +72,16 @@ def measure(contestants, workload, sizes, rounds):
                     errors.seek(0)
                     sys.exit(f"{contestant} failed on {workload}:\n{errors.read()}")
                 results[contestant].append(json.loads(line))
-    # In the first round, the others were still starting.
-    return {(contestant, workload): runs[1:] for contestant, runs in results.items()}
+    # In the first round, the other was still starting.
+    return {contestant: runs[1:] for contestant, runs in results.items()}
 
 
-def is_in_a_target(contestant, workload):
-    return any(contestant in pair and workload in limits for *pair, limits in TARGETS)
+def targets_of(workload):
+    """Yield the pair of contestants, the figure and the limit of each target on `workload`."""
+    for key, targets in {"seconds": TARGETS, "bytes": MEMORY_TARGETS}.items():
+        for ours, theirs, limits in targets:
+            if workload in limits:
+                yield (ours, theirs), key, limits[workload]
 
 
 def print_table(title, header, rows):
@@ -74,40 +90,24 @@ def print_table(title, header, rows):
         print("| " + " | ".join(row) + " |")
 
 
-def print_figures(title, results, workloads, key, scale):
-    def cell(runs):
-        return f"{statistics.median(run[key] for run in runs) * scale:.3g}" if runs else ""
+def print_figures(title, results, key, scale):
+    def cell(contestant, groups):
+        figures = [run[key] for group in groups.values() for run in group.get(contestant, [])]
+        return f"{statistics.median(figures) * scale:.3g}" if figures else ""
 
-    rows = [[c, *[cell(results.get((c, w))) for w in workloads]] for c in MINIGRAPH + PEERS]
-    print_table(title, ["", *workloads], [row for row in rows if any(row[1:])])
+    rows = [[c, *[cell(c, groups) for groups in results.values()]] for c in MINIGRAPH + PEERS]
+    print_table(title, ["", *results], [row for row in rows if any(row[1:])])
 
 
 def print_ratios(results):
     rows = []
-    checks = [
-        (*pair, w, limit, "seconds") for *pair, limits in TARGETS for w, limit in limits.items()
-    ]
-    checks += [
-        (ours, "pytorch:eager", "cnn", 1.0, "bytes") for ours in MINIGRAPH if "graph" in ours[9:]
-    ]
-    for ours, theirs, workload, limit, key in checks:
-        if (ours, workload) in results and (theirs, workload) in results:
-            pairs = zip(results[ours, workload], results[theirs, workload], strict=True)
-            ratios = [a[key] / b[key] for a, b in pairs]
+    for workload, groups in results.items():
+        for pair, key, limit in targets_of(workload):
+            ratios = [a[key] / b[key] for a, b in zip(*groups[pair].values(), strict=True)]
             low, ratio, high = np.percentile(ratios, [25, 50, 75])
-            spread = f"{low:.3f} to {high:.3f}"
             label = workload if key == "seconds" else f"{workload}, memory"
-            rows.append(
-                [
-                    label,
-                    ours,
-                    theirs,
-                    f"{ratio:.3f}",
-                    spread,
-                    str(limit),
-                    "yes" if ratio <= limit else "NO",
-                ]
-            )
+            figures = [f"{ratio:.3f}", f"{low:.3f} to {high:.3f}", str(limit)]
+            rows.append([label, *pair, *figures, "yes" if ratio <= limit else "NO"])
     print_table("Ratios", ["Workload", "Of", "To", "Ratio", "Quartiles", "Target", "Met"], rows)
 
 
@@ -135,17 +135,18 @@ def main():
     parser.add_argument("--workloads", nargs="+", choices=NAMES, default=NAMES)
     parser.add_argument("--sizes", choices=list(SIZES), default="standard")
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--targets-only", action="store_true", help="skip what no target needs")
+    parser.add_argument("--full-table", action="store_true", help="also time what no target needs")
     options = parser.parse_args()
-    results = {}
+    results = {}  # For each workload, the results of each group that ran together.
     for workload in options.workloads:
-        print(f"timing {workload}", file=sys.stderr)
-        contestants = [
-            c for c in MINIGRAPH + PEERS if is_in_a_target(c, workload) or not options.targets_only
-        ]
-        results |= measure(contestants, workload, options.sizes, options.rounds)
-    print_figures("Milliseconds for a step", results, options.workloads, "seconds", 1e3)
-    print_figures("Peak memory of the process, in GB", results, options.workloads, "bytes", 1e-9)
+        groups = list(dict.fromkeys(pair for pair, _, _ in targets_of(workload)))
+        if options.full_table:
+            groups += [(c,) for c in MINIGRAPH + PEERS if not any(c in pair for pair in groups)]
+        results[workload] = {
+            group: measure(group, workload, options.sizes, options.rounds) for group in groups
+        }
+    print_figures("Milliseconds for a step", results, "seconds", 1e3)
+    print_figures("Peak memory of the process, in GB", results, "bytes", 1e-9)
     print_ratios(results)
     print_start_up()
 

@@ -13,6 +13,8 @@ import time
 
 from workloads import SIZES
 
+WARM_UP_SECONDS = 2  # Long enough for a plan to become hot, and be compiled.
+
 
 def seconds_per_step(step, duration):
     """Warm up for a third of `duration`, then return the median over batches of about 2 ms."""
@@ -36,11 +38,11 @@ def main(contestant, workload, sizes="standard"):
     step = importlib.import_module(f"on_{framework}").make(workload, SIZES[sizes][workload], mode)
     for _ in range(3):  # These compile.
         step()
-    for _ in sys.stdin:
-        seconds, peak = (
-            seconds_per_step(step, 0.3),
-            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
-        )
+    for turn, _ in enumerate(sys.stdin):
+        if turn == 0:  # In its own turn, so that two contestants never warm up at once.
+            seconds_per_step(step, WARM_UP_SECONDS)
+        seconds = seconds_per_step(step, 0.3)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         unit = 1 if sys.platform == "darwin" else 1024
         print(json.dumps({"seconds": seconds, "bytes": peak * unit}), flush=True)
 
