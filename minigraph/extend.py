@@ -13,6 +13,8 @@ from minigraph.core.spec import Array, Shape, Spec, is_known
 from minigraph.core.tensor import registry
 from minigraph.core.transform import Transform, transforming
 from minigraph.eager.mode import EagerMode
+from minigraph.fusion.formulas import formula_for
+from minigraph.fusion.grouping import fuse
 from minigraph.graph.compiler import Pass, compiling, rewriting
 from minigraph.graph.emit import Program
 from minigraph.graph.plan import Plan, Step
@@ -24,6 +26,7 @@ __all__ = [  # noqa: RUF022 (They are in the order of the manual.)
     # Ops
     "define_op",
     "find_op",
+    "formula_for",
     "Op",
     "Call",
     "Effect",
@@ -59,6 +62,7 @@ __all__ = [  # noqa: RUF022 (They are in the order of the manual.)
     "Step",
     "compiling",
     "Program",
+    "fuse",
     # Modes
     "Mode",
     "EagerMode",

@@ -111,6 +111,9 @@ class Op:
 
         return register
 
+    def chooser(self, backend: str) -> Callable[..., Kernel | None] | None:
+        return self._choosers.get(backend)
+
     def kinds(self, count: int) -> Sequence[Kind]:
         """Return the kinds of `count` inputs."""
         extra = count - len(self.takes)

@@ -7,6 +7,8 @@ from minigraph.core.op import Effect
 from minigraph.core.store import GraphKeys
 from minigraph.debug.subject import Subject, examine, operations_in
 from minigraph.debug.text import Text, counted, printable, some
+from minigraph.fusion.group import Group
+from minigraph.fusion.grouping import fuse
 from minigraph.graph.compiler import Pass, built_in_passes, passes_for
 from minigraph.graph.emit import Program
 from minigraph.graph.plan import Plan
@@ -25,7 +27,16 @@ def explain(target: Any, /, *args: Any, **kwargs: Any) -> str:
         changes = _apply_and_describe(rewrite, plan)
         if changes or number < len(built_in_passes) or rewrite not in built_in_passes:
             notes.append(f"{name}: {changes or 'removed no step, and changed no kernel'}")
-    return Text("".join(f"# {note}\n" for note in notes) + "\n" + Program(plan).source)
+    fuse(plan)
+    program, groups = Program(plan), ""
+    for name, group in program.namespace.items():
+        if isinstance(group, Group):
+            steps = f"{len(group.roles)} steps on {group.shape}"
+            notes.append(
+                f"fuse, once the plan is hot: {name} runs {steps} {group.runner.description}"
+            )
+            groups += Program(group.body).source.replace("def run", f"def {name}", 1) + "\n"
+    return Text("".join(f"# {note}\n" for note in notes) + "\n" + groups + program.source)
 
 
 def _describe_pruning(subject: Subject) -> list[str]:

@@ -20,8 +20,9 @@ LastStage = Callable[[Plan], Runnable]
 Shapes = tuple[tuple[int, ...], ...]
 
 built_in_passes: list[Pass] = []  # `passes/__init__.py` lists them.
-_pipeline: ContextVar[tuple[tuple[Pass, ...], LastStage]] = ContextVar(
-    "the user's passes, and the last stage", default=((), Program)
+usual_last_stage: list[LastStage] = [Program]  # `fusion/` puts in one that fuses a hot plan.
+_pipeline: ContextVar[tuple[tuple[Pass, ...], LastStage | None]] = ContextVar(
+    "the user's passes, and the last stage", default=((), None)
 )
 _SPECIALIZATIONS = 8  # Programs kept for one plan, besides the general one.
 _RUNS_TO_EARN_A_PLACE = 50  # Once those are taken. Compiling costs as much as many runs.
@@ -83,7 +84,7 @@ class Compiler:
         plan = self.checked_plan(shapes)
         for rewrite in passes_for(plan):
             rewrite(plan)
-        return _pipeline.get()[1](plan)
+        return (_pipeline.get()[1] or usual_last_stage[0])(plan)
 
     def checked_plan(self, shapes: Shapes | None) -> Plan:
         """Make the plan, and refuse one that lacks a device before any of it runs."""

@@ -28,6 +28,7 @@ class Program:
         self._file = f"<plan {next(_numbers)}>"
         exec(compile(self.source, self._file, "exec"), writer.namespace)
         self._function = writer.namespace.pop(name)  # No cycle, so closing a session frees it all.
+        self.namespace = writer.namespace
         linecache.cache[self._file] = (0, None, self.source.splitlines(True), self._file)
         weakref.finalize(self, linecache.cache.pop, self._file, None)
 
@@ -39,7 +40,7 @@ class Program:
             lines = [line for frame, line in frames if frame.f_code.co_filename == self._file]
             operation = self._operations[lines[-1]]
             failure = kernel_failure(str(operation), error, operation.location)
-            failure.op = operation
+            failure.op = failure.op or operation  # A step may run a program of its own.
             raise failure  # noqa: B904 (It sets the cause itself.)
 
 

@@ -145,7 +145,20 @@ def mod(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     return _mod(x, y, name=name)
 
 
-_pow = universal_op(np.power, broadcasting, NUMBER, NUMBER, name="Pow")
+SMALL_POWERS = 2, 3, 4
+
+
+def _power(x: Array, y: Array, out: Array | None = None) -> Array:
+    """NumPy's general routine takes up to a hundred times as long as a few products."""
+    if y.ndim or x.dtype.char not in "fd" or float(y) not in SMALL_POWERS:
+        return np.power(x, y, out)
+    result = np.multiply(x, x, out)
+    for _ in range(int(y) - 2):
+        result *= x
+    return result
+
+
+_pow = universal_op(_power, broadcasting, NUMBER, NUMBER, name="Pow")
 
 
 @_pow.gradient

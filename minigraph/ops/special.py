@@ -16,7 +16,7 @@ from minigraph.ops.summation import widen
 from minigraph.ops.unary import exp, square
 
 # The coefficients, from the highest power down. `tests/ops/fit_erf.py` derives them.
-_INSIDE_TANH = (
+ERF_INSIDE_TANH = (
     5.4391247e-09, 2.7062374e-08, -4.78906e-06, 8.456881e-05, -0.00061477104, -0.00019536249,
     0.1027699, 0.12837924,
 )  # fmt: skip
@@ -49,7 +49,7 @@ def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
 def _erf_single(x: Array) -> Array:
     """erf is shaped like tanh, and for float32 a short polynomial makes up the difference."""
     x = widen(x).clip(-4, 4)  # From there on, it rounds to 1.
-    return np.tanh(x + x * _polynomial(_INSIDE_TANH, x * x))
+    return np.tanh(x + x * _polynomial(ERF_INSIDE_TANH, x * x))
 
 
 def _erf_near_zero(x: Array) -> Array:

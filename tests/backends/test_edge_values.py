@@ -38,7 +38,17 @@ SETTINGS = {  # For each rule, its number of variables, and hyperparameters to t
 
 def uses():
     """Yield names, attributes and inputs. A tuple is a tensor's shape, and a list a variable's."""
-    yield "Relu", {}, [TABLE]
+    for name in "Relu", "Relu6", "Elu", "Exp", "Log", "Tanh", "Erf", "Sigmoid":
+        yield name, {}, [TABLE]
+    for name in "Maximum", "Minimum":
+        yield name, {}, [IMAGES, ROW]
+    for name in "Softmax", "LogSoftmax":
+        yield name, {"axis": -1}, [IMAGES]
+    for name, axes in ("ReduceSum", None), ("ReduceMean", (-1,)), ("ReduceMax", (3,)):
+        yield name, {"axes": axes, "keepdims": False}, [IMAGES]
+    lstm = [(2, 5, 12), TABLE, TABLE, (3, 12)]
+    yield "Lstm", {}, lstm
+    yield "LstmGradient", {}, [*lstm, *[(3, *TABLE)] * 3, (2, 5, 12)]
     yield "ReluGradient", {}, [TABLE, TABLE]
     yield "BiasAdd", {}, [IMAGES, ROW]
     yield "SumLike", {}, [IMAGES, ROW]

@@ -8,6 +8,8 @@ from minigraph.backends.compiled import (
     batch_norm,
     columns,
     convolution,
+    fusing,
+    lstm,
     matmul,
     pooling,
     updates,

@@ -1,17 +1,12 @@
-"""ReLU and the softmax cross-entropies."""
+"""The softmax cross-entropies."""
 
-import functools
-import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from minigraph.backends.compiled.kernels import (
-    BLOCK,
     FLOAT32,
     compiled,
-    count_tasks,
     replaces,
 )
 from minigraph.backends.compiled.threads import over_tasks
@@ -21,39 +16,6 @@ from minigraph.ops.buffers import empty
 from minigraph.ops.summation import require_in_range
 
 _WORK_OF_AN_EXPONENTIAL = 8
-
-
-@compiled
-def _relu(first: int, last: int, x: Array, y: Array) -> None:
-    x, y = x[first * BLOCK : last * BLOCK], y[first * BLOCK :]
-    for i in range(len(x)):
-        y[i] = np.float32(0) if x[i] <= 0 else x[i]  # A NaN stays one.
-
-
-@compiled
-def _relu_gradient(first: int, last: int, grad: Array, y: Array, out: Array) -> None:
-    grad, y, out = grad[first * BLOCK : last * BLOCK], y[first * BLOCK :], out[first * BLOCK :]
-    for i in range(len(grad)):
-        upstream = grad[i]
-        out[i] = upstream if y[i] > 0 else np.float32(0)
-
-
-def _elementwise(loop: Callable[..., None], x: Any, *others: Any) -> Kernel | None:
-    if any(other.shape != x.shape for other in others):
-        return None
-    size = math.prod(x.shape)
-    for_blocks = over_tasks(loop, count_tasks(size), size)
-
-    def kernel(*arrays: Array) -> Array:
-        out = empty(x.shape, FLOAT32)
-        for_blocks(*map(np.ndarray.ravel, arrays), out.ravel())
-        return out
-
-    return kernel
-
-
-replaces("Relu")(functools.partial(_elementwise, _relu))
-replaces("ReluGradient")(functools.partial(_elementwise, _relu_gradient))
 
 
 @compiled

@@ -25,18 +25,16 @@ def _positions(padded: tuple[int, ...], size: Pair, strides: Pair) -> Offsets:
     return Offsets(padded[0] * math.prod(size), math.prod(padded[1:]), _grid(padded, size, strides))
 
 
-def _taps(padded: tuple[int, ...], window: Pair, dilations: Pair, flipped: bool = False) -> Offsets:
-    """Where each element of a patch lies, from the window's start."""
-    pixels = _grid(padded, window, dilations)[:: -1 if flipped else 1]
+def _taps(padded: tuple[int, ...], pixels: Array) -> Offsets:
+    """Where each element of a patch lies, from the window's start, given where its pixels do."""
     table = (pixels[:, None] + np.arange(padded[3])).ravel()
     return Offsets(len(table), 0, table)
 
 
 def _patches(windows: Windows) -> tuple[Offsets, Offsets]:
     padded, sliding = windows.padded_shape, windows.sliding
-    return _positions(padded, windows.size, sliding.strides), _taps(
-        padded, windows.window, sliding.dilations
-    )
+    taps = _taps(padded, _grid(padded, windows.window, sliding.dilations))
+    return _positions(padded, windows.size, sliding.strides), taps
 
 
 @replaces("Conv2D")
@@ -62,7 +60,11 @@ def _(images: Any, kernel: Any, y: Any, sliding: Sliding) -> Kernel | None:
 
 @replaces("Conv2DTranspose")
 def _(y: Any, kernel: Any, sizes: Any, sliding: Sliding) -> Kernel | None:
-    """Spread `y` out by the strides, and convolve that with the flipped kernel."""
+    """Spread `y` out by the strides, and convolve that with the flipped kernel.
+
+    With strides, a pixel meets `y` under only some taps, and zeros under the rest. The pixels that
+    share those taps, a *phase*, have a product of their own, which leaves the zeros out.
+    """
     if sizes.values is None or min(sizes.values) < 1 or sizes.values[3] != kernel.shape[2]:
         return None
     shape, window = sizes.values, kernel.shape[:2]
@@ -70,14 +72,31 @@ def _(y: Any, kernel: Any, sizes: Any, sliding: Sliding) -> Kernel | None:
     reach = [(window[axis] - 1) * sliding.dilations[axis] for axis in (0, 1)]
     padded = (shape[0], shape[1] + reach[0], shape[2] + reach[1], y.shape[3])
     top, left = reach[0] - windows.top, reach[1] - windows.left
-    taps = _taps(padded, window, sliding.dilations, flipped=True)
-    multiply = product(_positions(padded, shape[1:3], (1, 1)), taps, shape[3], shape)
+    (down, across), phases = sliding.strides, []
+    rows, columns = np.indices(window).reshape(2, -1)[:, ::-1] * np.c_[[*sliding.dilations]]
+    for i, j in np.ndindex(min(down, shape[1]), min(across, shape[2])):
+        meets = ((i + rows - top) % down == 0) & ((j + columns - left) % across == 0)
+        if meets.any():
+            size = len(range(i, shape[1], down)), len(range(j, shape[2], across))
+            taps = _taps(padded, ((i + rows[meets]) * padded[2] + j + columns[meets]) * padded[3])
+            positions, result = (
+                _positions(padded, size, (down, across)),
+                (shape[0], *size, shape[3]),
+            )
+            phases.append((i, j, meets, product(positions, taps, shape[3], result)))
 
-    def spread_and_convolve(y: Array, kernel: Array, sizes: Array, sliding: Sliding) -> Array:
-        if not all_finite(kernel):  # The zeros between the pixels would turn into NaNs.
+    def spread_and_convolve(y: Array, kernel: Array, sizes: Array, sliding: Sliding) -> Any:
+        if not all_finite(kernel):  # The zeros around the pixels would turn into NaNs.
             return numpy_kernel("Conv2DTranspose")(y, kernel, sizes, sliding)
-        spread, (down, across) = full(padded, 0, FLOAT32), sliding.strides
+        spread = full(padded, 0, FLOAT32)
         spread[:, top::down, left::across][:, : y.shape[1], : y.shape[2]] = y
-        return multiply(spread, np.ascontiguousarray(kernel.swapaxes(2, 3)))
+        weights = kernel.reshape(-1, *kernel.shape[2:]).swapaxes(1, 2)
+        images = None if down == across == 1 else full(shape, 0, FLOAT32)
+        for i, j, meets, multiply in phases:
+            part = multiply(spread, np.ascontiguousarray(weights[meets]))
+            if images is None:
+                return part
+            images[:, i::down, j::across] = part
+        return images
 
     return spread_and_convolve

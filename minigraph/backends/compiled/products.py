@@ -11,7 +11,15 @@ import numpy as np
 
 from minigraph.backends.compiled.kernels import FLOAT32, compiled, count_tasks
 from minigraph.backends.compiled.threads import over_tasks
-from minigraph.backends.compiled.tile import COLUMNS, ROWS, copy_row, multiply_tile
+from minigraph.backends.compiled.tile import (
+    COLUMNS,
+    LANES,
+    ROWS,
+    copy_row,
+    multiply_half_tile,
+    multiply_tile,
+    transpose_square,
+)
 from minigraph.core.spec import Array
 from minigraph.ops.buffers import empty
 
@@ -31,20 +39,28 @@ class Offsets(NamedTuple):
 
 
 def product(
-    rows: Offsets, depths: Offsets, columns: int, shape: tuple[int, ...], transpose_b: bool = False
+    rows: Offsets,
+    depths: Offsets,
+    columns: int,
+    shape: tuple[int, ...],
+    transpose_b: bool = False,
+    batch: tuple[int, int, int] = (1, 0, 0),
 ) -> Callable[[Array, Array], Array]:
-    """Return a function that multiplies `a`, read through offsets, by `b`. It gives `shape`."""
+    """Return a function that multiplies `a`, read through offsets, by `b`. It gives `shape`.
+
+    `batch` is the number of such products, and how far apart they lie in `a` and in `b`.
+    """
     part_depth = max(_BLOCK_DEPTH, rows.length * columns // _RESULTS_PER_DEPTH)
     split = depths.length > 2 * part_depth
     block_depth = part_depth if split else depths.length
     parts = count_tasks(depths.length, block_depth)
     blocks = count_tasks(rows.length, _BLOCK_ROWS)
     block_rows = ROWS * count_tasks(rows.length, ROWS * blocks)  # As even as whole tiles allow.
-    tasks = parts * count_tasks(rows.length, block_rows) * count_tasks(columns, COLUMNS)
-    work = rows.length * columns * max(depths.length // _PRODUCTS_PER_ELEMENT_OF_WORK, 1)
+    tasks = parts * batch[0] * count_tasks(rows.length, block_rows) * count_tasks(columns, COLUMNS)
+    work = batch[0] * rows.length * columns * max(depths.length // _PRODUCTS_PER_ELEMENT_OF_WORK, 1)
     multiply = over_tasks(_multiply, tasks, work)
     sizes = np.array(
-        [*rows[:2], *depths[:2], columns, block_rows, block_depth, transpose_b], np.int64
+        [*rows[:2], *depths[:2], columns, block_rows, block_depth, transpose_b, *batch], np.int64
     )
     row_table, depth_table = rows.table, depths.table
 
@@ -72,15 +88,20 @@ def _multiply(
     depth_table: Array,
     sizes: Array,
 ) -> None:
-    """A task is a part of the sum, a block of rows and a panel of `COLUMNS` columns."""
-    height, row_stride, depth, depth_stride, width, block_rows, block_depth, transpose_b = sizes
+    """A task is a part of one product's sum, a block of rows and a panel of `COLUMNS` columns."""
+    height, row_stride, depth, depth_stride, width, block_rows, block_depth, transpose_b = sizes[:8]
+    count, a_stride, b_stride = sizes[8:]
     panels, blocks = -(-width // COLUMNS), -(-height // block_rows)
     rows, depths = np.empty(block_rows, np.int64), np.empty(block_depth, np.int64)
-    panel = np.empty((block_depth + ROWS) * COLUMNS, np.float32)
+    panel = np.empty((block_depth + ROWS) * COLUMNS + LANES, np.float32)
+    panel = panel[
+        -np.int64(panel.ctypes.data // 4) % LANES :
+    ]  # No vector straddles two cache lines.
     spare = panel[block_depth * COLUMNS :]  # For a tile that sticks out of the result.
     for task in range(first, last):
-        part, top = task // panels // blocks, task // panels % blocks * block_rows
-        start, left = part * block_depth, task % panels * COLUMNS
+        result, top = task // panels // blocks, task // panels % blocks * block_rows
+        start, left = result // count * block_depth, task % panels * COLUMNS
+        x, y = a[result % count * a_stride :], b[result % count * b_stride :]
         tall, deep = min(block_rows, height - top), min(block_depth, depth - start)
         wide = min(COLUMNS, width - left)
         if task == first or left == 0:
@@ -88,15 +109,18 @@ def _multiply(
             _list_offsets(depths[:deep], start, depth_table, depth_stride)
             rows[tall : tall + ROWS] = rows[0]
         if transpose_b:
-            _pack_transposed(panel, b[left * depth + start :], deep, wide, depth)
+            _pack_transposed(panel, y[left * depth + start :], deep, wide, depth)
         else:
-            _pack(panel, b[start * width + left :], deep, wide, width)
+            _pack(panel, y[start * width + left :], deep, wide, width)
         for i in range(0, tall, ROWS):
-            corner = out[(part * height + top + i) * width + left :]
-            if wide == COLUMNS and i + ROWS <= tall:
-                multiply_tile(a, rows[i:], depths[:deep], panel, corner, width)
+            corner = out[(result * height + top + i) * width + left :]
+            fits = wide % LANES == 0 and i + ROWS <= tall
+            target, stride = (corner, width) if fits else (spare, COLUMNS)
+            if wide > LANES:
+                multiply_tile(x, rows[i:], depths[:deep], panel, target, stride)
             else:
-                multiply_tile(a, rows[i:], depths[:deep], panel, spare, np.int64(COLUMNS))
+                multiply_half_tile(x, rows[i:], depths[:deep], panel, target, stride)
+            if not fits:
                 for row in range(min(ROWS, tall - i)):
                     _copy(corner[row * width :], spare[row * COLUMNS :], wide)
 
@@ -133,7 +157,11 @@ def _pack(panel: Array, b: Array, deep: int, wide: int, stride: int) -> None:
 def _pack_transposed(panel: Array, b: Array, deep: int, wide: int, stride: int) -> None:
     if wide < COLUMNS:
         panel[: deep * COLUMNS] = 0
+    across, down = wide - wide % LANES, deep - deep % LANES  # What whole squares cover.
+    for j in range(0, across, LANES):
+        for k in range(0, down, LANES):
+            transpose_square(panel[k * COLUMNS + j :], b[j * stride + k :], stride)
     for j in range(wide):
         source, target = b[j * stride :], panel[j:]
-        for k in range(deep):
+        for k in range(down if j < across else 0, deep):
             target[k * COLUMNS] = source[k]

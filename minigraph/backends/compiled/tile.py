@@ -4,6 +4,7 @@ Numba cannot be trusted to keep a dozen vectors in registers, so this loop is wr
 instructions. They are portable: LLVM fits the vectors to the processor.
 """
 
+from functools import partial
 from typing import Any
 
 from llvmlite import binding, ir
@@ -12,22 +13,28 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
-ROWS, VECTORS = 6, 2  # Twelve sums, two vectors of `b` and one of `a` fit in sixteen registers.
-COLUMNS = VECTORS * LANES
+ROWS = 8 if LANES == 16 else 6  # Two sums for each, and three vectors more, fit in the registers.
+COLUMNS = 2 * LANES
 
 
-@intrinsic
-def multiply_tile(
-    context: Any, a: Any, rows: Any, depths: Any, panel: Any, out: Any, stride: Any
-) -> Any:
-    """`out[i * stride + j] = sum over k of a[rows[i] + depths[k]] * panel[k * COLUMNS + j]`.
+def _tile_of(vectors: int) -> Any:
+    @intrinsic
+    def tile(
+        context: Any, a: Any, rows: Any, depths: Any, panel: Any, out: Any, stride: Any
+    ) -> Any:
+        """`out[i * stride + j] = sum over k of a[rows[i] + depths[k]] * panel[k * COLUMNS + j]`.
 
-    `i` is below `ROWS` and `j` below `COLUMNS`. The arrays are flat and contiguous.
-    """
-    return types.void(a, rows, depths, panel, out, stride), _write_loop
+        `i` is below `ROWS` and `j` below `vectors * LANES`. The arrays are flat and contiguous.
+        """
+        return types.void(a, rows, depths, panel, out, stride), partial(_write_loop, vectors)
+
+    return tile
 
 
-def _write_loop(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+multiply_tile, multiply_half_tile = _tile_of(2), _tile_of(1)
+
+
+def _write_loop(vectors: int, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
     *arrays, stride = arguments
     a, rows, depths, panel, out = _arrays(context, builder, signature, arrays)
     number, vector = stride.type, ir.VectorType(ir.FloatType(), LANES)
@@ -37,7 +44,7 @@ def _write_loop(context: Any, builder: Any, signature: Any, arguments: Any) -> N
     )
 
     def vectors_at(data: Any, offset: Any) -> list[Any]:
-        starts = [builder.add(offset, number(LANES * v)) for v in range(VECTORS)]
+        starts = [builder.add(offset, number(LANES * v)) for v in range(vectors)]
         return [
             builder.bitcast(builder.gep(data, [start]), vector.as_pointer()) for start in starts
         ]
@@ -51,7 +58,7 @@ def _write_loop(context: Any, builder: Any, signature: Any, arguments: Any) -> N
         for i in range(ROWS)
     ]
     sums = [
-        [cgutils.alloca_once_value(builder, vector(None)) for _ in range(VECTORS)] for _ in starts
+        [cgutils.alloca_once_value(builder, vector(None)) for _ in range(vectors)] for _ in starts
     ]
     with cgutils.for_range(builder, depths.nitems) as loop:
         depth = builder.load(builder.gep(depths.data, [loop.index]))
@@ -78,6 +85,31 @@ def copy_row(context: Any, target: Any, source: Any) -> Any:
         cgutils.raw_memcpy(builder, to, origin, ir.IntType(64)(COLUMNS), 4)
 
     return types.void(target, source), write
+
+
+@intrinsic
+def transpose_square(context: Any, panel: Any, source: Any, stride: Any) -> Any:
+    """`panel[k * COLUMNS + j] = source[j * stride + k]`, for `j` and `k` below `LANES`."""
+
+    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        to, origin = (array.data for array in _arrays(context, builder, signature, arguments[:2]))
+        number, half = arguments[2].type, LANES // 2
+
+        def row(data: Any, step: Any, n: int) -> Any:
+            start = builder.gep(data, [builder.mul(step, number(n))])
+            return builder.bitcast(start, ir.VectorType(ir.FloatType(), LANES).as_pointer())
+
+        def zipped(x: Any, y: Any, start: int) -> Any:
+            order = [start + lane // 2 + lane % 2 * LANES for lane in range(LANES)]
+            return builder.shuffle_vector(x, y, ir.VectorType(ir.IntType(32), LANES)(order))
+
+        rows = [builder.load(row(origin, arguments[2], j), align=4) for j in range(LANES)]
+        for _ in range(half.bit_length()):  # Each round turns an element's index by one bit.
+            rows = [zipped(rows[j], rows[j + half], s) for j in range(half) for s in (0, half)]
+        for k, values in enumerate(rows):
+            builder.store(values, row(to, number(COLUMNS), k), align=4)
+
+    return types.void(panel, source, stride), write
 
 
 def _arrays(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:

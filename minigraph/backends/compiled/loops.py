@@ -1,0 +1,261 @@
+"""Writing formulas out as one loop over rows, in LLVM's language, and compiling that.
+
+Each row is passed over once for each *stage*: a softmax takes three, for the maximum, the sum and
+the quotients. A pass takes whole vectors while it can, and then one that is partly masked out.
+"""
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from llvmlite import binding
+
+from minigraph.backends.compiled.tile import LANES
+from minigraph.backends.compiled.values import (
+    BOOL,
+    DOUBLE,
+    FLOAT,
+    INTEGER,
+    Literal,
+    Reduction,
+    Value,
+    select,
+    vector,
+)
+from minigraph.core.resources import atomic
+
+_DATA = object.__basicsize__  # An array's first field, after Python's own, points to its numbers.
+_ALL = "splat (i1 true)"
+_MASK = vector(BOOL)
+_IN_NAMES = {FLOAT: "f32", DOUBLE: "f64", INTEGER: "i32", BOOL: "i8"}
+
+
+class Place(NamedTuple):
+    """Where a row is, in the array that is the loop's argument number `array`."""
+
+    array: int
+    wide: bool  # Otherwise it has one number for the whole row.
+    # Its own row is the sum of `row // divisor % size * step` over these, or for None, `row`.
+    terms: tuple[tuple[int, int, int], ...] | None = None
+    start: int = 0  # Rows, to add to that sum.
+
+
+class Load(Value):
+    def __init__(self, kind: str, place: Place) -> None:
+        super().__init__(kind, "", wide=place.wide)
+        self.place = place
+
+
+WIDTH = Value(DOUBLE, f"uitofp {vector('i64')} %counts to {vector(DOUBLE)}")
+
+
+class _Writer:
+    def __init__(self, stores: Sequence[tuple[Place, Value]]) -> None:
+        self.stores, self.lines, self.setup = stores, list[str](), list[str]()
+        found, pending = set[Value](), [value for _, value in stores]
+        while pending:
+            if (value := pending.pop()) not in found:
+                found.add(value)
+                pending += value.operands
+        self.values = sorted(found, key=lambda value: value.number)  # Operands come first.
+        self.names: dict[Value, str] = {}  # Those that hold for the whole row.
+        self.memory: dict[Value, str] = {}  # A reduction so far, or a row kept for a later stage.
+        self.rows: dict[Place, str] = {}
+
+    def add(self, code: str) -> str:
+        self.lines.append(f"%v{len(self.lines)} = {code}")
+        return f"%v{len(self.lines) - 1}"
+
+    def reserve(self, value: Value, kind: str) -> str:
+        self.setup.append(f"%m{len(self.memory)} = alloca {kind}, align 64")
+        return self.memory.setdefault(value, f"%m{len(self.memory)}")
+
+    def write_row(self) -> None:
+        loads = [(x.place, x) for x in self.values if isinstance(x, Load)]
+        for place, value in (*loads, *self.stores):
+            self.rows[place] = self._find_row(place, _stored(value))
+        for stage in range(max(value.stage for value in self.values) + 1):
+            for value in self.values:
+                if value.stage == stage and not value.wide:
+                    self._name(value, self.names)
+            for place, value in self.stores:
+                if value.stage == stage and not place.wide:
+                    kind, lanes = _stored(value), self._as_stored(value, self.names)
+                    first = self.add(f"extractelement {vector(kind)} {lanes}, i32 0")
+                    self.lines.append(f"store {kind} {first}, ptr {self.rows[place]}, align 1")
+            self._write_pass(stage)
+
+    def _find_row(self, place: Place, kind: str) -> str:
+        row = "%row" if place.terms is None else str(place.start)
+        for divisor, size, step in place.terms or ():
+            index = self.add(f"urem i64 {self.add(f'udiv i64 %row, {divisor}')}, {size}")
+            row = self.add(f"add i64 {row}, {self.add(f'mul i64 {index}, {step}')}")
+        start = self.add(f"mul i64 {row}, %width") if place.wide else row
+        return self.add(f"getelementptr {kind}, ptr %data{place.array}, i64 {start}")
+
+    def _write_pass(self, stage: int) -> None:
+        reductions = [x for x in self.values if isinstance(x, Reduction) and x.stage == stage + 1]
+        later = {
+            x for y in self.values if y.stage - isinstance(y, Reduction) > stage for x in y.operands
+        }
+        kept = [x for x in self.values if x in later and x.wide and x.stage == stage and x.operands]
+        stores = [(self.rows[p], x) for p, x in self.stores if p.wide and x.stage == stage]
+        stores += [(self.reserve(x, f"{_stored(x)}, i64 %width"), x) for x in kept]
+        for x in reductions:
+            self._keep(self.reserve(x, vector(x.kind)), x.start, {})
+        if not (stores or reductions):
+            return
+        start = f"pass{stage}"
+        self.lines += [f"br label %{start}", f"{start}:", f"br label %{start}.test"]
+        self.lines += _PASS.replace("$", start).splitlines()
+        self._write_vector(stage, stores, reductions, _ALL)
+        self.lines += _LAST_VECTOR.replace("$", start).splitlines()
+        self._write_vector(stage, stores, reductions, f"%{start}.mask")
+        self.lines += [f"br label %{start}.done", f"{start}.done:"]
+
+    def _write_vector(
+        self, stage: int, stores: Any, reductions: list[Reduction], mask: str
+    ) -> None:
+        self.stage, self.mask, names = stage, mask, dict(self.names)
+        for row, value in stores:
+            kind, lanes = vector(_stored(value)), self._as_stored(value, names)
+            arguments = f"{kind} {lanes}, ptr {self._here(row, value)}, i32 1, {_MASK} {mask}"
+            self.lines.append(f"call void @llvm.masked.store.{_suffix(value)}({arguments})")
+        for x in reductions:
+            names[inside := Value(BOOL, "")] = mask
+            term = select(inside, x.operands[0], x.start)
+            self._keep(self.memory[x], x.combine(self._so_far(x), term), names)
+
+    def _here(self, row: str, value: Value) -> str:
+        return self.add(f"getelementptr {_stored(value)}, ptr {row}, i64 %pass{self.stage}.at")
+
+    def _keep(self, memory: str, value: Value, names: dict[Value, str]) -> None:
+        self.lines.append(f"store {vector(value.kind)} {self._name(value, names)}, ptr {memory}")
+
+    def _so_far(self, x: Reduction) -> Value:
+        return Value(x.kind, f"load {vector(x.kind)}, ptr {self.memory[x]}")
+
+    def _as_stored(self, value: Value, names: dict[Value, str]) -> str:
+        return self._name(value.to("i8", "zext") if value.kind == BOOL else value, names)
+
+    def _name(self, value: Value, names: dict[Value, str]) -> str:
+        """Return the name of the vector that holds `value`, and write its code if need be."""
+        if value in names:
+            return names[value]
+        if isinstance(value, Literal):
+            name = value.code
+        elif isinstance(value, Reduction):
+            name = self._name(_across_lanes(self._so_far(value), value.combine), names)
+        elif isinstance(value, Load):
+            name = self._load(self.rows[value.place], value)
+        elif value in self.memory and value.stage < self.stage:
+            name = self._load(self.memory[value], value)
+        else:
+            operands = [self._name(x, names) for x in value.operands]
+            kind = vector((*value.operands, value)[0].kind)
+            name = self.add(value.code.format(*operands, T=kind))
+        names[value] = name
+        return name
+
+    def _load(self, row: str, value: Value) -> str:
+        kind = _stored(value)
+        if value.wide:
+            arguments = f"ptr {self._here(row, value)}, i32 1, {_MASK} {self.mask}"
+            function = f"{vector(kind)} @llvm.masked.load.{_suffix(value)}"
+            lanes = self.add(f"call {function}({arguments}, {vector(kind)} zeroinitializer)")
+        else:
+            one = self.add(f"load <1 x {kind}>, ptr {row}, align 1")
+            pair = f"<1 x {kind}> {one}, <1 x {kind}> poison"
+            lanes = self.add(f"shufflevector {pair}, {vector('i32')} zeroinitializer")
+        is_byte = value.kind == BOOL
+        return self.add(f"icmp ne {vector(kind)} {lanes}, zeroinitializer") if is_byte else lanes
+
+
+def _stored(value: Value) -> str:
+    return "i8" if value.kind == BOOL else value.kind
+
+
+def _suffix(value: Value) -> str:
+    return f"v{LANES}{_IN_NAMES[value.kind]}.p0"
+
+
+def _across_lanes(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """Combine each lane with its neighbor, then each pair with the next, until all are equal."""
+    for distance in (2**n for n in range(LANES.bit_length() - 1)):
+        order = ", ".join(f"i32 {lane ^ distance}" for lane in range(LANES))
+        code = f"shufflevector {{T}} {{0}}, {{T}} poison, {vector('i32')} <{order}>"
+        x = combine(x, Value(x.kind, code, x))
+    return x
+
+
+_LOOP = f"""
+define void @loop(i64 %first, i64 %last, i64 %width, i64 %size, $arguments) {{
+start:
+$setup
+br label %test
+test:
+%row = phi i64 [%first, %start], [%next_row, %row_done]
+%more = icmp slt i64 %row, %last
+br i1 %more, label %row_start, label %done
+row_start:
+%before = mul i64 %row, %width
+%left = sub i64 %size, %before
+%count = call i64 @llvm.smin(i64 %width, i64 %left)
+%one_count = bitcast i64 %count to <1 x i64>
+%counts = shufflevector <1 x i64> %one_count, <1 x i64> poison, {vector("i32")} zeroinitializer
+$row
+br label %row_done
+row_done:
+%next_row = add i64 %row, 1
+br label %test
+done:
+ret void
+}}
+"""
+_PASS = f"""$.test:
+%$.at = phi i64 [0, %$], [%$.next, %$.whole]
+%$.next = add i64 %$.at, {LANES}
+%$.fits = icmp sle i64 %$.next, %count
+br i1 %$.fits, label %$.whole, label %$.rest
+$.whole:"""
+_LAST_VECTOR = f"""br label %$.test
+$.rest:
+%$.any = icmp slt i64 %$.at, %count
+br i1 %$.any, label %$.part, label %$.done
+$.part:
+%$.mask = call {_MASK} @llvm.get.active.lane.mask(i64 %$.at, i64 %count)"""
+
+
+def loop_for(stores: Sequence[tuple[Place, Value]], arrays: int) -> Callable[..., None]:
+    """Return `loop(first_row, last_row, width, size, *arrays)`, which does the stores.
+
+    The last row is shorter if `width` does not divide `size`. Nothing checks the arrays.
+    """
+    writer = _Writer(stores)
+    writer.write_row()
+    for n in range(arrays):
+        writer.setup.append(f"%field{n} = getelementptr i8, ptr %array{n}, i64 {_DATA}")
+        writer.setup.append(f"%data{n} = load ptr, ptr %field{n}")
+    text = _LOOP.replace("$arguments", ", ".join(f"ptr %array{n}" for n in range(arrays)))
+    text = text.replace("$setup", "\n".join(writer.setup)).replace("$row", "\n".join(writer.lines))
+    return _compile(text, arrays)
+
+
+@functools.lru_cache(512)
+@atomic  # `fork` waits, or the child would find LLVM's lock held forever.
+def _compile(text: str, arrays: int) -> Callable[..., None]:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    machine = binding.Target.from_default_triple().create_target_machine(
+        binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), jit=True
+    )
+    module, passes = binding.parse_assembly(text), binding.create_new_module_pass_manager()
+    passes.add_sroa_pass()  # It moves the running sums into registers.
+    passes.run(module, binding.create_pass_builder(machine, binding.PipelineTuningOptions()))
+    engine = binding.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
+    signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4, *[ctypes.py_object] * arrays)
+    loop: Any = signature(engine.get_function_address("loop"))
+    loop.engine = engine  # It owns the machine code.
+    return loop

@@ -1,0 +1,126 @@
+"""The part of an LSTM that must go step by step, as one op over a whole sequence.
+
+A loop of plain ops multiplies by the weights in many small products. Here the inputs' share is
+computed beforehand, and the weights' gradient afterwards, each as one large product. That rounds
+differently, which is why it is an op that every mode calls, and not a pass.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from minigraph.core.kinds import FLOAT
+from minigraph.core.op import Call, define_op
+from minigraph.core.spec import Array, Spec, merge
+from minigraph.core.tensor import Tensor
+from minigraph.ops.buffers import empty
+from minigraph.ops.constants import zeros_like
+from minigraph.ops.identity import stop_gradient
+from minigraph.ops.matmul import matmul
+from minigraph.ops.rules import like_input, with_rank
+from minigraph.ops.shapes import reshape
+
+# One step's arithmetic, in terms that serve for arrays and for compiled loops alike.
+
+
+def advance(logits: Any, c: Any) -> tuple[Any, ...]:
+    """From the logits of the four gates, return the gates, the new `c` and the new `h`."""
+    write, forget, read = (1 / (1 + np.exp(-logits[n])) for n in (0, 2, 3))
+    c = forget * c + write * (candidate := np.tanh(logits[1]))
+    return write, candidate, forget, read, c, read * np.tanh(c)
+
+
+def retreat(gates: Any, old_c: Any, c: Any, for_c: Any, for_h: Any) -> tuple[Any, ...]:
+    """From the gradients of the new `c` and `h`, return those of the logits and of the old `c`."""
+    (write, candidate, forget, read), squashed = gates, np.tanh(c)
+    for_c = for_c + for_h * read * (1 - squashed * squashed)
+    return (
+        for_c * candidate * (write * (1 - write)),
+        for_c * write * (1 - candidate * candidate),
+        for_c * old_c * (forget * (1 - forget)),
+        for_h * squashed * (read * (1 - read)),
+        for_c * forget,
+    )
+
+
+def _quarters(x: Array) -> Array:
+    """View `[batch, 4 * units]` as `[4, batch, units]`."""
+    return x.reshape(len(x), 4, x.shape[1] // 4).swapaxes(0, 1)
+
+
+def _advance(given: Array, product: Array, c: Array, gates: Array, *state: Array) -> None:
+    values = advance(_quarters(given + product), c)
+    for target, value in zip((*_quarters(gates), *state), values, strict=True):
+        target[...] = value
+
+
+def _retreat(gates: Array, old_c: Array, c: Array, *grads: Array) -> None:
+    given_c, given_h, later_h, later_c, for_logits = grads
+    values = retreat(_quarters(gates), old_c, c, given_c + later_c, given_h + later_h)
+    for target, value in zip((*_quarters(for_logits), later_c), values, strict=True):
+        target[...] = value
+
+
+def _rule(given: Spec, c: Spec, h: Spec, weights: Spec) -> list[Spec]:
+    time, batch, width = with_rank(given, 3, "the inputs")
+    units, width = merge(with_rank(weights, 2, "the weights"), (None, width)) or ()
+    if None not in (units, width) and width != 4 * (units or 0):
+        raise ValueError(f"needs weights of [units, 4 * units], not {weights.shape}")
+    state: Any = merge(merge(c.shape, h.shape), (batch, units), "the state's shape and the batch's")
+    states = given.with_shape((None if time is None else time + 1, *state))
+    return [states, states, given.with_shape((time, state[0], width))]
+
+
+@define_op(_rule, FLOAT, FLOAT, FLOAT, FLOAT, name="Lstm")
+def lstm_op(
+    given: Array,
+    c: Array,
+    h: Array,
+    weights: Array,
+    multiply: Callable[..., Array] = np.dot,
+    step: Callable[..., None] = _advance,
+) -> list[Array]:
+    """Return every `c` and every `h`, from the first on, and the gates, which the gradient needs.
+
+    A step's logits are `given[t] + h @ weights`.
+    """
+    cs, hs = (empty((len(given) + 1, *c.shape), c.dtype) for _ in range(2))
+    cs[0], hs[0], gates = c, h, empty(given.shape, c.dtype)
+    for t in range(len(given)):
+        step(given[t], multiply(hs[t], weights), cs[t], gates[t], cs[t + 1], hs[t + 1])
+    return [cs, hs, gates]
+
+
+@lstm_op.gradient
+def _(call: Call, for_cs: Tensor | None, for_hs: Tensor | None, _: Any) -> Any:
+    cs, hs, gates = call.outputs
+    grads = [zeros_like(cs) if grad is None else grad for grad in (for_cs, for_hs)]
+    for_given, for_c, for_h = lstm_gradient(*call.inputs, *grads, *map(stop_gradient, (cs, gates)))
+
+    def for_weights() -> Tensor:
+        units, width = call.inputs[3].shape
+        return matmul(reshape(hs[:-1], [-1, units]), reshape(for_given, [-1, width]), True)
+
+    return for_given, for_c, for_h, for_weights
+
+
+def _gradient_rule(*inputs: Spec) -> list[Spec]:
+    states, _, gates = _rule(*inputs[:4])
+    for x, expected in zip(inputs[4:], (states, states, states, gates), strict=True):
+        merge(x.shape, expected.shape)
+    return list(map(like_input, inputs[:3]))
+
+
+@define_op(_gradient_rule, FLOAT)
+def lstm_gradient(
+    *arrays: Array, multiply: Callable[..., Array] = np.dot, step: Callable[..., None] = _retreat
+) -> list[Array]:
+    """Go back through time. `rnn/whole_sequence.py` gives this op a gradient of its own."""
+    given, c, h, weights, for_cs, for_hs, cs, gates = arrays
+    for_given, for_c, for_h = empty(given.shape, c.dtype), np.zeros_like(c), np.zeros_like(h)
+    transposed = weights.T.copy()
+    for t in reversed(range(len(given))):
+        step(gates[t], cs[t], cs[t + 1], for_cs[t + 1], for_hs[t + 1], for_h, for_c, for_given[t])
+        for_h = multiply(for_given[t], transposed)
+    return [for_given, for_c + for_cs[0], for_h + for_hs[0]]
