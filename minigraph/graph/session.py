@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, Protocol, Self
 
-import numpy as np
-
 from minigraph.core.config import ConfigProto
 from minigraph.core.context import Binding
 from minigraph.core.errors import blame, refuse_unsupported
@@ -20,6 +18,7 @@ from minigraph.graph.feeds import feed_value, resolve, resolve_feed
 from minigraph.graph.graph import Graph
 from minigraph.graph.operation import Operation, refuse_copying
 from minigraph.graph.plan import Plan
+from minigraph.ops.buffers import hand_over
 from minigraph.ops.handles import read_op
 
 
@@ -96,9 +95,10 @@ class Session:
         fed, compiler = prepared
         arrays = list(map(feed_value, fed, feeds.values()))
         self._checks.note_run(compiler, fed, arrays)
-        results = compiler(arrays)
-        copies = [None if result is None else np.array(result)[()] for result in results]
-        return copies[0] if single else pack_parts(fetches, copies)
+        results = [*compiler(arrays)]  # A list that nobody else has.
+        if single:
+            return hand_over(results, 0)
+        return pack_parts(fetches, [hand_over(results, n) for n in range(len(results))])
 
     def prepare(
         self, fetches: Sequence[Any], feeds: Sequence[Any]

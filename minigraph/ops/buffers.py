@@ -5,9 +5,11 @@ even a view. A weak reference reports that moment, so there is never a search fo
 """
 
 import math
+import sys
 import threading
 import weakref
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from minigraph.core.spec import Array
 
 LARGE = 1 << 16  # Bytes. For less, the system's allocator is fast enough.
 _MOST_KEPT = 1 << 29  # Bytes, for each thread.
+_HELD_ONCE = 2  # What `getrefcount` says of it: its own argument counts too.
 
 # NumPy's own temporaries escape the pool. glibc hands those of 128 KB and more back to the system,
 # until it has seen a larger block freed. This one is never touched, and so costs nothing.
@@ -69,6 +72,23 @@ def _take(size: int) -> Array:
     loan.memory = memory
     _pool.loans[id(memory)] = loan
     return block
+
+
+def hand_over(results: Sequence[Any], number: int) -> Any:
+    """Return one of a run's results for the user to keep: a copy, unless nothing else holds it."""
+    if getattr(results[number], "nbytes", 0) >= LARGE and _is_alone(results, number):
+        return results[number]
+    return None if results[number] is None else np.array(results[number])[()]
+
+
+def _is_alone(results: Sequence[Any], number: int) -> bool:
+    """It may be a view, but only of a block of the pool that has no other."""
+    if sys.getrefcount(results[number]) > _HELD_ONCE or not results[number].flags.carray:
+        return False
+    if results[number].base is None:
+        return True
+    is_block = any(isinstance(ref, _Loan) for ref in weakref.getweakrefs(results[number].base))
+    return is_block and sys.getrefcount(results[number].base) <= _HELD_ONCE
 
 
 def like(array: Array) -> Array:
