@@ -9,7 +9,9 @@ import numpy as np
 
 from minigraph import nest
 from minigraph.core.errors import blame
-from minigraph.core.tensor import Operand
+from minigraph.core.op import Op
+from minigraph.core.tensor import Operand, Tensor
+from minigraph.core.transform import Transform, transforming
 from minigraph.export import arithmetic, control_flow, images, shapes
 from minigraph.export.writer import Writer
 from minigraph.extras import import_extra
@@ -21,10 +23,19 @@ from minigraph.graph.session import Session
 from minigraph.modes import eager_mode, executing_eagerly
 from minigraph.ops.identity import identity
 from minigraph.ops.inputs import placeholder
+from minigraph.ops.lstm import lstm_op
+from minigraph.rnn.whole_sequence import lstm_as_a_loop
 from minigraph.tracing import Function, TensorSpec
 
 OPSET, IR_VERSION = 18, 8
 _RULES = arithmetic.RULES | shapes.RULES | images.RULES | control_flow.RULES
+
+
+class _InPlainOps(Transform):
+    def apply(self, op: Op, inputs: Sequence[Tensor], attributes: Any, name: str | None) -> Any:
+        if op is lstm_op:
+            return [*lstm_as_a_loop(*inputs), None]
+        return op(*inputs, name=name, **attributes)
 
 
 def to_onnx(
@@ -52,7 +63,8 @@ def to_onnx(
 
     def body(*inputs: Any) -> list[Any]:
         function = getattr(model_or_function, "python_function", model_or_function)
-        results = function(*inputs)
+        with transforming(_InPlainOps()):
+            results = function(*inputs)
         output_names[:] = _names_for("output", results)
         if not output_names or not all(isinstance(y, Operand) for y in nest.flatten(results)):
             raise blame("to_onnx", TypeError(f"the model must return tensors, not {results!r}"))

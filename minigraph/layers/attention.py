@@ -1,7 +1,7 @@
 """Multi-head attention, after Vaswani and others (2017)."""
 
 import functools
-import string
+import math
 from collections.abc import Sequence
 from typing import Any, Unpack
 
@@ -17,10 +17,10 @@ from minigraph.layers.linear import KernelLayer
 from minigraph.layers.stateless import Dropout
 from minigraph.ops.arguments import static_ints
 from minigraph.ops.attention import attention_weights, check_attention_inputs
-from minigraph.ops.contraction import einsum
 from minigraph.ops.identity import at_least_float32, cast
+from minigraph.ops.joining import concat
 from minigraph.ops.matmul import matmul
-from minigraph.ops.shapes import expand_dims, transpose
+from minigraph.ops.shapes import expand_dims, reshape, shape, transpose
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.regularizers import Regularizer
 
@@ -40,8 +40,9 @@ class _Projection(KernelLayer):
         known = self.kernel.shape[: self.axes]
         if not inputs.shape[-self.axes :].is_compatible_with(known):
             raise ValueError(f"the {self.name} had the features {known}, but now is {inputs.shape}")
-        old, new = string.ascii_lowercase[: self.axes], string.ascii_uppercase[: len(self.sizes)]
-        y = einsum(f"...{old},{old}{new}->...{new}", inputs, self.kernel)
+        kernel = reshape(self.kernel, [-1, math.prod(self.sizes)])
+        y = matmul(reshape(inputs, [-1, kernel.shape[0]]), kernel)
+        y = reshape(y, concat([shape(inputs)[: -self.axes], self.sizes], 0))
         return y if self.bias is None else y + self.bias
 
 

@@ -1,16 +1,17 @@
 """Matrix products."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from minigraph.core.kinds import NUMBER
+from minigraph.core.kinds import LIKE, NUMBER
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Shape, Size, Spec
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import buffers
 from minigraph.ops.rules import broadcast_shapes
-from minigraph.ops.shapes import sum_like
+from minigraph.ops.shapes import reshape, reshape_like, sum_like
 from minigraph.ops.summation import widen
 
 
@@ -37,11 +38,13 @@ def _rule(a: Spec, b: Spec, transpose_a: bool = False, transpose_b: bool = False
 
 
 def matrix_product(a: Array, b: Array) -> Array:
-    """Return `a @ b`, in reused memory if both are plain matrices."""
+    """Return `a @ b`, in reused memory if `b` is a plain matrix."""
+    if a.ndim > 2 and b.ndim == 2 and a.flags.c_contiguous:  # One tall product is faster than many.
+        return matrix_product(_stacked.kernel(a, b), b).reshape(*a.shape[:-1], b.shape[1])
     if a.ndim != 2 or b.ndim != 2:
         return np.matmul(a, b)
-    if len(a) * b.shape[1] * a.itemsize < buffers.LARGE:
-        return a.dot(b)  # It starts sooner than `matmul`.
+    if len(a) * b.shape[1] * a.itemsize < buffers.LARGE and a.size > 1 < b.size:
+        return a.dot(b)  # It starts sooner, but for a single number it makes 0 * inf zero.
     return np.matmul(a, b, out=buffers.empty((len(a), b.shape[1]), a.dtype))
 
 
@@ -57,6 +60,30 @@ def _matmul(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = F
     return matrix_product(a.mT if transpose_a else a, b.mT if transpose_b else b)
 
 
+def _stacked_rule(x: Spec, b: Spec) -> Spec:
+    if x.shape is None or b.shape is None or len(b.shape) > 2:
+        return x.with_shape(b.shape and x.shape)
+    return x.with_shape((None if None in x.shape[:-1] else math.prod(x.shape[:-1]), x.shape[-1]))
+
+
+@define_op(_stacked_rule, NUMBER, LIKE, name="StackRows", changes_only_shape=True)
+def _stacked(x: Array, b: Array) -> Array:
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) if b.ndim == 2 else x
+
+
+@_stacked.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return reshape_like(grad, call.input)
+
+
+def _stack_rows(x: Tensor, b: Tensor) -> Tensor:
+    """If a whole batch shares one matrix `b`, its gradient is one product of all the rows."""
+    shape, shape_b = x.spec.shape, b.spec.shape
+    if (shape and len(shape) == 2) or (shape_b and len(shape_b) > 2):
+        return x
+    return reshape(x, [-1, shape[-1]]) if shape and shape[-1] and shape_b else _stacked(x, b)
+
+
 @_matmul.gradient
 def _(call: Call, grad: Tensor) -> Any:
     a, b = call.inputs
@@ -66,7 +93,8 @@ def _(call: Call, grad: Tensor) -> Any:
         return matmul(b, grad, flip_b, True) if flip_a else matmul(grad, b, False, not flip_b)
 
     def for_b() -> Tensor:
-        return matmul(grad, a, True, flip_a) if flip_b else matmul(a, grad, not flip_a, False)
+        x, dy = (a, grad) if flip_a else (_stack_rows(a, b), _stack_rows(grad, b))
+        return matmul(dy, x, True, flip_a) if flip_b else matmul(x, dy, not flip_a, False)
 
     return lambda: sum_like(for_a(), a), lambda: sum_like(for_b(), b)
 

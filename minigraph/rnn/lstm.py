@@ -9,8 +9,9 @@ from minigraph.layers.arguments import ActivationOrName, InitializerOrName, read
 from minigraph.ops.clipping import clip_by_value
 from minigraph.ops.joining import concat, split
 from minigraph.ops.matmul import matmul
-from minigraph.ops.unary import sigmoid
+from minigraph.ops.unary import sigmoid, tanh
 from minigraph.rnn.cell import UnitCell, affine, require_state_fits
+from minigraph.rnn.whole_sequence import run_lstm
 from minigraph.variables.variable_scopes import Reuse
 
 
@@ -87,8 +88,23 @@ class LSTMCell(UnitCell):
                 "projection/kernel", [units, self.num_proj], initializer=initializer
             )
 
-    def call(self, inputs: Tensor, state: Any) -> tuple[Tensor, Any]:
+    @property
+    def is_plain(self) -> bool:
+        """Does it compute just what `ops/lstm.py` does?"""
+        options = self.use_peepholes, self.num_proj, self.activity_regularizer
+        return (
+            type(self) in (LSTMCell, BasicLSTMCell)
+            and not any(options)
+            and (self.activation, self.cell_clip, self.state_is_tuple) == (tanh, None, True)
+            and isinstance(self.forget_bias, (int, float))
+        )
+
+    def call(self, inputs: Tensor, state: Any, *, sequence: Any = None) -> tuple[Tensor, Any]:
+        """`dynamic_rnn` may give a plain cell the whole `sequence`, and its mask, at once."""
         require_state_fits(type(self).__name__, self, state)
+        if sequence:
+            outputs, *last = run_lstm(self, *state, *sequence)
+            return outputs, LSTMStateTuple(*last)
         c, h = state if self.state_is_tuple else split(state, [self.num_units, -1], axis=1)
         write, candidate, forget, read = split(affine(inputs, h, self.kernel, self.bias), 4, axis=1)
         kept = self._gate("f", forget + self.forget_bias, c) * c

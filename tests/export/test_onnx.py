@@ -4,6 +4,7 @@ import onnxruntime
 import pytest
 
 import minigraph as mg
+from examples import gpt, pretrained_resnet
 from minigraph import extend, nn
 from minigraph.core.tensor import registry
 from minigraph.export.model import _RULES
@@ -166,6 +167,44 @@ def test_onnxruntime_gives_our_answers_for_any_batch_size(label, path):
     function, shape = PROGRAMS[label]
     mg.export.to_onnx(function, [mg.TensorSpec(shape)], path)
     assert_agrees(path, function, shape)
+
+
+LAYERS = {
+    "group norm": lambda: mg.layers.GroupNormalization(2),
+    "layer norm": mg.layers.LayerNormalization,
+    "depthwise": lambda: mg.layers.DepthwiseConv2D(3, depth_multiplier=2, activation="gelu"),
+    "separable": lambda: mg.layers.SeparableConv2D(5, 3, 2, "same", activation="silu"),
+    "groups": lambda: mg.layers.Conv2D(6, 2, groups=2, activation="selu"),
+    "nearest": mg.layers.UpSampling2D,
+    "bilinear": lambda: mg.layers.UpSampling2D(interpolation="bilinear"),
+    "average": mg.layers.GlobalAveragePooling2D,
+    "conv1d": lambda: mg.layers.Sequential([lambda x: x[:, 0], mg.layers.Conv1D(2, 3)]),
+    "mirror": lambda: lambda x: mg.pad(x, [[0, 0], [1, 2], [2, 0], [0, 0]], "REFLECT"),
+    "resize": lambda: lambda x: mg.image.flip_left_right(mg.image.resize(x, [5, 9])),
+    "attention": lambda: lambda x: nn.scaled_dot_product_attention(x, x, x, x[..., :1].T.T > 0),
+    "sort": lambda: lambda x: [mg.sort(x, 1), mg.argsort(x), mg.count_nonzero(x > 0, 1)],
+    "numpy": lambda: lambda x: [x[:, [0, -1]], x.std(axis=1), x.reshape(-1, 4).T],
+}
+
+
+@pytest.mark.parametrize("label", LAYERS)
+def test_the_layers_of_todays_models_go_out(label, path):
+    mg.export.to_onnx(layer := LAYERS[label](), [mg.TensorSpec(IMAGES)], path)
+    assert_agrees(path, layer, IMAGES)
+
+
+def test_the_examples_resnet_goes_out(path):
+    model, shape = pretrained_resnet.ResNet18(10, 4), [None, 40, 36, 3]
+    mg.export.to_onnx(model, [mg.TensorSpec(shape)], path)
+    assert_agrees(path, model, shape)
+
+
+def test_the_examples_gpt_goes_out_with_any_batch_and_time(path):
+    model = gpt.GPT(7, width=16)
+    mg.export.to_onnx(model, [mg.TensorSpec([None, None], mg.int32)], path)
+    for shape in (1, 32), (3, 5):
+        tokens = RANDOM.integers(7, size=shape, dtype=np.int32)
+        np.testing.assert_allclose(run(path, tokens)[0], model(tokens), 1e-4, 1e-5)
 
 
 def test_every_rule_is_for_an_op_that_exists():

@@ -1,0 +1,75 @@
+"""The op that runs a plain LSTM at once, against the same cell run step by step."""
+
+import numpy as np
+import pytest
+
+import minigraph as mg
+
+LENGTHS = np.int32([11, 0, 6])
+
+
+class Stepwise(mg.rnn.LSTMCell):
+    pass
+
+
+@pytest.fixture(params=["numpy", "numba"], autouse=True)
+def backend(request):
+    before = mg.get_backend()
+    mg.set_backend(request.param)
+    yield
+    mg.set_backend(before)
+
+
+def arrays(dtype):
+    rng = np.random.default_rng(0)
+    shapes = (3, 11, 2), (3, 19), (3, 19), (21, 76), (76,)
+    return [rng.normal(0, 0.4, shape).astype(dtype) for shape in shapes]
+
+
+def everything(kind, lengths, x, c, h, kernel, bias):
+    """Return a loss, its gradients, theirs, and gradients for each example."""
+    model = mg.layers.Layer(name="model")
+    model.cell = kind(19, forget_bias=0.5)
+    model.call = lambda x, state: mg.nn.dynamic_rnn(model.cell, x, lengths, state)
+    model(x, (c, h))
+
+    def loss(x, c, h, kernel, bias):
+        weights = {"cell.kernel": kernel, "cell.bias": bias}
+        outputs, state = mg.functional_call(model, weights, x, (c, h))
+        return mg.reduce_sum(mg.sin(outputs)) + mg.reduce_sum(state.c * state.h)
+
+    def penalty(*inputs):
+        return mg.add_n([mg.reduce_sum(g * g) for g in mg.grad(loss, range(5))(*inputs)])
+
+    inputs = x, c, h, kernel, bias
+    each = mg.vmap(mg.grad(loss, (0, 3)), (0, None, None, None, None))
+    return (
+        mg.value_and_grad(loss, range(5))(*inputs),
+        mg.grad(penalty, range(5))(*inputs),
+        each(mg.stack([x, -x]), *inputs[1:]),
+    )
+
+
+def eagerly(kind, lengths, dtype):
+    with mg.Graph().as_default(), mg.eager_mode():
+        results = everything(kind, lengths, *map(mg.constant, arrays(dtype)))
+        return [y.numpy() for y in mg.nest.flatten(results)]
+
+
+@pytest.mark.parametrize("lengths", [None, LENGTHS], ids=["whole", "padded"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("float64", 1e-13)])
+def test_it_gives_what_the_steps_give(lengths, dtype, tolerance):
+    found, expected = (eagerly(kind, lengths, dtype) for kind in (mg.rnn.LSTMCell, Stepwise))
+    for x, y in zip(found, expected, strict=True):
+        np.testing.assert_allclose(x, y, rtol=0, atol=tolerance * abs(y).max())
+
+
+@pytest.mark.parametrize("lengths", [None, LENGTHS], ids=["whole", "padded"])
+def test_a_graph_that_does_not_know_the_time_gives_the_bits_of_eager_mode(lengths):
+    with mg.Graph().as_default(), mg.Session() as session:
+        x, *others = arrays("float32")
+        fed = mg.placeholder(mg.float32, [3, None, 2])
+        results = everything(mg.rnn.LSTMCell, lengths, fed, *map(mg.constant, others))
+        found = session.run(mg.nest.flatten(results), {fed: x})
+        assert "Lstm(" in mg.debug.explain(results[0], {fed: x})
+    np.testing.assert_equal(found, eagerly(mg.rnn.LSTMCell, lengths, "float32"))
