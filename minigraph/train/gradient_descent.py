@@ -4,6 +4,8 @@ from typing import Any
 
 from minigraph.core.tensor import Tensor
 from minigraph.ops.handles import resource_scatter_sub
+from minigraph.ops.identity import at_least_float32, cast
+from minigraph.ops.masking import zero_or_product
 from minigraph.ops.updates import apply_gradient_descent
 from minigraph.train.optimizer import Hyperparameter, Optimizer
 from minigraph.variables.variable import Variable
@@ -25,6 +27,6 @@ class GradientDescentOptimizer(Optimizer):
         return apply_gradient_descent(var.handle, grad, self._get_hyper("learning_rate"))
 
     def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
-        return resource_scatter_sub(
-            var.handle, indices, self._get_hyper("learning_rate", var.dtype) * grad
-        )
+        wide = at_least_float32(grad)  # float16 would round a small rate away.
+        step = zero_or_product(self._get_hyper("learning_rate", wide.dtype), wide)
+        return resource_scatter_sub(var.handle, indices, cast(step, var.dtype))
