@@ -8,16 +8,17 @@ from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode
 from minigraph.core.scopes import name_scope
 from minigraph.core.store import GraphKeys
-from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.ops import cross_entropy
 from minigraph.ops.activations import relu
 from minigraph.ops.arithmetic import add_n, div_no_nan, minimum
+from minigraph.ops.columns import without_column
 from minigraph.ops.constants import constant
 from minigraph.ops.identity import at_least_float32, cast
 from minigraph.ops.logic import not_equal
 from minigraph.ops.masking import zero_or_product
 from minigraph.ops.reductions import reduce_sum
-from minigraph.ops.shapes import require_same_shape, shape, size, squeeze, weights_like
+from minigraph.ops.shapes import require_same_shape, shape, size, weights_like
 from minigraph.ops.unary import abs_, log, square
 from minigraph.variables.collections import get_collection
 
@@ -161,7 +162,7 @@ def sigmoid_cross_entropy(
     multi_class_labels: TensorLike,
     logits: TensorLike,
     weights: TensorLike = 1.0,
-    label_smoothing: float = 0,
+    label_smoothing: ScalarLike = 0,
     scope: str | None = None,
     loss_collection: Any = GraphKeys.LOSSES,
     reduction: str = _DEFAULT,
@@ -170,7 +171,7 @@ def sigmoid_cross_entropy(
     with name_scope(scope, "sigmoid_cross_entropy", [multi_class_labels, logits, weights]) as scope:
         logits = convert_to_tensor(logits)
         labels = _as(logits.dtype, multi_class_labels)
-        if label_smoothing:
+        if isinstance(label_smoothing, Operand) or label_smoothing:
             labels = labels * (1 - label_smoothing) + label_smoothing / 2
         losses = cross_entropy.sigmoid_cross_entropy_with_logits(labels=labels, logits=logits)
         return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
@@ -180,7 +181,7 @@ def softmax_cross_entropy(
     onehot_labels: TensorLike,
     logits: TensorLike,
     weights: TensorLike = 1.0,
-    label_smoothing: float = 0,
+    label_smoothing: ScalarLike = 0,
     scope: str | None = None,
     loss_collection: Any = GraphKeys.LOSSES,
     reduction: str = _DEFAULT,
@@ -189,7 +190,7 @@ def softmax_cross_entropy(
     with name_scope(scope, "softmax_cross_entropy", [onehot_labels, logits, weights]) as scope:
         logits = convert_to_tensor(logits)
         labels = _as(logits.dtype, onehot_labels)
-        if label_smoothing:
+        if isinstance(label_smoothing, Operand) or label_smoothing:
             share = label_smoothing / cast(shape(labels)[-1], labels.dtype)
             labels = labels * (1 - label_smoothing) + share
         losses = cross_entropy.softmax_cross_entropy_with_logits(labels=labels, logits=logits)
@@ -216,7 +217,9 @@ def sparse_softmax_cross_entropy(
 
 def _without_column(value: TensorLike, logits: Tensor) -> Tensor:
     x = convert_to_tensor(value)
-    return squeeze(x, -1) if x.shape.ndims and x.shape.ndims == logits.shape.ndims else x
+    if x.shape.ndims == 1 and logits.shape.ndims is None:  # It is a batch, and keeps its shape.
+        return x
+    return without_column(x, logits, more=0)
 
 
 def add_loss(loss: Tensor, loss_collection: Any = GraphKeys.LOSSES) -> None:

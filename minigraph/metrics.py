@@ -14,11 +14,12 @@ from minigraph.core.scopes import name_scope
 from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.arithmetic import div_no_nan
+from minigraph.ops.columns import with_column, without_column
 from minigraph.ops.identity import cast, group
 from minigraph.ops.logic import equal
 from minigraph.ops.masking import zero_or_product
 from minigraph.ops.reductions import reduce_sum
-from minigraph.ops.shapes import expand_dims, require_same_shape, squeeze, weights_like
+from minigraph.ops.shapes import require_same_shape, weights_like
 from minigraph.variables.collections import add_to_collections
 from minigraph.variables.variable import Variable
 from minigraph.variables.variable_scopes import variable_scope
@@ -43,10 +44,7 @@ class Mean:
         with name_scope(self._prefix, values=[self.total]):
             values = cast(values, dtypes.float64)
             weights = cast(1.0 if weights is None else weights, dtypes.float64)
-            weights = _squeeze_to_match(weights, values)
-            if weights.shape.ndims and weights.shape.ndims + 1 == values.shape.ndims:
-                weights = expand_dims(weights, -1)
-            weights = weights_like(weights, values)
+            weights = weights_like(with_column(without_column(weights, values), values), values)
             total, count = reduce_sum(zero_or_product(weights, values)), reduce_sum(weights)
             so_far = div_no_nan(self.total.assign_add(total), self.count.assign_add(count))
             return cast(so_far, dtypes.float32, "update_op")
@@ -73,8 +71,8 @@ class Accuracy(Mean):
         """Take in a batch, and return the new result."""
         with name_scope(self._prefix, values=[self.total]):
             labels = convert_to_tensor(labels)
-            predictions = _squeeze_to_match(cast(predictions, labels.dtype), labels)
-            labels = _squeeze_to_match(labels, predictions)
+            predictions = without_column(cast(predictions, labels.dtype), labels)
+            labels = without_column(labels, predictions)
             # Broadcasting would compare every label with every prediction.
             correct = equal(require_same_shape(predictions, labels), labels)
         return super().update_state(correct, weights)
@@ -115,11 +113,3 @@ def _collect(
     add_to_collections(result_keys or (), result)
     add_to_collections(update_keys or (), update)
     return result, update
-
-
-def _squeeze_to_match(x: Tensor, other: Tensor) -> Tensor:
-    """Drop a last axis of size one, if `x` has one axis more than `other`."""
-    shape, other_shape = x.spec.shape, other.spec.shape
-    if shape and other_shape is not None and len(shape) == len(other_shape) + 1:
-        return squeeze(x, -1) if shape[-1] in (1, None) else x
-    return x

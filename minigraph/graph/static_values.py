@@ -1,13 +1,13 @@
 """Values that are known while a graph is built, so that `reshape(x, [n, 2])` has a static shape."""
 
 import math
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from minigraph.core.arrays import QUIET
 from minigraph.core.dtypes import variant
-from minigraph.core.spec import Array, is_known
+from minigraph.core.spec import Array, Shape, is_known
 from minigraph.core.tensor import registry
 
 _DEPTH, _ELEMENTS = 32, 1024  # Sizes and flags are small and near. Beyond that, stop looking.
@@ -19,6 +19,8 @@ def static_value(tensor: Any) -> Array | None:
     value = _evaluate(tensor, values, _DEPTH)
     if value is not None:  # The graph now counts on these values, so no feed may replace them.
         tensor.graph.root.unfeedable.update(x for x, known in values.items() if known is not None)
+    elif tensor.spec.shape is None and tensor.op.op is registry["Stack"]:
+        return np.full(len(tensor.op.inputs), None)  # As sizes, `[n, m]` still gives the rank.
     return value
 
 
@@ -42,18 +44,13 @@ def _compute(tensor: Any, values: dict[Any, Array | None], depth: int) -> Array 
         return None
     if tensor.spec.values is not None:
         return np.array(tensor.spec.values, object).reshape(shape)
-    if not is_known(shape) or (call.inputs and math.prod(shape) > _ELEMENTS):
+    joins_vectors = call.op is registry["Concat"] and shape == (None,)
+    if not (joins_vectors or _is_small(shape) or (is_known(shape) and not call.inputs)):
         return None
     inputs = []
     for x in call.inputs:
         value = _evaluate(x, values, depth - 1)
-        # In `[n, 6]`, `n` must be a scalar even if its own shape is unknown.
-        sizes = (
-            shape[1:]
-            if call.op is registry["Stack"] and not call.attributes["axis"]
-            else x.spec.shape
-        )
-        if value is None and is_known(sizes) and math.prod(sizes) <= _ELEMENTS:
+        if value is None and _is_small(sizes := _shape_as_part(x, tensor)):
             value = np.full(sizes, None)
         if value is None or (value.dtype == object and not call.op.moves_elements):
             return None
@@ -65,3 +62,18 @@ def _compute(tensor: Any, values: dict[Any, Array | None], depth: int) -> Array 
     if call.returns_list:
         result = result[tensor.value_index]
     return None if result is None else np.asarray(result)
+
+
+def _is_small(shape: Shape) -> TypeGuard[tuple[int, ...]]:
+    return is_known(shape) and math.prod(shape) <= _ELEMENTS
+
+
+def _shape_as_part(x: Any, whole: Any) -> Shape:
+    """In `[n, 6]` and `concat([[n], [6]], 0)`, `n` must be a scalar, even if nothing says so."""
+    op, shape = whole.op.op, whole.spec.shape
+    if op is registry["Stack"] and whole.op.attributes["axis"] % len(shape) == 0:
+        return shape[1:]
+    is_listed = x.op.op in (registry["Stack"], registry["ExpandDims"])
+    if op is registry["Concat"] and len(shape) == 1 and is_listed:
+        return (len(x.op.inputs),)
+    return x.spec.shape

@@ -2,20 +2,19 @@
 
 from typing import Any
 
-import numpy as np
-
 from minigraph.core import dtypes
+from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.scopes import name_scope
-from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.clipping import clip_by_norm
 from minigraph.ops.constants import range_
 from minigraph.ops.gathering import boolean_mask, gather, unsorted_segment_sum
 from minigraph.ops.identity import cast
 from minigraph.ops.joining import concat
 from minigraph.ops.logic import equal
-from minigraph.ops.reductions import reduce_sum
-from minigraph.ops.shapes import reshape, reshape_like, size
+from minigraph.ops.reductions import cumsum, reduce_prod, reduce_sum
+from minigraph.ops.shapes import reshape, reshape_like, shape, size
 from minigraph.variables.partitioned import PartitionedVariable
 
 
@@ -37,6 +36,7 @@ def embedding_lookup(
         raise blame("embedding_lookup", ValueError("the table must be partitioned along axis 0"))
     parts = list(params) if isinstance(params, (list, tuple, PartitionedVariable)) else [params]
     with name_scope(name, "embedding_lookup", [parts, ids]):
+        parts = [part if isinstance(part, Operand) else convert_to_tensor(part) for part in parts]
         rows = (
             gather(parts[0], ids)
             if len(parts) == 1
@@ -44,7 +44,8 @@ def embedding_lookup(
         )
         if max_norm is None:
             return rows
-        return clip_by_norm(rows, max_norm, list(range(1 - len(parts[0].shape), 0)))
+        vectors = reshape(rows, [size(ids), reduce_prod(shape(parts[0])[1:])])
+        return reshape_like(clip_by_norm(vectors, max_norm, [1]), rows)
 
 
 def _from_parts(parts: list[Any], ids: TensorLike, strategy: str) -> Tensor:
@@ -52,7 +53,7 @@ def _from_parts(parts: list[Any], ids: TensorLike, strategy: str) -> Tensor:
     if strategy == "mod":
         owners, rows = flat % len(parts), flat // len(parts)
     else:
-        starts = np.cumsum([0] + [int(part.shape[0]) for part in parts[:-1]])
+        starts = cumsum([shape(part, out_type=dtypes.int64)[0] for part in parts], exclusive=True)
         owners = reduce_sum(cast(flat[:, None] >= starts[1:], dtypes.int64), 1)
         rows = flat - gather(starts, owners)
     masks = [equal(owners, number) for number in range(len(parts))]

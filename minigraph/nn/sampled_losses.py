@@ -135,6 +135,8 @@ def _logits_and_targets(
     true = matmul(true_rows, inputs[:, :, None])[:, :, 0] + offset(labels, true_counts)
     drawn = matmul(inputs, embedding_lookup(weights, sampled, strategy), transpose_b=True)
     drawn += offset(sampled, sampled_counts)
+    if true.shape.ndims is None:
+        true.set_shape([labels.shape[0], None])
     if remove_accidental_hits:  # A drawn class that is true for an example must not count as false.
         hits = reduce_any(equal(labels[:, :, None], sampled), 1)
         drawn = select(hits, np.finfo(drawn.dtype.numpy).min / 2, drawn)

@@ -37,7 +37,7 @@ def _inference_rule(x: Spec, *parameters: Spec, epsilon: float) -> Spec:
         merge(parameter.shape, parameters[0].shape, "the shapes of the parameters")
         if not compatible(broadcast_shapes(x.shape, parameter.shape), x.shape):
             raise ValueError(f"parameters of the shape {parameter.shape} do not fit {x.shape}")
-    return like_input(x)
+    return x.with_shape(merge(x.shape, broadcast_shapes(x.shape, parameters[0].shape)))
 
 
 def _training_rule(x: Spec, gamma: Spec, beta: Spec, epsilon: float) -> list[Spec]:

@@ -16,6 +16,7 @@ from minigraph.ops.identity import cast, identity
 from minigraph.ops.joining import stack
 from minigraph.ops.logic import equal, is_finite, is_inf, select
 from minigraph.ops.reductions import euclidean_norm, scaled
+from minigraph.ops.shapes import reshape
 
 
 def _on_values(t: TensorLike, function: Callable[[Tensor], Tensor]) -> Any:
@@ -86,6 +87,7 @@ def clip_by_global_norm(
         else:
             length = cast(norm := convert_to_tensor(use_norm), dtypes.float64)
         scale = select(is_finite(length), _shrinkage(length, clip_norm), float("nan"))
+        scale = reshape(scale, []) if scale.shape.ndims is None else scale
         return [
             t if t is None else _on_values(t, lambda x: scaled(x, scale)) for t in tensors
         ], norm

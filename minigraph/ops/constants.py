@@ -180,7 +180,7 @@ def linspace(
 
 
 @define_op(
-    lambda start, stop, num: start.with_shape(sizes_in(num, least=1)),
+    lambda start, stop, num: start.with_shape(sizes_in(num, least=1) or (None,)),
     NUMBER,
     NUMBER,
     SIZES,

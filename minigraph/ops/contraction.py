@@ -10,7 +10,7 @@ import numpy as np
 
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
-from minigraph.core.kinds import NUMBER
+from minigraph.core.kinds import LIKE, NUMBER
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Size, Spec, merge
@@ -18,10 +18,12 @@ from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.arguments import static_int, static_ints
 from minigraph.ops.constants import ones_like
 from minigraph.ops.diagonals import trace
-from minigraph.ops.rules import positive_axis, with_rank
+from minigraph.ops.rules import positive_axis, shaped_like_second, with_rank
+from minigraph.ops.shapes import known_like
 from minigraph.ops.summation import for_sums, widen
 
 _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
+Pairing = int | tuple[tuple[int, ...], ...]  # The `axes` of `tensordot`.
 
 
 def _einsum_rule(*operands: Spec, terms: tuple[str, ...], result: str) -> Spec:
@@ -59,7 +61,7 @@ def _(call: Call, grad: Tensor) -> Any:
         operands[number], terms[number] = grad, call.attributes["result"]
         if not set(term) <= set("".join(terms)):  # Only `x` knows the size of an axis.
             operands, terms = [*operands, ones_like(x)], [*terms, term]
-        return _einsum(*operands, terms=tuple(terms), result=term)
+        return known_like(_einsum(*operands, terms=tuple(terms), result=term), x)
 
     return [functools.partial(for_input, number) for number in range(len(call.inputs))]
 
@@ -122,35 +124,84 @@ def tensordot(a: TensorLike, b: TensorLike, axes: Any, name: str | None = None) 
         a = convert_to_tensor(a, preferred_dtype=b.dtype if isinstance(b, Operand) else None)
         b = convert_to_tensor(b, preferred_dtype=a.dtype)
         try:
-            rank_a, rank_b = _known_rank(a), _known_rank(b)
-            pairs = _paired_axes(axes, rank_a, rank_b)
+            axes = _read_axes(axes)
+            if a.spec.shape is None or b.spec.shape is None:
+                return _tensordot(a, b, axes=axes, name=name)
+            left, right, result = _letters(axes, len(a.spec.shape), len(b.spec.shape))
         except ValueError as error:
             raise blame("tensordot", error) from None
-        left = string.ascii_lowercase[:rank_a]
-        right = "".join(
-            left[pairs[axis]] if axis in pairs else string.ascii_uppercase[axis]
-            for axis in range(rank_b)
-        )
-        result = "".join(x for x in left + right if (x in left) != (x in right))
         return _einsum(a, b, terms=(left, right), result=result, name=name or "Tensordot")
 
 
-def _paired_axes(axes: Any, rank_a: int, rank_b: int) -> dict[int, int]:
-    """Return the axis of `a` for each axis of `b` that is added up."""
+def _read_axes(axes: Any) -> Pairing:
     if isinstance(axes, Operand) and axes.shape.ndims:
         axes = list(axes)
     if isinstance(axes, (list, tuple)) or (isinstance(axes, np.ndarray) and axes.ndim):
         if len(axes) != 2:
             raise ValueError(f"`axes` is a number or a pair, not {axes}")
-        of_a, of_b = (static_ints("tensordot", "axes", side) for side in axes)
-    else:
-        count = static_int("tensordot", "axes", axes)
-        if not 0 <= count <= min(rank_a, rank_b):
-            raise ValueError(f"cannot pair {count} axes of the ranks {rank_a} and {rank_b}")
-        of_a, of_b = tuple(range(rank_a - count, rank_a)), tuple(range(count))
+        return tuple(static_ints("tensordot", "axes", side) for side in axes)
+    return static_int("tensordot", "axes", axes)
+
+
+def _letters(axes: Pairing, rank_a: int, rank_b: int) -> tuple[str, str, str]:
+    """Return the terms of `a`, `b` and the result in the `einsum` that does the same."""
+    if isinstance(axes, int):
+        if not 0 <= axes <= min(rank_a, rank_b):
+            raise ValueError(f"cannot pair {axes} axes of the ranks {rank_a} and {rank_b}")
+        axes = tuple(range(rank_a - axes, rank_a)), tuple(range(axes))
+    of_a, of_b = axes
     pairs = {
         positive_axis(j, rank_b): positive_axis(i, rank_a) for i, j in zip(of_a, of_b, strict=False)
     }
     if not len(of_a) == len(of_b) == len(set(pairs.values())):
         raise ValueError(f"the axes {list(of_a)} and {list(of_b)} do not pair up one to one")
-    return pairs
+    left = string.ascii_lowercase[:rank_a]
+    right = "".join(
+        left[pairs[axis]] if axis in pairs else string.ascii_uppercase[axis]
+        for axis in range(rank_b)
+    )
+    return left, right, "".join(x for x in left + right if (x in left) != (x in right))
+
+
+# Where a rank is unknown, only a run can choose the letters.
+
+
+def _tensordot_rule(a: Spec, b: Spec, axes: Pairing) -> Spec:
+    if a.shape is None or b.shape is None:
+        return a.with_shape(None)
+    left, right, result = _letters(axes, len(a.shape), len(b.shape))
+    return _einsum_rule(a, b, terms=(left, right), result=result)
+
+
+@define_op(_tensordot_rule, NUMBER, NUMBER)
+def _tensordot(a: Array, b: Array, axes: Pairing) -> Array:
+    left, right, result = _letters(axes, a.ndim, b.ndim)
+    return _einsum.kernel(a, b, terms=(left, right), result=result)
+
+
+@_tensordot.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    a, b = call.inputs
+    return (
+        lambda: _tensordot_gradient(grad, a, b, first=True, **call.attributes),
+        lambda: _tensordot_gradient(grad, b, a, first=False, **call.attributes),
+    )
+
+
+@define_op(shaped_like_second, NUMBER, LIKE, NUMBER)
+def _tensordot_gradient(y: Array, like: Array, other: Array, axes: Pairing, first: bool) -> Array:
+    if first:
+        left, right, result = _letters(axes, like.ndim, other.ndim)
+        return _einsum.kernel(y, other, terms=(result, right), result=left)
+    left, right, result = _letters(axes, other.ndim, like.ndim)
+    return _einsum.kernel(other, y, terms=(left, result), result=right)
+
+
+@_tensordot_gradient.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    (y, _, other), axes, first = call.inputs, call.attributes["axes"], call.attributes["first"]
+    return (
+        lambda: _tensordot(*((grad, other) if first else (other, grad)), axes=axes),
+        None,
+        lambda: _tensordot_gradient(y, other, grad, axes=axes, first=not first),
+    )

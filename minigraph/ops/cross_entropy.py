@@ -18,7 +18,7 @@ from minigraph.ops.identity import cast, stop_gradient
 from minigraph.ops.masking import zero_or_product
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.rules import replace_axis
-from minigraph.ops.shapes import expand_dims, require_same_shape
+from minigraph.ops.shapes import expand_dims, known_like, require_same_shape
 from minigraph.ops.summation import add_up, require_in_range
 from minigraph.ops.unary import sigmoid
 
@@ -57,7 +57,7 @@ def _(call: Call, grad: Tensor | None, grad_slope: Tensor | None) -> Any:
     def for_labels() -> Tensor:
         logs = log_softmax(call.input, axis)
         direct = 0 if grad is None else zero_or_product(expand_dims(grad, axis), logs)
-        return -add(direct, 0 if grad_slope is None else grad_slope)
+        return known_like(-add(direct, 0 if grad_slope is None else grad_slope), call.inputs[1])
 
     return lambda: _logits_gradient(call, grad, grad_slope), for_labels
 
@@ -132,8 +132,9 @@ def _sigmoid_cross_entropy(logits: Array, labels: Array) -> Array:
 @_sigmoid_cross_entropy.gradient
 def _(call: Call, grad: Tensor) -> Any:
     logits, labels = call.inputs
-    return lambda: zero_or_product(grad, sigmoid(logits) - labels), lambda: zero_or_product(
-        -grad, logits
+    return (
+        lambda: known_like(zero_or_product(grad, sigmoid(logits) - labels), call.output),
+        lambda: known_like(zero_or_product(-grad, logits), call.output),
     )
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from minigraph import nest
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
@@ -99,5 +101,11 @@ def tuple_(
     tensors: Sequence[Any], name: str | None = None, control_inputs: Iterable[Any] | None = None
 ) -> list[Any]:
     """Return copies of `tensors` that each wait for all of them, and for `control_inputs`."""
-    with control_dependencies([*tensors, *(control_inputs or ())]):
-        return map_parts(lambda x: x if x is None else identity(x, name), list(tensors))
+    with use_mode_of(tensors := list(tensors)):
+        tensors = [convert_to_tensor(x) if _is_plain_value(x) else x for x in tensors]
+        with control_dependencies([*tensors, *(control_inputs or ())]):
+            return map_parts(lambda x: x if x is None else identity(x, name), tensors)
+
+
+def _is_plain_value(x: Any) -> bool:
+    return isinstance(x, (int, float, list, tuple, np.ndarray, np.generic))

@@ -1,5 +1,7 @@
 """Ops on a batch of sequences that are padded to one length, given their true lengths."""
 
+from typing import Any
+
 import numpy as np
 
 from minigraph.annotations import Integer
@@ -17,7 +19,7 @@ from minigraph.ops.arithmetic import maximum
 from minigraph.ops.constants import range_
 from minigraph.ops.identity import cast
 from minigraph.ops.reductions import reduce_max
-from minigraph.ops.rules import like_input, positive_axis, with_rank
+from minigraph.ops.rules import like_input, positive_axis, replace_axis, with_rank
 from minigraph.ops.shapes import expand_dims
 from minigraph.ops.summation import require_in_range
 
@@ -43,7 +45,8 @@ def _reverse_sequence_rule(x: Spec, lengths: Spec, time_axis: int, batch_axis: i
     if x.shape is not None:
         if positive_axis(time_axis, len(x.shape)) == positive_axis(batch_axis, len(x.shape)):
             raise ValueError("`seq_axis` and `batch_axis` must differ")
-        merge(batch, (x.shape[batch_axis],), "the numbers of lengths and sequences")
+        count: Any = merge(batch, (x.shape[batch_axis],), "the numbers of lengths and sequences")
+        return x.with_shape(replace_axis(x.shape, batch_axis, *count))
     return like_input(x)
 
 

@@ -9,6 +9,7 @@ from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.scopes import name_scope
 from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.core.tensor_shape import TensorShape
 from minigraph.ops.arguments import either_name, static_int
 from minigraph.ops.arithmetic import maximum, squared_difference
 from minigraph.ops.batch_norm import (
@@ -102,16 +103,18 @@ def align(vector: Tensor, x: Tensor, axis: int) -> Tensor:
 def _channel_vectors(op: str, x: Tensor, axis: int, vectors: Sequence[TensorLike]) -> list[Tensor]:
     """Convert and check arguments that hold one number for each channel."""
     try:
-        channels = x.shape[positive_axis(axis, len(x.shape))]
+        channels = TensorShape([x.shape[positive_axis(axis, len(x.shape))]])
         tensors = [convert_to_tensor(vector, parameter_dtype(x.dtype)) for vector in vectors]
         for tensor in tensors:
-            if not tensor.shape.is_compatible_with([channels]):
+            if not tensor.shape.is_compatible_with(channels):
                 raise ValueError(
-                    f"{channels} channels need vectors of that size, not {tensor.shape}"
+                    f"{channels[0]} channels need vectors of that size, not {tensor.shape}"
                 )
+            channels = channels.merge_with(tensor.shape)
     except ValueError as error:
         raise blame(op, error) from None
-    return tensors
+    count = channels.num_elements() or -1
+    return [v if v.shape == channels else reshape(v, [count]) for v in tensors]
 
 
 def fused_batch_norm(

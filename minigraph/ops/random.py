@@ -22,6 +22,7 @@ from minigraph.ops.arithmetic import add
 from minigraph.ops.gathering import gather
 from minigraph.ops.masking import zero_or_product
 from minigraph.ops.rules import broadcast_shapes, sizes_in, with_rank
+from minigraph.ops.shapes import expand_dims, known_like, reshape_like
 from minigraph.ops.shapes import shape as shape_of
 
 RANDOM_OP: Any = {
@@ -166,7 +167,11 @@ def _random_permutation(count: Array, seed: Seed, resources: Resources) -> Array
 def random_shuffle(value: TensorLike, seed: Seed = None, name: str | None = None) -> Tensor:
     """Return the rows in a random order."""
     value = convert_to_tensor(value)
-    return gather(value, _random_permutation(shape_of(value)[0], seed=seed), name=name)
+    if value.shape.ndims:
+        return gather(value, _random_permutation(shape_of(value)[0], seed=seed), name=name)
+    rows = expand_dims(value, -1)  # It may be a scalar, which counts as one row.
+    order = _random_permutation(shape_of(rows)[0], seed=seed)
+    return reshape_like(gather(rows, order), value, name=name)
 
 
 def _dropout_rule(x: Spec, keep: Spec, noise: Spec, seed: Seed) -> Spec:
@@ -222,4 +227,5 @@ def dropout(
             noise = noise_shape
         keep = 1 - keep if keep_prob is None else keep
         mask = _dropout_mask(x, keep, noise, seed=seed)
-        return zero_or_product(_dropout_scale(mask, keep), x, name=name or "dropout")
+        y = zero_or_product(_dropout_scale(mask, keep), x, name=name or "dropout")
+        return known_like(y, x)

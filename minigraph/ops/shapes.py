@@ -7,7 +7,7 @@ import numpy as np
 from minigraph.annotations import Integer, Integers
 from minigraph.core import dtypes
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
-from minigraph.core.errors import refuse_unsupported
+from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.kinds import ANY, LIKE, NUMBER, SIZES
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Spec, compatible, merge
@@ -88,6 +88,14 @@ def require_same_shape(x: Array, like: Array) -> Array:
 
 require_same_shape.gradient(pass_on)
 
+
+def known_like(new: Tensor, like: Tensor) -> Tensor:
+    """Give a newly made tensor the static shape of `like`, as a gradient has its input's."""
+    if new.spec.shape != like.spec.shape:
+        new.set_shape(like.shape)
+    return new
+
+
 # Reshaping
 
 
@@ -103,7 +111,10 @@ def _reshape_rule(x: Spec, shape: Spec) -> Spec:
         free = count // given if given else 0
         if count != (free * given if -1 in sizes else given):
             raise ValueError(f"the {count} elements of {x.shape} do not fill {list(sizes)}")
-    return x.with_shape(tuple(free if size == -1 else size for size in sizes))
+    elif count is not None and sizes.count(None) == 1 and -1 not in sizes:
+        others = math.prod(size for size in sizes if size is not None)
+        free = count // others if others and not count % others else None  # No other would fit.
+    return x.with_shape(tuple(free if size in (-1, None) else size for size in sizes))
 
 
 @define_op(_reshape_rule, ANY, SIZES, changes_only_shape=True)
@@ -220,15 +231,30 @@ def transpose(
     return _transpose(a, perm=perm, name=name)
 
 
+def swap_axes(op: str, x: Tensor, first: int, second: int) -> Tensor:
+    """Exchange two axes. Errors name `op`."""
+    try:
+        if x.spec.shape is None:
+            if first == second:
+                return x
+            raise ValueError("the rank must be known; call set_shape")
+        order = list(range(len(x.spec.shape)))
+        first, second = positive_axis(first, len(order)), positive_axis(second, len(order))
+    except ValueError as error:
+        raise blame(op, error) from None
+    order[first], order[second] = second, first
+    return x if first == second else transpose(x, order)
+
+
 # Broadcasting and its gradient. Gradients use `sum_like` even where shapes are known to match:
 # skipping it would group the sums of a second derivative differently when they are not known.
 
 
 def _broadcast_to_rule(x: Spec, shape: Spec) -> Spec:
     sizes = sizes_in(shape)
-    if not compatible(broadcast_shapes(x.shape, sizes), sizes):
+    if not compatible(stretched := broadcast_shapes(x.shape, sizes), sizes):
         raise ValueError(f"the shape {x.shape} does not broadcast to {sizes}")
-    return x.with_shape(sizes)
+    return x.with_shape(merge(stretched, sizes))
 
 
 @define_op(_broadcast_to_rule, ANY, SIZES)
@@ -253,6 +279,7 @@ def _weights_rule(weights: Spec, like: Spec) -> Spec:
             raise ValueError(
                 f"weights of the shape {weights.shape} do not fit losses of {like.shape}"
             )
+        return weights.with_shape(merge(stretched, like.shape))
     return weights.with_shape(like.shape)
 
 

@@ -48,6 +48,7 @@ def sequence_loss(
         rows = reshape(logits, [-1, shape(logits)[2]])
         losses = at_least_float32(loss_of(labels=reshape(targets, [-1]), logits=rows))
         losses = reshape(zero_or_product(reshape(weights, [-1]), losses), shape(logits)[:2])
+        losses.set_shape(weights.shape.merge_with(targets.shape))
         axes = [axis for axis in (0, 1) if averages[axis] or sums[axis]]
         if not axes:
             return cast(losses, logits.dtype)

@@ -43,6 +43,7 @@ SATURATING = """
 SPREADING = """
     MatMul Einsum Cross Conv2D Conv2DTranspose Conv2DKernelGradient BatchNorm BatchNormGradient
     BatchNormInference MatrixDeterminant MatrixInverse MatrixSolve Cholesky SelfAdjointEig
+    Tensordot TensordotGradient
 """.split()  # noqa: SIM905
 
 
