@@ -4,9 +4,10 @@ import importlib as _importlib
 import types as _types
 import typing as _typing
 
-from minigraph import control_flow as _control_flow  # These three add to the core's registries.
+from minigraph import control_flow as _control_flow  # These four add to the core's registries.
 from minigraph import diagnostics as _diagnostics
 from minigraph import errors, layers, losses, metrics, nest, nn, resource_variable_ops, rnn, train
+from minigraph import fusion as _fusion
 from minigraph import passes as _passes
 from minigraph.autodiff.custom import custom_gradient
 from minigraph.autodiff.gradients import gradients
@@ -51,6 +52,7 @@ from minigraph.modes import (
     graph_mode,
     reset_default_graph,
 )
+from minigraph.ops import numpy_methods as _numpy_methods  # It adds `x.T` and its kin.
 from minigraph.ops.arithmetic import (
     add,
     add_n,
@@ -80,8 +82,16 @@ from minigraph.ops.constants import (
 )
 from minigraph.ops.constants import range_ as range
 from minigraph.ops.contraction import einsum, tensordot
-from minigraph.ops.control_flow import case, cond, constant_value, smart_cond, while_loop
+from minigraph.ops.control_flow import (
+    case,
+    cond,
+    constant_value,
+    smart_cond,
+    switch_case,
+    while_loop,
+)
 from minigraph.ops.coordinates import gather_nd
+from minigraph.ops.counting import confusion_matrix, count_nonzero
 from minigraph.ops.diagonals import (
     diag,
     diag_part,
@@ -94,8 +104,10 @@ from minigraph.ops.diagonals import (
 from minigraph.ops.division import div
 from minigraph.ops.external import Assert, Print, check_numerics, py_func
 from minigraph.ops.gathering import boolean_mask, gather, unique, unsorted_segment_sum
+from minigraph.ops.grids import meshgrid
 from minigraph.ops.identity import cast, group, identity, no_op, stop_gradient
 from minigraph.ops.identity import tuple_ as tuple
+from minigraph.ops.images import random_crop
 from minigraph.ops.inputs import placeholder, placeholder_with_default
 from minigraph.ops.joining import concat, pad, reverse, split, stack, tile, unstack
 from minigraph.ops.lengths import reverse_sequence, sequence_mask
@@ -146,7 +158,9 @@ from minigraph.ops.reductions import (
     reduce_prod,
     reduce_sum,
 )
+from minigraph.ops.running_products import cumprod
 from minigraph.ops.sampling import multinomial
+from minigraph.ops.scattering import scatter_nd
 from minigraph.ops.sequences import map_fn, scan
 from minigraph.ops.shapes import (
     broadcast_to,
@@ -159,7 +173,9 @@ from minigraph.ops.shapes import (
     transpose,
 )
 from minigraph.ops.slicing import slice_ as slice
+from minigraph.ops.sorting import argsort, sort
 from minigraph.ops.special import erf, erfc
+from minigraph.ops.tensor_array import TensorArray
 from minigraph.ops.unary import abs_ as abs
 from minigraph.ops.unary import (
     ceil,
@@ -186,6 +202,7 @@ from minigraph.transforms.forward import jvp
 from minigraph.transforms.matrices import hessian, hessians, jacobian
 from minigraph.transforms.recompute import recompute_grad
 from minigraph.transforms.reverse import grad, value_and_grad, vjp
+from minigraph.transforms.substitution import functional_call
 from minigraph.variables import constraints, initializers, regularizers
 from minigraph.variables.collections import (
     add_to_collection,
@@ -198,6 +215,7 @@ from minigraph.variables.initializers import (
     glorot_normal_initializer,
     glorot_uniform_initializer,
     ones_initializer,
+    orthogonal_initializer,
     random_normal_initializer,
     random_uniform_initializer,
     truncated_normal_initializer,
@@ -235,41 +253,43 @@ from minigraph.variables.variable_scopes import (
 __all__ = [
     "AUTO_REUSE", "Assert", "ConfigProto", "DType", "DTypeLike", "Dimension", "GPUOptions",
     "GradientTape", "Graph", "GraphKeys", "IndexedSlices", "InteractiveSession", "Operation",
-    "Print", "Session", "ShapeLike", "Tensor", "TensorLike", "TensorShape", "TensorSpec",
-    "Variable", "VariableScope", "abs", "add", "add_n", "add_to_collection", "add_to_collections",
-    "argmax", "argmin", "as_dtype", "assign", "assign_add", "assign_sub", "bool", "boolean_mask",
-    "broadcast_to", "case", "cast", "ceil", "check_numerics", "cholesky", "clip_by_global_norm",
-    "clip_by_norm", "clip_by_value", "colocate_with", "concat", "cond", "constant",
-    "constant_initializer", "constant_value", "constraints", "control_dependencies",
-    "convert_to_tensor", "cos", "cross", "cumsum", "custom_gradient", "device", "diag", "diag_part",
-    "disable_eager_execution", "div", "div_no_nan", "divide", "double", "eager_mode", "einsum",
-    "enable_eager_execution", "equal", "erf", "erfc", "errors", "executing_eagerly", "exp",
-    "expand_dims", "expm1", "eye", "fill", "fixed_size_partitioner", "float16", "float32",
-    "float64", "floor", "floordiv", "function", "gather", "gather_nd", "get_backend",
-    "get_collection", "get_collection_ref", "get_default_graph", "get_default_session",
-    "get_variable", "get_variable_scope", "global_norm", "global_variables",
-    "global_variables_initializer", "glorot_normal_initializer", "glorot_uniform_initializer",
-    "grad", "gradients", "graph_mode", "greater", "greater_equal", "group", "half", "hessian",
-    "hessians", "identity", "init_scope", "initializers", "int8", "int16", "int32", "int64",
-    "is_finite", "is_inf", "is_nan", "is_variable_initialized", "jacobian", "jvp", "layers", "less",
-    "less_equal", "linspace", "local_variables", "local_variables_initializer", "log", "log1p",
-    "logical_and", "logical_not", "logical_or", "logical_xor", "losses", "make_template", "map_fn",
-    "matmul", "matrix_band_part", "matrix_determinant", "matrix_diag", "matrix_diag_part",
-    "matrix_inverse", "matrix_solve", "matrix_transpose", "maximum", "metrics", "minimum", "mod",
-    "model_variables", "moving_average_variables", "multinomial", "multiply", "name_scope",
-    "negative", "nest", "newaxis", "nn", "no_op", "norm", "not_equal", "one_hot", "ones",
-    "ones_initializer", "ones_like", "pad", "placeholder", "placeholder_with_default", "pow",
-    "py_func", "random_normal", "random_normal_initializer", "random_shuffle", "random_uniform",
-    "random_uniform_initializer", "range", "rank", "reciprocal", "recompute_grad", "reduce_all",
-    "reduce_any", "reduce_logsumexp", "reduce_max", "reduce_mean", "reduce_min", "reduce_prod",
-    "reduce_sum", "regularizers", "reset_default_graph", "reshape", "resource_variable_ops",
-    "reverse", "reverse_sequence", "rnn", "round", "rsqrt", "scan", "scatter_add", "scatter_sub",
-    "scatter_update", "self_adjoint_eig", "sequence_mask", "set_backend", "set_random_seed",
-    "shape", "sigmoid", "sign", "sin", "size", "slice", "smart_cond", "split", "sqrt", "square",
-    "squared_difference", "squeeze", "stack", "stop_gradient", "subtract", "tan", "tanh",
-    "tensordot", "tile", "trace", "train", "trainable_variables", "transpose", "truediv",
-    "truncated_normal", "truncated_normal_initializer", "tuple", "uint8", "uint16", "unique",
-    "unsorted_segment_sum", "unstack", "value_and_grad", "variable_scope", "variables_initializer",
+    "Print", "Session", "ShapeLike", "Tensor", "TensorArray", "TensorLike", "TensorShape",
+    "TensorSpec", "Variable", "VariableScope", "abs", "add", "add_n", "add_to_collection",
+    "add_to_collections", "argmax", "argmin", "argsort", "as_dtype", "assign", "assign_add",
+    "assign_sub", "bool", "boolean_mask", "broadcast_to", "case", "cast", "ceil", "check_numerics",
+    "cholesky", "clip_by_global_norm", "clip_by_norm", "clip_by_value", "colocate_with", "concat",
+    "cond", "confusion_matrix", "constant", "constant_initializer", "constant_value", "constraints",
+    "control_dependencies", "convert_to_tensor", "cos", "count_nonzero", "cross", "cumprod",
+    "cumsum", "custom_gradient", "device", "diag", "diag_part", "disable_eager_execution", "div",
+    "div_no_nan", "divide", "double", "eager_mode", "einsum", "enable_eager_execution", "equal",
+    "erf", "erfc", "errors", "executing_eagerly", "exp", "expand_dims", "expm1", "eye", "fill",
+    "fixed_size_partitioner", "float16", "float32", "float64", "floor", "floordiv", "function",
+    "functional_call", "gather", "gather_nd", "get_backend", "get_collection", "get_collection_ref",
+    "get_default_graph", "get_default_session", "get_variable", "get_variable_scope", "global_norm",
+    "global_variables", "global_variables_initializer", "glorot_normal_initializer",
+    "glorot_uniform_initializer", "grad", "gradients", "graph_mode", "greater", "greater_equal",
+    "group", "half", "hessian", "hessians", "identity", "init_scope", "initializers", "int8",
+    "int16", "int32", "int64", "is_finite", "is_inf", "is_nan", "is_variable_initialized",
+    "jacobian", "jvp", "layers", "less", "less_equal", "linspace", "local_variables",
+    "local_variables_initializer", "log", "log1p", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "losses", "make_template", "map_fn", "matmul", "matrix_band_part",
+    "matrix_determinant", "matrix_diag", "matrix_diag_part", "matrix_inverse", "matrix_solve",
+    "matrix_transpose", "maximum", "meshgrid", "metrics", "minimum", "mod", "model_variables",
+    "moving_average_variables", "multinomial", "multiply", "name_scope", "negative", "nest",
+    "newaxis", "nn", "no_op", "norm", "not_equal", "one_hot", "ones", "ones_initializer",
+    "ones_like", "orthogonal_initializer", "pad", "placeholder", "placeholder_with_default", "pow",
+    "py_func", "random_crop", "random_normal", "random_normal_initializer", "random_shuffle",
+    "random_uniform", "random_uniform_initializer", "range", "rank", "reciprocal", "recompute_grad",
+    "reduce_all", "reduce_any", "reduce_logsumexp", "reduce_max", "reduce_mean", "reduce_min",
+    "reduce_prod", "reduce_sum", "regularizers", "reset_default_graph", "reshape",
+    "resource_variable_ops", "reverse", "reverse_sequence", "rnn", "round", "rsqrt", "scan",
+    "scatter_add", "scatter_nd", "scatter_sub", "scatter_update", "self_adjoint_eig",
+    "sequence_mask", "set_backend", "set_random_seed", "shape", "sigmoid", "sign", "sin", "size",
+    "slice", "smart_cond", "sort", "split", "sqrt", "square", "squared_difference", "squeeze",
+    "stack", "stop_gradient", "subtract", "switch_case", "tan", "tanh", "tensordot", "tile",
+    "trace", "train", "trainable_variables", "transpose", "truediv", "truncated_normal",
+    "truncated_normal_initializer", "tuple", "uint8", "uint16", "unique", "unsorted_segment_sum",
+    "unstack", "value_and_grad", "variable_scope", "variables_initializer",
     "variance_scaling_initializer", "vectorized_map", "vjp", "vmap", "where", "where_v2",
     "while_loop", "zeros", "zeros_initializer", "zeros_like",
 ]  # fmt: skip
@@ -281,8 +301,8 @@ newaxis = None
 # These are imported when they are first used, so that `import minigraph` stays quick. They are not
 # in `__all__`, or `from minigraph import *` would import them, and replace Python's own `math`.
 _ON_FIRST_USE = (
-    "compat", "contrib", "data", "debug", "distribute", "extend", "linalg", "math", "random",
-    "slim", "summary", "testing",
+    "compat", "contrib", "data", "debug", "distribute", "export", "extend", "image", "linalg",
+    "math", "random", "slim", "summary", "testing",
 )  # fmt: skip
 
 if _typing.TYPE_CHECKING:
@@ -291,7 +311,9 @@ if _typing.TYPE_CHECKING:
     from minigraph import data as data
     from minigraph import debug as debug
     from minigraph import distribute as distribute
+    from minigraph import export as export
     from minigraph import extend as extend
+    from minigraph import image as image
     from minigraph import linalg as linalg
     from minigraph import math as math
     from minigraph import random as random

@@ -127,7 +127,7 @@ def _files() -> Names:
 
 
 _MNIST = _some_of(mnist, "read_data_sets")
-_CONTROL_FLOW = _some_of(mg, "Assert case cond group no_op tuple while_loop")
+_CONTROL_FLOW = _some_of(mg, "Assert case cond group no_op switch_case tuple while_loop")
 
 MODULES: dict[str, Callable[[], Names]] = {
     "tf": _top_level,
@@ -141,8 +141,9 @@ MODULES: dict[str, Callable[[], Names]] = {
     "tf.errors": _all_of(mg.errors),
     "tf.flags": flags.names,
     "tf.gfile": _files,
+    "tf.image": _all_of(mg.image),
     "tf.initializers": lambda: (
-        _pick(mg, _INITIALIZERS) | _pick(mg.initializers, "he_normal he_uniform")
+        _pick(mg, _INITIALIZERS) | _pick(mg.initializers, "he_normal he_uniform orthogonal")
     ),
     "tf.layers": _all_of(mg.layers),
     "tf.linalg": _all_of(mg.linalg),
@@ -182,6 +183,7 @@ MODULES: dict[str, Callable[[], Names]] = {
     "tf.python.ops.resource_variable_ops": _all_of(mg.resource_variable_ops),
     "tf.python.ops.rnn": _all_of(mg.rnn),
     "tf.python.ops.rnn_cell": _all_of(mg.rnn),
+    "tf.python.ops.tensor_array_ops": _some_of(mg, "TensorArray"),
     "tf.python.training.moving_averages": _all_of(assign_moving_average=assign_moving_average),
 }
 

@@ -32,7 +32,7 @@ _OUT_OF_SCOPE = {
         r"Queue|queue_runner|Coordinator|_producer|(File|Identity)Reader|TFRecord|TextLine|FixedLen"
         r"|\.train\.((shuffle_)?batch|Example|Feature|\w+List)|\.python_io|parse_\w*example"
     ),
-    "image decoding": r"\.image\b|(de|en)code_(jpeg|png|gif|bmp|image)|read_file",
+    "image decoding": r"(de|en)code_(jpeg|png|gif|bmp|image)|read_file",
     "string tensors": r"\.strings?(\b|_)|as_string|decode_(csv|raw)|\.substr|\.lookup\b",
     "sparse tensors": r"Sparse|\.sparse\b|^tf\.sparse_|_sparse\b|VarLenFeature",
     "SavedModel": r"saved_model|_meta_graph|import_graph_def|\.graph_util|\.GraphDef",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from minigraph.annotations import ArrayLike, Number
+from minigraph.array_methods import ArrayMethods
 from minigraph.core.dtypes import DType
 from minigraph.core.errors import blame
 from minigraph.core.spec import Array, Spec, merge
@@ -25,7 +26,7 @@ def _reflected(op: str) -> Callable[[Operand, TensorLike], Tensor]:
     return lambda self, other: registry[op](other, self)
 
 
-class Operand:
+class Operand(ArrayMethods["Tensor"]):
     """Whatever an op takes as a tensor: a tensor, a variable, or indexed slices.
 
     As in TensorFlow 1.x, `==` is identity, so operands serve as dict keys. `equal` compares values.
@@ -91,9 +92,6 @@ class Operand:
 
     def __invert__(self) -> Tensor:
         return registry["LogicalNot"](self)
-
-    def __getitem__(self, index: Any) -> Tensor:
-        return registry["StridedSlice"].subscript(self, index)
 
     def __iter__(self) -> Iterator[Tensor]:
         shape = self.spec.shape

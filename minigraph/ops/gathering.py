@@ -1,23 +1,43 @@
 """Looking rows up by index, and adding rows up by index: each is the other's gradient."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minigraph.annotations import Integer
 from minigraph.core import dtypes
+from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
-from minigraph.core.errors import refuse_unsupported
+from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.kinds import ANY, BOOL, INDEX, LIKE, NUMBER, SIZES
 from minigraph.core.op import Call, define_op
+from minigraph.core.scopes import name_scope
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.spec import Array, Shape, Spec, merge
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import buffers
 from minigraph.ops.arguments import static_int
+from minigraph.ops.constants import range_, zeros
 from minigraph.ops.logic import select
-from minigraph.ops.rules import product, replace_axis, shaped_like_second, sizes_in, with_rank
-from minigraph.ops.shapes import reshape, reshape_like, shape, size
+from minigraph.ops.rules import (
+    positive_axis,
+    product,
+    replace_axis,
+    shaped_like_second,
+    sizes_in,
+    with_rank,
+)
+from minigraph.ops.shapes import (
+    expand_dims,
+    known_like,
+    require_same_shape,
+    reshape,
+    reshape_like,
+    shape,
+    size,
+    size_along,
+)
 from minigraph.ops.summation import add_rows, for_sums, repeats, require_in_range
 
 
@@ -50,12 +70,41 @@ def gather(
     axis: Integer | None = None,
     batch_dims: int = 0,
 ) -> Tensor:
-    """Return `params[indices]` along an axis. An index out of range, or negative, is an error."""
-    refuse_unsupported("Gather", batch_dims=batch_dims or None)
-    axis = 0 if axis is None else static_int("Gather", "axis", axis)
+    """Return `params[indices]` along an axis. An index out of range, or negative, is an error.
+
+    The first `batch_dims` axes of both go together: with one, row `i` is `params[i][indices[i]]`.
+    """
+    axis = batch_dims if axis is None else static_int("Gather", "axis", axis)
+    if batch_dims:
+        with name_scope(name, "gather", [params, indices]) as scope:
+            params, indices = convert_to_tensor(params), convert_to_tensor(indices)
+            try:
+                return _gather_in_batches(params, indices, axis, batch_dims, scope)
+            except ValueError as error:
+                raise blame("Gather", error) from None
     if axis == 0 and hasattr(params, "sparse_read"):  # A variable need not be read as a whole.
         return params.sparse_read(indices, name=name)
     return _gather(params, indices, axis=axis, name=name)
+
+
+def _gather_in_batches(x: Tensor, indices: Tensor, axis: int, batch_dims: int, name: str) -> Tensor:
+    """Merge the axes up to `axis` into one, and add to each index where its own part starts."""
+    if x.spec.shape is None or indices.spec.shape is None:
+        raise ValueError("with `batch_dims`, the ranks must be known; call set_shape")
+    sizes: list[Any] = [size_along(x, n) for n in range(len(x.shape))]
+    counts = [size_along(indices, n) for n in range(len(indices.shape))]
+    axis, batch = positive_axis(axis, len(sizes)), batch_dims + len(counts) * (batch_dims < 0)
+    if not 0 <= batch <= min(axis, len(counts)):
+        raise ValueError(f"batch_dims={batch_dims} exceeds the axis, {axis}, or the indices' rank")
+    merge(x.spec.shape[:batch], indices.spec.shape[:batch], "the batch axes")
+    indices = require_same_shape(indices, zeros([*sizes[:batch], *counts[batch:]], dtypes.bool))
+    indices = gather(range_(sizes[axis]), indices)  # Later, one out of range would go unnoticed.
+    for _ in range(batch, axis):
+        indices = expand_dims(indices, batch)
+    parts = math.prod(sizes[:axis])
+    starts = reshape(range_(parts) * sizes[axis], sizes[:axis] + [1] * (len(counts) - batch))
+    merged = reshape(x, [parts * sizes[axis], *sizes[axis + 1 :]])
+    return _gather(merged, starts + indices, axis=0, name=name)
 
 
 def _as_rows_rule(x: Spec, table: Spec, indices: Spec) -> Spec:
@@ -76,8 +125,9 @@ def _(call: Call, grad: Tensor) -> Tensor:
 @define_op(shaped_like_second, NUMBER, LIKE, INDEX)
 def _gather_gradient(gathered: Array, like: Array, indices: Array, axis: int) -> Array:
     result = np.zeros(like.shape, for_sums(gathered.dtype))
-    places: Any = (*[slice(None)] * (axis % result.ndim), indices)
-    np.add.at(result, places, gathered.astype(result.dtype))
+    places = np.arange(result.size).reshape(result.shape).take(indices, axis)
+    # `add.at` is many times faster on flat arrays.
+    np.add.at(result.reshape(-1), places.reshape(-1), gathered.astype(result.dtype).reshape(-1))
     return result.astype(gathered.dtype)
 
 
@@ -140,7 +190,7 @@ def _unsorted_segment_sum(data: Array, ids: Array, count: Array, in_turn: bool =
 def _(call: Call, grad: Tensor) -> Tensor:
     ids = call.inputs[1]
     rows = _gather(grad, select(ids >= 0, ids, 0), axis=0)
-    return select(_pad_rank(ids >= 0, rows), rows, 0)
+    return known_like(select(_pad_rank(ids >= 0, rows), rows, 0), call.input)
 
 
 def unsorted_segment_sum(

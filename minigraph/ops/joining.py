@@ -7,15 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from minigraph import nest
 from minigraph.annotations import Integer, Integers
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.kinds import ANY, INDEX, LIKE, NUMBER, SIZES
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Size, Spec, merge
-from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.arguments import static_int, static_ints
 from minigraph.ops.constants import zeros_like
+from minigraph.ops.identity import identity
+from minigraph.ops.mirroring import mirror_pad
 from minigraph.ops.rules import (
     positive_axis,
     product,
@@ -26,7 +29,7 @@ from minigraph.ops.rules import (
     total,
     with_rank,
 )
-from minigraph.ops.shapes import shape, sum_like
+from minigraph.ops.shapes import known_like, shape, sum_like
 from minigraph.ops.slicing import slice_
 from minigraph.ops.summation import add_up
 
@@ -98,24 +101,48 @@ def _split(x: Array, parts: int | tuple[int, ...], axis: int) -> list[Array]:
     return _cut(x, _part_sizes(x.shape[axis], parts), axis)
 
 
+def _split_by_tensor_rule(x: Spec, sizes: Spec, count: int, axis: int) -> list[Spec]:
+    merge(sizes.shape, (count,), "the shape of the sizes and the number of parts")
+    parts: Any = sizes_in(sizes, least=-1) or (None,) * count
+    if None not in parts:
+        return _split_rule(x, parts, axis)
+    lengths = [None if size == -1 else size for size in parts]
+    return [x.with_shape(x.shape and replace_axis(x.shape, axis, size)) for size in lengths]
+
+
+@define_op(_split_by_tensor_rule, ANY, SIZES)
+def _split_by_tensor(x: Array, sizes: Array, count: int, axis: int) -> list[Array]:
+    return _cut(x, _part_sizes(x.shape[axis], tuple(sizes.tolist())), axis)
+
+
 @_split.gradient
+@_split_by_tensor.gradient
 @_split_like.gradient
 def _(call: Call, *grads: Tensor | None) -> Tensor:
-    return concat(_with_zeros(call, grads), call.attributes["axis"])
+    return known_like(concat(_with_zeros(call, grads), call.attributes["axis"]), call.input)
 
 
 def split(
     value: TensorLike,
-    num_or_size_splits: Integers,
+    num_or_size_splits: TensorLike,
     axis: Integer = 0,
     num: int | None = None,
     name: str | None = None,
 ) -> list[Tensor]:
     """Cut a tensor into a number of equal parts, or into parts of given sizes (one may be -1)."""
     sizes: Any = num_or_size_splits
-    is_list = isinstance(sizes, (list, tuple)) or len(np.shape(sizes))
+    axis = static_int("Split", "axis", axis)
+    is_list = isinstance(sizes, (list, tuple)) or np.shape(sizes) != ()
+    if is_list and any(isinstance(size, Operand) for size in nest.flatten(sizes)):
+        vector = convert_to_tensor(sizes)
+        sizes = sizes_in(vector.spec.holding(vector.static_value()), least=-1)
+        if sizes is None and num is None:
+            raise blame("Split", ValueError("the number of sizes is unknown, so give `num`"))
+        if sizes is None or None in sizes:
+            count = num or len(sizes or ())
+            return _split_by_tensor(value, vector, count=count, axis=axis, name=name)
     parts = (static_ints if is_list else static_int)("Split", "sizes", sizes)
-    return _split(value, parts=parts, axis=static_int("Split", "axis", axis), name=name)
+    return _split(value, parts=parts, axis=axis, name=name)
 
 
 def _stack_rule(*parts: Spec, axis: int) -> Spec:
@@ -140,7 +167,10 @@ def _(call: Call, grad: Tensor) -> Any:
 
 def stack(values: Iterable[TensorLike], axis: Integer = 0, name: str | None = None) -> Tensor:
     """Join tensors of one shape along a new axis."""
-    return _stack(*values, axis=static_int("Stack", "axis", axis), name=name)
+    axis = static_int("Stack", "axis", axis)
+    if isinstance(values, Operand) and not axis and values.shape[:1].num_elements() is None:
+        return identity(values, name)  # Its rows cannot be counted, and are stacked already.
+    return _stack(*values, axis=axis, name=name)
 
 
 def _unstack_rule(x: Spec, count: int | None, axis: int) -> list[Spec]:
@@ -206,9 +236,10 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 def _pad_rule(x: Spec, paddings: Spec, value: Spec) -> Spec:
     with_rank(value, 0, "constant_values")
-    merge(paddings.shape, (None if x.shape is None else len(x.shape), 2), "paddings and (rank, 2)")
-    if x.shape is None or paddings.values is None:
-        return x.with_shape(x.shape and (None,) * len(x.shape))
+    wanted = (None if x.shape is None else len(x.shape), 2)
+    table: Any = merge(paddings.shape, wanted, "paddings and (rank, 2)")
+    if x.shape is None or paddings.shape is None or paddings.values is None:
+        return x.with_shape(None if table[0] is None else (None,) * table[0])
     if any(size is not None and size < 0 for size in paddings.values):
         raise ValueError("paddings cannot be negative")
     before, after = paddings.values[::2], paddings.values[1::2]
@@ -217,7 +248,7 @@ def _pad_rule(x: Spec, paddings: Spec, value: Spec) -> Spec:
 
 @define_op(_pad_rule, ANY, SIZES, ANY)
 def _pad(x: Array, paddings: Array, value: Array) -> Array:
-    return np.pad(x, paddings, constant_values=value)
+    return np.pad(x, paddings, constant_values=value) if x.ndim else x
 
 
 @_pad.gradient
@@ -237,9 +268,15 @@ def pad(
     name: str | None = None,
     constant_values: TensorLike = 0,
 ) -> Tensor:
-    """Add `paddings[i] = [before, after]` constant elements along each axis `i`."""
+    """Add `paddings[i] = [before, after]` elements along each axis `i`.
+
+    They are `constant_values`, or a mirror image. "SYMMETRIC" repeats the edge; "REFLECT" does not.
+    """
+    if mode.upper() in ("REFLECT", "SYMMETRIC"):
+        return mirror_pad(tensor, paddings, mode.upper(), name)
     if mode.upper() != "CONSTANT":
-        raise blame("Pad", NotImplementedError(f"mode={mode!r} is not supported, only 'CONSTANT'"))
+        problem = f"mode is 'CONSTANT', 'REFLECT' or 'SYMMETRIC', not {mode!r}"
+        raise blame("Pad", ValueError(problem))
     return _pad(convert_to_tensor(tensor), paddings, constant_values, name=name)
 
 

@@ -8,10 +8,9 @@ import numpy as np
 
 from minigraph.core.errors import blame
 from minigraph.core.kinds import ANY, INDEX, LIKE, SIZES
-from minigraph.core.op import Call, Op, define_op
-from minigraph.core.spec import Array, Size, Spec
+from minigraph.core.op import Call, define_op
+from minigraph.core.spec import Array, Size, Spec, is_known
 from minigraph.core.tensor import Operand, Tensor, TensorLike
-from minigraph.ops.gathering import boolean_mask
 from minigraph.ops.rules import shaped_like_second, sizes_in, with_rank
 from minigraph.ops.shapes import shape
 
@@ -40,7 +39,7 @@ def _sliced_size(size: Size, part: slice) -> Size:
 
 def _strided_slice_rule(x: Spec, *inputs: Spec, index: Index) -> Spec:
     for spec in inputs:
-        with_rank(spec, 0, "an index tensor (use gather for several rows)")
+        with_rank(spec, 0, "a slice's bound, or an index whose rank was unknown,")
     if index.count(...) > 1:
         raise ValueError("an index can hold only one ellipsis")
     if x.shape is None:
@@ -61,36 +60,49 @@ def _strided_slice_rule(x: Spec, *inputs: Spec, index: Index) -> Spec:
     return x.with_shape((*result, *sizes))
 
 
-def _strided_slice_kernel(x: Array, *inputs: Array, index: Index) -> Array:
+@define_op(_strided_slice_rule, ANY, INDEX, moves_elements=True)
+def _strided_slice(x: Array, *inputs: Array, index: Index) -> Array:
     return np.asarray(x[_fill_in(index, map(int, inputs))], x.dtype, order="C")
 
 
-class _Subscript(Op):
-    def subscript(self, x: Operand, key: Any) -> Tensor:
-        """Do `x[key]`, for `Operand.__getitem__`."""
-        if isinstance(key, (Operand, np.ndarray)) and key.dtype == np.dtype(bool):
-            return boolean_mask(x, key)
-        inputs: list[Operand] = []
+def strided_slice(x: Operand, key: Index) -> Tensor:
+    """Return `x[key]`, for a tuple of integers, slices, None and `...`."""
+    inputs: list[Operand] = []
 
-        def encode(part: Any) -> Any:
-            if isinstance(part, slice):
-                return tuple(map(encode, (part.start, part.stop, part.step)))
-            if isinstance(part, Operand):
-                inputs.append(part)
-                return _INPUT
-            try:
-                return part if part is None or part is ... else operator.index(part)
-            except TypeError:
-                problem = f"{part!r} is no integer, slice, None or ...; for a list, use gather"
-                raise blame(self.name, TypeError(problem)) from None
+    def encode(part: Any) -> Any:
+        if isinstance(part, slice):
+            return tuple(map(encode, (part.start, part.stop, part.step)))
+        if isinstance(part, Operand):
+            inputs.append(part)
+            return _INPUT
+        try:
+            return part if part is None or part is ... else operator.index(part)
+        except TypeError:
+            problem = f"{part!r} is no integer, slice, None or ..."
+            raise blame("StridedSlice", TypeError(problem)) from None
 
-        index = tuple(map(encode, key if isinstance(key, tuple) else (key,)))
-        return self(x, *inputs, index=index)
+    index = tuple(map(encode, key))
+    result = _strided_slice(x, *inputs, index=index)
+    if inputs and not is_known(result.spec.shape):
+        known = _with_known_bounds(index, iter(inputs))
+        result.set_shape(_strided_slice_rule(x.spec, index=known).shape)
+    return result
 
 
-_strided_slice = _Subscript(
-    "StridedSlice", _strided_slice_kernel, _strided_slice_rule, (ANY, INDEX), moves_elements=True
-)
+def _with_known_bounds(index: Index, inputs: Iterator[Operand]) -> Index:
+    """In `x[: shape(y)[0]]` the bound may be known now, and with it the result's size."""
+
+    def bound(part: Any) -> Any:
+        x = next(inputs) if part == _INPUT else None
+        value = x.static_value() if isinstance(x, Tensor) and x.spec.shape == () else None
+        return part if value is None else int(value)
+
+    entries = []
+    for entry in index:
+        if entry == _INPUT:  # Which row it is does not change the shape.
+            next(inputs)
+        entries.append(tuple(map(bound, entry)) if isinstance(entry, tuple) else entry)
+    return tuple(entries)
 
 
 @_strided_slice.gradient
@@ -112,10 +124,13 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 def _slice_rule(x: Spec, begin: Spec, size: Spec) -> Spec:
     starts, lengths = sizes_in(begin), sizes_in(size, least=-1)
-    if starts is None or lengths is None:
-        return x.with_shape(x.shape and (None,) * len(x.shape))
+    ranked = next((sizes for sizes in (starts, lengths, x.shape) if sizes is not None), None)
+    if ranked is None:
+        return x.with_shape(None)
+    starts, lengths, wholes = (
+        (None,) * len(ranked) if sizes is None else sizes for sizes in (starts, lengths, x.shape)
+    )
     problem = f"cannot take the size {list(lengths)} from {list(starts)} in the shape {x.shape}"
-    wholes = (None,) * len(starts) if x.shape is None else x.shape
     if not len(wholes) == len(starts) == len(lengths):
         raise ValueError(problem)
     result = []
