@@ -44,7 +44,7 @@ def test_an_axis_must_be_known_when_the_op_is_made():
 @pytest.mark.parametrize(
     "call",
     [
-        lambda: mg.gather([[1]], [[0]], batch_dims=1),
+        lambda: mg.gather_nd([[1]], [[0]], batch_dims=1),
         lambda: mg.boolean_mask([[1]], [True], axis=1),
         lambda: mg.transpose([[1]], conjugate=True),
         lambda: mg.Session("grpc://127.0.0.1:2222"),

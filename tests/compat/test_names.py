@@ -115,6 +115,7 @@ def test_logging_follows_the_verbosity(tf, caplog):
         ("tf.constant('Hello')", "no string tensors"),
         ("tf.SparseTensor", "no sparse tensors"),
         ("tf.image.decode_jpeg", "no image decoding"),
+        ("tf.image.adjust_hue", "tf.image.adjust_hue is not part of minigraph"),
         ("tf.saved_model.builder", "no SavedModel"),
         ("tf.WholeFileReader", "no queues or file readers"),
         ("tf.train.NewCheckpointReader", "is not part of minigraph"),

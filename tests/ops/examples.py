@@ -5,6 +5,7 @@ import numpy as np
 import minigraph as mg
 from minigraph import nn
 from minigraph.distribute.prefetching import read_if_initialized
+from minigraph.ops import activations, contraction, joining, lstm
 
 RANDOM = np.random.default_rng(0)
 
@@ -45,6 +46,15 @@ def sum_of_sparse_gradients(x):
 @mg.custom_gradient
 def custom_sine(x):
     return mg.sin(x), lambda grad: grad * mg.cos(x)
+
+
+def for_unknown_shapes(x, y):
+    """Eager mode knows every shape, so no public function would choose these ops there."""
+    return [
+        contraction._tensordot(x, y, axes=((1,), (0,))),
+        activations._swap_channels(x),
+        *joining._split_by_tensor(x, [1, -1], count=2, axis=1),
+    ]
 
 
 def convolve(x, kernel):
@@ -269,6 +279,7 @@ SMOOTH = {
     ),
     "top_k": (lambda x: nn.top_k(x, 2).values, [normal(2, 4)]),
     "reverse_sequence": (lambda x: mg.reverse_sequence(x, [2, 3], 0, 1), [normal(3, 2, 2)]),
+    "unknown_shapes": (for_unknown_shapes, [normal(2, 3, 2), normal(3, 2)]),
 }
 
 SMOOTH |= {
@@ -307,6 +318,39 @@ NARROW = {
 }
 
 
+def through_a_tensor_array(x):
+    """The input array is read twice a turn, and an element of the output is overwritten."""
+    rows = mg.TensorArray(x.dtype, 3).unstack(x)
+    _, written = mg.while_loop(
+        lambda i, _: i < rows.size(),
+        lambda i, array: (i + 1, array.write(i, mg.sin(rows.read(i) * rows.read(0)))),
+        (0, mg.TensorArray(x.dtype, 0, dynamic_size=True)),
+    )
+    return written.write(1, written.read(1) * x[2]).gather([1, 2, 1])
+
+
+WAVE = np.cos(np.arange(1.0, 7.0)).reshape(3, 2)
+SMOOTH |= {
+    "erf": (lambda x: [mg.erf(x), mg.erfc(x)], [2 * WAVE]),
+    "cumprod": (lambda x: [mg.cumprod(x), mg.cumprod(x, 1, True, True)], [WAVE * (WAVE < 0.5)]),
+    "sort": (lambda x: [mg.sort(x, 0), mg.sort(x, direction="DESCENDING")], [WAVE]),
+    "mirror": (lambda x: mg.pad(x, [[2, 1], [0, 1]], "REFLECT"), [WAVE]),
+    "scatter_nd": (lambda x: mg.scatter_nd([[1], [3], [1]], x, [4, 2]), [WAVE]),
+    "batch_gather": (lambda x: mg.gather(x, [[1, 1], [0, 1], [1, 0]], batch_dims=1), [WAVE]),
+    "arrays_as_indices": (lambda x: [x[[0, -1, 0], [1, 0, 1]], x[1:, [1]].std()], [WAVE]),
+    "lstm": (
+        lambda given, c, h, weights: lstm.lstm_op(given, c, h, weights)[:2],
+        [
+            np.sin(np.arange(24.0)).reshape(2, 3, 4),
+            WAVE[:, :1],
+            WAVE[:, 1:],
+            WAVE.reshape(1, 6)[:, :4],
+        ],
+    ),
+    "tensor_array": (through_a_tensor_array, [WAVE]),
+}
+
+
 def without_gradients():
     x, flags = mg.constant(normal(2, 3)), mg.constant([True, False])
     comparisons = [mg.equal, mg.not_equal, mg.less, mg.less_equal, mg.greater, mg.greater_equal]
@@ -332,6 +376,7 @@ def without_gradients():
         ],
         [mg.multinomial(x, 4), nn.log_uniform_candidate_sampler([[1], [2]], 1, 3, True, 5)],
         nn.in_top_k(x, [0, 2], 2),
+        mg.orthogonal_initializer()([2, 3]),
         [mg.no_op(), mg.Assert(True, [x]), mg.py_func(np.transpose, [x], mg.float64)],
         mg.case([(flags[0], lambda: x), (flags[1], lambda: -x)], exclusive=True),
     ]

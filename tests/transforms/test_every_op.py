@@ -20,6 +20,7 @@ STRUCTURAL = """
     Const Cond While ValueInTurn Absent AsOptional AllPresent OrZeros AlongWith NoRows
     EmptyList HasItems Push Pop PopLike ToList FromList FromListLike CustomGradient
     VarHandleOp MakeIterator IteratorGetNext CallSetting MergeSummary
+    TensorArray TensorArraySize TensorArrayRead TensorArrayReadLike TensorArrayWrite
 """.split()  # noqa: SIM905
 CALLS_KEPT = 6
 ROWS = 3

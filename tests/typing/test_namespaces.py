@@ -18,12 +18,13 @@ from minigraph.testing import evaluate, run_in_graph_and_eager_modes
 
 GATHERING = """
     . .compat .contrib .contrib.framework .contrib.legacy_seq2seq .contrib.seq2seq .data .debug
-    .distribute .errors .layers .linalg .math .nn .random .resource_variable_ops .rnn .slim .summary
-    .testing .tracing .train
+    .distribute .errors .image .layers .linalg .math .nn .random .resource_variable_ops .rnn .slim
+    .summary .testing .tracing .train
 """
 # These also define things, and import some names only for that.
 FOR_OWN_USE = {
-    ".contrib.eager": "Callable Function Layer Sequence blame convert_to_tensor data identity",
+    ".contrib.eager": "Callable Function Layer Sequence blame convert_to_tensor data identity "
+    "unfrozen",
     ".contrib.layers": "DTypeLike dtypes initializers",
 }
 
@@ -58,7 +59,7 @@ def test_tensorflow_has_no_names_that_are_only_for_annotations():
         assert not [n for n in names() if n in helpers or n.endswith("Like")], path
 
 
-@pytest.mark.parametrize("name", ["math", "random", "linalg"])
+@pytest.mark.parametrize("name", ["math", "random", "linalg", "image"])
 def test_a_namespace_has_the_same_names_as_tensorflows(name):
     module = getattr(mg, name)
     assert MODULES[f"tf.{name}"]() == {each: getattr(module, each) for each in module.__all__}

@@ -47,6 +47,10 @@ x.nump()  # wrong
 mg.cast(x, mg.int32).nump()  # wrong
 mg.layers.Dense(10)(x).nump()  # wrong
 double(x).nump()  # wrong
+x.T.reshap(2)  # wrong
+weight.mean(axs=0)  # wrong
+x[[0]].argmin(1.5)  # wrong
+mg.TensorArray(mg.float32, 1).write(0, x).stak()  # wrong
 weight.asign([1.0, 2.0])  # wrong
 with mg.Session() as session:
     session.rnu(x)  # wrong
@@ -56,5 +60,6 @@ with mg.GradientTape() as tape:
 # Names
 mg.reduce_summ(x)  # wrong
 mg.nn.rleu(x)  # wrong
+mg.image.resise(x, [2, 2])  # wrong
 mg.linalg.inverse(x)  # wrong
 mg.summary.scaler("x", x)  # wrong
