@@ -17,7 +17,7 @@ from minigraph.ops.elementwise import universal_op
 from minigraph.ops.logic import select
 from minigraph.ops.masking import keep_where, zero_or_product, zero_or_quotient
 from minigraph.ops.reductions import reduce_sum
-from minigraph.ops.rules import along_axis, like_input, with_rank
+from minigraph.ops.rules import along_axis, like_input, require_axes, with_rank
 from minigraph.ops.shapes import sum_like, transpose
 from minigraph.ops.summation import add_up, widen
 from minigraph.ops.unary import exp, sigmoid
@@ -39,6 +39,26 @@ def _(call: Call, grad: Tensor) -> Any:
     return grad, lambda: sum_like(grad, call.inputs[1])
 
 
+def _swap_channels_rule(x: Spec) -> Spec:
+    if x.shape is None:
+        return like_input(x)
+    require_axes(x, 1)
+    sizes = list(x.shape)
+    sizes[1], sizes[-1] = sizes[-1], sizes[1]
+    return x.with_shape(tuple(sizes))
+
+
+@define_op(_swap_channels_rule, NUMBER)
+def _swap_channels(x: Array) -> Array:
+    """A `transpose` that needs no rank: axis 1 and the last trade places."""
+    return np.ascontiguousarray(x.swapaxes(1, -1))
+
+
+@_swap_channels.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return _swap_channels(grad)
+
+
 def bias_add(
     value: TensorLike, bias: TensorLike, data_format: str | None = None, name: str | None = None
 ) -> Tensor:
@@ -48,6 +68,8 @@ def bias_add(
     if data_format != "NCHW":
         raise blame("BiasAdd", ValueError(f"data_format is 'NHWC' or 'NCHW', not {data_format!r}"))
     value = convert_to_tensor(value)
+    if value.shape.ndims is None:
+        return _swap_channels(_bias_add(_swap_channels(value), bias), name=name)
     swap = list(range(len(value.shape)))
     swap[1], swap[-1] = swap[-1], swap[1]
     return transpose(_bias_add(transpose(value, swap), bias), swap, name)
@@ -69,7 +91,7 @@ def relu(features: TensorLike, name: str | None = None) -> Tensor:
     return _relu(features, name=name)
 
 
-@define_op(like_input, FLOAT, FLOAT)
+@define_op(lambda grad, y: grad.with_shape(merge(grad.shape, y.shape)), FLOAT, FLOAT)
 def _relu_gradient(grad: Array, y: Array) -> Array:
     return keep_where(y > 0, grad)
 
