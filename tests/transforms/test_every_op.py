@@ -32,7 +32,11 @@ class Collecting(extend.Transform):
 
     def apply(self, op, inputs, attributes, name):
         kept = self.calls[op.name]
-        if len(kept) < CALLS_KEPT and all(x.dtype is not dtypes.variant for x in inputs):
+        # Calls on integers must not crowd out those on floats, which alone have a gradient.
+        has_room = len(kept) < CALLS_KEPT or (
+            floats_among(inputs) and not any(floats_among(xs) for xs, _ in kept.values())
+        )
+        if has_room and all(x.dtype is not dtypes.variant for x in inputs):
             kept.setdefault(repr([[x.spec for x in inputs], attributes]), (inputs, attributes))
         return op(*inputs, name=name, **attributes)
 
