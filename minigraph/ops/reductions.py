@@ -64,7 +64,7 @@ def _divided_sum(x: Array, axes: Axes, keepdims: bool, divisor: int) -> Array:
     """Return `sum(x) / divisor` for floats, even if the sum overflows on the way."""
     result = add_up(x, axes, keepdims) / divisor
     if not math.isfinite(np.vdot(result, result) if result.ndim else result):  # A quick look.
-        unit = 2.0 ** x.size.bit_length()
+        unit = 2.0 ** _count(x.shape, axes).bit_length()
         again = add_up(widen(x) / unit, axes, keepdims) / divisor * unit
         result = np.where(np.isfinite(result), result, again)
     return result.astype(x.dtype, copy=False)

@@ -3,17 +3,26 @@
 from typing import Any
 
 from minigraph import nest
+from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.layers.base import Layer
+from minigraph.ops.constants import zeros
+from minigraph.ops.control_flow import smart_cond
 from minigraph.ops.joining import reverse
 from minigraph.ops.lengths import reverse_sequence
 from minigraph.ops.sequences import Output, loop_over_rows
 from minigraph.ops.shapes import shape, transpose
 from minigraph.rnn.cell import sizes_of
+from minigraph.rnn.lstm import LSTMCell
 from minigraph.rnn.stepping import Stepper, first_state, running_mask
 from minigraph.variables.variable_scopes import VariableScope, variable_scope
+
+# The steps that an LSTM takes in one op. Fewer leave little to regroup. For more, the op would hold
+# too many gates, which it keeps even if no gradient wants them.
+_FEWEST_AT_ONCE, _MOST_AT_ONCE = 8, 256
 
 
 def dynamic_rnn(
@@ -52,7 +61,23 @@ def dynamic_rnn(
             output, state = step(step_inputs, state, *running)
             return state, output
 
-        state, outputs = loop_over_rows("dynamic_rnn", turn, state, [inputs, *masks], expected)
+        def in_a_loop() -> Any:
+            return loop_over_rows("dynamic_rnn", turn, state, [inputs, *masks], expected)
+
+        def at_once() -> Any:
+            no_rows = zeros([0, example.shape[2]], example.dtype)  # They build the cell.
+            return Layer.__call__(cell, no_rows, state, sequence=[inputs, *masks])[::-1]
+
+        if _can_run_at_once(cell, inputs):
+            time = example.spec.shape[0] or shape(example)[0]
+            fits = (time >= _FEWEST_AT_ONCE) & (time <= _MOST_AT_ONCE)
+            state, outputs = smart_cond(fits, at_once, in_a_loop)
+        else:
+            state, outputs = in_a_loop()
+        for output, size in zip(nest.flatten(outputs), nest.flatten(cell.output_size), strict=True):
+            declared = (example.spec.shape[0], batch_size, *sizes_of(size))
+            if output.shape.is_compatible_with(declared):
+                output.set_shape(declared)
         return outputs if time_major else nest.map_structure(_swap_batch_and_time, outputs), state
 
 
@@ -90,6 +115,13 @@ def bidirectional_dynamic_rnn(
         reversed_inputs = nest.map_structure(reverse_time, inputs)
         backward, state_bw = run(cell_bw, reversed_inputs, initial_state_bw, "bw")
         return (forward, nest.map_structure(reverse_time, backward)), (state_fw, state_bw)
+
+
+def _can_run_at_once(cell: Any, inputs: Any) -> bool:
+    if not (isinstance(cell, LSTMCell) and cell.is_plain and isinstance(inputs, Tensor)):
+        return False
+    has_features = len(inputs.shape) == 3 and inputs.shape[2].value is not None
+    return has_features and inputs.dtype in (dtypes.float32, dtypes.float64)
 
 
 def _read_sequences(value: TensorLike) -> Tensor:

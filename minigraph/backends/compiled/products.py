@@ -5,7 +5,7 @@ offsets, which can describe a transposed matrix or the patches of images just as
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -112,17 +112,25 @@ def _multiply(
             _pack_transposed(panel, y[left * depth + start :], deep, wide, depth)
         else:
             _pack(panel, y[start * width + left :], deep, wide, width)
-        for i in range(0, tall, ROWS):
-            corner = out[(result * height + top + i) * width + left :]
-            fits = wide % LANES == 0 and i + ROWS <= tall
-            target, stride = (corner, width) if fits else (spare, COLUMNS)
-            if wide > LANES:
-                multiply_tile(x, rows[i:], depths[:deep], panel, target, stride)
-            else:
-                multiply_half_tile(x, rows[i:], depths[:deep], panel, target, stride)
-            if not fits:
-                for row in range(min(ROWS, tall - i)):
-                    _copy(corner[row * width :], spare[row * COLUMNS :], wide)
+        corner = (result * height + top) * width + left
+        inside = tall - tall % ROWS if wide % LANES == 0 else 0  # The rows whose tiles fit.
+        for i in range(0, inside, ROWS):
+            _tile(x, rows, depths, panel, out, (i, deep, corner + i * width, width), wide)
+        for i in range(inside, tall, ROWS):
+            _tile(x, rows, depths, panel, spare, (i, deep, 0, COLUMNS), wide)
+            for row in range(min(ROWS, tall - i)):
+                for j in range(wide):
+                    out[np.uint64(corner + (i + row) * width + j)] = spare[row * COLUMNS + j]
+
+
+@compiled
+def _tile(
+    a: Array, rows: Array, depths: Array, panel: Array, out: Array, at: Any, wide: int
+) -> None:
+    if wide > LANES:
+        multiply_tile(a, rows, depths, panel, out, at)
+    else:
+        multiply_half_tile(a, rows, depths, panel, out, at)
 
 
 @compiled

@@ -19,14 +19,13 @@ COLUMNS = 2 * LANES
 
 def _tile_of(vectors: int) -> Any:
     @intrinsic
-    def tile(
-        context: Any, a: Any, rows: Any, depths: Any, panel: Any, out: Any, stride: Any
-    ) -> Any:
-        """`out[i * stride + j] = sum over k of a[rows[i] + depths[k]] * panel[k * COLUMNS + j]`.
+    def tile(context: Any, a: Any, rows: Any, depths: Any, panel: Any, out: Any, at: Any) -> Any:
+        """`out[o + i * stride + j] = sum of a[rows[r + i] + depths[k]] * panel[k * COLUMNS + j]`.
 
-        `i` is below `ROWS` and `j` below `vectors * LANES`. The arrays are flat and contiguous.
+        `at` is `(r, deep, o, stride)`: slices of the arrays would cost as much as a shallow tile.
+        `i` is below `ROWS`, `j` below `vectors * LANES` and `k` below `deep`.
         """
-        return types.void(a, rows, depths, panel, out, stride), partial(_write_loop, vectors)
+        return types.void(a, rows, depths, panel, out, at), partial(_write_loop, vectors)
 
     return tile
 
@@ -35,7 +34,8 @@ multiply_tile, multiply_half_tile = _tile_of(2), _tile_of(1)
 
 
 def _write_loop(vectors: int, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-    *arrays, stride = arguments
+    *arrays, at = arguments
+    first_row, deep, corner, stride = cgutils.unpack_tuple(builder, at)
     a, rows, depths, panel, out = _arrays(context, builder, signature, arrays)
     number, vector = stride.type, ir.VectorType(ir.FloatType(), LANES)
     lanes = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
@@ -54,13 +54,15 @@ def _write_loop(vectors: int, context: Any, builder: Any, signature: Any, argume
         return builder.shuffle_vector(single, single, lanes)
 
     starts = [
-        builder.gep(a.data, [builder.load(builder.gep(rows.data, [number(i)]))])
+        builder.gep(
+            a.data, [builder.load(builder.gep(rows.data, [builder.add(first_row, number(i))]))]
+        )
         for i in range(ROWS)
     ]
     sums = [
         [cgutils.alloca_once_value(builder, vector(None)) for _ in range(vectors)] for _ in starts
     ]
-    with cgutils.for_range(builder, depths.nitems) as loop:
+    with cgutils.for_range(builder, deep) as loop:
         depth = builder.load(builder.gep(depths.data, [loop.index]))
         places = vectors_at(panel.data, builder.mul(loop.index, number(COLUMNS)))
         right = [builder.load(place, align=4) for place in places]
@@ -71,7 +73,7 @@ def _write_loop(vectors: int, context: Any, builder: Any, signature: Any, argume
                     builder.call(multiply_add, [left, factor, builder.load(total)]), total
                 )
     for i, row_sums in enumerate(sums):
-        places = vectors_at(out.data, builder.mul(stride, number(i)))
+        places = vectors_at(out.data, builder.add(corner, builder.mul(stride, number(i))))
         for place, total in zip(places, row_sums, strict=True):
             builder.store(builder.load(total), place, align=4)
 
