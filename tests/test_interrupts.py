@@ -7,6 +7,7 @@ import os
 import pickle
 import subprocess
 import sys
+import traceback
 
 import numpy as np
 import pytest
@@ -28,7 +29,8 @@ def interrupted_at(count, work):
         begins = event == "call" and not frame.f_code.co_flags & inspect.CO_GENERATOR
         if (begins or event == "c_return") and (count := count - 1) == 0:
             sys.setprofile(None)
-            if not frame.f_code.co_filename.endswith(("weakref.py", "_weakrefset.py")):
+            is_ignored = "gc_callback" in (f.f_code.co_name for f, _ in traceback.walk_stack(frame))
+            if not (is_ignored or frame.f_code.co_filename.endswith(("weakref.py", "refset.py"))):
                 raise KeyboardInterrupt
 
     sys.setprofile(profile)

@@ -148,9 +148,9 @@ MODULES: dict[str, Callable[[], Names]] = {
     "tf.layers": _all_of(mg.layers),
     "tf.linalg": _all_of(mg.linalg),
     "tf.logging": logs.names,
-    "tf.losses": _all_of(mg.losses),
+    "tf.losses": _all_of(mg.losses, squeeze=mg.squeeze),
     "tf.math": _all_of(mg.math),
-    "tf.metrics": _all_of(mg.metrics),
+    "tf.metrics": _all_of(mg.metrics, squeeze=mg.squeeze, expand_dims=mg.expand_dims),
     "tf.nest": _some_of(mg.nest, "flatten map_structure pack_sequence_as"),
     "tf.nn": lambda: (
         _public(mg.nn) | _pick(spellings, "xw_plus_b batch_norm_with_global_normalization")

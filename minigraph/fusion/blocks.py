@@ -20,12 +20,13 @@ BLOCK = 1 << 15  # Elements.
 
 class InBlocks:
     description = "block by block"
+    smallest_alone = 1 << 62
     smallest = 1 << 17  # Fewer elements stay in the cache anyway.
 
     def takes(self, step: Step, plan: Plan, role: Role) -> bool:
         """NumPy has several routines for some ops, and may choose by the inputs' shapes."""
         op, inputs = step.op, list(map(plan.spec, step.inputs))
-        shapes = [x.shape or () for x in inputs]
+        shapes: Any = [x.shape or () for x in inputs]
         if (choose := op.chooser(Op.backend)) and choose(*inputs, **step.attributes):
             return False
         if role is Role.ROWS and (op.name == "SumLike" or inputs[0].dtype.size < 4):

@@ -33,6 +33,7 @@ class Runner(Protocol):
 
     description: str
     smallest: int  # The elements in a group's shape, below which its steps are better off alone.
+    smallest_alone: int  # The same for a group of one step, which gains only threads.
 
     def takes(self, step: Step, plan: Plan, role: Role) -> bool: ...
 

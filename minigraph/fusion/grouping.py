@@ -32,7 +32,8 @@ def fuse(plan: Plan) -> None:
             uses = Counter([x for step in each.steps for x in step.inputs] + each.results)
             steps = []
             for members in _in_groups(each, runner):
-                if len(members) > 1 and math.prod(_shape_of(members)) >= runner.smallest:
+                smallest = runner.smallest if len(members) > 1 else runner.smallest_alone
+                if members[0].role and math.prod(_shape_of(members)) >= smallest:
                     steps.append(_join(each, members, uses, runner))
                 else:
                     steps += [member.step for member in members]

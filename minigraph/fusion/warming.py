@@ -20,6 +20,10 @@ class WarmingProgram:
         steps = sum(len(each.steps) for each in plan.walk())
         self._runs, self._seconds = RUNS, SECONDS + SECONDS_PER_STEP * steps
 
+    @property
+    def source(self) -> str:
+        return self._program.source
+
     def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
         if not self._plans:
             return self._program(arguments)

@@ -5,12 +5,12 @@ computed beforehand, and the weights' gradient afterwards, each as one large pro
 differently, which is why it is an op that every mode calls, and not a pass.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from minigraph.core.kinds import FLOAT
+from minigraph.core import dtypes
+from minigraph.core.kinds import Kind
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Spec, merge
 from minigraph.core.tensor import Tensor
@@ -20,6 +20,8 @@ from minigraph.ops.identity import stop_gradient
 from minigraph.ops.matmul import matmul
 from minigraph.ops.rules import like_input, with_rank
 from minigraph.ops.shapes import reshape
+
+_WIDE = Kind("float32 or float64", frozenset({dtypes.float32, dtypes.float64}), tied=True)
 
 # One step's arithmetic, in terms that serve for arrays and for compiled loops alike.
 
@@ -49,19 +51,6 @@ def _quarters(x: Array) -> Array:
     return x.reshape(len(x), 4, x.shape[1] // 4).swapaxes(0, 1)
 
 
-def _advance(given: Array, product: Array, c: Array, gates: Array, *state: Array) -> None:
-    values = advance(_quarters(given + product), c)
-    for target, value in zip((*_quarters(gates), *state), values, strict=True):
-        target[...] = value
-
-
-def _retreat(gates: Array, old_c: Array, c: Array, *grads: Array) -> None:
-    given_c, given_h, later_h, later_c, for_logits = grads
-    values = retreat(_quarters(gates), old_c, c, given_c + later_c, given_h + later_h)
-    for target, value in zip((*_quarters(for_logits), later_c), values, strict=True):
-        target[...] = value
-
-
 def _rule(given: Spec, c: Spec, h: Spec, weights: Spec) -> list[Spec]:
     time, batch, width = with_rank(given, 3, "the inputs")
     units, width = merge(with_rank(weights, 2, "the weights"), (None, width)) or ()
@@ -72,15 +61,8 @@ def _rule(given: Spec, c: Spec, h: Spec, weights: Spec) -> list[Spec]:
     return [states, states, given.with_shape((time, state[0], width))]
 
 
-@define_op(_rule, FLOAT, FLOAT, FLOAT, FLOAT, name="Lstm")
-def lstm_op(
-    given: Array,
-    c: Array,
-    h: Array,
-    weights: Array,
-    multiply: Callable[..., Array] = np.dot,
-    step: Callable[..., None] = _advance,
-) -> list[Array]:
+@define_op(_rule, _WIDE, name="Lstm")
+def lstm_op(given: Array, c: Array, h: Array, weights: Array) -> list[Array]:
     """Return every `c` and every `h`, from the first on, and the gates, which the gradient needs.
 
     A step's logits are `given[t] + h @ weights`.
@@ -88,7 +70,8 @@ def lstm_op(
     cs, hs = (empty((len(given) + 1, *c.shape), c.dtype) for _ in range(2))
     cs[0], hs[0], gates = c, h, empty(given.shape, c.dtype)
     for t in range(len(given)):
-        step(given[t], multiply(hs[t], weights), cs[t], gates[t], cs[t + 1], hs[t + 1])
+        *opened, cs[t + 1], hs[t + 1] = advance(_quarters(given[t] + hs[t] @ weights), cs[t])
+        np.concatenate(opened, 1, out=gates[t])
     return [cs, hs, gates]
 
 
@@ -112,15 +95,14 @@ def _gradient_rule(*inputs: Spec) -> list[Spec]:
     return list(map(like_input, inputs[:3]))
 
 
-@define_op(_gradient_rule, FLOAT)
-def lstm_gradient(
-    *arrays: Array, multiply: Callable[..., Array] = np.dot, step: Callable[..., None] = _retreat
-) -> list[Array]:
+@define_op(_gradient_rule, _WIDE)
+def lstm_gradient(*arrays: Array) -> list[Array]:
     """Go back through time. `rnn/whole_sequence.py` gives this op a gradient of its own."""
     given, c, h, weights, for_cs, for_hs, cs, gates = arrays
     for_given, for_c, for_h = empty(given.shape, c.dtype), np.zeros_like(c), np.zeros_like(h)
     transposed = weights.T.copy()
     for t in reversed(range(len(given))):
-        step(gates[t], cs[t], cs[t + 1], for_cs[t + 1], for_hs[t + 1], for_h, for_c, for_given[t])
-        for_h = multiply(for_given[t], transposed)
+        grads = for_cs[t + 1] + for_c, for_hs[t + 1] + for_h
+        *for_logits, for_c = retreat(_quarters(gates[t]), cs[t], cs[t + 1], *grads)
+        for_h = np.concatenate(for_logits, 1, out=for_given[t]) @ transposed
     return [for_given, for_c + for_cs[0], for_h + for_hs[0]]

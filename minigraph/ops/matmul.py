@@ -7,7 +7,7 @@ import numpy as np
 
 from minigraph.core.kinds import LIKE, NUMBER
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Shape, Size, Spec
+from minigraph.core.spec import Array, Shape, Size, Spec, is_known
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import buffers
 from minigraph.ops.rules import broadcast_shapes
@@ -63,7 +63,8 @@ def _matmul(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = F
 def _stacked_rule(x: Spec, b: Spec) -> Spec:
     if x.shape is None or b.shape is None or len(b.shape) > 2:
         return x.with_shape(b.shape and x.shape)
-    return x.with_shape((None if None in x.shape[:-1] else math.prod(x.shape[:-1]), x.shape[-1]))
+    rows = x.shape[:-1]
+    return x.with_shape((math.prod(rows) if is_known(rows) else None, x.shape[-1]))
 
 
 @define_op(_stacked_rule, NUMBER, LIKE, name="StackRows", changes_only_shape=True)

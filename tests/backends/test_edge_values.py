@@ -17,12 +17,12 @@ from minigraph.ops.windows import Sliding
 SAME, STRIDED, VALID = Sliding((1, 1), "SAME"), Sliding((2, 3), "SAME"), Sliding((2, 2), "VALID")
 IMAGES, KERNEL, POOLED, ROW, TABLE = (2, 5, 7, 3), (3, 2, 3, 4), (2, 3, 3, 3), (3,), (5, 3)
 POOLING, EPSILON = {"window": (3, 2), "sliding": STRIDED}, {"epsilon": 1e-3}
-INDICES, SIZES = np.int32([4, 0, 4, 1, 4]), np.int32(IMAGES)
+INDICES, SIZES, COUNT = np.int32([4, 0, 4, 1, 4]), np.int32(IMAGES), np.array(6, np.int32)
 EDGES = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-42, 1e25, -3e38]
 FREE_AXES = {  # Of an op's input, those whose sizes the other inputs do not determine.
     ("Conv2DKernelGradient", 1): [0, 1],
     ("Conv2DTranspose", 1): [0, 1],
-    ("SparseSoftmaxCrossEntropy", 0): [1],
+    ("SparseSoftmaxCrossEntropy", 0): [-1],
     ("ScatterAdd", 0): [0],
     ("ScatterSub", 0): [0],
 }
@@ -47,6 +47,8 @@ def uses():
     for name, axes in ("ReduceSum", None), ("ReduceMean", (-1,)), ("ReduceMax", (3,)):
         yield name, {"axes": axes, "keepdims": False}, [IMAGES]
     lstm = [(2, 5, 12), TABLE, TABLE, (3, 12)]
+    yield "UnsortedSegmentSum", {"in_turn": True}, [TABLE, INDICES, COUNT]
+    yield "SparseSoftmaxCrossEntropy", {}, [(2, *TABLE), np.stack([INDICES % 3] * 2)]
     yield "Lstm", {}, lstm
     yield "LstmGradient", {}, [*lstm, *[(3, *TABLE)] * 3, (2, 5, 12)]
     yield "ReluGradient", {}, [TABLE, TABLE]
@@ -101,7 +103,7 @@ def choose(name, attributes, forms, arrays, backend):
     for form, array in zip(forms, arrays, strict=True):
         dtype = mg.as_dtype(array.dtype)
         spec = Spec(dtype.ref if isinstance(form, list) else dtype, array.shape)
-        specs.append(spec.holding(array) if array is SIZES else spec)
+        specs.append(spec.holding(array) if array is SIZES or array is COUNT else spec)
     return registry[name].prepare(specs, attributes, backend).kernel
 
 

@@ -124,6 +124,6 @@ def test_a_users_op_cannot_give_a_variable_another_shape():
 
 def test_a_size_of_unknown_rank_in_a_list_does_not_hide_the_others():
     with mg.Graph().as_default():
-        n, x = mg.placeholder(mg.int32), mg.ones([2, 6])
+        n, x = mg.placeholder(mg.int32), mg.placeholder(mg.float32, [None, 6])
         assert mg.reshape(x, [n, 4]).shape.as_list() == [None, 4]
         assert mg.zeros([3, n]).shape.as_list() == [3, None]

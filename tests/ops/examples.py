@@ -5,7 +5,7 @@ import numpy as np
 import minigraph as mg
 from minigraph import nn
 from minigraph.distribute.prefetching import read_if_initialized
-from minigraph.ops import activations, contraction, joining, lstm
+from minigraph.ops import activations, contraction, joining, lstm, matmul
 
 RANDOM = np.random.default_rng(0)
 
@@ -53,6 +53,7 @@ def for_unknown_shapes(x, y):
     return [
         contraction._tensordot(x, y, axes=((1,), (0,))),
         activations._swap_channels(x),
+        matmul._stacked(x, y),
         *joining._split_by_tensor(x, [1, -1], count=2, axis=1),
     ]
 

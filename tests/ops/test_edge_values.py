@@ -20,6 +20,8 @@ PURE = [
     name
     for name, op in OPS.items()
     if op.effects is extend.Effect.NONE and name not in STRUCTURAL and not name.endswith("Summary")
+    # A recurrence magnifies each rounding. `tests/rnn` holds these to the ops that they stand for.
+    if not name.startswith("Lstm")
 ]
 CALLS_TRIED = 3
 ROUNDINGS = 8  # How many of them a result may be off by.

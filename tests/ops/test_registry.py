@@ -23,11 +23,11 @@ from tests.data.examples import pipelines_and_summaries
 from tests.ops import examples
 
 # Copied on import, before any other test defines an op. Three have kernels that never run:
-# a feed, `vmap` and the servers' pass stand in for them.
+# a feed, `vmap` and the servers' pass stand in for them. `tests/fusion` covers the fourth.
 OPS = {
     name: op
     for name, op in registry.items()
-    if name not in ("Placeholder", "Guard", "Exchange") and op.is_built_in
+    if name not in ("Placeholder", "Guard", "Exchange", "Fused") and op.is_built_in
 }
 
 

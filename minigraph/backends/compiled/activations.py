@@ -1,5 +1,6 @@
 """The softmax cross-entropies."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -62,17 +63,22 @@ def _all_in_range(labels: Array, classes: int) -> bool:
 
 @replaces("SoftmaxCrossEntropy", "SparseSoftmaxCrossEntropy")
 def _(logits: Any, labels: Any, axis: int = -1) -> Kernel | None:
-    if len(logits.shape) != 2 or axis not in (1, -1):
+    if axis not in (len(logits.shape) - 1, -1):
         return None
-    (rows, classes), sparse = logits.shape, labels.dtype.is_integer
+    (*batch, classes), sparse = logits.shape, labels.dtype.is_integer
+    rows = math.prod(batch)
     work = rows * classes * _WORK_OF_AN_EXPONENTIAL
     for_rows = over_tasks(_sparse_rows if sparse else _dense_rows, rows, work)
 
     def cross_entropy(logits: Array, labels: Array, axis: int = -1) -> list[Array]:
         if sparse and not _all_in_range(labels, classes):
             require_in_range(labels, classes, "label")
-        results = [empty((rows,), FLOAT32), empty(logits.shape, FLOAT32)]
-        for_rows(logits, labels, *results)
-        return results
+        losses, slopes = empty((rows,), FLOAT32), empty((rows, classes), FLOAT32)
+        if len(batch) == 1:
+            for_rows(logits, labels, losses, slopes)
+            return [losses, slopes]
+        labels = labels.reshape(rows if sparse else slopes.shape)
+        for_rows(logits.reshape(slopes.shape), labels, losses, slopes)
+        return [losses.reshape(batch), slopes.reshape(logits.shape)]
 
     return cross_entropy

@@ -36,7 +36,7 @@ def row_sum(x: Value) -> Value:
     return Reduction(x.to(DOUBLE, "fpext"), instruction("fadd", DOUBLE), 0)
 
 
-def _sum(x: Value, *_: Any, **__: Any) -> Value:
+def _sum(x: Value, *_: Any, **__: Any) -> Any:
     return row_sum(x).to(FLOAT, "fptrunc")
 
 

@@ -28,7 +28,7 @@ def _read(op: Op, inputs: Sequence[Any]) -> list[Any]:
     return [x for x, kind in zip(inputs, op.kinds(len(inputs)), strict=True) if kind is not LIKE]
 
 
-def _applies(op: Op, inputs: Sequence[Spec], output: Spec, role: Role | None) -> bool:
+def _applies(op: Op, inputs: Sequence[Spec], output: Any, role: Role | None) -> bool:
     """Alone and in a group, this one test decides whether an op follows its formula."""
     read: list[Any] = _read(op, inputs)
     if role is None or not all(x.dtype in KINDS and 0 not in x.shape for x in (*read, output)):
@@ -50,7 +50,7 @@ def _apply(
 
 
 class InOneLoop:
-    description, smallest = "in one compiled loop", 0
+    description, smallest, smallest_alone = "in one compiled loop", 0, 1 << 16
 
     def takes(self, step: Step, plan: Plan, role: Role) -> bool:
         op, output = step.op, plan.spec(step.output)

@@ -1,56 +1,117 @@
-"""An LSTM's steps: a compiled product, and then all the gates' arithmetic in one loop."""
+"""An LSTM's steps: a product, and then all the gates' arithmetic in one loop.
 
+No example depends on another, so each thread takes its share of the batch through all of time.
+"""
+
+import ctypes
 import functools
-from collections.abc import Callable
 from typing import Any
 
-from minigraph.backends.compiled.kernels import replaces
+import numpy as np
+
+from minigraph.backends.compiled.kernels import FLOAT32, compiled, count_tasks, replaces
 from minigraph.backends.compiled.loops import Load, Place, loop_for
-from minigraph.backends.compiled.products import Offsets, product
+from minigraph.backends.compiled.products import multiply_any_tile
+from minigraph.backends.compiled.threads import over_tasks
+from minigraph.backends.compiled.tile import COLUMNS, ROWS
 from minigraph.backends.compiled.values import FLOAT
 from minigraph.core.op import Kernel
-from minigraph.ops.lstm import advance, lstm_gradient, lstm_op, retreat
+from minigraph.core.spec import Array
+from minigraph.ops.buffers import contiguous, empty, full
+from minigraph.ops.lstm import advance, retreat
 
-_ANY_BATCH = 1 << 40
+_ARRAYS = 8  # That either loop takes. Its row `t * batch + example` has one number for each unit.
+_BY_ADDRESS = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * (4 + _ARRAYS))
 
 
-def _side_by_side(array: int) -> list[Place]:
-    """The gates in `[batch, 4 * units]`, which is four rows of `units` for each example."""
-    return [Place(array, True, ((1, _ANY_BATCH, 4),), gate) for gate in range(4)]
+def _gates(array: int, period: int = 1 << 40, step: int = 4) -> list[Place]:
+    """In `[..., 4 * units]`, an example's gates are four rows."""
+    return [Place(array, True, ((1, period, step),), gate) for gate in range(4)]
 
 
 def _loads(places: list[Place]) -> list[Load]:
     return [Load(FLOAT, place) for place in places]
 
 
-@functools.cache
-def _forwards() -> Callable[..., None]:
-    given, products = _loads(_side_by_side(0)), _loads(_side_by_side(1))
-    logits = [x + y for x, y in zip(given, products, strict=True)]
-    values = advance(logits, Load(FLOAT, Place(2, True)))
-    places = [*_side_by_side(3), Place(4, True), Place(5, True)]
-    return loop_for(list(zip(places, values, strict=True)), 6)
+@functools.lru_cache(32)
+def _forwards(batch: int, step: int) -> Any:
+    pairs = zip(_loads(_gates(0, batch, step)), _loads(_gates(1)), strict=True)
+    values = advance([product + given for product, given in pairs], Load(FLOAT, Place(2, True)))
+    places = [*_gates(3), Place(4, True), Place(5, True)]
+    return loop_for(list(zip(places, values, strict=True)), _ARRAYS)
 
 
-@functools.cache
-def _backwards() -> Callable[..., None]:
-    old_c, c, given_c, given_h, later_h, later_c = _loads([Place(n, True) for n in range(1, 7)])
-    values = retreat(_loads(_side_by_side(0)), old_c, c, given_c + later_c, given_h + later_h)
-    return loop_for(list(zip([*_side_by_side(7), later_c.place], values, strict=True)), 8)
+@functools.lru_cache(32)
+def _backwards(batch: int, step: int) -> Any:
+    later_h, later_c = _loads([_gates(0, batch, step)[0], _gates(1, batch, 1)[0]])
+    old_c, c, given_c, given_h = _loads([Place(array, True) for array in range(2, 6)])
+    values = retreat(_loads(_gates(6)), old_c, c, given_c + later_c, given_h + later_h)
+    return loop_for(list(zip([*_gates(7), later_c.place], values, strict=True)), _ARRAYS)
 
 
-def _kernel(op: Any, loop: Callable[..., None], c: Any, depth: int, columns: int) -> Kernel:
-    batch, units = c.shape
-    multiply = product(Offsets(batch, depth), Offsets(depth, 1), columns, (batch, columns))
-    step = functools.partial(loop, 0, batch, units, batch * units)
-    return functools.partial(op.kernel, step=step, **{"multiply": multiply} if batch > 1 else {})
+@compiled
+def _steps(
+    first: int,
+    last: int,
+    loop: Any,
+    arrays: Any,
+    source: Array,
+    panels: Array,
+    out: Array,
+    sizes: Any,
+) -> None:
+    """Each step multiplies `source[t]` into `out`: before its loop or, backwards, after it."""
+    time, batch, units, stride, backwards = sizes
+    top, bottom, depth = first * ROWS, min(last * ROWS, batch), panels.shape[1]
+    rows, depths = np.minimum(np.arange(last * ROWS), batch - 1) * depth, np.arange(depth)
+    for turn in range(time if top < bottom else 0):
+        t = time - 1 - turn if backwards else turn
+        if backwards:
+            loop(t * batch + top, t * batch + bottom, units, time * batch * units, *arrays)
+        for n in range(len(panels)):
+            left, panel, wide = (
+                source[t],
+                panels[n],
+                (units if backwards else 4 * units) - n * COLUMNS,
+            )
+            for i in range(top, bottom, ROWS):
+                at = i, depth, i * stride + n * COLUMNS, stride
+                multiply_any_tile(left, rows, depths, panel, out, at, wide)
+        if not backwards:
+            loop(t * batch + top, t * batch + bottom, units, time * batch * units, *arrays)
 
 
-@replaces("Lstm")
-def _(given: Any, c: Any, h: Any, weights: Any) -> Kernel:
-    return _kernel(lstm_op, _forwards(), c, *weights.shape)
+def _through_time(source: Array, weights: Array, arrays: list[Array], backwards: bool) -> Array:
+    """Return the last product. The loop takes each product, and then `arrays`."""
+    (time, batch, depth), units, width = source.shape, min(weights.shape), weights.shape[1]
+    count, tasks = count_tasks(width, COLUMNS), count_tasks(batch, ROWS)
+    padded = np.pad(weights, [(0, 0), (0, count * COLUMNS - width)]) if width % COLUMNS else weights
+    panels = full((count, depth, COLUMNS), padded.reshape(depth, count, -1).swapaxes(0, 1), FLOAT32)
+    step = count_tasks(count * COLUMNS, units)  # Whole tiles fit, and a row is whole `units`.
+    products = full((tasks * ROWS, step * units), 0, FLOAT32)
+    loop, arrays = (_backwards if backwards else _forwards)(batch, step), [products, *arrays]
+    addresses = (*map(id, arrays), *[id(products)] * (_ARRAYS - len(arrays)))
+    sizes = time, batch, units, step * units, int(backwards)
+    run = over_tasks(_steps, tasks, source.size * width // 16)
+    run(ctypes.cast(loop, _BY_ADDRESS), addresses, source, panels, products, sizes)
+    return products[:batch, :width]
 
 
-@replaces("LstmGradient")
-def _(given: Any, c: Any, h: Any, weights: Any, *others: Any) -> Kernel:
-    return _kernel(lstm_gradient, _backwards(), c, *weights.shape[::-1])
+def _lstm(given: Array, c: Array, h: Array, weights: Array) -> list[Array]:
+    cs, hs = (empty((len(given) + 1, *c.shape), FLOAT32) for _ in range(2))
+    cs[0], hs[0], gates = c, h, empty(given.shape, FLOAT32)
+    _through_time(hs[:-1], weights, [contiguous(given), cs, gates, cs[1:], hs[1:]], False)
+    return [cs, hs, gates]
+
+
+def _lstm_gradient(given: Array, c: Array, h: Array, weights: Array, *others: Array) -> list[Array]:
+    for_cs, for_hs, cs, gates = map(contiguous, others)
+    for_given, for_c = empty(given.shape, FLOAT32), np.zeros(c.shape, FLOAT32)
+    arrays = [for_c, cs, cs[1:], for_cs[1:], for_hs[1:], gates, for_given]
+    for_h = _through_time(for_given, weights.T, arrays, True)
+    return [for_given, for_c + for_cs[0], for_h + for_hs[0]]
+
+
+@replaces("Lstm", "LstmGradient")
+def _(*inputs: Any) -> Kernel:
+    return _lstm if len(inputs) == 4 else _lstm_gradient

@@ -115,16 +115,18 @@ def _multiply(
         corner = (result * height + top) * width + left
         inside = tall - tall % ROWS if wide % LANES == 0 else 0  # The rows whose tiles fit.
         for i in range(0, inside, ROWS):
-            _tile(x, rows, depths, panel, out, (i, deep, corner + i * width, width), wide)
+            multiply_any_tile(
+                x, rows, depths, panel, out, (i, deep, corner + i * width, width), wide
+            )
         for i in range(inside, tall, ROWS):
-            _tile(x, rows, depths, panel, spare, (i, deep, 0, COLUMNS), wide)
+            multiply_any_tile(x, rows, depths, panel, spare, (i, deep, 0, COLUMNS), wide)
             for row in range(min(ROWS, tall - i)):
                 for j in range(wide):
                     out[np.uint64(corner + (i + row) * width + j)] = spare[row * COLUMNS + j]
 
 
 @compiled
-def _tile(
+def multiply_any_tile(
     a: Array, rows: Array, depths: Array, panel: Array, out: Array, at: Any, wide: int
 ) -> None:
     if wide > LANES:

@@ -9,10 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.backends.compiled.kernels import BLOCK, compiled, count_tasks, replaces
+from minigraph.backends.compiled.kernels import (
+    BLOCK,
+    FLOAT32,
+    compiled,
+    count_tasks,
+    numpy_kernel,
+    replaces,
+)
 from minigraph.backends.compiled.threads import over_tasks
 from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
+from minigraph.ops.buffers import full
 from minigraph.ops.summation import require_in_range
 
 # One compiled function takes the rule as a number, since Numba can only cache plain functions.
@@ -153,6 +161,20 @@ def _scatter(rate: int, handle: Any, indices: Any, rows: Any, returns: bool) -> 
 
 replaces("ScatterAdd")(functools.partial(_scatter, -1))
 replaces("ScatterSub")(functools.partial(_scatter, 1))
+
+
+@replaces("UnsortedSegmentSum")
+def _(data: Any, ids: Any, count: Any, in_turn: bool = False) -> Kernel | None:
+    """This form adds up an embedding's gradient: row by row, as scattering into zeros does."""
+
+    def add_in_turn(data: Array, ids: Array, count: Array, in_turn: bool) -> Array:
+        if ids.min() < 0 or ids.max() >= count:
+            return numpy_kernel("UnsortedSegmentSum")(data, ids, count, in_turn)
+        sums, rows = full((int(count), *data.shape[1:]), 0, FLOAT32), data.reshape(len(ids), -1)
+        _update_rows(_DESCENT, (sums.ravel(),), rows, ids.astype(np.int64), np.array([-1], "f"))
+        return sums
+
+    return add_in_turn if in_turn and len(ids.shape) == 1 else None
 
 
 @compiled

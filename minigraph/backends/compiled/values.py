@@ -31,14 +31,14 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __init__(self, kind: str, code: str, *operands: Value, wide: bool = False) -> None:
         self.kind, self.code, self.operands, self.number = kind, code, operands, next(_numbers)
-        self.wide = wide or any(x.wide for x in operands)  # Does it vary along a row?
+        self.wide: bool = wide or any(x.wide for x in operands)  # Does it vary along a row?
         self.stage: int = max(
             (x.stage for x in operands), default=0
         )  # Reductions on the way to it.
 
     __hash__ = object.__hash__
 
-    def __array_ufunc__(self, function: Any, method: str, *operands: Any, **options: Any) -> Any:
+    def __array_ufunc__(self, function: Any, method: Any, /, *operands: Any, **options: Any) -> Any:
         if method != "__call__" or set(options) - {"out"}:
             raise TypeError(f"a formula cannot use {function.__name__}.{method} with {[*options]}")
         return self.__array_function__(function, None, operands, {})  # `x += y` makes a new `x`.
@@ -79,7 +79,7 @@ def as_value(x: Any) -> Value:
     )
 
 
-def instruction(name: str, takes: str = FLOAT, gives: str | None = None) -> Callable[..., Value]:
+def instruction(name: str, takes: str = FLOAT, gives: str | None = None) -> Callable[..., Any]:
     """Return a function that applies an instruction such as `fadd`, or one such as `@llvm.sqrt`."""
 
     def apply(*operands: Any) -> Value:
