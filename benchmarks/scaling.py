@@ -11,6 +11,7 @@ from measure import seconds_per_step
 from on_minigraph import eagerly, in_a_session, tiny
 
 import minigraph as mg
+from minigraph.ops import buffers
 
 
 def chain_seconds(length):
@@ -129,6 +130,17 @@ def sparse_ratio(runner):
         )
 
 
+def pool_seconds(count):
+    """Return the time to hold so many pooled arrays at once, all of different sizes."""
+    times = []
+    for _ in range(5):
+        start = time.process_time()
+        held = [buffers.empty((16_384 + n,), np.dtype(np.float32)) for n in range(count)]
+        del held
+        times.append(time.process_time() - start)
+    return min(times)
+
+
 def main():
     short, long = chain_seconds(33_333), chain_seconds(333_333)  # The gradient triples the ops.
     rows = [
@@ -149,6 +161,11 @@ def main():
             "Memory of inference with gradients in the graph, over without",
             inference_memory_ratio(),
             1.5,
+        ),
+        (
+            "For each live array of the pool, 5,000 over 500",
+            pool_seconds(5000) / pool_seconds(500) / 10,
+            2,
         ),
         ("MB gained in 20,000 eager training steps", eager_growth(20_000) / 1e6, 1),
         (

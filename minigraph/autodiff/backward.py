@@ -139,11 +139,11 @@ def _apply_gradient_function(call: Call, grads: list[Any], backward: BackwardPas
         grads = [map_rows(boundary, grads[0])]
     results = function(call, *grads)
     results = results if isinstance(results, (list, tuple)) else [results]
+    fit = _fitted if _is_trusted(function) else _checked
     for tensor, value, result in zip(inputs, call.inputs, results, strict=False):
         if tensor in backward.wanted:
             result = result() if callable(result) else result
             if result is not None:
-                fit = _fitted if _is_trusted(function) else _checked
                 backward.add(tensor, fit(call.op.name, result, value))
 
 

@@ -43,6 +43,8 @@ def to_array(value: Any, dtype: DType | None = None, copy: bool = True) -> Array
     if type(value) in (float, int) and dtype and dtype.is_floating and abs(value) < 65504:
         return np.array(value, dtype.numpy)  # The usual constant, as in `x * 2`, fits any float.
     array = np.asarray(value)
+    if type(value) is bool and dtype in (None, dtypes.bool):
+        return array
     if array.dtype.kind not in "biuf":
         scope = "; string tensors are out of scope" if array.dtype.kind in "US" else ""
         raise TypeError(f"a tensor holds numbers or booleans, not {reprlib.repr(value)}{scope}")

@@ -58,7 +58,7 @@ def to_onnx(
     if not isinstance(input_signature, (list, tuple)) or not all(
         isinstance(spec, TensorSpec) and spec.shape.ndims is not None for spec in specs
     ):
-        raise blame("to_onnx", TypeError("input_signature must list TensorSpecs of known rank"))
+        raise blame("to_onnx", TypeError("input_signature is a list of TensorSpecs of known rank"))
     output_names: list[str] = []
 
     def body(*inputs: Any) -> list[Any]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minigraph.core.errors import blame
+from minigraph.core.kinds import LIKE
 from minigraph.core.op import Function, Op
 
 users_formulas: dict[Op, Callable[..., Any]] = {}
@@ -16,8 +17,11 @@ def formula_for(op: Op) -> Callable[[Function], Function]:
     It uses operators, and NumPy's `where`, `exp`, `tanh`, `log` and the like, so the op's kernel
     may serve. On Numba, the op then runs as a compiled loop for float32, and can be fused.
     """
-    if not op.elementwise or op.is_built_in:
-        raise blame("formula_for", ValueError(f"needs your own op with elementwise=True, not {op}"))
+    if not op.elementwise or op.is_built_in or LIKE in op.takes:
+        raise blame(
+            "formula_for",
+            ValueError(f"needs an elementwise op of yours that reads all its inputs, not {op}"),
+        )
 
     def choose(*inputs: Any, **attributes: Any) -> Any:
         fusing = importlib.import_module("minigraph.backends.compiled.fusing")

@@ -120,12 +120,13 @@ class Layer(Weights):
         if scope is not None and not isinstance(self._scope, VariableScope):
             self._scope = scope
         outer, mode = layer_call.get(), current_mode()
-        responsible = mode.responsible_for(nest.flatten(inputs))
+        is_ready = type(inputs) is mode.ready_type
+        responsible = mode if is_ready else mode.responsible_for(nest.flatten(inputs))
         with (
             NOTHING if responsible is mode else use_mode(responsible),
             self._begin_call(outer) as call,
         ):
-            inputs = self._convert(inputs)
+            inputs = inputs if is_ready else self._convert(inputs)
             if outer and self.has_variables and not isinstance(self._scope, VariableScope):
                 self._take_scope_among(outer.owner.inner_scopes)
             op_names, variable_names = self._scopes()
@@ -166,7 +167,7 @@ class Layer(Weights):
         if isinstance(inputs, Operand):
             return inputs.as_tensor()
         leaves = nest.flatten(inputs)
-        if isinstance(inputs, np.ndarray) or (
+        if isinstance(inputs, (np.ndarray, np.generic)) or (
             leaves and all(isinstance(x, (int, float)) for x in leaves)
         ):
             floats = self.dtype and self.dtype.is_floating and np.asarray(inputs).dtype.kind == "f"

@@ -16,6 +16,7 @@ from minigraph.core.mode import current_mode
 from minigraph.core.store import GraphKeys
 from minigraph.variables.collections import unfrozen
 from minigraph.variables.copying import Stateful
+from minigraph.variables.initializers import ones_initializer, zeros_initializer
 from minigraph.variables.partitioned import PartitionedVariable
 from minigraph.variables.penalty import Penalty
 from minigraph.variables.table import Owner
@@ -205,6 +206,7 @@ class Container(Stateful):
 
 # Most attributes are of these types, and a training loop has them searched in every step.
 _PLAIN = {type(None), bool, int, float, str, types.FunctionType, DType, VariableScope, Records}
+_PLAIN |= {zeros_initializer, ones_initializer}
 SEQUENCES = (list, tuple, PartitionedVariable)
 
 
@@ -221,6 +223,8 @@ def searched_attributes(layer: Container) -> dict[str, Any]:
 def _search(items: Any, variables: list[Variable], found: dict[Any, list[Variable]]) -> None:
     """Add the variables among `items` to `variables`, and the layers, with theirs, to `found`."""
     for item in items:
+        if type(item) in _PLAIN:
+            continue
         if isinstance(item, Variable):
             variables.append(item)
         elif isinstance(item, Container):

@@ -42,7 +42,8 @@ class Loading(Transform):
     def __init__(self, model: Any, values: Mapping[str, Any]) -> None:
         self.model, self.values = model, {path: np.array(x) for path, x in values.items()}
         self.loaded: set[str] = set()
-        self._left: tuple[str, ...] = ()  # The paths of layers that a later load has taken over.
+        self._layers = Paths(model).layers
+        self._left: tuple[str, ...] = ()  # The paths of layers that were replaced, or loaded again.
         self._settled: set[Tensor] = set()  # The handles of variables that are loaded, or used.
         self._before: dict[Variable, Any] = {}  # To go back to: an array, or an initializer.
 
@@ -75,11 +76,14 @@ class Loading(Transform):
 
     def leave(self, layer: Any) -> None:
         layer._own.waiting = None
-        self._left += (Paths(self.model).layers.get(layer, ""),)
+        self._left += (self._layers.get(layer) or Paths(self.model).layers.get(layer, ""),)
         self.values = {p: x for p, x in self.values.items() if not p.startswith(self._left)}
 
     def first_call(self, call: Callable[[], Any]) -> Any:
-        waiting = [layer for layer in self.model.all_layers() if layer._own.waiting is self]
+        layers = Paths(self.model).layers
+        for layer in self._layers.keys() - layers.keys():  # A new head must not get the old values.
+            self.leave(layer)
+        waiting = [layer for layer in layers if layer._own.waiting is self]
         try:
             for layer in waiting:
                 layer._own.waiting = None
@@ -93,7 +97,8 @@ class Loading(Transform):
             used, self._settled = self._settled, set()
         try:
             self.require_fit(paths := self._load_what_exists(used), used)
-        except ValueError:
+        except ValueError as error:
+            error.add_note("The model keeps its initial weights. Load others before using it.")
             self._go_back()
             raise
         self._before = {}

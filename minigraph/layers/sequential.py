@@ -25,6 +25,10 @@ class Sequential(Layer):
         name: str | None = None,
         **kwargs: Unpack[LayerOptions],
     ) -> None:
+        if isinstance(layers, Layer) and not isinstance(layers, Sequential):
+            raise blame(
+                "Sequential", TypeError("takes one list, as in Sequential([first, second])")
+            )
         super().__init__(name=name, **kwargs)
         self.layers: list[Callable[..., Any]] = []
         for layer in layers:

@@ -19,7 +19,7 @@ from minigraph.ops.elementwise import universal_op
 from minigraph.ops.logic import equal, select
 from minigraph.ops.masking import zero_or_product, zero_or_quotient
 from minigraph.ops.rules import broadcast_shapes, broadcasting
-from minigraph.ops.shapes import sum_like
+from minigraph.ops.shapes import sum_like, unbroadcast
 from minigraph.ops.summation import widen
 from minigraph.ops.unary import floor, log, square
 
@@ -27,7 +27,7 @@ from minigraph.ops.unary import floor, log, square
 def _unbroadcast(call: Call, for_x: Callable[[], Tensor], for_y: Callable[[], Tensor]) -> Any:
     """An element that broadcasting repeated gets the sum of its copies' gradients."""
     x, y = call.inputs
-    return lambda: sum_like(for_x(), x), lambda: sum_like(for_y(), y)
+    return lambda: unbroadcast(for_x(), x), lambda: unbroadcast(for_y(), y)
 
 
 _add = universal_op(np.add, broadcasting, NUMBER, NUMBER)

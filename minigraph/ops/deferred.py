@@ -42,6 +42,12 @@ class Deferred:
     __neg__, __abs__ = _operator(operator.neg), _operator(operator.abs)
     __array_ufunc__ = None  # Makes NumPy leave `np.float32(2) * schedule` to our `__rmul__`.
 
+    def __float__(self) -> float:
+        return float(self())
+
+    def __format__(self, format_spec: str) -> str:
+        return format(float(self), format_spec) if format_spec else str(self)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise TypeError(
             "this would freeze an eager schedule at its present value. For that value, call it: "

@@ -40,7 +40,7 @@ def _as_images(op: str, value: TensorLike) -> Tensor:
 def resize(
     images: TensorLike,
     size: TensorLike,
-    method: int = ResizeMethod.BILINEAR,
+    method: int | str = ResizeMethod.BILINEAR,
     align_corners: bool = False,
     preserve_aspect_ratio: bool = False,
     name: str | None = None,
@@ -49,6 +49,9 @@ def resize(
 
     `BILINEAR` gives float32, but images that are known to have that size come back as they are.
     """
+    method = (
+        {"bilinear": 0, "nearest": 1}.get(method, method) if isinstance(method, str) else method
+    )
     if method not in list(ResizeMethod):
         problem = f"method is ResizeMethod.BILINEAR or NEAREST_NEIGHBOR, not {method!r}"
         raise blame("resize", ValueError(problem))

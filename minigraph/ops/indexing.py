@@ -5,6 +5,7 @@ For `x[rows, columns]`, the two axes are merged, and `rows * width + columns` ar
 
 import math
 import operator
+import warnings
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,9 @@ def subscript(x: Operand, key: Any) -> Tensor:
         return boolean_mask(x, key)
     parts = key if isinstance(key, tuple) else (key,)
     if not any(map(_is_array, parts)):
+        if bool in map(type, parts):
+            message = "a bool in an index counts as 0 or 1. `==` on tensors gives one; use equal()"
+            warnings.warn(message, UserWarning, stacklevel=2)
         return strided_slice(x, parts)
     with use_mode_of([x, *parts]):
         try:

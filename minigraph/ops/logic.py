@@ -12,6 +12,7 @@ from minigraph.core.spec import Array, Spec, merge
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.constants import zeros_like
 from minigraph.ops.elementwise import universal_op
+from minigraph.ops.masking import keep_where
 from minigraph.ops.rules import broadcast_shapes, predicate
 from minigraph.ops.shapes import sum_like
 
@@ -101,7 +102,13 @@ def _select_rule(condition: Spec, x: Spec, y: Spec) -> Spec:
 
 @define_op(_select_rule, BOOL, ANY, ANY, elementwise=True)
 def select(condition: Array, x: Array, y: Array) -> Array:
+    if x.size > 1000 and x.shape == condition.shape and x.dtype.kind == "f" and _is_plain_zero(y):
+        return keep_where(condition, x)
     return np.where(condition, x, y)
+
+
+def _is_plain_zero(y: Array) -> bool:
+    return not (y.ndim or y or np.signbit(y))
 
 
 @select.gradient

@@ -11,7 +11,7 @@ from minigraph.core.spec import Array, Shape, Size, Spec, is_known
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import buffers
 from minigraph.ops.rules import broadcast_shapes
-from minigraph.ops.shapes import reshape, reshape_like, sum_like
+from minigraph.ops.shapes import reshape, reshape_like, unbroadcast
 from minigraph.ops.summation import widen
 
 
@@ -97,7 +97,7 @@ def _(call: Call, grad: Tensor) -> Any:
         x, dy = (a, grad) if flip_a else (_stack_rows(a, b), _stack_rows(grad, b))
         return matmul(dy, x, True, flip_a) if flip_b else matmul(x, dy, not flip_a, False)
 
-    return lambda: sum_like(for_a(), a), lambda: sum_like(for_b(), b)
+    return lambda: unbroadcast(for_a(), a), lambda: unbroadcast(for_b(), b)
 
 
 def matmul(

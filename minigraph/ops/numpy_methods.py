@@ -61,6 +61,11 @@ class _Methods(Operand):
     __getitem__ = subscript
 
     @property
+    def ndim(self: Any) -> Any:
+        """The rank, or None if it is unknown."""
+        return self.shape.ndims
+
+    @property
     def T(self) -> Tensor:
         """The tensor with its axes in reverse order."""
         return shapes.transpose(self)

@@ -12,6 +12,7 @@ from minigraph.core.kinds import ANY, LIKE, NUMBER, SIZES
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Spec, compatible, merge
 from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.core.transform import transforms
 from minigraph.ops.arguments import either_name, static_int, static_ints
 from minigraph.ops.identity import pass_on
 from minigraph.ops.rules import (
@@ -297,6 +298,12 @@ def _(call: Call, grad: Tensor) -> Tensor:
 @define_op(shaped_like_second, NUMBER, LIKE, changes_only_shape=True)
 def sum_like(x: Array, like: Array) -> Array:
     return sum_to(x, like.shape)
+
+
+def unbroadcast(grad: Tensor, x: Tensor) -> Tensor:
+    """`sum_like`, but skipped if it is idle and nothing can record it for a second derivative."""
+    is_idle = grad.graph is None and grad.spec.shape == x.spec.shape and not transforms.get()
+    return grad if is_idle else sum_like(grad, x)
 
 
 @sum_like.gradient

@@ -64,11 +64,14 @@ def dynamic_rnn(
         def in_a_loop() -> Any:
             return loop_over_rows("dynamic_rnn", turn, state, [inputs, *masks], expected)
 
-        def at_once() -> Any:
-            no_rows = zeros([0, example.shape[2]], example.dtype)  # They build the cell.
-            return Layer.__call__(cell, no_rows, state, sequence=[inputs, *masks])[::-1]
+        def at_once(sequence: Any = (inputs, *masks)) -> Any:
+            no_rows = zeros(
+                [0, example.spec.shape[2] or 1], example.dtype
+            )  # To build the cell for.
+            return Layer.__call__(cell, no_rows, state, sequence=sequence)[::-1]
 
-        if _can_run_at_once(cell, inputs):
+        if _can_run_at_once(cell, inputs) and example.dtype == output_dtype:
+            at_once([])  # What a custom getter computes must not be inside one of the branches.
             time = example.spec.shape[0] or shape(example)[0]
             fits = (time >= _FEWEST_AT_ONCE) & (time <= _MOST_AT_ONCE)
             state, outputs = smart_cond(fits, at_once, in_a_loop)
@@ -120,7 +123,7 @@ def bidirectional_dynamic_rnn(
 def _can_run_at_once(cell: Any, inputs: Any) -> bool:
     if not (isinstance(cell, LSTMCell) and cell.is_plain and isinstance(inputs, Tensor)):
         return False
-    has_features = len(inputs.shape) == 3 and inputs.shape[2].value is not None
+    has_features = len(inputs.shape) == 3 and (cell.built or bool(inputs.shape[2].value))
     return has_features and inputs.dtype in (dtypes.float32, dtypes.float64)
 
 

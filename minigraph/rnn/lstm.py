@@ -94,7 +94,7 @@ class LSTMCell(UnitCell):
         options = self.use_peepholes, self.num_proj, self.activity_regularizer
         return (
             type(self) in (LSTMCell, BasicLSTMCell)
-            and not any(options)
+            and not (any(options) or "call" in vars(self))
             and (self.activation, self.cell_clip, self.state_is_tuple) == (tanh, None, True)
             and isinstance(self.forget_bias, (int, float))
         )
@@ -102,6 +102,8 @@ class LSTMCell(UnitCell):
     def call(self, inputs: Tensor, state: Any, *, sequence: Any = None) -> tuple[Tensor, Any]:
         """`dynamic_rnn` may give a plain cell the whole `sequence`, and its mask, at once."""
         require_state_fits(type(self).__name__, self, state)
+        if sequence == []:  # It only wants the cell built.
+            return inputs, state
         if sequence:
             outputs, *last = run_lstm(self, *state, *sequence)
             return outputs, LSTMStateTuple(*last)

@@ -12,7 +12,7 @@ from minigraph.batching.rules import RULES
 from minigraph.core.op import Call
 from minigraph.core.tensor import Tensor
 from minigraph.ops.activations import bias_add
-from minigraph.ops.constants import range_, zeros_like
+from minigraph.ops.constants import range_, zeros, zeros_like
 from minigraph.ops.coordinates import gather_nd
 from minigraph.ops.identity import cast
 from minigraph.ops.joining import concat, split, stack
@@ -21,7 +21,7 @@ from minigraph.ops.lstm import lstm_gradient, lstm_op
 from minigraph.ops.matmul import matmul
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.sequences import scan
-from minigraph.ops.shapes import shape, transpose
+from minigraph.ops.shapes import known_like, require_same_shape, shape, transpose
 from minigraph.ops.unary import sigmoid, tanh
 from minigraph.transforms.reverse import vjp
 
@@ -31,13 +31,16 @@ def run_lstm(cell: Any, c: Tensor, h: Tensor, inputs: Tensor, running: Any = Non
     units, kernel = cell.num_units, cell.kernel.as_tensor()
     bias = cell.bias + np.repeat([0, 0, cell.forget_bias, 0], units).astype(kernel.dtype.numpy)
     if running is not None:  # Padding that is NaN would reach the weights' gradients.
+        like = zeros(shape(inputs)[:2], "bool")
+        running = require_same_shape(running, like, name="sequence_length")
         inputs = select(running[..., None], inputs, 0)
     cs, hs, _ = lstm_op(bias_add(matmul(inputs, kernel[:-units]), bias), c, h, kernel[-units:])
     if running is None:
         return hs[1:], cs[-1], hs[-1]
     lengths = reduce_sum(cast(running, "int32"), 0)  # The steps past an end have run for nothing.
     ends = stack([lengths, range_(shape(lengths)[0])], 1)
-    return select(running[..., None], hs[1:], 0), gather_nd(cs, ends), gather_nd(hs, ends)
+    last = [known_like(gather_nd(states, ends), c) for states in (cs, hs)]
+    return select(running[..., None], hs[1:], 0), *last
 
 
 def lstm_as_a_loop(given: Tensor, c: Tensor, h: Tensor, weights: Tensor) -> list[Tensor]:

@@ -62,7 +62,8 @@ class AdamOptimizer(Optimizer):
             first = functools.partial(self._get_hyper, beta)
             self._create_non_slot_variable(first, f"{beta}_power", colocate_with=var_list[0])
         for variable in var_list:
-            start = functools.partial(zeros, variable.shape, dtype_for_squares(variable))
+            sizes: Any = variable.spec.shape
+            start = functools.partial(zeros, sizes, dtype_for_squares(variable))
             self._get_or_make_slot(variable, start, "m", self._name)
             self._get_or_make_slot(variable, start, "v", self._name)
 

@@ -191,6 +191,11 @@ class Optimizer(Stateful):
         try:
             if not isinstance(variable, Variable) or not variable.dtype.is_floating:
                 raise TypeError("only variables of a floating-point dtype can be optimized")
+            if (
+                type(gradient) is type(variable.anchor) is current_mode().ready_type
+                and gradient.spec == variable.spec
+            ):
+                return gradient
             self._require_same_mode(variable)
             if not isinstance(gradient, IndexedSlices):
                 gradient = current_mode().adopt(convert_to_tensor(gradient, variable.dtype))

@@ -205,6 +205,6 @@ def piecewise_constant(
     def compute() -> Tensor:
         with name_scope(name, "piecewise_constant", [x]):
             passed = cast(convert_to_tensor(x) > list(boundaries), dtypes.int32)
-            return gather(list(values), reduce_sum(passed))
+            return gather(list(map(present_value, values)), reduce_sum(passed))
 
     return _in_each_step(compute)

@@ -24,7 +24,7 @@ from minigraph.core.spec import Array, merge
 from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike
-from minigraph.core.transform import announce_read
+from minigraph.core.transform import announce_read, transforms
 from minigraph.ops import handles
 from minigraph.ops.control_flow import cond
 from minigraph.variables.copying import DeepCopy, Stateful
@@ -122,7 +122,8 @@ class Variable(Operand, Stateful):
     def handle(self) -> Tensor:
         """The tensor through which ops reach the cell. Tapes notice who asks for it."""
         self.used_at = self._table.newest
-        announce_read(self)
+        if transforms.get():
+            announce_read(self)
         return self._handle
 
     @property

@@ -275,7 +275,7 @@ def test_an_op_that_cannot_go_out_is_named_and_no_file_is_left(function, message
 @pytest.mark.parametrize(
     ("function", "signature", "message"),
     [
-        (mg.sin, mg.TensorSpec([1]), "must list TensorSpecs"),
+        (mg.sin, mg.TensorSpec([1]), "is a list of TensorSpecs"),
         (mg.sin, [mg.TensorSpec(None)], "of known rank"),
         (lambda x: None, [mg.TensorSpec([1])], "must return tensors"),
         (lambda x: {"input": x}, [mg.TensorSpec([1])], "need different names"),

@@ -113,6 +113,15 @@ def test_a_layer_norm_with_its_bias_is_one_group():
     assert label.count("ReduceMean") == 3
 
 
+def test_a_long_chain_is_cut_into_groups():
+    def chain(x):
+        for _ in range(120):
+            x = mg.tanh(x)
+        return x
+
+    assert [len(label.split()) for label in groups_when_fused(chain, normal(300))] == [100, 20]
+
+
 def test_a_loops_body_is_fused():
     def iterate(x):
         return mg.while_loop(lambda n, x: n < 3, lambda n, x: (n + 1, mg.tanh(x * x) - x), (0, x))

@@ -132,6 +132,14 @@ def test_a_variable_that_is_used_before_it_has_a_path_is_reported():
         model(X)
 
 
+def test_a_head_that_is_replaced_after_a_load_starts_afresh():
+    source = trained()
+    (model := Model()).load_state_dict(source.state_dict())
+    model.head = layers.Dense(7, kernel_initializer="zeros")
+    assert model(X).numpy().tolist() == np.zeros((4, 7)).tolist()
+    assert_same(model.blocks[0].state_dict(), source.blocks[0].state_dict())
+
+
 def test_the_later_of_two_waiting_loads_wins():
     state = trained().state_dict()
     head = {"1.kernel": np.zeros((5, 2)), "1.bias": np.array([1.0, 2.0])}

@@ -174,3 +174,14 @@ def test_type_checkers_are_told_of_exactly_the_methods_that_exist():
         }
 
     assert signatures(namespace["ArrayMethods"]) == signatures(Operand) != {}
+
+
+def test_a_python_bool_as_an_index_warns_since_it_comes_from_comparing_tensors():
+    with mg.eager_mode(), pytest.warns(UserWarning, match="use equal"):
+        labels = mg.constant([3, 0])
+        assert labels[labels == 0].numpy() == 3
+
+
+def test_a_tensor_knows_its_rank_in_a_graph_too():
+    with mg.Graph().as_default():
+        assert mg.placeholder(mg.float32, [None, 2]).ndim == mg.Variable([[1]]).ndim == 2

@@ -73,3 +73,28 @@ def test_a_graph_that_does_not_know_the_time_gives_the_bits_of_eager_mode(length
         found = session.run(mg.nest.flatten(results), {fed: x})
         assert "Lstm(" in mg.debug.explain(results[0], {fed: x})
     np.testing.assert_equal(found, eagerly(mg.rnn.LSTMCell, lengths, "float32"))
+
+
+def test_a_custom_getter_serves_both_ways_of_running():
+    with mg.Graph().as_default(), mg.Session() as session:
+        x = mg.placeholder(mg.float32, [None, None, 2])
+        with mg.variable_scope("zeroed", custom_getter=lambda get, *a, **k: get(*a, **k) * 0):
+            outputs, _ = mg.nn.dynamic_rnn(mg.rnn.LSTMCell(5), x, dtype=mg.float32)
+        session.run(mg.global_variables_initializer())
+        assert not any(session.run(outputs, {x: np.ones((2, n, 2))}).any() for n in (3, 11))
+
+
+def test_one_length_does_not_serve_a_whole_batch():
+    with mg.Graph().as_default(), mg.eager_mode(), pytest.raises(ValueError, match="length"):
+        mg.nn.dynamic_rnn(mg.rnn.LSTMCell(5), arrays("float32")[0], [4], dtype=mg.float32)
+
+
+def test_a_built_cell_needs_no_known_size_to_give_the_same_bits():
+    with mg.Graph().as_default(), mg.eager_mode():
+        cell, x = mg.rnn.LSTMCell(5), arrays("float32")[0]
+
+        def run(x):
+            return mg.nn.dynamic_rnn(cell, x, dtype=mg.float32)[0]
+
+        expected = run(x)
+        np.testing.assert_array_equal(mg.function(run, [mg.TensorSpec([None] * 3)])(x), expected)

@@ -74,7 +74,7 @@ def _spread(x: Any, like: Any, axes: Any, keepdims: bool, mean: bool = False) ->
 
 def _power(x: Any, y: Any) -> Any:
     if not (isinstance(y, Literal) and float(y.value) in (1, *SMALL_POWERS)):
-        raise TypeError("a formula's exponent must be a constant from 1 to 4")
+        raise TypeError("a formula's exponent must be a Python number from 1 to 4")
     return functools.reduce(np.multiply, [x] * int(y.value))
 
 
@@ -82,11 +82,12 @@ FUNCTIONS[np.power] = _power
 _KERNEL_SERVES = """
     Add BiasAdd Accumulate Subtract Multiply Negative Abs Sign Square Sqrt Rsqrt Reciprocal Floor
     Ceil Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr LogicalXor
-    LogicalNot IsNan IsInf IsFinite Select
+    LogicalNot IsNan IsInf IsFinite
 """
 LIKE_NUMPY: dict[str, Formula] = {
     name: registry[name].kernel for name in _KERNEL_SERVES.split()
 } | {
+    "Select": np.where,
     "Divide": np.divide,
     "Pow": np.power,
     "Round": np.rint,

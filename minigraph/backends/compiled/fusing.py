@@ -43,7 +43,10 @@ def _apply(
 ) -> Value:
     if role is Role.TOTAL:
         return row_sum(inputs[0])
-    result = as_value(_formulas[op](*inputs, **attributes))
+    try:
+        result = as_value(_formulas[op](*inputs, **attributes))
+    except AttributeError as error:
+        raise TypeError(f"a formula gets elements, not arrays: {error}") from error
     if result.kind != KINDS[output.dtype]:
         raise TypeError(f"its formula does not give {output.dtype}")
     return result
@@ -92,9 +95,11 @@ class InOneLoop:
         makers = [layout.allocator(shape_of(y), y.dtype.numpy, y in is_mean) for y in body.results]
         totals = [(n, shape_of(y), is_mean[y]) for n, y in enumerate(body.results) if y in is_mean]
 
+        taken = [(n, x.dtype.numpy) for n, x in read.items()]
+
         def in_one_loop(*arrays: Array) -> list[Array]:
             outputs = [make() for make in makers]
-            run(*[np.ascontiguousarray(arrays[n]) for n in read], *outputs)
+            run(*[np.ascontiguousarray(arrays[n], dtype) for n, dtype in taken], *outputs)
             for n, shape, mean in totals:
                 outputs[n] = layout.finished(outputs[n], shape, mean)
             return outputs
@@ -126,12 +131,14 @@ def kernel_alone(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Kerne
     run = layout.over_rows(loop, 1)
     make = layout.allocator(output.shape, output.dtype.numpy, is_total)
 
+    dtypes = [x.dtype.numpy for x in read]
+
     def unary(x: Array, like: Any = None, **_: Any) -> Array:
-        run(np.ascontiguousarray(x), y := make())
+        run(np.ascontiguousarray(x, dtypes[0]), y := make())
         return layout.finished(y, output.shape, op.name == "ReduceMean") if is_total else y
 
     def general(*arrays: Array, **_: Any) -> Array:
-        run(*map(np.ascontiguousarray, arrays), y := make())
+        run(*map(np.ascontiguousarray, arrays, dtypes), y := make())
         return y
 
     return unary if len(read) == 1 else general

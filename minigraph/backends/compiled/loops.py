@@ -1,16 +1,13 @@
-"""Writing formulas out as one loop over rows, in LLVM's language, and compiling that.
+"""Writing formulas out as one loop over rows, in LLVM's language.
 
 Each row is passed over once for each *stage*: a softmax takes three, for the maximum, the sum and
 the quotients. A pass takes whole vectors while it can, and then one that is partly masked out.
 """
 
-import ctypes
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from llvmlite import binding
-
+from minigraph.backends.compiled.machine_code import compile_loop
 from minigraph.backends.compiled.tile import LANES
 from minigraph.backends.compiled.values import (
     BOOL,
@@ -23,7 +20,6 @@ from minigraph.backends.compiled.values import (
     select,
     vector,
 )
-from minigraph.core.resources import atomic
 
 _DATA = object.__basicsize__  # An array's first field, after Python's own, points to its numbers.
 _ALL = "splat (i1 true)"
@@ -118,6 +114,9 @@ class _Writer:
         self, stage: int, stores: Any, reductions: list[Reduction], mask: str
     ) -> None:
         self.stage, self.mask, names = stage, mask, dict(self.names)
+        for value in self.values:  # In this order, no chain of operands is followed far.
+            if value.wide and value.stage == stage and value.operands:
+                self._name(value, names)
         for row, value in stores:
             kind, lanes = vector(_stored(value)), self._as_stored(value, names)
             arguments = f"{kind} {lanes}, ptr {self._here(row, value)}, i32 1, {_MASK} {mask}"
@@ -239,23 +238,4 @@ def loop_for(stores: Sequence[tuple[Place, Value]], arrays: int) -> Callable[...
         writer.setup.append(f"%data{n} = load ptr, ptr %field{n}")
     text = _LOOP.replace("$arguments", ", ".join(f"ptr %array{n}" for n in range(arrays)))
     text = text.replace("$setup", "\n".join(writer.setup)).replace("$row", "\n".join(writer.lines))
-    return _compile(text, arrays)
-
-
-@functools.lru_cache(512)
-@atomic  # `fork` waits, or the child would find LLVM's lock held forever.
-def _compile(text: str, arrays: int) -> Callable[..., None]:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    machine = binding.Target.from_default_triple().create_target_machine(
-        binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), jit=True
-    )
-    module, passes = binding.parse_assembly(text), binding.create_new_module_pass_manager()
-    passes.add_sroa_pass()  # It moves the running sums into registers.
-    passes.run(module, binding.create_pass_builder(machine, binding.PipelineTuningOptions()))
-    engine = binding.create_mcjit_compiler(module, machine)
-    engine.finalize_object()
-    signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4, *[ctypes.py_object] * arrays)
-    loop: Any = signature(engine.get_function_address("loop"))
-    loop.engine = engine  # It owns the machine code.
-    return loop
+    return compile_loop(text, arrays)

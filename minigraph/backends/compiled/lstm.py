@@ -3,7 +3,6 @@
 No example depends on another, so each thread takes its share of the batch through all of time.
 """
 
-import ctypes
 import functools
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from minigraph.backends.compiled.kernels import FLOAT32, compiled, count_tasks, replaces
 from minigraph.backends.compiled.loops import Load, Place, loop_for
+from minigraph.backends.compiled.machine_code import for_numba
 from minigraph.backends.compiled.products import multiply_any_tile
 from minigraph.backends.compiled.threads import over_tasks
 from minigraph.backends.compiled.tile import COLUMNS, ROWS
@@ -21,7 +21,6 @@ from minigraph.ops.buffers import contiguous, empty, full
 from minigraph.ops.lstm import advance, retreat
 
 _ARRAYS = 8  # That either loop takes. Its row `t * batch + example` has one number for each unit.
-_BY_ADDRESS = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * (4 + _ARRAYS))
 
 
 def _gates(array: int, period: int = 1 << 40, step: int = 4) -> list[Place]:
@@ -93,7 +92,7 @@ def _through_time(source: Array, weights: Array, arrays: list[Array], backwards:
     addresses = (*map(id, arrays), *[id(products)] * (_ARRAYS - len(arrays)))
     sizes = time, batch, units, step * units, int(backwards)
     run = over_tasks(_steps, tasks, source.size * width // 16)
-    run(ctypes.cast(loop, _BY_ADDRESS), addresses, source, panels, products, sizes)
+    run(for_numba(loop), addresses, source, panels, products, sizes)
     return products[:batch, :width]
 
 
