@@ -5,6 +5,8 @@ A block of each value fits in the cache, so only the group's inputs and outputs 
 
 import dataclasses
 import math
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 from minigraph.core.op import Kernel, Op
@@ -15,7 +17,8 @@ from minigraph.graph.emit import Program
 from minigraph.graph.plan import Plan, Step
 from minigraph.ops.buffers import empty
 
-BLOCK = 1 << 15  # Elements.
+BLOCK = 1 << 16  # Elements.
+_WORTH_A_THREAD = 12  # Blocks.
 
 
 class InBlocks:
@@ -53,12 +56,34 @@ class InBlocks:
         specs: Any = body.parameter_specs, body.result_specs
         is_cut = [len(x.shape) == len(shape) and x.shape[0] > 1 for x in specs[0]]
 
+        is_shared = count >= _WORTH_A_THREAD and all(step.op.is_built_in for step in steps)
+
         def in_blocks(*arrays: Array) -> list[Array]:
             outputs = [empty(spec.shape, spec.dtype.numpy) for spec in specs[1]]
-            for block in blocks:
+
+            def compute(block: slice) -> None:
                 parts = [x[block] if cut else x for x, cut in zip(arrays, is_cut, strict=True)]
                 for output, part in zip(outputs, program(parts), strict=True):
                     output[block] = part
+
+            (_in_two_threads if is_shared else list)(map(compute, blocks))
             return outputs
 
         return in_blocks
+
+
+def _in_two_threads(work: Iterator[None]) -> None:
+    """NumPy lets another thread run while it computes. A third would mostly wait for Python."""
+    errors = []
+
+    def help_out() -> None:
+        try:
+            list(work)
+        except Exception as error:
+            errors.append(error)
+
+    (helper := threading.Thread(target=help_out, name="minigraph")).start()
+    list(work)
+    helper.join()
+    if errors:
+        raise errors.pop()

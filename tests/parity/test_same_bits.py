@@ -4,12 +4,15 @@
 """
 
 import os
+from unittest import mock
 
 import numpy as np
 from hypothesis import HealthCheck, example, given, seed, settings
 from hypothesis import strategies as st
 
 import minigraph as mg
+from minigraph.fusion import warming
+from minigraph.fusion.blocks import InBlocks
 from minigraph.testing import evaluate
 from tests.parity.programs import OPTIMIZERS, Model, blocks
 
@@ -19,6 +22,16 @@ def in_a_session(model, batches):
     fetches = model.step(x, model.forward)
     mg.global_variables_initializer().run()
     return [mg.get_default_session().run(fetches, {x: batch})[0] for batch in batches]
+
+
+def fused_in_a_session(model, batches):
+    """Even these small arrays count as large, and the plan as hot."""
+    with (
+        mock.patch.multiple(warming, RUNS=0, SECONDS=-np.inf),
+        mock.patch.object(InBlocks, "smallest", 2),
+        mock.patch("minigraph.fusion.blocks.BLOCK", 1),
+    ):
+        return in_a_session(model, batches)
 
 
 def eagerly(model, batches):
@@ -36,11 +49,14 @@ def with_a_tape_around_function(model, batches):
     return [model.step(mg.constant(batch), forward)[0] for batch in batches]
 
 
+SESSIONS = in_a_session, fused_in_a_session
+
+
 def bits(way, block, optimizer, dtype, data_seed):
     random = np.random.default_rng(data_seed)
     sizes = (4, 2) if data_seed % 4 == 3 else (4, 4)
     batches = [random.normal(size=(rows, 3)).astype(dtype) for rows in sizes]
-    with mg.Graph().as_default(), mg.Session() if way is in_a_session else mg.eager_mode():
+    with mg.Graph().as_default(), mg.Session() if way in SESSIONS else mg.eager_mode():
         model = Model(block, optimizer, dtype)
         results = evaluate(way(model, batches))
         variables = sorted(mg.global_variables(), key=lambda variable: variable.checkpoint_key)
@@ -85,5 +101,5 @@ def bits(way, block, optimizer, dtype, data_seed):
 )
 def test_every_way_to_run_a_program_gives_the_same_bits(block, optimizer, dtype, data_seed):
     expected = bits(eagerly, block, optimizer, dtype, data_seed)
-    for way in (in_a_session, under_function, with_a_tape_around_function):
+    for way in (*SESSIONS, under_function, with_a_tape_around_function):
         assert bits(way, block, optimizer, dtype, data_seed) == expected, way.__name__
