@@ -12,19 +12,12 @@ from typing import Any
 import minigraph
 
 # What these hold for users, `minigraph` gathers; or they are only other spellings of it.
-_NOT_LISTED = {"autodiff", "backends", "core", "eager", "graph", "modes", "ops", "tracing"}
-_NOT_LISTED |= {"variables", "compat", "contrib", "__main__", "batching", "callbacks", "extras"}
-_NOT_LISTED |= {
-    "control_flow",
-    "diagnostics",
-    "graph_def",
-    "listening",
-    "locks",
-    "assumptions",
-    "passes",
-    "transforms",
-    "annotations",
-}
+_NOT_LISTED = {
+    "__main__", "annotations", "array_methods", "assumptions", "autodiff", "backends", "batching",
+    "callbacks", "compat", "context", "contrib", "control_flow", "core", "diagnostics", "eager",
+    "extras", "files", "fusion", "graph", "graph_def", "listening", "locks", "modes", "names",
+    "ops", "passes", "tracing", "transforms", "variables",
+}  # fmt: skip
 _INTRODUCTION = """# API reference
 
 `python docs/make_api.py` writes this page from the docstrings. The examples in the other pages

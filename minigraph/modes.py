@@ -4,8 +4,8 @@ from collections.abc import Generator
 from contextlib import AbstractContextManager
 from typing import Any
 
+from minigraph.context import Binding, block
 from minigraph.core.config import ConfigProto
-from minigraph.core.context import Binding, block
 from minigraph.core.errors import blame
 from minigraph.core.mode import Mode, active_mode, current_mode, default_mode, use_mode
 from minigraph.diagnostics.repeats import RepeatedCreation

@@ -23,8 +23,8 @@ from typing import Any
 import numpy as np
 
 from minigraph import nest
+from minigraph.context import Binding
 from minigraph.core import dtypes
-from minigraph.core.context import Binding
 from minigraph.core.dispatch import dispatch
 from minigraph.core.kinds import ANY, BOOL
 from minigraph.core.op import Call, Op, define_op

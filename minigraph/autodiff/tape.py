@@ -9,7 +9,7 @@ from minigraph.autodiff.backward import BackwardPass, as_anchor, differentiate
 from minigraph.autodiff.blocks import Block, BlockCall, spread_through
 from minigraph.autodiff.jacobians import batch_jacobians, jacobians
 from minigraph.autodiff.segments import KeptCall, begin_segment, end_segment, forget, kept
-from minigraph.core.context import Binding, Closing, block
+from minigraph.context import Binding, Closing, block
 from minigraph.core.errors import blame
 from minigraph.core.mode import Branch, LoopBody, LoopCondition, Mode, current_mode
 from minigraph.core.op import Attributes, Call, Op

@@ -25,10 +25,10 @@ from typing import Any
 
 from minigraph.autodiff.backward import BackwardPass
 from minigraph.autodiff.blocks import BlockCall
+from minigraph.context import Binding
 from minigraph.control_flow.carried import Form, form_of, from_parts, part_specs, to_parts
 from minigraph.control_flow.loop import count_of_turns, history_of, value_in_turn, while_op
 from minigraph.control_flow.owner import Body
-from minigraph.core.context import Binding
 from minigraph.core.mode import current_mode, use_mode
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import dispatch_while_loop, transforms

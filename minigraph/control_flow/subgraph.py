@@ -5,15 +5,15 @@ from contextvars import ContextVar
 from typing import Any
 
 from minigraph import nest
-from minigraph.core.context import Binding, block
+from minigraph.context import Binding, block
 from minigraph.core.mode import current_mode, use_mode
-from minigraph.core.names import Names
 from minigraph.core.op import Effect
 from minigraph.core.spec import Spec
 from minigraph.core.tensor import Operand, Tensor
 from minigraph.core.transform import transforms
 from minigraph.graph.operation import Operation, ancestors
 from minigraph.graph.recording import GraphMode
+from minigraph.names import Names
 from minigraph.ops.inputs import const, placeholder_op
 
 # Inside a `function` every stateful op runs, as it would eagerly, even if nothing needs it.

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
-from minigraph.core.context import Scoped
+from minigraph.context import Scoped
 from minigraph.core.errors import InvalidArgumentError, blame
 from minigraph.core.mode import current_mode
 from minigraph.core.tensor import Tensor

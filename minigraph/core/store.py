@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from minigraph.core.names import Names
+from minigraph.names import Names
 
 Part = TypeVar("Part")
 

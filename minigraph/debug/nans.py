@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core.context import block
+from minigraph.context import block
 from minigraph.core.errors import InvalidArgumentError, blame
 from minigraph.core.op import Effect
 from minigraph.core.resources import Cell

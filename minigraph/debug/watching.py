@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from minigraph import nest
-from minigraph.core.context import Binding
+from minigraph.context import Binding
 from minigraph.core.errors import Location, user_location
 from minigraph.core.mode import current_mode, differentiated
 from minigraph.core.op import Attributes, Kernel, Op

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol, runtime_checkable
 
+from minigraph.context import Binding
 from minigraph.core.config import ConfigProto
-from minigraph.core.context import Binding
 from minigraph.core.devices import require_available
 from minigraph.core.errors import OpError, blame
 from minigraph.core.op import Op

@@ -12,8 +12,8 @@ from typing import Any
 
 from minigraph import nest
 from minigraph.callbacks import needs_arguments
+from minigraph.context import Binding
 from minigraph.core.arrays import quietly
-from minigraph.core.context import Binding
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode
 from minigraph.core.op import Call, Effect, Kernel

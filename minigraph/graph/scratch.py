@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core.names import Names
 from minigraph.core.spec import Spec
 from minigraph.core.store import Store
 from minigraph.core.tensor import Tensor
 from minigraph.graph.recording import GraphMode
+from minigraph.names import Names
 from minigraph.ops.inputs import placeholder_op
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any, Protocol, Self
 
+from minigraph.context import Binding
 from minigraph.core.config import ConfigProto
-from minigraph.core.context import Binding
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.mode import current_mode
 from minigraph.core.resources import Resources

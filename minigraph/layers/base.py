@@ -10,18 +10,18 @@ import numpy as np
 
 from minigraph import nest
 from minigraph.annotations import free_form
+from minigraph.context import Binding
 from minigraph.core import dtypes
-from minigraph.core.context import Binding
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.mode import NOTHING, current_mode, use_mode
-from minigraph.core.names import Names
 from minigraph.core.scopes import name_prefix, name_scope
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike
 from minigraph.layers.arguments import InitializerOrName, read_initializer
 from minigraph.layers.weights import Weights
+from minigraph.names import Names
 from minigraph.ops.identity import cast
 from minigraph.ops.shapes import shape as shape_of
 from minigraph.variables.constraints import Constraint

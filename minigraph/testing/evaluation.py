@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from minigraph.core.context import Binding
+from minigraph.context import Binding
 from minigraph.core.errors import blame
 from minigraph.core.slices import flatten_parts, pack_parts
 from minigraph.core.tensor import Operand

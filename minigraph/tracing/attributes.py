@@ -13,7 +13,7 @@ from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
 from minigraph.assumptions import Assumptions, assumed
-from minigraph.core.context import Binding, block
+from minigraph.context import Binding, block
 from minigraph.locks import guarding_lock
 from minigraph.tracing.signature import describe_change, signature_of
 from minigraph.tracing.snapshots import Snapshot, describe, on_object, snapshot

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from minigraph.context import Binding
 from minigraph.control_flow.subgraph import keeps_effects
-from minigraph.core.context import Binding
 from minigraph.core.mode import Mode, current_mode, use_mode
 from minigraph.core.op import Attributes, Effect, Op
 from minigraph.core.scopes import control_dependencies

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from minigraph.autodiff.custom import VariableUses
+from minigraph.context import Binding
 from minigraph.control_flow.subgraph import Subgraph, keeps_effects, repeat
 from minigraph.core import dtypes
 from minigraph.core.arrays import as_the_user, to_array
-from minigraph.core.context import Binding
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode
 from minigraph.core.op import Effect, define_op

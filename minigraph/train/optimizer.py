@@ -11,8 +11,8 @@ from minigraph import nest
 from minigraph.assumptions import assume
 from minigraph.autodiff.gradients import gradients
 from minigraph.autodiff.tape import GradientTape
+from minigraph.context import Binding
 from minigraph.core import dtypes
-from minigraph.core.context import Binding
 from minigraph.core.devices import colocate_with as colocated
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame

@@ -5,7 +5,7 @@ from typing import Any
 
 from minigraph import nest
 from minigraph.autodiff.custom import custom_gradient_op
-from minigraph.core.context import Binding
+from minigraph.context import Binding
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.mode import use_mode_of

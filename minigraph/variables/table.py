@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from minigraph.core.mode import current_mode
-from minigraph.core.names import Names
+from minigraph.names import Names
 
 
 class VariableTable:

@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from minigraph.core.context import Binding
+from minigraph.context import Binding
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode
 from minigraph.core.store import GraphKeys, Store

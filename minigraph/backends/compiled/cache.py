@@ -16,7 +16,7 @@ import numba
 import numpy as np
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 
-_PACKAGE = "minigraph.backends.compiled"  # Compiled code uses nothing of ours from outside it.
+_PACKAGE = "minigraph.backends.compiled"  # Cached code uses nothing of ours from outside it.
 _SETTINGS = ("OPT", "BOUNDSCHECK", "LOOP_VECTORIZE", "SLP_VECTORIZE", "USING_SVML")
 
 

@@ -1,7 +1,7 @@
 """`exp`, `tanh` and `log` for float32, from additions, products and bits alone.
 
 A library's own cannot be called on a vector from within a loop. These can, and they give the same
-bits for an element whether it comes alone or among others. Each is within three ulp.
+bits for an element whether it comes alone or among others. Each is within four ulp.
 """
 
 import math
