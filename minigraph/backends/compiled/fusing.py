@@ -1,5 +1,6 @@
 """Kernels from formulas: one loop for a group of steps, or for an op that is alone."""
 
+import functools
 from collections import ChainMap
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from minigraph.backends.compiled.formulas import KINDS, LIKE_NUMPY, OUR_OWN, row_sum
 from minigraph.backends.compiled.layout import RUN, Layout
-from minigraph.backends.compiled.loops import Load, loop_for
+from minigraph.backends.compiled.loops import Load, Place, loop_for
 from minigraph.backends.compiled.values import Literal, Value, as_value
 from minigraph.core.kinds import LIKE
 from minigraph.core.op import Attributes, Kernel, Op
@@ -94,7 +95,6 @@ class InOneLoop:
         run = layout.over_rows(loop_for(stores, len(read) + len(stores)), len(roles))
         makers = [layout.allocator(shape_of(y), y.dtype.numpy, y in is_mean) for y in body.results]
         totals = [(n, shape_of(y), is_mean[y]) for n, y in enumerate(body.results) if y in is_mean]
-
         taken = [(n, x.dtype.numpy) for n, x in read.items()]
 
         def in_one_loop(*arrays: Array) -> list[Array]:
@@ -117,6 +117,13 @@ def _operands(step: Step, plan: Plan, values: dict[Tensor, Value]) -> list[Any]:
     return [operand(x, kind is not LIKE) for x, kind in zip(step.inputs, kinds, strict=True)]
 
 
+@functools.lru_cache(256)
+def _loop_alone(op: Op, loads: Any, place: Place, attributes: Any, dtype: Any, role: Role) -> Any:
+    """It serves all sizes, so a program whose shapes keep changing does not keep writing loops."""
+    value = _apply(op, [Load(*load) for load in loads], dict(attributes), Spec(dtype, None), role)
+    return loop_for([(place, value)], len(loads) + 1)
+
+
 def kernel_alone(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Kernel | None:
     output: Any = op.rule(*inputs, **attributes)
     role: Any = role_of(op, inputs, attributes)
@@ -125,12 +132,12 @@ def kernel_alone(op: Op, inputs: Sequence[Any], attributes: Attributes) -> Kerne
     read, is_total = _read(op, inputs), role is Role.TOTAL
     shape = output.shape if role is Role.ELEMENTS else read[0].shape
     layout = Layout(shape, [x.shape for x in read], role is Role.ROWS)
-    loads = [Load(KINDS[x.dtype], layout.input_place(n, x.shape)) for n, x in enumerate(read)]
+    loads = tuple((KINDS[x.dtype], layout.input_place(n, x.shape)) for n, x in enumerate(read))
     place = layout.output_place(len(read), output.shape, is_total)
-    loop = loop_for([(place, _apply(op, loads, attributes, output, role))], len(read) + 1)
+    write = _loop_alone if op.is_built_in else _loop_alone.__wrapped__  # A user's may be redefined.
+    loop = write(op, loads, place, tuple(attributes.items()), output.dtype, role)
     run = layout.over_rows(loop, 1)
     make = layout.allocator(output.shape, output.dtype.numpy, is_total)
-
     dtypes = [x.dtype.numpy for x in read]
 
     def unary(x: Array, like: Any = None, **_: Any) -> Array:

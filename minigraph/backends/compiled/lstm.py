@@ -24,7 +24,7 @@ _ARRAYS = 8  # That either loop takes. Its row `t * batch + example` has one num
 
 
 def _gates(array: int, period: int = 1 << 40, step: int = 4) -> list[Place]:
-    """In `[..., 4 * units]`, an example's gates are four rows."""
+    """In `[..., step * units]`, an example's gates are four rows. They repeat after `period`."""
     return [Place(array, True, ((1, period, step),), gate) for gate in range(4)]
 
 
@@ -68,11 +68,8 @@ def _steps(
         if backwards:
             loop(t * batch + top, t * batch + bottom, units, time * batch * units, *arrays)
         for n in range(len(panels)):
-            left, panel, wide = (
-                source[t],
-                panels[n],
-                (units if backwards else 4 * units) - n * COLUMNS,
-            )
+            left, panel = source[t], panels[n]
+            wide = (units if backwards else 4 * units) - n * COLUMNS
             for i in range(top, bottom, ROWS):
                 at = i, depth, i * stride + n * COLUMNS, stride
                 multiply_any_tile(left, rows, depths, panel, out, at, wide)
