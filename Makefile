@@ -7,7 +7,7 @@ demo: .venv/examples.installed
 	$(BIN)/python examples/digits.py
 
 test: .venv/dev.installed
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -16,7 +16,7 @@ _NOT_LISTED = {
     "__main__", "annotations", "array_methods", "assumptions", "autodiff", "backends", "batching",
     "callbacks", "compat", "context", "contrib", "control_flow", "core", "diagnostics", "eager",
     "extras", "files", "fusion", "graph", "graph_def", "listening", "locks", "modes", "names",
-    "ops", "passes", "tracing", "transforms", "variables",
+    "ops", "passes", "tracebacks", "tracing", "transforms", "variables",
 }  # fmt: skip
 _INTRODUCTION = """# API reference
 

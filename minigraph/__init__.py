@@ -31,6 +31,7 @@ from minigraph.core.dtypes import (
     int16,
     int32,
     int64,
+    string,
     uint8,
     uint16,
 )
@@ -175,6 +176,7 @@ from minigraph.ops.shapes import (
 from minigraph.ops.slicing import slice_ as slice
 from minigraph.ops.sorting import argsort, sort
 from minigraph.ops.special import erf, erfc
+from minigraph.ops.strings import string_join
 from minigraph.ops.tensor_array import TensorArray
 from minigraph.ops.unary import abs_ as abs
 from minigraph.ops.unary import (
@@ -286,7 +288,8 @@ __all__ = [
     "scatter_add", "scatter_nd", "scatter_sub", "scatter_update", "self_adjoint_eig",
     "sequence_mask", "set_backend", "set_random_seed", "shape", "sigmoid", "sign", "sin", "size",
     "slice", "smart_cond", "sort", "split", "sqrt", "square", "squared_difference", "squeeze",
-    "stack", "stop_gradient", "subtract", "switch_case", "tan", "tanh", "tensordot", "tile",
+    "stack", "stop_gradient", "string", "string_join",
+    "subtract", "switch_case", "tan", "tanh", "tensordot", "tile",
     "trace", "train", "trainable_variables", "transpose", "truediv", "truncated_normal",
     "truncated_normal_initializer", "tuple", "uint8", "uint16", "unique", "unsorted_segment_sum",
     "unstack", "value_and_grad", "variable_scope", "variables_initializer",

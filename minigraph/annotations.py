@@ -44,6 +44,6 @@ Integers = Integer | Iterable[Integer]  # One or several, such as axes or stride
 
 DTypeName = Literal[
     "float16", "float32", "float64", "half", "float", "double",
-    "int8", "int16", "int32", "int64", "uint8", "uint16", "bool",
+    "int8", "int16", "int32", "int64", "uint8", "uint16", "bool", "string",
 ]  # fmt: skip
 DTypeSpelling = DTypeName | np.dtype[Any] | type[np.number[Any] | np.bool_ | float | int | bool]

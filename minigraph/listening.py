@@ -1,7 +1,7 @@
-"""Hearing of the variables that a block of code makes."""
+"""Hearing of the variables that a block of code makes, and of those that are saved."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from minigraph.core.store import Listener, Store
@@ -23,3 +23,13 @@ class OnNewVariable(Listener):
 
     def __exit__(self, *exception: object) -> None:
         self._listeners.remove(self)
+
+
+# Each is called with the cells whose values have been saved, and may warn.
+save_checks: list[Callable[[Any], None]] = []
+
+
+def announce_save(variables: Iterable[Any], session: Any) -> None:
+    cells = {variable.cell(session) for variable in variables}
+    for check in save_checks:
+        check(cells)

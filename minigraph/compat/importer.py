@@ -7,8 +7,9 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from minigraph.compat.modules import MODULES, Later
+from minigraph.compat.modules import MODULES
 from minigraph.compat.out_of_scope import MissingModule, MissingName, explain_missing
+from minigraph.compat.tables import Later
 
 
 def install() -> None:

@@ -17,10 +17,6 @@ class MissingModule(Missing, ImportError):
     """So a script's own `except ImportError` works."""
 
 
-class MissingDType(Missing, TypeError):
-    """A value is a string."""
-
-
 # Each feature, with a pattern that finds its names in a path such as `tf.train.Coordinator`.
 _OUT_OF_SCOPE = {
     "Keras": r"\.keras\b",
@@ -33,11 +29,11 @@ _OUT_OF_SCOPE = {
         r"|\.train\.((shuffle_)?batch|Example|Feature|\w+List)|\.python_io|parse_\w*example"
     ),
     "image decoding": r"(de|en)code_(jpeg|png|gif|bmp|image)|read_file",
-    "string tensors": r"\.strings?(\b|_)|as_string|decode_(csv|raw)|\.substr|\.lookup\b",
+    "string ops except joining": r"\.strings?(\b|_)|as_string|decode_(csv|raw)|\.substr|\.lookup\b",
     "sparse tensors": r"Sparse|\.sparse\b|^tf\.sparse_|_sparse\b|VarLenFeature",
     "SavedModel": r"saved_model|_meta_graph|import_graph_def|\.graph_util|\.GraphDef",
 }
-_REFUSED_STRING = r"string tensors are out of scope|'string' is not a supported dtype"
+_REFUSED_STRING = r"string tensors are out of scope|but got string;"
 
 
 def explain_missing(path: str) -> str:
@@ -57,7 +53,7 @@ def one_line_for(error: Exception) -> str | None:
         return str(error)
     # Any op may be handed a string, so those are caught by the core's words for them.
     if hasattr(error, "location") and re.search(_REFUSED_STRING, str(error)):
-        return explain_out_of_scope("this tensor", "string tensors", error.location)
+        return explain_out_of_scope("this tensor", "string ops except joining", error.location)
     return None
 
 

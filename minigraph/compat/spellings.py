@@ -1,11 +1,8 @@
 """Old spellings that need a line or two more than an alias."""
 
-import functools
 from typing import Any
 
 import minigraph
-from minigraph import nest
-from minigraph.compat.out_of_scope import MissingDType, explain_out_of_scope
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.graph_def import GraphDef
 from minigraph.summary import SUMMARIES
@@ -27,16 +24,6 @@ class Session(minigraph.Session):
 
 class InteractiveSession(minigraph.InteractiveSession, Session):
     __doc__ = minigraph.InteractiveSession.__doc__
-
-
-@functools.wraps(minigraph.constant)
-def constant(value: Any, *args: Any, **kwargs: Any) -> Tensor:
-    try:
-        return minigraph.constant(value, *args, **kwargs)
-    except TypeError:
-        if any(isinstance(leaf, (str, bytes)) for leaf in nest.flatten(value)):
-            raise MissingDType(explain_out_of_scope("this constant", "string tensors")) from None
-        raise
 
 
 def arg_max(

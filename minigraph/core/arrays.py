@@ -42,6 +42,8 @@ def to_array(value: Any, dtype: DType | None = None, copy: bool = True) -> Array
     """Return a C-contiguous array. Python numbers become 32-bit; only floats are ever rounded."""
     if type(value) in (float, int) and dtype and dtype.is_floating and abs(value) < 65504:
         return np.array(value, dtype.numpy)  # The usual constant, as in `x * 2`, fits any float.
+    if dtype is dtypes.string:
+        return np.asarray(np.frompyfunc(_as_bytes, 1, 1)(np.asarray(value, object)), object, "C")
     array = np.asarray(value)
     if type(value) is bool and dtype in (None, dtypes.bool):
         return array
@@ -58,6 +60,12 @@ def to_array(value: Any, dtype: DType | None = None, copy: bool = True) -> Array
     if not dtype.is_floating and not np.array_equal(converted, array):
         raise TypeError(f"{dtype} cannot hold {reprlib.repr(value)}")
     return converted
+
+
+def _as_bytes(text: str | bytes) -> bytes:
+    if not isinstance(text, (str, bytes)):
+        raise TypeError(f"a tensor of strings cannot hold {reprlib.repr(text)}")
+    return text.encode() if isinstance(text, str) else text
 
 
 def _is_typed(value: Any) -> bool:

@@ -64,6 +64,7 @@ int64 = DType("int64", np.int64)
 uint8 = DType("uint8", np.uint8)
 uint16 = DType("uint16", np.uint16)
 bool = DType("bool", np.bool_)
+string = DType("string", object)  # The elements are `bytes`. Few ops take it.
 variant = DType("variant", object)  # Not an array: a loop's history, say.
 
 FLOATS = frozenset({float16, float32, float64})
@@ -71,7 +72,7 @@ INTEGERS = frozenset({int8, int16, int32, int64, uint8, uint16})
 ELEMENTS = FLOATS | INTEGERS | {bool}
 
 _SPELLINGS: dict[Any, DType] = {float: float32, "float": float32, "half": half, "double": double}
-_SPELLINGS |= {int: int32, builtins.bool: bool}
+_SPELLINGS |= {int: int32, builtins.bool: bool, "string": string, string.numpy: string}
 _SPELLINGS |= {key: d for d in ELEMENTS for key in (d.name, d.numpy, d.as_numpy_dtype)}
 
 

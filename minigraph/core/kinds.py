@@ -19,7 +19,7 @@ class Kind:
 
 
 _HANDLES = frozenset(dtype.ref for dtype in ELEMENTS)
-_EVERYTHING = ELEMENTS | _HANDLES | {dtypes.variant}
+_EVERYTHING = ELEMENTS | _HANDLES | {dtypes.string, dtypes.variant}
 
 ANY = Kind("numbers or booleans", ELEMENTS, tied=True)
 NUMBER = Kind("numbers", FLOATS | INTEGERS, tied=True)

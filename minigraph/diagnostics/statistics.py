@@ -1,6 +1,7 @@
 """A session's warning about batch norm's moving statistics that training has left behind."""
 
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,7 +20,7 @@ from minigraph.ops.inputs import const, with_default_op
 
 
 class StatisticsCheck:
-    """Notes the statistics that a training plan skips, and warns if inference finds them new."""
+    """Notes the statistics that a training plan skips, and warns if they are used or saved new."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph, self._seen, self._warned = graph, 0, False
@@ -46,34 +47,46 @@ class StatisticsCheck:
             return False
         plan, suspects = make_plan(), len(self._skipped)
         running = dict.fromkeys(_certain_to_run(plan, feeds))
-        for operation in running:
-            if operation.op is read_op and operation.input in self._skipped:
-                self._check(operation, running)
+        if any(operation.op is normalize_by_statistics for operation in running):
+            for operation in running:
+                if operation.op is read_op and operation.input in self._skipped:
+                    self._warn_if_new(operation.input, "inference reads")
         if any(operation.effects & Effect.WRITES for operation in running):
             trained = {step.operation.gradient_of for each in plan.walk() for step in each.steps}
             for update, source in self._updates.items():
                 if source in running and source in trained and update not in running:
                     cell = update.input.op.attributes["declaration"].cell_in(plan.resources)
                     self._skipped.setdefault(update.input, (cell, cell.array, source))
+                    _with_suspects.add(self)
         return len(self._skipped) > suspects
 
-    def _check(self, read: Operation, running: dict[Operation, None]) -> None:
-        source = self._skipped[read.input][2]
+    def _warn_if_new(self, handle: Tensor, subject: str) -> None:
+        cell, _, source = self._skipped[handle]
         layer = [(cell, array) for cell, array, other in self._skipped.values() if other is source]
         # Values other than zeros and ones were restored or chosen, so they may well be right.
         if (
             not self._warned
-            and any(operation.op is normalize_by_statistics for operation in running)
             and all(cell.array is array and array is not None for cell, array in layer)
             and all((array == 0).all() or (array == 1).all() for _, array in layer)
         ):
             self._warned = True
             message = (
-                f"inference reads {self._skipped[read.input][0].name!r}, which was never updated "
+                f"{subject} {cell.name!r}, which was never updated "
                 "although its layer was trained. Run get_collection(GraphKeys.UPDATE_OPS) with "
                 f"the training op\n  the layer was called at {source.location}"
             )
             warnings.warn_explicit(message, UserWarning, *user_location())
+
+    @staticmethod
+    def note_save(cells: set[Cell]) -> None:
+        """Another session, which restores these values, could no longer tell what went wrong."""
+        for check in list(_with_suspects):
+            for handle, (cell, _, _) in list(check._skipped.items()):
+                if cell in cells:
+                    check._warn_if_new(handle, "the saved file holds")
+
+
+_with_suspects: weakref.WeakSet[StatisticsCheck] = weakref.WeakSet()
 
 
 def normalization_behind(update: Operation) -> Operation | None:

@@ -7,6 +7,7 @@ numbers in the same order wherever the row is. A sum across rows depends on how 
 import enum
 from collections.abc import Sequence
 
+from minigraph.core import dtypes
 from minigraph.core.op import Attributes, Op
 from minigraph.core.spec import Spec
 
@@ -23,6 +24,8 @@ _ALSO_ELEMENTS = {"Accumulate", "ReluGradient", "BroadcastLike"}
 
 def role_of(op: Op, inputs: Sequence[Spec], attributes: Attributes) -> Role | None:
     """The inputs' shapes must be known."""
+    if any(x.dtype is dtypes.string for x in inputs):
+        return None
     if op.elementwise or (op.is_built_in and op.name in _ALSO_ELEMENTS):
         return None if op.moves_elements else Role.ELEMENTS
     if not (op.is_built_in and inputs):

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core.arrays import QUIET
+from minigraph.core import dtypes
+from minigraph.core.arrays import QUIET, to_array
 from minigraph.core.errors import blame
 from minigraph.core.resources import Cell
 from minigraph.core.spec import compatible
@@ -47,7 +48,9 @@ def feed_value(tensor: Any, value: Any) -> Any:
     """Return `value` in the dtype of `tensor`. No kernel writes to it, so it need not be copied."""
     dtype, shape = tensor.spec.dtype, tensor.spec.shape
     try:
-        if not (
+        if dtype is dtypes.string:
+            value = to_array(value, dtype)
+        elif not (
             type(value) is np.ndarray and value.dtype is dtype.numpy and value.flags.c_contiguous
         ):
             if value is None or (isinstance(value, Operand) and value.graph is not None):

@@ -11,6 +11,7 @@ from minigraph.layers import loading
 from minigraph.layers.contents import Container
 from minigraph.layers.paths import Paths
 from minigraph.layers.weight_files import PathLike, read_weights, write_weights
+from minigraph.listening import announce_save
 from minigraph.variables.state import load_all
 from minigraph.variables.variable import Variable
 
@@ -64,6 +65,7 @@ class Weights(Container):
             problem = "has no weights to save yet; call it once to build it"
             raise blame(f"Layer {self.name!r}", ValueError(problem))
         write_weights(state, path)
+        announce_save(self.variables, session)
 
     def load_weights(self, path: PathLike, session: Any = None) -> None:
         """Do `load_state_dict` with the arrays in a `.safetensors` file."""

@@ -9,7 +9,7 @@ import numpy as np
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
-from minigraph.core.kinds import NUMBER
+from minigraph.core.kinds import NUMBER, Kind
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Spec, merge
@@ -30,7 +30,8 @@ def _unbroadcast(call: Call, for_x: Callable[[], Tensor], for_y: Callable[[], Te
     return lambda: unbroadcast(for_x(), x), lambda: unbroadcast(for_y(), y)
 
 
-_add = universal_op(np.add, broadcasting, NUMBER, NUMBER)
+_TERM = Kind("numbers", NUMBER.accepts | {dtypes.string}, tied=True)  # `+` also joins strings.
+_add = universal_op(np.add, broadcasting, _TERM, _TERM)
 
 
 @_add.gradient

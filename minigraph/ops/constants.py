@@ -24,7 +24,7 @@ from minigraph.ops.shapes import sum_like
 
 
 def constant(
-    value: TensorLike,
+    value: TensorLike | str | bytes,
     dtype: DTypeLike | None = None,
     shape: ShapeLike = None,
     name: str | None = None,
@@ -34,9 +34,11 @@ def constant(
     try:
         if isinstance(value, Operand):
             known = value.as_tensor().static_value()
-            if known is None or known.dtype == object:
+            if known is None or (known.dtype == object and value.dtype is not dtypes.string):
                 raise TypeError("this tensor has no value yet; use it as it is, or identity()")
-            value = known
+            value, dtype = known, dtype or value.dtype
+        if dtype is None and np.asarray(value).dtype.kind in "US":
+            dtype = dtypes.string
         array = to_array(value, None if dtype is None else as_dtype(dtype).base_dtype)
         if shape is not None:
             array = _fit(array, static_ints("constant", "shape", shape), verify_shape)

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
+from minigraph.core import dtypes
 from minigraph.core.kinds import Kind
 from minigraph.core.op import Attributes, Kernel, Op, Specs
 from minigraph.core.spec import Spec, is_known
@@ -15,6 +18,8 @@ class _Universal(Op):
     def _choose_kernel(
         self, inputs: Sequence[Spec], attributes: Attributes, specs: Specs, backend: str
     ) -> Kernel:
+        if inputs[0].dtype is dtypes.string:  # For rank 0, NumPy gives the bare `bytes`.
+            return lambda *arrays: np.asarray(self.kernel(*arrays), object)
         kernel = super()._choose_kernel(inputs, attributes, specs, backend)
         if kernel is self.kernel and isinstance(specs, Spec) and is_known(specs.shape):
             return reusing_memory(kernel, specs.shape, specs.dtype.numpy)

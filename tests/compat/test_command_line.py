@@ -67,14 +67,14 @@ def test_something_out_of_scope_ends_the_script_with_one_line(run):
         "tf.zeros_like(['a', 'b'])",
         "tf.Variable('a')",
         "tf.data.Dataset.from_tensor_slices(['a.png'])",
-        "tf.placeholder('string')",
+        "tf.reshape(tf.constant('a'), [1])",
     ],
 )
 def test_a_string_given_to_any_op_ends_the_script_with_one_line(run, use):
     result = run(f"import tensorflow as tf\n{use}")
     [line] = result.stderr.splitlines()
     assert line.endswith(
-        "lesson.py:2: this tensor is out of scope: minigraph has no string tensors"
+        "lesson.py:2: this tensor is out of scope: minigraph has no string ops except joining"
     )
     assert result.returncode == 1
 

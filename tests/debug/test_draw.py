@@ -30,7 +30,7 @@ def size_as_png(picture, folder):
 def test_the_demos_step_shows_its_layers_on_one_screen(demo, tmp_path):
     picture = debug.draw(demo.loss)
     shown = texts(picture)
-    assert "batch_normalization_1 (6 ops, 4 variables, 2 updates)" in [
+    assert "batch_normalization_1 (9 ops, 4 variables, 2 updates)" in [
         " ".join(text.split()) for text in shown
     ]
     assert "\N{MULTIPLICATION SIGN}".join(["?", "4", "4", "32"]) in map(str.strip, shown)

@@ -13,6 +13,7 @@ from minigraph.core.mode import Mode, current_mode, use_mode
 from minigraph.core.resources import VARIABLE_LOCK
 from minigraph.core.spec import Array
 from minigraph.core.store import GraphKeys
+from minigraph.listening import announce_save
 from minigraph.locks import renewed_lock
 from minigraph.train.checkpoints.archive import (
     DESCRIPTION,
@@ -116,6 +117,7 @@ class Saver:
             self._make_latest(path, latest_filename, write_state)
         if doubt := self._doubt(mode, variables):  # Only now, since a warning may be an error.
             warnings.warn(f"{path} may restore the wrong values. {doubt}", stacklevel=2)
+        announce_save(variables.values(), sess)
         return path
 
     def restore(self, sess: Any, save_path: PathLike | None, partial: bool = False) -> None:

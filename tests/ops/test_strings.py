@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+import minigraph as mg
+from minigraph import extend
+from minigraph.testing import evaluate, run_in_graph_and_eager_modes
+
+
+@run_in_graph_and_eager_modes
+def test_a_constant_gives_its_bytes_back():
+    hello = mg.constant("Hello, wörld\0")
+    assert hello.dtype is mg.string and hello.shape == ()
+    assert evaluate(mg.identity(hello)) == "Hello, wörld\0".encode()
+    assert evaluate(mg.constant([["a", b"b"]])).tolist() == [[b"a", b"b"]]
+    assert evaluate(mg.constant("a", shape=[2])).tolist() == [b"a", b"a"]
+
+
+@run_in_graph_and_eager_modes
+def test_strings_join_by_plus_and_by_string_join():
+    hello, names = mg.constant("Hello"), mg.constant(["Ada", "Bo"])
+    assert evaluate("¡" + hello + "!") == "¡Hello!".encode()
+    assert evaluate(mg.string_join([hello, "you"], " ")) == b"Hello you"
+    joined = mg.string_join([hello, names, np.array(["1", "2"])], separator=",")
+    assert evaluate(joined).tolist() == [b"Hello,Ada,1", b"Hello,Bo,2"]
+
+
+@pytest.mark.parametrize("value", ["x", b"x", ["x", "y"], np.array(["x"]), ["x"] * 200_000])
+def test_strings_can_be_fed(value):
+    with mg.Graph().as_default(), mg.Session() as session, extend.rewriting(extend.fuse):
+        text = mg.placeholder(mg.string)
+        result = session.run(text + "a" + "b", {text: value})
+    assert np.shape(result) == np.shape(value)
+    assert np.ravel(result)[0] == b"xab"
+
+
+def test_a_function_takes_and_returns_strings():
+    with mg.Graph().as_default(), mg.eager_mode():
+        assert mg.function(lambda text: text + "!")(mg.constant("hi")).numpy() == b"hi!"
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: mg.constant(["a", 1]), "strings cannot hold 1"),
+        (lambda: mg.constant("a") * 2, "strings cannot hold 2"),
+        (lambda: mg.constant("a") + mg.constant(1), "cannot mix string with int32"),
+        (lambda: mg.string_join([["a"], ["b", "c"]]), "shapes of the strings"),
+        (lambda: mg.reduce_sum(mg.constant("a")), "but got string"),
+    ],
+)
+@run_in_graph_and_eager_modes
+def test_strings_do_not_mix_with_numbers(mistake, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        mistake()
