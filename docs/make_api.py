@@ -13,7 +13,8 @@ import minigraph
 
 # What these hold for users, `minigraph` gathers; or they are only other spellings of it.
 _NOT_LISTED = {
-    "__main__", "annotations", "array_methods", "assumptions", "autodiff", "backends", "batching",
+    "__main__", "advice", "hints",
+    "annotations", "array_methods", "assumptions", "autodiff", "backends", "batching",
     "callbacks", "compat", "context", "contrib", "control_flow", "core", "diagnostics", "eager",
     "extras", "files", "fusion", "graph", "graph_def", "listening", "locks", "modes", "names",
     "ops", "passes", "tracebacks", "tracing", "transforms", "variables",

@@ -4,10 +4,11 @@ import importlib as _importlib
 import types as _types
 import typing as _typing
 
-from minigraph import control_flow as _control_flow  # These four add to the core's registries.
+from minigraph import control_flow as _control_flow  # These five add to the core's registries.
 from minigraph import diagnostics as _diagnostics
 from minigraph import errors, layers, losses, metrics, nest, nn, resource_variable_ops, rnn, train
 from minigraph import fusion as _fusion
+from minigraph import hints as _hints
 from minigraph import passes as _passes
 from minigraph.autodiff.custom import custom_gradient
 from minigraph.autodiff.gradients import gradients
@@ -327,7 +328,7 @@ else:  # A checker that saw `__getattr__` would accept any misspelt name.
 
     def __getattr__(name: str) -> _types.ModuleType:
         if name not in _ON_FIRST_USE:
-            raise AttributeError(f"module 'minigraph' has no attribute {name!r}")
+            raise _hints.foreign_names.explain_missing("minigraph", name)
         return _importlib.import_module(f"minigraph.{name}")
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from minigraph.advice import advise
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
@@ -75,7 +76,13 @@ def _as(dtype: dtypes.DType, value: TensorLike) -> Tensor:
 def _matched(labels: TensorLike, predictions: TensorLike) -> tuple[Tensor, Tensor]:
     """Return both as float32, as TensorFlow does. Broadcasting (n,) with (n, 1) is refused."""
     labels, predictions = _as(dtypes.float32, labels), _as(dtypes.float32, predictions)
-    return require_same_shape(labels, predictions), predictions
+    try:
+        return require_same_shape(labels, predictions), predictions
+    except ValueError as error:
+        advise(
+            error, "The labels and the predictions need one shape: reshape one, as in y[:, None]"
+        )
+        raise
 
 
 def mean_squared_error(
@@ -205,7 +212,13 @@ def sparse_softmax_cross_entropy(
     loss_collection: Any = GraphKeys.LOSSES,
     reduction: str = _DEFAULT,
 ) -> Tensor:
-    """The cross-entropy of logits, for labels that are class numbers. They may be a column."""
+    """The cross-entropy of logits, for labels that are class numbers. They may be a column.
+
+    >>> with mg.eager_mode():
+    ...     loss = mg.losses.sparse_softmax_cross_entropy(labels=[1], logits=[[0.0, 0.0]])
+    ...     print(f"{loss:.3f}")
+    0.693
+    """
     with name_scope(scope, "sparse_softmax_cross_entropy", [labels, logits, weights]) as scope:
         logits = convert_to_tensor(logits)
         labels, weights = _without_column(labels, logits), _without_column(weights, logits)

@@ -32,7 +32,12 @@ def graph_mode() -> AbstractContextManager[Any]:
 
 
 def eager_mode(config: ConfigProto | None = None) -> AbstractContextManager[Any]:
-    """Run the ops of a `with` block at once."""
+    """Run the ops of a `with` block at once.
+
+    >>> with mg.eager_mode():
+    ...     print((mg.constant(2) + 3).numpy())
+    5
+    """
     if config is None and executing_eagerly():  # It may be a subclass, which must stay in charge.
         return use_mode(current_mode())
     return use_mode(eager_mode_of(get_default_graph(), config))

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import reprlib
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Self
 
@@ -185,7 +186,13 @@ def _checked(subject: str, gradient: Any, tensor: Tensor) -> Gradient:
 def as_anchor(subject: str, value: Any) -> Tensor:
     """Return the tensor that stands for a source: itself, or a variable's handle."""
     if not isinstance(value, Operand):
-        raise blame(subject, TypeError(f"needs tensors or variables, but got {value!r}"))
+        cause = (
+            "does a function lack its `return`?"
+            if value is None
+            else "an array or a Python number has no gradient, so stay with tensors"
+        )
+        problem = f"needs tensors or variables, but got {reprlib.repr(value)}; {cause}"
+        raise blame(subject, TypeError(problem))
     return value.anchor
 
 

@@ -7,8 +7,10 @@ from minigraph.autodiff.backward import BackwardPass, as_anchor, differentiate
 from minigraph.autodiff.blocks import calls_of
 from minigraph.core.mode import current_mode
 from minigraph.core.scopes import name_scope
+from minigraph.tracebacks import with_short_traceback
 
 
+@with_short_traceback
 def gradients(
     ys: Any,
     xs: Any,
@@ -24,6 +26,11 @@ def gradients(
 
     `grad_ys` weights the sum, and tensors in `stop_gradients` count as constants. Eager mode keeps
     no history, so there, and in code for both modes, use a `GradientTape`.
+
+    >>> x = mg.constant(3.0)
+    >>> (slope,) = mg.gradients(x * x, [x])
+    >>> print(mg.Session().run(slope))
+    6.0
     """
     with name_scope(name, "gradients", [ys, xs]):
         mode = current_mode()

@@ -16,7 +16,7 @@ from minigraph.core.op import Attributes, Call, Op
 from minigraph.core.scopes import name_scope
 from minigraph.core.slices import flatten_parts
 from minigraph.core.spec import Shape
-from minigraph.core.tensor import Tensor
+from minigraph.core.tensor import Operand, Tensor
 from minigraph.core.transform import (
     Transform,
     dispatch_cond,
@@ -26,6 +26,7 @@ from minigraph.core.transform import (
     transforms,
 )
 from minigraph.ops.identity import identity_op
+from minigraph.tracebacks import with_short_traceback
 
 
 class GradientTape(Transform, Closing):
@@ -33,6 +34,13 @@ class GradientTape(Transform, Closing):
 
     It watches the trainable variables that the block uses, and whatever `watch` is given. Unless
     it is `persistent`, it answers one call of `gradient`, and then lets go of what it recorded.
+
+    >>> with mg.eager_mode():
+    ...     w = mg.Variable(3.0)
+    ...     with mg.GradientTape() as tape:
+    ...         loss = w * w
+    ...     print(tape.gradient(loss, w).numpy())
+    6.0
     """
 
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
@@ -81,8 +89,19 @@ class GradientTape(Transform, Closing):
         """Return the watched variables, in the order in which they were made."""
         return tuple(sorted(self._variables, key=lambda variable: variable.number))
 
+    def is_watching(self, x: Operand) -> bool:
+        """Tell whether the tape would record an op on `x`."""
+        is_trained = self._watches_variables and getattr(x, "trainable", False)
+        return is_trained or self._tracks([x.anchor])
+
+    def __repr__(self) -> str:
+        state = "recording" if self in transforms.get() else "used" if self._used_up else "stopped"
+        names = [variable.name for variable in self.watched_variables()]
+        return f"<GradientTape, {state}: {len(self._calls)} ops, watching {names}>"
+
     # Differentiating
 
+    @with_short_traceback
     def gradient(
         self,
         target: Any,

@@ -30,6 +30,10 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
         dots = vmap(lambda a, b: reduce_sum(a * b), in_axes=(0, None))(rows, vector)
 
     A random op gives each example its own numbers. A write to a variable is refused.
+
+    >>> with mg.eager_mode():
+    ...     print(mg.vmap(mg.reduce_sum)(mg.constant([[1, 2], [3, 4]])).numpy())
+    [3 7]
     """
     if not callable(f):
         raise blame("vmap", TypeError(f"needs a function, not {f!r}"))

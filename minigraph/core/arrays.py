@@ -49,6 +49,8 @@ def to_array(value: Any, dtype: DType | None = None, copy: bool = True) -> Array
         return array
     if array.dtype.kind not in "biuf":
         scope = "; string tensors are out of scope" if array.dtype.kind in "US" else ""
+        if array.dtype.kind == "O" and array.ndim and any(x is None for x in array.flat):
+            scope = ". For a size that is not known yet, write -1 in reshape, or shape(x)[0]"
         raise TypeError(f"a tensor holds numbers or booleans, not {reprlib.repr(value)}{scope}")
     if dtype is None:
         dtype = _own_dtype(value, array) if _is_typed(value) else _default_dtype(array)

@@ -11,6 +11,7 @@ from minigraph.core.mode import Mode, active_mode, current_mode, default_mode, u
 from minigraph.core.op import Op
 from minigraph.core.tensor import Operand, Tensor, TensorLike, registry
 from minigraph.core.transform import transforms
+from minigraph.tracebacks import shorten
 
 
 def dispatch(op: Op, /, *values: TensorLike, name: str | None = None, **attributes: Any) -> Any:
@@ -32,6 +33,7 @@ def dispatch(op: Op, /, *values: TensorLike, name: str | None = None, **attribut
             transforms.set(stack)
     except (TypeError, ValueError) as error:
         blame(f"{op.name} {name!r}" if name else op.name, error)
+        shorten(error)
         raise
 
 

@@ -81,8 +81,11 @@ def as_dtype(value: DTypeLike, op: str = "") -> DType:
     if isinstance(value, DType):
         return value
     key = value.name if isinstance(value, np.dtype) and not value.isnative else value
-    if key not in _SPELLINGS:
+    if isinstance(key, list) or key not in _SPELLINGS:
         names = ", ".join(sorted(dtype.name for dtype in ELEMENTS))
-        error = TypeError(f"{key!r} is not a supported dtype; those are {names}")
+        shape = ". A shape is one list, and a separate argument" * isinstance(
+            key, int | list | tuple
+        )
+        error = TypeError(f"{key!r} is not a supported dtype; those are {names}{shape}")
         raise blame(op, error) if op else error
     return _SPELLINGS[key]

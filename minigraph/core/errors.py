@@ -4,16 +4,15 @@ A graph fails long after, and far from, the line that built it. So every node re
 line, and every message has one form: the op, the problem, the line.
 """
 
-import contextlib
 import linecache
-import os
 import sys
 from typing import Any, NamedTuple, TypeVar
 
+from minigraph.tracebacks import OUR_FILES
+
 Error = TypeVar("Error", bound=BaseException)
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_NOT_THE_USERS = (_PACKAGE, contextlib.__file__, "<plan", "<frozen importlib")
+_NOT_THE_USERS = (*OUR_FILES, "<plan", "<frozen importlib")
 
 
 class OpError(Exception):

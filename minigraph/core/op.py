@@ -168,7 +168,8 @@ class Op:
             if kind.tied:
                 tied = tied or spec.dtype.base_dtype
                 if spec.dtype.base_dtype is not tied:
-                    raise TypeError(f"cannot mix {tied} with {spec.dtype.base_dtype}; try cast()")
+                    problem = f"cannot mix {tied} with {spec.dtype.base_dtype}; try cast()"
+                    raise TypeError(problem + ", since no dtype is converted for you")
         return self.rule(*inputs, **attributes)
 
     def __repr__(self) -> str:

@@ -48,7 +48,7 @@ class Cell:
         if self.array is None:
             raise FailedPreconditionError(
                 f"the variable {self.name!r} is not initialized in this session; "
-                "run global_variables_initializer() first"
+                "run global_variables_initializer() first, made after all variables and optimizers"
             )
         return self.array
 

@@ -132,7 +132,10 @@ class Tensor(Operand):
 
     def numpy(self) -> Any:
         """Return a copy of the value; a NumPy scalar if the rank is zero."""
-        self._refuse("NumPy and Python cannot use it; use ops, or return or run it")
+        self._refuse(
+            "NumPy and Python cannot use it. A graph only records ops: use minigraph's own, and "
+            "get the value from session.run or by returning it. In eager_mode() it has one at once"
+        )
 
     def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
         """Return the value. In a graph, `session` or the default one computes it."""

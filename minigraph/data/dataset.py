@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from minigraph import nest
+from minigraph.advice import advise
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, refuse_unsupported
@@ -23,6 +24,7 @@ from minigraph.data.layout import Layout, convert_element
 from minigraph.data.lengths import Length
 from minigraph.data.shuffling import Shuffle, shuffled
 from minigraph.data.stages import Elements, Run
+from minigraph.tracebacks import shorten
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -36,6 +38,9 @@ def _blamed(method: Method) -> Method:
             return method(*arguments, **keywords)
         except (TypeError, ValueError) as error:
             blame(method.__qualname__, error)
+            if method.__name__.startswith("from_tensor") and len(arguments) > 1:
+                advise(error, "Put the arrays in one tuple: (x, y)")
+            shorten(error)
             raise
 
     return cast(Method, call)
@@ -64,6 +69,10 @@ class Dataset:
     """A sequence of elements: tensors, or tuples and dicts of them. Start with a `from_` method.
 
     In eager mode, loop over it. In a graph, make an iterator and run its `get_next()`.
+
+    >>> with mg.eager_mode():
+    ...     print([batch.tolist() for batch in mg.data.Dataset.range(5).batch(2)])
+    [[0, 1], [2, 3], [4]]
     """
 
     def __init__(
@@ -272,4 +281,5 @@ class Dataset:
         return True  # Or else `if dataset:` would ask for a length, which not every one has.
 
     def __repr__(self) -> str:
-        return f"<Dataset shapes={self.output_shapes} types={self.output_types}>"
+        length = "" if self._length is None else f" length={self._length}"
+        return f"<Dataset shapes={self.output_shapes} types={self.output_types}{length}>"

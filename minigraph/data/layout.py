@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from minigraph import nest
+from minigraph.advice import advise
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import as_dtype
 from minigraph.core.spec import Shape, Spec, compatible
@@ -67,7 +68,12 @@ class Layout:
 def convert_element(element: Any) -> tuple[Layout, list[Tensor]]:
     """Return the layout of an element, and its parts as tensors."""
     nesting = _nesting_of(element)
-    tensors = [convert_to_tensor(part) for part in parts_of(element, nesting, "the element")]
+    try:
+        tensors = [convert_to_tensor(part) for part in parts_of(element, nesting, "the element")]
+    except (TypeError, ValueError) as error:
+        fix = "A list is one tensor; for features and labels, pass a tuple: (x, y)"
+        advise(error, fix * isinstance(element, list))
+        raise
     return Layout(nesting, tuple(Spec(x.dtype, x.spec.shape) for x in tensors)), tensors
 
 

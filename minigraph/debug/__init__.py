@@ -13,8 +13,9 @@ from minigraph.debug.linting import lint
 from minigraph.debug.nans import find_nans
 from minigraph.debug.profiling import Profile, profile
 from minigraph.debug.updates import update_ops_for
+from minigraph.tracebacks import full_tracebacks
 
 __all__ = [
     "Comparison", "Finding", "Picture", "Profile", "compare_modes", "draw", "explain", "find_nans",
-    "lint", "profile", "summary", "to_networkx", "update_ops_for",
+    "full_tracebacks", "lint", "profile", "summary", "to_networkx", "update_ops_for",
 ]  # fmt: skip

@@ -17,5 +17,5 @@ def get_default_session() -> Any:
 def session_for(method: str, session: Any) -> Any:
     if not (session := session or get_default_session()):
         problem = "needs a session: pass `session=`, or call it inside `with Session():`"
-        raise blame(method, ValueError(problem))
+        raise blame(method, ValueError(f"{problem}. In eager_mode(), values need none"))
     return session

@@ -20,9 +20,10 @@ def resolve(graph: Graph, item: Any, verb: str) -> Any:
     shown = reprlib.repr(item) if isinstance(item, np.ndarray) else repr(item)
     subject = f"Session.run cannot {verb} {shown}"
     if not isinstance(item, (str, Operand, Operation)):
-        hint = "; did a result replace its tensor, as in `loss = session.run(loss)`?" * (
-            item is not None
-        )
+        hint = "; did a result replace its tensor, as in `loss = session.run(loss)`?"
+        if callable(item) or hasattr(item, "minimize"):
+            hint = "; call it, or an optimizer's minimize(loss), and run the result"
+        hint *= item is not None
         raise blame(subject, TypeError(f"it is no tensor, variable, operation or name{hint}"))
     try:
         if isinstance(item, str):
@@ -34,10 +35,18 @@ def resolve(graph: Graph, item: Any, verb: str) -> Any:
     return item
 
 
+def as_feeds(feed_dict: Any) -> Any:
+    if isinstance(feed_dict, (Operand, Operation, np.ndarray)):
+        problem = "feed_dict is a dict, as in {x: batch}; several fetches go in one list"
+        raise blame("Session.run", TypeError(problem))
+    return feed_dict or {}
+
+
 def resolve_feed(graph: Graph, key: Any) -> Tensor:
     tensor = resolve(graph, key, "feed")
     if not isinstance(tensor, Tensor):
-        raise blame(f"Session.run cannot feed {key!r}", TypeError("it is an op; feed its output"))
+        problem = f"it is an op; feed its output: the placeholder itself, or '{tensor.name}:0'"
+        raise blame(f"Session.run cannot feed {key!r}", TypeError(problem))
     if tensor in graph.unfeedable:
         problem = "the graph was built around its value, for a shape or a branch; use a placeholder"
         raise blame(f"Session.run cannot feed {key!r}", ValueError(problem))
@@ -57,7 +66,9 @@ def feed_value(tensor: Any, value: Any) -> Any:
                 raise TypeError(f"the value must be an array or a number, not {value!r}")
             value = QUIET.copy().run(np.asarray, value, dtype.numpy, order="C")
         if value.shape != shape and not compatible(value.shape, shape):
-            raise ValueError(f"it has the shape {shape}, but the value has {value.shape}")
+            is_one_example = shape and compatible(value.shape, shape[1:])
+            fix = "; for one example, add the batch's axis with value[None]" * bool(is_one_example)
+            raise ValueError(f"it has the shape {shape}, but the value has {value.shape}{fix}")
     except (TypeError, ValueError, OverflowError) as error:
         raise blame(
             f"Session.run cannot feed {tensor.name!r} (made at {tensor.op.location})", error

@@ -6,6 +6,7 @@ and it is the one that eager mode would take.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,7 +29,7 @@ from minigraph.ops.identity import identity
 from minigraph.ops.inputs import placeholder_op
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Step(Call):
     """A copy of an operation that passes may rewrite. Its subgraphs have become plans."""
 
@@ -108,8 +109,11 @@ class Step(Call):
         """The op's own effects, and those in any branch or body that it owns."""
         return self.operation.effects if self.op.is_control_flow else self.op.effects
 
+    def __repr__(self) -> str:
+        return f"<Step {self.operation.name!r} type={self.op.name}>"
 
-@dataclass(eq=False)
+
+@dataclass(eq=False, repr=False)
 class Plan:
     """A function from `parameters` to `results`. A subplan shares its owner's knowledge."""
 
@@ -121,6 +125,11 @@ class Plan:
     results: list[Any] = field(default_factory=list)  # Tensors, or None.
     fetched: set[Any] = field(default_factory=set)  # The operations that the run was asked for.
     awaited: set[Tensor] = field(default_factory=set)  # To be computed, even if nothing uses them.
+
+    def __repr__(self) -> str:
+        counts = Counter(step.op.name for step in self.steps).most_common()
+        ops = ", ".join(f"{count} {name}" for name, count in counts)
+        return f"<Plan from {[x.name for x in self.parameters]}, {len(self.steps)} steps: {ops}>"
 
     def spec(self, tensor: Tensor) -> Spec:
         return self.specs.get(tensor) or tensor.spec

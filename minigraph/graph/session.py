@@ -14,12 +14,13 @@ from minigraph.core.slices import flatten_parts, pack_parts
 from minigraph.core.tensor import Tensor
 from minigraph.graph.compiler import Compiler
 from minigraph.graph.default_session import entered_session, interactive_sessions
-from minigraph.graph.feeds import feed_value, resolve, resolve_feed
+from minigraph.graph.feeds import as_feeds, feed_value, resolve, resolve_feed
 from minigraph.graph.graph import Graph
 from minigraph.graph.operation import Operation, refuse_copying
 from minigraph.graph.plan import Plan
 from minigraph.ops.buffers import hand_over
 from minigraph.ops.handles import read_op
+from minigraph.tracebacks import shorten
 
 
 class Checks(Protocol):
@@ -38,6 +39,12 @@ class Session:
 
     Ops run in the order of their creation or, with `schedule_seed`, in a random valid order.
     `target` may be `distribute.ParameterServers`, to keep the variables on `/job:ps` there.
+
+    >>> v = mg.Variable(3.0)
+    >>> with mg.Session() as session:
+    ...     session.run(v.initializer)
+    ...     print(session.run(v * 2))
+    6.0
     """
 
     def __init__(
@@ -83,19 +90,23 @@ class Session:
             refuse_unsupported("Session.run", options=options, run_metadata=run_metadata)
         single = isinstance(fetches, (Tensor, Operation))
         leaves = (fetches,) if single else tuple(flatten_parts(fetches))
-        feeds = feed_dict or {}
         try:
-            prepared = self._runs.get((leaves, *feeds))
-        except TypeError:  # A fetch has no hash. `prepare` will say what is wrong with it.
-            prepared = None
-        if prepared is None:
-            if any(isinstance(key, tuple) for key in feeds):
-                return Session.run(self, fetches, _flatten_feeds(feeds))
-            prepared = self._runs[leaves, *feeds] = self.prepare(leaves, list(feeds))
-        fed, compiler = prepared
-        arrays = list(map(feed_value, fed, feeds.values()))
-        self._checks.note_run(compiler, fed, arrays)
-        results = [*compiler(arrays)]  # A list that nobody else has.
+            feeds = feed_dict if type(feed_dict) is dict else as_feeds(feed_dict)
+            try:
+                prepared = self._runs.get((leaves, *feeds))
+            except TypeError:  # A fetch has no hash. `prepare` will say what is wrong with it.
+                prepared = None
+            if prepared is None:
+                if any(isinstance(key, tuple) for key in feeds):
+                    return Session.run(self, fetches, _flatten_feeds(feeds))
+                prepared = self._runs[leaves, *feeds] = self.prepare(leaves, list(feeds))
+            fed, compiler = prepared
+            arrays = list(map(feed_value, fed, feeds.values()))
+            self._checks.note_run(compiler, fed, arrays)
+            results = [*compiler(arrays)]  # A list that nobody else has.
+        except Exception as error:
+            shorten(error)
+            raise
         if single:
             return hand_over(results, 0)
         return pack_parts(fetches, [hand_over(results, n) for n in range(len(results))])

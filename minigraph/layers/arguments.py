@@ -9,6 +9,7 @@ from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import TensorShape
 from minigraph.ops import activations, gates, unary
 from minigraph.ops.arguments import static_int, static_ints
+from minigraph.ops.rules import positive_axis
 from minigraph.variables import initializers
 from minigraph.variables.regularizers import Regularizer
 from minigraph.variables.variable_scopes import Reuse, VariableScope
@@ -62,6 +63,12 @@ class LayerOptions(NormalizationOptions, total=False):
 def read_activation(layer: str, activation: ActivationOrName | None) -> Activation | None:
     if activation is None or callable(activation):
         return activation
+    if isinstance(activation, int):
+        problem = (
+            f"an activation is a function or a name, not {activation}. Give the number of outputs "
+            "alone: a layer takes its input's size from its first call"
+        )
+        raise blame(layer, ValueError(problem))
     if activation not in _ACTIVATIONS:
         problem = (
             f"an activation is a function or one of {sorted(_ACTIVATIONS)}, not {activation!r}"
@@ -77,6 +84,9 @@ def read_initializer(layer: str, initializer: Any) -> Any:
 
 
 def read_count(layer: str, argument: str, value: Any) -> int:
+    if getattr(value, "ndim", 0):
+        problem = f"takes `{argument}` first; then call the layer, as in {layer}(...)(inputs)"
+        raise blame(layer, TypeError(problem))
     if (count := int(value)) < 0 or count != value:
         raise blame(layer, ValueError(f"`{argument}` is a number of outputs, not {value!r}"))
     return count
@@ -109,6 +119,16 @@ def read_data_format(layer: str, value: str | None) -> str:
 def op_format(data_format: str) -> str:
     """Return the ops' name for a layer's `data_format`."""
     return "NHWC" if data_format == "channels_last" else "NCHW"
+
+
+def read_axis(axis: int, rank: int) -> int:
+    """Return the axis of a normalization, counted from the start."""
+    if axis >= rank:
+        raise ValueError(
+            f"axis {axis} is out of range for rank {rank}. If that is the number of features, "
+            "leave it out: a layer takes its input's size from its first call"
+        )
+    return positive_axis(axis, rank)
 
 
 def known_size(shape: TensorShape, axis: int) -> int:

@@ -20,10 +20,12 @@ from minigraph.core.scopes import name_prefix, name_scope
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike
 from minigraph.layers.arguments import InitializerOrName, read_initializer
+from minigraph.layers.description import describe
 from minigraph.layers.weights import Weights
 from minigraph.names import Names
 from minigraph.ops.identity import cast
 from minigraph.ops.shapes import shape as shape_of
+from minigraph.tracebacks import with_short_traceback
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.partitioned import PartitionedVariable, parts_of
 from minigraph.variables.regularizers import Regularizer
@@ -100,10 +102,13 @@ class Layer(Weights):
     @free_form
     def call(self, *inputs: Any, **kwargs: Any) -> Any:
         """Compute the output, from the arguments that the layer is called with."""
-        raise blame(self.name, NotImplementedError("a subclass of Layer must define `call`"))
+        problem = "a subclass of Layer must define `call`"
+        fix = "; rename its `forward` to that" * hasattr(self, "forward")
+        raise blame(self.name, NotImplementedError(problem + fix))
 
     # Calling
 
+    @with_short_traceback
     def __call__(
         self: _Computing[Output],
         inputs: Inputs,
@@ -298,7 +303,7 @@ class Layer(Weights):
             self._scope.owned = self._own.kept
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.name!r}>"
+        return describe(self) if "_own" in vars(self) else object.__repr__(self)
 
 
 def _op_names(name: str) -> Binding[Any]:

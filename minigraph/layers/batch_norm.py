@@ -13,7 +13,12 @@ from minigraph.core.spec import merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import TensorShape
 from minigraph.layers import renorm as renormalization
-from minigraph.layers.arguments import InitializerOrName, NormalizationOptions, known_size
+from minigraph.layers.arguments import (
+    InitializerOrName,
+    NormalizationOptions,
+    known_size,
+    read_axis,
+)
 from minigraph.layers.base import Layer
 from minigraph.ops.arguments import static_ints
 from minigraph.ops.batch_norm import (
@@ -26,7 +31,6 @@ from minigraph.ops.constants import fill
 from minigraph.ops.control_flow import constant_value, smart_cond
 from minigraph.ops.logic import select
 from minigraph.ops.normalization import FUSED_EPSILON_FLOOR, align
-from minigraph.ops.rules import positive_axis
 from minigraph.ops.shapes import reshape, size
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.initializers import ones_initializer, zeros_initializer
@@ -46,6 +50,11 @@ class BatchNormalization(Layer):
 
     `fused` applies to images with their channels first or last, where it is the default: then the
     moving variance is the unbiased one. `renorm` corrects each batch towards moving statistics.
+
+    >>> with mg.eager_mode():
+    ...     norm = mg.layers.BatchNormalization(epsilon=0)
+    ...     print(norm([[1.0], [3.0]], training=True).numpy().ravel())
+    [-1.  1.]
     """
 
     needs_floats = True
@@ -95,7 +104,7 @@ class BatchNormalization(Layer):
         input_shape = TensorShape(input_shape)
         if (rank := input_shape.ndims) is None:
             raise ValueError("the input's rank must be known; give its placeholder a shape")
-        axes = [positive_axis(axis, rank) for axis in self.axis]
+        axes = [read_axis(axis, rank) for axis in self.axis]
         if len(set(axes)) < len(axes) or not axes:
             raise ValueError(f"the axes must be distinct, and at least one, but are {self.axis}")
         sizes = {axis: known_size(input_shape, axis) for axis in axes}

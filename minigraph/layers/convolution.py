@@ -2,6 +2,7 @@
 
 from typing import Any, Unpack
 
+from minigraph.advice import advise, warn_once
 from minigraph.annotations import Integers
 from minigraph.core.errors import blame
 from minigraph.core.tensor import Tensor
@@ -25,12 +26,21 @@ from minigraph.ops.shapes import shape
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.regularizers import Regularizer
 
+_CHANNELS_LAST = (
+    "Convolutions take the channels last: (batch, height, width, channels). If yours come first, "
+    'pass x.transpose(0, 2, 3, 1), or give the layer data_format="channels_first"'
+)
+
 
 class Conv2D(KernelLayer):
     """Slides `filters` kernels over images.
 
     With `groups`, the channels and the filters are each cut into that many runs, and a filter
     sees only its own run. `kernel` has the shape (height, width, channels / groups, filters).
+
+    >>> images = mg.zeros([8, 28, 28, 1])  # The batch, height, width and channels.
+    >>> print(mg.layers.Conv2D(16, 3, strides=2, padding="same")(images).shape)
+    (8, 14, 14, 16)
     """
 
     rank = 2  # The number of axes along which the kernels slide.
@@ -90,15 +100,29 @@ class Conv2D(KernelLayer):
         input_shape = TensorShape(input_shape)
         if input_shape.ndims != self.rank + 2:
             needed = "images of rank 4" if self.rank == 2 else "sequences of rank 3"
-            raise ValueError(f"needs {needed}, but the input has the shape {input_shape}")
+            layout = (
+                "(batch, height, width, channels)" if self.rank == 2 else "(batch, time, channels)"
+            )
+            fix = f". The axes are {layout}; x[..., None] adds one channel, and x[None] a batch"
+            fix *= self.data_format == "channels_last"
+            raise ValueError(f"needs {needed}, but the input has the shape {input_shape}{fix}")
         return known_size(input_shape, 1 if self.data_format == "channels_first" else self.rank + 1)
 
     def build(self, input_shape: Any) -> None:
         channels = self.input_channels(input_shape)
+        if self._looks_channels_first(input_shape):
+            warn_once(f"the images have the shape {input_shape}. {_CHANNELS_LAST}")
         if channels % self.groups:
             raise ValueError(f"{channels} channels do not make {self.groups} equal groups")
         kernel_shape = [*self.kernel_size, channels // self.groups, self.filters]
         self.add_kernel_and_bias(kernel_shape, self.filters)
+
+    def _looks_channels_first(self, shape: Any) -> bool:
+        """Is it a square picture of one or three colours, as PyTorch would have it?"""
+        sizes = TensorShape(shape).as_list()
+        if len(sizes) != 4 or self.data_format != "channels_last" or self.kernel_size[0] == 1:
+            return False
+        return sizes[1] in (1, 3) and sizes[2] == sizes[3] and (sizes[3] or 0) > 4
 
     def check_channels(self, inputs: Tensor) -> None:
         channels = int(self.kernel.shape[-2]) * self.groups
@@ -110,14 +134,19 @@ class Conv2D(KernelLayer):
     def call(self, inputs: Tensor) -> Tensor:
         self.check_channels(inputs)
         layout, padding = op_format(self.data_format), self.padding.upper()
-        y = conv2d(
-            inputs,
-            self.kernel,
-            self.strides,
-            padding,
-            data_format=layout,
-            dilations=self.dilation_rate,
-        )
+        try:
+            y = conv2d(
+                inputs,
+                self.kernel,
+                self.strides,
+                padding,
+                data_format=layout,
+                dilations=self.dilation_rate,
+            )
+        except ValueError as error:
+            advise(error, f"The layer is {self!r}, and its input has the shape {inputs.shape}")
+            advise(error, _CHANNELS_LAST * self._looks_channels_first(inputs.shape))
+            raise
         return self.bias_and_activate(y, layout)
 
 

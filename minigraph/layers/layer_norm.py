@@ -8,7 +8,12 @@ from minigraph.core.errors import blame
 from minigraph.core.spec import merge
 from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import TensorShape
-from minigraph.layers.arguments import InitializerOrName, NormalizationOptions, known_size
+from minigraph.layers.arguments import (
+    InitializerOrName,
+    NormalizationOptions,
+    known_size,
+    read_axis,
+)
 from minigraph.layers.base import Layer
 from minigraph.ops.arguments import static_int, static_ints
 from minigraph.ops.batch_norm import parameter_dtype
@@ -57,7 +62,7 @@ class LayerNormalization(Layer):
         if (rank := input_shape.ndims) is None:
             raise ValueError("the input's rank must be known; give its placeholder a shape")
         # Counted from the end, the axes also fit an input with more or fewer leading axes.
-        axes = sorted({positive_axis(axis, rank) - rank for axis in self.axis})
+        axes = sorted({read_axis(axis, rank) - rank for axis in self.axis})
         if len(axes) < len(self.axis) or not axes:
             raise ValueError(f"the axes must be distinct, and at least one, but are {self.axis}")
         self._sizes = {axis: known_size(input_shape, axis) for axis in axes}

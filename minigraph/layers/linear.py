@@ -2,6 +2,7 @@
 
 from typing import Any, Unpack
 
+from minigraph.advice import advise
 from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import ShapeLike, TensorShape
 from minigraph.layers.arguments import (
@@ -79,7 +80,12 @@ class KernelLayer(Layer):
 
 
 class Dense(KernelLayer):
-    """`activation(inputs @ kernel + bias)`, along the last axis."""
+    """`activation(inputs @ kernel + bias)`, along the last axis.
+
+    >>> dense = mg.layers.Dense(3, activation="relu")
+    >>> print(dense(mg.zeros([8, 4])).shape, dense.kernel.shape)
+    (8, 3) (4, 3)
+    """
 
     def __init__(
         self,
@@ -116,8 +122,20 @@ class Dense(KernelLayer):
     def build(self, input_shape: Any) -> None:
         input_shape = TensorShape(input_shape)
         if input_shape.ndims in (0, 1):
-            raise ValueError(f"needs a batch of vectors, but the input has the shape {input_shape}")
+            raise ValueError(
+                f"needs a batch of vectors, but the input has the shape {input_shape}. Write "
+                "x[None] for one example, or x[:, None] for examples of one number each"
+            )
         self.add_kernel_and_bias([known_size(input_shape, -1), self.units], self.units)
 
     def call(self, inputs: Tensor) -> Tensor:
-        return self.bias_and_activate(matmul(inputs, self.kernel))
+        try:
+            product = matmul(inputs, self.kernel)
+        except (TypeError, ValueError) as error:
+            advise(
+                error,
+                f"The layer {self.name!r} was built for {self.kernel.shape[0]} features of "
+                f"{self.kernel.dtype}, by its first call. For other inputs, make another layer",
+            )
+            raise
+        return self.bias_and_activate(product)

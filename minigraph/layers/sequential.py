@@ -1,7 +1,7 @@
 """A model that is a list of layers."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Unpack
+from typing import Any, Never, Unpack
 
 from minigraph.callbacks import takes_keyword
 from minigraph.core.errors import blame
@@ -15,6 +15,10 @@ class Sequential(Layer):
 
     It passes `training` on to those that take it. `model[0]` is its first layer, and `model[:-1]`
     a `Sequential` of all but the last, with the same variables.
+
+    >>> model = mg.layers.Sequential([mg.layers.Dense(16), mg.nn.relu, mg.layers.Dense(2)])
+    >>> print(model(mg.zeros([8, 4])).shape, model.count_params())
+    (8, 2) 114
     """
 
     _list_name = "layers"
@@ -23,9 +27,10 @@ class Sequential(Layer):
         self,
         layers: Iterable[Any] = (),
         name: str | None = None,
+        *more: Never,
         **kwargs: Unpack[LayerOptions],
     ) -> None:
-        if isinstance(layers, Layer) and not isinstance(layers, Sequential):
+        if more or callable(name) or not isinstance(layers, Iterable):
             raise blame(
                 "Sequential", TypeError("takes one list, as in Sequential([first, second])")
             )
@@ -37,7 +42,9 @@ class Sequential(Layer):
     def add(self, layer: Callable[..., Any]) -> None:
         """Append a layer or a function."""
         if not callable(layer) or isinstance(layer, type):
-            raise blame("Sequential", TypeError(f"needs layer objects or functions, not {layer!r}"))
+            fix = f"; write {layer.__name__}()" if isinstance(layer, type) else ""
+            problem = f"needs layer objects or functions, not {layer!r}{fix}"
+            raise blame("Sequential", TypeError(problem))
         if isinstance(layer, Layer) and not self.trainable:
             layer.trainable = False
         self.layers.append(layer)

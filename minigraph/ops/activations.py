@@ -14,6 +14,7 @@ from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import buffers
 from minigraph.ops.arguments import either_name, static_int
 from minigraph.ops.elementwise import universal_op
+from minigraph.ops.label_mistakes import note_softmax
 from minigraph.ops.logic import select
 from minigraph.ops.masking import keep_where, zero_or_product, zero_or_quotient
 from minigraph.ops.reductions import reduce_sum
@@ -87,7 +88,12 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 
 def relu(features: TensorLike, name: str | None = None) -> Tensor:
-    """Return `max(features, 0)`."""
+    """Return `max(features, 0)`.
+
+    >>> with mg.eager_mode():
+    ...     print(mg.nn.relu([-1.0, 2.0]).numpy())
+    [0. 2.]
+    """
     return _relu(features, name=name)
 
 
@@ -200,9 +206,14 @@ def softmax(
     name: str | None = None,
     dim: Integer | None = None,
 ) -> Tensor:
-    """Return `exp(logits) / sum(exp(logits))` along `axis`, by default the last."""
+    """Return `exp(logits) / sum(exp(logits))` along `axis`, by default the last.
+
+    >>> with mg.eager_mode():
+    ...     print(mg.nn.softmax([1.0, 1.0]).numpy())
+    [0.5 0.5]
+    """
     axis = static_int("Softmax", "axis", either_name("Softmax", -1, axis=axis, dim=dim))
-    return _softmax(logits, axis=axis, name=name)
+    return note_softmax(_softmax(logits, axis=axis, name=name))
 
 
 @define_op(along_axis, FLOAT)

@@ -1,6 +1,7 @@
 """Arguments that must be known when an op is made, such as axes."""
 
 import operator
+import reprlib
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,9 @@ def static_ints(op: str, argument: str, value: Any) -> tuple[int, ...]:
             return tuple(static_int(op, argument, item) for item in known)
         return tuple(map(operator.index, np.ravel(known)))
     except TypeError:
-        problem = f"`{argument}` must hold integers that are known now, not {value!r}"
+        problem = f"`{argument}` must hold integers that are known now, not {reprlib.repr(value)}"
+        if argument == "axis" and (isinstance(value, list | tuple) or getattr(value, "ndim", 0)):
+            problem += ". Several tensors go in one list, and the axis comes after it"
         raise blame(op, TypeError(problem)) from None
 
 

@@ -30,7 +30,12 @@ def constant(
     name: str | None = None,
     verify_shape: bool = False,
 ) -> Tensor:
-    """Return a tensor with a copy of `value`. To fill `shape`, the last element is repeated."""
+    """Return a tensor with a copy of `value`. To fill `shape`, the last element is repeated.
+
+    >>> with mg.eager_mode():
+    ...     print(mg.constant([1.0, 2.0]))
+    <Tensor shape=(2,) dtype=float32: [1. 2.]>
+    """
     try:
         if isinstance(value, Operand):
             known = value.as_tensor().static_value()
@@ -223,7 +228,12 @@ def one_hot(
     dtype: DTypeLike | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Turn each index into a vector that is on at that index. One out of range is all off."""
+    """Turn each index into a vector that is on at that index. One out of range is all off.
+
+    >>> with mg.eager_mode():
+    ...     print(mg.one_hot(2, depth=4).numpy())
+    [0. 0. 1. 0.]
+    """
     with use_mode_of([indices, depth, on_value, off_value]):
         given = [value for value in (on_value, off_value) if value is not None]
         dtype = dtype or (convert_to_tensor(given[0]).dtype if given else dtypes.float32)

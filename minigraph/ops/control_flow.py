@@ -82,6 +82,11 @@ def cond(
     """Return `true_fn()` if `pred` holds, else `false_fn()`. Only that branch's effects happen.
 
     Both must return the same structure and dtypes. Unless `strict`, a list of one is unpacked.
+
+    >>> x = mg.placeholder(mg.float32, [])
+    >>> y = mg.cond(x > 0, lambda: x, lambda: -x)
+    >>> print(mg.Session().run(y, {x: -2}))
+    2.0
     """
     yes, no = (
         either_name("cond", true_fn=true_fn, fn1=fn1),
@@ -219,6 +224,10 @@ def while_loop(
     """Do `loop_vars = body(*loop_vars)` while `cond(*loop_vars)` holds, and return them.
 
     Each must keep its dtype and its shape, or else the looser one in `shape_invariants`.
+
+    >>> _, power = mg.while_loop(lambda i, x: i < 5, lambda i, x: (i + 1, x * 2), (0, 1))
+    >>> print(mg.Session().run(power))
+    32
     """
     _require_callable("while_loop", cond=cond, body=body)
     if not isinstance(loop_vars, (list, tuple)) or not loop_vars:

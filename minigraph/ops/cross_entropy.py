@@ -4,17 +4,19 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.advice import advise
 from minigraph.annotations import Integer
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.kinds import FLOAT, INDEX
 from minigraph.core.mode import use_mode_of
-from minigraph.core.op import Call, define_op
+from minigraph.core.op import Call, Op, define_op
 from minigraph.core.spec import Array, Spec, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.activations import log_probabilities, log_softmax, softmax, softplus
 from minigraph.ops.arguments import either_name, static_int
 from minigraph.ops.arithmetic import add
 from minigraph.ops.identity import cast, stop_gradient
+from minigraph.ops.label_mistakes import explain_labels, warn_of_second_softmax
 from minigraph.ops.masking import zero_or_product
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.rules import replace_axis
@@ -75,7 +77,16 @@ def softmax_cross_entropy_with_logits_v2(
     with use_mode_of([labels, logits]):
         logits = convert_to_tensor(logits)
     labels = cast(labels, logits.dtype) if isinstance(labels, Operand) else labels
-    return op(logits, labels, axis=axis, name=name)[0]
+    return _losses(op, labels, logits, axis=axis, name=name)
+
+
+def _losses(op: Op, labels: TensorLike, logits: TensorLike, **attributes: Any) -> Tensor:
+    warn_of_second_softmax(logits)
+    try:
+        return op(logits, labels, **attributes)[0]
+    except (TypeError, ValueError) as error:
+        advise(error, explain_labels(labels, logits, sparse=op is not _softmax_cross_entropy))
+        raise
 
 
 def softmax_cross_entropy_with_logits(
@@ -116,7 +127,7 @@ def sparse_softmax_cross_entropy_with_logits(
     *, labels: TensorLike, logits: TensorLike, name: str | None = None
 ) -> Tensor:
     """Return `-log_softmax(logits)[label]` for each row and its label, a class number."""
-    return _sparse_softmax_cross_entropy(logits, labels, name=name)[0]
+    return _losses(_sparse_softmax_cross_entropy, labels, logits, name=name)
 
 
 def _sigmoid_rule(logits: Spec, labels: Spec) -> Spec:

@@ -73,6 +73,10 @@ def gather(
     """Return `params[indices]` along an axis. An index out of range, or negative, is an error.
 
     The first `batch_dims` axes of both go together: with one, row `i` is `params[i][indices[i]]`.
+
+    >>> with mg.eager_mode():
+    ...     print(mg.gather([10, 20, 30], [2, 0]).numpy())
+    [30 10]
     """
     axis = batch_dims if axis is None else static_int("Gather", "axis", axis)
     if batch_dims:

@@ -67,7 +67,12 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 
 def cast(x: TensorLike, dtype: DTypeLike, name: str | None = None) -> Tensor | Any:
-    """Change the dtype. Floats are cut towards zero, and anything but zero is true."""
+    """Change the dtype. Floats are cut towards zero, and anything but zero is true.
+
+    >>> with mg.eager_mode():
+    ...     print(mg.cast([True, False], "float32").numpy())
+    [1. 0.]
+    """
     if isinstance(x, IndexedSlices):
         return IndexedSlices(cast(x.values, dtype, name), x.indices, x.dense_shape)
     x, dtype = convert_to_tensor(x), as_dtype(dtype, "Cast").base_dtype

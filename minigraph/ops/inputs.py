@@ -23,13 +23,21 @@ def placeholder_op(spec: Spec) -> Array:
 
 
 def placeholder(dtype: DTypeLike, shape: ShapeLike = None, name: str | None = None) -> Tensor:
-    """Return a tensor whose value each run supplies in `feed_dict`. None is an unknown size."""
+    """Return a tensor whose value each run supplies in `feed_dict`. None is an unknown size.
+
+    >>> x = mg.placeholder(mg.float32, [None, 2])
+    >>> print(mg.Session().run(x * 2, {x: [[1, 2]]}))
+    [[2. 4.]]
+    """
     try:
         spec = Spec(as_dtype(dtype).base_dtype, as_shape(shape))
     except (TypeError, ValueError) as error:
         raise blame("Placeholder", error) from None
     if current_mode() is not current_mode().root:
-        problem = "belongs at the top level of a graph; elsewhere, pass arrays or tensors in"
+        problem = (
+            "belongs at the top level of a graph; elsewhere, as in eager mode or under `function`, "
+            "pass arrays or tensors in"
+        )
         raise blame("Placeholder", RuntimeError(problem))
     return placeholder_op(spec=spec, name=name)
 

@@ -68,7 +68,11 @@ def _(call: Call, grad: Tensor) -> Any:
 
 
 def concat(values: Sequence[TensorLike], axis: Integer, name: str | None = None) -> Tensor:
-    """Join tensors along an existing axis."""
+    """Join tensors along an existing axis.
+
+    >>> print(mg.concat([mg.zeros([2, 3]), mg.ones([2, 5])], axis=1).shape)
+    (2, 8)
+    """
     parts = values if isinstance(values, (list, tuple)) else [values]
     return _concat(*parts, axis=static_int("Concat", "axis", axis), name=name)
 

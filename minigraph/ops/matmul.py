@@ -20,7 +20,8 @@ def _split(x: Spec, transposed: bool) -> tuple[Shape, Size, Size]:
     if x.shape is None:
         return None, None, None
     if len(x.shape) < 2:
-        raise ValueError(f"needs matrices, but got the shape {x.shape}")
+        fix = "; write v[:, None] for a column, or v[None] for a row" * len(x.shape)
+        raise ValueError(f"needs matrices, but got the shape {x.shape}{fix}")
     rows, columns = x.shape[-2:]
     return (x.shape[:-2], columns, rows) if transposed else (x.shape[:-2], rows, columns)
 
@@ -111,6 +112,11 @@ def matmul(
     b_is_sparse: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """Return `a @ b`. Axes before the last two are a batch, and broadcast."""
+    """Return `a @ b`. Axes before the last two are a batch, and broadcast.
+
+    >>> with mg.eager_mode():
+    ...     print(mg.matmul([[1, 2]], [[3], [4]]).numpy())
+    [[11]]
+    """
     flip_a, flip_b = bool(transpose_a or adjoint_a), bool(transpose_b or adjoint_b)
     return _matmul(a, b, transpose_a=flip_a, transpose_b=flip_b, name=name)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.advice import warn_once
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
@@ -73,6 +74,8 @@ def _drawn_as(dtype: DType) -> Any:
 def _scaled(
     op: Op, shape: Any, offset: Any, scale: Any, dtype: Any, seed: Seed, name: Any
 ) -> Tensor:
+    if type(shape) is int and type(offset) is int and offset > 1:
+        warn_once(f"the second argument is no size; for a matrix, write [{shape}, {offset}]")
     with use_mode_of([shape, offset, scale]):
         return add(op(shape, dtype=as_dtype(dtype, op.name), seed=seed) * scale, offset, name)
 

@@ -216,6 +216,12 @@ def _public(op: Callable[..., Tensor], title: str, result: str) -> Reduction:
 
 
 reduce_sum = _public(_reduce_sum, "reduce_sum", "the sum")
+reduce_sum.__doc__ = f"""{reduce_sum.__doc__}
+
+>>> with mg.eager_mode():
+...     print(mg.reduce_sum([[1, 2], [3, 4]], axis=1).numpy())
+[3 7]
+"""
 reduce_mean = _public(_reduce_mean, "reduce_mean", "the mean (of integers, cut towards zero)")
 reduce_prod = _public(_reduce_prod, "reduce_prod", "the product")
 reduce_max = _public(_reduce_max, "reduce_max", "the maximum (ties share the gradient)")
@@ -246,7 +252,12 @@ def argmax(
     dimension: Integer | None = None,
     output_type: DTypeLike = dtypes.int64,
 ) -> Tensor:
-    """Return the position of the first maximum along `axis`, which is 0 unless given."""
+    """Return the position of the first maximum along `axis`, which is 0 unless given.
+
+    >>> with mg.eager_mode():
+    ...     print(mg.argmax([[1, 9], [7, 2]], axis=1).numpy())
+    [1 0]
+    """
     axis = static_int("ArgMax", "axis", either_name("ArgMax", 0, axis=axis, dimension=dimension))
     return _arg_max(input, axis=axis, dtype=as_dtype(output_type, "ArgMax"), name=name)
 

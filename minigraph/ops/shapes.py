@@ -124,7 +124,13 @@ def _reshape(x: Array, shape: Array) -> Array:
 
 
 def reshape(tensor: TensorLike, shape: TensorLike, name: str | None = None) -> Tensor:
-    """Give the same elements another shape. One size may be -1, for whatever is left."""
+    """Give the same elements another shape. One size may be -1, for whatever is left.
+
+    >>> print(mg.reshape(mg.zeros([4, 3, 2]), [4, -1]).shape)
+    (4, 6)
+    """
+    if isinstance(name, int):
+        raise blame("Reshape", TypeError("takes the sizes in one list, as in reshape(x, [2, 3])"))
     return _reshape(tensor, shape, name=name)
 
 

@@ -74,7 +74,8 @@ def require_in_range(indices: Array, size: int, what: str = "index") -> None:
     # As an unsigned number, a negative index is huge.
     if indices.size and np.maximum.reduce(indices.astype(np.uint64), None) >= size:
         wrong = next(index for index in np.ravel(indices) if not 0 <= index < size)
-        raise ValueError(f"{what} {wrong} is not in [0, {size})")
+        fix = "; number the classes from 0, and give the model an output for each"
+        raise ValueError(f"{what} {wrong} is not in [0, {size})" + fix * (what == "label"))
 
 
 def repeats(indices: Array) -> Array:

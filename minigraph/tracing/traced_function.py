@@ -17,6 +17,7 @@ from minigraph.eager.mode import EagerMode
 from minigraph.listening import OnNewVariable
 from minigraph.locks import renewed_lock
 from minigraph.ops.control_flow import diverging
+from minigraph.tracebacks import with_short_traceback
 from minigraph.tracing.attributes import Reads
 from minigraph.tracing.inlining import inline
 from minigraph.tracing.methods import bound_methods
@@ -60,6 +61,7 @@ class Function(Generic[Result]):
         """The newest trace, for tools that look inside."""
         return self._history[-1][1] if self._history else None
 
+    @with_short_traceback
     def __call__(self, /, *args: Any, **kwargs: Any) -> Result:
         mode = current_mode()
         if not isinstance(mode, EagerMode):
@@ -230,6 +232,11 @@ def function(
     The body's Python runs only when it is traced: once for each signature, which is the dtypes and
     shapes of tensors and arrays and the values of other arguments. Every stateful op that it
     makes runs in each call, in order. Inside a graph, or another function, the body is inlined.
+
+    >>> double = mg.function(lambda x: x * 2)
+    >>> with mg.eager_mode():
+    ...     print(double(mg.ones([2])).numpy(), double(mg.zeros([2])).numpy(), double.trace_count)
+    [2. 2.] [0. 0.] 1
     """
     refuse_unsupported(
         "function",

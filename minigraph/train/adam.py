@@ -23,6 +23,12 @@ class AdamOptimizer(Optimizer):
         variable -= rate * m / (sqrt(v) + epsilon)
 
     A sparse gradient counts as zero in the other rows, which therefore keep moving.
+
+    >>> with mg.eager_mode():
+    ...     w, adam = mg.Variable(3.0), mg.train.AdamOptimizer(0.1)
+    ...     adam.minimize(lambda: w * w)  # The first step is as long as the rate.
+    ...     print(f"{w:.2f}")
+    2.90
     """
 
     def __init__(

@@ -15,7 +15,7 @@ from minigraph.context import Binding
 from minigraph.core import dtypes
 from minigraph.core.devices import colocate_with as colocated
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import blame
+from minigraph.core.errors import blame, user_location
 from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.scopes import control_dependencies, init_scope, name_scope
 from minigraph.core.slices import IndexedSlices
@@ -24,6 +24,8 @@ from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.ops.constants import zeros
 from minigraph.ops.gathering import require_rows_fit, sum_duplicates
 from minigraph.ops.identity import cast, group
+from minigraph.tracebacks import with_short_traceback
+from minigraph.train import mistakes
 from minigraph.train.checkpoints.doubts import note_use_by
 from minigraph.train.slots import NonSlots, Slots
 from minigraph.variables.collections import unfrozen
@@ -61,9 +63,16 @@ class Optimizer(Stateful):
         self._non_slots = NonSlots()
         self._variables_made = 0
 
+    def __repr__(self) -> str:
+        hyper = vars(self).get("_hyper", {})
+        shown = {name: "<function>" if callable(x) else x for name, x in hyper.items()}
+        settings = ", ".join(f"{name}={value}" for name, value in shown.items())
+        return f"<{type(self).__name__} {settings}".rstrip() + ">"
+
     def get_name(self) -> str:
         return self._name
 
+    @with_short_traceback
     def minimize(
         self,
         loss: Operand | Callable[[], TensorLike],
@@ -75,7 +84,14 @@ class Optimizer(Stateful):
         name: str | None = None,
         grad_loss: TensorLike | None = None,
     ) -> Any:
-        """Do `compute_gradients`, then `apply_gradients`."""
+        """Do `compute_gradients`, then `apply_gradients`.
+
+        >>> with mg.eager_mode():
+        ...     w = mg.Variable(3.0)
+        ...     mg.train.GradientDescentOptimizer(0.25).minimize(lambda: w * w)
+        ...     print(w.numpy())
+        1.5
+        """
         pairs = self.compute_gradients(
             loss,
             var_list=var_list,
@@ -86,6 +102,7 @@ class Optimizer(Stateful):
         )
         return self.apply_gradients(pairs, global_step=global_step, name=name)
 
+    @with_short_traceback
     def compute_gradients(
         self,
         loss: Operand | Callable[[], TensorLike],
@@ -123,9 +140,10 @@ class Optimizer(Stateful):
                     loss, [v for g, v in zip(grads, variables, strict=True) if g is not None]
                 )
         if not variables:
-            raise blame(self._name, ValueError("there are no variables to optimize"))
+            raise blame(self._name, mistakes.no_variables(loss))
         return list(zip(grads, variables, strict=True))
 
+    @with_short_traceback
     def apply_gradients(
         self,
         grads_and_vars: GradientsAndVariables,
@@ -137,17 +155,15 @@ class Optimizer(Stateful):
         Return the op that does so; eagerly, it is done, and the result is None.
         """
         given = list(grads_and_vars)
-        if not (global_step is None or isinstance(global_step, Variable)):
-            raise blame(self._name, TypeError(f"global_step is a Variable, not {global_step!r}"))
+        if error := mistakes.in_arguments(given, global_step):
+            raise blame(self._name, error)
         with (
             name_scope(name, self._name, [v for _, v in given]) as scope,
             Binding(step_values, {}),
         ):
             pairs = [(self._checked(g, v), v) for g, v in given if g is not None]
             if not pairs:
-                names = [variable.name for _, variable in given]
-                problem = f"no variable has a gradient; does the loss depend on any of {names}?"
-                raise blame(self._name, ValueError(problem))
+                raise blame(self._name, mistakes.no_gradients([v for _, v in given]))
             variables = [variable for _, variable in pairs]
             if len(set(variables)) < len(variables):
                 pairs = [(self._checked(g, v), v) for g, v in self._without_repeats(given)]
@@ -177,7 +193,7 @@ class Optimizer(Stateful):
                 f"{self._name} takes several steps at once for {repeated}, one for each gradient. "
                 "List each variable once, with the sum of its gradients if it has several"
             )
-            warnings.warn(message, UserWarning, stacklevel=3)
+            warnings.warn_explicit(message, UserWarning, *user_location())
         return pairs
 
     def _require_same_mode(self, variable: Variable) -> None:
@@ -311,6 +327,8 @@ class Optimizer(Stateful):
 
     def _set_hyper(self, name: str, value: Any) -> None:
         """Keep a hyperparameter: a number, a tensor, a variable, or a function that gives one."""
+        if error := mistakes.in_hyperparameter(name, value):
+            raise blame(type(self).__name__, error)
         self._hyper[name] = value
 
     def _get_hyper(self, name: str, dtype: Any = None) -> Tensor:

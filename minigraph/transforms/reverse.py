@@ -98,6 +98,10 @@ def grad(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Function
     `(gradient, aux)`.
 
         grad(lambda x: x * sin(x))(2.0)  # sin(2) + 2 cos(2)
+
+    >>> with mg.eager_mode():
+    ...     print(mg.grad(lambda x: x**3)(2.0).numpy())
+    12.0
     """
     both = _value_and_grad("grad", f, argnums, has_aux)
 

@@ -44,6 +44,10 @@ def get_variable(
 
     `initializer` is a value, or a function of the shape and dtype. It defaults to the scope's, and
     then to Glorot-uniform for floats and zeros for the rest.
+
+    >>> with mg.variable_scope("model", reuse=mg.AUTO_REUSE):
+    ...     print(mg.get_variable("w", [2]) is mg.get_variable("w", [2]))
+    True
     """
     refuse_unsupported("get_variable", validate_shape=not validate_shape)
     scope = get_variable_scope()

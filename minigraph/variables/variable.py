@@ -40,6 +40,11 @@ class Variable(Operand, Stateful):
 
     `initial_value` may be a function, which is called once. In a graph, the variable has no value
     until a session runs its `initializer`. An optimizer applies `constraint` after each update.
+
+    >>> with mg.eager_mode():
+    ...     v = mg.Variable([1.0, 2.0])
+    ...     print(v.assign_add([10.0, 10.0]).numpy())
+    [11. 12.]
     """
 
     def __init__(
@@ -251,7 +256,8 @@ class Variable(Operand, Stateful):
         with VARIABLE_LOCK:
             self.cell(session).assign(self.fitting(value))
 
-    __array_ufunc__ = None  # In a graph, `np.exp(variable)` would freeze the present value.
+    # In a graph, `np.exp(variable)` would freeze the present value. `hints/` words the refusal.
+    __array_ufunc__ = None
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.eval(), dtype)

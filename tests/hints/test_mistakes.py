@@ -1,0 +1,186 @@
+"""What a student from NumPy, PyTorch or Keras types in the first week, and what they are told."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+import minigraph as mg
+from minigraph import layers, train
+
+X, Y = np.ones((8, 4), np.float32), np.arange(8) % 3
+SCORES, ONE_HOT = X[:, :3], np.eye(3, dtype=np.float32)[Y]
+
+
+class NoSuper(layers.Layer):
+    def __init__(self):
+        self.dense = layers.Dense(2)
+
+
+class Torchlike(layers.Layer):
+    def forward(self, x):
+        return x
+
+
+EITHER_MODE = {
+    "NoSuper()(X)": r"super\(\).__init__\(\)",
+    "Torchlike()(X)": "rename its `forward`",
+    "losses.sparse_softmax_cross_entropy(ONE_HOT, SCORES)": "For one-hot labels, use softmax_",
+    "losses.sparse_softmax_cross_entropy(Y * 1.0, SCORES)": r"cast\(labels",
+    "losses.sparse_softmax_cross_entropy(SCORES, Y)": "swapped",
+    "losses.softmax_cross_entropy(SCORES, Y)": "swapped",
+    "losses.softmax_cross_entropy(Y, SCORES)": "For class numbers, use sparse_",
+    "losses.softmax_cross_entropy(ONE_HOT, layers.Dense(3, 'softmax')(X))": "Leave the softmax out",
+    "losses.mean_squared_error(Y, X[:, :1])": r"y\[:, None\]",
+    "mg.nn.softmax_cross_entropy_with_logits(SCORES, ONE_HOT)": r"\(labels=, logits=",
+    "layers.Conv2D(2, 3, padding='same')(np.zeros((5, 3, 8, 8), 'f'))": "channels last",
+    "layers.Conv2D(2, 3)(np.zeros((5, 8, 8), 'f'))": "adds one channel",
+    "layers.Conv2D(3, 16, 3)(np.zeros((5, 8, 8, 3), 'f'))": r"kernel_size=\(16, 16\)",
+    "layers.Conv2D(16, 3, stride=2)": "Conv2D: .* write `strides`",
+    "layers.MaxPooling2D(2)": r"MaxPooling2D: .*\(pool_size, strides",
+    "layers.Dense(4, 3)": "number of outputs alone",
+    "layers.Dense(3, input_shape=[4])": "leave it out",
+    "layers.Dense(X)": "then call the layer",
+    "layers.Dense(3)(X[0])": r"x\[None\]",
+    "layers.Dense(3).kernel": "when it is first called",
+    "(dense := layers.Dense(3, name='wide'))(X), dense(SCORES)": "'wide' was built for 4",
+    "layers.BatchNormalization(4)(X)": "number of features",
+    "layers.LayerNormalization(4)(X)": "number of features",
+    "layers.Sequential(layers.Dense(2), mg.nn.relu, layers.Dense(3))": "one list",
+    "layers.Sequential([layers.Flatten])": r"write Flatten\(\)",
+    "layers.Sequential().fit(X, Y)": "training loop",
+    "layers.Sequential().parameters()": "trainable_variables",
+    "layers.Sequential().eval()": "training=False",
+    "layers.Linear": "layers.Dense",
+    "mg.nn.CrossEntropyLoss": "sparse_softmax_cross_entropy",
+    "mg.tensor": "constant",
+    "mg.mean": "reduce_mean",
+    "mg.relu": "mg.nn.relu",
+    "train.Adam": "AdamOptimizer",
+    "train.AdamOptimizer([mg.Variable(1.0)], 0.1)": "var_list",
+    "train.AdamOptimizer(lr=0.1)": "write `learning_rate`",
+    "train.AdamOptimizer().step()": "minimize",
+    "train.AdamOptimizer().minimize(lambda: v * v, [v := mg.Variable(1.0)])": "var_list=",
+    "(v := mg.Variable(1.0)), (y := v * v), train.AdamOptimizer().minimize(lambda: y)": "inside",
+    "(v := mg.Variable(1)), train.AdamOptimizer().minimize(lambda: v * v)": r"Variable\(1.0\)",
+    "train.AdamOptimizer().minimize(lambda: None)": "lack its `return`",
+    "train.AdamOptimizer().apply_gradients([mg.ones([2])])": r"zip\(gradients, variables\)",
+    "train.AdamOptimizer().apply_gradients([(mg.Variable(1.0), mg.ones([]))])": "comes first",
+    "mg.constant(1.0).backward()": "GradientTape",
+    "mg.constant(X).view(-1)": "reshape",
+    "mg.constant(X).sum(dim=1)": "write `axis`",
+    "mg.Variable(1.0, requires_grad=True)": "write `trainable`",
+    "v = mg.Variable(1.0); v -= 1; v.assign(2)": "assign_sub",
+    "mg.constant(X)[0] = 1": "where",
+    "mg.Variable(X)[0] = 1": "scatter_update",
+    "np.exp(mg.Variable(1.0))": "own op",
+    "mg.constant(X) @ X[0]": "for a column",
+    "mg.zeros(2, 3)": "A shape is one list",
+    "mg.random_normal(2, 3)": r"write \[2, 3\]",
+    "mg.reshape(X, 2, 16)": "in one list",
+    "mg.reshape(X, [None, 2])": "write -1",
+    "mg.concat(X, X)": "Several tensors go in one list",
+    "mg.argmax(X, 1) == Y": r"equal\(a, b\)",
+    "Y != mg.argmax(X, 1)": r"not_equal\(a, b\)",
+    "mg.argmax(X, 1) == mg.argmax(X, 1)": r"equal\(a, b\)",
+    "mg.data.Dataset.from_tensor_slices(X, Y)": "one tuple",
+    "mg.data.Dataset.from_tensor_slices([X, Y])": "pass a tuple",
+}
+IN_A_GRAPH = {
+    "mg.constant(1.0).numpy()": "session.run.*eager_mode",
+    "mg.Variable(1.0).numpy()": "Session.*eager_mode",
+    "mg.Session().run(mg.global_variables_initializer)": "call it",
+    "mg.Session().run(x := mg.placeholder('float32'), X)": "feed_dict is a dict",
+    "mg.Session().run(x := mg.placeholder('float32', [None, 4]), {x: X[0]})": r"value\[None\]",
+    "mg.Session().run(mg.placeholder('float32', name='x'), {'x': X})": "'x:0'",
+    "mg.placeholder([None, 4])": "A shape is one list",
+}
+EAGERLY = {
+    "losses.sparse_softmax_cross_entropy(Y + 1, SCORES)": "classes from 0",
+    "mg.placeholder('float32')": "eager mode",
+    "mg.grad(lambda x: x * np.exp(x))(1.0)": "np.exp, so no gradient",
+    "mg.grad(lambda x: mg.reduce_sum(x) / np.sum(x))(X)": "np.sum, so no gradient",
+}
+CASES = [
+    (mode, *case)
+    for mode, own in ((mg.graph_mode, IN_A_GRAPH), (mg.eager_mode, EAGERLY))
+    for case in (EITHER_MODE | own).items()
+]
+
+
+@pytest.fixture(autouse=True)
+def graph():
+    with mg.Graph().as_default():
+        yield
+
+
+@pytest.mark.parametrize(("mode", "mistake", "fix"), CASES)
+def test_a_mistake_is_told_its_fix(mode, mistake, fix):
+    with mode(), pytest.raises(Exception, match=fix):  # A warning is an error in these tests.
+        exec(mistake, dict(globals()))
+
+
+def test_a_warning_comes_once_and_changes_no_result():
+    with mg.eager_mode(), warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        for _ in range(3):
+            assert (mg.constant(1) == 1) is False
+            with mg.GradientTape() as tape:
+                tape.watch(x := mg.constant([0.0]))
+                value = np.exp(x)
+            assert type(value) is np.ndarray and value == [1]
+    assert [(w.filename, str(w.message)[:6]) for w in seen] == [
+        (__file__, "`==` a"),
+        (__file__, "a tape"),
+    ]
+
+
+def test_what_is_meant_gets_no_warning():
+    a, b, v = mg.constant(1.0), mg.constant(2.0), mg.Variable(1.0)
+    assert a != b and v not in [a, 1.0] and {a: 1}[a] == 1 and a != "a"
+
+    @mg.custom_gradient
+    def grow(x):
+        return mg.constant(np.exp(x)), lambda grad: grad
+
+    with mg.eager_mode(), mg.GradientTape() as tape:
+        tape.watch(x := mg.constant([1.0, 2.0]))
+        assert np.argmax(x) == 1 and not np.isnan(x).any() and np.exp(x.numpy())[0] > 2
+        assert np.exp(mg.constant(0.0)) == 1 and not np.zeros_like(x).any()
+        grow(x)
+
+
+def test_arrays_still_leave_their_operators_to_a_variable():
+    with mg.eager_mode():
+        v, two = mg.Variable([[4.0]]), np.full((1, 1), 2, np.float32)
+        results = [two + v, two - v, np.float32(2) * v, two / v, two**v, two @ v, two < v]
+    assert [x.item() for x in results] == [6, -2, 8, 0.5, 16, 8, True]
+
+
+def test_a_hint_hides_nothing_that_a_class_has_and_offers_nothing():
+    class Fitting:
+        def fit(self):
+            return "fitted"
+
+    class Model(layers.Layer, Fitting):
+        pass
+
+    model = Model()
+    model.train = "mine"
+    assert (model.fit(), model.train) == ("fitted", "mine")
+    assert not hasattr(model, "predict") and not hasattr(Model, "predict")
+    assert "predict" not in dir(model) and "train" in dir(model)
+
+
+@pytest.mark.parametrize("how", ["saver", "save_weights"])
+def test_saving_statistics_that_were_never_updated_warns(how, tmp_path):
+    norm = layers.BatchNormalization()
+    step = train.AdamOptimizer().minimize((norm(ONE_HOT, training=True) - 1) ** 2)
+    with mg.Session() as session:
+        session.run(mg.global_variables_initializer())
+        session.run(step)
+        with pytest.warns(UserWarning, match="saved file holds .* never updated"):
+            if how == "saver":
+                train.Saver().save(session, tmp_path / "model")
+            else:
+                norm.save_weights(tmp_path / "model.safetensors")
