@@ -77,7 +77,7 @@ def install() -> None:
         if isinstance(cls, type) and issubclass(cls, (layers.Layer, train.Optimizer))
     }
     for cls in makers - {layers.Layer, train.Optimizer} | {Variable}:
-        cls.__init__ = _explaining(cls.__init__)
+        cls.__init__ = _explaining(cls.__init__)  # type: ignore[method-assign]
     for name in ("sum", "mean", "var", "std", "max", "min", "argmax", "argmin", "cumsum"):
         setattr(Operand, name, _explaining(getattr(Operand, name)))
     for kind in ("sigmoid", "softmax", "sparse_softmax"):  # Their arguments must be named.

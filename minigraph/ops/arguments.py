@@ -22,7 +22,8 @@ def static_ints(op: str, argument: str, value: Any) -> tuple[int, ...]:
         return tuple(map(operator.index, np.ravel(known)))
     except TypeError:
         problem = f"`{argument}` must hold integers that are known now, not {reprlib.repr(value)}"
-        if argument == "axis" and (isinstance(value, list | tuple) or getattr(value, "ndim", 0)):
+        is_several = isinstance(value, list | tuple) or getattr(value, "ndim", 0) != 0
+        if argument == "axis" and is_several:
             problem += ". Several tensors go in one list, and the axis comes after it"
         raise blame(op, TypeError(problem)) from None
 

@@ -117,7 +117,7 @@ def graph():
 @pytest.mark.parametrize(("mode", "mistake", "fix"), CASES)
 def test_a_mistake_is_told_its_fix(mode, mistake, fix):
     with mode(), pytest.raises(Exception, match=fix):  # A warning is an error in these tests.
-        exec(mistake, dict(globals()))
+        exec(mistake, vars(mg) | globals())
 
 
 def test_a_warning_comes_once_and_changes_no_result():
