@@ -10,8 +10,9 @@ import minigraph as mg
 from minigraph import data, summary, testing
 from minigraph.compat import flags, logs, spellings
 from minigraph.compat.contrib_modules import CONTRIB
+from minigraph.compat.op_spellings import MORE
 from minigraph.compat.private_modules import PRIVATE
-from minigraph.compat.tables import Later, Names, Table, all_of, pick, public, some_of
+from minigraph.compat.tables import Later, Names, Table, all_of, merged, pick, public, some_of
 from minigraph.core import dtypes
 
 VERSION = "1.15.5"  # Scripts compare it, so it is the one whose meaning minigraph follows.
@@ -82,7 +83,7 @@ def _files() -> Names:
     }
 
 
-MODULES: Table = {
+_PUBLIC: Table = {
     "tf": _top_level,
     "tf.app": some_of(flags, "run"),
     "tf.app.flags": flags.names,
@@ -115,9 +116,9 @@ MODULES: Table = {
     "tf.test": _test,
     "tf.train": all_of(mg.train),
     "tf.version": all_of(VERSION=VERSION),
-    **CONTRIB,
-    **PRIVATE,
 }
+
+MODULES = merged(_PUBLIC, MORE, CONTRIB, PRIVATE)
 
 # The packages on the way to those modules hold nothing else.
 MODULES |= {

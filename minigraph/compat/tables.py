@@ -41,3 +41,12 @@ def all_of(*modules: ModuleType, **more: Any) -> Callable[[], Names]:
 
 def some_of(module: Any, names: str) -> Callable[[], Names]:
     return functools.partial(pick, module, names)
+
+
+def merged(*tables: Table) -> Table:
+    """Join tables. A module that is in several gets the names of all, and the later ones win."""
+
+    def gather(path: str) -> Names:
+        return {name: x for table in tables for name, x in table.get(path, dict)().items()}
+
+    return {path: functools.partial(gather, path) for table in tables for path in table}
