@@ -1,42 +1,80 @@
-"""Write the API reference from the docstrings: `python docs/make_api.py [output]`."""
+"""Write the API reference from the docstrings: `python docs/make_api.py [output]`.
 
-import importlib
+Each public object gets one line, under the task of the module that defines it.
+"""
+
+import enum
+import functools
 import inspect
 import pathlib
-import pkgutil
+import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
 import minigraph
+from minigraph.core.tensor import Operand
 
-# What these hold for users, `minigraph` gathers; or they are only other spellings of it.
-_NOT_LISTED = {
-    "__main__", "advice", "hints",
-    "annotations", "array_methods", "assumptions", "autodiff", "backends", "batching",
-    "callbacks", "compat", "context", "contrib", "control_flow", "core", "diagnostics", "eager",
-    "extras", "files", "fusion", "graph", "graph_def", "listening", "locks", "modes", "names",
-    "ops", "passes", "tracebacks", "tracing", "transforms", "variables",
-}  # fmt: skip
+# For each task, the packages and modules that serve it. A module that is not named goes with its
+# package, and a package that is not named gets a heading of its own.
+_TASKS = {
+    "Tensors, dtypes and shapes": "core",
+    "Making tensors": "ops.constants ops.grids ops.inputs",
+    "Random numbers": "ops.random ops.sampling",
+    "Arithmetic": "ops.arithmetic ops.division ops.special ops.unary",
+    "Comparing and sorting": "ops.logic ops.ranking ops.sorting",
+    "Sums and other reductions": "ops.counting ops.reductions ops.running_products",
+    "Reshaping, joining and indexing": "ops.coordinates ops.gathering ops.joining ops.lengths "
+    "ops.scattering ops.shapes ops.slicing",
+    "Linear algebra": "ops.contraction ops.diagonals ops.linear_algebra ops.matmul",
+    "Images": "ops.images ops.resizing",
+    "Branches and loops": "ops.control_flow ops.sequences ops.tensor_array",
+    "Other ops": "ops",
+    "Modes, graphs and sessions": "backends core.config core.devices core.scopes core.store graph "
+    "modes tracing variables.collections",
+    "Gradients and transforms": "autodiff batching transforms",
+    "Variables": "variables ops.handles",
+    "Initializers, regularizers and constraints": "variables.constraints variables.initializers "
+    "variables.regularizers",
+    "Layers": "layers",
+    "Functions for neural networks": "nn ops.activations ops.attention ops.convolution "
+    "ops.convolution_forms ops.gates ops.layer_norm ops.normalization ops.pooling",
+    "Recurrent nets": "rnn",
+    "Slim": "slim",
+    "Losses and metrics": "losses metrics ops.cross_entropy",
+    "Training": "train ops.clipping ops.updates",
+    "Saving and exporting": "export train.checkpoints",
+    "Data and summaries": "data summary",
+    "Parameter servers": "distribute",
+    "Debugging and testing": "debug testing tracebacks",
+    "Errors": "errors core.errors",
+    "Nested lists and dicts": "nest",
+    "Extending": "extend",
+}
+_TASK_OF = {module: task for task, modules in _TASKS.items() for module in modules.split()}
+_PROPERTIES = (property, functools.cached_property)
 _INTRODUCTION = """# API reference
 
-`python docs/make_api.py` writes this page from the docstrings. The examples in the other pages
-begin with `import minigraph as mg`.
+Every public name has one line here, and links to its source. Write `mg.` before it, after
+`import minigraph as mg`. `help(mg.name)` gives the whole docstring, with formulas and examples.
+[TensorFlow programs](tensorflow-programs.md) has the names that only TensorFlow's scripts need.
+
+`python docs/make_api.py` writes this page from the docstrings.
 """
 
 
 def namespaces() -> dict[str, ModuleType]:
     """Return the modules that users reach, by the names that they reach them by."""
-    modules = {name: value for name, value in vars(minigraph).items() if inspect.ismodule(value)}
-    for _, name, _ in pkgutil.iter_modules(minigraph.__path__):
-        if name not in _NOT_LISTED:
-            modules[name] = importlib.import_module(f"minigraph.{name}")
-    return {"minigraph": minigraph} | {
-        f"minigraph.{name}": module
-        for name, module in sorted(modules.items())
-        if name not in _NOT_LISTED and not name.startswith("_")
-    }
+    found = {"minigraph": minigraph}
+    for name in sorted({*minigraph.__all__, *minigraph._ON_FIRST_USE} - {"compat", "contrib"}):
+        if inspect.ismodule(module := getattr(minigraph, name)):
+            found[f"minigraph.{name}"] = module
+            for inner in getattr(module, "__all__", ()):
+                if inspect.ismodule(getattr(module, inner)):
+                    found[f"minigraph.{name}.{inner}"] = getattr(module, inner)
+    return found
 
 
 def public_names(module: ModuleType) -> list[str]:
@@ -52,6 +90,19 @@ def public_names(module: ModuleType) -> list[str]:
     return sorted((name for name, home in homes.items() if home == module.__name__), key=str.lower)
 
 
+def _is_ours(value: Any) -> bool:
+    return str(getattr(value, "__module__", "")).startswith("minigraph.")
+
+
+def _task(path: str, value: Any) -> str:
+    """Return the heading for `value`, which users call `mg.<path>`."""
+    namespace = path.rpartition(".")[0]
+    home = value.__module__.removeprefix("minigraph.") if _is_ours(value) else namespace or "core"
+    parts = ["extend"] if namespace == "extend" else home.split(".")  # It gathers from all over.
+    enclosing = (".".join(parts[:length]) for length in range(len(parts), 0, -1))
+    return next((_TASK_OF[name] for name in enclosing if name in _TASK_OF), parts[0].capitalize())
+
+
 class _Shown(str):
     def __repr__(self) -> str:
         return str(self)
@@ -59,10 +110,12 @@ class _Shown(str):
 
 def _signature(function: Any) -> str:
     """Return the parameters without annotations, `self`, or the addresses in defaults' reprs."""
+    if isinstance(function, enum.EnumType):  # Its signature depends on Python's version.
+        return ""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
-        return "(...)"
+        return ""
     shown = []
     for parameter in parameters:
         default = parameter.default
@@ -73,47 +126,91 @@ def _signature(function: Any) -> str:
     return str(inspect.Signature(shown))
 
 
-def _members(cls: type) -> Iterator[str]:
-    """List a class's own methods and properties, and those of bases that have no entry."""
-    listed = [getattr(m, name) for m in _NAMESPACES.values() for name in public_names(m)]
-    for name, member in inspect.getmembers_static(cls):
-        owner = next((base for base in cls.__mro__ if name in vars(base)), object)
-        bases = [base for base in cls.__mro__[1:] if any(base is each for each in listed)]
-        inherited = any(issubclass(base, owner) for base in bases)
-        if name.startswith("_") or inherited or not owner.__module__.startswith("minigraph"):
+def _summary(value: Any) -> str:
+    """Return the first paragraph of a docstring, or say what kind of constant this is."""
+    if inspect.isclass(value) or inspect.isroutine(value) or isinstance(value, _PROPERTIES):
+        return " ".join(re.split(r"\n\s*\n", value.__doc__ or "")[0].split())
+    if isinstance(value, minigraph.extend.Op):
+        return _summary(value.kernel) if inspect.isfunction(value.kernel) else "An op."
+    if isinstance(value, minigraph.extend.Kind):
+        return f"The kind of input that takes {value.description}."
+    if type(value).__module__ in ("types", "typing", "collections.abc"):
+        return "A type, for annotations."
+    return "A dtype." if isinstance(value, minigraph.DType) else "A constant."
+
+
+def _members(cls: type, listed: set[int]) -> Iterator[str]:
+    """Yield a line for each method that no listed base has, and one for undocumented members."""
+    bases = [base for base in cls.__mro__[1:] if id(base) in listed]
+    members = {}
+    for base in reversed(cls.__mro__):
+        members |= vars(base) if _is_ours(base) else {}
+    if issubclass(cls, Operand) and cls is not minigraph.Tensor:
+        yield "  - It has the operators and the NumPy-style methods of `Tensor`."
+        members = {name: each for name, each in members.items() if name in vars(cls)}
+    undocumented = []
+    for name, member in sorted(members.items()):
+        if name.startswith("_") or any(hasattr(base, name) for base in bases):
             continue
-        if isinstance(member, property) or inspect.isroutine(member):
-            call = "" if isinstance(member, property) else _signature(getattr(cls, name))
-            first = " ".join((inspect.getdoc(member) or "").split("\n\n")[0].split())
-            yield f"- `{name}{call}`" + (f": {first}" if first else "")
+        if inspect.isfunction(member) or isinstance(member, staticmethod | classmethod):
+            shown, summary = name + _signature(getattr(cls, name)), _summary(getattr(cls, name))
+        elif isinstance(member, _PROPERTIES):
+            shown, summary = name, _summary(member)
+        elif name.isupper():
+            shown, summary = name, ""
+        else:
+            continue
+        if summary:
+            yield f"  - `{shown}`: {summary}"
+        else:
+            undocumented.append(f"`{shown}`")
+    if undocumented:
+        yield "  - " + ", ".join(undocumented)
 
 
-def _entry(name: str, value: Any) -> str:
-    if inspect.isclass(value) or inspect.isroutine(value):
-        parts = [f"`{name}{_signature(value)}`", inspect.cleandoc(value.__doc__ or "")]
-        parts += ["\n".join(_members(value))] if inspect.isclass(value) else []
-    elif hasattr(value, "kernel"):
-        parts = ["An op.", inspect.getdoc(value.kernel) if inspect.isfunction(value.kernel) else ""]
-    elif hasattr(value, "accepts"):
-        parts = [f"The kind of input that takes {value.description}."]
-    elif type(value).__module__ in ("types", "typing", "collections.abc"):
-        parts = ["A type, for annotations."]
-    else:
-        parts = [f"A constant of the type `{type(value).__name__}`."]
-    return "\n\n".join([f"### `{name}`", *filter(None, parts)])
+def _line(paths: list[str], value: Any) -> str:
+    first, *others = paths
+    line = f"`{first}`"
+    if (inspect.isclass(value) or inspect.isroutine(value)) and _is_ours(value):
+        source = pathlib.Path(inspect.getfile(sys.modules[value.__module__]))
+        link = source.relative_to(pathlib.Path(minigraph.__file__).parents[1]).as_posix()
+        line = f"[{line}](../{link})" + (f"`{call}`" if (call := _signature(value)) else "")
+    aliases = "Also " + ", ".join(f"`{path}`" for path in others) + "." if others else ""
+    text = " ".join(filter(None, [_summary(value), aliases]))
+    return f"- {line}: {text}" if text else f"- {line}"
+
+
+def _preference(value: Any, path: str) -> tuple[int, bool, bool]:
+    """Put short paths first, then those outside the gathering namespaces, then its own name."""
+    own = str(getattr(value, "__name__", None) or getattr(value, "name", "")).strip("_")
+    return path.count("."), path.startswith(("math.", "slim.")), path.rpartition(".")[2] != own
+
+
+def _public_objects() -> list[tuple[list[str], Any]]:
+    """Return each object with all the paths to it."""
+    found: dict[object, tuple[list[str], Any]] = {}
+    for title, module in namespaces().items():
+        for name in public_names(module):
+            value, path = getattr(module, name), f"{title}.{name}".removeprefix("minigraph.")
+            found.setdefault(id(value) if _is_ours(value) else path, ([], value))[0].append(path)
+    for paths, value in found.values():
+        paths.sort(key=functools.partial(_preference, value))
+    return sorted(found.values(), key=lambda entry: (entry[0][0].count("."), entry[0][0].lower()))
 
 
 def reference() -> str:
     """Return the whole page."""
-    contents = ", ".join(f"[`{name}`](#{name.replace('.', '')})" for name in _NAMESPACES)
-    parts = [_INTRODUCTION + "\n" + contents]
-    for title, module in _NAMESPACES.items():
-        parts += [f"## `{title}`", (inspect.getdoc(module) or "").split("\n\n")[0]]
-        parts += [_entry(name, getattr(module, name)) for name in public_names(module)]
-    return "\n\n".join(parts) + "\n"
+    objects = _public_objects()
+    listed = {id(value) for _, value in objects}
+    sections: dict[str, list[str]] = defaultdict(list, {task: [] for task in _TASKS})
+    for paths, value in objects:
+        members = _members(value, listed) if inspect.isclass(value) else ()
+        sections[_task(paths[0], value)] += [_line(paths, value), *members]
+    anchors = {task: task.lower().replace(",", "").replace(" ", "-") for task in sections}
+    parts = [_INTRODUCTION, " · ".join(f"[{task}](#{anchors[task]})" for task in sections) + "\n"]
+    parts += [f"## {task}\n\n" + "\n".join(lines) + "\n" for task, lines in sections.items()]
+    return "\n".join(parts)
 
-
-_NAMESPACES = namespaces()
 
 if __name__ == "__main__":
     output = sys.argv[1] if len(sys.argv) > 1 else pathlib.Path(__file__).with_name("api.md")
