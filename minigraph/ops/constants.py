@@ -42,7 +42,7 @@ def constant(
             if known is None or (known.dtype == object and value.dtype is not dtypes.string):
                 raise TypeError("this tensor has no value yet; use it as it is, or identity()")
             value, dtype = known, dtype or value.dtype
-        if dtype is None and np.asarray(value).dtype.kind in "US":
+        if dtype is None and isinstance(next(np.asarray(value).flat, None), (str, bytes)):
             dtype = dtypes.string
         array = to_array(value, None if dtype is None else as_dtype(dtype).base_dtype)
         if shape is not None:

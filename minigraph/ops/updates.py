@@ -118,7 +118,7 @@ def _descend_by_root(variable: Array, grad: Array, rate: Any, root: Array) -> Ar
     return np.subtract(variable, step, out=step)
 
 
-@functools.lru_cache(32, typed=True)
+@functools.lru_cache(4, typed=True)
 def _adam_weights(power1: Any, power2: Any, rate: Any, beta1: Any, beta2: Any) -> Arrays:
     """A step's variables share these. NumPy multiplies by arrays sooner than by scalars."""
     rate *= np.sqrt(1 - power2) / (1 - power1)

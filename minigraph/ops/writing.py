@@ -42,7 +42,7 @@ def run_to_the_end(resume: Callable[[], None]) -> None:
         raise interrupts.pop()  # If this frame kept it, a cycle would keep the work's arrays.
 
 
-@functools.lru_cache(32)  # All the variables of a step have the same.
+@functools.lru_cache(4)  # All the variables of a step have the same.
 def _scalars(dtype: Any, *settings: float) -> list[Any]:
     return [dtype.type(setting) for setting in settings]
 

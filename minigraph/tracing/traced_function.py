@@ -17,7 +17,7 @@ from minigraph.eager.mode import EagerMode
 from minigraph.listening import OnNewVariable
 from minigraph.locks import renewed_lock
 from minigraph.ops.control_flow import diverging
-from minigraph.tracebacks import with_short_traceback
+from minigraph.tracebacks import shorten
 from minigraph.tracing.attributes import Reads
 from minigraph.tracing.inlining import inline
 from minigraph.tracing.methods import bound_methods
@@ -61,20 +61,24 @@ class Function(Generic[Result]):
         """The newest trace, for tools that look inside."""
         return self._history[-1][1] if self._history else None
 
-    @with_short_traceback
     def __call__(self, /, *args: Any, **kwargs: Any) -> Result:
-        mode = current_mode()
-        if not isinstance(mode, EagerMode):
-            return self._inline(mode.responsible_for(nest.flatten([args, kwargs])), args, kwargs)
-        key, values, inputs = self._examine(mode, args, kwargs)
-        trace = self._find(key) or self._add_trace(mode, key, values)
-        if self._first_calls:
-            trace = self._first_calls.pop(trace, trace)
-        if transforms.get() and diverging() and trace.has_control_flow:
-            # The examples of a `vmap` may take different paths, for which the trace is no good.
-            values = map_inputs(lambda value, _: convert_to_tensor(value), values)
-            return self._parameters.call(self.python_function, values)
-        return trace.run(inputs)
+        try:
+            mode = current_mode()
+            if not isinstance(mode, EagerMode):
+                graph = mode.responsible_for(nest.flatten([args, kwargs]))
+                return self._inline(graph, args, kwargs)
+            key, values, inputs = self._examine(mode, args, kwargs)
+            trace = self._find(key) or self._add_trace(mode, key, values)
+            if self._first_calls:
+                trace = self._first_calls.pop(trace, trace)
+            if transforms.get() and diverging() and trace.has_control_flow:
+                # The examples of a `vmap` may take different paths, which one trace cannot.
+                values = map_inputs(lambda value, _: convert_to_tensor(value), values)
+                return self._parameters.call(self.python_function, values)
+            return trace.run(inputs)
+        except Exception as error:
+            shorten(error)
+            raise
 
     def trace_for(self, /, *args: Any, **kwargs: Any) -> Trace:
         """Return the trace that repeated eager calls with these arguments run, without running it.

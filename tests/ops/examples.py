@@ -377,6 +377,7 @@ def without_gradients():
         ],
         [mg.multinomial(x, 4), nn.log_uniform_candidate_sampler([[1], [2]], 1, 3, True, 5)],
         nn.in_top_k(x, [0, 2], 2),
+        mg.string_join([["a", "b"], "c"], "-"),
         mg.orthogonal_initializer()([2, 3]),
         [mg.no_op(), mg.Assert(True, [x]), mg.py_func(np.transpose, [x], mg.float64)],
         mg.case([(flags[0], lambda: x), (flags[1], lambda: -x)], exclusive=True),

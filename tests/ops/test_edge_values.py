@@ -200,6 +200,10 @@ def only_computes(op):
     return not picks and extend.LIKE not in op.takes and not op.name.endswith("Gradient")
 
 
+def emptied(array, size):
+    return array[tuple(slice(0 if n == size else n) for n in array.shape)]
+
+
 @pytest.mark.parametrize("name", [name for name in PURE if only_computes(OPS[name])])
 def test_an_op_and_its_gradient_take_an_empty_axis(trial):
     op, examples, _ = trial
@@ -207,7 +211,7 @@ def test_an_op_and_its_gradient_take_an_empty_axis(trial):
         for size in {size for x in inputs for size in np.shape(x)}:
             # Axes of one size mostly belong together, so they are all emptied at once.
             empty = [
-                x if kind.static else x[tuple(slice(0 if n == size else n) for n in np.shape(x))]
+                x if kind.static else mg.constant(emptied(np.asarray(x), size), x.dtype)
                 for kind, x in zip(op.kinds(len(inputs)), inputs, strict=True)
             ]
             values = {n: np.asarray(empty[n]) for n in floats_among(empty)}

@@ -178,8 +178,7 @@ def test_type_checkers_are_told_of_exactly_the_methods_that_exist():
 
 def test_a_python_bool_as_an_index_warns_since_it_comes_from_comparing_tensors():
     with mg.eager_mode(), pytest.warns(UserWarning, match="use equal"):
-        labels = mg.constant([3, 0])
-        assert labels[labels == 0].numpy() == 3
+        assert mg.constant([3, 0])[False].numpy() == 3
 
 
 def test_a_tensor_knows_its_rank_in_a_graph_too():

@@ -82,6 +82,8 @@ def check_inputs_unchanged(before, after):
 
 
 def spec_of(value):
+    if isinstance(value, np.ndarray) and isinstance(next(value.flat, None), bytes):
+        return Spec(dtypes.string, value.shape)
     if isinstance(value, (LinkedList, History)) or value.dtype == object:
         return Spec(dtypes.variant, ())
     dtype = mg.as_dtype(value.dtype)

@@ -16,6 +16,12 @@ def test_a_constant_gives_its_bytes_back():
 
 
 @run_in_graph_and_eager_modes
+def test_fetched_strings_make_a_constant_again():
+    fetched = evaluate(mg.constant(["a", "b"]))
+    assert evaluate(mg.constant(fetched)).tolist() == [b"a", b"b"]
+
+
+@run_in_graph_and_eager_modes
 def test_strings_join_by_plus_and_by_string_join():
     hello, names = mg.constant("Hello"), mg.constant(["Ada", "Bo"])
     assert evaluate("¡" + hello + "!") == "¡Hello!".encode()

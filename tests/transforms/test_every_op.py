@@ -94,6 +94,10 @@ def stacked(results):
 def test_vmap_of_an_op_gives_what_a_loop_gives(name, calls):
     op, random = OPS[name], np.random.default_rng(0)
     assert calls.get(name), "no example in examples.py uses this op"
+    if name == "StringJoin":  # Strings cannot be sliced or stacked.
+        with mg.eager_mode(), pytest.raises(TypeError, match="but got string"):
+            mg.vmap(lambda text: mg.string_join([text, "!"]))(mg.constant(["a", "b"]))
+        return
     for inputs, attributes in calls[name]:
         kinds = op.kinds(len(inputs))
         plain = [n for n, x in enumerate(inputs) if not x.dtype.is_ref]
