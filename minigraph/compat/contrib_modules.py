@@ -3,6 +3,7 @@
 import minigraph as mg
 from minigraph import contrib, data
 from minigraph.compat.tables import Table, all_of, some_of
+from minigraph.contrib import layer_tools
 from minigraph.data import mnist
 
 _MNIST = some_of(mnist, "read_data_sets")
@@ -18,6 +19,8 @@ CONTRIB: Table = {
     "tf.contrib.seq2seq": all_of(contrib.seq2seq),
     "tf.contrib.slim": all_of(contrib.layers, mg.slim),
     "tf.contrib.slim.losses": all_of(mg.slim.losses),
+    "tf.contrib.slim.utils": all_of(layer_tools),
+    "tf.contrib.training": some_of(contrib.training, "HParams"),
     # MNIST, in both of its homes
     "tf.contrib.learn.python.learn.datasets.mnist": _MNIST,
     "tf.examples.tutorials.mnist.input_data": _MNIST,

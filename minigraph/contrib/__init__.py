@@ -1,6 +1,8 @@
 """The names that TensorFlow 1.x kept under `contrib`."""
 
 from minigraph import data, rnn, slim
-from minigraph.contrib import eager, framework, layers, legacy_seq2seq, seq2seq
+from minigraph.contrib import eager, framework, layers, legacy_seq2seq, seq2seq, training
 
-__all__ = ["data", "eager", "framework", "layers", "legacy_seq2seq", "rnn", "seq2seq", "slim"]
+__all__ = [
+    "data", "eager", "framework", "layers", "legacy_seq2seq", "rnn", "seq2seq", "slim", "training",
+]  # fmt: skip

@@ -10,11 +10,17 @@ from minigraph.slim import (
     dropout,
     flatten,
     fully_connected,
+    group_norm,
+    instance_norm,
     l1_l2_regularizer,
     l1_regularizer,
     l2_regularizer,
+    layer_norm,
     max_pool2d,
+    one_hot_encoding,
     repeat,
+    separable_conv2d,
+    softmax,
     stack,
     xavier_initializer,
 )
@@ -22,13 +28,16 @@ from minigraph.variables import initializers
 
 __all__ = [
     "avg_pool2d", "batch_norm", "conv2d", "conv2d_transpose", "convolution2d",
-    "convolution2d_transpose", "dropout", "flatten", "fully_connected", "l1_l2_regularizer",
-    "l1_regularizer", "l2_regularizer", "max_pool2d", "repeat", "stack",
-    "variance_scaling_initializer", "xavier_initializer", "xavier_initializer_conv2d",
+    "convolution2d_transpose", "dropout", "flatten", "fully_connected", "group_norm",
+    "instance_norm", "l1_l2_regularizer", "l1_regularizer", "l2_regularizer", "layer_norm",
+    "max_pool2d", "one_hot_encoding", "repeat", "separable_conv2d", "separable_convolution2d",
+    "softmax", "stack", "variance_scaling_initializer", "xavier_initializer",
+    "xavier_initializer_conv2d",
 ]  # fmt: skip
 
 convolution2d, convolution2d_transpose = conv2d, conv2d_transpose
 xavier_initializer_conv2d = xavier_initializer
+separable_convolution2d = separable_conv2d
 
 
 def variance_scaling_initializer(

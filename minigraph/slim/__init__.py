@@ -3,19 +3,26 @@
 from minigraph.slim import losses
 from minigraph.slim.arg_scopes import add_arg_scope, arg_scope
 from minigraph.slim.devices import VariableDeviceChooser, variable_device
+from minigraph.slim.end_points import collect_named_outputs, convert_collection_to_dict
+from minigraph.slim.example_norms import group_norm, instance_norm, layer_norm
 from minigraph.slim.layers import (
-    avg_pool2d,
     conv2d,
     conv2d_transpose,
-    dropout,
-    flatten,
     fully_connected,
-    max_pool2d,
     repeat,
+    separable_conv2d,
     stack,
     xavier_initializer,
 )
 from minigraph.slim.normalization import batch_norm
+from minigraph.slim.stateless import (
+    avg_pool2d,
+    dropout,
+    flatten,
+    max_pool2d,
+    one_hot_encoding,
+    softmax,
+)
 from minigraph.slim.variables import (
     MODEL_VARIABLES,
     VARIABLES_TO_RESTORE,
@@ -35,10 +42,12 @@ from minigraph.variables.state import moving_average_variables
 
 __all__ = [
     "MODEL_VARIABLES", "VARIABLES_TO_RESTORE", "VariableDeviceChooser", "add_arg_scope",
-    "arg_scope", "avg_pool2d", "batch_norm", "conv2d", "conv2d_transpose", "dropout", "flatten",
-    "fully_connected", "get_global_step", "get_model_variables", "get_or_create_global_step",
-    "get_trainable_variables", "get_unique_variable", "get_variables", "get_variables_by_name",
-    "get_variables_to_restore", "global_step", "l1_l2_regularizer", "l1_regularizer",
-    "l2_regularizer", "losses", "max_pool2d", "model_variable", "moving_average_variables",
-    "repeat", "stack", "variable", "variable_device", "xavier_initializer",
+    "arg_scope", "avg_pool2d", "batch_norm", "collect_named_outputs", "conv2d", "conv2d_transpose",
+    "convert_collection_to_dict", "dropout", "flatten", "fully_connected", "get_global_step",
+    "get_model_variables", "get_or_create_global_step", "get_trainable_variables",
+    "get_unique_variable", "get_variables", "get_variables_by_name", "get_variables_to_restore",
+    "global_step", "group_norm", "instance_norm", "l1_l2_regularizer", "l1_regularizer",
+    "l2_regularizer", "layer_norm", "losses", "max_pool2d", "model_variable",
+    "moving_average_variables", "one_hot_encoding", "repeat", "separable_conv2d", "softmax",
+    "stack", "variable", "variable_device", "xavier_initializer",
 ]  # fmt: skip

@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-from minigraph import nest
 from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
-from minigraph.core.mode import current_mode
 from minigraph.core.tensor import Tensor
-from minigraph.layers import (
-    Layer,
-)
+from minigraph.layers import Layer
+from minigraph.layers.arguments import Activation
+from minigraph.slim.end_points import collect_named_outputs
 from minigraph.slim.variables import model_variable
+from minigraph.variables.variable_scopes import VariableScope
 
 _NAMES = {"kernel": "weights", "bias": "biases"}
+_NAMES |= {"depthwise_kernel": "depthwise_weights", "pointwise_kernel": "pointwise_weights"}
 _FORMATS = {None: "channels_last", "NHWC": "channels_last", "NCHW": "channels_first"}
 
 
@@ -23,6 +23,12 @@ def layer_format(data_format: str | None) -> str:
     return _FORMATS[data_format]
 
 
+def get_variable_collections(variables_collections: Any, name: str) -> Any:
+    """Return a variable's collections, from one list for all variables or a dict by name."""
+    is_by_name = isinstance(variables_collections, Mapping)
+    return variables_collections.get(name) if is_by_name else variables_collections
+
+
 def with_model_variables(
     layer: Layer, collections: Any, restore: bool | None, extra: Mapping[str, Any] | None = None
 ) -> Layer:
@@ -30,7 +36,7 @@ def with_model_variables(
 
     def make(name: str, shape: Any, dtype: DTypeLike, **kwargs: Any) -> Any:
         name = _NAMES.get(name, name)
-        keys = collections.get(name) if isinstance(collections, Mapping) else collections
+        keys = get_variable_collections(collections, "weights" if "weights" in name else name)
         keys = [*(keys or ()), *(extra or {}).get(name, ())]
         kwargs |= {"collections": keys or None, "restore": restore}
         # What is not given is left to an `arg_scope` on `model_variable`.
@@ -41,7 +47,9 @@ def with_model_variables(
     return layer
 
 
-def collected(outputs: Tensor, collections: Any) -> Tensor:
-    for key in nest.flatten(collections or []):
-        current_mode().store.add_step_result(key, outputs)
-    return outputs
+def activated(
+    outputs: Tensor, activation_fn: Activation | None, collections: Any, scope: VariableScope
+) -> Tensor:
+    """End a layer: apply its activation, and collect the result under the name of its scope."""
+    outputs = activation_fn(outputs) if activation_fn else outputs
+    return collect_named_outputs(collections, scope.name, outputs)

@@ -1,4 +1,4 @@
-"""slim's layer functions: the layer classes, with other names and defaults, under `arg_scope`."""
+"""slim's layers with weights: the layer classes, with other names and defaults."""
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -7,21 +7,19 @@ from typing import Any
 from minigraph.annotations import Integers
 from minigraph.core import dtypes
 from minigraph.core.dtypes import DTypeLike
-from minigraph.core.tensor import ScalarLike, Tensor, TensorLike
+from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.layers import (
-    AveragePooling2D,
     Conv2D,
     Conv2DTranspose,
     Dense,
-    Dropout,
-    Flatten,
+    DepthwiseConv2D,
     Layer,
-    MaxPooling2D,
+    SeparableConv2D,
 )
 from minigraph.layers.arguments import Activation
 from minigraph.ops.activations import relu
 from minigraph.slim.arg_scopes import add_arg_scope
-from minigraph.slim.conventions import collected, layer_format, with_model_variables
+from minigraph.slim.conventions import activated, layer_format, with_model_variables
 from minigraph.variables.initializers import (
     Initializer,
     InitializerLike,
@@ -77,7 +75,7 @@ def _kernel_layer(
         outputs = with_model_variables(layer, variables_collections, restore)(inputs)
         if normalizer_fn is not None:
             outputs = normalizer_fn(outputs, **(normalizer_params or {}))
-        return collected(activation_fn(outputs) if activation_fn else outputs, outputs_collections)
+        return activated(outputs, activation_fn, outputs_collections, opened)
 
 
 @add_arg_scope
@@ -216,60 +214,68 @@ def conv2d_transpose(
 
 
 @add_arg_scope
-def max_pool2d(
+def separable_convolution2d(
     inputs: TensorLike,
+    num_outputs: int | None,
     kernel_size: Integers,
-    stride: Integers = 2,
-    padding: str = "VALID",
+    depth_multiplier: int = 1,
+    stride: Integers = 1,
+    padding: str = "SAME",
     data_format: str = "NHWC",
+    rate: Integers = 1,
+    activation_fn: Activation | None = relu,
+    normalizer_fn: Callable[..., Any] | None = None,
+    normalizer_params: Mapping[str, Any] | None = None,
+    weights_initializer: InitializerLike | None = _GLOROT,
+    pointwise_initializer: InitializerLike | None = None,
+    weights_regularizer: Regularizer | None = None,
+    biases_initializer: InitializerLike | None = _ZEROS,
+    biases_regularizer: Regularizer | None = None,
+    reuse: Reuse = None,
+    variables_collections: Any = None,
     outputs_collections: Any = None,
-    scope: str | None = None,
+    trainable: bool = True,
+    scope: str | VariableScope | None = None,
+    restore: bool | None = None,
 ) -> Tensor:
-    """Take the maximum of each window, by default with a stride of two."""
-    layer = MaxPooling2D(
-        kernel_size, stride, padding, layer_format(data_format), scope or "MaxPool2D"
+    """Filter each channel with `depthwise_weights`, then mix channels with `pointwise_weights`.
+
+    With `num_outputs=None` nothing is mixed. The other options are those of `conv2d`.
+    """
+
+    def layer(kernel_initializer: Any, kernel_regularizer: Any, **options: Any) -> Layer:
+        options |= {"kernel_size": kernel_size, "strides": stride, "padding": padding}
+        options |= {"data_format": layer_format(data_format), "dilation_rate": rate}
+        options |= {"depth_multiplier": depth_multiplier}
+        options |= {"depthwise_initializer": kernel_initializer}
+        options |= {"depthwise_regularizer": kernel_regularizer}
+        if num_outputs is None:
+            return DepthwiseConv2D(**options)
+        pointwise = kernel_initializer if pointwise_initializer is None else pointwise_initializer
+        options |= {"pointwise_initializer": pointwise, "pointwise_regularizer": kernel_regularizer}
+        return SeparableConv2D(num_outputs, **options)
+
+    return _kernel_layer(
+        layer,
+        "SeparableConv2d",
+        inputs,
+        activation_fn,
+        normalizer_fn,
+        normalizer_params,
+        weights_initializer,
+        weights_regularizer,
+        biases_initializer,
+        biases_regularizer,
+        reuse,
+        variables_collections,
+        outputs_collections,
+        trainable,
+        scope,
+        restore,
     )
-    return collected(layer(inputs), outputs_collections)
 
 
-@add_arg_scope
-def avg_pool2d(
-    inputs: TensorLike,
-    kernel_size: Integers,
-    stride: Integers = 2,
-    padding: str = "VALID",
-    data_format: str = "NHWC",
-    outputs_collections: Any = None,
-    scope: str | None = None,
-) -> Tensor:
-    """Take the mean of each window, by default with a stride of two."""
-    layer = AveragePooling2D(
-        kernel_size, stride, padding, layer_format(data_format), scope or "AvgPool2D"
-    )
-    return collected(layer(inputs), outputs_collections)
-
-
-@add_arg_scope
-def flatten(
-    inputs: TensorLike, outputs_collections: Any = None, scope: str | None = None
-) -> Tensor:
-    """Keep the batch axis, and join the others."""
-    return collected(Flatten(name=scope or "Flatten")(inputs), outputs_collections)
-
-
-@add_arg_scope
-def dropout(
-    inputs: TensorLike,
-    keep_prob: ScalarLike = 0.5,
-    noise_shape: TensorLike | None = None,
-    is_training: TensorLike = True,
-    outputs_collections: Any = None,
-    scope: str | None = None,
-    seed: int | None = None,
-) -> Tensor:
-    """In training, keep each element with the probability `keep_prob`, and scale those up."""
-    layer = Dropout(1 - keep_prob, noise_shape, seed, scope or "Dropout")
-    return collected(layer(inputs, training=is_training), outputs_collections)
+separable_conv2d = separable_convolution2d  # `repeat` names its scopes after the long name.
 
 
 def repeat(

@@ -15,7 +15,7 @@ from minigraph.layers import (
 from minigraph.layers.arguments import Activation
 from minigraph.ops.identity import identity
 from minigraph.slim.arg_scopes import add_arg_scope
-from minigraph.slim.conventions import collected, layer_format, with_model_variables
+from minigraph.slim.conventions import activated, layer_format, with_model_variables
 from minigraph.variables.variable_scopes import Reuse, VariableScope, variable_scope
 
 
@@ -103,4 +103,4 @@ def batch_norm(
                 outputs = identity(outputs)
         for key in nest.flatten(updates_collections or []):
             current_mode().add_update(list(layer.pending), key)
-        return collected(activation_fn(outputs) if activation_fn else outputs, outputs_collections)
+        return activated(outputs, activation_fn, outputs_collections, opened)

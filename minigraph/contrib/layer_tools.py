@@ -1,0 +1,55 @@
+"""What TensorFlow calls `slim.utils`: small functions for writing a layer in slim's manner."""
+
+from typing import Any
+
+from minigraph.core.errors import blame
+from minigraph.core.tensor_shape import ShapeLike, TensorShape
+from minigraph.layers.arguments import known_size
+from minigraph.ops.arguments import static_ints
+from minigraph.ops.control_flow import Branch, constant_value
+from minigraph.ops.control_flow import smart_cond as cond_if_unknown
+from minigraph.slim.conventions import get_variable_collections
+from minigraph.slim.end_points import (
+    NamedOutputs,
+    append_tensor_alias,
+    collect_named_outputs,
+    convert_collection_to_dict,
+    gather_tensors_aliases,
+    get_tensor_aliases,
+)
+
+__all__ = [
+    "NamedOutputs", "append_tensor_alias", "channel_dimension", "collect_named_outputs",
+    "constant_value", "convert_collection_to_dict", "gather_tensors_aliases", "get_tensor_aliases",
+    "get_variable_collections", "last_dimension", "smart_cond", "two_element_tuple",
+]  # fmt: skip
+
+
+def channel_dimension(shape: ShapeLike, data_format: str, min_rank: int = 1) -> int:
+    """Return the size of axis 1 for "channels_first", else of the last. It must be known."""
+    shape = TensorShape(shape)
+    try:
+        if shape.ndims is not None and shape.ndims < min_rank:
+            raise ValueError(f"needs a rank of at least {min_rank}, but the shape is {shape}")
+        return known_size(shape, 1 if data_format == "channels_first" else -1)
+    except ValueError as error:
+        raise blame("slim.utils", error) from None
+
+
+def last_dimension(shape: ShapeLike, min_rank: int = 1) -> int:
+    """Return the size of the last axis, which must be known."""
+    return channel_dimension(shape, "channels_last", min_rank)
+
+
+def two_element_tuple(int_or_tuple: Any) -> tuple[int, ...]:
+    """Return a height and a width, from both or from one number."""
+    if isinstance(int_or_tuple, int):
+        return int_or_tuple, int_or_tuple
+    if len(pair := static_ints("two_element_tuple", "int_or_tuple", int_or_tuple)) != 2:
+        raise blame("two_element_tuple", ValueError(f"needs two sizes, not {int_or_tuple}"))
+    return tuple(pair)
+
+
+def smart_cond(pred: Any, fn1: Branch, fn2: Branch, name: str | None = None) -> Any:
+    """Like `cond`, but if `pred` is known now, the other branch is never built."""
+    return cond_if_unknown(pred, fn1, fn2, name)

@@ -1,0 +1,166 @@
+"""slim's layers that normalize each example on its own, and so need no `is_training`.
+
+All compute `gamma * (inputs - mean) / sqrt(variance + epsilon) + beta`. They differ in the axes
+over which the mean and the variance are taken.
+"""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from minigraph.core import dtypes
+from minigraph.core.errors import blame
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.layers.arguments import Activation, known_size, read_axis
+from minigraph.ops.arguments import read_floats
+from minigraph.ops.identity import cast
+from minigraph.ops.layer_norm import read_epsilon, standardize
+from minigraph.ops.shapes import reshape, reshape_like, shape
+from minigraph.slim.arg_scopes import add_arg_scope
+from minigraph.slim.conventions import activated, get_variable_collections, layer_format
+from minigraph.slim.variables import model_variable
+from minigraph.variables.initializers import ones_initializer, zeros_initializer
+from minigraph.variables.variable_scopes import Reuse, VariableScope, variable_scope
+
+
+@contextlib.contextmanager
+def _checking(layer: str, inputs: TensorLike) -> Iterator[tuple[Tensor, int]]:
+    """Yield the input and its rank, and name the layer in an error about its axes."""
+    x = read_floats(layer, inputs)
+    try:
+        if x.shape.ndims is None:
+            raise ValueError("the input's rank must be known; give its placeholder a shape")
+        yield x, x.shape.ndims
+    except ValueError as error:
+        raise blame(layer, error) from None
+
+
+def _scale_and_shift(
+    y: Tensor,
+    dtype: dtypes.DType,
+    sizes: Sequence[int],
+    later_axes: int,
+    center: bool,
+    scale: bool,
+    initializers: Mapping[str, Any] | None,
+    collections: Any,
+    trainable: bool,
+) -> Tensor:
+    """Make `beta` and `gamma`, for axes of `y` that have these `sizes` and precede `later_axes`."""
+
+    def parameter(name: str, default: Any) -> Tensor:
+        initializer = (initializers or {}).get(name, default)
+        keys = get_variable_collections(collections, name)
+        made = model_variable(
+            name, sizes, dtype, initializer, trainable=trainable, collections=keys
+        )
+        return cast(reshape(made, [*sizes] + [1] * later_axes) if later_axes else made, y.dtype)
+
+    beta = parameter("beta", zeros_initializer()) if center else None
+    y = y * parameter("gamma", ones_initializer()) if scale else y
+    return cast(y if beta is None else y + beta, dtype)
+
+
+@add_arg_scope
+def layer_norm(
+    inputs: TensorLike,
+    center: bool = True,
+    scale: bool = True,
+    activation_fn: Activation | None = None,
+    reuse: Reuse = None,
+    variables_collections: Any = None,
+    outputs_collections: Any = None,
+    trainable: bool = True,
+    begin_norm_axis: int = 1,
+    begin_params_axis: int = -1,
+    scope: str | VariableScope | None = None,
+) -> Tensor:
+    """Normalize over the axes from `begin_norm_axis` on: by default all but the batch's.
+
+    `beta` and `gamma` span the axes from `begin_params_axis` on. Epsilon is 1e-12, or 1e-3 for
+    float16.
+    """
+    with variable_scope(scope, "LayerNorm", [inputs], reuse=reuse) as opened:
+        with _checking("layer_norm", inputs) as (x, rank):
+            axes = list(range(read_axis(begin_norm_axis, rank), rank))
+            first = read_axis(begin_params_axis, rank)
+            sizes = [known_size(x.shape, axis) for axis in range(first, rank)]
+        y = standardize(x, axes, 1e-3 if x.dtype is dtypes.float16 else 1e-12)
+        y = _scale_and_shift(
+            y, x.dtype, sizes, 0, center, scale, None, variables_collections, trainable
+        )
+        return activated(y, activation_fn, outputs_collections, opened)
+
+
+@add_arg_scope
+def instance_norm(
+    inputs: TensorLike,
+    center: bool = True,
+    scale: bool = True,
+    epsilon: float = 1e-6,
+    activation_fn: Activation | None = None,
+    param_initializers: Mapping[str, Any] | None = None,
+    reuse: Reuse = None,
+    variables_collections: Any = None,
+    outputs_collections: Any = None,
+    trainable: bool = True,
+    data_format: str = "NHWC",
+    scope: str | VariableScope | None = None,
+) -> Tensor:
+    """Normalize each channel of each example, over its positions."""
+    is_first = layer_format(data_format) == "channels_first"
+    with variable_scope(scope, "InstanceNorm", [inputs], reuse=reuse) as opened:
+        with _checking("instance_norm", inputs) as (x, rank):
+            if rank < 2:
+                raise ValueError(f"needs a batch axis and channels, but the shape is {x.shape}")
+            axis = 1 if is_first else rank - 1
+            channels = known_size(x.shape, axis)
+        positions = [other for other in range(1, rank) if other != axis]
+        y = standardize(x, positions, read_epsilon("instance_norm", epsilon))
+        y = _scale_and_shift(
+            y, x.dtype, [channels], rank - 1 - axis, center, scale, param_initializers,
+            variables_collections, trainable,
+        )  # fmt: skip
+        return activated(y, activation_fn, outputs_collections, opened)
+
+
+@add_arg_scope
+def group_norm(
+    inputs: TensorLike,
+    groups: int = 32,
+    channels_axis: int = -1,
+    reduction_axes: Sequence[int] = (-3, -2),
+    center: bool = True,
+    scale: bool = True,
+    epsilon: float = 1e-6,
+    activation_fn: Activation | None = None,
+    param_initializers: Mapping[str, Any] | None = None,
+    reuse: Reuse = None,
+    variables_collections: Any = None,
+    outputs_collections: Any = None,
+    trainable: bool = True,
+    scope: str | VariableScope | None = None,
+    mean_close_to_zero: bool = False,
+) -> Tensor:
+    """Split the channels into `groups` runs, and normalize each, over `reduction_axes` too.
+
+    `mean_close_to_zero` allows a less exact formula for the variance, which is never used here.
+    """
+    with variable_scope(scope, "GroupNorm", [inputs], reuse=reuse) as opened:
+        with _checking("group_norm", inputs) as (x, rank):
+            axis = read_axis(channels_axis, rank)
+            channels = known_size(x.shape, axis)
+            positions = [read_axis(other, rank) for other in reduction_axes]
+            if axis in positions:
+                raise ValueError(f"reduction_axes {reduction_axes} include the channels' axis")
+            if groups < 1 or channels % groups:
+                raise ValueError(f"{channels} channels do not make {groups} equal groups")
+        sizes: list[Any] = [shape(x)[other] for other in range(rank)]
+        sizes[axis : axis + 1] = groups, channels // groups
+        within = [axis + 1, *(other + (other > axis) for other in positions)]
+        y = standardize(reshape(x, sizes), within, read_epsilon("group_norm", epsilon))
+        y = _scale_and_shift(
+            reshape_like(y, x), x.dtype, [channels], rank - 1 - axis, center, scale,
+            param_initializers, variables_collections, trainable,
+        )  # fmt: skip
+        return activated(y, activation_fn, outputs_collections, opened)
