@@ -200,7 +200,7 @@ def softmax_cross_entropy(
         if isinstance(label_smoothing, Operand) or label_smoothing:
             share = label_smoothing / cast(shape(labels)[-1], labels.dtype)
             labels = labels * (1 - label_smoothing) + share
-        losses = cross_entropy.softmax_cross_entropy_with_logits(labels=labels, logits=logits)
+        losses = cross_entropy.row_by_row_cross_entropy(labels, logits)
         return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
 
 

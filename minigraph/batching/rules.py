@@ -96,7 +96,7 @@ def _by_statistics(batch: Batch, op: Op, x: Tensor, *statistics: Tensor, epsilon
     return op(batch.stack(x), *statistics, epsilon=epsilon)
 
 
-@_batches("BroadcastLike BroadcastWeights")
+@_batches("BroadcastLike BroadcastWeights BroadcastLabels")
 def _broadcast_like(batch: Batch, op: Op, x: Tensor, like: Tensor) -> Any:
     return broadcast_like(batch.align(x, rank_of(like)), batch.like_all(like))
 

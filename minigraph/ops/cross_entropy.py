@@ -1,5 +1,7 @@
 """Cross-entropies, computed from logits: the logarithm of a rounded probability may be infinite."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,20 +9,26 @@ import numpy as np
 from minigraph.advice import advise
 from minigraph.annotations import Integer
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.kinds import FLOAT, INDEX
+from minigraph.core.kinds import FLOAT, INDEX, LIKE
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, Op, define_op
-from minigraph.core.spec import Array, Spec, merge
+from minigraph.core.spec import Array, Spec, compatible, is_known, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.activations import log_probabilities, log_softmax, softmax, softplus
 from minigraph.ops.arguments import either_name, static_int
 from minigraph.ops.arithmetic import add
 from minigraph.ops.identity import cast, stop_gradient
-from minigraph.ops.label_mistakes import explain_labels, warn_of_second_softmax
+from minigraph.ops.label_mistakes import explain_labels, warn_of_one_column, warn_of_second_softmax
 from minigraph.ops.masking import zero_or_product
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.rules import replace_axis
-from minigraph.ops.shapes import expand_dims, known_like, require_same_shape
+from minigraph.ops.shapes import (
+    broadcast_like,
+    expand_dims,
+    known_like,
+    require_same_shape,
+    sum_like,
+)
 from minigraph.ops.summation import add_up, require_in_range
 from minigraph.ops.unary import sigmoid
 
@@ -64,6 +72,26 @@ def _(call: Call, grad: Tensor | None, grad_slope: Tensor | None) -> Any:
     return lambda: _logits_gradient(call, grad, grad_slope), for_labels
 
 
+def _stretched_rule(labels: Spec, logits: Spec) -> Spec:
+    if labels.shape is None or logits.shape is None:
+        return labels.with_shape(logits.shape)
+    padded = (1,) * (len(logits.shape) - len(labels.shape)) + labels.shape
+    stretched = tuple(None if size == 1 else size for size in padded)
+    if not labels.shape or not compatible(stretched, logits.shape):
+        raise ValueError(f"labels of the shape {labels.shape} do not fit logits of {logits.shape}")
+    return labels.with_shape(merge(stretched, logits.shape))
+
+
+_stretch_labels = define_op(
+    _stretched_rule, FLOAT, LIKE, name="BroadcastLabels", changes_only_shape=True
+)(broadcast_like.kernel)
+
+
+@_stretch_labels.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return sum_like(grad, call.input)
+
+
 def softmax_cross_entropy_with_logits_v2(
     labels: TensorLike,
     logits: TensorLike,
@@ -71,19 +99,38 @@ def softmax_cross_entropy_with_logits_v2(
     name: str | None = None,
     dim: Integer | None = None,
 ) -> Tensor:
-    """Return `-sum(labels * log_softmax(logits))`. Each row of labels must add up to one."""
+    """Return `-sum(labels * log_softmax(logits))`. Each row of labels must add up to one.
+
+    The labels broadcast to the shape of the logits, so one row of them can serve a whole batch.
+    """
     op = _softmax_cross_entropy
     axis = static_int(op.name, "axis", either_name(op.name, -1, axis=axis, dim=dim))
     with use_mode_of([labels, logits]):
         logits = convert_to_tensor(logits)
-    labels = cast(labels, logits.dtype) if isinstance(labels, Operand) else labels
-    return _losses(op, labels, logits, axis=axis, name=name)
+        labels = cast(labels, logits.dtype) if isinstance(labels, Operand) else labels
+        with _advising(op, labels, logits):
+            labels = stretched = convert_to_tensor(labels, logits.dtype)
+            if labels.spec.shape != logits.spec.shape or not is_known(logits.spec.shape):
+                stretched = _stretch_labels(labels, logits)
+                warn_of_one_column(labels, logits, axis)
+    return _losses(op, stretched, logits, axis=axis, name=name)
+
+
+def row_by_row_cross_entropy(labels: Tensor, logits: Tensor) -> Tensor:
+    """Like `softmax_cross_entropy_with_logits`, for labels that must have the logits' shape."""
+    return _losses(_softmax_cross_entropy, stop_gradient(labels), logits, axis=-1)
 
 
 def _losses(op: Op, labels: TensorLike, logits: TensorLike, **attributes: Any) -> Tensor:
     warn_of_second_softmax(logits)
-    try:
+    with _advising(op, labels, logits):
         return op(logits, labels, **attributes)[0]
+
+
+@contextlib.contextmanager
+def _advising(op: Op, labels: Any, logits: Any) -> Iterator[None]:
+    try:
+        yield
     except (TypeError, ValueError) as error:
         advise(error, explain_labels(labels, logits, sparse=op is not _softmax_cross_entropy))
         raise

@@ -34,7 +34,7 @@ def _show(texts: Sequence[str | None], arrays: Sequence[Array], limit: int) -> s
 
 
 def _separate(data: Sequence[Any]) -> tuple[tuple[str | None, ...], list[TensorLike]]:
-    """There are no string tensors, so strings travel as an attribute."""
+    """Python's strings travel as an attribute, and so are shown as text, not as bytes."""
     texts = tuple(item if isinstance(item, str) else None for item in data)
     return texts, [item for item in data if not isinstance(item, str)]
 

@@ -24,6 +24,16 @@ def warn_of_second_softmax(logits: Any) -> None:
         )
 
 
+def warn_of_one_column(labels: Tensor, logits: Tensor, axis: int) -> None:
+    """A column of class numbers broadcasts over the classes, where nobody means it to."""
+    given, wanted = labels.spec.shape, logits.spec.shape
+    if axis == -1 and given and wanted and given[-1] == 1 and wanted[-1] not in (1, None):
+        warn_once(
+            f"labels of the shape {given} are repeated for each of the {wanted[-1]} classes. For "
+            "class numbers, use sparse_softmax_cross_entropy, or pass one_hot(labels, classes)"
+        )
+
+
 def explain_labels(labels: Any, logits: Any, sparse: bool) -> str:
     """Say why a cross-entropy may have refused these inputs."""
     try:

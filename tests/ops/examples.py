@@ -232,6 +232,7 @@ SMOOTH = {
     "cross_entropy": (
         lambda labels, logits: [
             nn.softmax_cross_entropy_with_logits_v2(nn.softmax(labels), logits),
+            nn.softmax_cross_entropy_with_logits_v2(nn.softmax(labels[0]), logits),
             nn.sparse_softmax_cross_entropy_with_logits(labels=[2, 0], logits=logits),
             nn.sigmoid_cross_entropy_with_logits(labels=labels, logits=logits),
         ],

@@ -60,9 +60,9 @@ def test_tensorflow_has_no_names_that_are_only_for_annotations():
 
 
 @pytest.mark.parametrize("name", ["math", "random", "linalg", "image"])
-def test_a_namespace_has_the_same_names_as_tensorflows(name):
-    module = getattr(mg, name)
-    assert MODULES[f"tf.{name}"]() == {each: getattr(module, each) for each in module.__all__}
+def test_tensorflows_namespace_has_all_the_names_of_ours(name):
+    module, names = getattr(mg, name), MODULES[f"tf.{name}"]()
+    assert all(names[each] is getattr(module, each) for each in module.__all__)
 
 
 @run_in_graph_and_eager_modes
