@@ -1,4 +1,4 @@
-"""Departures from TensorFlow that `docs/modes.md` lists, and that no other test pins."""
+"""Departures from TensorFlow that `docs/departures.md` lists, and that no other test pins."""
 
 import numpy as np
 import pytest
