@@ -1,24 +1,86 @@
-"""TensorFlow's other names for ordinary ops."""
+"""TensorFlow's other names for ordinary ops, and for their arguments."""
 
-from minigraph.compat import triangular
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import minigraph as mg
+from minigraph.compat import logs, nests, spellings, triangular
 from minigraph.compat.assertions import ASSERTIONS, assert_all_finite
 from minigraph.compat.tables import Names, Table, pick
 from minigraph.ops import division
+from minigraph.variables import replicas
+
+
+def _with_keywords(function: Callable[..., Any], /, **others: str) -> Callable[..., Any]:
+    """Let `function` take some of its arguments by other names too, given as `other="own"`."""
+
+    @functools.wraps(function)
+    def respelled(*args: Any, **kwargs: Any) -> Any:
+        renamed = {own: kwargs.pop(other) for other, own in others.items() if other in kwargs}
+        return function(*args, **kwargs, **renamed)
+
+    signature, keyword = inspect.signature(function), inspect.Parameter.KEYWORD_ONLY
+    added = [inspect.Parameter(other, keyword, default=None) for other in others]
+    vars(respelled)["__signature__"] = signature.replace(
+        parameters=[*signature.parameters.values(), *added]
+    )
+    return respelled
 
 
 def _top_level() -> Names:
     return {
         **ASSERTIONS,
         **pick(division, "truncatediv realdiv=truncatediv"),
+        **pick(replicas, "VariableAggregation VariableSynchronization"),
         **pick(triangular, "matrix_triangular_solve"),
+        "as_dtype": _AS_DTYPE,
         "verify_tensor_all_finite": assert_all_finite,
     }
 
+
+def _data() -> Names:
+    dataset: Any = mg.data.Dataset
+    return {
+        "make_one_shot_iterator": _with_keywords(dataset.make_one_shot_iterator, dataset="self"),
+        "make_initializable_iterator": _with_keywords(
+            dataset.make_initializable_iterator, dataset="self"
+        ),
+        "get_output_types": _with_keywords(
+            lambda dataset: dataset.output_types, dataset_or_iterator="dataset"
+        ),
+        "get_output_shapes": _with_keywords(
+            lambda dataset: dataset.output_shapes, dataset_or_iterator="dataset"
+        ),
+    }
+
+
+def _nn() -> Names:
+    oldest_batch_norm = spellings.batch_norm_with_global_normalization
+    return {
+        oldest_batch_norm.__name__: _with_keywords(
+            oldest_batch_norm, input="t", mean="m", variance="v"
+        ),
+    }
+
+
+_AS_DTYPE = _with_keywords(mg.as_dtype, type_value="value")
+_NEST = {
+    **pick(nests, "assert_same_structure flatten is_nested"),
+    "map_structure": _with_keywords(nests.map_structure, function="func"),
+    "pack_sequence_as": _with_keywords(nests.pack_sequence_as, leaves="flat_sequence"),
+}
 
 # For a module such as "tf" or "tf.nn", what gathers more names for it. These take precedence over
 # those in `modules.py`, and a module that is not there is a new one.
 MORE: Table = {
     "tf": _top_level,
+    "tf.data": _data,
+    "tf.dtypes": lambda: {"as_dtype": _AS_DTYPE},
+    "tf.logging": lambda: {"set_verbosity": _with_keywords(logs.get_logger().setLevel, v="level")},
+    "tf.nest": lambda: _NEST,
+    "tf.nn": _nn,
     "tf.debugging": lambda: ASSERTIONS | {"assert_all_finite": assert_all_finite},
     "tf.linalg": lambda: pick(
         triangular, "LinearOperatorLowerTriangular triangular_solve=matrix_triangular_solve"

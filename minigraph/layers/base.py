@@ -29,6 +29,7 @@ from minigraph.tracebacks import with_short_traceback
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.partitioned import PartitionedVariable, parts_of
 from minigraph.variables.regularizers import Regularizer
+from minigraph.variables.replicas import VariableAggregation, VariableSynchronization, is_trainable
 from minigraph.variables.sharing import get_variable
 from minigraph.variables.table import LayerCall, layer_call, shared_variables
 from minigraph.variables.variable import Variable
@@ -262,11 +263,12 @@ class Layer(Weights):
         trainable: bool | None = None,
         constraint: Constraint | None = None,
         use_resource: bool | None = None,
-        *,
+        synchronization: VariableSynchronization = VariableSynchronization.AUTO,
+        aggregation: VariableAggregation = VariableAggregation.NONE,
         partitioner: Callable[..., Any] | None = None,
     ) -> Variable | Any:
         """Return a new variable of this layer, or under `reuse` the one that has the name."""
-        trainable, scope = trainable is None or trainable, get_variable_scope()
+        trainable, scope = is_trainable(trainable, synchronization), get_variable_scope()
         scope = scope if scope.name == self.scope.name else self.scope
         initializer = read_initializer(type(self).__name__, initializer)
         is_value = initializer is not None and not callable(initializer)

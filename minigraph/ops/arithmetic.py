@@ -42,6 +42,9 @@ def _(call: Call, grad: Tensor) -> Any:
 @deferrable
 def add(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x + y`."""
+    if type(x) in (str, bytes):
+        with use_mode_of([y]):
+            x = convert_to_tensor(x, dtypes.string)
     return _add(x, y, name=name)
 
 

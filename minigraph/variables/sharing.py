@@ -20,6 +20,7 @@ from minigraph.variables.initializers import (
 )
 from minigraph.variables.partitioned import PartitionedVariable, PartitionInfo, partition, parts_of
 from minigraph.variables.regularizers import Regularizer
+from minigraph.variables.replicas import VariableAggregation, VariableSynchronization, is_trainable
 from minigraph.variables.table import layer_call, shared_variables, variable_table
 from minigraph.variables.variable import Variable
 from minigraph.variables.variable_scopes import get_variable_scope
@@ -39,6 +40,8 @@ def get_variable(
     use_resource: bool | None = None,
     custom_getter: Callable[..., Any] | None = None,
     constraint: Constraint | None = None,
+    synchronization: VariableSynchronization = VariableSynchronization.AUTO,
+    aggregation: VariableAggregation = VariableAggregation.NONE,
 ) -> Variable | Any:
     """Make the variable `name` in the current scope or, under `reuse`, return the existing one.
 
@@ -58,7 +61,7 @@ def get_variable(
         "dtype": dtype or (scope.dtype if initializer is None or callable(initializer) else None),
         "initializer": initializer,
         "regularizer": regularizer or scope.regularizer,
-        "trainable": trainable is None or trainable,
+        "trainable": is_trainable(trainable, synchronization),
         "collections": collections,
         "partitioner": partitioner or scope.partitioner,
         "constraint": constraint or scope.constraint,

@@ -14,7 +14,7 @@ from minigraph.assumptions import assume
 from minigraph.core.arrays import to_array
 from minigraph.core.devices import Node
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.dtypes import DTypeLike
+from minigraph.core.dtypes import DType, DTypeLike
 from minigraph.core.errors import OpError, blame, refuse_unsupported, user_location
 from minigraph.core.mode import current_mode, use_mode, use_mode_of
 from minigraph.core.resources import VARIABLE_LOCK, Cell
@@ -29,6 +29,7 @@ from minigraph.ops import handles
 from minigraph.ops.control_flow import cond
 from minigraph.variables.copying import DeepCopy, Stateful
 from minigraph.variables.penalty import Penalty
+from minigraph.variables.replicas import VariableAggregation, VariableSynchronization, is_trainable
 from minigraph.variables.table import VariableTable
 from minigraph.variables.variable_scopes import get_variable_scope, template_call
 
@@ -57,16 +58,28 @@ class Variable(Operand, Stateful):
         name: str | None = None,
         variable_def: Any = None,
         dtype: DTypeLike | None = None,
-        *,
+        expected_shape: ShapeLike = None,
+        import_scope: str | None = None,
         constraint: Callable[[Tensor], Tensor] | None = None,
         use_resource: bool | None = None,
+        synchronization: VariableSynchronization = VariableSynchronization.AUTO,
+        aggregation: VariableAggregation = VariableAggregation.NONE,
         shape: ShapeLike = None,
+        *,
         checkpoint_key: str | None = None,
         kept_by_store: bool = False,
         is_optimizer_state: bool = False,
     ) -> None:
-        refuse_unsupported("Variable", variable_def=variable_def, validate_shape=not validate_shape)
-        self.trainable = trainable is None or bool(trainable)
+        if dtype is None and isinstance(variable_def, DType):  # As `ResourceVariable` orders them.
+            dtype, variable_def = variable_def, None
+        refuse_unsupported(
+            "Variable",
+            variable_def=variable_def,
+            import_scope=import_scope,
+            validate_shape=not validate_shape,
+        )
+        shape = expected_shape if shape is None else shape
+        self.trainable = is_trainable(trainable, synchronization)
         template, repeated = template_call.get() or ("", False)
         if repeated and self.trainable:
             problem = "a later call makes a trainable variable; use get_variable, which shares it"

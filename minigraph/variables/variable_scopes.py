@@ -42,17 +42,30 @@ template_call: ContextVar[tuple[str, bool] | None] = ContextVar("template call",
 class VariableScope:
     """What a `variable_scope` block has set, or inherited from the blocks around it."""
 
-    def __init__(self) -> None:
-        self.name = self.original_name_scope = ""
-        self.stem = ""  # The name, without the numbers that made default names unique.
+    def __init__(
+        self,
+        reuse: Reuse = False,
+        name: str = "",
+        initializer: InitializerLike | None = None,
+        regularizer: Regularizer | None = None,
+        caching_device: Any = None,
+        partitioner: Callable[..., Any] | None = None,
+        custom_getter: Callable[..., Any] | None = None,
+        name_scope: str = "",
+        dtype: DTypeLike = dtypes.float32,
+        use_resource: bool | None = None,
+        constraint: Constraint | None = None,
+    ) -> None:
+        self.name, self.original_name_scope = name, name_scope
+        self.stem = name  # The name, without the numbers that made default names unique.
         self.repeats_a_name = False  # Was one of those a name that the user had chosen?
-        self.reuse: Any = False
-        self.dtype: Any = dtypes.float32
-        self.initializer: Any = None
-        self.regularizer: Any = None
-        self.partitioner: Any = None
-        self.custom_getter: Any = None
-        self.constraint: Any = None
+        self.reuse: Any = reuse
+        self.dtype: Any = dtype
+        self.initializer: Any = initializer
+        self.regularizer: Any = regularizer
+        self.partitioner: Any = partitioner
+        self.custom_getter: Any = custom_getter
+        self.constraint: Any = constraint
         self.opened = Names()  # The scopes opened in this one, so that default names are unique.
         self.owned: list[Any] | None = None  # A layer object's list, which keeps variables alive.
 

@@ -15,3 +15,10 @@ def test_a_column_of_class_numbers_broadcasts_with_a_warning(tf):
     with pytest.warns(UserWarning, match="sparse_softmax_cross_entropy"):
         loss = tf.nn.softmax_cross_entropy_with_logits(labels=[[1], [0]], logits=tf.zeros([2, 2]))
     assert tf.Session().run(loss) == pytest.approx([1.3862944, 0])
+
+
+def test_an_argument_keeps_its_released_keyword_and_is_given_once(tf):
+    assert tf.nest.map_structure(function=abs, structure=[-1]) == [1]
+    assert tf.nest.pack_sequence_as([0], leaves=iter([1])) == [1]
+    with pytest.raises(TypeError, match="multiple values"):
+        tf.as_dtype(value="int8", type_value="int16")

@@ -25,6 +25,7 @@ def test_fetched_strings_make_a_constant_again():
 def test_strings_join_by_plus_and_by_string_join():
     hello, names = mg.constant("Hello"), mg.constant(["Ada", "Bo"])
     assert evaluate("¡" + hello + "!") == "¡Hello!".encode()
+    assert evaluate(mg.add("Hello, ", b"you")) == b"Hello, you"
     assert evaluate(mg.string_join([hello, "you"], " ")) == b"Hello you"
     joined = mg.string_join([hello, names, np.array(["1", "2"])], separator=",")
     assert evaluate(joined).tolist() == [b"Hello,Ada,1", b"Hello,Bo,2"]
