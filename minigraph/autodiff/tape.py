@@ -94,6 +94,10 @@ class GradientTape(Transform, Closing):
         is_trained = self._watches_variables and getattr(x, "trainable", False)
         return is_trained or self._tracks([x.anchor])
 
+    def recorded_calls(self) -> list[Call] | None:
+        """Return the calls of ops that the tape holds, in order, or None once it is used up."""
+        return None if self._used_up else list(self._calls)
+
     def __repr__(self) -> str:
         state = "recording" if self in transforms.get() else "used" if self._used_up else "stopped"
         names = [variable.name for variable in self.watched_variables()]

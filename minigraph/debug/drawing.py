@@ -1,57 +1,28 @@
-"""A picture of a graph, laid out by Graphviz."""
+"""What goes into a picture: the ops of a graph or a tape, and perhaps their values."""
 
-import os
-import pathlib
-from collections import defaultdict
+import warnings
 from collections.abc import Collection
 from typing import Any
 
-from minigraph.core.errors import blame
-from minigraph.core.op import Effect
+from minigraph.autodiff.tape import GradientTape
+from minigraph.control_flow.loop import while_op
+from minigraph.core.errors import blame, user_location
+from minigraph.core.tensor import Tensor
+from minigraph.debug.array_text import lines_for
+from minigraph.debug.bodies import bodies_of, count_shown, open_bodies, operations_of
+from minigraph.debug.dry_run import DryRun
 from minigraph.debug.export import digraph_of
-from minigraph.debug.findings import Finding
-from minigraph.debug.folding import BOXES_ON_A_SCREEN, Path, fold
+from minigraph.debug.folding import BOXES_ON_A_SCREEN, Path, fold, path_of, paths_in, scopes_of
 from minigraph.debug.linting import findings_in
-from minigraph.debug.subject import examine, with_nested
-from minigraph.debug.text import counted, printable
-from minigraph.extras import import_extra
+from minigraph.debug.picture import Picture, lay_out
+from minigraph.debug.subject import Subject, examine, with_nested
+from minigraph.debug.taped import Taped
 from minigraph.graph.operation import Operation
-from minigraph.ops.handles import new_handle
+from minigraph.graph.session import Session
 from minigraph.ops.inputs import const
 
-_PLAIN, _INPUT, _VARIABLE, _UPDATE, _FINDING = "#f4f4f4", "#d6e8fa", "#fdeeb3", "#c4e8c2", "#d11a1a"
-_FONT = "Helvetica"
-_SCREEN = "19,10.5"  # Inches, of 96 pixels each.
-_EDGES_TO_BUNDLE = 4  # From this many on, a scope's edges to one box become one edge.
-
-
-class Picture:
-    """What `draw` returns. A notebook shows it inline."""
-
-    def __init__(self, dot: Any) -> None:
-        self._dot = dot
-
-    @property
-    def source(self) -> str:
-        """The picture in the DOT language."""
-        return self._dot.source
-
-    def svg(self) -> str:
-        """Return the picture as SVG. This needs Graphviz's program `dot`."""
-        return self._dot.pipe(format="svg", encoding="utf-8")
-
-    _repr_svg_ = svg
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the picture in the format that the name ends with: .svg, .png or .dot."""
-        path = pathlib.Path(path)
-        suffix = path.suffix.lower()
-        if suffix not in (".svg", ".png", ".dot"):
-            raise blame("Picture.save", ValueError(f"{path.name!r} must end in .svg, .png or .dot"))
-        path.write_bytes(self.source.encode() if suffix == ".dot" else self._dot.pipe(suffix[1:]))
-
-    def __repr__(self) -> str:
-        return "<Picture of a graph: show it in a notebook, or save('graph.svg')>"
+MOST_BOXES = 500  # Beyond that, Graphviz may take minutes.
+MOST_BOXES_WITH_VALUES = 100
 
 
 def draw(
@@ -62,130 +33,213 @@ def draw(
     expand: Collection[str] | str = (),
     **kwargs: Any,
 ) -> Picture:
-    """Return a picture of what `target`, fetches or a `function`, would run.
+    """Return a picture of the ops that fetches or a `function` would run, or that a tape holds.
 
-    Name scopes fold into boxes: at `depth` levels, or so that the picture fits a screen. Those in
-    `expand` are opened besides. Constants are left out, and `lint`'s findings are marked in red.
+    Name scopes fold into boxes: at `depth` levels, or so that the picture fits a screen. The
+    scopes, loops and conds in `expand` are opened besides. Constants are left out, the backward
+    pass is orange, and `lint`'s findings are marked in red.
+
+    `draw(tape, loss)` adds the backward pass of `loss`, and does not use the tape up. Keywords name
+    a tape's tensors, as in `draw(tape, loss, x=x)`.
     """
-    graphviz = import_extra("graphviz", "viz")
+    if isinstance(target, GradientTape):
+        if depth is not None or expand:
+            problem = "a tape has no scopes or bodies to open, so it takes no `depth` or `expand`"
+            raise blame("draw", ValueError(problem))
+        return _draw_tape(Taped("draw", target, args, kwargs))
     subject = examine(target, args, kwargs)
-    digraph, findings = digraph_of(subject), findings_in(subject)
-    digraph.remove_nodes_from([o for o in digraph if o.op is const and digraph.out_degree(o)])
-    # The updates that a run misses are the very ones to show.
+    digraph = digraph_of(subject)
+    names = [expand] if isinstance(expand, str) else expand
+    asked = _open(digraph, depth, {path_of(name.strip("/")) for name in names})
+    _drop_constants(digraph)
+    _mark_findings(digraph, subject)
+    boxes = fold(paths_in(digraph), depth, asked)
+    if len(boxes) > MOST_BOXES:
+        problem = f"draw: laying out {len(boxes):,} boxes may take minutes; fold them with depth="
+        warnings.warn_explicit(f"{problem} and name scopes", UserWarning, *user_location())
+    return lay_out(digraph, boxes)
+
+
+def draw_values(
+    target: Any, /, *args: Any, session: Session | None = None, **kwargs: Any
+) -> Picture:
+    """Return a picture of a small computation, with each tensor's value and gradient in its box.
+
+    `target` is a tape, which the loss may follow; fetches, with a `feed_dict`, for `session` or the
+    default one; or a `function`, with its arguments. The gradients are those of the loss: by
+    default a tape's last float result, or the first float that is fetched or returned. No variable
+    changes, and no tape is used up.
+    """
+    if isinstance(target, GradientTape):
+        if session is not None:
+            raise blame("draw_values", ValueError("a tape has its values, and takes no session"))
+        return _draw_tapes_values(Taped("draw_values", target, args, kwargs))
+    subject = examine(target, args, kwargs, session)
+    if unfed := subject.parameters[len(subject.arguments) :]:
+        call = "fetches, feed_dict" if subject.session else "function, *arguments"
+        problem = f"needs a value for {unfed[0].name!r}, as in draw_values({call})"
+        raise blame("draw_values", ValueError(problem))
+    digraph = digraph_of(subject)
+    open_bodies(digraph, lambda owner, path: True)
+    _drop_constants(digraph, keep_operands=True)
+    _require_small("draw_values", digraph, MOST_BOXES_WITH_VALUES)
+    run = DryRun(subject)
+    loss = next((y for y in subject.ends if _is_float(run.first.get(y))), None)
+    gradients, caption = {}, []
+    if loss is not None:
+        sources = filter(_is_float_or_handle, run.first.values())
+        gradients, caption = _gradients(
+            loss,
+            loss.name.removesuffix(":0"),
+            lambda: run.sandbox.gradients(run.calls, run.first[loss], sources),
+        )
+    handles = {node.output: x for x, node in digraph.graph.get("variables", {}).items()}
+    for operation in digraph:
+        for y in _outputs_shown(operation):
+            value = run.first.get(y := handles.get(y, y))
+            array = run.before.get(y, getattr(value, "array", value))
+            gradient = gradients.get(value) if isinstance(value, Tensor) else None
+            _show(digraph, operation, array, gradient, "no value")
+        if not any(handles.get(y, y) in run.first for y in operation.outputs) and operation.outputs:
+            digraph.nodes[operation].update(rows=[], notes=["did not run"], kind="idle")
+    caption += ["inside a loop: the first time that each op ran"] * any(
+        o.op is while_op for o in digraph
+    )
+    return lay_out(digraph, _unfolded(digraph), caption)
+
+
+def _draw_tape(taped: Taped) -> Picture:
+    _require_small("draw", taped.digraph, MOST_BOXES)
+    if taped.loss is not None:
+        taped.add_backward_pass(taped.loss)
+    _drop_constants(taped.digraph)
+    return lay_out(taped.digraph, _unfolded(taped.digraph))
+
+
+def _draw_tapes_values(taped: Taped) -> Picture:
+    digraph = taped.digraph
+    _drop_constants(digraph, keep_operands=True)
+    _require_small("draw_values", digraph, MOST_BOXES_WITH_VALUES)
+    results = [y for call in taped.calls for y in call.outputs if _is_float(y)]
+    loss = taped.loss if taped.loss is not None or not results else results[-1]
+    gradients, caption = {}, []
+    if loss is not None:
+        name = taped.names.get(loss, "the last result")
+        gradients, caption = _gradients(loss, name, lambda: taped.gradients(loss))
+    for tensor, twin in taped.twins.items():
+        if twin.op in digraph:
+            _show(digraph, twin.op, taped.array_of(tensor), gradients.get(tensor), "not kept")
+    return lay_out(digraph, _unfolded(digraph), caption)
+
+
+# Values
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.dtype.is_floating and not value.dtype.is_ref
+
+
+def _is_float_or_handle(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.dtype.base_dtype.is_floating
+
+
+def _gradients(loss: Any, name: str, compute: Any) -> tuple[dict[Tensor, Tensor], list[str]]:
+    """Return the gradients, and a line on what they are. If an op has none, the values remain."""
+    try:
+        gradients = compute()
+    except LookupError as error:
+        if not hasattr(error, "location"):
+            raise
+        return {}, [f"no gradients, since {str(error).partition(';')[0].replace(':', '', 1)}"]
+    return gradients, [f"grad: the gradient of {'the sum of ' * (loss.spec.shape != ())}{name}"]
+
+
+def _outputs_shown(operation: Operation) -> list[Any]:
+    """A loop and a cond have further outputs, for their gradients."""
+    bodies = bodies_of(operation)
+    if "body" in bodies:
+        return operation.outputs[: bodies["body"].count]
+    return operation.outputs[1 : 1 + bodies["true"].count] if bodies else operation.outputs
+
+
+def _show(digraph: Any, operation: Operation, array: Any, gradient: Any, otherwise: str) -> None:
+    rows = digraph.nodes[operation].setdefault("rows", [])
+    rows.append(("value", [otherwise] if array is None else lines_for(array)))
+    if gradient is not None:
+        rows.append(("grad", lines_for(gradient.array)))
+
+
+# Which ops are shown
+
+
+def _open(digraph: Any, depth: int | None, asked: set[Path]) -> list[Path]:
+    """Open the loops and conds that are asked for, or that fit. Return the scopes to unfold."""
+    fits = depth is None and count_shown(list(digraph)) <= BOXES_ON_A_SCREEN
+    chosen: list[Path] = []
+
+    def is_wanted(owner: Operation, path: Path) -> bool:
+        name = path_of(owner.name)
+        inside = scopes_of((*path_of(o.name), "") for o in _inside(owner))
+        beside = scopes_of([name])
+        if asked & {name, name[:-1], *(inside.keys() - beside.keys())}:
+            chosen.append(path[:-1])
+            return True
+        return fits or len(path) < (depth or 0)
+
+    bodies = open_bodies(digraph, is_wanted)
+    paths = paths_in(digraph)
+    scopes = [body for body in bodies if body[:-1] in chosen]
+    found = {path_of(o.name) for o in digraph if o.op.is_control_flow}
+    for scope in scopes_of(paths.values()):  # A body's own scope is no part of an op's name.
+        name = tuple(part for n, part in enumerate(scope) if scope[: n + 1] not in bodies)
+        if name in asked and scope not in bodies:
+            scopes.append(scope)
+            found.add(name)
+    if unknown := sorted("/".join(name) for name in asked - found):
+        raise blame("draw", ValueError(f"there is no name scope {unknown[0]!r} to expand"))
+    return scopes
+
+
+def _inside(owner: Operation) -> list[Operation]:
+    return [o for body in bodies_of(owner).values() for o in with_nested(operations_of(body))]
+
+
+def _drop_constants(digraph: Any, keep_operands: bool = False) -> None:
+    """Operands are the constants that are computed with, as axes and shapes are not."""
+
+    def is_operand(constant: Operation) -> bool:
+        return any(
+            x is constant.output and not kind.static
+            for user in digraph.successors(constant)
+            for kind, x in zip(user.op.kinds(len(user.inputs)), user.inputs, strict=True)
+        )
+
+    for constant in [o for o in digraph if o.op is const and digraph.out_degree(o)]:
+        is_wired = any(role for *_, role in digraph.out_edges(constant, data="role"))
+        if not (is_wired or (keep_operands and is_operand(constant))):
+            digraph.remove_node(constant)
+
+
+def _mark_findings(digraph: Any, subject: Subject) -> None:
+    """The updates that a run misses are the very ones to show."""
+    findings = findings_in(subject)
     involved = [o for finding in findings for o in finding.operations if o.graph is subject.graph]
     missed: list[Any] = [operation for operation in involved if operation not in digraph]
-    digraph.add_nodes_from(missed)
+    digraph.add_nodes_from(missed, kind="idle", notes=["never runs"])
     digraph.add_edges_from(
         [(x.op, o) for o in missed for x in o.inputs if x.op in digraph], control=False, shape=""
     )
-    try:
-        boxes = fold(digraph, depth, [expand] if isinstance(expand, str) else expand)
-    except ValueError as error:
-        raise blame("draw", error) from None
-    return Picture(_Drawing(graphviz, boxes, findings, set(missed)).finish(digraph))
+    for operation, node in digraph.nodes.items():
+        hidden = {o for o in with_nested([operation]) if o is operation or o not in digraph}
+        node["findings"] = {f.kind for f in findings if not hidden.isdisjoint(f.operations)}
 
 
-class _Drawing:
-    """Users' names appear only in labels. Nodes and clusters go by numbers."""
+def _require_small(tool: str, digraph: Any, most: int) -> None:
+    if (count := sum(operation.op is not const for operation in digraph)) > most:
+        problem = f"can show {most} ops here, but there are {count:,}; draw a part of the model"
+        raise blame(tool, ValueError(f"{problem}, or let draw(function) fold it by its scopes"))
 
-    def __init__(
-        self,
-        graphviz: Any,
-        boxes: dict[Path, list[Operation]],
-        findings: list[Finding],
-        missed: set[Operation],
-    ) -> None:
-        self._graphviz, self._boxes, self._findings, self._missed = (
-            graphviz,
-            boxes,
-            findings,
-            missed,
-        )
-        self._nodes = {path: f"box{number}" for number, path in enumerate(boxes)}
-        scopes = dict.fromkeys(path[:n] for path in boxes for n in range(1, len(path)))
-        self._clusters = {scope: f"cluster{number}" for number, scope in enumerate(scopes)}
 
-    def finish(self, digraph: Any) -> Any:
-        dot = self._graphviz.Digraph("minigraph")
-        dot.attr(compound="true", ranksep="0.12", nodesep="0.3", pad="0.15", fontname=_FONT)
-        dot.attr("node", fontname=_FONT, fontsize="12", height="0.28", margin="0.12,0.03")
-        dot.attr("edge", fontname=_FONT, fontsize="10", color="#666666", arrowsize="0.6")
-        if len(self._boxes) <= BOXES_ON_A_SCREEN:  # More would shrink beyond reading.
-            dot.attr(size=_SCREEN)
-        self._add_scope(dot, ())
-        self._add_edges(dot, digraph)
-        legend = "blue: input    yellow: variables    green: updates    dashed: control edge"
-        dot.attr(label=legend, fontsize="10", fontcolor="#555555")
-        return dot
-
-    def _label(self, *lines: str) -> str:
-        """Graphviz reads backslashes, HTML entities and `<...>` in a label, unless told not to."""
-        escaped = [printable(line).replace("\\", "\\\\").replace("&", "&amp;") for line in lines]
-        return self._graphviz.nohtml("\\n".join(escaped))
-
-    def _add_scope(self, dot: Any, scope: Path) -> None:
-        for path in self._boxes:
-            if path[:-1] == scope:
-                self._add_box(dot, path)
-        for inner, name in self._clusters.items():
-            if inner[:-1] == scope:
-                with dot.subgraph(name=name) as cluster:
-                    cluster.attr(label=self._label(inner[-1]), labeljust="l", fontsize="12")
-                    cluster.attr(style="rounded", color="#999999", fontcolor="black")
-                    self._add_scope(cluster, inner)
-
-    def _add_box(self, dot: Any, path: Path) -> None:
-        operations = self._boxes[path]
-        variables = sum(operation.op is new_handle for operation in operations)
-        updates = [o for o in operations if o.effects & Effect.WRITES and o not in self._missed]
-        colors = [_VARIABLE] * bool(variables) + [_UPDATE] * bool(updates)
-        if len(operations) > 1:
-            counts = {
-                "op": len(operations) - variables,
-                "variable": variables,
-                "update": len(updates),
-            }
-            details = [counted(count, noun) for noun, count in counts.items() if count]
-            shape = "box"
-        else:
-            kind = "variable" if variables else operations[0].type
-            details = [] if path[-1].startswith(kind) else [kind]
-            details += ["never runs"] * (operations[0] in self._missed)
-            colors += [_INPUT] * bool(operations[0].op.effects & Effect.FED)
-            shape = "cylinder" if variables else "box"
-        inside = set(with_nested(operations))
-        kinds = sorted({f.kind for f in self._findings if not inside.isdisjoint(f.operations)})
-        title = f"{path[-1]}  ({', '.join(details)})" if details else path[-1]
-        dot.node(
-            self._nodes[path],
-            self._label(title, *kinds),
-            shape=shape,
-            style="filled" if len(operations) > 1 else "filled,rounded",
-            fillcolor=";0.5:".join(colors) or _PLAIN,
-            color=_FINDING if kinds else "#444444",
-            fontcolor=_FINDING if kinds else "black",
-            penwidth="2.5" if kinds else "1",
-        )
-
-    def _add_edges(self, dot: Any, digraph: Any) -> None:
-        box_of = {o: path for path, operations in self._boxes.items() for o in operations}
-        shapes: dict[tuple[Path, Path, bool], dict[str, None]] = defaultdict(dict)
-        for source, user, edge in digraph.edges(data=True):
-            if box_of[source] != box_of[user]:
-                shapes[box_of[source], box_of[user], edge["control"]][edge.get("shape", "")] = None
-        bundles = defaultdict(list)
-        for tail, head, control in shapes:
-            scopes = (tail[:n] for n in range(1, len(tail)) if tail[:n] != head[:n])
-            bundles[next(scopes, tail), head, control].append(tail)
-        for (scope, head, control), tails in bundles.items():
-            style = {"style": "dashed", "color": "#1f6f3f"} if control else {}
-            if len(tails) >= _EDGES_TO_BUNDLE:
-                last = max(tails, key=lambda tail: self._boxes[tail][-1].number)
-                label = "" if control else f" from {len(tails)} boxes"
-                style |= {"ltail": self._clusters[scope], "penwidth": "2"}
-                dot.edge(self._nodes[last], self._nodes[head], label, **style)
-                continue
-            for tail in tails:
-                texts = list(filter(None, shapes[tail, head, control]))
-                label = ", ".join(texts) if len(texts) < 3 else f"{len(texts)} shapes"
-                dot.edge(self._nodes[tail], self._nodes[head], label and f" {label}", **style)
+def _unfolded(digraph: Any) -> dict[Path, list[Operation]]:
+    paths = paths_in(digraph)
+    return fold(paths, 0, scopes_of(paths.values()))

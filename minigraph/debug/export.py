@@ -9,6 +9,8 @@ from minigraph.graph.graph import Graph
 from minigraph.graph.operation import Operation
 from minigraph.ops.handles import Declaration, new_handle
 
+TIMES = "\N{MULTIPLICATION SIGN}"
+
 
 def to_networkx(target: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Return a `DiGraph` of the operations that `target`, fetches or a `function`, would run.
@@ -23,22 +25,29 @@ def digraph_of(subject: Subject) -> Any:
     operations = subject.operations
     fed: set[Any] = set(subject.parameters)
     digraph = as_digraph(operations)
-    variables: dict[Any, Operation] = {}
     for user in operations:
         if user.outputs and fed.issuperset(user.outputs):  # A feed stands in for what it needs.
             digraph.remove_edges_from(list(digraph.in_edges(user)))
             continue
         for tensor in user.inputs:
-            if tensor.graph is None and tensor.dtype.is_ref and tensor not in variables:
-                # A function's variables are eager ones, so they need a node made for them.
-                variables[tensor] = _node_for(tensor, user)
-            source = variables.get(tensor) or getattr(tensor, "op", None)
-            if source in digraph or tensor in variables:
-                shape = digraph.get_edge_data(source, user, {}).get("shape", shape_text(tensor))
-                digraph.add_edge(source, user, control=False, shape=shape)
+            connect(digraph, tensor, user)
     for operation, attributes in digraph.nodes.items():
         attributes.update(name=operation.name, type=operation.type)
     return digraph
+
+
+def connect(digraph: Any, tensor: Any, user: Operation, **attributes: Any) -> None:
+    """Add an edge to `user` from the node that `tensor` comes from, if it has one."""
+    if tensor.graph is None and tensor.dtype.is_ref:
+        # A function's variables are eager ones, so they need a node made for them.
+        variables = digraph.graph.setdefault("variables", {})
+        if tensor not in variables:
+            variables[tensor] = _node_for(tensor, user)
+        source = variables[tensor]
+    elif (source := getattr(tensor, "op", None)) not in digraph:
+        return
+    shape = digraph.get_edge_data(source, user, {}).get("shape", shape_text(tensor))
+    digraph.add_edge(source, user, control=False, shape=shape, **attributes)
 
 
 def _node_for(handle: Any, user: Operation) -> Operation:
@@ -54,4 +63,4 @@ def shape_text(tensor: Any) -> str:
     shape = tensor.spec.shape
     if not shape:
         return "unknown" if shape is None else "scalar"
-    return "\N{MULTIPLICATION SIGN}".join("?" if size is None else str(size) for size in shape)
+    return TIMES.join("?" if size is None else str(size) for size in shape)

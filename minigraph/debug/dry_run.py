@@ -1,0 +1,137 @@
+"""Running a graph's plan step by step in a sandbox, to keep each value and find its gradient."""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from minigraph.autodiff.custom import custom_gradient_op
+from minigraph.autodiff.running_sums import accumulate_rows
+from minigraph.control_flow.loop import History
+from minigraph.control_flow.owner import Body
+from minigraph.core.errors import blame, kernel_failure
+from minigraph.core.op import Call, Effect
+from minigraph.core.slices import map_parts
+from minigraph.core.spec import Spec
+from minigraph.core.tensor import Tensor
+from minigraph.debug.bodies import bodies_of
+from minigraph.debug.sandbox import Sandbox
+from minigraph.debug.subject import Subject, operations_in
+from minigraph.distribute.remote import RemoteResources
+from minigraph.eager.tensor import EagerTensor
+from minigraph.graph.plan import Plan, Step
+from minigraph.ops.gathering import densify
+from minigraph.ops.handles import new_handle
+from minigraph.ops.identity import identity_op
+
+Values = dict[Any, Any]  # For each tensor: an eager one, a loop's history, or None if it is absent.
+
+
+class DryRun:
+    """One run, as the `calls` that a tape would have recorded if it had been eager.
+
+    `first` has the value that each tensor had the first time that its op ran.
+    """
+
+    def __init__(self, subject: Subject) -> None:
+        session, plan = subject.session, subject.plan()
+        self._resources = session.resources if session else subject.graph.parent.resources()
+        _require_harmless(plan, self._resources)
+        self.sandbox = Sandbox(self._resources, subject.graph.store.seed)
+        self.calls: list[Call] = []
+        self.first: Values = {}
+        self.before: dict[Tensor, Any] = {}  # For each handle, the variable's array at the start.
+        for x in plan.constants:  # The eager tensors that a function captures.
+            self._keep({}, x, self._handle(x, x.static_value()) if x.dtype.is_ref else x)
+        self._run(plan, *map(_as_eager, subject.arguments, plan.parameters))
+
+    def _run(self, plan: Plan, *arguments: Any) -> list[Any]:
+        values = {x: self.first[x] for x in plan.constants}
+        for x, value in zip(plan.parameters, arguments, strict=True):
+            self._keep(values, x, value)
+        for step in plan.steps:
+            inputs, operation = [values[x] for x in step.inputs], step.operation
+            try:
+                outputs = self._run_step(step, inputs, values)
+            except Exception as error:
+                raise kernel_failure(str(operation), error, operation.location)  # noqa: B904
+            for y, value in zip(step.outputs, outputs, strict=True):
+                self._keep(values, y, value)
+        return [values.get(y) for y in plan.results]
+
+    def _run_body(self, body: Body, plan: Plan, *arguments: Any) -> list[Any]:
+        state, captured = arguments[: len(body.parameters)], arguments[len(body.parameters) :]
+        return self._run(plan, *map(self._linked, state), *captured)
+
+    def _keep(self, values: Values, tensor: Tensor, value: Any) -> None:
+        values[tensor] = value
+        if self.first.get(tensor) is None:
+            self.first[tensor] = value
+
+    def _run_step(self, step: Step, inputs: list[Any], values: Values) -> list[Any]:
+        op, keywords = step.op, dict(step.attributes)
+        if op is new_handle:
+            return [self._handle(step.output, keywords["declaration"].cell_in(self._resources))]
+        if op.is_control_flow:  # Its kernel only hands values from one subplan to the next.
+            for key, body in bodies_of(step.operation).items():
+                keywords[key] = functools.partial(self._run_body, body, keywords[key])
+            results = op.kernel(*inputs, **keywords)
+            return [
+                self._linked(_as_eager(*pair)) for pair in zip(results, step.outputs, strict=True)
+            ]
+        if op.uses_resources:
+            keywords["resources"] = self.sandbox.resources
+        arrays = [x.array if isinstance(x, EagerTensor) else x for x in inputs]
+        results = step.compute(arrays, keywords)
+        outputs = list(map(_as_eager, results, step.outputs))
+        if all(isinstance(x, EagerTensor) for x in [*inputs, *outputs]):
+            attributes = dict(step.attributes)
+            if op is custom_gradient_op:
+                attributes["backward"] = self._seeing(values, attributes["backward"])
+            self.calls.append(Call(op, inputs, attributes, outputs))
+        elif op is accumulate_rows and inputs[0] is None and outputs[0] is not None:
+            self.calls.append(Call(densify, inputs[1:], {}, outputs))
+        else:  # The op picked among its inputs, or took a value from a loop's history.
+            given = {id(a): x for a, x in zip(arrays, inputs, strict=True)}
+            pairs = zip(results, outputs, strict=True)
+            return [self._linked(given.get(id(result), output)) for result, output in pairs]
+        return outputs
+
+    def _seeing(self, values: Values, backward: Callable[..., Any]) -> Callable[..., Any]:
+        """A custom gradient is a closure over a graph's tensors, but will be called eagerly."""
+
+        def translated(*upstream: Tensor) -> Any:
+            self.sandbox.stand_ins.update(values)
+            grads = backward(*upstream)
+            return map_parts(lambda x: values.get(x, x) if isinstance(x, Tensor) else x, grads)
+
+        return translated
+
+    def _handle(self, tensor: Tensor, cell: Any) -> EagerTensor:
+        self.before[tensor] = cell.array
+        return EagerTensor(copy.copy(cell), tensor.spec)
+
+    def _linked(self, value: Any) -> Any:
+        """Return a new tensor for the same value, so that each of the two has its own gradient."""
+        if not isinstance(value, EagerTensor):
+            return value
+        twin = EagerTensor(value.array, value.spec)
+        self.calls.append(Call(identity_op, [value], {}, [twin]))
+        return twin
+
+
+def _as_eager(value: Any, tensor: Tensor) -> Any:
+    if value is None or isinstance(value, (EagerTensor, History)):
+        return value
+    return EagerTensor(value, Spec(tensor.dtype, value.shape))
+
+
+def _require_harmless(plan: Plan, resources: Any) -> None:
+    if isinstance(resources, RemoteResources):
+        problem = "cannot copy variables that live on servers; use a local session"
+        raise blame("draw_values", ValueError(problem))
+    for operation in operations_in(plan):
+        op = operation.op
+        if op.effects & Effect.EXTERNAL and op.uses_resources and not op.differentiable:
+            problem = f"{operation} would move an iterator on; feed its outputs a batch instead"
+            raise blame("draw_values", ValueError(problem))
