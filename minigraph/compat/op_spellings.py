@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import minigraph as mg
-from minigraph.compat import logs, nests, spellings, triangular
+from minigraph.compat import compositions, image_ops, logs, nests, spellings, triangular
 from minigraph.compat.assertions import ASSERTIONS, assert_all_finite
-from minigraph.compat.tables import Names, Table, pick
+from minigraph.compat.tables import Names, Table, pick, some_of
 from minigraph.ops import division
 from minigraph.variables import replicas
 
@@ -32,6 +32,9 @@ def _with_keywords(function: Callable[..., Any], /, **others: str) -> Callable[.
 def _top_level() -> Names:
     return {
         **ASSERTIONS,
+        **pick(mg, "get_static_value=constant_value lin_space=linspace reverse_v2=reverse"),
+        **pick(compositions, "batch_gather depth_to_space ensure_shape log_sigmoid scalar_mul"),
+        **pick(compositions, "space_to_depth tables_initializer"),
         **pick(division, "truncatediv realdiv=truncatediv"),
         **pick(replicas, "VariableAggregation VariableSynchronization"),
         **pick(triangular, "matrix_triangular_solve"),
@@ -59,6 +62,9 @@ def _data() -> Names:
 def _nn() -> Names:
     oldest_batch_norm = spellings.batch_norm_with_global_normalization
     return {
+        **pick(compositions, "atrous_conv2d crelu depth_to_space relu_layer space_to_depth"),
+        **pick(compositions, "local_response_normalization lrn=local_response_normalization"),
+        **pick(compositions, "zero_fraction"),
         oldest_batch_norm.__name__: _with_keywords(
             oldest_batch_norm, input="t", mean="m", variance="v"
         ),
@@ -66,6 +72,11 @@ def _nn() -> Names:
 
 
 _AS_DTYPE = _with_keywords(mg.as_dtype, type_value="value")
+_IMAGE_OPS = """
+    convert_image_dtype crop_to_bounding_box grayscale_to_rgb pad_to_bounding_box
+    per_image_standardization resize_image_with_crop_or_pad total_variation
+    resize_with_crop_or_pad=resize_image_with_crop_or_pad
+"""
 _NEST = {
     **pick(nests, "assert_same_structure flatten is_nested"),
     "map_structure": _with_keywords(nests.map_structure, function="func"),
@@ -79,9 +90,16 @@ MORE: Table = {
     "tf.data": _data,
     "tf.dtypes": lambda: {"as_dtype": _AS_DTYPE},
     "tf.logging": lambda: {"set_verbosity": _with_keywords(logs.get_logger().setLevel, v="level")},
+    "tf.math": some_of(
+        compositions, "log_sigmoid reduce_std reduce_variance scalar_mul zero_fraction"
+    ),
     "tf.nest": lambda: _NEST,
     "tf.nn": _nn,
+    "tf.random": some_of(compositions, "categorical"),
+    "tf.train": some_of(compositions, "global_step"),
     "tf.debugging": lambda: ASSERTIONS | {"assert_all_finite": assert_all_finite},
+    "tf.image": some_of(image_ops, _IMAGE_OPS),
+    "tf.initializers": some_of(compositions, "lecun_normal lecun_uniform tables_initializer"),
     "tf.linalg": lambda: pick(
         triangular, "LinearOperatorLowerTriangular triangular_solve=matrix_triangular_solve"
     ),

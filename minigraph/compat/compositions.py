@@ -1,0 +1,155 @@
+"""Ops that research programs use, and that are a line or two of minigraph's own."""
+
+from typing import Any
+
+import minigraph as mg
+from minigraph.annotations import Integers
+from minigraph.core.errors import blame
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.core.tensor_shape import ShapeLike
+from minigraph.ops.shapes import size_along
+from minigraph.ops.windows import in_format
+
+Name = str | None
+
+
+def scalar_mul(scalar: TensorLike, x: Any, name: Name = None) -> Any:
+    factor = mg.convert_to_tensor(scalar, getattr(x, "dtype", None))
+    factor.shape.assert_has_rank(0)
+    if isinstance(x, mg.IndexedSlices):
+        return mg.IndexedSlices(mg.multiply(factor, x.values, name), x.indices, x.dense_shape)
+    return mg.multiply(factor, x, name)
+
+
+def log_sigmoid(x: TensorLike, name: Name = None) -> Tensor:
+    return mg.negative(mg.nn.softplus(mg.negative(x)), name)
+
+
+def reduce_variance(
+    input_tensor: TensorLike,
+    axis: Integers | None = None,
+    keepdims: bool = False,
+    name: Name = None,
+) -> Tensor:
+    squares = mg.squared_difference(input_tensor, mg.reduce_mean(input_tensor, axis, True))
+    return mg.reduce_mean(squares, axis, keepdims, name)
+
+
+def reduce_std(
+    input_tensor: TensorLike,
+    axis: Integers | None = None,
+    keepdims: bool = False,
+    name: Name = None,
+) -> Tensor:
+    return mg.sqrt(reduce_variance(input_tensor, axis, keepdims), name)
+
+
+def zero_fraction(value: TensorLike, name: Name = None) -> Tensor:
+    return mg.reduce_mean(mg.cast(mg.equal(value, 0), mg.float32), name=name)
+
+
+def batch_gather(params: TensorLike, indices: TensorLike, name: Name = None) -> Tensor:
+    """Gather along the last axis of `indices`. The axes before it are a batch."""
+    indices = mg.convert_to_tensor(indices)
+    axis = len(indices.shape) - 1
+    return mg.gather(params, indices, name=name, axis=axis, batch_dims=axis)
+
+
+def ensure_shape(x: TensorLike, shape: ShapeLike, name: Name = None) -> Tensor:
+    """A run checks what `set_shape` has promised."""
+    result = mg.identity(x, name)
+    result.set_shape(shape)
+    return result
+
+
+def categorical(
+    logits: TensorLike,
+    num_samples: TensorLike,
+    dtype: Any = None,
+    seed: int | None = None,
+    name: Name = None,
+) -> Tensor:
+    return mg.multinomial(logits, num_samples, seed, name, dtype)
+
+
+def crelu(features: TensorLike, name: Name = None, axis: int = -1) -> Tensor:
+    return mg.nn.relu(mg.concat([features, mg.negative(features)], axis), name)
+
+
+def relu_layer(x: TensorLike, weights: TensorLike, biases: TensorLike, name: Name = None) -> Tensor:
+    return mg.nn.relu(mg.nn.bias_add(mg.matmul(x, weights), biases), name)
+
+
+def atrous_conv2d(
+    value: TensorLike, filters: TensorLike, rate: int, padding: str, name: Name = None
+) -> Tensor:
+    return mg.nn.conv2d(value, filters, 1, padding, dilations=rate, name=name)
+
+
+def local_response_normalization(
+    input: TensorLike,
+    depth_radius: int = 5,
+    bias: float = 1,
+    alpha: float = 1,
+    beta: float = 0.5,
+    name: Name = None,
+) -> Tensor:
+    """Divide by `(bias + alpha * s) ** beta`, where `s` sums the nearby channels' squares."""
+    x = mg.convert_to_tensor(input)
+    squares = mg.pad(mg.square(x), [[0, 0]] * 3 + [[depth_radius, depth_radius]])
+    channels = size_along(x, 3)
+    nearby = [squares[..., first : first + channels] for first in range(2 * depth_radius + 1)]
+    return ensure_shape(x / (bias + alpha * mg.add_n(nearby)) ** beta, x.shape, name)
+
+
+def _move_blocks(op: str, input: TensorLike, block: int, name: Name, data_format: str) -> Tensor:
+    def move(images: Tensor) -> Tensor:
+        batch, height, width, depth = (size_along(images, axis) for axis in range(4))
+        if op == "depth_to_space":
+            parts = [height, width, block, block, depth // block**2]
+            whole = [height * block, width * block, depth // block**2]
+        else:
+            parts = [height // block, block, width // block, block, depth]
+            whole = [height // block, width // block, depth * block**2]
+        blocks = mg.transpose(mg.reshape(images, [batch, *parts]), [0, 1, 3, 2, 4, 5])
+        return mg.reshape(blocks, [batch, *whole], name)
+
+    if block < 2 or data_format not in ("NHWC", "NCHW"):
+        problem = (
+            f"needs a block_size above 1, and 'NHWC' or 'NCHW', not {block} and {data_format!r}"
+        )
+        raise blame(op, ValueError(problem))
+    return in_format(data_format, ensure_shape(input, [None] * 4), move)
+
+
+def depth_to_space(
+    input: TensorLike, block_size: int, name: Name = None, data_format: str = "NHWC"
+) -> Tensor:
+    """Spread each pixel's channels over a square of pixels."""
+    return _move_blocks("depth_to_space", input, block_size, name, data_format)
+
+
+def space_to_depth(
+    input: TensorLike, block_size: int, name: Name = None, data_format: str = "NHWC"
+) -> Tensor:
+    """Undo `depth_to_space`."""
+    return _move_blocks("space_to_depth", input, block_size, name, data_format)
+
+
+def tables_initializer(name: str = "init_all_tables") -> Any:
+    """There are no lookup tables, so there is nothing to initialize."""
+    return mg.no_op(name)
+
+
+def global_step(sess: mg.Session, global_step_tensor: Any) -> int:
+    return int(
+        global_step_tensor.numpy() if mg.executing_eagerly() else sess.run(global_step_tensor)
+    )
+
+
+def lecun_normal(seed: int | None = None) -> Any:
+    return mg.variance_scaling_initializer(1.0, "fan_in", "truncated_normal", seed)
+
+
+def lecun_uniform(seed: int | None = None) -> Any:
+    return mg.variance_scaling_initializer(1.0, "fan_in", "uniform", seed)
