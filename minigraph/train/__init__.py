@@ -13,10 +13,15 @@ from minigraph.train.checkpoints.folder import (
     checkpoint_exists,
     get_checkpoint_state,
     latest_checkpoint,
+)
+from minigraph.train.checkpoints.reader import (
+    NewCheckpointReader,
     list_variables,
+    load_checkpoint,
     load_variable,
 )
 from minigraph.train.checkpoints.saver import Saver
+from minigraph.train.checkpoints.warm_start import init_from_checkpoint
 from minigraph.train.device_setter import replica_device_setter
 from minigraph.train.gradient_descent import GradientDescentOptimizer
 from minigraph.train.momentum import MomentumOptimizer
@@ -39,10 +44,11 @@ from minigraph.train.step_counter import (
 
 __all__ = [
     "AdagradOptimizer", "AdamOptimizer", "AdamWOptimizer", "ExponentialMovingAverage",
-    "GradientDescentOptimizer", "MomentumOptimizer", "Optimizer", "RMSPropOptimizer", "Saver",
-    "checkpoint_exists", "cosine_decay", "create_global_step", "exponential_decay",
-    "get_checkpoint_state", "get_global_step", "get_or_create_global_step", "inverse_time_decay",
-    "latest_checkpoint", "linear_warmup", "list_variables", "load_variable", "natural_exp_decay",
-    "piecewise_constant", "polynomial_decay", "replica_device_setter", "resource_apply_adam",
-    "resource_apply_momentum", "resource_sparse_apply_momentum",
+    "GradientDescentOptimizer", "MomentumOptimizer", "NewCheckpointReader", "Optimizer",
+    "RMSPropOptimizer", "Saver", "checkpoint_exists", "cosine_decay", "create_global_step",
+    "exponential_decay", "get_checkpoint_state", "get_global_step", "get_or_create_global_step",
+    "init_from_checkpoint", "inverse_time_decay", "latest_checkpoint", "linear_warmup",
+    "list_variables", "load_checkpoint", "load_variable", "natural_exp_decay", "piecewise_constant",
+    "polynomial_decay", "replica_device_setter", "resource_apply_adam", "resource_apply_momentum",
+    "resource_sparse_apply_momentum",
 ]  # fmt: skip

@@ -1,1 +1,4 @@
-"""Checkpoints: one `.npz` format for every mode. `docs/checkpoints.md` describes it."""
+"""Checkpoints: one `.npz` format for every mode. TensorFlow's can be read too.
+
+`docs/checkpoints.md` describes both.
+"""

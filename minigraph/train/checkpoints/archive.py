@@ -3,35 +3,26 @@
 import json
 import math
 import os
-import re
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 
-from minigraph.core.dtypes import DType, as_dtype
-from minigraph.core.errors import DataLossError, NotFoundError, blame
+from minigraph.core.dtypes import as_dtype
+from minigraph.core.errors import DataLossError, blame
 from minigraph.core.spec import Array
 from minigraph.files import replacing
+from minigraph.train.checkpoints.contents import Checkpoint, Entry
 
 FORMAT = 1
 DESCRIPTION = "__minigraph__"
 _LARGEST_DESCRIPTION = 1 << 24  # Bytes.
 _BEST_COMPRESSION = 1032  # No deflated member of a zip file is smaller by a larger factor.
 _ZIP_LISTING = b"PK\x01\x02"  # Starts each record of a zip file's table of contents.
-_TENSORFLOW_ENDING = bytes.fromhex("57fb808b247547db")  # Of its `.index` and one-file checkpoints.
-_TENSORFLOW_SUFFIXES = r"\.(index|meta|pb|data-\d+-of-\d+)$"
 PathLike = str | os.PathLike[str]
-
-
-class Entry(NamedTuple):
-    """What an array's header says."""
-
-    dtype: DType
-    shape: tuple[int, ...]
 
 
 def file_of(path: PathLike) -> Path:
@@ -48,45 +39,25 @@ def write_archive(path: PathLike, arrays: Mapping[str, Array], streams: Mapping[
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def find_file(path: PathLike) -> Path | None:
-    """Return the file that a checkpoint's path stands for, be it renamed or TensorFlow's."""
-    candidates = file_of(path), Path(f"{os.fspath(path)}.index"), Path(path)
-    return next((file for file in candidates if file.is_file()), None)
-
-
-class Archive:
+class Archive(Checkpoint):
     """An open checkpoint. Opening it checks the format and the headers, and reads no variable."""
 
-    def __init__(self, path: PathLike) -> None:
-        self.file = _require_file(path)
+    def __init__(self, file: Path) -> None:
+        self.file = file
         self._size = self.file.stat().st_size
         self.subject = f"The checkpoint {str(self.file)!r}"
         with self._reading(), ExitStack() as on_failure:
-            self._refuse_tensorflow()
             self._zip = on_failure.enter_context(zipfile.ZipFile(self.file))
             self.streams = self._read_description()
             self.entries = {name: self._entry(name) for name in self._variable_names()}
             on_failure.pop_all()
 
     def read(self, name: str) -> Array:
-        """Return one variable's value, after checking it against the archive's checksum."""
         with self._reading():
             return np.asarray(self._read_array(name), self.entries[name].dtype.numpy, order="C")
 
     def _refusal(self, problem: str) -> DataLossError:
         return blame(self.subject, DataLossError(problem))
-
-    def _refuse_tensorflow(self) -> None:
-        with self.file.open("rb") as file:
-            if file.read(2) == b"PK":  # A zip file, whatever it is called.
-                return
-            file.seek(max(0, self._size - len(_TENSORFLOW_ENDING)))
-            ending = file.read()
-        if ending == _TENSORFLOW_ENDING or re.search(_TENSORFLOW_SUFFIXES, self.file.name):
-            raise self._refusal(
-                "it is in TensorFlow's format, which minigraph does not read; export its arrays "
-                "with TensorFlow's train.load_variable, and give them to Variable.load"
-            )
 
     def _read_description(self) -> "dict[str, np.random.Generator]":
         """Check the format's number, and return the random streams."""
@@ -158,17 +129,5 @@ class Archive:
             cause = f"{type(error).__name__}: {error}"
             raise self._refusal(f"it is truncated or damaged ({cause})") from error
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         self._zip.close()
-
-
-def _require_file(path: PathLike) -> Path:
-    if file := find_file(path):
-        return file
-    problem = f"there is no file {str(file_of(path))!r}"
-    if Path(path).is_dir():
-        problem = "it is a folder; pass latest_checkpoint(folder), which is None if it holds none"
-    raise blame(f"The checkpoint {os.fspath(path)!r}", NotFoundError(problem))

@@ -4,14 +4,15 @@ The index holds names without their folder, so the folder can be moved.
 """
 
 import codecs
+import ntpath
 import os
 from pathlib import Path
 from typing import NamedTuple
 
-from minigraph.core.errors import DataLossError, NotFoundError, blame
-from minigraph.core.spec import Array
+from minigraph.core.errors import DataLossError, blame
 from minigraph.files import replacing
-from minigraph.train.checkpoints.archive import Archive, PathLike, find_file
+from minigraph.train.checkpoints.archive import PathLike
+from minigraph.train.checkpoints.formats import find_file
 
 _LATEST, _ALL = "model_checkpoint_path", "all_model_checkpoint_paths"  # The index's two fields.
 
@@ -50,9 +51,17 @@ def write_index(folder: PathLike, names: list[str], latest_filename: str | None)
 
 
 def _locate(folder: PathLike, name: str) -> str:
-    """TensorFlow lists full paths, which go stale when the folder moves."""
-    listed, here = os.path.join(folder, name), os.path.join(folder, os.path.basename(name))
-    return here if checkpoint_exists(here) and not checkpoint_exists(listed) else listed
+    """TensorFlow lists full paths, which go stale when the folder moves.
+
+    By then the old place may hold another run, so the checkpoint beside the index comes first.
+    """
+    own_name = ntpath.basename(name)  # `ntpath` splits at slashes, and at Windows' backslashes.
+    listed, here = os.path.join(folder, name), os.path.join(folder, own_name)
+    listed_file, file_here = find_file(listed), find_file(here)
+    if listed_file and file_here:
+        is_tensorflows = os.path.isabs(name) and file_here.suffix == ".index"
+        return here if is_tensorflows and not file_here.samefile(listed_file) else listed
+    return here if file_here else listed
 
 
 def get_checkpoint_state(
@@ -85,27 +94,3 @@ def latest_checkpoint(checkpoint_dir: PathLike, latest_filename: str | None = No
     if state and checkpoint_exists(state.model_checkpoint_path):
         return state.model_checkpoint_path
     return None
-
-
-def _open(path: PathLike) -> Archive:
-    if Path(path).is_dir() and not checkpoint_exists(path):
-        latest = latest_checkpoint(path)
-        if latest is None:
-            raise blame(f"The folder {os.fspath(path)!r}", NotFoundError("it has no checkpoint"))
-        return Archive(latest)
-    return Archive(path)
-
-
-def list_variables(ckpt_dir_or_file: PathLike) -> list[tuple[str, list[int]]]:
-    """Return the names and shapes in a checkpoint, or in a folder's latest one."""
-    with _open(ckpt_dir_or_file) as archive:
-        return sorted((name, list(entry.shape)) for name, entry in archive.entries.items())
-
-
-def load_variable(ckpt_dir_or_file: PathLike, name: str) -> Array:
-    """Return one value from a checkpoint, or from a folder's latest one."""
-    with _open(ckpt_dir_or_file) as archive:
-        name = name if name in archive.entries else name.removesuffix(":0")
-        if name not in archive.entries:
-            raise blame(archive.subject, NotFoundError(f"it has no {name!r}; see list_variables"))
-        return archive.read(name)[()]

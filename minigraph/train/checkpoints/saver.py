@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from minigraph import nest
+from minigraph.core.dtypes import ELEMENTS
 from minigraph.core.errors import DataLossError, OpError, blame, refuse_unsupported
 from minigraph.core.mode import Mode, current_mode, use_mode
 from minigraph.core.resources import VARIABLE_LOCK
@@ -15,17 +16,13 @@ from minigraph.core.spec import Array
 from minigraph.core.store import GraphKeys
 from minigraph.listening import announce_save
 from minigraph.locks import renewed_lock
-from minigraph.train.checkpoints.archive import (
-    DESCRIPTION,
-    Archive,
-    PathLike,
-    file_of,
-    write_archive,
-)
+from minigraph.train.checkpoints.archive import DESCRIPTION, PathLike, file_of, write_archive
+from minigraph.train.checkpoints.contents import Checkpoint, Place
 from minigraph.train.checkpoints.doubts import collect_garbage, doubt_about
 from minigraph.train.checkpoints.folder import checkpoint_exists, get_checkpoint_state, write_index
-from minigraph.train.checkpoints.matching import WaitingValues, require_fit
-from minigraph.variables.partitioned import PartitionedVariable, parts_of
+from minigraph.train.checkpoints.formats import open_checkpoint
+from minigraph.train.checkpoints.matching import WaitingValues, requests_for, require_fit
+from minigraph.variables.partitioned import parts_of
 from minigraph.variables.state import global_variables
 from minigraph.variables.variable import Variable
 
@@ -125,6 +122,7 @@ class Saver:
 
         With `partial`, variables that the checkpoint lacks keep their values. Eagerly, `sess` is
         None, and without a `var_list`, values wait for variables that have yet to be made.
+        The checkpoint may be one that TensorFlow 1.x wrote.
         """
         if save_path is None:
             problem = "the path is None, as latest_checkpoint gives for a folder with no checkpoint"
@@ -134,22 +132,24 @@ class Saver:
         if not (variables or waits or self._allow_empty):
             raise blame("Saver.restore", ValueError("there are no variables; build them first"))
         resources = mode.resources(sess)
-        cells = {name: variable.cell(sess) for name, variable in variables.items()}
-        with Archive(save_path) as archive:
+        cells = {variable: variable.cell(sess) for variable in variables.values()}
+        with open_checkpoint(save_path) as checkpoint:
             doubt = self._doubt(mode, variables)
-            require_fit(archive.subject, archive.entries, variables, partial, doubt=doubt)
-            _require_one_value_each(archive, variables)
-            now = {cells[name]: archive.read(name) for name in archive.entries if name in cells}
-            later = {n: archive.read(n) for n in archive.entries if waits and n not in cells}
+            places = checkpoint.locate([*variables.items()], self._chooses_names)
+            pairs = [*zip(places, variables.values(), strict=True)]
+            pairs = [(place, variable) for place, variable in pairs if place.entry or not partial]
+            require_fit(checkpoint.subject, pairs, doubt=doubt)
+            now = {cells[v]: value for v, value in _read_values(checkpoint, pairs).items()}
+            later = _read_the_rest(checkpoint, places) if waits else {}
         if doubt:
             warnings.warn(f"{save_path} may restore the wrong variables. {doubt}", stacklevel=2)
         with VARIABLE_LOCK:
             resources.assign_all(now)
-            resources.streams.clear()
-            resources.streams.update(archive.streams)
+            if checkpoint.streams is not None:
+                resources.streams.clear()
+                resources.streams.update(checkpoint.streams)
             if waits:
-                waiting = WaitingValues(archive.subject, archive.entries, later, partial)
-                waiting.wait_in(mode.store)
+                WaitingValues(checkpoint, later, partial).wait_in(mode.store)
 
     def _find(self, subject: str, sess: Any) -> tuple[Mode, dict[str, Variable]]:
         """Return the mode that holds the variables, and those by their names in a checkpoint."""
@@ -237,25 +237,34 @@ def _whole(subject: str, name: str, value: Any) -> int:
         raise blame(subject, TypeError(f"{name} must be an integer, not {value!r}")) from None
 
 
-def _require_one_value_each(archive: Archive, variables: dict[str, Variable]) -> None:
-    """A dict may give one variable two names."""
-    first_names: dict[Variable, str] = {}
-    for name in filter(archive.entries.__contains__, variables):
-        first = first_names.setdefault(variables[name], name)
-        if first != name and archive.read(first).tobytes() != archive.read(name).tobytes():
-            problem = f"{first!r} and {name!r} differ, but are for one variable; list it once"
+def _read_values(
+    checkpoint: Checkpoint, pairs: list[tuple[Place, Variable]]
+) -> dict[Variable, Array]:
+    """Return each variable's value. A dict may give one variable two names, which must agree."""
+    values: dict[Variable, Array] = {}
+    names: dict[Variable, str] = {}
+    arrays = checkpoint.read_places([place for place, _ in pairs])
+    for (place, variable), array in zip(pairs, arrays, strict=True):
+        if variable in values and values[variable].tobytes() != array.tobytes():
+            both = f"{names[variable]!r} and {place.name!r}"
+            problem = f"{both} differ, but are for one variable; list it once"
             raise blame("Saver.restore", ValueError(problem))
+        values[variable], names[variable] = array, place.name
+    return values
+
+
+def _read_the_rest(checkpoint: Checkpoint, places: list[Place]) -> dict[str, Array]:
+    """Return the arrays that no variable has taken, but that one could."""
+    taken = {place.name for place in places}
+    usable = [name for name, entry in checkpoint.entries.items() if entry.dtype in ELEMENTS]
+    return {name: checkpoint.read(name) for name in usable if name not in taken}
 
 
 def _by_name(var_list: Any) -> dict[str, Variable]:
     """Return the variables of a list or a dict, by their names in a checkpoint."""
     pairs: list[tuple[Any, Any]] = []
     if isinstance(var_list, Mapping):
-        for name, item in var_list.items():
-            if isinstance(item, PartitionedVariable):
-                pairs += [(f"{name}/part_{n}", part) for n, part in enumerate(item)]
-            else:
-                pairs.append((name, item))
+        pairs = [pair for name, item in var_list.items() for pair in requests_for(name, item)]
     else:
         is_many = isinstance(var_list, Iterable) and not isinstance(var_list, (Variable, str))
         items = parts_of(nest.flatten(list(var_list) if is_many else var_list))

@@ -237,8 +237,8 @@ def theirs(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["", ".index", ".meta", ".data-00000-of-00001"])
-def test_a_tensorflow_checkpoint_is_refused_by_name(theirs, suffix):
-    with pytest.raises(DataLossError, match=r"modèle-3.*TensorFlow's format"):
+def test_a_damaged_tensorflow_checkpoint_is_refused_by_name(theirs, suffix):
+    with pytest.raises(DataLossError, match=r"modèle-3.index.*damaged"):
         Saver().restore(None, latest_checkpoint(theirs) + suffix)
 
 

@@ -1,0 +1,154 @@
+"""Which array in a checkpoint of TensorFlow's is for which variable.
+
+TensorFlow saves a variable under the name of its op, and ours nearly always has the same name.
+This module knows the exceptions, which `docs/checkpoints.md` lists.
+"""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from minigraph.core import dtypes
+from minigraph.core.store import GraphKeys
+from minigraph.train.checkpoints.contents import Entry, Place, Region, Request
+from minigraph.variables.table import VariableTable
+from minigraph.variables.variable import Variable
+
+# Patterns of our names, and what TensorFlow has in their place.
+_SPELLINGS = {
+    # With no `scope`, `slim.repeat` and `slim.stack` use the name of the layer's function.
+    r"\b((?:Repeat|Stack)(?:_\d+)?/(?:separable_)?)conv(?=\dd(_transpose)?_\d+/)": r"\1convolution",
+    # The moving average of a tensor is named after the op that gives the tensor.
+    r"\b(moments(?:_\d+)?)/ReshapeLike/": r"\1/Squeeze/",
+    r"\b(moments(?:_\d+)?)/ReduceMean_1/": r"\1/Squeeze_1/",
+    r"\bReduce(?=(Mean|Sum|Max|Min|Prod)(_\d+)?/[^/]+$)": "",
+}
+_PART = re.compile(r"(?P<whole>.+)/part_(?P<number>\d+)(?P<slot>/.+)?")
+
+
+class Locator:
+    """Finds variables among `entries`. `regions` has the slices in which each was saved."""
+
+    def __init__(self, entries: Mapping[str, Entry], regions: Mapping[str, list[Region]]) -> None:
+        self._entries, self._regions = entries, regions
+        self._scopes: dict[str, set[str]] = defaultdict(set)  # For `b/c`, the `a/` of `a/b/c_1`.
+        for name in map(_unnumbered, entries):
+            for start in [0, *(slash.end() for slash in re.finditer("/", name[:1024]))]:
+                self._scopes[name[start:]].add(name[:start])
+
+    def locate(self, requests: Sequence[Request], names_are_chosen: bool) -> list[Place]:
+        """Names that the user chose mean what they say, if the file has them all.
+
+        If not, they may have been made from our keys, as `variables_to_restore` makes them.
+        """
+        as_given = [self._place(name, variable) for name, variable in requests]
+        if names_are_chosen and all(place.entry for place in as_given):
+            return as_given
+        places = [self._search(name, variable) for name, variable in requests]
+        if not names_are_chosen:
+            return places
+        return [
+            found if found.entry else given for found, given in zip(places, as_given, strict=True)
+        ]
+
+    def _search(self, name: str, variable: Variable) -> Place:
+        """Look for what TensorFlow would have called `name`."""
+        key = variable.checkpoint_key
+        if f"{name}/".startswith(f"{key}/"):
+            name = variable.op.name + name.removeprefix(key)  # With its name scopes.
+        respelled = name
+        for ours, theirs in _SPELLINGS.items():
+            respelled = re.sub(ours, theirs, respelled)
+        places = [self._in_its_scope(each, variable) for each in dict.fromkeys([name, respelled])]
+        return next((place for place in places if place.entry), places[0])
+
+    def _in_its_scope(self, name: str, variable: Variable) -> Place:
+        """TensorFlow puts the scope that was open before the name of a slot or a step counter."""
+        place = self._place(name, variable)
+        is_step = GraphKeys.GLOBAL_STEP in variable.collections
+        is_average = "ExponentialMovingAverage" in name.rpartition("/")[2]
+        if not (variable.is_optimizer_state or is_average or (is_step and not place.entry)):
+            return place
+        primary = place.name.rpartition("/")[0]
+        scopes = {
+            scope
+            for scope in self._scopes.get(_unnumbered(place.name), ())
+            # `a/w/Adam` is no slot of `w` if there is an `a/w`.
+            if not (
+                scope and (scope + primary in self._entries or _is_ours(scope + name, variable))
+            )
+        }
+        if len(scopes) < 2:
+            return self._place("".join(scopes) + name, variable)
+        if scoped := _name_by_use(name, variable, scopes):
+            return self._place(scoped, variable)
+        return Place(f"{name} (the scopes {sorted(scopes)} each have one)", None)
+
+    def _place(self, name: str, variable: Variable) -> Place:
+        """`w/part_1` is a region of TensorFlow's `w`, and `w/part_1/Adam` one of `w/Adam`."""
+        part, own = _PART.fullmatch(name), _PART.fullmatch(variable.checkpoint_key)
+        place = Place(name, self._entries.get(name))
+        if part and own and not place.entry:
+            place = self._part_of(part["whole"] + (part["slot"] or ""), variable, own)
+        saved = place.entry
+        if saved and saved.dtype is dtypes.float16 and variable.is_optimizer_state:
+            return place._replace(entry=Entry(variable.dtype, saved.shape))  # Ours may be float32.
+        return place
+
+    def _part_of(self, name: str, variable: Variable, key: re.Match[str]) -> Place:
+        if name not in self._entries:
+            return Place(name, None)
+        (dtype, whole), number = self._entries[name], int(key["number"])
+        made = variable.store.part(VariableTable).by_key
+        parts = (made.get(f"{key['whole']}/part_{n}") for n in itertools.count())
+        shapes = [part.spec.shape for part in itertools.takewhile(lambda v: v is not None, parts)]
+        if number < len(shapes):
+            region = _region_of_part(number, shapes, whole)
+        else:  # It is being made, eagerly, and how many will follow is unknown: take it as saved.
+            saved = sorted(self._regions[name], key=lambda each: [axis.start for axis in each])
+            region = saved[number] if number < len(saved) else None
+        if region is None:
+            return Place(name, Entry(dtype, whole), misfit="the parts do not add up to that")
+        return Place(name, Entry(dtype, tuple(axis.stop - axis.start for axis in region)), region)
+
+
+def _region_of_part(
+    number: int, shapes: list[tuple[int, ...]], whole: tuple[int, ...]
+) -> Region | None:
+    """Return where a part lies if, along some axis, parts of these shapes make up `whole`."""
+    for axis, size in enumerate(whole):
+        others = {(*shape[:axis], size, *shape[axis + 1 :]) for shape in shapes}
+        if others == {whole} and len(shapes[0]) == len(whole):
+            cuts = [0, *itertools.accumulate(shape[axis] for shape in shapes)]
+            if cuts[-1] == size:
+                cut = slice(cuts[number], cuts[number + 1])
+                return tuple(cut if i == axis else slice(0, n) for i, n in enumerate(whole))
+    return None
+
+
+def _name_by_use(name: str, variable: Variable, scopes: set[str]) -> str | None:
+    """Tell apart the state of several optimizers, by the scopes of a graph's ops that use it."""
+    if variable.graph is None:
+        return None
+    made = variable.store.part(VariableTable).by_key.values()
+    alike = {v.anchor: v for v in made if v.stem == variable.stem and v.number <= variable.number}
+    homes: dict[Variable, str | None] = {}
+    for op in variable.graph.get_operations():
+        for user in (alike[x] for x in op.inputs if x in alike):
+            if user not in homes and not op.name.startswith(f"{user.op.name}/"):
+                homes[user] = max(filter(op.name.startswith, scopes), key=len, default=None)
+    if (scope := homes.get(variable)) is None:
+        return None
+    earlier = [*homes.values()].count(scope) - 1
+    return scope + _unnumbered(name) + (f"_{earlier}" if earlier else "")
+
+
+def _is_ours(name: str, variable: Variable) -> bool:
+    """Tell whether `name` belongs to another of the program's variables."""
+    return name in variable.store.part(VariableTable).by_key
+
+
+def _unnumbered(name: str) -> str:
+    stem, _, number = name.rpartition("_")
+    return stem if stem and number.isdecimal() else name
