@@ -1,14 +1,16 @@
 """The command line: `minigraph run script.py [args]`."""
 
 import argparse
+import builtins
 import os
-import runpy
 import sys
 from collections.abc import Sequence
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
 
 import minigraph
-from minigraph.compat import install
 from minigraph.compat.out_of_scope import one_line_for
+from minigraph.compat.workers import install_here_and_in_workers
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -35,14 +37,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run(script: str, arguments: Sequence[str]) -> int:
     """Do what `python script arguments` does, on minigraph."""
-    install()
+    install_here_and_in_workers()
     sys.argv = [script, *arguments]
     # Python has put this program's folder first, unless told not to. The script's replaces it.
     sys.path[: 0 if sys.flags.safe_path else 1] = [os.path.dirname(os.path.realpath(script))]
     # As in Python, `__file__` is absolute, so tracebacks keep their source after a `chdir`.
     path = os.path.abspath(script)
     try:
-        runpy.run_path(path, run_name="__main__")
+        _run_as_main(path)
     except Exception as error:
         if line := one_line_for(error):
             print(line, file=sys.stderr)
@@ -53,6 +55,14 @@ def run(script: str, arguments: Sequence[str]) -> int:
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         return 1
     return 0
+
+
+def _run_as_main(path: str) -> None:
+    """The script stays `__main__` for good, as its threads and `atexit` functions outlive it."""
+    loader = SourceFileLoader("__main__", path)
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    vars(module).update(__file__=path, __loader__=loader, __cached__=None, __builtins__=builtins)
+    exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(module))
 
 
 if __name__ == "__main__":

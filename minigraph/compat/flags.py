@@ -9,7 +9,7 @@ from minigraph.extras import import_extra
 
 
 def _absl() -> Any:
-    return import_extra("absl.flags", "flags")
+    return import_extra("absl.flags", "compat")
 
 
 def _parse(argv: list[str]) -> list[str]:
@@ -20,6 +20,10 @@ def _parse(argv: list[str]) -> list[str]:
         sys.exit(f"{argv[0]}: {error}")
 
 
+def _forwarded(method: str) -> Callable[..., Any]:
+    return lambda self, *args, **kwargs: getattr(_absl().FLAGS, method)(*args, **kwargs)
+
+
 class _Flags:
     """absl's `FLAGS`, which reads the command line when a value is first needed."""
 
@@ -28,23 +32,36 @@ class _Flags:
             _parse(sys.argv)
         return getattr(_absl().FLAGS, name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(_absl().FLAGS, name, value)
+    def __getattribute__(self, name: str) -> Any:
+        """Old programs print `FLAGS.__flags` or `FLAGS.__dict__["__flags"]`."""
+        return vars(_absl().FLAGS) if name == "__dict__" else object.__getattribute__(self, name)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> list[str]:
-        return _absl().FLAGS(*args, **kwargs)
+    # Python looks these up in the class, so `__getattr__` never hears of them.
+    __setattr__, __delattr__ = _forwarded("__setattr__"), _forwarded("__delattr__")
+    __getitem__, __setitem__ = _forwarded("__getitem__"), _forwarded("__setitem__")
+    __call__, __contains__ = _forwarded("__call__"), _forwarded("__contains__")
+    __iter__, __len__ = _forwarded("__iter__"), _forwarded("__len__")
+    __dir__, __str__ = _forwarded("__dir__"), _forwarded("__str__")
 
-    def __getitem__(self, name: str) -> Any:
-        return _absl().FLAGS[name]
 
-    def __iter__(self) -> Any:
-        return iter(_absl().FLAGS)
+_OLD_KEYWORDS = {"flag_name": "name", "default_value": "default", "docstring": "help"}
+
+
+def _with_old_keywords(define: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(define)
+    def renaming(*args: Any, **kwargs: Any) -> Any:
+        return define(*args, **{_OLD_KEYWORDS.get(key, key): x for key, x in kwargs.items()})
+
+    return renaming
 
 
 @functools.cache
 def names() -> dict[str, Any]:
     """Return the contents of `tf.flags`."""
-    return {name: getattr(_absl(), name) for name in _absl().__all__} | {"FLAGS": _Flags()}
+    _absl().disclaim_key_flags()  # So that `--help` lists a flag under the script, and not here.
+    found = {name: getattr(_absl(), name) for name in _absl().__all__}
+    defines = {name: _with_old_keywords(x) for name, x in found.items() if "DEFINE" in name}
+    return found | defines | {"FLAGS": _Flags()}
 
 
 def run(main: Callable[[list[str]], Any] | None = None, argv: list[str] | None = None) -> NoReturn:

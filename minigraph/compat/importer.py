@@ -1,15 +1,27 @@
-"""An import hook that makes up each module of `tensorflow` from the table in `modules.py`."""
+"""An import hook: Python asks it for each module of `tensorflow`, and it makes one up."""
 
 import importlib
-import re
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
-from minigraph.compat.modules import MODULES
-from minigraph.compat.out_of_scope import MissingModule, MissingName, explain_missing
-from minigraph.compat.tables import Later
+from minigraph.compat import methods
+from minigraph.compat.askers import IMPORT, IMPORT_FROM, callers_instruction
+from minigraph.compat.modules import MODULES, exists, names_in
+from minigraph.compat.out_of_scope import (
+    COMPANIONS,
+    MissingModule,
+    MissingName,
+    explain_companion,
+    explain_missing,
+    is_out_of_scope,
+)
+from minigraph.compat.stand_ins import StandIn, is_named_in_the_source, stand_in_for
+from minigraph.compat.tables import Later, path_of
+
+# If this module exists, TensorBoard reads files by itself, and not with TensorFlow's help.
+_NO_TENSORFLOW = "tensorboard.compat.notf"
 
 
 def install() -> None:
@@ -21,43 +33,85 @@ def install() -> None:
             "minigraph.compat.install() before anything imports tensorflow"
         )
     if _Importer not in sys.meta_path:
-        sys.meta_path.insert(0, _Importer)
+        sys.meta_path[:] = [_Importer, *sys.meta_path, _LastResort]
+    methods.attach()
 
 
-def _path_of(name: str) -> str:
-    """`tensorflow.nn` and `tensorflow.compat.v1.nn` both have the path `tf.nn`."""
-    return re.sub(r"^tensorflow(\.compat\.v1\b)*", "tf", name)
+def _install_and_import(name: str) -> ModuleType:
+    install()
+    return importlib.import_module(name)
 
 
 class _Module(ModuleType):
     def __getattr__(self, name: str) -> Any:
+        if name == "__all__":
+            return [each for each in dir(self) if each[0] != "_" and self._can_give(each)]
         if name.startswith("__"):  # Python's own tools probe for these.
             raise AttributeError(name)
-        path = _path_of(f"{self.__name__}.{name}")
-        if path in MODULES:
-            return importlib.import_module(f"{self.__name__}.{name}")
-        if isinstance(later := MODULES[_path_of(self.__name__)]().get(name), Later):
+        full_name = f"{self.__name__}.{name}"
+        if isinstance(later := names_in(path_of(self.__name__)).get(name), Later):
             return later.find()
+        if exists(path := path_of(full_name)) and name[0] != "_":
+            return importlib.import_module(full_name)
+        if is_out_of_scope(path) and is_named_in_the_source():
+            return stand_in_for(full_name)
+        if callers_instruction() == IMPORT_FROM:  # Python would reword an `AttributeError`.
+            raise MissingModule(explain_missing(path), name=full_name)
         raise MissingName(explain_missing(path))
+
+    def _can_give(self, name: str) -> bool:
+        try:
+            return hasattr(self, name)
+        except ImportError:  # It needs an extra, which `from tensorflow import *` does not.
+            return False
+
+    def __dir__(self) -> list[str]:
+        path = path_of(self.__name__)
+        inside = [each.rpartition(".")[2] for each in MODULES if each.rpartition(".")[0] == path]
+        return [*{*vars(self), *names_in(path), *inside, *["v1"] * (path == "tf.compat")}]
+
+    def __reduce__(self) -> Any:
+        """Joblib and Dask send a function to their workers with the modules that it uses."""
+        return _install_and_import, (self.__name__,)
+
+
+class _Guessed(_Module):
+    """A private module that no table lists. The program may have meant a function of that name."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise MissingName(explain_missing(path_of(self.__name__)))
 
 
 class _Importer:
     @classmethod
     def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name == _NO_TENSORFLOW:
+            return ModuleSpec(name, None, is_package=True)
         if name.partition(".")[0] != "tensorflow":
             return None
-        if _path_of(name) not in MODULES:
-            raise MissingModule(explain_missing(_path_of(name)), name=name)
-        loader: Any = cls
-        return ModuleSpec(name, loader, is_package=True)
+        if exists(path_of(name)) or is_out_of_scope(path_of(name)):
+            loader: Any = cls
+            return ModuleSpec(name, loader, is_package=True)
+        return None
 
     @staticmethod
     def create_module(spec: ModuleSpec) -> ModuleType:
-        return _Module(spec.name)
+        path = path_of(spec.name)
+        return (_Module if path in MODULES else _Guessed if exists(path) else StandIn)(spec.name)
 
     @staticmethod
     def exec_module(module: ModuleType) -> None:
-        names = MODULES[_path_of(module.__name__)]()
-        vars(module).update(
-            {k: value for k, value in names.items() if not isinstance(value, Later)}
-        )
+        if isinstance(module, _Module):
+            names = names_in(path_of(module.__name__))
+            vars(module).update({k: x for k, x in names.items() if not isinstance(x, Later)})
+
+
+class _LastResort:
+    """It is asked after every other finder, and words the error of an `import` statement."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> None:
+        if name in COMPANIONS and callers_instruction() == IMPORT:
+            raise MissingModule(explain_companion(name), name=name)
+        if name.startswith("tensorflow.") and callers_instruction() == IMPORT:
+            raise MissingModule(explain_missing(path_of(name)), name=name)

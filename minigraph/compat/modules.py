@@ -1,17 +1,16 @@
 """Every module of `tensorflow`, and the names in it. Each is put together when it is imported."""
 
 import functools
-import glob
-import os
-import shutil
 import unittest
 
 import minigraph as mg
 from minigraph import data, summary, testing
-from minigraph.compat import flags, logs, spellings
+from minigraph.compat import flags, gfile, logs, methods, spellings
 from minigraph.compat.contrib_modules import CONTRIB
+from minigraph.compat.gradient_overrides import RegisterGradient
 from minigraph.compat.op_spellings import MORE
-from minigraph.compat.private_modules import PRIVATE
+from minigraph.compat.private_modules import is_private, private_names
+from minigraph.compat.private_names import PRIVATE
 from minigraph.compat.tables import Later, Names, Table, all_of, merged, pick, public, some_of
 from minigraph.core import dtypes
 
@@ -38,6 +37,8 @@ def _top_level() -> Names:
         "to_double": spellings.cast_to(mg.float64),
         "to_int32": spellings.cast_to(mg.int32),
         "to_int64": spellings.cast_to(mg.int64),
+        **pick(methods, "dimension_value dimension_at_index"),
+        "RegisterGradient": RegisterGradient,
         "get_logger": logs.get_logger,
         "OpError": mg.errors.OpError,
         "VERSION": VERSION,
@@ -73,32 +74,28 @@ def _test() -> Names:
     }
 
 
-def _files() -> Names:
-    return {
-        **pick(os.path, "Exists=exists IsDirectory=isdir"),
-        **pick(os, "ListDirectory=listdir Remove=remove"),
-        "MakeDirs": functools.partial(os.makedirs, exist_ok=True),
-        "DeleteRecursively": shutil.rmtree,
-        "Glob": glob.glob,
-    }
-
-
 _PUBLIC: Table = {
     "tf": _top_level,
     "tf.app": some_of(flags, "run"),
     "tf.app.flags": flags.names,
-    "tf.compat": some_of(spellings, "as_bytes as_str as_text=as_str"),
+    "tf.compat": lambda: (
+        pick(spellings, "as_bytes as_str as_text=as_str")
+        | pick(methods, "dimension_value dimension_at_index")
+    ),
     "tf.data": _data,
     "tf.data.experimental": all_of(AUTOTUNE=-1),
     "tf.debugging": some_of(mg, "Assert check_numerics is_finite is_inf is_nan"),
     "tf.dtypes": all_of(dtypes, cast=mg.cast),
-    "tf.errors": all_of(mg.errors),
+    "tf.errors": lambda: (
+        public(mg.errors) | pick(gfile, "AlreadyExistsError PermissionDeniedError")
+    ),
     "tf.flags": flags.names,
-    "tf.gfile": _files,
+    "tf.gfile": gfile.names,
     "tf.image": all_of(mg.image),
     "tf.initializers": lambda: (
         pick(mg, _INITIALIZERS) | pick(mg.initializers, "he_normal he_uniform orthogonal")
     ),
+    "tf.io.gfile": gfile.io_names,
     "tf.layers": all_of(mg.layers),
     "tf.linalg": all_of(mg.linalg),
     "tf.logging": logs.names,
@@ -118,7 +115,19 @@ _PUBLIC: Table = {
     "tf.version": all_of(VERSION=VERSION),
 }
 
-MODULES = merged(_PUBLIC, MORE, CONTRIB, PRIVATE)
+_LISTED = merged(_PUBLIC, PRIVATE, MORE, CONTRIB)
+
+
+def names_in(path: str) -> Names:
+    """Return a module's names: those of the rule for private modules, and those listed for it."""
+    return private_names(path, _LISTED) | _LISTED.get(path, dict)()
+
+
+def exists(path: str) -> bool:
+    return path in MODULES or is_private(path, _LISTED)
+
+
+MODULES: Table = {path: functools.partial(names_in, path) for path in _LISTED}
 
 # The packages on the way to those modules hold nothing else.
 MODULES |= {

@@ -1,26 +1,50 @@
-"""The modules under `tensorflow.python`, which scripts reach into."""
+"""The modules under `tensorflow.python`, which programs reach into.
 
-import minigraph as mg
-from minigraph.compat.tables import Table, all_of, some_of
-from minigraph.core import dtypes
-from minigraph.variables.state import assign_moving_average
-
-_FRAMEWORK_OPS = """
-    Graph GraphKeys IndexedSlices Operation Tensor add_to_collection add_to_collections
-    colocate_with control_dependencies convert_to_tensor device disable_eager_execution
-    enable_eager_execution get_collection get_collection_ref get_default_graph get_default_session
-    init_scope name_scope reset_default_graph
+TensorFlow defines its functions in hundreds of private modules, and gathers them under public
+names. Here it goes the other way, by one rule: a private module holds the names of `tf`, and those
+of each public module that a word of its path names. So `tf.python.ops.nn_ops` is `tf` with `tf.nn`,
+and `tf.contrib.layers.python.layers.initializers` is `tf.contrib.layers`.
 """
-_CONTROL_FLOW = some_of(mg, "Assert case cond group no_op switch_case tuple while_loop")
 
-PRIVATE: Table = {
-    "tf.python.control_flow_ops": _CONTROL_FLOW,
-    "tf.python.framework.dtypes": all_of(dtypes),
-    "tf.python.framework.ops": some_of(mg, _FRAMEWORK_OPS),
-    "tf.python.ops.control_flow_ops": _CONTROL_FLOW,
-    "tf.python.ops.resource_variable_ops": all_of(mg.resource_variable_ops),
-    "tf.python.ops.rnn": all_of(mg.rnn),
-    "tf.python.ops.rnn_cell": all_of(mg.rnn),
-    "tf.python.ops.tensor_array_ops": some_of(mg, "TensorArray"),
-    "tf.python.training.moving_averages": all_of(assign_moving_average=assign_moving_average),
+import re
+
+from minigraph.compat.tables import Names, Table
+
+_PACKAGE = (
+    r"tf\.python\.(client|eager|framework|layers|platform|util|lib(\.io)?|summary(\.writer)?"
+    r"|data(\.ops|\.util)?|ops(\.losses|\.linalg)?|training)"
+)
+_MODULE = rf"{_PACKAGE}\.\w+|tf\.python\.(\w+_ops|pywrap_tensorflow)"
+_IN_CONTRIB = r"(tf\.contrib\.\w+)\.python(\.\w+){0,2}"
+
+# The words that are not themselves the name of their public module.
+_SYNONYMS = {
+    "training": "train",
+    "pywrap": "train",  # For `NewCheckpointReader`.
+    "init": "initializers",
+    "check": "debugging",
+    "embedding": "nn",
+    "sampling": "nn",
+    "rnn": "nn.rnn_cell",
+    "dataset": "data",
+    "googletest": "test",
 }
+
+
+def is_private(path: str, modules: Table) -> bool:
+    """Tell whether the rule gives a module or a package of this path."""
+    if in_contrib := re.fullmatch(_IN_CONTRIB, path):
+        return bool(modules.get(in_contrib[1], dict)())
+    return bool(re.fullmatch(f"{_PACKAGE}|{_MODULE}", path))
+
+
+def private_names(path: str, modules: Table) -> Names:
+    """Apply the rule. A path that it does not cover, or a package of modules, gets no names."""
+    if in_contrib := re.fullmatch(_IN_CONTRIB, path):
+        homes = [in_contrib[1], f"{in_contrib[1]}.{path.rpartition('.')[2]}"]
+    elif re.fullmatch(_MODULE, path) and not re.fullmatch(_PACKAGE, path):
+        words = re.split(r"[._]", path.removeprefix("tf.python."))
+        homes = ["tf", *(f"tf.{_SYNONYMS.get(word, word)}" for word in words)]
+    else:
+        homes = []
+    return {name: x for home in homes for name, x in modules.get(home, dict)().items()}

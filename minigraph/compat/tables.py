@@ -1,6 +1,7 @@
 """Ways to say which names a module of `tensorflow` holds."""
 
 import functools
+import re
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple, get_origin
@@ -13,6 +14,11 @@ class Later(NamedTuple):
     """A name that needs an extra, and so is looked up only when it is used."""
 
     find: Callable[[], Any]
+
+
+def path_of(module: str) -> str:
+    """`tensorflow.nn` and `tensorflow.compat.v1.nn` both have the path `tf.nn`."""
+    return re.sub(r"^tensorflow(\.compat\.v1\b)*", "tf", module)
 
 
 def public(module: ModuleType) -> Names:

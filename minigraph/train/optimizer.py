@@ -230,14 +230,23 @@ class Optimizer(Stateful):
             raise
 
     def _update(self, grad: Tensor | IndexedSlices, var: Variable) -> Any:
+        hook = "_apply_sparse" if isinstance(grad, IndexedSlices) else "_apply_dense"
+        has_old, has_new = _spellings(type(self).__mro__, hook)
+        if not (has_old and has_new):
+            return self._update_by(has_old, grad, var)
+        # Of both, TensorFlow calls the old one for a graph's variables. Often only that one works.
+        old = var.graph is not None
+        try:
+            return self._update_by(old, grad, var)
+        except NotImplementedError:
+            return self._update_by(not old, grad, var)
+
+    def _update_by(self, old: bool, grad: Tensor | IndexedSlices, var: Variable) -> Any:
         if isinstance(grad, IndexedSlices):
-            if _overrides_last(type(self).__mro__, "_apply_sparse"):
+            if old:
                 return self._apply_sparse_duplicate_indices(grad, var)
             return self._resource_apply_sparse_duplicate_indices(grad.values, var, grad.indices)
-        old_style = _overrides_last(type(self).__mro__, "_apply_dense")
-        update = (
-            self._apply_dense(grad, var) if old_style else self._resource_apply_dense(grad, var)
-        )
+        update = self._apply_dense(grad, var) if old else self._resource_apply_dense(grad, var)
         if var.constraint is None:
             return update
         with control_dependencies([update]):
@@ -407,11 +416,12 @@ class Optimizer(Stateful):
 
 
 @functools.cache
-def _overrides_last(classes: tuple[type, ...], old_hook: str) -> bool:
-    """Tell whether the most derived class that has a rule spells it the older way."""
+def _spellings(classes: tuple[type, ...], old_hook: str) -> tuple[bool, bool]:
+    """Tell whether the most derived class with a rule has its old spelling, and its new one."""
+    old = old_hook, f"{old_hook}_duplicate_indices"
     for each in classes:
-        if any(name.startswith(f"_resource{old_hook}") for name in vars(each)):
-            return False
-        if any(name.startswith(old_hook) for name in vars(each)):
-            return True
-    return False
+        has_old = any(name in vars(each) for name in old)
+        has_new = any(f"_resource{name}" in vars(each) for name in old)
+        if each is not Optimizer and (has_old or has_new):
+            return has_old, has_new
+    return False, True

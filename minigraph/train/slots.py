@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import weakref
+from contextlib import nullcontext
 from typing import Any
 
 from minigraph.core import dtypes
@@ -61,11 +62,15 @@ class NonSlots(dict[tuple[Store, str], Variable]):
 
 
 def make_slot(
-    primary: Any, initial_value: Any, name: str, is_optimizer_state: bool = True
+    primary: Any,
+    initial_value: Any,
+    name: str,
+    is_optimizer_state: bool = True,
+    colocate: bool = True,
 ) -> Variable:
     """Return a new untrainable variable named `primary/name`."""
     key = getattr(primary, "checkpoint_key", primary.op.name)
-    with name_scope(None, values=[primary]), colocate_with(primary):
+    with name_scope(None, values=[primary]), colocate_with(primary) if colocate else nullcontext():
         return Variable(
             initial_value,
             trainable=False,
