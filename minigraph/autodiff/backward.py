@@ -71,7 +71,7 @@ class BackwardPass:
         while self.calls:
             call = self.calls.pop()  # Letting go of it frees the forward values early.
             grads = list(map(self._take, call.outputs))
-            if grads.count(None) < len(grads) or self._has_gradients_inside(call):
+            if any(grad is not None for grad in grads) or self._has_gradients_inside(call):
                 with mode.differentiating(call):
                     (call.op.backward or _apply_gradient_function)(call, grads, self)
 

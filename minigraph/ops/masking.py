@@ -37,7 +37,9 @@ def _with_zeros_of(x: Array, result: Array) -> Array:
 
 def _product(x: Array, y: Array, out: Array | None = None) -> Array:
     """`x * y`, but zero wherever `x` is."""
-    return _with_zeros_of(x, np.multiply(x, y, out))
+    result = np.multiply(x, y, out)
+    is_harmless = (not y.ndim and math.isfinite(y)) or (not x.ndim and x)  # As constants are.
+    return result if is_harmless else _with_zeros_of(x, result)
 
 
 def _quotient(x: Array, y: Array, out: Array | None = None) -> Array:
