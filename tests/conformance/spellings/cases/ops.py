@@ -82,3 +82,12 @@ def a_triangular_operator_reads_only_the_lower_triangle(tf, m, batch, adjoint):
         loss = tf.add_n([tf.reduce_sum(tf.sin(result)) for result in results])
     shapes = [operator.shape.as_list(), operator.batch_shape.as_list()]
     return shapes, m.value([results, tape.gradient(loss, matrix)])
+
+
+@case()
+def swish_is_x_times_its_sigmoid(tf, m):
+    x = tf.constant([-30.0, -1.0, 0.0, 2.0])
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        y = tf.nn.swish(x)
+    return m.value([y, tape.gradient(y, x)])
