@@ -1,8 +1,9 @@
 # %% [markdown]
 # # 1. Two modes
 #
-# `mg.matmul(a, b)` can mean "multiply these now" or "note down a multiplication for later".
-# Which one it means is up to the current *mode*.
+# A *tensor* is minigraph's array, and an *op* is one operation on tensors, such as `mg.square`.
+# Calling `mg.square(x)` can mean "square this now", or "note down a squaring for later". Which one
+# it means is up to the current *mode*. We will run one function, the length of a vector, both ways.
 
 # %%
 import numpy as np
@@ -16,15 +17,18 @@ def length(vector):
 
 
 # %% [markdown]
-# Eager mode runs each op as Python reaches it, so a tensor is a value.
+# *Eager mode* runs each op as Python reaches it, as NumPy does. So a tensor holds its value.
 
 # %%
 with mg.eager_mode():
     print(length(mg.constant([3.0, 4.0])))
 
 # %% [markdown]
-# Graph mode, the default, only records. The tensor has a shape and a dtype, but no value until a
-# session runs the ops that it depends on. A placeholder is an input that each run supplies.
+# *Graph mode*, the default, computes nothing. It adds each op to a *graph*, a record of what is to
+# be computed from what. A tensor there has a shape and a dtype, such as float32, but no value.
+#
+# A *session* runs a graph. `session.run` takes the tensors that you want, and a dictionary with a
+# value for each *placeholder*: an input that the graph has left open. One graph serves many runs.
 
 # %%
 vector = mg.placeholder(mg.float32, [2], name="vector")
@@ -36,14 +40,16 @@ with mg.Session() as session:
     print(session.run(result, {vector: [3, 4]}), session.run(result, {vector: [5, 12]}))
 
 # %% [markdown]
-# What did the session run? It left out what the result does not need, and wrote the rest as Python.
+# What did the session run? It left out `unused`, which the result does not need, and turned the
+# rest into a Python function. `explain` shows that function, under notes on how it was made.
 
 # %%
 print(debug.explain(result))
 
 # %% [markdown]
-# `function` joins the two: call it as eager code, and it records a graph the first time. So its
-# Python runs once, however often it is called.
+# The decorator `mg.function` joins the two modes. You call the function eagerly, with values. The
+# first call records its ops as a graph, which is called *tracing*. Later calls with the same shapes
+# and dtypes just run that graph. So the `print` below happens once, though there are two calls.
 
 
 # %%
@@ -59,7 +65,11 @@ with mg.eager_mode():
 
 
 # %% [markdown]
-# That is also the trap. A graph keeps the Python values that it saw while it was built.
+# That is also a trap. A graph holds only ops, so any Python value in it stays as it was when the
+# graph was built. Eagerly, this step takes a new rate in each call. Its graph keeps the first one.
+#
+# `compare_modes` makes the step once for each mode, calls it on each item of a list, and reports
+# the first call, counting from 0, in which the modes differ.
 
 
 # %%
@@ -73,4 +83,5 @@ print(report)
 assert report.step == 1
 
 # %% [markdown]
-# **Try it:** make the rate a second argument of the step, so that the modes agree.
+# **Try it:** make the rate a second argument of the step, and each item of the list a tuple
+# `(x, rate)`. Do the modes now agree?

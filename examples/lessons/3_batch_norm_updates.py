@@ -1,9 +1,15 @@
 # %% [markdown]
 # # 3. Batch norm and `UPDATE_OPS`
 #
-# In training, batch norm uses each batch's own mean and variance. At test time it uses moving
-# averages of them. The loss does not depend on the ops that update those averages, so a session
-# does not run them unless it is asked to.
+# A network trains on a *batch* of examples at a time. *Batch norm* is a layer that subtracts the
+# batch's mean from each of its inputs, and divides by the batch's standard deviation. When the
+# trained network is tested or used, which is called *inference*, there may be no batch. So the
+# layer also keeps *moving averages* of the means and variances that it met, and uses those instead.
+#
+# The loss, the number that training lowers, does not depend on the ops that update those averages.
+# So a session does not run them unless it is asked to. A graph lists them under the name
+# `UPDATE_OPS`. Below are two training steps for a network that reads digits: `forgetful` only
+# adjusts the weights, and `careful` is a `group` of that and the updates, which runs them all.
 #
 # The data is scikit-learn's copy of the UCI handwritten digits (E. Alpaydin and C. Kaynak).
 
@@ -58,7 +64,8 @@ print(caught[0].message)
 
 # %% [markdown]
 # The training losses are the same to the last bit, which is why this mistake survives so long.
-# Only the test shows it: there the averages are still 0 and 1.
+# Only the test shows it, since without the updates the means are still 0 and the variances 1. This
+# cell saves its plot as `update_ops.png`.
 
 # %%
 figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3.5), layout="constrained")
@@ -74,7 +81,8 @@ figure.savefig("update_ops.png")
 assert curves["with UPDATE_OPS"][0] == curves["without"][0]
 
 # %% [markdown]
-# The session warned as soon as inference read the stale averages. `lint` knows before any run.
+# The session gave the warning above as soon as inference read averages that had never been updated.
+# `debug.lint` finds the same mistake by looking at the graph, before anything has run.
 
 # %%
 print(*debug.lint(forgetful))
@@ -84,4 +92,5 @@ assert not debug.lint(careful)
 debug.draw(forgetful)
 
 # %% [markdown]
-# **Try it:** run the updates, but with `momentum=0.999`. How many steps do the averages need?
+# **Try it:** `momentum` is the share of its old value that an average keeps at each update. Set it
+# to 0.999. How many steps does the test accuracy now need to catch up?

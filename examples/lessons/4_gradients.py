@@ -1,8 +1,12 @@
 # %% [markdown]
 # # 4. How gradients are built
 #
-# Each op knows one thing about calculus: given the gradient of its output, how to compute those of
-# its inputs. The backward pass visits the ops in reverse, and asks each in turn.
+# To train a model, we need to know how a result `y` changes with each tensor that went into it.
+# That derivative is called the tensor's *gradient*.
+#
+# Each op knows one step of the chain rule: given the gradient of its output, how to compute those
+# of its inputs. The *backward pass* starts at `y`, visits the ops in reverse, and asks each in
+# turn. `mg.gradients` does that for a graph. Here `y = sin(x) * x`.
 
 # %%
 import numpy as np
@@ -15,9 +19,10 @@ y = mg.multiply(mg.sin(x, name="sine"), x, name="y")
 (slope,) = mg.gradients(y, x)
 
 # %% [markdown]
-# Nothing has been computed. `gradients` added ordinary ops, each on behalf of a forward op. `x` is
-# used twice, so it gets two terms, which are added: `sin(x) + x * cos(x)`.
-
+# Nothing has been computed yet. `gradients` has added ordinary ops to the graph, and this lists
+# Nothing has been computed yet. `gradients` has added ordinary ops to the graph, and this lists
+# each beside the op whose derivative it helps to compute. `x` is used twice, so its gradient has
+# two terms, which are added: `sin(x) + x * cos(x)`.
 # %%
 for operation in mg.get_default_graph().get_operations():
     if operation.gradient_of:
@@ -27,13 +32,15 @@ for operation in mg.get_default_graph().get_operations():
 debug.draw(slope)
 
 # %% [markdown]
-# Some of those ops only undo broadcasting. Once the shapes are known, the plan drops them.
+# If an op has broadcast an input to a larger shape, its gradient must be summed back to the input's
+# shape. That is what `SumLike` does. Here nothing was broadcast, so a session leaves those ops out
+# of what it runs.
 
 # %%
 print(debug.explain(slope))
 
 # %% [markdown]
-# A gradient is made of ops, so it has a gradient too.
+# A gradient is made of ops, so it has a gradient too: the second derivative.
 
 # %%
 (curvature,) = mg.gradients(slope, x)
@@ -43,7 +50,8 @@ print(in_graph)
 np.testing.assert_allclose(in_graph, [np.sin(1) + np.cos(1), 2 * np.cos(1) - np.sin(1)], 1e-5)
 
 # %% [markdown]
-# Eager mode keeps no graph, so a tape has to note the ops. The backward pass is the same one.
+# Eager mode keeps no graph to go back through. So a *tape* notes down the ops of a `with` block
+# that depend on the tensors that it *watches*. The same backward pass then goes through them.
 
 # %%
 with mg.eager_mode():
@@ -54,7 +62,9 @@ with mg.eager_mode():
     assert tape.gradient(value, point).numpy() == in_graph[0]
 
 # %% [markdown]
-# A finite value can have an infinite slope. `find_nans` traces that to the forward line.
+# A finite value can have an infinite slope, as the square root does at 0. The next op multiplies
+# that by 0, which gives *NaN*, "not a number", and NaN spoils all that is computed from it.
+# `find_nans` stops at the first infinity or NaN, and names the line of yours that led to it.
 
 # %%
 distance = mg.sqrt(mg.square(x))
@@ -65,4 +75,5 @@ with mg.Session() as session, debug.find_nans():
         print(error)
 
 # %% [markdown]
-# **Try it:** wrap the sine in `mg.stop_gradient`. Which ops of the gradient disappear?
+# **Try it:** `mg.stop_gradient(t)` has the value of `t`, but the backward pass takes it for a
+# constant. Wrap the sine in it. Which ops of the gradient disappear, and what is the slope now?

@@ -1,8 +1,17 @@
 # %% [markdown]
 # # 5. Write an optimizer
 #
-# The base class turns a loss into gradients. A subclass says what to remember about each variable,
-# in *slots*, and how to update it. This one steps by the sign of an averaged gradient:
+# An *optimizer* changes a model's variables, step by step, so that a loss falls. The base class,
+# `mg.train.Optimizer`, finds each variable's gradient. A subclass says what to do with it, in two
+# methods. (Their names begin with an underscore, but they are meant for you to write.)
+#
+# - `_create_slots` makes *slots*: further variables, in which the optimizer remembers something
+#   about each of the model's.
+# - `_resource_apply_dense` updates one variable, given its gradient.
+#
+# Settings such as the *learning rate*, the length of a step, are called *hyperparameters*.
+# `_set_hyper` keeps one, and `_get_hyper` gives it as a tensor. This optimizer keeps an average of
+# the recent gradients, and steps against its sign:
 #
 #     average = momentum * average + (1 - momentum) * grad
 #     variable -= learning_rate * sign(average)
@@ -33,8 +42,11 @@ class SignOptimizer(mg.train.Optimizer):
 
 
 # %% [markdown]
-# The step uses what `assign` returns. That edge makes a session update the slot, and do it first.
-# Now fit a line, with a learning rate that decays.
+# `slot.assign` returns the slot's new value, and the last line computes with that. So the update of
+# the variable depends on the update of the slot: a session runs both, and in the right order.
+#
+# Now fit a line to some points. The *global step* is a variable in which `minimize` counts its
+# steps. The learning rate follows it: it starts at 0.3, and shrinks by a factor of 0.6 in every 10.
 
 
 # %%
@@ -63,7 +75,8 @@ with mg.eager_mode():
     np.testing.assert_allclose(line.numpy(), [3, -1], atol=0.02)
 
 # %% [markdown]
-# The class never asked for the mode, so it builds a graph as well, which takes the same steps.
+# Nothing in the class depends on the mode, so it can build a graph as well. `compare_modes` trains
+# in both modes, and checks that each step gives the same bits. `lint` finds no race.
 
 # %%
 report = debug.compare_modes(make_step, [(x, y)] * 10)

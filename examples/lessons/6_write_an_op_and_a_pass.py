@@ -1,8 +1,12 @@
 # %% [markdown]
 # # 6. Write an op and a pass
 #
-# An op is a NumPy function, a rule for its output's shape and dtype, and the kinds of its inputs.
-# This one computes `x * sigmoid(x)`, which otherwise takes two ops.
+# We will make a new op for `x * sigmoid(x)`, which otherwise takes two. `define_op` needs:
+#
+# - A *rule*, which gives the output's shape and dtype without computing it, as a graph must.
+#   `like_input` says that they are the input's.
+# - What each input may hold. Here there is one input, of floats.
+# - A *kernel*: the function that computes the op on NumPy arrays. Ours borrows the sigmoid's.
 
 # %%
 import numpy as np
@@ -19,8 +23,12 @@ def gate(x):
 
 
 # %% [markdown]
-# Its gradient is written in ops, not in NumPy. So it works in every mode, and can itself be
-# differentiated. Finite differences check the first two orders.
+# Next comes its gradient. The function gets `call`, with the op's input and output, and `grad`, the
+# gradient of the output. It returns the gradient of the input. It is written in ops, not in NumPy,
+# so it works in every mode, and can itself be differentiated.
+#
+# `check_gradients` tests the first and second derivatives against *finite differences*: it moves
+# the input a little, and measures how far the output moves.
 
 
 # %%
@@ -36,9 +44,12 @@ with mg.eager_mode():
     check_gradients(gate, [points])
 
 # %% [markdown]
-# Models that spell out the two ops can get the new one too. Before a session runs a plan, which is
-# a list of steps, *passes* may rewrite it. This one looks for `Multiply(x, Sigmoid(x))`, and
-# calls the new op in its place. Then nothing needs the `Sigmoid`, and a built-in pass drops it.
+# Models that spell out the two ops can get the new one too, with no change to their code. Before a
+# session runs anything, it makes a *plan*: a list of *steps*, one for each op that must run. A
+# *pass* is a function that rewrites a plan, and `with rewriting(...)` has sessions apply it.
+#
+# This pass looks for `Multiply(x, Sigmoid(x))`, and calls the new op in its place. Joining ops like
+# that is called *fusing* them. Then nothing needs the `Sigmoid`, and a built-in pass drops it.
 
 
 # %%
@@ -60,8 +71,8 @@ assert "Gate(x)" in source
 assert "Sigmoid(x)" not in source
 
 # %% [markdown]
-# A pass must not change a single bit of any result. This one does the same arithmetic in the same
-# order, so it does not.
+# Eager mode has no passes. So if a pass changed even one bit of a result, the two modes would no
+# longer agree. This one does the same arithmetic in the same order, and so changes none.
 
 # %%
 with mg.Session() as session:
