@@ -4,5 +4,6 @@ from minigraph.testing.both_modes import run_in_graph_and_eager_modes
 from minigraph.testing.case import TestCase
 from minigraph.testing.evaluation import evaluate
 from minigraph.testing.finite_differences import check_gradients
+from minigraph.testing.lab import Lab
 
-__all__ = ["TestCase", "check_gradients", "evaluate", "run_in_graph_and_eager_modes"]
+__all__ = ["Lab", "TestCase", "check_gradients", "evaluate", "run_in_graph_and_eager_modes"]
