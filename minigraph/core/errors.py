@@ -16,9 +16,15 @@ _NOT_THE_USERS = (*OUR_FILES, "<plan", "<frozen importlib")
 
 
 class OpError(Exception):
-    """An op failed while it ran."""
+    """An op failed while it ran. Give it a message alone, or TensorFlow's three arguments."""
 
     op: Any = None  # The graph's node, if there is one.
+
+    def __init__(
+        self, node_def: Any = None, op: Any = None, message: Any = None, error_code: Any = None
+    ) -> None:
+        super().__init__((node_def or "") if message is None else message)
+        self.op = op
 
     @property
     def message(self) -> str:

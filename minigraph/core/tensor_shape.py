@@ -104,6 +104,10 @@ class TensorShape:
     def is_fully_defined(self) -> bool:
         return is_known(self.sizes)
 
+    def assert_is_fully_defined(self) -> None:
+        if not self.is_fully_defined():
+            raise ValueError(f"the shape {self} must be fully known")
+
     def num_elements(self) -> int | None:
         return math.prod(self.sizes) if is_known(self.sizes) else None
 

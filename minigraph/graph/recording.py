@@ -82,7 +82,10 @@ class GraphMode(Mode):
 
     # Scopes
 
-    def control_dependencies(self, inputs: Iterable[Any] | None) -> AbstractContextManager[Any]:
+    def control_dependencies(
+        self, inputs: Iterable[Any] | None = None, *, control_inputs: Iterable[Any] | None = None
+    ) -> AbstractContextManager[Any]:
+        inputs = control_inputs if inputs is None else inputs  # TensorFlow's word for them.
         if inputs is None:
             return _waiting_for.set(self, ())
         operations = dict.fromkeys(_waiting_for.get(self))

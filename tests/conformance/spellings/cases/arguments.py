@@ -65,3 +65,22 @@ def datasets_and_dtypes_go_by_keyword(tf, m):
         tf.data.get_output_types(dataset_or_iterator=restartable).name,
         tf.as_dtype(type_value="int8").name,
     ]
+
+
+@case(modes=GRAPH)
+def an_error_takes_its_message_third(tf, m):
+    op = tf.no_op()
+    error = tf.errors.OutOfRangeError(None, op, "done")
+    return error.message, error.op is op, tf.errors.NotFoundError(None, None, message="x").message
+
+
+@case(modes=GRAPH)
+def a_graph_takes_control_inputs_by_keyword(tf, m):
+    first = tf.no_op("first")
+    with tf.get_default_graph().control_dependencies(control_inputs=[first]):
+        return [op.name for op in tf.no_op().control_inputs]
+
+
+@case(modes=GRAPH)
+def a_shape_asserts_that_it_is_fully_defined(tf, m):
+    return [m.error(tf.TensorShape(each).assert_is_fully_defined) for each in ([2], [None], None)]
