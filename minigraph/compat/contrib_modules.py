@@ -1,12 +1,24 @@
 """The modules under `tf.contrib`."""
 
+from types import ModuleType
+
 import minigraph as mg
 from minigraph import contrib, data
-from minigraph.compat.tables import Table, all_of, some_of
-from minigraph.contrib import layer_tools
+from minigraph.compat.tables import Names, Table, all_of, some_of
+from minigraph.contrib import layer_tools, learning, model_analyzer
+from minigraph.contrib.block_cells import LSTMBlockCell
 from minigraph.data import mnist
+from minigraph.ops.control_flow import constant_value
+
+
+def _exports(module: ModuleType) -> Names:
+    """What a module means to offer, without the names that it only imports."""
+    return {name: getattr(module, name) for name in module.__all__}
+
 
 _MNIST = some_of(mnist, "read_data_sets")
+_LAYERS = all_of(**_exports(contrib.layers))
+_TOOLS = all_of(**_exports(layer_tools))
 
 CONTRIB: Table = {
     "tf.contrib.data": all_of(data),
@@ -15,13 +27,28 @@ CONTRIB: Table = {
     "tf.contrib.framework.nest": all_of(mg.nest),
     "tf.contrib.layers": all_of(contrib.layers),
     "tf.contrib.legacy_seq2seq": all_of(contrib.legacy_seq2seq),
-    "tf.contrib.rnn": all_of(mg.rnn),
+    "tf.contrib.metrics": all_of(**_exports(contrib.metrics)),
+    "tf.contrib.opt": all_of(**_exports(contrib.opt)),
+    "tf.contrib.rnn": all_of(mg.rnn, LSTMBlockCell=LSTMBlockCell),
     "tf.contrib.seq2seq": all_of(contrib.seq2seq),
     "tf.contrib.slim": all_of(contrib.layers, mg.slim),
+    "tf.contrib.slim.learning": all_of(**_exports(learning)),
     "tf.contrib.slim.losses": all_of(mg.slim.losses),
-    "tf.contrib.slim.utils": all_of(layer_tools),
-    "tf.contrib.training": some_of(contrib.training, "HParams"),
+    "tf.contrib.slim.metrics": all_of(**_exports(contrib.metrics)),
+    "tf.contrib.slim.model_analyzer": all_of(**_exports(model_analyzer)),
+    "tf.contrib.training": all_of(**_exports(contrib.training)),
+    "tf.contrib.util": all_of(constant_value=constant_value),
     # MNIST, in both of its homes
     "tf.contrib.learn.python.learn.datasets.mnist": _MNIST,
     "tf.examples.tutorials.mnist.input_data": _MNIST,
 }
+
+# TensorFlow spreads the layers and the framework over files, which programs import one by one.
+# Here each of those modules has all its package's names.
+_LAYER_FILES = "initializers", "layers", "normalization", "regularizers"
+for _package in ("tf.contrib.slim", "tf.contrib.layers.python.layers"):
+    CONTRIB |= {f"{_package}.{file}": _LAYERS for file in _LAYER_FILES}
+    CONTRIB[f"{_package}.utils"] = _TOOLS
+CONTRIB["tf.contrib.layers.python.layers"] = _LAYERS
+for _module in ("ops", "ops.variables"):
+    CONTRIB[f"tf.contrib.framework.python.{_module}"] = CONTRIB["tf.contrib.framework"]

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import minigraph as mg
 from minigraph import testing
 from minigraph.compat import gfile, slot_creator, training_ops
+from minigraph.compat.moving_averages import assign_moving_average
 from minigraph.compat.tables import Table, all_of, pick, some_of
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.variables.state import assign_moving_average
 
 
 class _Device(NamedTuple):

@@ -1,8 +1,18 @@
 """The names that TensorFlow 1.x kept under `contrib`."""
 
 from minigraph import data, rnn, slim
-from minigraph.contrib import eager, framework, layers, legacy_seq2seq, seq2seq, training
+from minigraph.contrib import (
+    eager,
+    framework,
+    layers,
+    legacy_seq2seq,
+    metrics,
+    opt,
+    seq2seq,
+    training,
+)
 
 __all__ = [
-    "data", "eager", "framework", "layers", "legacy_seq2seq", "rnn", "seq2seq", "slim", "training",
+    "data", "eager", "framework", "layers", "legacy_seq2seq", "metrics", "opt", "rnn", "seq2seq",
+    "slim", "training",
 ]  # fmt: skip

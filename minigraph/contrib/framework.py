@@ -1,9 +1,18 @@
 """`contrib.framework`: slim's scopes and variables, under their other name."""
 
-from minigraph import nest
+from typing import Any
+
+from minigraph import nest, train
+from minigraph.core.errors import blame
+from minigraph.core.spec import Array
 from minigraph.slim import (
+    VariableDeviceChooser,
     add_arg_scope,
+    add_model_variable,
     arg_scope,
+    assign_from_checkpoint_fn,
+    create_global_step,
+    current_arg_scope,
     get_global_step,
     get_model_variables,
     get_or_create_global_step,
@@ -11,15 +20,36 @@ from minigraph.slim import (
     get_unique_variable,
     get_variables,
     get_variables_by_name,
+    get_variables_by_suffix,
     get_variables_to_restore,
+    has_arg_scope,
     model_variable,
     variable,
 )
-from minigraph.train import list_variables, load_variable
 
 __all__ = [
-    "add_arg_scope", "arg_scope", "get_global_step", "get_model_variables",
-    "get_or_create_global_step", "get_trainable_variables", "get_unique_variable", "get_variables",
-    "get_variables_by_name", "get_variables_to_restore", "list_variables", "load_variable",
+    "VariableDeviceChooser", "add_arg_scope", "add_model_variable", "arg_scope",
+    "assign_from_checkpoint_fn", "create_global_step", "current_arg_scope", "get_global_step",
+    "get_model_variables", "get_or_create_global_step", "get_trainable_variables",
+    "get_unique_variable", "get_variables", "get_variables_by_name", "get_variables_by_suffix",
+    "get_variables_to_restore", "has_arg_scope", "list_variables", "load_variable",
     "model_variable", "nest", "variable",
 ]  # fmt: skip
+
+
+def list_variables(checkpoint_dir: Any = None, *, ckpt_dir_or_file: Any = None) -> Any:
+    """`train.list_variables`, whose argument has another name here."""
+    return train.list_variables(_either(checkpoint_dir, ckpt_dir_or_file))
+
+
+def load_variable(
+    checkpoint_dir: Any = None, name: str = "", *, ckpt_dir_or_file: Any = None
+) -> Array:
+    """`train.load_variable`, whose first argument has another name here."""
+    return train.load_variable(_either(checkpoint_dir, ckpt_dir_or_file), name)
+
+
+def _either(checkpoint_dir: Any, ckpt_dir_or_file: Any) -> Any:
+    if (checkpoint_dir is None) == (ckpt_dir_or_file is None):
+        raise blame("contrib.framework", TypeError("needs one checkpoint, as `checkpoint_dir`"))
+    return ckpt_dir_or_file if checkpoint_dir is None else checkpoint_dir

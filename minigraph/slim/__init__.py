@@ -1,7 +1,13 @@
 """TF-Slim: models as plain functions, with `arg_scope` for the arguments that layers share."""
 
 from minigraph.slim import losses
-from minigraph.slim.arg_scopes import add_arg_scope, arg_scope
+from minigraph.slim.arg_scopes import (
+    add_arg_scope,
+    arg_scope,
+    arg_scope_func_key,
+    current_arg_scope,
+    has_arg_scope,
+)
 from minigraph.slim.devices import VariableDeviceChooser, variable_device
 from minigraph.slim.end_points import collect_named_outputs, convert_collection_to_dict
 from minigraph.slim.example_norms import group_norm, instance_norm, layer_norm
@@ -15,6 +21,7 @@ from minigraph.slim.layers import (
     xavier_initializer,
 )
 from minigraph.slim.normalization import batch_norm
+from minigraph.slim.restoring import assign_from_checkpoint_fn
 from minigraph.slim.stateless import (
     avg_pool2d,
     dropout,
@@ -26,28 +33,36 @@ from minigraph.slim.stateless import (
 from minigraph.slim.variables import (
     MODEL_VARIABLES,
     VARIABLES_TO_RESTORE,
+    add_model_variable,
     get_model_variables,
     get_trainable_variables,
     get_unique_variable,
     get_variables,
     get_variables_by_name,
+    get_variables_by_suffix,
     get_variables_to_restore,
     global_step,
     model_variable,
     variable,
 )
-from minigraph.train.step_counter import get_global_step, get_or_create_global_step
+from minigraph.train.step_counter import (
+    create_global_step,
+    get_global_step,
+    get_or_create_global_step,
+)
 from minigraph.variables.regularizers import l1_l2_regularizer, l1_regularizer, l2_regularizer
 from minigraph.variables.state import moving_average_variables
 
 __all__ = [
     "MODEL_VARIABLES", "VARIABLES_TO_RESTORE", "VariableDeviceChooser", "add_arg_scope",
-    "arg_scope", "avg_pool2d", "batch_norm", "collect_named_outputs", "conv2d", "conv2d_transpose",
-    "convert_collection_to_dict", "dropout", "flatten", "fully_connected", "get_global_step",
-    "get_model_variables", "get_or_create_global_step", "get_trainable_variables",
-    "get_unique_variable", "get_variables", "get_variables_by_name", "get_variables_to_restore",
-    "global_step", "group_norm", "instance_norm", "l1_l2_regularizer", "l1_regularizer",
-    "l2_regularizer", "layer_norm", "losses", "max_pool2d", "model_variable",
-    "moving_average_variables", "one_hot_encoding", "repeat", "separable_conv2d", "softmax",
-    "stack", "variable", "variable_device", "xavier_initializer",
+    "add_model_variable", "arg_scope", "arg_scope_func_key", "assign_from_checkpoint_fn",
+    "avg_pool2d", "batch_norm", "collect_named_outputs", "conv2d", "conv2d_transpose",
+    "convert_collection_to_dict", "create_global_step", "current_arg_scope", "dropout", "flatten",
+    "fully_connected", "get_global_step", "get_model_variables", "get_or_create_global_step",
+    "get_trainable_variables", "get_unique_variable", "get_variables", "get_variables_by_name",
+    "get_variables_by_suffix", "get_variables_to_restore", "global_step", "group_norm",
+    "has_arg_scope", "instance_norm", "l1_l2_regularizer", "l1_regularizer", "l2_regularizer",
+    "layer_norm", "losses", "max_pool2d", "model_variable", "moving_average_variables",
+    "one_hot_encoding", "repeat", "separable_conv2d", "softmax", "stack", "variable",
+    "variable_device", "xavier_initializer",
 ]  # fmt: skip

@@ -23,7 +23,7 @@ def add_arg_scope(func: Callable[Parameters, Result]) -> Callable[Parameters, Re
 
     @functools.wraps(func)
     def scoped(*args: Any, **kwargs: Any) -> Result:
-        defaults = (_defaults.get() or {}).get(func, {})
+        defaults = current_arg_scope().get(func, {})
         given = positional[: len(args)]
         return func(*args, **{k: v for k, v in defaults.items() if k not in given} | kwargs)
 
@@ -42,9 +42,24 @@ def arg_scope(list_ops_or_scope: Any, **kwargs: Any) -> Binding[Any]:
         return Binding(_defaults, dict(list_ops_or_scope))
     if not isinstance(list_ops_or_scope, (list, tuple)):
         raise blame("arg_scope", TypeError("needs a list of functions, or a captured scope"))
-    defaults = dict(_defaults.get() or {})
+    defaults = dict(current_arg_scope())
     for function in list_ops_or_scope:
-        if not hasattr(function, "arg_scope_key"):
+        if not has_arg_scope(function):
             raise blame("arg_scope", ValueError(f"{function!r} lacks the decorator @add_arg_scope"))
         defaults[function.arg_scope_key] = defaults.get(function.arg_scope_key, {}) | kwargs
     return Binding(_defaults, defaults)
+
+
+def current_arg_scope() -> Defaults:
+    """Return the defaults that are in force, under each function's `arg_scope_func_key`."""
+    return _defaults.get() or {}
+
+
+def arg_scope_func_key(op: Any) -> Any:
+    """Return the key under which a captured scope has a function's defaults."""
+    return getattr(op, "arg_scope_key", op)
+
+
+def has_arg_scope(func: Any) -> bool:
+    """Tell whether a function is decorated with `add_arg_scope`."""
+    return hasattr(func, "arg_scope_key")

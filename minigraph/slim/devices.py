@@ -10,6 +10,7 @@ class VariableDeviceChooser:
     """A device function that gives the next parameter server on each call.
 
     Without servers it gives just `placement`. `num_tasks` is another name for their number.
+    TensorFlow 1.15 spells `ps_device` as `job_name`, and `placement` as the last three.
     """
 
     def __init__(
@@ -19,7 +20,17 @@ class VariableDeviceChooser:
         placement: str = "CPU:0",
         *,
         num_tasks: int = 0,
+        job_name: str | None = None,
+        device_type: str | None = None,
+        device_index: int | None = None,
+        replica: int | None = None,
     ) -> None:
+        if job_name is not None:
+            ps_device = f"/job:{job_name}"
+        if device_type is not None or device_index is not None:
+            placement = f"{device_type or 'CPU'}:{device_index or 0}"
+        if replica is not None:
+            placement = merge_devices(f"/replica:{replica}", placement)
         self._count, self._next_task = num_parameter_servers or num_tasks, 0
         self._ps_device, self._placement = ps_device, placement
 

@@ -17,6 +17,7 @@ from minigraph.variables.collections import get_collection, unfrozen
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.initializers import InitializerLike
 from minigraph.variables.regularizers import Regularizer
+from minigraph.variables.replicas import VariableAggregation, VariableSynchronization
 from minigraph.variables.sharing import find_or_make, get_variable
 from minigraph.variables.table import shared_variables
 from minigraph.variables.variable import Variable
@@ -41,13 +42,16 @@ def variable(
     partitioner: Callable[..., Any] | None = None,
     custom_getter: Callable[..., Any] | None = None,
     use_resource: bool | None = None,
+    synchronization: VariableSynchronization = VariableSynchronization.AUTO,
+    aggregation: VariableAggregation = VariableAggregation.NONE,
     *,
     restore: bool = True,
     constraint: Constraint | None = None,
 ) -> Variable | Any:
     """Like `get_variable`, on a `device`, and always among the global and the model variables.
 
-    With `restore`, `get_variables_to_restore` lists it too.
+    With `restore`, `get_variables_to_restore` lists it too. `synchronization` and `aggregation`
+    are about a variable's copies on several devices, and here it has only one.
     """
     keys = [*(collections or ()), GraphKeys.GLOBAL_VARIABLES, MODEL_VARIABLES]
     keys += [VARIABLES_TO_RESTORE] * bool(restore)
@@ -90,6 +94,8 @@ def model_variable(
     partitioner: Callable[..., Any] | None = None,
     custom_getter: Callable[..., Any] | None = None,
     use_resource: bool | None = None,
+    synchronization: VariableSynchronization = VariableSynchronization.AUTO,
+    aggregation: VariableAggregation = VariableAggregation.NONE,
     *,
     restore: bool | None = None,
     constraint: Constraint | None = None,
@@ -142,6 +148,11 @@ def get_variables_by_name(given_name: str, scope: Any = None) -> list[Variable]:
     return [v for v in get_variables(scope) if re.search(f"(^|/){given_name}:", v.name)]
 
 
+def get_variables_by_suffix(suffix: str, scope: Any = None) -> list[Variable]:
+    """Return the variables whose names end with `suffix`."""
+    return get_variables(scope, suffix)
+
+
 def get_unique_variable(var_op_name: str) -> Variable:
     """Return the variable with exactly this full name."""
     for candidate in get_variables():
@@ -162,3 +173,10 @@ def get_variables_to_restore(
 
     excluded = within(exclude or ())
     return [v for v in within([None] if include is None else include) if v not in excluded]
+
+
+def add_model_variable(var: Variable) -> None:
+    """Count a variable that was made in another way among the model variables."""
+    for key in (MODEL_VARIABLES, _MADE_BY_MODEL_VARIABLE):
+        if not any(known is var for known in get_collection(key)):
+            var.store.add_for(key, var)

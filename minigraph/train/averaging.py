@@ -4,13 +4,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from minigraph.core import dtypes
-from minigraph.core.errors import blame, refuse_unsupported
+from minigraph.core.errors import blame
 from minigraph.core.scopes import init_scope, name_scope
 from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import TensorLike
 from minigraph.ops.arithmetic import minimum
 from minigraph.ops.constants import zeros
 from minigraph.ops.identity import cast, group
+from minigraph.train.debiasing import assign_debiased_average
 from minigraph.train.slots import Slots
 from minigraph.variables.collections import get_collection
 from minigraph.variables.copying import Stateful
@@ -26,6 +27,7 @@ class ExponentialMovingAverage(Stateful):
     """Keeps `average -= (average - value) * (1 - decay)` for each variable that it is applied to.
 
     With `num_updates=n`, the decay is at most `(1 + n) / (10 + n)`, so early values fade sooner.
+    With `zero_debias`, the zero from which a tensor's average starts has no weight in it.
     """
 
     def __init__(
@@ -35,9 +37,8 @@ class ExponentialMovingAverage(Stateful):
         zero_debias: bool = False,
         name: str = "ExponentialMovingAverage",
     ) -> None:
-        refuse_unsupported(name, zero_debias=zero_debias)
         self.name, self._decay, self._num_updates = name, decay, num_updates
-        self._averages = Slots()
+        self._zero_debias, self._averages = zero_debias, Slots()
 
     def apply(self, var_list: Iterable[Any] | None = None) -> Any:
         """Update the averages of some variables, by default the trainable ones.
@@ -54,10 +55,12 @@ class ExponentialMovingAverage(Stateful):
             if self._num_updates is not None:
                 count = cast(self._num_updates, dtypes.float32)
                 decay = minimum(cast(decay, dtypes.float32), (1 + count) / (10 + count))
-            updates = [
-                assign_moving_average(self._average_for(x), x, decay) for x in dict.fromkeys(values)
-            ]
-            return group(updates, name=scope)
+            return group([self._update(x, decay) for x in dict.fromkeys(values)], name=scope)
+
+    def _update(self, value: Any, decay: TensorLike) -> Any:
+        is_debiased = not isinstance(value, Variable) and self._zero_debias
+        assign = assign_debiased_average if is_debiased else assign_moving_average
+        return assign(self._average_for(value), value, decay)
 
     def _average_for(self, value: Any) -> Variable:
         if value not in self._averages:

@@ -8,6 +8,12 @@ import pytest
 from minigraph.compat.modules import MODULES
 from tests.released.listing import parameters_of
 
+# Positions whose released meaning gave wrong results. As keywords, the old names still work.
+_AVERAGE = "tf.python.training.moving_averages.assign_moving_average"
+CORRECTED = {
+    "0.1.0": [f"{_AVERAGE}: {name} is gone or has moved" for name in ("enabled", "momentum")]
+}
+
 
 def find(path):
     if path.startswith("minigraph."):
@@ -59,7 +65,7 @@ def test_every_released_name_exists_and_takes_its_released_arguments(release):
             continue
         if parameters:
             problems += [f"{path}: {p}" for p in broken_calls(parameters, parameters_of(value))]
-    assert problems == []
+    assert sorted(problems) == CORRECTED.get(release.stem, [])
 
 
 @pytest.mark.parametrize(

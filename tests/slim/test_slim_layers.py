@@ -123,7 +123,7 @@ def test_frozen_or_inferring_batch_norm_makes_no_updates(given):
     assert_allclose(evaluate(mg.moving_average_variables()), [[0, 0], [1, 1]])
 
 
-@pytest.mark.parametrize("argument", ["batch_weights", "zero_debias_moving_mean", "adjustment"])
+@pytest.mark.parametrize("argument", ["batch_weights", "adjustment"])
 def test_batch_norm_refuses_what_it_lacks(argument):
     with pytest.raises(NotImplementedError, match=argument):
         slim.batch_norm(X, **{argument: True})

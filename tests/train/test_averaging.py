@@ -36,8 +36,6 @@ def test_the_average_of_a_graphs_tensor_starts_at_zero():
 
 
 @run_in_graph_and_eager_modes
-def test_integers_and_zero_debias_are_refused():
+def test_integers_are_refused():
     with pytest.raises(TypeError, match="floating-point"):
         ExponentialMovingAverage(0.9).apply([mg.Variable(1)])
-    with pytest.raises(NotImplementedError, match="zero_debias"):
-        ExponentialMovingAverage(0.9, zero_debias=True)
