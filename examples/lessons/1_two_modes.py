@@ -84,4 +84,4 @@ assert report.step == 1
 
 # %% [markdown]
 # **Try it:** make the rate a second argument of the step, and each item of the list a tuple
-# `(x, rate)`. Do the modes now agree?
+# `(x, rate)`. Do the modes now agree? (If so, the `assert`, which expects them to differ, fails.)

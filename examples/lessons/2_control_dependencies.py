@@ -68,4 +68,5 @@ assert not debug.lint(ordered)
 debug.draw(ordered)
 
 # %% [markdown]
-# **Try it:** put `mg.identity(statement)` in the block instead. Why does the race come back?
+# **Try it:** put `mg.identity(statement)` in the block instead. The race comes back, and so an
+# `assert` fails. Why?

@@ -20,9 +20,10 @@ y = mg.multiply(mg.sin(x, name="sine"), x, name="y")
 
 # %% [markdown]
 # Nothing has been computed yet. `gradients` has added ordinary ops to the graph, and this lists
-# Nothing has been computed yet. `gradients` has added ordinary ops to the graph, and this lists
 # each beside the op whose derivative it helps to compute. `x` is used twice, so its gradient has
-# two terms, which are added: `sin(x) + x * cos(x)`.
+# two terms, which are added: `sin(x) + x * cos(x)`. In the list, `Accumulate` is that addition, and
+# `ZeroOrProduct` is a multiplication in which zero times infinity is zero.
+
 # %%
 for operation in mg.get_default_graph().get_operations():
     if operation.gradient_of:
@@ -62,9 +63,9 @@ with mg.eager_mode():
     assert tape.gradient(value, point).numpy() == in_graph[0]
 
 # %% [markdown]
-# A finite value can have an infinite slope, as the square root does at 0. The next op multiplies
-# that by 0, which gives *NaN*, "not a number", and NaN spoils all that is computed from it.
-# `find_nans` stops at the first infinity or NaN, and names the line of yours that led to it.
+# A finite value can have an infinite slope, as the square root does at 0. Infinities soon turn into
+# *NaN*, "not a number", which spoils all that is computed from it. `find_nans` stops at the first
+# infinity or NaN, and names the line of yours that led to it.
 
 # %%
 distance = mg.sqrt(mg.square(x))
@@ -76,4 +77,5 @@ with mg.Session() as session, debug.find_nans():
 
 # %% [markdown]
 # **Try it:** `mg.stop_gradient(t)` has the value of `t`, but the backward pass takes it for a
-# constant. Wrap the sine in it. Which ops of the gradient disappear, and what is the slope now?
+# constant. Take the gradient of `mg.stop_gradient(mg.sin(x)) * x`, and `explain` it. Which ops have
+# disappeared, and what is the slope now?

@@ -86,4 +86,4 @@ assert not debug.lint(make_step()(x, y))
 
 # %% [markdown]
 # **Try it:** use `mg.sign(slot)` in place of `mg.sign(average)`. It still works eagerly. What does
-# `compare_modes` say?
+# `compare_modes` say, just before the `assert` fails?
