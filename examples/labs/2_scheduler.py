@@ -127,18 +127,14 @@ def _():
         check_operations(ancestors(targets, needs_given(fed)), expected, what, hint)
         lab.require(len(targets) == len(fetches), "You have changed the caller's list. Copy it.")
 
-    with mg.Graph().as_default():
-        x = mg.placeholder(mg.float32, [])
-        for _ in range(1200):
-            x = x + mg.sin(x)  # Each turn doubles the number of paths.
     asked = set()
 
-    def needs(operation):
-        lab.require(operation not in asked, "You visit an operation twice. Note which you've seen.")
-        asked.add(operation)
-        return prerequisites(operation, set())
+    def needs(number):  # A deep graph with many paths, in which numbers stand for operations.
+        lab.require(number not in asked, "You visit an operation twice. Note which you have seen.")
+        asked.add(number)
+        return {number - 1, number - 2} if number > 1 else set()
 
-    lab.require(len(ancestors([x.op], needs)) == 2401, "In a deep graph, you miss some ancestors.")
+    lab.require(len(ancestors([9999], needs)) == 10_000, "In a deep graph, you miss some.")
 
 
 # %% [markdown]
@@ -292,7 +288,7 @@ def writes(operation):
 
 
 def find_races(operations, needs):
-    """Return a list of pairs of operations. Give each race once, either way round."""
+    """`operations` is a list. Return a list of pairs: each race once, either way round."""
     # ---- Your code for step 5 begins.
     raise NotImplementedError
     # ---- Your code ends.
@@ -322,7 +318,7 @@ def _():
     for fetches, expected, hint in cases:
         operations = sorted(ancestors([x.op for x in fetches], needs), key=lambda x: x.name)
         for listed in (operations, operations[::-1]):
-            races = find_races(dict.fromkeys(listed).keys(), needs)  # A set with a fixed order.
+            races = find_races(list(listed), needs)
             lab.require(isinstance(races, list), "Return a list of pairs.")
             got = sorted(" ".join(names(pair)) for pair in races)
             problem = f"For {names(x.op for x in fetches)} the races are {expected}, not {got}."
@@ -343,7 +339,7 @@ if lab.finish():
             order = plan([read, pay], feeds, seed)
             answer, _ = execute(order, [read, pay], dict(feeds), compute_with({"till": 100.0}))
             answers.add(float(answer))
-        races = [names(pair) for pair in find_races(set(order), needs_given(feeds))]
+        races = [names(pair) for pair in find_races(order, needs_given(feeds))]
         print(f"{read.op.name} sees {sorted(answers)} in the till. Races: {races}")
 
 # %% [markdown]

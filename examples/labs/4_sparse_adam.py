@@ -20,6 +20,7 @@
 import numpy as np
 
 import minigraph as mg
+from minigraph import debug
 from minigraph.testing import Lab
 
 lab = Lab(steps=5)
@@ -121,14 +122,14 @@ def _():
 # three, each of the variable's shape: `m`, `v`, and the count `t`. All start at zero.
 #
 # Write one step for an ordinary, *dense* gradient: count it, update the averages, and change the
-# weights. Write to a variable with its `assign`, `assign_add` or `assign_sub`. In a graph those
-# only return an op, so two things need care:
+# weights. Write to a variable with its `assign`, `assign_add` or `assign_sub`, each of which takes
+# a tensor of the variable's own shape. In a graph they only return an op, so two things need care:
 #
 # - A session runs only what the op that you return depends on. `mg.group(a, b, ...)` makes an op
 #   that depends on all its arguments.
 # - Each use of a variable reads it anew, and a session may run that read before or after any write
-#   that it does not depend on. So once you have written to a slot, do not read it again. Use the
-#   tensor that you wrote, or the one that the write returns, which is the new value.
+#   that it does not depend on. That is a *race*. So read each slot just once, and after a write
+#   use the tensor that you wrote, or the one that the write returns, which is the new value.
 
 
 # %%
@@ -140,7 +141,7 @@ def dense_step(weights, m, v, t, grad, rate):
 
 
 # %%
-def run_steps(step, start, batches, in_graph=False, schedule_seed=None):
+def run_steps(step, start, batches, in_graph=False):
     """Return the arrays of the weights, m, v and t, after `step` has had each batch of arrays."""
 
     def make_variables():
@@ -151,11 +152,14 @@ def run_steps(step, start, batches, in_graph=False, schedule_seed=None):
         for batch in batches:
             step(*variables, *map(mg.constant, batch), 0.1)
         return [variable.numpy() for variable in variables]
-    with mg.Graph().as_default(), mg.Session(schedule_seed=schedule_seed) as session:
+    with mg.Graph().as_default(), mg.Session() as session:
         variables = make_variables()
         inputs = [mg.placeholder(x.dtype, [None, *x.shape[1:]]) for x in batches[0]]
         op = step(*variables, *inputs, 0.1)
         lab.require(op is not None, "Return an op, or no session can run the step.")
+        races = [finding for finding in debug.lint(op) if finding.kind == "race"]
+        hint = "It is right eagerly, but its graph has a race. Do you read a slot again, or twice?"
+        lab.require(not races, hint)
         session.run(mg.global_variables_initializer())
         for batch in batches:
             session.run(op, dict(zip(inputs, batch, strict=True)))
@@ -163,15 +167,10 @@ def run_steps(step, start, batches, in_graph=False, schedule_seed=None):
 
 
 def check_steps(step, start, batches, expected, hints):
-    """Compare t, m, v and the weights: eagerly, in a session, and in sessions that shuffle."""
-    eagerly = run_steps(step, start, batches)
-    runs = [("Eagerly", eagerly, hints)]
+    """Compare t, m, v and the weights: eagerly, and then in a session."""
     hint = "It is right eagerly. Does the op that you return depend on every write?"
-    runs += [("In a graph", run_steps(step, start, batches, True), [hint] * 4)]
-    hint = "That is a race: you read a slot again after writing to it."
-    for seed in range(4):
-        runs += [("In another order", run_steps(step, start, batches, True, seed), [hint] * 4)]
-    for where, got, advice in runs:
+    for where, advice in [("Eagerly", hints), ("In a graph", [hint] * 4)]:
+        got = run_steps(step, start, batches, in_graph=where == "In a graph")
         for n, name in [(3, "t"), (1, "m"), (2, "v"), (0, "`weights`")]:
             lab.compare(got[n], expected[n], f"{where}, {name}", advice[n])
 

@@ -32,6 +32,7 @@ from minigraph import debug, extend
 from minigraph.testing import Lab
 
 lab = Lab(steps=5)
+mg.set_backend("numpy")  # Your pass will call NumPy's kernels, so all other ops must too.
 
 
 def plan_of(function, *shapes):

@@ -185,8 +185,8 @@ def _():
     alone = "A reshape alone keeps the elements in their order, so it mixes positions with heads."
     for batch, time, heads, depth in [(2, 5, 3, 4), (1, 3, 2, 3)]:
         x = lab.numbers(batch, time, heads * depth)
-        pieces = mg.stack(mg.split(x, heads, axis=2), axis=1)
-        dealt = mg.stack([x[..., head::heads] for head in range(heads)], axis=1)
+        b, h, t, d = np.indices([batch, heads, time, depth])
+        pieces, dealt = mg.constant(x.numpy()[b, t, h * depth + d]), x.numpy()[b, t, d * heads + h]
         mistakes = {
             alone: mg.reshape(x, pieces.shape),
             "A head's features lie side by side. Which of the new axes comes first?": dealt,
