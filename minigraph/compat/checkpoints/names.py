@@ -4,6 +4,7 @@ TensorFlow saves a variable under the name of its op, and ours nearly always has
 This module knows the exceptions, which `docs/checkpoints.md` lists.
 """
 
+import functools
 import itertools
 import re
 from collections import defaultdict
@@ -32,10 +33,15 @@ class Locator:
 
     def __init__(self, entries: Mapping[str, Entry], regions: Mapping[str, list[Region]]) -> None:
         self._entries, self._regions = entries, regions
-        self._scopes: dict[str, set[str]] = defaultdict(set)  # For `b/c`, the `a/` of `a/b/c_1`.
-        for name in map(_unnumbered, entries):
-            for start in [0, *(slash.end() for slash in re.finditer("/", name[:1024]))]:
-                self._scopes[name[start:]].add(name[:start])
+
+    @functools.cached_property
+    def _scopes(self) -> dict[str, set[str]]:
+        """For each ending of a name, what comes before it: `a/` for the `b/c` of `a/b/c_1`."""
+        scopes = defaultdict(set)
+        for name in map(_unnumbered, self._entries):
+            for start in _starts(name):
+                scopes[name[start:]].add(name[:start])
+        return scopes
 
     def locate(self, requests: Sequence[Request], names_are_chosen: bool) -> list[Place]:
         """Names that the user chose mean what they say, if the file has them all.
@@ -70,20 +76,20 @@ class Locator:
         is_average = "ExponentialMovingAverage" in name.rpartition("/")[2]
         if not (variable.is_optimizer_state or is_average or (is_step and not place.entry)):
             return place
-        primary = place.name.rpartition("/")[0]
-        scopes = {
-            scope
-            for scope in self._scopes.get(_unnumbered(place.name), ())
-            # `a/w/Adam` is no slot of `w` if there is an `a/w`.
-            if not (
-                scope and (scope + primary in self._entries or _is_ours(scope + name, variable))
-            )
-        }
+        scopes = self._scopes.get(_unnumbered(place.name), set())
+        scopes = {scope for scope in scopes if not self._is_anothers(scope, place.name, variable)}
         if len(scopes) < 2:
             return self._place("".join(scopes) + name, variable)
         if scoped := _name_by_use(name, variable, scopes):
             return self._place(scoped, variable)
         return Place(f"{name} (the scopes {sorted(scopes)} each have one)", None)
+
+    def _is_anothers(self, scope: str, name: str, variable: Variable) -> bool:
+        """`a/b/w/Adam` is no slot of `w` if there is a `b/w` or an `a/b/w`, nor a variable here."""
+        primary = name.rpartition("/")[0]
+        if any(scope[start:] + primary in self._entries for start in _starts(scope)[:-1]):
+            return True
+        return bool(scope) and scope + name in variable.store.part(VariableTable).by_key
 
     def _place(self, name: str, variable: Variable) -> Place:
         """`w/part_1` is a region of TensorFlow's `w`, and `w/part_1/Adam` one of `w/Adam`."""
@@ -144,9 +150,9 @@ def _name_by_use(name: str, variable: Variable, scopes: set[str]) -> str | None:
     return scope + _unnumbered(name) + (f"_{earlier}" if earlier else "")
 
 
-def _is_ours(name: str, variable: Variable) -> bool:
-    """Tell whether `name` belongs to another of the program's variables."""
-    return name in variable.store.part(VariableTable).by_key
+def _starts(name: str) -> list[int]:
+    """Return where each piece of a name begins. No real name has more than these."""
+    return [0, *(slash.end() for slash in itertools.islice(re.finditer("/", name), 64))]
 
 
 def _unnumbered(name: str) -> str:

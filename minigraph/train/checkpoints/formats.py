@@ -25,14 +25,16 @@ def open_checkpoint(path: PathLike) -> Checkpoint:
     if file is None:
         raise blame(subject, NotFoundError(_why_not_found(path)))
     with file.open("rb") as data:
-        if data.read(2) == b"PK":  # A zip file, whatever it is called.
-            return Archive(file)
+        is_zip = data.read(2) == b"PK"
         data.seek(max(0, file.stat().st_size - len(TENSORFLOW_ENDING)))
         is_table = data.read() == TENSORFLOW_ENDING
-    if _TENSORFLOW_SUFFIX.search(file.name):
+    index = Path(_TENSORFLOW_SUFFIX.sub(".index", str(file)))
+    if is_zip and (index == file or not index.is_file()):  # Ours, whatever it is called.
+        return Archive(file)
+    if index.suffix == ".index":
         # A leaf that builds on this package, and is imported only when such a file turns up.
         reader = importlib.import_module("minigraph.compat.checkpoints.bundle")
-        return reader.Bundle(Path(_TENSORFLOW_SUFFIX.sub(".index", str(file))))
+        return reader.Bundle(index)
     if is_table:
         problem = (
             "it is in TensorFlow's old one-file format, V1, which minigraph does not read; restore "
