@@ -107,8 +107,8 @@ class Locator:
             return Place(name, None)
         (dtype, whole), number = self._entries[name], int(key["number"])
         made = variable.store.part(VariableTable).by_key
-        parts = (made.get(f"{key['whole']}/part_{n}") for n in itertools.count())
-        shapes = [part.spec.shape for part in itertools.takewhile(lambda v: v is not None, parts)]
+        keys = (f"{key['whole']}/part_{n}" for n in itertools.count())
+        shapes = [made[each].spec.shape for each in itertools.takewhile(made.__contains__, keys)]
         if number < len(shapes):
             region = _region_of_part(number, shapes, whole)
         else:  # It is being made, eagerly, and how many will follow is unknown: take it as saved.

@@ -33,7 +33,7 @@ class Place(NamedTuple):
         return not self.misfit and self.entry == (variable.dtype, variable.spec.shape)
 
     def cut_from(self, array: Array) -> Array:
-        return array[(*self.region, ...)]
+        return array[self.region] if self.region else array
 
 
 class Checkpoint(ABC):
