@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import minigraph as mg
+from minigraph.contrib.videos import avg_pool3d, conv3d, convolution3d, max_pool3d
 from minigraph.core import dtypes
 from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
@@ -34,12 +35,12 @@ from minigraph.variables import initializers
 from minigraph.variables.regularizers import Regularizer
 
 __all__ = [
-    "apply_regularization", "avg_pool2d", "batch_norm", "conv2d", "conv2d_transpose",
-    "convolution2d", "convolution2d_transpose", "dropout", "flatten", "fully_connected",
-    "group_norm", "instance_norm", "l1_l2_regularizer", "l1_regularizer", "l2_regularizer",
-    "layer_norm", "max_pool2d", "one_hot_encoding", "repeat", "separable_conv2d",
-    "separable_convolution2d", "softmax", "stack", "variance_scaling_initializer",
-    "xavier_initializer", "xavier_initializer_conv2d",
+    "apply_regularization", "avg_pool2d", "avg_pool3d", "batch_norm", "conv2d", "conv2d_transpose",
+    "conv3d", "convolution2d", "convolution2d_transpose", "convolution3d", "dropout", "flatten",
+    "fully_connected", "group_norm", "instance_norm", "l1_l2_regularizer", "l1_regularizer",
+    "l2_regularizer", "layer_norm", "max_pool2d", "max_pool3d", "one_hot_encoding", "repeat",
+    "separable_conv2d", "separable_convolution2d", "softmax", "stack",
+    "variance_scaling_initializer", "xavier_initializer", "xavier_initializer_conv2d",
 ]  # fmt: skip
 
 convolution2d, convolution2d_transpose = conv2d, conv2d_transpose

@@ -43,7 +43,7 @@ def xavier_initializer(
 _GLOROT, _ZEROS = glorot_uniform_initializer(), zeros_initializer()
 
 
-def _kernel_layer(
+def kernel_layer(
     make_layer: Callable[..., Layer],
     default_name: str,
     inputs: TensorLike,
@@ -61,6 +61,7 @@ def _kernel_layer(
     scope: Any,
     restore: bool | None,
 ) -> Tensor:
+    """Apply a layer with a kernel in a scope of its own, then its normalizer and activation."""
     with variable_scope(scope, default_name, [inputs], reuse=reuse) as opened:
         layer = make_layer(
             use_bias=normalizer_fn is None and biases_initializer is not None,
@@ -100,7 +101,7 @@ def fully_connected(
 
     A `normalizer_fn`, such as `batch_norm`, takes the place of the biases.
     """
-    return _kernel_layer(
+    return kernel_layer(
         functools.partial(Dense, num_outputs),
         "fully_connected",
         inputs,
@@ -147,7 +148,7 @@ def conv2d(
     layer = functools.partial(
         Conv2D, num_outputs, kernel_size, stride, padding, layer_format(data_format), rate
     )
-    return _kernel_layer(
+    return kernel_layer(
         layer,
         "Conv",
         inputs,
@@ -193,7 +194,7 @@ def conv2d_transpose(
     layer = functools.partial(
         Conv2DTranspose, num_outputs, kernel_size, stride, padding, layer_format(data_format)
     )
-    return _kernel_layer(
+    return kernel_layer(
         layer,
         "Conv2d_transpose",
         inputs,
@@ -255,7 +256,7 @@ def separable_convolution2d(
         options |= {"pointwise_initializer": pointwise, "pointwise_regularizer": kernel_regularizer}
         return SeparableConv2D(num_outputs, **options)
 
-    return _kernel_layer(
+    return kernel_layer(
         layer,
         "SeparableConv2d",
         inputs,

@@ -60,6 +60,22 @@ def separable_conv2d_names_and_collections(tf, m):
     return [made(tf), [v.op.name for v in tf.get_collection("w")]]
 
 
+@case(GRAPH, padding=["SAME", "VALID"], option=[{}, {"stride": [2, 1, 2]}, {"rate": [2, 1, 1]}])
+def conv3d(tf, m, padding, option):
+    def layer(x):
+        return tf.contrib.slim.conv3d(x, 2, [3, 2, 1], padding=padding, **option)
+
+    return exercise(tf, m, layer, m.normal(1, 6, 2, 2, 2))
+
+
+@case(GRAPH, pool=["max_pool3d", "avg_pool3d"], padding=["SAME", "VALID"])
+def pool3d(tf, m, pool, padding):
+    x = tf.placeholder(tf.float32, [None, 4, 3, None, 1])
+    y = getattr(tf.contrib.slim, pool)(x, [3, 2, 2], [2, 1, 2], padding)
+    results = [y, tf.gradients(tf.square(y), x)]
+    return [y.shape.as_list(), m.value(results, {x: m.normal(2, 4, 3, 3, 1)})]
+
+
 @case()
 def layers_without_variables(tf, m):
     slim = tf.contrib.slim
