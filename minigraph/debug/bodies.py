@@ -21,9 +21,9 @@ _PLUMBING = (identity_op, as_condition, as_optional)
 _TITLES = {"true": "if true", "false": "if false", "condition": "condition", "body": "body"}
 
 
-def open_bodies(digraph: Any, wanted: Callable[[Operation, Path], bool]) -> list[Path]:
-    """Open each loop and `cond` that is `wanted`, outer ones first. Return the new scopes."""
-    scopes: list[Path] = []
+def open_bodies(digraph: Any, wanted: Callable[[Operation, Path], bool]) -> dict[Path, Operation]:
+    """Open each loop and `cond` that is `wanted`. Return the new scopes, each with its owner."""
+    scopes: dict[Path, Operation] = {}
     pending = [operation for operation in digraph if operation.op.is_control_flow]
     while pending:
         owner = pending.pop(0)
@@ -31,8 +31,8 @@ def open_bodies(digraph: Any, wanted: Callable[[Operation, Path], bool]) -> list
         # An op whose outputs are all fed has no edges coming in, and does not run.
         if digraph.in_degree(owner) and wanted(owner, path):
             for key, body in bodies_of(owner).items():
-                scopes.append(_beside(owner, path, _TITLES[key]))
-                inside = _add_body(digraph, owner, body, scopes[-1])
+                scopes[scope := _beside(owner, path, _TITLES[key])] = owner
+                inside = _add_body(digraph, owner, body, scope)
                 pending += [operation for operation in inside if operation.op.is_control_flow]
             _rewire(digraph, owner, path)
     return scopes

@@ -5,24 +5,21 @@ from collections.abc import Collection
 from typing import Any
 
 from minigraph.autodiff.tape import GradientTape
-from minigraph.control_flow.loop import while_op
 from minigraph.core.errors import blame, user_location
-from minigraph.core.tensor import Tensor
-from minigraph.debug.array_text import lines_for
 from minigraph.debug.bodies import bodies_of, count_shown, open_bodies, operations_of
-from minigraph.debug.dry_run import DryRun
 from minigraph.debug.export import digraph_of
 from minigraph.debug.folding import BOXES_ON_A_SCREEN, Path, fold, path_of, paths_in, scopes_of
 from minigraph.debug.linting import findings_in
 from minigraph.debug.picture import Picture, lay_out
 from minigraph.debug.subject import Subject, examine, with_nested
 from minigraph.debug.taped import Taped
+from minigraph.debug.values import add_graphs_values, add_tapes_values
 from minigraph.graph.operation import Operation
 from minigraph.graph.session import Session
 from minigraph.ops.inputs import const
 
 MOST_BOXES = 500  # Beyond that, Graphviz may take minutes.
-MOST_BOXES_WITH_VALUES = 100
+MOST_OPS_WITH_VALUES = 100
 
 
 def draw(
@@ -46,7 +43,11 @@ def draw(
         if depth is not None or expand:
             problem = "a tape has no scopes or bodies to open, so it takes no `depth` or `expand`"
             raise blame("draw", ValueError(problem))
-        return _draw_tape(Taped("draw", target, args, kwargs))
+        taped = Taped("draw", target, args, kwargs, MOST_BOXES)
+        if taped.loss is not None:
+            taped.add_backward_pass(taped.loss)
+        _drop_constants(taped.digraph)
+        return lay_out(taped.digraph, _unfolded(taped.digraph))
     subject = examine(target, args, kwargs)
     digraph = digraph_of(subject)
     names = [expand] if isinstance(expand, str) else expand
@@ -73,124 +74,42 @@ def draw_values(
     if isinstance(target, GradientTape):
         if session is not None:
             raise blame("draw_values", ValueError("a tape has its values, and takes no session"))
-        return _draw_tapes_values(Taped("draw_values", target, args, kwargs))
+        taped = Taped("draw_values", target, args, kwargs, MOST_OPS_WITH_VALUES)
+        _drop_constants(taped.digraph, keep_operands=True)
+        return lay_out(taped.digraph, _unfolded(taped.digraph), add_tapes_values(taped))
     subject = examine(target, args, kwargs, session)
     if unfed := subject.parameters[len(subject.arguments) :]:
         call = "fetches, feed_dict" if subject.session else "function, *arguments"
         problem = f"needs a value for {unfed[0].name!r}, as in draw_values({call})"
         raise blame("draw_values", ValueError(problem))
+    if (count := count_shown(subject.operations)) > MOST_OPS_WITH_VALUES:
+        problem = f"shows up to {MOST_OPS_WITH_VALUES} ops, but this run has {count:,}"
+        fix = "fetch an earlier tensor, or feed a later one, to draw a part"
+        raise blame("draw_values", ValueError(f"{problem}; {fix}"))
     digraph = digraph_of(subject)
     open_bodies(digraph, lambda owner, path: True)
     _drop_constants(digraph, keep_operands=True)
-    _require_small("draw_values", digraph, MOST_BOXES_WITH_VALUES)
-    run = DryRun(subject)
-    loss = next((y for y in subject.ends if _is_float(run.first.get(y))), None)
-    gradients, caption = {}, []
-    if loss is not None:
-        sources = filter(_is_float_or_handle, run.first.values())
-        gradients, caption = _gradients(
-            loss,
-            loss.name.removesuffix(":0"),
-            lambda: run.sandbox.gradients(run.calls, run.first[loss], sources),
-        )
-    handles = {node.output: x for x, node in digraph.graph.get("variables", {}).items()}
-    for operation in digraph:
-        for y in _outputs_shown(operation):
-            value = run.first.get(y := handles.get(y, y))
-            array = run.before.get(y, getattr(value, "array", value))
-            gradient = gradients.get(value) if isinstance(value, Tensor) else None
-            _show(digraph, operation, array, gradient, "no value")
-        if not any(handles.get(y, y) in run.first for y in operation.outputs) and operation.outputs:
-            digraph.nodes[operation].update(rows=[], notes=["did not run"], kind="idle")
-    caption += ["inside a loop: the first time that each op ran"] * any(
-        o.op is while_op for o in digraph
-    )
-    return lay_out(digraph, _unfolded(digraph), caption)
-
-
-def _draw_tape(taped: Taped) -> Picture:
-    _require_small("draw", taped.digraph, MOST_BOXES)
-    if taped.loss is not None:
-        taped.add_backward_pass(taped.loss)
-    _drop_constants(taped.digraph)
-    return lay_out(taped.digraph, _unfolded(taped.digraph))
-
-
-def _draw_tapes_values(taped: Taped) -> Picture:
-    digraph = taped.digraph
-    _drop_constants(digraph, keep_operands=True)
-    _require_small("draw_values", digraph, MOST_BOXES_WITH_VALUES)
-    results = [y for call in taped.calls for y in call.outputs if _is_float(y)]
-    loss = taped.loss if taped.loss is not None or not results else results[-1]
-    gradients, caption = {}, []
-    if loss is not None:
-        name = taped.names.get(loss, "the last result")
-        gradients, caption = _gradients(loss, name, lambda: taped.gradients(loss))
-    for tensor, twin in taped.twins.items():
-        if twin.op in digraph:
-            _show(digraph, twin.op, taped.array_of(tensor), gradients.get(tensor), "not kept")
-    return lay_out(digraph, _unfolded(digraph), caption)
-
-
-# Values
-
-
-def _is_float(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.dtype.is_floating and not value.dtype.is_ref
-
-
-def _is_float_or_handle(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.dtype.base_dtype.is_floating
-
-
-def _gradients(loss: Any, name: str, compute: Any) -> tuple[dict[Tensor, Tensor], list[str]]:
-    """Return the gradients, and a line on what they are. If an op has none, the values remain."""
-    try:
-        gradients = compute()
-    except LookupError as error:
-        if not hasattr(error, "location"):
-            raise
-        return {}, [f"no gradients, since {str(error).partition(';')[0].replace(':', '', 1)}"]
-    return gradients, [f"grad: the gradient of {'the sum of ' * (loss.spec.shape != ())}{name}"]
-
-
-def _outputs_shown(operation: Operation) -> list[Any]:
-    """A loop and a cond have further outputs, for their gradients."""
-    bodies = bodies_of(operation)
-    if "body" in bodies:
-        return operation.outputs[: bodies["body"].count]
-    return operation.outputs[1 : 1 + bodies["true"].count] if bodies else operation.outputs
-
-
-def _show(digraph: Any, operation: Operation, array: Any, gradient: Any, otherwise: str) -> None:
-    rows = digraph.nodes[operation].setdefault("rows", [])
-    rows.append(("value", [otherwise] if array is None else lines_for(array)))
-    if gradient is not None:
-        rows.append(("grad", lines_for(gradient.array)))
-
-
-# Which ops are shown
+    return lay_out(digraph, _unfolded(digraph), add_graphs_values(digraph, subject))
 
 
 def _open(digraph: Any, depth: int | None, asked: set[Path]) -> list[Path]:
     """Open the loops and conds that are asked for, or that fit. Return the scopes to unfold."""
     fits = depth is None and count_shown(list(digraph)) <= BOXES_ON_A_SCREEN
-    chosen: list[Path] = []
+    chosen: list[Operation] = []
 
     def is_wanted(owner: Operation, path: Path) -> bool:
         name = path_of(owner.name)
         inside = scopes_of((*path_of(o.name), "") for o in _inside(owner))
-        beside = scopes_of([name])
-        if asked & {name, name[:-1], *(inside.keys() - beside.keys())}:
-            chosen.append(path[:-1])
+        if asked & {name, name[:-1], *(inside.keys() - scopes_of([name]).keys())}:
+            chosen.append(owner)
             return True
         return fits or len(path) < (depth or 0)
 
     bodies = open_bodies(digraph, is_wanted)
-    paths = paths_in(digraph)
-    scopes = [body for body in bodies if body[:-1] in chosen]
+    scopes = [scope for scope, owner in bodies.items() if owner in chosen]
     found = {path_of(o.name) for o in digraph if o.op.is_control_flow}
-    for scope in scopes_of(paths.values()):  # A body's own scope is no part of an op's name.
+    for scope in scopes_of(paths_in(digraph).values()):
+        # A body's own scope is no part of an op's name.
         name = tuple(part for n, part in enumerate(scope) if scope[: n + 1] not in bodies)
         if name in asked and scope not in bodies:
             scopes.append(scope)
@@ -232,12 +151,6 @@ def _mark_findings(digraph: Any, subject: Subject) -> None:
     for operation, node in digraph.nodes.items():
         hidden = {o for o in with_nested([operation]) if o is operation or o not in digraph}
         node["findings"] = {f.kind for f in findings if not hidden.isdisjoint(f.operations)}
-
-
-def _require_small(tool: str, digraph: Any, most: int) -> None:
-    if (count := sum(operation.op is not const for operation in digraph)) > most:
-        problem = f"can show {most} ops here, but there are {count:,}; draw a part of the model"
-        raise blame(tool, ValueError(f"{problem}, or let draw(function) fold it by its scopes"))
 
 
 def _unfolded(digraph: Any) -> dict[Path, list[Operation]]:

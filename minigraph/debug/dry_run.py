@@ -7,7 +7,7 @@ from typing import Any
 
 from minigraph.autodiff.custom import custom_gradient_op
 from minigraph.autodiff.running_sums import accumulate_rows
-from minigraph.control_flow.loop import History
+from minigraph.control_flow.loop import History, while_op
 from minigraph.control_flow.owner import Body
 from minigraph.core.errors import blame, kernel_failure
 from minigraph.core.op import Call, Effect
@@ -19,6 +19,7 @@ from minigraph.debug.sandbox import Sandbox
 from minigraph.debug.subject import Subject, operations_in
 from minigraph.distribute.remote import RemoteResources
 from minigraph.eager.tensor import EagerTensor
+from minigraph.graph.operation import Operation
 from minigraph.graph.plan import Plan, Step
 from minigraph.ops.gathering import densify
 from minigraph.ops.handles import new_handle
@@ -28,7 +29,7 @@ Values = dict[Any, Any]  # For each tensor: an eager one, a loop's history, or N
 
 
 class DryRun:
-    """One run, as the `calls` that a tape would have recorded if it had been eager.
+    """One run, as the calls that a tape would have recorded if it had been eager.
 
     `first` has the value that each tensor had the first time that its op ran.
     """
@@ -37,13 +38,19 @@ class DryRun:
         session, plan = subject.session, subject.plan()
         self._resources = session.resources if session else subject.graph.parent.resources()
         _require_harmless(plan, self._resources)
-        self.sandbox = Sandbox(self._resources, subject.graph.store.seed)
-        self.calls: list[Call] = []
+        self._sandbox = Sandbox(self._resources, subject.graph.store.seed)
+        self._calls: list[Call] = []
         self.first: Values = {}
+        self.operations: set[Operation] = set()  # Those that ran.
         self.before: dict[Tensor, Any] = {}  # For each handle, the variable's array at the start.
         for x in plan.constants:  # The eager tensors that a function captures.
             self._keep({}, x, self._handle(x, x.static_value()) if x.dtype.is_ref else x)
         self._run(plan, *map(_as_eager, subject.arguments, plan.parameters))
+
+    def gradients(self, target: Tensor) -> dict[Tensor, Tensor]:
+        """Return the gradient of `target`, an eager tensor, for each value in `first`."""
+        sources = [x for x in self.first.values() if isinstance(x, EagerTensor)]
+        return self._sandbox.gradients(self._calls, target, sources)
 
     def _run(self, plan: Plan, *arguments: Any) -> list[Any]:
         values = {x: self.first[x] for x in plan.constants}
@@ -51,6 +58,7 @@ class DryRun:
             self._keep(values, x, value)
         for step in plan.steps:
             inputs, operation = [values[x] for x in step.inputs], step.operation
+            self.operations.add(operation)
             try:
                 outputs = self._run_step(step, inputs, values)
             except Exception as error:
@@ -76,11 +84,15 @@ class DryRun:
             for key, body in bodies_of(step.operation).items():
                 keywords[key] = functools.partial(self._run_body, body, keywords[key])
             results = op.kernel(*inputs, **keywords)
+            if op is while_op:  # A loop of no turns has had its variables all the same.
+                parameters = step.operation.attributes["body"].parameters
+                for x, start in zip(parameters, inputs, strict=False):
+                    self.first.setdefault(x, start)
             return [
                 self._linked(_as_eager(*pair)) for pair in zip(results, step.outputs, strict=True)
             ]
         if op.uses_resources:
-            keywords["resources"] = self.sandbox.resources
+            keywords["resources"] = self._sandbox.resources
         arrays = [x.array if isinstance(x, EagerTensor) else x for x in inputs]
         results = step.compute(arrays, keywords)
         outputs = list(map(_as_eager, results, step.outputs))
@@ -88,9 +100,9 @@ class DryRun:
             attributes = dict(step.attributes)
             if op is custom_gradient_op:
                 attributes["backward"] = self._seeing(values, attributes["backward"])
-            self.calls.append(Call(op, inputs, attributes, outputs))
+            self._calls.append(Call(op, inputs, attributes, outputs))
         elif op is accumulate_rows and inputs[0] is None and outputs[0] is not None:
-            self.calls.append(Call(densify, inputs[1:], {}, outputs))
+            self._calls.append(Call(densify, inputs[1:], {}, outputs))
         else:  # The op picked among its inputs, or took a value from a loop's history.
             given = {id(a): x for a, x in zip(arrays, inputs, strict=True)}
             pairs = zip(results, outputs, strict=True)
@@ -101,7 +113,7 @@ class DryRun:
         """A custom gradient is a closure over a graph's tensors, but will be called eagerly."""
 
         def translated(*upstream: Tensor) -> Any:
-            self.sandbox.stand_ins.update(values)
+            self._sandbox.stand_ins.update(values)
             grads = backward(*upstream)
             return map_parts(lambda x: values.get(x, x) if isinstance(x, Tensor) else x, grads)
 
@@ -116,7 +128,7 @@ class DryRun:
         if not isinstance(value, EagerTensor):
             return value
         twin = EagerTensor(value.array, value.spec)
-        self.calls.append(Call(identity_op, [value], {}, [twin]))
+        self._calls.append(Call(identity_op, [value], {}, [twin]))
         return twin
 
 

@@ -31,7 +31,7 @@ FILLS = {
     "update": "#62bba5",
 }
 _FINDING, _BACKWARD, _CONTROL, _DATA, _FAINT = "#b00020", "#a84a00", "#1f6f3f", "#555555", "#a8a8a8"
-_FONT = "Helvetica"
+_FONT = "DejaVu Sans,Verdana,sans-serif"  # Of one width, so a browser keeps the text centred.
 _SCREEN = "19,10.5"  # Inches, of 96 pixels each.
 _SLIDE = 1150  # Points. What is narrower reads well on a slide, and goes from left to right.
 _EDGES_TO_BUNDLE = 4  # From this many on, a scope's edges to one box become one edge.
@@ -99,6 +99,7 @@ class _Drawing:
             for read in users:
                 path, node = self._box_of[read], digraph.nodes[read]
                 is_plain = read.op is read_op and not read.control_inputs
+                is_plain &= not node.get("findings") and node.get("title", read.type) == read.type
                 is_alike = node.get("rows", [])[:1] in (value, [])
                 if (
                     is_plain
@@ -129,7 +130,7 @@ class _Drawing:
 
     def finish(self, caption: Sequence[str]) -> Any:
         dot = import_extra("graphviz", "viz").Digraph("minigraph")
-        dot.attr(compound="true", newrank="true", pad="0.15", fontname=_FONT)
+        dot.attr(compound="true", pad="0.15", fontname=_FONT)
         dot.attr("node", fontname=_FONT, fontsize="13", height="0.28", margin="0.1,0.04")
         dot.attr("edge", fontname=_FONT, fontsize="11", color=_DATA, arrowsize="0.6")
         if len(self._boxes) <= BOXES_ON_A_SCREEN:  # More would shrink beyond reading.

@@ -29,16 +29,23 @@ class Taped:
     """A tape's calls as a `digraph` of operations. Each eager tensor has a twin there."""
 
     def __init__(
-        self, tool: str, tape: GradientTape, args: Sequence[Any], names: Mapping[str, Any]
+        self,
+        tool: str,
+        tape: GradientTape,
+        args: Sequence[Any],
+        names: Mapping[str, Any],
+        most: int,
     ) -> None:
         if len(args) > 1:
             raise blame(tool, TypeError("only one tensor, the loss, may follow a tape"))
         self._tape, self._graph, self._tool = tape, Graph(), tool
-        self._recorded = _calls_on(tool, tape)
+        self._recorded = _calls_on(tool, tape, most)
         self.calls = list(with_segments(self._recorded))
         self._tensors = dict.fromkeys(x for c in self.calls for x in [*c.inputs, *c.outputs])
         self.loss = self._on_tape("the loss", args[0]) if args else None
-        self.names = {self._on_tape(f"`{name}`", x): name for name, x in names.items()}
+        self.names: dict[Any, str] = {
+            self._on_tape(f"`{name}`", x): name for name, x in names.items()
+        }
         if self.loss is not None:
             self.names.setdefault(self.loss, "loss")
         self.digraph = as_digraph([])
@@ -127,7 +134,7 @@ class Taped:
         return operation
 
 
-def _calls_on(tool: str, tape: GradientTape) -> list[Call]:
+def _calls_on(tool: str, tape: GradientTape, most: int) -> list[Call]:
     calls = tape.recorded_calls()
     tensors = [x for call in calls or () for x in [*call.inputs, *call.outputs]]
     if calls is None:
@@ -142,6 +149,11 @@ def _calls_on(tool: str, tape: GradientTape) -> list[Call]:
         )
     elif any(x.bare.graph is not None for x in tensors):
         problem = f"this tape recorded in a graph; draw the graph's tensors, as in {tool}(loss)"
+    elif len(calls) > most:
+        problem = (
+            f"shows up to {most} ops of a tape, but this one has {len(calls):,}; record a part, "
+            "or give `draw` a function, which it folds by name scopes"
+        )
     elif not all(isinstance(x, (EagerTensor, Forgotten)) for x in tensors):
         problem = "this tape recorded inside a transform such as vmap; put the tape around it"
     else:
