@@ -19,7 +19,7 @@ from minigraph.variables.variable import Variable
 # Patterns of our names, and what TensorFlow has in their place.
 _SPELLINGS = {
     # With no `scope`, `slim.repeat` and `slim.stack` use the name of the layer's function.
-    r"\b((?:Repeat|Stack)(?:_\d+)?/(?:separable_)?)conv(?=\dd(_transpose)?_\d+/)": r"\1convolution",
+    r"\b((?:Repeat|Stack)(?:_\d+)?/)conv(?=\dd(_transpose)?_\d+/)": r"\1convolution",
     # The moving average of a tensor is named after the op that gives the tensor.
     r"\b(moments(?:_\d+)?)/ReshapeLike/": r"\1/Squeeze/",
     r"\b(moments(?:_\d+)?)/ReduceMean_1/": r"\1/Squeeze_1/",

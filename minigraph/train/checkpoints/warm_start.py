@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from minigraph.core.devices import device
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode
 from minigraph.core.resources import VARIABLE_LOCK
@@ -63,7 +64,8 @@ def _replace_initializer(variable: Variable, checkpoint: Checkpoint, place: Plac
         return place.cut_from(checkpoint.read(place.name)).astype(variable.dtype.numpy, copy=False)
 
     with use_mode(variable.mode), init_scope(), name_scope(f"{variable.op.name}/"):
-        value = py_func(read, [], variable.dtype, name="checkpoint_initializer")
+        with device(None):  # The file is on this machine, wherever the variable lives.
+            value = py_func(read, [], variable.dtype, name="checkpoint_initializer")
         value.set_shape(variable.shape)
         variable.initializer = assign_variable_op(variable.anchor, value)
 

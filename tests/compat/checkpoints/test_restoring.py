@@ -317,3 +317,10 @@ def test_a_script_reads_them_under_the_run_command(saved, tmp_path):
     )
     command = [sys.executable, "-m", "minigraph", "run", script, saved / "foreign/model"]
     assert subprocess.check_output(command, text=True).strip() == "[1. 2.] [1. 2.]"
+
+
+def test_the_file_is_read_here_even_for_a_variable_on_a_server(saved):
+    with mg.device("/job:ps/task:0"):
+        variable = mg.get_variable("w", [2])
+        init_from_checkpoint(saved / "foreign/model", {"w": variable})
+    assert (variable.device, variable.initial_value.device) == ("/job:ps/task:0", "")
