@@ -47,8 +47,10 @@ def _tensorflows_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        kind = _ERRORS.get(type(error), FailedPreconditionError)
-        raise kind(error.errno, error.strerror or str(error), error.filename) from None
+        ours = _ERRORS.get(type(error), FailedPreconditionError)(str(error))
+        if error.errno:
+            ours.errno, ours.strerror, ours.filename = error.errno, error.strerror, error.filename
+        raise ours from None
 
 
 def _local(path: Path) -> str:
@@ -150,7 +152,7 @@ class GFile:
 
     def _opened(self, purpose: str = "", modes: str = "rwa") -> IO[bytes]:
         if not set(modes + "+").intersection(self.mode):
-            raise PermissionDeniedError(errno.EBADF, f"It is not open for {purpose}", self.name)
+            raise PermissionDeniedError(f"{self.name!r} is not open for {purpose}")
         if self._file is None:
             with _tensorflows_errors():
                 self._file = open(self.name, self.mode.replace("b", "") + "b")  # noqa: SIM115

@@ -6,6 +6,7 @@ import unittest
 import minigraph as mg
 from minigraph import data, summary, testing
 from minigraph.compat import flags, gfile, logs, methods, spellings
+from minigraph.compat.chained_writes import WRITES
 from minigraph.compat.contrib_modules import CONTRIB
 from minigraph.compat.gradient_overrides import RegisterGradient
 from minigraph.compat.op_spellings import MORE
@@ -33,6 +34,7 @@ def _top_level() -> Names:
         **pick(spellings, "is_tensor disable_v2_behavior=already_so"),
         **pick(spellings, "enable_resource_variables=already_so"),
         **_MESSAGES,
+        **WRITES,
         "to_float": spellings.cast_to(mg.float32),
         "to_double": spellings.cast_to(mg.float64),
         "to_int32": spellings.cast_to(mg.int32),

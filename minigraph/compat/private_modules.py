@@ -30,6 +30,14 @@ _SYNONYMS = {
     "googletest": "test",
 }
 
+# Where the rule would be wrong: TensorFlow has another function of that name there, or the same
+# one with its arguments in another order.
+_NAMESAKES = re.compile(
+    r"\.gen_array_ops\.(concat|reverse|split)$|\.gen_nn_ops\.(\w+_with_logits|fused_batch_norm)$"
+    r"|\.gen_random_ops\.|\.(gen_)?state_ops\.Variable$|\.confusion_matrix\.confusion_matrix$"
+    r"|\.(image_ops|linalg)\w*\.transpose$|\.(nccl_ops|summary_ops_v2|parallel_for|tf_inspect)\."
+)
+
 
 def is_private(path: str, modules: Table) -> bool:
     """Tell whether the rule gives a module or a package of this path."""
@@ -47,4 +55,5 @@ def private_names(path: str, modules: Table) -> Names:
         homes = ["tf", *(f"tf.{_SYNONYMS.get(word, word)}" for word in words)]
     else:
         homes = []
-    return {name: x for home in homes for name, x in modules.get(home, dict)().items()}
+    found = {name: x for home in homes for name, x in modules.get(home, dict)().items()}
+    return {name: x for name, x in found.items() if not _NAMESAKES.search(f"{path}.{name}")}

@@ -94,6 +94,7 @@ PRIVATE: Table = {
         relu_grad=relu_grad, _relu_grad=relu_grad, elu_grad=elu_grad, _elu_grad=elu_grad
     ),
     "tf.python.ops.init_ops": some_of(mg, _INITIALIZERS),
+    "tf.python.ops.math_ops": some_of(mg, "neg=negative floor_mod=mod"),
     "tf.python.ops.resource_variable_ops": all_of(mg.resource_variable_ops),
     "tf.python.ops.rnn": dict,
     "tf.python.ops.rnn_cell": dict,

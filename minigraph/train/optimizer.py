@@ -17,7 +17,7 @@ from minigraph.core.devices import colocate_with as colocated
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, user_location
 from minigraph.core.mode import current_mode, use_mode_of
-from minigraph.core.scopes import control_dependencies, init_scope, name_scope
+from minigraph.core.scopes import control_dependencies, init_scope, name_prefix, name_scope
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.spec import merge
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
@@ -158,7 +158,9 @@ class Optimizer(Stateful):
         if error := mistakes.in_arguments(given, global_step):
             raise blame(self._name, error)
         with (
-            name_scope(name, self._name, [v for _, v in given]) as scope,
+            use_mode_of([v for _, v in given]) as mode,
+            name_scope(name_prefix.get(mode.store)) as callers_scope,
+            name_scope(name, self._name) as scope,
             Binding(step_values, {}),
         ):
             pairs = [(self._checked(g, v), v) for g, v in given if g is not None]
@@ -170,7 +172,7 @@ class Optimizer(Stateful):
                 variables = [*dict.fromkeys(variables)]
             if global_step is not None:
                 self._require_same_mode(global_step)
-            with init_scope(), Binding(step_values, None):
+            with init_scope(), name_scope(callers_scope), Binding(step_values, None):
                 self._create_slots(variables)
             self._prepare()
             updates = [self._update(gradient, variable) for gradient, variable in pairs]
@@ -395,7 +397,7 @@ class Optimizer(Stateful):
         """Return a variable that all the updates share, made on first use in each store."""
         with use_mode_of([colocate_with]) as mode:
             if (mode.store, name) not in self._non_slots:
-                with name_scope(None), colocated(colocate_with):
+                with colocated(colocate_with):
                     variable = Variable(
                         initial_value,
                         False,

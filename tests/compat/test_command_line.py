@@ -153,6 +153,42 @@ def test_an_old_mnist_program_learns_and_leaves_its_summaries(run, tmp_path):
     assert events.read_bytes().count(b"loss") >= 20
 
 
+def test_a_script_is_main_for_its_workers_and_to_its_end(run):
+    source = """
+        import atexit, multiprocessing, pickle, sys
+        import tensorflow as tf
+        class Results:
+            pass
+        def double(x):
+            return int(tf.Session().run(tf.constant(x) * 2))
+        if __name__ == "__main__":
+            atexit.register(lambda: print(type(pickle.loads(pickle.dumps(Results()))).__name__))
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(sys.argv[0], pool.map_async(double, [1, 2]).get(100))
+    """
+    result = run(source)
+    assert (result.stdout, result.stderr) == ("week 1/lesson.py [2, 4]\nResults\n", "")
+
+
+def test_tensorboard_reads_events_in_the_same_process(run):
+    source = """
+        import tensorflow as tf
+        from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+        with tf.summary.FileWriter("logs") as writer:
+            writer.add_summary(tf.Summary(value=[{"tag": "loss", "simple_value": 0.5}]), 3)
+        events = EventAccumulator("logs").Reload().Scalars("loss")
+        print([(event.step, event.value) for event in events])
+    """
+    assert run(source).stdout == "[(3, 0.5)]\n"
+
+
+def test_a_script_that_needs_six_is_told_the_extra(run):
+    result = run("import sys; sys.modules['six'] = None\nfrom six.moves import xrange")
+    [line] = result.stderr.splitlines()
+    assert "lesson.py:2: No module named 'six'" in line
+    assert line.endswith("pip install '.[compat]'")
+
+
 def test_importing_minigraph_imports_no_extra(run):
     source = """
         import sys, minigraph.compat
