@@ -19,6 +19,7 @@ from minigraph.graph.session import Session
 from minigraph.ops.inputs import const
 
 MOST_BOXES = 500  # Beyond that, Graphviz may take minutes.
+MOST_OPS_OF_A_TAPE = 200  # Nothing folds them, and the backward pass doubles them.
 MOST_OPS_WITH_VALUES = 100
 
 
@@ -43,7 +44,7 @@ def draw(
         if depth is not None or expand:
             problem = "a tape has no scopes or bodies to open, so it takes no `depth` or `expand`"
             raise blame("draw", ValueError(problem))
-        taped = Taped("draw", target, args, kwargs, MOST_BOXES)
+        taped = Taped("draw", target, args, kwargs, MOST_OPS_OF_A_TAPE)
         if taped.loss is not None:
             taped.add_backward_pass(taped.loss)
         _drop_constants(taped.digraph)

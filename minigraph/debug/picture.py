@@ -34,6 +34,7 @@ _FINDING, _BACKWARD, _CONTROL, _DATA, _FAINT = "#b00020", "#a84a00", "#1f6f3f", 
 _FONT = "DejaVu Sans,Verdana,sans-serif"  # Of one width, so a browser keeps the text centred.
 _SCREEN = "19,10.5"  # Inches, of 96 pixels each.
 _SLIDE = 1150  # Points. What is narrower reads well on a slide, and goes from left to right.
+_MANY_BOXES = 100  # With more, straightening the edges would take Graphviz too long.
 _EDGES_TO_BUNDLE = 4  # From this many on, a scope's edges to one box become one edge.
 
 
@@ -135,6 +136,8 @@ class _Drawing:
         dot.attr("edge", fontname=_FONT, fontsize="11", color=_DATA, arrowsize="0.6")
         if len(self._boxes) <= BOXES_ON_A_SCREEN:  # More would shrink beyond reading.
             dot.attr(size=_SCREEN)
+        elif len(self._boxes) > _MANY_BOXES:
+            dot.attr(nslimit="2")
         self._add_scope(dot, ())
         edges = self._edges()
         for tail, head, style in edges:

@@ -158,7 +158,7 @@ def test_a_tape_that_cannot_be_drawn_says_why(tool):
         tool(mg.GradientTape())
     with mg.GradientTape() as long:
         sum([w] * 300)
-    with pytest.raises(ValueError, match=r"up to [15]00 ops of a tape, but this one has 600"):
+    with pytest.raises(ValueError, match=r"up to [12]00 ops of a tape, but this one has 600"):
         tool(long)
     with mg.graph_mode(), pytest.raises(ValueError, match="recorded in a graph"):
         tool(neuron()[0])
