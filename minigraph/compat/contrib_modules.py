@@ -4,7 +4,8 @@ from types import ModuleType
 
 import minigraph as mg
 from minigraph import contrib, data
-from minigraph.compat.tables import Names, Table, all_of, some_of
+from minigraph.compat.op_spellings import MORE
+from minigraph.compat.tables import Names, Table, all_of, public, some_of
 from minigraph.contrib import layer_tools, learning, model_analyzer
 from minigraph.contrib.block_cells import LSTMBlockCell
 from minigraph.data import mnist
@@ -24,7 +25,7 @@ CONTRIB: Table = {
     "tf.contrib.data": all_of(data),
     "tf.contrib.eager": all_of(contrib.eager),
     "tf.contrib.framework": all_of(contrib.framework),
-    "tf.contrib.framework.nest": all_of(mg.nest),
+    "tf.contrib.framework.nest": lambda: public(mg.nest) | MORE["tf.nest"](),
     "tf.contrib.layers": all_of(contrib.layers),
     "tf.contrib.legacy_seq2seq": all_of(contrib.legacy_seq2seq),
     "tf.contrib.metrics": all_of(**_exports(contrib.metrics)),

@@ -43,7 +43,7 @@ def list_variables(checkpoint_dir: Any = None, *, ckpt_dir_or_file: Any = None) 
 
 
 def load_variable(
-    checkpoint_dir: Any = None, name: str = "", *, ckpt_dir_or_file: Any = None
+    checkpoint_dir: Any = None, name: Any = None, *, ckpt_dir_or_file: Any = None
 ) -> Array:
     """`train.load_variable`, whose first argument has another name here."""
     return train.load_variable(_either(checkpoint_dir, ckpt_dir_or_file), name)

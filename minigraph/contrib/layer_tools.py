@@ -3,11 +3,12 @@
 from typing import Any
 
 from minigraph.core.errors import blame
+from minigraph.core.tensor import Operand
 from minigraph.core.tensor_shape import ShapeLike, TensorShape
 from minigraph.layers.arguments import known_size
+from minigraph.ops import control_flow
 from minigraph.ops.arguments import static_ints
-from minigraph.ops.control_flow import Branch, constant_value
-from minigraph.ops.control_flow import smart_cond as cond_if_unknown
+from minigraph.ops.control_flow import Branch
 from minigraph.slim.conventions import get_variable_collections
 from minigraph.slim.end_points import (
     NamedOutputs,
@@ -50,6 +51,14 @@ def two_element_tuple(int_or_tuple: Any) -> tuple[int, ...]:
     return tuple(pair)
 
 
+def constant_value(value_or_tensor_or_var: Any, dtype: Any = None) -> Any:
+    """Return a value that is known without running the graph, or None. A tensor must be `dtype`."""
+    x = value_or_tensor_or_var
+    if x is None or (dtype and isinstance(x, Operand) and x.dtype != dtype):
+        raise blame("constant_value", ValueError(f"needs a value of {dtype or 'any type'}: {x!r}"))
+    return control_flow.constant_value(x)
+
+
 def smart_cond(pred: Any, fn1: Branch, fn2: Branch, name: str | None = None) -> Any:
     """Like `cond`, but if `pred` is known now, the other branch is never built."""
-    return cond_if_unknown(pred, fn1, fn2, name)
+    return control_flow.smart_cond(pred, fn1, fn2, name)

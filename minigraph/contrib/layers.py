@@ -3,12 +3,15 @@
 from collections.abc import Iterable
 from typing import Any
 
-import minigraph as mg
 from minigraph.contrib.videos import avg_pool3d, conv3d, convolution3d, max_pool3d
 from minigraph.core import dtypes
 from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode
+from minigraph.core.store import GraphKeys
+from minigraph.core.tensor import Tensor
+from minigraph.ops.arithmetic import add_n
+from minigraph.ops.constants import constant
 from minigraph.slim import (
     avg_pool2d,
     batch_norm,
@@ -32,6 +35,7 @@ from minigraph.slim import (
     xavier_initializer,
 )
 from minigraph.variables import initializers
+from minigraph.variables.collections import get_collection
 from minigraph.variables.regularizers import Regularizer
 
 __all__ = [
@@ -64,16 +68,16 @@ def variance_scaling_initializer(
 
 def apply_regularization(
     regularizer: Regularizer, weights_list: Iterable[Any] | None = None
-) -> mg.Tensor:
+) -> Tensor:
     """Return the sum of the weights' penalties, which also joins the regularization losses.
 
     The weights default to the collection "weights".
     """
-    if not (weights := list(weights_list or mg.get_collection("weights"))):
+    if not (weights := list(weights_list or get_collection("weights"))):
         raise blame("apply_regularization", ValueError("there are no weights; pass a list of them"))
     penalties = [penalty for each in weights if (penalty := regularizer(each)) is not None]
     if any(penalty.shape.ndims for penalty in penalties):
         raise blame("apply_regularization", ValueError("the regularizer must return a scalar"))
-    total = mg.add_n(penalties) if penalties else mg.constant(0.0)
-    current_mode().store.add_step_result(mg.GraphKeys.REGULARIZATION_LOSSES, total)
+    total = add_n(penalties) if penalties else constant(0.0)
+    current_mode().store.add_step_result(GraphKeys.REGULARIZATION_LOSSES, total)
     return total

@@ -6,12 +6,17 @@ from typing import Any
 
 import numpy as np
 
-import minigraph as mg
+from minigraph.autodiff.gradients import gradients
+from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.spec import Array
+from minigraph.core.tensor import Tensor
 from minigraph.extras import import_extra
 from minigraph.graph.default_session import session_for
-from minigraph.variables.state import load_all
+from minigraph.graph.session import Session
+from minigraph.ops.constants import zeros_like
+from minigraph.variables.state import load_all, trainable_variables
+from minigraph.variables.variable import Variable
 
 __all__ = ["ScipyOptimizerInterface"]
 
@@ -26,11 +31,11 @@ class ScipyOptimizerInterface:
 
     def __init__(
         self,
-        loss: mg.Tensor,
-        var_list: Iterable[mg.Variable] | None = None,
-        equalities: Sequence[mg.Tensor] | None = None,
-        inequalities: Sequence[mg.Tensor] | None = None,
-        var_to_bounds: Mapping[mg.Variable, Any] | None = None,
+        loss: Tensor,
+        var_list: Iterable[Variable] | None = None,
+        equalities: Sequence[Tensor] | None = None,
+        inequalities: Sequence[Tensor] | None = None,
+        var_to_bounds: Mapping[Variable, Any] | None = None,
         **optimizer_kwargs: Any,
     ) -> None:
         if getattr(loss, "graph", None) is None:
@@ -38,7 +43,7 @@ class ScipyOptimizerInterface:
         if taken := {"jac", "callback", "constraints", "bounds"} & set(optimizer_kwargs):
             instead = "use var_to_bounds, equalities, inequalities and step_callback"
             raise _refusal(ValueError(f"sets {sorted(taken)} itself; {instead}"))
-        self._variables = list(mg.trainable_variables() if var_list is None else var_list)
+        self._variables = list(trainable_variables() if var_list is None else var_list)
         if not self._variables:
             raise _refusal(ValueError("there are no variables to optimize"))
         self.optimizer_kwargs = optimizer_kwargs
@@ -47,11 +52,11 @@ class ScipyOptimizerInterface:
         self._constraints += [("ineq", *self._with_gradient(x)) for x in inequalities or ()]
         self._bounds = None if var_to_bounds is None else self._bounds_from(var_to_bounds)
 
-    def _with_gradient(self, y: mg.Tensor) -> tuple[mg.Tensor, list[mg.Tensor]]:
-        pairs = zip(mg.gradients(y, self._variables), self._variables, strict=True)
-        return y, [mg.zeros_like(v) if g is None else mg.convert_to_tensor(g) for g, v in pairs]
+    def _with_gradient(self, y: Tensor) -> tuple[Tensor, list[Tensor]]:
+        pairs = zip(gradients(y, self._variables), self._variables, strict=True)
+        return y, [zeros_like(v) if g is None else convert_to_tensor(g) for g, v in pairs]
 
-    def _bounds_from(self, by_variable: Mapping[mg.Variable, Any]) -> Array:
+    def _bounds_from(self, by_variable: Mapping[Variable, Any]) -> Array:
         def side(index: int, default: float) -> Array:
             limits = (by_variable[v][index] if v in by_variable else None for v in self._variables)
             return _vector(
@@ -63,7 +68,7 @@ class ScipyOptimizerInterface:
 
     def minimize(
         self,
-        session: mg.Session | None = None,
+        session: Session | None = None,
         feed_dict: Mapping[Any, Any] | None = None,
         fetches: Sequence[Any] | None = None,
         step_callback: Callable[[Array], Any] | None = None,

@@ -8,20 +8,26 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import minigraph as mg
 from minigraph.annotations import Integers
+from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, refuse_unsupported
+from minigraph.core.scopes import name_scope
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.layers.arguments import Activation, known_size, read_choice, read_count
 from minigraph.layers.linear import KernelLayer
+from minigraph.ops.activations import relu
 from minigraph.ops.arguments import static_ints
+from minigraph.ops.convolution import conv2d
+from minigraph.ops.joining import concat, pad
+from minigraph.ops.pooling import avg_pool, max_pool
+from minigraph.ops.shapes import reshape, shape, transpose
 from minigraph.slim import add_arg_scope, collect_named_outputs, xavier_initializer
 from minigraph.slim.layers import kernel_layer
-from minigraph.variables.initializers import InitializerLike
+from minigraph.variables.initializers import InitializerLike, zeros_initializer
 from minigraph.variables.regularizers import Regularizer
 from minigraph.variables.variable_scopes import Reuse, VariableScope
 
-_GLOROT, _ZEROS = xavier_initializer(), mg.zeros_initializer()
+_GLOROT, _ZEROS = xavier_initializer(), zeros_initializer()
 
 
 def _triple(layer: str, argument: str, value: Integers) -> tuple[int, ...]:
@@ -36,13 +42,13 @@ def _sizes(layer: str, videos: Tensor) -> list[Any]:
     if videos.shape.ndims != 5:
         raise blame(layer, ValueError(f"needs videos of rank 5, but the shape is {videos.shape}"))
     known = enumerate(videos.shape.as_list())
-    return [mg.shape(videos)[axis] if size is None else size for axis, size in known]
+    return [shape(videos)[axis] if size is None else size for axis, size in known]
 
 
 def _frame_by_frame(layer: str, op: Callable[[Tensor], Tensor], videos: Tensor) -> Tensor:
     batch, frames, *image = _sizes(layer, videos)
-    images = op(mg.reshape(videos, [batch * frames, *image]))[None]
-    return mg.reshape(images, [batch, frames, *_sizes(layer, images)[2:]])
+    images = op(reshape(videos, [batch * frames, *image]))[None]
+    return reshape(images, [batch, frames, *_sizes(layer, images)[2:]])
 
 
 class _Conv3D(KernelLayer):
@@ -69,20 +75,20 @@ class _Conv3D(KernelLayer):
         span, frames = (length - 1) * rate + 1, self.frames
         if self.padding == "SAME":
             missing = max((frames - 1) // stride * stride + span - frames, 0)
-            videos = mg.pad(videos, [[0, 0], [missing // 2, missing - missing // 2], *[[0, 0]] * 3])
+            videos = pad(videos, [[0, 0], [missing // 2, missing - missing // 2], *[[0, 0]] * 3])
             frames += missing
         if span > frames:
             raise blame("conv3d", ValueError(f"the kernel spans {span} of only {frames} frames"))
         starts = frames - span + 1
         taps = [videos[:, offset : offset + starts : stride] for offset in range(0, span, rate)]
-        kernel = mg.transpose(self.kernel, [1, 2, 0, 3, 4])
-        kernel = mg.reshape(kernel, [*window, -1, self.filters])
+        kernel = transpose(self.kernel, [1, 2, 0, 3, 4])
+        kernel = reshape(kernel, [*window, -1, self.filters])
 
         def convolve(images: Tensor) -> Tensor:
-            y = mg.nn.conv2d(images, kernel, strides, self.padding, dilations=rates)
+            y = conv2d(images, kernel, strides, self.padding, dilations=rates)
             return self.bias_and_activate(y, "NHWC")
 
-        return _frame_by_frame("conv3d", convolve, mg.concat(taps, 4))
+        return _frame_by_frame("conv3d", convolve, concat(taps, 4))
 
 
 @add_arg_scope
@@ -94,7 +100,7 @@ def convolution3d(
     padding: str = "SAME",
     data_format: str | None = None,
     rate: Integers = 1,
-    activation_fn: Activation | None = mg.nn.relu,
+    activation_fn: Activation | None = relu,
     normalizer_fn: Callable[..., Any] | None = None,
     normalizer_params: Mapping[str, Any] | None = None,
     weights_initializer: InitializerLike | None = _GLOROT,
@@ -132,13 +138,13 @@ def _pooling(name: str, default_name: str, pool2d: Callable[..., Tensor]) -> Cal
         length, *window = _triple(name, "kernel_size", kernel_size)
         step, *strides = _triple(name, "stride", stride)
         pool = functools.partial(pool2d, padding=padding.upper())
-        with mg.name_scope(scope, default_name, [inputs]) as path:
-            x = mg.convert_to_tensor(inputs)
+        with name_scope(scope, default_name, [inputs]) as path:
+            x = convert_to_tensor(inputs)
             x = _frame_by_frame(name, lambda images: pool(images, window, strides), x)
             batch, frames, height, width, channels = _sizes(name, x)
-            rows = mg.reshape(x, [batch, frames, height * width, channels])
+            rows = reshape(x, [batch, frames, height * width, channels])
             rows = pool(rows, [length, 1], [step, 1])[None]
-            x = mg.reshape(rows, [batch, _sizes(name, rows)[2], height, width, channels])
+            x = reshape(rows, [batch, _sizes(name, rows)[2], height, width, channels])
             return collect_named_outputs(outputs_collections, path, x)
 
     pool3d.__name__ = pool3d.__qualname__ = name
@@ -146,5 +152,5 @@ def _pooling(name: str, default_name: str, pool2d: Callable[..., Tensor]) -> Cal
 
 
 conv3d = convolution3d
-max_pool3d = _pooling("max_pool3d", "MaxPool3D", mg.nn.max_pool)
-avg_pool3d = _pooling("avg_pool3d", "AvgPool3D", mg.nn.avg_pool)
+max_pool3d = _pooling("max_pool3d", "MaxPool3D", max_pool)
+avg_pool3d = _pooling("avg_pool3d", "AvgPool3D", avg_pool)

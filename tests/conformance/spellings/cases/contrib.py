@@ -124,6 +124,9 @@ def tools_for_layers(tf, m):
         [list(utils.two_element_tuple(x)) for x in (3, [1, 2])],
         m.error(lambda: utils.two_element_tuple([1, 2, 3])),
         utils.get_tensor_aliases(tf.constant(1, name="plain")),
+        [utils.constant_value(x, tf.int32) for x in (3, tf.constant(4), tf.Variable(5))],
+        m.error(lambda: utils.constant_value(tf.constant(4), tf.bool)),
+        tf.contrib.framework.nest.map_structure(max, [1, 5], [3, 2]),
         tf.contrib.util.constant_value(tf.shape(tf.ones([2, 3]))),
     ]
 
