@@ -1,13 +1,15 @@
 """Methods and attributes that TensorFlow's classes have. `install()` adds them to minigraph's."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from minigraph.compat.gradient_overrides import gradient_override_map
 from minigraph.core.errors import blame
 from minigraph.core.tensor_shape import Dimension, TensorShape, UnknownDimension
+from minigraph.eager.tensor import EagerTensor
 from minigraph.graph.graph import Graph
-from minigraph.train.optimizer import Optimizer
+from minigraph.train.optimizer import Optimizer, step_values
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _members: list[tuple[type, str, Any]] = [(Graph, "gradient_override_map", gradient_override_map)]
@@ -98,6 +100,18 @@ def dimension_at_index(shape: TensorShape, index: int) -> Any:
 
 
 # Optimizers
+
+
+_no_op_attribute = inspect.getattr_static(EagerTensor, "op")
+
+
+def _op_of_an_update(self: EagerTensor) -> Any:
+    """Hooks that were written for graphs end in `assign(...).op`. Eagerly an op is None."""
+    in_a_step = step_values.get() is not None
+    return None if in_a_step else _no_op_attribute.__get__(self, type(self))
+
+
+_members.append((EagerTensor, "op", property(_op_of_an_update)))
 
 
 class _Setting:

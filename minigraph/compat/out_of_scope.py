@@ -49,7 +49,8 @@ _OUT_OF_SCOPE = [
     ),
     _Feature(
         "queues or file readers",
-        r"Queue|queue_runner|Coordinator|_producer|(File|Identity)Reader|TFRecord|TextLine|FixedLen"
+        r"Queue|queue_runner|\.staging\b|Coordinator|_producer|(File|Identity)Reader"
+        r"|TFRecord|TextLine|FixedLen"
         r"|\.train\.((shuffle_)?batch|(Sequence)?Example|Feature|\w+List)|\.python_io|tf_record"
         r"|parse_\w*example|\.slim\.(data|dataset\w*|tfexample_decoder|\w+_(reader|queue))\b",
         "load the data in Python, and use feed_dict or tf.data.Dataset.from_generator",
@@ -67,7 +68,8 @@ _OUT_OF_SCOPE = [
     ),
     _Feature(
         "SavedModel",
-        r"saved_model|_meta_graph|import_graph_def|\.graph_util|\.GraphDef|\.python\.tools\b",
+        r"saved_model|_meta_graph|import_graph_def|\.graph_util|\.GraphDef|\.python\.tools\b"
+        r"|\.(graph_editor|predictor|session_bundle|register_proto_function)\b",
         "build the graph with the model's code, and use tf.train.Saver for its variables",
     ),
     _Feature(

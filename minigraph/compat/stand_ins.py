@@ -4,6 +4,7 @@ Research code often imports such a part, or defines a class on it, for the sake 
 it never calls. So naming a stand-in does no harm, and only using it is an error.
 """
 
+import linecache
 import re
 from types import ModuleType
 from typing import Any, NoReturn
@@ -11,6 +12,7 @@ from typing import Any, NoReturn
 from minigraph.compat.askers import DOTTED, IMPORT, IMPORT_FROM, callers_instruction
 from minigraph.compat.out_of_scope import MissingName, explain_missing
 from minigraph.compat.tables import path_of
+from minigraph.core.errors import user_location
 
 # Decorators that only enter something in a list, and so can leave it as it is.
 _REGISTERS = re.compile(r"\.(register_\w+|\w+_export)$")
@@ -52,8 +54,9 @@ class StandIn(ModuleType):
         if _REGISTERS.search(self.__name__):
             return args[0] if args and callable(args[0]) else lambda decorated: decorated
         is_function = self.__name__.rpartition(".")[2].islower()
-        if is_function and len(args) == 1 and callable(args[0]) and not kwargs:
-            return lambda *args, **kwargs: self._refuse()  # It decorates `args[0]`.
+        wraps = is_function and len(args) == 1 and callable(args[0]) and not kwargs
+        if wraps or linecache.getline(*user_location()).lstrip().startswith("@"):
+            return self  # What it decorates becomes a stand-in too.
         self._refuse()
 
     def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type]:

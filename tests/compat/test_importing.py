@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import pickle
+import runpy
 import sys
 import textwrap
 
@@ -113,6 +114,7 @@ UNUSED = """
     from tensorflow import estimator, keras
     from tensorflow.contrib import tpu
     from tensorflow.contrib.tpu.python.tpu import tpu_function
+    from tensorflow.contrib.staging import StagingArea
     from tensorflow.core.protobuf import rewriter_config_pb2
     from tensorflow.keras.layers import Dense, Layer
     from tensorflow.python.framework import sparse_tensor
@@ -167,6 +169,14 @@ def test_using_what_is_left_out_says_what_to_use_instead(tf, use):
     names = execute(UNUSED, tf)
     with pytest.raises(AttributeError, match=r"^use.py:1: .* is out of scope: .*\. Instead, "):
         exec(compile(use, "use.py", "exec"), names)
+
+
+def test_a_decorator_may_take_arguments_and_what_it_gives_may_be_subclassed(tf, tmp_path):
+    source = "@tf.contrib.tpu.shard(\n    count=2)\nclass A: pass\nclass B(A): pass"
+    (script := tmp_path / "lesson.py").write_text(source)
+    names = runpy.run_path(str(script), {"tf": tf})
+    with pytest.raises(AttributeError, match="no TPUs"):
+        names["B"]()
 
 
 @pytest.fixture

@@ -22,6 +22,19 @@ def test_of_two_hooks_the_one_that_is_implemented_serves(tf, mode, unwritten):
         assert w.eval() == 5
 
 
+def test_an_eager_tensor_has_an_op_only_for_a_hook(tf):
+    class Graphs(tf.train.Optimizer):
+        def _apply_dense(self, grad, var):
+            return tf.group(tf.assign_sub(var, grad).op, var.assign(var * 2).op)
+
+    with mg.eager_mode():
+        w = tf.Variable(5.0)
+        Graphs(False, "Graphs").apply_gradients([(1.0, w)])
+        assert w.numpy() == 8
+        with pytest.raises(AttributeError, match="only a graph's tensors"):
+            print(w.assign(1.0).op)
+
+
 def test_a_rule_on_variables_names_what_is_no_variable(tf):
     from tensorflow.python.training import training_ops
 
