@@ -20,8 +20,8 @@ from minigraph.summary import messages
 
 SUMMARIES = "summaries"  # The collection that `merge_all` reads.
 
-_SUMMARY = Spec(dtypes.variant, ())
-_A_SUMMARY = Kind("summaries", frozenset({dtypes.variant}))
+_SUMMARY = Spec(dtypes.string, ())
+_A_SUMMARY = Kind("summaries", frozenset({dtypes.string}))
 _PIXELS = Kind("floating-point numbers or uint8", dtypes.FLOATS | {dtypes.uint8})
 
 

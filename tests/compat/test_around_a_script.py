@@ -1,4 +1,4 @@
-"""`tf.gfile`, `tf.flags` and `tf.logging`."""
+"""`tf.gfile`, `tf.flags`, `tf.logging` and `tf.summary`."""
 
 import json
 import logging
@@ -105,3 +105,11 @@ def test_a_line_may_log_only_some_of_its_messages(tf, caplog):
         tf.logging.log_every_n(logging.ERROR, "every %d", 3, step)
         tf.logging.log_first_n(logging.ERROR, "first %d", 1, step)
     assert caplog.messages == ["every 0", "first 0", "every 3"]
+
+
+def test_a_summary_is_a_string_so_a_branch_may_give_an_empty_one(tf):
+    wanted = tf.placeholder(tf.bool, [])
+    summary = tf.cond(wanted, lambda: tf.summary.scalar("loss", 0.5), lambda: tf.constant(""))
+    merged, session = tf.summary.merge([summary]), tf.Session()
+    messages = [tf.Summary.FromString(session.run(merged, {wanted: x})) for x in (True, False)]
+    assert [[value.simple_value for value in each.value] for each in messages] == [[0.5], []]
