@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import minigraph as mg
-from minigraph.compat import compositions, image_ops, logs, nests, spellings, triangular
+from minigraph.compat import compositions, image_ops, logs, nests, pooling, spellings, triangular
 from minigraph.compat.assertions import ASSERTIONS, assert_all_finite
 from minigraph.compat.tables import Names, Table, pick, some_of
 from minigraph.ops import division
@@ -65,6 +65,7 @@ def _nn() -> Names:
         **pick(compositions, "atrous_conv2d crelu depth_to_space relu_layer space_to_depth"),
         **pick(compositions, "local_response_normalization lrn=local_response_normalization"),
         **pick(compositions, "zero_fraction"),
+        **pick(pooling, "avg_pool2d max_pool2d"),
         oldest_batch_norm.__name__: _with_keywords(
             oldest_batch_norm, input="t", mean="m", variance="v"
         ),

@@ -76,6 +76,12 @@ def pool3d(tf, m, pool, padding):
     return [y.shape.as_list(), m.value(results, {x: m.normal(2, 4, 3, 3, 1)})]
 
 
+@case(pool=["avg_pool2d", "max_pool2d"])
+def pooling_as_slims_nets_spell_it(tf, m, pool):
+    x = m.normal(1, 3, 3, 2)
+    return m.value(getattr(tf.nn, pool)(input=x, ksize=2, strides=[1, 2, 1, 1], padding="SAME"))
+
+
 @case()
 def layers_without_variables(tf, m):
     slim = tf.contrib.slim
