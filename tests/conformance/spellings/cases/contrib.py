@@ -79,7 +79,7 @@ def pool3d(tf, m, pool, padding):
 @case(pool=["avg_pool2d", "max_pool2d"])
 def pooling_as_slims_nets_spell_it(tf, m, pool):
     x = m.normal(1, 3, 3, 2)
-    return m.value(getattr(tf.nn, pool)(input=x, ksize=2, strides=[1, 2, 1, 1], padding="SAME"))
+    return m.value(getattr(tf.nn, pool)(x, ksize=2, strides=[1, 2, 1, 1], padding="SAME"))
 
 
 @case()
