@@ -195,7 +195,7 @@ class GradientTape(Transform, Closing):
             self._tracked.update(outputs)
         elif not (self._open_blocks and op.differentiable) and (not self._segments or op.effects):
             return
-        self._calls.append(Call(op, inputs, attributes, outputs))
+        self._calls.append(Call(op, inputs, attributes, tuple(outputs)))
         if op is end_segment and inputs[1] in self._segments:
             self._segments.remove(inputs[1])
             if not self._open_blocks:  # A graph's tensors hold no memory.

@@ -32,8 +32,8 @@ __all__ = [
     "assign_from_checkpoint_fn", "create_global_step", "current_arg_scope", "get_global_step",
     "get_model_variables", "get_or_create_global_step", "get_trainable_variables",
     "get_unique_variable", "get_variables", "get_variables_by_name", "get_variables_by_suffix",
-    "get_variables_to_restore", "has_arg_scope", "list_variables", "load_variable",
-    "model_variable", "nest", "variable",
+    "get_variables_to_restore", "has_arg_scope", "init_from_checkpoint", "list_variables",
+    "load_variable", "model_variable", "nest", "variable",
 ]  # fmt: skip
 
 
@@ -47,6 +47,11 @@ def load_variable(
 ) -> Array:
     """`train.load_variable`, whose first argument has another name here."""
     return train.load_variable(_either(checkpoint_dir, ckpt_dir_or_file), name)
+
+
+def init_from_checkpoint(checkpoint_dir: Any, assignment_map: Any) -> None:
+    """`train.init_from_checkpoint`, whose first argument has another name here."""
+    train.init_from_checkpoint(checkpoint_dir, assignment_map)
 
 
 def _either(checkpoint_dir: Any, ckpt_dir_or_file: Any) -> Any:

@@ -80,7 +80,7 @@ class ScipyOptimizerInterface:
         `loss_callback` gets the values of `fetches` at each point that is tried, and
         `step_callback` the vector after each step. If the search fails, no variable changes.
         """
-        optimize = import_extra("scipy.optimize", "examples")
+        optimize = import_extra("scipy.optimize", "compat")
         run = functools.partial(session_for("minimize", session).run, **run_kwargs)
         start = run(self._variables)
         ends = np.cumsum([np.size(array) for array in start])

@@ -52,7 +52,7 @@ class GraphMode(Mode):
         self.operations.append(operation)
         if specs is None:
             return operation
-        return operation.output if isinstance(specs, Spec) else operation.outputs
+        return operation.output if isinstance(specs, Spec) else list(operation.outputs)
 
     def constant(self, array: Array, name: str | None = None) -> Tensor:
         return self.apply(const, [], {"value": array}, name)

@@ -17,7 +17,7 @@ from minigraph.layers import arguments
 from minigraph.testing import evaluate, run_in_graph_and_eager_modes
 
 GATHERING = """
-    . .compat .contrib .contrib.framework .contrib.legacy_seq2seq .contrib.seq2seq .data .debug
+    . .compat .contrib .contrib.legacy_seq2seq .contrib.seq2seq .data .debug
     .distribute .errors .image .layers .linalg .math .nn .random .resource_variable_ops .rnn .slim
     .summary .testing .tracing .train
 """
@@ -25,7 +25,9 @@ GATHERING = """
 FOR_OWN_USE = {
     ".contrib.eager": "Callable Function Layer Sequence blame convert_to_tensor data identity "
     "unfrozen",
-    ".contrib.layers": "DTypeLike dtypes initializers",
+    ".contrib.framework": "Array blame train",
+    ".contrib.layers": "DTypeLike GraphKeys Iterable Regularizer Tensor add_n blame constant "
+    "current_mode dtypes get_collection initializers",
 }
 
 
