@@ -60,7 +60,8 @@ def to_array(value: Any, dtype: DType | None = None, copy: bool = True) -> Array
         return np.array(array, order="C", copy=copy or None)
     converted = QUIET.copy().run(array.astype, dtype.numpy, order="C")
     if not dtype.is_floating and not np.array_equal(converted, array):
-        raise TypeError(f"{dtype} cannot hold {reprlib.repr(value)}")
+        fix = "; for a tensor of floats, write 0.0 and not 0, or cast()" * (array.dtype.kind == "f")
+        raise TypeError(f"{dtype} cannot hold {reprlib.repr(value)}{fix}")
     return converted
 
 

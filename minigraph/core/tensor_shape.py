@@ -60,7 +60,8 @@ def _as_size(value: Any) -> Size:
     if value is None or value is _UNKNOWN:
         return None
     if operator.index(value) < 0:
-        raise ValueError(f"a size cannot be {value}; write None for one that is unknown")
+        fix = "write None for one that is unknown. For reshape's -1, use shape.as_list()"
+        raise ValueError(f"a size cannot be {value}; {fix}")
     return operator.index(value)
 
 

@@ -13,6 +13,7 @@ from minigraph.graph.compiler import Compiler
 from minigraph.graph.graph import Graph
 from minigraph.graph.plan import Plan
 from minigraph.ops.inputs import placeholder_op
+from minigraph.train.mistakes import UnrunSteps
 
 
 class SessionChecks:
@@ -22,6 +23,7 @@ class SessionChecks:
         self._operations, self._schedule_seed = graph.operations, schedule_seed
         self._growth, self._statistics = GrowthCheck(graph), StatisticsCheck(graph)
         self._has_run: set[Compiler] = set()
+        graph.store.part(UnrunSteps).has_session = True
 
     def note_plan(self, plan: Plan) -> None:
         """Refuse a plan that lacks a feed, before any of it runs."""

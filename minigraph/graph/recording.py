@@ -68,7 +68,8 @@ class GraphMode(Mode):
         if item.graph is None:
             raise ValueError(
                 "got a tensor or variable that was made in eager mode, while building a graph; "
-                "pass its `.numpy()` value, or use `function`, which shares eager variables"
+                "use it inside `with eager_mode():`, pass its `.numpy()` value, or use "
+                "`function`, which shares eager variables"
             )
         if item.graph is not self:
             raise ValueError(item.graph.explain_misuse(item, "another graph"))

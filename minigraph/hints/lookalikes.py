@@ -91,6 +91,15 @@ def _ufunc_of_variable(self: Variable, ufunc: Any, method: str, *inputs: Any, **
     raise blame(f"np.{ufunc.__name__}", TypeError(problem))
 
 
+def _subtract_in_place(self: Variable, step: Any) -> Any:
+    if self.trainable and self.graph is None:
+        warn_once(
+            "`v -= step` leaves the variable as it is, and turns the name `v` into a tensor, which "
+            "no tape watches. Write v.assign_sub(step)"
+        )
+    return self - step
+
+
 def install() -> None:
     array_function = vars(Operand)["__array_function__"]
 
@@ -105,5 +114,6 @@ def install() -> None:
         (Operand, "__array_function__", watched),
         (EagerTensor, "__array_wrap__", _after_ufunc),
         (Variable, "__array_ufunc__", _ufunc_of_variable),
+        (Variable, "__isub__", _subtract_in_place),
     ):
         setattr(cls, name, method)

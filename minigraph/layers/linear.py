@@ -132,10 +132,12 @@ class Dense(KernelLayer):
         try:
             product = matmul(inputs, self.kernel)
         except (TypeError, ValueError) as error:
-            advise(
-                error,
-                f"The layer {self.name!r} was built for {self.kernel.shape[0]} features of "
-                f"{self.kernel.dtype}, by its first call. For other inputs, make another layer",
-            )
+            features, dtype = self.kernel.shape[0], self.kernel.dtype
+            if getattr(inputs, "dtype", None) is not dtype or inputs.shape[-1:] != [features]:
+                advise(
+                    error,
+                    f"The layer {self.name!r} was built for {features} features of {dtype}, by "
+                    "its first call. For other inputs, make another layer",
+                )
             raise
         return self.bias_and_activate(product)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.advice import warn_once
 from minigraph.annotations import Integer, Integers
 from minigraph.core import dtypes
 from minigraph.core.dtypes import DType
@@ -76,6 +77,8 @@ class _Methods(Operand):
 
     def transpose(self, *axes: Any) -> Tensor:
         """Put the axes in the given order, by default in reverse."""
+        if all(type(axis) is int for axis in axes) and axes == (0, 1):
+            warn_once("transpose(0, 1) keeps the order of the axes; to swap two, use swapaxes")
         return shapes.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     def swapaxes(self, axis1: Integer, axis2: Integer) -> Tensor:

@@ -72,6 +72,7 @@ class Reads:
         if id(owner) in self._owners and (id(owner), name) not in self._seen:
             found = inspect.getattr_static(type(owner), name, None)
             is_stored = isinstance(found, (MemberDescriptorType, GetSetDescriptorType))
+            is_stored = is_stored or name in _own_attributes(owner)  # It may hide a method.
             if is_stored or not hasattr(found, "__get__"):  # A method's own reads are noted.
                 self._seen[id(owner), name] = owner, name, (values := list[Snapshot]())
                 values.append(snapshot(_stored(owner, name)))
@@ -82,6 +83,11 @@ def _stored(owner: Any, name: str) -> Any:
         return object.__getattribute__(owner, name)
     except AttributeError:
         return _MISSING
+
+
+def _own_attributes(owner: Any) -> Any:
+    own = _stored(owner, "__dict__")
+    return () if own is _MISSING else own
 
 
 def _watch(cls: Any) -> None:

@@ -2,9 +2,13 @@
 
 import reprlib
 import types
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from minigraph.advice import warn_once
+from minigraph.core.errors import Location, user_location
+from minigraph.core.mode import current_mode
 from minigraph.core.tensor import Operand
 from minigraph.variables.variable import Variable
 
@@ -12,6 +16,26 @@ _RECORDING = (
     "A loss must be computed inside the function or the tape that records it, not before or "
     "after, as in minimize(lambda: loss(model(x)))"
 )
+_STEPS_BEFORE_WARNING = 10
+
+
+class UnrunSteps(Counter[Location]):
+    """How often each line has given `minimize` a function, in a graph that has had no session."""
+
+    has_session = False
+
+
+def note_step() -> None:
+    """Warn of a training loop whose author believes that it runs eagerly."""
+    store = current_mode().store
+    if not (store.builds_as_it_runs or (steps := store.part(UnrunSteps)).has_session):
+        steps[user_location()] += 1
+        if steps[user_location()] == _STEPS_BEFORE_WARNING:
+            warn_once(
+                "this loop trains nothing: in graph mode, minimize() only adds ops to a graph. Put "
+                "the model and the loop inside `with eager_mode():`; or call minimize() once, and "
+                "run its result in a Session"
+            )
 
 
 def in_hyperparameter(name: str, value: Any) -> Exception | None:
@@ -47,6 +71,11 @@ def no_variables(loss: Any) -> Exception:
 
 
 def no_gradients(variables: Sequence[Variable]) -> Exception:
+    if not variables:
+        return ValueError(
+            "no variable has a gradient, since the list is empty. A layer makes its variables in "
+            "its first call, so read `trainable_variables` after that; and a `zip` serves only once"
+        )
     problem = (
         f"no variable has a gradient; does the loss depend on any of {[v.name for v in variables]}?"
     )

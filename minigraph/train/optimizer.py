@@ -92,6 +92,8 @@ class Optimizer(Stateful):
         ...     print(w.numpy())
         1.5
         """
+        if callable(loss):
+            mistakes.note_step()
         pairs = self.compute_gradients(
             loss,
             var_list=var_list,

@@ -22,6 +22,17 @@ class Torchlike(layers.Layer):
         return x
 
 
+def descend(w):
+    optimizer = train.GradientDescentOptimizer(0.1)
+    return [optimizer.minimize(lambda: w * w) for _ in range(12)]
+
+
+def built_eagerly():
+    with mg.eager_mode():
+        (layer := layers.Dense(2))(X)
+    return layer
+
+
 EITHER_MODE = {
     "NoSuper()(X)": r"super\(\).__init__\(\)",
     "Torchlike()(X)": "rename its `forward`",
@@ -42,6 +53,10 @@ EITHER_MODE = {
     "layers.Dense(3, input_shape=[4])": "leave it out",
     "layers.Dense(X)": "then call the layer",
     "layers.Dense(3)(X[0])": r"x\[None\]",
+    "mg.constant(X).transpose(0, 1)": "use swapaxes",
+    "mg.Variable(0) * (X / 2)": "write 0.0 and not 0",
+    "[-1] + mg.constant(X).shape[1:]": "as_list",
+    "train.AdamOptimizer().apply_gradients(zip([], []))": "in its first call",
     "layers.Dense(3).kernel": "when it is first called",
     "(dense := layers.Dense(3, name='wide'))(X), dense(SCORES)": "'wide' was built for 4",
     "layers.BatchNormalization(4)(X)": "number of features",
@@ -87,6 +102,8 @@ EITHER_MODE = {
     "mg.data.Dataset.from_tensor_slices([X, Y])": "pass a tuple",
 }
 IN_A_GRAPH = {
+    "descend(mg.Variable(1.0))": "trains nothing.*eager_mode",
+    "built_eagerly()(X)": r"(?s)inside `with eager_mode(?!.*another layer)",
     "mg.constant(1.0).numpy()": "session.run.*eager_mode",
     "mg.Variable(1.0).numpy()": "Session.*eager_mode",
     "mg.Session().run(mg.global_variables_initializer)": "call it",
@@ -96,6 +113,7 @@ IN_A_GRAPH = {
     "mg.placeholder([None, 4])": "A shape is one list",
 }
 EAGERLY = {
+    "w = mg.Variable(1.0); w -= 0.1": "assign_sub",
     "losses.sparse_softmax_cross_entropy(Y + 1, SCORES)": "classes from 0",
     "mg.placeholder('float32')": "eager mode",
     "mg.grad(lambda x: x * np.exp(x))(1.0)": "np.exp, so no gradient",
@@ -148,6 +166,23 @@ def test_what_is_meant_gets_no_warning():
         assert np.argmax(x) == 1 and not np.isnan(x).any() and np.exp(x.numpy())[0] > 2
         assert np.exp(mg.constant(0.0)) == 1 and not np.zeros_like(x).any()
         grow(x)
+
+
+def test_many_steps_get_no_warning_where_they_can_run():
+    with mg.eager_mode():
+        mg.function(descend)(w := mg.Variable(1.0))
+        assert w.numpy() == pytest.approx(0.8**12)
+    with mg.Session():
+        assert len(descend(mg.Variable(1.0))) == 12
+
+
+@pytest.mark.parametrize("name", ["train", "summary", "apply"])
+def test_a_function_notices_an_attribute_that_hides_a_hint_or_a_method(name):
+    with mg.eager_mode():
+        model, read = Torchlike(), mg.function(lambda model: mg.constant(getattr(model, name)))
+        for value in (1, 2):
+            setattr(model, name, value)
+            assert read(model).numpy() == value
 
 
 def test_arrays_still_leave_their_operators_to_a_variable():

@@ -272,6 +272,7 @@ def _():
 # Return one op that both trains and updates. `mg.group(a, b, ...)` makes an op that depends on
 # all of its arguments, which may be lists. `model.updates` lists the updates that the model's
 # layers have made *so far*. Eagerly it is empty, since they have run, and so the same code serves.
+# For both modes, give `optimizer.minimize` the function `loss` itself, without calling it.
 
 
 # %%

@@ -15,8 +15,9 @@
 #
 # **How to work:** replace each `raise NotImplementedError` with your code, and run the file, or in
 # a notebook the cell and the check below it. Use minigraph's ops, but not its own `vmap`.
-# `x.shape.as_list()` gives a shape as a list of integers. Every rule takes the same arguments, and
-# returns the op's output for the whole batch, with the examples along axis 0:
+# `x.shape.as_list()` gives a shape as a plain list of integers, to slice and to join. Every rule
+# takes the same arguments, and returns the op's output for the whole batch, with the examples along
+# axis 0:
 #
 # | Argument | Meaning |
 # | --- | --- |
@@ -71,7 +72,7 @@ def check_rule(rule, name, examples, batched, hint, **attributes):
         try:
             got = rule(op, list(inputs), list(batched), given := dict(attributes))
         except Exception as error:
-            error.add_note(f"{what} is this error. {hint}")
+            error.add_note(f"{what} is this error. If it does not explain itself: {hint}")
             raise
         lab.compare(got, expected, what, hint)
         lab.require(given == attributes, "You have changed the caller's `attributes`. Copy them.")
@@ -102,8 +103,8 @@ def _():
 # example its own vector, `[3, 3]` in all.
 #
 # A tensor's *rank* is its number of axes. Before you call the op, reshape the batched inputs so
-# that their axis 0 cannot meet any axis of an example. `mg.reshape` and `mg.expand_dims` are as in
-# NumPy.
+# that their axis 0 cannot meet any axis of an example. `mg.reshape` is as in NumPy, and
+# `mg.expand_dims(x, axis)` inserts one axis of size 1.
 
 
 # %%
@@ -152,7 +153,8 @@ def _():
 # tuple of the axes to reduce, which may be negative, or None for all of them. `keepdims` says
 # whether they stay, with size 1. The function that named those axes knew nothing of the batch.
 #
-# `attributes | {"axes": new}` is a copy of the dictionary with one entry changed.
+# `attributes | {"axes": new}` is a copy of the dictionary with one entry changed. `new` must be a
+# tuple too, not a list.
 
 
 # %%
@@ -190,7 +192,8 @@ def _():
 #
 # `Reshape` has two inputs and no attributes. The second input is the new shape, a vector of
 # integers, which is never batched. One of its entries may be -1, for "whatever is left".
-# `mg.concat([a, b], 0)` joins two vectors, each of which may be a tensor or a list.
+# It is a tensor, so `+` would add to it. `mg.concat([a, b], 0)` joins two vectors, each of which
+# may be a tensor or a list.
 
 
 # %%
