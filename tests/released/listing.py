@@ -38,7 +38,8 @@ def _members(cls):
     for name, member in inspect.getmembers_static(cls):
         owner = next((base for base in cls.__mro__ if name in vars(base)), object)
         is_public = not name.startswith("_") or name == "__call__"
-        if is_public and owner.__module__.startswith("minigraph"):
+        is_hint = type(member).__module__.startswith("minigraph.hints")
+        if is_public and not is_hint and owner.__module__.startswith("minigraph"):
             yield name, getattr(cls, name) if inspect.isroutine(member) else None
 
 
