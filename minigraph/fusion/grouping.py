@@ -91,6 +91,12 @@ def _can_be_used(maker: _Member) -> bool:
     return keeps_axis or maker.role is Role.ELEMENTS
 
 
+def _is_total(plan: Plan, step: Step) -> bool:
+    inputs = list(map(plan.spec, step.inputs))
+    is_plain = step.is_pure and all(is_known(x.shape) for x in inputs)
+    return is_plain and role_of(step.op, inputs, step.attributes) is Role.TOTAL
+
+
 def _in_groups(plan: Plan, runner: Runner) -> Iterator[list[_Member]]:
     held: list[dict[Tensor, _Member]] = []  # Each group's members, by their outputs.
 
@@ -98,8 +104,12 @@ def _in_groups(plan: Plan, runner: Runner) -> Iterator[list[_Member]]:
         held[:] = [group for group in held if not any(group is other for other in groups)]
         return [list(group.values()) for group in groups]
 
+    needed, last = {x for step in plan.steps for x in step.inputs}, []
     for step in plan.steps:
         member = _examine(plan, step, runner)
+        if member.role is None and _is_total(plan, step) and step.output not in needed:
+            last.append([member])  # If a loss can wait, its terms and their gradient are one group.
+            continue
         sources = [group for group in held if any(x in group for x in step.inputs)]
         if member.role is None:
             # A write must copy a variable whose snapshot is still held, and a branch may use any.
@@ -119,7 +129,7 @@ def _in_groups(plan: Plan, runner: Runner) -> Iterator[list[_Member]]:
                 yield from release([group])
         held.append(joined)
         yield from release(held[:-_MOST_HELD])
-    yield from release(list(held))
+    yield from release(list(held)) + last
 
 
 def _join(plan: Plan, members: list[_Member], uses: Counter[Tensor], runner: Runner) -> Step:

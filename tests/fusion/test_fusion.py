@@ -106,6 +106,11 @@ def test_every_function_keeps_its_bits_at_edge_values():
         assert len(groups_when_fused(lambda x, y, f=f: -f(x, y), x, y)) == 1
 
 
+def test_a_loss_and_its_gradient_are_one_group():
+    f = mg.value_and_grad(lambda x: mg.reduce_sum(x * mg.tanh(x + 1)))
+    assert len(groups_when_fused(f, normal(500))) == 1
+
+
 def test_a_layer_norm_with_its_bias_is_one_group():
     [label] = groups_when_fused(
         lambda x, b: nn.layer_norm(x + b, b, b), normal(6, 5, 40), normal(40)
