@@ -6,7 +6,7 @@ import minigraph as mg
 from minigraph import contrib, data
 from minigraph.compat.op_spellings import MORE
 from minigraph.compat.tables import Names, Table, all_of, public, some_of
-from minigraph.contrib import layer_tools, learning, model_analyzer
+from minigraph.contrib import layer_tools, learning, model_analyzer, preprocessing
 from minigraph.contrib.block_cells import LSTMBlockCell
 from minigraph.data import mnist
 from minigraph.ops.control_flow import constant_value
@@ -27,6 +27,7 @@ CONTRIB: Table = {
     "tf.contrib.framework": all_of(contrib.framework),
     "tf.contrib.framework.nest": lambda: public(mg.nest) | MORE["tf.nest"](),
     "tf.contrib.layers": all_of(contrib.layers),
+    "tf.contrib.learn.preprocessing": all_of(**_exports(preprocessing)),
     "tf.contrib.legacy_seq2seq": all_of(contrib.legacy_seq2seq),
     "tf.contrib.metrics": all_of(**_exports(contrib.metrics)),
     "tf.contrib.opt": all_of(**_exports(contrib.opt)),
@@ -51,5 +52,8 @@ for _package in ("tf.contrib.slim", "tf.contrib.layers.python.layers"):
     CONTRIB |= {f"{_package}.{file}": _LAYERS for file in _LAYER_FILES}
     CONTRIB[f"{_package}.utils"] = _TOOLS
 CONTRIB["tf.contrib.layers.python.layers"] = _LAYERS
+for _module in ("", ".text", ".categorical_vocabulary"):
+    _path = f"tf.contrib.learn.python.learn.preprocessing{_module}"
+    CONTRIB[_path] = CONTRIB["tf.contrib.learn.preprocessing"]
 for _module in ("ops", "ops.variables"):
     CONTRIB[f"tf.contrib.framework.python.{_module}"] = CONTRIB["tf.contrib.framework"]

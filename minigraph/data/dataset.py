@@ -22,8 +22,10 @@ from minigraph.data.generators import generated
 from minigraph.data.iterator import Iterator
 from minigraph.data.layout import Layout, convert_element
 from minigraph.data.lengths import Length
+from minigraph.data.padding import Padding
 from minigraph.data.shuffling import Shuffle, shuffled
 from minigraph.data.stages import Elements, Run
+from minigraph.ops.strings import strings_as_tensor
 from minigraph.tracebacks import shorten
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -119,7 +121,7 @@ class Dataset:
         if not callable(generator):
             raise TypeError("needs the generator function itself, not the result of calling it")
         layout = Layout.declared(output_types, output_shapes)
-        tensors = [] if args is None else [convert_to_tensor(value) for value in args]
+        tensors = [] if args is None else [convert_to_tensor(strings_as_tensor(x)) for x in args]
 
         def elements(run: Run) -> Elements:
             return generated(generator, [run.values[x] for x in tensors], layout)
@@ -201,6 +203,33 @@ class Dataset:
             self.layout.with_shapes(shapes),
             self.tensors + size.tensors,
             lambda run: stages.batched(self.elements(run), size.value_in(run), drop),
+            lengths.batched(self._length, size.known, drop),
+        )
+
+    @_blamed
+    def padded_batch(
+        self,
+        batch_size: ScalarLike,
+        padded_shapes: Any,
+        padding_values: Any = None,
+        drop_remainder: bool = False,
+    ) -> Dataset:
+        """Like `batch`, but first fill each element up to `padded_shapes`, by default with zeros.
+
+        A size of None or -1 is the largest in the batch. Both arguments are nested like an element.
+
+        >>> with mg.eager_mode():
+        ...     counts = mg.data.Dataset.range(1, 4).map(lambda n: mg.range(n) + 1)
+        ...     print([batch.tolist() for batch in counts.padded_batch(2, [None])])
+        [[[1, 0], [1, 2]], [[1, 2, 3]]]
+        """
+        size, drop = _Count("batch_size", batch_size, positive=True), bool(drop_remainder)
+        padding = Padding(self.layout, padded_shapes, padding_values)
+        rows = size.known if drop else None
+        return Dataset(
+            self.layout.with_shapes((rows, *shape) for shape in padding.shapes),
+            self.tensors + size.tensors + padding.fills,
+            lambda run: padding.batched(self.elements(run), size.value_in(run), drop, run),
             lengths.batched(self._length, size.known, drop),
         )
 

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core.arrays import as_the_user
+from minigraph.core import dtypes
+from minigraph.core.arrays import as_the_user, to_array
 from minigraph.core.errors import UnknownError
 from minigraph.core.spec import Array
 from minigraph.data.layout import Layout, parts_of
@@ -27,7 +28,9 @@ def generated(generator: Callable[..., Any], arguments: list[Array], layout: Lay
             parts = parts_of(item, layout.nesting, "what the generator yields")
             # A copy, since a generator may fill one buffer again and again.
             arrays = [
-                np.array(part, spec.dtype.numpy, order="C")
+                to_array(part, spec.dtype)
+                if spec.dtype is dtypes.string
+                else np.array(part, spec.dtype.numpy, order="C")
                 for part, spec in zip(parts, layout.specs, strict=True)
             ]
             yield layout.checked(arrays, "the generator yielded")

@@ -14,6 +14,7 @@ from minigraph.core.dtypes import as_dtype
 from minigraph.core.spec import Shape, Spec, compatible
 from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import TensorShape, as_shape
+from minigraph.ops.strings import strings_as_tensor
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,8 @@ def convert_element(element: Any) -> tuple[Layout, list[Tensor]]:
     """Return the layout of an element, and its parts as tensors."""
     nesting = _nesting_of(element)
     try:
-        tensors = [convert_to_tensor(part) for part in parts_of(element, nesting, "the element")]
+        parts = parts_of(element, nesting, "the element")
+        tensors = [convert_to_tensor(strings_as_tensor(part)) for part in parts]
     except (TypeError, ValueError) as error:
         fix = "A list is one tensor; for features and labels, pass a tuple: (x, y)"
         advise(error, fix * isinstance(element, list))

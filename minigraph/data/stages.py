@@ -42,7 +42,13 @@ class Recipe(Protocol):
 
 def slices(arrays: Sequence[Array]) -> Elements:
     require_same_length([np.shape(array) for array in arrays])
-    return zip(*arrays, strict=True)
+    return zip(*map(_rows, arrays), strict=True)
+
+
+def _rows(array: Array) -> Iterator[Any]:
+    if array.dtype == object:  # A loop over strings would give bare `bytes`, which have no shape.
+        return (array[number, ...] for number in range(len(array)))
+    return iter(array)
 
 
 def require_same_length(shapes: Sequence[Any]) -> None:
@@ -67,7 +73,7 @@ def batched(elements: Elements, size: int, drop_remainder: bool) -> Elements:
 def _stack(rows: Sequence[Array]) -> Array:
     if len(shapes := {row.shape for row in rows}) > 1:
         raise ValueError(f"cannot batch elements of different shapes: {sorted(shapes)}")
-    return np.array(rows)
+    return np.stack(rows) if rows[0].dtype == object else np.array(rows)
 
 
 def repeated(restart: Callable[[], Elements], count: int) -> Elements:

@@ -10,7 +10,7 @@ import numpy as np
 
 from minigraph import nest
 from minigraph.core.arrays import as_the_user, to_array
-from minigraph.core.dtypes import DType, as_dtype
+from minigraph.core.dtypes import DType, as_dtype, string
 from minigraph.core.errors import Location, OpError, UnknownError, user_location
 from minigraph.core.kinds import ANY, BOOL, FLOAT, UNCHECKED
 from minigraph.core.op import Call, Effect, define_op
@@ -19,6 +19,7 @@ from minigraph.core.spec import Array, Spec
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.identity import pass_on
 from minigraph.ops.rules import like_input, no_output
+from minigraph.ops.strings import strings_as_tensor
 
 
 def _summary(array: Array, limit: int) -> str:
@@ -139,11 +140,16 @@ def _py_func(*inputs: Array, function: Callable[..., Any], dtypes: Sequence[DTyp
     if not dtypes:
         return []
     listed = isinstance(results, (list, tuple))
-    arrays = [np.asarray(result) for result in (results if listed else [results])]
+    arrays = [_returned(result) for result in (results if listed else [results])]
     if [array.dtype for array in arrays] != [dtype.numpy for dtype in dtypes]:
         found = ", ".join(array.dtype.name for array in arrays)
         raise TypeError(f"the function returned [{found}], but Tout is {list(dtypes)}")
-    return [to_array(array) for array in arrays]
+    return [to_array(array, dtype) for array, dtype in zip(arrays, dtypes, strict=True)]
+
+
+def _returned(result: Any) -> Array:
+    array = np.asarray(result)
+    return to_array(result, string) if array.dtype.kind in "US" else array
 
 
 def py_func(
@@ -157,7 +163,6 @@ def py_func(
 
     The results have no static shape (see `set_shape`), and no gradient.
     """
-    results = _py_func(
-        *inp, function=func, dtypes=tuple(map(as_dtype, nest.flatten(Tout))), name=name
-    )
+    dtypes = tuple(map(as_dtype, nest.flatten(Tout)))
+    results = _py_func(*map(strings_as_tensor, inp), function=func, dtypes=dtypes, name=name)
     return results if isinstance(Tout, (list, tuple)) else results[0]

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.core import dtypes
 from minigraph.core.errors import blame
-from minigraph.core.kinds import ANY, INDEX, LIKE, SIZES
+from minigraph.core.kinds import ANY, INDEX, LIKE, SIZES, Kind
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Size, Spec, is_known
 from minigraph.core.tensor import Operand, Tensor, TensorLike
@@ -18,6 +19,8 @@ from minigraph.ops.shapes import shape
 # the user wrote a tensor it holds this mark, and the tensor is a further input of the op.
 _INPUT = "input"
 Index = tuple[Any, ...]
+
+_SLICED = Kind("numbers, booleans or strings", ANY.accepts | {dtypes.string}, tied=True)
 
 
 def _fill_in(index: Index, numbers: Iterator[Any]) -> Index:
@@ -60,7 +63,7 @@ def _strided_slice_rule(x: Spec, *inputs: Spec, index: Index) -> Spec:
     return x.with_shape((*result, *sizes))
 
 
-@define_op(_strided_slice_rule, ANY, INDEX, moves_elements=True)
+@define_op(_strided_slice_rule, _SLICED, INDEX, moves_elements=True)
 def _strided_slice(x: Array, *inputs: Array, index: Index) -> Array:
     return np.asarray(x[_fill_in(index, map(int, inputs))], x.dtype, order="C")
 

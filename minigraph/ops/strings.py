@@ -1,10 +1,12 @@
-"""Just enough of byte strings for a first program: they can be made, fed, fetched and joined."""
+"""Just enough of byte strings to greet the world, and to carry a text beside its numbers."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from minigraph.core import dtypes
+from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.kinds import Kind
 from minigraph.core.op import define_op
@@ -12,6 +14,16 @@ from minigraph.core.spec import Array, Spec, merge
 from minigraph.core.tensor import Tensor, TensorLike
 
 STRING = Kind("strings", frozenset({dtypes.string}), default=dtypes.string)
+
+
+def strings_as_tensor(value: Any) -> Any:
+    """Convert a string, or a list or an array of them. Return anything else as it is."""
+    first = value
+    while isinstance(first, (list, tuple)) and first:
+        first = first[0]
+    if isinstance(first, np.ndarray) and first.size:
+        first = first.flat[0]
+    return convert_to_tensor(value, dtypes.string) if isinstance(first, (str, bytes)) else value
 
 
 def _rule(*parts: Spec, separator: bytes) -> Spec:

@@ -3,12 +3,12 @@
 import typing
 
 from minigraph.summary.messages import message_class
-from minigraph.summary.ops import SUMMARIES, histogram, image, merge, merge_all, scalar
+from minigraph.summary.ops import SUMMARIES, histogram, image, merge, merge_all, scalar, text
 from minigraph.summary.writer import FileWriter
 
 __all__ = [
     "SUMMARIES", "FileWriter", "histogram", "image", "merge", "merge_all", "message_class",
-    "scalar",
+    "scalar", "text",
 ]  # fmt: skip
 
 

@@ -73,6 +73,14 @@ def _as_bytes(image: Array) -> Array:
     return np.where(finite, scaled, _RED[: image.shape[-1]]).astype(np.uint8)
 
 
+def text_fields(strings: Array) -> dict[str, Any]:
+    shape = {"dim": [{"size": size} for size in strings.shape]}
+    return {
+        "tensor": {"dtype": "DT_STRING", "tensor_shape": shape, "string_val": list(strings.flat)},
+        "metadata": {"plugin_data": {"plugin_name": "text"}},
+    }
+
+
 def serialized_graph(graph: GraphDef) -> bytes:
     message = message_class("GraphDef")()
     for node in graph.node:

@@ -16,6 +16,7 @@ from minigraph.core.scopes import name_scope
 from minigraph.core.spec import Array, Spec
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.eager.store import EagerStore
+from minigraph.ops.strings import STRING, strings_as_tensor
 from minigraph.summary import messages
 
 SUMMARIES = "summaries"  # The collection that `merge_all` reads.
@@ -120,6 +121,16 @@ def image(
 ) -> Tensor:
     """Summarize the first images of a batch. Floats are rescaled, each image by itself."""
     return _summarize(_image_summary, name, tensor, collections, family, max_outputs=max_outputs)
+
+
+@define_op(lambda x, tag: _SUMMARY, STRING, differentiable=False)
+def _text_summary(x: Array, tag: str) -> Array:
+    return _holding(messages.serialized([{"tag": tag, **messages.text_fields(x)}]))
+
+
+def text(name: str, tensor: TensorLike | str, collections: Iterable[Any] | None = None) -> Tensor:
+    """Summarize a string, which TensorBoard shows as Markdown, or a table of them."""
+    return _summarize(_text_summary, name, strings_as_tensor(tensor), collections, None)
 
 
 @define_op(lambda *summaries: _SUMMARY, _A_SUMMARY, differentiable=False)

@@ -66,7 +66,7 @@ def test_something_out_of_scope_ends_the_script_with_one_line(run):
     [
         "tf.zeros_like(['a', 'b'])",
         "tf.Variable('a')",
-        "tf.data.Dataset.from_tensor_slices(['a.png'])",
+        "tf.concat([['a.png'], ['b.png']], 0)",
         "tf.reshape(tf.constant('a'), [1])",
     ],
 )

@@ -11,4 +11,5 @@ def pipelines_and_summaries():
     iterator = iterator.make_initializable_iterator()
     images = iterator.get_next()
     parts = [summary.scalar("mean", mg.reduce_mean(images)), summary.histogram("pixels", images)]
+    parts.append(summary.text("note", "two by two"))
     return [iterator.initializer, summary.merge([*parts, summary.image("images", images)])]

@@ -59,3 +59,26 @@ def test_a_function_takes_and_returns_strings():
 def test_strings_do_not_mix_with_numbers(mistake, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mistake()
+
+
+@run_in_graph_and_eager_modes
+def test_strings_can_be_indexed():
+    table = mg.constant([["a", "b"], ["c", "d\0"]])
+    assert evaluate(table[mg.constant(1), -1]) == b"d\0"
+    assert evaluate(table[::-1, 0]).tolist() == [b"c", b"a"]
+
+
+@run_in_graph_and_eager_modes
+def test_a_py_func_gets_bytes_and_may_return_text():
+    def shout(one, many):
+        return one.decode().upper() + "\0", np.array([x.upper() for x in many])
+
+    one, many = evaluate(mg.py_func(shout, ["é", ["a", "bc"]], [mg.string, mg.string]))
+    assert one == "É\0".encode() and many.tolist() == [b"A", b"BC"]
+
+
+@pytest.mark.parametrize(("result", "dtype"), [("1", mg.int32), (1, mg.string), (None, mg.string)])
+@run_in_graph_and_eager_modes
+def test_a_py_func_turns_no_number_into_a_string_nor_back(result, dtype):
+    with pytest.raises((TypeError, mg.errors.InvalidArgumentError), match=r"Tout is|cannot hold"):
+        evaluate(mg.py_func(lambda: result, [], dtype))

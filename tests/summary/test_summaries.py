@@ -145,3 +145,15 @@ def test_without_tensorboardx_the_error_names_the_extra(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorboardX.record_writer", None)
     with pytest.raises(ImportError, match=r"\[summary\]"):
         summary.FileWriter(tmp_path)
+
+
+def test_a_text_has_the_bytes_that_tensorflow_gives():
+    session, plugin = mg.Session(), b"J\x08\n\x06\n\x04text"
+    one = b"\n\x19\n\x03a_bB\x08\x08\x07\x12\x00B\x02hi"
+    assert session.run(summary.text("a b", "hi")) == one + plugin
+    with mg.name_scope("n"):
+        table = summary.text("m", mg.constant([["a", "é"]]))
+    many = b"\n$\n\x03n/mB\x13\x08\x07\x12\x08\x12\x02\x08\x01\x12\x02\x08\x02B\x01aB\x02\xc3\xa9"
+    assert session.run(table) == many + plugin
+    with pytest.raises(TypeError, match="strings"):
+        summary.text("number", mg.constant(1))

@@ -94,7 +94,7 @@ def stacked(results):
 def test_vmap_of_an_op_gives_what_a_loop_gives(name, calls):
     op, random = OPS[name], np.random.default_rng(0)
     assert calls.get(name), "no example in examples.py uses this op"
-    if name == "StringJoin":  # Strings cannot be sliced or stacked.
+    if name == "StringJoin":  # Strings cannot be stacked.
         with mg.eager_mode(), pytest.raises(TypeError, match="but got string"):
             mg.vmap(lambda text: mg.string_join([text, "!"]))(mg.constant(["a", "b"]))
         return
