@@ -22,7 +22,8 @@ def apply_to_each(
 ) -> Any:
     """Return the list of the op's stacked outputs or, if it has none, what to wait for."""
 
-    if any(spec.dtype is dtypes.variant for spec in [x.spec for x in inputs] + specs):
+    is_summary = op.name.endswith("Summary")  # A writer takes one message, and not a stack of them.
+    if is_summary or any(spec.dtype is dtypes.variant for spec in [x.spec for x in inputs] + specs):
         raise ValueError("under vmap, it has no meaning; return its input, and use that afterwards")
 
     def loop(values: list[Tensor]) -> list[Tensor]:

@@ -98,6 +98,10 @@ def test_vmap_of_an_op_gives_what_a_loop_gives(name, calls):
         with mg.eager_mode(), pytest.raises(TypeError, match="but got string"):
             mg.vmap(lambda text: mg.string_join([text, "!"]))(mg.constant(["a", "b"]))
         return
+    if name == "TextSummary":
+        with mg.eager_mode(), pytest.raises(ValueError, match="under vmap, it has no meaning"):
+            mg.vmap(lambda text: mg.summary.text("note", text))(mg.constant(["a", "b"]))
+        return
     for inputs, attributes in calls[name]:
         kinds = op.kinds(len(inputs))
         plain = [n for n, x in enumerate(inputs) if not x.dtype.is_ref]
