@@ -27,6 +27,7 @@ CONTRIB: Table = {
     "tf.contrib.framework": all_of(contrib.framework),
     "tf.contrib.framework.nest": lambda: public(mg.nest) | MORE["tf.nest"](),
     "tf.contrib.layers": all_of(contrib.layers),
+    "tf.contrib.layers.python.layers.utils": _TOOLS,
     "tf.contrib.learn.preprocessing": all_of(**_exports(preprocessing)),
     "tf.contrib.legacy_seq2seq": all_of(contrib.legacy_seq2seq),
     "tf.contrib.metrics": all_of(**_exports(contrib.metrics)),
@@ -38,6 +39,7 @@ CONTRIB: Table = {
     "tf.contrib.slim.losses": all_of(mg.slim.losses),
     "tf.contrib.slim.metrics": all_of(**_exports(contrib.metrics)),
     "tf.contrib.slim.model_analyzer": all_of(**_exports(model_analyzer)),
+    "tf.contrib.slim.utils": _TOOLS,
     "tf.contrib.training": all_of(**_exports(contrib.training)),
     "tf.contrib.util": all_of(constant_value=constant_value),
     # MNIST, in both of its homes
@@ -45,15 +47,10 @@ CONTRIB: Table = {
     "tf.examples.tutorials.mnist.input_data": _MNIST,
 }
 
-# TensorFlow spreads the layers and the framework over files, which programs import one by one.
-# Here each of those modules has all its package's names.
-_LAYER_FILES = "initializers", "layers", "normalization", "regularizers"
-for _package in ("tf.contrib.slim", "tf.contrib.layers.python.layers"):
-    CONTRIB |= {f"{_package}.{file}": _LAYERS for file in _LAYER_FILES}
-    CONTRIB[f"{_package}.utils"] = _TOOLS
-CONTRIB["tf.contrib.layers.python.layers"] = _LAYERS
-for _module in ("", ".text", ".categorical_vocabulary"):
-    _path = f"tf.contrib.learn.python.learn.preprocessing{_module}"
+# TensorFlow spreads these over files, which programs import one by one, where the rule for
+# private modules does not reach.
+for _file in ("initializers", "layers", "normalization", "regularizers"):
+    CONTRIB[f"tf.contrib.slim.{_file}"] = _LAYERS
+for _file in ("", ".text", ".categorical_vocabulary"):
+    _path = f"tf.contrib.learn.python.learn.preprocessing{_file}"
     CONTRIB[_path] = CONTRIB["tf.contrib.learn.preprocessing"]
-for _module in ("ops", "ops.variables"):
-    CONTRIB[f"tf.contrib.framework.python.{_module}"] = CONTRIB["tf.contrib.framework"]

@@ -12,13 +12,19 @@ A transform swaps each such op for a copy of its record that differs only in the
 
 import copy
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from types import SimpleNamespace
 from typing import Any
 
+from minigraph import nest
+from minigraph.autodiff.custom import custom_gradient
+from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode
 from minigraph.core.op import Attributes, Call, Op
+from minigraph.core.scopes import name_scope
 from minigraph.core.tensor import Tensor, registry
 from minigraph.core.transform import Transform, transforming
 from minigraph.graph.graph import Graph
@@ -129,3 +135,34 @@ class _CallAsOperation:
             call.attributes.__getitem__,
         )
         self.name = self.type = call.op.name
+
+
+def Defun(
+    *input_types: Any, python_grad_func: Any = None, grad_func: Any = None, **hints: Any
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Decorate a function that TensorFlow would make into one op. Here its ops stay apart.
+
+    Its gradient is `python_grad_func(op, *output_gradients)`, or else
+    `grad_func(*inputs, *output_gradients)`, or else the usual one.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        def with_gradient(*inputs: Tensor) -> Any:
+            results = function(*inputs)
+            op = SimpleNamespace(inputs=inputs, outputs=nest.flatten(results))
+            if python_grad_func:
+                return results, lambda *grads: python_grad_func(op, *grads)
+            return results, lambda *grads: grad_func(*inputs, *grads)
+
+        @functools.wraps(function)
+        def call(*arguments: Any, name: str | None = None) -> Any:
+            inputs = itertools.starmap(
+                convert_to_tensor, itertools.zip_longest(arguments, input_types)
+            )
+            run = custom_gradient(with_gradient) if python_grad_func or grad_func else function
+            with name_scope(name, function.__name__.strip("<>")):
+                return run(*inputs)
+
+        return call
+
+    return decorate

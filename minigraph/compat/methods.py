@@ -6,9 +6,12 @@ from typing import Any, TypeVar
 
 from minigraph.compat.gradient_overrides import gradient_override_map
 from minigraph.core.errors import blame
+from minigraph.core.scopes import name_prefix
 from minigraph.core.tensor_shape import Dimension, TensorShape, UnknownDimension
 from minigraph.eager.tensor import EagerTensor
 from minigraph.graph.graph import Graph
+from minigraph.graph.operation import Operation
+from minigraph.graph_def import NodeDef
 from minigraph.train.optimizer import Optimizer, step_values
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -26,6 +29,18 @@ def _method_of(*classes: type) -> Callable[[Function], Function]:
         return function
 
     return note
+
+
+# Graphs
+
+
+@_method_of(Graph)
+def unique_name(self: Graph, name: str, mark_as_used: bool = True) -> str:
+    """Return what an op that asked for `name` would be called, in the open name scope."""
+    return self.names.unique(name_prefix.get(self.store) + name, take=mark_as_used)
+
+
+_members.append((Operation, "node_def", property(NodeDef.of)))  # For device functions.
 
 
 # Shapes
@@ -89,6 +104,7 @@ def _undecided(self: UnknownDimension, other: Any) -> None:
 
 _members += [(UnknownDimension, f"__{op}__", _stay_unknown) for op in ("mod", "rmod", "rfloordiv")]
 _members += [(UnknownDimension, f"__{op}__", _undecided) for op in ("lt", "le", "gt", "ge")]
+_members.append((UnknownDimension, "__str__", lambda self: "?"))  # Programs compare with it.
 
 
 def dimension_value(dimension: Any) -> int | None:

@@ -14,6 +14,7 @@ from minigraph.compat.private_modules import is_private, private_names
 from minigraph.compat.private_names import PRIVATE
 from minigraph.compat.tables import Later, Names, Table, all_of, merged, pick, public, some_of
 from minigraph.core import dtypes
+from minigraph.graph_def import NodeDef
 
 VERSION = "1.15.5"  # Scripts compare it, so it is the one whose meaning minigraph follows.
 
@@ -33,6 +34,8 @@ def _top_level() -> Names:
         **pick(spellings, "GraphKeys Session InteractiveSession arg_max arg_min"),
         **pick(spellings, "is_tensor disable_v2_behavior=already_so"),
         **pick(spellings, "enable_resource_variables=already_so"),
+        **pick(spellings, "disable_resource_variables=already_so"),
+        "NodeDef": NodeDef,
         **_MESSAGES,
         **WRITES,
         "to_float": spellings.cast_to(mg.float32),

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import minigraph as mg
 from minigraph import testing
 from minigraph.compat import gfile, slot_creator, training_ops
+from minigraph.compat.gradient_overrides import Defun
 from minigraph.compat.moving_averages import assign_moving_average
 from minigraph.compat.tables import Table, all_of, pick, some_of
 from minigraph.core.tensor import Tensor, TensorLike
@@ -74,6 +75,7 @@ PRIVATE: Table = {
         in_eager_mode=mg.executing_eagerly, in_graph_mode=lambda: not mg.executing_eagerly()
     ),
     "tf.python.framework.dtypes": dict,
+    "tf.python.framework.function": all_of(Defun=Defun),
     "tf.python.framework.ops": all_of(
         convert_n_to_tensor=convert_n_to_tensor,
         executing_eagerly_outside_functions=executing_eagerly_outside_functions,

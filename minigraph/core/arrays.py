@@ -48,6 +48,8 @@ def to_array(value: Any, dtype: DType | None = None, copy: bool = True) -> Array
     if type(value) is bool and dtype in (None, dtypes.bool):
         return array
     if array.dtype.kind not in "biuf":
+        if dtype is None and isinstance(next(array.flat, None), (str, bytes)):
+            return to_array(value, dtypes.string)
         scope = "; string tensors are out of scope" if array.dtype.kind in "US" else ""
         if array.dtype.kind == "O" and array.ndim and any(x is None for x in array.flat):
             scope = ". For a size that is not known yet, write -1 in reshape, or shape(x)[0]"

@@ -42,8 +42,6 @@ def constant(
             if known is None or (known.dtype == object and value.dtype is not dtypes.string):
                 raise TypeError("this tensor has no value yet; use it as it is, or identity()")
             value, dtype = known, dtype or value.dtype
-        if dtype is None and isinstance(next(np.asarray(value).flat, None), (str, bytes)):
-            dtype = dtypes.string
         array = to_array(value, None if dtype is None else as_dtype(dtype).base_dtype)
         if shape is not None:
             array = _fit(array, static_ints("constant", "shape", shape), verify_shape)
@@ -92,7 +90,13 @@ def ones(shape: TensorLike, dtype: DTypeLike = dtypes.float32, name: str | None 
     return _fill(shape, np.ones((), as_dtype(dtype, "Fill").numpy), name=name or "ones")
 
 
-@define_op(lambda like, value, dtype: Spec(dtype, like.shape), LIKE)
+def _fill_like_rule(like: Spec, value: float, dtype: DType) -> Spec:
+    if dtype is dtypes.string:
+        raise TypeError("needs a dtype of numbers or booleans, but got string; pass `dtype`")
+    return Spec(dtype, like.shape)
+
+
+@define_op(_fill_like_rule, LIKE)
 def fill_like(like: Array, value: float, dtype: DType) -> Array:
     return np.full(like.shape, value, dtype.numpy)
 

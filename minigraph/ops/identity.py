@@ -9,6 +9,7 @@ from minigraph import nest
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
+from minigraph.core.errors import blame
 from minigraph.core.kinds import ANY, UNCHECKED
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, define_op
@@ -76,6 +77,8 @@ def cast(x: TensorLike, dtype: DTypeLike, name: str | None = None) -> Tensor | A
     if isinstance(x, IndexedSlices):
         return IndexedSlices(cast(x.values, dtype, name), x.indices, x.dense_shape)
     x, dtype = convert_to_tensor(x), as_dtype(dtype, "Cast").base_dtype
+    if dtype is dtypes.string and x.dtype is not dtype:
+        raise blame("Cast", TypeError("needs a dtype of numbers, but got string; use Python's str"))
     return x if x.dtype is dtype else _cast(x, dtype=dtype, name=name)
 
 

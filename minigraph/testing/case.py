@@ -112,6 +112,20 @@ class TestCase(unittest.TestCase):
         for part in parts:
             yield from self._array_pairs(part, msg)
 
+    def assertItemsEqual(self, first: Any, second: Any, msg: str | None = None) -> None:
+        """Require the same items, as often each, in any order."""
+        self.assertCountEqual(first, second, msg)
+
+    def assertSameElements(
+        self, expected_seq: Any, actual_seq: Any, msg: str | None = None
+    ) -> None:
+        """Require the same items, in any order, and however often each comes."""
+        expected, actual = list(expected_seq), list(actual_seq)
+        missing = [item for item in expected if item not in actual]
+        unexpected = [item for item in actual if item not in expected]
+        if missing or unexpected:
+            self.fail(f"missing: {missing}; unexpected: {unexpected}. {msg or ''}")
+
     def assertAllEqual(self, a: Any, b: Any, msg: str | None = None) -> None:
         """Require the same shapes and values. NaN equals NaN."""
         for x, y in self._array_pairs(self.evaluate([a, b]), msg):

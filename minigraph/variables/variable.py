@@ -14,7 +14,7 @@ from minigraph.assumptions import assume
 from minigraph.core.arrays import to_array
 from minigraph.core.devices import Node
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.dtypes import DType, DTypeLike
+from minigraph.core.dtypes import DType, DTypeLike, string
 from minigraph.core.errors import OpError, blame, refuse_unsupported, user_location
 from minigraph.core.mode import current_mode, use_mode, use_mode_of
 from minigraph.core.resources import VARIABLE_LOCK, Cell
@@ -127,6 +127,8 @@ class Variable(Operand, Stateful):
             value = initial_value() if callable(initial_value) else initial_value
             value = convert_to_tensor(value, dtype)
             value.set_shape(shape)
+        if value.dtype is string:
+            raise blame("Variable", TypeError("needs numbers, but got string; use a constant"))
         self.name, self.spec = f"{name}:0", value.spec.with_shape(value.spec.shape)
         self._declaration = handles.Declaration(name, value.dtype, value.spec.shape)
         self._handle: Tensor = handles.new_handle(declaration=self._declaration, name=f"{name}/")

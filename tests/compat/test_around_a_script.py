@@ -113,3 +113,25 @@ def test_a_summary_is_a_string_so_a_branch_may_give_an_empty_one(tf):
     merged, session = tf.summary.merge([summary]), tf.Session()
     messages = [tf.Summary.FromString(session.run(merged, {wanted: x})) for x in (True, False)]
     assert [[value.simple_value for value in each.value] for each in messages] == [[0.5], []]
+
+
+def test_a_graph_tells_the_next_free_name(tf):
+    graph = tf.get_default_graph()
+    assert [graph.unique_name("G", mark_as_used=False), graph.unique_name("G")] == ["G", "G"]
+    assert tf.constant(1, name="G").name == "G_1:0"
+    with tf.name_scope("outer"):
+        assert graph.unique_name("G") == "outer/G"
+
+
+def test_an_unknown_size_is_written_as_a_question_mark(tf):
+    assert [str(size) for size in tf.placeholder(tf.float32, [None, 3]).shape] == ["?", "3"]
+
+
+def test_a_device_function_may_read_the_node_def(tf):
+    def choose(op):
+        node = op if isinstance(op, tf.NodeDef) else op.node_def
+        return "/gpu:0" if node.op == "MatMul" else "/cpu:0"
+
+    with tf.device(choose):
+        x = tf.Variable([[1.0]])
+        assert (x.device, (x @ x).device) == ("/device:CPU:0", "/device:GPU:0")

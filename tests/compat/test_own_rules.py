@@ -66,3 +66,19 @@ def test_an_override_holds_under_function(tf):
 def test_an_override_that_could_have_no_effect_is_refused(tf):
     with pytest.raises(NotImplementedError, match=r"no op 'LRN'.*custom_gradient"):
         tf.get_default_graph().gradient_override_map({"LRN": "Identity"})
+
+
+@pytest.mark.parametrize("mode", [mg.graph_mode, mg.eager_mode])
+def test_defun_takes_either_spelling_of_a_gradient(tf, mode):
+    from tensorflow.python.framework.function import Defun
+
+    by_op = Defun(python_grad_func=lambda op, dy: (dy * op.outputs[0], op.inputs[0]), noinline=True)
+    by_inputs = Defun(grad_func=Defun()(lambda x, y, dy: (x + dy, y)))
+    with tf.Session(), mode():
+        x, y = tf.constant(2.0), tf.constant(3.0)
+        for decorate, expected in [(by_op, [6, 2]), (by_inputs, [3, 3]), (Defun(), [3, 2])]:
+            with tf.GradientTape() as tape:
+                tape.watch([x, y])
+                product = decorate(lambda x, y: x * y)(x, y)
+            assert [z.eval() for z in (product, *tape.gradient(product, [x, y]))] == [6, *expected]
+        assert Defun(tf.float64)(tf.square)(2).dtype is tf.float64

@@ -52,6 +52,9 @@ def test_a_function_takes_and_returns_strings():
         (lambda: mg.constant("a") * 2, "strings cannot hold 2"),
         (lambda: mg.constant("a") + mg.constant(1), "cannot mix string with int32"),
         (lambda: mg.string_join([["a"], ["b", "c"]]), "shapes of the strings"),
+        (lambda: mg.Variable("a", dtype=mg.string), "Variable: needs numbers, but got string"),
+        (lambda: mg.cast(1, mg.string), "but got string"),
+        (lambda: mg.zeros_like(mg.constant("a")), "but got string"),
         (lambda: mg.reduce_sum(mg.constant("a")), "but got string"),
     ],
 )
@@ -82,3 +85,10 @@ def test_a_py_func_gets_bytes_and_may_return_text():
 def test_a_py_func_turns_no_number_into_a_string_nor_back(result, dtype):
     with pytest.raises((TypeError, mg.errors.InvalidArgumentError), match=r"Tout is|cannot hold"):
         evaluate(mg.py_func(lambda: result, [], dtype))
+
+
+@run_in_graph_and_eager_modes
+def test_text_becomes_a_tensor_wherever_numbers_do():
+    assert evaluate(mg.convert_to_tensor("a")) == evaluate(mg.identity(b"a")) == b"a"
+    assert evaluate(mg.convert_to_tensor(["a", "b"])).tolist() == [b"a", b"b"]
+    assert evaluate(mg.cond(mg.constant(False), lambda: "yes", lambda: "no")) == b"no"

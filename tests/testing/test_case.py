@@ -27,6 +27,14 @@ class CaseTest(testing.TestCase):
         with self.assertRaisesRegex(RuntimeError, "closed"):
             session.run(self.variable)
 
+    def test_items_are_compared_in_any_order(self):
+        self.assertItemsEqual({"a": 1, "b": 2}, ["b", "a"])
+        self.assertSameElements([[1], [2], [1]], iter([[2], [1]]))
+        with self.assertRaises(AssertionError):
+            self.assertItemsEqual([1, 1], [1])
+        with self.assertRaisesRegex(AssertionError, r"missing: \[1\]; unexpected: \[3\]"):
+            self.assertSameElements([1, 2], [2, 3])
+
     def test_session_takes_a_graph(self):
         graph = mg.Graph()
         with self.test_session(graph=graph):
