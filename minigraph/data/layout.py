@@ -10,7 +10,7 @@ from typing import Any, Self
 from minigraph import nest
 from minigraph.advice import advise
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.dtypes import as_dtype, string
+from minigraph.core.dtypes import as_dtype
 from minigraph.core.spec import Shape, Spec, compatible
 from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import TensorShape, as_shape
@@ -76,8 +76,6 @@ def convert_element(element: Any) -> tuple[Layout, list[Tensor]]:
         fix = "A list is one tensor; for features and labels, pass a tuple: (x, y)"
         advise(error, fix * isinstance(element, list))
         raise
-    if any(tensor.dtype is string for tensor in tensors):
-        raise TypeError("needs numbers or booleans, but got string; read the files in a generator")
     return Layout(nesting, tuple(Spec(x.dtype, x.spec.shape) for x in tensors)), tensors
 
 
