@@ -66,16 +66,24 @@ class Bundle(Checkpoint):
         if not _tile([region for region, _ in pieces], shape):
             problem = f"the slices of {name!r} do not make a whole; save all its parts together"
             raise blame(self.subject, DataLossError(problem))
-        for _, message in pieces:
-            with _blaming(shard := self._shard_of(message), name):
-                if shard.stat().st_size < message.offset + message.size:
-                    raise ValueError("the file ends too soon")
         if len(pieces) == 1:
             return self._read_piece(name, pieces[0][1])
+        for _, message in pieces:
+            self._require_room(name, message)
         whole = np.empty(shape, dtype.numpy)
         for region, message in pieces:
             whole[region] = self._read_piece(name, message)
         return whole
+
+    def read_places(self, places: Sequence[Place]) -> list[Array]:
+        """A part that was saved as one slice is read alone. The array's others may be elsewhere."""
+        slices = [
+            next((m for region, m in self._pieces[p.name] if region and region == p.region), None)
+            for p in places
+        ]
+        pairs = list(zip(places, slices, strict=True))
+        rest = iter(super().read_places([place for place, message in pairs if message is None]))
+        return [next(rest) if m is None else self._read_piece(p.name, m) for p, m in pairs]
 
     # The index
 
@@ -119,7 +127,14 @@ class Bundle(Checkpoint):
     def _shard_of(self, message: Any) -> Path:
         return Path(f"{self._prefix}.data-{message.shard:05d}-of-{self._shards:05d}")
 
+    def _require_room(self, name: str, message: Any) -> None:
+        """This comes before any memory is taken for an array."""
+        with _blaming(shard := self._shard_of(message), name):
+            if shard.stat().st_size < message.offset + message.size:
+                raise ValueError("the file ends too soon")
+
     def _read_piece(self, name: str, message: Any) -> Array:
+        self._require_room(name, message)
         shard, shape, dtype = self._shard_of(message), _shape_of(message), _DTYPES[message.dtype]
         with _blaming(shard, name), shard.open("rb") as file:
             file.seek(message.offset)

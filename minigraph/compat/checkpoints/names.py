@@ -96,11 +96,26 @@ class Locator:
         part, own = _PART.fullmatch(name), _PART.fullmatch(variable.checkpoint_key)
         place = Place(name, self._entries.get(name))
         if part and own and not place.entry:
-            place = self._part_of(part["whole"] + (part["slot"] or ""), variable, own)
+            place = self._part_of(self._name_of_whole(part), variable, own)
         saved = place.entry
         if saved and saved.dtype is dtypes.float16 and variable.is_optimizer_state:
             return place._replace(entry=Entry(variable.dtype, saved.shape))  # Ours may be float32.
         return place
+
+    def _name_of_whole(self, part: re.Match[str]) -> str:
+        """Return the name of the array that a part, or a part's slot, is a slice of.
+
+        To name a slot's, TensorFlow drops as many letters as the part's name has, forgetting that
+        a variable scope may come first. In `net/`, `w/part_1/Adam` thus ends up in `w/t_1/Adam`.
+        """
+        name, whole = part[0], part["whole"]
+        if (plain := whole + (part["slot"] or "")) in self._entries or not part["slot"]:
+            return plain
+        short = {f"{whole}/{name[start:]}" for start in range(part.end("number"))}
+        scopes = self._scopes.get(_unnumbered(name), ())
+        long = {scope + name for scope in scopes if scope.startswith(f"{whole}/")}
+        found = [each for each in short | long if self._regions.get(each)]
+        return found[0] if len(found) == 1 else plain
 
     def _part_of(self, name: str, variable: Variable, key: re.Match[str]) -> Place:
         if name not in self._entries:

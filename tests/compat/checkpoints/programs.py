@@ -116,6 +116,25 @@ def variable_scope(tf):
     return step
 
 
+def partitioned_in_scopes(tf):
+    """TensorFlow's names for the slots of these parts depend on the length of the scope's."""
+    scopes = {"a": 11, "net": 2, "rather/long/scope": 2}
+    every = {scope: tf.train.RMSPropOptimizer(0.1, momentum=0.5) for scope in scopes}
+    parts = {
+        scope: list(cut_variable(tf, f"w{n}", numbers((11,), n), scopes[scope]))
+        for n, scope in enumerate(scopes)
+    }
+
+    def step():
+        steps = []
+        for scope in scopes:
+            with tf.variable_scope(scope):
+                steps.append(minimize(tf, every[scope], parts[scope]))
+        return tf.group(steps)
+
+    return step
+
+
 def rivals(tf):
     """Optimizers in several scopes, as a GAN has. Only those scopes tell their state apart."""
     weights = [tf.Variable(numbers((2,), n), name=f"w{n}") for n in range(4)]
@@ -160,4 +179,4 @@ def averaged_tensors(tf):
 
 EVERY_MODE = [dtypes, optimizers, half_precision, partitioned, name_scopes, variable_scope]
 EVERY_MODE += [slim, layers]
-PROGRAMS = [*EVERY_MODE, rivals, averaged_tensors]
+PROGRAMS = [*EVERY_MODE, rivals, averaged_tensors, partitioned_in_scopes]

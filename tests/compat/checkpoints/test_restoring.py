@@ -170,6 +170,13 @@ def test_a_variable_of_which_only_one_part_was_saved_is_refused(saved):
         load_variable(saved / "one_part", "w")
 
 
+def test_that_one_part_can_be_restored(saved):
+    first, _ = cut_variable(mg, "w", np.zeros(4, np.float32), 2)
+    with mg.Session() as session:
+        Saver([first]).restore(session, saved / "one_part" / "model")
+        np.testing.assert_array_equal(first.eval(), programs.numbers((4,))[:2])
+
+
 # All or nothing
 
 
