@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from minigraph.compat.tables import path_of
 from minigraph.core.errors import Location, user_location
+from minigraph.extras import MissingExtra
+from minigraph.tracebacks import OUR_FILES
 
 COMPANIONS = ("six", "absl")  # They came with TensorFlow, so its programs take them for granted.
 
@@ -48,6 +50,11 @@ _OUT_OF_SCOPE = [
         "call the model's function yourself, and run its train op in a Session",
     ),
     _Feature(
+        "managed sessions",
+        r"\.(Supervisor|\w*Monitored\w*Session|SessionManager|supervisor|monitored_session)\b",
+        "use a Session, run the initializers, and call tf.train.Saver yourself",
+    ),
+    _Feature(
         "queues or file readers",
         r"Queue|queue_runner|\.staging\b|Coordinator|_producer|(File|Identity)Reader"
         r"|TFRecord|TextLine|FixedLen"
@@ -66,6 +73,7 @@ _OUT_OF_SCOPE = [
         r"Sparse|\.sparse(\b|_ops|_tensor\b)|^tf\.sparse_|_sparse\b|VarLenFeature",
         "use a dense tensor, or indices with tf.gather or tf.nn.embedding_lookup",
     ),
+    _Feature("ragged tensors", r"\.[Rr]agged", "pad the rows, and mask with tf.sequence_mask"),
     _Feature(
         "SavedModel",
         r"saved_model|_meta_graph|import_graph_def|\.graph_util|\.GraphDef|\.python\.tools\b"
@@ -106,10 +114,10 @@ def one_line_for(error: Exception) -> str | None:
     """Return the line that stands in for a traceback, if `error` is about something left out."""
     if isinstance(error, Missing):
         return str(error)
+    if isinstance(error, MissingExtra):
+        return _at_the_users_line(str(error), _where_raised(error))
     if isinstance(error, ModuleNotFoundError) and error.name:  # From `importlib.import_module`.
-        frames = traceback.extract_tb(error.__traceback__)
-        last = [frame for frame in frames if "importlib" not in frame.filename][-1]
-        location = Location(last.filename, last.lineno or 0)
+        location = _where_raised(error)
         if (package := error.name.partition(".")[0]) in COMPANIONS and not sys.modules.get(package):
             return explain_companion(package, location)
         if package == "tensorflow":
@@ -118,6 +126,13 @@ def one_line_for(error: Exception) -> str | None:
     if hasattr(error, "location") and re.search(_REFUSED_STRING, str(error)):
         return _explain("this tensor", _STRINGS, error.location)
     return None
+
+
+def _where_raised(error: Exception) -> Location:
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [each for each in frames if not each.filename.startswith(OUR_FILES)]
+    last = [frame for frame in theirs if "importlib" not in frame.filename][-1]
+    return Location(last.filename, last.lineno or 0)
 
 
 def _explain(subject: str, feature: _Feature, location: Location | None) -> str:

@@ -189,6 +189,14 @@ def test_a_script_that_needs_six_is_told_the_extra(run):
     assert line.endswith("pip install '.[compat]'")
 
 
+@pytest.mark.parametrize("use", ["tf.flags.FLAGS", "from tensorflow.python.platform import flags"])
+def test_a_name_that_needs_an_extra_ends_the_script_with_one_line(run, use):
+    result = run(f"import sys, tensorflow as tf; sys.modules['absl'] = None\n{use}")
+    [line] = result.stderr.splitlines()
+    assert "lesson.py:2: this needs absl.flags" in line
+    assert line.endswith("pip install '.[compat]'")
+
+
 def test_importing_minigraph_imports_no_extra(run):
     source = """
         import sys, minigraph.compat
