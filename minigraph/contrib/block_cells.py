@@ -1,6 +1,8 @@
 """Cells that TensorFlow has a second time, as one kernel. Here they are the ordinary cells."""
 
 from minigraph.core.dtypes import DTypeLike
+from minigraph.core.tensor import Tensor
+from minigraph.ops.identity import stop_gradient
 from minigraph.rnn import LSTMCell
 from minigraph.variables.variable_scopes import Reuse
 
@@ -23,3 +25,9 @@ class LSTMBlockCell(LSTMCell):
             num_units, use_peephole, clip, forget_bias=forget_bias, reuse=reuse, name=name,
             dtype=dtype,
         )  # fmt: skip
+
+    def _clip_cell(self, c: Tensor) -> Tensor:
+        """The gradient of TensorFlow's kernel passes through the clip as if there were none."""
+        if self.cell_clip is None:
+            return c
+        return stop_gradient(super()._clip_cell(c)) + (c - stop_gradient(c))

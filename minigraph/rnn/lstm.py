@@ -110,11 +110,14 @@ class LSTMCell(UnitCell):
         c, h = state if self.state_is_tuple else split(state, [self.num_units, -1], axis=1)
         write, candidate, forget, read = split(affine(inputs, h, self.kernel, self.bias), 4, axis=1)
         kept = self._gate("f", forget + self.forget_bias, c) * c
-        c = _clip(kept + self._gate("i", write, c) * self.activation(candidate), self.cell_clip)
+        c = self._clip_cell(kept + self._gate("i", write, c) * self.activation(candidate))
         h = self._gate("o", read, c) * self.activation(c)
         if self.num_proj:
             h = _clip(matmul(h, self.projection), self.proj_clip)
         return h, LSTMStateTuple(c, h) if self.state_is_tuple else concat([c, h], 1)
+
+    def _clip_cell(self, c: Tensor) -> Tensor:
+        return _clip(c, self.cell_clip)
 
     def _gate(self, letter: str, logits: Tensor, c: Tensor) -> Tensor:
         return sigmoid(logits + self.peepholes[letter] * c if self.peepholes else logits)

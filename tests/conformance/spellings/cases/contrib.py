@@ -230,6 +230,16 @@ def lstm_block_cell(tf, m, options):
 
 
 @case(GRAPH)
+def lstm_block_cells_gradient_ignores_the_clip(tf, m):
+    cell = tf.contrib.rnn.LSTMBlockCell(2, cell_clip=0.1, use_peephole=True)
+    y, _ = tf.nn.dynamic_rnn(cell, tf.constant(m.normal(2, 3, 2)), dtype=tf.float32)
+    variables = sorted(tf.trainable_variables(), key=lambda v: v.name)
+    for variable in variables:
+        m.do(variable.assign(m.normal(*variable.shape.as_list())))
+    return m.value(tf.gradients(y, variables))
+
+
+@case(GRAPH)
 def counting_and_placing_variables(tf, m):
     slim = tf.contrib.slim
     slim.fully_connected(tf.ones([1, 3], tf.float64), 2)
