@@ -60,7 +60,7 @@ def _(images: Any, kernel: Any, y: Any, sliding: Sliding) -> Kernel | None:
 
 @replaces("Conv2DTranspose")
 def _(y: Any, kernel: Any, sizes: Any, sliding: Sliding) -> Kernel | None:
-    """Spread `y` out by the strides, and convolve that with the flipped kernel.
+    """Convolve `y`, as if spread out by the strides, with the flipped kernel.
 
     With strides, a pixel meets `y` under only some taps, and zeros under the rest. The pixels that
     share those taps, a *phase*, have a product of their own, which leaves the zeros out.
@@ -70,33 +70,35 @@ def _(y: Any, kernel: Any, sizes: Any, sliding: Sliding) -> Kernel | None:
     shape, window = sizes.values, kernel.shape[:2]
     windows = Windows(shape, window, sliding)
     reach = [(window[axis] - 1) * sliding.dilations[axis] for axis in (0, 1)]
-    padded = (shape[0], shape[1] + reach[0], shape[2] + reach[1], y.shape[3])
-    top, left = reach[0] - windows.top, reach[1] - windows.left
+    top, left = reach[0] - windows.top, reach[1] - windows.left  # Of `y`, were it spread out.
     (down, across), phases = sliding.strides, []
+    above, before = top // down, left // across
+    height = above + len(range(top, shape[1] + reach[0], down))
+    width = before + len(range(left, shape[2] + reach[1], across))
+    padded = (shape[0], height, width, y.shape[3])
     rows, columns = np.indices(window).reshape(2, -1)[:, ::-1] * np.c_[[*sliding.dilations]]
     for i, j in np.ndindex(min(down, shape[1]), min(across, shape[2])):
-        meets = ((i + rows - top) % down == 0) & ((j + columns - left) % across == 0)
-        if meets.any():
+        row, between_rows = divmod(i + rows - top, down)
+        column, between_columns = divmod(j + columns - left, across)
+        if (meets := (between_rows == 0) & (between_columns == 0)).any():
             size = len(range(i, shape[1], down)), len(range(j, shape[2], across))
-            taps = _taps(padded, ((i + rows[meets]) * padded[2] + j + columns[meets]) * padded[3])
-            positions, result = (
-                _positions(padded, size, (down, across)),
-                (shape[0], *size, shape[3]),
-            )
+            taps = _taps(padded, ((above + row) * width + before + column)[meets] * padded[3])
+            positions, result = _positions(padded, size, (1, 1)), (shape[0], *size, shape[3])
             phases.append((i, j, meets, product(positions, taps, shape[3], result)))
 
-    def spread_and_convolve(y: Array, kernel: Array, sizes: Array, sliding: Sliding) -> Any:
+    def convolve_by_phases(y: Array, kernel: Array, sizes: Array, sliding: Sliding) -> Any:
         if not all_finite(kernel):  # The zeros around the pixels would turn into NaNs.
             return numpy_kernel("Conv2DTranspose")(y, kernel, sizes, sliding)
-        spread = full(padded, 0, FLOAT32)
-        spread[:, top::down, left::across][:, : y.shape[1], : y.shape[2]] = y
+        if y.shape != padded:
+            inner, y = y, full(padded, 0, FLOAT32)
+            y[:, above : above + inner.shape[1], before : before + inner.shape[2]] = inner
         weights = kernel.reshape(-1, *kernel.shape[2:]).swapaxes(1, 2)
         images = None if down == across == 1 else full(shape, 0, FLOAT32)
         for i, j, meets, multiply in phases:
-            part = multiply(spread, np.ascontiguousarray(weights[meets]))
+            part = multiply(y, np.ascontiguousarray(weights[meets]))
             if images is None:
                 return part
             images[:, i::down, j::across] = part
         return images
 
-    return spread_and_convolve
+    return convolve_by_phases
