@@ -85,7 +85,8 @@ def announce_read(variable: Any) -> None:
 
 def is_transformed() -> bool:
     """Must ops go through dispatch now, where otherwise a plan or an earlier result would do?"""
-    return any(not transform.is_debugger for transform in transforms.get())
+    stack = transforms.get()
+    return bool(stack) and any(not transform.is_debugger for transform in stack)
 
 
 def untransformed() -> Binding[Any]:

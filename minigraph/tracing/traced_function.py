@@ -121,7 +121,7 @@ class Function(Generic[Result]):
             for value in values:
                 key += (signature_of(value, inputs),)
             for item in inputs:
-                if isinstance(item, Tensor):
+                if type(item) is not mode.ready_type and isinstance(item, Tensor):
                     mode.adopt(item.bare)  # It refuses a tensor that has no value.
         except (TypeError, ValueError) as error:
             raise blame(self._name, error) from None
