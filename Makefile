@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/examples.installed
 	$(BIN)/python examples/digits.py
 
+# Each core has a worker already, so BLAS's own threads would only take time from the others.
 test: .venv/dev.installed
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -1,8 +1,14 @@
 """The conformance and parity tests run on each back end."""
 
+import gc
+
 import pytest
 
 import minigraph as mg
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would go through all the tests' own objects again.
 
 
 def pytest_generate_tests(metafunc):
