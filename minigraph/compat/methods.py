@@ -7,12 +7,15 @@ from typing import Any, TypeVar
 from minigraph.compat.gradient_overrides import gradient_override_map
 from minigraph.core.errors import blame
 from minigraph.core.scopes import name_prefix
+from minigraph.core.slices import IndexedSlices
+from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import Dimension, TensorShape, UnknownDimension
 from minigraph.eager.tensor import EagerTensor
 from minigraph.graph.graph import Graph
 from minigraph.graph.operation import Operation
 from minigraph.graph_def import NodeDef
-from minigraph.train.optimizer import Optimizer, step_values
+from minigraph.train.optimizer import Optimizer, hook_spellings, step_values
+from minigraph.variables.variable import Variable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _members: list[tuple[type, str, Any]] = [(Graph, "gradient_override_map", gradient_override_map)]
@@ -116,6 +119,22 @@ def dimension_at_index(shape: TensorShape, index: int) -> Any:
 
 
 # Optimizers
+
+
+@_method_of(Optimizer)
+def _update(self: Optimizer, grad: Tensor | IndexedSlices, var: Variable) -> Any:
+    """Of two spellings of a hook, TensorFlow calls the old one in a graph.
+
+    In research code that is often the only one that works, since nothing ever ran the other.
+    """
+    has_old, has_new = hook_spellings(type(self).__mro__, isinstance(grad, IndexedSlices))
+    if not (has_old and has_new):
+        return self._update_by(has_old, grad, var)
+    old = var.graph is not None
+    try:
+        return self._update_by(old, grad, var)
+    except NotImplementedError:
+        return self._update_by(not old, grad, var)
 
 
 _no_op_attribute = inspect.getattr_static(EagerTensor, "op")

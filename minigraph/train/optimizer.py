@@ -2,7 +2,6 @@
 
 import functools
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -13,21 +12,20 @@ from minigraph.autodiff.gradients import gradients
 from minigraph.autodiff.tape import GradientTape
 from minigraph.context import Binding
 from minigraph.core import dtypes
-from minigraph.core.devices import colocate_with as colocated
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import blame, user_location
+from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode_of
-from minigraph.core.scopes import control_dependencies, init_scope, name_prefix, name_scope
+from minigraph.core.scopes import control_dependencies, init_scope, name_scope
 from minigraph.core.slices import IndexedSlices
-from minigraph.core.spec import merge
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.ops.constants import zeros
-from minigraph.ops.gathering import require_rows_fit, sum_duplicates
+from minigraph.ops.gathering import sum_duplicates
 from minigraph.ops.identity import cast, group
 from minigraph.tracebacks import with_short_traceback
 from minigraph.train import mistakes
 from minigraph.train.checkpoints.doubts import note_use_by
-from minigraph.train.slots import NonSlots, Slots
+from minigraph.train.memory import Memory
+from minigraph.train.pairs import checked_pairs, require_same_mode
 from minigraph.variables.collections import unfrozen
 from minigraph.variables.copying import Stateful
 from minigraph.variables.partitioned import parts_of
@@ -40,8 +38,6 @@ Hyperparameter = ScalarLike | Callable[[], ScalarLike]  # A function is called i
 
 # What the updates of the step being applied share, so that each is computed once.
 step_values: ContextVar[dict[Any, Any] | None] = ContextVar("step values", default=None)
-# During `reset`, the methods that make state note each variable's initial value here instead.
-restarts: ContextVar[dict[Any, Any] | None] = ContextVar("restarts", default=None)
 
 
 class Optimizer(Stateful):
@@ -59,9 +55,7 @@ class Optimizer(Stateful):
             raise blame("Optimizer", ValueError("needs a name"))
         self._use_locking, self._name = use_locking, name
         self._hyper: dict[str, Any] = {}
-        self._slots: dict[str, Slots] = {}
-        self._non_slots = NonSlots()
-        self._variables_made = 0
+        self.__memory = Memory()  # Two underscores leave `_memory` free for a subclass.
 
     def __repr__(self) -> str:
         hyper = vars(self).get("_hyper", {})
@@ -159,91 +153,29 @@ class Optimizer(Stateful):
         given = list(grads_and_vars)
         if error := mistakes.in_arguments(given, global_step):
             raise blame(self._name, error)
-        with (
-            use_mode_of([v for _, v in given]) as mode,
-            name_scope(name_prefix.get(mode.store)) as callers_scope,
-            name_scope(name, self._name) as scope,
-            Binding(step_values, {}),
-        ):
-            pairs = [(self._checked(g, v), v) for g, v in given if g is not None]
-            if not pairs:
-                raise blame(self._name, mistakes.no_gradients([v for _, v in given]))
-            variables = [variable for _, variable in pairs]
-            if len(set(variables)) < len(variables):
-                pairs = [(self._checked(g, v), v) for g, v in self._without_repeats(given)]
-                variables = [*dict.fromkeys(variables)]
+        with use_mode_of([v for _, v in given]) as mode:
+            pairs = checked_pairs(self._name, given)
+            variables = [*dict.fromkeys([variable for _, variable in pairs])]
             if global_step is not None:
-                self._require_same_mode(global_step)
-            with init_scope(), name_scope(callers_scope), Binding(step_values, None):
+                require_same_mode(self._name, global_step)
+            with init_scope():
                 self._create_slots(variables)
-            self._prepare()
-            updates = [self._update(gradient, variable) for gradient, variable in pairs]
-            done = self._finish(updates, scope if global_step is None else "update")
-            first = variables[0].number
-            for variable in variables:
-                variable.trained_with = first
-            for listener in list(current_mode().store.listeners):
-                listener.note_training(variables)
-            if global_step is None:
-                return done
-            with control_dependencies([done]):
-                return global_step.assign_add(1, name=scope, read_value=False)
-
-    def _without_repeats(self, given: GradientsAndVariables) -> GradientsAndVariables:
-        """Drop a pair that comes again. Different gradients may be meant, and make a step each."""
-        pairs = {(id(g), v): (g, v) for g, v in given if g is not None}.values()
-        if repeated := [v.name for v, n in Counter(v for _, v in pairs).items() if n > 1]:
-            message = (
-                f"{self._name} takes several steps at once for {repeated}, one for each gradient. "
-                "List each variable once, with the sum of its gradients if it has several"
-            )
-            warnings.warn_explicit(message, UserWarning, *user_location())
-        return pairs
-
-    def _require_same_mode(self, variable: Variable) -> None:
-        try:
-            current_mode().adopt(variable.anchor)
-        except ValueError as error:
-            raise blame(f"{self._name}, for {variable.name!r}", error) from None
-
-    def _checked(self, gradient: Any, variable: Variable) -> Tensor | IndexedSlices:
-        """Convert a gradient. All are checked first, so that a bad one changes no variable."""
-        try:
-            if not isinstance(variable, Variable) or not variable.dtype.is_floating:
-                raise TypeError("only variables of a floating-point dtype can be optimized")
-            if (
-                type(gradient) is type(variable.anchor) is current_mode().ready_type
-                and gradient.spec == variable.spec
-            ):
-                return gradient
-            self._require_same_mode(variable)
-            if not isinstance(gradient, IndexedSlices):
-                gradient = current_mode().adopt(convert_to_tensor(gradient, variable.dtype))
-                merge(
-                    variable.spec.shape, gradient.spec.shape, "the shapes of variable and gradient"
-                )
-                return gradient
-            if variable.constraint:
-                raise ValueError("a constraint needs a dense gradient; use convert_to_tensor")
-            values = convert_to_tensor(gradient.values, variable.dtype)
-            indices = convert_to_tensor(gradient.indices)
-            require_rows_fit(variable.spec.shape, indices.spec, values.spec)
-            return IndexedSlices(values, indices, variable.spec.shape)
-        except (TypeError, ValueError) as error:
-            blame(f"{self._name}, for {getattr(variable, 'name', variable)!r}", error)
-            raise
+            with name_scope(name, self._name) as scope, Binding(step_values, {}):
+                self._prepare()
+                updates = [self._update(gradient, variable) for gradient, variable in pairs]
+                done = self._finish(updates, scope if global_step is None else "update")
+                for variable in variables:
+                    variable.trained_with = variables[0].number
+                for listener in list(mode.store.listeners):
+                    listener.note_training(variables)
+                if global_step is None:
+                    return done
+                with control_dependencies([done]):
+                    return global_step.assign_add(1, name=scope, read_value=False)
 
     def _update(self, grad: Tensor | IndexedSlices, var: Variable) -> Any:
-        hook = "_apply_sparse" if isinstance(grad, IndexedSlices) else "_apply_dense"
-        has_old, has_new = _spellings(type(self).__mro__, hook)
-        if not (has_old and has_new):
-            return self._update_by(has_old, grad, var)
-        # Of both, TensorFlow calls the old one for a graph's variables. Often only that one works.
-        old = var.graph is not None
-        try:
-            return self._update_by(old, grad, var)
-        except NotImplementedError:
-            return self._update_by(not old, grad, var)
+        _, has_new = hook_spellings(type(self).__mro__, isinstance(grad, IndexedSlices))
+        return self._update_by(not has_new, grad, var)
 
     def _update_by(self, old: bool, grad: Tensor | IndexedSlices, var: Variable) -> Any:
         if isinstance(grad, IndexedSlices):
@@ -301,34 +233,29 @@ class Optimizer(Stateful):
 
     def get_slot(self, var: Variable, name: str) -> Any:
         """Return the variable in which this optimizer keeps `name` for `var`, or None."""
-        return self._slots[name].get(var) if name in self._slots else None
+        slots = self.__memory.slots
+        return slots[name].get(var) if name in slots else None
 
     def get_slot_names(self) -> list[str]:
-        return sorted(self._slots)
+        return sorted(self.__memory.slots)
 
     def variables(self) -> list[Variable]:
         """Return the slots and other state in the current graph, or in eager mode, by name."""
-        state = [slot for slots in self._slots.values() for slot in slots.values()]
-        state = [v for v in (*state, *self._non_slots.values()) if v.store is current_mode().store]
-        return sorted(state, key=lambda variable: variable.name)
+        return self.__memory.variables()
 
     def reset(self, name: str | None = None) -> Any:
         """Give `variables()` the values that a new optimizer's would start with.
 
         Return the op that does so; eagerly, it is done, and the result is None.
         """
-        assume(self, "_variables_made")  # A `function` must trace again when there are more.
+        assume(self.__memory, "variables_made")  # A `function` traces again when there are more.
         state, store = self.variables(), current_mode().store
         has_state = type(self)._create_slots is not Optimizer._create_slots
         if has_state and not (state or store.builds_as_it_runs):
             message = f"{self._name} has no state in this graph yet; call reset() after minimize()"
             warnings.warn(message, UserWarning, stacklevel=2)
-        served = {v: None for slots in self._slots.values() for v in slots if v.store is store}
-        starts: dict[Any, Any] = {}
         with name_scope(name, f"{self._name}_reset") as scope:
-            if state:
-                with Binding(restarts, starts):  # With no slots, any variable stands in.
-                    self._create_slots([*served] or state)
+            starts = self.__memory.initial_values(self._create_slots)
             if unknown := [variable.name for variable in state if variable not in starts]:
                 problem = f"cannot reset {unknown}: _create_slots must ask for them in every call"
                 raise blame(self._name, NotImplementedError(problem))
@@ -382,14 +309,7 @@ class Optimizer(Stateful):
 
     def _get_or_make_slot(self, var: Variable, val: Any, slot_name: str, op_name: str) -> Variable:
         """Return a slot, made with the initial value `val` if it is new."""
-        slot = self.get_slot(var, slot_name)
-        if (starts := restarts.get()) is not None:
-            starts.setdefault(slot, val)
-        elif slot is None:
-            slots = self._slots.get(slot_name, Slots())
-            slot, self._slots[slot_name] = slots.make(var, val, op_name), slots
-            self._variables_made += 1
-        return slot
+        return self.__memory.slot(var, slot_name, val, op_name)
 
     # Variables that belong to no slot
 
@@ -397,32 +317,20 @@ class Optimizer(Stateful):
         self, initial_value: Any, name: str, colocate_with: Variable
     ) -> Variable:
         """Return a variable that all the updates share, made on first use in each store."""
-        with use_mode_of([colocate_with]) as mode:
-            if (mode.store, name) not in self._non_slots:
-                with colocated(colocate_with):
-                    variable = Variable(
-                        initial_value,
-                        False,
-                        name=name,
-                        checkpoint_key=name,
-                        is_optimizer_state=True,
-                    )
-                self._non_slots[mode.store, name] = variable
-                self._variables_made += 1
-            if (starts := restarts.get()) is not None:
-                starts.setdefault(self._non_slots[mode.store, name], initial_value)
-            return self._non_slots[mode.store, name]
+        return self.__memory.non_slot(name, initial_value, beside=colocate_with)
 
     def _get_non_slot_variable(self, name: str, graph: Any = None) -> Any:
         """Return a non-slot variable of `graph` or of the current mode, or None."""
         mode = current_mode()
-        return self._non_slots.get(((mode if graph in (None, mode.root) else graph).store, name))
+        store = (mode if graph in (None, mode.root) else graph).store
+        return self.__memory.non_slots.get((store, name))
 
 
 @functools.cache
-def _spellings(classes: tuple[type, ...], old_hook: str) -> tuple[bool, bool]:
+def hook_spellings(classes: tuple[type, ...], is_sparse: bool) -> tuple[bool, bool]:
     """Tell whether the most derived class with a rule has its old spelling, and its new one."""
-    old = old_hook, f"{old_hook}_duplicate_indices"
+    hook = "_apply_sparse" if is_sparse else "_apply_dense"
+    old = hook, f"{hook}_duplicate_indices"
     for each in classes:
         has_old = any(name in vars(each) for name in old)
         has_new = any(f"_resource{name}" in vars(each) for name in old)

@@ -12,7 +12,6 @@ from minigraph.core.devices import colocate_with
 from minigraph.core.dtypes import DType
 from minigraph.core.errors import blame
 from minigraph.core.scopes import name_scope
-from minigraph.core.store import Store
 from minigraph.variables.copying import DeepCopy
 from minigraph.variables.variable import Variable
 
@@ -49,16 +48,6 @@ class Slots(weakref.WeakKeyDictionary[Any, Variable]):
     def __setstate__(self, pairs: list[tuple[Any, Variable]]) -> None:
         self.update(pairs)
         self._unpickled = tuple(self)
-
-
-class NonSlots(dict[tuple[Store, str], Variable]):
-    """Variables that serve all the others, by store and name. A copy leaves the stores alone."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return NonSlots, (), [(name, variable) for (_, name), variable in self.items()]
-
-    def __setstate__(self, pairs: list[tuple[str, Variable]]) -> None:
-        self.update({(variable.store, name): variable for name, variable in pairs})
 
 
 def make_slot(

@@ -85,6 +85,26 @@ def test_the_older_spellings_are_enough(base):
     assert_allclose(evaluate([v for _, v in pairs]), [[1, 2], [2, 5]])
 
 
+@run_in_graph_and_eager_modes
+def test_of_both_spellings_in_one_class_every_mode_calls_the_newer():
+    class Both(train.Optimizer):
+        def _apply_dense(self, grad, var):
+            return mg.assign(var, -grad)
+
+        def _apply_sparse(self, grad, var):
+            return mg.scatter_update(var, grad.indices, -grad.values)
+
+        def _resource_apply_dense(self, grad, var):
+            return mg.assign(var, grad)
+
+        def _resource_apply_sparse(self, grad, var, indices):
+            return mg.scatter_update(var, indices, grad)
+
+    pairs = dense_and_sparse()
+    run(Both(False, name="Both").apply_gradients(pairs))
+    assert_allclose(evaluate([v for _, v in pairs]), [[1, 2], [2, 5]])
+
+
 @pytest.mark.parametrize(("which", "hook"), [(0, "dense"), (1, "sparse")])
 @run_in_graph_and_eager_modes
 def test_a_missing_hook_is_named(which, hook):
