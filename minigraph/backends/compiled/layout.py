@@ -14,7 +14,7 @@ from minigraph.ops.buffers import LARGE, empty
 
 Shape = tuple[int, ...]
 
-RUN = 1 << 12  # Elements: a row where nothing broadcasts, and the longest row that is reduced.
+_RUN = 1 << 12  # Elements, in a row where nothing broadcasts.
 _STEPS_PER_ELEMENT_OF_WORK = 4
 
 
@@ -27,7 +27,7 @@ class Layout:
         self._split = len(shape) - 1 if along_last_axis else 0
         while not all(self._spans(x) or math.prod(x[self._split :]) == 1 for x in padded):
             self._split += 1
-        self.width = math.prod(shape[self._split :]) if self._split else RUN
+        self.width = math.prod(shape[self._split :]) if self._split else _RUN
         self.rows = -(-self.size // self.width)
 
     def _padded(self, shape: Shape) -> Shape:

@@ -7,18 +7,27 @@ the quotients. A pass takes whole vectors while it can, and then one that is par
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from minigraph.backends.compiled.instructions import (
+    BYTE,
+    TYPES,
+    Code,
+    constant,
+    instruction,
+    vector,
+)
 from minigraph.backends.compiled.machine_code import compile_loop
 from minigraph.backends.compiled.tile import LANES
-from minigraph.backends.compiled.values import (
+from minigraph.backends.formulas.values import (
     BOOL,
     DOUBLE,
     FLOAT,
     INTEGER,
+    Kind,
     Literal,
     Reduction,
     Value,
+    in_order,
     select,
-    vector,
 )
 
 _DATA = object.__basicsize__  # An array's first field, after Python's own, points to its numbers.
@@ -38,23 +47,15 @@ class Place(NamedTuple):
 
 
 class Load(Value):
-    def __init__(self, kind: str, place: Place) -> None:
-        super().__init__(kind, "", wide=place.wide)
+    def __init__(self, dtype: Kind, place: Place) -> None:
+        super().__init__(dtype, "load", wide=place.wide)
         self.place = place
-
-
-WIDTH = Value(DOUBLE, f"uitofp {vector('i64')} %counts to {vector(DOUBLE)}")
 
 
 class _Writer:
     def __init__(self, stores: Sequence[tuple[Place, Value]]) -> None:
         self.stores, self.lines, self.setup = stores, list[str](), list[str]()
-        found, pending = set[Value](), [value for _, value in stores]
-        while pending:
-            if (value := pending.pop()) not in found:
-                found.add(value)
-                pending += value.operands
-        self.values = sorted(found, key=lambda value: value.number)  # Operands come first.
+        self.values = in_order(value for _, value in stores)
         self.names: dict[Value, str] = {}  # Those that hold for the whole row.
         self.memory: dict[Value, str] = {}  # A reduction so far, or a row kept for a later stage.
         self.rows: dict[Place, str] = {}
@@ -70,7 +71,7 @@ class _Writer:
     def write_row(self) -> None:
         loads = [(x.place, x) for x in self.values if isinstance(x, Load)]
         for place, value in (*loads, *self.stores):
-            self.rows[place] = self._find_row(place, _stored(value))
+            self.rows[place] = self._find_row(place, TYPES[_stored(value)])
         for stage in range(max(value.stage for value in self.values) + 1):
             for value in self.values:
                 if value.stage == stage and not value.wide:
@@ -79,7 +80,9 @@ class _Writer:
                 if value.stage == stage and not place.wide:
                     kind, lanes = _stored(value), self._as_stored(value, self.names)
                     first = self.add(f"extractelement {vector(kind)} {lanes}, i32 0")
-                    self.lines.append(f"store {kind} {first}, ptr {self.rows[place]}, align 1")
+                    self.lines.append(
+                        f"store {TYPES[kind]} {first}, ptr {self.rows[place]}, align 1"
+                    )
             self._write_pass(stage)
 
     def _find_row(self, place: Place, kind: str) -> str:
@@ -97,9 +100,9 @@ class _Writer:
         }
         kept = [x for x in self.values if x in later and x.wide and x.stage == stage and x.operands]
         stores = [(self.rows[p], x) for p, x in self.stores if p.wide and x.stage == stage]
-        stores += [(self.reserve(x, f"{_stored(x)}, i64 %width"), x) for x in kept]
+        stores += [(self.reserve(x, f"{TYPES[_stored(x)]}, i64 %width"), x) for x in kept]
         for x in reductions:
-            self._keep(self.reserve(x, vector(x.kind)), x.start, {})
+            self._keep(self.reserve(x, vector(x.dtype)), x.start, {})
         if not (stores or reductions):
             return
         start = f"pass{stage}"
@@ -122,28 +125,29 @@ class _Writer:
             arguments = f"{kind} {lanes}, ptr {self._here(row, value)}, i32 1, {_MASK} {mask}"
             self.lines.append(f"call void @llvm.masked.store.{_suffix(value)}({arguments})")
         for x in reductions:
-            names[inside := Value(BOOL, "")] = mask
+            names[inside := Code(BOOL, "")] = mask
             term = select(inside, x.operands[0], x.start)
             self._keep(self.memory[x], x.combine(self._so_far(x), term), names)
 
     def _here(self, row: str, value: Value) -> str:
-        return self.add(f"getelementptr {_stored(value)}, ptr {row}, i64 %pass{self.stage}.at")
+        at = f"%pass{self.stage}.at"
+        return self.add(f"getelementptr {TYPES[_stored(value)]}, ptr {row}, i64 {at}")
 
     def _keep(self, memory: str, value: Value, names: dict[Value, str]) -> None:
-        self.lines.append(f"store {vector(value.kind)} {self._name(value, names)}, ptr {memory}")
+        self.lines.append(f"store {vector(value.dtype)} {self._name(value, names)}, ptr {memory}")
 
     def _so_far(self, x: Reduction) -> Value:
-        return Value(x.kind, f"load {vector(x.kind)}, ptr {self.memory[x]}")
+        return Code(x.dtype, f"load {vector(x.dtype)}, ptr {self.memory[x]}")
 
     def _as_stored(self, value: Value, names: dict[Value, str]) -> str:
-        return self._name(value.to("i8", "zext") if value.kind == BOOL else value, names)
+        return self._name(value.to(_stored(value)), names)
 
     def _name(self, value: Value, names: dict[Value, str]) -> str:
         """Return the name of the vector that holds `value`, and write its code if need be."""
         if value in names:
             return names[value]
         if isinstance(value, Literal):
-            name = value.code
+            name = constant(value)
         elif isinstance(value, Reduction):
             name = self._name(_across_lanes(self._so_far(value), value.combine), names)
         elif isinstance(value, Load):
@@ -152,8 +156,7 @@ class _Writer:
             name = self._load(self.memory[value], value)
         else:
             operands = [self._name(x, names) for x in value.operands]
-            kind = vector((*value.operands, value)[0].kind)
-            name = self.add(value.code.format(*operands, T=kind))
+            name = self.add(instruction(value, operands))
         names[value] = name
         return name
 
@@ -164,27 +167,28 @@ class _Writer:
             function = f"{vector(kind)} @llvm.masked.load.{_suffix(value)}"
             lanes = self.add(f"call {function}({arguments}, {vector(kind)} zeroinitializer)")
         else:
-            one = self.add(f"load <1 x {kind}>, ptr {row}, align 1")
-            pair = f"<1 x {kind}> {one}, <1 x {kind}> poison"
-            lanes = self.add(f"shufflevector {pair}, {vector('i32')} zeroinitializer")
-        is_byte = value.kind == BOOL
+            one = self.add(f"load <1 x {TYPES[kind]}>, ptr {row}, align 1")
+            pair = f"<1 x {TYPES[kind]}> {one}, <1 x {TYPES[kind]}> poison"
+            lanes = self.add(f"shufflevector {pair}, {vector(INTEGER)} zeroinitializer")
+        is_byte = value.dtype == BOOL
         return self.add(f"icmp ne {vector(kind)} {lanes}, zeroinitializer") if is_byte else lanes
 
 
-def _stored(value: Value) -> str:
-    return "i8" if value.kind == BOOL else value.kind
+def _stored(value: Value) -> Kind:
+    return BYTE if value.dtype == BOOL else value.dtype
 
 
 def _suffix(value: Value) -> str:
-    return f"v{LANES}{_IN_NAMES[value.kind]}.p0"
+    return f"v{LANES}{_IN_NAMES[value.dtype]}.p0"
 
 
 def _across_lanes(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
     """Combine each lane with its neighbor, then each pair with the next, until all are equal."""
     for distance in (2**n for n in range(LANES.bit_length() - 1)):
         order = ", ".join(f"i32 {lane ^ distance}" for lane in range(LANES))
-        code = f"shufflevector {{T}} {{0}}, {{T}} poison, {vector('i32')} <{order}>"
-        x = combine(x, Value(x.kind, code, x))
+        kind = vector(x.dtype)
+        code = f"shufflevector {kind} {{0}}, {kind} poison, {vector(INTEGER)} <{order}>"
+        x = combine(x, Code(x.dtype, code, x))
     return x
 
 
@@ -202,7 +206,7 @@ row_start:
 %left = sub i64 %size, %before
 %count = call i64 @llvm.smin(i64 %width, i64 %left)
 %one_count = bitcast i64 %count to <1 x i64>
-%counts = shufflevector <1 x i64> %one_count, <1 x i64> poison, {vector("i32")} zeroinitializer
+%counts = shufflevector <1 x i64> %one_count, <1 x i64> poison, {vector(INTEGER)} zeroinitializer
 $row
 br label %row_done
 row_done:

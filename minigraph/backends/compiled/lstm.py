@@ -14,7 +14,7 @@ from minigraph.backends.compiled.machine_code import for_numba
 from minigraph.backends.compiled.products import multiply_any_tile
 from minigraph.backends.compiled.threads import over_tasks
 from minigraph.backends.compiled.tile import COLUMNS, ROWS
-from minigraph.backends.compiled.values import FLOAT
+from minigraph.backends.formulas.values import FLOAT
 from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
 from minigraph.ops.buffers import contiguous, empty, full

@@ -1,4 +1,4 @@
-"""What each op computes for one element of float32, or for one row. Loops are made of these.
+"""What each op computes for one element of float32, or for one row. Kernels are made of these.
 
 An op must give the same bits alone as in a group. Where IEEE arithmetic leaves only one answer,
 NumPy's kernel does that. Any other op runs its formula when it is alone too, as a group of one.
@@ -11,17 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.backends.compiled.functions import expm1_to_20, polynomial
-from minigraph.backends.compiled.loops import WIDTH
-from minigraph.backends.compiled.values import (
+from minigraph.backends.formulas.functions import expm1_to_20, polynomial
+from minigraph.backends.formulas.values import (
     BOOL,
     DOUBLE,
     FLOAT,
     FUNCTIONS,
+    WIDTH,
     Literal,
     Reduction,
     Value,
-    instruction,
 )
 from minigraph.core import dtypes
 from minigraph.core.tensor import registry
@@ -33,19 +32,19 @@ Formula = Callable[..., Any]  # It takes a `Value` for each input, and the op's 
 
 def row_sum(x: Value) -> Value:
     """In float64, so that it neither drifts nor overflows on the way."""
-    return Reduction(x.to(DOUBLE, "fpext"), instruction("fadd", DOUBLE), 0)
+    return Reduction(x.to(DOUBLE), np.add, 0)
 
 
 def _sum(x: Value, *_: Any, **__: Any) -> Any:
-    return row_sum(x).to(FLOAT, "fptrunc")
+    return row_sum(x).to(FLOAT)
 
 
 def _mean(x: Value, **_: Any) -> Value:
-    return instruction("fdiv", DOUBLE)(row_sum(x), WIDTH).to(FLOAT, "fptrunc")
+    return (row_sum(x) / WIDTH).to(FLOAT)
 
 
 def _maximum(x: Value, **_: Any) -> Value:
-    return Reduction(x, FUNCTIONS[np.maximum], -np.inf)
+    return Reduction(x, np.maximum, -np.inf)
 
 
 def _softmax(x: Any, axis: int) -> Any:
@@ -95,7 +94,7 @@ LIKE_NUMPY: dict[str, Formula] = {
     "ZeroOrQuotient": lambda x, y: _zero_where(x == 0, x / y),
     "ZerosOrProduct": lambda x, y: _zero_where((x == 0) | (y == 0), x * y),
     "DropoutScale": lambda mask, keep: np.where(mask, 1, 0) * (1 / keep),
-    "Cast": lambda x, dtype: np.where(x, 1, 0) if x.kind == BOOL else x != 0,
+    "Cast": lambda x, dtype: np.where(x, 1, 0) if x.dtype == BOOL else x != 0,
     "BroadcastLike": lambda x, like: x,
     "Spread": _spread,
 }
@@ -118,4 +117,4 @@ OUR_OWN: dict[str, Formula] = {
     "Softmax": _softmax,
     "LogSoftmax": _log_softmax,
 }
-KINDS = {dtypes.float32: FLOAT, dtypes.bool: BOOL}
+KINDS = dtypes.float32, dtypes.bool

@@ -10,19 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.backends.compiled.values import (
-    FLOAT,
-    FUNCTIONS,
-    INTEGER,
-    instruction,
-    multiply_add,
-)
+from minigraph.backends.formulas.values import FLOAT, FUNCTIONS, INTEGER, multiply_add, operation
 
 _LN2_HIGH = float(np.float32(math.log(2)))
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _ROUNDER = 1.5 * 2**23  # Adding this pushes a float's fraction out, and its integer to the end.
-_shift_left, _shift_right = instruction("shl", INTEGER), instruction("lshr", INTEGER)
-_add, _mask = instruction("add", INTEGER), instruction("and", INTEGER)
+_shift_left, _shift_right = operation("left", "i"), operation("right", "i")
 
 
 def polynomial(coefficients: Sequence[float], x: Any) -> Any:
@@ -35,7 +28,7 @@ def polynomial(coefficients: Sequence[float], x: Any) -> Any:
 
 def _power_of_two(n: Any) -> Any:
     """Write the whole number `n`, from -126 to 127, into the exponent of a float."""
-    return _shift_left((n + (_ROUNDER + 127)).to(INTEGER, "bitcast"), 23).to(FLOAT, "bitcast")
+    return _shift_left((n + (_ROUNDER + 127)).bits_as(INTEGER), 23).bits_as(FLOAT)
 
 
 def _split_exp(x: Any) -> tuple[Any, Any]:
@@ -67,10 +60,10 @@ def _tanh(x: Any) -> Any:
 def _log(x: Any) -> Any:
     """With `x = 2 ** n * m` and `s = (m - 1) / (m + 1)`, `log(m) = 2 (s + s**3 / 3 + ...)`."""
     is_tiny, root_of_half = x < 2.0**-126, int(np.float32(0.5**0.5).view(np.int32))
-    bits = np.where(is_tiny, x * 2.0**23, x).to(INTEGER, "bitcast")
-    bits = _add(bits, (127 << 23) - root_of_half)  # So `m` lies between the roots of 1/2 and 2.
-    n = _shift_right(bits, 23).to(FLOAT, "sitofp") - np.where(is_tiny, 150, 127)
-    f = _add(_mask(bits, (1 << 23) - 1), root_of_half).to(FLOAT, "bitcast") - 1
+    bits = np.where(is_tiny, x * 2.0**23, x).bits_as(INTEGER)
+    bits += (127 << 23) - root_of_half  # So `m` lies between the roots of 1/2 and 2.
+    n = _shift_right(bits, 23).to(FLOAT) - np.where(is_tiny, 150, 127)
+    f = ((bits & (1 << 23) - 1) + root_of_half).bits_as(FLOAT) - 1
     s = f / (2 + f)
     rest = s * s * polynomial([2 / k for k in (11, 9, 7, 5, 3)], s * s)
     y = multiply_add(n, _LN2_HIGH, multiply_add(n, _LN2_LOW, multiply_add(s, rest - f, f)))

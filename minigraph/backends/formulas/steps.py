@@ -1,0 +1,95 @@
+"""From a plan's steps to values: which steps follow a formula, and what a group of them gives."""
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from minigraph.backends.formulas.table import KINDS, LIKE_NUMPY, OUR_OWN, Formula, row_sum
+from minigraph.backends.formulas.values import Literal, Value, as_value
+from minigraph.core.kinds import LIKE
+from minigraph.core.op import Attributes, Op
+from minigraph.core.promises import is_ours
+from minigraph.core.spec import Spec
+from minigraph.core.tensor import Tensor, registry
+from minigraph.fusion.formulas import users_formulas
+from minigraph.fusion.group import Group
+from minigraph.fusion.roles import Role
+from minigraph.graph.plan import Plan, Step
+
+LONGEST_ROW = 1 << 12  # Elements, of a row that a formula reduces.
+FORMULAS = ChainMap(users_formulas, {registry[n]: f for n, f in (LIKE_NUMPY | OUR_OWN).items()})
+
+
+def inputs_read(op: Op, inputs: Sequence[Any]) -> list[Any]:
+    """Return the inputs whose numbers matter, and not only their shapes."""
+    return [x for x, kind in zip(inputs, op.kinds(len(inputs)), strict=True) if kind is not LIKE]
+
+
+def parameters_read(body: Plan) -> dict[int, Tensor]:
+    """Return those of a group's parameters whose numbers matter, by their positions."""
+    used = {x for step in body.steps for x in inputs_read(step.op, step.inputs)}
+    return {n: x for n, x in enumerate(body.parameters) if x in used}
+
+
+class ByFormulas:
+    """What the runners of groups that compile formulas share."""
+
+    backend: ClassVar[str]
+    formulas: ClassVar[Mapping[Op, Formula]] = FORMULAS
+
+    def applies(self, op: Op, inputs: Sequence[Spec], output: Any, role: Role | None) -> bool:
+        """Alone and in a group, this one test decides whether an op follows its formula."""
+        if role is None or op not in self.formulas:
+            return False
+        read: list[Any] = inputs_read(op, inputs)
+        if not all(x.dtype in KINDS and 0 not in x.shape for x in (*read, output)):
+            return False
+        if role is Role.ELEMENTS:  # A user's rule might not be broadcasting's.
+            return np.broadcast_shapes(*(x.shape for x in (*read, output))) == output.shape
+        return role is Role.TOTAL or read[0].shape[-1] <= LONGEST_ROW
+
+    def apply(
+        self, op: Op, inputs: Sequence[Any], attributes: Attributes, output: Spec, role: Role
+    ) -> Value:
+        if role is Role.TOTAL:
+            return row_sum(inputs[0])
+        try:
+            result = as_value(self.formulas[op](*inputs, **attributes))
+        except AttributeError as error:
+            raise TypeError(f"a formula gets elements, not arrays: {error}") from error
+        if result.dtype != output.dtype.numpy:
+            raise TypeError(f"its formula does not give {output.dtype}")
+        return result
+
+    def takes(self, step: Step, plan: Plan, role: Role) -> bool:
+        op, output = step.op, plan.spec(step.output)
+        if (choose := op.chooser(self.backend)) and not is_ours(choose):
+            return False
+        if not self.applies(op, list(map(plan.spec, step.inputs)), output, role):
+            return False
+        try:  # A formula may refuse some inputs, such as an exponent that is not constant.
+            unknown = {x: Value(x.dtype.numpy, "load") for x in inputs_read(op, step.inputs)}
+            self.apply(op, _operands(step, plan, unknown), step.attributes, output, role)
+        except TypeError:
+            return False
+        return True
+
+    def results_of(self, group: Group, loads: dict[Tensor, Value]) -> list[Value]:
+        """Return the value of each of a group's results, given those of its parameters."""
+        body, values = group.body, dict(loads)
+        for step, role in zip(body.steps, group.roles, strict=True):
+            operands, output = _operands(step, body, values), body.spec(step.output)
+            values[step.output] = self.apply(step.op, operands, step.attributes, output, role)
+        return [values[y] for y in body.results]
+
+
+def _operands(step: Step, plan: Plan, values: dict[Tensor, Value]) -> list[Any]:
+    def operand(x: Tensor, is_read: bool) -> Any:
+        if is_read and x in plan.constants and plan.spec(x).shape == ():
+            return Literal(x.dtype.numpy, plan.constants[x])
+        return values[x] if is_read else plan.spec(x)
+
+    kinds = step.op.kinds(len(step.inputs))
+    return [operand(x, kind is not LIKE) for x, kind in zip(step.inputs, kinds, strict=True)]
