@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark wheel-check pretrained-check
+.PHONY: demo test lint benchmark gpu-check wheel-check pretrained-check
 
 demo: .venv/examples.installed
 	$(BIN)/python examples/digits.py
@@ -20,6 +20,13 @@ benchmark: .venv/benchmarks.installed
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/transforms.py
 	$(BIN)/python benchmarks/scaling.py
+
+# On a machine with a GPU, where `$(PYTHON)` has CuPy, pytest, PyTorch and JAX. It installs nothing.
+# The tests mostly wait for NVIDIA's compiler, so their files run side by side.
+GPU_TESTS := $(wildcard tests/gpu/test_*.py) tests/conformance/test_conformance.py tests/conformance/test_spellings.py
+gpu-check:
+	printf '%s\n' $(GPU_TESTS) | OMP_NUM_THREADS=1 xargs -n 1 -P 8 $(PYTHON) -m pytest -q --gpu -m gpu
+	PYTHONPATH=. $(PYTHON) benchmarks/gpu.py
 
 # Downloads ResNet-18, and compares its logits with PyTorch's. `FLAGS=--gpt2` adds distilgpt2.
 pretrained-check: .venv/dev.installed

@@ -9,7 +9,7 @@ from workloads import integers, normal
 
 def make(workload, sizes, mode):
     step, *arrays = globals()[workload](sizes)
-    tensors = [torch.from_numpy(array) for array in arrays]
+    tensors = [torch.tensor(array) for array in arrays]
     tensors = [x.permute(0, 3, 1, 2) if x.ndim == 4 else x for x in tensors]
     return lambda: step(*tensors)
 
@@ -28,6 +28,9 @@ def op(size):
 
 
 def _descend(optimizer, loss_of):
+    for group in optimizer.param_groups:
+        group["capturable"] = group["params"][0].is_cuda  # For a CUDA graph.
+
     def step(*inputs):
         optimizer.zero_grad()
         loss = loss_of(*inputs)
@@ -82,7 +85,7 @@ bn_fetched = bn
 
 
 def adam(shape):
-    weights = nn.Parameter(torch.from_numpy(normal(*shape)))
+    weights = nn.Parameter(torch.tensor(normal(*shape)))
     optimizer = torch.optim.Adam([weights], fused=True)
 
     def step(grad):
@@ -106,7 +109,7 @@ def sparse(sizes):
 
 
 def chain(size):
-    x = nn.Parameter(torch.from_numpy(normal(size)))
+    x = nn.Parameter(torch.tensor(normal(size)))
 
     def loss():
         return (0.5 * x * (1 + torch.tanh(0.7978846 * (x + 0.044715 * x**3)))).sum()
@@ -160,7 +163,7 @@ def gpt(sizes):
     model = nn.Sequential(*blocks, nn.LayerNorm(width), nn.Linear(width, vocabulary))
 
     def loss(ids, labels):
-        logits = model(tokens(ids) + positions(torch.arange(time)))
+        logits = model(tokens(ids) + positions(torch.arange(time, device=ids.device)))
         return nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
 
     optimizer = torch.optim.Adam([tokens.weight, positions.weight, *model.parameters()], fused=True)

@@ -1,10 +1,30 @@
-"""The conformance and parity tests run on each back end."""
+"""The back ends that tests run on. "cuda" is a simulated GPU, or with `--gpu` the real one."""
 
 import gc
+import pathlib
+import platform
+import shutil
+import sys
 
 import pytest
 
 import minigraph as mg
+from minigraph.core import devices
+
+STAND_IN = pathlib.Path(__file__).parent / "gpu" / "stand_in"
+ON_A_GPU = pytest.param("cuda", marks=pytest.mark.gpu)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="use CuPy itself, and not its stand-in")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: it runs on the GPU, or on the stand-in for one")
+    can_simulate = (sys.platform, platform.machine()) == ("linux", "x86_64") and shutil.which("g++")
+    config.has_gpu = config.getoption("gpu") or can_simulate
+    if can_simulate and not config.getoption("gpu"):
+        sys.path.insert(0, str(STAND_IN))
 
 
 def pytest_collection_finish():
@@ -12,8 +32,15 @@ def pytest_collection_finish():
 
 
 def pytest_generate_tests(metafunc):
-    if metafunc.definition.path.parent.name in ("conformance", "parity"):
-        metafunc.parametrize("backend", ["numpy", "numba"], indirect=True)
+    folder = metafunc.definition.path.parent.name
+    if folder in ("conformance", "parity"):
+        backends = ["numpy", "numba"] + [ON_A_GPU] * (folder == "conformance")
+        metafunc.parametrize("backend", backends, indirect=True)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not item.config.has_gpu:
+        pytest.skip("the stand-in for CuPy needs Linux on x86-64, and g++")
 
 
 @pytest.fixture(autouse=True)
@@ -22,3 +49,15 @@ def backend(request):
     mg.set_backend(getattr(request, "param", before))
     yield
     mg.set_backend(before)
+
+
+@pytest.fixture
+def no_cupy(monkeypatch):
+    """The machine of most users."""
+    caches = devices.gpu, devices.why_no_gpu, devices.require_available
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    for cache in caches:
+        cache.cache_clear()
+    yield
+    for cache in caches:
+        cache.cache_clear()

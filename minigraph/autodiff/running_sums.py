@@ -10,9 +10,10 @@ from minigraph.core import dtypes
 from minigraph.core.kinds import FLOAT, INDEX, LIKE, SIZES, UNCHECKED, Kind
 from minigraph.core.op import Call, define_op
 from minigraph.core.slices import IndexedSlices
-from minigraph.core.spec import Array, Spec, merge
+from minigraph.core.spec import Array, Spec, library_of, merge
 from minigraph.core.tensor import Tensor
 from minigraph.ops.absent import or_zeros
+from minigraph.ops.buffers import contiguous
 from minigraph.ops.constants import constant, zeros_like
 from minigraph.ops.gathering import densify, gather
 from minigraph.ops.identity import cast
@@ -127,7 +128,7 @@ def _appended(rows: Array, more: Array) -> Array:
     """A loop adds a few rows in each turn, so copying the others each time would be quadratic."""
     whole, end = _room.pop(id(rows), None), len(rows) + len(more)
     if whole is None or len(whole) < end:
-        whole = np.empty((2 * end, *rows.shape[1:]), rows.dtype)
+        whole = library_of(rows).empty((2 * end, *rows.shape[1:]), rows.dtype)
         whole[: len(rows)] = rows
     whole[len(rows) : end] = more
     joined = whole[:end]
@@ -149,7 +150,7 @@ def _unjoin_rule(joined: Spec, *parts: Spec, axis: int = 0) -> list[Spec]:
 def _unjoin(joined: Array, a: Array, b: Array, axis: int = 0) -> list[Array]:
     if joined is None or a is None or b is None:
         return [None if a is None else joined, None if b is None else joined]
-    return [np.ascontiguousarray(part) for part in np.split(joined, [a.shape[axis]], axis)]
+    return [contiguous(part) for part in np.split(joined, [a.shape[axis]], axis)]
 
 
 @_unjoin.gradient
@@ -161,4 +162,4 @@ def _(call: Call, *grads: Tensor | None) -> Tensor:
 
 @define_op(lambda like: like.with_shape(like.shape and (0, *like.shape[1:])), LIKE)
 def _no_rows(like: Array) -> Array:
-    return np.zeros((0, *like.shape[1:]), like.dtype)
+    return library_of(like).zeros((0, *like.shape[1:]), like.dtype)

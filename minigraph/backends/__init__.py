@@ -3,21 +3,25 @@
 import importlib
 import os
 
+from minigraph.core.devices import gpu
 from minigraph.core.errors import blame
 from minigraph.core.op import Op, known_backends, use_backend
 from minigraph.extras import import_extra
 
 
 def set_backend(name: str) -> None:
-    """Use "numpy", "numba", or a name that `Op.kernel_for` was given, in the whole process.
+    """Use "numpy", "numba", "cuda", or a name that `Op.kernel_for` was given, in the process.
 
-    The modes agree bit for bit on each back end. Two back ends may round differently.
+    "cuda" makes the GPU the default device. The modes agree bit for bit on each back end. Two
+    back ends may round differently.
     """
     if name == "numba":
         import_extra("numba", "fast")
         importlib.import_module("minigraph.backends.compiled")
-    if name not in known_backends:
-        problem = f"{name!r} is not one of {sorted({*known_backends, 'numba'})}"
+    if name == "cuda":
+        gpu()
+    elif name not in known_backends:
+        problem = f"{name!r} is not one of {sorted({*known_backends, 'numba', 'cuda'})}"
         raise blame("The back end", ValueError(problem))
     if name != Op.backend:
         use_backend(name)

@@ -14,9 +14,9 @@ import numpy as np
 
 from minigraph.batching.batch import Batch, merge_first_axes, prepend, rank_of, split_first_axis
 from minigraph.core import dtypes
-from minigraph.core.kinds import INDEX, LIKE
+from minigraph.core.kinds import INDEX, LIKE, POSITION
 from minigraph.core.op import Op, define_op
-from minigraph.core.spec import Array, Spec
+from minigraph.core.spec import Array, Spec, library_of
 from minigraph.core.tensor import Tensor, registry
 from minigraph.ops.arithmetic import add
 from minigraph.ops.constants import zeros
@@ -232,10 +232,10 @@ def _on_images(batch: Batch, op: Op, *inputs: Tensor, data: int, **attributes: A
 # Rows by index. Where each example has a table of its own, the tables become one.
 
 
-@define_op(lambda indices, size: Spec(dtypes.int64, indices.shape), INDEX, INDEX)
+@define_op(lambda indices, size: Spec(dtypes.int64, indices.shape), INDEX, POSITION)
 def _rows_of_merged_table(indices: Array, size: Array) -> Array:
     require_in_range(indices, int(size))
-    starts = np.arange(len(indices), dtype=np.int64) * int(size)
+    starts = library_of(indices).arange(len(indices), dtype=np.int64) * int(size)
     return indices + starts.reshape(-1, *[1] * (indices.ndim - 1))
 
 

@@ -14,6 +14,7 @@ from minigraph.compat.private_modules import is_private, private_names
 from minigraph.compat.private_names import PRIVATE
 from minigraph.compat.tables import Later, Names, Table, all_of, merged, pick, public, some_of
 from minigraph.core import dtypes
+from minigraph.core.devices import GPU, why_no_gpu
 from minigraph.graph_def import NodeDef
 
 VERSION = "1.15.5"  # Scripts compare it, so it is the one whose meaning minigraph follows.
@@ -73,9 +74,11 @@ def _test() -> Names:
     return {
         "TestCase": testing.TestCase,
         "main": lambda argv=None: unittest.main(argv=argv or None),
-        "is_built_with_cuda": lambda: False,
-        "is_gpu_available": lambda cuda_only=False, min_cuda_compute_capability=None: False,
-        "gpu_device_name": lambda: "",
+        "is_built_with_cuda": lambda: not why_no_gpu(),
+        "is_gpu_available": lambda cuda_only=False, min_cuda_compute_capability=None: (
+            not why_no_gpu()
+        ),
+        "gpu_device_name": lambda: "" if why_no_gpu() else GPU,
     }
 
 

@@ -9,6 +9,7 @@ from minigraph.compat import gfile, slot_creator, training_ops
 from minigraph.compat.gradient_overrides import Defun
 from minigraph.compat.moving_averages import assign_moving_average
 from minigraph.compat.tables import Table, all_of, pick, some_of
+from minigraph.core.devices import GPU, why_no_gpu
 from minigraph.core.tensor import Tensor, TensorLike
 
 
@@ -19,7 +20,7 @@ class _Device(NamedTuple):
 
 
 def list_local_devices(session_config: Any = None) -> list[_Device]:
-    return [_Device()]
+    return [_Device()] if why_no_gpu() else [_Device(), _Device(GPU, "GPU")]
 
 
 def with_dependencies(

@@ -6,6 +6,7 @@ from typing import Any
 from minigraph import data
 from minigraph.autodiff.custom import custom_gradient
 from minigraph.autodiff.tape import GradientTape
+from minigraph.core.devices import why_no_gpu
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.layers.base import Layer
@@ -29,7 +30,7 @@ in_eager_mode = executing_eagerly
 
 
 def num_gpus() -> int:
-    return 0
+    return 0 if why_no_gpu() else 1
 
 
 def Iterator(dataset: data.Dataset) -> data.Iterator:

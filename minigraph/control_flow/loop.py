@@ -33,7 +33,7 @@ class History(list[Any]):
 
 @define_op(lambda history, turn, backwards, spec: spec, UNCHECKED, INDEX, differentiable=False)
 def value_in_turn(history: History, turn: Array, backwards: bool, spec: Spec) -> Any:
-    return history[-1 - int(turn) if backwards else turn]
+    return history[-1 - int(turn) if backwards else int(turn)]
 
 
 def _rule(*inputs: Spec, condition: Body, body: Body, count: int, saves: int = 0) -> list[Spec]:

@@ -6,7 +6,8 @@ from typing import Any
 
 from minigraph import nest
 from minigraph.context import Binding, block
-from minigraph.core.mode import current_mode, use_mode
+from minigraph.core.devices import colocate_with, device_stack
+from minigraph.core.mode import NOTHING, current_mode, use_mode
 from minigraph.core.op import Effect
 from minigraph.core.spec import Spec
 from minigraph.core.tensor import Operand, Tensor
@@ -128,5 +129,6 @@ def repeat(operation: Operation, values: MutableMapping[Any, Any], **attributes:
         result = current_mode().constant(operation.attributes["value"])
     else:
         inputs = [values.get(x, x) for x in operation.inputs]
-        result = operation.op(*inputs, **operation.attributes | attributes)
+        with colocate_with(operation) if operation.device or device_stack.values.get() else NOTHING:
+            result = operation.op(*inputs, **operation.attributes | attributes)
     values.update(zip(operation.outputs, nest.flatten(result), strict=False))

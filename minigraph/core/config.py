@@ -13,7 +13,7 @@ class GPUOptions:
 
 @dataclass(slots=True, kw_only=True)
 class ConfigProto:
-    """With `allow_soft_placement`, ops placed on a missing device run on the CPU.
+    """With `allow_soft_placement`, ops placed on a missing device run on one that exists.
 
     The other options have no effect on results, and are accepted for TensorFlow's sake.
     """

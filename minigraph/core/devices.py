@@ -1,15 +1,19 @@
-"""Where ops are asked to run. Without parameter servers, only this process's CPU exists."""
+"""Where ops are asked to run: on this process's CPU, on its GPU, or on a parameter server."""
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 from minigraph.context import Scoped
 from minigraph.core.errors import InvalidArgumentError, blame
 from minigraph.core.mode import current_mode
+from minigraph.core.op import Op
 from minigraph.core.tensor import Tensor
+from minigraph.extras import import_extra
 
 DeviceFunction = Callable[[Any], str | None]
 
@@ -18,7 +22,8 @@ _FIELD = re.compile(
     r"|(?:device:|(?=[cg]pu\b))(?P<type>[a-z_]+)(?::(?:(?P<index>\d+)|\*))?",
     re.IGNORECASE,
 )
-_THIS_CPU = {"job": "localhost", "replica": "0", "task": "0", "type": "CPU", "index": "0"}
+CPU, GPU = "/device:CPU:0", "/device:GPU:0"
+_THIS_PROCESS = "/job:localhost/replica:0/task:0"
 
 device_stack: Scoped[tuple[DeviceFunction, ...]] = Scoped("devices", ())
 
@@ -47,6 +52,7 @@ def parse_device(name: str) -> dict[str, str]:
     return fields | ({"type": fields["type"].upper()} if "type" in fields else {})
 
 
+@functools.lru_cache(256)
 def merge_devices(outer: str, inner: str = "") -> str:
     """Return the canonical name with the fields of both. Those of `inner` win."""
     fields = parse_device(outer) | parse_device(inner)
@@ -81,10 +87,57 @@ def place(node: Any, inputs: Sequence[Tensor], functions: Sequence[DeviceFunctio
         node.device = merge_devices(function(node) or "")
 
 
+@functools.lru_cache(256)
 def require_available(name: str) -> None:
-    """Raise unless `name` can mean this process's CPU."""
-    if not parse_device(name).items() <= _THIS_CPU.items():
-        raise InvalidArgumentError(
-            f"there is no device {name!r}, only '/device:CPU:0'; "
-            "to run there instead, pass config=ConfigProto(allow_soft_placement=True)"
-        )
+    """Raise unless `name` can mean this process's CPU, or its GPU."""
+    fields = parse_device(name)
+    nearest = GPU if fields.get("type") == "GPU" else CPU
+    if nearest == GPU and (lack := why_no_gpu()):
+        problem = f"only {CPU!r}, because {lack}. To run on the CPU instead"
+    elif not fields.items() <= parse_device(_THIS_PROCESS + nearest).items():
+        problem = f"only {nearest!r}; to run there instead"
+    else:
+        return
+    raise InvalidArgumentError(
+        f"there is no device {name!r}, {problem}, "
+        "pass config=ConfigProto(allow_soft_placement=True)"
+    )
+
+
+def backend_for(name: str) -> str:
+    """Return the back end that runs the ops on a device. With "cuda", the default is the GPU."""
+    kind = _type_of(name)
+    if kind == "GPU" and not why_no_gpu():
+        return "cuda"
+    return "numpy" if kind and Op.backend == "cuda" else Op.backend
+
+
+@functools.lru_cache(256)
+def _type_of(name: str) -> str:
+    fields = parse_device(name)
+    return "CPU" if fields.get("job") == "ps" else fields.get("type", "")
+
+
+@functools.cache
+def why_no_gpu() -> str:
+    """Say what is missing, or return "" if ops can run on a GPU."""
+    try:
+        gpu()
+    except (ImportError, RuntimeError) as error:
+        return str(error)
+    return ""
+
+
+@functools.cache
+def gpu() -> ModuleType:
+    """Return the GPU's back end. It is imported only when it is first needed."""
+    runtime = import_extra("cupy", "gpu").cuda.runtime
+    try:
+        cause = "" if runtime.getDeviceCount() else "CUDA counts 0 devices"
+    except RuntimeError as error:  # There is no driver, or no card.
+        cause = str(error)
+    if cause:
+        raise RuntimeError(f"CuPy is installed, but finds no GPU ({cause})")
+    from minigraph.backends import cuda
+
+    return cuda

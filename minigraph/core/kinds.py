@@ -16,6 +16,7 @@ class Kind:
     default: DType | None = None  # For a Python value that is not tied. Arrays keep their dtype.
     static: bool = False  # The rule gets to see the elements, as far as they are known.
     carries_gradient: bool = True
+    on_host: bool = False  # The kernel uses the elements as Python's numbers, even on a GPU.
 
 
 _HANDLES = frozenset(dtype.ref for dtype in ELEMENTS)
@@ -28,7 +29,8 @@ HANDLE = Kind("a variable's handle", _HANDLES, tied=True)
 
 BOOL = Kind("booleans", frozenset({dtypes.bool}))
 INDEX = Kind("integers", INTEGERS, default=dtypes.int32)
-SIZES = Kind("integer sizes", INTEGERS, default=dtypes.int32, static=True)
+POSITION = Kind("integers", INTEGERS, default=dtypes.int32, on_host=True)
+SIZES = Kind("integer sizes", INTEGERS, default=dtypes.int32, static=True, on_host=True)
 OTHER_FLOAT = Kind("floating-point numbers", FLOATS, default=dtypes.float32)
 OTHER_HANDLE = Kind("a variable's handle", _HANDLES)
 HYPERPARAMETER = Kind("a number", NUMBER.accepts, default=dtypes.float64, carries_gradient=False)

@@ -36,6 +36,8 @@ class Effect(enum.Flag):
 
 _ON_VARIABLES = Effect.READS | Effect.WRITES
 known_backends = {"numpy"}
+# Where the arrays are not NumPy's, a back end is asked for the kernel of every op.
+foreign_backends: dict[str, Callable[..., Kernel | None]] = {}
 _all_ops: "weakref.WeakSet[Op]" = weakref.WeakSet()
 
 
@@ -68,6 +70,7 @@ class Op:
     elementwise: bool = False  # Its inputs broadcast, and each element is computed on its own.
     is_identity: bool = False  # The output is the first input.
     changes_only_shape: bool = False  # So if the shape stays, the output is the first input.
+    on_host: bool = False  # Its kernel runs on the CPU, wherever the op is placed.
 
     backend: ClassVar[str] = "numpy"
     is_control_flow: ClassVar[bool] = False  # Its attributes hold branches, or a loop's body.
@@ -77,6 +80,7 @@ class Op:
         if self.effects & _ON_VARIABLES:
             self.kernel = atomic(self.kernel)
         self.sees_values = any(kind.static for kind in self.takes)
+        self.uses_variable = bool(self.effects & _ON_VARIABLES)
         self.all_inputs_carry_gradients = all(kind.carries_gradient for kind in self.takes)
         self.may_call_user = bool(self.effects & Effect.EXTERNAL) or not self.is_built_in
         _all_ops.add(self)
@@ -135,7 +139,7 @@ class Op:
     ) -> Prepared:
         """Apply the rule and choose the kernel. Every mode comes here, so all get the same ones."""
         signature: Any = (*inputs, *attributes.items()) if self.plain_attributes else None
-        if backend and signature is not None:  # Not the process's own, as on a parameter server.
+        if backend and backend != Op.backend and signature is not None:
             signature = (*signature, backend)
         try:
             if prepared := self.prepared.get(signature):
@@ -143,7 +147,11 @@ class Op:
         except TypeError:  # An attribute is a list or an array.
             signature = None
         specs = self._check(inputs, attributes)
-        kernel = self._choose_kernel(inputs, attributes, specs, backend or Op.backend)
+        if (backend := backend or Op.backend) in foreign_backends:
+            kernel = foreign_backends[backend](self, inputs, attributes, specs)
+            kernel = kernel or self._choose_kernel(inputs, attributes, specs, "numpy")
+        else:
+            kernel = self._choose_kernel(inputs, attributes, specs, backend)
         if signature is not None:
             if len(self.prepared) >= _REMEMBERED_SIGNATURES:
                 self.prepared.clear()

@@ -4,10 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from minigraph.core.dtypes import ELEMENTS
-from minigraph.core.spec import Spec, compatible
+from minigraph.core.spec import Spec, compatible, library_of
 
 
 def is_ours(function: Callable[..., Any]) -> bool:
@@ -33,7 +31,7 @@ def _fitted(value: Any, spec: Spec) -> Any:
     if spec.dtype not in ELEMENTS or (value is None and spec.optional):
         return value
     is_number = type(value) in (bool, int, float)
-    array = np.asarray(value, spec.dtype.numpy if is_number else None, order="C")
+    array = library_of(value).asarray(value, spec.dtype.numpy if is_number else None, order="C")
     if array.dtype != spec.dtype.numpy or not compatible(array.shape, spec.shape):
         given = f"its kernel gave {array.dtype} {array.shape}"
         raise ValueError(f"its rule promises {spec.dtype} {spec.shape}, but {given}")

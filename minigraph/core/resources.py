@@ -14,7 +14,7 @@ import numpy as np
 
 from minigraph.core.dtypes import DType
 from minigraph.core.errors import FailedPreconditionError
-from minigraph.core.spec import Array
+from minigraph.core.spec import Array, is_on_gpu
 from minigraph.core.store import Store
 from minigraph.locks import guarding_lock
 
@@ -33,19 +33,47 @@ def atomic(kernel: Callable[..., Any]) -> Callable[..., Any]:
     return locked
 
 
+def on_host(value: Any) -> Any:
+    """Return what a kernel gave, copied to the host if it is on the GPU."""
+    if not is_on_gpu(value):
+        return value
+    with VARIABLE_LOCK:  # It also makes threads take turns on the GPU.
+        return value.get()
+
+
 class Cell:
     """A variable's storage.
 
     A read is a snapshot, yet copies nothing. Instead, a write first checks whether anything else
     still refers to the array (a view does), and moves to a copy if so.
+
+    While `array` is None, the value is the one `on_gpu`, if any. So it lives where it was last
+    written, and `read`, `assign` and `writable` serve wherever that is.
     """
 
     def __init__(self, name: str, dtype: DType, shape: tuple[int, ...]) -> None:
         self.name, self.dtype, self.shape = name, dtype.numpy, shape
         self.array: Array | None = None
+        self.on_gpu: Any = None  # CuPy's.
+
+    @property
+    def is_initialized(self) -> bool:
+        return self.array is not None or self.on_gpu is not None
+
+    def peek(self) -> Array | None:
+        """Like `read`, but None if there is no value yet."""
+        return self.read() if self.is_initialized else None
+
+    def __copy__(self) -> "Cell":
+        """The two share an array on the host, until one is written."""
+        twin = object.__new__(Cell)
+        vars(twin).update(vars(self), array=self.peek(), on_gpu=None)
+        return twin
 
     def read(self) -> Array:
         if self.array is None:
+            if self.on_gpu is not None:
+                return on_host(self.on_gpu)
             raise FailedPreconditionError(
                 f"the variable {self.name!r} is not initialized in this session; "
                 "run global_variables_initializer() first, made after all variables and optimizers"

@@ -1,5 +1,6 @@
 """What is known about a tensor before it has a value, and the arithmetic of partial shapes."""
 
+import sys
 from typing import Any, NamedTuple, TypeGuard
 
 from numpy.typing import NDArray
@@ -9,6 +10,16 @@ from minigraph.core.dtypes import DType
 Size = int | None  # None is a size that only a run will tell.
 Shape = tuple[Size, ...] | None  # None is a shape of unknown rank.
 Array = NDArray[Any]  # What kernels take and give. It is C-contiguous, or at rank 0 maybe a scalar.
+
+
+def is_on_gpu(value: object) -> bool:
+    """A CuPy array has the method `get`, which copies it to the host. NumPy's lacks it."""
+    return hasattr(value, "get")
+
+
+def library_of(value: object) -> Any:
+    """Return `numpy` or `cupy`, for a kernel that must make an array where its input is."""
+    return sys.modules["cupy" if is_on_gpu(value) else "numpy"]
 
 
 class Spec(NamedTuple):

@@ -5,6 +5,7 @@ from typing import Any
 
 from minigraph.control_flow.subgraph import Subgraph
 from minigraph.core.config import ConfigProto
+from minigraph.core.devices import CPU, device
 from minigraph.core.mode import current_mode, use_mode
 from minigraph.core.transform import untransformed
 from minigraph.data.layout import Layout, convert_element
@@ -20,7 +21,7 @@ class ElementFunction(Subgraph):
 
     def __init__(self, function: Callable[..., Any], given: Layout) -> None:
         super().__init__(current_mode(), "the function of a Dataset.map")
-        with use_mode(self), untransformed():
+        with use_mode(self), untransformed(), device(None), device(CPU):
             element = given.pack([self.add_parameter(spec, "element") for spec in given.specs])
             result = function(*element) if type(element) is tuple else function(element)
             # `py_func` returns a list, and it is meant as several tensors.

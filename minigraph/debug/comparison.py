@@ -110,7 +110,7 @@ class _Run:
     def watch(self, site: Site, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         cells = [x for x in inputs if isinstance(x, Cell)]
         if site.op.effects & Effect.WRITES:
-            outputs = [cell.array for cell in cells]
+            outputs = [cell.peek() for cell in cells]
         self.log.append(
             _Event(site, tuple(map(_digest, outputs)), cells[0].name if cells else None)
         )

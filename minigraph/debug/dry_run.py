@@ -120,7 +120,7 @@ class DryRun:
         return translated
 
     def _handle(self, tensor: Tensor, cell: Any) -> EagerTensor:
-        self.before[tensor] = cell.array
+        self.before[tensor] = cell.peek()
         return EagerTensor(copy.copy(cell), tensor.spec)
 
     def _linked(self, value: Any) -> Any:

@@ -28,9 +28,9 @@ def find_nans() -> Generator[None, None, None]:
 def _check(site: Site, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
     cells = [x for x in inputs if isinstance(x, Cell)]
     if site.op.effects & Effect.WRITES:
-        outputs = [*outputs, *(cell.array for cell in cells)]
+        outputs = [*outputs, *(cell.peek() for cell in cells)]
     else:
-        inputs = [*inputs, *(cell.array for cell in cells)]
+        inputs = [*inputs, *(cell.peek() for cell in cells)]
     if not _holds(_not_finite, outputs):
         return
     if _holds(np.isnan, outputs):

@@ -13,7 +13,7 @@ import numpy as np
 from minigraph import nest
 from minigraph.core.errors import blame
 from minigraph.core.op import Kernel
-from minigraph.core.resources import Cell
+from minigraph.core.resources import Cell, on_host
 from minigraph.debug.subject import Subject, examine
 from minigraph.debug.text import table
 from minigraph.distribute.remote import RemoteResources
@@ -129,9 +129,10 @@ def _measured(kernel: Kernel, operation: Operation, costs: dict[Operation, Cost]
     def measured(*arrays: Any, **keywords: Any) -> Any:
         start = time.perf_counter()
         result = kernel(*arrays, **keywords)
+        outputs = list(map(on_host, nest.flatten(result)))  # This waits for the GPU.
         seconds = time.perf_counter() - start
         old = [x.array if isinstance(x, Cell) else x for x in arrays]
-        costs[operation] += Cost(1, seconds, sum(_new_bytes(y, old) for y in nest.flatten(result)))
+        costs[operation] += Cost(1, seconds, sum(_new_bytes(y, old) for y in outputs))
         return result
 
     return measured
@@ -151,7 +152,7 @@ def _state_kept(plan: Plan) -> Iterator[None]:
     if isinstance(plan.resources, RemoteResources):
         problem = "cannot put back variables that live on servers; use a local session"
         raise blame("profile", ValueError(problem))
-    arrays = {x: x.array for x in plan.constants.values() if isinstance(x, Cell)}
+    arrays = {x: x.peek() for x in plan.constants.values() if isinstance(x, Cell)}
     streams = copy.deepcopy(plan.resources.streams)
     try:
         yield

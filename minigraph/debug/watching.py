@@ -9,6 +9,7 @@ from minigraph.context import Binding
 from minigraph.core.errors import Location, user_location
 from minigraph.core.mode import current_mode, differentiated
 from minigraph.core.op import Attributes, Kernel, Op
+from minigraph.core.resources import on_host
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import Transform, transforms
 from minigraph.eager.mode import EagerMode
@@ -53,7 +54,7 @@ def _watched(watcher: Watcher, step: Step) -> Kernel:
 
     def watched(*arrays: Any, **keywords: Any) -> Any:
         result = kernel(*arrays, **keywords)
-        watcher(site, arrays, result if several else [result] * count)
+        watcher(site, arrays, list(map(on_host, result if several else [result] * count)))
         return result
 
     return watched

@@ -56,7 +56,7 @@ class StatisticsCheck:
             for update, source in self._updates.items():
                 if source in running and source in trained and update not in running:
                     cell = update.input.op.attributes["declaration"].cell_in(plan.resources)
-                    self._skipped.setdefault(update.input, (cell, cell.array, source))
+                    self._skipped.setdefault(update.input, (cell, cell.peek(), source))
                     _with_suspects.add(self)
         return len(self._skipped) > suspects
 
@@ -66,7 +66,7 @@ class StatisticsCheck:
         # Values other than zeros and ones were restored or chosen, so they may well be right.
         if (
             not self._warned
-            and all(cell.array is array and array is not None for cell, array in layer)
+            and all(array is not None and _still_holds(cell, array) for cell, array in layer)
             and all((array == 0).all() or (array == 1).all() for _, array in layer)
         ):
             self._warned = True
@@ -87,6 +87,11 @@ class StatisticsCheck:
 
 
 _with_suspects: weakref.WeakSet[StatisticsCheck] = weakref.WeakSet()
+
+
+def _still_holds(cell: Cell, array: Any) -> bool:
+    """The GPU writes in place, so there only the values can tell."""
+    return cell.array is array if cell.array is not None else (cell.read() == array).all()
 
 
 def normalization_behind(update: Operation) -> Operation | None:

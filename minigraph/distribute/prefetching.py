@@ -21,10 +21,10 @@ from minigraph.ops.rules import like_input
 _SMALL = 1 << 14  # Elements. Sending that many in vain costs far less than a round trip.
 
 
-@define_op(like_input, HANDLE, effects=Effect.READS)
+@define_op(like_input, HANDLE, effects=Effect.READS, on_host=True)
 def read_if_initialized(cell: Cell) -> Array | None:
     """It must not fail, since the branch that wants the value may not run."""
-    return cell.array
+    return cell.peek()
 
 
 def prefetch_branch_reads(plan: Plan) -> None:

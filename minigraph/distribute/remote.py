@@ -39,6 +39,9 @@ class RemoteCell:
     def read(self) -> Array:
         return self.ask(Request([Instruction("ReadVariable", (self.named,))], [], [0]))[0]
 
+    def peek(self) -> None:
+        return None
+
     def assign(self, value: Array) -> None:
         write = Instruction("Assign", (self.named, 0), pickled({"returns": False}), outputs=0)
         self.ask(Request([write], [np.asarray(value)], []))

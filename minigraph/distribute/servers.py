@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from minigraph.core.devices import CPU, backend_for
 from minigraph.core.errors import DeadlineExceededError, UnavailableError, blame
-from minigraph.core.op import Op
 from minigraph.core.store import GraphKeys
 from minigraph.distribute.remote import RemoteCell, RemoteResources
 from minigraph.distribute.server import Instruction, Move, Reply, Request, Server
@@ -75,7 +75,7 @@ class ParameterServers:
 
     def _send(self, task: int, request: Request | Move) -> Any:
         self.round_trips[task] += 1
-        return self._call(task, "serve", request, self._identities[task], Op.backend)
+        return self._call(task, "serve", request, self._identities[task], backend_for(CPU))
 
     def _call(self, task: int, method: str, *arguments: Any) -> Any:
         try:

@@ -7,7 +7,7 @@ from typing import Any
 
 from minigraph.core.arrays import QUIET, quietly
 from minigraph.core.config import ConfigProto
-from minigraph.core.devices import Node, device_stack, place, require_available
+from minigraph.core.devices import Node, backend_for, device_stack, gpu, place, require_available
 from minigraph.core.dtypes import as_dtype
 from minigraph.core.errors import OpError, blame, kernel_failure
 from minigraph.core.mode import NOTHING, Branch, LoopBody, LoopCondition, Mode
@@ -17,7 +17,7 @@ from minigraph.core.spec import Array, Shape, Spec
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import transforms
 from minigraph.eager.store import EagerStore
-from minigraph.eager.tensor import EagerTensor, PlacedTensor
+from minigraph.eager.tensor import EagerTensor, tensor_of
 
 
 class EagerMode(Mode):
@@ -30,20 +30,30 @@ class EagerMode(Mode):
         self.root, self.store, self.config = root, store, config or ConfigProto()
 
     def apply(self, op: Op, inputs: Sequence[Any], attributes: Attributes, name: str | None) -> Any:
-        # Every eager op passes here, so the usual case calls nothing but the kernel.
-        device = self._device(op, inputs, name) if device_stack.values.get() else ""
-        signature: tuple[Any, ...] = ()
-        arrays = []
-        for x in inputs:
-            signature += (x.spec,)
-            arrays.append(x.array)
-        if attributes:
-            signature += tuple(attributes.items())
-        try:
-            prepared = None if op.sees_values else op.prepared.get(signature)
-        except TypeError:  # An attribute is a list or an array.
-            prepared = None
-        specs, kernel = prepared or op.prepare(op.specs_of(inputs), attributes)
+        is_placed = (
+            device_stack.values.get()
+            or Op.backend == "cuda"
+            or (op.uses_variable and inputs and inputs[0].device)
+        )
+        if is_placed:
+            device = self._device(op, inputs, name)
+            backend = backend_for(device)
+            specs, kernel = op.prepare(op.specs_of(inputs), attributes, backend)
+            is_on_gpu = backend == "cuda" and isinstance(kernel, gpu().GpuKernel)
+            arrays = gpu().arrays_of(inputs, op) if is_on_gpu else [x.array for x in inputs]
+        else:  # Nearly every eager op passes here, so this calls no function if it can help it.
+            signature: tuple[Any, ...] = ()
+            device, arrays = "", []
+            for x in inputs:
+                signature += (x.spec,)
+                arrays.append(x.array)
+            if attributes:
+                signature += tuple(attributes.items())
+            try:
+                prepared = None if op.sees_values else op.prepared.get(signature)
+            except TypeError:  # An attribute is a list or an array.
+                prepared = None
+            specs, kernel = prepared or op.prepare(op.specs_of(inputs), attributes)
         if op.uses_resources:
             attributes = {**attributes, "resources": self.store.resources}
         try:
@@ -51,16 +61,16 @@ class EagerMode(Mode):
             result = run(kernel, *arrays, **attributes) if attributes else run(kernel, *arrays)
         except Exception as error:
             raise kernel_failure(op.name, error)  # noqa: B904 (It sets the cause itself.)
-        if type(specs) is Spec and result.shape == specs.shape and not device:
+        if type(specs) is Spec and result.shape == specs.shape and not is_placed:
             return EagerTensor(result, specs)
         if isinstance(specs, list):
-            return [_wrap(array, spec, device) for array, spec in zip(result, specs, strict=True)]
-        return None if specs is None else _wrap(result, specs, device)
+            return [tensor_of(y, spec, device) for y, spec in zip(result, specs, strict=True)]
+        return None if specs is None else tensor_of(result, specs, device)
 
     def _device(self, op: Op, inputs: Sequence[Tensor], name: str | None) -> str:
         node = Node((name or op.name).rstrip("/"), op.name)
-        place(node, inputs, device_stack.get(self.store))
-        if not self.config.allow_soft_placement:
+        place(node, inputs, functions := device_stack.get(self.store))
+        if functions and not self.config.allow_soft_placement:
             try:
                 require_available(node.device)
             except OpError as error:
@@ -111,9 +121,3 @@ class EagerMode(Mode):
 @functools.lru_cache(256)
 def _spec_of(dtype: Any, shape: tuple[int, ...]) -> Spec:
     return Spec(as_dtype(dtype), shape)
-
-
-def _wrap(array: Array, spec: Spec, device: str) -> EagerTensor:
-    if array.shape != spec.shape:  # As for `unique`, the shape depends on the data.
-        spec = Spec(spec.dtype, array.shape)
-    return PlacedTensor(array, spec, device) if device else EagerTensor(array, spec)

@@ -1,18 +1,21 @@
 """A tensor that has its value."""
 
+import functools
 import operator
 from typing import Any
 
 import numpy as np
 
-from minigraph.core.spec import Array, Spec
+from minigraph.core.devices import GPU
+from minigraph.core.resources import on_host
+from minigraph.core.spec import Array, Spec, is_on_gpu
 from minigraph.core.tensor import Tensor
 
 
 class EagerTensor(Tensor):
     """An array that ops share and nobody changes. Users only ever get copies of it."""
 
-    __slots__ = ("array",)
+    __slots__ = ("array", "on_gpu")  # The second is set once the GPU has a copy.
 
     def __init__(self, array: Array, spec: Spec) -> None:
         self.array, self.spec = array, spec
@@ -25,7 +28,7 @@ class EagerTensor(Tensor):
 
     @property
     def ndim(self) -> int:
-        return len(self.array.shape)
+        return len(self.shape)
 
     def __bool__(self) -> bool:
         return bool(self.array)
@@ -35,6 +38,9 @@ class EagerTensor(Tensor):
 
     def __len__(self) -> int:
         return len(self.array)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tensor_of, (self.array, self.spec, self.device)
 
     def __format__(self, format_spec: str) -> str:
         return format(self.numpy(), format_spec)
@@ -52,3 +58,26 @@ class PlacedTensor(EagerTensor):
     def __init__(self, array: Array, spec: Spec, device: str) -> None:
         super().__init__(array, spec)
         self.device = device
+
+
+class GpuTensor(EagerTensor):
+    """Its value is on the GPU, and comes to the host when somebody first asks for `array`."""
+
+    def __init__(self, on_gpu: Array, spec: Spec, device: str) -> None:
+        self.on_gpu, self.spec, self.device = on_gpu, spec, device
+
+    @functools.cached_property
+    def array(self) -> Array:  # type: ignore[override]
+        return on_host(self.on_gpu)
+
+    def __len__(self) -> int:
+        return len(self.on_gpu)
+
+
+def tensor_of(array: Array, spec: Spec, device: str = "") -> EagerTensor:
+    """Wrap what a kernel gave."""
+    if array.shape != spec.shape:  # As for `unique`, the shape depends on the data.
+        spec = Spec(spec.dtype, array.shape)
+    if is_on_gpu(array):
+        return GpuTensor(array, spec, device or GPU)
+    return PlacedTensor(array, spec, device) if device else EagerTensor(array, spec)

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from minigraph.core.op import Kernel, Op
+from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
 from minigraph.fusion.group import Group
 from minigraph.fusion.roles import Role
@@ -30,7 +30,9 @@ class InBlocks:
         """NumPy has several routines for some ops, and may choose by the inputs' shapes."""
         op, inputs = step.op, list(map(plan.spec, step.inputs))
         shapes: Any = [x.shape or () for x in inputs]
-        if (choose := op.chooser(Op.backend)) and choose(*inputs, **step.attributes):
+        if step.backend == "cuda":
+            return False
+        if (choose := op.chooser(step.backend)) and choose(*inputs, **step.attributes):
             return False
         if role is Role.ROWS and (op.name == "SumLike" or inputs[0].dtype.size < 4):
             return False

@@ -15,7 +15,7 @@ def formula_for(op: Op) -> Callable[[Function], Function]:
     """Register `formula(*inputs, **attributes)`, which computes one element of an elementwise op.
 
     It uses operators, and NumPy's `where`, `exp`, `tanh`, `log` and the like, so the op's kernel
-    may serve. On Numba, the op then runs as a compiled loop for float32, and can be fused.
+    may serve. On Numba and on the GPU, the op is then compiled for float32, and can be fused.
     """
     if not op.elementwise or op.is_built_in or LIKE in op.takes:
         raise blame(

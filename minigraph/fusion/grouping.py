@@ -13,7 +13,7 @@ from typing import Any
 
 from minigraph.core.kinds import LIKE
 from minigraph.core.mode import current_mode
-from minigraph.core.op import Effect, Op
+from minigraph.core.op import Effect
 from minigraph.core.spec import is_known
 from minigraph.core.tensor import Tensor
 from minigraph.fusion.blocks import InBlocks
@@ -27,7 +27,8 @@ _MOST_HELD = 8  # Groups. Each keeps its inputs alive.
 
 def fuse(plan: Plan) -> None:
     """Replace chains of elementwise steps, and sums along their rows, by single steps."""
-    for runner in filter(None, [compiled_runners.get(Op.backend), InBlocks()]):
+    backends = sorted({step.backend for each in plan.walk() for step in each.steps})
+    for runner in filter(None, [*map(compiled_runners.get, backends), InBlocks()]):
         for each in list(plan.walk()):
             uses = Counter([x for step in each.steps for x in step.inputs] + each.results)
             steps = []
@@ -60,8 +61,8 @@ def _examine(plan: Plan, step: Step, runner: Runner) -> _Member:
     role = role_of(step.op, inputs, step.attributes)
     if role is None or not runner.takes(step, plan, role):
         return _Member(step)
-    if step.kernel is not step.op.prepare(inputs, step.attributes).kernel:  # A pass has chosen it.
-        return _Member(step)
+    if step.kernel is not step.op.prepare(inputs, step.attributes, step.backend).kernel:
+        return _Member(step)  # A pass has chosen its kernel.
     shape = output.shape if role is Role.ELEMENTS else inputs[0].shape
     read = [
         x for x, kind in zip(inputs, step.op.kinds(len(inputs)), strict=True) if kind is not LIKE
@@ -144,5 +145,6 @@ def _join(plan: Plan, members: list[_Member], uses: Counter[Tensor], runner: Run
     [step] = plan.record(
         lambda: fused(current_mode().adopt(made[0]), group=group), steps[0].operation
     )
-    step.inputs, step.outputs, step.kernel = inputs, outputs, fused.kernel
+    step.inputs, step.outputs = inputs, outputs
+    step.kernel = fused.prepare(body.parameter_specs, step.attributes, step.backend).kernel
     return step

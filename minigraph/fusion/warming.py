@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from minigraph.fusion.grouping import fuse
+from minigraph.graph.compiler import Pass
 from minigraph.graph.emit import Program
 from minigraph.graph.plan import Plan
 
@@ -15,7 +16,8 @@ SECONDS_PER_STEP = 0.0005  # and this much for each of its steps, since those ta
 class WarmingProgram:
     """Runs a plan as it is until it is hot, and fused from then on."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, when_hot: Pass | None = None) -> None:
+        self._when_hot = when_hot or fuse
         self._program, self._plans = Program(plan), [plan]  # Only one thread can pop the plan.
         steps = sum(len(each.steps) for each in plan.walk())
         self._runs, self._seconds = RUNS, SECONDS + SECONDS_PER_STEP * steps
@@ -39,5 +41,5 @@ class WarmingProgram:
             plan = self._plans.pop()
         except IndexError:
             return
-        fuse(plan)
+        self._when_hot(plan)
         self._program = Program(plan)

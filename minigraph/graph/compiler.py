@@ -8,7 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from minigraph.context import Binding
 from minigraph.core.config import ConfigProto
-from minigraph.core.devices import require_available
+from minigraph.core.devices import gpu, require_available
 from minigraph.core.errors import OpError, blame
 from minigraph.core.op import Op
 from minigraph.graph.emit import Program
@@ -53,10 +53,15 @@ class Remote(Protocol):
 
 
 class Compiler:
-    """Runs one plan on its arguments, and compiles it as need be."""
+    """Runs one plan on its arguments, and compiles it as need be.
 
-    def __init__(self, make_plan: Callable[[], Plan], config: ConfigProto) -> None:
-        self.make_plan, self._config = make_plan, config
+    Its results are NumPy's arrays, unless it `leaves_on_gpu` those that were computed there.
+    """
+
+    def __init__(
+        self, make_plan: Callable[[], Plan], config: ConfigProto, leaves_on_gpu: bool = False
+    ) -> None:
+        self.make_plan, self._config, self._leaves_on_gpu = make_plan, config, leaves_on_gpu
         self._programs: dict[Any, Runnable] = {}  # By back end, pipeline and fed shapes.
         self._general: tuple[Any, Runnable] | None = None
         self._sightings: Counter[Any] = Counter()
@@ -84,6 +89,8 @@ class Compiler:
         plan = self.checked_plan(shapes)
         for rewrite in passes_for(plan):
             rewrite(plan)
+        if any(step.backend == "cuda" for each in plan.walk() for step in each.steps):
+            return gpu().compile_plan(plan, _pipeline.get()[1], self._leaves_on_gpu)
         return (_pipeline.get()[1] or usual_last_stage[0])(plan)
 
     def checked_plan(self, shapes: Shapes | None) -> Plan:

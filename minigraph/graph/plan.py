@@ -15,10 +15,11 @@ from minigraph import nest
 from minigraph.callbacks import needs_arguments
 from minigraph.context import Binding
 from minigraph.core.arrays import quietly
+from minigraph.core.devices import backend_for
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode
 from minigraph.core.op import Call, Effect, Kernel
-from minigraph.core.resources import Resources
+from minigraph.core.resources import Resources, on_host
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import Shape, Spec, compatible, merge
 from minigraph.core.tensor import Tensor
@@ -43,17 +44,22 @@ class Step(Call):
     def verified(self) -> bool:
         return self.kernel is not None
 
+    @property
+    def backend(self) -> str:
+        return backend_for(self.operation.device)
+
     def runnable(self) -> Kernel:
         """Return the function that a run calls for this step."""
         kernel = self.kernel or self._checking()
         return self._holding_to(self.claimed, kernel) if self.claimed else kernel
 
     def compute(self, arrays: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
-        """Run the step, and return one array for each output. None is a value that is absent."""
+        """Run the step, and return a NumPy array for each output. None is an absent value."""
         if not self.op.takes_absent and any(array is None for array in arrays):
             return [None] * len(self.outputs)
         result = quietly(self.runnable(), *arrays, **keywords)
-        return list(result) if self.operation.returns_list else [result] * len(self.outputs)
+        results = result if self.operation.returns_list else [result] * len(self.outputs)
+        return list(map(on_host, results))
 
     def _holding_to(self, shapes: list[Shape], kernel: Kernel) -> Kernel:
         """Later steps count on these shapes, and a compiled kernel would read beyond its array."""
@@ -75,7 +81,7 @@ class Step(Call):
 
     def _checking(self) -> Kernel:
         """Apply the rule in the run itself, whenever the inputs' shapes are new."""
-        op, attributes = self.op, self.attributes
+        op, attributes, backend = self.op, self.attributes, self.backend
         inputs = list(zip(op.kinds(len(self.inputs)), self.inputs, strict=True))
         accepted: Any = None, None
 
@@ -83,13 +89,14 @@ class Step(Call):
             nonlocal accepted
             shapes, kernel = accepted
             if op.takes_absent and any(array is None for array in arrays):
-                return op.kernel(*arrays, **keywords)
+                specs = [x.spec for _, x in inputs]
+                return op.prepare(specs, attributes, backend).kernel(*arrays, **keywords)
             if op.sees_values or shapes != [array.shape for array in arrays]:
                 specs = [
                     Spec(x.dtype, array.shape).holding(array if kind.static else None)
                     for (kind, x), array in zip(inputs, arrays, strict=True)
                 ]
-                kernel = op.prepare(specs, attributes).kernel
+                kernel = op.prepare(specs, attributes, backend).kernel
                 accepted = [array.shape for array in arrays], kernel
             return kernel(*arrays, **keywords)
 
@@ -202,7 +209,7 @@ class Plan:
         return step
 
     def record(self, compute: Callable[[], object], origin: Operation) -> list[Step]:
-        """Return steps for the ops that `compute` calls. In errors they have `origin`'s line."""
+        """Return steps for the ops that `compute` calls. They have `origin`'s device and line."""
         scratch = Scratch(self.constants, self.spec)
         with use_mode(scratch), Binding(transforms, ()), name_scope(f"{origin.name}/"):
             compute()
@@ -210,6 +217,7 @@ class Plan:
         for operation in scratch.operations:
             if scratch.originals.keys().isdisjoint(operation.outputs):
                 operation.location, operation.gradient_of = origin.location, origin.gradient_of
+                operation.device = origin.device
                 step = part.add_step(operation, set())
                 step.inputs = [scratch.originals.get(x, x) for x in step.inputs]
         return part.steps

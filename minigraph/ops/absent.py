@@ -13,7 +13,7 @@ import numpy as np
 from minigraph.core import dtypes
 from minigraph.core.kinds import LIKE, UNCHECKED
 from minigraph.core.op import define_op
-from minigraph.core.spec import Array, Spec, merge
+from minigraph.core.spec import Array, Spec, library_of, merge
 from minigraph.ops.identity import pass_on
 from minigraph.ops.linked_lists import LinkedList
 
@@ -49,7 +49,11 @@ def or_zeros(grad: Array, like: Any, *others: Array) -> Any:
     """Put zeros in the place of an absent gradient, unless all the `others` are absent too."""
     if grad is not None or like is None or all(other is None for other in others):
         return grad
-    return LinkedList() if isinstance(like, LinkedList) else np.zeros(like.shape, like.dtype)
+    return (
+        LinkedList()
+        if isinstance(like, LinkedList)
+        else library_of(like).zeros(like.shape, like.dtype)
+    )
 
 
 as_optional.gradient(pass_on)

@@ -20,7 +20,7 @@ from minigraph.ops.masking import keep_where, zero_or_product, zero_or_quotient
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.rules import along_axis, like_input, require_axes, with_rank
 from minigraph.ops.shapes import sum_like, transpose
-from minigraph.ops.summation import add_up, widen
+from minigraph.ops.summation import add_up, extreme, widen
 from minigraph.ops.unary import exp, sigmoid
 
 
@@ -52,7 +52,7 @@ def _swap_channels_rule(x: Spec) -> Spec:
 @define_op(_swap_channels_rule, NUMBER)
 def _swap_channels(x: Array) -> Array:
     """A `transpose` that needs no rank: axis 1 and the last trade places."""
-    return np.ascontiguousarray(x.swapaxes(1, -1))
+    return buffers.contiguous(x.swapaxes(1, -1))
 
 
 @_swap_channels.gradient
@@ -78,7 +78,7 @@ def bias_add(
 
 @define_op(like_input, NUMBER, elementwise=True)
 def _relu(x: Array) -> Array:
-    zeros = buffers.full(x.shape, 0, x.dtype)  # With a scalar, `maximum` takes four times as long.
+    zeros = buffers.full(x.shape, 0, x.dtype, x)  # With a scalar, `maximum` is four times slower.
     return np.maximum(x, zeros, out=zeros)
 
 
@@ -177,7 +177,7 @@ def softsign(features: TensorLike, name: str | None = None) -> Tensor:
 
 def _below_maximum(logits: Array, axis: int) -> Array:
     """Subtracting the maximum changes no probability, and keeps `exp` finite."""
-    return widen(logits) - np.maximum.reduce(logits, axis, keepdims=True, initial=-np.inf)
+    return widen(logits) - extreme(logits, True, (axis,), True)
 
 
 def log_probabilities(logits: Array, axis: int = -1) -> Array:

@@ -12,7 +12,7 @@ from minigraph.core.errors import blame
 from minigraph.core.kinds import NUMBER, Kind
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Spec, merge
+from minigraph.core.spec import Array, Spec, is_on_gpu, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.deferred import deferrable
 from minigraph.ops.elementwise import universal_op
@@ -154,7 +154,9 @@ SMALL_POWERS = 2, 3, 4
 
 def _power(x: Array, y: Array, out: Array | None = None) -> Array:
     """NumPy's general routine takes up to a hundred times as long as a few products."""
-    if y.ndim or x.dtype.char not in "fd" or float(y) not in SMALL_POWERS:
+    if x.dtype.kind == "i" and (y < 0).any():
+        raise ValueError("an integer has no negative power; cast it to a float type")
+    if y.ndim or is_on_gpu(y) or x.dtype.char not in "fd" or float(y) not in SMALL_POWERS:
         return np.power(x, y, out)
     result = np.multiply(x, x, out)
     for _ in range(int(y) - 2):

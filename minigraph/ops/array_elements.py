@@ -15,9 +15,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from minigraph.core import dtypes
-from minigraph.core.kinds import ANY, INDEX, LIKE, SIZES, UNCHECKED
+from minigraph.core.kinds import ANY, LIKE, POSITION, SIZES, UNCHECKED
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Shape, Spec, is_known, merge
+from minigraph.core.spec import Array, Shape, Spec, is_known, library_of, merge
 from minigraph.core.tensor import Tensor
 from minigraph.ops.constants import zeros_like
 from minigraph.ops.rules import sizes_in, with_rank
@@ -94,7 +94,7 @@ def _write_rule(array: Spec, indices: Spec, rows: Spec) -> Spec:
     return _ELEMENTS
 
 
-@define_op(_write_rule, UNCHECKED, INDEX, ANY, name="TensorArrayWrite")
+@define_op(_write_rule, UNCHECKED, POSITION, ANY, name="TensorArrayWrite")
 def write_elements(array: Elements, indices: Array, rows: Array) -> Elements:
     """Write at one index, or at a vector of them. Rows for the same index add up."""
     size = max(array.size, int(indices.max()) + 1) if array.grows and indices.size else array.size
@@ -123,7 +123,7 @@ def _read_rule(array: Spec, indices: Spec, item: Spec) -> Spec:
     return item.with_shape((*(indices.shape or ()), *(item.shape or ())) if known else None)
 
 
-@define_op(_read_rule, UNCHECKED, INDEX, name="TensorArrayRead")
+@define_op(_read_rule, UNCHECKED, POSITION, name="TensorArrayRead")
 def read_elements(array: Elements, indices: Array, item: Spec) -> Array:
     """Read at one index, or at a vector of them. What was never written is zeros."""
     require_in_range(indices, array.size)
@@ -143,7 +143,7 @@ def read_elements(array: Elements, indices: Array, item: Spec) -> Array:
 @define_op(
     lambda array, indices, like: like.with_shape(like.shape),
     UNCHECKED,
-    INDEX,
+    POSITION,
     LIKE,
     name="TensorArrayReadLike",
 )
@@ -153,8 +153,11 @@ def _read_like(array: Elements, indices: Array, like: Array) -> Array:
 
 
 def _stacked(rows: list[Any], counts: tuple[int, ...], shape: tuple[int, ...], dtype: Any) -> Array:
-    rows = [np.zeros(shape, dtype) if row is None else row for row in rows]
-    return np.array(rows, dtype).reshape(counts + shape) if counts else rows[0]
+    xp = library_of(next((row for row in rows if row is not None), None))
+    rows = [xp.zeros(shape, dtype) if row is None else row for row in rows]
+    if not counts:
+        return rows[0]
+    return (xp.stack(rows) if rows else xp.zeros(0, dtype)).reshape(counts + shape)
 
 
 @read_elements.gradient

@@ -52,7 +52,7 @@ def _count(x: Tensor, statistic: Tensor) -> Tensor:
 def _tiled(values: Array, x: Array) -> Array:
     """Repeat each channel's value over one image, since NumPy broadcasts short rows slowly."""
     is_slow = x.ndim > max(values.ndim, 2) and len(x) > 1
-    return buffers.full(x.shape[1:], values, values.dtype) if is_slow else values
+    return buffers.full(x.shape[1:], values, values.dtype, x) if is_slow else values
 
 
 @define_op(_training_rule, FLOAT, OTHER_FLOAT, OTHER_FLOAT, name="BatchNorm")
@@ -135,7 +135,7 @@ def _(call: Call, *grads: Tensor | None) -> Any:
 def normalize_by_statistics(
     x: Array, gamma: Array, beta: Array, mean: Array, variance: Array, epsilon: float
 ) -> Array:
-    y = np.subtract(x, mean, out=buffers.empty(x.shape, mean.dtype))
+    y = np.subtract(x, mean, out=buffers.empty(x.shape, mean.dtype, x))
     y *= gamma / np.sqrt(variance + epsilon)
     y += beta
     return y.astype(x.dtype, copy=False)

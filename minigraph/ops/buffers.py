@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core.spec import Array
+from minigraph.core.spec import Array, is_on_gpu, library_of
 
 LARGE = 1 << 16  # Bytes. For less, the system's allocator is fast enough.
 _MOST_KEPT = 1 << 29  # Bytes, for each thread.
@@ -46,8 +46,13 @@ class _Pool(threading.local):
 _pool = _Pool()
 
 
-def empty(shape: tuple[int, ...], dtype: Any) -> Array:
-    """Like `np.empty`, for a kernel's outputs and its scratch space. `dtype` is a `np.dtype`."""
+def empty(shape: tuple[int, ...], dtype: Any, beside: Any = None) -> Array:
+    """Like `np.empty`, for a kernel's outputs and its scratch space. `dtype` is a `np.dtype`.
+
+    The array is on the GPU if `beside` is. CuPy has a pool of its own.
+    """
+    if beside is not None and is_on_gpu(beside):
+        return library_of(beside).empty(shape, dtype)
     size = math.prod(shape) * dtype.itemsize
     if size < LARGE:
         return np.empty(shape, dtype)
@@ -93,23 +98,21 @@ def _is_alone(results: Sequence[Any], number: int) -> bool:
 
 def like(array: Array) -> Array:
     """Like `np.empty_like`."""
-    return (
-        np.empty(array.shape, array.dtype)
-        if array.nbytes < LARGE
-        else empty(array.shape, array.dtype)
-    )
+    if type(array) is np.ndarray and array.nbytes < LARGE:
+        return np.empty(array.shape, array.dtype)
+    return empty(array.shape, array.dtype, array)
 
 
-def full(shape: tuple[int, ...], value: Any, dtype: Any) -> Array:
+def full(shape: tuple[int, ...], value: Any, dtype: Any, beside: Any = None) -> Array:
     """Like `np.full`."""
-    array = empty(shape, dtype)
+    array = empty(shape, dtype, beside)
     array[...] = value
     return array
 
 
 def contiguous(array: Array) -> Array:
     """Return `array` if it is C-contiguous, and else a copy that is."""
-    return array if array.flags.c_contiguous else full(array.shape, array, array.dtype)
+    return array if array.flags.c_contiguous else full(array.shape, array, array.dtype, array)
 
 
 def reusing_memory(ufunc: Any, shape: tuple[int, ...], dtype: Any) -> Any:

@@ -14,10 +14,11 @@ from minigraph.core.errors import blame
 from minigraph.core.kinds import ANY, INDEX, LIKE, NUMBER, SIZES
 from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Spec
+from minigraph.core.spec import Array, Spec, library_of
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike
 from minigraph.ops.arguments import static_int, static_ints
+from minigraph.ops.buffers import contiguous
 from minigraph.ops.identity import cast
 from minigraph.ops.rules import positive_axis, sizes_in, with_rank
 from minigraph.ops.shapes import sum_like
@@ -67,7 +68,7 @@ def _fill_rule(shape: Spec, value: Spec) -> Spec:
 
 @define_op(_fill_rule, SIZES, ANY)
 def _fill(shape: Array, value: Array) -> Array:
-    return np.full(shape.tolist(), value)
+    return library_of(value).full(shape.tolist(), value, value.dtype)
 
 
 @_fill.gradient
@@ -98,7 +99,7 @@ def _fill_like_rule(like: Spec, value: float, dtype: DType) -> Spec:
 
 @define_op(_fill_like_rule, LIKE)
 def fill_like(like: Array, value: float, dtype: DType) -> Array:
-    return np.full(like.shape, value, dtype.numpy)
+    return library_of(like).full(like.shape, value, dtype.numpy)
 
 
 def _filled_like(like: TensorLike, value: int, dtype: Any, name: str) -> Tensor:
@@ -152,7 +153,7 @@ def _range_rule(start: Spec, limit: Spec, delta: Spec, count: int | None) -> Spe
     return start.with_shape((count,))
 
 
-@define_op(_range_rule, NUMBER, differentiable=False)
+@define_op(_range_rule, NUMBER, differentiable=False, on_host=True)
 def _range(start: Array, limit: Array, delta: Array, count: int | None) -> Array:
     steps = np.arange(_count(start, limit, delta), dtype=np.int64)
     if start.dtype.kind != "f":  # An integer that wraps around on the way comes back.
@@ -196,6 +197,7 @@ def linspace(
     NUMBER,
     SIZES,
     differentiable=False,
+    on_host=True,
 )
 def _linspace(start: Array, stop: Array, num: Array) -> Array:
     if start.dtype.kind != "f":
@@ -219,8 +221,9 @@ def _one_hot_rule(indices: Spec, depth: Spec, on: Spec, off: Spec, axis: int) ->
 
 @define_op(_one_hot_rule, INDEX, SIZES, ANY, differentiable=False)
 def _one_hot(indices: Array, depth: Array, on: Array, off: Array, axis: int) -> Array:
-    hot: Array = np.where(np.expand_dims(indices, -1) == np.arange(int(depth)), on, off)
-    return np.ascontiguousarray(np.moveaxis(hot, -1, axis))
+    classes = library_of(indices).arange(int(depth))
+    hot: Array = np.where(np.expand_dims(indices, -1) == classes, on, off)
+    return contiguous(np.moveaxis(hot, -1, axis))
 
 
 def one_hot(

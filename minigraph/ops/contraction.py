@@ -40,6 +40,11 @@ def _einsum_rule(*operands: Spec, terms: tuple[str, ...], result: str) -> Spec:
 
 @define_op(_einsum_rule, NUMBER)
 def _einsum(*operands: Array, terms: tuple[str, ...], result: str) -> Array:
+    return contract(*operands, terms=terms, result=result)
+
+
+@functools.singledispatch
+def contract(*operands: Array, terms: tuple[str, ...], result: str) -> Array:
     # As in `matmul`, BLAS rounds differently when two operands share their memory.
     arrays = [
         widen(x.copy() if any(np.may_share_memory(x, y) for y in operands[:number]) else x)
@@ -176,7 +181,7 @@ def _tensordot_rule(a: Spec, b: Spec, axes: Pairing) -> Spec:
 @define_op(_tensordot_rule, NUMBER, NUMBER)
 def _tensordot(a: Array, b: Array, axes: Pairing) -> Array:
     left, right, result = _letters(axes, a.ndim, b.ndim)
-    return _einsum.kernel(a, b, terms=(left, right), result=result)
+    return contract(a, b, terms=(left, right), result=result)
 
 
 @_tensordot.gradient
@@ -192,9 +197,9 @@ def _(call: Call, grad: Tensor) -> Any:
 def _tensordot_gradient(y: Array, like: Array, other: Array, axes: Pairing, first: bool) -> Array:
     if first:
         left, right, result = _letters(axes, like.ndim, other.ndim)
-        return _einsum.kernel(y, other, terms=(result, right), result=left)
+        return contract(y, other, terms=(result, right), result=left)
     left, right, result = _letters(axes, other.ndim, like.ndim)
-    return _einsum.kernel(other, y, terms=(left, result), result=right)
+    return contract(other, y, terms=(left, result), result=right)
 
 
 @_tensordot_gradient.gradient

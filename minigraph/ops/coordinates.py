@@ -7,7 +7,7 @@ import numpy as np
 from minigraph.core.errors import refuse_unsupported
 from minigraph.core.kinds import ANY, INDEX, LIKE, NUMBER
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Spec
+from minigraph.core.spec import Array, Spec, library_of
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.rules import shaped_like_second
 from minigraph.ops.summation import add_rows, for_sums, require_in_range
@@ -16,7 +16,7 @@ from minigraph.ops.summation import add_rows, for_sums, require_in_range
 def _as_table(x: Array, coordinates: Array) -> tuple[Array, Array]:
     """Merge the axes that `coordinates` address into one; return that view and its row numbers."""
     depth = coordinates.shape[-1]
-    rows = np.zeros(coordinates.shape[:-1], np.intp)
+    rows = library_of(x).zeros(coordinates.shape[:-1], np.intp)
     for axis, size in enumerate(x.shape[:depth]):
         require_in_range(coordinates[..., axis], size, f"along axis {axis}, index")
         rows = rows * size + coordinates[..., axis]
@@ -54,7 +54,7 @@ def gather_nd(
 
 @define_op(shaped_like_second, NUMBER, LIKE, INDEX)
 def _gather_nd_gradient(gathered: Array, like: Array, indices: Array) -> Array:
-    result = np.zeros(like.shape, for_sums(gathered.dtype))
+    result = library_of(gathered).zeros(like.shape, for_sums(gathered.dtype))
     add_rows(*_as_table(result, indices), gathered.astype(result.dtype))
     return result.astype(gathered.dtype)
 

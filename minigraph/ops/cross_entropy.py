@@ -12,7 +12,7 @@ from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.kinds import FLOAT, INDEX, LIKE
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, Op, define_op
-from minigraph.core.spec import Array, Spec, compatible, is_known, merge
+from minigraph.core.spec import Array, Spec, compatible, is_known, library_of, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.activations import log_probabilities, log_softmax, softmax, softplus
 from minigraph.ops.arguments import either_name, static_int
@@ -160,7 +160,7 @@ def _sparse_softmax_cross_entropy(logits: Array, labels: Array) -> list[Array]:
     classes = logits.shape[-1]
     require_in_range(labels, classes, "label")
     logs = log_probabilities(logits).reshape(-1)
-    targets = np.arange(0, logs.size, classes or 1) + labels.reshape(-1)
+    targets = library_of(logs).arange(0, logs.size, classes or 1) + labels.reshape(-1)
     slope = np.exp(logs)
     slope[targets] -= 1
     results = -logs[targets].reshape(labels.shape), slope.reshape(logits.shape)

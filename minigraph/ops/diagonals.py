@@ -9,9 +9,10 @@ from minigraph.annotations import Integer
 from minigraph.core.errors import refuse_unsupported
 from minigraph.core.kinds import ANY, LIKE
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Spec, merge
+from minigraph.core.spec import Array, Spec, library_of, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.arguments import static_int
+from minigraph.ops.buffers import contiguous
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.rules import like_input, shaped_like_second
 
@@ -28,7 +29,8 @@ def _differs(value: Any, default: int) -> bool:
 
 
 def _with_diagonal(shape: tuple[int, ...], diagonal: Array) -> Array:
-    result, positions = np.zeros(shape, diagonal.dtype), np.arange(diagonal.shape[-1])
+    xp = library_of(diagonal)
+    result, positions = xp.zeros(shape, diagonal.dtype), xp.arange(diagonal.shape[-1])
     result[..., positions, positions] = diagonal
     return result
 
@@ -177,7 +179,7 @@ def _matrix_transpose_rule(x: Spec) -> Spec:
 
 @define_op(_matrix_transpose_rule, ANY)
 def _matrix_transpose(x: Array) -> Array:
-    return np.ascontiguousarray(x.mT)
+    return contiguous(x.mT)
 
 
 @_matrix_transpose.gradient

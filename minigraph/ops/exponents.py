@@ -17,12 +17,13 @@ from minigraph.ops.shapes import sum_like
 def balancing_exponents(x: Array, axes: tuple[int, ...] | None) -> Array:
     """Return the `e` for which the running product of `x / 2 ** e` along `axes` stays near one."""
     along = sorted(range(x.ndim) if axes is None else [axis % x.ndim for axis in axes])
-    first = range(len(along))
+    first = list(range(len(along)))
     logs = np.moveaxis(np.log2(np.abs(x), dtype=np.float64), along, first)
     rows = logs.reshape(math.prod(logs.shape[: len(along)]), *logs.shape[len(along) :])
     running = np.where(np.isfinite(rows), rows, 0).cumsum(0).round()
-    exponents = np.diff(running, axis=0, prepend=0).reshape(logs.shape)
-    return np.asarray(np.moveaxis(exponents, first, along), np.int32, order="C")
+    before = np.concatenate([np.zeros_like(running[:1]), running[:-1]])
+    exponents = (running - before).reshape(logs.shape)
+    return np.moveaxis(exponents, first, along).astype(np.int32, order="C")
 
 
 @define_op(broadcasting, FLOAT, INDEX, elementwise=True)

@@ -14,7 +14,7 @@ from minigraph.core.kinds import ANY, BOOL, INDEX, LIKE, NUMBER, SIZES
 from minigraph.core.op import Call, define_op
 from minigraph.core.scopes import name_scope
 from minigraph.core.slices import IndexedSlices
-from minigraph.core.spec import Array, Shape, Spec, merge
+from minigraph.core.spec import Array, Shape, Spec, library_of, merge
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import buffers
 from minigraph.ops.arguments import static_int
@@ -128,11 +128,13 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 @define_op(shaped_like_second, NUMBER, LIKE, INDEX)
 def _gather_gradient(gathered: Array, like: Array, indices: Array, axis: int) -> Array:
-    result = np.zeros(like.shape, for_sums(gathered.dtype))
-    places = np.arange(result.size).reshape(result.shape).take(indices, axis)
-    # `add.at` is many times faster on flat arrays.
-    np.add.at(result.reshape(-1), places.reshape(-1), gathered.astype(result.dtype).reshape(-1))
-    return result.astype(gathered.dtype)
+    axis %= len(like.shape)
+    before, after = like.shape[:axis], like.shape[axis + 1 :]
+    sizes = math.prod(before), indices.size, math.prod(after)
+    rows = gathered.reshape(sizes).swapaxes(0, 1).astype(for_sums(gathered.dtype), order="C")
+    sums = library_of(rows).zeros((like.shape[axis], *rows.shape[1:]), rows.dtype)
+    add_rows(sums, indices.reshape(-1), rows)
+    return sums.swapaxes(0, 1).astype(gathered.dtype, order="C").reshape(like.shape)
 
 
 @_gather_gradient.gradient
@@ -157,7 +159,7 @@ def _densify_rule(values: Spec, indices: Spec, dense_shape: Spec) -> Spec:
 
 @define_op(_densify_rule, NUMBER, INDEX, SIZES, name="Densify")
 def densify(values: Array, indices: Array, dense_shape: Array) -> Array:
-    dense = np.zeros(dense_shape.tolist(), values.dtype)
+    dense = library_of(values).zeros(dense_shape.tolist(), values.dtype)
     require_in_range(indices, len(dense))
     add_rows(dense, indices, values)
     return dense
@@ -226,7 +228,7 @@ def _unique_rule(x: Spec, dtype: DType) -> list[Spec]:
     return [x.with_shape((None,)), Spec(dtype, with_rank(x, 1, "the input"))]
 
 
-@define_op(_unique_rule, ANY, differentiable=False)
+@define_op(_unique_rule, ANY, differentiable=False, on_host=True)
 def _unique(x: Array, dtype: DType) -> list[Array]:
     if x.dtype.kind != "f" and not repeats(x).size:
         return [x, np.arange(len(x), dtype=dtype.numpy)]
@@ -287,7 +289,7 @@ def boolean_mask(
 
 @define_op(shaped_like_second, ANY, LIKE, BOOL)
 def _boolean_mask_gradient(kept: Array, like: Array, mask: Array) -> Array:
-    whole = np.zeros(like.shape, kept.dtype)
+    whole = library_of(kept).zeros(like.shape, kept.dtype)
     whole[mask] = kept
     return whole
 

@@ -42,7 +42,9 @@ def _handle_rule(declaration: Declaration) -> Spec:
     return Spec(declaration.dtype.ref, declaration.shape)
 
 
-@define_op(_handle_rule, name="VarHandleOp", uses_resources=True, plain_attributes=False)
+@define_op(
+    _handle_rule, name="VarHandleOp", uses_resources=True, plain_attributes=False, on_host=True
+)
 def new_handle(declaration: Declaration, resources: Resources) -> Cell:
     return declaration.cell_in(resources)
 
@@ -105,9 +107,15 @@ def resource_gather(
     return _resource_gather(resource, indices, name=name)
 
 
-@define_op(lambda handle: Spec(dtypes.bool, ()), HANDLE, effects=Effect.READS, differentiable=False)
+@define_op(
+    lambda handle: Spec(dtypes.bool, ()),
+    HANDLE,
+    effects=Effect.READS,
+    differentiable=False,
+    on_host=True,
+)
 def _is_initialized(cell: Cell) -> Array:
-    return np.array(cell.array is not None)
+    return np.array(cell.is_initialized)
 
 
 def var_is_initialized_op(resource: Tensor, name: str | None = None) -> Tensor:
@@ -156,9 +164,15 @@ def assign_sub_variable_op(resource: Tensor, value: TensorLike, name: str | None
     return assign_sub_op(resource, value, returns=False, name=name)
 
 
+def unless_zero(weight: Any, x: Array) -> Array:
+    """Return `x`, or zeros if `weight` is zero. That drops even an infinite `x`."""
+    if isinstance(weight, (np.ndarray, np.generic, float)):
+        return x if weight else np.zeros_like(x)
+    return np.where(weight == 0, 0, x)  # A compiled formula learns the weight only as it runs.
+
+
 def scaled(weight: Any, x: Array) -> Array:
-    """Return `weight * x`, where a weight of zero drops even an infinite `x`."""
-    return x * weight if weight else np.zeros_like(x)
+    return unless_zero(weight, x * weight)
 
 
 def blend(average: Array, value: Array, kept: Any, share: Any) -> Array:
@@ -167,8 +181,7 @@ def blend(average: Array, value: Array, kept: Any, share: Any) -> Array:
     The faster form goes through `average - value`, which can overflow, or round `value` away.
     """
     blended = scaled(kept, average)
-    if share:
-        blended += value * share
+    blended += scaled(share, value)
     return blended
 
 

@@ -11,7 +11,9 @@ from minigraph.core.tensor_shape import ShapeLike, as_shape
 from minigraph.ops.identity import pass_on
 
 
-@define_op(lambda value: Spec(as_dtype(value.dtype), value.shape), plain_attributes=False)
+@define_op(
+    lambda value: Spec(as_dtype(value.dtype), value.shape), plain_attributes=False, on_host=True
+)
 def const(value: Array) -> Array:
     return value
 

@@ -11,11 +11,12 @@ from minigraph import nest
 from minigraph.annotations import Integer, Integers
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
-from minigraph.core.kinds import ANY, INDEX, LIKE, NUMBER, SIZES
+from minigraph.core.kinds import ANY, LIKE, NUMBER, POSITION, SIZES
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Size, Spec, merge
+from minigraph.core.spec import Array, Size, Spec, library_of, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.arguments import static_int, static_ints
+from minigraph.ops.buffers import contiguous
 from minigraph.ops.constants import zeros_like
 from minigraph.ops.identity import identity
 from minigraph.ops.mirroring import mirror_pad
@@ -41,7 +42,7 @@ def _with_zeros(call: Call, grads: Sequence[Tensor | None]) -> list[Tensor]:
 
 def _cut(x: Array, sizes: Iterable[int], axis: int) -> list[Array]:
     ends = list(itertools.accumulate(sizes))
-    return [np.ascontiguousarray(part) for part in np.split(x, ends[:-1], axis)]
+    return [contiguous(part) for part in np.split(x, ends[:-1], axis)]
 
 
 def _concat_rule(*parts: Spec, axis: int) -> Spec:
@@ -161,7 +162,7 @@ def _stack_rule(*parts: Spec, axis: int) -> Spec:
 
 @define_op(_stack_rule, ANY, moves_elements=True)
 def _stack(*parts: Array, axis: int) -> Array:
-    return np.ascontiguousarray(np.stack(parts, axis))
+    return contiguous(np.stack(parts, axis))
 
 
 @_stack.gradient
@@ -188,7 +189,8 @@ def _unstack_rule(x: Spec, count: int | None, axis: int) -> list[Spec]:
 
 @define_op(_unstack_rule, ANY, moves_elements=True)
 def _unstack(x: Array, count: int | None, axis: int) -> list[Array]:
-    return [np.asarray(part, x.dtype, order="C") for part in np.moveaxis(x, axis, 0)]
+    rows = np.moveaxis(x, axis, 0)
+    return [contiguous(rows[n, ...]) for n in range(len(rows))]
 
 
 @_unstack.gradient
@@ -227,9 +229,11 @@ def tile(input: TensorLike, multiples: TensorLike, name: str | None = None) -> T
     return _tile(input, multiples, name=name)
 
 
-@define_op(shaped_like_second, NUMBER, LIKE, INDEX)
+@define_op(shaped_like_second, NUMBER, LIKE, POSITION)
 def _tile_gradient(tiled: Array, like: Array, multiples: Array) -> Array:
-    pairs = [size for pair in zip(multiples.flat, like.shape, strict=True) for size in pair]
+    pairs = [
+        size for pair in zip(multiples.ravel().tolist(), like.shape, strict=True) for size in pair
+    ]
     return add_up(tiled.reshape(pairs), tuple(range(0, len(pairs), 2))).astype(tiled.dtype)
 
 
@@ -252,7 +256,10 @@ def _pad_rule(x: Spec, paddings: Spec, value: Spec) -> Spec:
 
 @define_op(_pad_rule, ANY, SIZES, ANY)
 def _pad(x: Array, paddings: Array, value: Array) -> Array:
-    return np.pad(x, paddings, constant_values=value) if x.ndim else x
+    margins = list(zip(x.shape, paddings.tolist(), strict=True))
+    padded = library_of(x).full([size + sum(pair) for size, pair in margins], value, x.dtype)
+    padded[tuple(slice(before, before + size) for size, (before, _) in margins)] = x
+    return padded
 
 
 @_pad.gradient

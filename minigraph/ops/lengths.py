@@ -12,10 +12,11 @@ from minigraph.core.errors import blame
 from minigraph.core.kinds import ANY, INDEX
 from minigraph.core.op import Call, define_op
 from minigraph.core.scopes import name_scope
-from minigraph.core.spec import Array, Spec, merge
+from minigraph.core.spec import Array, Spec, library_of, merge
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.arguments import either_name, static_int
 from minigraph.ops.arithmetic import maximum
+from minigraph.ops.buffers import contiguous
 from minigraph.ops.constants import range_
 from minigraph.ops.identity import cast
 from minigraph.ops.reductions import reduce_max
@@ -53,11 +54,11 @@ def _reverse_sequence_rule(x: Spec, lengths: Spec, time_axis: int, batch_axis: i
 @define_op(_reverse_sequence_rule, ANY, INDEX)
 def _reverse_sequence(x: Array, lengths: Array, time_axis: int, batch_axis: int) -> Array:
     require_in_range(lengths, x.shape[time_axis] + 1, "the length")
-    result = x.copy()
-    sources, targets = (np.moveaxis(a, (batch_axis, time_axis), (0, 1)) for a in (x, result))
-    for source, target, length in zip(sources, targets, lengths, strict=True):
-        target[:length] = source[:length][::-1]
-    return result
+    sequences, xp = np.moveaxis(x, (batch_axis, time_axis), (0, 1)), library_of(x)
+    times, ends = xp.arange(sequences.shape[1]), lengths.astype(np.int64)[:, None]
+    sources = np.where(times < ends, ends - 1 - times, times)
+    result = sequences[xp.arange(len(lengths))[:, None], sources]
+    return contiguous(np.moveaxis(result, (0, 1), (batch_axis, time_axis)))
 
 
 @_reverse_sequence.gradient

@@ -21,7 +21,7 @@ from minigraph.ops.identity import cast
 from minigraph.ops.matmul import matmul
 from minigraph.ops.summation import widen
 
-# LAPACK has no float16.
+# LAPACK has no float16. It also serves the GPU, whose own library lets a singular matrix pass.
 MATRIX = Kind("float32 or float64", frozenset({dtypes.float32, dtypes.float64}), tied=True)
 
 
@@ -45,7 +45,7 @@ def _lower_half(x: Tensor) -> Tensor:
     return matrix_band_part(x, -1, 0) - matrix_diag(matrix_diag_part(x)) / 2
 
 
-@define_op(lambda x: _without_last_axes(x, 2), MATRIX)
+@define_op(lambda x: _without_last_axes(x, 2), MATRIX, on_host=True)
 def _matrix_determinant(x: Array) -> Array:
     return np.linalg.det(x)
 
@@ -63,7 +63,7 @@ def matrix_determinant(input: TensorLike, name: str | None = None) -> Tensor:
     return _matrix_determinant(input, name=name)
 
 
-@define_op(_square_matrices, MATRIX)
+@define_op(_square_matrices, MATRIX, on_host=True)
 def _matrix_inverse(x: Array) -> Array:
     return np.ascontiguousarray(np.linalg.inv(x))
 
@@ -85,7 +85,7 @@ def _solve_rule(matrix: Spec, rhs: Spec) -> Spec:
     return rhs.with_shape(rows and (*rows, right[-1] if right else None))
 
 
-@define_op(_solve_rule, MATRIX, MATRIX)
+@define_op(_solve_rule, MATRIX, MATRIX, on_host=True)
 def _matrix_solve(matrix: Array, rhs: Array) -> Array:
     return np.ascontiguousarray(np.linalg.solve(matrix, rhs))
 
@@ -103,7 +103,7 @@ def matrix_solve(
     return _matrix_solve(matrix_transpose(matrix) if adjoint else matrix, rhs, name=name)
 
 
-@define_op(_square_matrices, MATRIX)
+@define_op(_square_matrices, MATRIX, on_host=True)
 def _cholesky(x: Array) -> Array:
     return np.ascontiguousarray(np.linalg.cholesky(x))
 
@@ -125,7 +125,7 @@ def cholesky(input: TensorLike, name: str | None = None) -> Tensor:
     return _cholesky(input, name=name)
 
 
-@define_op(lambda x: [_without_last_axes(x, 1), _square_matrices(x)], MATRIX)
+@define_op(lambda x: [_without_last_axes(x, 1), _square_matrices(x)], MATRIX, on_host=True)
 def _self_adjoint_eig(x: Array) -> list[Array]:
     return [np.ascontiguousarray(part) for part in np.linalg.eigh(x)]
 
@@ -160,7 +160,7 @@ def _cross_rule(a: Spec, b: Spec) -> Spec:
 
 @define_op(_cross_rule, NUMBER, NUMBER)
 def _cross(a: Array, b: Array) -> Array:
-    return np.ascontiguousarray(np.cross(widen(a), widen(b)), a.dtype)
+    return np.cross(widen(a), widen(b)).astype(a.dtype, order="C")
 
 
 @_cross.gradient

@@ -13,7 +13,7 @@ import numpy as np
 from minigraph.core import dtypes
 from minigraph.core.kinds import ANY, LIKE, UNCHECKED
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Spec, is_known, merge
+from minigraph.core.spec import Array, Spec, is_known, library_of, merge
 from minigraph.core.tensor import Tensor
 from minigraph.ops.constants import zeros_like
 
@@ -118,7 +118,7 @@ def from_list(items: LinkedList, item: Spec, reverse: bool) -> Array:
 
 @define_op(lambda items, like, reverse: like.with_shape(like.shape), UNCHECKED, LIKE)
 def _from_list_like(items: LinkedList, like: Array, reverse: bool) -> Array:
-    rows = np.zeros(like.shape, like.dtype)
+    rows = library_of(like).zeros(like.shape, like.dtype)
     for index, row in enumerate(items):
         rows[-1 - index if reverse else index] = row
     return rows

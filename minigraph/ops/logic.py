@@ -102,7 +102,8 @@ def _select_rule(condition: Spec, x: Spec, y: Spec) -> Spec:
 
 @define_op(_select_rule, BOOL, ANY, ANY, elementwise=True)
 def select(condition: Array, x: Array, y: Array) -> Array:
-    if x.size > 1000 and x.shape == condition.shape and x.dtype.kind == "f" and _is_plain_zero(y):
+    is_large = type(x) is np.ndarray and x.size > 1000
+    if is_large and x.shape == condition.shape and x.dtype.kind == "f" and _is_plain_zero(y):
         return keep_where(condition, x)
     return np.where(condition, x, y)
 
@@ -143,7 +144,7 @@ def _(call: Call, grad: Tensor) -> Any:
 
 @define_op(lambda x: Spec(dtypes.int64, (None, None if x.shape is None else len(x.shape))), ANY)
 def _coordinates(condition: Array) -> Array:
-    return np.ascontiguousarray(np.argwhere(condition), np.int64)
+    return np.argwhere(condition).astype(np.int64, order="C")
 
 
 def where(

@@ -17,7 +17,7 @@ from minigraph.core.tensor import Tensor
 from minigraph.ops.buffers import empty
 from minigraph.ops.constants import zeros_like
 from minigraph.ops.identity import stop_gradient
-from minigraph.ops.matmul import matmul
+from minigraph.ops.matmul import matmul, matrix_product
 from minigraph.ops.rules import like_input, with_rank
 from minigraph.ops.shapes import reshape
 
@@ -67,10 +67,12 @@ def lstm_op(given: Array, c: Array, h: Array, weights: Array) -> list[Array]:
 
     A step's logits are `given[t] + h @ weights`.
     """
-    cs, hs = (empty((len(given) + 1, *c.shape), c.dtype) for _ in range(2))
-    cs[0], hs[0], gates = c, h, empty(given.shape, c.dtype)
+    cs, hs = (empty((len(given) + 1, *c.shape), c.dtype, c) for _ in range(2))
+    cs[0], hs[0], gates = c, h, empty(given.shape, c.dtype, c)
     for t in range(len(given)):
-        *opened, cs[t + 1], hs[t + 1] = advance(_quarters(given[t] + hs[t] @ weights), cs[t])
+        *opened, cs[t + 1], hs[t + 1] = advance(
+            _quarters(given[t] + matrix_product(hs[t], weights)), cs[t]
+        )
         np.concatenate(opened, 1, out=gates[t])
     return [cs, hs, gates]
 
@@ -99,10 +101,10 @@ def _gradient_rule(*inputs: Spec) -> list[Spec]:
 def lstm_gradient(*arrays: Array) -> list[Array]:
     """Go back through time. `rnn/whole_sequence.py` gives this op a gradient of its own."""
     given, c, h, weights, for_cs, for_hs, cs, gates = arrays
-    for_given, for_c, for_h = empty(given.shape, c.dtype), np.zeros_like(c), np.zeros_like(h)
+    for_given, for_c, for_h = empty(given.shape, c.dtype, c), np.zeros_like(c), np.zeros_like(h)
     transposed = weights.T.copy()
     for t in reversed(range(len(given))):
         grads = for_cs[t + 1] + for_c, for_hs[t + 1] + for_h
         *for_logits, for_c = retreat(_quarters(gates[t]), cs[t], cs[t + 1], *grads)
-        for_h = np.concatenate(for_logits, 1, out=for_given[t]) @ transposed
+        for_h = matrix_product(np.concatenate(for_logits, 1, out=for_given[t]), transposed)
     return [for_given, for_c + for_cs[0], for_h + for_hs[0]]

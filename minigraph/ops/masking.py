@@ -11,7 +11,7 @@ import numpy as np
 
 from minigraph.core.kinds import FLOAT
 from minigraph.core.op import Call
-from minigraph.core.spec import Array
+from minigraph.core.spec import Array, is_on_gpu
 from minigraph.core.tensor import Tensor
 from minigraph.ops import buffers
 from minigraph.ops.elementwise import universal_op
@@ -30,7 +30,8 @@ def keep_where(mask: Array, x: Array) -> Array:
 
 def _with_zeros_of(x: Array, result: Array) -> Array:
     # `argmax` stops at the first NaN, and is the quickest way to learn that there is none.
-    if result.size and math.isnan(result.item(result.argmax())):
+    # On the GPU, to learn that would be to wait for it.
+    if is_on_gpu(result) or (result.size and math.isnan(result.item(result.argmax()))):
         return np.where(np.isnan(result) & (x == 0), 0, result)
     return result
 
@@ -38,6 +39,8 @@ def _with_zeros_of(x: Array, result: Array) -> Array:
 def _product(x: Array, y: Array, out: Array | None = None) -> Array:
     """`x * y`, but zero wherever `x` is."""
     result = np.multiply(x, y, out)
+    if is_on_gpu(result):
+        return _with_zeros_of(x, result)
     is_harmless = (not y.ndim and math.isfinite(y)) or (not x.ndim and x)  # As constants are.
     return result if is_harmless else _with_zeros_of(x, result)
 

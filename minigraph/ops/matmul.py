@@ -1,5 +1,6 @@
 """Matrix products."""
 
+import functools
 import math
 from typing import Any
 
@@ -38,6 +39,7 @@ def _rule(a: Spec, b: Spec, transpose_a: bool = False, transpose_b: bool = False
     return a.with_shape(None if batch is None else (*batch, rows, columns))
 
 
+@functools.singledispatch
 def matrix_product(a: Array, b: Array) -> Array:
     """Return `a @ b`, in reused memory if `b` is a plain matrix."""
     if a.ndim > 2 and b.ndim == 2 and a.flags.c_contiguous:  # One tall product is faster than many.

@@ -29,7 +29,7 @@ def _positions_rule(size: Spec, margins: Spec, mode: str) -> Spec:
     return Spec(dtypes.int32, (total([count, *widths]),))
 
 
-@define_op(_positions_rule, SIZES, SIZES, name="MirroredPositions")
+@define_op(_positions_rule, SIZES, SIZES, name="MirroredPositions", on_host=True)
 def _positions(size: Array, margins: Array, mode: Any) -> Array:
     return np.pad(np.arange(int(size), dtype=np.int32), margins, mode.lower())
 

@@ -184,10 +184,14 @@ def _dropout_rule(x: Spec, keep: Spec, noise: Spec, seed: Seed) -> Spec:
     return Spec(dtypes.bool, sizes_in(noise))
 
 
-@define_op(_dropout_rule, LIKE, FLOAT, SIZES, **RANDOM_OP)
-def _dropout_mask(x: Array, keep: Array, noise: Array, seed: Seed, resources: Resources) -> Array:
+def require_probability(keep: Array) -> None:
     if not 0 < keep <= 1:
         raise ValueError(f"the probability of keeping must be in (0, 1], but is {keep}")
+
+
+@define_op(_dropout_rule, LIKE, FLOAT, SIZES, **RANDOM_OP)
+def _dropout_mask(x: Array, keep: Array, noise: Array, seed: Seed, resources: Resources) -> Array:
+    require_probability(keep)
     sample = stream_for("Dropout", seed, resources).random(noise.tolist(), np.float32)
     return np.asarray(sample < keep)
 

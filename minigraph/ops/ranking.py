@@ -8,7 +8,7 @@ from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.kinds import FLOAT, INDEX, LIKE, NUMBER, SIZES
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Spec, merge
+from minigraph.core.spec import Array, Spec, library_of, merge
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.rules import shaped_like_second, sizes_in, with_rank
 
@@ -35,7 +35,7 @@ def _top_k(x: Array, k: Array) -> Array:
     # Sorting the mirror image puts the first of equal elements first. So would sorting `-x`, but
     # not every integer has a negative.
     order = x[..., ::-1].argsort(kind="stable")[..., ::-1]
-    return np.ascontiguousarray(x.shape[-1] - 1 - order[..., :k], np.int32)
+    return (x.shape[-1] - 1 - order[..., : int(k)]).astype(np.int32, order="C")
 
 
 @define_op(shaped_like_second, NUMBER, INDEX)
@@ -50,7 +50,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 @define_op(shaped_like_second, NUMBER, LIKE, INDEX)
 def _put_along(values: Array, like: Array, indices: Array) -> Array:
-    result = np.zeros(like.shape, values.dtype)
+    result = library_of(values).zeros(like.shape, values.dtype)
     np.put_along_axis(result, indices, values, -1)  # No position occurs twice in a ranking.
     return result
 

@@ -13,7 +13,7 @@ from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame
 from minigraph.core.kinds import BOOL, FLOAT, LIKE, NUMBER
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Spec
+from minigraph.core.spec import Array, Spec, is_on_gpu, library_of
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.arguments import either_name, static_int, static_ints
 from minigraph.ops.arithmetic import maximum
@@ -23,7 +23,7 @@ from minigraph.ops.logic import equal, is_finite, is_nan, select
 from minigraph.ops.masking import zero_or_product
 from minigraph.ops.rules import along_axis, positive_axis, replace_axis, shaped_like_second
 from minigraph.ops.shapes import reshape_like
-from minigraph.ops.summation import add_up, for_sums, widen
+from minigraph.ops.summation import add_up, extreme, for_sums, widen
 from minigraph.ops.unary import abs_, exp, sign
 
 Axes = tuple[int, ...] | None  # None is all of them.
@@ -51,7 +51,7 @@ def _spread(reduced: Array, like: Array, axes: Axes, keepdims: bool, mean: bool 
         reduced = (widen(reduced) / _count(like.shape, axes)).astype(reduced.dtype)
     if axes is not None and not keepdims:
         reduced = np.expand_dims(reduced, axes)
-    return np.full(like.shape, reduced)
+    return library_of(reduced).full(like.shape, reduced, reduced.dtype)
 
 
 @_spread.gradient
@@ -63,7 +63,8 @@ def _(call: Call, grad: Tensor) -> Tensor:
 def _divided_sum(x: Array, axes: Axes, keepdims: bool, divisor: int) -> Array:
     """Return `sum(x) / divisor` for floats, even if the sum overflows on the way."""
     result = add_up(x, axes, keepdims) / divisor
-    if not math.isfinite(np.vdot(result, result) if result.ndim else result):  # A quick look.
+    # A quick look is enough on the CPU. On the GPU, to look is to wait for it.
+    if is_on_gpu(x) or not math.isfinite(np.vdot(result, result) if result.ndim else result):
         unit = 2.0 ** _count(x.shape, axes).bit_length()
         again = add_up(widen(x) / unit, axes, keepdims) / divisor * unit
         result = np.where(np.isfinite(result), result, again)
@@ -135,14 +136,12 @@ def _product_of_others(x: Tensor, axes: Axes) -> Tensor:
 
 @define_op(_reduction_rule, NUMBER)
 def _reduce_max(x: Array, axes: Axes, keepdims: bool) -> Array:
-    lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
-    return x.max(axes, keepdims=keepdims, initial=lowest)
+    return extreme(x, True, axes, keepdims)
 
 
 @define_op(_reduction_rule, NUMBER)
 def _reduce_min(x: Array, axes: Axes, keepdims: bool) -> Array:
-    highest = np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).max
-    return x.min(axes, keepdims=keepdims, initial=highest)
+    return extreme(x, False, axes, keepdims)
 
 
 @_reduce_max.gradient
@@ -157,7 +156,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 @define_op(_reduction_rule, FLOAT)
 def _reduce_logsumexp(x: Array, axes: Axes, keepdims: bool) -> Array:
-    top = np.maximum.reduce(x, axes, keepdims=True, initial=-np.inf)
+    top = extreme(x, True, axes, True)
     top = np.where(np.isfinite(top), top, 0)
     result = np.log(add_up(np.exp(widen(x) - top), axes, True)) + top
     return (result if keepdims else np.squeeze(result, axes)).astype(x.dtype, copy=False)

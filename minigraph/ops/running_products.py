@@ -33,7 +33,7 @@ def _exclusive_cumprod(x: Array, axis: int, reverse: bool) -> Array:
 @define_op(like_input, FLOAT, FLOAT)
 def _recurrence(x: Array, terms: Array, axis: int, reverse: bool) -> Array:
     """`y[0] = 0`, and `y[i + 1] = x[i] * y[i] + terms[i]`."""
-    result = np.zeros(x.shape, for_sums(x.dtype))
+    result = np.zeros_like(x, for_sums(x.dtype))
     y, factors, terms = (_in_order(array, axis, reverse) for array in (result, x, terms))
     for i in range(len(y) - 1):
         y[i + 1] = np.where(y[i] == 0, 0, factors[i] * y[i]) + terms[i]  # Even if a factor is inf.

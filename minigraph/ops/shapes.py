@@ -10,10 +10,11 @@ from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.kinds import ANY, LIKE, NUMBER, SIZES
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Spec, compatible, merge
+from minigraph.core.spec import Array, Spec, compatible, library_of, merge
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.transform import transforms
 from minigraph.ops.arguments import either_name, static_int, static_ints
+from minigraph.ops.buffers import contiguous
 from minigraph.ops.identity import pass_on
 from minigraph.ops.rules import (
     broadcast_shapes,
@@ -220,7 +221,7 @@ def _transpose_rule(x: Spec, perm: tuple[int, ...] | None) -> Spec:
 
 @define_op(_transpose_rule, ANY)
 def _transpose(x: Array, perm: tuple[int, ...] | None) -> Array:
-    return np.asarray(x.transpose(perm), order="C")
+    return contiguous(x.transpose(perm))
 
 
 @_transpose.gradient
@@ -266,7 +267,7 @@ def _broadcast_to_rule(x: Spec, shape: Spec) -> Spec:
 
 @define_op(_broadcast_to_rule, ANY, SIZES)
 def _broadcast_to(x: Array, shape: Array) -> Array:
-    return np.full(shape.tolist(), x)
+    return library_of(x).full(shape.tolist(), x, x.dtype)
 
 
 def broadcast_to(input: TensorLike, shape: TensorLike, name: str | None = None) -> Tensor:
@@ -276,7 +277,7 @@ def broadcast_to(input: TensorLike, shape: TensorLike, name: str | None = None) 
 
 @define_op(shaped_like_second, ANY, LIKE, changes_only_shape=True)
 def broadcast_like(x: Array, like: Array) -> Array:
-    return x if x.shape == like.shape else np.full(like.shape, x)
+    return x if x.shape == like.shape else library_of(x).full(like.shape, x, x.dtype)
 
 
 def _weights_rule(weights: Spec, like: Spec) -> Spec:

@@ -4,13 +4,11 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from minigraph.core import dtypes
 from minigraph.core.errors import blame
-from minigraph.core.kinds import ANY, INDEX, LIKE, SIZES, Kind
+from minigraph.core.kinds import ANY, LIKE, POSITION, SIZES, Kind
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Size, Spec, is_known
+from minigraph.core.spec import Array, Size, Spec, is_known, library_of
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.rules import shaped_like_second, sizes_in, with_rank
 from minigraph.ops.shapes import shape
@@ -63,9 +61,9 @@ def _strided_slice_rule(x: Spec, *inputs: Spec, index: Index) -> Spec:
     return x.with_shape((*result, *sizes))
 
 
-@define_op(_strided_slice_rule, _SLICED, INDEX, moves_elements=True)
+@define_op(_strided_slice_rule, _SLICED, POSITION, moves_elements=True)
 def _strided_slice(x: Array, *inputs: Array, index: Index) -> Array:
-    return np.asarray(x[_fill_in(index, map(int, inputs))], x.dtype, order="C")
+    return library_of(x).asarray(x[_fill_in(index, map(int, inputs))], x.dtype, order="C")
 
 
 def strided_slice(x: Operand, key: Index) -> Tensor:
@@ -113,9 +111,9 @@ def _(call: Call, grad: Tensor) -> Tensor:
     return _strided_slice_gradient(grad, *call.inputs, **call.attributes)
 
 
-@define_op(shaped_like_second, ANY, LIKE, INDEX)
+@define_op(shaped_like_second, ANY, LIKE, POSITION)
 def _strided_slice_gradient(part: Array, like: Array, *inputs: Array, index: Index) -> Array:
-    whole = np.zeros(like.shape, part.dtype)
+    whole = library_of(part).zeros(like.shape, part.dtype)
     whole[_fill_in(index, map(int, inputs))] = part
     return whole
 
@@ -146,12 +144,13 @@ def _slice_rule(x: Spec, begin: Spec, size: Spec) -> Spec:
 
 
 def _block(begin: Array, size: Any) -> Index:
-    return tuple(slice(b, None if n == -1 else b + n) for b, n in zip(begin, size, strict=True))
+    pairs = zip(begin.tolist(), map(int, size), strict=True)
+    return tuple(slice(start, None if n == -1 else start + n) for start, n in pairs)
 
 
 @define_op(_slice_rule, ANY, SIZES, SIZES)
 def _slice(x: Array, begin: Array, size: Array) -> Array:
-    return np.asarray(x[_block(begin, size)], order="C")
+    return library_of(x).asarray(x[_block(begin, size)], order="C")
 
 
 @_slice.gradient
@@ -166,9 +165,9 @@ def slice_(
     return _slice(input_, begin, size, name=name)
 
 
-@define_op(shaped_like_second, ANY, LIKE, INDEX)
+@define_op(shaped_like_second, ANY, LIKE, POSITION)
 def _slice_gradient(part: Array, like: Array, begin: Array) -> Array:
-    whole = np.zeros(like.shape, part.dtype)
+    whole = library_of(part).zeros(like.shape, part.dtype)
     whole[_block(begin, part.shape)] = part
     return whole
 

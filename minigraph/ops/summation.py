@@ -1,4 +1,7 @@
-"""NumPy routines for adding up, which several kernels share."""
+"""NumPy routines for adding up, which several kernels share.
+
+Those with `singledispatch` have a twin for the GPU's arrays, in `backends/cuda/`.
+"""
 
 import functools
 import math
@@ -25,11 +28,22 @@ def for_sums(dtype: np.dtype[Any]) -> Any:
     return np.float64 if dtype.kind == "f" else dtype
 
 
+@functools.singledispatch
 def add_up(x: Array, axes: tuple[int, ...] | None, keepdims: bool = False) -> Array:
     """Like `x.sum`, but without drift. Floats may come back in a wider dtype."""
     # Only along the last axis does NumPy add in pairs, then pairs of pairs, and so on.
     in_pairs = x.dtype.char == "f" and axes in (None, (-1,), (x.ndim - 1,))
     return _add_reduce(x, axes, None if in_pairs else for_sums(x.dtype), None, keepdims)
+
+
+def extreme(x: Array, largest: bool, axes: tuple[int, ...] | None, keepdims: bool) -> Array:
+    """Return the maximum or the minimum. That of no elements is the dtype's opposite end."""
+    if x.size:
+        return (x.max if largest else x.min)(axes, keepdims=keepdims)
+    ends = (
+        (-np.inf, np.inf) if x.dtype.kind == "f" else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    )
+    return np.full_like(x.sum(axes, x.dtype, keepdims=keepdims), ends[not largest])
 
 
 @functools.lru_cache(32)
@@ -48,6 +62,7 @@ def _folded(rows: Array) -> Array:
     return rows
 
 
+@functools.singledispatch
 def sum_to(x: Array, shape: tuple[int, ...]) -> Array:
     """Undo broadcasting: add up `x` along the axes on which `shape` would be stretched."""
     if (given := x.shape) == shape:
@@ -69,6 +84,7 @@ def sum_to(x: Array, shape: tuple[int, ...]) -> Array:
     return (sums if sums.shape == shape else sums.reshape(shape)).astype(x.dtype, copy=False)
 
 
+@functools.singledispatch
 def require_in_range(indices: Array, size: int, what: str = "index") -> None:
     """Raise unless every index is in [0, size). NumPy would count negative ones from the end."""
     # As an unsigned number, a negative index is huge.
@@ -86,6 +102,7 @@ def repeats(indices: Array) -> Array:
     return np.sort(indices.argsort(kind="stable")[1:][ordered[1:] == ordered[:-1]])
 
 
+@functools.singledispatch
 def add_rows(target: Array, indices: Array, rows: Array) -> None:
     """Do `target[i] += row` for each index and row in turn, repeated indices included."""
     width = math.prod(target.shape[1:])

@@ -2,6 +2,7 @@
 
 A formula gets the variable, its slots, the gradient and then the hyperparameters, all in one dtype.
 It changes nothing, and returns the new variable and slots, which are then written together.
+On the GPU, the same formulas are compiled.
 """
 
 import functools
@@ -17,10 +18,12 @@ from minigraph.core.resources import Cell
 from minigraph.core.spec import Array, Spec, merge
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.gathering import densify, require_rows_fit
-from minigraph.ops.handles import WRITING_OP, blend, scaled
+from minigraph.ops.handles import WRITING_OP, blend, scaled, unless_zero
 from minigraph.ops.rules import with_rank
 from minigraph.ops.summation import repeats, require_in_range
 from minigraph.ops.writing import Arrays, Formula, update_all, update_parts
+
+FORMULAS: dict[str, tuple[Formula, int]] = {}  # By op, with the number of variables that it writes.
 
 
 def _rounds(indices: Array, grad: Array) -> Iterator[tuple[Array, Array]]:
@@ -49,6 +52,7 @@ def _check(handles: Sequence[Spec], settings: Sequence[Spec]) -> None:
 def _dense_op(name: str, formula: Formula, slots: int) -> Op:
     """Return the op `(variable, *slots, grad, *hyperparameters)`."""
     count = 1 + slots
+    FORMULAS[name] = formula, count
 
     def rule(*inputs: Spec, **options: Any) -> None:
         _check(inputs[:count], inputs[count + 1 :])
@@ -65,6 +69,7 @@ def _dense_op(name: str, formula: Formula, slots: int) -> Op:
 def _sparse_op(name: str, formula: Formula, slots: int) -> Op:
     """Return the op `(variable, *slots, rows, indices, *hyperparameters)`."""
     count = 1 + slots
+    FORMULAS[name] = formula, count
 
     def rule(*inputs: Spec, **options: Any) -> None:
         _check(inputs[:count], inputs[count + 2 :])
@@ -89,11 +94,9 @@ def _sparse_op(name: str, formula: Formula, slots: int) -> Op:
 
 def _blend_square(average: Array, grad: Array, kept: Any, share: Any) -> Array:
     """Like `blend` of `grad ** 2`, which might overflow where its share does not."""
-    blended = scaled(kept, average)
-    if share:
-        square = grad * share
-        square *= grad
-        blended += square
+    blended, square = scaled(kept, average), grad * share
+    square *= grad
+    blended += unless_zero(share, square)
     return blended
 
 
@@ -110,19 +113,18 @@ def _momentum(
 
 
 def _descend_by_root(variable: Array, grad: Array, rate: Any, root: Array) -> Array:
-    """Return `variable - grad / root * rate`, in the memory of `root`."""
-    if not rate:
-        return variable
-    step = np.divide(grad, root, out=np.asarray(root))
+    """Return `variable - grad / root * rate`, in the memory of `root` if it has any."""
+    memory = root if isinstance(root, np.ndarray) else None
+    step = np.divide(grad, root, out=memory)
     step *= rate
-    return np.subtract(variable, step, out=step)
+    return np.subtract(variable, unless_zero(rate, step), out=memory)
 
 
 @functools.lru_cache(4, typed=True)
 def _adam_weights(power1: Any, power2: Any, rate: Any, beta1: Any, beta2: Any) -> Arrays:
     """A step's variables share these. NumPy multiplies by arrays sooner than by scalars."""
     rate *= np.sqrt(1 - power2) / (1 - power1)
-    return [np.asarray(weight) for weight in (rate, beta1, 1 - beta1, beta2, 1 - beta2)]
+    return [np.copy(weight) for weight in (rate, beta1, 1 - beta1, beta2, 1 - beta2)]
 
 
 def _adam(variable: Array, m: Array, v: Array, grad: Array, *settings: Any) -> Arrays:

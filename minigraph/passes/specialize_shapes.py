@@ -48,7 +48,7 @@ def _specialize(plan: Plan, step: Step) -> bool:
         certain &= is_known(spec.shape) and (tensor in plan.constants or not kind.static)
         specs.append(spec.holding(plan.constants.get(tensor)) if kind.static else spec)
     try:
-        answer, kernel = step.op.prepare(specs, step.attributes)
+        answer, kernel = step.op.prepare(specs, step.attributes, step.backend)
     except (TypeError, ValueError):  # Leave it to the run to report, at the right moment.
         step.claimed = [y.spec.shape for y in step.outputs]  # So no pass drops it.
         return False

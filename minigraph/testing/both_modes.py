@@ -18,7 +18,7 @@ from minigraph.graph.graph import Graph
 from minigraph.graph.session import Session
 from minigraph.modes import eager_mode_of, temporary_default
 from minigraph.testing.case import TestCase
-from minigraph.testing.evaluation import evaluate, require_no_gpu_demand
+from minigraph.testing.evaluation import evaluate, placement
 
 _NEVER_RUNS = (
     "run_in_graph_and_eager_modes cannot run an async function or a generator; "
@@ -38,7 +38,8 @@ def run_in_graph_and_eager_modes(
 
     Each mode gets a fresh graph, unless graph mode is given `graph`. If the test returns values,
     they must be equal in both. With `reset_test`, a `unittest` case's `tearDown` and `setUp` run in
-    between, the latter eagerly. `use_gpu` falls back to the CPU, and `force_gpu` fails instead.
+    between, the latter eagerly. `use_gpu` runs the test on the GPU if there is one, and `force_gpu`
+    fails if there is none.
 
     Both halves run, even if the first one fails or is skipped.
     """
@@ -48,13 +49,16 @@ def run_in_graph_and_eager_modes(
 
         @functools.wraps(test)
         def in_both_modes(*args: Any, **kwargs: Any) -> None:
-            require_no_gpu_demand(force_gpu)
+            def placed() -> Any:
+                with placement(use_gpu, force_gpu):
+                    return _values_of(test(*args, **kwargs))
+
             case = args[0] if args and isinstance(args[0], unittest.TestCase) else None
             # Our TestCase has already made a fresh graph, in which setUp may have built things.
             own = case.graph_of_set_up if isinstance(case, TestCase) else None
             halves = _Halves()
             with halves.noting("graph"), Session(graph=graph or own or Graph(), config=config):
-                in_graph = _values_of(test(*args, **kwargs))
+                in_graph = placed()
             if case and reset_test:
                 with halves.noting("graph"):
                     case.tearDown()
@@ -62,7 +66,7 @@ def run_in_graph_and_eager_modes(
             with halves.noting("eager"), enter(eager_mode_of(Graph(), config or ConfigProto())):
                 if case and reset_test:
                     _set_up_again(case)
-                eagerly = _values_of(test(*args, **kwargs))
+                eagerly = placed()
             halves.raise_the_worst()
             _assert_modes_agree(in_graph, eagerly)
 

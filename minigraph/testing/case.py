@@ -12,7 +12,7 @@ from minigraph.graph.default_session import get_default_session
 from minigraph.graph.graph import Graph
 from minigraph.graph.session import Session
 from minigraph.modes import eager_mode_of, executing_eagerly, get_default_graph, temporary_default
-from minigraph.testing.evaluation import evaluate, require_no_gpu_demand
+from minigraph.testing.evaluation import evaluate, placement
 
 
 class EagerSession:
@@ -68,11 +68,11 @@ class TestCase(unittest.TestCase):
         force_gpu: bool = False,
     ) -> Iterator[Any]:
         """Open a new session, which is the default one until the block ends and closes it."""
-        require_no_gpu_demand(force_gpu)
         if executing_eagerly() and graph is None:
-            yield EagerSession()
+            with placement(use_gpu, force_gpu):
+                yield EagerSession()
         else:
-            with Session(graph=graph, config=config) as session:
+            with Session(graph=graph, config=config) as session, placement(use_gpu, force_gpu):
                 yield session
 
     @contextmanager
@@ -84,11 +84,14 @@ class TestCase(unittest.TestCase):
         force_gpu: bool = False,
     ) -> Iterator[Any]:
         """Enter the session that this test's blocks and `evaluate` share. It stays open."""
-        if graph is not None or executing_eagerly() or force_gpu:
+        if graph is not None or executing_eagerly():
             with self.session(graph, config, use_gpu, force_gpu) as session:
                 yield session
         else:
-            with self._shared_session(config).as_default() as session:
+            with (
+                self._shared_session(config).as_default() as session,
+                placement(use_gpu, force_gpu),
+            ):
                 yield session
 
     @property

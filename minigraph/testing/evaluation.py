@@ -1,9 +1,12 @@
 """Getting values out of tensors, whichever mode made them."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 from minigraph.context import Binding
+from minigraph.core.devices import GPU, device, why_no_gpu
 from minigraph.core.errors import blame
+from minigraph.core.mode import NOTHING
 from minigraph.core.slices import flatten_parts, pack_parts
 from minigraph.core.tensor import Operand
 from minigraph.diagnostics.growth import growth_is_intended
@@ -42,7 +45,11 @@ def _run(fetches: list[Any], session: Session | None) -> list[Any]:
         return temporary.run(fetches)
 
 
-def require_no_gpu_demand(force_gpu: bool) -> None:
-    if force_gpu:
-        problem = "needs a GPU, and there is none to run on; use_gpu=True falls back to the CPU"
+def placement(use_gpu: bool, force_gpu: bool) -> AbstractContextManager[Any]:
+    """Place the ops of a test's block. With neither flag, the back end's default device serves."""
+    if not (use_gpu or force_gpu):
+        return NOTHING
+    if (lack := why_no_gpu()) and force_gpu:
+        problem = f"needs a GPU, but {lack}. With use_gpu=True, the test falls back to the CPU"
         raise blame("force_gpu=True", RuntimeError(problem))
+    return NOTHING if lack else device(GPU)

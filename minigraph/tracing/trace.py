@@ -16,15 +16,16 @@ from minigraph.context import Binding
 from minigraph.control_flow.subgraph import Subgraph, keeps_effects, repeat
 from minigraph.core import dtypes
 from minigraph.core.arrays import as_the_user, to_array
+from minigraph.core.devices import gpu
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode
-from minigraph.core.op import Effect, define_op
+from minigraph.core.op import Effect, Op, define_op
 from minigraph.core.slices import flatten_parts, pack_parts
-from minigraph.core.spec import Array, Spec
+from minigraph.core.spec import Array, Spec, is_on_gpu
 from minigraph.core.tensor import Operand, Tensor
 from minigraph.core.transform import is_transformed, transforming, untransformed
 from minigraph.eager.mode import EagerMode
-from minigraph.eager.tensor import EagerTensor
+from minigraph.eager.tensor import EagerTensor, tensor_of
 from minigraph.graph.compiler import Compiler
 from minigraph.graph.operation import Operation
 from minigraph.graph.plan import Plan
@@ -59,6 +60,7 @@ class Trace(Subgraph):
         self._examples: dict[Tensor, Any] = {}  # The arguments of the call that is being traced.
         self._first_writes: dict[Tensor, int] = {}  # For each handle, an operation's number.
         self._examined = 0  # How many operations have been searched for those.
+        self._uses_gpu: dict[str, bool] = {}  # By the process's back end.
         uses = VariableUses()
         with Binding(keeps_effects, True), untransformed(), transforming(uses):
             super().__init__(eager, f"the trace of {name}")
@@ -79,7 +81,7 @@ class Trace(Subgraph):
             self.results = [self.adopt(self._leaves[n]) for n in self._computed]
         except ValueError as error:
             raise blame(name, error) from None
-        self.compiler = Compiler(self._make_plan, eager.config)
+        self.compiler = Compiler(self._make_plan, eager.config, leaves_on_gpu=True)
 
     def add_input(self, name: str, example: Any, spec: Spec) -> Tensor:
         """Return a new parameter, which stands for `example` and for later calls' arguments."""
@@ -116,19 +118,22 @@ class Trace(Subgraph):
 
     def _run_plan(self, inputs: Sequence[Any]) -> list[Any]:
         arrays, borrows = [], False
+        uses_gpu = self._uses_gpu.get(Op.backend)
+        if uses_gpu is None:
+            steps = [step for plan in self._make_plan().walk() for step in plan.steps]
+            uses_gpu = self._uses_gpu[Op.backend] = any(s.backend == "cuda" for s in steps)
         for x in inputs:
             if isinstance(x, EagerTensor):
-                arrays.append(x.array)
+                arrays.append(gpu().arrays_of([x])[0] if uses_gpu else x.array)
             else:
                 is_ready = type(x) is np.ndarray and x.flags.c_contiguous and x.dtype.isnative
                 arrays.append(x if is_ready else to_array(x))
                 borrows = True
         outputs = []
-        for number, array in enumerate(self.compiler(arrays)):
-            if (spec := self.results[number].spec).shape != array.shape:
-                spec = Spec(spec.dtype, array.shape)
+        for array, result in zip(self.compiler(arrays), self.results, strict=True):
             # The user's arrays were not copied, and a result must not be a view of one.
-            outputs.append(EagerTensor(array.copy() if borrows else array, spec))
+            is_safe = not borrows or is_on_gpu(array)
+            outputs.append(tensor_of(array if is_safe else array.copy(), result.spec))
         return outputs
 
     def _as_eager(self, value: Any) -> Tensor:

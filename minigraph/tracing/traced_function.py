@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar, overload
 
 from minigraph import nest
+from minigraph.core.devices import Node, device_stack, place
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, refuse_unsupported, user_location
 from minigraph.core.mode import Mode, current_mode, use_mode
@@ -32,7 +33,7 @@ from minigraph.tracing.snapshots import ByIdentity
 from minigraph.tracing.trace import Trace
 
 _TRACES_BEFORE_WARNING = 5
-Key = tuple[Any, ...]  # The eager store, and then the signature of each parameter's value.
+Key = tuple[Any, ...]  # The eager store, with any device, and then each parameter's signature.
 Result = TypeVar("Result", covariant=True)
 
 
@@ -115,6 +116,9 @@ class Function(Generic[Result]):
     ) -> tuple[Key, list[Any], list[Any]]:
         """Return a call's key, its parameters' values, and the tensors and arrays among those."""
         key: Key = (mode.store,)
+        if device_stack.values.get():  # A trace's ops stay on the device that they were given.
+            place(call := Node(self._name, "Call"), [], device_stack.get(mode.store))
+            key = ((mode.store, call.device),) if call.device else key
         inputs: list[Any] = []
         try:
             values = self._parameters.bind(args, kwargs)
@@ -185,7 +189,7 @@ class Function(Generic[Result]):
     def _warn_of_retracing(self, key: Key) -> None:
         if self._warned:
             return
-        history = [(rest, trace) for (store, *rest), trace in self._history if store is key[0]]
+        history = [(rest, trace) for (store, *rest), trace in self._history if store == key[0]]
         signatures = [signature for signature, _ in history]
         if len(signatures) < _TRACES_BEFORE_WARNING:
             return

@@ -202,7 +202,7 @@ class orthogonal_initializer(Initializer):
         return _orthonormalize(draws) * self.gain
 
 
-@define_op(like_input, FLOAT, differentiable=False)
+@define_op(like_input, FLOAT, differentiable=False, on_host=True)
 def _orthonormalize(x: Array) -> Array:
     matrix = x.reshape(math.prod(x.shape[:-1]), x.shape[-1]).astype(np.float64)
     is_wide = len(matrix) < x.shape[-1]

@@ -354,6 +354,6 @@ class Variable(Operand, Stateful):
 
     def __repr__(self) -> str:
         cell: Any = self._handle.static_value()  # Where it is known without a session.
-        array = cell and cell.array
+        array = cell and cell.peek()
         value = "" if array is None else ":" + ("\n" if array.ndim > 1 else " ") + str(array)
         return f"<Variable {self.name!r} shape={self.shape} dtype={self.dtype}{value}>"

@@ -135,8 +135,8 @@ def test_the_environment_chooses_the_first_back_end_and_a_wrong_name_is_refused(
     program = "import minigraph; print(minigraph.get_backend())"
     environment = os.environ | {"MINIGRAPH_BACKEND": "numba"}
     assert subprocess.check_output([sys.executable, "-c", program], env=environment) == b"numba\n"
-    with pytest.raises(ValueError, match="'cuda' is not one of"):
-        mg.set_backend("cuda")
+    with pytest.raises(ValueError, match="'tpu' is not one of"):
+        mg.set_backend("tpu")
 
 
 def test_a_missing_extra_is_named(monkeypatch):

@@ -100,7 +100,7 @@ def test_the_rule_makes_nothing_up(tf, use):
         execute(use, tf)
 
 
-def test_the_only_device_is_the_processor(tf):
+def test_without_a_gpu_the_only_device_is_the_processor(tf, no_cupy):
     from tensorflow.python.client import device_lib
 
     [device] = device_lib.list_local_devices()

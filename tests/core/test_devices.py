@@ -3,6 +3,7 @@ import pytest
 import minigraph as mg
 from minigraph.testing import evaluate, run_in_graph_and_eager_modes
 
+pytestmark = pytest.mark.usefixtures("no_cupy")
 SOFT = mg.ConfigProto(allow_soft_placement=True)
 
 

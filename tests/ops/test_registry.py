@@ -23,11 +23,13 @@ from tests.data.examples import pipelines_and_summaries
 from tests.ops import examples
 
 # Copied on import, before any other test defines an op. Three have kernels that never run:
-# a feed, `vmap` and the servers' pass stand in for them. `tests/fusion` covers the fourth.
+# a feed, `vmap` and the servers' pass stand in for them. `tests/fusion` covers the fourth, and
+# `tests/gpu` those of its back end.
 OPS = {
     name: op
     for name, op in registry.items()
     if name not in ("Placeholder", "Guard", "Exchange", "Fused") and op.is_built_in
+    if not getattr(op.kernel, "__module__", "").startswith("minigraph.backends")
 }
 
 

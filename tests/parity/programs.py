@@ -6,7 +6,6 @@ scalar, a row of three, or a batch of such rows, so any two broadcast.
 """
 
 import numpy as np
-from hypothesis import strategies as st
 
 import minigraph as mg
 from minigraph import extend
@@ -56,17 +55,17 @@ NESTING = ["cond", "cond", "loop", "scan", "gradient", "grad", "jvp", "jacobian"
 NESTING += ["recompute", "rounding"]
 
 
-@st.composite
-def blocks(draw, depth=2, writes=True, size=6):
-    """`vmap` refuses a write to a variable, so there is none inside one."""
-    simple = SIMPLE + WRITING * writes
+def random_block(choose, depth=2, writes=True, size=6):
+    """`choose` picks from a sequence. `vmap` refuses writes to variables, so none is inside one."""
     block = []
-    for _ in range(draw(st.integers(1, size))):
-        kind = draw(st.sampled_from(simple + NESTING * bool(depth)))
-        numbers = draw(st.tuples(*[st.integers(0, 50)] * 3))
-        inner = blocks(depth - 1, writes and kind != "vmap", size=3)
+    for _ in range(choose(range(1, size + 1))):
+        kind = choose(SIMPLE + WRITING * writes + NESTING * bool(depth))
+        numbers = [choose(range(51)) for _ in range(3)]
         count = 2 if kind == "cond" else int(kind in NESTING)
-        block.append((kind, *numbers, *[draw(inner) for _ in range(count)]))
+        inner = [
+            random_block(choose, depth - 1, writes and kind != "vmap", 3) for _ in range(count)
+        ]
+        block.append((kind, *numbers, *inner))
     return block
 
 

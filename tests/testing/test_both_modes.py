@@ -87,18 +87,18 @@ def on_a_gpu():
         return evaluate(mg.Variable(1.0).initialized_value() + 1)
 
 
-def test_config_reaches_both_modes():
+def test_config_reaches_both_modes(no_cupy):
     with pytest.raises(mg.errors.InvalidArgumentError, match="no device"):
         run_in_graph_and_eager_modes(on_a_gpu)()
     run_in_graph_and_eager_modes(on_a_gpu, config=mg.ConfigProto(allow_soft_placement=True))()
 
 
 @run_in_graph_and_eager_modes(use_gpu=True)
-def test_use_gpu_falls_back_to_the_cpu():
+def test_use_gpu_falls_back_to_the_cpu(no_cupy):
     assert evaluate(mg.constant(1) + 1) == 2
 
 
-def test_force_gpu_fails_clearly():
+def test_force_gpu_fails_clearly(no_cupy):
     with pytest.raises(RuntimeError, match="needs a GPU"):
         run_in_graph_and_eager_modes(force_gpu=True)(lambda: None)()
 

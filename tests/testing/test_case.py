@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import minigraph as mg
 from minigraph import testing
@@ -40,6 +41,7 @@ class CaseTest(testing.TestCase):
         with self.test_session(graph=graph):
             self.assertIs(mg.constant(1).graph, graph)
 
+    @pytest.mark.usefixtures("no_cupy")
     @run_in_graph_and_eager_modes
     def test_sessions_run_tensors_in_both_modes(self):
         for opened in (self.session, self.test_session):

@@ -53,16 +53,20 @@ def floats_among(inputs):
     return [n for n, x in enumerate(inputs) if mg.as_dtype(x.dtype) in dtypes.FLOATS]
 
 
-@pytest.fixture(scope="module")
-def calls():
+def collected_calls(more=lambda: None):
     with mg.Graph().as_default(), mg.eager_mode(), extend.transforming(Collecting()) as seen:
         for function, inputs in (examples.SMOOTH | examples.NARROW).values():
             slope_of(slope_of(function))(*map(mg.constant, inputs))
         examples.without_gradients()
         examples.on_variables()
         examples.variable_gradients()
-        pipelines_and_summaries()
+        more()
     return {name: list(kept.values()) for name, kept in seen.calls.items()}
+
+
+@pytest.fixture(scope="module")
+def calls():
+    return collected_calls(pipelines_and_summaries)
 
 
 def variations(kind, x, random):

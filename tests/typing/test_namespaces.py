@@ -24,7 +24,7 @@ GATHERING = """
 # These also define things, and import some names only for that.
 FOR_OWN_USE = {
     ".contrib.eager": "Callable Function Layer Sequence blame convert_to_tensor data identity "
-    "unfrozen",
+    "unfrozen why_no_gpu",
     ".contrib.framework": "Array blame train",
     ".contrib.layers": "DTypeLike GraphKeys Iterable Regularizer Tensor add_n blame constant "
     "current_mode dtypes get_collection initializers",

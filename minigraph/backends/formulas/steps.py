@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from minigraph.backends.formulas.table import KINDS, LIKE_NUMPY, OUR_OWN, Formula, row_sum
-from minigraph.backends.formulas.values import Literal, Value, as_value
+from minigraph.backends.formulas.values import Setting, Value, as_value
 from minigraph.core.kinds import LIKE
 from minigraph.core.op import Attributes, Op
 from minigraph.core.promises import is_ours
@@ -65,7 +65,8 @@ class ByFormulas:
 
     def takes(self, step: Step, plan: Plan, role: Role) -> bool:
         op, output = step.op, plan.spec(step.output)
-        if (choose := op.chooser(self.backend)) and not is_ours(choose):
+        choose = op.chooser(self.backend)
+        if step.backend != self.backend or (choose and not is_ours(choose)):
             return False
         if not self.applies(op, list(map(plan.spec, step.inputs)), output, role):
             return False
@@ -88,7 +89,7 @@ class ByFormulas:
 def _operands(step: Step, plan: Plan, values: dict[Tensor, Value]) -> list[Any]:
     def operand(x: Tensor, is_read: bool) -> Any:
         if is_read and x in plan.constants and plan.spec(x).shape == ():
-            return Literal(x.dtype.numpy, plan.constants[x])
+            return Setting(x.dtype.numpy, plan.constants[x])
         return values[x] if is_read else plan.spec(x)
 
     kinds = step.op.kinds(len(step.inputs))

@@ -20,6 +20,7 @@ from minigraph.backends.formulas.values import (
     WIDTH,
     Literal,
     Reduction,
+    Setting,
     Value,
 )
 from minigraph.core import dtypes
@@ -68,7 +69,7 @@ def _zero_where(is_zero: Any, result: Any) -> Any:
 
 def _spread(x: Any, like: Any, axes: Any, keepdims: bool, mean: bool = False) -> Any:
     sizes = like.shape if axes is None else [like.shape[axis] for axis in axes]
-    return x / math.prod(sizes) if mean else x
+    return x / Setting(FLOAT, math.prod(sizes)) if mean else x
 
 
 def _power(x: Any, y: Any) -> Any:

@@ -57,6 +57,10 @@ class Literal(Value):
         self.value = value
 
 
+class Setting(Literal):
+    """One that differs between uses of a formula. A back end may make it an argument instead."""
+
+
 class Reduction(Value):
     """All of a row's `x`, combined, beginning with `start`."""
 
@@ -81,11 +85,14 @@ def _as_values(operands: Iterable[Any]) -> list[Value]:
     return [as_value(x, *dtypes[:1]) for x in operands]
 
 
-def in_order(results: Iterable[Value]) -> list[Value]:
-    """Return all the values that `results` come from, each after its operands."""
+def in_order(results: Iterable[Value], stop: Any = ()) -> list[Value]:
+    """Return `results` and all that they come from, each after its operands.
+
+    Values of the class `stop` count as known already.
+    """
     found, pending = set[Value](), list(results)
     while pending:
-        if (value := pending.pop()) not in found:
+        if (value := pending.pop()) not in found and not isinstance(value, stop):
             found.add(value)
             pending += value.operands
     return sorted(found, key=lambda value: value.number)

@@ -1,0 +1,124 @@
+"""What a plan needs to run on the GPU: copies to the host, and steps that need not wait for it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from minigraph.backends.cuda.draws import split_draw
+from minigraph.backends.cuda.kernels import GpuKernel, belongs_on_host, passes_through
+from minigraph.backends.cuda.replay import capture, to_host
+from minigraph.core import dtypes
+from minigraph.core.mode import current_mode
+from minigraph.core.op import Kernel
+from minigraph.core.resources import on_host
+from minigraph.core.tensor import Tensor, registry
+from minigraph.fusion.grouping import fuse
+from minigraph.fusion.warming import WarmingProgram
+from minigraph.graph.compiler import LastStage, Runnable, built_in_passes
+from minigraph.graph.plan import Plan, Step
+
+
+def compile_plan(plan: Plan, last_stage: LastStage | None, leaves_on_gpu: bool) -> Runnable:
+    """Return what runs a plan with steps on the GPU, once the other passes have had their turn."""
+    if last_stage:  # A user's own is promised NumPy's arrays, so every result comes back at once.
+        for step in [s for each in plan.walk() for s in each.steps if _is_on_gpu(s)]:
+            step.kernel = step.kernel if passes_through(step.op) else _fetching(step.runnable())
+        run = last_stage(plan)
+        return (lambda arrays: run(list(map(on_host, arrays)))) if callable(run) else run
+    for each in plan.walk():
+        _leave_rows_unsummed(each)
+        for step in list(each.steps):
+            if isinstance(step.kernel, GpuKernel):
+                split_draw(each, step)
+    for rewrite in built_in_passes:
+        rewrite(plan)
+    for each in plan.walk():
+        _copy_to_host(each, each is plan and not leaves_on_gpu)
+    return WarmingProgram(plan, _fuse_and_capture)
+
+
+def _fetching(kernel: Kernel) -> Kernel:
+    def fetched(*arrays: Any, **attributes: Any) -> Any:
+        result = kernel(*arrays, **attributes)
+        return list(map(on_host, result)) if type(result) is list else on_host(result)
+
+    return fetched
+
+
+def _fuse_and_capture(plan: Plan) -> None:
+    fuse(plan)
+    for each in list(plan.walk()):
+        capture(each)
+
+
+def _is_on_gpu(step: Step) -> bool:
+    specs = [x.spec for x in (*step.inputs, *step.outputs)]
+    return passes_through(step.op) or (
+        step.backend == "cuda" and not belongs_on_host(step.op, specs)
+    )
+
+
+def _takes_any_arrays(step: Step) -> bool:
+    """A kernel that a pass has chosen was written for NumPy's."""
+    is_ours = step.kernel is None or isinstance(step.kernel, GpuKernel)
+    return _is_on_gpu(step) and (is_ours or passes_through(step.op))
+
+
+def _copy_to_host(plan: Plan, results_too: bool) -> None:
+    """Add a step for each value that the host needs, unless that is certain to be there."""
+    steps: list[Step] = []
+    copies: dict[Any, Any] = {None: None}
+
+    def fetched(x: Tensor, user: Step) -> Tensor:
+        if x in copies or x in plan.constants or x.dtype.is_ref or x.dtype is dtypes.string:
+            return copies.get(x, x)
+        [step] = plan.record(lambda: to_host(current_mode().adopt(x)), user.operation)
+        step.kernel, copies[x] = to_host.kernel, step.output
+        steps.append(step)
+        return step.output
+
+    for step in plan.steps:
+        if not _takes_any_arrays(step):
+            step.inputs = [fetched(x, step) for x in step.inputs]
+        if not _is_on_gpu(step):
+            copies.update({y: y for y in step.outputs})
+        steps.append(step)
+    if results_too and steps:
+        plan.results = [fetched(y, steps[-1]) for y in plan.results]
+    plan.steps = steps
+
+
+def _leave_rows_unsummed(plan: Plan) -> None:
+    """Let a sparse update add up the rows of a repeated index itself, in the same order.
+
+    An optimizer does that with `unique`, whose result has a size that only the host can learn.
+    """
+    users: dict[Tensor, list[Step]] = defaultdict(list)
+    for step in plan.steps:
+        for x in step.inputs:
+            users[x].append(step)
+
+    def only_users(x: Tensor, *names: str) -> Sequence[Step]:
+        found = [] if x in plan.results or x.spec.optional else users[x]
+        is_match = len(found) == len(names) and all(
+            s.op.is_built_in and s.op.name.startswith(name) and _takes_any_arrays(s)
+            for s, name in zip(found, names, strict=True)
+        )
+        return found if is_match else []
+
+    for unique in [step for step in plan.steps if step.op is registry["Unique"]]:
+        distinct, positions = unique.outputs
+        match (
+            only_users(distinct, "Size", "SparseApply"),
+            only_users(positions, "UnsortedSegmentSum"),
+        ):
+            case [size, update], [adding] if (
+                adding.attributes.get("in_turn")
+                and only_users(size.output, "UnsortedSegmentSum") == [adding]
+                and only_users(adding.output, "SparseApply") == [update]
+                and adding.input.dtype is not dtypes.float16  # Its sums are rounded in between.
+            ):
+                originals = {distinct: unique.input, adding.output: adding.input}
+                update.inputs = [originals.get(x, x) for x in update.inputs]
+                update.attributes["summed"] = True
+                plan.steps = [s for s in plan.steps if s not in (unique, size, adding)]

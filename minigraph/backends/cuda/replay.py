@@ -1,0 +1,296 @@
+"""Runs of steps as CUDA graphs: their launches are recorded once, and then replayed without Python.
+
+A graph holds only addresses. So it has a *mailbox*, an array with a fixed place for each small
+input and each small result that the host wants. A run is one copy in, one launch and one copy out.
+"""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import cupy as cp
+import numpy as np
+
+from minigraph.backends.cuda.kernels import GpuKernel
+from minigraph.backends.cuda.launching import Recording, recording, together
+from minigraph.backends.cuda.variables import resident
+from minigraph.core import dtypes
+from minigraph.core.errors import kernel_failure
+from minigraph.core.kinds import INDEX, UNCHECKED
+from minigraph.core.mode import NOTHING, current_mode
+from minigraph.core.op import Effect, Op, define_op
+from minigraph.core.resources import VARIABLE_LOCK, Cell, on_host
+from minigraph.core.spec import Array, Spec, is_known
+from minigraph.core.tensor import Tensor
+from minigraph.graph.compiler import Runnable
+from minigraph.graph.emit import Program
+from minigraph.graph.operation import Operation
+from minigraph.graph.plan import Plan, Step
+
+_SMALL = 1 << 17  # Bytes. A larger array travels by itself, which saves copying it into the mail.
+
+
+@define_op(lambda x: x, UNCHECKED, on_host=True)
+def to_host(x: Any) -> Any:
+    return on_host(x)
+
+
+@define_op(lambda *_, graph: graph.body.result_specs, UNCHECKED, plain_attributes=False)
+def _cuda_graph(*arrays: Any, graph: "Replay") -> Sequence[Any]:
+    with VARIABLE_LOCK:
+        return graph.run(arrays)
+
+
+def _bytes(spec: Any) -> int:
+    return math.prod(spec.shape) * spec.dtype.size
+
+
+def _can_be_captured(plan: Plan, step: Step, made: Collection[Tensor]) -> bool:
+    """Its shapes must be the same in every run. `made` has the outputs of the graph so far."""
+    if step.op is to_host:
+        return step.input in made and _bytes(plan.spec(step.input)) <= _SMALL
+    kernel = step.kernel
+    if not isinstance(kernel, GpuKernel) or step.effects & (Effect.RANDOM | Effect.EXTERNAL):
+        return False
+    if kernel.may_stay_on_host and not any(x in made for x in step.inputs):
+        return False
+    pairs = zip(kernel.kinds, step.inputs, strict=True)
+    if any((kind.on_host or x.dtype.is_ref) and x not in plan.constants for kind, x in pairs):
+        return False
+    specs = [plan.spec(x) for x in (*step.inputs, *step.outputs)]
+    return all(
+        is_known(x.shape) and not x.optional and x.dtype is not dtypes.variant for x in specs
+    )
+
+
+def capture(plan: Plan, except_for: Collection[Op] = ()) -> None:
+    """Put one step in the place of each run of steps that a CUDA graph can hold."""
+    last_use = {x: n for n, step in enumerate(plan.steps) for x in step.inputs}
+    last_use |= dict.fromkeys(plan.results, math.inf)
+    steps, held, made, writes = list[Step](), list[Step](), dict[Tensor, None](), False
+
+    def release(now: int) -> None:
+        taken = {x: None for step in held for x in step.inputs}
+        inputs = [x for x in taken if x not in made and x not in plan.constants]
+        outputs = [y for y in made if last_use.get(y, -1) >= now]
+        graph = Replay(
+            Plan(plan.resources, plan.constants, plan.specs, inputs, [*held], outputs), except_for
+        )
+        [step] = plan.record(
+            lambda: current_mode().apply(_cuda_graph, [], {"graph": graph}, None), held[0].operation
+        )
+        step.inputs, step.outputs, step.kernel = inputs, outputs, _cuda_graph.kernel
+        steps.append(step)
+        held.clear()
+        made.clear()
+
+    for number, step in enumerate(plan.steps):
+        is_fetched = any(x in made and x.op.op is to_host for x in step.inputs)
+        if step.op not in except_for and not is_fetched and _can_be_captured(plan, step, made):
+            held.append(step)
+            made.update(dict.fromkeys(step.outputs))
+            writes |= Effect.WRITES in step.effects
+            continue
+        # A step that needs nothing of the graph so far can go before it, and need not end it.
+        harmless = Effect.RANDOM | Effect.FED | (Effect.NONE if writes else Effect.READS)
+        if held and (step.effects not in harmless or any(x in made for x in step.inputs)):
+            release(number)
+            writes = False
+        steps.append(step)
+    if held:
+        release(len(plan.steps))
+    plan.steps = steps
+
+
+class _Mailbox:
+    """Arrays side by side, on the GPU and on the host: first those that go in, then the others."""
+
+    def __init__(self, going_in: Sequence[Any], coming_out: Sequence[Any]) -> None:
+        self._specs = [*going_in, *coming_out]
+        self._starts = [0, *itertools.accumulate(-(-_bytes(x) // 16) * 16 for x in self._specs)]
+        middle, end = self._starts[len(going_in)], self._starts[-1]
+        self.there, self.here = cp.zeros(end + 16, np.uint8), np.zeros(end + 16, np.uint8)
+        self.inbox = self.there[:middle], self.here[:middle]
+        self.outbox = self.there[middle:end], self.here[middle:end]
+
+    def places(self, memory: Any) -> list[Any]:
+        return [
+            memory[start : start + _bytes(x)].view(x.dtype.numpy).reshape(x.shape)
+            for start, x in zip(self._starts, self._specs, strict=False)
+        ]
+
+
+class Replay:
+    """Runs `body` step by step once, which compiles its kernels, and from then on as a graph."""
+
+    def __init__(self, body: Plan, except_for: Collection[Op]) -> None:
+        self.body, self._except_for = body, except_for
+        self._run: Runnable = Program(body)
+        self._runs = 0
+
+    def run(self, arrays: Sequence[Any]) -> Sequence[Any]:
+        if self._runs == 1:
+            try:
+                self._run = CudaGraph(self.body)
+            except CannotCapture as error:  # So that op runs between smaller graphs.
+                capture(rest := dataclasses.replace(self.body), {*self._except_for, error.args[0]})
+                self._run = Program(rest)
+            except MemoryError:  # Step by step, it needs no memory of its own.
+                pass
+            self._runs += 1
+        results = self._run(arrays)
+        self._runs = self._runs or 1
+        return results
+
+
+class CannotCapture(Exception):
+    """The kernel of the op that this holds has to wait for the GPU."""
+
+
+class CudaGraph:
+    """The launches of a plan's steps, with the arrays whose addresses they hold."""
+
+    def __init__(self, body: Plan) -> None:
+        small = [x for x in body.parameters if _bytes(body.spec(x)) <= _SMALL]
+        fetched = [step.output for step in body.steps if step.op is to_host]
+        going_in, coming_out = (list(map(body.spec, each)) for each in (small, fetched))
+        self._mailbox = mailbox = _Mailbox(going_in, [*coming_out, Spec(dtypes.int64, (2,))])
+        (*there, fault), (*here, self._fault) = map(mailbox.places, (mailbox.there, mailbox.here))
+        places, mail = (dict(zip(small + fetched, each, strict=True)) for each in (there, here))
+        for x in set(body.parameters).difference(small):
+            places[x] = cp.zeros(body.spec(x).shape, x.dtype.numpy)
+        self._places = places
+        self._inputs: list[Any] = [(places[x], mail.get(x)) for x in body.parameters]
+        self._constants = {step: _constants_of(body, step) for step in body.steps}
+        constants = [x for each in self._constants.values() for x in each.values()]
+        self._cells = {cell: resident(cell) for cell in constants if isinstance(cell, Cell)}
+        # Later arrays must not be given the memory of the graph's temporary ones.
+        self._pool, stream = cp.cuda.MemoryPool(), cp.cuda.Stream(non_blocking=True)
+        state = Recording(fault, body.steps[0].operation)
+        try:
+            with stream, cp.cuda.using_allocator(self._pool.malloc):
+                try:
+                    recording.append(state)
+                    stream.begin_capture()  # From here on nothing runs: launches are only noted.
+                    values = self._record(body, places, state)
+                finally:
+                    recording.clear()
+                    self._graph = stream.end_capture()
+        except (RuntimeError, ValueError) as error:
+            raise CannotCapture(
+                next(s.op for s in body.steps if s.operation is state.operation)
+            ) from error
+        self._results = [mail[y] if y in fetched else values[y] for y in body.results]
+        self._checks, self._has_mail_out = state.checks, bool(state.checks or fetched)
+
+    def _record(
+        self, body: Plan, places: dict[Tensor, Array], state: Recording
+    ) -> dict[Tensor, Any]:
+        """Run the steps. A read of a variable is its very array, until that is about to change."""
+        last_use: dict[Tensor, Step | None] = {x: s for s in body.steps for x in s.inputs}
+        last_use |= dict.fromkeys(body.results)
+        values: dict[Tensor, Any] = {x: places[x] for x in body.parameters}
+        views: dict[Tensor, Cell] = {}
+
+        def run(step: Step) -> None:
+            state.operation, constants = step.operation, self._constants[step]
+            inputs = [
+                constants[n] if n in constants else values[x] for n, x in enumerate(step.inputs)
+            ]
+            if step.op is to_host:
+                return cp.copyto(places[step.output], cp.asarray(inputs[0]))
+            result = step.runnable()(*inputs, **body.keywords(step))
+            cells = [views.get(x) or body.constants.get(x) for x in step.inputs]
+            outputs = result if step.operation.returns_list else [result]
+            for y, value in zip(step.outputs, outputs, strict=False):
+                values[y] = value
+                for cell in cells:
+                    if isinstance(cell, Cell) and _is_view(value, cell):
+                        views[y] = cell
+
+        for steps in _in_batches(body):
+            written = {cell for step in steps for cell in _written_by(body, step)}
+            for x in [x for x, cell in views.items() if cell in written]:
+                values[x] = values[x].copy()
+                del views[x]
+            with together() if len(steps) > 1 else NOTHING:
+                list(map(run, steps))
+            for x in {x for step in steps for x in (*step.inputs, *step.outputs)}:
+                if last_use.get(x, steps[0]) in steps:  # Its memory can serve a later step.
+                    values.pop(x, None)
+                    views.pop(x, None)
+        return values
+
+    def __call__(self, arrays: Sequence[Any]) -> list[Array]:
+        for cell in self._cells:
+            if cell.array is not None:  # The host has written it, as a restore does.
+                resident(cell)
+        self._send(arrays)
+        self._graph.launch()
+        if self._has_mail_out:
+            there, here = self._mailbox.outbox
+            there.get(out=here)
+            if self._checks and (number := self._fault[0]):
+                self._raise(*self._checks[number - 1])
+        return [y.copy() for y in self._results]  # The next run overwrites the graph's own.
+
+    def _send(self, arrays: Sequence[Any]) -> None:
+        has_mail, on_gpu = False, []
+        for x, (there, here) in zip(arrays, self._inputs, strict=True):
+            if isinstance(x, cp.ndarray):
+                on_gpu.append((there, x))
+            elif here is None:
+                there.set(np.ascontiguousarray(x))
+            else:
+                here[...], has_mail = x, True
+        if has_mail:
+            there, here = self._mailbox.inbox
+            there.set(here)
+        for there, x in on_gpu:
+            cp.copyto(there, x)
+
+    def _raise(self, operation: Operation, dtype: Any, check: Callable[[Array], None]) -> None:
+        try:
+            check(self._fault[1:].view(dtype)[0, ...])
+        except ValueError as error:
+            failure = kernel_failure(str(operation), error, operation.location)
+            failure.op = operation
+            raise failure  # noqa: B904 (It sets the cause itself.)
+
+
+def _is_view(value: Any, cell: Cell) -> bool:
+    return isinstance(value, cp.ndarray) and cp.may_share_memory(value, cell.on_gpu)
+
+
+def _constants_of(plan: Plan, step: Step) -> dict[int, Any]:
+    """Return the step's constant inputs as its kernel takes them, by their positions."""
+    kernel: Any = step.kernel
+    known = [(n, plan.constants[x]) for n, x in enumerate(step.inputs) if x in plan.constants]
+    return {n: kernel.placed(kernel.kinds[n], value) for n, value in known}
+
+
+def _written_by(plan: Plan, step: Step) -> set[Cell]:
+    handles = [x for x in step.inputs if x.dtype.is_ref and Effect.WRITES in step.effects]
+    return {plan.constants[x] for x in handles}
+
+
+def _in_batches(plan: Plan) -> Iterator[list[Step]]:
+    """Yield the steps one by one, but together those that each update variables of their own."""
+    batch, cells, made = list[Step](), set[Cell](), set[Tensor]()
+    for step in plan.steps:
+        written = _written_by(plan, step)
+        is_one_launch = INDEX not in step.op.takes and all(
+            x.dtype.numpy != np.float16 for x in step.inputs
+        )
+        can_join = bool(written) and is_one_launch and step.op.is_built_in
+        if batch and not (can_join and cells.isdisjoint(written) and made.isdisjoint(step.inputs)):
+            yield batch
+            batch, cells, made = [], set(), set()
+        if can_join:
+            batch, cells, made = [*batch, step], cells | written, made | {*step.outputs}
+        else:
+            yield [step]
+    if batch:
+        yield batch

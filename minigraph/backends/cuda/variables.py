@@ -1,0 +1,202 @@
+"""Reading and writing variables, and adding up rows by their indices.
+
+A CUDA graph remembers addresses, so a variable's array never moves. Every write is in place, and a
+read is a copy. While a graph is captured, `replay.py` makes only the copies that are needed.
+"""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import cupy as cp
+import numpy as np
+
+from minigraph.backends.cuda.elementwise import Load, Writer
+from minigraph.backends.cuda.kernels import replaces, to_gpu
+from minigraph.backends.cuda.launching import (
+    THREADS,
+    blocks_for,
+    each,
+    fault,
+    launch,
+    recording,
+    require,
+)
+from minigraph.backends.formulas.values import DOUBLE
+from minigraph.core.resources import Cell
+from minigraph.core.spec import Array
+from minigraph.ops.handles import blend
+from minigraph.ops.summation import add_rows, for_sums, require_in_range, widen
+from minigraph.ops.updates import FORMULAS
+
+_QUICK_TO_RANK = 1 << 13  # Indices. For more, comparing every pair is slower than sorting.
+
+
+def resident(cell: Cell) -> Array:
+    """Return a variable's array on the GPU, after bringing it whatever the host has written."""
+    if cell.array is not None or cell.on_gpu is None:
+        value = cell.read()
+        if cell.on_gpu is None:
+            cell.on_gpu = cp.empty(cell.shape, cell.dtype)
+        cell.on_gpu.set(value)
+        cell.array = None
+    return cell.on_gpu
+
+
+@replaces("ReadVariable")
+def _snapshot(cell: Cell) -> Array:
+    return resident(cell) if recording else resident(cell).copy()
+
+
+@replaces("ResourceGather")
+def _(cell: Cell, indices: Array) -> Array:
+    require_in_range(indices, cell.shape[0])
+    return resident(cell).take(to_gpu(indices), 0)
+
+
+def _copy(target: Array, value: Array) -> None:
+    value = value.view(np.uint16) if value.dtype == np.float16 else value
+    each(target.size, "if (!fault[0]) x[i] = value[i];", x=target, value=value, fault=fault())
+
+
+@replaces("Assign")
+def _(cell: Cell, value: Array, returns: bool) -> Array | None:
+    target = cp.empty(cell.shape, cell.dtype) if cell.on_gpu is None else cell.on_gpu
+    _copy(target, value)
+    cell.on_gpu, cell.array = target, None
+    return _snapshot(cell) if returns else None
+
+
+def _write(cells: Sequence[Cell], code: str, value: Array, rows: Any = None, **given: Any) -> None:
+    """Run `code`, which changes `x0[at]`, `x1[at]` and so on by the number `g` from `value`.
+
+    `rows` has the arguments of `_in_turn`, for a write to only some rows.
+    """
+    arrays = list(map(resident, cells))
+    wide = list(map(widen, arrays))
+    given |= {f"x{n}": x for n, x in enumerate(wide)} | {"value": widen(value)}
+    if rows:
+        _in_turn(cells[0].shape, code, *rows, **given)
+    else:
+        code = f"if (!fault[0]) {{ int at = i; auto g = value[i];\n{code} }}"
+        each(arrays[0].size, code, fault=fault(), **given)
+    for array, changed in zip(arrays, wide, strict=True):
+        if changed is not array:
+            _copy(array, changed.astype(array.dtype))
+
+
+def _in_turn(shape: Any, code: str, indices: Array, summed: bool = False, /, **given: Any) -> None:
+    """Run `code` for each index and row, in their order, or once for the `summed` rows of an index.
+
+    Two threads must not write to one place. So the positions are sorted by their indices, and the
+    thread of an index's first position does the work of all the others too.
+    """
+    width, indices = math.prod(shape[1:]), to_gpu(indices).reshape(-1)
+    element = "value[order[p] * width + column]" if given["value"].ndim else "value[0]"
+    for_each = "for (; p < positions && indices[order[p]] == row; p++)"
+    if summed:
+        code = f"auto g = value[0]; g = 0; {for_each} g += {element};\n{code}"
+    else:
+        code = f"{for_each} {{ auto g = {element};\n{code} }}"
+    body = f"""int p = i / width, column = i % width;
+        long long row = indices[order[p]], at = row * width + column;
+        if (fault[0] || row < 0 || row >= height || (p && indices[order[p - 1]] == row)) return;
+        {code}"""
+    given |= {"positions": indices.size, "width": width, "height": shape[0], "fault": fault()}
+    each(indices.size * width, body, indices=indices, order=_order(indices), **given)
+
+
+def _order(indices: Array) -> Array:
+    """Return the positions, sorted by their indices. A warp counts those that come before one."""
+    if indices.size > _QUICK_TO_RANK:
+        return indices.argsort(kind="stable")
+    body = f"""int p = blockIdx.x * {THREADS // 32} + threadIdx.x / 32, before = 0;
+        if (p >= count) return;
+        for (int q = threadIdx.x % 32; q < count; q += 32)
+            before += x[q] < x[p] || (x[q] == x[p] && q < p);
+        for (int lanes = 16; lanes; lanes /= 2) before += __shfl_xor_sync(~0u, before, lanes);
+        order[before] = p;"""
+    order = cp.empty(indices.size, np.int32)
+    launch(blocks_for(order.size, THREADS // 32), body, x=indices, order=order, count=order.size)
+    return order
+
+
+@add_rows.register(cp.ndarray)
+def _add_rows(target: Array, indices: Array, rows: Array) -> None:
+    _in_turn(target.shape, "x[at] += g;", indices, x=(wide := widen(target)), value=widen(rows))
+    if wide is not target:
+        target[...] = wide
+
+
+@replaces("UnsortedSegmentSum")
+def _(data: Array, ids: Array, count: Array, in_turn: bool = False) -> Array:
+    def check(ids: Array) -> None:  # Rows with a negative id are dropped.
+        require_in_range(ids[ids >= 0], int(count), "segment id")
+
+    require(ids := to_gpu(ids), "x[i] < size", check, size=int(count))
+    dtype = data.dtype if in_turn else for_sums(data.dtype)
+    _add_rows(totals := cp.zeros((int(count), *data.shape[ids.ndim :]), dtype), ids, data)
+    return totals.astype(data.dtype, copy=False)
+
+
+def _assignment(op_name: str, code: str) -> None:
+    @replaces(op_name)
+    def _(cell: Cell, *inputs: Array, returns: bool) -> Array | None:
+        *indices, value = inputs
+        if indices:
+            require_in_range(indices[0], cell.shape[0])
+        _write([cell], code, value, indices)
+        return _snapshot(cell) if returns else None
+
+
+_assignment("AssignAdd", "x0[at] += g;")
+_assignment("AssignSub", "x0[at] -= g;")
+_assignment("ScatterAdd", "x0[at] += g;")
+_assignment("ScatterSub", "x0[at] -= g;")
+_assignment("ScatterUpdate", "x0[at] = g;")
+
+
+@functools.cache
+def _blending() -> str:
+    average, value, decay = (Load(DOUBLE, code) for code in ("x0[at]", "g", "decay[0]"))
+    blended: Any = blend(average, value, decay, 1 - decay)  # type: ignore[arg-type]
+    return f"if (enabled[0]) {{ {Writer().store([('x0[at]', blended)])} }}"
+
+
+@replaces("MovingAverage")
+def _(cell: Cell, value: Array, momentum: Array, enabled: Array) -> Array:
+    _write([cell], _blending(), value, decay=widen(momentum), enabled=enabled)
+    return _snapshot(cell)
+
+
+@functools.cache
+def _update_code(op_name: str, dtype: Any, settings: int, **options: Any) -> str:
+    """An optimizer's formula is the one that NumPy runs, called here on values."""
+    formula, count = FORMULAS[op_name]
+    places = [f"x{n}[at]" for n in range(count)]
+    codes = *places, "g", *(f"setting{n}[0]" for n in range(settings))
+    new: Any = formula(*[Load(np.promote_types(dtype, "f"), code) for code in codes], **options)
+    return Writer().store(list(zip(places, new, strict=True)))
+
+
+def _update(op_name: str, *inputs: Any, summed: bool = False, **options: Any) -> None:
+    count, rows = FORMULAS[op_name][1], None
+    cells, (grad, *settings) = inputs[:count], inputs[count:]
+    if op_name.startswith("Sparse"):
+        rows = settings.pop(0), summed
+        require_in_range(rows[0], cells[0].shape[0])
+    given = {f"setting{n}": widen(x) for n, x in enumerate(settings)}
+    _write(cells, _update_code(op_name, grad.dtype, len(settings), **options), grad, rows, **given)
+
+
+for _name in FORMULAS:
+    replaces(_name)(functools.partial(_update, _name))
+
+
+@replaces("SparseApplyAdam")
+def _(*inputs: Any, summed: bool = False) -> None:
+    cells, (rows, indices, *settings) = inputs[:3], inputs[3:]
+    require_in_range(indices, cells[0].shape[0])
+    _add_rows(grad := cp.zeros(cells[0].shape, rows.dtype), indices, rows)
+    _update("ApplyAdam", *cells, grad, *settings)

@@ -1,0 +1,59 @@
+"""The ways to run a program of `programs.py`, and the bits that each gives."""
+
+from unittest import mock
+
+import numpy as np
+
+import minigraph as mg
+from minigraph.fusion import warming
+from minigraph.fusion.blocks import InBlocks
+from minigraph.testing import evaluate
+from tests.parity.programs import Model
+
+
+def in_a_session(model, batches):
+    x = mg.placeholder(model.dtype, [None, 3])
+    fetches = model.step(x, model.forward)
+    mg.global_variables_initializer().run()
+    return [mg.get_default_session().run(fetches, {x: batch})[0] for batch in batches]
+
+
+def fused_in_a_session(model, batches):
+    """Even these small arrays count as large, and the plan as hot."""
+    with (
+        mock.patch.multiple(warming, RUNS=0, SECONDS=-np.inf),
+        mock.patch.object(InBlocks, "smallest", 2),
+        mock.patch("minigraph.fusion.blocks.BLOCK", 1),
+    ):
+        return in_a_session(model, batches)
+
+
+def eagerly(model, batches):
+    return [model.step(mg.constant(batch), model.forward)[0] for batch in batches]
+
+
+def under_function(model, batches):
+    signature = [mg.TensorSpec([None, 3], model.dtype)]
+    step = mg.function(lambda x: model.step(x, model.forward), signature)
+    return [step(batch)[0] for batch in batches]
+
+
+def with_a_tape_around_function(model, batches):
+    forward = mg.function(model.forward)
+    return [model.step(mg.constant(batch), forward)[0] for batch in batches]
+
+
+SESSIONS = in_a_session, fused_in_a_session
+
+
+def bits(way, block, optimizer, dtype, data_seed, steps=2):
+    random = np.random.default_rng(data_seed)
+    sizes = (4, 2) if data_seed % 4 == 3 else (4, 4)
+    batches = [random.normal(size=(rows, 3)).astype(dtype) for rows in (sizes * steps)[:steps]]
+    with mg.Graph().as_default(), mg.Session() if way in SESSIONS else mg.eager_mode():
+        model = Model(block, optimizer, dtype)
+        results = evaluate(way(model, batches))
+        variables = sorted(mg.global_variables(), key=lambda variable: variable.checkpoint_key)
+        named = dict(enumerate(mg.nest.flatten(results)))
+        named |= {variable.checkpoint_key: variable.eval() for variable in variables}
+    return {key: (x.dtype.name, x.shape, x.tobytes().hex()) for key, x in named.items()}
