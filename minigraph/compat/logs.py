@@ -50,6 +50,6 @@ def names() -> dict[str, Any]:
         "vlog": logger.log,
         "warn": logger.warning,
         "fatal": logger.critical,
-        "set_verbosity": logger.setLevel,
+        "set_verbosity": lambda v: logger.setLevel(v),
         "get_verbosity": logger.getEffectiveLevel,
     }

@@ -62,14 +62,6 @@ _INITIALIZERS = """
 """
 
 
-def _data() -> Names:
-    return public(data) | {
-        **pick(data.Dataset, "make_one_shot_iterator make_initializable_iterator"),
-        "get_output_types": lambda dataset: dataset.output_types,
-        "get_output_shapes": lambda dataset: dataset.output_shapes,
-    }
-
-
 def _test() -> Names:
     return {
         "TestCase": testing.TestCase,
@@ -90,7 +82,7 @@ _PUBLIC: Table = {
         pick(spellings, "as_bytes as_str as_text=as_str")
         | pick(methods, "dimension_value dimension_at_index")
     ),
-    "tf.data": _data,
+    "tf.data": all_of(data),
     "tf.data.experimental": all_of(AUTOTUNE=-1),
     "tf.debugging": some_of(mg, "Assert check_numerics is_finite is_inf is_nan"),
     "tf.dtypes": all_of(dtypes, cast=mg.cast),
@@ -110,7 +102,6 @@ _PUBLIC: Table = {
     "tf.losses": all_of(mg.losses, squeeze=mg.squeeze),
     "tf.math": all_of(mg.math),
     "tf.metrics": all_of(mg.metrics, squeeze=mg.squeeze, expand_dims=mg.expand_dims),
-    "tf.nest": some_of(mg.nest, "flatten map_structure pack_sequence_as"),
     "tf.nn": lambda: (
         public(mg.nn) | pick(spellings, "xw_plus_b batch_norm_with_global_normalization")
     ),

@@ -57,10 +57,8 @@ def map_structure(
     *structures: Any,
     check_types: bool = True,
     expand_composites: bool = False,
-    structure: Any = ...,
 ) -> Any:
     """Call `func` with one leaf of each structure, and nest the results as the first is nested."""
-    structures += () if structure is ... else (structure,)
     if not structures:
         raise blame("map_structure", ValueError("needs at least one structure"))
     for other in structures[1:]:

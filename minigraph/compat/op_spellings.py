@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import minigraph as mg
-from minigraph.compat import compositions, image_ops, logs, nests, pooling, spellings, triangular
+from minigraph.compat import compositions, image_ops, nests, pooling, spellings, triangular
 from minigraph.compat.assertions import ASSERTIONS, assert_all_finite
 from minigraph.compat.tables import Names, Table, pick, some_of
 from minigraph.ops import division
@@ -38,24 +38,19 @@ def _top_level() -> Names:
         **pick(division, "truncatediv realdiv=truncatediv"),
         **pick(replicas, "VariableAggregation VariableSynchronization"),
         **pick(triangular, "matrix_triangular_solve"),
-        "as_dtype": _AS_DTYPE,
+        **pick(spellings, "as_dtype"),
         "verify_tensor_all_finite": assert_all_finite,
     }
 
 
 def _data() -> Names:
-    dataset: Any = mg.data.Dataset
     return {
-        "make_one_shot_iterator": _with_keywords(dataset.make_one_shot_iterator, dataset="self"),
-        "make_initializable_iterator": _with_keywords(
-            dataset.make_initializable_iterator, dataset="self"
+        "make_one_shot_iterator": lambda dataset: dataset.make_one_shot_iterator(),
+        "make_initializable_iterator": lambda dataset, shared_name=None: (
+            dataset.make_initializable_iterator(shared_name)
         ),
-        "get_output_types": _with_keywords(
-            lambda dataset: dataset.output_types, dataset_or_iterator="dataset"
-        ),
-        "get_output_shapes": _with_keywords(
-            lambda dataset: dataset.output_shapes, dataset_or_iterator="dataset"
-        ),
+        "get_output_types": lambda dataset_or_iterator: dataset_or_iterator.output_types,
+        "get_output_shapes": lambda dataset_or_iterator: dataset_or_iterator.output_shapes,
     }
 
 
@@ -72,29 +67,24 @@ def _nn() -> Names:
     }
 
 
-_AS_DTYPE = _with_keywords(mg.as_dtype, type_value="value")
 _IMAGE_OPS = """
     convert_image_dtype crop_to_bounding_box grayscale_to_rgb pad_to_bounding_box
     per_image_standardization resize_image_with_crop_or_pad total_variation
     resize_with_crop_or_pad=resize_image_with_crop_or_pad
 """
-_NEST = {
-    **pick(nests, "assert_same_structure flatten is_nested"),
-    "map_structure": _with_keywords(nests.map_structure, function="func"),
-    "pack_sequence_as": _with_keywords(nests.pack_sequence_as, leaves="flat_sequence"),
-}
 
 # For a module such as "tf" or "tf.nn", what gathers more names for it. These take precedence over
 # those in `modules.py`, and a module that is not there is a new one.
 MORE: Table = {
     "tf": _top_level,
     "tf.data": _data,
-    "tf.dtypes": lambda: {"as_dtype": _AS_DTYPE},
-    "tf.logging": lambda: {"set_verbosity": _with_keywords(logs.get_logger().setLevel, v="level")},
+    "tf.dtypes": some_of(spellings, "as_dtype"),
     "tf.math": some_of(
         compositions, "log_sigmoid reduce_std reduce_variance scalar_mul zero_fraction"
     ),
-    "tf.nest": lambda: _NEST,
+    "tf.nest": some_of(
+        nests, "assert_same_structure flatten is_nested map_structure pack_sequence_as"
+    ),
     "tf.nn": _nn,
     "tf.random": some_of(compositions, "categorical"),
     "tf.train": some_of(compositions, "global_step"),

@@ -38,6 +38,10 @@ def arg_min(
     return minigraph.argmin(input, dimension, name=name, output_type=output_type)
 
 
+def as_dtype(type_value: Any) -> minigraph.DType:
+    return minigraph.as_dtype(type_value)
+
+
 def cast_to(dtype: minigraph.DType) -> Any:
     """Return `to_float`, or one of its kin."""
     return lambda x, name=None: minigraph.cast(x, dtype, name)

@@ -190,8 +190,6 @@ class Plan:
         self.awaited = {y for step in self.steps if step.operation in needed for y in step.outputs}
         return self
 
-    fill = prune  # Its name in the first release.
-
     def add_step(
         self, operation: Operation, fed: set[Tensor], needed: set[Any] | None = None
     ) -> Step:

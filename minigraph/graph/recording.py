@@ -79,8 +79,6 @@ class GraphMode(Mode):
         made = getattr(item, "location", None) or item.op.location
         return f"{item.name!r} belongs to a graph, and cannot be used in {where} (made at {made})"
 
-    explain_stranger = explain_misuse  # Its name in the first release.
-
     # Scopes
 
     def control_dependencies(

@@ -54,15 +54,6 @@ def test_a_debiased_average_counts_its_steps_across_eager_calls(tf, traced):
         assert [float(update(mg.constant(x))) for x in (3.0, 6.0)] == [3, 5]
 
 
-def test_an_average_with_the_released_keywords_keeps_its_results(tf):
-    assign = tf.python.training.moving_averages.assign_moving_average
-    with mg.eager_mode():
-        assert float(assign(mg.Variable(0.0), 8.0, momentum=0.75)) == 2
-        assert float(assign(mg.Variable(0.0), 8.0, 0.75, enabled=True)) == 2
-        assert float(assign(mg.Variable(0.0), 8.0, 0.75, enabled=False)) == 0
-        assert float(assign(mg.Variable(0.0), 8.0, 0.75, mg.constant(False))) == 0
-
-
 def test_an_empty_batch_does_not_count_towards_a_debiased_mean():
     with mg.Graph().as_default(), mg.eager_mode():
         norm = mg.make_template("net", slim.batch_norm, zero_debias_moving_mean=True)

@@ -17,8 +17,10 @@ def test_a_column_of_class_numbers_broadcasts_with_a_warning(tf):
     assert tf.Session().run(loss) == pytest.approx([1.3862944, 0])
 
 
-def test_an_argument_keeps_its_released_keyword_and_is_given_once(tf):
-    assert tf.nest.map_structure(function=abs, structure=[-1]) == [1]
-    assert tf.nest.pack_sequence_as([0], leaves=iter([1])) == [1]
+def test_an_argument_with_two_spellings_is_given_once(tf):
+    normalize = tf.nn.batch_norm_with_global_normalization
+    rest = {"m": [1.0], "v": [4.0], "beta": [0.0], "gamma": [1.0], "variance_epsilon": 0.0}
+    rest["scale_after_normalization"] = False
+    assert tf.Session().run([normalize(t=[5.0], **rest), normalize(input=[5.0], **rest)]) == [2, 2]
     with pytest.raises(TypeError, match="multiple values"):
-        tf.as_dtype(value="int8", type_value="int16")
+        normalize(t=[5.0], input=[5.0], **rest)
