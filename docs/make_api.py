@@ -54,6 +54,35 @@ _TASKS = {
     "Extending": "extend",
 }
 _TASK_OF = {module: task for task, modules in _TASKS.items() for module in modules.split()}
+# Members that have no underscore only because minigraph's other modules use them. The page leaves
+# them out, so they are free to change.
+INTERNAL = {
+    "Tensor": "anchor as_tensor bare static_value",
+    "IndexedSlices": "anchor as_tensor spec",
+    "TensorShape": "of",
+    "Graph": "explain_misuse require_member subgraph wait_for",
+    "Operation": "add_output effects is_stateful",
+    "Session": "resources",
+    "GradientTape": "is_watching recorded_calls",
+    "Variable": "anchor as_tensor cell fitting freeze make_trainable regularization_loss "
+    "regularize withdraw",
+    "VariableScope": "note_chosen_name qualify reopened stem_of",
+    "layers.AveragePooling2D": "pool",
+    "layers.MaxPooling2D": "pool",
+    "layers.Conv2D": "add_bias add_kernel_and_bias bias_and_activate check_channels input_channels",
+    "layers.Dense": "add_bias add_kernel_and_bias bias_and_activate",
+    "layers.DepthwiseConv2D": "add_depthwise_kernel",
+    "layers.LayerNormalization": "standardize",
+    "rnn.BasicRNNCell": "add_affine",
+    "rnn.GRUCell": "add_affine",
+    "rnn.LSTMCell": "add_affine is_plain",
+    "data.Iterator": "initializable one_shot",
+    "distribute.ParameterServers": "exchange resources_for tell",
+    "testing.TestCase": "graph_of_set_up",
+    "extend.Op": "chooser is_built_in kinds",
+    "extend.Plan": "add_step",
+    "extend.Step": "verified",
+}
 _PROPERTIES = (property, functools.cached_property)
 _INTRODUCTION = """# API reference
 
@@ -139,7 +168,7 @@ def _summary(value: Any) -> str:
     return "A dtype." if isinstance(value, minigraph.DType) else "A constant."
 
 
-def _members(cls: type, listed: set[int]) -> Iterator[str]:
+def _members(path: str, cls: type, listed: set[int]) -> Iterator[str]:
     """Yield a line for each method that no listed base has, and one for undocumented members."""
     bases = [base for base in cls.__mro__[1:] if id(base) in listed]
     members = {}
@@ -148,9 +177,9 @@ def _members(cls: type, listed: set[int]) -> Iterator[str]:
     if issubclass(cls, Operand) and cls is not minigraph.Tensor:
         yield "  - It has the operators and the NumPy-style methods of `Tensor`."
         members = {name: each for name, each in members.items() if name in vars(cls)}
-    undocumented = []
+    internal, undocumented = INTERNAL.get(path, "").split(), []
     for name, member in sorted(members.items()):
-        if name.startswith("_") or any(hasattr(base, name) for base in bases):
+        if name.startswith("_") or name in internal or any(hasattr(base, name) for base in bases):
             continue
         if inspect.isfunction(member) or isinstance(member, staticmethod | classmethod):
             shown, summary = name + _signature(getattr(cls, name)), _summary(getattr(cls, name))
@@ -204,7 +233,7 @@ def reference() -> str:
     listed = {id(value) for _, value in objects}
     sections: dict[str, list[str]] = defaultdict(list, {task: [] for task in _TASKS})
     for paths, value in objects:
-        members = _members(value, listed) if inspect.isclass(value) else ()
+        members = _members(paths[0], value, listed) if inspect.isclass(value) else ()
         sections[_task(paths[0], value)] += [_line(paths, value), *members]
     anchors = {task: task.lower().replace(",", "").replace(" ", "-") for task in sections}
     parts = [_INTRODUCTION, " · ".join(f"[{task}](#{anchors[task]})" for task in sections) + "\n"]

@@ -1,6 +1,7 @@
 """`docs/api.md` is what `docs/make_api.py` writes, and that has every public name once."""
 
 import collections
+import operator
 import pathlib
 import re
 import sys
@@ -44,6 +45,15 @@ def test_classes_list_their_methods_but_not_the_stand_ins_that_give_hints():
     assert "  - `run(fetches, feed_dict=None" in page
     assert "`zero_grad" not in page
     assert " at 0x" not in page
+
+
+def test_internal_members_exist_and_are_left_out():
+    entries = re.split(r"^- ", make_api.reference(), flags=re.MULTILINE)
+    for path, names in make_api.INTERNAL.items():
+        cls = operator.attrgetter(path)(mg)
+        (entry,) = [entry for entry in entries if entry.startswith(f"[`{path}`]")]
+        shown = re.findall(r"(?:^  - |`, )`(\w+)", entry, re.MULTILINE)
+        assert [name for name in names.split() if name in shown or not hasattr(cls, name)] == []
 
 
 @pytest.mark.parametrize(
