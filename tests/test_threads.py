@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import minigraph as mg
+from minigraph.core.resources import VARIABLE_LOCK, Cell
 
 
 @pytest.fixture(autouse=True)
@@ -23,6 +24,63 @@ def together(jobs):
     start = threading.Barrier(len(jobs))
     with ThreadPoolExecutor(len(jobs)) as pool:
         return list(pool.map(lambda job: (start.wait(60), job())[1], jobs))
+
+
+def another_thread_can_take_the_lock():
+    def attempt():
+        if is_free := VARIABLE_LOCK.acquire(blocking=False):
+            VARIABLE_LOCK.release()
+        return is_free
+
+    return together([attempt]) == [True]
+
+
+def on_another_back_end(v, session, saver, path):
+    @mg.extend.find_op("AssignAdd").kernel_for("doubling")
+    def choose(*specs, **attributes):
+        return lambda cell, value, returns: np.add(cell.read(), 2 * value, out=cell.writable())
+
+    mg.set_backend("doubling")  # The `backend` fixture sets it back.
+    assert session.run(v.assign_add([1.0, 1.0])).tolist() == [3, 4]
+
+
+USES_OF_A_VARIABLE = {
+    "read": lambda v, session, saver, path: session.run(v * 2),
+    "assign": lambda v, session, saver, path: session.run(v.assign([3.0, 4.0])),
+    "assign_add": lambda v, session, saver, path: session.run(v.assign_add([1.0, 1.0])),
+    "scatter_add": lambda v, session, saver, path: session.run(mg.scatter_add(v, [0], [1.0])),
+    "minimize": lambda v, session, saver, path: session.run(
+        mg.train.GradientDescentOptimizer(0.1).minimize(mg.reduce_sum(v * v))
+    ),
+    "back end": on_another_back_end,
+    "eval": lambda v, session, saver, path: v.eval(session),
+    "load": lambda v, session, saver, path: v.load([3.0, 4.0], session),
+    "save": lambda v, session, saver, path: saver.save(session, path),
+    "restore": lambda v, session, saver, path: saver.restore(session, path),
+}
+
+
+@pytest.mark.parametrize("use", USES_OF_A_VARIABLE.values(), ids=USES_OF_A_VARIABLE)
+def test_other_threads_are_shut_out_while_a_variable_is_used(use, monkeypatch, tmp_path):
+    """A race shows only by luck, so another thread tries the lock at each access to the cell."""
+    was_free = []
+
+    def probed(access):
+        def probe(*arguments):
+            was_free.append(another_thread_can_take_the_lock())
+            return access(*arguments)
+
+        return probe
+
+    v, saver = mg.Variable([1.0, 2.0]), mg.train.Saver()
+    with mg.Session() as session:
+        session.run(v.initializer)
+        path = saver.save(session, tmp_path / "model")
+        for name in ("read", "writable", "assign"):
+            monkeypatch.setattr(Cell, name, probed(getattr(Cell, name)))
+        use(v, session, saver, path)
+    assert set(was_free) == {False}
+    assert another_thread_can_take_the_lock()
 
 
 def test_eight_threads_on_one_session_lose_no_update():
