@@ -12,9 +12,27 @@ import minigraph
 
 PACKAGE = pathlib.Path(minigraph.__file__).parent
 WRITTEN_ONCE = ["ops", "autodiff", "variables", "layers", "train", "slim", "losses.py"]
-WRITTEN_ONCE += ["batching", "transforms"]
+WRITTEN_ONCE += ["batching", "transforms", "rnn", "nn", "metrics.py"]
 MODE_NAMES = {"executing_eagerly", "eager_mode", "graph_mode", "EagerMode", "EagerTensor"}
 MODE_NAMES |= {"GraphMode", "GraphTensor", "Graph", "Operation", "Session", "EagerStore"}
+# An eager tensor's `graph` is None, so to read it is to learn the mode. These functions may.
+READS_OF_A_GRAPH = {
+    # These have a branch, a loop's body, a session or a batch of `vmap` in hand.
+    "inside: block.graph",
+    "_end_blocks: blocks[0].graph",
+    "_find: hasattr(sess, 'graph')",
+    "_find: sess.graph",
+    "_guard: self._pred.graph",
+    "owns: x.graph",
+    # These pass it on, or go through it to its store.
+    "_create: self._handle.graph",
+    "__init__: parts[0].graph",
+    "_set_trainable: updates[0].graph",
+    # These do tell the modes apart, but change no number.
+    "unbroadcast: grad.graph",  # It skips an op that would do nothing.
+    "_without_methods: x.graph",  # NumPy is refused a graph's variable.
+    "__getstate__: x.graph",  # A copy of a layer leaves out the losses of a trace.
+}
 
 
 def sources(*parts):
@@ -28,6 +46,19 @@ def names_in(source):
             yield getattr(node, field, None)
 
 
+def reads_of_a_graph(node, function="<module>"):
+    """Yield `function: expression` for each read of an attribute `graph`, however it is used."""
+    match node:
+        case ast.FunctionDef(name=name):
+            function = name
+        case ast.Attribute(attr="graph", ctx=ast.Load()):
+            yield f"{function}: {ast.unparse(node)}"
+        case ast.Call(func=ast.Name("getattr" | "hasattr"), args=[_, ast.Constant("graph"), *_]):
+            yield f"{function}: {ast.unparse(node)}"
+    for child in ast.iter_child_nodes(node):
+        yield from reads_of_a_graph(child, function)
+
+
 @pytest.mark.parametrize("part", WRITTEN_ONCE)
 def test_ops_layers_and_optimizers_never_ask_for_the_mode(part):
     files = sources(part)
@@ -38,6 +69,25 @@ def test_ops_layers_and_optimizers_never_ask_for_the_mode(part):
 
 def test_the_search_for_mode_questions_would_find_one():
     assert MODE_NAMES.intersection(names_in("if mg.executing_eagerly(): pass"))
+
+
+def test_ops_layers_and_optimizers_do_not_tell_the_mode_from_a_tensors_graph():
+    trees = [ast.parse(file.read_text("utf-8")) for file in sources(*WRITTEN_ONCE)]
+    assert {read for tree in trees for read in reads_of_a_graph(tree)} == READS_OF_A_GRAPH
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "if inputs.graph is None: pass",
+        "return 1 if inputs.graph else 2",
+        "graph = inputs.graph",
+        "is_eager = not getattr(inputs, 'graph', None)",
+    ],
+)
+def test_the_search_for_reads_of_a_graph_would_find_one(line):
+    (read,) = reads_of_a_graph(ast.parse(f"def call(self, inputs):\n    {line}"))
+    assert read.startswith("call: ") and read not in READS_OF_A_GRAPH
 
 
 def test_no_module_imports_an_underscored_name():
