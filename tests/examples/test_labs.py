@@ -1,4 +1,4 @@
-"""Each lab fails as given and passes solved. Run this file to write the labs from the solutions."""
+"""Each lab fails as given and passes solved."""
 
 import ast
 import functools
@@ -13,14 +13,10 @@ import sys
 import pytest
 
 import minigraph as mg
+from examples.make_labs import GAP, SOLUTIONS, write_labs
 
 ROOT = pathlib.Path(__file__).parents[2]
-LABS = ROOT / "examples" / "labs"
-NAMES = sorted(path.name for path in (LABS / "solutions").glob("*.py"))
-GAP = re.compile(
-    r"^( +)(# ---- Your code for step (\d) begins\.\n)(.*?)^(\1# ---- Your code ends\.\n)",
-    re.DOTALL | re.MULTILINE,
-)
+NAMES = sorted(path.name for path in SOLUTIONS.glob("*.py"))
 WHAT_EACH_PRINTS = {
     "1_backward_pass.py": r"After 300 steps, (9[5-9]|100)% of the points",
     "2_scheduler.py": r"early sees \[100.0, 120.0\].*'pay'.*\nlate sees \[120.0\].*Races: \[\]",
@@ -35,11 +31,15 @@ each_lab = pytest.mark.parametrize("name", NAMES)
 
 
 def solution(name):
-    return (LABS / "solutions" / name).read_text("utf-8")
+    return (SOLUTIONS / name).read_text("utf-8")
 
 
-def with_empty_gaps(source):
-    return GAP.sub(r"\1\2\1raise NotImplementedError\n\5", source)
+@pytest.fixture(scope="module")
+def labs(tmp_path_factory):
+    """The folder that a student gets."""
+    folder = tmp_path_factory.mktemp("course") / "labs"
+    subprocess.run([sys.executable, ROOT / "examples" / "make_labs.py", folder], check=True)
+    return folder
 
 
 @functools.cache
@@ -61,16 +61,26 @@ def run_step(source, step, change=lambda names: None):
             return
 
 
-def test_every_lab_has_a_solution_and_a_place_on_the_lecturers_page():
-    assert sorted(path.name for path in LABS.glob("*.py")) == NAMES == list(WHAT_EACH_PRINTS)
+def test_every_lab_has_a_solution_and_a_place_on_the_lecturers_page(labs):
+    assert sorted(path.name for path in labs.glob("*.py")) == NAMES == list(WHAT_EACH_PRINTS)
     page = (ROOT / "docs" / "teaching.md").read_text("utf-8")
-    assert [name for name in NAMES if f"examples/labs/{name}" not in page] == []
+    assert [name for name in NAMES if f"examples/labs/solutions/{name}" not in page] == []
+
+
+def test_writing_the_labs_again_keeps_a_students_work(tmp_path, capsys):
+    (tmp_path / NAMES[0]).write_text("my answers", "utf-8")
+    write_labs(tmp_path)
+    assert (tmp_path / NAMES[0]).read_text("utf-8") == "my answers"
+    assert sorted(path.name for path in tmp_path.iterdir()) == NAMES
+    assert f"Kept {tmp_path / NAMES[0]}" in capsys.readouterr().out
 
 
 @each_lab
-def test_a_lab_differs_from_its_solution_only_in_the_gaps(name):
-    given = (LABS / name).read_text("utf-8")
-    assert given == with_empty_gaps(solution(name)), "run tests/examples/test_labs.py as a script"
+def test_a_lab_differs_from_its_solution_only_in_the_gaps(name, labs):
+    given = (labs / name).read_text("utf-8")
+    assert GAP.sub("", given) == GAP.sub("", solution(name))
+    answers = [gap[4].strip() for gap in GAP.finditer(given)]
+    assert answers == ["raise NotImplementedError"] * given.count("# ---- Your code ends")
     steps = sorted({gap[3] for gap in GAP.finditer(given)})
     assert steps == re.findall(r"@lab\.check\((\d)", given) == re.findall(r"## Step (\d)", given)
     assert f"Lab(steps={len(steps)})" in given
@@ -78,8 +88,8 @@ def test_a_lab_differs_from_its_solution_only_in_the_gaps(name):
 
 
 @each_lab
-def test_as_given_a_lab_fails_and_says_what_to_do_even_when_copied_alone(name, tmp_path):
-    shutil.copy(LABS / name, tmp_path)
+def test_as_given_a_lab_fails_and_says_what_to_do_even_when_copied_alone(name, labs, tmp_path):
+    shutil.copy(labs / name, tmp_path)
     environment = os.environ | {"PYTHONPATH": str(pathlib.Path(mg.__file__).parents[1])}
     run = subprocess.run(
         [sys.executable, name], cwd=tmp_path, env=environment, capture_output=True, text=True
@@ -87,14 +97,14 @@ def test_as_given_a_lab_fails_and_says_what_to_do_even_when_copied_alone(name, t
     assert (run.returncode, run.stderr) == (1, "")
     assert set(re.findall(r"^Step \d, .*: (.*)", run.stdout, re.MULTILINE)) == {"to do"}
     line = int(re.search(r"Fill the gap in `\w+`, at line (\d+)", run.stdout)[1])
-    assert "step 1 begins" in (LABS / name).read_text("utf-8").splitlines()[line - 2]
+    assert "step 1 begins" in (labs / name).read_text("utf-8").splitlines()[line - 2]
     assert "Next: do step 1" in run.stdout
 
 
 @each_lab
 def test_solved_a_lab_passes_and_shows_its_point(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(shutil.copy(LABS / "solutions" / name, tmp_path), run_name="__main__")
+    runpy.run_path(shutil.copy(SOLUTIONS / name, tmp_path), run_name="__main__")
     printed = capsys.readouterr().out
     assert re.search(r"All \d steps pass", printed)
     assert re.search(WHAT_EACH_PRINTS[name], printed), printed
@@ -171,8 +181,3 @@ def test_a_likely_mistake_gets_its_own_hint(case, capsys):
 @cases("lab_alternatives.txt")
 def test_another_right_answer_passes(case, capsys):
     assert try_answer(case, capsys)[0].endswith(": passed")
-
-
-if __name__ == "__main__":
-    for name in NAMES:
-        (LABS / name).write_text(with_empty_gaps(solution(name)), "utf-8")

@@ -1,0 +1,37 @@
+"""Write the labs for students: `python examples/make_labs.py [folder]`.
+
+A lab is its solution with the gaps emptied, so only the solutions are kept in the repository.
+"""
+
+import argparse
+import pathlib
+import re
+
+LABS = pathlib.Path(__file__).with_name("labs")
+SOLUTIONS = LABS / "solutions"
+GAP = re.compile(
+    r"^( +)(# ---- Your code for step (\d) begins\.\n)(.*?)^(\1# ---- Your code ends\.\n)",
+    re.DOTALL | re.MULTILINE,
+)
+
+
+def with_empty_gaps(solution: str) -> str:
+    return GAP.sub(r"\1\2\1raise NotImplementedError\n\5", solution)
+
+
+def write_labs(folder: pathlib.Path) -> None:
+    """Write each lab that `folder` lacks. One that is there may hold a student's work."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for solution in sorted(SOLUTIONS.glob("*.py")):
+        lab = folder / solution.name
+        if lab.exists():
+            print(f"Kept {lab}; delete it to start again")
+        else:
+            lab.write_text(with_empty_gaps(solution.read_text("utf-8")), "utf-8")
+            print(f"Wrote {lab}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Write the labs, with their gaps empty.")
+    parser.add_argument("folder", nargs="?", type=pathlib.Path, default=LABS)
+    write_labs(parser.parse_args().folder)
