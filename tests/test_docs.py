@@ -10,7 +10,8 @@ import pytest
 import minigraph as mg
 
 ROOT = pathlib.Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"]
+PAGES += sorted((ROOT / "docs").glob("*.md"))
 # A block of Python, and the block right after it that shows what it prints, if there is one.
 CODE = re.compile(r"^```python\n(.*?)^```(?:\s*^```output\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

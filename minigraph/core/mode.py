@@ -55,8 +55,10 @@ class Mode(ABC):
     # Scopes
 
     @abstractmethod
-    def control_dependencies(self, inputs: Iterable[Any] | None) -> AbstractContextManager[Any]:
-        """Make the ops of a block wait for `inputs`."""
+    def control_dependencies(
+        self, control_inputs: Iterable[Any] | None
+    ) -> AbstractContextManager[Any]:
+        """Make the ops of a block wait for `control_inputs`."""
 
     @abstractmethod
     def scope_name(self, name: str) -> str:

@@ -85,7 +85,9 @@ class EagerMode(Mode):
             raise ValueError(tensor.graph.explain_misuse(tensor, "eager mode"))
         return tensor
 
-    def control_dependencies(self, inputs: Iterable[Any] | None) -> AbstractContextManager[Any]:
+    def control_dependencies(
+        self, control_inputs: Iterable[Any] | None
+    ) -> AbstractContextManager[Any]:
         return NOTHING
 
     def scope_name(self, name: str) -> str:

@@ -82,13 +82,12 @@ class GraphMode(Mode):
     # Scopes
 
     def control_dependencies(
-        self, inputs: Iterable[Any] | None = None, *, control_inputs: Iterable[Any] | None = None
+        self, control_inputs: Iterable[Any] | None
     ) -> AbstractContextManager[Any]:
-        inputs = control_inputs if inputs is None else inputs  # TensorFlow's word for them.
-        if inputs is None:
+        if control_inputs is None:
             return _waiting_for.set(self, ())
         operations = dict.fromkeys(_waiting_for.get(self))
-        for item in inputs:
+        for item in control_inputs:
             if item is not None and not isinstance(item, (Operand, Operation)):
                 raise blame("control_dependencies", TypeError(f"{item!r} is no tensor or op"))
             try:
