@@ -87,9 +87,10 @@ class Compiler:
 
     def compile(self, shapes: Shapes | None) -> Any:
         plan = self.checked_plan(shapes)
+        used_gpu = plan.uses_gpu  # Then its arguments may be there, whatever the passes remove.
         for rewrite in passes_for(plan):
             rewrite(plan)
-        if any(step.backend == "cuda" for each in plan.walk() for step in each.steps):
+        if used_gpu or plan.uses_gpu:
             return gpu().compile_plan(plan, _pipeline.get()[1], self._leaves_on_gpu)
         return (_pipeline.get()[1] or usual_last_stage[0])(plan)
 

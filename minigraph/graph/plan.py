@@ -163,6 +163,10 @@ class Plan:
         self.results = [replacements.get(tensor, tensor) for tensor in self.results]
         self.awaited = {replacements.get(tensor, tensor) for tensor in self.awaited}
 
+    @property
+    def uses_gpu(self) -> bool:
+        return any(step.backend == "cuda" for plan in self.walk() for step in plan.steps)
+
     def walk(self) -> Iterator[Plan]:
         """Yield this plan and all that are nested in it, outer ones first."""
         yield self

@@ -154,7 +154,7 @@ SMALL_POWERS = 2, 3, 4
 
 def _power(x: Array, y: Array, out: Array | None = None) -> Array:
     """NumPy's general routine takes up to a hundred times as long as a few products."""
-    if x.dtype.kind == "i" and (y < 0).any():
+    if x.dtype.kind == "i" and x.size and (y < 0).any():
         raise ValueError("an integer has no negative power; cast it to a float type")
     if y.ndim or is_on_gpu(y) or x.dtype.char not in "fd" or float(y) not in SMALL_POWERS:
         return np.power(x, y, out)

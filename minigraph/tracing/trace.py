@@ -120,8 +120,7 @@ class Trace(Subgraph):
         arrays, borrows = [], False
         uses_gpu = self._uses_gpu.get(Op.backend)
         if uses_gpu is None:
-            steps = [step for plan in self._make_plan().walk() for step in plan.steps]
-            uses_gpu = self._uses_gpu[Op.backend] = any(s.backend == "cuda" for s in steps)
+            uses_gpu = self._uses_gpu[Op.backend] = self._make_plan().uses_gpu
         for x in inputs:
             if isinstance(x, EagerTensor):
                 arrays.append(gpu().arrays_of([x])[0] if uses_gpu else x.array)

@@ -1,5 +1,7 @@
 """The registry's sweep on the GPU: every op against the CPU, and replayed against eager mode."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -15,8 +17,10 @@ from tests.gpu.comparing import (
 from tests.ops import examples
 from tests.ops.test_edge_values import (  # noqa: F401
     PURE,
+    edge_values,
+    mismatches,
+    outputs_and_gradients,
     test_a_zero_gradient_stays_zero_whatever_the_slope,
-    test_an_op_and_its_gradient_give_what_float64_gives,
     test_an_op_and_its_gradient_take_an_empty_axis,
     test_an_op_on_integers_is_right_if_the_result_fits,
     trial,
@@ -71,6 +75,18 @@ def test_an_op_gives_what_the_cpu_gives_and_can_be_replayed(name, calls, graphs)
             is_idle = op.is_identity or op.changes_only_shape
             if reads_floats and not is_idle and name not in WAITING:
                 assert any(name in graph for graph in graphs)
+
+
+@pytest.mark.parametrize("name", PURE)
+def test_an_op_and_its_gradient_give_what_float64_gives(trial):  # noqa: F811
+    """A GPU takes a subnormal result for zero, so a gradient that is computed from one is lost."""
+    op, examples, random = trial
+    for (inputs, attributes), dtype in itertools.product(examples, (np.float16, np.float32)):
+        for values in edge_values(op, inputs, dtype, random):
+            for found in mismatches(op, inputs, attributes, values, dtype, random):
+                [y], _ = outputs_and_gradients(op, inputs, attributes, values, np.float64)
+                is_subnormal = (y != 0) & (abs(y) < np.finfo(np.float32).tiny)
+                assert found.startswith("float32 result 1") and is_subnormal.any(), found
 
 
 @pytest.mark.parametrize("label", EXAMPLES)

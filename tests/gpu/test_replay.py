@@ -188,6 +188,60 @@ def test_other_bad_values_get_the_cpus_errors(runner, function, good, bad, messa
     step(good)
 
 
+def test_a_failed_step_draws_only_the_numbers_that_came_before_its_fault(runner):
+    def noisy(ids):
+        rows = mg.gather(mg.random_uniform([3]) + mg.random_normal([3]), ids)
+        return rows + mg.random_uniform([1]) + mg.random_normal([1]) + mg.nn.dropout(rows, 0.5)
+
+    def results_of(step):
+        results = []
+        for _ in range(4):
+            results.append(step(np.int32([1])))
+            with pytest.raises(mg.errors.InvalidArgumentError):
+                step(np.int32([3]))
+        return results
+
+    mg.set_random_seed(2)
+    on_gpu = results_of(runner(noisy, np.int32([1])))
+    assert_same_bits(
+        on_gpu, eagerly(lambda: mg.set_random_seed(2) or results_of(noisy), [], "/cpu:0")
+    )
+
+
+def test_a_write_before_a_fault_of_the_hosts_stands(runner):
+    count = mg.Variable(0.0)
+
+    def counted(ids):
+        with mg.control_dependencies([count.assign_add(1.0)]):
+            return mg.gather([5, 6, 7], ids)
+
+    step = runner(counted, np.int32([0]))
+    assert [step(np.int32([n]))[0] for n in range(3)] == [5, 6, 7]
+    with pytest.raises(mg.errors.InvalidArgumentError):
+        step(np.int32([9]))
+    assert evaluate(count) == 4
+
+
+def test_a_function_runs_though_the_passes_leave_the_gpu_nothing():
+    @mg.function
+    def shifted(x):
+        same = mg.identity(x)
+        with mg.device("/cpu:0"):
+            return same + 1
+
+    with mg.eager_mode():
+        assert [shifted(mg.constant([1.0, n])).numpy()[1] for n in range(3)] == [1, 2, 3]
+
+
+def test_an_upload_that_does_not_fit_is_out_of_memory(monkeypatch):
+    def too_large(array):
+        raise MemoryError("out of memory")
+
+    with mg.eager_mode(), pytest.raises(mg.errors.ResourceExhaustedError, match="to the GPU"):
+        monkeypatch.setattr("minigraph.backends.cuda.kernels._uploaded", too_large)
+        mg.constant([1.0, 2.0]) + 1
+
+
 @run_in_graph_and_eager_modes
 def test_running_out_of_memory_leaves_the_session_working():
     w = mg.Variable([1.0])

@@ -116,6 +116,27 @@ def _(x: Array, keep: Array, noise: Array, seed: Seed, resources: Resources) -> 
     return _mask_from.kernel(start, keep, noise)
 
 
+class EarlyDraw:
+    """A draw that goes before a graph, though `position` of the graph's steps came first.
+
+    If one of those fails, the CPU would not have drawn, and so the numbers are put back.
+    """
+
+    def __init__(self, step: Step, position: int) -> None:
+        self.position, kernel = position, step.runnable()
+
+        def noting(*arrays: Array, **options: Any) -> Any:
+            kind = options.get("kind", step.op.name)
+            generator = stream_for(kind, options["seed"], options["resources"]).bit_generator
+            self._before = generator, generator.state
+            return kernel(*arrays, **options)
+
+        step.kernel = noting
+
+    def take_back(self) -> None:
+        generator, generator.state = self._before
+
+
 def split_draw(plan: Plan, step: Step) -> None:
     """Make two steps of a draw: the host's, and one that a CUDA graph can hold."""
     if step.op is registry["RandomUniform"]:

@@ -15,6 +15,7 @@ import numpy as np
 
 from minigraph.control_flow.loop import value_in_turn
 from minigraph.core import dtypes
+from minigraph.core.errors import kernel_failure
 from minigraph.core.kinds import LIKE, Kind
 from minigraph.core.op import Attributes, Effect, Function, Kernel, Op, Specs, foreign_backends
 from minigraph.core.promises import held_to
@@ -189,7 +190,10 @@ def arrays_of(tensors: Sequence[Any], op: Op | None = None) -> list[Any]:
             array, spec = x.array, x.spec
             is_sent = spec.shape and spec.dtype in dtypes.ELEMENTS and not _is_few(spec)
             if is_sent and not (op and op.kinds(len(tensors))[number] is LIKE):
-                with VARIABLE_LOCK:
-                    array = x.on_gpu = _uploaded(array)
+                try:
+                    with VARIABLE_LOCK:
+                        array = x.on_gpu = _uploaded(array)
+                except MemoryError as error:
+                    raise kernel_failure("copying to the GPU", error)  # noqa: B904
         arrays.append(array)
     return arrays

@@ -118,13 +118,15 @@ def together() -> Iterator[None]:
     for first in range(0, len(jobs), _MOST_TOGETHER):
         code, merged, blocks = "", dict[str, Any](), 0
         for n, (count, body, arguments) in enumerate(jobs[first : first + _MOST_TOGETHER]):
-            arguments = {"count": count, "start": blocks, **arguments}
-            code += f"""{{ {" ".join(f"auto {name} = {name}_{n};" for name in arguments)}
-                int i = (int(blockIdx.x) - start) * {THREADS} + threadIdx.x;
-                if (i < 0) return;
-                if (i < count) {{ {body} return; }} }}\n"""
+            end = blocks + blocks_for(count)
+            arguments = {"count": count, "start": blocks, "end": end, **arguments}
+            code += f"""if (blockIdx.x < end_{n}.n) {{
+                {" ".join(f"auto {name} = {name}_{n};" for name in arguments)}
+                int i = (blockIdx.x - start.n) * {THREADS} + threadIdx.x;
+                if (i < count) {{ {body} }}
+                return; }}\n"""
             merged |= {f"{name}_{n}": x for name, x in arguments.items()}
-            blocks += blocks_for(count)
+            blocks = end
         launch(blocks, code, **merged)
 
 

@@ -13,11 +13,12 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
+from minigraph.backends.cuda.draws import EarlyDraw
 from minigraph.backends.cuda.kernels import GpuKernel
 from minigraph.backends.cuda.launching import Recording, recording, together
 from minigraph.backends.cuda.variables import resident
 from minigraph.core import dtypes
-from minigraph.core.errors import kernel_failure
+from minigraph.core.errors import OpError, kernel_failure
 from minigraph.core.kinds import INDEX, UNCHECKED
 from minigraph.core.mode import NOTHING, current_mode
 from minigraph.core.op import Effect, Op, define_op
@@ -47,14 +48,14 @@ def _bytes(spec: Any) -> int:
     return math.prod(spec.shape) * spec.dtype.size
 
 
-def _can_be_captured(plan: Plan, step: Step, made: Collection[Tensor]) -> bool:
+def _can_be_captured(plan: Plan, step: Step, made: Collection[Tensor], writes: bool) -> bool:
     """Its shapes must be the same in every run. `made` has the outputs of the graph so far."""
     if step.op is to_host:
         return step.input in made and _bytes(plan.spec(step.input)) <= _SMALL
     kernel = step.kernel
     if not isinstance(kernel, GpuKernel) or step.effects & (Effect.RANDOM | Effect.EXTERNAL):
         return False
-    if kernel.may_stay_on_host and not any(x in made for x in step.inputs):
+    if kernel.may_stay_on_host and not writes and not any(x in made for x in step.inputs):
         return False
     pairs = zip(kernel.kinds, step.inputs, strict=True)
     if any((kind.on_host or x.dtype.is_ref) and x not in plan.constants for kind, x in pairs):
@@ -70,34 +71,40 @@ def capture(plan: Plan, except_for: Collection[Op] = ()) -> None:
     last_use = {x: n for n, step in enumerate(plan.steps) for x in step.inputs}
     last_use |= dict.fromkeys(plan.results, math.inf)
     steps, held, made, writes = list[Step](), list[Step](), dict[Tensor, None](), False
+    early: list[EarlyDraw] = []
 
     def release(now: int) -> None:
         taken = {x: None for step in held for x in step.inputs}
         inputs = [x for x in taken if x not in made and x not in plan.constants]
         outputs = [y for y in made if last_use.get(y, -1) >= now]
-        graph = Replay(
-            Plan(plan.resources, plan.constants, plan.specs, inputs, [*held], outputs), except_for
-        )
+        body = Plan(plan.resources, plan.constants, plan.specs, inputs, [*held], outputs)
+        graph = Replay(body, except_for, [*early])
         [step] = plan.record(
             lambda: current_mode().apply(_cuda_graph, [], {"graph": graph}, None), held[0].operation
         )
         step.inputs, step.outputs, step.kernel = inputs, outputs, _cuda_graph.kernel
         steps.append(step)
         held.clear()
+        early.clear()
         made.clear()
 
     for number, step in enumerate(plan.steps):
         is_fetched = any(x in made and x.op.op is to_host for x in step.inputs)
-        if step.op not in except_for and not is_fetched and _can_be_captured(plan, step, made):
+        is_allowed = step.op not in except_for and not is_fetched
+        if is_allowed and _can_be_captured(plan, step, made, writes):
             held.append(step)
             made.update(dict.fromkeys(step.outputs))
             writes |= Effect.WRITES in step.effects
             continue
         # A step that needs nothing of the graph so far can go before it, and need not end it.
+        # After a write it must not read, nor compute: an error would keep the write from happening.
         harmless = Effect.RANDOM | Effect.FED | (Effect.NONE if writes else Effect.READS)
-        if held and (step.effects not in harmless or any(x in made for x in step.inputs)):
+        can_go_first = step.effects in harmless and (step.effects or not writes)
+        if held and not (can_go_first and made.keys().isdisjoint(step.inputs)):
             release(number)
             writes = False
+        elif held and Effect.RANDOM in step.effects and step.op.is_built_in:
+            early.append(EarlyDraw(step, len(held)))
         steps.append(step)
     if held:
         release(len(plan.steps))
@@ -125,8 +132,8 @@ class _Mailbox:
 class Replay:
     """Runs `body` step by step once, which compiles its kernels, and from then on as a graph."""
 
-    def __init__(self, body: Plan, except_for: Collection[Op]) -> None:
-        self.body, self._except_for = body, except_for
+    def __init__(self, body: Plan, except_for: Collection[Op], early: list[EarlyDraw]) -> None:
+        self.body, self._except_for, self._early = body, except_for, early
         self._run: Runnable = Program(body)
         self._runs = 0
 
@@ -140,7 +147,13 @@ class Replay:
             except MemoryError:  # Step by step, it needs no memory of its own.
                 pass
             self._runs += 1
-        results = self._run(arrays)
+        try:
+            results = self._run(arrays)
+        except OpError as error:
+            for draw in reversed(self._early):
+                if error.op in [step.operation for step in self.body.steps[: draw.position]]:
+                    draw.take_back()
+            raise
         self._runs = self._runs or 1
         return results
 
