@@ -127,14 +127,14 @@ class EarlyDraw:
 
         def noting(*arrays: Array, **options: Any) -> Any:
             kind = options.get("kind", step.op.name)
-            generator = stream_for(kind, options["seed"], options["resources"]).bit_generator
-            self._before = generator, generator.state
+            self._generator = stream_for(kind, options["seed"], options["resources"]).bit_generator
+            self._state = self._generator.state
             return kernel(*arrays, **options)
 
         step.kernel = noting
 
     def take_back(self) -> None:
-        generator, generator.state = self._before
+        self._generator.state = self._state
 
 
 def split_draw(plan: Plan, step: Step) -> None:
