@@ -4,7 +4,7 @@ import importlib as _importlib
 import types as _types
 import typing as _typing
 
-from minigraph import control_flow as _control_flow  # These five add to the core's registries.
+from minigraph import control_flow as _control_flow
 from minigraph import diagnostics as _diagnostics
 from minigraph import errors, layers, losses, metrics, nest, nn, resource_variable_ops, rnn, train
 from minigraph import fusion as _fusion

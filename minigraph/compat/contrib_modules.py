@@ -3,11 +3,12 @@
 from types import ModuleType
 
 import minigraph as mg
-from minigraph import contrib, data
+from minigraph import data
+from minigraph.compat import contrib
+from minigraph.compat.contrib import layer_tools, learning, model_analyzer, preprocessing
+from minigraph.compat.contrib.block_cells import LSTMBlockCell
 from minigraph.compat.op_spellings import MORE
 from minigraph.compat.tables import Names, Table, all_of, public, some_of
-from minigraph.contrib import layer_tools, learning, model_analyzer, preprocessing
-from minigraph.contrib.block_cells import LSTMBlockCell
 from minigraph.data import mnist
 from minigraph.ops.control_flow import constant_value
 

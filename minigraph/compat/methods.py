@@ -13,7 +13,7 @@ from minigraph.core.tensor_shape import Dimension, TensorShape, UnknownDimension
 from minigraph.eager.tensor import EagerTensor
 from minigraph.graph.graph import Graph
 from minigraph.graph.operation import Operation
-from minigraph.graph_def import NodeDef
+from minigraph.summary.graph_def import NodeDef
 from minigraph.train.optimizer import Optimizer, hook_spellings, step_values
 from minigraph.variables.variable import Variable
 

@@ -15,7 +15,7 @@ from minigraph.compat.private_names import PRIVATE
 from minigraph.compat.tables import Later, Names, Table, all_of, merged, pick, public, some_of
 from minigraph.core import dtypes
 from minigraph.core.devices import GPU, why_no_gpu
-from minigraph.graph_def import NodeDef
+from minigraph.summary.graph_def import NodeDef
 
 VERSION = "1.15.5"  # Scripts compare it, so it is the one whose meaning minigraph follows.
 

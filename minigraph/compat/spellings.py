@@ -4,8 +4,8 @@ from typing import Any
 
 import minigraph
 from minigraph.core.tensor import Operand, Tensor, TensorLike
-from minigraph.graph_def import GraphDef
 from minigraph.summary import SUMMARIES
+from minigraph.summary.graph_def import GraphDef
 
 
 class GraphKeys(minigraph.GraphKeys):

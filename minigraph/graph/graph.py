@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterable
 from contextlib import AbstractContextManager
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from minigraph.context import block
 from minigraph.core import devices, scopes
@@ -11,7 +11,9 @@ from minigraph.core.store import Store
 from minigraph.core.tensor import Operand, Tensor
 from minigraph.graph.operation import Operation, refuse_copying
 from minigraph.graph.recording import GraphMode
-from minigraph.graph_def import GraphDef, NodeDef
+
+if TYPE_CHECKING:
+    from minigraph.summary.graph_def import GraphDef
 
 
 class Graph(GraphMode):
@@ -81,8 +83,10 @@ class Graph(GraphMode):
     def get_operations(self) -> list[Operation]:
         return list(self.operations)
 
-    def as_graph_def(self, *, add_shapes: bool = False) -> GraphDef:
+    def as_graph_def(self, *, add_shapes: bool = False) -> "GraphDef":
         """Describe the operations so far. Their `output_shapes` are there whether asked or not."""
+        from minigraph.summary.graph_def import GraphDef, NodeDef
+
         return GraphDef(list(map(NodeDef.of, self.operations)))
 
     def get_operation_by_name(self, name: str) -> Operation:

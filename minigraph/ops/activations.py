@@ -1,5 +1,6 @@
 """The nonlinearities between layers, and the bias before them."""
 
+import weakref
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,6 @@ from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import buffers
 from minigraph.ops.arguments import either_name, static_int
 from minigraph.ops.elementwise import universal_op
-from minigraph.ops.label_mistakes import note_softmax
 from minigraph.ops.logic import select
 from minigraph.ops.masking import keep_where, zero_or_product, zero_or_quotient
 from minigraph.ops.reductions import reduce_sum
@@ -198,6 +198,15 @@ def _softmax(logits: Array, axis: int) -> Array:
 def _(call: Call, grad: Tensor) -> Tensor:
     mean = reduce_sum(zero_or_product(grad, call.output), call.attributes["axis"], True)
     return zero_or_product(grad - mean, call.output)
+
+
+# One element at most. A cross-entropy warns if that is given to it as logits.
+latest_softmax: list[weakref.ref[Tensor]] = []
+
+
+def note_softmax(probabilities: Tensor) -> Tensor:
+    latest_softmax[:] = [weakref.ref(probabilities)]
+    return probabilities
 
 
 def softmax(

@@ -1,23 +1,16 @@
 """The usual mistakes with a cross-entropy's labels and logits, and what to say about each."""
 
-import weakref
 from typing import Any
 
 import numpy as np
 
 from minigraph.advice import warn_once
 from minigraph.core.tensor import Operand, Tensor
-
-_latest_softmax: list[weakref.ref[Tensor]] = []  # One element at most.
-
-
-def note_softmax(probabilities: Tensor) -> Tensor:
-    _latest_softmax[:] = [weakref.ref(probabilities)]
-    return probabilities
+from minigraph.ops.activations import latest_softmax
 
 
 def warn_of_second_softmax(logits: Any) -> None:
-    if any(latest() is logits for latest in _latest_softmax):
+    if any(latest() is logits for latest in latest_softmax):
         warn_once(
             "these logits have been through a softmax, and the loss applies another, which makes "
             "learning slow. Leave the softmax out of the model's last layer"

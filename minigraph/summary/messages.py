@@ -9,7 +9,7 @@ import numpy as np
 
 from minigraph.core.spec import Array
 from minigraph.extras import import_extra
-from minigraph.graph_def import GraphDef
+from minigraph.summary.graph_def import GraphDef
 
 _MODULES = {"Summary": "summary_pb2", "Event": "event_pb2", "GraphDef": "graph_pb2"}
 _RED = (255, 0, 0, 255)

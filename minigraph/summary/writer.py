@@ -12,7 +12,7 @@ from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.tensor import Tensor
 from minigraph.extras import import_extra
 from minigraph.graph.graph import Graph
-from minigraph.graph_def import GraphDef
+from minigraph.summary.graph_def import GraphDef
 from minigraph.summary.messages import message_class, serialized_graph
 
 _numbers = itertools.count()

@@ -19,7 +19,7 @@ from minigraph.train.optimizer import Hyperparameter, Optimizer
 from minigraph.train.slots import dtype_for_squares
 from minigraph.variables.variable import Variable
 
-_SETTINGS = ("learning_rate", "weight_decay", "beta1", "beta2", "epsilon")
+_ADAMW_SETTINGS = ("learning_rate", "weight_decay", "beta1", "beta2", "epsilon")
 
 
 class AdamWOptimizer(Optimizer):
@@ -50,7 +50,7 @@ class AdamWOptimizer(Optimizer):
     ) -> None:
         super().__init__(use_locking, name)
         values: tuple[Any, ...] = (learning_rate, weight_decay, beta1, beta2, epsilon)
-        for setting, value in zip(_SETTINGS, values, strict=True):
+        for setting, value in zip(_ADAMW_SETTINGS, values, strict=True):
             limit = 1 if setting.startswith("beta") else math.inf
             if isinstance(value, Real) and not 0 <= float(value) < limit:
                 raise blame(name, ValueError(f"{setting} must be in [0, {limit}), but is {value}"))
@@ -80,7 +80,9 @@ class AdamWOptimizer(Optimizer):
 
     def _step(self, adam: Op, var: Variable, *gradient: Tensor) -> Any:
         # In float32, `1 - beta2 ** t` would keep only four digits in the first steps.
-        rate, decay, beta1, beta2, epsilon = (self._get_hyper(x, dtypes.float64) for x in _SETTINGS)
+        rate, decay, beta1, beta2, epsilon = (
+            self._get_hyper(x, dtypes.float64) for x in _ADAMW_SETTINGS
+        )
         shrinking = []
         if not (self._is_excluded and self._is_excluded(var)):
             shrinking.append(var.assign_sub(cast(rate * decay, var.dtype) * var, read_value=False))

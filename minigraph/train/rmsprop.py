@@ -11,7 +11,7 @@ from minigraph.train.optimizer import Hyperparameter, Optimizer
 from minigraph.train.slots import dtype_for_squares
 from minigraph.variables.variable import Variable
 
-_SETTINGS = ("learning_rate", "decay", "momentum", "epsilon")
+_RMSPROP_SETTINGS = ("learning_rate", "decay", "momentum", "epsilon")
 
 
 class RMSPropOptimizer(Optimizer):
@@ -36,7 +36,7 @@ class RMSPropOptimizer(Optimizer):
     ) -> None:
         super().__init__(use_locking, name)
         for setting, value in zip(
-            _SETTINGS, (learning_rate, decay, momentum, epsilon), strict=True
+            _RMSPROP_SETTINGS, (learning_rate, decay, momentum, epsilon), strict=True
         ):
             self._set_hyper(setting, value)
         self._centered = centered
@@ -54,7 +54,7 @@ class RMSPropOptimizer(Optimizer):
 
     def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
         op = updates.apply_centered_rms_prop if self._centered else updates.apply_rms_prop
-        return op(*self._handles(var), grad, *map(self._get_hyper, _SETTINGS))
+        return op(*self._handles(var), grad, *map(self._get_hyper, _RMSPROP_SETTINGS))
 
     def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
         op = (
@@ -62,4 +62,4 @@ class RMSPropOptimizer(Optimizer):
             if self._centered
             else updates.sparse_apply_rms_prop
         )
-        return op(*self._handles(var), grad, indices, *map(self._get_hyper, _SETTINGS))
+        return op(*self._handles(var), grad, indices, *map(self._get_hyper, _RMSPROP_SETTINGS))

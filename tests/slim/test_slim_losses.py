@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import minigraph as mg
-from minigraph.slim import losses
+from minigraph.compat.slim import losses
 from minigraph.testing import evaluate, run_in_graph_and_eager_modes
 
 SCORES = np.array([[0.2, 0.7], [0.9, 0.4], [0.5, 0.1]], np.float32)

@@ -1,39 +1,36 @@
 """TF-Slim: models as plain functions, with `arg_scope` for the arguments that layers share."""
 
-from minigraph.slim import losses
-from minigraph.slim.arg_scopes import (
+from minigraph.compat.slim import losses
+from minigraph.compat.slim.arg_scopes import (
     add_arg_scope,
     arg_scope,
     arg_scope_func_key,
     current_arg_scope,
     has_arg_scope,
 )
-from minigraph.slim.devices import VariableDeviceChooser, variable_device
-from minigraph.slim.end_points import collect_named_outputs, convert_collection_to_dict
-from minigraph.slim.example_norms import group_norm, instance_norm, layer_norm
-from minigraph.slim.layers import (
+from minigraph.compat.slim.conventions import collect_named_outputs, convert_collection_to_dict
+from minigraph.compat.slim.layers import (
+    avg_pool2d,
     conv2d,
     conv2d_transpose,
+    dropout,
+    flatten,
     fully_connected,
+    max_pool2d,
+    one_hot_encoding,
     repeat,
     separable_conv2d,
+    softmax,
     stack,
     xavier_initializer,
 )
-from minigraph.slim.normalization import batch_norm
-from minigraph.slim.restoring import assign_from_checkpoint_fn
-from minigraph.slim.stateless import (
-    avg_pool2d,
-    dropout,
-    flatten,
-    max_pool2d,
-    one_hot_encoding,
-    softmax,
-)
-from minigraph.slim.variables import (
+from minigraph.compat.slim.normalization import batch_norm, group_norm, instance_norm, layer_norm
+from minigraph.compat.slim.variables import (
     MODEL_VARIABLES,
     VARIABLES_TO_RESTORE,
+    VariableDeviceChooser,
     add_model_variable,
+    assign_from_checkpoint_fn,
     get_model_variables,
     get_trainable_variables,
     get_unique_variable,
@@ -44,6 +41,7 @@ from minigraph.slim.variables import (
     global_step,
     model_variable,
     variable,
+    variable_device,
 )
 from minigraph.train.step_counter import (
     create_global_step,

@@ -1,7 +1,8 @@
 """The names that TensorFlow 1.x kept under `contrib`."""
 
-from minigraph import data, rnn, slim
-from minigraph.contrib import (
+from minigraph import data, rnn
+from minigraph.compat import slim
+from minigraph.compat.contrib import (
     eager,
     framework,
     layers,

@@ -3,9 +3,7 @@
 from typing import Any
 
 from minigraph import nest, train
-from minigraph.core.errors import blame
-from minigraph.core.spec import Array
-from minigraph.slim import (
+from minigraph.compat.slim import (
     VariableDeviceChooser,
     add_arg_scope,
     add_model_variable,
@@ -26,6 +24,8 @@ from minigraph.slim import (
     model_variable,
     variable,
 )
+from minigraph.core.errors import blame
+from minigraph.core.spec import Array
 
 __all__ = [
     "VariableDeviceChooser", "add_arg_scope", "add_model_variable", "arg_scope",

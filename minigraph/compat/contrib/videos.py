@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from minigraph.annotations import Integers
+from minigraph.compat.slim import add_arg_scope, collect_named_outputs, xavier_initializer
+from minigraph.compat.slim.layers import kernel_layer
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.scopes import name_scope
@@ -21,8 +23,6 @@ from minigraph.ops.convolution import conv2d
 from minigraph.ops.joining import concat, pad
 from minigraph.ops.pooling import avg_pool, max_pool
 from minigraph.ops.shapes import reshape, shape, transpose
-from minigraph.slim import add_arg_scope, collect_named_outputs, xavier_initializer
-from minigraph.slim.layers import kernel_layer
 from minigraph.variables.initializers import InitializerLike, zeros_initializer
 from minigraph.variables.regularizers import Regularizer
 from minigraph.variables.variable_scopes import Reuse, VariableScope

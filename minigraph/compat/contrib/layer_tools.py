@@ -2,6 +2,15 @@
 
 from typing import Any
 
+from minigraph.compat.slim.conventions import (
+    NamedOutputs,
+    append_tensor_alias,
+    collect_named_outputs,
+    convert_collection_to_dict,
+    gather_tensors_aliases,
+    get_tensor_aliases,
+    get_variable_collections,
+)
 from minigraph.core.errors import blame
 from minigraph.core.tensor import Operand
 from minigraph.core.tensor_shape import ShapeLike, TensorShape
@@ -9,15 +18,6 @@ from minigraph.layers.arguments import known_size
 from minigraph.ops import control_flow
 from minigraph.ops.arguments import static_ints
 from minigraph.ops.control_flow import Branch
-from minigraph.slim.conventions import get_variable_collections
-from minigraph.slim.end_points import (
-    NamedOutputs,
-    append_tensor_alias,
-    collect_named_outputs,
-    convert_collection_to_dict,
-    gather_tensors_aliases,
-    get_tensor_aliases,
-)
 
 __all__ = [
     "NamedOutputs", "append_tensor_alias", "channel_dimension", "collect_named_outputs",

@@ -3,16 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from minigraph.contrib.videos import avg_pool3d, conv3d, convolution3d, max_pool3d
-from minigraph.core import dtypes
-from minigraph.core.dtypes import DTypeLike
-from minigraph.core.errors import blame
-from minigraph.core.mode import current_mode
-from minigraph.core.store import GraphKeys
-from minigraph.core.tensor import Tensor
-from minigraph.ops.arithmetic import add_n
-from minigraph.ops.constants import constant
-from minigraph.slim import (
+from minigraph.compat.contrib.videos import avg_pool3d, conv3d, convolution3d, max_pool3d
+from minigraph.compat.slim import (
     avg_pool2d,
     batch_norm,
     conv2d,
@@ -34,6 +26,14 @@ from minigraph.slim import (
     stack,
     xavier_initializer,
 )
+from minigraph.core import dtypes
+from minigraph.core.dtypes import DTypeLike
+from minigraph.core.errors import blame
+from minigraph.core.mode import current_mode
+from minigraph.core.store import GraphKeys
+from minigraph.core.tensor import Tensor
+from minigraph.ops.arithmetic import add_n
+from minigraph.ops.constants import constant
 from minigraph.variables import initializers
 from minigraph.variables.collections import get_collection
 from minigraph.variables.regularizers import Regularizer

@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from minigraph.compat.slim.arg_scopes import add_arg_scope
 from minigraph.core import devices, dtypes
+from minigraph.core.devices import Node, merge_devices
 from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.store import GraphKeys
 from minigraph.core.tensor_shape import ShapeLike
-from minigraph.slim.arg_scopes import add_arg_scope
-from minigraph.slim.devices import variable_device
+from minigraph.train import Saver
+from minigraph.train.checkpoints.archive import PathLike
 from minigraph.train.step_counter import get_global_step
 from minigraph.variables.collections import get_collection, unfrozen
 from minigraph.variables.constraints import Constraint
@@ -22,6 +24,56 @@ from minigraph.variables.sharing import find_or_make, get_variable
 from minigraph.variables.table import shared_variables
 from minigraph.variables.variable import Variable
 from minigraph.variables.variable_scopes import get_variable_scope
+
+# Choosing a device for each variable.
+
+
+class VariableDeviceChooser:
+    """A device function that gives the next parameter server on each call.
+
+    Without servers it gives just `placement`. `num_tasks` is another name for their number.
+    TensorFlow 1.15 spells `ps_device` as `job_name`, and `placement` as the last three.
+    """
+
+    def __init__(
+        self,
+        num_parameter_servers: int = 0,
+        ps_device: str = "/job:ps",
+        placement: str = "CPU:0",
+        *,
+        num_tasks: int = 0,
+        job_name: str | None = None,
+        device_type: str | None = None,
+        device_index: int | None = None,
+        replica: int | None = None,
+    ) -> None:
+        if job_name is not None:
+            ps_device = f"/job:{job_name}"
+        if device_type is not None or device_index is not None:
+            placement = f"{device_type or 'CPU'}:{device_index or 0}"
+        if replica is not None:
+            placement = merge_devices(f"/replica:{replica}", placement)
+        self._count, self._next_task = num_parameter_servers or num_tasks, 0
+        self._ps_device, self._placement = ps_device, placement
+
+    def __call__(self, op: Any) -> str:
+        if not self._count:
+            return merge_devices(self._placement)
+        task, self._next_task = self._next_task, (self._next_task + 1) % self._count
+        return merge_devices(f"{self._ps_device}/task:{task}", self._placement)
+
+
+def variable_device(device: Any, name: str) -> str:
+    """Return the device for the variable `name` in the current scope.
+
+    A function is called with a node that has the variable's full name; None gives "".
+    """
+    if callable(device):
+        device = device(Node(get_variable_scope().qualify(name), "VarHandleOp"))
+    return device or ""
+
+
+# Making variables that join slim's collections, and finding them again.
 
 MODEL_VARIABLES = GraphKeys.MODEL_VARIABLES
 VARIABLES_TO_RESTORE = "variables_to_restore"
@@ -180,3 +232,22 @@ def add_model_variable(var: Variable) -> None:
     for key in (MODEL_VARIABLES, _MADE_BY_MODEL_VARIABLE):
         if not any(known is var for known in get_collection(key)):
             var.store.add_for(key, var)
+
+
+# Starting a model from another's checkpoint, as fine-tuning does.
+
+
+def assign_from_checkpoint_fn(
+    model_path: PathLike,
+    var_list: Any,
+    ignore_missing_vars: bool = False,
+    reshape_variables: bool = False,
+) -> Callable[[Any], None]:
+    """Return a function of a session that restores some variables: a list, or a dict by name.
+
+    With `ignore_missing_vars`, those that the checkpoint lacks keep their values.
+    """
+    if not var_list:
+        raise blame("assign_from_checkpoint_fn", ValueError("var_list is empty"))
+    saver = Saver(var_list, reshape=reshape_variables)
+    return lambda session: saver.restore(session, model_path, partial=ignore_missing_vars)

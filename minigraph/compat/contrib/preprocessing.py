@@ -73,7 +73,7 @@ class CategoricalVocabulary:
 class VocabularyProcessor:
     """Turns each text into `max_document_length` word numbers: cut short, or filled with zeros.
 
-    >>> from minigraph.contrib.preprocessing import VocabularyProcessor
+    >>> from minigraph.compat.contrib.preprocessing import VocabularyProcessor
     >>> processor = VocabularyProcessor(4)
     >>> [row.tolist() for row in processor.fit_transform(["to be", "or not to be sure"])]
     [[1, 2, 0, 0], [3, 4, 1, 2]]

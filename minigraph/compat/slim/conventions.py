@@ -1,0 +1,120 @@
+"""How slim's functions present the layer classes: other names, formats and collections."""
+
+import collections
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from minigraph import nest
+from minigraph.compat.slim.variables import model_variable
+from minigraph.core.dtypes import DTypeLike
+from minigraph.core.errors import blame
+from minigraph.core.mode import current_mode
+from minigraph.core.tensor import Tensor
+from minigraph.layers import Layer
+from minigraph.layers.arguments import Activation
+from minigraph.variables.variable_scopes import VariableScope
+
+# End points: a model's inner results, by the names of the layers that gave them.
+#
+# A layer with `outputs_collections` puts its output there, and notes its own scope as an *alias* of
+# that tensor. `convert_collection_to_dict` then gives the collection by alias.
+
+NamedOutputs = collections.namedtuple("NamedOutputs", ["name", "outputs"])
+
+
+class _EndPoints:
+    def __init__(self) -> None:
+        self.aliases: weakref.WeakKeyDictionary[Any, list[str]] = weakref.WeakKeyDictionary()
+        # A store that runs each step anew collects no tensors, so keep the last step's here.
+        self.latest: dict[Any, dict[str, Tensor]] = {}
+
+
+def append_tensor_alias(tensor: Tensor, alias: str) -> Tensor:
+    """Give a tensor a further name, and return it."""
+    aliases = current_mode().store.part(_EndPoints).aliases
+    aliases.setdefault(tensor, []).append(alias.removesuffix("/"))
+    return tensor
+
+
+def get_tensor_aliases(tensor: Tensor) -> list[str]:
+    """Return the names that a tensor has been given, or else its own."""
+    aliases = current_mode().store.part(_EndPoints).aliases.get(tensor)
+    return list(aliases or [tensor.name.removesuffix(":0")])
+
+
+def gather_tensors_aliases(tensors: Iterable[Tensor]) -> list[str]:
+    """Return the aliases of several tensors, in one list."""
+    return [alias for tensor in tensors for alias in get_tensor_aliases(tensor)]
+
+
+def collect_named_outputs(collections: Any, alias: str, outputs: Tensor) -> Tensor:
+    """Add `outputs` to a collection, or to several, under the name `alias`. Return it."""
+    if collections:
+        store = current_mode().store
+        append_tensor_alias(outputs, alias)
+        for key in dict.fromkeys(nest.flatten(collections)):
+            store.add_step_result(key, outputs)
+            if store.builds_as_it_runs:
+                store.part(_EndPoints).latest.setdefault(key, {})[alias.removesuffix("/")] = outputs
+    return outputs
+
+
+def convert_collection_to_dict(
+    collection: Any, clear_collection: bool = False
+) -> dict[str, Tensor]:
+    """Return a collection's tensors by alias. Of two with one alias, the later one counts."""
+    store = current_mode().store
+    latest = store.part(_EndPoints).latest
+    tensors = latest.get(collection) or {
+        alias: tensor for tensor in store.get(collection) for alias in get_tensor_aliases(tensor)
+    }
+    if clear_collection:
+        latest.pop(collection, None)
+        store.editable(collection).clear()
+    return collections.OrderedDict(tensors)
+
+
+# How slim's functions present the layer classes: other names, formats and collections.
+
+_NAMES = {"kernel": "weights", "bias": "biases"}
+_NAMES |= {"depthwise_kernel": "depthwise_weights", "pointwise_kernel": "pointwise_weights"}
+_FORMATS = {None: "channels_last", "NHWC": "channels_last", "NCHW": "channels_first"}
+
+
+def layer_format(data_format: str | None) -> str:
+    if data_format not in _FORMATS:
+        raise blame("slim", ValueError(f"data_format is 'NHWC' or 'NCHW', not {data_format!r}"))
+    return _FORMATS[data_format]
+
+
+def get_variable_collections(variables_collections: Any, name: str) -> Any:
+    """Return a variable's collections, from one list for all variables or a dict by name."""
+    is_by_name = isinstance(variables_collections, Mapping)
+    return variables_collections.get(name) if is_by_name else variables_collections
+
+
+def with_model_variables(
+    layer: Layer, collections: Any, restore: bool | None, extra: Mapping[str, Any] | None = None
+) -> Layer:
+    """Have `layer` make its variables through `model_variable`, under slim's names."""
+
+    def make(name: str, shape: Any, dtype: DTypeLike, **kwargs: Any) -> Any:
+        name = _NAMES.get(name, name)
+        keys = get_variable_collections(collections, "weights" if "weights" in name else name)
+        keys = [*(keys or ()), *(extra or {}).get(name, ())]
+        kwargs |= {"collections": keys or None, "restore": restore}
+        # What is not given is left to an `arg_scope` on `model_variable`.
+        given = {key: value for key, value in kwargs.items() if value is not None}
+        return model_variable(name, shape, dtype, **given)
+
+    layer.make_variable = make
+    return layer
+
+
+def activated(
+    outputs: Tensor, activation_fn: Activation | None, collections: Any, scope: VariableScope
+) -> Tensor:
+    """End a layer: apply its activation, and collect the result under the name of its scope."""
+    outputs = activation_fn(outputs) if activation_fn else outputs
+    return collect_named_outputs(collections, scope.name, outputs)
