@@ -169,7 +169,7 @@ class Variable(Tensor):
         return assign(self.handle, value)
 
 
-# 6. Gradients: autodiff/tape.py and autodiff/backward.py
+# 6. Gradients: transforms/tape.py and transforms/backward.py
 
 
 class GradientTape:
@@ -194,7 +194,7 @@ class GradientTape:
         return [grads[variable.handle] for variable in sources]
 
 
-# 7. Batch norm and Adam: layers/batch_norm.py and train/adam.py. Neither asks for the mode.
+# 7. Batch norm and Adam: layers/normalization.py and train/optimizers.py. Neither asks the mode.
 
 
 class BatchNormalization:

@@ -4,19 +4,10 @@ import importlib as _importlib
 import types as _types
 import typing as _typing
 
-from minigraph import control_flow as _control_flow
-from minigraph import diagnostics as _diagnostics
 from minigraph import errors, layers, losses, metrics, nest, nn, resource_variable_ops, rnn, train
-from minigraph import fusion as _fusion
 from minigraph import hints as _hints
-from minigraph import passes as _passes
-from minigraph.autodiff.custom import custom_gradient
-from minigraph.autodiff.gradients import gradients
-from minigraph.autodiff.tape import GradientTape
 from minigraph.backends import get_backend, set_backend
-from minigraph.batching.vmap import vectorized_map, vmap
-from minigraph.core.config import ConfigProto, GPUOptions
-from minigraph.core.devices import colocate_with, device
+from minigraph.core.devices import ConfigProto, GPUOptions, colocate_with, device
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import (
     DType,
@@ -41,11 +32,7 @@ from minigraph.core.slices import IndexedSlices
 from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.tensor_shape import Dimension, ShapeLike, TensorShape
-from minigraph.graph.default_session import get_default_session
-from minigraph.graph.graph import Graph
-from minigraph.graph.operation import Operation
-from minigraph.graph.session import InteractiveSession, Session
-from minigraph.modes import (
+from minigraph.eager.switching import (
     disable_eager_execution,
     eager_mode,
     enable_eager_execution,
@@ -54,10 +41,17 @@ from minigraph.modes import (
     graph_mode,
     reset_default_graph,
 )
+from minigraph.graph import control_flow as _control_flow
+from minigraph.graph import passes as _passes
+from minigraph.graph.graph import Graph
+from minigraph.graph.operation import Operation, get_default_session
+from minigraph.graph.session import InteractiveSession, Session
+from minigraph.layers.substitution import functional_call
 from minigraph.ops import numpy_methods as _numpy_methods  # It adds `x.T` and its kin.
 from minigraph.ops.arithmetic import (
     add,
     add_n,
+    div,
     div_no_nan,
     divide,
     floordiv,
@@ -92,34 +86,35 @@ from minigraph.ops.control_flow import (
     switch_case,
     while_loop,
 )
-from minigraph.ops.coordinates import gather_nd
-from minigraph.ops.counting import confusion_matrix, count_nonzero
-from minigraph.ops.diagonals import (
-    diag,
-    diag_part,
-    matrix_band_part,
-    matrix_diag,
-    matrix_diag_part,
-    matrix_transpose,
-    trace,
+from minigraph.ops.external import Assert, Print, check_numerics, py_func, string_join
+from minigraph.ops.gathering import boolean_mask, gather, gather_nd, unique, unsorted_segment_sum
+from minigraph.ops.identity import (
+    cast,
+    group,
+    identity,
+    no_op,
+    placeholder,
+    placeholder_with_default,
+    stop_gradient,
 )
-from minigraph.ops.division import div
-from minigraph.ops.external import Assert, Print, check_numerics, py_func
-from minigraph.ops.gathering import boolean_mask, gather, unique, unsorted_segment_sum
-from minigraph.ops.grids import meshgrid
-from minigraph.ops.identity import cast, group, identity, no_op, stop_gradient
 from minigraph.ops.identity import tuple_ as tuple
 from minigraph.ops.images import random_crop
-from minigraph.ops.inputs import placeholder, placeholder_with_default
-from minigraph.ops.joining import concat, pad, reverse, split, stack, tile, unstack
-from minigraph.ops.lengths import reverse_sequence, sequence_mask
+from minigraph.ops.indexing import confusion_matrix, count_nonzero, scatter_nd
+from minigraph.ops.joining import concat, meshgrid, pad, reverse, split, stack, tile, unstack
 from minigraph.ops.linear_algebra import (
     cholesky,
     cross,
+    diag,
+    diag_part,
+    matrix_band_part,
     matrix_determinant,
+    matrix_diag,
+    matrix_diag_part,
     matrix_inverse,
     matrix_solve,
+    matrix_transpose,
     self_adjoint_eig,
+    trace,
 )
 from minigraph.ops.logic import (
     equal,
@@ -140,6 +135,7 @@ from minigraph.ops.logic import (
 )
 from minigraph.ops.matmul import matmul
 from minigraph.ops.random import (
+    multinomial,
     random_normal,
     random_shuffle,
     random_uniform,
@@ -149,6 +145,7 @@ from minigraph.ops.random import (
 from minigraph.ops.reductions import (
     argmax,
     argmin,
+    cumprod,
     cumsum,
     norm,
     reduce_all,
@@ -160,10 +157,7 @@ from minigraph.ops.reductions import (
     reduce_prod,
     reduce_sum,
 )
-from minigraph.ops.running_products import cumprod
-from minigraph.ops.sampling import multinomial
-from minigraph.ops.scattering import scatter_nd
-from minigraph.ops.sequences import map_fn, scan
+from minigraph.ops.sequences import TensorArray, map_fn, reverse_sequence, scan, sequence_mask
 from minigraph.ops.shapes import (
     broadcast_to,
     expand_dims,
@@ -176,13 +170,12 @@ from minigraph.ops.shapes import (
 )
 from minigraph.ops.slicing import slice_ as slice
 from minigraph.ops.sorting import argsort, sort
-from minigraph.ops.special import erf, erfc
-from minigraph.ops.strings import string_join
-from minigraph.ops.tensor_array import TensorArray
 from minigraph.ops.unary import abs_ as abs
 from minigraph.ops.unary import (
     ceil,
     cos,
+    erf,
+    erfc,
     exp,
     expm1,
     floor,
@@ -201,11 +194,20 @@ from minigraph.ops.unary import (
 )
 from minigraph.ops.unary import round_ as round
 from minigraph.tracing import TensorSpec, function
-from minigraph.transforms.forward import jvp
-from minigraph.transforms.matrices import hessian, hessians, jacobian
-from minigraph.transforms.recompute import recompute_grad
-from minigraph.transforms.reverse import grad, value_and_grad, vjp
-from minigraph.transforms.substitution import functional_call
+from minigraph.transforms.backward import gradients
+from minigraph.transforms.custom import custom_gradient
+from minigraph.transforms.derivatives import (
+    grad,
+    hessian,
+    hessians,
+    jacobian,
+    jvp,
+    recompute_grad,
+    value_and_grad,
+    vjp,
+)
+from minigraph.transforms.tape import GradientTape
+from minigraph.transforms.vmap import vectorized_map, vmap
 from minigraph.variables import constraints, initializers, regularizers
 from minigraph.variables.collections import (
     add_to_collection,
@@ -226,7 +228,7 @@ from minigraph.variables.initializers import (
     zeros_initializer,
 )
 from minigraph.variables.partitioned import fixed_size_partitioner
-from minigraph.variables.sharing import get_variable
+from minigraph.variables.sharing import get_variable, make_template
 from minigraph.variables.state import (
     assign,
     assign_add,
@@ -244,7 +246,6 @@ from minigraph.variables.state import (
     trainable_variables,
     variables_initializer,
 )
-from minigraph.variables.template import make_template
 from minigraph.variables.variable import Variable
 from minigraph.variables.variable_scopes import (
     AUTO_REUSE,
@@ -311,7 +312,6 @@ _ON_FIRST_USE = (
 
 if _typing.TYPE_CHECKING:
     from minigraph import compat as compat
-    from minigraph import contrib as contrib
     from minigraph import data as data
     from minigraph import debug as debug
     from minigraph import distribute as distribute
@@ -321,9 +321,10 @@ if _typing.TYPE_CHECKING:
     from minigraph import linalg as linalg
     from minigraph import math as math
     from minigraph import random as random
-    from minigraph import slim as slim
     from minigraph import summary as summary
     from minigraph import testing as testing
+    from minigraph.compat import contrib as contrib
+    from minigraph.compat import slim as slim
 else:  # A checker that saw `__getattr__` would accept any misspelt name.
 
     def __getattr__(name: str) -> _types.ModuleType:

@@ -9,8 +9,8 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType
 
 import minigraph
-from minigraph.compat.out_of_scope import one_line_for
-from minigraph.compat.workers import install_here_and_in_workers
+from minigraph.compat.importer import install_here_and_in_workers
+from minigraph.compat.stand_ins import one_line_for
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -5,16 +5,29 @@
 
 import difflib
 
+from minigraph.backends.fusion import fuse
+from minigraph.backends.groups import formula_for
 from minigraph.core.errors import blame, user_location
-from minigraph.core.kinds import ANY, BOOL, FLOAT, HANDLE, INDEX, LIKE, NUMBER, SIZES, Kind
 from minigraph.core.mode import Mode, current_mode, use_mode
 from minigraph.core.op import Call, Effect, Op, define_op
-from minigraph.core.spec import Array, Shape, Spec, is_known
+from minigraph.core.spec import (
+    ANY,
+    BOOL,
+    FLOAT,
+    HANDLE,
+    INDEX,
+    LIKE,
+    NUMBER,
+    SIZES,
+    Array,
+    Kind,
+    Shape,
+    Spec,
+    is_known,
+)
 from minigraph.core.tensor import registry
 from minigraph.core.transform import Transform, transforming
 from minigraph.eager.mode import EagerMode
-from minigraph.fusion.formulas import formula_for
-from minigraph.fusion.grouping import fuse
 from minigraph.graph.compiler import Pass, compiling, rewriting
 from minigraph.graph.emit import Program
 from minigraph.graph.plan import Plan, Step

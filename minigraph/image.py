@@ -8,9 +8,10 @@ from minigraph.ops.images import (
     random_flip_left_right,
     random_flip_up_down,
     resize,
+    resize_bilinear,
+    resize_nearest_neighbor,
 )
 from minigraph.ops.images import resize as resize_images
-from minigraph.ops.resizing import resize_bilinear, resize_nearest_neighbor
 
 __all__ = [
     "ResizeMethod", "flip_left_right", "flip_up_down", "random_crop", "random_flip_left_right",

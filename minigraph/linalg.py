@@ -3,14 +3,13 @@
 from minigraph.ops.clipping import global_norm
 from minigraph.ops.constants import eye
 from minigraph.ops.contraction import einsum, tensordot
-from minigraph.ops.diagonals import diag as tensor_diag
-from minigraph.ops.diagonals import diag_part as tensor_diag_part
-from minigraph.ops.diagonals import matrix_band_part as band_part
-from minigraph.ops.diagonals import matrix_diag as diag
-from minigraph.ops.diagonals import matrix_diag_part as diag_part
-from minigraph.ops.diagonals import matrix_transpose, trace
-from minigraph.ops.linear_algebra import cholesky, cross
+from minigraph.ops.linear_algebra import cholesky, cross, matrix_transpose, trace
+from minigraph.ops.linear_algebra import diag as tensor_diag
+from minigraph.ops.linear_algebra import diag_part as tensor_diag_part
+from minigraph.ops.linear_algebra import matrix_band_part as band_part
 from minigraph.ops.linear_algebra import matrix_determinant as det
+from minigraph.ops.linear_algebra import matrix_diag as diag
+from minigraph.ops.linear_algebra import matrix_diag_part as diag_part
 from minigraph.ops.linear_algebra import matrix_inverse as inv
 from minigraph.ops.linear_algebra import matrix_solve as solve
 from minigraph.ops.linear_algebra import self_adjoint_eig as eigh

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from minigraph.advice import advise
 from minigraph.core import dtypes
+from minigraph.core.advice import advise
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode
@@ -13,11 +13,10 @@ from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.ops import cross_entropy
 from minigraph.ops.activations import relu
 from minigraph.ops.arithmetic import add_n, div_no_nan, minimum
-from minigraph.ops.columns import without_column
 from minigraph.ops.constants import constant
+from minigraph.ops.cross_entropy import without_column
 from minigraph.ops.identity import at_least_float32, cast
-from minigraph.ops.logic import not_equal
-from minigraph.ops.masking import zero_or_product
+from minigraph.ops.logic import not_equal, zero_or_product
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.shapes import require_same_shape, shape, size, weights_like
 from minigraph.ops.unary import abs_, log, square

@@ -17,8 +17,8 @@ from minigraph.ops.arithmetic import div_no_nan as divide_no_nan
 from minigraph.ops.arithmetic import divide as truediv
 from minigraph.ops.arithmetic import mod as floormod
 from minigraph.ops.arithmetic import pow_ as pow
-from minigraph.ops.counting import confusion_matrix, count_nonzero
 from minigraph.ops.gathering import unsorted_segment_sum
+from minigraph.ops.indexing import confusion_matrix, count_nonzero
 from minigraph.ops.logic import (
     equal,
     greater,
@@ -35,10 +35,10 @@ from minigraph.ops.logic import (
     not_equal,
 )
 from minigraph.ops.normalization import l2_normalize
-from minigraph.ops.ranking import in_top_k, top_k
 from minigraph.ops.reductions import (
     argmax,
     argmin,
+    cumprod,
     cumsum,
     reduce_all,
     reduce_any,
@@ -49,12 +49,13 @@ from minigraph.ops.reductions import (
     reduce_prod,
     reduce_sum,
 )
-from minigraph.ops.running_products import cumprod
-from minigraph.ops.special import erf, erfc
+from minigraph.ops.sorting import in_top_k, top_k
 from minigraph.ops.unary import abs_ as abs
 from minigraph.ops.unary import (
     ceil,
     cos,
+    erf,
+    erfc,
     exp,
     expm1,
     floor,

@@ -14,10 +14,9 @@ from minigraph.core.scopes import name_scope
 from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.arithmetic import div_no_nan
-from minigraph.ops.columns import with_column, without_column
+from minigraph.ops.cross_entropy import with_column, without_column
 from minigraph.ops.identity import cast, group
-from minigraph.ops.logic import equal
-from minigraph.ops.masking import zero_or_product
+from minigraph.ops.logic import equal, zero_or_product
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.shapes import require_same_shape, weights_like
 from minigraph.variables.collections import add_to_collections

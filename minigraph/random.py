@@ -1,9 +1,8 @@
 """Random tensors, under the names of TensorFlow 1.15's `tf.random`."""
 
+from minigraph.ops.random import multinomial, set_random_seed, truncated_normal
 from minigraph.ops.random import random_normal as normal
 from minigraph.ops.random import random_shuffle as shuffle
 from minigraph.ops.random import random_uniform as uniform
-from minigraph.ops.random import set_random_seed, truncated_normal
-from minigraph.ops.sampling import multinomial
 
 __all__ = ["multinomial", "normal", "set_random_seed", "shuffle", "truncated_normal", "uniform"]

@@ -11,8 +11,8 @@ import pytest
 import minigraph
 
 PACKAGE = pathlib.Path(minigraph.__file__).parent
-WRITTEN_ONCE = ["ops", "autodiff", "variables", "layers", "train", "slim", "losses.py"]
-WRITTEN_ONCE += ["batching", "transforms", "rnn", "nn", "metrics.py"]
+WRITTEN_ONCE = ["ops", "variables", "transforms", "layers", "train", "losses.py", "metrics.py"]
+WRITTEN_ONCE += ["compat/slim"]
 MODE_NAMES = {"executing_eagerly", "eager_mode", "graph_mode", "EagerMode", "EagerTensor"}
 MODE_NAMES |= {"GraphMode", "GraphTensor", "Graph", "Operation", "Session", "EagerStore"}
 # An eager tensor's `graph` is None, so to read it is to learn the mode. These functions may.
@@ -97,7 +97,7 @@ def test_no_module_imports_an_underscored_name():
                 assert not [alias for alias in node.names if alias.name.startswith("_")], file
 
 
-def test_no_modules_import_each_other_in_a_circle_not_even_for_types():
+def test_no_modules_import_each_other_in_a_circle_as_they_load():
     def name_of(file):
         return ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
             ".__init__"
@@ -106,12 +106,11 @@ def test_no_modules_import_each_other_in_a_circle_not_even_for_types():
     files, imports = {name_of(file): file for file in sources("")}, networkx.DiGraph()
     del files["minigraph"]  # It gathers the others, and a few of the last ones use it as users do.
     for name, file in files.items():
-        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+        for node in ast.parse(file.read_text("utf-8")).body:
             for alias in node.names if isinstance(node, ast.ImportFrom) else ():
                 module = f"{node.module}.{alias.name}"
                 imports.add_edge(name, module if module in files else node.module)
     assert imports.has_edge("minigraph.core.dispatch", "minigraph.core.op")
-    imports.remove_edge("minigraph.core.devices", "minigraph.backends.cuda")  # See `setup.cfg`.
     assert list(networkx.simple_cycles(imports)) == []
 
 

@@ -1,12 +1,16 @@
-"""Back ends: sets of kernels that take the place of the ops' own, in every mode at once."""
+"""Back ends: sets of kernels that take the place of the ops' own, in every mode at once.
+
+Fusion runs several ops in one trip through memory, without changing a bit. `fusion.py` finds the
+groups. One runs block by block on NumPy, or as a loop that `compiled/` or `cuda/` makes from
+`formulas/`.
+"""
 
 import importlib
 import os
 
 from minigraph.core.devices import gpu
-from minigraph.core.errors import blame
+from minigraph.core.errors import blame, import_extra
 from minigraph.core.op import Op, known_backends, use_backend
-from minigraph.extras import import_extra
 
 
 def set_backend(name: str) -> None:
@@ -17,7 +21,7 @@ def set_backend(name: str) -> None:
     """
     if name == "numba":
         import_extra("numba", "fast")
-        importlib.import_module("minigraph.backends.compiled")
+        from minigraph.backends import compiled
     if name == "cuda":
         gpu()
     elif name not in known_backends:

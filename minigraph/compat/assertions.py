@@ -12,8 +12,8 @@ import numpy as np
 import minigraph as mg
 from minigraph.core.errors import blame
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.ops.arguments import either_name
-from minigraph.ops.division import as_pair
+from minigraph.ops.arithmetic import as_pair
+from minigraph.ops.rules import either_name
 
 Data = Sequence[Any] | None  # What to show if the condition is false, in place of the inputs.
 

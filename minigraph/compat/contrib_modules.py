@@ -4,7 +4,7 @@ from types import ModuleType
 
 import minigraph as mg
 from minigraph import data
-from minigraph.compat import contrib
+from minigraph.compat import contrib, slim
 from minigraph.compat.contrib import layer_tools, learning, model_analyzer, preprocessing
 from minigraph.compat.contrib.block_cells import LSTMBlockCell
 from minigraph.compat.op_spellings import MORE
@@ -35,9 +35,9 @@ CONTRIB: Table = {
     "tf.contrib.opt": all_of(**_exports(contrib.opt)),
     "tf.contrib.rnn": all_of(mg.rnn, LSTMBlockCell=LSTMBlockCell),
     "tf.contrib.seq2seq": all_of(contrib.seq2seq),
-    "tf.contrib.slim": all_of(contrib.layers, mg.slim),
+    "tf.contrib.slim": all_of(contrib.layers, slim),
     "tf.contrib.slim.learning": all_of(**_exports(learning)),
-    "tf.contrib.slim.losses": all_of(mg.slim.losses),
+    "tf.contrib.slim.losses": all_of(slim.losses),
     "tf.contrib.slim.metrics": all_of(**_exports(contrib.metrics)),
     "tf.contrib.slim.model_analyzer": all_of(**_exports(model_analyzer)),
     "tf.contrib.slim.utils": _TOOLS,

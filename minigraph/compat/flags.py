@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from minigraph.extras import import_extra
+from minigraph.core.errors import import_extra
 
 
 def _absl() -> Any:

@@ -19,7 +19,6 @@ from types import SimpleNamespace
 from typing import Any
 
 from minigraph import nest
-from minigraph.autodiff.custom import custom_gradient
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode
@@ -30,6 +29,7 @@ from minigraph.core.transform import Transform, transforming
 from minigraph.graph.graph import Graph
 from minigraph.graph.operation import Operation
 from minigraph.ops.constants import zeros_like
+from minigraph.transforms.custom import custom_gradient
 
 # The types of op that TensorFlow spells otherwise.
 _OUR_TYPES = {

@@ -1,23 +1,29 @@
 """An import hook: Python asks it for each module of `tensorflow`, and it makes one up."""
 
 import importlib
+import multiprocessing
+import multiprocessing.spawn
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
 from minigraph.compat import methods
-from minigraph.compat.askers import IMPORT, IMPORT_FROM, callers_instruction
 from minigraph.compat.modules import MODULES, exists, names_in
-from minigraph.compat.out_of_scope import (
+from minigraph.compat.stand_ins import (
     COMPANIONS,
+    IMPORT,
+    IMPORT_FROM,
     MissingModule,
     MissingName,
+    StandIn,
+    callers_instruction,
     explain_companion,
     explain_missing,
+    is_named_in_the_source,
     is_out_of_scope,
+    stand_in_for,
 )
-from minigraph.compat.stand_ins import StandIn, is_named_in_the_source, stand_in_for
 from minigraph.compat.tables import Later, path_of
 
 # If this module exists, TensorBoard reads files by itself, and not with TensorFlow's help.
@@ -115,3 +121,30 @@ class _LastResort:
             raise MissingModule(explain_companion(name), name=name)
         if name.startswith("tensorflow.") and callers_instruction() == IMPORT:
             raise MissingModule(explain_missing(path_of(name)), name=name)
+
+
+# Worker processes that a script starts must find `tensorflow` too.
+#
+# Unless it forks, `multiprocessing` starts a new Python, sends it a pickled description of its
+# parent, and has it import the script. An entry in that description installs the import hook as it
+# is unpickled, which is in time for the script's own `import tensorflow`.
+
+
+class _InstallsWhenUnpickled:
+    def __reduce__(self) -> Any:
+        return install_here_and_in_workers, ()
+
+
+_describe_parent = multiprocessing.spawn.get_preparation_data
+
+
+def _describe_parent_with_hook(name: str) -> dict[str, Any]:
+    return _describe_parent(name) | {"minigraph": _InstallsWhenUnpickled()}
+
+
+def install_here_and_in_workers() -> None:
+    install()
+    multiprocessing.spawn.get_preparation_data = _describe_parent_with_hook
+    if "forkserver" in multiprocessing.get_all_start_methods():
+        # The server gets no description, so it must leave importing the script to the workers.
+        multiprocessing.set_forkserver_preload([])

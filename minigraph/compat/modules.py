@@ -6,12 +6,11 @@ import unittest
 import minigraph as mg
 from minigraph import data, summary, testing
 from minigraph.compat import flags, gfile, logs, methods, spellings
-from minigraph.compat.chained_writes import WRITES
 from minigraph.compat.contrib_modules import CONTRIB
 from minigraph.compat.gradient_overrides import RegisterGradient
 from minigraph.compat.op_spellings import MORE
-from minigraph.compat.private_modules import is_private, private_names
-from minigraph.compat.private_names import PRIVATE
+from minigraph.compat.private_modules import PRIVATE, is_private, private_names
+from minigraph.compat.spellings import WRITES
 from minigraph.compat.tables import Later, Names, Table, all_of, merged, pick, public, some_of
 from minigraph.core import dtypes
 from minigraph.core.devices import GPU, why_no_gpu

@@ -2,7 +2,7 @@
 
 from minigraph.core.errors import blame
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.train.debiasing import assign_debiased_average
+from minigraph.train.averaging import assign_debiased_average
 from minigraph.variables import state
 from minigraph.variables.variable import Variable
 

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 import minigraph as mg
-from minigraph.compat import compositions, image_ops, nests, pooling, spellings, triangular
+from minigraph.compat import compositions, image_ops, nests, spellings
+from minigraph.compat import compositions as pooling
+from minigraph.compat import compositions as triangular
 from minigraph.compat.assertions import ASSERTIONS, assert_all_finite
 from minigraph.compat.tables import Names, Table, pick, some_of
-from minigraph.ops import division
-from minigraph.variables import replicas
+from minigraph.ops import arithmetic as division
+from minigraph.variables import variable as replicas
 
 
 def _with_keywords(function: Callable[..., Any], /, **others: str) -> Callable[..., Any]:

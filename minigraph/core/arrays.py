@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.context import Binding
 from minigraph.core import dtypes
+from minigraph.core.context import Binding
 from minigraph.core.dtypes import DType
 from minigraph.core.spec import Array
 

@@ -4,16 +4,43 @@ import functools
 import re
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
-from minigraph.context import Scoped
-from minigraph.core.errors import InvalidArgumentError, blame
+from minigraph.core.context import Scoped
+from minigraph.core.errors import InvalidArgumentError, blame, import_extra
 from minigraph.core.mode import current_mode
 from minigraph.core.op import Op
 from minigraph.core.tensor import Tensor
-from minigraph.extras import import_extra
+
+# The options of a session, or of eager mode.
+
+
+@dataclass(slots=True)
+class GPUOptions:
+    """Accepted for TensorFlow's sake; no option here has an effect."""
+
+    allow_growth: bool = False
+    per_process_gpu_memory_fraction: float = 0.0
+
+
+@dataclass(slots=True, kw_only=True)
+class ConfigProto:
+    """With `allow_soft_placement`, ops placed on a missing device run on one that exists.
+
+    The other options have no effect on results, and are accepted for TensorFlow's sake.
+    """
+
+    allow_soft_placement: bool = False
+    log_device_placement: bool = False
+    intra_op_parallelism_threads: int = 0
+    inter_op_parallelism_threads: int = 0
+    device_count: dict[str, int] = field(default_factory=dict)
+    gpu_options: GPUOptions = field(default_factory=GPUOptions)
+
+
+# Where ops are asked to run: on this process's CPU, on its GPU, or on a parameter server.
 
 DeviceFunction = Callable[[Any], str | None]
 

@@ -6,12 +6,11 @@ from typing import Any
 from minigraph import nest
 from minigraph.core.arrays import to_array
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
-from minigraph.core.errors import blame
+from minigraph.core.errors import blame, shorten
 from minigraph.core.mode import Mode, active_mode, current_mode, default_mode, use_mode
 from minigraph.core.op import Op
 from minigraph.core.tensor import Operand, Tensor, TensorLike, registry
 from minigraph.core.transform import transforms
-from minigraph.tracebacks import shorten
 
 
 def dispatch(op: Op, /, *values: TensorLike, name: str | None = None, **attributes: Any) -> Any:

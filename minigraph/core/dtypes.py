@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.annotations import DTypeSpelling
+from minigraph.core.annotations import DTypeSpelling
 from minigraph.core.errors import blame
 
 

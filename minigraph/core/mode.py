@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
-from minigraph.context import Binding
+from minigraph.core.context import Binding
 from minigraph.core.op import Attributes, Call, Op
 from minigraph.core.resources import Resources
 from minigraph.core.spec import Array, Shape

@@ -4,16 +4,51 @@ No mode knows any op in particular, and no op knows the mode. They meet in `disp
 """
 
 import enum
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from minigraph.core.kinds import Kind
-from minigraph.core.promises import held_to, is_ours
+from minigraph.core.dtypes import ELEMENTS
 from minigraph.core.resources import atomic
-from minigraph.core.spec import Spec, is_known
+from minigraph.core.spec import Kind, Spec, compatible, is_known, library_of
 from minigraph.core.tensor import Tensor, registry
+
+# Holding a user's kernel to what its rule has promised, since later kernels count on that.
+
+
+def is_ours(function: Callable[..., Any]) -> bool:
+    function = function.func if isinstance(function, functools.partial) else function
+    return str(getattr(function, "__module__", "")).startswith("minigraph.")
+
+
+def held_to(specs: Spec | list[Spec] | None, kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Return `kernel`, made to give C-contiguous arrays, and to raise unless they fit `specs`."""
+
+    def checked(*arrays: Any, **attributes: Any) -> Any:
+        result = kernel(*arrays, **attributes)
+        if not isinstance(specs, list):
+            return result if specs is None else _fitted(result, specs)
+        if not isinstance(result, (list, tuple)) or len(result) != len(specs):
+            raise ValueError(f"its rule promises a list of {len(specs)}, but its kernel gave none")
+        return list(map(_fitted, result, specs))
+
+    return checked
+
+
+def _fitted(value: Any, spec: Spec) -> Any:
+    if spec.dtype not in ELEMENTS or (value is None and spec.optional):
+        return value
+    is_number = type(value) in (bool, int, float)
+    array = library_of(value).asarray(value, spec.dtype.numpy if is_number else None, order="C")
+    if array.dtype != spec.dtype.numpy or not compatible(array.shape, spec.shape):
+        given = f"its kernel gave {array.dtype} {array.shape}"
+        raise ValueError(f"its rule promises {spec.dtype} {spec.shape}, but {given}")
+    return array
+
+
+# An op is one record: a kernel, a rule for shapes and dtypes, a gradient, and its effects.
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Kernel = Callable[..., Any]

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.core.context import guarding_lock
 from minigraph.core.dtypes import DType
 from minigraph.core.errors import FailedPreconditionError
 from minigraph.core.spec import Array, is_on_gpu
 from minigraph.core.store import Store
-from minigraph.locks import guarding_lock
 
 # One lock for all variables: an update may span several, and a single lock cannot deadlock.
 VARIABLE_LOCK = guarding_lock()

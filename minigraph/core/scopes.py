@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from minigraph import nest
-from minigraph.context import Block, Scoped, block
+from minigraph.core.context import Block, Scoped, block
 from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.transform import untransformed
 

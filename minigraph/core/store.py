@@ -3,10 +3,45 @@
 import functools
 import itertools
 import re
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from minigraph.names import Names
+from minigraph.core.context import guarding_lock
+
+# Unique names: `dense`, `dense_1`, `dense_2`.
+
+_LOCK = guarding_lock()
+
+
+class Names:
+    """Hands out each name once. It keeps a count for each stem, so a loop does not grow it."""
+
+    def __init__(self, counts: dict[str, int] | None = None) -> None:
+        self.counts = dict(counts or {})
+
+    def __contains__(self, name: str) -> bool:
+        stem, _, number = name.rpartition("_")
+        numbered = number.isdecimal() and not number.startswith("0")
+        return name in self.counts or (numbered and int(number) < self.counts.get(stem, 0))
+
+    def unique(self, stem: str, take: bool = True) -> str:
+        """Return `stem`, or else the first of `stem_1`, `stem_2`, ... that is free."""
+        with _LOCK:
+            number = self.counts.get(stem, 0)
+            while (name := f"{stem}_{number}" if number else stem) in self:
+                number += 1
+            if take:
+                self.counts[stem] = number + 1
+            return name
+
+    def reserve(self, name: str) -> None:
+        """Keep `unique` from returning `name`."""
+        if name not in self:
+            self.counts[name] = 1
+
+
+# What a program has named and collected. A graph has one store, and its eager mode another.
 
 Part = TypeVar("Part")
 
@@ -42,6 +77,9 @@ class Listener:
     def note_training(self, variables: Sequence[Any]) -> None:
         """Hear that an optimizer has been applied to some variables."""
 
+    def note_save(self, cells: set[Any]) -> None:
+        """Hear that the values in some variables' cells have been saved."""
+
 
 class Store:
     """Names and collections, for a graph: it is built once, and describes every step."""
@@ -50,7 +88,7 @@ class Store:
 
     def __init__(self) -> None:
         self.seed = Seed()
-        self.finalized = False
+        self.finalized = self.has_session = False
         self.names = Names()  # Of variables and, in a graph, of ops and name scopes.
         self.collections: dict[Any, list[Any]] = {}
         self.listeners: list[Listener] = []
@@ -114,3 +152,32 @@ class Store:
 
 def in_scope(item: Any, scope: str | None) -> bool:
     return scope is None or (hasattr(item, "name") and bool(re.match(scope, item.name)))
+
+
+# Hearing of the variables that a block of code makes, and of those that are saved.
+
+
+class OnNewVariable(Listener):
+    """Within a `with` block, calls `action` for each variable that this thread makes."""
+
+    def __init__(self, store: Store, action: Callable[[Any], None]) -> None:
+        self._listeners, self._action = store.listeners, action
+        self._thread = threading.get_ident()
+
+    def note_variable(self, variable: Any) -> None:
+        if threading.get_ident() == self._thread:
+            self._action(variable)
+
+    def __enter__(self) -> None:
+        self._listeners.insert(0, self)
+
+    def __exit__(self, *exception: object) -> None:
+        self._listeners.remove(self)
+
+
+def announce_save(variables: Iterable[Any], session: Any) -> None:
+    """Let a session warn of values that it has left as they were made."""
+    variables = list(variables)
+    for store in {variable.store for variable in variables}:
+        for listener in store.listeners:
+            listener.note_save({variable.cell(session) for variable in variables})

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from minigraph.annotations import ArrayLike, Number
-from minigraph.array_methods import ArrayMethods
+from minigraph.core.annotations import ArrayLike, Number
+from minigraph.core.array_methods import ArrayMethods
 from minigraph.core.dtypes import DType
 from minigraph.core.errors import blame
 from minigraph.core.spec import Array, Spec, merge

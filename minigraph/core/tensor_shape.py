@@ -7,7 +7,7 @@ import operator
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from minigraph.annotations import Integer
+from minigraph.core.annotations import Integer
 from minigraph.core.spec import Shape, Size, compatible, is_known, merge
 
 

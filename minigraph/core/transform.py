@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from minigraph.context import Binding, block
+from minigraph.core.context import Binding, block
 from minigraph.core.errors import blame
 from minigraph.core.mode import Branch, LoopBody, LoopCondition, current_mode
 from minigraph.core.op import Attributes, Op

@@ -10,23 +10,18 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from minigraph import nest
-from minigraph.advice import advise
 from minigraph.core import dtypes
+from minigraph.core.advice import advise
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import blame, refuse_unsupported
+from minigraph.core.errors import blame, refuse_unsupported, shorten
 from minigraph.core.spec import Spec
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.data import lengths, stages
-from minigraph.data.element_function import ElementFunction
-from minigraph.data.generators import generated
-from minigraph.data.iterator import Iterator
+from minigraph.data.iterator import ElementFunction, Iterator
 from minigraph.data.layout import Layout, convert_element
 from minigraph.data.lengths import Length
-from minigraph.data.padding import Padding
-from minigraph.data.shuffling import Shuffle, shuffled
-from minigraph.data.stages import Elements, Run
-from minigraph.ops.strings import strings_as_tensor
-from minigraph.tracebacks import shorten
+from minigraph.data.stages import Elements, Padding, Run, Shuffle, generated, shuffled
+from minigraph.ops.external import strings_as_tensor
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

@@ -2,29 +2,67 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Self
 
+from minigraph.core.context import renewed_lock
+from minigraph.core.devices import CPU, ConfigProto, device
 from minigraph.core.errors import (
     FailedPreconditionError,
     OutOfRangeError,
     blame,
     refuse_unsupported,
 )
-from minigraph.core.kinds import UNCHECKED
 from minigraph.core.mode import current_mode, use_mode
 from minigraph.core.op import Effect, define_op
 from minigraph.core.resources import Resources
-from minigraph.core.spec import Array, Spec, compatible
-from minigraph.data.element_function import ON_THE_CPU
-from minigraph.data.layout import Layout
+from minigraph.core.spec import UNCHECKED, Array, Spec, compatible
+from minigraph.core.transform import untransformed
+from minigraph.data.layout import Layout, convert_element
 from minigraph.data.stages import Element, Elements, Recipe, Run
 from minigraph.eager.mode import EagerMode
 from minigraph.graph.compiler import Compiler
+from minigraph.graph.control_flow.subgraph import Subgraph
 from minigraph.graph.operation import ancestors
 from minigraph.graph.plan import Plan
-from minigraph.locks import renewed_lock
 from minigraph.ops.handles import new_handle
-from minigraph.ops.inputs import placeholder_op
+from minigraph.ops.identity import placeholder_op
+
+# The function of a `map`. It is recorded once, in either mode, and then run for each element.
+
+ON_THE_CPU = ConfigProto(allow_soft_placement=True)  # A pipeline has no other device.
+
+
+class ElementFunction(Subgraph):
+    """Like a loop's body, it may use the tensors and variables around it."""
+
+    def __init__(self, function: Callable[..., Any], given: Layout) -> None:
+        super().__init__(current_mode(), "the function of a Dataset.map")
+        with use_mode(self), untransformed(), device(None), device(CPU):
+            element = given.pack([self.add_parameter(spec, "element") for spec in given.specs])
+            result = function(*element) if type(element) is tuple else function(element)
+            # `py_func` returns a list, and it is meant as several tensors.
+            self.layout, results = convert_element(
+                tuple(result) if isinstance(result, list) else result
+            )
+        self.results = [self.adopt(tensor) for tensor in results]
+        # The function may have called `set_shape` on its arguments, which only the data can prove.
+        claimed = given.with_shapes(spec.shape for spec in self.parameter_specs)
+        self._claimed = None if claimed.specs == given.specs else claimed
+
+    def applied_to(self, elements: Elements, run: Run) -> Elements:
+        def make_plan() -> Plan:
+            parameters = [*self.parameters, *self.captured]
+            return Plan(run.resources).prune(self, parameters, self.results, self.required)
+
+        compiler = run.keep(self, lambda: Compiler(make_plan, ON_THE_CPU))
+        captured = [run.values[tensor] for tensor in self.captured]
+        if claimed := self._claimed:
+            elements = (claimed.checked(x, "despite set_shape, a map got") for x in elements)
+        return (compiler([*element, *captured]) for element in elements)
+
+
+# An iterator's position is state, like a variable's value: each session has its own.
 
 _STATEFUL: Any = {
     "effects": Effect.EXTERNAL,

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from minigraph import nest
-from minigraph.advice import advise
+from minigraph.core.advice import advise
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import as_dtype
 from minigraph.core.spec import Shape, Spec, compatible
 from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import TensorShape, as_shape
-from minigraph.ops.strings import strings_as_tensor
+from minigraph.ops.external import strings_as_tensor
 
 
 @dataclass(frozen=True)

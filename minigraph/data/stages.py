@@ -1,16 +1,27 @@
 """The stages of a pipeline as they run: plain Python generators of arrays."""
 
+import contextvars
+import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import random
+import weakref
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
 
-from minigraph.core.resources import Resources
-from minigraph.core.spec import Array
-from minigraph.core.tensor import Tensor
-from minigraph.data.layout import Layout
+from minigraph.core import dtypes
+from minigraph.core.arrays import as_the_user, to_array
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.errors import UnknownError
+from minigraph.core.mode import current_mode
+from minigraph.core.resources import Resources, new_stream
+from minigraph.core.spec import Array, Size, Spec
+from minigraph.core.store import Seed
+from minigraph.core.tensor import Operand, Tensor
+from minigraph.core.tensor_shape import as_shape
+from minigraph.data.layout import Layout, parts_of
 
 Element = Sequence[Array | Any]  # At rank 0, a part may be a NumPy scalar.
 Elements = Iterator[Element]
@@ -83,3 +94,179 @@ def repeated(restart: Callable[[], Elements], count: int) -> Elements:
             yield element
         if element is None:  # Repeating an empty dataset for ever would never return.
             return
+
+
+# Shuffling, and the seeds that decide when two passes through a dataset have the same order.
+
+_numbers: "weakref.WeakKeyDictionary[Seed, itertools.count[int]]" = weakref.WeakKeyDictionary()
+
+
+class Shuffle:
+    """One call of `Dataset.shuffle`. It has a stream of seeds, with one seed for each pass.
+
+    Every iterator reads that stream from its start, and so does each side of a `zip`. That is why
+    `take` and `skip` can split a shuffled dataset, and why two views of it stay in step.
+    """
+
+    def __init__(self, has_op_seed: bool, reshuffle: bool) -> None:
+        seed = current_mode().store.seed
+        self._graph_seed, self._reshuffle = seed.value, reshuffle
+        self._stream_name = None
+        if seed.value is not None and not has_op_seed:  # Each shuffle must get its own order.
+            number = next(_numbers.setdefault(seed, itertools.count()))
+            self._stream_name = f"ShuffleDataset:{number or None}"
+        elif not reshuffle:
+            self._stream_name = f"shuffle {new_stream(None, None).integers(2**63)}"
+
+    def next_seed(self, run: Run, op_seed: int | None) -> int:
+        name = self._stream_name if op_seed is None else f"shuffle with seed {op_seed}"
+        if name is None:  # Nothing fixes the order, so each iterator gets a stream of its own.
+            draw = run.resources.stream("ShuffleDataset", None).integers
+            name = run.keep(self, lambda: f"shuffle {draw(2**63)}")
+        start = functools.partial(new_stream, self._graph_seed, name)
+        stream = run.keep((self, run.view), start) if self._reshuffle else start()
+        return int(stream.integers(2**63))
+
+
+def shuffled(elements: Elements, buffer_size: int, seed: int) -> Elements:
+    """Keep a buffer full, and hand out a random one of its elements each time."""
+    pick = random.Random(seed).randrange  # For single draws, several times faster than NumPy.
+    buffer = list(itertools.islice(elements, buffer_size))
+    while buffer:
+        index = pick(len(buffer))
+        buffer[index], buffer[-1] = buffer[-1], buffer[index]
+        yield buffer.pop()
+        buffer.extend(itertools.islice(elements, 1))
+
+
+# Running a user's generator inside a pipeline.
+#
+# Python runs a generator in the context of whoever resumes it. A `with` block around a `yield`
+# would then change the settings of the code that asks for elements, and could not end in another
+# thread. So each generator gets a context of its own.
+
+_NOTHING: Any = object()
+
+
+def generated(generator: Callable[..., Any], arguments: list[Array], layout: Layout) -> Elements:
+    items, context = _reporting_failure(generator, arguments), _OwnContext()
+    try:
+        while (item := context.run(next, items, _NOTHING)) is not _NOTHING:
+            parts = parts_of(item, layout.nesting, "what the generator yields")
+            # A copy, since a generator may fill one buffer again and again.
+            arrays = [
+                to_array(part, spec.dtype)
+                if spec.dtype is dtypes.string
+                else np.array(part, spec.dtype.numpy, order="C")
+                for part, spec in zip(parts, layout.specs, strict=True)
+            ]
+            yield layout.checked(arrays, "the generator yielded")
+    finally:
+        context.run(items.close)  # The blocks of an abandoned generator end where they began.
+
+
+def _reporting_failure(
+    generator: Callable[..., Any], arguments: list[Array]
+) -> Generator[Any, None, None]:
+    try:
+        yield from generator(*[np.array(argument)[()] for argument in arguments])
+    except (TypeError, ValueError):
+        raise
+    except Exception as error:
+        raise UnknownError(f"the generator raised {type(error).__name__}: {error}") from error
+
+
+class _OwnContext:
+    """Its variables follow the caller's, except those that the code inside has changed."""
+
+    def __init__(self) -> None:
+        self._context = contextvars.Context()
+        self._inherited: dict[Any, Any] = {}
+        self._first_tokens: dict[Any, Any] = {}  # Only a token can take a variable's value away.
+
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        with as_the_user():
+            callers = contextvars.copy_context()
+        self._context.run(self._follow, callers)
+        return self._context.run(function, *arguments)
+
+    def _follow(self, callers: contextvars.Context) -> None:
+        for variable in {*callers, *self._inherited}:
+            old, new = self._inherited.get(variable, _NOTHING), callers.get(variable, _NOTHING)
+            if new is not old and variable.get(_NOTHING) is old:
+                self._inherited[variable] = new
+                if new is _NOTHING:
+                    variable.reset(self._first_tokens.pop(variable))
+                else:
+                    self._first_tokens.setdefault(variable, variable.set(new))
+
+
+# Batches of elements whose sizes differ, such as sentences: each is filled up to one shape.
+
+Sizes = tuple[Size, ...]  # None stands for the largest size in the batch.
+
+
+class Padding:
+    """The shape that each part of an element is given, and the value that fills it."""
+
+    def __init__(self, layout: Layout, shapes: Any, values: Any) -> None:
+        specs, nesting = layout.specs, layout.nesting
+        fills = [None] * len(specs)
+        if values is not None:
+            fills = parts_of(values, nesting, "padding_values")
+        self.shapes = list(map(_read_shape, parts_of(shapes, nesting, "padded_shapes"), specs))
+        self.fills = list(map(_read_fill, fills, specs))
+
+    def batched(self, elements: Elements, size: int, drop_remainder: bool, run: Run) -> Elements:
+        fills = [run.values[fill] for fill in self.fills]
+        while batch := list(itertools.islice(elements, size)):
+            if len(batch) == size or not drop_remainder:
+                yield list(map(_padded, zip(*batch, strict=True), self.shapes, fills))
+
+
+def _read_shape(shape: Any, spec: Spec) -> Sizes:
+    if isinstance(shape, Operand) and (shape := shape.as_tensor().static_value()) is None:
+        raise ValueError("a padded shape must be known now; write None for a size that varies")
+    if isinstance(shape, (int, np.integer, np.ndarray)):
+        shape = np.ravel(shape).tolist()
+    if isinstance(shape, (list, tuple)):
+        shape = [None if size == -1 else size for size in shape]
+    if (sizes := as_shape(shape)) is None:
+        raise ValueError("a padded shape needs a rank; write [None] for a vector of any length")
+    if spec.shape is not None:
+        _require_room(spec.shape, sizes)
+    return sizes
+
+
+def _read_fill(value: Any, spec: Spec) -> Tensor:
+    if value is None:
+        value = b"" if spec.dtype is dtypes.string else np.zeros((), spec.dtype.numpy)
+    fill = convert_to_tensor(value, spec.dtype)
+    _require_scalar(fill.spec.shape)
+    return fill
+
+
+def _require_scalar(shape: Sizes | None) -> None:
+    if shape:
+        raise ValueError(f"a padding value must be a scalar, but has the shape {shape}")
+
+
+def _require_room(shape: Sizes, padded: Sizes) -> None:
+    if len(shape) != len(padded) or any(
+        size is not None and room is not None and size > room
+        for size, room in zip(shape, padded, strict=True)
+    ):
+        raise ValueError(f"cannot pad an element of the shape {shape} to {padded}")
+
+
+def _padded(rows: Sequence[Array], sizes: Sizes, fill: Array) -> Array:
+    _require_scalar(fill.shape)
+    for row in rows:
+        _require_room(row.shape, sizes)
+    largest = map(max, zip(*[row.shape for row in rows], strict=True))
+    shape = [most if size is None else size for size, most in zip(sizes, largest, strict=True)]
+    batch = np.full((len(rows), *shape), fill)
+    for number, row in enumerate(rows):
+        corner: Any = (number, *map(slice, row.shape), ...)
+        batch[corner] = row
+    return batch

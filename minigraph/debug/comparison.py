@@ -20,12 +20,12 @@ from minigraph.core.spec import either
 from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Operand
 from minigraph.debug.watching import Site, Watching, watch_plan
+from minigraph.eager.switching import eager_mode_of
 from minigraph.graph.compiler import rewriting
 from minigraph.graph.graph import Graph
 from minigraph.graph.operation import Operation
 from minigraph.graph.session import Session
-from minigraph.modes import eager_mode_of
-from minigraph.ops.inputs import placeholder
+from minigraph.ops.identity import placeholder
 from minigraph.variables.state import global_variables, local_variables, variables_initializer
 
 _ONLY_EAGERLY = (

@@ -2,28 +2,75 @@
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from minigraph.autodiff.custom import custom_gradient_op
-from minigraph.autodiff.running_sums import accumulate_rows
-from minigraph.control_flow.loop import History, while_op
-from minigraph.control_flow.owner import Body
+from minigraph.core.context import Binding
 from minigraph.core.errors import blame, kernel_failure
-from minigraph.core.op import Call, Effect
+from minigraph.core.mode import current_mode, use_mode
+from minigraph.core.op import Attributes, Call, Effect, Op
+from minigraph.core.resources import Resources
 from minigraph.core.slices import map_parts
 from minigraph.core.spec import Spec
 from minigraph.core.tensor import Tensor
-from minigraph.debug.bodies import bodies_of
-from minigraph.debug.sandbox import Sandbox
+from minigraph.core.transform import Transform, transforms
+from minigraph.debug.export import bodies_of
 from minigraph.debug.subject import Subject, operations_in
-from minigraph.distribute.remote import RemoteResources
+from minigraph.distribute.servers import RemoteResources
+from minigraph.eager.mode import EagerMode
+from minigraph.eager.store import EagerStore
 from minigraph.eager.tensor import EagerTensor
+from minigraph.graph.control_flow.loop import History, while_op
+from minigraph.graph.control_flow.subgraph import Body
 from minigraph.graph.operation import Operation
 from minigraph.graph.plan import Plan, Step
 from minigraph.ops.gathering import densify
 from minigraph.ops.handles import new_handle
 from minigraph.ops.identity import identity_op
+from minigraph.transforms.backward import BackwardPass, differentiate
+from minigraph.transforms.custom import custom_gradient_op
+from minigraph.transforms.running_sums import accumulate_rows
+
+# Computing something just to look at it, so that the user's program cannot tell.
+
+
+class Sandbox(Transform):
+    """An eager mode of its own, with copies of the random streams and of each variable."""
+
+    def __init__(self, resources: Resources, seed: Any) -> None:
+        store = EagerStore()
+        store.seed, self.resources = seed, store.resources
+        self.resources.streams.update(copy.deepcopy(resources.streams))
+        self._mode = EagerMode(current_mode().root, store)
+        self.stand_ins: dict[Any, Any] = {}  # For a graph's tensors, and for the user's handles.
+
+    def _own(self, handle: Any) -> EagerTensor:
+        """Return a handle to a copy of the cell. The two share the array, until one is written."""
+        if handle not in self.stand_ins:
+            self.stand_ins[handle] = EagerTensor(copy.copy(handle.array), handle.spec)
+        return self.stand_ins[handle]
+
+    def apply(
+        self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, name: str | None
+    ) -> Any:
+        # A custom gradient is the user's own code: it may use a graph's tensors, or assign.
+        inputs = [self.stand_ins.get(x, x) for x in inputs]
+        if op.effects & Effect.WRITES:
+            inputs = [self._own(x) if x.dtype.is_ref and x.graph is None else x for x in inputs]
+        return op(*inputs, name=name, **attributes)
+
+    def gradients(
+        self, calls: Sequence[Call], target: Tensor, sources: Iterable[Tensor]
+    ) -> dict[Tensor, Tensor]:
+        """Return the gradient of the sum of `target` for each of `sources` that has one."""
+        sources = list(sources)
+        with use_mode(self._mode), Binding(transforms, (self,)):  # No tape of the user's sees it.
+            results = differentiate(BackwardPass(calls, sources), [target], None, sources, "none")
+            pairs = zip(sources, results, strict=True)
+            return {x: gradient.as_tensor() for x, gradient in pairs if gradient is not None}
+
+
+# Running a graph's plan step by step in a sandbox, to keep each value and find its gradient.
 
 Values = dict[Any, Any]  # For each tensor: an eager one, a loop's history, or None if it is absent.
 

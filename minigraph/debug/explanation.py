@@ -1,17 +1,34 @@
-"""A plan as Python source, with the story of how it came from the graph."""
+"""Reports in text: a plan as Python source, and a table of a model's layers."""
 
+import functools
 from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from minigraph import nest
+from minigraph.backends.fusion import fuse
+from minigraph.backends.groups import Group
+from minigraph.core.errors import blame
 from minigraph.core.op import Effect
 from minigraph.core.store import GraphKeys
-from minigraph.debug.subject import Subject, examine, operations_in
-from minigraph.debug.text import Text, counted, printable, some
-from minigraph.fusion.group import Group
-from minigraph.fusion.grouping import fuse
-from minigraph.graph.compiler import Pass, built_in_passes, passes_for
+from minigraph.core.tensor import Operand
+from minigraph.debug.subject import (
+    Subject,
+    Text,
+    counted,
+    examine,
+    operations_in,
+    printable,
+    some,
+    table,
+)
+from minigraph.graph.compiler import BUILT_IN_PASSES, Pass, passes_for
 from minigraph.graph.emit import Program
 from minigraph.graph.plan import Plan
+from minigraph.layers.base import Layer
+
+# A plan as Python source, with the story of how it came from the graph.
 
 
 def explain(target: Any, /, *args: Any, **kwargs: Any) -> str:
@@ -25,7 +42,7 @@ def explain(target: Any, /, *args: Any, **kwargs: Any) -> str:
     for number, rewrite in enumerate(passes_for(plan)):
         name = printable(getattr(rewrite, "__name__", type(rewrite).__name__))
         changes = _apply_and_describe(rewrite, plan)
-        if changes or number < len(built_in_passes) or rewrite not in built_in_passes:
+        if changes or number < len(BUILT_IN_PASSES) or rewrite not in BUILT_IN_PASSES:
             notes.append(f"{name}: {changes or 'removed no step, and changed no kernel'}")
     fuse(plan)
     program, groups = Program(plan), ""
@@ -72,3 +89,69 @@ def _apply_and_describe(rewrite: Pass, plan: Plan) -> str:
     if chosen := sum(before[o] != after[o] for o in after if o in before):
         changes.append(f"chose the kernel of {counted(chosen, 'step')}")
     return "; ".join(changes)
+
+
+# A table of a model's layers, shapes and parameters.
+
+
+def summary(layer: Layer, /, *args: Any, **kwargs: Any) -> str:
+    """Return a table of `layer` and the layers in it, with their variables' shapes and sizes.
+
+    Given inputs, it calls the layer on them, which builds it, and lists the output shapes too.
+    """
+    if not isinstance(layer, Layer):
+        raise blame("summary", TypeError(f"needs a Layer, not {layer!r}"))
+    outputs: dict[Layer, str] = {}
+    if args or kwargs:
+        with _noting_outputs(layer.all_layers(), outputs):
+            layer(*args, **kwargs)
+    elif not layer.built:
+        problem = f"{layer.name!r} is not built yet; give it an input, as in summary(layer, x)"
+        raise blame("summary", ValueError(problem))
+    header = ["layer", "type", *["output"] * bool(outputs), "variables", "parameters"]
+    rows, layers = [], layer.all_layers()
+    # A shared variable is listed once, with the innermost layer that has it.
+    owners = {variable: each for each in layers for variable in each.variables}
+    for each in layers:
+        own = [variable for variable in each.variables if owners[variable] is each]
+        depth = sum(each in other.all_layers()[1:] for other in layers)
+        names = [f"{v.checkpoint_key.rpartition('/')[2]} {v.shape}" for v in own] or [""]
+        sizes = [f"{_size([v]):,}" for v in own] or [""]
+        start = ["  " * depth + each.name, type(each).__name__]
+        start += [outputs.get(each, "")] * bool(outputs)
+        for name, size in zip(names, sizes, strict=True):
+            rows.append([*start, name, size])
+            start = [""] * len(start)
+    trainable, others = _size(layer.trainable_variables), _size(layer.non_trainable_variables)
+    total = f"{trainable + others:,} parameters: {trainable:,} trainable, {others:,} not"
+    return Text(f"{table(header, rows, len(header) - 1)}\n{total}")
+
+
+def _size(variables: list[Any]) -> int:
+    return sum(variable.shape.num_elements() for variable in variables)
+
+
+@contextmanager
+def _noting_outputs(layers: list[Layer], outputs: dict[Layer, str]) -> Iterator[None]:
+    """For the length of a block, put a wrapper in front of each layer's `call`."""
+
+    def noting(layer: Layer, call: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(call)
+        def noted(*args: Any, **kwargs: Any) -> Any:
+            result = call(*args, **kwargs)
+            tensors = [y for y in nest.flatten(result) if isinstance(y, Operand)]
+            outputs[layer] = ", ".join(str(y.shape) for y in tensors)
+            return result
+
+        return noted
+
+    originals = {layer: vars(layer).get("call") for layer in layers}
+    for layer in layers:
+        vars(layer)["call"] = noting(layer, layer.call)
+    try:
+        yield
+    finally:
+        for layer, original in originals.items():
+            del vars(layer)["call"]
+            if original:
+                vars(layer)["call"] = original

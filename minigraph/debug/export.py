@@ -1,13 +1,85 @@
-"""The graph itself, as networkx sees it."""
+"""A graph as networkx sees it, with its scopes folded or its branches and loops opened."""
 
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from minigraph.debug.accesses import variable_name
-from minigraph.debug.subject import Subject, examine
-from minigraph.diagnostics.paths import as_digraph
+from minigraph.debug.subject import Subject, examine, variable_name
+from minigraph.graph.checks import as_digraph
+from minigraph.graph.control_flow.loop import while_op
+from minigraph.graph.control_flow.subgraph import Body
 from minigraph.graph.graph import Graph
-from minigraph.graph.operation import Operation
+from minigraph.graph.operation import Operation, ancestors
+from minigraph.ops.containers import as_optional
+from minigraph.ops.control_flow import as_condition
 from minigraph.ops.handles import Declaration, new_handle
+from minigraph.ops.identity import const, identity_op
+
+# Folding name scopes into boxes, until a graph is small enough to look at.
+
+Path = tuple[str, ...]  # The scopes around something, from the outside in, and then its name.
+
+BOXES_ON_A_SCREEN = 26
+
+
+def fold(
+    paths: dict[Operation, Path], depth: int | None, asked: Collection[Path]
+) -> dict[Path, list[Operation]]:
+    """Return the operations of each box. A box's path, less its last part, is an open scope."""
+    scopes = scopes_of(paths.values())
+    opened = _choose_scopes(paths) if depth is None else {s for s in scopes if len(s) < depth}
+    around = {scope[: n + 1] for scope in asked for n in range(len(scope))}
+    return _boxes(paths, opened | around.intersection(scopes))
+
+
+def scopes_of(paths: Iterable[Path]) -> dict[Path, None]:
+    """Return the scopes that hold these paths, as a set that keeps its order."""
+    return dict.fromkeys(path[:n] for path in paths for n in range(1, len(path)))
+
+
+def path_of(name: str) -> Path:
+    return tuple(name.split("/"))
+
+
+def paths_in(digraph: Any) -> dict[Operation, Path]:
+    """An operation goes where its name says, unless its node has been given a `path`."""
+    paths = {o: path or path_of(o.name) for o, path in digraph.nodes(data="path")}
+    variables = {path for operation, path in paths.items() if operation.op is new_handle}
+    for operation, path in paths.items():
+        # A slot is named after its variable, but belongs with the optimizer that uses it.
+        if operation.op is new_handle and path[:-1] in variables:
+            for user in list(digraph.successors(operation))[:1]:
+                paths[operation] = (*paths[user][:-1], operation.name)
+    scopes = scopes_of(paths.values())
+    # An op that took the name of a scope is that scope's result, and goes inside it.
+    return {o: (*path, path[-1]) if path in scopes else path for o, path in paths.items()}
+
+
+def _boxes(paths: dict[Operation, Path], opened: set[Path]) -> dict[Path, list[Operation]]:
+    boxes = defaultdict(list)
+    for operation, path in paths.items():
+        length = next(n for n in range(1, len(path) + 1) if path[:n] not in opened)
+        boxes[path[:length]].append(operation)
+    return boxes
+
+
+def _choose_scopes(paths: dict[Operation, Path]) -> set[Path]:
+    """Open everything if it fits. Otherwise open the scopes that hold layers, outer ones first."""
+    if len(paths) <= BOXES_ON_A_SCREEN:
+        return set(scopes_of(paths.values()))
+    forward = [path for operation, path in paths.items() if not operation.gradient_of]
+    backward = {path[:-1] for operation, path in paths.items() if operation.gradient_of}
+    models = {path[:n] for path in forward for n in range(1, len(path) - 1)} - backward
+    opened: set[Path] = set()
+    for length in sorted({len(scope) for scope in models}):
+        level = {scope for scope in models if len(scope) == length}
+        if len(_boxes(paths, opened | level)) > BOXES_ON_A_SCREEN:
+            break
+        opened |= level
+    return opened
+
+
+# The graph itself, as networkx sees it.
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 
@@ -64,3 +136,108 @@ def shape_text(tensor: Any) -> str:
     if not shape:
         return "unknown" if shape is None else "scalar"
     return TIMES.join("?" if size is None else str(size) for size in shape)
+
+
+# Opening a loop or a `cond`, so that a picture shows the ops inside it.
+#
+# Each body becomes a scope beside the op that owns it. That op stays, as the place where the
+# results come out.
+
+_PLUMBING = (identity_op, as_condition, as_optional)
+_TITLES = {"true": "if true", "false": "if false", "condition": "condition", "body": "body"}
+
+
+def open_bodies(digraph: Any, wanted: Callable[[Operation, Path], bool]) -> dict[Path, Operation]:
+    """Open each loop and `cond` that is `wanted`. Return the new scopes, each with its owner."""
+    scopes: dict[Path, Operation] = {}
+    pending = [operation for operation in digraph if operation.op.is_control_flow]
+    while pending:
+        owner = pending.pop(0)
+        path = digraph.nodes[owner].get("path") or path_of(owner.name)
+        # An op whose outputs are all fed has no edges coming in, and does not run.
+        if digraph.in_degree(owner) and wanted(owner, path):
+            for key, body in bodies_of(owner).items():
+                scopes[scope := _beside(owner, path, _TITLES[key])] = owner
+                inside = _add_body(digraph, owner, body, scope)
+                pending += [operation for operation in inside if operation.op.is_control_flow]
+            _rewire(digraph, owner, path)
+    return scopes
+
+
+def bodies_of(owner: Operation) -> dict[str, Body]:
+    return {key: value for key, value in owner.attributes.items() if isinstance(value, Body)}
+
+
+def operations_of(body: Body) -> list[Operation]:
+    """Return the operations of a body that can run."""
+    return ancestors([*body.results, *body.required, *body.parameters], within=body)
+
+
+def count_shown(operations: list[Operation]) -> int:
+    """Return how many boxes these would take with all their bodies open, constants aside."""
+    inner = [body for operation in operations for body in bodies_of(operation).values()]
+    own = sum(operation.op is not const for operation in operations)
+    return own + sum(count_shown(operations_of(body)) for body in inner)
+
+
+def _beside(owner: Operation, path: Path, title: str) -> Path:
+    """Return the path for a part of `owner`. A scope may hold several, as `gradients` does."""
+    return (*path[:-1], title if path[-1] == owner.type else f"{path[-1]}: {title}")
+
+
+def _add_body(digraph: Any, owner: Operation, body: Body, scope: Path) -> list[Operation]:
+    operations, outer = operations_of(body), path_of(owner.name)[:-1]
+    for operation in operations:
+        path = path_of(operation.name)
+        digraph.add_node(operation, path=scope + path[len(outer) * (path[: len(outer)] == outer) :])
+        for tensor in operation.inputs:
+            connect(digraph, tensor, operation)
+        digraph.add_edges_from([(o, operation) for o in operation.control_inputs], control=True)
+    return operations
+
+
+def _rewire(digraph: Any, owner: Operation, path: Path) -> None:
+    """What the bodies capture now goes straight to the ops that use it."""
+    edges = digraph.in_edges(owner, data="control")
+    digraph.remove_edges_from([(source, owner) for source, _, control in edges if not control])
+    used = {tensor for user in digraph.successors(owner) for tensor in user.inputs}
+    for body in bodies_of(owner).values():
+        digraph.add_edges_from([(operation, owner) for operation in body.targets], control=True)
+        for inner, output in body.saved.items():
+            if output in used:
+                connect(digraph, inner, owner, role="saved")
+    if owner.op is while_op:
+        return _wire_loop(digraph, owner, path)
+    for key, branch in bodies_of(owner).items():
+        for result in branch.results[: branch.count]:
+            if result is not None:
+                _hand_on(digraph, result, owner, role=_TITLES[key])
+    _hand_on(digraph, owner.input, owner, role="which?")
+
+
+def _wire_loop(digraph: Any, owner: Operation, path: Path) -> None:
+    """The condition and the body each have a parameter for a loop variable. It gets one box."""
+    condition, body = bodies_of(owner).values()
+    _hand_on(digraph, condition.results[0], owner, role="go on?")
+    for start, twin, variable, result in zip(
+        owner.inputs, condition.parameters, body.parameters, body.results, strict=False
+    ):
+        for _, user, edge in list(digraph.out_edges(twin.op, data=True)):
+            digraph.add_edge(variable.op, user, **edge)
+        digraph.remove_node(twin.op)
+        title = f"loop variable {body.parameters.index(variable)}"
+        digraph.add_node(variable.op, path=_beside(owner, path, title), title=title, kind="state")
+        _hand_on(digraph, start, variable.op, role="start")
+        _hand_on(digraph, result, variable.op, role="next turn", returns=True)
+        connect(digraph, variable, owner, role="end")
+
+
+def _hand_on(digraph: Any, tensor: Any, user: Operation, **attributes: Any) -> None:
+    """Connect `tensor` to `user`, without the boxes of ops that are there only to hand it on."""
+    while (maker := getattr(tensor, "op", None)) and maker.op in _PLUMBING:
+        is_named = not path_of(maker.name)[-1].startswith(maker.type)
+        if is_named or maker.control_inputs or (maker in digraph and digraph.out_degree(maker)):
+            break
+        digraph.remove_nodes_from([maker])
+        tensor = maker.input
+    connect(digraph, tensor, user, **attributes)

@@ -12,14 +12,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from minigraph.core.errors import blame
+from minigraph.core.errors import blame, import_extra
 from minigraph.core.op import Effect
-from minigraph.debug.folding import BOXES_ON_A_SCREEN, Path, scopes_of
-from minigraph.debug.text import counted, printable
-from minigraph.extras import import_extra
+from minigraph.debug.export import BOXES_ON_A_SCREEN, Path, scopes_of
+from minigraph.debug.subject import counted, printable
 from minigraph.graph.operation import Operation
-from minigraph.ops.absent import or_zeros
 from minigraph.ops.constants import fill_like
+from minigraph.ops.containers import or_zeros
 from minigraph.ops.handles import new_handle, read_op
 
 # They differ in lightness as well as in hue, and no box depends on its colour to say what it is.

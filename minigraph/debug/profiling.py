@@ -14,9 +14,8 @@ from minigraph import nest
 from minigraph.core.errors import blame
 from minigraph.core.op import Kernel
 from minigraph.core.resources import Cell, on_host
-from minigraph.debug.subject import Subject, examine
-from minigraph.debug.text import table
-from minigraph.distribute.remote import RemoteResources
+from minigraph.debug.subject import Subject, examine, table
+from minigraph.distribute.servers import RemoteResources
 from minigraph.graph.compiler import rewriting
 from minigraph.graph.operation import Operation
 from minigraph.graph.plan import Plan

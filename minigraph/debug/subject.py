@@ -7,25 +7,87 @@ from typing import Any
 import numpy as np
 
 from minigraph import nest
-from minigraph.control_flow.subgraph import Subgraph
 from minigraph.core.arrays import to_array
 from minigraph.core.errors import blame
 from minigraph.core.mode import NOTHING, current_mode
+from minigraph.core.op import Effect
 from minigraph.core.resources import Resources
 from minigraph.core.slices import flatten_parts
 from minigraph.core.tensor import Tensor
+from minigraph.eager.switching import eager_mode, executing_eagerly
 from minigraph.graph.compiler import Compiler
-from minigraph.graph.default_session import get_default_session
-from minigraph.graph.feeds import feed_value, resolve, resolve_feed
+from minigraph.graph.control_flow.subgraph import Subgraph
 from minigraph.graph.graph import Graph
-from minigraph.graph.operation import Operation, ancestors
+from minigraph.graph.operation import Operation, ancestors, get_default_session
 from minigraph.graph.plan import Plan
-from minigraph.graph.session import Session
-from minigraph.modes import eager_mode, executing_eagerly
-from minigraph.ops.inputs import placeholder_op
+from minigraph.graph.session import Session, feed_value, resolve, resolve_feed
+from minigraph.ops.control_flow import as_condition
+from minigraph.ops.identity import identity_op, placeholder_op
 from minigraph.tracing import Function
-from minigraph.tracing.parameters import Parameters
-from minigraph.tracing.signature import signature_of
+from minigraph.tracing.signature import Parameters, signature_of
+
+# Reports as text, which a prompt or a notebook shows as it is.
+
+
+class Text(str):
+    """A string that is displayed without quotes or escapes."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def printable(name: str) -> str:
+    """Spell out line breaks and other control characters, so that a name stays on its line."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
+
+
+def some(names: Iterable[str], most: int = 4) -> str:
+    """List the first few of `names`, and count the others."""
+    shown = [printable(name) for name in dict.fromkeys(names)]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> str:
+    """Align the first `text_columns` to the left, and the numbers after them to the right."""
+    lines = [list(header), *([printable(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    formats = [f"{'<' if n < text_columns else '>'}{width}" for n, width in enumerate(widths)]
+    return "\n".join("  ".join(map(format, line, formats)).rstrip() for line in lines)
+
+
+# Which variables an operation reads and writes.
+
+
+def handles_of(operation: Operation) -> list[Any]:
+    """Return the handles of the variables that the op itself reads or writes."""
+    if not operation.op.effects & (Effect.READS | Effect.WRITES):
+        return []
+    return [origin_of(x) for x in operation.inputs if x.dtype.is_ref]
+
+
+def writes(operation: Operation) -> bool:
+    return bool(operation.op.effects & Effect.WRITES)
+
+
+def origin_of(tensor: Any) -> Any:
+    """Look through the ops that only hand a handle or a flag on."""
+    while tensor.graph is not None and tensor.op.op in (identity_op, as_condition):
+        tensor = tensor.op.input
+    return tensor
+
+
+def variable_name(handle: Any) -> str:
+    """An eager handle, which a function captures, has no op; it holds the variable's cell."""
+    return handle.array.name if handle.graph is None else handle.op.name
+
+
+# What a tool is asked about. Fetches and functions both come down to a part of some graph.
 
 
 @dataclass

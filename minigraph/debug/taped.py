@@ -3,24 +3,22 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from minigraph.autodiff.backward import BackwardPass, as_anchor
-from minigraph.autodiff.segments import Forgotten, begin_segment, with_segments
-from minigraph.autodiff.tape import GradientTape
 from minigraph.core.errors import blame, user_location
 from minigraph.core.mode import current_mode
 from minigraph.core.op import Call, Op
 from minigraph.core.tensor import Tensor
-from minigraph.debug.accesses import variable_name
-from minigraph.debug.export import connect, shape_text
-from minigraph.debug.folding import Path
-from minigraph.debug.sandbox import Sandbox
-from minigraph.diagnostics.paths import as_digraph
+from minigraph.debug.dry_run import Sandbox
+from minigraph.debug.export import Path, connect, shape_text
+from minigraph.debug.subject import variable_name
 from minigraph.eager.tensor import EagerTensor
+from minigraph.graph.checks import as_digraph
 from minigraph.graph.graph import Graph
 from minigraph.graph.operation import Operation
 from minigraph.ops.handles import new_handle, read_op
-from minigraph.ops.identity import identity_op
-from minigraph.ops.inputs import const, placeholder_op
+from minigraph.ops.identity import const, identity_op, placeholder_op
+from minigraph.transforms.backward import BackwardPass, as_anchor
+from minigraph.transforms.segments import Forgotten, begin_segment, with_segments
+from minigraph.transforms.tape import GradientTape
 
 _PARTIAL = "\N{PARTIAL DIFFERENTIAL}"
 

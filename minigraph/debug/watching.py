@@ -1,18 +1,21 @@
 """Seeing the values of every op: through a pass in a plan, and through a transform eagerly."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from minigraph import nest
-from minigraph.context import Binding
-from minigraph.core.errors import Location, user_location
+from minigraph.core.context import Binding, block
+from minigraph.core.errors import InvalidArgumentError, Location, blame, user_location
 from minigraph.core.mode import current_mode, differentiated
-from minigraph.core.op import Attributes, Kernel, Op
-from minigraph.core.resources import on_host
+from minigraph.core.op import Attributes, Effect, Kernel, Op
+from minigraph.core.resources import Cell, on_host
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import Transform, transforms
 from minigraph.eager.mode import EagerMode
+from minigraph.graph.compiler import rewriting
 from minigraph.graph.operation import Operation
 from minigraph.graph.plan import Plan, Step
 
@@ -88,3 +91,79 @@ class Watching(Transform):
             self._sites.update({y: site for y in nest.flatten(result) if y is not None})
             self._watcher(site, arrays_in(inputs), arrays_in(result))
         return result
+
+
+# Stopping at the first op that makes a NaN or an infinity.
+
+
+@block
+def find_nans() -> Generator[None, None, None]:
+    """Within a block, raise `InvalidArgumentError` at the first op that makes a NaN or infinity.
+
+    An infinity that an op merely receives, such as a mask's, passes. A NaN never does.
+    """
+    with rewriting(_check_steps), Watching(_check).at_the_bottom():
+        yield
+
+
+def _check(site: Site, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    cells = [x for x in inputs if isinstance(x, Cell)]
+    if site.op.effects & Effect.WRITES:
+        outputs = [*outputs, *(cell.peek() for cell in cells)]
+    else:
+        inputs = [*inputs, *(cell.peek() for cell in cells)]
+    if not _holds(_not_finite, outputs):
+        return
+    if _holds(np.isnan, outputs):
+        problem = "got a NaN, and passed it on" if _holds(np.isnan, inputs) else "made a NaN"
+    elif _holds(_not_finite, inputs):
+        return
+    else:
+        problem = "made an infinity"
+    if cells:
+        problem += f" in the variable {cells[0].name!r}"
+    if ranges := [_describe(x) for x in _floats(inputs) if x.size]:
+        problem += f"; its inputs: {'; '.join(ranges)}"
+    raise blame(str(site), InvalidArgumentError(problem), site.location)
+
+
+def _floats(values: Sequence[Any]) -> list[Any]:
+    return [x for x in values if isinstance(x, (np.ndarray, np.generic)) and x.dtype.kind == "f"]
+
+
+def _not_finite(array: Any) -> Any:
+    return ~np.isfinite(array)
+
+
+def _holds(test: Any, values: Sequence[Any]) -> bool:
+    return any(test(array).any() for array in _floats(values))
+
+
+def _describe(array: Any) -> str:
+    if array.size == 1:
+        return f"{array.item():.4g}"
+    return f"{array.shape} from {array.min():.4g} to {array.max():.4g}"
+
+
+def _check_steps(plan: Plan) -> None:
+    bad: list[Any] = [x for x, value in plan.constants.items() if _holds(_not_finite, [value])]
+    makers = {x.op for x in bad if x.graph is not None and x.op.inputs}
+    _unfold(plan, {o for o in makers if all(x in plan.constants for x in o.inputs)}, None)
+    watch_plan(_check, plan)
+
+
+def _unfold(plan: Plan, operations: set[Any], graph: Any) -> None:
+    """Give the plan back the steps whose bad values were computed while it was compiled."""
+    for step in plan.steps:
+        for key, value in step.attributes.items():
+            if isinstance(value, Plan):
+                _unfold(value, operations, step.operation.attributes[key])
+    for operation in operations:
+        if operation.graph is graph or (graph is None and _is_outermost(operation.graph)):
+            plan.awaited.update(plan.add_step(operation, set(operation.outputs)).outputs)
+            later = (n for n, s in enumerate(plan.steps) if s.operation.number >= operation.number)
+            plan.steps.insert(next(later), plan.steps.pop())
+
+
+def _is_outermost(graph: Any) -> bool:
+    return graph is graph.root or isinstance(graph.parent, EagerMode)

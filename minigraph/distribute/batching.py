@@ -10,11 +10,111 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from minigraph.core.kinds import LIKE
-from minigraph.core.op import Effect
-from minigraph.distribute.exchange import exchange_step, remote_cells
+import numpy as np
+
+from minigraph.core.dtypes import ELEMENTS
+from minigraph.core.errors import InvalidArgumentError, blame, kernel_failure
+from minigraph.core.op import Effect, define_op
+from minigraph.core.resources import Cell
+from minigraph.core.spec import HANDLE, LIKE, UNCHECKED, Array, Spec
+from minigraph.core.tensor import registry
+from minigraph.distribute.server import Instruction, Request, pickled
+from minigraph.graph.control_flow.cond import cond_op
+from minigraph.graph.operation import GraphTensor
 from minigraph.graph.plan import Plan, Step
-from minigraph.ops.handles import assign_op
+from minigraph.ops.handles import assign_op, read_op
+from minigraph.ops.rules import like_input
+
+# The step that replaces a batch of remote steps: one round trip to each of their servers.
+
+_ON_VARIABLES = Effect.READS | Effect.WRITES
+
+
+def remote_cells(plan: Plan, step: Step) -> list[Any]:
+    """Return the step's cells if it reads or writes variables on a server, and else nothing."""
+    handles = [x for x in step.inputs if x.dtype.is_ref] if step.op.effects & _ON_VARIABLES else []
+    cells = [plan.constants.get(handle) for handle in handles]
+    tasks = {getattr(cell, "task", None) for cell in cells}
+    if len(tasks) > 1:
+        problem = "its variables are in different places; make slots with colocate_with(variable)"
+        raise blame(str(step.operation), InvalidArgumentError(problem), step.operation.location)
+    return cells if tasks - {None} else []
+
+
+def _instruction(step: Step, inputs: tuple[Any, ...]) -> Instruction:
+    """Return the step as it can be sent, or raise."""
+    try:
+        if registry[step.op.name] is not step.op:  # A server finds an op by its name.
+            raise ValueError("another op has the same type; give define_op another name")
+        travelling = [*(x for x in step.inputs if not x.dtype.is_ref), *step.outputs]
+        if odd := [x.dtype for x in travelling if x.dtype not in ELEMENTS]:
+            raise TypeError(f"only numbers and booleans can travel, not {odd[0]}")
+        return Instruction(step.op.name, inputs, pickled(step.attributes), len(step.outputs))
+    except Exception as error:
+        problem = InvalidArgumentError(f"cannot be sent to a server: {error}")
+        raise blame(str(step.operation), problem, step.operation.location) from error
+
+
+class _Part:
+    """One server's steps, as instructions on numbered values."""
+
+    def __init__(self, plan: Plan, steps: list[Step], used: set[Any]) -> None:
+        self.steps = steps
+        made = [y for step in steps for y in step.outputs]
+        own = set(made)
+        self.sent = list(
+            {x: None for s in steps for x in s.inputs if not x.dtype.is_ref and x not in own}
+        )
+        self.received = [y for y in made if y in used]
+        position = {tensor: number for number, tensor in enumerate(self.sent + made)}
+        self.wanted = [position[y] for y in self.received]
+        self.instructions = [
+            _instruction(
+                step,
+                tuple(
+                    plan.constants[x].named if x.dtype.is_ref else position[x] for x in step.inputs
+                ),
+            )
+            for step in steps
+        ]
+
+
+def exchange_step(plan: Plan, steps: list[Step], used: set[Any], servers: Any) -> Step:
+    """Return one step that runs `steps` on their servers, and fetches the outputs in `used`."""
+    by_task: dict[int, list[Step]] = {}
+    for step in steps:
+        by_task.setdefault(remote_cells(plan, step)[0].task, []).append(step)
+    parts = {task: _Part(plan, own, used) for task, own in by_task.items()}
+
+    def exchange(*arrays: Any) -> list[Any]:
+        values, results = iter(arrays), []
+        requests = {
+            task: Request(part.instructions, [next(values) for _ in part.sent], part.wanted)
+            for task, part in parts.items()
+        }
+        for task, reply in servers.exchange(requests).items():
+            if reply.failure:
+                operation = parts[task].steps[reply.failure.number].operation
+                raise kernel_failure(str(operation), reply.failure.error(), operation.location)
+            results += [
+                x if x is None else np.require(x, requirements=["C", "A"]) for x in reply.values
+            ]
+        return results
+
+    inputs = [x for part in parts.values() for x in part.sent]
+    outputs = [y for part in parts.values() for y in part.received]
+    specs = [plan.spec(y) for y in outputs]
+    (step,) = plan.record(lambda: _exchange(*inputs, specs=specs), steps[0].operation)
+    step.outputs, step.attributes, step.kernel = outputs, {}, exchange
+    return step
+
+
+@define_op(lambda *inputs, specs: specs, UNCHECKED, effects=_ON_VARIABLES, takes_absent=True)
+def _exchange(*arrays: Any, specs: list[Spec]) -> list[Any]:
+    raise NotImplementedError("only plans hold this op, each step with a kernel of its own")
+
+
+# A plan pass that gathers the steps on remote variables into a few round trips.
 
 _LARGE_VALUE = (
     1 << 22
@@ -104,3 +204,49 @@ def _used_elsewhere(plan: Plan, groups: list[list[Step]]) -> set[Any]:
         own = {y for step in group for y in step.outputs}
         used.update(x for step in group for x in step.inputs if x not in own)
     return used
+
+
+# A plan pass that reads a branch's small variables before its `cond`.
+#
+# A branch that reads a variable waits for a server, so with a `training` tensor each batch norm
+# would add a round trip. Outside the branches, those reads join the plan's first batch.
+
+_SMALL = 1 << 14  # Elements. Sending that many in vain costs far less than a round trip.
+
+
+@define_op(like_input, HANDLE, effects=Effect.READS, on_host=True)
+def read_if_initialized(cell: Cell) -> Array | None:
+    """It must not fail, since the branch that wants the value may not run."""
+    return cell.peek()
+
+
+def prefetch_branch_reads(plan: Plan) -> None:
+    for each in plan.walk():
+        each.steps = [s for step in each.steps for s in (*_early_reads(step), step)]
+
+
+def _early_reads(cond: Step) -> list[Step]:
+    """Return the steps that read for a `cond`, whose branches now take their values as inputs."""
+    if cond.op is not cond_op or cond.operation.effects & (Effect.WRITES | Effect.EXTERNAL):
+        return []
+    reads = [
+        _read_early(step, cells[0])
+        for branch in cond.subplans
+        for step in branch.steps
+        if step.op is read_op
+        and (cells := remote_cells(branch, step))
+        and math.prod(cells[0].shape) <= _SMALL
+    ]
+    values = [read.output for read in reads]
+    cond.inputs = [*cond.inputs, *values]
+    for branch in cond.subplans:
+        branch.parameters += values
+    return reads
+
+
+def _read_early(read: Step, cell: Any) -> Step:
+    value = GraphTensor(read.operation, 0, read.output.spec)
+    early = Step(read_if_initialized, read.inputs, {}, [value], read.operation)
+    empty = Cell(*cell.named)  # Reading it raises the usual error.
+    read.inputs, read.kernel = [value], lambda array: empty.read() if array is None else array
+    return early

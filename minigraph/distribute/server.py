@@ -16,12 +16,11 @@ import numpy as np
 
 from minigraph.core.arrays import QUIET
 from minigraph.core.dtypes import DType, as_dtype
-from minigraph.core.op import Op, known_backends
-from minigraph.core.promises import held_to
+from minigraph.core.errors import import_extra
+from minigraph.core.op import Op, held_to, known_backends
 from minigraph.core.resources import Cell
 from minigraph.core.spec import Array, Spec
 from minigraph.core.tensor import registry
-from minigraph.extras import import_extra
 
 _IMPORT_IT = (
     "import the module that defines it there, as client.run(importlib.import_module, name) does"

@@ -6,8 +6,15 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from minigraph.core.arrays import QUIET, quietly
-from minigraph.core.config import ConfigProto
-from minigraph.core.devices import Node, backend_for, device_stack, gpu, place, require_available
+from minigraph.core.devices import (
+    ConfigProto,
+    Node,
+    backend_for,
+    device_stack,
+    gpu,
+    place,
+    require_available,
+)
 from minigraph.core.dtypes import as_dtype
 from minigraph.core.errors import OpError, blame, kernel_failure
 from minigraph.core.mode import NOTHING, Branch, LoopBody, LoopCondition, Mode

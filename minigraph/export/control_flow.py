@@ -9,7 +9,7 @@ from minigraph.core.spec import Spec
 from minigraph.core.tensor import Tensor
 from minigraph.export.writer import Rules, Writer
 from minigraph.graph.plan import Plan
-from minigraph.ops.linked_lists import LinkedList
+from minigraph.ops.containers import LinkedList
 
 RULES = Rules()
 

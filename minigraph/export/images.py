@@ -8,7 +8,7 @@ from typing import Any
 from minigraph.core.spec import is_known
 from minigraph.core.tensor import Tensor
 from minigraph.export.writer import Rules, Writer
-from minigraph.ops.windows import Sliding, Windows
+from minigraph.ops.pooling import Sliding, Windows
 
 RULES = Rules()
 

@@ -8,23 +8,21 @@ from typing import Any
 import numpy as np
 
 from minigraph import nest
-from minigraph.core.errors import blame
+from minigraph.core.errors import blame, import_extra
+from minigraph.core.files import replacing
 from minigraph.core.op import Op
 from minigraph.core.tensor import Operand, Tensor
 from minigraph.core.transform import Transform, transforming
+from minigraph.eager.switching import eager_mode, executing_eagerly
 from minigraph.export import arithmetic, control_flow, images, shapes
 from minigraph.export.writer import Writer
-from minigraph.extras import import_extra
-from minigraph.files import replacing
 from minigraph.graph.compiler import Compiler, compiling
-from minigraph.graph.default_session import get_default_session
+from minigraph.graph.operation import get_default_session
 from minigraph.graph.plan import Plan
 from minigraph.graph.session import Session
-from minigraph.modes import eager_mode, executing_eagerly
-from minigraph.ops.identity import identity
-from minigraph.ops.inputs import placeholder
+from minigraph.layers.whole_sequence import lstm_as_a_loop
+from minigraph.ops.identity import identity, placeholder
 from minigraph.ops.lstm import lstm_op
-from minigraph.rnn.whole_sequence import lstm_as_a_loop
 from minigraph.tracing import Function, TensorSpec
 
 OPSET, IR_VERSION = 18, 8

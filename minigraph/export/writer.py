@@ -9,9 +9,9 @@ from minigraph import nest
 from minigraph.core.dtypes import DType
 from minigraph.core.errors import OpError, blame
 from minigraph.core.spec import Spec, is_known
+from minigraph.core.store import Names
 from minigraph.core.tensor import Tensor
 from minigraph.graph.plan import Plan, Step
-from minigraph.names import Names
 
 # `rule(writer, *inputs, **attributes)` adds nodes, and returns a value for each of the outputs.
 Rule = Callable[..., Any]

@@ -6,21 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol, runtime_checkable
 
-from minigraph.context import Binding
-from minigraph.core.config import ConfigProto
-from minigraph.core.devices import gpu, require_available
+from minigraph.core.context import Binding
+from minigraph.core.devices import ConfigProto, gpu, require_available
 from minigraph.core.errors import OpError, blame
 from minigraph.core.op import Op
-from minigraph.graph.emit import Program
-from minigraph.graph.plan import Plan
+from minigraph.graph.passes import BUILT_IN_PASSES
+from minigraph.graph.plan import Pass, Plan
+from minigraph.graph.warming import WarmingProgram
 
-Pass = Callable[[Plan], None]
 Runnable = Callable[[Sequence[Any]], Sequence[Any]]  # From the parameters' arrays to the results'.
 LastStage = Callable[[Plan], Runnable]
 Shapes = tuple[tuple[int, ...], ...]
 
-built_in_passes: list[Pass] = []  # `passes/__init__.py` lists them.
-usual_last_stage: list[LastStage] = [Program]  # `fusion/` puts in one that fuses a hot plan.
 _pipeline: ContextVar[tuple[tuple[Pass, ...], LastStage | None]] = ContextVar(
     "the user's passes, and the last stage", default=((), None)
 )
@@ -92,7 +89,7 @@ class Compiler:
             rewrite(plan)
         if used_gpu or plan.uses_gpu:
             return gpu().compile_plan(plan, _pipeline.get()[1], self._leaves_on_gpu)
-        return (_pipeline.get()[1] or usual_last_stage[0])(plan)
+        return (_pipeline.get()[1] or WarmingProgram)(plan)
 
     def checked_plan(self, shapes: Shapes | None) -> Plan:
         """Make the plan, and refuse one that lacks a device before any of it runs."""
@@ -113,7 +110,7 @@ class Compiler:
 
 def passes_for(plan: Plan) -> Iterator[Pass]:
     """The built-in passes run first, and again after each of the user's, to tidy up."""
-    yield from built_in_passes
+    yield from BUILT_IN_PASSES
     for rewrite in _pipeline.get()[0]:
-        yield from (rewrite, *built_in_passes)
+        yield from (rewrite, *BUILT_IN_PASSES)
     yield from plan.resources.passes if isinstance(plan.resources, Remote) else ()

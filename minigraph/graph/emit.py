@@ -11,8 +11,8 @@ from typing import Any
 
 from minigraph.core.arrays import QUIET, quietly
 from minigraph.core.errors import kernel_failure
+from minigraph.core.store import Names
 from minigraph.graph.plan import Plan, Step
-from minigraph.names import Names
 
 _numbers = itertools.count()
 

@@ -4,8 +4,8 @@ from collections.abc import Generator, Iterable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Self
 
-from minigraph.context import block
 from minigraph.core import devices, scopes
+from minigraph.core.context import block
 from minigraph.core.mode import Mode, use_mode
 from minigraph.core.store import Store
 from minigraph.core.tensor import Operand, Tensor

@@ -11,10 +11,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from minigraph import nest
-from minigraph.callbacks import needs_arguments
-from minigraph.context import Binding
 from minigraph.core.arrays import quietly
+from minigraph.core.callbacks import needs_arguments
+from minigraph.core.context import Binding
 from minigraph.core.devices import backend_for
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode
@@ -22,12 +24,39 @@ from minigraph.core.op import Call, Effect, Kernel
 from minigraph.core.resources import Resources, on_host
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import Shape, Spec, compatible, merge
+from minigraph.core.store import Names, Store
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import transforms
 from minigraph.graph.operation import Operation, ancestors
-from minigraph.graph.scratch import Scratch
-from minigraph.ops.identity import identity
-from minigraph.ops.inputs import placeholder_op
+from minigraph.graph.recording import GraphMode
+from minigraph.ops.identity import identity, placeholder_op
+
+# The throwaway graph in which a pass records ops, so that the user's own graph stays alone.
+
+
+class Scratch(GraphMode):
+    """Each tensor of the plan gets a stand-in here, which has all that the plan knows of it."""
+
+    def __init__(self, constants: dict[Tensor, Any], spec_of: Callable[[Tensor], Spec]) -> None:
+        super().__init__(self, Store(), Names())
+        self._constants, self._spec_of = constants, spec_of
+        self.originals: dict[Tensor, Tensor] = {}  # By their stand-ins.
+        self.unfeedable: set[Tensor] = set()
+
+    def adopt(self, tensor: Tensor) -> Tensor:
+        if tensor.graph is self or tensor.graph in self.importers:
+            return super().adopt(tensor)
+        if tensor.graph is None:
+            self._constants[tensor] = tensor.static_value()
+        if isinstance(value := self._constants.get(tensor), (np.ndarray, np.generic)):
+            stand_in = self.constant(np.asarray(value))
+        else:
+            stand_in = self.apply(placeholder_op, [], {"spec": self._spec_of(tensor)}, None)
+        self.originals[stand_in] = tensor
+        return stand_in
+
+
+# A plan: the steps that one kind of run needs, in the order in which they were recorded.
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -261,3 +290,6 @@ def _require_alike(new: list[Spec], step: Step, plan: Plan) -> None:
     ):
         given, wanted = ([f"{x.dtype} {x.shape}" for x in specs] for specs in (new, old))
         raise blame("rewrite", ValueError(f"{step.operation} gives {wanted}, not {given}"))
+
+
+Pass = Callable[[Plan], None]  # It rewrites a plan in place.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from minigraph.context import Scoped, block
+from minigraph.core.context import Scoped, block
 from minigraph.core.devices import device_stack, place
 from minigraph.core.errors import blame, user_location
 from minigraph.core.mode import Branch, LoopBody, LoopCondition, Mode, differentiated, use_mode
@@ -12,12 +12,10 @@ from minigraph.core.op import Attributes, Call, Op
 from minigraph.core.resources import Resources
 from minigraph.core.scopes import name_prefix
 from minigraph.core.spec import Array, Shape, Spec
-from minigraph.core.store import Store
+from minigraph.core.store import Names, Store
 from minigraph.core.tensor import Operand, Tensor, registry
-from minigraph.graph.default_session import session_for
-from minigraph.graph.operation import Operation, ancestors
-from minigraph.names import Names
-from minigraph.ops.inputs import const
+from minigraph.graph.operation import Operation, ancestors, session_for
+from minigraph.ops.identity import const
 
 _waiting_for: Scoped[tuple[Operation, ...]] = Scoped("control dependencies", ())
 

@@ -1,37 +1,102 @@
 """A session owns the values of a graph's variables, and runs the parts of it that are asked for."""
 
 import operator
+import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
-from minigraph.context import Binding
-from minigraph.core.config import ConfigProto
-from minigraph.core.errors import blame, refuse_unsupported
+import numpy as np
+
+from minigraph.core import dtypes
+from minigraph.core.arrays import QUIET, to_array
+from minigraph.core.context import Binding
+from minigraph.core.devices import ConfigProto
+from minigraph.core.errors import blame, refuse_unsupported, shorten
 from minigraph.core.mode import current_mode
-from minigraph.core.resources import Resources
+from minigraph.core.resources import Cell, Resources
 from minigraph.core.slices import flatten_parts, pack_parts
-from minigraph.core.tensor import Tensor
+from minigraph.core.spec import compatible
+from minigraph.core.tensor import Operand, Tensor
+from minigraph.graph.checks import SessionChecks
 from minigraph.graph.compiler import Compiler
-from minigraph.graph.default_session import entered_session, interactive_sessions
-from minigraph.graph.feeds import as_feeds, feed_value, resolve, resolve_feed
 from minigraph.graph.graph import Graph
-from minigraph.graph.operation import Operation, refuse_copying
+from minigraph.graph.operation import (
+    Operation,
+    entered_session,
+    interactive_sessions,
+    refuse_copying,
+)
 from minigraph.graph.plan import Plan
 from minigraph.ops.buffers import hand_over
 from minigraph.ops.handles import read_op
-from minigraph.tracebacks import shorten
+
+# Checking what a user asks a session for, and what they feed it.
 
 
-class Checks(Protocol):
-    """What looks for the mistakes of a session's user. `diagnostics/` has the one class."""
+def resolve(graph: Graph, item: Any, verb: str) -> Any:
+    """Return the tensor or operation of `graph` that a fetch or a feed's key stands for."""
+    shown = reprlib.repr(item) if isinstance(item, np.ndarray) else repr(item)
+    subject = f"Session.run cannot {verb} {shown}"
+    if not isinstance(item, (str, Operand, Operation)):
+        hint = "; did a result replace its tensor, as in `loss = session.run(loss)`?"
+        if callable(item) or hasattr(item, "minimize"):
+            hint = "; call it, or an optimizer's minimize(loss), and run the result"
+        hint *= item is not None
+        raise blame(subject, TypeError(f"it is no tensor, variable, operation or name{hint}"))
+    try:
+        if isinstance(item, str):
+            return (graph.get_tensor_by_name if ":" in item else graph.get_operation_by_name)(item)
+        item = item.anchor if isinstance(item, Operand) else item
+        graph.require_member(item)
+    except (KeyError, ValueError) as error:
+        raise blame(subject, ValueError(error.args[0])) from None
+    return item
 
-    def note_plan(self, plan: Plan) -> None: ...
 
-    def note_run(self, compiler: Compiler, fed: list[Tensor], arrays: list[Any]) -> None: ...
+def as_feeds(feed_dict: Any) -> Any:
+    if isinstance(feed_dict, (Operand, Operation, np.ndarray)):
+        problem = "feed_dict is a dict, as in {x: batch}; several fetches go in one list"
+        raise blame("Session.run", TypeError(problem))
+    return feed_dict or {}
 
 
-checks_class: list[Callable[[Graph, int | None], Checks]] = []  # One element.
+def resolve_feed(graph: Graph, key: Any) -> Tensor:
+    tensor = resolve(graph, key, "feed")
+    if not isinstance(tensor, Tensor):
+        problem = f"it is an op; feed its output: the placeholder itself, or '{tensor.name}:0'"
+        raise blame(f"Session.run cannot feed {key!r}", TypeError(problem))
+    if tensor in graph.unfeedable:
+        problem = "the graph was built around its value, for a shape or a branch; use a placeholder"
+        raise blame(f"Session.run cannot feed {key!r}", ValueError(problem))
+    return tensor
+
+
+def feed_value(tensor: Any, value: Any) -> Any:
+    """Return `value` in the dtype of `tensor`. No kernel writes to it, so it need not be copied."""
+    dtype, shape = tensor.spec.dtype, tensor.spec.shape
+    try:
+        if dtype is dtypes.string:
+            value = to_array(value, dtype)
+        elif not (
+            type(value) is np.ndarray and value.dtype is dtype.numpy and value.flags.c_contiguous
+        ):
+            if value is None or (isinstance(value, Operand) and value.graph is not None):
+                raise TypeError(f"the value must be an array or a number, not {value!r}")
+            value = QUIET.copy().run(np.asarray, value, dtype.numpy, order="C")
+        if value.shape != shape and not compatible(value.shape, shape):
+            is_one_example = shape and compatible(value.shape, shape[1:])
+            fix = "; for one example, add the batch's axis with value[None]" * bool(is_one_example)
+            raise ValueError(f"it has the shape {shape}, but the value has {value.shape}{fix}")
+    except (TypeError, ValueError, OverflowError) as error:
+        raise blame(
+            f"Session.run cannot feed {tensor.name!r} (made at {tensor.op.location})", error
+        ) from None
+    if not dtype.is_ref:
+        return value
+    cell = Cell(tensor.op.name, dtype, value.shape)  # A fed variable is another for this one run.
+    cell.assign(value)
+    return cell
 
 
 class Session:
@@ -60,7 +125,7 @@ class Session:
         self.graph: Graph = graph or current_mode().root
         self.config = config or ConfigProto()
         self.schedule_seed = None if schedule_seed is None else operator.index(schedule_seed)
-        self._checks = checks_class[0](self.graph, self.schedule_seed)
+        self._checks = SessionChecks(self.graph, self.schedule_seed)
         self._resources: Resources | None = (
             target.resources_for(self.graph) if target else Resources(self.graph.store)
         )
@@ -143,7 +208,7 @@ class Session:
 
     def close(self) -> None:
         """Free the variables. The session cannot run again."""
-        self._resources, self._checks = None, checks_class[0](self.graph, None)
+        self._resources, self._checks = None, SessionChecks(self.graph, None)
         self._runs.clear()
 
     __reduce_ex__ = refuse_copying

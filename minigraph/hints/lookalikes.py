@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from minigraph import nest
-from minigraph.advice import warn_once
-from minigraph.autodiff.custom import VariableUses
-from minigraph.autodiff.tape import GradientTape
-from minigraph.core.errors import blame
+from minigraph.core.advice import warn_once
+from minigraph.core.errors import OUR_FILES, blame
 from minigraph.core.tensor import Operand, Tensor
 from minigraph.core.transform import transforms
 from minigraph.eager.tensor import EagerTensor
-from minigraph.tracebacks import OUR_FILES
+from minigraph.transforms.custom import VariableUses
+from minigraph.transforms.tape import GradientTape
 from minigraph.variables.variable import Variable
 
 _COMPARES = dis.opmap["COMPARE_OP"]

@@ -2,9 +2,13 @@
 
 from minigraph.layers.attention import MultiHeadAttention
 from minigraph.layers.base import Layer
-from minigraph.layers.batch_norm import BatchNormalization
-from minigraph.layers.convolution import Conv1D, Conv2D, Conv2DTranspose
-from minigraph.layers.embedding import Embedding
+from minigraph.layers.convolution import (
+    Conv1D,
+    Conv2D,
+    Conv2DTranspose,
+    DepthwiseConv2D,
+    SeparableConv2D,
+)
 from minigraph.layers.functional import (
     average_pooling2d,
     batch_normalization,
@@ -17,12 +21,21 @@ from minigraph.layers.functional import (
     max_pooling2d,
     separable_conv2d,
 )
-from minigraph.layers.layer_norm import GroupNormalization, LayerNormalization
-from minigraph.layers.linear import Dense
-from minigraph.layers.resolution import GlobalAveragePooling2D, UpSampling2D
-from minigraph.layers.separable import DepthwiseConv2D, SeparableConv2D
+from minigraph.layers.linear import Dense, Embedding
+from minigraph.layers.normalization import (
+    BatchNormalization,
+    GroupNormalization,
+    LayerNormalization,
+)
 from minigraph.layers.sequential import Sequential
-from minigraph.layers.stateless import AveragePooling2D, Dropout, Flatten, MaxPooling2D
+from minigraph.layers.stateless import (
+    AveragePooling2D,
+    Dropout,
+    Flatten,
+    GlobalAveragePooling2D,
+    MaxPooling2D,
+    UpSampling2D,
+)
 
 __all__ = [
     "AveragePooling2D", "BatchNormalization", "Conv1D", "Conv2D", "Conv2DTranspose", "Dense",

@@ -7,9 +7,8 @@ from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import TensorShape
-from minigraph.ops import activations, gates, unary
-from minigraph.ops.arguments import static_int, static_ints
-from minigraph.ops.rules import positive_axis
+from minigraph.ops import activations, unary
+from minigraph.ops.rules import positive_axis, static_int, static_ints
 from minigraph.variables import initializers
 from minigraph.variables.regularizers import Regularizer
 from minigraph.variables.variable_scopes import Reuse, VariableScope
@@ -30,7 +29,12 @@ _ACTIVATIONS = {"linear": None, "sigmoid": unary.sigmoid, "tanh": unary.tanh} | 
     name: getattr(activations, name)
     for name in ("relu", "relu6", "elu", "softmax", "softplus", "softsign")
 }
-_ACTIVATIONS |= {"gelu": gates.gelu, "selu": gates.selu, "silu": gates.silu, "swish": gates.silu}
+_ACTIVATIONS |= {
+    "gelu": activations.gelu,
+    "selu": activations.selu,
+    "silu": activations.silu,
+    "swish": activations.silu,
+}
 _INITIALIZERS: dict[str, Any] = {
     "zeros": initializers.zeros_initializer,
     "ones": initializers.ones_initializer,

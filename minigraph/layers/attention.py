@@ -5,8 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from minigraph.annotations import Integers
 from minigraph.core import dtypes
+from minigraph.core.annotations import Integers
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.tensor import Tensor, TensorLike
@@ -15,11 +15,11 @@ from minigraph.layers.arguments import InitializerOrName, KernelOptions, known_s
 from minigraph.layers.base import Inputs, Layer
 from minigraph.layers.linear import KernelLayer
 from minigraph.layers.stateless import Dropout
-from minigraph.ops.arguments import static_ints
-from minigraph.ops.attention import attention_weights, check_attention_inputs
+from minigraph.ops.activations import attention_weights, check_attention_inputs
 from minigraph.ops.identity import at_least_float32, cast
 from minigraph.ops.joining import concat
 from minigraph.ops.matmul import matmul
+from minigraph.ops.rules import static_ints
 from minigraph.ops.shapes import expand_dims, reshape, shape, transpose
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.regularizers import Regularizer

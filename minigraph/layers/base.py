@@ -9,30 +9,33 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from minigraph import nest
-from minigraph.annotations import free_form
-from minigraph.context import Binding
 from minigraph.core import dtypes
+from minigraph.core.annotations import free_form
+from minigraph.core.context import Binding
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DTypeLike
-from minigraph.core.errors import blame
+from minigraph.core.errors import blame, with_short_traceback
 from minigraph.core.mode import NOTHING, current_mode, use_mode
 from minigraph.core.scopes import name_prefix, name_scope
+from minigraph.core.store import Names
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike
 from minigraph.layers.arguments import InitializerOrName, read_initializer
-from minigraph.layers.description import describe
+from minigraph.layers.contents import describe
 from minigraph.layers.weights import Weights
-from minigraph.names import Names
 from minigraph.ops.identity import cast
 from minigraph.ops.shapes import shape as shape_of
-from minigraph.tracebacks import with_short_traceback
+from minigraph.variables.collections import LayerCall, layer_call, shared_variables
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.partitioned import PartitionedVariable, parts_of
 from minigraph.variables.regularizers import Regularizer
-from minigraph.variables.replicas import VariableAggregation, VariableSynchronization, is_trainable
 from minigraph.variables.sharing import get_variable
-from minigraph.variables.table import LayerCall, layer_call, shared_variables
-from minigraph.variables.variable import Variable
+from minigraph.variables.variable import (
+    Variable,
+    VariableAggregation,
+    VariableSynchronization,
+    is_trainable,
+)
 from minigraph.variables.variable_scopes import (
     AUTO_REUSE,
     Reuse,

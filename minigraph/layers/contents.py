@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 import types
 from collections.abc import Callable, Iterable
@@ -9,17 +10,17 @@ from contextvars import ContextVar
 from typing import Any
 
 from minigraph import nest
-from minigraph.assumptions import assume
+from minigraph.core.advice import assume
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType
+from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode
 from minigraph.core.store import GraphKeys
-from minigraph.variables.collections import unfrozen
+from minigraph.variables.collections import Owner, unfrozen
 from minigraph.variables.copying import Stateful
 from minigraph.variables.initializers import ones_initializer, zeros_initializer
-from minigraph.variables.partitioned import PartitionedVariable
-from minigraph.variables.penalty import Penalty
-from minigraph.variables.table import Owner
+from minigraph.variables.partitioned import PartitionedVariable, parts_of
+from minigraph.variables.regularizers import Penalty
 from minigraph.variables.variable import Variable
 from minigraph.variables.variable_scopes import VariableScope
 
@@ -244,3 +245,101 @@ class _LossFunction:
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A twin's loss joins the collection too."""
         _LossFunction.__init__(self, state["name"], state["function"])
+
+
+# Naming a model's variables by the attributes that lead to them, as in `blocks.0.kernel`.
+#
+# Such a path belongs to the model. A variable's own name depends on what else the program has made.
+
+
+class Paths:
+    """The paths of what `model` holds now. What it holds twice has the first of its paths.
+
+    A variable that is in no attribute has its layer's path, and its name within that layer.
+    `running` has those of a layer that a call has made, and the model has yet to take over.
+    """
+
+    def __init__(self, model: Container, running: Owner | None = None) -> None:
+        self.layers: dict[Any, str] = {}  # With the start that their variables' paths share.
+        self._paths: dict[Variable, str] = {}
+        self._search(model, "")
+        owners = [layer._own for layer in self.layers] + ([running] if running else [])
+        names = {id(v): name for owner in owners for name, v in owner.named.items()}
+        for variable in (
+            *model._weights(),
+            *parts_of([*running.named.values()] if running else []),
+        ):
+            if variable not in self._paths:
+                name = names.get(id(variable), variable.checkpoint_key)
+                self._paths[variable] = self._by_scope(name).replace("/", ".")
+        self.variables: dict[str, Variable] = {}
+        for variable, path in self._paths.items():
+            if self.variables.setdefault(path, variable) is not variable:
+                problem = f"two variables have the path {path!r}; rename an attribute or a key"
+                raise blame(f"Layer {model.name!r}", ValueError(problem))
+
+    def _search(self, item: Any, prefix: str) -> None:
+        parts: Iterable[tuple[Any, Any]] = ()
+        if isinstance(item, Variable):
+            self._paths.setdefault(item, prefix.removesuffix("."))
+        elif isinstance(item, Container) and item not in self.layers:
+            self.layers[item] = prefix
+            for name, value in searched_attributes(item).items():
+                self._search(value, prefix if name == item._list_name else f"{prefix}{name}.")
+        elif isinstance(item, dict):
+            parts = item.items()
+        elif isinstance(item, SEQUENCES):
+            parts = enumerate(item)
+        for key, part in parts:
+            self._search(part, f"{prefix}{key}.")
+
+    def _by_scope(self, name: str) -> str:
+        """Put the path of the innermost layer whose scope has `name` in the place of that scope."""
+        scopes = {
+            f"{layer._scope.name}/": prefix
+            for layer, prefix in reversed(self.layers.items())
+            if isinstance(layer._scope, VariableScope)
+        }
+        scope = max(filter(name.startswith, scopes), key=len, default="")
+        return scopes.get(scope, "") + name.removeprefix(scope)
+
+    def layer_at(self, path: str) -> Any:
+        """Return the innermost layer that would hold a variable with this path."""
+        around = [layer for layer, prefix in self.layers.items() if path.startswith(prefix)]
+        return max(around, key=lambda layer: len(self.layers[layer]))
+
+
+# What `print(model)` shows: each layer's settings and size, with nested layers indented.
+
+
+def describe(model: Any) -> str:
+    layers, lines = Paths(model).layers, []
+    for layer, prefix in layers.items():
+        depth = sum(prefix.startswith(outer) for outer in layers.values()) - 1
+        lines.append("  " * depth + (prefix and f"{prefix[:-1]}: ") + _one_line(layer))
+    return "\n".join(lines)
+
+
+def _one_line(layer: Any) -> str:
+    facts = [f"{name}={value}" for name, value in _settings(layer).items()]
+    if count := layer.count_params():
+        facts.append(f"{count:,} parameters")
+    elif layer.has_variables and not layer.built:
+        facts.append("not built yet")
+    facts += ["frozen"] * (not layer._trainable)
+    return f"<{type(layer).__name__} {layer.name!r}" + (" " * bool(facts)) + ", ".join(facts) + ">"
+
+
+def _settings(layer: Container) -> dict[str, str]:
+    """Return the arguments that the layer has kept under their names, unless they are defaults."""
+    settings = {}
+    for name, parameter in inspect.signature(type(layer).__init__).parameters.items():
+        value, default = vars(layer).get(name), parameter.default
+        if inspect.isfunction(value) and value is not default:
+            settings[name] = value.__name__
+        elif isinstance(value, (int, float, str, tuple)) and name != "name":
+            parts = value if isinstance(value, tuple) else [value]
+            is_plain = all(isinstance(part, (int, float, str)) for part in parts)
+            if is_plain and value != default and set(parts) != {default}:
+                settings[name] = repr(value)
+    return settings

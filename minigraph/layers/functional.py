@@ -11,10 +11,9 @@ from typing import Any
 from minigraph.core.errors import blame
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.layers.base import Layer
-from minigraph.layers.batch_norm import BatchNormalization
-from minigraph.layers.convolution import Conv1D, Conv2D, Conv2DTranspose
+from minigraph.layers.convolution import Conv1D, Conv2D, Conv2DTranspose, SeparableConv2D
 from minigraph.layers.linear import Dense
-from minigraph.layers.separable import SeparableConv2D
+from minigraph.layers.normalization import BatchNormalization
 from minigraph.layers.stateless import AveragePooling2D, Dropout, Flatten, MaxPooling2D
 
 _WINDOW_OPTIONS = "filters kernel_size strides padding data_format dilation_rate"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Never, Unpack
 
-from minigraph.callbacks import takes_keyword
+from minigraph.core.callbacks import takes_keyword
 from minigraph.core.errors import blame
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.layers.arguments import LayerOptions

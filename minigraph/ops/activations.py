@@ -1,27 +1,40 @@
 """The nonlinearities between layers, and the bias before them."""
 
+import math
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from minigraph.annotations import Integer
+from minigraph.core import dtypes
+from minigraph.core.annotations import Integer
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
-from minigraph.core.kinds import FLOAT, NUMBER
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Spec, merge
+from minigraph.core.scopes import name_scope
+from minigraph.core.spec import FLOAT, NUMBER, Array, Spec, compatible, merge
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import buffers
-from minigraph.ops.arguments import either_name, static_int
-from minigraph.ops.elementwise import universal_op
-from minigraph.ops.logic import select
-from minigraph.ops.masking import keep_where, zero_or_product, zero_or_quotient
-from minigraph.ops.reductions import reduce_sum
-from minigraph.ops.rules import along_axis, like_input, require_axes, with_rank
-from minigraph.ops.shapes import sum_like, transpose
+from minigraph.ops.buffers import universal_op
+from minigraph.ops.clipping import clip_by_value
+from minigraph.ops.constants import constant, range_
+from minigraph.ops.identity import at_least_float32, cast
+from minigraph.ops.logic import keep_where, not_equal, select, zero_or_product, zero_or_quotient
+from minigraph.ops.matmul import matmul
+from minigraph.ops.reductions import reduce_any, reduce_sum
+from minigraph.ops.rules import (
+    along_axis,
+    either_name,
+    like_input,
+    read_floats,
+    require_axes,
+    static_int,
+    with_rank,
+)
+from minigraph.ops.shapes import shape, sum_like, transpose
 from minigraph.ops.summation import add_up, extreme, widen
-from minigraph.ops.unary import exp, sigmoid
+from minigraph.ops.unary import erf, exp, rsqrt, sigmoid, square
 
 
 def _bias_add_rule(x: Spec, bias: Spec) -> Spec:
@@ -244,3 +257,128 @@ def log_softmax(
     """Return `log(softmax(logits))`, without its overflows."""
     axis = static_int("LogSoftmax", "axis", either_name("LogSoftmax", -1, axis=axis, dim=dim))
     return _log_softmax(logits, axis=axis, name=name)
+
+
+# Activations that are written in other ops. GELU and SiLU let through a share of each input.
+
+_SATURATED = 1000  # From here on, each gate is exactly 0 or 1, even in float64.
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
+
+def _gated(op: str, x: TensorLike, gate: Callable[[Tensor], Tensor], name: str | None) -> Tensor:
+    """Return `x * gate(x)`. Clipping keeps a huge `x` from making a slope of `inf * 0`."""
+    with name_scope(name, op, [x]):
+        x = read_floats(op, x)
+        wide = at_least_float32(x)
+        share = gate(clip_by_value(wide, -_SATURATED, _SATURATED))
+        return cast(zero_or_product(share, wide), x.dtype)
+
+
+def _normal_probability(x: Tensor) -> Tensor:
+    return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
+
+
+def _nearly_normal_probability(x: Tensor) -> Tensor:
+    """`(1 + tanh(u)) / 2` is `sigmoid(2 * u)`, which keeps its digits near zero."""
+    factor = 2 * math.sqrt(2 / math.pi)
+    return sigmoid(x * (factor + factor * 0.044715 * square(x)))
+
+
+def gelu(features: TensorLike, approximate: bool = False, name: str | None = None) -> Tensor:
+    """Return `x * (1 + erf(x / sqrt(2))) / 2`: `x` times the chance that a normal draw is below it.
+
+    With `approximate`, as in GPT-2, `tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))` replaces the erf.
+    """
+    if approximate not in (True, False):  # PyTorch's "none" would count as true.
+        raise blame("gelu", TypeError(f"`approximate` is True or False, not {approximate!r}"))
+    gate = _nearly_normal_probability if approximate else _normal_probability
+    return _gated("gelu", features, gate, name)
+
+
+def silu(features: TensorLike, name: str | None = None) -> Tensor:
+    """Return `features * sigmoid(features)`. Its other name is `swish`."""
+    return _gated("silu", features, sigmoid, name)
+
+
+def selu(features: TensorLike, name: str | None = None) -> Tensor:
+    """Return `1.0507 * x` where `x` is positive, and `1.0507 * 1.6733 * (exp(x) - 1)` elsewhere.
+
+    With these constants, inputs from a standard normal give outputs of mean 0 and variance 1.
+    """
+    with name_scope(name, "selu", [features]):
+        x = read_floats("selu", features)
+        wide = at_least_float32(x)
+        return cast(_SELU_SCALE * select(wide > 0, wide, _SELU_ALPHA * elu(wide)), x.dtype)
+
+
+# Attention: each query takes a mean of the values, weighted by how well it matches their keys.
+
+
+def scaled_dot_product_attention(
+    q: TensorLike,
+    k: TensorLike,
+    v: TensorLike,
+    attn_mask: TensorLike | None = None,
+    is_causal: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Return `softmax(q @ k.T / sqrt(depth) + mask) @ v`, for inputs of `[..., time, depth]`.
+
+    `attn_mask` broadcasts to `[..., queries, keys]`. It is True where a query may attend to a key,
+    or holds floats to add to the scores. With `is_causal`, query `i` sees only the keys up to `i`.
+    A query that may see no key gives zeros.
+    """
+    op = "scaled_dot_product_attention"
+    with name_scope(name, "attention", [q, k, v, attn_mask]):
+        q = read_floats(op, q)
+        k, v = (convert_to_tensor(x, preferred_dtype=q.dtype) for x in (k, v))
+        try:
+            check_attention_inputs(q, k, v)
+            weights = attention_weights(q, k, attn_mask, is_causal)
+        except (TypeError, ValueError) as error:
+            raise blame(op, error) from None
+        return cast(matmul(weights, at_least_float32(v)), v.dtype)
+
+
+def check_attention_inputs(q: Tensor, k: Tensor, v: Tensor) -> None:
+    if not q.dtype is k.dtype is v.dtype:
+        raise TypeError(f"cannot mix {q.dtype}, {k.dtype} and {v.dtype}; try cast()")
+    queries, keys, values = (
+        (None, None) if x.spec.shape is None else x.spec.shape for x in (q, k, v)
+    )
+    if min(len(queries), len(keys), len(values)) < 2:
+        raise ValueError(f"needs [..., time, depth], but got {q.shape}, {k.shape} and {v.shape}")
+    merge(queries[-1:], keys[-1:], "the depths of the queries and the keys")
+    merge(keys[-2:-1], values[-2:-1], "the numbers of keys and values")
+
+
+def attention_weights(q: Tensor, k: Tensor, mask: TensorLike | None, is_causal: bool) -> Tensor:
+    """Return each query's share of each value, as `[..., queries, keys]` in float32 at least."""
+    q, k = at_least_float32(q), at_least_float32(k)
+    scores = matmul(q * rsqrt(cast(shape(q)[-1], q.dtype)), k, transpose_b=True)
+    causal = range_(shape(q)[-2])[:, None] >= range_(shape(k)[-2]) if is_causal else None
+    if mask is None:
+        return softmax(scores if causal is None else select(causal, scores, -math.inf))
+
+    allowed = _read_mask(mask, scores)
+    if allowed.dtype.is_floating:
+        scores, allowed = scores + allowed, not_equal(allowed, -math.inf)
+    allowed = allowed if causal is None else allowed & causal
+    # A softmax of nothing but -inf is 0 / 0. Such a row gets any finite scores, and then no weight.
+    sees_any = reduce_any(allowed, -1, True)
+    hidden = select(sees_any, constant(-math.inf, scores.dtype), 0)
+    return softmax(select(allowed, scores, hidden)) * cast(sees_any, scores.dtype)
+
+
+def _read_mask(value: TensorLike, scores: Tensor) -> Tensor:
+    mask = convert_to_tensor(value)
+    if mask.dtype.is_integer:
+        raise TypeError(f"a mask holds booleans, or floats to add, not {mask.dtype}; try cast()")
+    sizes, full = mask.spec.shape, scores.spec.shape
+    if sizes == ():
+        raise ValueError("a mask needs an axis for the keys, but is a scalar")
+    if sizes is not None and full is not None:
+        stretched = tuple(None if size == 1 else size for size in sizes)
+        if not compatible(stretched, full[-len(sizes) :]):
+            raise ValueError(f"a mask of {sizes} does not broadcast to the scores' shape {full}")
+    return mask if mask.dtype is dtypes.bool else cast(mask, scores.dtype)

@@ -9,12 +9,14 @@ import sys
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from minigraph.core.spec import Array, is_on_gpu, library_of
+from minigraph.core import dtypes
+from minigraph.core.op import Attributes, Kernel, Op, Specs
+from minigraph.core.spec import Array, Kind, Spec, is_known, is_on_gpu, library_of
 
 LARGE = 1 << 16  # Bytes. For less, the system's allocator is fast enough.
 _MOST_KEPT = 1 << 29  # Bytes, for each thread.
@@ -120,3 +122,28 @@ def reusing_memory(ufunc: Any, shape: tuple[int, ...], dtype: Any) -> Any:
     if math.prod(shape) * dtype.itemsize < LARGE:
         return ufunc
     return lambda *arrays: ufunc(*arrays, out=empty(shape, dtype))
+
+
+# Ops whose kernel is one of NumPy's universal functions, such as `np.add`, or takes `out` too.
+
+
+class _Universal(Op):
+    is_built_in = True
+
+    def _choose_kernel(
+        self, inputs: Sequence[Spec], attributes: Attributes, specs: Specs, backend: str
+    ) -> Kernel:
+        if inputs[0].dtype is dtypes.string:  # For rank 0, NumPy gives the bare `bytes`.
+            return lambda *arrays: np.asarray(self.kernel(*arrays), object)
+        kernel = super()._choose_kernel(inputs, attributes, specs, backend)
+        if kernel is self.kernel and isinstance(specs, Spec) and is_known(specs.shape):
+            return reusing_memory(kernel, specs.shape, specs.dtype.numpy)
+        return kernel
+
+
+def universal_op(
+    function: Kernel, rule: Callable[..., Specs], *takes: Kind, name: str = "", **options: Any
+) -> Op:
+    """Like `define_op`, for an elementwise op that puts large results in reused memory."""
+    name = name or function.__name__.title().replace("_", "")
+    return _Universal(name, function, rule, takes, elementwise=True, **options)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from minigraph.annotations import Integers
 from minigraph.core import dtypes
+from minigraph.core.annotations import Integers
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.scopes import name_scope

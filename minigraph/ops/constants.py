@@ -5,22 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.annotations import Integer
 from minigraph.core import dtypes
+from minigraph.core.annotations import Integer
 from minigraph.core.arrays import QUIET, to_array
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame
-from minigraph.core.kinds import ANY, INDEX, LIKE, NUMBER, SIZES
 from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Spec, library_of
+from minigraph.core.spec import ANY, INDEX, LIKE, NUMBER, SIZES, Array, Spec, library_of
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike
-from minigraph.ops.arguments import static_int, static_ints
 from minigraph.ops.buffers import contiguous
 from minigraph.ops.identity import cast
-from minigraph.ops.rules import positive_axis, sizes_in, with_rank
+from minigraph.ops.rules import positive_axis, sizes_in, static_int, static_ints, with_rank
 from minigraph.ops.shapes import sum_like
 
 

@@ -10,15 +10,19 @@ import numpy as np
 
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
-from minigraph.core.kinds import LIKE, NUMBER
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Size, Spec, merge
+from minigraph.core.spec import LIKE, NUMBER, Array, Size, Spec, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
-from minigraph.ops.arguments import static_int, static_ints
 from minigraph.ops.constants import ones_like
-from minigraph.ops.diagonals import trace
-from minigraph.ops.rules import positive_axis, shaped_like_second, with_rank
+from minigraph.ops.linear_algebra import trace
+from minigraph.ops.rules import (
+    positive_axis,
+    shaped_like_second,
+    static_int,
+    static_ints,
+    with_rank,
+)
 from minigraph.ops.shapes import known_like
 from minigraph.ops.summation import for_sums, widen
 

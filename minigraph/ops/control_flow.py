@@ -15,18 +15,17 @@ import numpy as np
 from minigraph import nest
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
-from minigraph.core.kinds import BOOL
 from minigraph.core.mode import Branch, LoopBody, LoopCondition
 from minigraph.core.op import Effect, define_op
 from minigraph.core.scopes import control_dependencies, name_scope
 from minigraph.core.slices import map_parts
-from minigraph.core.spec import Array, Shape, Spec, either
+from minigraph.core.spec import BOOL, Array, Shape, Spec, either
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import TensorShape, as_shape
 from minigraph.core.transform import Transform, dispatch_cond, dispatch_while_loop, transforms
-from minigraph.ops.arguments import either_name
 from minigraph.ops.identity import boundary, identity, stop_gradient
 from minigraph.ops.logic import equal
+from minigraph.ops.rules import either_name
 
 
 class Diverging(Transform):

@@ -11,19 +11,95 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.annotations import Integers
+from minigraph.core.annotations import Integers
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.kinds import FLOAT, LIKE, SIZES
+from minigraph.core.errors import blame
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Spec, merge
+from minigraph.core.scopes import name_scope
+from minigraph.core.spec import FLOAT, LIKE, SIZES, Array, Spec, merge
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.ops import buffers, grouped
-from minigraph.ops.arguments import either_name
+from minigraph.ops import buffers
 from minigraph.ops.matmul import matrix_product
-from minigraph.ops.rules import shaped_like_second, sizes_in, with_rank
-from minigraph.ops.shapes import known_like, shape
-from minigraph.ops.summation import widen
-from minigraph.ops.windows import Sliding, Windows, in_format, read_sliding
+from minigraph.ops.pooling import Sliding, Windows, in_format, read_sliding
+from minigraph.ops.rules import (
+    either_name,
+    read_floats,
+    shaped_like_second,
+    sizes_in,
+    static_ints,
+    with_rank,
+)
+from minigraph.ops.shapes import expand_dims, known_like, reshape, shape, size_along, squeeze
+from minigraph.ops.summation import add_up, widen
+
+# The NumPy routines of a grouped convolution, in which an output sees only some of the channels.
+#
+# The input channels and the output channels are each cut into as many runs, and run `g` of the
+# output comes from run `g` of the input. With one input channel in each it is a *depthwise*
+# convolution, whose matrices would be too small for BLAS, so it multiplies element by element.
+
+
+def _by_group(x: Array, groups: int) -> Array:
+    """Return a matrix for each group, with all the leading axes as its rows."""
+    return x.reshape(math.prod(x.shape[:-1]), groups, x.shape[-1] // groups).swapaxes(0, 1)
+
+
+def _joined(matrices: Array, shape: tuple[int, ...]) -> Array:
+    """Undo `_by_group`."""
+    return np.ascontiguousarray(matrices.swapaxes(0, 1)).reshape(shape)
+
+
+def _taps(images: Array, windows: Windows, groups: int) -> Iterator[Array]:
+    for tap in windows.taps(windows.pad(images)):
+        yield _by_group(tap.copy(), groups)
+
+
+def _patches_by_output(images: Array, kernel_shape: tuple[int, ...], sliding: Sliding) -> Array:
+    """Return the patches, with each channel once for each output that it feeds."""
+    if (copies := kernel_shape[3] // images.shape[3]) != 1:
+        images = images.repeat(copies, 3)
+    windows = Windows(images.shape, (kernel_shape[0], kernel_shape[1]), sliding)
+    return windows.patches(windows.pad(images))
+
+
+def convolve(images: Array, kernel: Array, sliding: Sliding) -> Array:
+    height, width, inputs, outputs = kernel.shape
+    if inputs == 1:
+        patches = _patches_by_output(images, kernel.shape, sliding)
+        return np.ascontiguousarray(np.einsum("nhwijc,ijc->nhwc", patches, kernel[:, :, 0]))
+    windows, groups = Windows(images.shape, (height, width), sliding), images.shape[3] // inputs
+    shape = (len(images), *windows.size, outputs)
+    y = np.zeros((groups, math.prod(shape[:3]), outputs // groups), images.dtype)
+    for tap, place in zip(_taps(images, windows, groups), np.ndindex(height, width), strict=True):
+        y += tap @ _by_group(kernel[place], groups)
+    return _joined(y, shape)
+
+
+def spread(y: Array, kernel: Array, windows: Windows) -> Array:
+    """Return the gradient for the images, given `y` as that for the output."""
+    channels, outputs = windows.shape[3], kernel.shape[3]
+    groups, padded = channels // kernel.shape[2], np.zeros(windows.padded_shape, y.dtype)
+    for tap, place in zip(windows.taps(padded), np.ndindex(windows.window), strict=True):
+        if groups == channels == outputs:
+            tap += y * kernel[place]
+        else:
+            tap += _joined(_by_group(y, groups) @ _by_group(kernel[place], groups).mT, tap.shape)
+    return np.ascontiguousarray(windows.inside(padded))
+
+
+def kernel_gradient(images: Array, shape: tuple[int, ...], y: Array, sliding: Sliding) -> Array:
+    height, width, inputs, outputs = shape
+    if inputs == 1:  # `einsum` adds one by one, which drifts, so it gets only one line at a time.
+        lines = np.einsum("nhwijc,nhwc->nhijc", _patches_by_output(images, shape, sliding), y)
+        return np.ascontiguousarray(add_up(lines, (0, 1))).reshape(shape)
+    windows, groups = Windows(images.shape, (height, width), sliding), images.shape[3] // inputs
+    total = np.empty(shape, y.dtype)
+    for tap, place in zip(_taps(images, windows, groups), np.ndindex(height, width), strict=True):
+        total[place] = _joined(tap.mT @ _by_group(y, groups), (inputs, outputs))
+    return total
+
+
+# Convolution, as matrix products of image patches with the kernel.
 
 _BLOCK = 1 << 20  # Elements. All the patches at once would be many times as large as the images.
 
@@ -75,7 +151,7 @@ def _conv2d_rule(images: Spec, kernel: Spec, sliding: Sliding) -> Spec:
 @define_op(_conv2d_rule, FLOAT, FLOAT, name="Conv2D")
 def _conv2d(images: Array, kernel: Array, sliding: Sliding) -> Array:
     if images.shape[3] != kernel.shape[2]:
-        y = grouped.convolve(widen(images), widen(kernel), sliding)
+        y = convolve(widen(images), widen(kernel), sliding)
         return y.astype(images.dtype, copy=False)
     windows = Windows(images.shape, kernel.shape[:2], sliding)
     weights = _as_matrix(widen(kernel), 3)
@@ -126,7 +202,7 @@ def _transpose_rule(y: Spec, kernel: Spec, sizes: Spec, sliding: Sliding) -> Spe
 def _conv2d_transpose(y: Array, kernel: Array, sizes: Array, sliding: Sliding) -> Array:
     windows = Windows(tuple(sizes.tolist()), kernel.shape[:2], sliding)
     if windows.shape[3] != kernel.shape[2]:
-        return grouped.spread(widen(y), widen(kernel), windows).astype(y.dtype, copy=False)
+        return spread(widen(y), widen(kernel), windows).astype(y.dtype, copy=False)
     rows = _as_matrix(widen(y), 3)
     padded = buffers.full(windows.padded_shape, 0, rows.dtype)
     weights = widen(kernel).reshape(math.prod(windows.window), *kernel.shape[2:])
@@ -176,7 +252,7 @@ def conv2d_transpose(
 def _conv2d_kernel_gradient(images: Array, like: Array, y: Array, sliding: Sliding) -> Array:
     wide = widen(y.copy() if np.may_share_memory(images, y) else y)  # See `MatMul`.
     if images.shape[3] != like.shape[2]:
-        return grouped.kernel_gradient(widen(images), like.shape, wide, sliding).astype(y.dtype)
+        return kernel_gradient(widen(images), like.shape, wide, sliding).astype(y.dtype)
     total = buffers.full(like.shape, 0, wide.dtype)
     for block, patches in _patch_matrices(images, Windows(images.shape, like.shape[:2], sliding)):
         total += matrix_product(patches.T, _as_matrix(wide[block], 3)).reshape(like.shape)
@@ -191,3 +267,118 @@ def _(call: Call, grad: Tensor) -> Any:
         None,
         lambda: _conv2d(images, grad, **call.attributes),
     )
+
+
+# Convolutions that are `conv2d` in another shape: over sequences, and channel by channel.
+
+_IMAGE_FORMATS = {None: "NHWC", "NWC": "NHWC", "NHWC": "NHWC", "NCW": "NCHW", "NCHW": "NCHW"}
+
+
+def require_channels(x: Tensor, rank: int, data_format: str | None, channels: int | None) -> None:
+    """Hold `x` to a number of channels. `conv2d` would take a multiple of it for groups."""
+    sizes = list(with_rank(x.spec, rank, "the input"))
+    axis = 1 if data_format == "NCHW" else -1
+    merge((sizes[axis],), (channels,), "the input's channels and the kernel's input channels")
+    if sizes[axis] is None:
+        sizes[axis] = channels
+        x.set_shape(sizes)
+
+
+def conv1d(
+    value: TensorLike | None = None,
+    filters: TensorLike | None = None,
+    stride: Integers | None = None,
+    padding: str | None = None,
+    use_cudnn_on_gpu: bool | None = None,
+    data_format: str | None = None,
+    name: str | None = None,
+    input: TensorLike | None = None,
+    dilations: Integers | None = None,
+) -> Tensor:
+    """Slide a kernel of the shape (width, input channels, output channels) over sequences.
+
+    They are `[batch, width, channels]`, or with the format "NCW" `[batch, channels, width]`.
+    """
+    op, value = "conv1d", either_name("conv1d", value=value, input=input)
+    if data_format not in _IMAGE_FORMATS:
+        raise blame(op, ValueError(f"data_format is 'NWC' or 'NCW', not {data_format!r}"))
+    layout = _IMAGE_FORMATS[data_format]
+    height = layout.index("H")  # A sequence is an image of one line.
+
+    def for_images(argument: str, given: Any) -> list[int]:
+        numbers = list(static_ints(op, argument, 1 if given is None else given))
+        if len(numbers) not in (1, 3):
+            raise blame(op, ValueError(f"`{argument}` is one number or three, not {given}"))
+        numbers.insert(height if len(numbers) == 3 else 0, 1)
+        return numbers
+
+    with name_scope(name, op, [value, filters]) as scope:
+        x = read_floats(op, value)
+        kernel = convert_to_tensor(filters, preferred_dtype=x.dtype)  # type: ignore[arg-type]
+        try:
+            with_rank(x.spec, 3, "the input")
+            with_rank(kernel.spec, 3, "the kernel")
+        except ValueError as error:
+            raise blame(op, error) from None
+        strides, gaps = for_images("stride", stride), for_images("dilations", dilations)
+        images, kernel = expand_dims(x, height), expand_dims(kernel, 0)
+        y = conv2d(images, kernel, strides, padding, data_format=layout, dilations=gaps)
+        return squeeze(y, height, scope)
+
+
+def depthwise_conv2d(
+    input: TensorLike,
+    filter: TensorLike,
+    strides: Integers,
+    padding: str,
+    rate: Integers | None = None,
+    name: str | None = None,
+    data_format: str | None = None,
+    dilations: Integers | None = None,
+) -> Tensor:
+    """Convolve each channel on its own, with a kernel of (height, width, channels, multiplier).
+
+    Output channel `c * multiplier + m` is input channel `c` under `filter[:, :, c, m]`.
+    """
+    op = "depthwise_conv2d"
+    rate = either_name(op, rate=rate, dilations=dilations)
+    with name_scope(name, "depthwise", [input, filter]):
+        images = read_floats(op, input)
+        kernel = convert_to_tensor(filter, preferred_dtype=images.dtype)
+        try:
+            require_channels(images, 4, data_format, with_rank(kernel.spec, 4, "the kernel")[2])
+        except ValueError as error:
+            raise blame(op, error) from None
+        height, width, channels, multiplier = (size_along(kernel, axis) for axis in range(4))
+        kernel = reshape(kernel, [height, width, 1, channels * multiplier])  # A group a channel.
+        layout = data_format or "NHWC"
+        return conv2d(images, kernel, strides, padding, data_format=layout, dilations=rate)
+
+
+def separable_conv2d(
+    input: TensorLike,
+    depthwise_filter: TensorLike,
+    pointwise_filter: TensorLike,
+    strides: Integers,
+    padding: str,
+    rate: Integers | None = None,
+    name: str | None = None,
+    data_format: str | None = None,
+    dilations: Integers | None = None,
+) -> Tensor:
+    """Apply `depthwise_conv2d`, and then mix the channels at each pixel.
+
+    `pointwise_filter` has the shape (1, 1, channels * multiplier, output channels).
+    """
+    op, layout = "separable_conv2d", data_format or "NHWC"
+    with name_scope(name, op, [input, depthwise_filter, pointwise_filter]):
+        y = depthwise_conv2d(
+            input, depthwise_filter, strides, padding, rate, None, layout, dilations
+        )
+        mixing = convert_to_tensor(pointwise_filter, preferred_dtype=y.dtype)
+        needed = (1, 1, y.shape.as_list()[layout.index("C")], None)
+        try:
+            merge(mixing.spec.shape, needed, "the pointwise kernel's shape and the one it needs")
+        except ValueError as error:
+            raise blame(op, error) from None
+        return conv2d(y, mixing, 1, "VALID", data_format=layout)

@@ -6,31 +6,99 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.advice import advise
-from minigraph.annotations import Integer
+from minigraph.core import dtypes
+from minigraph.core.advice import advise, warn_once
+from minigraph.core.annotations import Integer
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.kinds import FLOAT, INDEX, LIKE
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, Op, define_op
-from minigraph.core.spec import Array, Spec, compatible, is_known, library_of, merge
+from minigraph.core.spec import (
+    FLOAT,
+    INDEX,
+    LIKE,
+    Array,
+    Spec,
+    compatible,
+    is_known,
+    library_of,
+    merge,
+)
 from minigraph.core.tensor import Operand, Tensor, TensorLike
-from minigraph.ops.activations import log_probabilities, log_softmax, softmax, softplus
-from minigraph.ops.arguments import either_name, static_int
+from minigraph.ops.activations import (
+    latest_softmax,
+    log_probabilities,
+    log_softmax,
+    softmax,
+    softplus,
+)
 from minigraph.ops.arithmetic import add
+from minigraph.ops.constants import ones
 from minigraph.ops.identity import cast, stop_gradient
-from minigraph.ops.label_mistakes import explain_labels, warn_of_one_column, warn_of_second_softmax
-from minigraph.ops.masking import zero_or_product
+from minigraph.ops.joining import concat
+from minigraph.ops.logic import equal, zero_or_product
 from minigraph.ops.reductions import reduce_sum
-from minigraph.ops.rules import replace_axis
+from minigraph.ops.rules import either_name, replace_axis, static_int
 from minigraph.ops.shapes import (
     broadcast_like,
     expand_dims,
     known_like,
+    rank,
     require_same_shape,
+    reshape,
+    shape,
+    squeeze,
     sum_like,
 )
 from minigraph.ops.summation import add_up, require_in_range
 from minigraph.ops.unary import sigmoid
+
+# The usual mistakes with a cross-entropy's labels and logits, and what to say about each.
+
+
+def warn_of_second_softmax(logits: Any) -> None:
+    if any(latest() is logits for latest in latest_softmax):
+        warn_once(
+            "these logits have been through a softmax, and the loss applies another, which makes "
+            "learning slow. Leave the softmax out of the model's last layer"
+        )
+
+
+def warn_of_one_column(labels: Tensor, logits: Tensor, axis: int) -> None:
+    """A column of class numbers broadcasts over the classes, where nobody means it to."""
+    given, wanted = labels.spec.shape, logits.spec.shape
+    if axis == -1 and given and wanted and given[-1] == 1 and wanted[-1] not in (1, None):
+        warn_once(
+            f"labels of the shape {given} are repeated for each of the {wanted[-1]} classes. For "
+            "class numbers, use sparse_softmax_cross_entropy, or pass one_hot(labels, classes)"
+        )
+
+
+def explain_labels(labels: Any, logits: Any, sparse: bool) -> str:
+    """Say why a cross-entropy may have refused these inputs."""
+    try:
+        labels, logits = (x if isinstance(x, Operand) else np.asarray(x) for x in (labels, logits))
+        extra_axes = len(logits.shape) - len(labels.shape)
+    except (TypeError, ValueError):
+        return ""
+    labels_float, logits_float = ("float" in x.dtype.name for x in (labels, logits))
+    if extra_axes < 0 or (labels_float and not logits_float):
+        return "Are the arguments swapped? The order is the labels first, then the logits"
+    if sparse and extra_axes == 0:
+        return (
+            "This loss takes one class number for each example. For one-hot labels, use "
+            "softmax_cross_entropy, or pass argmax(labels, -1)"
+        )
+    if sparse and labels_float:
+        return 'The labels are class numbers: pass cast(labels, "int32")'
+    if not sparse and extra_axes == 1:
+        return (
+            "This loss takes one-hot labels. For class numbers, use "
+            "sparse_softmax_cross_entropy, or pass one_hot(labels, classes)"
+        )
+    return ""
+
+
+# Cross-entropies, computed from logits: the logarithm of a rounded probability may be infinite.
 
 # The two softmax ops have a second output, the slope of each loss along its logits. It is nearly
 # free in the forward pass, and leaves the backward pass one multiplication.
@@ -221,3 +289,30 @@ def weighted_cross_entropy_with_logits(
         zero_or_product(1 - positive, softplus(scores)),
         name,
     )
+
+
+# A last axis of size one, which losses and metrics overlook: (n, 1) serves for (n,).
+#
+# Whether there is one follows from the ranks. If a rank is unknown, each run decides.
+
+
+def without_column(x: Tensor, other: Tensor, more: int = 1) -> Tensor:
+    """Drop a last axis of size one, if `x` has `more` axes more than `other`."""
+    sizes, others = x.spec.shape, other.spec.shape
+    if sizes is not None and sizes[-1:] not in ((1,), (None,)):
+        return x
+    if sizes is not None and others is not None:
+        return squeeze(x, -1) if len(sizes) == len(others) + more else x
+    dropped = cast(equal(rank(x), rank(other) + more), dtypes.int32)
+    return reshape(x, shape(x)[: rank(x) - dropped])
+
+
+def with_column(x: Tensor, other: Tensor) -> Tensor:
+    """Add a last axis of size one, if `x` is no scalar and has one axis less than `other`."""
+    sizes, others = x.spec.shape, other.spec.shape
+    if sizes == ():
+        return x
+    if sizes is not None and others is not None:
+        return expand_dims(x, -1) if len(sizes) + 1 == len(others) else x
+    added = cast(equal(rank(x) + 1, rank(other)), dtypes.int32)
+    return reshape(x, concat([shape(x), ones([added], dtypes.int32)], 0))

@@ -12,10 +12,21 @@ import numpy as np
 from minigraph.core import dtypes
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame, refuse_unsupported
-from minigraph.core.kinds import ANY, BOOL, FLOAT, HANDLE, HYPERPARAMETER, INDEX, NUMBER
 from minigraph.core.op import Effect, define_op
 from minigraph.core.resources import Cell, Resources
-from minigraph.core.spec import Array, Spec, is_known, merge
+from minigraph.core.spec import (
+    ANY,
+    BOOL,
+    FLOAT,
+    HANDLE,
+    HYPERPARAMETER,
+    INDEX,
+    NUMBER,
+    Array,
+    Spec,
+    is_known,
+    merge,
+)
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike, as_shape
 from minigraph.ops.gathering import gather_gradient, gather_rule, require_rows_fit

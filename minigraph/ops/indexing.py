@@ -11,17 +11,24 @@ from typing import Any
 import numpy as np
 
 from minigraph.core import dtypes
+from minigraph.core.annotations import Integers
 from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.mode import use_mode_of
+from minigraph.core.scopes import name_scope
 from minigraph.core.spec import merge
-from minigraph.core.tensor import Operand, Tensor
-from minigraph.ops.constants import range_, zeros
-from minigraph.ops.gathering import boolean_mask, gather
-from minigraph.ops.identity import cast
-from minigraph.ops.joining import unstack
+from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.ops import shapes
+from minigraph.ops.arithmetic import maximum
+from minigraph.ops.constants import ones_like, range_, zeros
+from minigraph.ops.gathering import boolean_mask, gather, gather_nd, unsorted_segment_sum
+from minigraph.ops.identity import cast, identity
+from minigraph.ops.joining import concat, stack, unstack
 from minigraph.ops.logic import select, where
-from minigraph.ops.shapes import require_same_shape, reshape, size_along, transpose
+from minigraph.ops.reductions import reduce_max, reduce_prod, reduce_sum
+from minigraph.ops.rules import either_name
+from minigraph.ops.shapes import require_same_shape, reshape, size_along, squeeze, transpose
 from minigraph.ops.slicing import strided_slice
 
 _ALL = slice(None)
@@ -121,3 +128,83 @@ def _look_up(x: Tensor, indices: list[Tensor], first: int) -> Tensor:
     if len(indices) > 1:
         x = reshape(x, [*sizes[:first], math.prod(sizes[first:end]), *sizes[end:]])
     return gather(x, merged, axis=first)
+
+
+# Putting values at their coordinates, which undoes `gather_nd`.
+
+
+def scatter_nd(
+    indices: TensorLike, updates: TensorLike, shape: TensorLike, name: str | None = None
+) -> Tensor:
+    """Start from zeros of `shape`, and add an update at each `[i, j, ...]` in `indices`.
+
+    `scatter_nd([[0], [2], [0]], [1, 2, 3], [4])` is `[4, 0, 2, 0]`.
+    """
+    with name_scope(name, "scatter_nd", [indices, updates, shape]) as scope:
+        indices, updates, shape = map(convert_to_tensor, (indices, updates, shape))
+        try:
+            if indices.spec.shape == ():
+                raise ValueError("the indices need a last axis that holds coordinates")
+            depth = shapes.size_along(indices, -1)
+            count = reduce_prod(shape[:depth])
+            # Number the places that the coordinates can address, and look those numbers up.
+            places = gather_nd(shapes.reshape(range_(count), shape[:depth]), indices)
+            like = zeros(concat([shapes.shape(places, None, shape.dtype), shape[depth:]], 0), bool)
+            merge(updates.spec.shape, like.spec.shape, "the shapes of the updates and their places")
+        except ValueError as error:
+            raise blame("scatter_nd", error) from None
+        sums = unsorted_segment_sum(shapes.require_same_shape(updates, like), places, count)
+        return shapes.reshape(sums, shape, scope)
+
+
+# Counting elements, and pairs of labels.
+
+
+def count_nonzero(
+    input_tensor: TensorLike | None = None,
+    axis: Integers | None = None,
+    keepdims: bool | None = None,
+    dtype: DTypeLike = dtypes.int64,
+    name: str | None = None,
+    reduction_indices: Integers | None = None,
+    keep_dims: bool | None = None,
+    input: TensorLike | None = None,
+) -> Tensor:
+    """Count the elements that are not zero along one axis, a list of them, or all."""
+    x = either_name("count_nonzero", input_tensor=input_tensor, input=input)
+    with name_scope(name, "count_nonzero", [x]) as scope:
+        ones = cast(cast(x, dtypes.bool), dtypes.int64)
+        count = reduce_sum(ones, axis, keepdims, None, reduction_indices, keep_dims)
+        return identity(cast(count, dtype), scope)
+
+
+def confusion_matrix(
+    labels: TensorLike,
+    predictions: TensorLike,
+    num_classes: TensorLike | None = None,
+    dtype: DTypeLike = dtypes.int32,
+    name: str | None = None,
+    weights: TensorLike | None = None,
+) -> Tensor:
+    """Count at `[i, j]` the examples with the label `i` and the prediction `j`, or their weights.
+
+    Unless `num_classes` is given, the largest class that occurs is the last.
+    """
+    with name_scope(name, "confusion_matrix", [labels, predictions, num_classes, weights]) as scope:
+        labels, predictions = _as_classes(labels), _as_classes(predictions)
+        weights = ones_like(labels) if weights is None else convert_to_tensor(weights)
+        try:
+            shape = merge(labels.spec.shape, predictions.spec.shape, "the labels and predictions")
+            merge(shape, weights.spec.shape, "the shapes of the labels and the weights")
+        except ValueError as error:
+            raise blame("confusion_matrix", error) from None
+        pairs = stack([labels, predictions], -1)
+        if num_classes is None:
+            num_classes = maximum(reduce_max(pairs), -1) + 1
+        return scatter_nd(pairs, cast(weights, dtype), [num_classes, num_classes], scope)
+
+
+def _as_classes(x: TensorLike) -> Tensor:
+    """A column counts as a vector."""
+    classes = cast(x, dtypes.int64)
+    return squeeze(classes, 1) if (classes.spec.shape or ())[1:] == (1,) else classes

@@ -3,23 +3,34 @@
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from minigraph import nest
-from minigraph.annotations import Integer, Integers
+from minigraph.core import dtypes
+from minigraph.core.annotations import Integer, Integers
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
-from minigraph.core.kinds import ANY, LIKE, NUMBER, POSITION, SIZES
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Size, Spec, library_of, merge
+from minigraph.core.scopes import name_scope
+from minigraph.core.spec import (
+    ANY,
+    LIKE,
+    NUMBER,
+    POSITION,
+    SIZES,
+    Array,
+    Size,
+    Spec,
+    library_of,
+    merge,
+)
 from minigraph.core.tensor import Operand, Tensor, TensorLike
-from minigraph.ops.arguments import static_int, static_ints
 from minigraph.ops.buffers import contiguous
 from minigraph.ops.constants import zeros_like
+from minigraph.ops.gathering import gather
 from minigraph.ops.identity import identity
-from minigraph.ops.mirroring import mirror_pad
 from minigraph.ops.rules import (
     positive_axis,
     product,
@@ -27,12 +38,58 @@ from minigraph.ops.rules import (
     require_axes,
     shaped_like_second,
     sizes_in,
+    static_int,
+    static_ints,
     total,
     with_rank,
 )
-from minigraph.ops.shapes import known_like, shape, sum_like
+from minigraph.ops.shapes import (
+    broadcast_to,
+    known_like,
+    reshape,
+    shape,
+    size,
+    size_along,
+    sum_like,
+)
 from minigraph.ops.slicing import slice_
 from minigraph.ops.summation import add_up
+
+# Padding with a mirror image. It is a `gather` along each axis, of positions such as these:
+#
+# REFLECT      2 1 | 0 1 2 | 1 0
+# SYMMETRIC    1 0 | 0 1 2 | 2 1
+
+
+def _positions_rule(size: Spec, margins: Spec, mode: str) -> Spec:
+    (count,), widths = sizes_in(size) or (None,), sizes_in(margins) or (None,)
+    if count is not None and any(width and width > count - (mode == "REFLECT") for width in widths):
+        raise ValueError(f"an axis of size {count} is too short to {mode}-pad by {list(widths)}")
+    return Spec(dtypes.int32, (total([count, *widths]),))
+
+
+@define_op(_positions_rule, SIZES, SIZES, name="MirroredPositions", on_host=True)
+def _positions(size: Array, margins: Array, mode: Any) -> Array:
+    return np.pad(np.arange(int(size), dtype=np.int32), margins, mode.lower())
+
+
+def mirror_pad(x: TensorLike, paddings: TensorLike, mode: str, name: str | None) -> Tensor:
+    """Do `pad` in the mode "REFLECT" or "SYMMETRIC"."""
+    with name_scope(name, "MirrorPad", [x, paddings]) as scope:
+        x, paddings = convert_to_tensor(x), convert_to_tensor(paddings)
+        rank = x.shape.ndims or (paddings.spec.shape or (None,))[0]
+        if rank is None or not paddings.shape.is_compatible_with([rank, 2]):
+            problem = f"paddings must be (rank, 2) for the shape {x.shape}, not {paddings.shape}"
+            raise blame("Pad", ValueError(problem))
+        known = paddings.static_value()
+        for axis in range(rank):
+            if known is None or known[axis].tolist() != [0, 0]:
+                positions = _positions(size_along(x, axis), paddings[axis], mode=mode)
+                x = gather(x, positions, axis=axis)
+        return identity(x, scope)
+
+
+# Putting tensors together and taking them apart.
 
 
 def _with_zeros(call: Call, grads: Sequence[Tensor | None]) -> list[Tensor]:
@@ -309,3 +366,27 @@ def _(call: Call, grad: Tensor) -> Tensor:
 def reverse(tensor: TensorLike, axis: Integers, name: str | None = None) -> Tensor:
     """Reverse the order of the elements along the listed axes."""
     return _reverse(tensor, axes=static_ints("Reverse", "axis", axis), name=name)
+
+
+# The coordinates of every point of a grid.
+
+
+def meshgrid(
+    *args: TensorLike, indexing: Literal["xy", "ij"] = "xy", name: str | None = None
+) -> list[Tensor]:
+    """Repeat each vector along the axes of the others. With "xy", the first two swap their axes.
+
+    `meshgrid([1, 2], [3, 4])` is `[[1, 2], [1, 2]]` and `[[3, 3], [4, 4]]`.
+    """
+    if indexing not in ("xy", "ij"):
+        raise blame("meshgrid", ValueError(f"indexing is 'xy' or 'ij', not {indexing!r}"))
+    axes = list(range(len(args)))
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    with name_scope(name, "meshgrid", args):
+        vectors = [convert_to_tensor(x) for x in args]
+        grid = [size(vectors[axis]) for axis in axes]
+        return [
+            broadcast_to(reshape(x, [-1] + [1] * (len(axes) - 1 - axis)), grid)
+            for x, axis in zip(vectors, axes, strict=True)
+        ]

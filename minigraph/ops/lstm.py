@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from minigraph.core import dtypes
-from minigraph.core.kinds import Kind
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Spec, merge
+from minigraph.core.spec import Array, Kind, Spec, merge
 from minigraph.core.tensor import Tensor
 from minigraph.ops.buffers import empty
 from minigraph.ops.constants import zeros_like
@@ -99,7 +98,7 @@ def _gradient_rule(*inputs: Spec) -> list[Spec]:
 
 @define_op(_gradient_rule, _WIDE)
 def lstm_gradient(*arrays: Array) -> list[Array]:
-    """Go back through time. `rnn/whole_sequence.py` gives this op a gradient of its own."""
+    """Go back through time. `layers/whole_sequence.py` gives this op a gradient of its own."""
     given, c, h, weights, for_cs, for_hs, cs, gates = arrays
     for_given, for_c, for_h = empty(given.shape, c.dtype, c), np.zeros_like(c), np.zeros_like(h)
     transposed = weights.T.copy()

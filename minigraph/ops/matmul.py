@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core.kinds import LIKE, NUMBER
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Shape, Size, Spec, is_known
+from minigraph.core.spec import LIKE, NUMBER, Array, Shape, Size, Spec, is_known
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import buffers
 from minigraph.ops.rules import broadcast_shapes

@@ -10,18 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.advice import warn_once
-from minigraph.annotations import Integer, Integers
 from minigraph.core import dtypes
+from minigraph.core.advice import warn_once
+from minigraph.core.annotations import Integer, Integers
 from minigraph.core.dtypes import DType
 from minigraph.core.spec import Array
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops import reductions, shapes
-from minigraph.ops.arguments import static_ints
 from minigraph.ops.arithmetic import maximum, minimum
 from minigraph.ops.identity import at_least_float32, cast
 from minigraph.ops.indexing import subscript
-from minigraph.ops.running_products import cumprod
+from minigraph.ops.reductions import cumprod
+from minigraph.ops.rules import static_ints
 from minigraph.ops.unary import sqrt, square
 
 

@@ -6,25 +6,59 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from minigraph.annotations import Integer, Integers
 from minigraph.core import dtypes
+from minigraph.core.annotations import Integer, Integers
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame
-from minigraph.core.kinds import BOOL, FLOAT, LIKE, NUMBER
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Spec, is_on_gpu, library_of
+from minigraph.core.spec import BOOL, FLOAT, INDEX, LIKE, NUMBER, Array, Spec, is_on_gpu, library_of
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.ops.arguments import either_name, static_int, static_ints
-from minigraph.ops.arithmetic import maximum
-from minigraph.ops.exponents import balancing_exponents, times_power_of_two
+from minigraph.ops.arithmetic import maximum, multiply
 from minigraph.ops.identity import at_least_float32, cast, identity, stop_gradient
-from minigraph.ops.logic import equal, is_finite, is_nan, select
-from minigraph.ops.masking import zero_or_product
-from minigraph.ops.rules import along_axis, positive_axis, replace_axis, shaped_like_second
-from minigraph.ops.shapes import reshape_like
+from minigraph.ops.logic import equal, is_finite, is_nan, select, zero_or_product
+from minigraph.ops.rules import (
+    along_axis,
+    broadcasting,
+    either_name,
+    like_input,
+    positive_axis,
+    replace_axis,
+    shaped_like_second,
+    static_int,
+    static_ints,
+)
+from minigraph.ops.shapes import reshape_like, sum_like
 from minigraph.ops.summation import add_up, extreme, for_sums, widen
 from minigraph.ops.unary import abs_, exp, sign
+
+# Keeping a long product in range, by setting powers of two aside. That changes no digit.
+
+
+@define_op(lambda x, axes: Spec(dtypes.int32, x.shape), FLOAT)
+def balancing_exponents(x: Array, axes: tuple[int, ...] | None) -> Array:
+    """Return the `e` for which the running product of `x / 2 ** e` along `axes` stays near one."""
+    along = sorted(range(x.ndim) if axes is None else [axis % x.ndim for axis in axes])
+    first = list(range(len(along)))
+    logs = np.moveaxis(np.log2(np.abs(x), dtype=np.float64), along, first)
+    rows = logs.reshape(math.prod(logs.shape[: len(along)]), *logs.shape[len(along) :])
+    running = np.where(np.isfinite(rows), rows, 0).cumsum(0).round()
+    before = np.concatenate([np.zeros_like(running[:1]), running[:-1]])
+    exponents = (running - before).reshape(logs.shape)
+    return np.moveaxis(exponents, first, along).astype(np.int32, order="C")
+
+
+@define_op(broadcasting, FLOAT, INDEX, elementwise=True)
+def times_power_of_two(x: Array, exponents: Array) -> Array:
+    return np.ldexp(x, exponents)
+
+
+@times_power_of_two.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return sum_like(times_power_of_two(grad, call.inputs[1]), call.input)
+
+
+# Ops that combine the elements along some axes.
 
 Axes = tuple[int, ...] | None  # None is all of them.
 
@@ -374,3 +408,51 @@ def _norm_of_order(sizes: Tensor, order: float, axis: Integers | None, keepdims:
     unit = select(is_finite(largest) & (largest > 0), largest, 1)
     total = reduce_sum((sizes / unit) ** order, axis, keepdims)
     return select(equal(total, 0), 0, total ** (1 / order)) * reshape_like(unit, total)
+
+
+# `cumprod`. Its gradient divides by nothing, and so is right at zeros, to any order.
+
+
+def _in_order(x: Array, axis: int, reverse: bool) -> Array:
+    """Return a view whose rows are the steps."""
+    return np.moveaxis(x, axis, 0)[:: -1 if reverse else 1]
+
+
+@define_op(along_axis, NUMBER)
+def _exclusive_cumprod(x: Array, axis: int, reverse: bool) -> Array:
+    """`y[0] = 1`, and `y[i + 1] = x[i] * y[i]`."""
+    y = np.ones_like(x)
+    _in_order(y, axis, reverse)[1:] = _in_order(x, axis, reverse)[:-1].cumprod(0, for_sums(x.dtype))
+    return y
+
+
+@define_op(like_input, FLOAT, FLOAT)
+def _recurrence(x: Array, terms: Array, axis: int, reverse: bool) -> Array:
+    """`y[0] = 0`, and `y[i + 1] = x[i] * y[i] + terms[i]`."""
+    result = np.zeros_like(x, for_sums(x.dtype))
+    y, factors, terms = (_in_order(array, axis, reverse) for array in (result, x, terms))
+    for i in range(len(y) - 1):
+        y[i + 1] = np.where(y[i] == 0, 0, factors[i] * y[i]) + terms[i]  # Even if a factor is inf.
+    return result.astype(x.dtype)
+
+
+@_exclusive_cumprod.gradient
+@_recurrence.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    """What reaches each `y[i + 1]` obeys the same recurrence, from the other end."""
+    axis, reverse = call.attributes["axis"], call.attributes["reverse"]
+    reaching = _recurrence(call.input, grad, axis=axis, reverse=not reverse)
+    return lambda: zero_or_product(reaching, call.output), reaching
+
+
+def cumprod(
+    x: TensorLike,
+    axis: Integer = 0,
+    exclusive: bool = False,
+    reverse: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Return running products. `exclusive` and `reverse` are as for `cumsum`."""
+    x, axis = convert_to_tensor(x), static_int("cumprod", "axis", axis)
+    before = _exclusive_cumprod(x, axis=axis, reverse=reverse, name=name if exclusive else None)
+    return before if exclusive else multiply(before, x, name)

@@ -4,24 +4,25 @@ import math
 
 import numpy as np
 
-from minigraph.annotations import Integer, Integers
 from minigraph.core import dtypes
+from minigraph.core.annotations import Integer, Integers
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame, refuse_unsupported
-from minigraph.core.kinds import ANY, LIKE, NUMBER, SIZES
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Spec, compatible, library_of, merge
+from minigraph.core.spec import ANY, LIKE, NUMBER, SIZES, Array, Spec, compatible, library_of, merge
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.transform import transforms
-from minigraph.ops.arguments import either_name, static_int, static_ints
 from minigraph.ops.buffers import contiguous
 from minigraph.ops.identity import pass_on
 from minigraph.ops.rules import (
     broadcast_shapes,
+    either_name,
     positive_axis,
     product,
     shaped_like_second,
     sizes_in,
+    static_int,
+    static_ints,
 )
 from minigraph.ops.summation import sum_to
 

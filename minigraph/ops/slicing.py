@@ -6,9 +6,19 @@ from typing import Any
 
 from minigraph.core import dtypes
 from minigraph.core.errors import blame
-from minigraph.core.kinds import ANY, LIKE, POSITION, SIZES, Kind
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Size, Spec, is_known, library_of
+from minigraph.core.spec import (
+    ANY,
+    LIKE,
+    POSITION,
+    SIZES,
+    Array,
+    Kind,
+    Size,
+    Spec,
+    is_known,
+    library_of,
+)
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.rules import shaped_like_second, sizes_in, with_rank
 from minigraph.ops.shapes import shape

@@ -1,17 +1,106 @@
-"""Sorting along an axis, which is `top_k` of all the elements."""
+"""Ordering the elements along an axis: the largest few, or all of them."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from minigraph.annotations import Integer
+import numpy as np
+
+from minigraph.core import dtypes
+from minigraph.core.annotations import Integer
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
+from minigraph.core.op import Call, define_op
 from minigraph.core.scopes import name_scope
+from minigraph.core.spec import FLOAT, INDEX, LIKE, NUMBER, SIZES, Array, Spec, library_of, merge
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.ops.arguments import static_int
 from minigraph.ops.identity import identity
 from minigraph.ops.joining import reverse
-from minigraph.ops.ranking import top_k
+from minigraph.ops.rules import shaped_like_second, sizes_in, static_int, with_rank
 from minigraph.ops.shapes import size_along, swap_axes
+
+# The largest elements along the last axis.
+
+
+class TopK(NamedTuple):
+    """The largest elements, and their positions along the last axis."""
+
+    values: Tensor
+    indices: Tensor
+
+
+def _top_k_rule(x: Spec, k: Spec) -> Spec:
+    with_rank(k, 0, "k")
+    (count,) = sizes_in(k) or (None,)
+    if x.shape == ():
+        raise ValueError("a scalar has no axis to rank along")
+    if x.shape and (size := x.shape[-1]) is not None and (count or 0) > size:
+        raise ValueError(f"k is {count}, but the last axis of the shape {x.shape} is shorter")
+    return Spec(dtypes.int32, x.shape and (*x.shape[:-1], count))
+
+
+@define_op(_top_k_rule, NUMBER, SIZES, differentiable=False)
+def _top_k(x: Array, k: Array) -> Array:
+    # Sorting the mirror image puts the first of equal elements first. So would sorting `-x`, but
+    # not every integer has a negative.
+    order = x[..., ::-1].argsort(kind="stable")[..., ::-1]
+    return (x.shape[-1] - 1 - order[..., : int(k)]).astype(np.int32, order="C")
+
+
+@define_op(shaped_like_second, NUMBER, INDEX)
+def _take_along(x: Array, indices: Array) -> Array:
+    return np.take_along_axis(x, indices, -1)
+
+
+@_take_along.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return _put_along(grad, *call.inputs)
+
+
+@define_op(shaped_like_second, NUMBER, LIKE, INDEX)
+def _put_along(values: Array, like: Array, indices: Array) -> Array:
+    result = library_of(values).zeros(like.shape, values.dtype)
+    np.put_along_axis(result, indices, values, -1)  # No position occurs twice in a ranking.
+    return result
+
+
+@_put_along.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return _take_along(grad, call.inputs[2])
+
+
+def top_k(
+    input: TensorLike, k: TensorLike = 1, sorted: bool = True, name: str | None = None
+) -> TopK:
+    """Return the `k` largest along the last axis, always descending. In a tie, the first wins."""
+    x = convert_to_tensor(input)
+    indices = _top_k(x, k)
+    return TopK(_take_along(x, indices, name=name), indices)
+
+
+def _in_top_k_rule(predictions: Spec, targets: Spec, k: Spec) -> Spec:
+    with_rank(k, 0, "k")
+    rows = with_rank(predictions, 2, "the predictions")[:1]
+    batch = merge(rows, with_rank(targets, 1, "the targets"), "the numbers of rows and targets")
+    return Spec(dtypes.bool, batch)
+
+
+@define_op(_in_top_k_rule, FLOAT, INDEX, INDEX)
+def _in_top_k(predictions: Array, targets: Array, k: Array) -> Array:
+    valid = (targets >= 0) & (targets < predictions.shape[1]) & np.isfinite(predictions).all(1)
+    scores = np.take_along_axis(predictions, np.where(valid, targets, 0)[:, None], 1)
+    return valid & ((predictions > scores).sum(1) < k)
+
+
+def in_top_k(
+    predictions: TensorLike, targets: TensorLike, k: TensorLike, name: str | None = None
+) -> Tensor:
+    """Tell for each row whether fewer than `k` classes score higher than its target.
+
+    It is false for a target out of range, and for a row with a score that is not finite.
+    """
+    return _in_top_k(predictions, targets, k, name=name)
+
+
+# Sorting along an axis, which is `top_k` of all the elements.
 
 Direction = Literal["ASCENDING", "DESCENDING"]
 

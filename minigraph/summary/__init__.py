@@ -2,8 +2,16 @@
 
 import typing
 
-from minigraph.summary.messages import message_class
-from minigraph.summary.ops import SUMMARIES, histogram, image, merge, merge_all, scalar, text
+from minigraph.summary.ops import (
+    SUMMARIES,
+    histogram,
+    image,
+    merge,
+    merge_all,
+    message_class,
+    scalar,
+    text,
+)
 from minigraph.summary.writer import FileWriter
 
 __all__ = [

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from minigraph.core.spec import Array, Shape
-from minigraph.ops.inputs import const
+from minigraph.ops.identity import const
 
 
 class NodeDef(NamedTuple):

@@ -8,12 +8,11 @@ import warnings
 import weakref
 from typing import Any, Self
 
-from minigraph.core.errors import blame, refuse_unsupported
+from minigraph.core.errors import blame, import_extra, refuse_unsupported
 from minigraph.core.tensor import Tensor
-from minigraph.extras import import_extra
 from minigraph.graph.graph import Graph
 from minigraph.summary.graph_def import GraphDef
-from minigraph.summary.messages import message_class, serialized_graph
+from minigraph.summary.ops import message_class, serialized_graph
 
 _numbers = itertools.count()
 

@@ -1,19 +1,31 @@
-"""Getting values out of tensors, whichever mode made them."""
+"""Getting values out of tensors in any mode, and checking gradients with them."""
 
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from minigraph.context import Binding
+import numpy as np
+
+from minigraph import nest
+from minigraph.core import dtypes
+from minigraph.core.context import Binding
 from minigraph.core.devices import GPU, device, why_no_gpu
+from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.mode import NOTHING
 from minigraph.core.slices import flatten_parts, pack_parts
-from minigraph.core.tensor import Operand
-from minigraph.diagnostics.growth import growth_is_intended
-from minigraph.graph.default_session import get_default_session
-from minigraph.graph.operation import Operation
+from minigraph.core.spec import Array
+from minigraph.core.tensor import Operand, Tensor
+from minigraph.graph.checks import growth_is_intended
+from minigraph.graph.operation import Operation, get_default_session
 from minigraph.graph.session import Session
+from minigraph.ops.constants import constant
+from minigraph.ops.identity import cast
+from minigraph.ops.reductions import reduce_sum
+from minigraph.transforms.tape import GradientTape
 from minigraph.variables.partitioned import PartitionedVariable
+
+# Getting values out of tensors, whichever mode made them.
 
 
 def evaluate(tensors: Any, session: Session | None = None) -> Any:
@@ -53,3 +65,98 @@ def placement(use_gpu: bool, force_gpu: bool) -> AbstractContextManager[Any]:
         problem = f"needs a GPU, but {lack}. With use_gpu=True, the test falls back to the CPU"
         raise blame("force_gpu=True", RuntimeError(problem))
     return NOTHING if lack else device(GPU)
+
+
+# Checking gradients against finite differences, along random directions.
+
+Scalar = Callable[[Sequence[Tensor]], Tensor]
+
+# The step of the differences and the relative tolerance, for the narrowest dtype involved.
+_PRECISION = {4: (3e-3, 2e-2), 8: (1e-6, 1e-5)}
+
+
+def check_gradients(f: Callable[..., Any], inputs: Any, order: int = 2, seed: int = 0) -> None:
+    """Raise `AssertionError` unless the derivatives of `f(*inputs)` are right, up to `order`.
+
+    It works in the current mode. `f` must be deterministic, and smooth near `inputs`. Those are
+    checked in float64, unless `f` only takes their own dtype; integer inputs stay fixed.
+    """
+    given = [
+        np.asarray(x) for x in evaluate(inputs if isinstance(inputs, (list, tuple)) else [inputs])
+    ]
+    floats = [number for number, x in enumerate(given) if x.dtype.kind == "f"]
+    if not floats or order < 1:
+        raise ValueError("check_gradients needs a floating-point input, and an order of 1 or more")
+    points = [x.astype(np.float64) if x.dtype.kind == "f" else x for x in given]
+    try:
+        outputs = _float_outputs(f, list(map(constant, points)))
+    except TypeError:
+        points = given
+        outputs = _float_outputs(f, list(map(constant, points)))
+    if not outputs:
+        raise ValueError("check_gradients needs a function that returns a floating-point tensor")
+    random = np.random.default_rng(seed)
+    sizes = [y.dtype.size for y in outputs] + [points[number].itemsize for number in floats]
+    if min(sizes) not in _PRECISION:
+        raise ValueError("float16 is too coarse for finite differences; check a wider dtype")
+    step, tolerance = _PRECISION[min(sizes)]
+    scalar = _projection(f, [random.normal(size=(2, *np.shape(y))) for y in evaluate(outputs)])
+
+    for level in range(1, order + 1):
+        directions = {n: random.normal(size=points[n].shape) for n in floats}
+        for number, direction in directions.items():
+            computed = _value(_slope(scalar, {number: direction}), points)
+            above, below = (
+                _value(scalar, _moved(points, number, d * direction)) for d in (step, -step)
+            )
+            estimate = (above - below) / (2 * step)
+            rounding = 20 * np.finfo(f"f{min(sizes)}").eps.item() * (1 + abs(above)) / step
+            if not abs(computed - estimate) <= tolerance * abs(estimate) + rounding:
+                raise AssertionError(
+                    f"the derivative of order {level} for input {number} is wrong: along a random "
+                    f"direction it gives {computed:.8g}, but finite differences give {estimate:.8g}"
+                )
+        scalar = _slope(scalar, directions)
+
+
+def _float_outputs(f: Callable[..., Any], inputs: Sequence[Tensor]) -> list[Tensor]:
+    outputs = [y.as_tensor() for y in nest.flatten(f(*inputs)) if isinstance(y, Operand)]
+    return [y for y in outputs if y.dtype.is_floating]
+
+
+def _projection(f: Callable[..., Any], weights: Sequence[Array]) -> Scalar:
+    """Reduce the outputs to one number. The square makes their gradients depend on the inputs."""
+
+    def scalar(inputs: Sequence[Tensor]) -> Tensor:
+        total = constant(0, dtypes.float64)
+        for output, (linear, quadratic) in zip(_float_outputs(f, inputs), weights, strict=True):
+            y = cast(output, dtypes.float64)
+            total += reduce_sum(y * linear + y * y * (0.1 * quadratic))
+        return total
+
+    return scalar
+
+
+def _slope(scalar: Scalar, directions: dict[int, Array]) -> Scalar:
+    """Return the derivative of `scalar` along `directions`, by the gradients under test."""
+
+    def slope(inputs: Sequence[Tensor]) -> Tensor:
+        sources = [inputs[number] for number in directions]
+        with GradientTape() as tape:
+            tape.watch(sources)
+            y = scalar(inputs)
+        total = constant(0, dtypes.float64)
+        for gradient, direction in zip(tape.gradient(y, sources), directions.values(), strict=True):
+            if gradient is not None:
+                total += reduce_sum(cast(convert_to_tensor(gradient), dtypes.float64) * direction)
+        return total
+
+    return slope
+
+
+def _moved(points: Sequence[Array], number: int, change: Array) -> list[Array]:
+    return [(x + change).astype(x.dtype) if n == number else x for n, x in enumerate(points)]
+
+
+def _value(scalar: Scalar, points: Sequence[Array]) -> float:
+    return float(evaluate(scalar([constant(x) for x in points])))

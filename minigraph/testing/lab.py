@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from minigraph import nest
-from minigraph.core.config import ConfigProto
+from minigraph.core.devices import ConfigProto
 from minigraph.core.mode import use_mode
 from minigraph.core.op import Attributes, Call, Op
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import Transform, transforming
+from minigraph.eager.switching import eager_mode_of
 from minigraph.graph.graph import Graph
 from minigraph.graph.session import Session
-from minigraph.modes import eager_mode_of
 from minigraph.ops.constants import constant
-from minigraph.ops.inputs import placeholder
+from minigraph.ops.identity import placeholder
 
 Check = Callable[[], None]
 ErrorHints = Mapping[type[Exception], str]

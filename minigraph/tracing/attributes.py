@@ -12,11 +12,16 @@ from collections.abc import Generator
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any
 
-from minigraph.assumptions import Assumptions, assumed
-from minigraph.context import Binding, block
-from minigraph.locks import guarding_lock
-from minigraph.tracing.signature import describe_change, signature_of
-from minigraph.tracing.snapshots import Snapshot, describe, on_object, snapshot
+from minigraph.core.advice import Assumptions, assumed
+from minigraph.core.context import Binding, block, guarding_lock
+from minigraph.tracing.signature import (
+    Snapshot,
+    describe,
+    describe_change,
+    on_object,
+    signature_of,
+    snapshot,
+)
 
 _MISSING = "<missing>"
 _LOCK = guarding_lock()

@@ -5,11 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from minigraph import nest
-from minigraph.autodiff.custom import custom_gradient_op
-from minigraph.autodiff.running_sums import accumulate_rows
-from minigraph.control_flow.cond import cond_op
-from minigraph.control_flow.loop import History, value_in_turn, while_op
-from minigraph.control_flow.subgraph import Subgraph, repeat
 from minigraph.core.mode import current_mode
 from minigraph.core.op import Attributes, Op
 from minigraph.core.slices import map_parts
@@ -21,12 +16,16 @@ from minigraph.core.transform import (
     dispatch_while_loop,
     transforming,
 )
+from minigraph.graph.control_flow.cond import cond_op
+from minigraph.graph.control_flow.loop import History, value_in_turn, while_op
+from minigraph.graph.control_flow.subgraph import Subgraph, repeat
 from minigraph.graph.operation import Operation, ancestors
-from minigraph.ops.absent import absent
 from minigraph.ops.constants import constant
+from minigraph.ops.containers import LinkedList, absent, empty_list
 from minigraph.ops.gathering import densify
-from minigraph.ops.inputs import placeholder_op
-from minigraph.ops.linked_lists import LinkedList, empty_list
+from minigraph.ops.identity import placeholder_op
+from minigraph.transforms.custom import custom_gradient_op
+from minigraph.transforms.running_sums import accumulate_rows
 
 # For each traced tensor: an eager tensor, None if it is absent, or a loop's history of tensors.
 Values = ChainMap[Any, Any]

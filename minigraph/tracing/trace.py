@@ -11,11 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.autodiff.custom import VariableUses
-from minigraph.context import Binding
-from minigraph.control_flow.subgraph import Subgraph, keeps_effects, repeat
 from minigraph.core import dtypes
 from minigraph.core.arrays import as_the_user, to_array
+from minigraph.core.context import Binding
 from minigraph.core.devices import gpu
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode
@@ -27,11 +25,13 @@ from minigraph.core.transform import is_transformed, transforming, untransformed
 from minigraph.eager.mode import EagerMode
 from minigraph.eager.tensor import EagerTensor, tensor_of
 from minigraph.graph.compiler import Compiler
+from minigraph.graph.control_flow.subgraph import Subgraph, keeps_effects, repeat
 from minigraph.graph.operation import Operation
 from minigraph.graph.plan import Plan
-from minigraph.ops.inputs import const
+from minigraph.ops.identity import const
 from minigraph.tracing.attributes import Reads
 from minigraph.tracing.replay import replay, schedule
+from minigraph.transforms.custom import VariableUses
 
 _probing: ContextVar[bool] = ContextVar("asking a hyperparameter", default=False)
 

@@ -8,29 +8,124 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar, overload
 
 from minigraph import nest
+from minigraph.core.context import Binding, renewed_lock
 from minigraph.core.devices import Node, device_stack, place
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import blame, refuse_unsupported, user_location
+from minigraph.core.errors import blame, refuse_unsupported, shorten, user_location
 from minigraph.core.mode import Mode, current_mode, use_mode
-from minigraph.core.tensor import Tensor
-from minigraph.core.transform import transforms
+from minigraph.core.op import Attributes, Effect, Op
+from minigraph.core.scopes import control_dependencies
+from minigraph.core.slices import map_parts
+from minigraph.core.store import OnNewVariable
+from minigraph.core.tensor import Operand, Tensor
+from minigraph.core.transform import Transform, transforms
 from minigraph.eager.mode import EagerMode
-from minigraph.listening import OnNewVariable
-from minigraph.locks import renewed_lock
+from minigraph.graph.control_flow.subgraph import keeps_effects
+from minigraph.graph.operation import Operation
+from minigraph.graph.recording import GraphMode
 from minigraph.ops.control_flow import diverging
-from minigraph.tracebacks import shorten
+from minigraph.ops.identity import identity, no_op
 from minigraph.tracing.attributes import Reads
-from minigraph.tracing.inlining import inline
-from minigraph.tracing.methods import bound_methods
-from minigraph.tracing.parameters import Parameters
 from minigraph.tracing.signature import (
+    ByIdentity,
+    Parameters,
     TensorSpec,
     describe_changes,
     map_inputs,
     signature_of,
 )
-from minigraph.tracing.snapshots import ByIdentity
 from minigraph.tracing.trace import Trace
+
+# Where a traced method keeps each object's traces: with the object, so both are freed together.
+
+_ATTRIBUTE = "_traced_methods"
+
+
+class BoundMethods(dict[Any, Any]):
+    """One object's traced methods. A copy of the object, or a pickle, starts with none."""
+
+    def __init__(self, owner: Any = None) -> None:
+        self.owner = owner
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BoundMethods, ()
+
+
+def bound_methods(instance: Any) -> BoundMethods | None:
+    """Return the object's own table, or None if it has no place for one, as with `__slots__`."""
+    attributes = getattr(instance, "__dict__", None)
+    if not isinstance(attributes, dict):
+        return None
+    table = attributes.get(_ATTRIBUTE)
+    if table is None:
+        table = attributes.setdefault(_ATTRIBUTE, BoundMethods(instance))
+    if table.owner is not instance:  # It came with a copy of another object's attributes.
+        table = attributes[_ATTRIBUTE] = BoundMethods(instance)
+    return table
+
+
+# Calling a `function` while a graph is being built: its body simply adds its ops there.
+
+
+class _Effects(Transform):
+    """Chains the ops with effects, so that no schedule can reorder them.
+
+    At the bottom of the stack, it sees the ops that the graph gets, apart from initializers.
+    """
+
+    def __init__(self) -> None:
+        self.stateful: dict[Mode, list[Operation]] = {}  # For the graph, and for each branch.
+        self._reads: dict[Mode, list[Operation]] = {}  # Since the last stateful op.
+
+    def apply(
+        self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, name: str | None
+    ) -> Any:
+        result = op(*inputs, name=name, **attributes)
+        graph = current_mode().responsible_for(inputs)
+        if isinstance(graph, GraphMode) and graph.operations[-1].effects & ~Effect.FED:
+            self._chain(graph.operations[-1])
+        return result
+
+    def _chain(self, operation: Operation) -> None:
+        stateful = self.stateful.setdefault(operation.graph, [])
+        before = stateful[-1:]
+        if operation.is_stateful:
+            before += self._reads.pop(operation.graph, [])
+            stateful.append(operation)
+        else:
+            self._reads.setdefault(operation.graph, []).append(operation)
+        operation.control_inputs = list(dict.fromkeys(operation.control_inputs + before))
+
+
+def inline(graph: Mode, body: Callable[[], Any]) -> Any:
+    """Return the results of `body()`, made to wait for every stateful op that it adds.
+
+    A variable among them is read after those ops. For None, return an op that stands for them.
+    """
+    if keeps_effects.get() and getattr(graph, "keeps_effects", False):
+        with use_mode(graph):  # This is inside another function, where every stateful op runs.
+            return body()
+    effects = _Effects()
+    with (
+        use_mode(graph),
+        Binding(keeps_effects, True),
+        Binding(transforms, (effects, *transforms.get())),
+    ):
+        results = body()
+    if not (stateful := effects.stateful.get(graph)):
+        return results
+
+    def waiting(result: Any) -> Any:
+        if isinstance(result, Operation):
+            with control_dependencies([result]):
+                return no_op()
+        return identity(result) if isinstance(result, Operand) else result
+
+    with use_mode(graph), control_dependencies(stateful):
+        return no_op() if results is None else map_parts(waiting, results)
+
+
+# The decorator: it finds or makes the trace for a call's signature, and runs it.
 
 _TRACES_BEFORE_WARNING = 5
 Key = tuple[Any, ...]  # The eager store, with any device, and then each parameter's signature.

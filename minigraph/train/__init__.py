@@ -5,41 +5,39 @@ from minigraph.ops.updates import (
     resource_apply_momentum,
     resource_sparse_apply_momentum,
 )
-from minigraph.train.adagrad import AdagradOptimizer
-from minigraph.train.adam import AdamOptimizer
-from minigraph.train.adamw import AdamWOptimizer
 from minigraph.train.averaging import ExponentialMovingAverage
 from minigraph.train.checkpoints.folder import (
+    NewCheckpointReader,
     checkpoint_exists,
     get_checkpoint_state,
     latest_checkpoint,
-)
-from minigraph.train.checkpoints.reader import (
-    NewCheckpointReader,
     list_variables,
     load_checkpoint,
     load_variable,
 )
+from minigraph.train.checkpoints.matching import init_from_checkpoint
 from minigraph.train.checkpoints.saver import Saver
-from minigraph.train.checkpoints.warm_start import init_from_checkpoint
 from minigraph.train.device_setter import replica_device_setter
-from minigraph.train.gradient_descent import GradientDescentOptimizer
-from minigraph.train.momentum import MomentumOptimizer
 from minigraph.train.optimizer import Optimizer
-from minigraph.train.rmsprop import RMSPropOptimizer
+from minigraph.train.optimizers import (
+    AdagradOptimizer,
+    AdamOptimizer,
+    AdamWOptimizer,
+    GradientDescentOptimizer,
+    MomentumOptimizer,
+    RMSPropOptimizer,
+)
 from minigraph.train.schedules import (
     cosine_decay,
+    create_global_step,
     exponential_decay,
+    get_global_step,
+    get_or_create_global_step,
     inverse_time_decay,
     linear_warmup,
     natural_exp_decay,
     piecewise_constant,
     polynomial_decay,
-)
-from minigraph.train.step_counter import (
-    create_global_step,
-    get_global_step,
-    get_or_create_global_step,
 )
 
 __all__ = [

@@ -2,14 +2,19 @@
 
 import reprlib
 import types
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from minigraph.advice import warn_once
-from minigraph.core.errors import Location, user_location
+from minigraph.core.advice import warn_once
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.errors import Location, blame, user_location
 from minigraph.core.mode import current_mode
-from minigraph.core.tensor import Operand
+from minigraph.core.slices import IndexedSlices
+from minigraph.core.spec import merge
+from minigraph.core.tensor import Operand, Tensor
+from minigraph.ops.gathering import require_rows_fit
 from minigraph.variables.variable import Variable
 
 _RECORDING = (
@@ -22,13 +27,12 @@ _STEPS_BEFORE_WARNING = 10
 class UnrunSteps(Counter[Location]):
     """How often each line has given `minimize` a function, in a graph that has had no session."""
 
-    has_session = False
-
 
 def note_step() -> None:
     """Warn of a training loop whose author believes that it runs eagerly."""
     store = current_mode().store
-    if not (store.builds_as_it_runs or (steps := store.part(UnrunSteps)).has_session):
+    if not (store.builds_as_it_runs or store.has_session):
+        steps = store.part(UnrunSteps)
         steps[user_location()] += 1
         if steps[user_location()] == _STEPS_BEFORE_WARNING:
             warn_once(
@@ -85,3 +89,62 @@ def no_gradients(variables: Sequence[Variable]) -> Exception:
         f"{problem} {_RECORDING}. And no gradient passes through argmax, a comparison, integers "
         "or NumPy"
     )
+
+
+# Checking the `(gradient, variable)` pairs of a step, so that a bad one changes no variable.
+
+Pair = tuple[Tensor | IndexedSlices, Variable]
+
+
+def checked_pairs(optimizer: str, given: Sequence[tuple[Any, Variable]]) -> list[Pair]:
+    """Return the pairs that have a gradient, with each converted to fit its variable."""
+    pairs = [(_fitted(optimizer, g, v), v) for g, v in given if g is not None]
+    if not pairs:
+        raise blame(optimizer, no_gradients([v for _, v in given]))
+    if len({variable for _, variable in pairs}) < len(pairs):
+        return [(_fitted(optimizer, g, v), v) for g, v in _without_repeats(optimizer, given)]
+    return pairs
+
+
+def require_same_mode(optimizer: str, variable: Variable) -> None:
+    try:
+        current_mode().adopt(variable.anchor)
+    except ValueError as error:
+        raise blame(f"{optimizer}, for {variable.name!r}", error) from None
+
+
+def _fitted(optimizer: str, gradient: Any, variable: Variable) -> Tensor | IndexedSlices:
+    try:
+        if not isinstance(variable, Variable) or not variable.dtype.is_floating:
+            raise TypeError("only variables of a floating-point dtype can be optimized")
+        if (
+            type(gradient) is type(variable.anchor) is current_mode().ready_type
+            and gradient.spec == variable.spec
+        ):
+            return gradient
+        require_same_mode(optimizer, variable)
+        if not isinstance(gradient, IndexedSlices):
+            gradient = current_mode().adopt(convert_to_tensor(gradient, variable.dtype))
+            merge(variable.spec.shape, gradient.spec.shape, "the shapes of variable and gradient")
+            return gradient
+        if variable.constraint:
+            raise ValueError("a constraint needs a dense gradient; use convert_to_tensor")
+        values = convert_to_tensor(gradient.values, variable.dtype)
+        indices = convert_to_tensor(gradient.indices)
+        require_rows_fit(variable.spec.shape, indices.spec, values.spec)
+        return IndexedSlices(values, indices, variable.spec.shape)
+    except (TypeError, ValueError) as error:
+        blame(f"{optimizer}, for {getattr(variable, 'name', variable)!r}", error)
+        raise
+
+
+def _without_repeats(optimizer: str, given: Sequence[tuple[Any, Variable]]) -> list[Any]:
+    """Drop a pair that comes again. Different gradients may be meant, and make a step each."""
+    pairs = {(id(g), v): (g, v) for g, v in given if g is not None}.values()
+    if repeated := [v.name for v, n in Counter(v for _, v in pairs).items() if n > 1]:
+        message = (
+            f"{optimizer} takes several steps at once for {repeated}, one for each gradient. "
+            "List each variable once, with the sum of its gradients if it has several"
+        )
+        warnings.warn_explicit(message, UserWarning, *user_location())
+    return list(pairs)

@@ -7,13 +7,11 @@ from contextvars import ContextVar
 from typing import Any
 
 from minigraph import nest
-from minigraph.assumptions import assume
-from minigraph.autodiff.gradients import gradients
-from minigraph.autodiff.tape import GradientTape
-from minigraph.context import Binding
 from minigraph.core import dtypes
+from minigraph.core.advice import assume
+from minigraph.core.context import Binding
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import blame
+from minigraph.core.errors import blame, with_short_traceback
 from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.scopes import control_dependencies, init_scope, name_scope
 from minigraph.core.slices import IndexedSlices
@@ -21,11 +19,12 @@ from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.ops.constants import zeros
 from minigraph.ops.gathering import sum_duplicates
 from minigraph.ops.identity import cast, group
-from minigraph.tracebacks import with_short_traceback
 from minigraph.train import mistakes
 from minigraph.train.checkpoints.doubts import note_use_by
-from minigraph.train.memory import Memory
-from minigraph.train.pairs import checked_pairs, require_same_mode
+from minigraph.train.mistakes import checked_pairs, require_same_mode
+from minigraph.train.slots import Memory
+from minigraph.transforms.backward import gradients
+from minigraph.transforms.tape import GradientTape
 from minigraph.variables.collections import unfrozen
 from minigraph.variables.copying import Stateful
 from minigraph.variables.partitioned import parts_of

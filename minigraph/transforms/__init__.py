@@ -1,5 +1,6 @@
-"""Functions that take a function and return another: derivatives, and `recompute_grad`.
+"""Transforms: differentiation, and `vmap`. Each sees a function's ops on their way to the mode.
 
-They have JAX's signatures. Arguments and results may be nested lists, tuples and dicts. All are a
-few lines over a `GradientTape` and `vmap`, and so work in every mode, in any order.
+`backward.py` is the one backward pass, over calls from a tape (`tape.py`) or from a graph.
+`vmap.py` replaces each op by ops on a whole batch. `derivatives.py` builds JAX's `grad`, `jvp` and
+their kin from those two, so that they work in every mode, in any order.
 """

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 
-from minigraph.annotations import Integers
+from minigraph.core.annotations import Integers
 from minigraph.core.tensor import Tensor
 from minigraph.ops.arithmetic import maximum
 from minigraph.ops.clipping import clip_by_norm

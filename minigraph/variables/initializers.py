@@ -13,9 +13,8 @@ import numpy as np
 from minigraph.core import dtypes
 from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
-from minigraph.core.kinds import FLOAT
 from minigraph.core.op import define_op
-from minigraph.core.spec import Array
+from minigraph.core.spec import FLOAT, Array
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.constants import constant, fill
 from minigraph.ops.random import InitializerSeed, random_normal, random_uniform, truncated_normal

@@ -5,7 +5,11 @@ from typing import Any
 
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
+from minigraph.core.mode import current_mode
+from minigraph.core.scopes import init_scope
+from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Operand, ScalarLike, Tensor
+from minigraph.core.transform import is_transformed
 from minigraph.ops.arithmetic import add_n
 from minigraph.ops.identity import at_least_float32, cast
 from minigraph.ops.normalization import l2_loss
@@ -50,3 +54,20 @@ def l1_l2_regularizer(
         return add_n(losses) if losses else None
 
     return regularizer
+
+
+# A regularization loss that depends on variables alone, and so is the same in every call.
+
+
+class Penalty:
+    """Puts `compute(owner)` among the regularization losses for as long as `owner` lives."""
+
+    def __init__(self, owner: Any, compute: Callable[[Any], Any]) -> None:
+        self.compute = compute
+        with init_scope():
+            store = current_mode().store
+            self.collected = store.add_for(GraphKeys.REGULARIZATION_LOSSES, owner, compute)
+
+    def value(self, owner: Any) -> Any:
+        """Return the graph's tensor, or a new one if there is none or a transform must see it."""
+        return self.compute(owner) if self.collected is None or is_transformed() else self.collected

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import enum
 import functools
 import itertools
 from collections.abc import Callable, Iterable
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.assumptions import assume
+from minigraph.core.advice import assume
 from minigraph.core.arrays import to_array
 from minigraph.core.devices import Node
 from minigraph.core.dispatch import convert_to_tensor
@@ -27,11 +28,33 @@ from minigraph.core.tensor_shape import ShapeLike
 from minigraph.core.transform import announce_read, transforms
 from minigraph.ops import handles
 from minigraph.ops.control_flow import cond
+from minigraph.variables.collections import VariableTable
 from minigraph.variables.copying import DeepCopy, Stateful
-from minigraph.variables.penalty import Penalty
-from minigraph.variables.replicas import VariableAggregation, VariableSynchronization, is_trainable
-from minigraph.variables.table import VariableTable
+from minigraph.variables.regularizers import Penalty
 from minigraph.variables.variable_scopes import get_variable_scope, template_call
+
+# How copies of a variable on several devices would be kept alike. Here there is only one copy.
+
+
+class VariableSynchronization(enum.IntEnum):
+    """When copies agree. A variable that agrees `ON_READ` is not trainable unless it says so."""
+
+    AUTO, NONE, ON_WRITE, ON_READ = range(4)
+
+
+class VariableAggregation(enum.IntEnum):
+    """How the copies' updates are joined, which for one copy makes no difference."""
+
+    NONE, SUM, MEAN, ONLY_FIRST_REPLICA = range(4)
+
+
+def is_trainable(trainable: bool | None, synchronization: VariableSynchronization) -> bool:
+    if trainable is None:
+        return synchronization != VariableSynchronization.ON_READ
+    return bool(trainable)
+
+
+# The one kind of variable: a handle to a cell, which a session or eager mode owns.
 
 _numbers = itertools.count()
 

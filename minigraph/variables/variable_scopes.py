@@ -12,14 +12,13 @@ from contextvars import ContextVar
 from typing import Any
 
 from minigraph import nest
-from minigraph.context import Binding, Scoped, block
 from minigraph.core import dtypes
+from minigraph.core.context import Binding, Scoped, block
 from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.scopes import name_prefix, name_scope
-from minigraph.core.store import GraphKeys
-from minigraph.names import Names
+from minigraph.core.store import GraphKeys, Names
 from minigraph.variables.collections import get_collection, unfrozen
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.initializers import InitializerLike

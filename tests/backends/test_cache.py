@@ -13,7 +13,7 @@ import pytest
 from numba.core.caching import IndexDataCacheFile
 
 import minigraph as mg
-from minigraph.backends.compiled import cache, kernels, tile
+from minigraph.backends.compiled import kernels, tile
 from minigraph.backends.compiled.kernels import compiled
 
 
@@ -48,9 +48,9 @@ def test_other_constants_or_settings_get_other_code(owner, name, value, monkeypa
 
 @pytest.mark.parametrize("library", [np, numba, llvmlite])
 def test_the_key_covers_the_versions_of_the_libraries(library, monkeypatch):
-    before = cache._origin()
+    before = kernels._origin()
     monkeypatch.setattr(library, "__version__", "0.0")
-    assert cache._origin() != before
+    assert kernels._origin() != before
 
 
 def test_a_save_that_fails_halfway_leaves_no_stale_code(monkeypatch):

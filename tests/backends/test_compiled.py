@@ -10,8 +10,8 @@ import pytest
 import minigraph as mg
 from minigraph import nn
 from minigraph.backends.compiled import threads
-from minigraph.core.kinds import FLOAT
 from minigraph.core.op import Op
+from minigraph.core.spec import FLOAT
 from minigraph.testing import evaluate
 
 

@@ -12,7 +12,7 @@ from minigraph.core.arrays import quietly
 from minigraph.core.resources import Cell
 from minigraph.core.spec import Spec
 from minigraph.core.tensor import registry
-from minigraph.ops.windows import Sliding
+from minigraph.ops.pooling import Sliding
 
 SAME, STRIDED, VALID = Sliding((1, 1), "SAME"), Sliding((2, 3), "SAME"), Sliding((2, 2), "VALID")
 IMAGES, KERNEL, POOLED, ROW, TABLE = (2, 5, 7, 3), (3, 2, 3, 4), (2, 3, 3, 3), (3,), (5, 3)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import minigraph as mg
-from minigraph.names import Names
+from minigraph.core.store import Names
 from minigraph.testing import evaluate, run_in_graph_and_eager_modes
 
 

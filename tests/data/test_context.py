@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import minigraph as mg
-from minigraph.context import Binding
+from minigraph.core.context import Binding
 from minigraph.data import Dataset
 from minigraph.testing import evaluate, run_in_graph_and_eager_modes
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import minigraph as mg
-from minigraph.fusion import warming
+from minigraph.graph import warming
 
 
 def pytest_itemcollected(item):

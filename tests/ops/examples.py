@@ -4,7 +4,7 @@ import numpy as np
 
 import minigraph as mg
 from minigraph import nn
-from minigraph.distribute.prefetching import read_if_initialized
+from minigraph.distribute.batching import read_if_initialized
 from minigraph.ops import activations, contraction, joining, lstm, matmul
 
 RANDOM = np.random.default_rng(0)

@@ -1,4 +1,4 @@
-"""Derive the polynomials of `minigraph/ops/special.py`, and print them. It needs mpmath."""
+"""Derive the polynomials of `minigraph/ops/unary.py`, and print them. It needs mpmath."""
 
 import mpmath as mp
 

@@ -20,7 +20,7 @@ PURE = [
     name
     for name, op in OPS.items()
     if op.effects is extend.Effect.NONE and name not in STRUCTURAL and not name.endswith("Summary")
-    # A recurrence magnifies each rounding. `tests/rnn` holds these to the ops that they stand for.
+    # A recurrence magnifies each rounding. `tests/layers` holds these to their separate ops.
     if not name.startswith("Lstm")
 ]
 CALLS_TRIED = 3

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import minigraph as mg
-from minigraph import array_methods
+from minigraph.core import array_methods
 from minigraph.core.tensor import Operand
 from minigraph.testing import evaluate, run_in_graph_and_eager_modes
 

@@ -11,19 +11,19 @@ import numpy as np
 import pytest
 
 import minigraph as mg
-from minigraph.control_flow.loop import History
 from minigraph.core import dtypes
 from minigraph.core.resources import Cell
 from minigraph.core.spec import Spec, compatible
 from minigraph.core.tensor import registry
+from minigraph.graph.control_flow.loop import History
+from minigraph.ops.containers import LinkedList
 from minigraph.ops.identity import pass_on
-from minigraph.ops.linked_lists import LinkedList
 from minigraph.testing import check_gradients, evaluate
 from tests.data.examples import pipelines_and_summaries
 from tests.ops import examples
 
 # Copied on import, before any other test defines an op. Three have kernels that never run:
-# a feed, `vmap` and the servers' pass stand in for them. `tests/fusion` covers the fourth, and
+# a feed, `vmap` and the servers' pass stand in for them. `tests/backends` covers the fourth, and
 # `tests/gpu` those of its back end.
 OPS = {
     name: op

@@ -7,10 +7,10 @@ import pytest
 
 import minigraph as mg
 from minigraph import extend
-from minigraph.batching.rules import RULES
 from minigraph.core import dtypes
 from minigraph.core.tensor import registry
 from minigraph.testing import evaluate
+from minigraph.transforms.batching_rules import RULES
 from tests.data.examples import pipelines_and_summaries
 from tests.ops import examples
 from tests.ops.test_registry import OPS

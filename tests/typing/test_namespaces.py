@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 
 import minigraph as mg
-from minigraph import annotations
 from minigraph.compat.modules import MODULES
-from minigraph.core import dtypes
+from minigraph.core import annotations, dtypes
 from minigraph.layers import arguments
 from minigraph.testing import evaluate, run_in_graph_and_eager_modes
 

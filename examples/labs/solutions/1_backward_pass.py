@@ -390,4 +390,4 @@ if lab.finish():
 # %% [markdown]
 # **Going further.** Your `cross_entropy` overflows for a logit of 100: how would you mend that?
 # Your `backward` also computes the gradients of `points` and `labels`, which nobody asked for.
-# See how `minigraph/autodiff/backward.py` avoids that work.
+# See how `minigraph/transforms/backward.py` avoids that work.

@@ -326,7 +326,6 @@ if lab.finish():
         counts = session.run(optimizer.get_slot(table, "t"))[:, 0]
         print(f"{np.count_nonzero(counts)} rows were touched, up to {counts.max():.0f} times each.")
 
-# %% [markdown]
-# **Going further.** All the counts in a row of `t` are equal: store just one. minigraph's own
-# `AdamOptimizer`, in `minigraph/train/adam.py`, is not lazy. Train with both, and plot the weights
-# of a word that appears once and never again.
+# %% [markdown] **Going further.** All the counts in a row of `t` are equal: store just one.
+# minigraph's own `AdamOptimizer`, in `minigraph/train/optimizers.py`, is not lazy. Train with both,
+# and plot the weights of a word that appears once and never again.

@@ -356,4 +356,4 @@ if lab.finish():
 # %% [markdown]
 # **Going further.** A network has a million inputs to its loss, the weights, and one output. How
 # many forward passes would its gradient take? minigraph's own `jvp` has no tangent rules at all:
-# read how it manages, in `minigraph/transforms/forward.py`.
+# read how it manages, in `minigraph/transforms/derivatives.py`.

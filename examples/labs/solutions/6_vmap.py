@@ -339,7 +339,6 @@ if lab.finish():
             print("By vmap:  ", vmap(function)(images, labels).numpy().round(3))
             print("By a loop:", np.float32(list(map(function, images, labels))).round(3))
 
-# %% [markdown]
-# **Going further.** Write rules for the ops that still needed the loop, and one for `MatMul`. Then
-# compare `minigraph/batching/rules.py`. What should `vmap` do with a branch, when the examples
-# disagree on which way to go?
+# %% [markdown] **Going further.** Write rules for the ops that still needed the loop, and one for
+# `MatMul`. Then compare `minigraph/transforms/batching_rules.py`. What should `vmap` do with a
+# branch, when the examples disagree on which way to go?

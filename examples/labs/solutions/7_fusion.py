@@ -378,5 +378,5 @@ if lab.finish():
 # %% [markdown]
 # **Going further.** Time GELU for blocks of several sizes. Do so within
 # `with extend.compiling(extend.Program):`, which turns minigraph's own fusion off. Why are very
-# small blocks slow too? Then read `minigraph/fusion/grouping.py`, whose groups may have several
+# small blocks slow too? Then read `minigraph/backends/fusion.py`, whose groups may have several
 # outputs, and may add up rows.

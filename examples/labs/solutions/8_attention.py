@@ -329,7 +329,6 @@ if lab.finish():
                 text += new
             print(*text[:4], "->", *text[4:])
 
-# %% [markdown]
-# **Going further.** Plot each head's weights, to see where it looks. What does your `attend` give
-# for a query that may see no key at all? See how `minigraph/ops/attention.py` deals with that, and
-# then read `examples/gpt.py`, a whole language model.
+# %% [markdown] **Going further.** Plot each head's weights, to see where it looks. What does your
+# `attend` give for a query that may see no key at all? See how `minigraph/ops/activations.py` deals
+# with that, and then read `examples/gpt.py`, a whole language model.

@@ -10,7 +10,7 @@ from minigraph.backends.compiled import (
     convolution,
     fusing,
     lstm,
-    matmul,
     pooling,
+    products,
     updates,
 )

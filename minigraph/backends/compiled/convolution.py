@@ -10,7 +10,7 @@ from minigraph.backends.compiled.products import Offsets, product
 from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
 from minigraph.ops.buffers import full
-from minigraph.ops.windows import Pair, Sliding, Windows
+from minigraph.ops.pooling import Pair, Sliding, Windows
 
 
 def _grid(padded: tuple[int, ...], size: Pair, steps: Pair) -> Array:

@@ -11,7 +11,7 @@ from minigraph.backends.compiled.threads import over_tasks
 from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
 from minigraph.ops.buffers import empty
-from minigraph.ops.windows import Pair, Sliding, Windows
+from minigraph.ops.pooling import Pair, Sliding, Windows
 
 _MOST_TAPS = 128  # In a window whose sum does not yet drift in float32.
 

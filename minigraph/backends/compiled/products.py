@@ -4,12 +4,13 @@ The left matrix is never laid out. Its element (i, k) is `a[rows[i] + depths[k]]
 offsets, which can describe a transposed matrix or the patches of images just as well.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigraph.backends.compiled.kernels import FLOAT32, compiled, count_tasks
+from minigraph.backends.compiled.kernels import FLOAT32, compiled, count_tasks, replaces
 from minigraph.backends.compiled.threads import over_tasks
 from minigraph.backends.compiled.tile import (
     COLUMNS,
@@ -20,6 +21,7 @@ from minigraph.backends.compiled.tile import (
     multiply_tile,
     transpose_square,
 )
+from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
 from minigraph.ops.buffers import empty
 
@@ -175,3 +177,31 @@ def _pack_transposed(panel: Array, b: Array, deep: int, wide: int, stride: int) 
         source, target = b[j * stride :], panel[j:]
         for k in range(down if j < across else 0, deep):
             target[k * COLUMNS] = source[k]
+
+
+# `matmul` of mid-sized matrices, and of batches of them.
+
+# Multiplications. BLAS does fewer quickly and on one thread, and more with blocking for caches.
+_SMALLEST, _LARGEST = 1 << 18, 1 << 28
+_FEWEST_ROWS = 2  # For one, copying `b` into panels would take longer than the product.
+_LONG = 1 << 12  # Elements of an outer product, at which BLAS is slow.
+
+
+@replaces("MatMul")
+def _(a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False) -> Kernel | None:
+    (*batch_a, height, width), batch_b = a.shape, list(b.shape[:-2])
+    if batch_a and batch_b and batch_a != batch_b:
+        return None
+    batch, columns = batch_a or batch_b, b.shape[-2 if transpose_b else -1]
+    count, shape = math.prod(batch), (*batch, width if transpose_a else height, columns)
+    if not (batch_b or transpose_a):  # The batch's rows make one tall matrix.
+        count, height = 1, count * height
+    down, across = Offsets(height, width), Offsets(width, 1)
+    rows, depths = (across, down) if transpose_a else (down, across)
+    each = rows.length * depths.length * columns
+    is_outer = depths.length == 1 and each >= _LONG
+    if rows.length < _FEWEST_ROWS or each > _LARGEST or not (count * each > _SMALLEST or is_outer):
+        return None
+    strides = height * width * bool(batch_a), depths.length * columns * bool(batch_b)
+    multiply = product(rows, depths, columns, shape, transpose_b, (count, *strides))
+    return lambda a, b, transpose_a=False, transpose_b=False: multiply(a, b)

@@ -17,7 +17,7 @@ from typing import Any
 
 import numba
 
-from minigraph.ops.writing import run_to_the_end
+from minigraph.ops.updates import run_to_the_end
 
 thread_count: int = numba.config.NUMBA_NUM_THREADS
 

@@ -16,10 +16,9 @@ from minigraph.backends.cuda.kernels import replaces, to_gpu
 from minigraph.backends.cuda.launching import blocks_for, each, require
 from minigraph.core import dtypes
 from minigraph.core.dtypes import DType
-from minigraph.core.kinds import FLOAT, INDEX, SIZES
 from minigraph.core.op import define_op
 from minigraph.core.resources import VARIABLE_LOCK, Resources
-from minigraph.core.spec import Array, Spec
+from minigraph.core.spec import FLOAT, INDEX, SIZES, Array, Spec
 from minigraph.core.tensor import registry
 from minigraph.graph.plan import Plan, Step
 from minigraph.ops.random import RANDOM_OP, Seed, require_probability, stream_for

@@ -34,13 +34,11 @@ from minigraph.backends.formulas.values import (
     in_order,
     operation,
 )
+from minigraph.backends.groups import Group, Role, compiled_runners, role_of
 from minigraph.core import dtypes
-from minigraph.core.kinds import LIKE
 from minigraph.core.op import Attributes, Kernel, Op
-from minigraph.core.spec import Array, Spec
+from minigraph.core.spec import LIKE, Array, Spec
 from minigraph.core.tensor import registry
-from minigraph.fusion.group import Group, compiled_runners
-from minigraph.fusion.roles import Role, role_of
 from minigraph.graph.plan import Plan, Step
 from minigraph.ops.summation import require_in_range
 

@@ -13,19 +13,24 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
-from minigraph.control_flow.loop import value_in_turn
+from minigraph.backends.groups import fused, users_formulas
 from minigraph.core import dtypes
 from minigraph.core.errors import kernel_failure
-from minigraph.core.kinds import LIKE, Kind
-from minigraph.core.op import Attributes, Effect, Function, Kernel, Op, Specs, foreign_backends
-from minigraph.core.promises import held_to
+from minigraph.core.op import (
+    Attributes,
+    Effect,
+    Function,
+    Kernel,
+    Op,
+    Specs,
+    foreign_backends,
+    held_to,
+)
 from minigraph.core.resources import VARIABLE_LOCK, on_host
-from minigraph.core.spec import Array, Spec, is_known, is_on_gpu
+from minigraph.core.spec import LIKE, Array, Kind, Spec, is_known, is_on_gpu
 from minigraph.core.tensor import registry
-from minigraph.fusion.formulas import users_formulas
-from minigraph.fusion.group import fused
-from minigraph.ops.array_elements import Elements, Tree
-from minigraph.ops.linked_lists import LinkedList
+from minigraph.graph.control_flow.loop import value_in_turn
+from minigraph.ops.containers import Elements, LinkedList, Tree
 
 _FEW = 1 << 10  # Integers or booleans, such as sizes and counters, that are quicker on the host.
 

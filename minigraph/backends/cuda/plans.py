@@ -7,15 +7,15 @@ from typing import Any
 from minigraph.backends.cuda.draws import split_draw
 from minigraph.backends.cuda.kernels import GpuKernel, belongs_on_host, passes_through
 from minigraph.backends.cuda.replay import capture, to_host
+from minigraph.backends.fusion import fuse
 from minigraph.core import dtypes
 from minigraph.core.mode import current_mode
 from minigraph.core.op import Kernel
 from minigraph.core.resources import on_host
 from minigraph.core.tensor import Tensor, registry
-from minigraph.fusion.grouping import fuse
-from minigraph.fusion.warming import WarmingProgram
-from minigraph.graph.compiler import LastStage, Runnable, built_in_passes
+from minigraph.graph.compiler import BUILT_IN_PASSES, LastStage, Runnable
 from minigraph.graph.plan import Plan, Step
+from minigraph.graph.warming import WarmingProgram
 
 
 def compile_plan(plan: Plan, last_stage: LastStage | None, leaves_on_gpu: bool) -> Runnable:
@@ -30,7 +30,7 @@ def compile_plan(plan: Plan, last_stage: LastStage | None, leaves_on_gpu: bool) 
         for step in list(each.steps):
             if isinstance(step.kernel, GpuKernel):
                 split_draw(each, step)
-    for rewrite in built_in_passes:
+    for rewrite in BUILT_IN_PASSES:
         rewrite(plan)
     for each in plan.walk():
         _copy_to_host(each, each is plan and not leaves_on_gpu)

@@ -19,11 +19,10 @@ from minigraph.backends.cuda.launching import Recording, recording, together
 from minigraph.backends.cuda.variables import resident
 from minigraph.core import dtypes
 from minigraph.core.errors import OpError, kernel_failure
-from minigraph.core.kinds import INDEX, UNCHECKED
 from minigraph.core.mode import NOTHING, current_mode
 from minigraph.core.op import Effect, Op, define_op
 from minigraph.core.resources import VARIABLE_LOCK, Cell, on_host
-from minigraph.core.spec import Array, Spec, is_known
+from minigraph.core.spec import INDEX, UNCHECKED, Array, Spec, is_known
 from minigraph.core.tensor import Tensor
 from minigraph.graph.compiler import Runnable
 from minigraph.graph.emit import Program

@@ -13,8 +13,8 @@ from minigraph.backends.cuda.kernels import replaces
 from minigraph.backends.cuda.launching import each
 from minigraph.backends.cuda.products import Operand, product
 from minigraph.core.spec import Array
+from minigraph.ops.pooling import Pair, Sliding, Windows
 from minigraph.ops.summation import widen
-from minigraph.ops.windows import Pair, Sliding, Windows
 
 _SIZES = "H W C out_h out_w tall wide step_h step_w gap_h gap_w top side".split()  # noqa: SIM905
 

@@ -8,14 +8,10 @@ import numpy as np
 
 from minigraph.backends.formulas.table import KINDS, LIKE_NUMPY, OUR_OWN, Formula, row_sum
 from minigraph.backends.formulas.values import Setting, Value, as_value
-from minigraph.core.kinds import LIKE
-from minigraph.core.op import Attributes, Op
-from minigraph.core.promises import is_ours
-from minigraph.core.spec import Spec
+from minigraph.backends.groups import Group, Role, users_formulas
+from minigraph.core.op import Attributes, Op, is_ours
+from minigraph.core.spec import LIKE, Spec
 from minigraph.core.tensor import Tensor, registry
-from minigraph.fusion.formulas import users_formulas
-from minigraph.fusion.group import Group
-from minigraph.fusion.roles import Role
 from minigraph.graph.plan import Plan, Step
 
 LONGEST_ROW = 1 << 12  # Elements, of a row that a formula reduces.

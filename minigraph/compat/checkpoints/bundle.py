@@ -12,15 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.compat.checkpoints.encodings import Checksum, Cursor
-from minigraph.compat.checkpoints.messages import parse, slice_key
 from minigraph.compat.checkpoints.names import Locator
-from minigraph.compat.checkpoints.table import read_table
+from minigraph.compat.checkpoints.table import Checksum, Cursor, parse, read_table, slice_key
 from minigraph.core import dtypes
 from minigraph.core.dtypes import DType
 from minigraph.core.errors import DataLossError, NotFoundError, blame
 from minigraph.core.spec import Array
-from minigraph.train.checkpoints.contents import Checkpoint, Entry, Place, Region, Request
+from minigraph.train.checkpoints.archive import Checkpoint, Entry, Place, Region, Request
 
 _VERSION = 1
 _LARGEST_RANK = 64  # NumPy's.

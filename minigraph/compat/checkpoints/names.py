@@ -12,8 +12,8 @@ from collections.abc import Mapping, Sequence
 
 from minigraph.core import dtypes
 from minigraph.core.store import GraphKeys
-from minigraph.train.checkpoints.contents import Entry, Place, Region, Request
-from minigraph.variables.table import VariableTable
+from minigraph.train.checkpoints.archive import Entry, Place, Region, Request
+from minigraph.variables.collections import VariableTable
 from minigraph.variables.variable import Variable
 
 # Patterns of our names, and what TensorFlow has in their place.

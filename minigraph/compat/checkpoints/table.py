@@ -1,17 +1,156 @@
-"""The table in an `.index` file: records of a key and a value, sorted by key.
+"""The table in an `.index` file, its records, and the encodings that they use."""
 
-The layout is LevelDB's. Records come in *blocks*, each with a checksum. One more block lists where
-the others are, and the footer says where that one is:
-
-    block, block, ..., list of blocks, footer
-
-Whatever is wrong with a file raises `ValueError`.
-"""
-
+import functools
 from collections.abc import Iterator
+from typing import Any
 
-from minigraph.compat.checkpoints.encodings import Checksum, Cursor, decompress
-from minigraph.train.checkpoints.formats import TENSORFLOW_ENDING
+from minigraph.core.errors import import_extra
+from minigraph.train.checkpoints.folder import TENSORFLOW_ENDING
+
+# Three encodings that TensorFlow's files use: varints, masked checksums and Snappy.
+
+
+class Cursor:
+    """Reads bytes from left to right. Going past their end is a `ValueError`."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data, self.position = data, 0
+
+    @property
+    def at_end(self) -> bool:
+        return self.position == len(self.data)
+
+    def take(self, count: int) -> bytes:
+        if self.position + count > len(self.data):
+            raise ValueError("a length points past the end")
+        self.position += count
+        return self.data[self.position - count : self.position]
+
+    def integer(self, size: int) -> int:
+        """Read an integer of `size` bytes, lowest first."""
+        return int.from_bytes(self.take(size), "little")
+
+    def varint(self) -> int:
+        """Read an integer that takes seven bits from each byte. The top bit says "go on"."""
+        value = 0
+        for shift in range(0, 64, 7):
+            byte = self.take(1)[0]
+            value |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return value
+        raise ValueError("a number has more than 64 bits")
+
+
+class Checksum:
+    """The CRC-32C of all the bytes that it has been given."""
+
+    def __init__(self, data: bytes = b"") -> None:
+        self._extend = import_extra("google_crc32c", "compat").extend
+        self._crc = self._extend(0, data)
+
+    def add(self, data: bytes) -> None:
+        self._crc = self._extend(self._crc, data)
+
+    @property
+    def masked(self) -> int:
+        """The form that files hold: rotated by 15 bits, plus a constant."""
+        return ((self._crc >> 15 | self._crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+    def require(self, stored: int) -> None:
+        if self.masked != stored:
+            raise ValueError("the checksum does not match")
+
+
+def decompress(data: bytes) -> bytes:
+    """Undo Snappy's compression, whose items are new bytes, or copies of earlier ones.
+
+    Three bytes of input give at most 64, whatever size the data claims.
+    """
+    cursor, result = Cursor(data), bytearray()
+    size = cursor.varint()
+    while not cursor.at_end:
+        rest, kind = divmod(cursor.integer(1), 4)
+        if kind == 0:
+            result += cursor.take(1 + (rest if rest < 60 else cursor.integer(rest - 59)))
+            continue
+        if kind == 1:
+            count, distance = 4 + rest % 8, rest // 8 * 256 + cursor.integer(1)
+        else:
+            count, distance = 1 + rest, cursor.integer(2 if kind == 2 else 4)
+        if not 0 < distance <= len(result):
+            raise ValueError("a compressed block copies from before its start")
+        for _ in range(count):  # One by one, since a copy may run into its own output.
+            result.append(result[-distance])
+    if len(result) != size:
+        raise ValueError("a compressed block has the wrong size")
+    return bytes(result)
+
+
+# What the records of an index say. Their values are protocol buffers.
+#
+# The record with the empty key is a `Header`. An array has an `Entry` under its name. If it was
+# saved in slices, that entry only lists them, and each slice has an `Entry` under a `slice_key`.
+
+# The fields that are needed here: a name, a number, and a type, in brackets if it is repeated.
+_MESSAGES = {
+    "Header": "shards 1 int32, big_endian 2 bool, version 3 Version",
+    "Version": "oldest_reader 2 int32",
+    "Entry": "dtype 1 int32, shape 2 Shape, shard 3 int32, offset 4 int64, size 5 int64, "
+    "checksum 6 fixed32, slices 7 [Slice]",
+    "Shape": "axes 2 [Axis]",
+    "Axis": "size 1 int64",
+    "Slice": "extents 1 [Extent]",
+    "Extent": "start 1 int64, length 2 int64",  # With no length, it is the whole axis.
+}
+
+
+def parse(kind: str, data: bytes) -> Any:
+    """Return the `Header` or the `Entry` in `data`, or raise `ValueError`."""
+    try:
+        return _message_classes()[kind].FromString(data)
+    except import_extra("google.protobuf.message", "compat").DecodeError:
+        raise ValueError("a record cannot be decoded") from None
+
+
+@functools.cache
+def _message_classes() -> dict[str, Any]:
+    """Describe the messages to protobuf as the program runs, which suits all its versions."""
+    descriptors = import_extra("google.protobuf.descriptor_pb2", "compat")
+    file, field = descriptors.FileDescriptorProto(name="bundle"), descriptors.FieldDescriptorProto
+    for kind, fields in _MESSAGES.items():
+        message = file.message_type.add(name=kind)
+        for name, number, written in map(str.split, fields.split(", ")):
+            element = written.strip("[]")
+            label = field.LABEL_OPTIONAL if element == written else field.LABEL_REPEATED
+            added = message.field.add(name=name, number=int(number), label=label)
+            if element in _MESSAGES:
+                added.type, added.type_name = field.TYPE_MESSAGE, element
+            else:
+                added.type = getattr(field, f"TYPE_{element.upper()}")
+    return import_extra("google.protobuf.message_factory", "compat").GetMessages([file])
+
+
+def slice_key(name: bytes, extents: Any) -> bytes:
+    """Return the key of a slice: a zero byte, the array's name, its rank, and each extent."""
+    rank = bytes([1, len(extents)]) if extents else b"\0"
+    numbers = [n for e in extents for n in (e.start, e.length if e.HasField("length") else -1)]
+    return b"\0" + name + b"\0\1" + rank + b"".join(map(_sortable, numbers))
+
+
+def _sortable(number: int) -> bytes:
+    """Write a number in `size` bytes with the first `size` bits flipped: then bytes sort right."""
+    size = max(number, ~number).bit_length() // 7 + 1
+    return (number % 256**size ^ (2**size - 1) << 7 * size).to_bytes(size, "big")
+
+
+# The table in an `.index` file: records of a key and a value, sorted by key.
+#
+# The layout is LevelDB's. Records come in *blocks*, each with a checksum. One more block lists
+# where the others are, and the footer says where that one is:
+#
+#     block, block, ..., list of blocks, footer
+#
+# Whatever is wrong with a file raises `ValueError`.
 
 _FOOTER_SIZE = 48
 _PLAIN, _SNAPPY = 0, 1

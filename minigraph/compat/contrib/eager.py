@@ -4,17 +4,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from minigraph import data
-from minigraph.autodiff.custom import custom_gradient
-from minigraph.autodiff.tape import GradientTape
 from minigraph.core.devices import why_no_gpu
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
+from minigraph.eager.switching import enable_eager_execution, executing_eagerly
 from minigraph.layers.base import Layer
-from minigraph.modes import enable_eager_execution, executing_eagerly
 from minigraph.ops.identity import identity
 from minigraph.tracing import function as defun
+from minigraph.transforms.custom import custom_gradient
+from minigraph.transforms.tape import GradientTape
 from minigraph.variables.collections import unfrozen
-from minigraph.variables.template import make_template
+from minigraph.variables.sharing import make_template
 from minigraph.variables.variable import Variable
 
 __all__ = [

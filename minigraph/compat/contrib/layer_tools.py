@@ -16,8 +16,8 @@ from minigraph.core.tensor import Operand
 from minigraph.core.tensor_shape import ShapeLike, TensorShape
 from minigraph.layers.arguments import known_size
 from minigraph.ops import control_flow
-from minigraph.ops.arguments import static_ints
 from minigraph.ops.control_flow import Branch
+from minigraph.ops.rules import static_ints
 
 __all__ = [
     "NamedOutputs", "append_tensor_alias", "channel_dimension", "collect_named_outputs",

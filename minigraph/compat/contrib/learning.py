@@ -12,7 +12,7 @@ from minigraph.ops.clipping import clip_by_norm
 from minigraph.ops.external import check_numerics as require_finite
 from minigraph.ops.identity import identity
 from minigraph.train.optimizer import Optimizer
-from minigraph.train.step_counter import get_or_create_global_step
+from minigraph.train.schedules import get_or_create_global_step
 from minigraph.variables.collections import get_collection
 from minigraph.variables.variable import Variable
 

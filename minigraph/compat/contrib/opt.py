@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.autodiff.gradients import gradients
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import blame
+from minigraph.core.errors import blame, import_extra
 from minigraph.core.spec import Array
 from minigraph.core.tensor import Tensor
-from minigraph.extras import import_extra
-from minigraph.graph.default_session import session_for
+from minigraph.graph.operation import session_for
 from minigraph.graph.session import Session
 from minigraph.ops.constants import zeros_like
+from minigraph.transforms.backward import gradients
 from minigraph.variables.state import load_all, trainable_variables
 from minigraph.variables.variable import Variable
 

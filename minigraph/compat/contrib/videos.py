@@ -8,9 +8,9 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from minigraph.annotations import Integers
 from minigraph.compat.slim import add_arg_scope, collect_named_outputs, xavier_initializer
 from minigraph.compat.slim.layers import kernel_layer
+from minigraph.core.annotations import Integers
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.scopes import name_scope
@@ -18,10 +18,10 @@ from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.layers.arguments import Activation, known_size, read_choice, read_count
 from minigraph.layers.linear import KernelLayer
 from minigraph.ops.activations import relu
-from minigraph.ops.arguments import static_ints
 from minigraph.ops.convolution import conv2d
 from minigraph.ops.joining import concat, pad
 from minigraph.ops.pooling import avg_pool, max_pool
+from minigraph.ops.rules import static_ints
 from minigraph.ops.shapes import reshape, shape, transpose
 from minigraph.variables.initializers import InitializerLike, zeros_initializer
 from minigraph.variables.regularizers import Regularizer

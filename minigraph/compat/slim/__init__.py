@@ -43,7 +43,7 @@ from minigraph.compat.slim.variables import (
     variable,
     variable_device,
 )
-from minigraph.train.step_counter import (
+from minigraph.train.schedules import (
     create_global_step,
     get_global_step,
     get_or_create_global_step,

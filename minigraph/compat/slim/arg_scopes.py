@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
-from minigraph.context import Binding
+from minigraph.core.context import Binding
 from minigraph.core.errors import blame
 
 Parameters = ParamSpec("Parameters")

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from minigraph.annotations import Integers
 from minigraph.compat.slim.arg_scopes import add_arg_scope
 from minigraph.compat.slim.conventions import (
     activated,
@@ -13,6 +12,7 @@ from minigraph.compat.slim.conventions import (
     with_model_variables,
 )
 from minigraph.core import dtypes
+from minigraph.core.annotations import Integers
 from minigraph.core.dtypes import DTypeLike
 from minigraph.core.scopes import name_scope
 from minigraph.core.tensor import ScalarLike, Tensor, TensorLike

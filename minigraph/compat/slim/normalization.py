@@ -23,12 +23,12 @@ from minigraph.layers import (
     BatchNormalization,
 )
 from minigraph.layers.arguments import Activation, known_size, read_axis
-from minigraph.ops.arguments import read_floats
 from minigraph.ops.identity import cast, identity
-from minigraph.ops.layer_norm import read_epsilon, standardize
 from minigraph.ops.logic import logical_and
+from minigraph.ops.normalization import read_epsilon, standardize
+from minigraph.ops.rules import read_floats
 from minigraph.ops.shapes import reshape, reshape_like, shape, size
-from minigraph.train.debiasing import assign_debiased_average
+from minigraph.train.averaging import assign_debiased_average
 from minigraph.variables.initializers import ones_initializer, zeros_initializer
 from minigraph.variables.state import assign_moving_average
 from minigraph.variables.variable_scopes import Reuse, VariableScope, variable_scope

@@ -14,15 +14,13 @@ from minigraph.core.store import GraphKeys
 from minigraph.core.tensor_shape import ShapeLike
 from minigraph.train import Saver
 from minigraph.train.checkpoints.archive import PathLike
-from minigraph.train.step_counter import get_global_step
-from minigraph.variables.collections import get_collection, unfrozen
+from minigraph.train.schedules import get_global_step
+from minigraph.variables.collections import get_collection, shared_variables, unfrozen
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.initializers import InitializerLike
 from minigraph.variables.regularizers import Regularizer
-from minigraph.variables.replicas import VariableAggregation, VariableSynchronization
 from minigraph.variables.sharing import find_or_make, get_variable
-from minigraph.variables.table import shared_variables
-from minigraph.variables.variable import Variable
+from minigraph.variables.variable import Variable, VariableAggregation, VariableSynchronization
 from minigraph.variables.variable_scopes import get_variable_scope
 
 # Choosing a device for each variable.

@@ -13,7 +13,7 @@ from typing import Any
 from minigraph import nest
 from minigraph.core.mode import current_mode
 from minigraph.core.store import GraphKeys, Store
-from minigraph.variables.table import VariableTable
+from minigraph.variables.collections import VariableTable
 from minigraph.variables.variable import Variable
 
 _ADVICE = (

@@ -1,18 +1,74 @@
-"""A folder of checkpoints, whose index file says which is the latest.
-
-The index holds names without their folder, so the folder can be moved.
-"""
+"""Finding a checkpoint, in a folder or by its path, and looking into it."""
 
 import codecs
 import ntpath
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
-from minigraph.core.errors import DataLossError, blame
-from minigraph.files import replacing
-from minigraph.train.checkpoints.archive import PathLike
-from minigraph.train.checkpoints.formats import find_file
+from minigraph.core.dtypes import DType
+from minigraph.core.errors import DataLossError, NotFoundError, blame
+from minigraph.core.files import replacing
+from minigraph.core.spec import Array
+from minigraph.train.checkpoints.archive import Archive, Checkpoint, PathLike, file_of
+
+# Finding the file that a checkpoint's path stands for, and opening it with the right reader.
+
+TENSORFLOW_ENDING = bytes.fromhex("57fb808b247547db")  # Of its `.index` and one-file checkpoints.
+_TENSORFLOW_SUFFIX = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
+
+
+def find_file(path: PathLike) -> Path | None:
+    """Return the file that a checkpoint's path stands for, be it renamed or TensorFlow's."""
+    candidates = file_of(path), Path(f"{os.fspath(path)}.index"), Path(path)
+    return next((file for file in candidates if file.is_file()), None)
+
+
+def open_checkpoint(path: PathLike) -> Checkpoint:
+    """Open a checkpoint of minigraph's or of TensorFlow's."""
+    subject, file = f"The checkpoint {os.fspath(path)!r}", find_file(path)
+    if file is None:
+        raise blame(subject, NotFoundError(_why_not_found(path)))
+    with file.open("rb") as data:
+        is_zip = data.read(2) == b"PK"
+        data.seek(max(0, file.stat().st_size - len(TENSORFLOW_ENDING)))
+        is_table = data.read() == TENSORFLOW_ENDING
+    index = Path(_TENSORFLOW_SUFFIX.sub(".index", str(file)))
+    if is_zip and (index == file or not index.is_file()):  # Ours, whatever it is called.
+        return Archive(file)
+    if index.suffix == ".index":
+        # A leaf that builds on this package, and is imported only when such a file turns up.
+        from minigraph.compat.checkpoints.bundle import Bundle
+
+        return Bundle(index)
+    if is_table:
+        problem = (
+            "it is in TensorFlow's old one-file format, V1, which minigraph does not read; restore "
+            "it in TensorFlow 1.x and save it again, which writes .index and .data files"
+        )
+        raise blame(subject, DataLossError(problem))
+    if file.suffix == ".pb":
+        problem = (
+            "it is a graph in TensorFlow's format, and no checkpoint; "
+            "a SavedModel's checkpoint is `variables/variables`, in the same folder"
+        )
+        raise blame(subject, DataLossError(problem))
+    return Archive(file)
+
+
+def _why_not_found(path: PathLike) -> str:
+    if Path(path).is_dir():
+        return "it is a folder; pass latest_checkpoint(folder), which is None if it holds none"
+    if _TENSORFLOW_SUFFIX.search(os.fspath(path)):
+        return "there is no such file"
+    index = f"{os.fspath(path)}.index"
+    return f"there is no file {str(file_of(path))!r}, nor TensorFlow's {index!r}"
+
+
+# A folder of checkpoints, whose index file says which is the latest.
+#
+# The index holds names without their folder, so the folder can be moved.
 
 _LATEST, _ALL = "model_checkpoint_path", "all_model_checkpoint_paths"  # The index's two fields.
 
@@ -94,3 +150,79 @@ def latest_checkpoint(checkpoint_dir: PathLike, latest_filename: str | None = No
     if state and checkpoint_exists(state.model_checkpoint_path):
         return state.model_checkpoint_path
     return None
+
+
+# Looking into a checkpoint, with no model.
+
+
+class CheckpointReader:
+    """The arrays of a checkpoint, by name. Each is read when it is asked for."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint, self._entries = checkpoint, dict(sorted(checkpoint.entries.items()))
+
+    def get_variable_to_shape_map(self) -> dict[str, list[int]]:
+        """Return the shape of each array."""
+        return {name: list(entry.shape) for name, entry in self._entries.items()}
+
+    def get_variable_to_dtype_map(self) -> dict[str, DType]:
+        """Return the dtype of each array."""
+        return {name: entry.dtype for name, entry in self._entries.items()}
+
+    def has_tensor(self, tensor_str: str | bytes) -> bool:
+        """Tell whether there is an array of this name."""
+        return _as_text(tensor_str) in self._entries
+
+    def get_tensor(self, tensor_str: str | bytes) -> Array:
+        """Return one array."""
+        name = _as_text(tensor_str)
+        if name not in self._entries:
+            problem = f"it has no {name!r}; see list_variables"
+            raise blame(self._checkpoint.subject, NotFoundError(problem))
+        return self._checkpoint.read(name)[()]
+
+    def debug_string(self) -> bytes:
+        """Return a line for each array, with its name, dtype and shape."""
+        spellings = {"float16": "half", "float32": "float", "float64": "double"}
+        return "".join(
+            f"{name} (DT_{spellings.get(dtype.name, dtype.name).upper()}) "
+            f"[{','.join(map(str, shape))}]\n"
+            for name, (dtype, shape) in self._entries.items()
+        ).encode()
+
+
+def _as_text(name: str | bytes) -> str:
+    return name.decode() if isinstance(name, bytes) else name
+
+
+def open_file_or_latest(path: PathLike) -> Checkpoint:
+    """Open a checkpoint, or a folder's latest one."""
+    if not Path(path).is_dir() or checkpoint_exists(path):
+        return open_checkpoint(path)
+    if state := get_checkpoint_state(path):
+        return open_checkpoint(state.model_checkpoint_path)
+    problem = "it has no checkpoint that a file called `checkpoint` lists; pass one's own path"
+    raise blame(f"The folder {os.fspath(path)!r}", NotFoundError(problem))
+
+
+def load_checkpoint(ckpt_dir_or_file: PathLike) -> CheckpointReader:
+    """Return a reader of a checkpoint, or of a folder's latest one."""
+    return CheckpointReader(open_file_or_latest(ckpt_dir_or_file))
+
+
+def NewCheckpointReader(filepattern: PathLike) -> CheckpointReader:
+    """Return a reader of a checkpoint."""
+    return CheckpointReader(open_checkpoint(filepattern))
+
+
+def list_variables(ckpt_dir_or_file: PathLike) -> list[tuple[str, list[int]]]:
+    """Return the names and shapes in a checkpoint, or in a folder's latest one."""
+    with open_file_or_latest(ckpt_dir_or_file) as checkpoint:
+        return list(CheckpointReader(checkpoint).get_variable_to_shape_map().items())
+
+
+def load_variable(ckpt_dir_or_file: PathLike, name: str) -> Array:
+    """Return one value from a checkpoint, or from a folder's latest one."""
+    with open_file_or_latest(ckpt_dir_or_file) as checkpoint:
+        name = name if name in checkpoint.entries else name.removesuffix(":0")
+        return CheckpointReader(checkpoint).get_tensor(name)

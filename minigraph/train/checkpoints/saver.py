@@ -8,19 +8,28 @@ from pathlib import Path
 from typing import Any
 
 from minigraph import nest
+from minigraph.core.context import renewed_lock
 from minigraph.core.dtypes import ELEMENTS
 from minigraph.core.errors import DataLossError, OpError, blame, refuse_unsupported
 from minigraph.core.mode import Mode, current_mode, use_mode
 from minigraph.core.resources import VARIABLE_LOCK
 from minigraph.core.spec import Array
-from minigraph.core.store import GraphKeys
-from minigraph.listening import announce_save
-from minigraph.locks import renewed_lock
-from minigraph.train.checkpoints.archive import DESCRIPTION, PathLike, file_of, write_archive
-from minigraph.train.checkpoints.contents import Checkpoint, Place
+from minigraph.core.store import GraphKeys, announce_save
+from minigraph.train.checkpoints.archive import (
+    DESCRIPTION,
+    Checkpoint,
+    PathLike,
+    Place,
+    file_of,
+    write_archive,
+)
 from minigraph.train.checkpoints.doubts import collect_garbage, doubt_about
-from minigraph.train.checkpoints.folder import checkpoint_exists, get_checkpoint_state, write_index
-from minigraph.train.checkpoints.formats import open_checkpoint
+from minigraph.train.checkpoints.folder import (
+    checkpoint_exists,
+    get_checkpoint_state,
+    open_checkpoint,
+    write_index,
+)
 from minigraph.train.checkpoints.matching import WaitingValues, requests_for, require_fit
 from minigraph.variables.partitioned import parts_of
 from minigraph.variables.state import global_variables

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import minigraph as mg
-from minigraph.compat.checkpoints import messages
-from minigraph.compat.checkpoints.encodings import decompress
+from minigraph.compat.checkpoints import table as messages
+from minigraph.compat.checkpoints.table import decompress
 from minigraph.errors import DataLossError, NotFoundError
 from minigraph.train import latest_checkpoint, list_variables, load_checkpoint, load_variable
 from tests.compat.checkpoints import programs

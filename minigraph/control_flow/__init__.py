@@ -1,6 +1,0 @@
-"""A graph's `cond` and `while_loop`: single ops that own subgraphs, and their gradients.
-
-Eager mode needs none of this, since Python itself branches and loops.
-"""
-
-from minigraph.control_flow import cond_gradient, loop_gradient

@@ -1,0 +1,49 @@
+"""Notes on the side of a program: advice for its author, and what a trace has taken for granted."""
+
+import warnings
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from minigraph.core.errors import Location, user_location
+from minigraph.core.mode import current_mode
+
+# Telling a user what was probably meant: in an error that was raised further in, or a warning.
+
+Error = TypeVar("Error", bound=BaseException)
+
+
+class _Warned(set[tuple[str, Location]]):
+    """The warnings that a store has given, each with its line."""
+
+
+def advise(error: Error, advice: str) -> Error:
+    """Add a line to an error's message, above the one that says where it happened."""
+    problem, separator, place = str(error).partition("\n  at ")
+    if advice and advice not in problem:
+        error.args = (f"{problem}\n  {advice}{separator}{place}",)
+    return error
+
+
+def warn_once(message: str) -> None:
+    """Warn at the user's line, unless that line has had this warning, as in a training loop."""
+    warned, location = current_mode().store.part(_Warned), user_location()
+    if (message, location) not in warned:
+        warnings.warn_explicit(message, UserWarning, *location)
+        warned.add((message, location))
+
+
+# Python values that a trace has taken for granted, such as whether a layer is trainable.
+#
+# Code that decides by such a value asks for it through `assume`. A `function` then uses the trace
+# only for as long as the value stays the same.
+
+Assumptions = dict[tuple[int, str], tuple[Any, str, Any]]  # An owner, an attribute, and its value.
+assumed: ContextVar[Assumptions | None] = ContextVar("assumptions", default=None)
+
+
+def assume(owner: object, attribute: str) -> Any:
+    """Return `getattr(owner, attribute)`, and note it for the trace that is being made."""
+    value = getattr(owner, attribute)
+    if (noted := assumed.get()) is not None:
+        noted.setdefault((id(owner), attribute), (owner, attribute, value))
+    return value

@@ -1,0 +1,402 @@
+"""Layers that normalize: by the batch, or each example on its own."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, Unpack
+
+from minigraph.core import dtypes
+from minigraph.core.annotations import Integers
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.errors import blame, refuse_unsupported
+from minigraph.core.mode import use_mode_of
+from minigraph.core.scopes import control_dependencies
+from minigraph.core.spec import merge
+from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.core.tensor_shape import TensorShape
+from minigraph.layers.arguments import (
+    InitializerOrName,
+    NormalizationOptions,
+    known_size,
+    read_axis,
+)
+from minigraph.layers.base import Layer
+from minigraph.ops.arithmetic import div_no_nan, maximum, minimum
+from minigraph.ops.constants import fill
+from minigraph.ops.control_flow import constant_value, smart_cond
+from minigraph.ops.identity import at_least_float32, cast, stop_gradient
+from minigraph.ops.logic import select
+from minigraph.ops.normalization import (
+    FUSED_EPSILON_FLOOR,
+    align,
+    moments,
+    normalize_by_batch,
+    normalize_by_statistics,
+    parameter_dtype,
+    read_epsilon,
+    standardize,
+    unbiased,
+)
+from minigraph.ops.rules import positive_axis, static_int, static_ints
+from minigraph.ops.shapes import reshape, reshape_like, shape, size
+from minigraph.ops.unary import sqrt, square
+from minigraph.variables.constraints import Constraint
+from minigraph.variables.initializers import ones_initializer, zeros_initializer
+from minigraph.variables.regularizers import Regularizer
+from minigraph.variables.state import assign_moving_average
+from minigraph.variables.variable_scopes import variable_scope
+
+# Batch renormalization, after Ioffe (2017), for `BatchNormalization(renorm=True)`.
+#
+# The layer keeps moving averages of the mean and the deviation. They start at zero, so each has a
+# weight, the same average of ones, that says how much of it is real so far.
+
+
+def read_clipping(clipping: Mapping[str, TensorLike] | None) -> dict[str, TensorLike]:
+    if unknown := set(clipping or ()) - {"rmin", "rmax", "dmax"}:
+        problem = f"renorm_clipping takes 'rmin', 'rmax' and 'dmax', not {sorted(unknown)}"
+        raise blame("BatchNormalization", ValueError(problem))
+    return {key: limit for key, limit in (clipping or {}).items() if limit is not None}
+
+
+def correct(layer: Any, inputs: Tensor, gamma: Tensor, beta: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the gamma and beta that give `(normalized * r + d) * gamma + beta`.
+
+    `r` and `d` move the batch's statistics to the averaged ones, and count as constants.
+    """
+    batch_axes = [axis for axis in range(len(inputs.shape)) if axis not in layer.axis]
+    mean, variance = moments(
+        at_least_float32(stop_gradient(inputs)), batch_axes, keepdims=len(layer.axis) > 1
+    )
+    stddev, limits = sqrt(variance + layer.epsilon), layer.renorm_clipping
+    # The batch makes up the weight that the averages still lack.
+    mixed_mean = layer.renorm_mean + (1 - layer.renorm_mean_weight) * mean
+    mixed_stddev = layer.renorm_stddev + (1 - layer.renorm_stddev_weight) * stddev
+    r, d = stddev / mixed_stddev, (mean - mixed_mean) / mixed_stddev
+    if "rmin" in limits:
+        r = maximum(r, limits["rmin"])
+    if "rmax" in limits:
+        r = minimum(r, limits["rmax"])
+    if "dmax" in limits:
+        d = minimum(maximum(d, -limits["dmax"]), limits["dmax"])
+    return gamma * stop_gradient(r), gamma * stop_gradient(d) + beta
+
+
+def update(
+    layer: Any, mean: Tensor, variance: Tensor, momentum: TensorLike, enabled: TensorLike
+) -> tuple[Tensor, Tensor]:
+    """Update the averages, and return the mean and variance that they now stand for."""
+
+    def averaged(average: Any, weight: Any, value: Tensor) -> Tensor:
+        new_average = assign_moving_average(average, value, momentum, enabled)
+        return div_no_nan(new_average, assign_moving_average(weight, 1, momentum, enabled))
+
+    with control_dependencies([mean]):  # The weights too must wait until `correct` has read them.
+        mean = averaged(layer.renorm_mean, layer.renorm_mean_weight, mean)
+        stddev = averaged(
+            layer.renorm_stddev, layer.renorm_stddev_weight, sqrt(variance + layer.epsilon)
+        )
+    return mean, square(stddev) - layer.epsilon
+
+
+# Batch normalization, after Ioffe and Szegedy (2015). `docs/batch-norm.md` has the conventions.
+
+_ZEROS, _ONES = zeros_initializer(), ones_initializer()
+
+
+class BatchNormalization(Layer):
+    """`gamma * (inputs - mean) / sqrt(variance + epsilon) + beta`, for each feature along `axis`.
+
+    With `training`, a bool or a tensor, the mean and variance are the batch's, and update the
+    moving ones; otherwise the moving ones are used. In a graph the updates go to `UPDATE_OPS`, and
+    run only when asked for. An empty batch updates nothing.
+
+    `fused` applies to images with their channels first or last, where it is the default: then the
+    moving variance is the unbiased one. `renorm` corrects each batch towards moving statistics.
+
+    >>> with mg.eager_mode():
+    ...     norm = mg.layers.BatchNormalization(epsilon=0)
+    ...     print(norm([[1.0], [3.0]], training=True).numpy().ravel())
+    [-1.  1.]
+    """
+
+    needs_floats = True
+    setting_names = ("momentum", "renorm_momentum", "renorm_clipping")
+
+    def __init__(
+        self,
+        axis: Integers = -1,
+        momentum: TensorLike = 0.99,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        beta_initializer: InitializerOrName | None = _ZEROS,
+        gamma_initializer: InitializerOrName | None = _ONES,
+        moving_mean_initializer: InitializerOrName | None = _ZEROS,
+        moving_variance_initializer: InitializerOrName | None = _ONES,
+        beta_regularizer: Regularizer | None = None,
+        gamma_regularizer: Regularizer | None = None,
+        beta_constraint: Constraint | None = None,
+        gamma_constraint: Constraint | None = None,
+        renorm: bool = False,
+        renorm_clipping: Mapping[str, TensorLike] | None = None,
+        renorm_momentum: TensorLike = 0.99,
+        fused: bool | None = None,
+        trainable: bool = True,
+        virtual_batch_size: int | None = None,
+        adjustment: Callable[..., Any] | None = None,
+        name: str | None = None,
+        **kwargs: Unpack[NormalizationOptions],
+    ) -> None:
+        super().__init__(trainable, name, **kwargs)
+        refuse_unsupported(
+            "BatchNormalization", virtual_batch_size=virtual_batch_size, adjustment=adjustment
+        )
+        self.axis = list(static_ints("BatchNormalization", "axis", axis))
+        self.momentum, self.epsilon, self.fused = momentum, float(epsilon), fused
+        self.center, self.scale = center, scale
+        self.beta_initializer, self.gamma_initializer = beta_initializer, gamma_initializer
+        self.beta_regularizer, self.gamma_regularizer = beta_regularizer, gamma_regularizer
+        self.beta_constraint, self.gamma_constraint = beta_constraint, gamma_constraint
+        self.moving_mean_initializer = moving_mean_initializer
+        self.moving_variance_initializer = moving_variance_initializer
+        self.renorm, self.renorm_momentum = renorm, renorm_momentum
+        self.renorm_clipping = read_clipping(renorm_clipping) if renorm else None
+
+    def build(self, input_shape: Any) -> None:
+        input_shape = TensorShape(input_shape)
+        if (rank := input_shape.ndims) is None:
+            raise ValueError("the input's rank must be known; give its placeholder a shape")
+        axes = [read_axis(axis, rank) for axis in self.axis]
+        if len(set(axes)) < len(axes) or not axes:
+            raise ValueError(f"the axes must be distinct, and at least one, but are {self.axis}")
+        sizes = {axis: known_size(input_shape, axis) for axis in axes}
+        self.axis, self._input_shape = axes, tuple(map(sizes.get, range(rank)))
+        self.fused = self.fused is not False and not self.renorm and self._can_fuse(rank)
+        self._shape = (
+            [*sizes.values()] if len(axes) == 1 else [sizes.get(axis, 1) for axis in range(rank)]
+        )
+        self._variable_dtype = parameter_dtype(self.dtype or dtypes.float32)
+
+        add = functools.partial(self.add_weight, shape=self._shape, dtype=self._variable_dtype)
+        self.gamma = self.beta = None
+        if self.scale:
+            self.gamma = add(
+                "gamma",
+                initializer=self.gamma_initializer,
+                regularizer=self.gamma_regularizer,
+                constraint=self.gamma_constraint,
+            )
+        if self.center:
+            self.beta = add(
+                "beta",
+                initializer=self.beta_initializer,
+                regularizer=self.beta_regularizer,
+                constraint=self.beta_constraint,
+            )
+        with variable_scope(self.scope, auxiliary_name_scope=False) as scope:
+            scope.set_partitioner(None)  # An update is one op on one variable.
+            add = functools.partial(add, trainable=False)
+            self.moving_mean = add("moving_mean", initializer=self.moving_mean_initializer)
+            self.moving_variance = add(
+                "moving_variance", initializer=self.moving_variance_initializer
+            )
+            if self.renorm:
+                self.renorm_mean = add("renorm_mean", initializer=_ZEROS)
+                self.renorm_mean_weight = add("renorm_mean_weight", shape=(), initializer=_ZEROS)
+                self.renorm_stddev = add("renorm_stddev", initializer=_ZEROS)
+                self.renorm_stddev_weight = add(
+                    "renorm_stddev_weight", shape=(), initializer=_ZEROS
+                )
+        self.built = True
+
+    def _can_fuse(self, rank: int) -> bool:
+        return rank == 4 and self.axis in ([1], [3])
+
+    def call(self, inputs: Tensor, training: TensorLike = False) -> Tensor:
+        try:
+            subject = "this input's shape and the first one's"
+            if (shape := merge(inputs.spec.shape, self._input_shape, subject)) != inputs.spec.shape:
+                inputs.set_shape(shape)
+        except ValueError as error:
+            raise blame(f"BatchNormalization {self.name!r}", error) from None
+        training = False if training is None else training
+        epsilon = max(self.epsilon, FUSED_EPSILON_FLOOR) if self.fused else self.epsilon
+        gamma, beta = self._or_constant(self.gamma, 1), self._or_constant(self.beta, 0)
+
+        def aligned(*parameters: Operand) -> list[Tensor]:
+            tensors = [parameter.as_tensor() for parameter in parameters]
+            return (
+                tensors if len(self.axis) > 1 else [align(x, inputs, self.axis[0]) for x in tensors]
+            )
+
+        def by_batch() -> list[Tensor]:
+            parameters = correct(self, inputs, gamma, beta) if self.renorm else (gamma, beta)
+            y, mean, variance = normalize_by_batch(inputs, *aligned(*parameters), epsilon=epsilon)
+            statistics = mean, unbiased(variance, inputs) if self.fused else variance
+            if len(mean.shape) != len(self._shape):
+                return [y, *(reshape(x, self._shape) for x in statistics)]
+            return [y, *statistics]
+
+        def by_moving_statistics() -> list[Tensor]:
+            statistics = self.moving_mean.read_value(), self.moving_variance.read_value()
+            y = normalize_by_statistics(inputs, *aligned(gamma, beta, *statistics), epsilon=epsilon)
+            return [y, *statistics]
+
+        y, mean, variance = smart_cond(training, by_batch, by_moving_statistics)
+        known = constant_value(training)
+        if known is None or known:
+            self.add_update(lambda: self._update_statistics(inputs, mean, variance, training))
+        return y
+
+    def _or_constant(self, variable: Any, value: int) -> Tensor:
+        if variable is None:
+            return fill(self._shape, self._variable_dtype.as_numpy_dtype(value))
+        return variable.as_tensor()
+
+    def _update_statistics(
+        self, inputs: Tensor, mean: Tensor, variance: Tensor, training: TensorLike
+    ) -> list[Tensor]:
+        enabled = training if isinstance(training, Operand) else True
+        if self.renorm:
+            momentum = _unless_empty(inputs, self.renorm_momentum)
+            mean, variance = update(self, mean, variance, momentum, enabled)
+        momentum = _unless_empty(inputs, self.momentum)
+        return [
+            assign_moving_average(self.moving_mean, mean, momentum, enabled, "update_mean"),
+            assign_moving_average(
+                self.moving_variance, variance, momentum, enabled, "update_variance"
+            ),
+        ]
+
+
+def _unless_empty(batch: Tensor, momentum: TensorLike) -> TensorLike:
+    """An empty batch gets the momentum 1, which leaves an average where it is."""
+    if all(batch.spec.shape or [None]):
+        return momentum
+    dtype = None if hasattr(momentum, "dtype") else dtypes.float64
+    with use_mode_of([batch]):
+        return select(size(batch) > 0, convert_to_tensor(momentum, dtype), 1)
+
+
+# Layers that normalize each example on its own, and so do the same in training as after it.
+
+
+class LayerNormalization(Layer):
+    """`gamma * (inputs - mean) / sqrt(variance + epsilon) + beta`, with the moments along `axis`.
+
+    `gamma` and `beta` have the sizes of those axes. For float16 inputs they are float32.
+    """
+
+    needs_floats = True
+
+    def __init__(
+        self,
+        axis: Integers = -1,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        beta_initializer: InitializerOrName | None = "zeros",
+        gamma_initializer: InitializerOrName | None = "ones",
+        beta_regularizer: Regularizer | None = None,
+        gamma_regularizer: Regularizer | None = None,
+        beta_constraint: Constraint | None = None,
+        gamma_constraint: Constraint | None = None,
+        trainable: bool = True,
+        name: str | None = None,
+        **kwargs: Unpack[NormalizationOptions],
+    ) -> None:
+        super().__init__(trainable, name, **kwargs)
+        self.axis = list(static_ints(type(self).__name__, "axis", axis))
+        self.epsilon = read_epsilon(type(self).__name__, epsilon)
+        self.center, self.scale = center, scale
+        self.beta_initializer, self.gamma_initializer = beta_initializer, gamma_initializer
+        self.beta_regularizer, self.gamma_regularizer = beta_regularizer, gamma_regularizer
+        self.beta_constraint, self.gamma_constraint = beta_constraint, gamma_constraint
+
+    def build(self, input_shape: Any) -> None:
+        input_shape = TensorShape(input_shape)
+        if (rank := input_shape.ndims) is None:
+            raise ValueError("the input's rank must be known; give its placeholder a shape")
+        # Counted from the end, the axes also fit an input with more or fewer leading axes.
+        axes = sorted({read_axis(axis, rank) - rank for axis in self.axis})
+        if len(axes) < len(self.axis) or not axes:
+            raise ValueError(f"the axes must be distinct, and at least one, but are {self.axis}")
+        self._sizes = {axis: known_size(input_shape, axis) for axis in axes}
+        sizes, dtype = list(self._sizes.values()), parameter_dtype(self.dtype or dtypes.float32)
+        self.gamma = self.beta = None
+        if self.scale:
+            options = self.gamma_initializer, self.gamma_regularizer, None, self.gamma_constraint
+            self.gamma = self.add_weight("gamma", sizes, dtype, *options)
+        if self.center:
+            options = self.beta_initializer, self.beta_regularizer, None, self.beta_constraint
+            self.beta = self.add_weight("beta", sizes, dtype, *options)
+        self.built = True
+
+    def standardize(self, inputs: Tensor) -> Tensor:
+        return standardize(inputs, list(self._sizes), self.epsilon)
+
+    def call(self, inputs: Tensor) -> Tensor:
+        last = [self._sizes.get(axis) for axis in range(min(self._sizes), 0)]
+        try:
+            given = inputs.spec.shape and inputs.spec.shape[-len(last) :]
+            merge(given, tuple(last), "the last sizes of this input and of the first one")
+        except ValueError as error:
+            raise blame(f"{type(self).__name__} {self.name!r}", error) from None
+
+        def aligned(weight: Any) -> Any:
+            return reshape(weight, [size or 1 for size in last]) if None in last else weight
+
+        y = self.standardize(inputs)
+        y = y if self.gamma is None else y * aligned(self.gamma)
+        return cast(y if self.beta is None else y + aligned(self.beta), inputs.dtype)
+
+
+class GroupNormalization(LayerNormalization):
+    """Layer normalization of each of `groups` runs of channels, over all of an example's positions.
+
+    `gamma` and `beta` have one number for each channel, along `axis`. With `groups=-1` each channel
+    is a group, which is called instance normalization.
+    """
+
+    def __init__(
+        self,
+        groups: int = 32,
+        axis: int = -1,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        beta_initializer: InitializerOrName | None = "zeros",
+        gamma_initializer: InitializerOrName | None = "ones",
+        beta_regularizer: Regularizer | None = None,
+        gamma_regularizer: Regularizer | None = None,
+        beta_constraint: Constraint | None = None,
+        gamma_constraint: Constraint | None = None,
+        trainable: bool = True,
+        name: str | None = None,
+        **kwargs: Unpack[NormalizationOptions],
+    ) -> None:
+        super().__init__(
+            static_int("GroupNormalization", "axis", axis), epsilon, center, scale,
+            beta_initializer, gamma_initializer, beta_regularizer, gamma_regularizer,
+            beta_constraint, gamma_constraint, trainable, name, **kwargs,
+        )  # fmt: skip
+        self.groups = static_int("GroupNormalization", "groups", groups)
+
+    def build(self, input_shape: Any) -> None:
+        input_shape = TensorShape(input_shape)
+        if rank := input_shape.ndims:
+            if (axis := positive_axis(self.axis[0], rank)) == 0:
+                raise ValueError(f"axis 0 of {input_shape} is the batch, and not the channels")
+            channels = known_size(input_shape, axis)
+            groups = channels if self.groups == -1 else self.groups
+            if groups < 1 or channels % groups:
+                raise ValueError(f"{channels} channels do not make {self.groups} equal groups")
+            self._split = [groups, channels // groups]
+        super().build(input_shape)
+
+    def standardize(self, inputs: Tensor) -> Tensor:
+        sizes: list[Any] = [shape(inputs)[axis] for axis in range(len(inputs.shape))]
+        axis = min(self._sizes) + len(sizes)
+        grouped = reshape(inputs, sizes[:axis] + self._split + sizes[axis + 1 :])
+        others = [other for other in range(1, len(sizes) + 1) if other != axis]
+        return reshape_like(standardize(grouped, others, self.epsilon), inputs)

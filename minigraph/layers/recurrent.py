@@ -1,0 +1,394 @@
+"""Running a cell over a sequence, in a `while_loop` or in Python, and scoring the result."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from minigraph import nest
+from minigraph.core import dtypes
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.dtypes import DTypeLike
+from minigraph.core.errors import blame
+from minigraph.core.scopes import name_scope
+from minigraph.core.spec import merge
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.layers.base import Layer
+from minigraph.layers.cells import LSTMCell, require_cell, require_state_fits, sizes_of
+from minigraph.ops.arithmetic import add_n, div_no_nan
+from minigraph.ops.constants import zeros, zeros_like
+from minigraph.ops.control_flow import smart_cond
+from minigraph.ops.cross_entropy import sparse_softmax_cross_entropy_with_logits
+from minigraph.ops.identity import at_least_float32, cast
+from minigraph.ops.joining import concat, reverse, stack, unstack
+from minigraph.ops.logic import not_equal, where, zero_or_product
+from minigraph.ops.reductions import reduce_sum
+from minigraph.ops.rules import with_rank
+from minigraph.ops.sequences import Output, loop_over_rows, reverse_sequence, sequence_mask
+from minigraph.ops.shapes import reshape, shape, transpose
+from minigraph.variables.variable_scopes import (
+    VariableScope,
+    get_variable_scope,
+    reenter,
+    variable_scope,
+)
+
+# What running a cell over a sequence involves, whether in a Python loop or a `while_loop`.
+
+
+def first_state(
+    subject: str, cell: Any, given: Any, batch_size: TensorLike, dtype: DTypeLike | None
+) -> Any:
+    """Return the `given` state as tensors in the cell's own kind of tuple, or else zeros."""
+    require_cell(subject, cell)
+    if given is None:
+        if dtype is None:
+            raise blame(subject, ValueError("give an initial state, or a `dtype` for one of zeros"))
+        return cell.zero_state(batch_size, dtype)
+    require_state_fits(subject, cell, given)
+    tensors = [convert_to_tensor(leaf, preferred_dtype=dtype) for leaf in nest.flatten(given)]
+    return nest.pack_sequence_as(cell.state_size, tensors)
+
+
+def running_mask(subject: str, sequence_length: TensorLike, steps: TensorLike) -> Tensor:
+    """Tell, in the shape [time, batch], which sequences have not ended yet."""
+    lengths = cast(sequence_length, dtypes.int32)
+    if lengths.shape.ndims not in (None, 1):
+        problem = f"`sequence_length` is one length for each example, not of shape {lengths.shape}"
+        raise blame(subject, ValueError(problem))
+    return transpose(sequence_mask(lengths, steps), [1, 0])
+
+
+class Stepper:
+    """Calls a cell once for each time step, in the variable scope that is current now."""
+
+    def __init__(self, cell: Any) -> None:
+        self.cell, self.scope, self.has_run = cell, get_variable_scope(), False
+
+    def __call__(self, inputs: Any, state: Any, running: Tensor | None = None) -> tuple[Any, Any]:
+        """A sequence that is no longer `running` puts out zeros and keeps its state."""
+        if running is not None:  # Padding that is NaN would reach the weights' gradients.
+            inputs = _zeros_unless(running, inputs)
+        # A cell may ask `get_variable` in every call, and must then get those of the first.
+        with reenter(self.scope, reuse=self.has_run):
+            output, new_state = self.cell(inputs, state)
+        self.has_run = True
+        if running is None:
+            return output, new_state
+        return (
+            _zeros_unless(running, output),
+            map_pairs(lambda new, old: where(running, new, old), new_state, state),
+        )
+
+
+def _zeros_unless(running: Tensor, values: Any) -> Any:
+    return nest.map_structure(lambda x: where(running, x, zeros_like(x)), values)
+
+
+def map_pairs(function: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
+    """Apply `function` to the matching leaves of two structures that nest alike."""
+    pairs = zip(nest.flatten(first), nest.flatten(second), strict=True)
+    return nest.pack_sequence_as(first, [function(a, b) for a, b in pairs])
+
+
+# Running a cell along the time axis of a tensor, in a `while_loop`, so that any length will do.
+
+# The steps that an LSTM takes in one op. Fewer leave little to regroup. For more, the op would hold
+# too many gates, which it keeps even if no gradient wants them.
+_FEWEST_AT_ONCE, _MOST_AT_ONCE = 8, 256
+
+
+def dynamic_rnn(
+    cell: Any,
+    inputs: Any,
+    sequence_length: TensorLike | None = None,
+    initial_state: Any = None,
+    dtype: DTypeLike | None = None,
+    parallel_iterations: int | None = None,
+    swap_memory: bool = False,
+    time_major: bool = False,
+    scope: str | VariableScope | None = None,
+) -> tuple[Any, Any]:
+    """Run `cell` over `[batch, time, features]` inputs; return its outputs and last state.
+
+    With `time_major`, inputs and outputs have time first. Past an example's `sequence_length`,
+    its outputs are zeros and its state stays as it was.
+    """
+    with variable_scope(scope or "rnn", values=[inputs, initial_state]):
+        inputs = nest.map_structure(_read_sequences, inputs)
+        if not time_major:
+            inputs = nest.map_structure(_swap_batch_and_time, inputs)
+        example = nest.flatten(inputs)[0]
+        state = first_state("dynamic_rnn", cell, initial_state, shape(example)[1], dtype)
+        masks = []
+        if sequence_length is not None:
+            masks.append(running_mask("dynamic_rnn", sequence_length, shape(example)[0]))
+        output_dtype, batch_size = dtype or nest.flatten(state)[0].dtype, example.spec.shape[1]
+        expected = nest.map_structure(
+            lambda size: Output(output_dtype, (batch_size, *sizes_of(size))), cell.output_size
+        )
+        step = Stepper(cell)
+
+        def turn(state: Any, row: list[Any]) -> tuple[Any, Any]:
+            step_inputs, *running = row
+            output, state = step(step_inputs, state, *running)
+            return state, output
+
+        def in_a_loop() -> Any:
+            return loop_over_rows("dynamic_rnn", turn, state, [inputs, *masks], expected)
+
+        def at_once(sequence: Any = (inputs, *masks)) -> Any:
+            no_rows = zeros(
+                [0, example.spec.shape[2] or 1], example.dtype
+            )  # To build the cell for.
+            return Layer.__call__(cell, no_rows, state, sequence=sequence)[::-1]
+
+        if _can_run_at_once(cell, inputs) and example.dtype == output_dtype:
+            at_once([])  # What a custom getter computes must not be inside one of the branches.
+            time = example.spec.shape[0] or shape(example)[0]
+            fits = (time >= _FEWEST_AT_ONCE) & (time <= _MOST_AT_ONCE)
+            state, outputs = smart_cond(fits, at_once, in_a_loop)
+        else:
+            state, outputs = in_a_loop()
+        for output, size in zip(nest.flatten(outputs), nest.flatten(cell.output_size), strict=True):
+            declared = (example.spec.shape[0], batch_size, *sizes_of(size))
+            if output.shape.is_compatible_with(declared):
+                output.set_shape(declared)
+        return outputs if time_major else nest.map_structure(_swap_batch_and_time, outputs), state
+
+
+def bidirectional_dynamic_rnn(
+    cell_fw: Any,
+    cell_bw: Any,
+    inputs: Any,
+    sequence_length: TensorLike | None = None,
+    initial_state_fw: Any = None,
+    initial_state_bw: Any = None,
+    dtype: DTypeLike | None = None,
+    parallel_iterations: int | None = None,
+    swap_memory: bool = False,
+    time_major: bool = False,
+    scope: str | VariableScope | None = None,
+) -> tuple[tuple[Any, Any], tuple[Any, Any]]:
+    """Run one cell forwards and one backwards, from the end of each example.
+
+    Return the pair of their outputs, both in the order of the inputs, and the pair of last states.
+    """
+    time_axis, batch_axis = (0, 1) if time_major else (1, 0)
+
+    def reverse_time(x: TensorLike) -> Tensor:
+        if sequence_length is None:
+            return reverse(x, [time_axis])
+        return reverse_sequence(x, sequence_length, time_axis, batch_axis)
+
+    def run(cell: Any, inputs: Any, state: Any, scope: str) -> tuple[Any, Any]:
+        return dynamic_rnn(
+            cell, inputs, sequence_length, state, dtype, time_major=time_major, scope=scope
+        )
+
+    with variable_scope(scope or "bidirectional_rnn", values=[inputs]):
+        forward, state_fw = run(cell_fw, inputs, initial_state_fw, "fw")
+        reversed_inputs = nest.map_structure(reverse_time, inputs)
+        backward, state_bw = run(cell_bw, reversed_inputs, initial_state_bw, "bw")
+        return (forward, nest.map_structure(reverse_time, backward)), (state_fw, state_bw)
+
+
+def _can_run_at_once(cell: Any, inputs: Any) -> bool:
+    if not (isinstance(cell, LSTMCell) and cell.is_plain and isinstance(inputs, Tensor)):
+        return False
+    has_features = len(inputs.shape) == 3 and (cell.built or bool(inputs.shape[2].value))
+    return has_features and inputs.dtype in (dtypes.float32, dtypes.float64)
+
+
+def _read_sequences(value: TensorLike) -> Tensor:
+    x = convert_to_tensor(value)
+    if (x.shape.ndims or 0) < 2:
+        problem = f"needs a tensor with axes for batch, time and features, not the shape {x.shape}"
+        raise blame("dynamic_rnn", ValueError(problem))
+    return x
+
+
+def _swap_batch_and_time(x: Tensor) -> Tensor:
+    return transpose(x, [1, 0, *range(2, len(x.shape))])
+
+
+# Running a cell over a Python list of time steps. A graph gets the cell's ops once for each.
+
+
+def static_rnn(
+    cell: Any,
+    inputs: Sequence[Any],
+    initial_state: Any = None,
+    dtype: DTypeLike | None = None,
+    sequence_length: TensorLike | None = None,
+    scope: str | VariableScope | None = None,
+) -> tuple[list[Any], Any]:
+    """Run `cell` over a list of `[batch, features]` inputs; return its outputs and last state.
+
+    Past an example's `sequence_length`, its outputs are zeros and its state stays as it was.
+    """
+    if not isinstance(inputs, (list, tuple)):
+        problem = "needs a list with one input for each time step; try unstack(), or dynamic_rnn"
+        raise blame("static_rnn", TypeError(problem))
+    if not inputs:
+        raise blame("static_rnn", ValueError("needs at least one time step"))
+    with variable_scope(scope or "rnn", values=[inputs, initial_state]):
+        example = convert_to_tensor(nest.flatten(inputs)[0])
+        if example.shape.ndims in (0, 1):
+            problem = f"each input needs the shape [batch, features], not {example.shape}"
+            raise blame("static_rnn", ValueError(problem))
+        state = first_state("static_rnn", cell, initial_state, shape(example)[0], dtype)
+        masks: Sequence[Any] = [None] * len(inputs)
+        if sequence_length is not None:
+            masks = unstack(running_mask("static_rnn", sequence_length, len(inputs)), len(inputs))
+        step, outputs = Stepper(cell), []
+        for step_inputs, running in zip(inputs, masks, strict=True):
+            output, state = step(step_inputs, state, running)
+            outputs.append(output)
+        return outputs, state
+
+
+def static_bidirectional_rnn(
+    cell_fw: Any,
+    cell_bw: Any,
+    inputs: Sequence[Any],
+    initial_state_fw: Any = None,
+    initial_state_bw: Any = None,
+    dtype: DTypeLike | None = None,
+    sequence_length: TensorLike | None = None,
+    scope: str | VariableScope | None = None,
+) -> tuple[Any, Any, Any]:
+    """Run one cell forwards and one backwards, from the end of each example.
+
+    Return the two outputs of each time step side by side, and each cell's last state.
+    """
+    with variable_scope(scope or "bidirectional_rnn", values=[inputs]):
+        forward, state_fw = static_rnn(
+            cell_fw, inputs, initial_state_fw, dtype, sequence_length, "fw"
+        )
+        reversed_inputs = _reverse(inputs, sequence_length)
+        backward, state_bw = static_rnn(
+            cell_bw, reversed_inputs, initial_state_bw, dtype, sequence_length, "bw"
+        )
+        backward = _reverse(backward, sequence_length)
+        return map_pairs(lambda a, b: concat([a, b], -1), forward, backward), state_fw, state_bw
+
+
+def _reverse(steps: Sequence[Any], lengths: TensorLike | None) -> list[Any]:
+    """Reverse time within each example's length, so that the padding stays at the end."""
+    if lengths is None:
+        return list(reversed(steps))
+    # Each step may be a nest. A series holds one of its leaves through all the steps.
+    all_series = [
+        unstack(reverse_sequence(stack(series), lengths, seq_axis=0, batch_axis=1), len(steps))
+        for series in zip(*map(nest.flatten, steps), strict=True)
+    ]
+    return [nest.pack_sequence_as(steps[0], leaves) for leaves in zip(*all_series, strict=True)]
+
+
+# Generating a sequence step by step, and scoring it. Time is a Python list, as in `static_rnn`.
+
+
+def rnn_decoder(
+    decoder_inputs: Sequence[Any],
+    initial_state: Any,
+    cell: Any,
+    loop_function: Callable[[Any, int], Any] | None = None,
+    scope: str | VariableScope | None = None,
+) -> tuple[list[Any], Any]:
+    """Run `cell` over a list of inputs; return its outputs and last state.
+
+    With a `loop_function`, only the first input is read: input `i` is `loop_function(output, i)`,
+    made from the output before it.
+    """
+    with variable_scope(scope or "rnn_decoder", values=[decoder_inputs, initial_state]):
+        step, state = Stepper(cell), initial_state
+        outputs: list[Any] = []
+        for time, inputs in enumerate(decoder_inputs):
+            if loop_function and outputs:
+                with variable_scope("loop_function", reuse=True):
+                    inputs = loop_function(outputs[-1], time)
+            output, state = step(inputs, state)
+            outputs.append(output)
+        return outputs, state
+
+
+def sequence_loss_by_example(
+    logits: Sequence[TensorLike],
+    targets: Sequence[TensorLike],
+    weights: Sequence[TensorLike],
+    average_across_timesteps: bool = True,
+    softmax_loss_function: Callable[..., Tensor] | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Return each example's `sum(weights * cross_entropy)` over time; as an average, by weight.
+
+    The lists have an entry for each time step: `[batch, classes]` in `logits`, else `[batch]`.
+    """
+    lengths = [len(logits), len(targets), len(weights)]
+    if len(set(lengths)) > 1:
+        problem = f"logits, targets and weights need one entry for each step, but have {lengths}"
+        raise blame("sequence_loss_by_example", ValueError(problem))
+    loss_of = softmax_loss_function or _cross_entropy
+    with name_scope(name, "sequence_loss_by_example", [logits, targets, weights]):
+        losses = [loss_of(labels=y, logits=x) for x, y in zip(logits, targets, strict=True)]
+        dtype = losses[0].dtype if losses else None
+        shares = [at_least_float32(convert_to_tensor(weight, dtype)) for weight in weights]
+        total = add_n(map(zero_or_product, shares, map(at_least_float32, losses)))
+        if average_across_timesteps:
+            total /= add_n(shares) + 1e-12  # So an example that is all padding has a loss of zero.
+        return cast(total, losses[0].dtype)
+
+
+def _cross_entropy(labels: TensorLike, logits: TensorLike) -> Tensor:
+    """Labels may be a column, as `split` leaves them."""
+    return sparse_softmax_cross_entropy_with_logits(labels=reshape(labels, [-1]), logits=logits)
+
+
+# The cross-entropy of sequences, with weights that leave their padding out.
+
+
+def sequence_loss(
+    logits: TensorLike,
+    targets: TensorLike,
+    weights: TensorLike,
+    average_across_timesteps: bool = True,
+    average_across_batch: bool = True,
+    sum_over_timesteps: bool = False,
+    sum_over_batch: bool = False,
+    softmax_loss_function: Callable[..., Tensor] | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Return `sum(weights * cross_entropy) / sum(weights)`, or zero if no weight counts.
+
+    `logits` is `[batch, time, classes]`; `targets` and `weights` are `[batch, time]`. The flags
+    choose the axes to add up along. `sum_over_*` divides by the number of nonzero weights instead.
+    """
+    averages, sums = (
+        (average_across_batch, average_across_timesteps),
+        (sum_over_batch, sum_over_timesteps),
+    )
+    if any(averages) and any(sums):
+        problem = "to use a `sum_over_*`, set both `average_across_*` to False"
+        raise blame("sequence_loss", ValueError(problem))
+    with name_scope(name, "sequence_loss", [logits, targets, weights]):
+        logits, targets = convert_to_tensor(logits), convert_to_tensor(targets)
+        weights = at_least_float32(convert_to_tensor(weights, logits.dtype))
+        _require_shapes_fit(logits, targets, weights)
+        loss_of = softmax_loss_function or sparse_softmax_cross_entropy_with_logits
+        rows = reshape(logits, [-1, shape(logits)[2]])
+        losses = at_least_float32(loss_of(labels=reshape(targets, [-1]), logits=rows))
+        losses = reshape(zero_or_product(reshape(weights, [-1]), losses), shape(logits)[:2])
+        losses.set_shape(weights.shape.merge_with(targets.shape))
+        axes = [axis for axis in (0, 1) if averages[axis] or sums[axis]]
+        if not axes:
+            return cast(losses, logits.dtype)
+        counts = cast(not_equal(weights, 0), losses.dtype) if any(sums) else weights
+        return cast(div_no_nan(reduce_sum(losses, axes), reduce_sum(counts, axes)), logits.dtype)
+
+
+def _require_shapes_fit(logits: Tensor, targets: Tensor, weights: Tensor) -> None:
+    try:
+        steps = with_rank(logits.spec, 3, "`logits`")[:2]
+        for what, x in (("`targets`", targets), ("`weights`", weights)):
+            merge(steps, with_rank(x.spec, 2, what), f"[batch, time] in `logits` and {what}")
+    except ValueError as error:
+        raise blame("sequence_loss", error) from None

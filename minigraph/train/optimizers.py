@@ -1,0 +1,348 @@
+"""The optimizers. Each is its slots, and one op for a dense gradient and one for a sparse one."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from numbers import Real
+from typing import Any
+
+from minigraph.core import dtypes
+from minigraph.core.errors import blame
+from minigraph.core.op import Op
+from minigraph.core.scopes import control_dependencies
+from minigraph.core.tensor import Tensor
+from minigraph.ops import updates
+from minigraph.ops.constants import ones, zeros
+from minigraph.ops.handles import resource_scatter_sub
+from minigraph.ops.identity import at_least_float32, cast, group
+from minigraph.ops.logic import zero_or_product
+from minigraph.ops.unary import sqrt
+from minigraph.ops.updates import (
+    apply_adagrad,
+    apply_adam,
+    apply_gradient_descent,
+    resource_apply_momentum,
+    resource_sparse_apply_momentum,
+    sparse_apply_adagrad,
+    sparse_apply_adam,
+)
+from minigraph.train.optimizer import Hyperparameter, Optimizer
+from minigraph.train.slots import dtype_for_squares
+from minigraph.variables.initializers import constant_initializer
+from minigraph.variables.variable import Variable
+
+# Plain gradient descent.
+
+
+class GradientDescentOptimizer(Optimizer):
+    """`variable -= learning_rate * grad`."""
+
+    def __init__(
+        self,
+        learning_rate: Hyperparameter,
+        use_locking: bool = False,
+        name: str = "GradientDescent",
+    ) -> None:
+        super().__init__(use_locking, name)
+        self._set_hyper("learning_rate", learning_rate)
+
+    def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
+        return apply_gradient_descent(var.handle, grad, self._get_hyper("learning_rate"))
+
+    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
+        wide = at_least_float32(grad)  # float16 would round a small rate away.
+        step = zero_or_product(self._get_hyper("learning_rate", wide.dtype), wide)
+        return resource_scatter_sub(var.handle, indices, cast(step, var.dtype))
+
+
+# Gradient descent with momentum.
+
+
+class MomentumOptimizer(Optimizer):
+    """`velocity = momentum * velocity + grad`, then `variable -= learning_rate * velocity`.
+
+    With `use_nesterov`, the step is `learning_rate * (grad + momentum * velocity)`. A sparse
+    gradient leaves the other rows, and their velocities, alone.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Hyperparameter,
+        momentum: Hyperparameter,
+        use_locking: bool = False,
+        name: str = "Momentum",
+        use_nesterov: bool = False,
+    ) -> None:
+        super().__init__(use_locking, name)
+        self._set_hyper("learning_rate", learning_rate)
+        self._set_hyper("momentum", momentum)
+        self._use_nesterov = use_nesterov
+
+    def _create_slots(self, var_list: Sequence[Variable]) -> None:
+        for variable in var_list:
+            self._zeros_slot(variable, "momentum", self._name)
+
+    def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
+        velocity = self.get_slot(var, "momentum")
+        rate, momentum = self._get_hyper("learning_rate"), self._get_hyper("momentum")
+        return resource_apply_momentum(
+            var.handle, velocity.handle, rate, grad, momentum, use_nesterov=self._use_nesterov
+        )
+
+    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
+        velocity = self.get_slot(var, "momentum")
+        rate, momentum = self._get_hyper("learning_rate"), self._get_hyper("momentum")
+        return resource_sparse_apply_momentum(
+            var.handle,
+            velocity.handle,
+            rate,
+            grad,
+            indices,
+            momentum,
+            use_nesterov=self._use_nesterov,
+        )
+
+
+# Adagrad, after Duchi, Hazan and Singer (2011).
+
+
+class AdagradOptimizer(Optimizer):
+    """`accumulator += grad ** 2`, then `variable -= learning_rate * grad / sqrt(accumulator)`."""
+
+    def __init__(
+        self,
+        learning_rate: Hyperparameter,
+        initial_accumulator_value: float = 0.1,
+        use_locking: bool = False,
+        name: str = "Adagrad",
+    ) -> None:
+        if initial_accumulator_value <= 0:
+            raise blame(name, ValueError("initial_accumulator_value must be positive"))
+        super().__init__(use_locking, name)
+        self._set_hyper("learning_rate", learning_rate)
+        self._start = constant_initializer(initial_accumulator_value)
+
+    def _create_slots(self, var_list: Sequence[Variable]) -> None:
+        for variable in var_list:
+            start = functools.partial(self._start, variable.spec.shape, dtype_for_squares(variable))
+            self._get_or_make_slot(variable, start, "accumulator", self._name)
+
+    def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
+        squares, rate = self.get_slot(var, "accumulator"), self._get_hyper("learning_rate")
+        return apply_adagrad(var.handle, squares.handle, grad, rate)
+
+    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
+        squares, rate = self.get_slot(var, "accumulator"), self._get_hyper("learning_rate")
+        return sparse_apply_adagrad(var.handle, squares.handle, grad, indices, rate)
+
+
+# RMSProp, after Tieleman and Hinton (2012).
+
+_RMSPROP_SETTINGS = ("learning_rate", "decay", "momentum", "epsilon")
+
+
+class RMSPropOptimizer(Optimizer):
+    """Divides the gradient by a moving root mean square, which starts at one:
+
+        rms += (grad ** 2 - rms) * (1 - decay)
+        velocity = momentum * velocity + learning_rate * grad / sqrt(rms + epsilon)
+        variable -= velocity
+
+    If `centered`, the square of the gradient's moving mean is first subtracted from `rms`.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Hyperparameter,
+        decay: Hyperparameter = 0.9,
+        momentum: Hyperparameter = 0.0,
+        epsilon: Hyperparameter = 1e-10,
+        use_locking: bool = False,
+        centered: bool = False,
+        name: str = "RMSProp",
+    ) -> None:
+        super().__init__(use_locking, name)
+        for setting, value in zip(
+            _RMSPROP_SETTINGS, (learning_rate, decay, momentum, epsilon), strict=True
+        ):
+            self._set_hyper(setting, value)
+        self._centered = centered
+
+    def _create_slots(self, var_list: Sequence[Variable]) -> None:
+        for variable in var_list:
+            for slot in ("rms", "mg", "momentum") if self._centered else ("rms", "momentum"):
+                fill = ones if slot == "rms" else zeros
+                start = functools.partial(fill, variable.shape, dtype_for_squares(variable))
+                self._get_or_make_slot(variable, start, slot, self._name)
+
+    def _handles(self, var: Variable) -> list[Tensor]:
+        slots = ("mg", "rms", "momentum") if self._centered else ("rms", "momentum")
+        return [var.handle, *(self.get_slot(var, slot).handle for slot in slots)]
+
+    def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
+        op = updates.apply_centered_rms_prop if self._centered else updates.apply_rms_prop
+        return op(*self._handles(var), grad, *map(self._get_hyper, _RMSPROP_SETTINGS))
+
+    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
+        op = (
+            updates.sparse_apply_centered_rms_prop
+            if self._centered
+            else updates.sparse_apply_rms_prop
+        )
+        return op(*self._handles(var), grad, indices, *map(self._get_hyper, _RMSPROP_SETTINGS))
+
+
+# Adam, after Kingma and Ba, "Adam: A Method for Stochastic Optimization" (2015).
+
+
+class AdamOptimizer(Optimizer):
+    """Steps along a moving average of the gradient, scaled by that of its square. In step `t`:
+
+        m += (grad - m) * (1 - beta1)
+        v += (grad ** 2 - v) * (1 - beta2)
+        rate = learning_rate * sqrt(1 - beta2 ** t) / (1 - beta1 ** t)
+        variable -= rate * m / (sqrt(v) + epsilon)
+
+    A sparse gradient counts as zero in the other rows, which therefore keep moving.
+
+    >>> with mg.eager_mode():
+    ...     w, adam = mg.Variable(3.0), mg.train.AdamOptimizer(0.1)
+    ...     adam.minimize(lambda: w * w)  # The first step is as long as the rate.
+    ...     print(f"{w:.2f}")
+    2.90
+    """
+
+    def __init__(
+        self,
+        learning_rate: Hyperparameter = 0.001,
+        beta1: Hyperparameter = 0.9,
+        beta2: Hyperparameter = 0.999,
+        epsilon: Hyperparameter = 1e-8,
+        use_locking: bool = False,
+        name: str = "Adam",
+    ) -> None:
+        super().__init__(use_locking, name)
+        self._set_hyper("learning_rate", learning_rate)
+        self._set_hyper("beta1", beta1)
+        self._set_hyper("beta2", beta2)
+        self._set_hyper("epsilon", epsilon)
+
+    def _get_beta_accumulators(self) -> tuple[Any, Any]:
+        """Return the variables that hold `beta1 ** t` and `beta2 ** t`, or None before any step."""
+        get = self._get_non_slot_variable
+        return get("beta1_power"), get("beta2_power")
+
+    def _settings(self) -> list[Tensor]:
+        """Return what all the updates of a step take, read once."""
+
+        def read() -> list[Tensor]:
+            powers = [power.read_value() for power in self._get_beta_accumulators()]
+            return [*powers, *map(self._get_hyper, ("learning_rate", "beta1", "beta2", "epsilon"))]
+
+        return self._once_per_step("settings", read)
+
+    def _handles(self, var: Variable) -> list[Tensor]:
+        return [var.handle, self.get_slot(var, "m").handle, self.get_slot(var, "v").handle]
+
+    def _create_slots(self, var_list: Sequence[Variable]) -> None:
+        for beta in ("beta1", "beta2"):
+            first = functools.partial(self._get_hyper, beta)
+            self._create_non_slot_variable(first, f"{beta}_power", colocate_with=var_list[0])
+        for variable in var_list:
+            sizes: Any = variable.spec.shape
+            start = functools.partial(zeros, sizes, dtype_for_squares(variable))
+            self._get_or_make_slot(variable, start, "m", self._name)
+            self._get_or_make_slot(variable, start, "v", self._name)
+
+    def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
+        return apply_adam(*self._handles(var), grad, *self._settings())
+
+    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
+        return sparse_apply_adam(*self._handles(var), grad, indices, *self._settings())
+
+    def _finish(self, update_ops: Sequence[Any], name_scope: str) -> Any:
+        advances = []
+        with control_dependencies(update_ops):
+            for power, beta in zip(self._get_beta_accumulators(), ("beta1", "beta2"), strict=True):
+                advanced = power * self._get_hyper(beta, power.dtype)
+                advances.append(power.assign(advanced, read_value=False))
+        return group(advances, name=name_scope)
+
+
+# AdamW, after Loshchilov and Hutter, "Decoupled Weight Decay Regularization" (2019).
+
+_ADAMW_SETTINGS = ("learning_rate", "weight_decay", "beta1", "beta2", "epsilon")
+
+
+class AdamWOptimizer(Optimizer):
+    """Adam that also shrinks the variables, with PyTorch's formula. In a variable's step `t`:
+
+        variable -= learning_rate * weight_decay * variable
+        m += (grad - m) * (1 - beta1)
+        v += (grad ** 2 - v) * (1 - beta2)
+        variable -= learning_rate * m / (1 - beta1 ** t) / (sqrt(v / (1 - beta2 ** t)) + epsilon)
+
+    An L2 penalty would be divided by `sqrt(v)` with the rest of the gradient; this decay is not.
+    It spares each variable for which `exclude_from_weight_decay(variable)` is true, so
+    `lambda variable: variable.shape.rank < 2` spares biases and the scales of normalizations.
+
+    A sparse gradient counts as zero in the other rows, which therefore keep moving and shrinking.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Hyperparameter = 0.001,
+        weight_decay: Hyperparameter = 0.01,
+        beta1: Hyperparameter = 0.9,
+        beta2: Hyperparameter = 0.999,
+        epsilon: Hyperparameter = 1e-8,
+        exclude_from_weight_decay: Callable[[Variable], bool] | None = None,
+        use_locking: bool = False,
+        name: str = "AdamW",
+    ) -> None:
+        super().__init__(use_locking, name)
+        values: tuple[Any, ...] = (learning_rate, weight_decay, beta1, beta2, epsilon)
+        for setting, value in zip(_ADAMW_SETTINGS, values, strict=True):
+            limit = 1 if setting.startswith("beta") else math.inf
+            if isinstance(value, Real) and not 0 <= float(value) < limit:
+                raise blame(name, ValueError(f"{setting} must be in [0, {limit}), but is {value}"))
+            self._set_hyper(setting, value)
+        if not (exclude_from_weight_decay is None or callable(exclude_from_weight_decay)):
+            problem = (
+                "exclude_from_weight_decay must be a function of a variable, such as "
+                "`lambda variable: variable in biases`"
+            )
+            raise blame(name, TypeError(problem))
+        self._is_excluded = exclude_from_weight_decay
+
+    def _create_slots(self, var_list: Sequence[Variable]) -> None:
+        for variable in var_list:
+            start = functools.partial(zeros, variable.shape, dtype_for_squares(variable))
+            self._get_or_make_slot(variable, start, "m", self._name)
+            self._get_or_make_slot(variable, start, "v", self._name)
+            # Each variable counts its own steps, since it may join late or miss some.
+            none_yet = functools.partial(zeros, (), dtypes.float64)
+            self._get_or_make_slot(variable, none_yet, "step", self._name)
+
+    def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
+        return self._step(apply_adam, var, grad)
+
+    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
+        return self._step(sparse_apply_adam, var, grad, indices)
+
+    def _step(self, adam: Op, var: Variable, *gradient: Tensor) -> Any:
+        # In float32, `1 - beta2 ** t` would keep only four digits in the first steps.
+        rate, decay, beta1, beta2, epsilon = (
+            self._get_hyper(x, dtypes.float64) for x in _ADAMW_SETTINGS
+        )
+        shrinking = []
+        if not (self._is_excluded and self._is_excluded(var)):
+            shrinking.append(var.assign_sub(cast(rate * decay, var.dtype) * var, read_value=False))
+        # Adam's op adds epsilon to `sqrt(v)` before it corrects for the start at zero. So it gets
+        # powers of 0, which turn its correction off, and a rate and an epsilon that include ours.
+        t = self.get_slot(var, "step").assign_add(1)
+        root = sqrt(1 - beta2**t)
+        settings = 0.0, 0.0, rate * root / (1 - beta1**t), beta1, beta2, epsilon * root
+        m, v = self.get_slot(var, "m"), self.get_slot(var, "v")
+        with control_dependencies(shrinking):
+            return adam(var.handle, m.handle, v.handle, *gradient, *settings)

@@ -1,0 +1,161 @@
+"""Branches and loops whose condition differs between the examples of a batch.
+
+Both branches run, on the whole batch, and `where` picks each example's result. A loop runs until no
+example wants another turn, and those that are done keep their state.
+
+An example must not run code that it has not chosen, where it might take the root of a negative
+number, index out of range or loop for ever. So there it stands in for one that has chosen that
+code, and a branch that no example has chosen does not run at all:
+
+    x                     [-1,  4,  9]     cond(x > 0, lambda: sqrt(x), lambda: -x)
+    pred                  [no, yes, yes]
+    sources               [ 1,  1,  2]     Whose values each example uses in the first branch.
+    guard(x)              [ 4,  4,  9]
+    sqrt of that          [ 2,  2,  3]
+    the other branch      [ 1,  1,  1]     Here all three use the first example's values.
+    where(pred, ...)      [ 1,  2,  3]
+"""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from minigraph import nest
+from minigraph.core import dtypes
+from minigraph.core.errors import blame
+from minigraph.core.mode import Branch, LoopBody, LoopCondition
+from minigraph.core.op import Attributes, Call, Op, define_op
+from minigraph.core.slices import flatten_parts, map_parts, pack_parts
+from minigraph.core.spec import ANY, BOOL, INDEX, Array, Shape, compatible
+from minigraph.core.tensor import Tensor
+from minigraph.core.transform import Transform, dispatch_cond, dispatch_while_loop, transforming
+from minigraph.ops.constants import range_, zeros_like
+from minigraph.ops.containers import absent, as_present, or_zeros
+from minigraph.ops.identity import cast, group
+from minigraph.ops.joining import concat
+from minigraph.ops.logic import equal, select, where
+from minigraph.ops.reductions import argmax, reduce_any
+from minigraph.ops.rules import like_input
+from minigraph.ops.shapes import size
+from minigraph.transforms.batch import Batch, Batched
+
+
+def plain_cond(pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
+    if not isinstance(pred, Batched):
+        return dispatch_cond(pred, true_fn, false_fn)
+    yes, no = _if_any(pred, true_fn), _if_any(~pred, false_fn)
+    yes, no = yes or map_parts(_zeros, no), no or map_parts(_zeros, yes)
+    if nest.outline(yes) != nest.outline(no):
+        problem = "the branches must return the same structure, not {} and {}"
+        raise blame("cond", ValueError(problem.format(*nest.outline(yes + no))))
+
+    def pick(a: Any, b: Any) -> Any:
+        if not isinstance(a, Tensor):
+            return group(a, b)
+        if not compatible(a.spec.shape, b.spec.shape):
+            problem = f"under vmap, the branches must give one shape, not {a.shape} and {b.shape}"
+            raise blame("cond", ValueError(problem))
+        a = as_present(or_zeros(a, b, b))  # A graph leaves it absent if its branch does not run.
+        return _pick(pred, a, as_present(or_zeros(b, a, a)))
+
+    return pack_parts(yes, map(pick, flatten_parts(yes), flatten_parts(no)))[0]
+
+
+def _pick(pred: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype is dtypes.variant:
+        problem = "a TensorArray cannot pass a branch or loop whose condition differs by example"
+        raise blame("vmap", ValueError(problem))
+    return where(pred, a, b)
+
+
+def _zeros(result: Any) -> Any:
+    return zeros_like(result) if isinstance(result, Tensor) else None
+
+
+def _if_any(pred: Tensor, function: Branch) -> list[Any]:
+    """Return `[function()]`, valid for the examples where `pred` holds; eagerly, `[]` for none."""
+    results: list[Any] = []
+
+    def run() -> list[Any]:
+        results.append(_only_where(pred, function))
+        return results
+
+    def skip() -> list[Any]:
+        return map_parts(lambda y: absent(spec=y.spec) if isinstance(y, Tensor) else None, results)
+
+    # An empty batch runs the branch, since nothing else would tell the shapes of its results.
+    return dispatch_cond(_anywhere(pred) | equal(_count(pred), 0), run, skip)
+
+
+def plain_while_loop(
+    condition: LoopCondition, body: LoopBody, state: list[Tensor], shapes: Sequence[Shape]
+) -> list[Tensor]:
+    def turn(state: list[Tensor]) -> list[Tensor]:
+        active, *old = state
+        new = _only_where(active, lambda: body(old))
+        if isinstance(active, Batched):
+            new = [_pick(active, *pair) for pair in zip(new, old, strict=True)]
+        return [active & condition(new), *new]
+
+    if isinstance(first := condition(state), Batched):  # Then even a counter will come to differ.
+        state = [
+            where(first, x, x) if x.dtype in dtypes.ELEMENTS - dtypes.FLOATS else x for x in state
+        ]
+    start = [first, *state]
+    return dispatch_while_loop(lambda state: _anywhere(state[0]), turn, start, [(), *shapes])[1:]
+
+
+def _anywhere(pred: Tensor) -> Tensor:
+    """Under several `vmap`s, a batch of conditions is in turn batched."""
+    return _anywhere(reduce_any(pred.value)) if isinstance(pred, Batched) else pred
+
+
+def _count(pred: Tensor) -> Any:
+    return size(pred.value) * _count(pred.value) if isinstance(pred, Batched) else 1
+
+
+def _only_where(pred: Tensor, function: Callable[[], Any]) -> Any:
+    if not isinstance(pred, Batched):
+        return function()
+
+    def guarded() -> Any:
+        with transforming(_Guarding(pred)):
+            return function()
+
+    return _only_where(reduce_any(pred.value), guarded)
+
+
+@define_op(like_input, ANY, BOOL, INDEX, plain_attributes=False)
+def guard(x: Array, pred: Array, sources: Array, batch: Batch) -> Array:
+    """Give example `i` the value of example `sources[i]`, and a gradient only if `pred` holds."""
+    raise NotImplementedError("the transform of `batch` puts a gather in this op's place")
+
+
+@guard.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return select(call.inputs[1], grad, 0)
+
+
+class _Guarding(Transform):
+    """Passes each tensor that comes from outside a branch through `guard`."""
+
+    def __init__(self, pred: Batched) -> None:
+        flags, self._pred = pred.value, pred
+        first = argmax(concat([cast(flags, dtypes.int32), [0]], 0), output_type=dtypes.int32)
+        self._sources = select(flags, range_(size(flags)), first)
+        self._inside: weakref.WeakSet[Tensor] = weakref.WeakSet()
+
+    def apply(
+        self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, name: str | None
+    ) -> Any:
+        guarded = inputs if op.is_control_flow else map(self._guard, inputs)
+        result = op(*guarded, name=name, **attributes)
+        if not any(x.dtype.is_ref for x in inputs):  # A variable's value comes from outside.
+            self._inside.update(y for y in nest.flatten(result) if isinstance(y, Tensor))
+        return result
+
+    def _guard(self, x: Tensor) -> Tensor:
+        matters = x.dtype in dtypes.FLOATS or (isinstance(x, Batched) and x.dtype in ANY.accepts)
+        if x in self._inside or not matters:
+            return x
+        return guard(x, self._pred, self._sources, batch=self._pred.graph)

@@ -1,0 +1,354 @@
+"""Functions that take a function and return its derivative, in reverse mode or in forward mode."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from minigraph import nest
+from minigraph.core import dtypes
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.errors import blame
+from minigraph.core.mode import NOTHING, current_mode, use_mode_of
+from minigraph.core.op import Attributes, Op
+from minigraph.core.scopes import name_scope
+from minigraph.core.spec import compatible
+from minigraph.core.tensor import Tensor
+from minigraph.core.transform import transforming
+from minigraph.ops.constants import zeros_like
+from minigraph.ops.containers import has_items
+from minigraph.ops.identity import identity
+from minigraph.transforms.backward import BackwardPass, as_anchor, calls_of, gradients, has_gradient
+from minigraph.transforms.custom import VariableUses, detach
+from minigraph.transforms.segments import begin_segment, end_segment
+from minigraph.transforms.tape import GradientTape, jacobians
+from minigraph.variables.variable import Variable
+
+# Reverse mode: one backward pass gives the slopes of one number along all the inputs.
+
+Function = Callable[..., Any]
+Positions = int | Sequence[int]
+
+
+class Recording:
+    """One call of `f` under a tape, which watches `inputs`: the arguments at `argnums`."""
+
+    def __init__(
+        self,
+        subject: str,
+        f: Function,
+        args: Sequence[Any],
+        argnums: Positions,
+        has_aux: bool,
+        persistent: bool = True,
+    ) -> None:
+        positions, arguments = _positions(subject, argnums, len(args)), list(args)
+        self.subject, self.tape = subject, GradientTape(persistent, watch_accessed_variables=False)
+        others = [x for n, x in enumerate(args) if n not in positions]
+        variables = _variables_in(args) - _variables_in(others)
+        with use_mode_of(nest.flatten(args)):
+            for position in positions:
+                arguments[position] = _map_tensors(self._as_input, args[position])
+            chosen = tuple(arguments[position] for position in positions)
+            self.inputs = chosen[0] if isinstance(argnums, int) else chosen
+            with self.tape, transforming(VariableUses()) if variables else NOTHING as uses:
+                self.tape.watch(tensors_in(self.inputs))
+                results = f(*arguments)
+                if has_aux and not (isinstance(results, (tuple, list)) and len(results) == 2):
+                    problem = "with has_aux, the function must return a pair (output, aux)"
+                    raise blame(subject, TypeError(f"{problem}, not {nest.outline(results)}"))
+                self.outputs = _map_tensors(convert_to_tensor, results[0] if has_aux else results)
+        for variable in variables.intersection(uses.variables) if uses else ():
+            problem = (
+                f"the function reads {variable.name!r} itself, and not the argument that stands "
+                "for it, so that gradient would be missed; for a model's variables, use a tape"
+            )
+            raise blame(subject, ValueError(problem))
+        self.aux = (results[1],) if has_aux else ()  # To append to a result.
+
+    def _as_input(self, value: Any) -> Tensor:
+        """A tensor of its own, so that `f(x, x)` gives each argument its share."""
+        x = identity(value)
+        if not x.dtype.is_floating:
+            problem = f"differentiates along floats, but an argument is {x.dtype}; try cast()"
+            raise blame(self.subject, TypeError(problem))
+        return x
+
+    def pull_back(self, weights: Sequence[Tensor] | None = None) -> Any:
+        """Return the gradients of the weighted outputs: dense, and nested as the inputs are."""
+        outputs, inputs = tensors_in(self.outputs), tensors_in(self.inputs)
+        grads = self.tape.gradient(outputs, inputs, weights, unconnected_gradients="zero")
+        return nested_as(self.inputs, map(convert_to_tensor, grads))
+
+
+def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """Return `f(*primals)`, and a function from `v`, shaped as that, to the tuple of `v @ J`.
+
+    `J` is the Jacobian along one argument. With `has_aux`, `f` returns `(output, aux)`, and `aux`
+    is a third result.
+    """
+    recording = Recording("vjp", f, primals, range(len(primals)), has_aux)
+
+    def pull_back(cotangents: Any) -> Any:
+        return recording.pull_back(shaped_as("vjp", "cotangent", recording.outputs, cotangents))
+
+    return recording.outputs, pull_back, *recording.aux
+
+
+def value_and_grad(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
+    """Like `grad`, but the function returns `(value, gradient)`, or `((value, aux), gradient)`."""
+    return _value_and_grad("value_and_grad", f, argnums, has_aux)
+
+
+def grad(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
+    """Return a function that gives the gradient of `f`, whose result must be one float.
+
+    The gradient is along the argument at `argnums`, and nested as that is; for several positions,
+    there is a tuple of them. With `has_aux`, `f` returns `(value, aux)`, and the new function
+    `(gradient, aux)`.
+
+        grad(lambda x: x * sin(x))(2.0)  # sin(2) + 2 cos(2)
+
+    >>> with mg.eager_mode():
+    ...     print(mg.grad(lambda x: x**3)(2.0).numpy())
+    12.0
+    """
+    both = _value_and_grad("grad", f, argnums, has_aux)
+
+    @functools.wraps(f, updated=())
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, slopes = both(*args, **kwargs)
+        return (slopes, value[1]) if has_aux else slopes
+
+    return gradient
+
+
+def _value_and_grad(subject: str, f: Function, argnums: Positions, has_aux: bool) -> Function:
+    require_function(subject, f)
+
+    @functools.wraps(f, updated=())
+    def both(*args: Any, **kwargs: Any) -> Any:
+        call = Recording(subject, functools.partial(f, **kwargs), args, argnums, has_aux, False)
+        value = call.outputs
+        if not (isinstance(value, Tensor) and value.dtype.is_floating and not value.spec.shape):
+            found = f"{value.dtype} {value.shape}" if isinstance(value, Tensor) else "no tensor"
+            problem = f"the function must return one float, not {found}; reduce it, or use jacobian"
+            raise blame(subject, TypeError(problem))
+        value.set_shape(())  # If its rank is unknown, the run checks.
+        return (value, *call.aux) if has_aux else value, call.pull_back()
+
+    return both
+
+
+def _variables_in(structure: Any) -> set[Variable]:
+    return {leaf for leaf in nest.flatten(structure) if isinstance(leaf, Variable)}
+
+
+def require_function(subject: str, f: Any) -> None:
+    if not callable(f):
+        raise blame(subject, TypeError(f"needs a function, not {f!r}"))
+
+
+def _positions(subject: str, argnums: Positions, count: int) -> list[int]:
+    given = [argnums] if isinstance(argnums, int) else argnums
+    if not isinstance(given, Sequence) or not all(isinstance(n, int) for n in given):
+        raise blame(subject, TypeError(f"argnums is a position or several, not {argnums!r}"))
+    if not all(-count <= n < count for n in given):
+        problem = f"argnums is {argnums}, but there are {count} positional arguments"
+        raise blame(subject, TypeError(problem))
+    if len({n % count for n in given}) < len(given):
+        raise blame(subject, ValueError(f"argnums names an argument twice: {argnums}"))
+    return [n % count for n in given]
+
+
+# Nests, in which None stands for nothing
+
+
+def tensors_in(structure: Any) -> list[Any]:
+    return [leaf for leaf in nest.flatten(structure) if leaf is not None]
+
+
+def _map_tensors(function: Callable[[Any], Any], structure: Any) -> Any:
+    return nest.map_structure(lambda x: None if x is None else function(x), structure)
+
+
+def nested_as(structure: Any, leaves: Any) -> Any:
+    remaining = iter(leaves)
+    return _map_tensors(lambda _: next(remaining), structure)
+
+
+def shaped_as(subject: str, noun: str, structure: Any, given: Any) -> list[Any]:
+    """Return the leaves of `given` as tensors, one like each float of `structure`."""
+    if nest.outline(given) != nest.outline(structure):
+        problem = f"the {noun}s must be nested as {nest.outline(structure)}"
+        raise blame(subject, TypeError(f"{problem}, not as {nest.outline(given)}"))
+    tensors = []
+    for like, leaf in zip(nest.flatten(structure), nest.flatten(given), strict=True):
+        if like is not None and like.dtype.is_floating:
+            with use_mode_of([like]):
+                leaf = convert_to_tensor(leaf, preferred_dtype=like.dtype)
+            if leaf.dtype is not like.dtype or not compatible(leaf.spec.shape, like.spec.shape):
+                problem = f"a {noun} of {leaf.dtype} {leaf.shape} does not fit"
+                raise blame(subject, ValueError(f"{problem} {like.dtype} {like.shape}"))
+        tensors += [] if like is None else [leaf]
+    return tensors
+
+
+# Forward mode, from two backward passes, so that no op needs a rule for it.
+#
+# A backward pass computes `u -> u @ J`. That is linear in `u`, so its own backward pass, at any `u`
+# at all, computes the transpose: `v -> J @ v`. In a graph, nothing needs the first pass's values,
+# and it never runs.
+
+_QUOTIENTS = {"Divide", "ZeroOrQuotient"}
+_PRODUCTS = {"Multiply", "ZeroOrProduct", "ZerosOrProduct", "MatMul", "Einsum", "Conv2D"}
+# Of the elementwise ops, few are linear; of the others, few are not.
+_LINEAR = {"Add", "Subtract", "Negative", "BiasAdd", "Select", "Cast", "Recomputing"}
+_LINEAR |= {"TimesPowerOfTwo"}
+_NOT_LINEAR = {"ReduceMax", "ReduceMin", "ReduceProd", "ReduceLogsumexp", "Softmax", "LogSoftmax"}
+_NOT_LINEAR |= {"EuclideanNorm"}
+
+
+def jvp(
+    f: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """Return `f(*primals)` and its derivative along `tangents`, which is `J @ tangents`.
+
+    The tangents are shaped as the primals, and the derivative as the result. With `has_aux`, `f`
+    returns `(output, aux)`, and `aux` is a third result.
+
+        y, slope = jvp(sin, (0.0,), (2.0,))  # 0 and 2
+    """
+    require_function("jvp", f)
+    if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
+        raise blame("jvp", TypeError("needs two tuples, as in jvp(f, (x,), (tangent,))"))
+    recording = Recording("jvp", f, primals, range(len(primals)), has_aux, persistent=False)
+    directions = shaped_as("jvp", "tangent", recording.inputs, tangents)
+    with use_mode_of(nest.flatten([recording.inputs])):
+        weights = [zeros_like(y) for y in tensors_in(recording.outputs)]
+        with _LinearTape() as tape:
+            tape.watch(weights)
+            pulled = tensors_in(recording.pull_back(weights))
+        slopes = tape.gradient(pulled, weights, directions, unconnected_gradients="zero")
+    derivative = nested_as(recording.outputs, map(convert_to_tensor, slopes))
+    return recording.outputs, derivative, *recording.aux
+
+
+class _LinearTape(GradientTape):
+    """Refuses a gradient function that is not linear in its gradient, such as one that clips it."""
+
+    def __init__(self) -> None:
+        super().__init__(watch_accessed_variables=False)
+
+    def record(self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, result: Any) -> None:
+        pairs = enumerate(zip(op.kinds(len(inputs)), inputs, strict=True))
+        places = [n for n, (kind, x) in pairs if kind.carries_gradient and self._holds_gradient(x)]
+        outputs = [y for y in nest.flatten(result) if isinstance(y, Tensor)]
+        if places and outputs and not _may_be_linear(op, places, outputs[0]):
+            raise ValueError(
+                "jvp needs each gradient function to be linear in its gradient, and to have a "
+                "derivative, but one passes the gradient through this op"
+            )
+        super().record(op, inputs, attributes, result)
+        if not places:  # It takes at most a shape from the gradient.
+            self._tracked.difference_update(outputs)
+
+    def _holds_gradient(self, x: Tensor) -> bool:
+        return has_gradient(x) and self._tracks([x])
+
+
+def _may_be_linear(op: Op, places: list[int], output: Tensor) -> bool:
+    """Tell that of an op's inputs at some places. A user's op is taken on trust."""
+    if output.dtype.is_integer or output.dtype.is_bool:
+        return op is has_items
+    if not op.differentiable:
+        return op is detach
+    if not op.is_built_in or op.is_identity:
+        return True
+    if op.name in _PRODUCTS or op.name in _QUOTIENTS:
+        return len(places) == 1 and (op.name not in _QUOTIENTS or places == [0])
+    return op.name in _LINEAR if op.elementwise else op.name not in _NOT_LINEAR
+
+
+# All the first derivatives of a function, and all the second ones.
+
+
+def jacobian(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
+    """Return a function that gives the slope of each element of `f` along each of an argument.
+
+    For a result `y` and an argument `x`, that has the shape `y.shape + x.shape`. It is nested as
+    the result is and, inside that, as the argument. `argnums` and `has_aux` are as for `grad`.
+    """
+    require_function("jacobian", f)
+
+    @functools.wraps(f, updated=())
+    def slopes(*args: Any, **kwargs: Any) -> Any:
+        call = Recording("jacobian", functools.partial(f, **kwargs), args, argnums, has_aux)
+
+        def for_output(y: Tensor) -> Any:
+            if not y.dtype.is_floating:
+                raise blame("jacobian", TypeError(f"a result is {y.dtype}, not a float"))
+            return nested_as(call.inputs, call.tape.jacobian(y, tensors_in(call.inputs), "zero"))
+
+        result = nested_as(call.outputs, map(for_output, tensors_in(call.outputs)))
+        return (result, *call.aux) if has_aux else result
+
+    return slopes
+
+
+def hessian(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
+    """Return the Jacobian of the Jacobian: for one number, in the shape `x.shape + x.shape`."""
+    return jacobian(jacobian(f, argnums, has_aux), argnums, has_aux)
+
+
+def hessians(
+    ys: Any,
+    xs: Any,
+    name: str = "hessians",
+    colocate_gradients_with_ops: bool = False,
+    gate_gradients: bool = False,
+    aggregation_method: Any = None,
+) -> list[Tensor]:
+    """Return the Hessian of the sum of `ys` for each of `xs`, in the shape `x.shape + x.shape`.
+
+    Like `gradients`, it needs a graph. In code for both modes, use `hessian`.
+    """
+    with name_scope(name, "hessians", [ys, xs]):
+        results: list[Any] = []
+        for x, slope in zip(nest.flatten(xs), gradients(ys, xs), strict=True):
+            if slope is None:
+                raise blame("hessians", ValueError(f"`ys` does not depend on {x!r}"))
+            source, slope = as_anchor("hessians", x), convert_to_tensor(slope)
+            backward = BackwardPass(calls_of(current_mode().history([slope, source])), [source])
+            results += jacobians(backward, slope, [source], "zero")
+        return results
+
+
+# Trading time for memory. `transforms/segments.py` has the mechanism.
+
+
+def recompute_grad(f: Function) -> Function:
+    """Return `f`, made to keep none of its inner values: a backward pass computes them again.
+
+    Results and gradients have the same bits as those of `f`. Its Python runs only once, and so do
+    its random draws and its updates.
+    """
+    require_function("recompute_grad", f)
+
+    @functools.wraps(f, updated=())
+    def recomputed(*args: Any, **kwargs: Any) -> Any:
+        given = nest.flatten([args, kwargs])
+        with use_mode_of(given):
+            segment = begin_segment()
+            results = f(*args, **kwargs)
+            ended = {x: x for x in given if isinstance(x, Tensor)}  # They are not the segment's.
+
+            def end(y: Any) -> Any:
+                if not (isinstance(y, Tensor) and y.dtype in dtypes.FLOATS):
+                    return y
+                if y not in ended:
+                    ended[y] = end_segment(y, segment)
+                return ended[y]
+
+            return nest.map_structure(end, results)
+
+    return recomputed

@@ -1,0 +1,175 @@
+"""The running sum of a tensor's gradients, which may be dense, sparse, or absent."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from minigraph.core import dtypes
+from minigraph.core.op import Call, define_op
+from minigraph.core.slices import IndexedSlices
+from minigraph.core.spec import (
+    FLOAT,
+    INDEX,
+    LIKE,
+    SIZES,
+    UNCHECKED,
+    Array,
+    Kind,
+    Spec,
+    library_of,
+    merge,
+)
+from minigraph.core.tensor import Tensor
+from minigraph.ops.buffers import contiguous
+from minigraph.ops.constants import constant, zeros_like
+from minigraph.ops.containers import or_zeros
+from minigraph.ops.gathering import densify, gather
+from minigraph.ops.identity import cast
+from minigraph.ops.rules import like_input, replace_axis, sizes_in, total
+from minigraph.ops.summation import add_rows, require_in_range
+
+Gradient = Tensor | IndexedSlices
+
+_LONG = 1 << 15  # Bytes. Fewer are quicker to copy than to append to.
+_ADDABLE = Kind("floats, or a TensorArray", FLOAT.accepts | {dtypes.variant}, tied=True)
+
+
+def add_gradients(a: Gradient, b: Gradient) -> Gradient:
+    """Return the sum, which is sparse if both are. Either way each element adds in one order."""
+    if not isinstance(b, IndexedSlices):
+        return _accumulate(a, b)
+    if not isinstance(a, IndexedSlices):
+        return accumulate_rows(a, b.values, b.indices, b.dense_shape)
+    dtype = a.indices.dtype if a.indices.dtype is b.indices.dtype else dtypes.int64
+    indices = _join(cast(a.indices, dtype), cast(b.indices, dtype))
+    return IndexedSlices(_join(a.values, b.values), indices, a.dense_shape)
+
+
+def map_rows(function: Callable[[Tensor], Tensor], gradient: Gradient) -> Gradient:
+    """Apply `function` to a dense gradient, or to the values and indices of a sparse one."""
+    if isinstance(gradient, Tensor):
+        return function(gradient)
+    return IndexedSlices(
+        function(gradient.values), function(gradient.indices), gradient.dense_shape
+    )
+
+
+def made_present(gradient: Gradient, tensor: Tensor) -> Gradient:
+    """Return the gradient of `tensor` with zeros, or no rows, in the runs where it is absent."""
+    if not gradient.anchor.spec.optional:
+        return gradient
+    if not isinstance(gradient, IndexedSlices):
+        return or_zeros(gradient, tensor, tensor)
+    indices = _join(gradient.indices, constant([], gradient.indices.dtype))
+    return IndexedSlices(_join(gradient.values, _no_rows(tensor)), indices, gradient.dense_shape)
+
+
+def absent_together(slices: IndexedSlices) -> IndexedSlices:
+    """Return slices whose indices are absent whenever their values are."""
+    if not slices.values.spec.optional:
+        return slices
+    return IndexedSlices(
+        slices.values, _along_with(slices.indices, slices.values), slices.dense_shape
+    )
+
+
+@define_op(like_input, INDEX, LIKE)
+def _along_with(indices: Array, values: Array) -> Array:
+    return indices
+
+
+def _accumulate_rule(a: Spec, b: Spec) -> Spec:
+    return Spec(a.dtype, merge(a.shape, b.shape), optional=a.optional and b.optional)
+
+
+@define_op(_accumulate_rule, _ADDABLE, _ADDABLE, takes_absent=True)
+def _accumulate(a: Array, b: Array) -> Array:
+    return b if a is None else a if b is None else np.add(a, b)
+
+
+@_accumulate.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    return grad, grad
+
+
+def _accumulate_rows_rule(dense: Spec, rows: Spec, indices: Spec, dense_shape: Spec) -> Spec:
+    return _accumulate_rule(dense, rows._replace(shape=sizes_in(dense_shape)))
+
+
+@define_op(_accumulate_rows_rule, FLOAT, FLOAT, INDEX, SIZES, takes_absent=True)
+def accumulate_rows(dense: Array, rows: Array, indices: Array, dense_shape: Array) -> Array:
+    if rows is None:
+        return dense
+    if dense is None:
+        return densify.kernel(rows, indices, dense_shape)
+    require_in_range(indices, len(dense))
+    add_rows(result := dense + 0, indices, rows)  # As in a dense sum, -0.0 turns into 0.0.
+    return result
+
+
+@accumulate_rows.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    return grad, lambda: gather(grad, call.inputs[2])
+
+
+def _join_rule(a: Spec, b: Spec, axis: int = 0) -> Spec:
+    optional = a.optional and b.optional
+    if a.shape is None or b.shape is None:
+        return Spec(a.dtype, None, optional=optional)
+    length = None if a.optional or b.optional else total((a.shape[axis], b.shape[axis]))
+    common: Any = merge(replace_axis(a.shape, axis, None), replace_axis(b.shape, axis, None))
+    return Spec(a.dtype, replace_axis(common, axis, length), optional=optional)
+
+
+@define_op(_join_rule, UNCHECKED, UNCHECKED, name="JoinSlices", takes_absent=True)
+def _join(a: Array, b: Array, axis: int = 0) -> Array:
+    if a is None or b is None:
+        return b if a is None else a
+    return np.concatenate([a, b], axis) if axis or a.nbytes < _LONG else _appended(a, b)
+
+
+# Arrays with rows to spare, each by the id of the one view of it that may be appended to, once.
+_room: dict[int, Array] = {}
+
+
+def _appended(rows: Array, more: Array) -> Array:
+    """A loop adds a few rows in each turn, so copying the others each time would be quadratic."""
+    whole, end = _room.pop(id(rows), None), len(rows) + len(more)
+    if whole is None or len(whole) < end:
+        whole = library_of(rows).empty((2 * end, *rows.shape[1:]), rows.dtype)
+        whole[: len(rows)] = rows
+    whole[len(rows) : end] = more
+    joined = whole[:end]
+    _room[id(joined)] = whole
+    weakref.finalize(joined, _room.pop, id(joined), None)
+    return joined
+
+
+@_join.gradient
+def _(call: Call, grad: Tensor) -> Any:
+    return _unjoin(grad, *call.inputs, **call.attributes)
+
+
+def _unjoin_rule(joined: Spec, *parts: Spec, axis: int = 0) -> list[Spec]:
+    return [Spec(joined.dtype, p.shape, optional=joined.optional or p.optional) for p in parts]
+
+
+@define_op(_unjoin_rule, FLOAT, LIKE, LIKE, name="SeparateSlices", takes_absent=True)
+def _unjoin(joined: Array, a: Array, b: Array, axis: int = 0) -> list[Array]:
+    if joined is None or a is None or b is None:
+        return [None if a is None else joined, None if b is None else joined]
+    return [contiguous(part) for part in np.split(joined, [a.shape[axis]], axis)]
+
+
+@_unjoin.gradient
+def _(call: Call, *grads: Tensor | None) -> Tensor:
+    pairs = zip(call.outputs, grads, strict=True)
+    parts = [zeros_like(part) if grad is None else grad for part, grad in pairs]
+    return _join(*parts, **call.attributes)
+
+
+@define_op(lambda like: like.with_shape(like.shape and (0, *like.shape[1:])), LIKE)
+def _no_rows(like: Array) -> Array:
+    return library_of(like).zeros((0, *like.shape[1:]), like.dtype)

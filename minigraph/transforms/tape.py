@@ -1,0 +1,350 @@
+"""A tape is a transform that passes each op on, and keeps those that depend on what it watches."""
+
+import weakref
+from collections.abc import Generator, Sequence
+from typing import Any, Self
+
+from minigraph import nest
+from minigraph.core.context import Binding, Closing, block
+from minigraph.core.errors import blame, with_short_traceback
+from minigraph.core.mode import Branch, LoopBody, LoopCondition, Mode, current_mode
+from minigraph.core.op import Attributes, Call, Op
+from minigraph.core.scopes import name_scope
+from minigraph.core.slices import flatten_parts
+from minigraph.core.spec import Shape, compatible
+from minigraph.core.tensor import Operand, Tensor
+from minigraph.core.transform import (
+    Transform,
+    dispatch_cond,
+    dispatch_while_loop,
+    remove_transform,
+    transforming,
+    transforms,
+)
+from minigraph.ops.constants import eye
+from minigraph.ops.identity import identity_op
+from minigraph.ops.joining import concat
+from minigraph.ops.reductions import reduce_prod
+from minigraph.ops.shapes import broadcast_like, reshape, shape, size
+from minigraph.transforms.backward import (
+    BackwardPass,
+    Block,
+    BlockCall,
+    as_anchor,
+    differentiate,
+    spread_through,
+)
+from minigraph.transforms.segments import KeptCall, begin_segment, end_segment, forget, kept
+from minigraph.transforms.vmap import vmap
+
+# Jacobians. A backward pass gives one row of one, so `vmap` makes it give all the rows at once.
+
+
+def jacobians(
+    backward: BackwardPass, target: Tensor, sources: Sequence[Tensor], unconnected: str
+) -> list[Tensor | None]:
+    """Return, for each source, the slopes in the shape `target.shape + source.shape`."""
+
+    def row(unit: Tensor) -> list[Any]:
+        weight = reshape(unit, shape(target))
+        return differentiate(backward, [target], [weight], sources, unconnected)
+
+    with name_scope("jacobian", values=[target]):
+        rows = vmap(row)(eye(size(target), dtype=target.dtype))
+        return [
+            None if slopes is None else reshape(slopes, concat([shape(target), shape(source)], 0))
+            for slopes, source in zip(rows, sources, strict=True)
+        ]
+
+
+def batch_jacobians(
+    backward: BackwardPass, target: Tensor, source: Tensor, unconnected: str
+) -> Tensor | None:
+    """The examples do not affect each other, so one pass gives a row for every one of them."""
+    shapes = target.spec.shape, source.spec.shape
+    if () in shapes or not compatible(*[sizes and sizes[:1] for sizes in shapes]):
+        problem = "needs one batch size in the target and the source, but they are {} and {}"
+        raise blame("batch_jacobian", ValueError(problem.format(*shapes)))
+
+    def row(unit: Tensor) -> Any:
+        weight = broadcast_like(reshape(unit, shape(target)[1:]), target)
+        return differentiate(backward, [target], [weight], [source], unconnected)[0]
+
+    with name_scope("batch_jacobian", values=[target]):
+        rows = vmap(row, out_axes=1)(eye(reduce_prod(shape(target)[1:]), dtype=target.dtype))
+        return (
+            None if rows is None else reshape(rows, concat([shape(target), shape(source)[1:]], 0))
+        )
+
+
+# A tape is a transform that passes each op on, and keeps those that depend on what it watches.
+
+
+class GradientTape(Transform, Closing):
+    """Records the ops of a `with` block, in either mode, so that they can be differentiated.
+
+    It watches the trainable variables that the block uses, and whatever `watch` is given. Unless
+    it is `persistent`, it answers one call of `gradient`, and then lets go of what it recorded.
+
+    >>> with mg.eager_mode():
+    ...     w = mg.Variable(3.0)
+    ...     with mg.GradientTape() as tape:
+    ...         loss = w * w
+    ...     print(tape.gradient(loss, w).numpy())
+    6.0
+    """
+
+    def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
+        self._persistent, self._watches_variables = persistent, watch_accessed_variables
+        self._open_blocks = 0  # The branches and loops of a graph that it is now inside.
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget everything recorded and watched."""
+        self._calls: list[Call] = []
+        self._tracked: set[Tensor] = set()
+        self._variables: dict[Any, None] = {}  # A set that keeps its order.
+        self._used_up = False
+        # For `recompute_grad`: the segments that have begun, and what they no longer keep alive.
+        self._segments: list[Tensor] = []
+        self._tracked_weakly: weakref.WeakSet[Tensor] | None = None
+
+    def __enter__(self) -> Self:
+        if self in transforms.get():
+            raise blame("GradientTape", ValueError("this tape is already recording"))
+        recording = transforming(self)
+        try:
+            recording.__enter__()
+            self.close = recording.close
+            return self
+        except BaseException:
+            remove_transform(self)
+            raise
+
+    @block
+    def stop_recording(self) -> Generator[None, None, None]:
+        """Leave the ops of an inner block off this tape."""
+        if self not in transforms.get():
+            raise blame("stop_recording", RuntimeError("this tape is not recording"))
+        with Binding(transforms, tuple(each for each in transforms.get() if each is not self)):
+            yield
+
+    def watch(self, tensor: Any) -> None:
+        """Record what depends on these tensors or variables from now on."""
+        for leaf in nest.flatten(tensor):
+            self._tracked.add(as_anchor("watch", leaf))
+            if not isinstance(leaf, Tensor):
+                self._variables[leaf] = None
+
+    def watched_variables(self) -> tuple[Any, ...]:
+        """Return the watched variables, in the order in which they were made."""
+        return tuple(sorted(self._variables, key=lambda variable: variable.number))
+
+    def is_watching(self, x: Operand) -> bool:
+        """Tell whether the tape would record an op on `x`."""
+        is_trained = self._watches_variables and getattr(x, "trainable", False)
+        return is_trained or self._tracks([x.anchor])
+
+    def recorded_calls(self) -> list[Call] | None:
+        """Return the calls of ops that the tape holds, in order, or None once it is used up."""
+        return None if self._used_up else list(self._calls)
+
+    def __repr__(self) -> str:
+        state = "recording" if self in transforms.get() else "used" if self._used_up else "stopped"
+        names = [variable.name for variable in self.watched_variables()]
+        return f"<GradientTape, {state}: {len(self._calls)} ops, watching {names}>"
+
+    # Differentiating
+
+    @with_short_traceback
+    def gradient(
+        self,
+        target: Any,
+        sources: Any,
+        output_gradients: Any = None,
+        unconnected_gradients: str = "none",
+    ) -> Any:
+        """Return the gradients of the sum of `target`, nested as `sources` is.
+
+        A source that the target does not depend on, or that was not watched, gets None.
+        """
+        targets = [as_anchor("GradientTape", leaf) for leaf in nest.flatten(target)]
+        anchors, backward = self._backward_pass(sources)
+        upstream = None if output_gradients is None else nest.flatten(output_gradients)
+        with name_scope("gradients", values=targets):
+            results = differentiate(backward, targets, upstream, anchors, unconnected_gradients)
+        return nest.pack_sequence_as(sources, results)
+
+    def jacobian(
+        self,
+        target: Tensor,
+        sources: Any,
+        unconnected_gradients: str = "none",
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
+    ) -> Any:
+        """Return the slope of each element of `target` along each element of each source.
+
+        The results are nested as `sources` is, and have the shape `target.shape + source.shape`.
+        """
+        target = as_anchor("GradientTape.jacobian", target)
+        anchors, backward = self._backward_pass(sources)
+        results = jacobians(backward, target, anchors, unconnected_gradients)
+        return nest.pack_sequence_as(sources, results)
+
+    def batch_jacobian(
+        self,
+        target: Tensor,
+        source: Any,
+        unconnected_gradients: str = "none",
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
+    ) -> Any:
+        """Return the Jacobian of `target[i]` along `source[i]` for each `i`, stacked.
+
+        `target[i]` must not depend on the other rows of `source`.
+        """
+        subject = "GradientTape.batch_jacobian"
+        target, source = as_anchor(subject, target), as_anchor(subject, source)
+        _, backward = self._backward_pass(source)
+        return batch_jacobians(backward, target, source, unconnected_gradients)
+
+    def _backward_pass(self, sources: Any) -> tuple[list[Tensor], BackwardPass]:
+        if self._used_up:
+            problem = "this tape has been used; for several gradients, pass persistent=True"
+            raise blame("GradientTape", RuntimeError(problem))
+        anchors = [as_anchor("GradientTape", leaf) for leaf in nest.flatten(sources)]
+        backward = BackwardPass(self._calls, [x for x in anchors if self._tracks([x])])
+        if not self._persistent:
+            remove_transform(self)
+            self._calls, self._tracked, self._used_up = [], set(), True
+        return anchors, backward
+
+    # Recording
+
+    def notice_variable(self, variable: Any) -> None:
+        if variable.trainable and self._watches_variables:
+            self._tracked.add(variable.anchor)
+            self._variables[variable] = None
+
+    def apply(
+        self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, name: str | None
+    ) -> Any:
+        result = op(*inputs, name=name, **attributes)
+        self.record(op, inputs, attributes, result)
+        return result
+
+    def record(self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, result: Any) -> None:
+        """Keep a call if it depends on something watched, or may yet turn out to be needed."""
+        outputs = [result] if isinstance(result, Tensor) else result
+        if not isinstance(outputs, list):
+            return
+        if op is begin_segment:
+            self._segments.append(result)
+            attributes = attributes | {"below": transforms.get()}
+        if op.differentiable and self._tracks(inputs):
+            self._tracked.update(outputs)
+        elif not (self._open_blocks and op.differentiable) and (not self._segments or op.effects):
+            return
+        self._calls.append(Call(op, inputs, attributes, tuple(outputs)))
+        if op is end_segment and inputs[1] in self._segments:
+            self._segments.remove(inputs[1])
+            if not self._open_blocks:  # A graph's tensors hold no memory.
+                forgotten = self._tracked.intersection(forget(self._calls, inputs[1]))
+                self._tracked -= forgotten
+                self._tracked_weakly = weakref.WeakSet([*(self._tracked_weakly or ()), *forgotten])
+
+    def _tracks(self, tensors: Sequence[Tensor]) -> bool:
+        if not self._tracked.isdisjoint(tensors):
+            return True
+        return self._tracked_weakly is not None and not self._tracked_weakly.isdisjoint(tensors)
+
+    # Branches and loops. Eagerly, their calls stay on the tape like any others. In a graph, where
+    # they may run any number of times, the calls of each branch or body become a block.
+
+    def cond(self, pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
+        outside, blocks = current_mode(), []
+
+        def branch(function: Branch) -> Any:
+            results, recorded = self._run_block(outside, [], function)
+            blocks.append(recorded)
+            return results
+
+        results = dispatch_cond(pred, lambda: branch(true_fn), lambda: branch(false_fn))
+        self._end_blocks([], blocks, _tensors_in(results))
+        return results
+
+    def while_loop(
+        self, condition: LoopCondition, body: LoopBody, state: list[Tensor], shapes: Sequence[Shape]
+    ) -> list[Tensor]:
+        outside = current_mode()
+        latest = Block(outside, [], [], state)
+
+        def holds(values: list[Tensor]) -> Tensor:
+            return self._run_block(outside, values, lambda: condition(values))[0]
+
+        def turn(values: list[Tensor]) -> list[Tensor]:
+            nonlocal latest
+            if current_mode() is outside:
+                self._link(latest.results, values)
+            else:
+                self._tracked.update(
+                    y for x, y in zip(state, values, strict=True) if self._tracks([x])
+                )
+            results, latest = self._run_block(outside, values, lambda: body(values))
+            return results
+
+        final = dispatch_while_loop(holds, turn, state, shapes)
+        self._end_blocks(state, [latest], final)
+        return final
+
+    def _run_block(
+        self, outside: Mode, parameters: list[Tensor], function: Branch
+    ) -> tuple[Any, Block]:
+        graph, start = current_mode(), len(self._calls)
+        is_subgraph = graph is not outside
+        self._open_blocks += is_subgraph
+        try:
+            results = function()
+        finally:
+            self._open_blocks -= is_subgraph
+            calls = self._calls[start:]
+            if is_subgraph or self._segments:
+                self._calls[start:] = [] if is_subgraph else map(kept, calls)
+        return results, Block(graph, parameters, calls, _tensors_in(results))
+
+    def _end_blocks(self, start: list[Tensor], blocks: list[Block], final: list[Tensor]) -> None:
+        if blocks[0].graph is current_mode():
+            return self._link(blocks[0].results, final)
+        self._calls.append(BlockCall(blocks[0].graph.owner.op, start, {}, final, blocks))
+        self._track_through(self._calls[-1:])
+        if not self._open_blocks:
+            self._calls[-1:] = self._without_untracked(self._calls[-1:])
+
+    def _track_through(self, calls: Sequence[Call]) -> None:
+        """A call in a loop may depend on something watched only from the second turn on."""
+        for call in calls:
+            if isinstance(call, BlockCall):
+                spread_through(call, self._tracked, self._track_through)
+            elif call.op.differentiable and self._tracks(call.inputs):
+                self._tracked.update(call.outputs)
+
+    def _without_untracked(self, calls: Sequence[Call]) -> list[Call]:
+        """So a block has kept all its calls until now. Leave those that eager mode would have."""
+        in_segment = any(call.op is begin_segment for call in calls)
+        for inner in (b for call in calls if isinstance(call, BlockCall) for b in call.blocks):
+            inner.calls = self._without_untracked(inner.calls)
+        return [
+            c for c in calls if isinstance(c, BlockCall) or in_segment or self._tracks(c.inputs)
+        ]
+
+    def _link(self, old: Sequence[Tensor], new: Sequence[Tensor]) -> None:
+        """A transform below, such as `vmap`, may hand on new tensors in the place of results."""
+        for x, y in zip(old, new, strict=True):
+            if x is not y and self._tracks([x]):
+                self._tracked.add(y)
+                self._calls.append(KeptCall(identity_op, [x], {}, [y]))
+
+
+def _tensors_in(structure: Any) -> list[Tensor]:
+    return [leaf for leaf in flatten_parts(structure) if isinstance(leaf, Tensor)]
