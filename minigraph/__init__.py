@@ -5,8 +5,8 @@ import types as _types
 import typing as _typing
 
 from minigraph import errors, layers, losses, metrics, nest, nn, resource_variable_ops, rnn, train
-from minigraph import hints as _hints
 from minigraph.backends import get_backend, set_backend
+from minigraph.core import hints as _hints
 from minigraph.core.devices import ConfigProto, GPUOptions, colocate_with, device
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import (
@@ -47,7 +47,6 @@ from minigraph.graph.graph import Graph
 from minigraph.graph.operation import Operation, get_default_session
 from minigraph.graph.session import InteractiveSession, Session
 from minigraph.layers.substitution import functional_call
-from minigraph.ops import numpy_methods as _numpy_methods  # It adds `x.T` and its kin.
 from minigraph.ops.arithmetic import (
     add,
     add_n,
@@ -329,7 +328,7 @@ else:  # A checker that saw `__getattr__` would accept any misspelt name.
 
     def __getattr__(name: str) -> _types.ModuleType:
         if name not in _ON_FIRST_USE:
-            raise _hints.foreign_names.explain_missing("minigraph", name)
+            raise _hints.missing_name("minigraph", name)
         return _importlib.import_module(f"minigraph.{name}")
 
 

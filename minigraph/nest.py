@@ -8,7 +8,7 @@ _SEQUENCES = list, tuple, _VALUES
 _NESTS = *_SEQUENCES, dict
 
 
-def _keys(mapping: Mapping[Any, Any]) -> list[Any]:
+def ordered_keys(mapping: Mapping[Any, Any]) -> list[Any]:
     """Order the keys, so that equal dicts flatten alike however they were filled."""
     try:
         return sorted(mapping)
@@ -19,7 +19,7 @@ def _keys(mapping: Mapping[Any, Any]) -> list[Any]:
 def flatten(structure: Any) -> list[Any]:
     """Return the leaves, in the order in which `map_structure` visits them."""
     if isinstance(structure, dict):
-        structure = [structure[key] for key in _keys(structure)]
+        structure = [structure[key] for key in ordered_keys(structure)]
     if isinstance(structure, _SEQUENCES):
         leaves = []
         for item in structure:
@@ -32,7 +32,9 @@ def map_structure(function: Callable[[Any], Any], structure: Any) -> Any:
     """Return the same structure, with `function(leaf)` in the place of each leaf."""
     if isinstance(structure, dict):
         mapped = structure.copy()
-        mapped.update({key: map_structure(function, structure[key]) for key in _keys(structure)})
+        mapped.update(
+            {key: map_structure(function, structure[key]) for key in ordered_keys(structure)}
+        )
         return mapped
     if isinstance(structure, _SEQUENCES):
         items = [map_structure(function, item) for item in structure]

@@ -1,6 +1,9 @@
 """The ops of neural networks."""
 
+import typing as _typing
+
 from minigraph import rnn as rnn_cell
+from minigraph.core import hints as _hints
 from minigraph.layers.lookup import embedding_lookup, nce_loss, sampled_softmax_loss
 from minigraph.ops.activations import (
     bias_add,
@@ -65,3 +68,8 @@ __all__ = [
     "sparse_softmax_cross_entropy_with_logits", "static_bidirectional_rnn", "static_rnn", "swish",
     "tanh", "top_k", "weighted_cross_entropy_with_logits",
 ]  # fmt: skip
+
+if not _typing.TYPE_CHECKING:  # A checker that saw this would accept any misspelt name.
+
+    def __getattr__(name: str) -> _typing.NoReturn:
+        raise _hints.missing_name(__name__, name)

@@ -2,3 +2,5 @@
 
 Read `op.py`, `dispatch.py`, `mode.py` and `transform.py` first.
 """
+
+from minigraph.core import borders

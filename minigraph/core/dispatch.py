@@ -1,16 +1,20 @@
 """The one path that every op takes: convert the inputs, then ask the top transform or the mode."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from minigraph import nest
 from minigraph.core.arrays import to_array
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame, shorten
 from minigraph.core.mode import Mode, active_mode, current_mode, default_mode, use_mode
-from minigraph.core.op import Op
 from minigraph.core.tensor import Operand, Tensor, TensorLike, registry
 from minigraph.core.transform import transforms
+
+if TYPE_CHECKING:
+    from minigraph.core.op import Op
 
 
 def dispatch(op: Op, /, *values: TensorLike, name: str | None = None, **attributes: Any) -> Any:
@@ -34,9 +38,6 @@ def dispatch(op: Op, /, *values: TensorLike, name: str | None = None, **attribut
         blame(f"{op.name} {name!r}" if name else op.name, error)
         shorten(error)
         raise
-
-
-Op.__call__ = dispatch
 
 
 def _convert_inputs(op: Op, values: Sequence[Any], mode: Mode, adopt: bool) -> list[Tensor]:

@@ -4,18 +4,22 @@ Ops, gradients, layers and optimizers are written once. The little that must dif
 running an op and recording it is a method here.
 """
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from minigraph.core.context import Binding
-from minigraph.core.op import Attributes, Call, Op
 from minigraph.core.resources import Resources
 from minigraph.core.spec import Array, Shape
 from minigraph.core.store import Store
 from minigraph.core.tensor import Tensor
+
+if TYPE_CHECKING:
+    from minigraph.core.op import Attributes, Call, Op
 
 Branch = Callable[[], Any]
 LoopCondition = Callable[[list[Tensor]], Tensor]
@@ -48,7 +52,7 @@ class Mode(ABC):
     def adopt(self, tensor: Tensor) -> Tensor:
         """Return `tensor` as this mode's ops can use it, or raise if it is another's."""
 
-    def responsible_for(self, values: Iterable[Any]) -> "Mode":
+    def responsible_for(self, values: Iterable[Any]) -> Mode:
         """Return the mode that an op on `values` belongs to."""
         return self
 
@@ -105,17 +109,9 @@ class Mode(ABC):
 
     # Steps. What one is, the store decides: `Store` and `EagerStore` have the two policies.
 
-    def defer(self, compute: Callable[[], Any]) -> Any:
-        """Return something that has a fresh value in each step: a tensor, or `compute` itself."""
-        return self.store.defer(compute)
-
-    def add_update(self, updates: list[Any], collection: Any) -> list[Any]:
-        """Take note of a layer's update ops, and return those that have yet to be run."""
-        return self.store.add_update(updates, collection)
-
-    def forget_step(self, results: list[Any]) -> None:
-        """Empty `results` if a new step makes them stale."""
-        self.store.forget_step(results)
+    def updates_behind(self, gradients: Sequence[Tensor]) -> list[Any]:
+        """Return the layers' updates that a step with these gradients has yet to wait for."""
+        return []
 
     def call_setting(self, setting: Callable[[], Any]) -> Any:
         """Return the value of a hyperparameter that was given as a function."""

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
+from minigraph.core.dispatch import dispatch
 from minigraph.core.dtypes import ELEMENTS
 from minigraph.core.resources import atomic
 from minigraph.core.spec import Kind, Spec, compatible, is_known, library_of
@@ -109,7 +110,8 @@ class Op:
 
     backend: ClassVar[str] = "numpy"
     is_control_flow: ClassVar[bool] = False  # Its attributes hold branches, or a loop's body.
-    __call__: ClassVar[Callable[..., Any]]  # It is `dispatch`, which is written in terms of ops.
+
+    __call__: ClassVar[Callable[..., Any]] = dispatch
 
     def __post_init__(self) -> None:
         if self.effects & _ON_VARIABLES:

@@ -1,13 +1,20 @@
 """What a program has named and collected. A graph has one store, and its eager mode another."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 import re
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from minigraph.core.context import guarding_lock
+
+if TYPE_CHECKING:
+    from minigraph.core.tensor import Tensor
+    from minigraph.layers.base import Layer
+    from minigraph.variables.calls import Update
 
 # Unique names: `dense`, `dense_1`, `dense_2`.
 
@@ -39,6 +46,11 @@ class Names:
         """Keep `unique` from returning `name`."""
         if name not in self:
             self.counts[name] = 1
+
+    def release(self, name: str) -> None:
+        """Let `unique` return `name` again, if it is the only one of its stem."""
+        if self.counts.get(name) == 1:
+            del self.counts[name]
 
 
 # What a program has named and collected. A graph has one store, and its eager mode another.
@@ -85,6 +97,9 @@ class Store:
     """Names and collections, for a graph: it is built once, and describes every step."""
 
     builds_as_it_runs = False  # May variables still be made after a restore, or a training step?
+    compares_values = True  # If not, `==` on its tensors asks whether they are one object.
+    allows_rebinding = False  # If so, `variable += x` turns the name into a tensor.
+    checks_layers = True  # If so, a layer refuses to lose track of a layer or a variable.
 
     def __init__(self) -> None:
         self.seed = Seed()
@@ -92,6 +107,7 @@ class Store:
         self.names = Names()  # Of variables and, in a graph, of ops and name scopes.
         self.collections: dict[Any, list[Any]] = {}
         self.listeners: list[Listener] = []
+        self.tied_updates: dict[Tensor, list[tuple[Layer, list[Update]]]] = {}
         self._parts: dict[type, Any] = {}
         self._derivations: dict[int, Callable[[], Any]] = {}
 
@@ -132,18 +148,33 @@ class Store:
     def editable(self, key: Any) -> list[Any]:
         return self.collections.setdefault(key, [])
 
-    # Steps. `Mode` says what each of these is for.
+    def discard(self, item: object) -> None:
+        for items in self.collections.values():
+            items[:] = [x for x in items if x is not item]
+
+    # Steps. A graph describes them all at once, and `EagerStore` has the other policies.
 
     def defer(self, compute: Callable[[], Any]) -> Any:
+        """Return something that has a fresh value in each step: a tensor, or `compute` itself."""
         return compute()
 
-    def add_update(self, updates: list[Any], collection: Any) -> list[Any]:
+    def add_update(self, updates: list[Update], collection: object) -> list[Update]:
+        """Take note of a layer's update ops, and return those that have yet to be run."""
         for update in updates:
             self.add(collection, update)
         return updates
 
-    def forget_step(self, results: list[Any]) -> None:
-        pass
+    def tie_updates(self, tensors: list[Tensor], layer: Layer, updates: list[Update]) -> None:
+        """Have `updates` run with any optimizer's step that learns from one of `tensors`."""
+        for tensor in tensors:
+            self.tied_updates.setdefault(tensor.bare, []).append((layer, updates))
+
+    def forget_step(self, results: list[Tensor]) -> None:
+        """Empty `results` if a new step makes them stale."""
+
+    def may_differentiate(self) -> bool:
+        """Tell whether anybody could ask for the gradient of an op that is called now."""
+        return True
 
     def add_step_result(self, key: Any, tensor: Any) -> None:
         """Collect a tensor that has a new value in each step, such as a loss."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from minigraph import core, ops  # Their modules that are built on tensors are there only later.
 from minigraph.core.annotations import ArrayLike, Number
 from minigraph.core.array_methods import ArrayMethods
 from minigraph.core.dtypes import DType
@@ -26,21 +28,16 @@ def _reflected(op: str) -> Callable[[Operand, TensorLike], Tensor]:
     return lambda self, other: registry[op](other, self)
 
 
-class Operand(ArrayMethods["Tensor"]):
+class Operand(ArrayMethods):
     """Whatever an op takes as a tensor: a tensor, a variable, or indexed slices.
 
-    As in TensorFlow 1.x, `==` is identity, so operands serve as dict keys. `equal` compares values.
+    `==` compares values. Yet operands serve as dict keys, and `in` looks for the very object.
     """
 
     __slots__ = ()
-    __array_priority__ = 100  # Makes NumPy leave `array * tensor` to our `__rmul__`.
 
     spec: Spec
     graph: Any = None  # The graph that recorded it, if any did.
-
-    def as_tensor(self) -> Tensor:
-        """Return the present value, through a new op if need be."""
-        raise NotImplementedError
 
     @property
     def anchor(self) -> Tensor:
@@ -93,11 +90,59 @@ class Operand(ArrayMethods["Tensor"]):
     def __invert__(self) -> Tensor:
         return registry["LogicalNot"](self)
 
+    def __getitem__(self, index: Any) -> Tensor:
+        return ops.indexing.subscript(self, index)
+
     def __iter__(self) -> Iterator[Tensor]:
         shape = self.spec.shape
         if not shape or shape[0] is None:
             raise blame("iteration", TypeError(f"the shape {shape} has no known first size"))
         return (self[row] for row in range(shape[0]))
+
+    def __eq__(self, other: object) -> Tensor | Any:  # type: ignore[override]
+        return core.borders.compare("Equal", self, other, sys._getframe(1))
+
+    def __ne__(self, other: object) -> Tensor | Any:  # type: ignore[override]
+        return core.borders.compare("NotEqual", self, other, sys._getframe(1))
+
+    __hash__ = object.__hash__
+
+    if not TYPE_CHECKING:
+
+        def __setitem__(self, index: object, value: object) -> NoReturn:
+            problem = (
+                "a tensor never changes: compute a new one, as with where(mask, new, old). For a "
+                "variable, write v.assign(whole_value), or scatter_update(v, rows, values)"
+            )
+            raise blame("x[index] = value", TypeError(problem))
+
+    # These need a value.
+
+    def numpy(self) -> Any:
+        """Return a copy of the value; a NumPy scalar if the rank is zero."""
+        return self.as_tensor().numpy()
+
+    def item(self, *index: int | tuple[int, ...]) -> Any:
+        """Return the only element, or the one at `index`, as a Python number."""
+        return self.numpy().item(*index)
+
+    def tolist(self) -> Any:
+        """Return the elements as nested lists of Python numbers."""
+        return self.numpy().tolist()
+
+    def __format__(self, format_spec: str) -> str:
+        return format(self.numpy(), format_spec) if format_spec else str(self)
+
+    def __array__(self, dtype: np.dtype[Any] | None = None, copy: bool | None = None) -> Array:
+        return core.borders.array_of(self, dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return core.borders.call_ufunc(self, ufunc, method, inputs, options, sys._getframe(1))
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: object, args: Any, kwargs: dict[str, Any]
+    ) -> Any:
+        return core.borders.call_numpy(function, function.__name__, args, kwargs)
 
 
 TensorLike = Operand | TensorShape | ArrayLike  # Lists may hold operands too.
@@ -131,7 +176,6 @@ class Tensor(Operand):
         raise blame(f"The tensor {self.name!r}", TypeError(f"has no value yet, so {problem}"))
 
     def numpy(self) -> Any:
-        """Return a copy of the value; a NumPy scalar if the rank is zero."""
         self._refuse(
             "NumPy and Python cannot use it. A graph only records ops: use minigraph's own, and "
             "get the value from session.run or by returning it. In eager_mode() it has one at once"
@@ -142,9 +186,6 @@ class Tensor(Operand):
         if feed_dict:
             raise ValueError("an eager tensor already has its value, so nothing can be fed")
         return self.numpy()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(self.numpy(), dtype)
 
     if TYPE_CHECKING:  # Only an eager tensor has a length.
 

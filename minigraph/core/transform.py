@@ -5,16 +5,21 @@ one gets each op that the program calls. The ops that it calls in turn go to the
 from the lowest to the mode. So a transform never learns which mode runs, and any two compose.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Generator, Sequence
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from minigraph.core.context import Binding, block
 from minigraph.core.errors import blame
 from minigraph.core.mode import Branch, LoopBody, LoopCondition, current_mode
-from minigraph.core.op import Attributes, Op
 from minigraph.core.spec import Shape
-from minigraph.core.tensor import Tensor, registry
+from minigraph.core.tensor import Operand, Tensor, registry
+
+if TYPE_CHECKING:
+    from minigraph.core.op import Attributes, Op
+    from minigraph.variables.variable import Variable
 
 
 class Transform:
@@ -44,8 +49,12 @@ class Transform:
         """Replace `state` by `body(state)` while `condition(state)` holds."""
         return registry["While"].show_to(self, condition, body, state, shapes)
 
-    def notice_variable(self, variable: Any) -> bool | None:
+    def notice_variable(self, variable: Variable) -> bool | None:
         """Hear of a variable that is about to be read. True keeps it from the transforms below."""
+        return None
+
+    def notice_value(self, x: Operand, user: str | None) -> bool | None:
+        """Hear of a value that leaves the ops: for the `user` in NumPy, or else by `numpy()`."""
         return None
 
 
@@ -77,9 +86,15 @@ def remove_transform(transform: Transform, depth: int = 0) -> None:
         transforms.set(stack[:place] + stack[place + 1 :])
 
 
-def announce_read(variable: Any) -> None:
+def announce_read(variable: Variable) -> None:
     for transform in reversed(transforms.get()):
         if transform.notice_variable(variable):
+            break
+
+
+def announce_value(x: Operand, user: str | None = None) -> None:
+    for transform in reversed(transforms.get()):
+        if transform.notice_value(x, user):
             break
 
 

@@ -1,7 +1,6 @@
 """Eager mode's store. A training loop calls the model for ever, so it must not grow."""
 
 import re
-import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +8,10 @@ from typing import Any
 from minigraph.core.errors import Location, blame
 from minigraph.core.resources import Resources
 from minigraph.core.store import Listener, Store, in_scope
-from minigraph.variables.variable_scopes import get_variable_scope, template_call
+from minigraph.core.transform import is_transformed
+from minigraph.variables.calls import layer_call
+from minigraph.variables.variable import Variable
+from minigraph.variables.variable_scopes import get_variable_scope
 
 
 class EagerStore(Store):
@@ -47,6 +49,11 @@ class EagerStore(Store):
         self._owned[key] = weakref.WeakKeyDictionary({o: d for o, d in owned.items() if d})
         return items
 
+    def discard(self, item: object) -> None:
+        super().discard(item)
+        for owned in self._owned.values():
+            owned.pop(item, None)
+
     # Steps. The program makes each one anew, and its updates have already run.
 
     def defer(self, compute: Callable[[], Any]) -> Any:
@@ -58,6 +65,9 @@ class EagerStore(Store):
     def forget_step(self, results: list[Any]) -> None:
         results.clear()
 
+    def may_differentiate(self) -> bool:
+        return is_transformed()
+
     def add_step_result(self, key: Any, tensor: Any) -> None:
         self._incomplete.add(key)
 
@@ -67,38 +77,36 @@ class EagerStore(Store):
 # A line, and the scope in which it ran, without the numbers that make `dense_1` out of `dense`.
 # So a helper function that serves first one network and then another does not repeat itself.
 Origin = tuple[Location, str]
+_REMEMBERED = 10_000
 
 
 class RepeatedCreation(Listener):
-    """Warns, once for a line, when it makes trainable variables again after an optimizer step."""
+    """Refuses a line that makes trainable variables inside a step, and did so in the last one."""
 
     def __init__(self) -> None:
-        self._steps = 0
-        self._origins: weakref.WeakKeyDictionary[Any, Origin] = weakref.WeakKeyDictionary()
-        self._made_at: dict[Origin, int] = {}  # The step count when it last made a variable.
-        self._trained: dict[Origin, int] = {}  # How often its variables were trained since.
-        self._warned: set[Location] = set()
+        self._origins: dict[int, Origin] = {}  # Of the latest variables made inside steps.
+        self._trained: dict[Origin, int] = {}  # How often a line's variables were trained since.
 
-    def note_training(self, variables: Sequence[Any]) -> None:
-        self._steps += 1
-        for origin in filter(None, set(map(self._origins.get, variables))):
-            self._trained[origin] = self._trained.get(origin, 0) + 1
+    def note_training(self, variables: Sequence[Variable]) -> None:
+        if self._origins:
+            for origin in {self._origins.get(v.number) for v in variables} & self._trained.keys():
+                self._trained[origin] += 1
 
-    def note_variable(self, variable: Any) -> None:
-        location = variable.location
-        if not variable.trainable or location in self._warned:
+    def note_variable(self, variable: Variable) -> None:
+        call = layer_call.get()
+        is_kept = call and not [*call.and_outer_ones()][-1].layer._made_in_step
+        if is_kept or not (
+            variable.trainable and is_transformed() and variable.store.checks_layers
+        ):
             return
-        origin = location, re.sub(r"_\d+\b", "", get_variable_scope().name)
-        again = self._made_at.get(origin, self._steps) < self._steps
-        # An object or template that was trained for several steps may simply have a successor.
-        has_owner = not variable.kept_by_store or template_call.get() is not None
-        new_model = self._trained.pop(origin, 0) > 1 and has_owner
-        self._origins[variable], self._made_at[origin] = origin, self._steps
-        if again and not new_model:
-            self._warned.add(location)
-            message = (
-                f"this line made new variables again ({variable.name}) after an optimizer step, so "
-                "training starts over in every step. Wrap the model in make_template, or call it "
-                "in variable_scope(name, reuse=AUTO_REUSE); make layer objects outside the step"
+        origin = variable.location, re.sub(r"_\d+\b", "", get_variable_scope().name)
+        if self._trained.get(origin) == 1:  # What was trained for longer may have a successor.
+            problem = (
+                "this line makes new variables in every step, so training would start over each "
+                "time. Wrap the model in make_template, or call it in variable_scope(name, "
+                "reuse=AUTO_REUSE); make layer objects outside the step"
             )
-            warnings.warn_explicit(message, UserWarning, *location)
+            raise blame(f"Variable {variable.name!r}", ValueError(problem))
+        if len(self._origins) > _REMEMBERED:
+            self._origins.clear()
+        self._origins[variable.number], self._trained[origin] = origin, 0

@@ -2,11 +2,12 @@
 
 import functools
 import operator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from minigraph.core.devices import GPU
+from minigraph.core.hints import Missing
 from minigraph.core.resources import on_host
 from minigraph.core.spec import Array, Spec, is_on_gpu
 from minigraph.core.tensor import Tensor
@@ -16,6 +17,9 @@ class EagerTensor(Tensor):
     """An array that ops share and nobody changes. Users only ever get copies of it."""
 
     __slots__ = ("array", "on_gpu")  # The second is set once the GPU has a copy.
+
+    if not TYPE_CHECKING:
+        name = op = Missing("only a graph's tensors have that, and this one is eager")
 
     def __init__(self, array: Array, spec: Spec) -> None:
         self.array, self.spec = array, spec

@@ -15,6 +15,7 @@ from minigraph.core.spec import Array, Shape, Spec
 from minigraph.core.store import Names, Store
 from minigraph.core.tensor import Operand, Tensor, registry
 from minigraph.graph.operation import Operation, ancestors, session_for
+from minigraph.graph.updates import updates_behind
 from minigraph.ops.identity import const
 
 _waiting_for: Scoped[tuple[Operation, ...]] = Scoped("control dependencies", ())
@@ -130,6 +131,9 @@ class GraphMode(Mode):
         return registry["While"].record(self, condition, body, state, shapes)
 
     # Gradients
+
+    def updates_behind(self, gradients: Sequence[Tensor]) -> list[Any]:
+        return updates_behind(self.store, gradients) if self.store.tied_updates else []
 
     def history(self, targets: Sequence[Tensor]) -> Sequence[Call]:
         try:

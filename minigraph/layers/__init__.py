@@ -1,5 +1,8 @@
 """Layers, as classes and as functions."""
 
+import typing as _typing
+
+from minigraph.core import hints as _hints
 from minigraph.layers.attention import MultiHeadAttention
 from minigraph.layers.base import Layer
 from minigraph.layers.convolution import (
@@ -45,3 +48,8 @@ __all__ = [
     "conv1d", "conv2d", "conv2d_transpose", "dense", "dropout", "flatten", "max_pooling2d",
     "separable_conv2d",
 ]  # fmt: skip
+
+if not _typing.TYPE_CHECKING:  # A checker that saw this would accept any misspelt name.
+
+    def __getattr__(name: str) -> _typing.NoReturn:
+        raise _hints.missing_name(__name__, name)

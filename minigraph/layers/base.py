@@ -2,39 +2,49 @@
 
 from __future__ import annotations
 
+import operator
 import re
-from collections.abc import Callable, Mapping
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 
 from minigraph import nest
 from minigraph.core import dtypes
-from minigraph.core.annotations import free_form
+from minigraph.core.advice import assume
+from minigraph.core.annotations import ArrayLike, free_form
 from minigraph.core.context import Binding
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame, with_short_traceback
+from minigraph.core.hints import LayerHints, is_users_attribute
 from minigraph.core.mode import NOTHING, current_mode, use_mode
 from minigraph.core.scopes import name_prefix, name_scope
-from minigraph.core.store import Names
+from minigraph.core.spec import Array
+from minigraph.core.store import GraphKeys, Names, announce_save
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike
+from minigraph.core.transform import is_transformed
+from minigraph.layers import calling
 from minigraph.layers.arguments import InitializerOrName, read_initializer
-from minigraph.layers.contents import describe
-from minigraph.layers.weights import Weights
+from minigraph.layers.contents import Contents, Paths, describe
+from minigraph.layers.weights import PathLike, load, read_weights, write_weights
 from minigraph.ops.identity import cast
 from minigraph.ops.shapes import shape as shape_of
-from minigraph.variables.collections import LayerCall, layer_call, shared_variables
+from minigraph.variables.calls import LayerCall, Records, held_still, layer_call
+from minigraph.variables.collections import shared_variables, unfrozen
 from minigraph.variables.constraints import Constraint
+from minigraph.variables.copying import Stateful
 from minigraph.variables.partitioned import PartitionedVariable, parts_of
-from minigraph.variables.regularizers import Regularizer
+from minigraph.variables.regularizers import Penalty, Regularizer
 from minigraph.variables.sharing import get_variable
+from minigraph.variables.state import load_all
 from minigraph.variables.variable import (
     Variable,
     VariableAggregation,
     VariableSynchronization,
     is_trainable,
+    numbers,
 )
 from minigraph.variables.variable_scopes import (
     AUTO_REUSE,
@@ -44,6 +54,10 @@ from minigraph.variables.variable_scopes import (
     reenter,
     variable_scope,
 )
+
+if TYPE_CHECKING:
+    from minigraph.graph.session import Session
+    from minigraph.variables.calls import Update
 
 Inputs = TensorLike | Mapping[Any, Any]
 
@@ -62,17 +76,21 @@ class _Computing(Protocol[Output]):
     def call(self) -> Callable[..., Output]: ...
 
 
-class Layer(Weights):
+class Layer(Stateful, LayerHints):
     """Subclass it: make variables with `add_weight` in `build`, and compute in `call`.
 
     Its `dtype` defaults to that of its first input. Layers and variables in its attributes, even
-    inside lists and dicts, count as its own, unless `setting_names` has the attribute's name. So
-    do the variables that `call` gets from `get_variable`, or through layers that it makes.
+    inside containers and wrappers, count as its own, unless `setting_names` has the attribute's
+    name. So do the variables that `call` gets from `get_variable`, or through layers that it makes.
+    A graph's values are in the `session` that a method is given, or in the default one.
     """
 
     has_variables = True  # If not, it needs no variable scope.
     needs_floats = False  # If so, another input is refused before any variable is made.
     is_functional = False  # If so, nobody holds the layer, and the store keeps its variables.
+    needs_training = False  # If so, training it without ever saying `training` is an error.
+    setting_names: tuple[str, ...] = ()  # Attributes in which a variable is only a setting.
+    _list_name = ""  # An attribute that paths leave out, as in `head.1.bias`.
 
     def __init__(
         self,
@@ -85,16 +103,37 @@ class Layer(Weights):
     ) -> None:
         self._stem = name or _snake_case(type(self).__name__)
         self.built, self._is_named = False, bool(name)
-        name = name or current_mode().store.part(_LayerNames).unique(self._stem)
-        super().__init__(name, trainable)
+        self.name = name or current_mode().store.part(_LayerNames).unique(self._stem)
+        self._trainable, self._own, self._number = trainable, Records(), next(numbers)
         self.dtype = None if dtype is None else dtypes.as_dtype(dtype)
         self.activity_regularizer, self._reuse = activity_regularizer, _reuse
         self._scope: Any = _scope or (self._stem if _reuse else None)
         self.make_variable: Callable[..., Any] = get_variable
-        self._made_in_call = False
+        self._made_in_call, self._made_in_step = False, is_transformed()
         if call := layer_call.get():
             self._made_in_call = call.layer.built  # Else `build` is making it, to keep.
             call.new_layers.append(self)
+
+    if not TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: object) -> None:
+            if name == "training" or isinstance(getattr(self, name, None), Variable):
+                self._check_assignment(name, value)
+            super().__setattr__(name, value)
+
+    def _check_assignment(self, name: str, value: object) -> None:
+        """Refuse an assignment that would not do what it says."""
+        old, problem = getattr(self, name, None), ""
+        if name == "training" and not is_users_attribute(type(self), name):
+            problem = "it is an argument of each call, as in layer(x, training=True)"
+        elif isinstance(old, Variable) and old in self._own.weights and old is not value:
+            if isinstance(value, Variable) or value is None:
+                if sum(x is old for x in vars(self).values()) == 1:
+                    del self._own.weights[old]
+            elif not layer_call.get():  # A call may put a tensor there that it computes from it.
+                problem = f"that would hide a variable; write layer.{name}.assign(value)"
+        if problem and current_mode().store.checks_layers:
+            raise blame(f"`{name}` of {type(self).__name__}", AttributeError(problem))
 
     # What subclasses define
 
@@ -120,24 +159,30 @@ class Layer(Weights):
         scope: str | VariableScope | None = None,
         **kwargs: Any,
     ) -> Output:
-        """Build the layer if need be, and call it. The first call may choose its `scope`."""
+        """Build the layer if need be, and call it. The first call may choose its `scope`.
+
+        `training` reaches the layers that this one calls, unless a call of theirs says otherwise.
+        """
         assert isinstance(self, Layer)
         if waiting := self._own.waiting:
             return waiting.first_call(
                 lambda: Layer.__call__(self, inputs, *args, scope=scope, **kwargs)
             )
+        mode, outer = current_mode(), layer_call.get()
+        if type(inputs) is not mode.ready_type:
+            if (responsible := mode.responsible_for(nest.flatten(inputs))) is not mode:
+                with use_mode(responsible):
+                    return Layer.__call__(self, inputs, *args, scope=scope, **kwargs)
+            inputs = self._convert(inputs)
         if scope is not None and not isinstance(self._scope, VariableScope):
             self._scope = scope
-        outer, mode = layer_call.get(), current_mode()
-        is_ready = type(inputs) is mode.ready_type
-        responsible = mode if is_ready else mode.responsible_for(nest.flatten(inputs))
-        with (
-            NOTHING if responsible is mode else use_mode(responsible),
-            self._begin_call(outer) as call,
-        ):
-            inputs = inputs if is_ready else self._convert(inputs)
+        call = LayerCall(self, outer, (inputs, args, kwargs))
+        is_lost = self not in call.taking_part and calling.join(call)
+        if kwargs or args or calling.training_position(type(self)) is not None:
+            args = calling.settle_training(call, args, kwargs)
+        with Binding(layer_call, call):
             if outer and self.has_variables and not isinstance(self._scope, VariableScope):
-                self._take_scope_among(outer.owner.inner_scopes)
+                self._take_scope_among(outer.layer._own.inner_scopes)
             op_names, variable_names = self._scopes()
             with op_names, variable_names:
                 if not self.built:
@@ -146,25 +191,21 @@ class Layer(Weights):
                 outputs = self.call(inputs, *args, **kwargs)
                 if self.activity_regularizer:
                     self.add_loss(nest.map_structure(self._activity_loss, outputs))
+                if call.updates:
+                    outputs = calling.tie_updates(call, outputs)
             if call.new_layers:
                 self._adopt(call.new_layers)
             if not self._trainable:
                 self._spread_freeze()
+        if is_lost:
+            calling.refuse_lost(call)
+        if not outer and call.undecided:
+            calling.note_undecided(call)
         return outputs
 
     def apply(self, inputs: Inputs, *args: Any, **kwargs: Any) -> Any:
         """The same as calling the layer."""
         return self(inputs, *args, **kwargs)
-
-    def _begin_call(self, outer: LayerCall | None) -> Binding[Any]:
-        """Join the outermost call, or start one. Eagerly, that ends the last step's losses."""
-        layers = outer.taking_part if outer else set()
-        if self not in layers:
-            for layer in self._contents():
-                if layer._own.step_losses and layer not in layers:
-                    current_mode().forget_step(layer._own.step_losses)
-                layers.add(layer)
-        return Binding(layer_call, LayerCall(self._own, self, layers, []))
 
     def _activity_loss(self, output: Tensor) -> Tensor | None:
         """The loss is for one example, so that it does not grow with the batch."""
@@ -176,35 +217,49 @@ class Layer(Weights):
         if isinstance(inputs, Operand):
             return inputs.as_tensor()
         leaves = nest.flatten(inputs)
-        if isinstance(inputs, (np.ndarray, np.generic)) or (
-            leaves and all(isinstance(x, (int, float)) for x in leaves)
-        ):
+        if _is_array(inputs) or (leaves and all(isinstance(x, (int, float)) for x in leaves)):
             floats = self.dtype and self.dtype.is_floating and np.asarray(inputs).dtype.kind == "f"
             return convert_to_tensor(inputs, self.dtype if floats else None)
-        return nest.map_structure(
-            lambda x: self._convert(x) if isinstance(x, (Operand, np.ndarray)) else x, inputs
-        )
+        return nest.map_structure(lambda x: self._convert(x) if _is_array(x) else x, inputs)
 
     def _build_for(self, inputs: Any, outer: LayerCall | None) -> None:
         # A twin's layers must not find the original's variables.
         if outer and self._own.private_table is None:
-            self._own.private_table = outer.owner.private_table
+            self._own.private_table = outer.layer._own.private_table
         tensors = [leaf for leaf in nest.flatten(inputs) if isinstance(leaf, Operand)]
         floats = bool(tensors) and tensors[0].dtype.is_floating
+        dtype, named, start = self.dtype, set(self._own.named), next(numbers)
         if self.dtype is None and floats:
             self.dtype = tensors[0].dtype
         try:
             if self.needs_floats and not floats:
                 raise TypeError("needs floating-point inputs; try cast()")
             self.build(nest.map_structure(lambda x: getattr(x, "shape", None), inputs))
-        except (TypeError, ValueError) as error:
-            blame(f"{type(self).__name__} {self.name!r}", error)
+        except BaseException as error:
+            self.built, self.dtype = False, dtype
+            self._withdraw(self._own.named.keys() - named, start)
+            if isinstance(error, (TypeError, ValueError)):
+                blame(f"{type(self).__name__} {self.name!r}", error)
             raise
         self.built = self._own.was_built = True
         if outer and self in outer.new_layers and not outer.layer.trainable:
             self._trainable = False
         if not self._trainable:
             self._spread_freeze()
+
+    def _withdraw(self, names: set[str], start: int) -> None:
+        """Forget the variables that a failed `build` has got, so that it can be tried again."""
+        own = self._own
+        for name in names:
+            parts = parts_of([got := own.named.pop(name)])
+            for variable in parts:
+                own.weights.pop(variable, None)
+                own.gathered.pop(variable, None)
+            vars(self).update({key: None for key, x in vars(self).items() if x is got})
+            if parts[0].number > start:  # Else it is another layer's, and only shared.
+                del shared_variables()[name]
+                for variable in parts:
+                    variable.withdraw()
 
     def _scopes(self) -> tuple[Any, Any]:
         """Return the two blocks in which this layer's ops and its variables are named."""
@@ -276,7 +331,7 @@ class Layer(Weights):
         initializer = read_initializer(type(self).__name__, initializer)
         is_value = initializer is not None and not callable(initializer)
         call = layer_call.get()  # Unless it is another layer's, which must not list the variable.
-        call = call if call and call.layer is self else LayerCall(self._own, self, set(), [])
+        call = call if call and call.layer is self else LayerCall(self, None)
         with (
             variable_scope(scope, reuse=self._reuse, auxiliary_name_scope=False),
             Binding(layer_call, call),
@@ -301,6 +356,203 @@ class Layer(Weights):
 
     add_variable = add_weight
 
+    # What it holds
+
+    def all_layers(self) -> list[Layer]:
+        """Return this layer and those nested in it, each once, outer ones first."""
+        return list(Contents(self).layers)
+
+    def _adopt(self, layers: Iterable[Layer]) -> None:
+        """Take over from the layers that a call has made and not kept in an attribute."""
+        own, nested = self._own, Contents(self).layers
+        for layer in (inner for each in layers for inner in each.all_layers()):
+            if layer not in nested:
+                nested[layer] = []
+                own.named |= layer._own.named
+                variables = (
+                    *layer._own.weights,
+                    *Contents(layer).layers[layer],
+                    *layer._own.gathered,
+                )
+                own.gathered |= dict.fromkeys(variables)
+                own.updates += layer._own.updates
+                own.step_losses += layer._own_losses()
+
+    # Freezing
+
+    @property
+    def trainable(self) -> bool:
+        """If it is False, the layer lists no trainable variables and makes no updates.
+
+        Optimizers then leave its variables alone, unless they are told to train them.
+        """
+        return assume(self, "_trainable")
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        for layer, in_attributes in Contents(self).layers.items():
+            layer._own.got_trainable = True
+            layer._set_trainable(value, in_attributes)
+
+    def _set_trainable(self, value: bool, in_attributes: list[Variable]) -> None:
+        assume(self, "_trainable")  # A trace that sets it depends on what it was before.
+        if self._own.updates and bool(value) != bool(self._trainable):
+            updates = self._own.updates
+            collected = updates[0].graph.store.editable(GraphKeys.UPDATE_OPS)
+            others = [op for op in collected if op not in updates]
+            collected[:] = others + updates if value else others
+        self._trainable, added = value, self._own.weights
+        for variable in (*added, *in_attributes, *self._own.gathered):
+            variable.freeze(not value)
+            if value and added.get(variable):  # It may have been made while the layer was frozen.
+                variable.make_trainable()
+
+    def _spread_freeze(self) -> None:
+        """Freeze what this frozen layer has come to hold since it was frozen."""
+        assume(self, "_trainable")  # A tape must watch its variables once it thaws.
+        for layer, in_attributes in Contents(self).layers.items():
+            if layer is self:
+                # What `add_weight` gave it is untrainable, or shared with a layer that learns.
+                for variable in (*in_attributes, *self._own.gathered):
+                    if variable not in self._own.weights:
+                        variable.freeze(True)
+            elif layer._trainable and not layer._own.got_trainable:
+                layer._set_trainable(False, in_attributes)
+
+    # The variables that it holds
+
+    @property
+    def variables(self) -> list[Variable]:
+        """Those that were made to learn, then the others. Freezing does not change the order."""
+        return list(Contents(self).variables())
+
+    @property
+    def trainable_variables(self) -> list[Variable]:
+        if not self._trainable:
+            self._spread_freeze()
+        # A trace notices a freeze through `unfrozen`, and a thaw through `trainable`.
+        return unfrozen(
+            variable
+            for variable, layer in Contents(self).variables().items()
+            if (layer._trainable or layer.trainable)
+            and layer._own.weights.get(variable, variable.trainable)
+        )
+
+    @property
+    def non_trainable_variables(self) -> list[Variable]:
+        trainable = set(self.trainable_variables)
+        return [variable for variable in self.variables if variable not in trainable]
+
+    weights = variables
+    trainable_weights = trainable_variables
+    non_trainable_weights = non_trainable_variables
+
+    def count_params(self) -> int:
+        """Return how many numbers the variables hold, trainable or not."""
+        return sum(variable.shape.num_elements() or 0 for variable in self.variables)
+
+    # Updates and losses
+
+    def add_update(self, updates: Any, inputs: Any = None) -> None:
+        """Declare ops, or functions that make them, as part of each training step.
+
+        Eagerly they run at once. A graph lists them in `updates` and in the collection
+        `UPDATE_OPS`, and runs them with an optimizer's step that learns from this call. A frozen
+        layer does not call the functions.
+        """
+        if self.trainable and self not in held_still.get():
+            made = [update() if callable(update) else update for update in nest.flatten(updates)]
+            ops = [op for op in nest.flatten(made) if op is not None]
+            store, call = current_mode().store, layer_call.get()
+            if pending := store.add_update(ops, GraphKeys.UPDATE_OPS):
+                self._own.updates += pending
+                if call:
+                    call.updates += pending
+                else:  # They go with any step that uses the layer's variables.
+                    store.tie_updates([v.anchor for v in self.variables], self, pending)
+
+    @property
+    def updates(self) -> list[Update]:
+        """The update ops that this layer and those nested in it have added to a graph."""
+        return [op for layer in self.all_layers() if layer.trainable for op in layer._own.updates]
+
+    def add_loss(self, losses: Any, inputs: Any = None) -> None:
+        """Add terms to `losses`: tensors from this call, or functions of no arguments."""
+        for loss in nest.flatten(losses):
+            if callable(loss):
+                self._own.loss_functions.append(_LossFunction(self.name, loss))
+            elif loss is not None:
+                self._own.step_losses.append(loss := convert_to_tensor(loss))
+                if call := layer_call.get():
+                    call.losses.append(loss)
+                current_mode().store.add_step_result(GraphKeys.REGULARIZATION_LOSSES, loss)
+
+    @property
+    def losses(self) -> list[Tensor]:
+        """The regularizers' losses and those from `add_loss`; eagerly, of the latest call."""
+        losses = [variable.regularization_loss() for variable in self.variables]
+        for layer in self.all_layers():
+            losses += layer._own_losses()
+        return [loss for loss in losses if loss is not None]
+
+    def _own_losses(self) -> list[Tensor]:
+        values = [each() for each in self._own.loss_functions]
+        return [loss for loss in values if loss is not None] + self._own.step_losses
+
+    # Getting values out and in
+
+    def get_weights(self, session: Session | None = None) -> list[Any]:
+        """Return copies of the values of `variables`."""
+        return [variable.eval(session) for variable in self.variables]
+
+    def set_weights(self, weights: Sequence[ArrayLike], session: Session | None = None) -> None:
+        """Load values in the order of `get_weights`. If one does not fit, none is loaded."""
+        variables = self.variables
+        if len(weights) != len(variables):
+            problem = f"has {len(variables)} variables, but got {len(weights)} arrays"
+            advice = "" if self.built else "; call it once to build it"
+            raise blame(f"Layer {self.name!r}", ValueError(problem + advice))
+        load_all(dict(zip(variables, weights, strict=True)), session)
+
+    def named_variables(self) -> dict[str, Variable]:
+        """Return the variables by the attributes that lead to them, as in `blocks.0.kernel`."""
+        return Paths(self).variables
+
+    def state_dict(self, session: Session | None = None) -> dict[str, Array]:
+        """Return copies of the values of `named_variables()`, and of any that wait for a call."""
+        paths = Paths(self)
+        state = {path: np.asarray(v.eval(session)) for path, v in paths.variables.items()}
+        for layer, prefix in paths.layers.items():
+            if waiting := layer._own.waiting:
+                there = Paths(waiting.model).layers[layer]
+                for path, value in waiting.values.items():
+                    if path.startswith(there):
+                        state[prefix + path.removeprefix(there)] = value.copy()
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any], session: Session | None = None) -> None:
+        """Load all the values, or none and list each key that is missing, unexpected or misshapen.
+
+        Values for layers that are not built yet wait for the first call, which does the checking.
+        In a graph they become the variables' initial values.
+        """
+        if not isinstance(state, Mapping) or not all(isinstance(key, str) for key in state):
+            problem = "needs a dict of arrays by their paths, as `state_dict()` gives"
+            raise blame("load_state_dict", TypeError(problem))
+        load(self, state, session)
+
+    def save_weights(self, path: PathLike, session: Session | None = None) -> None:
+        """Write `state_dict()` to a `.safetensors` file. If that fails, the old file stays."""
+        if not (state := self.state_dict(session)) and not self.built:
+            problem = "has no weights to save yet; call it once to build it"
+            raise blame(f"Layer {self.name!r}", ValueError(problem))
+        write_weights(state, path)
+        announce_save(self.variables, session)
+
+    def load_weights(self, path: PathLike, session: Session | None = None) -> None:
+        """Do `load_state_dict` with the arrays in a `.safetensors` file."""
+        self.load_state_dict(read_weights(path), session)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A twin keeps its own variables, and not those of the model around the original."""
         vars(self).update(state)
@@ -321,3 +573,20 @@ def _op_names(name: str) -> Binding[Any]:
 def _snake_case(name: str) -> str:
     """`MaxPooling2D` gives `max_pooling2d`, and `LSTMCell` gives `lstm_cell`."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[^_])(?=[A-Z][a-z])", "_", name).lower().lstrip("_")
+
+
+def _is_array(value: object) -> bool:
+    return hasattr(type(value), "__array__")
+
+
+class _LossFunction:
+    def __init__(self, name: str, function: Callable[[], Any]) -> None:
+        self.name, self.function = name, function
+        self.penalty = Penalty(self, operator.methodcaller("function"))
+
+    def __call__(self) -> Tensor | None:
+        return self.penalty.value(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A twin's loss joins the collection too."""
+        _LossFunction.__init__(self, state["name"], state["function"])

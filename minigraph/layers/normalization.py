@@ -108,7 +108,7 @@ class BatchNormalization(Layer):
 
     With `training`, a bool or a tensor, the mean and variance are the batch's, and update the
     moving ones; otherwise the moving ones are used. In a graph the updates go to `UPDATE_OPS`, and
-    run only when asked for. An empty batch updates nothing.
+    run with the optimizer's step. An empty batch updates nothing.
 
     `fused` applies to images with their channels first or last, where it is the default: then the
     moving variance is the unbiased one. `renorm` corrects each batch towards moving statistics.
@@ -119,7 +119,7 @@ class BatchNormalization(Layer):
     [-1.  1.]
     """
 
-    needs_floats = True
+    needs_floats = needs_training = True
     setting_names = ("momentum", "renorm_momentum", "renorm_clipping")
 
     def __init__(

@@ -13,7 +13,7 @@ from minigraph.layers.base import Layer
 class Sequential(Layer):
     """Applies layers, or plain functions such as `nn.relu`, one after the other.
 
-    It passes `training` on to those that take it. `model[0]` is its first layer, and `model[:-1]`
+    Functions that take `training` get it too. `model[0]` is its first layer, and `model[:-1]`
     a `Sequential` of all but the last, with the same variables.
 
     >>> model = mg.layers.Sequential([mg.layers.Dense(16), mg.nn.relu, mg.layers.Dense(2)])

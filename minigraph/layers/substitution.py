@@ -10,14 +10,14 @@ from minigraph.core.errors import blame
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Attributes, Effect, Op
 from minigraph.core.spec import compatible
-from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.transform import Transform, transforming
 from minigraph.layers.base import Layer
-from minigraph.layers.contents import held_still
 from minigraph.ops import handles
 from minigraph.ops.gathering import gather
 from minigraph.ops.identity import identity
 from minigraph.transforms.custom import custom_gradient_op
+from minigraph.variables.calls import held_still
 from minigraph.variables.variable import Variable
 
 
@@ -29,6 +29,14 @@ class Substitution(Transform):
 
     def notice_variable(self, variable: Any) -> bool:
         return variable.anchor in self._stand_ins
+
+    def notice_value(self, x: Operand, user: str | None) -> None:
+        if isinstance(x, Variable) and x.anchor in self._stand_ins:
+            problem = (
+                f"Python reads {x.name!r}, whose own value is not the one that was given. Use "
+                "the variable in ops instead, or read variable.read_value().numpy()"
+            )
+            raise blame("functional_call", TypeError(problem))
 
     def apply(
         self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, name: str | None

@@ -1,9 +1,11 @@
-"""Getting a model's weights out and in: as a list, by path, or through a file."""
+"""A model's weights by path: in a file, and on their way into its variables."""
+
+from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,13 +14,16 @@ from minigraph.core.files import replacing
 from minigraph.core.op import Attributes, Op
 from minigraph.core.scopes import init_scope
 from minigraph.core.spec import Array
-from minigraph.core.store import announce_save
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import Transform, transforming
-from minigraph.layers.contents import Container, Paths
-from minigraph.variables.collections import layer_call
+from minigraph.layers.contents import Paths
+from minigraph.variables.calls import layer_call
 from minigraph.variables.state import load_all
 from minigraph.variables.variable import Variable
+
+if TYPE_CHECKING:
+    from minigraph.graph.session import Session
+    from minigraph.layers.base import Layer
 
 # Arrays by name in a `.safetensors` file, the format of most published weights.
 
@@ -50,18 +55,18 @@ def read_weights(path: PathLike) -> dict[str, Array]:
 # Loading values into a model by path, all or none, though its variables may not exist yet.
 
 
-def load(model: Any, values: Mapping[str, Any], session: Any) -> None:
+def load(model: Layer, values: Mapping[str, Any], session: Session | None) -> None:
     loading, paths = Loading(model, values), Paths(model)
     loading.require_fit(paths)
     for layer in paths.layers:
         if earlier := layer._own.waiting:
             earlier.leave(layer)
-    now = {variable: loading.values.pop(path) for path, variable in paths.variables.items()}
+    loading.loaded = {path: loading.values.pop(path) for path in paths.variables}
+    now = {variable: loading.loaded[path] for path, variable in paths.variables.items()}
     if model.built:
         load_all(now, session)
     else:
         loading.start_at(now, session)
-    loading.loaded.update(paths.variables)
     loading.wait(paths)
 
 
@@ -72,9 +77,9 @@ class Loading(Transform):
     paths. So this transform watches that call, and loads each variable just before its first use.
     """
 
-    def __init__(self, model: Any, values: Mapping[str, Any]) -> None:
+    def __init__(self, model: Layer, values: Mapping[str, Any]) -> None:
         self.model, self.values = model, {path: np.array(x) for path, x in values.items()}
-        self.loaded: set[str] = set()
+        self.loaded: dict[str, Array] = {}
         self._layers = Paths(model).layers
         self._left: tuple[str, ...] = ()  # The paths of layers that were replaced, or loaded again.
         self._settled: set[Tensor] = set()  # The handles of variables that are loaded, or used.
@@ -85,12 +90,13 @@ class Loading(Transform):
 
     def require_fit(self, paths: Paths, used: Collection[Tensor] = ()) -> None:
         """Raise an error that lists every key that is wrong, as far as that can be known yet."""
-        problems = []
+        problems = self._untie(paths)
         for path, variable in paths.variables.items():
             if path in self.values:
-                late = [f"too late: {path} was used before the model held it; build, then load"]
-                late *= variable.anchor in used
-                problems += misfit(path, variable, self.values[path]) or late
+                problems += (found := misfit(path, variable, self.values[path]))
+                if variable.anchor in used and not found:
+                    late = "was used before the model held it; build, then load"
+                    problems.append(f"too late: {path} {late}")
             elif path not in self.loaded and not path.startswith(self._left):
                 problems.append(f"missing: {path}")
         for path in self.values:
@@ -100,6 +106,18 @@ class Loading(Transform):
             lines = "\n  ".join(["the weights do not fit, so none was loaded", *problems])
             raise blame(f"Layer {self.model.name!r}", ValueError(lines))
 
+    def _untie(self, paths: Paths) -> list[str]:
+        """Put each tied weight under its first path, and list those whose values differ."""
+        problems = []
+        for path in list(self.values):
+            if (first := paths.first_path(path)) != path:
+                known = self.loaded.get(first, self.values.get(first, self.values[path]))
+                if not np.array_equal(known, self.values[path], equal_nan=True):
+                    problems.append(f"tied: {path} is {first}, but their values differ")
+                elif (value := self.values.pop(path)) is known:
+                    self.values[first] = value
+        return problems
+
     def wait(self, paths: Paths) -> None:
         """Have the next call of any unbuilt layer come to `first_call`."""
         if self.values or not self.model.built:
@@ -107,7 +125,7 @@ class Loading(Transform):
                 if not (layer.built or prefix.startswith(self._left)):
                     layer._own.waiting = self
 
-    def leave(self, layer: Any) -> None:
+    def leave(self, layer: Layer) -> None:
         layer._own.waiting = None
         self._left += (self._layers.get(layer) or Paths(self.model).layers.get(layer, ""),)
         self.values = {p: x for p, x in self.values.items() if not p.startswith(self._left)}
@@ -143,21 +161,21 @@ class Loading(Transform):
     ) -> Any:
         if new := {x for x in inputs if x.dtype.is_ref} - self._settled:
             call = layer_call.get()
-            self._load_what_exists(self._settled, call and call.owner)
+            self._load_what_exists(self._settled, call.layer if call else None)
             self._settled |= new
         return op(*inputs, name=name, **attributes)
 
-    def _load_what_exists(self, settled: set[Tensor], running: Any = None) -> Paths:
-        paths = Paths(self.model, running)
+    def _load_what_exists(self, settled: set[Tensor], running: Layer | None = None) -> Paths:
+        self._untie(paths := Paths(self.model, running))
         for path, variable in paths.variables.items():
             waits = path in self.values and variable.anchor not in settled
             if waits and not misfit(path, variable, self.values[path]):
-                self.start_at({variable: self.values.pop(path)})
-                self.loaded.add(path)
+                self.loaded[path] = self.values.pop(path)
+                self.start_at({variable: self.loaded[path]})
                 settled.add(variable.anchor)
         return paths
 
-    def start_at(self, values: dict[Variable, Array], session: Any = None) -> None:
+    def start_at(self, values: dict[Variable, Array], session: Session | None = None) -> None:
         """Load variables. In a graph, which may have no session yet, change their initializers."""
         with init_scope():
             for variable, value in values.items():
@@ -189,62 +207,3 @@ def misfit(path: str, variable: Variable, value: Array) -> list[str]:
     except (TypeError, ValueError):
         return [f"of the wrong type: {path} is {value.dtype}, but the variable is {variable.dtype}"]
     return []
-
-
-# Getting a model's weights out and in: as a list, by path, or through a file.
-
-
-class Weights(Container):
-    """The part of `Layer` that moves values. A graph's are in `session`, or in the default one."""
-
-    def get_weights(self, session: Any = None) -> list[Any]:
-        """Return copies of the values of `variables`."""
-        return [variable.eval(session) for variable in self.variables]
-
-    def set_weights(self, weights: Sequence[Any], session: Any = None) -> None:
-        """Load values in the order of `get_weights`. If one does not fit, none is loaded."""
-        variables = self.variables
-        if len(weights) != len(variables):
-            problem = f"has {len(variables)} variables, but got {len(weights)} arrays"
-            advice = "" if self.built else "; call it once to build it"
-            raise blame(f"Layer {self.name!r}", ValueError(problem + advice))
-        load_all(dict(zip(variables, weights, strict=True)), session)
-
-    def named_variables(self) -> dict[str, Variable]:
-        """Return the variables by the attributes that lead to them, as in `blocks.0.kernel`."""
-        return Paths(self).variables
-
-    def state_dict(self, session: Any = None) -> dict[str, Array]:
-        """Return copies of the values of `named_variables()`, and of any that wait for a call."""
-        paths = Paths(self)
-        state = {path: np.asarray(v.eval(session)) for path, v in paths.variables.items()}
-        for layer, prefix in paths.layers.items():
-            if waiting := layer._own.waiting:
-                there = Paths(waiting.model).layers[layer]
-                for path, value in waiting.values.items():
-                    if path.startswith(there):
-                        state[prefix + path.removeprefix(there)] = value.copy()
-        return state
-
-    def load_state_dict(self, state: Mapping[str, Any], session: Any = None) -> None:
-        """Load all the values, or none and list each key that is missing, unexpected or misshapen.
-
-        Values for layers that are not built yet wait for the first call, which does the checking.
-        In a graph they become the variables' initial values.
-        """
-        if not isinstance(state, Mapping) or not all(isinstance(key, str) for key in state):
-            problem = "needs a dict of arrays by their paths, as `state_dict()` gives"
-            raise blame("load_state_dict", TypeError(problem))
-        load(self, state, session)
-
-    def save_weights(self, path: PathLike, session: Any = None) -> None:
-        """Write `state_dict()` to a `.safetensors` file. If that fails, the old file stays."""
-        if not (state := self.state_dict(session)) and not self.built:
-            problem = "has no weights to save yet; call it once to build it"
-            raise blame(f"Layer {self.name!r}", ValueError(problem))
-        write_weights(state, path)
-        announce_save(self.variables, session)
-
-    def load_weights(self, path: PathLike, session: Any = None) -> None:
-        """Do `load_state_dict` with the arrays in a `.safetensors` file."""
-        self.load_state_dict(read_weights(path), session)

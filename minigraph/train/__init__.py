@@ -1,22 +1,14 @@
 """Training: optimizers, schedules, averages and checkpoints."""
 
+import typing as _typing
+
+from minigraph.core import hints as _hints
 from minigraph.ops.updates import (
     resource_apply_adam,
     resource_apply_momentum,
     resource_sparse_apply_momentum,
 )
 from minigraph.train.averaging import ExponentialMovingAverage
-from minigraph.train.checkpoints.folder import (
-    NewCheckpointReader,
-    checkpoint_exists,
-    get_checkpoint_state,
-    latest_checkpoint,
-    list_variables,
-    load_checkpoint,
-    load_variable,
-)
-from minigraph.train.checkpoints.matching import init_from_checkpoint
-from minigraph.train.checkpoints.saver import Saver
 from minigraph.train.device_setter import replica_device_setter
 from minigraph.train.optimizer import Optimizer
 from minigraph.train.optimizers import (
@@ -50,3 +42,28 @@ __all__ = [
     "polynomial_decay", "replica_device_setter", "resource_apply_adam", "resource_apply_momentum",
     "resource_sparse_apply_momentum",
 ]  # fmt: skip
+
+if _typing.TYPE_CHECKING:
+    from minigraph.train.checkpoints import (
+        NewCheckpointReader,
+        Saver,
+        checkpoint_exists,
+        get_checkpoint_state,
+        init_from_checkpoint,
+        latest_checkpoint,
+        list_variables,
+        load_checkpoint,
+        load_variable,
+    )
+else:  # A checker that saw this would accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise _hints.missing_name(__name__, name)
+        from minigraph.train import checkpoints  # They are loaded when they are first used.
+
+        return getattr(checkpoints, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

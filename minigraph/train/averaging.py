@@ -94,7 +94,7 @@ class ExponentialMovingAverage(Stateful):
         name: str = "ExponentialMovingAverage",
     ) -> None:
         self.name, self._decay, self._num_updates = name, decay, num_updates
-        self._zero_debias, self._averages = zero_debias, Slots()
+        self._zero_debias, self._averages = zero_debias, Slots(is_optimizer_state=False)
 
     def apply(self, var_list: Iterable[Any] | None = None) -> Any:
         """Update the averages of some variables, by default the trainable ones.
@@ -119,19 +119,19 @@ class ExponentialMovingAverage(Stateful):
         return assign(self._average_for(value), value, decay)
 
     def _average_for(self, value: Any) -> Variable:
-        if value not in self._averages:
+        if not self._averages.of(value):
             with init_scope():
                 if isinstance(value, Variable):
                     start = value.initialized_value()
                     value.store.add_for(GraphKeys.MOVING_AVERAGE_VARIABLES, value)
                 else:
                     start = zeros(value.shape, value.dtype)
-                self._averages.make(value, start, self.name, is_optimizer_state=False)
-        return self._averages[value]
+                self._averages.slot(value, "average", start, self.name)
+        return self._averages.of(value)["average"]
 
     def average(self, var: Any) -> Variable | None:
         """Return the variable that holds the average, or None."""
-        return self._averages.get(var)
+        return self._averages.of(var).get("average")
 
     def average_name(self, var: Variable) -> str:
         """Return the name of the average in a checkpoint."""

@@ -2,7 +2,6 @@
 
 import reprlib
 import types
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -66,8 +65,25 @@ def in_arguments(pairs: Sequence[Any], global_step: Any) -> Exception | None:
     return None
 
 
-def no_variables(loss: Any) -> Exception:
-    if callable(loss):
+def require_training_flag(optimizer: str, variable: Variable) -> None:
+    for layer in variable.undecided:
+        if layer._trainable and not layer._own.got_training:
+            problem = (
+                f"{variable.name!r} is being trained, but no call has told the "
+                f"{type(layer).__name__} layer {layer.name!r} so. Call the model with "
+                "training=True; or with training=False, if that layer is to act as at inference"
+            )
+            raise blame(optimizer, ValueError(problem))
+    variable.undecided = ()
+
+
+def no_variables(loss: object, var_list: object) -> Exception:
+    if var_list is not None:
+        cause = (
+            "var_list is empty. A layer makes its variables in its first call, so call it once "
+            "before reading `trainable_variables`"
+        )
+    elif callable(loss):
         cause = f"the loss function has used no trainable Variable. {_RECORDING}"
     else:
         cause = "make the model's weights with Variable or with layers, before minimize"
@@ -98,11 +114,10 @@ Pair = tuple[Tensor | IndexedSlices, Variable]
 
 def checked_pairs(optimizer: str, given: Sequence[tuple[Any, Variable]]) -> list[Pair]:
     """Return the pairs that have a gradient, with each converted to fit its variable."""
-    pairs = [(_fitted(optimizer, g, v), v) for g, v in given if g is not None]
+    distinct = {(id(g), id(v)): (g, v) for g, v in given if g is not None}  # One may come twice.
+    pairs = [(_fitted(optimizer, g, v), v) for g, v in distinct.values()]
     if not pairs:
         raise blame(optimizer, no_gradients([v for _, v in given]))
-    if len({variable for _, variable in pairs}) < len(pairs):
-        return [(_fitted(optimizer, g, v), v) for g, v in _without_repeats(optimizer, given)]
     return pairs
 
 
@@ -136,15 +151,3 @@ def _fitted(optimizer: str, gradient: Any, variable: Variable) -> Tensor | Index
     except (TypeError, ValueError) as error:
         blame(f"{optimizer}, for {getattr(variable, 'name', variable)!r}", error)
         raise
-
-
-def _without_repeats(optimizer: str, given: Sequence[tuple[Any, Variable]]) -> list[Any]:
-    """Drop a pair that comes again. Different gradients may be meant, and make a step each."""
-    pairs = {(id(g), v): (g, v) for g, v in given if g is not None}.values()
-    if repeated := [v.name for v, n in Counter(v for _, v in pairs).items() if n > 1]:
-        message = (
-            f"{optimizer} takes several steps at once for {repeated}, one for each gradient. "
-            "List each variable once, with the sum of its gradients if it has several"
-        )
-        warnings.warn_explicit(message, UserWarning, *user_location())
-    return list(pairs)

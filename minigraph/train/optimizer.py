@@ -4,7 +4,7 @@ import functools
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from minigraph import nest
 from minigraph.core import dtypes
@@ -12,17 +12,19 @@ from minigraph.core.advice import assume
 from minigraph.core.context import Binding
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, with_short_traceback
-from minigraph.core.mode import current_mode, use_mode_of
+from minigraph.core.hints import OptimizerHints, is_users_attribute
+from minigraph.core.mode import NOTHING, current_mode, use_mode_of
 from minigraph.core.scopes import control_dependencies, init_scope, name_scope
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
+from minigraph.ops.arithmetic import add_n
 from minigraph.ops.constants import zeros
 from minigraph.ops.gathering import sum_duplicates
 from minigraph.ops.identity import cast, group
+from minigraph.ops.joining import concat
 from minigraph.train import mistakes
-from minigraph.train.checkpoints.doubts import note_use_by
-from minigraph.train.mistakes import checked_pairs, require_same_mode
-from minigraph.train.slots import Memory
+from minigraph.train.mistakes import Pair, checked_pairs, require_same_mode
+from minigraph.train.slots import Slots, Start
 from minigraph.transforms.backward import gradients
 from minigraph.transforms.tape import GradientTape
 from minigraph.variables.collections import unfrozen
@@ -39,7 +41,7 @@ Hyperparameter = ScalarLike | Callable[[], ScalarLike]  # A function is called i
 step_values: ContextVar[dict[Any, Any] | None] = ContextVar("step values", default=None)
 
 
-class Optimizer(Stateful):
+class Optimizer(Stateful, OptimizerHints):
     """The base class. `docs/optimizers.md` shows how to write a subclass.
 
     `apply_gradients` calls `_create_slots`, `_prepare`, then `_resource_apply_dense` or
@@ -54,7 +56,23 @@ class Optimizer(Stateful):
             raise blame("Optimizer", ValueError("needs a name"))
         self._use_locking, self._name = use_locking, name
         self._hyper: dict[str, Any] = {}
-        self.__memory = Memory()  # Two underscores leave `_memory` free for a subclass.
+        self.__slots = Slots()  # Two underscores leave `_slots` free for a subclass.
+
+    if not TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: object) -> None:
+            if name == "lr" or name in vars(self).get("_hyper", ()):
+                self._refuse_setting(name)
+            super().__setattr__(name, value)
+
+    def _refuse_setting(self, name: str) -> None:
+        """A graph's step, once made, could not follow the assignment."""
+        if not is_users_attribute(type(self), name):
+            problem = (
+                "assigning it would change nothing. Give the optimizer a variable, as in "
+                "rate = Variable(0.1, trainable=False), and write rate.assign(value)"
+            )
+            raise blame(f"`{name}` of {type(self).__name__}", AttributeError(problem))
 
     def __repr__(self) -> str:
         hyper = vars(self).get("_hyper", {})
@@ -131,11 +149,8 @@ class Optimizer(Stateful):
                     grad_loss,
                     colocate_gradients_with_ops=colocate_gradients_with_ops,
                 )
-                note_use_by(
-                    loss, [v for g, v in zip(grads, variables, strict=True) if g is not None]
-                )
         if not variables:
-            raise blame(self._name, mistakes.no_variables(loss))
+            raise blame(self._name, mistakes.no_variables(loss, var_list))
         return list(zip(grads, variables, strict=True))
 
     @with_short_traceback
@@ -147,19 +162,25 @@ class Optimizer(Stateful):
     ) -> Any:
         """Update each variable that has a gradient, and then add one to `global_step`.
 
-        Return the op that does so; eagerly, it is done, and the result is None.
+        Return the op that does so; eagerly, it is done, and the result is None. In a graph the op
+        also runs the updates of the layer calls that the gradients come from, as batch norm's.
         """
         given = list(grads_and_vars)
         if error := mistakes.in_arguments(given, global_step):
             raise blame(self._name, error)
         with use_mode_of([v for _, v in given]) as mode:
-            pairs = checked_pairs(self._name, given)
+            pairs = self._merge_repeats(checked_pairs(self._name, given))
             variables = [*dict.fromkeys([variable for _, variable in pairs])]
             if global_step is not None:
                 require_same_mode(self._name, global_step)
+            pending = self._pending_updates(pairs)
             with init_scope():
                 self._create_slots(variables)
-            with name_scope(name, self._name) as scope, Binding(step_values, {}):
+            with (
+                name_scope(name, self._name) as scope,
+                control_dependencies(pending) if pending else NOTHING,
+                Binding(step_values, {}),
+            ):
                 self._prepare()
                 updates = [self._update(gradient, variable) for gradient, variable in pairs]
                 done = self._finish(updates, scope if global_step is None else "update")
@@ -171,6 +192,22 @@ class Optimizer(Stateful):
                     return done
                 with control_dependencies([done]):
                     return global_step.assign_add(1, name=scope, read_value=False)
+
+    def _merge_repeats(self, pairs: list[Pair]) -> list[Pair]:
+        """A variable with several gradients takes one step, with their sum."""
+        grouped: dict[Variable, list[Tensor | IndexedSlices]] = {}
+        for gradient, variable in pairs:
+            grouped.setdefault(variable, []).append(gradient)
+        return pairs if len(grouped) == len(pairs) else [(_sum(g), v) for v, g in grouped.items()]
+
+    def _pending_updates(self, pairs: list[Pair]) -> list[Any]:
+        """Return what the layers behind these gradients have left for a training step to run."""
+        for _, variable in pairs:
+            if variable.undecided:
+                mistakes.require_training_flag(self._name, variable)
+        return current_mode().updates_behind(
+            [g.values if isinstance(g, IndexedSlices) else g for g, _ in pairs]
+        )
 
     def _update(self, grad: Tensor | IndexedSlices, var: Variable) -> Any:
         _, has_new = hook_spellings(type(self).__mro__, isinstance(grad, IndexedSlices))
@@ -232,29 +269,28 @@ class Optimizer(Stateful):
 
     def get_slot(self, var: Variable, name: str) -> Any:
         """Return the variable in which this optimizer keeps `name` for `var`, or None."""
-        slots = self.__memory.slots
-        return slots[name].get(var) if name in slots else None
+        return self.__slots.of(var).get(name)
 
     def get_slot_names(self) -> list[str]:
-        return sorted(self.__memory.slots)
+        return sorted(self.__slots.names)
 
     def variables(self) -> list[Variable]:
         """Return the slots and other state in the current graph, or in eager mode, by name."""
-        return self.__memory.variables()
+        return self.__slots.variables()
 
     def reset(self, name: str | None = None) -> Any:
         """Give `variables()` the values that a new optimizer's would start with.
 
         Return the op that does so; eagerly, it is done, and the result is None.
         """
-        assume(self.__memory, "variables_made")  # A `function` traces again when there are more.
+        assume(self.__slots, "variables_made")  # A `function` traces again when there are more.
         state, store = self.variables(), current_mode().store
         has_state = type(self)._create_slots is not Optimizer._create_slots
         if has_state and not (state or store.builds_as_it_runs):
             message = f"{self._name} has no state in this graph yet; call reset() after minimize()"
             warnings.warn(message, UserWarning, stacklevel=2)
         with name_scope(name, f"{self._name}_reset") as scope:
-            starts = self.__memory.initial_values(self._create_slots)
+            starts = self.__slots.initial_values(self._create_slots)
             if unknown := [variable.name for variable in state if variable not in starts]:
                 problem = f"cannot reset {unknown}: _create_slots must ask for them in every call"
                 raise blame(self._name, NotImplementedError(problem))
@@ -306,23 +342,32 @@ class Optimizer(Stateful):
         """Return a slot, made by `initializer(shape, dtype)` if it is new."""
         return self._get_or_make_slot(var, lambda: initializer(shape, dtype), slot_name, op_name)
 
-    def _get_or_make_slot(self, var: Variable, val: Any, slot_name: str, op_name: str) -> Variable:
+    def _get_or_make_slot(
+        self, var: Variable, val: Start, slot_name: str, op_name: str
+    ) -> Variable:
         """Return a slot, made with the initial value `val` if it is new."""
-        return self.__memory.slot(var, slot_name, val, op_name)
+        return self.__slots.slot(var, slot_name, val, op_name)
 
     # Variables that belong to no slot
 
     def _create_non_slot_variable(
-        self, initial_value: Any, name: str, colocate_with: Variable
+        self, initial_value: Start, name: str, colocate_with: Variable
     ) -> Variable:
         """Return a variable that all the updates share, made on first use in each store."""
-        return self.__memory.non_slot(name, initial_value, beside=colocate_with)
+        return self.__slots.non_slot(name, initial_value, beside=colocate_with)
 
     def _get_non_slot_variable(self, name: str, graph: Any = None) -> Any:
         """Return a non-slot variable of `graph` or of the current mode, or None."""
         mode = current_mode()
         store = (mode if graph in (None, mode.root) else graph).store
-        return self.__memory.non_slots.get((store, name))
+        return self.__slots.non_slots.get((store, name))
+
+
+def _sum(gradients: list[Any]) -> Tensor | IndexedSlices:
+    if len(gradients) > 1 and all(isinstance(each, IndexedSlices) for each in gradients):
+        values, indices = ([getattr(x, part) for x in gradients] for part in ("values", "indices"))
+        return IndexedSlices(concat(values, 0), concat(indices, 0), gradients[0].dense_shape)
+    return add_n(gradients) if len(gradients) > 1 else gradients[0]
 
 
 @functools.cache

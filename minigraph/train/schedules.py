@@ -72,7 +72,7 @@ def _rate_now(rate: Any) -> Tensor:
 
 
 def _in_each_step(compute: Callable[[], Tensor]) -> Any:
-    return current_mode().defer(Deferred(compute))
+    return current_mode().store.defer(Deferred(compute))
 
 
 def _schedule(

@@ -1,4 +1,8 @@
-"""Slots: variables that hold some state for another variable, and live where it does."""
+"""What an optimizer remembers between steps.
+
+A *slot* is a variable that serves one trained variable, as its velocity does, and lives where that
+does. A *non-slot* serves all those of a store, as Adam's powers of beta do.
+"""
 
 from __future__ import annotations
 
@@ -17,47 +21,129 @@ from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.scopes import name_scope
 from minigraph.core.store import Store
+from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.variables.copying import DeepCopy
 from minigraph.variables.variable import Variable
 
+Primary = Variable | Tensor  # A graph's tensor can have a moving average.
+Start = TensorLike | Callable[[], TensorLike]
 
-class Slots(weakref.WeakKeyDictionary[Any, Variable]):
-    """A slot for each of some variables, for as long as the variable lives."""
+# Within `initial_values`, asking for a variable notes its initial value here, and makes nothing.
+_noted: ContextVar[dict[Variable | None, Start] | None] = ContextVar("initial values", default=None)
 
-    _unpickled: tuple[Any, ...] = ()
 
-    def make(
-        self, primary: Any, initial_value: Any, name: str, is_optimizer_state: bool = True
-    ) -> Variable:
-        """Add a slot, unless that would throw away the state that came out of a pickle."""
-        if any(v.stem in (primary.stem, primary.checkpoint_key) for v in self._unpickled):
+class Slots:
+    """The variables of one optimizer. A slot is made on demand, and goes with its variable."""
+
+    def __init__(self, is_optimizer_state: bool = True) -> None:
+        self.is_optimizer_state = is_optimizer_state
+        self.names: set[str] = set()
+        self.non_slots: dict[tuple[Store, str], Variable] = {}
+        self.variables_made = 0
+        self._served: dict[int, tuple[weakref.ref[Any], dict[str, Variable]]] = {}  # By `id`.
+        self._unpickled: list[Variable] = []
+
+    def of(self, primary: Primary) -> dict[str, Variable]:
+        """Return the slots that serve `primary`, by name."""
+        entry = self._served.get(id(primary))
+        return entry[1] if entry else {}
+
+    def pairs(self) -> list[tuple[Any, dict[str, Variable]]]:
+        return [(reference(), slots) for reference, slots in list(self._served.values())]
+
+    def _serve(self, primary: Primary, slots: dict[str, Variable]) -> None:
+        key, this = id(primary), weakref.ref(self)
+
+        def forget(_: object) -> None:
+            if owner := this():
+                owner._served.pop(key, None)
+
+        self._served[key] = weakref.ref(primary, forget), slots
+        self.names.update(slots)
+
+    def slot(self, primary: Primary, name: str, initial_value: Start, op_name: str) -> Any:
+        slots = self.of(primary)
+        if (noted := _noted.get()) is not None:
+            noted.setdefault(slots.get(name), initial_value)
+        elif name not in slots:
+            self._require_no_twin(primary, op_name)
+            slots[name] = make_slot(primary, initial_value, op_name, self.is_optimizer_state)
+            self._serve(primary, slots)
+            self.variables_made += 1
+        return slots.get(name)
+
+    def _require_no_twin(self, primary: Any, op_name: str) -> None:
+        """A new slot would throw away the state that came out of a pickle."""
+        others = [] if self.of(primary) else self._unpickled
+        if any(v.stem in (primary.stem, primary.checkpoint_key) for v in others):
             problem = (
                 f"it was pickled with its own copy of {primary.name!r}, and has no state for this "
                 "one. Pickle it together with the model, as in dumps((model, optimizer))"
             )
-            raise blame(name, TypeError(problem))
-        slot = self[primary] = make_slot(primary, initial_value, name, is_optimizer_state)
-        return slot
+            raise blame(op_name, TypeError(problem))
+
+    def non_slot(self, name: str, initial_value: Start, beside: Variable) -> Variable:
+        with use_mode_of([beside]) as mode:
+            key = mode.store, name
+            if key not in self.non_slots:
+                with colocate_with(beside):
+                    self.non_slots[key] = Variable(
+                        initial_value,
+                        trainable=False,
+                        name=name,
+                        checkpoint_key=name,
+                        is_optimizer_state=True,
+                    )
+                self.variables_made += 1
+        if (noted := _noted.get()) is not None:
+            noted.setdefault(self.non_slots[key], initial_value)
+        return self.non_slots[key]
+
+    def variables(self) -> list[Variable]:
+        """Return those of the current store, by name."""
+        slots = [slot for _, slots in self.pairs() for slot in slots.values()]
+        here = [v for v in (*slots, *self.non_slots.values()) if v.store is current_mode().store]
+        return sorted(here, key=lambda variable: variable.name)
+
+    def initial_values(self, create: Callable[[Sequence[Variable]], None]) -> dict[Any, Start]:
+        """Return what each variable would start with, by having `create` ask for it again."""
+        served = [v for v, _ in self.pairs() if v.store is current_mode().store]
+        noted: dict[Variable | None, Start] = {}
+        if variables := self.variables():
+            with Binding(_noted, noted):
+                create(served or variables)  # With no slots, any variable stands in.
+        return noted
+
+    # A copy leaves the stores alone.
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        non_slots = [(name, variable) for (_, name), variable in self.non_slots.items()]
+        return self.is_optimizer_state, self.pairs(), non_slots
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        Slots.__init__(self, state[0])
+        for primary, slots in state[1]:
+            self._serve(primary, slots)
+            self._unpickled.append(primary)
+        self.non_slots = {(variable.store, name): variable for name, variable in state[2]}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Slots:
         """A new slot serves its variable's twin if the same copy makes one, now or later."""
-        twin = Slots()
-        for variable, slot in list(self.items()):
-            twin[memo.get(id(variable), variable)] = copy.deepcopy(slot, memo)
-        DeepCopy.of(memo).tables.append(twin)
+        twin, (flag, pairs, non_slots) = Slots(), self.__getstate__()
+        pairs = [(memo.get(id(v), v), copy.deepcopy(slots, memo)) for v, slots in pairs]
+        twin.__setstate__((flag, pairs, copy.deepcopy(non_slots, memo)))
+        twin._unpickled.clear()
+        DeepCopy.of(memo).followers.append(twin._follow)
         return twin
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Slots, (), list(self.items())
-
-    def __setstate__(self, pairs: list[tuple[Any, Variable]]) -> None:
-        self.update(pairs)
-        self._unpickled = tuple(self)
+    def _follow(self, variable: Variable, twin: Variable) -> None:
+        if entry := self._served.pop(id(variable), None):
+            self._serve(twin, entry[1])
 
 
 def make_slot(
-    primary: Any,
-    initial_value: Any,
+    primary: Primary,
+    initial_value: Start,
     name: str,
     is_optimizer_state: bool = True,
     colocate: bool = True,
@@ -77,74 +163,3 @@ def make_slot(
 def dtype_for_squares(variable: Variable) -> DType:
     """Return the dtype for slots that hold squared gradients, which float16 would lose."""
     return dtypes.float32 if variable.dtype is dtypes.float16 else variable.dtype
-
-
-# What an optimizer remembers between steps.
-#
-# A *slot* is a variable that serves one trained variable, as its velocity does. A *non-slot* serves
-# all those of a store, as Adam's powers of beta do.
-
-# Within `initial_values`, asking for a variable notes its initial value here, and makes nothing.
-_noted: ContextVar[dict[Any, Any] | None] = ContextVar("initial values", default=None)
-
-
-class NonSlots(dict[tuple[Store, str], Variable]):
-    """Non-slot variables, by store and name. A copy leaves the stores alone."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return NonSlots, (), [(name, variable) for (_, name), variable in self.items()]
-
-    def __setstate__(self, pairs: list[tuple[str, Variable]]) -> None:
-        self.update({(variable.store, name): variable for name, variable in pairs})
-
-
-class Memory:
-    """The variables of one optimizer, each made when it is first asked for."""
-
-    def __init__(self) -> None:
-        self.slots: dict[str, Slots] = {}
-        self.non_slots = NonSlots()
-        self.variables_made = 0
-
-    def slot(self, primary: Variable, name: str, initial_value: Any, op_name: str) -> Any:
-        slot = self.slots[name].get(primary) if name in self.slots else None
-        if (noted := _noted.get()) is not None:
-            noted.setdefault(slot, initial_value)
-        elif slot is None:
-            slots = self.slots.get(name, Slots())
-            slot, self.slots[name] = slots.make(primary, initial_value, op_name), slots
-            self.variables_made += 1
-        return slot
-
-    def non_slot(self, name: str, initial_value: Any, beside: Variable) -> Variable:
-        with use_mode_of([beside]) as mode:
-            key = mode.store, name
-            if key not in self.non_slots:
-                with colocate_with(beside):
-                    self.non_slots[key] = Variable(
-                        initial_value,
-                        trainable=False,
-                        name=name,
-                        checkpoint_key=name,
-                        is_optimizer_state=True,
-                    )
-                self.variables_made += 1
-        if (noted := _noted.get()) is not None:
-            noted.setdefault(self.non_slots[key], initial_value)
-        return self.non_slots[key]
-
-    def variables(self) -> list[Variable]:
-        """Return those of the current store, by name."""
-        slots = [slot for slots in self.slots.values() for slot in slots.values()]
-        here = [v for v in (*slots, *self.non_slots.values()) if v.store is current_mode().store]
-        return sorted(here, key=lambda variable: variable.name)
-
-    def initial_values(self, create_slots: Callable[[Sequence[Variable]], None]) -> dict[Any, Any]:
-        """Return what each variable would start with, by having `create_slots` ask for it again."""
-        store = current_mode().store
-        served = {v: None for slots in self.slots.values() for v in slots if v.store is store}
-        noted: dict[Any, Any] = {}
-        if variables := self.variables():
-            with Binding(_noted, noted):
-                create_slots([*served] or variables)  # With no slots, any variable stands in.
-        return noted

@@ -11,7 +11,7 @@ from minigraph.core.errors import blame
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import ANY, UNCHECKED, Array, Spec
-from minigraph.core.tensor import Tensor
+from minigraph.core.tensor import Operand, Tensor
 from minigraph.core.transform import Transform, transforming
 from minigraph.ops.constants import zeros_like
 from minigraph.ops.rules import like_input
@@ -25,6 +25,10 @@ class VariableUses(Transform):
 
     def notice_variable(self, variable: Any) -> None:
         self.variables[variable] = None
+
+    def notice_value(self, x: Operand, user: str | None) -> bool:
+        """A function with a gradient of its own may use NumPy."""
+        return True
 
 
 @define_op(like_input, ANY, differentiable=False, elementwise=True, is_identity=True)

@@ -145,6 +145,14 @@ class GradientTape(Transform, Closing):
         is_trained = self._watches_variables and getattr(x, "trainable", False)
         return is_trained or self._tracks([x.anchor])
 
+    def notice_value(self, x: Operand, user: str | None) -> None:
+        if user and x.dtype.is_floating and self.is_watching(x):
+            problem = (
+                "a tape cannot see inside NumPy, so the result would have no gradient. Use "
+                "minigraph's own op; or, if you only want the numbers, pass x.numpy()"
+            )
+            raise blame(user, TypeError(problem))
+
     def recorded_calls(self) -> list[Call] | None:
         """Return the calls of ops that the tape holds, in order, or None once it is used up."""
         return None if self._used_up else list(self._calls)

@@ -2,16 +2,13 @@
 
 import weakref
 from collections.abc import Iterable, MutableMapping
-from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
 from minigraph.core.advice import assume, assumed
 from minigraph.core.mode import current_mode
 from minigraph.core.store import Names
 from minigraph.core.transform import is_transformed
-
-# What a store knows of its variables' names.
+from minigraph.variables.calls import layer_call
 
 
 class VariableTable:
@@ -30,38 +27,11 @@ def variable_table() -> VariableTable:
     return current_mode().store.part(VariableTable)
 
 
-class Owner:
-    """Keeps what `get_variable` returns while a layer runs."""
-
-    def __init__(self) -> None:
-        self.named: dict[str, Any] = {}  # By full name.
-        self.gathered: dict[Any, None] = {}  # Those to list, which `add_weight` has not.
-        self.inner_scopes: dict[str, bool] = {}  # Of the layers it has called. Did a call make it?
-        self.private_table: dict[str, Any] | None = None  # A copy has one, instead of `shared`.
-
-
-@dataclass(slots=True)
-class LayerCall:
-    """A call of a layer that is under way."""
-
-    owner: Owner
-    layer: Any
-    taking_part: set[Any]  # The layers of the outermost call.
-    new_layers: list[Any]  # Those that this call has made.
-
-
-layer_call: ContextVar[LayerCall | None] = ContextVar("innermost layer's call", default=None)
-
-
 def shared_variables() -> MutableMapping[str, Any]:
     """Return the variables that `get_variable` can find from here, by their full names."""
     call = layer_call.get()
-    if call is None or call.owner.private_table is None:
-        return variable_table().shared
-    return call.owner.private_table
-
-
-# Collections: named lists in which the parts of a model leave things for each other.
+    private = call.layer._own.private_table if call else None
+    return variable_table().shared if private is None else private
 
 
 def add_to_collection(name: Any, value: Any) -> None:

@@ -12,20 +12,24 @@ import io
 import pickle
 import types
 import weakref
-from collections.abc import Iterator
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from minigraph import nest
 from minigraph.core.errors import blame
+from minigraph.core.hints import Explaining
 from minigraph.core.tensor import Operand
+
+if TYPE_CHECKING:
+    from minigraph.variables.variable import Variable
 
 _ADVICE = "; or build a second one, and give it the values with `set_weights` or a Saver"
 _NEVER_COPIED = (type, types.FunctionType, types.BuiltinFunctionType, weakref.ref, property)
 
 
-class Stateful:
+class Stateful(Explaining):
     """A variable, or something that holds some, such as a layer or an optimizer."""
 
     def __copy__(self) -> Self:
@@ -71,8 +75,8 @@ class DeepCopy:
     """What the parts of one call of `copy.deepcopy` need to know of each other."""
 
     def __init__(self) -> None:
-        self.variables: list[Any] = []  # The new ones.
-        self.tables: list[Any] = []  # New dicts whose keys are variables that may yet be copied.
+        self.variables: list[Variable] = []  # The new ones.
+        self.followers: list[Callable[[Variable, Variable], None]] = []  # They hear of each twin.
         self._checked: set[Stateful] = set()
         self._functions: list[Any] = []
 
@@ -87,11 +91,10 @@ class DeepCopy:
             self._functions += rehearsal.functions
             _refuse_closures(item, self._functions, self._checked)
 
-    def add(self, variable: Any, twin: Any) -> None:
+    def add(self, variable: Variable, twin: Variable) -> None:
         self.variables.append(twin)
-        for table in self.tables:
-            if variable in table:
-                table[twin] = table.pop(variable)
+        for follow in self.followers:
+            follow(variable, twin)
 
 
 class _Rehearsal(pickle.Pickler):

@@ -17,7 +17,8 @@ from minigraph.core.spec import compatible, is_known
 from minigraph.core.store import GraphKeys, Store
 from minigraph.core.tensor_shape import ShapeLike, as_shape
 from minigraph.ops.slicing import slice_
-from minigraph.variables.collections import layer_call, shared_variables, unfrozen, variable_table
+from minigraph.variables.calls import layer_call
+from minigraph.variables.collections import shared_variables, unfrozen, variable_table
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.copying import Stateful
 from minigraph.variables.initializers import (
@@ -91,8 +92,8 @@ def _find_for_layer(name: str, *args: Any, **kwargs: Any) -> Any:
     """The layer that is running lists the variable, whatever a custom getter makes of it."""
     variable = find_or_make(name, *args, **kwargs)
     if call := layer_call.get():
-        call.owner.named[name] = variable
-        call.owner.gathered |= dict.fromkeys(parts_of([variable]))
+        call.layer._own.named[name] = variable
+        call.layer._own.gathered |= dict.fromkeys(parts_of([variable]))
     return variable
 
 

@@ -7,7 +7,7 @@ import enum
 import functools
 import itertools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -25,13 +25,16 @@ from minigraph.core.spec import Array, merge
 from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike
-from minigraph.core.transform import announce_read, transforms
+from minigraph.core.transform import announce_read, announce_value, transforms
 from minigraph.ops import handles
 from minigraph.ops.control_flow import cond
 from minigraph.variables.collections import VariableTable
 from minigraph.variables.copying import DeepCopy, Stateful
 from minigraph.variables.regularizers import Penalty
 from minigraph.variables.variable_scopes import get_variable_scope, template_call
+
+if TYPE_CHECKING:
+    from minigraph.layers.base import Layer
 
 # How copies of a variable on several devices would be kept alike. Here there is only one copy.
 
@@ -56,7 +59,7 @@ def is_trainable(trainable: bool | None, synchronization: VariableSynchronizatio
 
 # The one kind of variable: a handle to a cell, which a session or eager mode owns.
 
-_numbers = itertools.count()
+numbers = itertools.count()  # Of variables and layers, in the order in which they are made.
 
 
 class Variable(Operand, Stateful):
@@ -70,6 +73,8 @@ class Variable(Operand, Stateful):
     ...     print(v.assign_add([10.0, 10.0]).numpy())
     [11. 12.]
     """
+
+    undecided: Iterable[Layer] = ()  # Layers that ran beside it, and were not told `training`.
 
     def __init__(
         self,
@@ -109,7 +114,7 @@ class Variable(Operand, Stateful):
             raise blame(f"Template {template!r}", ValueError(problem))
         self.constraint = constraint
         self.kept_by_store, self.is_optimizer_state = kept_by_store, is_optimizer_state
-        self.number, self.location = next(_numbers), user_location()
+        self.number, self.location = next(numbers), user_location()
         self._penalty: Penalty | None = None
         self.is_frozen = False  # Is it held by a layer that is not trainable?
         # From these a Saver tells a model that has been replaced from one that is still in use.
@@ -271,6 +276,7 @@ class Variable(Operand, Stateful):
 
     def eval(self, session: Any = None) -> Any:
         """Return a copy of the value, as an array."""
+        announce_value(self)
         with VARIABLE_LOCK:
             try:
                 return np.array(self.cell(session).read())[()]
@@ -294,11 +300,20 @@ class Variable(Operand, Stateful):
         with VARIABLE_LOCK:
             self.cell(session).assign(self.fitting(value))
 
-    # In a graph, `np.exp(variable)` would freeze the present value. `hints/` words the refusal.
-    __array_ufunc__ = None
+    if not TYPE_CHECKING:
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(self.eval(), dtype)
+        def __iadd__(self, other: TensorLike) -> Tensor:
+            """Python would go on to `v = v + x`, which changes the name and not the variable."""
+            if self.store.allows_rebinding:
+                return NotImplemented
+            problem = (
+                "to change the variable, write v.assign_sub(x), v.assign_add(x) or "
+                "v.assign(value); for a new tensor, write y = v - x"
+            )
+            raise blame(f"`v -= x` or its kin, for {self.name!r}", TypeError(problem))
+
+        __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = __iadd__
+        __imod__ = __ipow__ = __imatmul__ = __iadd__
 
     def __bool__(self) -> bool:
         return bool(self.read_value())
@@ -359,11 +374,13 @@ class Variable(Operand, Stateful):
         return self._maker(self.checkpoint_key), (self.eval(),), self.__getstate__()
 
     def withdraw(self) -> None:
-        """Take a twin that nobody will get out of a graph's collections."""
-        loss = self._penalty and self._penalty.collected
-        for items in self.store.collections.values():
-            items[:] = [x for x in items if x is not self and (loss is None or x is not loss)]
+        """Take a variable that nobody will get out of the collections, and free its names."""
+        self.store.discard(self)
+        if self._penalty and self._penalty.collected is not None:
+            self.store.discard(self._penalty.collected)
         self._table.by_key.pop(self.checkpoint_key, None)
+        self._table.checkpoint_keys.release(self.checkpoint_key)
+        self.store.names.release(self.name.removesuffix(":0"))
 
     # Regularization
 

@@ -129,7 +129,7 @@ def batch_norm(
             with control_dependencies(layer.pending):
                 outputs = identity(outputs)
         for key in nest.flatten(updates_collections or []):
-            current_mode().add_update(list(layer.pending), key)
+            current_mode().store.add_update(list(layer.pending), key)
         return activated(outputs, activation_fn, outputs_collections, opened)
 
 

@@ -2,3 +2,15 @@
 
 `docs/checkpoints.md` describes both.
 """
+
+from minigraph.train.checkpoints.folder import (
+    NewCheckpointReader,
+    checkpoint_exists,
+    get_checkpoint_state,
+    latest_checkpoint,
+    list_variables,
+    load_checkpoint,
+    load_variable,
+)
+from minigraph.train.checkpoints.matching import init_from_checkpoint
+from minigraph.train.checkpoints.saver import Saver

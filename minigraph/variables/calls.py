@@ -1,0 +1,79 @@
+"""What a layer keeps besides its attributes, and what one call of it carries.
+
+They are here, below the layers, because `get_variable` gives its variables to the running layer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from minigraph.core.tensor import Tensor, TensorLike
+    from minigraph.graph.operation import Operation
+    from minigraph.layers.base import Layer
+    from minigraph.layers.weights import Loading
+    from minigraph.variables.partitioned import PartitionedVariable
+    from minigraph.variables.variable import Variable
+
+    Named = dict[str, Variable | PartitionedVariable]  # By full name.
+    Update = Tensor | Operation
+
+
+@dataclass(eq=False)
+class Records:
+    """A layer's own lists, kept apart from the attributes that are searched."""
+
+    weights: dict[Variable, bool] = field(default_factory=dict)  # `add_weight`'s, by `trainable`.
+    gathered: dict[Variable, None] = field(default_factory=dict)  # The others that calls have got.
+    named: Named = field(default_factory=dict)  # All that `get_variable` has returned to it.
+    kept: list[Variable] = field(default_factory=list)  # Every variable made in its scope.
+    private_table: Named | None = None  # A copy looks names up here, and not in the store.
+    inner_scopes: dict[str, bool] = field(default_factory=dict)  # Did a call make their layers?
+    routes: list[tuple[Any, ...]] = field(default_factory=list)  # To layers in other objects.
+    updates: list[Update] = field(default_factory=list)
+    step_losses: list[Tensor] = field(default_factory=list)
+    loss_functions: list[Callable[[], Tensor | None]] = field(default_factory=list)
+    waiting: Loading | None = None  # Values that `load_state_dict` has left for the first call.
+    was_built: bool = False
+    got_trainable: bool = False  # Has that been assigned? If not, an outer layer may decide.
+    got_training: bool = False  # Has any call said whether it is training?
+
+    def __getstate__(self) -> dict[str, object]:
+        """A twin has the original's scope, so it must look up names in a table of its own."""
+        table = dict(self.named) if self.was_built or self.named else None
+        # What a trace has left here has no value, and the next call would drop it.
+        losses = [x for x in self.step_losses if not x.graph or x.graph.store is x.graph.root.store]
+        return vars(self) | {"private_table": table, "step_losses": losses}
+
+
+class LayerCall:
+    """A call of a layer that is under way, inside the call `outer`."""
+
+    __slots__ = (
+        "arguments", "is_default", "layer", "losses", "new_layers", "outer", "taking_part",
+        "training", "undecided", "updates",
+    )  # fmt: skip
+
+    def __init__(self, layer: Layer, outer: LayerCall | None, arguments: object = ()) -> None:
+        self.layer, self.outer, self.arguments = layer, outer, arguments
+        self.training: TensorLike | None = outer.training if outer else None
+        self.is_default = False  # Was the layer's own parameter `training` left at its default?
+        self.taking_part: set[Layer] = outer.taking_part if outer else set()
+        self.undecided: list[Layer] = outer.undecided if outer else []  # They got no `training`.
+        # What this call has made.
+        self.new_layers: list[Layer] = []
+        self.updates: list[Update] = []
+        self.losses: list[Tensor] = []
+
+    def and_outer_ones(self) -> Iterator[LayerCall]:
+        yield self
+        yield from self.outer.and_outer_ones() if self.outer else ()
+
+
+layer_call: ContextVar[LayerCall | None] = ContextVar("innermost layer's call", default=None)
+
+# The layers that are running on other weights than their own, and so make no updates.
+held_still: ContextVar[frozenset[Layer]] = ContextVar("held still", default=frozenset())
