@@ -21,10 +21,11 @@ from minigraph.debug.subject import (
     with_nested,
     writes,
 )
-from minigraph.graph.checks import as_digraph, normalization_behind
+from minigraph.graph.checks import as_digraph
 from minigraph.graph.control_flow.cond import cond_op
 from minigraph.graph.operation import Operation, ancestors
 from minigraph.graph.plan import Plan, Step
+from minigraph.graph.statistics import normalization_behind
 from minigraph.ops.handles import moving_average_op
 from minigraph.ops.identity import nothing_op, placeholder_op
 

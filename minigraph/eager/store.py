@@ -88,9 +88,8 @@ class RepeatedCreation(Listener):
         self._trained: dict[Origin, int] = {}  # How often a line's variables were trained since.
 
     def note_training(self, variables: Sequence[Variable]) -> None:
-        if self._origins:
-            for origin in {self._origins.get(v.number) for v in variables} & self._trained.keys():
-                self._trained[origin] += 1
+        for origin in {self._origins[v.number] for v in variables if v.number in self._origins}:
+            self._trained[origin] += 1
 
     def note_variable(self, variable: Variable) -> None:
         call = layer_call.get()

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 def updates_behind(store: Store, ends: Sequence[Tensor]) -> list["Update"]:
     """Return the updates of the layer calls that `ends` come from.
 
-    Nothing can wait for an op inside a branch or a loop. So from now on that runs its own.
+    Nothing can wait for an op inside a branch or a loop. So that op runs its own from now on, and
+    stands for them.
     """
     operations = ancestors(ends)
     operations = ancestors([*operations, *(operation.gradient_of for operation in operations)])
@@ -32,4 +33,5 @@ def _updates_among(store: Store, operations: list[Operation]) -> list["Update"]:
                 inner = _updates_among(store, ancestors(body.results, within=body))
                 waited = [body.wait_for(update) for update in inner if update.graph is body]
                 body.targets += [each for each in waited if each not in body.targets]
+                found |= {operation: None} if waited else {}
     return list(found)

@@ -178,7 +178,7 @@ class Layer(Stateful, LayerHints):
             self._scope = scope
         call = LayerCall(self, outer, (inputs, args, kwargs))
         is_lost = self not in call.taking_part and calling.join(call)
-        if kwargs or args or calling.training_position(type(self)) is not None:
+        if kwargs or args or calling.training_position(type(self).call) is not None:
             args = calling.settle_training(call, args, kwargs)
         with Binding(layer_call, call):
             if outer and self.has_variables and not isinstance(self._scope, VariableScope):

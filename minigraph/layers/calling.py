@@ -6,6 +6,7 @@ import functools
 import inspect
 import sys
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from minigraph import nest
@@ -17,7 +18,7 @@ from minigraph.ops.identity import identity
 from minigraph.variables.calls import LayerCall
 
 if TYPE_CHECKING:
-    from minigraph.layers.base import Layer
+    pass
 
 # Who holds the layer
 
@@ -57,9 +58,9 @@ def refuse_lost(call: LayerCall) -> None:
 
 
 @functools.lru_cache(256)
-def training_position(cls: type[Layer]) -> int | None:
+def training_position(call: Callable[..., object]) -> int | None:
     """Return where `training` is among the arguments after the inputs, if `call` takes it."""
-    parameters = list(inspect.signature(cls.call).parameters.values())
+    parameters = list(inspect.signature(call).parameters.values())
     for number, each in enumerate(parameters):
         if each.name == "training" and each.kind is each.POSITIONAL_OR_KEYWORD:
             return number - 2
@@ -72,7 +73,7 @@ def settle_training(
     call: LayerCall, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Any, ...]:
     """Note this call's `training`, or give it the outer call's. Return its new `args`."""
-    position = training_position(type(call.layer))
+    position = training_position(type(call.layer).call)
     is_positional = position is not None and position < len(args)
     given = args[position or 0] if is_positional else kwargs.get("training")
     # A `False` that only comes from the outer layer's default says nothing.

@@ -12,9 +12,11 @@ import inspect
 import types
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from typing import TYPE_CHECKING, Any
+from itertools import compress, repeat
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 from minigraph import nest
+from minigraph.core.callbacks import taken_by
 from minigraph.core.errors import blame
 from minigraph.variables.calls import Records
 from minigraph.variables.partitioned import PartitionedVariable, parts_of
@@ -43,8 +45,16 @@ class Contents:
         self.places.append((layer, trail))
         if layer not in self.layers:
             variables = self.layers[layer] = []
-            for name, value in vars(layer).items():
-                if _OPENERS.get(type(value), True) and _is_searched(layer, name, value):
+            attributes = vars(layer)
+            may_hold = map(_OPENERS.get, map(type, attributes.values()), repeat(True))
+            for name, value in compress(attributes.items(), may_hold):
+                is_initializer = name.endswith("initializer") and not is_layer(value)
+                if is_initializer or name in layer.setting_names:
+                    continue  # A variable in a setting is none of the layer's own.
+                if type(value) is Variable:  # A training loop comes here often.
+                    variables.append(value)
+                    self.places.append((value, (trail, name)))
+                else:
                     self._search(value, (trail, name != layer._list_name and name), variables)
             for route in layer._own.routes:
                 self._search(*_follow(layer, route, trail), variables)
@@ -74,15 +84,8 @@ class Contents:
         return first | last
 
 
-def is_layer(item: object) -> bool:
+def is_layer(item: object) -> TypeGuard[Layer]:
     return hasattr(type(item), "_list_name")
-
-
-def _is_searched(layer: Layer, name: str, value: object) -> bool:
-    """In a setting, such as any `..._initializer`, a variable is none of the layer's own."""
-    if name.endswith("initializer"):
-        return is_layer(value)
-    return name not in layer.setting_names
 
 
 # What can hold a layer
@@ -111,8 +114,9 @@ def _opener_for(item: object) -> Callable[[Any], Parts] | None:
         return lambda items: enumerate(sorted(filter(_number, items), key=_number))
     if dataclasses.is_dataclass(item) or isinstance(item, types.SimpleNamespace):
         return _attributes
-    if callable(item):  # Such as `recompute_grad(layer)`, whose path is the layer's.
-        return _wrapped
+    wraps = "__wrapped__" in getattr(item, "__dict__", ())
+    if wraps or isinstance(item, (types.FunctionType, functools.partial)):
+        return _wrapped  # Such as `recompute_grad(layer)`, whose path is the layer's.
     return None
 
 
@@ -137,11 +141,7 @@ def _wrapped(function: object) -> Parts:
 
 def _all_parts(item: Any) -> Parts:
     if isinstance(item, types.FunctionType):
-        try:
-            used = inspect.getclosurevars(item)
-        except ValueError:  # One of its variables has no value yet.
-            return _wrapped(item)
-        return [*_wrapped(item), *used.nonlocals.items(), *used.globals.items()]
+        return [*_wrapped(item), *taken_by(item).items()]
     if isinstance(item, types.MethodType):
         return [(False, item.__self__)]
     if isinstance(item, functools.partial):
@@ -149,7 +149,7 @@ def _all_parts(item: Any) -> Parts:
     if isinstance(item, (type, types.ModuleType, Variable, Records, VariableScope)):
         return ()
     opener = None if is_layer(item) else _opener(item)
-    return (_attributes if opener in (None, _wrapped) else opener)(item)  # type: ignore[misc]
+    return (_attributes if opener in (None, _wrapped) else opener)(item)
 
 
 def find_route(holder: Layer, wanted: Layer) -> tuple[Any, ...] | None:

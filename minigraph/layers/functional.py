@@ -5,16 +5,82 @@ They find their variables by name. Eager mode calls them anew in each step, so t
 """
 
 import inspect
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Protocol, TypedDict, Unpack
 
+from minigraph.core.annotations import Integers
 from minigraph.core.errors import blame
-from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.core.tensor import ScalarLike, Tensor, TensorLike
+from minigraph.layers.arguments import ActivationOrName, InitializerOrName
 from minigraph.layers.base import Layer
 from minigraph.layers.convolution import Conv1D, Conv2D, Conv2DTranspose, SeparableConv2D
 from minigraph.layers.linear import Dense
 from minigraph.layers.normalization import BatchNormalization
 from minigraph.layers.stateless import AveragePooling2D, Dropout, Flatten, MaxPooling2D
+from minigraph.variables.constraints import Constraint
+from minigraph.variables.regularizers import Regularizer
+from minigraph.variables.variable_scopes import Reuse
+
+
+class _Keywords(TypedDict, total=False):
+    """All that these functions take, so that a type checker finds a misspelt one."""
+
+    units: int
+    filters: int
+    groups: int
+    depth_multiplier: int
+    kernel_size: Integers
+    pool_size: Integers
+    strides: Integers
+    dilation_rate: Integers
+    padding: str
+    data_format: str | None
+    activation: ActivationOrName | None
+    use_bias: bool
+    kernel_initializer: InitializerOrName | None
+    bias_initializer: InitializerOrName | None
+    depthwise_initializer: InitializerOrName | None
+    pointwise_initializer: InitializerOrName | None
+    beta_initializer: InitializerOrName | None
+    gamma_initializer: InitializerOrName | None
+    moving_mean_initializer: InitializerOrName | None
+    moving_variance_initializer: InitializerOrName | None
+    kernel_regularizer: Regularizer | None
+    bias_regularizer: Regularizer | None
+    depthwise_regularizer: Regularizer | None
+    pointwise_regularizer: Regularizer | None
+    beta_regularizer: Regularizer | None
+    gamma_regularizer: Regularizer | None
+    activity_regularizer: Regularizer | None
+    kernel_constraint: Constraint | None
+    bias_constraint: Constraint | None
+    depthwise_constraint: Constraint | None
+    pointwise_constraint: Constraint | None
+    beta_constraint: Constraint | None
+    gamma_constraint: Constraint | None
+    rate: ScalarLike
+    noise_shape: TensorLike | None
+    seed: int | None
+    axis: Integers
+    momentum: TensorLike
+    epsilon: float
+    center: bool
+    scale: bool
+    renorm: bool
+    renorm_clipping: Mapping[str, TensorLike] | None
+    renorm_momentum: TensorLike
+    fused: bool | None
+    training: TensorLike
+    trainable: bool
+    name: str | None
+    reuse: Reuse
+
+
+class _Functional(Protocol):
+    def __call__(
+        self, inputs: TensorLike, *args: object, **kwargs: Unpack[_Keywords]
+    ) -> Tensor: ...
+
 
 _WINDOW_OPTIONS = "filters kernel_size strides padding data_format dilation_rate"
 _KERNEL_OPTIONS = (
@@ -23,7 +89,7 @@ _KERNEL_OPTIONS = (
 )
 
 
-def _functional(layer_class: type[Layer], title: str, order: str) -> Callable[..., Tensor]:
+def _functional(layer_class: type[Layer], title: str, order: str) -> _Functional:
     """Return the function `title(inputs, ...)`, whose further parameters are those in `order`."""
     names = order.split()
 

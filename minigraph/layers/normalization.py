@@ -120,7 +120,14 @@ class BatchNormalization(Layer):
     """
 
     needs_floats = needs_training = True
-    setting_names = ("momentum", "renorm_momentum", "renorm_clipping")
+    setting_names = (
+        "momentum",
+        "renorm_momentum",
+        "renorm_clipping",
+        "axis",
+        "_shape",
+        "_input_shape",
+    )
 
     def __init__(
         self,

@@ -68,7 +68,7 @@ class Dropout(Layer):
         if not isinstance(rate, Operand) and not 0 <= rate < 1:
             raise blame("Dropout", ValueError(f"the rate must be in [0, 1), but is {rate}"))
         self.rate, self.noise_shape, self.seed = rate, noise_shape, seed
-        self.needs_training = isinstance(rate, Operand) or rate > 0
+        self.needs_training = isinstance(rate, Operand) or bool(rate > 0)
 
     def call(self, inputs: Tensor, training: TensorLike = False) -> Tensor:
         return smart_cond(

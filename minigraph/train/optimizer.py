@@ -9,13 +9,16 @@ from typing import TYPE_CHECKING, Any
 from minigraph import nest
 from minigraph.core import dtypes
 from minigraph.core.advice import assume
+from minigraph.core.arrays import to_array
 from minigraph.core.context import Binding
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, with_short_traceback
 from minigraph.core.hints import OptimizerHints, is_users_attribute
 from minigraph.core.mode import NOTHING, current_mode, use_mode_of
+from minigraph.core.op import is_ours
 from minigraph.core.scopes import control_dependencies, init_scope, name_scope
 from minigraph.core.slices import IndexedSlices
+from minigraph.core.spec import Array
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.ops.arithmetic import add_n
 from minigraph.ops.constants import zeros
@@ -174,8 +177,11 @@ class Optimizer(Stateful, OptimizerHints):
             if global_step is not None:
                 require_same_mode(self._name, global_step)
             pending = self._pending_updates(pairs)
-            with init_scope():
-                self._create_slots(variables)
+            if (numbers := [v.number for v in variables]) != self.__slots.last_served:
+                with init_scope():
+                    self._create_slots(variables)
+                # A subclass may count on being asked in every step.
+                self.__slots.last_served = numbers if is_ours(self._create_slots) else None
             with (
                 name_scope(name, self._name) as scope,
                 control_dependencies(pending) if pending else NOTHING,
@@ -294,7 +300,7 @@ class Optimizer(Stateful, OptimizerHints):
             if unknown := [variable.name for variable in state if variable not in starts]:
                 problem = f"cannot reset {unknown}: _create_slots must ask for them in every call"
                 raise blame(self._name, NotImplementedError(problem))
-            values = [starts[v]() if callable(starts[v]) else starts[v] for v in state]
+            values = [start() if callable(start := starts[v]) else start for v in state]
             writes = [v.assign(x, read_value=False) for v, x in zip(state, values, strict=True)]
             return group(writes, name=scope)
 
@@ -308,7 +314,12 @@ class Optimizer(Stateful, OptimizerHints):
 
     def _get_hyper(self, name: str, dtype: Any = None) -> Tensor:
         """Return a hyperparameter as a tensor. A Python number becomes float32 before any cast."""
-        return self._once_per_step((name, dtype), lambda: self._read_hyper(name, dtype))
+        values = step_values.get()
+        if values is None or (tensor := values.get((self, name, dtype))) is None:
+            tensor = self._read_hyper(name, dtype)
+            if values is not None:
+                values[self, name, dtype] = tensor
+        return tensor
 
     def _read_hyper(self, name: str, dtype: Any) -> Tensor:
         if name not in self._hyper:
@@ -316,7 +327,9 @@ class Optimizer(Stateful, OptimizerHints):
             raise blame(type(self).__name__, ValueError(problem))
         if dtype is not None:
             return cast(self._get_hyper(name), dtype)
-        value = self._call_if_callable(self._hyper[name])
+        if type(value := self._hyper[name]) is float:
+            return current_mode().constant(_as_float32(value))
+        value = self._call_if_callable(value)
         return convert_to_tensor(value, None if hasattr(value, "dtype") else dtypes.float32)
 
     def _once_per_step(self, key: Any, compute: Callable[[], Any]) -> Any:
@@ -361,6 +374,11 @@ class Optimizer(Stateful, OptimizerHints):
         mode = current_mode()
         store = (mode if graph in (None, mode.root) else graph).store
         return self.__slots.non_slots.get((store, name))
+
+
+@functools.lru_cache(64)
+def _as_float32(number: float) -> Array:
+    return to_array(number, dtypes.float32)
 
 
 def _sum(gradients: list[Any]) -> Tensor | IndexedSlices:

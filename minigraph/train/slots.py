@@ -40,6 +40,7 @@ class Slots:
         self.names: set[str] = set()
         self.non_slots: dict[tuple[Store, str], Variable] = {}
         self.variables_made = 0
+        self.last_served: list[int] | None = None  # Variables, by number, that lack no slot.
         self._served: dict[int, tuple[weakref.ref[Any], dict[str, Variable]]] = {}  # By `id`.
         self._unpickled: list[Variable] = []
 

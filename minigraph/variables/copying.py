@@ -7,7 +7,6 @@ a pickler that writes nothing visits all the parts, and meets whatever cannot be
 from __future__ import annotations
 
 import copy
-import dis
 import io
 import pickle
 import types
@@ -18,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from minigraph import nest
+from minigraph.core.callbacks import taken_by
 from minigraph.core.errors import blame
 from minigraph.core.hints import Explaining
 from minigraph.core.tensor import Operand
@@ -147,20 +147,7 @@ def _refuse_closures(item: Stateful, functions: Any, copied: set[Stateful]) -> N
 def _used_by(function: Any, seen: set[Any]) -> Iterator[Any]:
     """Yield what a function takes from its closure, its defaults and its module."""
     seen.add(function)
-    values = [function.__defaults__, function.__kwdefaults__]
-    for cell in function.__closure__ or ():
-        values += [cell.cell_contents] if cell != types.CellType() else []
-    is_ours = function.__globals__.get("__name__", "").startswith("minigraph.")
-    values += [] if is_ours else map(function.__globals__.get, _global_names(function.__code__))
-    for value in nest.flatten(values):
+    for value in nest.flatten([function.__defaults__, function.__kwdefaults__, taken_by(function)]):
         if isinstance(value, types.FunctionType) and value not in seen:
             yield from _used_by(value, seen)
         yield value.__self__ if isinstance(value, types.MethodType) else value
-
-
-def _global_names(code: types.CodeType) -> Iterator[str]:
-    for instruction in dis.get_instructions(code):
-        if instruction.opname == "LOAD_GLOBAL":
-            yield instruction.argval
-        elif isinstance(instruction.argval, types.CodeType):
-            yield from _global_names(instruction.argval)

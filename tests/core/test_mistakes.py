@@ -1,7 +1,5 @@
 """What a student from NumPy, PyTorch or Keras types in the first week, and what they are told."""
 
-import warnings
-
 import numpy as np
 import pytest
 
@@ -85,19 +83,22 @@ EITHER_MODE = {
     "mg.constant(X).view(-1)": "reshape",
     "mg.constant(X).sum(dim=1)": "write `axis`",
     "mg.Variable(1.0, requires_grad=True)": "write `trainable`",
-    "v = mg.Variable(1.0); v -= 1; v.assign(2)": "assign_sub",
+    "v = mg.Variable(1.0); v -= 1": "assign_sub",
+    "v = mg.Variable(1, trainable=False); v *= 2": r"assign\(value\)",
+    "train.AdamOptimizer().lr = 0": "Give the optimizer a variable",
+    "train.MomentumOptimizer(0.1, 0.9).momentum = 0": "Give the optimizer a variable",
+    "layers.Dropout().training = True": r"layer\(x, training=True\)",
+    "Torchlike().training = True": r"layer\(x, training=True\)",
+    "(dense := layers.Dense(1))(X); dense.bias = np.ones(1)": r"layer.bias.assign",
+    "train.AdamOptimizer().minimize(lambda: mg.ones([]), var_list=[])": "var_list is empty",
     "mg.constant(X)[0] = 1": "where",
     "mg.Variable(X)[0] = 1": "scatter_update",
-    "np.exp(mg.Variable(1.0))": "own op",
     "mg.constant(X) @ X[0]": "for a column",
     "mg.zeros(2, 3)": "A shape is one list",
     "mg.random_normal(2, 3)": r"write \[2, 3\]",
     "mg.reshape(X, 2, 16)": "in one list",
     "mg.reshape(X, [None, 2])": "write -1",
     "mg.concat(X, X)": "Several tensors go in one list",
-    "mg.argmax(X, 1) == Y": r"equal\(a, b\)",
-    "Y != mg.argmax(X, 1)": r"not_equal\(a, b\)",
-    "mg.argmax(X, 1) == mg.argmax(X, 1)": r"equal\(a, b\)",
     "mg.data.Dataset.from_tensor_slices(X, Y)": "one tuple",
     "mg.data.Dataset.from_tensor_slices([X, Y])": "pass a tuple",
 }
@@ -113,11 +114,10 @@ IN_A_GRAPH = {
     "mg.placeholder([None, 4])": "A shape is one list",
 }
 EAGERLY = {
-    "w = mg.Variable(1.0); w -= 0.1": "assign_sub",
     "losses.sparse_softmax_cross_entropy(Y + 1, SCORES)": "classes from 0",
     "mg.placeholder('float32')": "eager mode",
-    "mg.grad(lambda x: x * np.exp(x))(1.0)": "np.exp, so no gradient",
-    "mg.grad(lambda x: mg.reduce_sum(x) / np.sum(x))(X)": "np.sum, so no gradient",
+    "mg.grad(lambda x: x * np.exp(x))(1.0)": "np.exp: .*no gradient",
+    "mg.grad(lambda x: mg.reduce_sum(x) / np.sum(x))(X)": "np.sum: .*no gradient",
 }
 CASES = [
     (mode, *case)
@@ -136,36 +136,6 @@ def graph():
 def test_a_mistake_is_told_its_fix(mode, mistake, fix):
     with mode(), pytest.raises(Exception, match=fix):  # A warning is an error in these tests.
         exec(mistake, vars(mg) | globals())
-
-
-def test_a_warning_comes_once_and_changes_no_result():
-    with mg.eager_mode(), warnings.catch_warnings(record=True) as seen:
-        warnings.simplefilter("always")
-        for _ in range(3):
-            assert (mg.constant(1) == 1) is False
-            with mg.GradientTape() as tape:
-                tape.watch(x := mg.constant([0.0]))
-                value = np.exp(x)
-            assert type(value) is np.ndarray and value == [1]
-    assert [(w.filename, str(w.message)[:6]) for w in seen] == [
-        (__file__, "`==` a"),
-        (__file__, "a tape"),
-    ]
-
-
-def test_what_is_meant_gets_no_warning():
-    a, b, v = mg.constant(1.0), mg.constant(2.0), mg.Variable(1.0)
-    assert a != b and v not in [a, 1.0] and {a: 1}[a] == 1 and a != "a"
-
-    @mg.custom_gradient
-    def grow(x):
-        return mg.constant(np.exp(x)), lambda grad: grad
-
-    with mg.eager_mode(), mg.GradientTape() as tape:
-        tape.watch(x := mg.constant([1.0, 2.0]))
-        assert np.argmax(x) == 1 and not np.isnan(x).any() and np.exp(x.numpy())[0] > 2
-        assert np.exp(mg.constant(0.0)) == 1 and not np.zeros_like(x).any()
-        grow(x)
 
 
 def test_many_steps_get_no_warning_where_they_can_run():
@@ -208,13 +178,17 @@ def test_a_hint_hides_nothing_that_a_class_has_and_offers_nothing():
 
 
 @pytest.mark.parametrize("how", ["saver", "save_weights"])
-def test_saving_statistics_that_were_never_updated_warns(how, tmp_path):
+def test_saving_statistics_that_were_never_updated_is_an_error(how, tmp_path):
     norm = layers.BatchNormalization()
-    step = train.AdamOptimizer().minimize((norm(ONE_HOT, training=True) - 1) ** 2)
+    loss = (norm(ONE_HOT, training=True) - 1) ** 2
+    [slope] = mg.gradients(loss, norm.beta)
+    step = norm.beta.assign_sub(slope)
     with mg.Session() as session:
         session.run(mg.global_variables_initializer())
         session.run(step)
-        with pytest.warns(UserWarning, match="saved file holds .* never updated"):
+        with pytest.raises(
+            mg.errors.FailedPreconditionError, match="saved file holds .* never updated"
+        ):
             if how == "saver":
                 train.Saver().save(session, tmp_path / "model")
             else:

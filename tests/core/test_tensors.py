@@ -83,11 +83,10 @@ def test_a_sparse_step_writes_in_place():
 
 
 @run_in_graph_and_eager_modes
-def test_adding_to_a_variable_gives_a_tensor():
-    variable = total = mg.Variable(1)
-    total += 1
-    evaluate(mg.global_variables_initializer())
-    assert evaluate([variable, total]) == [1, 2]
+def test_adding_to_a_variable_in_place_is_refused():
+    total = mg.Variable(1)
+    with pytest.raises(TypeError, match="assign_add"):
+        total += 1
 
 
 @run_in_graph_and_eager_modes

@@ -10,6 +10,17 @@ from minigraph.testing import check_gradients
 ROWS = np.array([[1, 5], [3, 9]], np.float32)
 
 
+def by_hand(loss):
+    variables = mg.trainable_variables()
+    return [
+        v.assign_sub(g / 9) for g, v in zip(mg.gradients(loss, variables), variables, strict=True)
+    ]
+
+
+def refused():
+    return pytest.raises(mg.errors.FailedPreconditionError, match="moving_mean', which was never")
+
+
 @pytest.fixture(params=["two calls", "fed flag", "default flag"])
 def model(request, session):
     layer = mg.layers.BatchNormalization()
@@ -21,7 +32,7 @@ def model(request, session):
         trained = inferred = layer(ROWS, training=flag)
         training, inference = {flag: True}, {flag: False} if request.param == "fed flag" else {}
     loss = mg.reduce_sum(trained)
-    step = mg.train.GradientDescentOptimizer(0.1).minimize(loss)
+    step = by_hand(loss)
     session.run(mg.global_variables_initializer())
     return types.SimpleNamespace(
         layer=layer,
@@ -39,40 +50,36 @@ def warnings_of(*actions):
     return caught
 
 
-def test_inference_after_training_without_updates_warns_once(model):
-    assert not warnings_of(model.train, model.train, model.loss)
-    (warning,) = warnings_of(model.infer, model.infer, lambda: model.infer(mg.no_op()))
-    assert "moving_mean', which was never updated" in str(warning.message)
-    assert "training=" in str(warning.message)
-    assert warning.filename == __file__
+def test_inference_after_training_without_updates_is_refused_until_they_run(model):
+    model.infer(), model.loss(), model.train(), model.train(), model.loss()
+    for more in ([], [], [mg.no_op()]):
+        with refused() as caught:
+            model.infer(*more)
+    assert "training=" in str(caught.value) and __file__ in str(caught.value)
+    model.train(model.layer.updates)
+    assert np.isfinite(model.infer()[0]).all()
 
 
-def test_it_warns_even_if_inference_also_ran_before_training(model):
-    assert not warnings_of(model.infer, model.loss, model.infer, model.train)
-    assert len(warnings_of(model.infer)) == 1
-
-
-def test_it_warns_when_only_the_fed_flag_changes(session):
+def test_it_is_refused_when_only_the_fed_flag_changes(session):
     flag = mg.placeholder(mg.bool, [])
     loss = mg.reduce_sum(mg.layers.batch_normalization(mg.constant(ROWS), training=flag))
-    step = mg.train.GradientDescentOptimizer(0.1).minimize(loss)
+    step = by_hand(loss)
     session.run(mg.global_variables_initializer())
-    assert not warnings_of(lambda: [session.run(x, {flag: True}) for x in (step, loss)])
-    assert len(warnings_of(lambda: session.run(loss, {flag: False}))) == 1
+    session.run(step, {flag: True}), session.run(loss, {flag: True})
+    with refused():
+        session.run(loss, {flag: False})
 
 
-def test_training_with_updates_does_not_warn(model):
-    assert not warnings_of(model.train, lambda: model.train(model.layer.updates), model.infer)
+def test_loaded_statistics_are_not_refused(model):
+    model.layer.moving_mean.load([1, 2]), model.train()
+    assert np.isfinite(model.infer()[0]).all()
 
 
-def test_loaded_statistics_do_not_warn(model):
-    assert not warnings_of(lambda: model.layer.moving_mean.load([1, 2]), model.train, model.infer)
-
-
-def test_a_restore_after_training_does_not_warn(model, session, tmp_path):
+def test_a_restore_after_training_is_not_refused(model, session, tmp_path):
     saver = mg.train.Saver()
     path = saver.save(session, str(tmp_path / "model"))
-    assert not warnings_of(model.train, lambda: saver.restore(session, path), model.infer)
+    model.train(), saver.restore(session, path)
+    assert np.isfinite(model.infer()[0]).all()
 
 
 def test_a_line_that_keeps_adding_ops_warns_once(session):

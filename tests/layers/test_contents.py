@@ -81,9 +81,9 @@ def test_a_layer_does_not_list_what_it_has_dropped_or_only_reads():
             mg.train.get_or_create_global_step()
             if not hasattr(self, "head"):
                 self.head = layers.Dense(1)
-            return self.head(elsewhere(inputs))
+            return self.head(inputs * mg.reduce_sum(elsewhere))
 
-    elsewhere, model = layers.Dense(2), Model()
+    elsewhere, model = mg.Variable([1.0]), Model()
     model(X)
     model.head = layers.Dense(3, name="wider")
     model(X)

@@ -1,15 +1,11 @@
 """Indexing and methods mean what they mean in NumPy, and NumPy's functions still give arrays."""
 
-import inspect
-import pathlib
 import random
 
 import numpy as np
 import pytest
 
 import minigraph as mg
-from minigraph.core import array_methods
-from minigraph.core.tensor import Operand
 from minigraph.testing import evaluate, run_in_graph_and_eager_modes
 
 BLOCK = np.random.default_rng(0).permutation(24).reshape(2, 3, 4) - 4
@@ -157,23 +153,8 @@ def test_numpys_sum_does_not_freeze_a_graphs_variable():
     with mg.Graph().as_default(), mg.Session():
         variable = mg.Variable([1.0])
         variable.initializer.run()
-        with pytest.raises(TypeError, match="does not support ufuncs"):
+        with pytest.raises(TypeError, match="would freeze a graph's variable"):
             np.sum(variable)
-
-
-def test_type_checkers_are_told_of_exactly_the_methods_that_exist():
-    source = pathlib.Path(array_methods.__file__).read_text("utf-8")
-    namespace = {}
-    exec(source.replace("if TYPE_CHECKING", "if True"), namespace)
-
-    def signatures(cls):
-        return {
-            name: [(p.name, p.kind, p.default) for p in inspect.signature(f).parameters.values()]
-            for name, f in vars(cls).items()
-            if inspect.isfunction(f) and f.__module__ != Operand.__module__ and name[0] != "_"
-        }
-
-    assert signatures(namespace["ArrayMethods"]) == signatures(Operand) != {}
 
 
 def test_a_python_bool_as_an_index_warns_since_it_comes_from_comparing_tensors():

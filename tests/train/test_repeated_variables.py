@@ -31,11 +31,18 @@ def test_a_repeated_pair_is_applied_once(read):
 
 
 @run_in_graph_and_eager_modes
-def test_different_gradients_make_a_step_each_as_in_tensorflow_and_warn():
+def test_different_gradients_make_one_step_with_their_sum():
     v = mg.Variable(0.0)
-    with pytest.warns(UserWarning, match="several steps at once"):
-        update = train.MomentumOptimizer(0.5, 0.9).apply_gradients([(1.0, v), (2.0, v)])
-    assert after(update, v) == pytest.approx(-1.95)
+    update = train.MomentumOptimizer(0.5, 0.9).apply_gradients([(1.0, v), (2.0, v)])
+    assert after(update, v) == -1.5
+
+
+@pytest.mark.parametrize("second", [[0.0, 2.0, 0.0], mg.IndexedSlices([2.0], [1])])
+@run_in_graph_and_eager_modes
+def test_a_sparse_gradient_joins_the_sum(second):
+    v = mg.Variable([0.0, 0.0, 0.0])
+    pairs = [(mg.IndexedSlices([1.0, 1.0], [0, 1]), v), (second, v)]
+    assert after(train.MomentumOptimizer(1, 0.9).apply_gradients(pairs), v) == [-1, -3, 0]
 
 
 def test_an_average_moves_once():

@@ -37,7 +37,8 @@ def python(*arguments, **options):
 @pytest.mark.parametrize("path", [*GATHERING.split(), *FOR_OWN_USE])
 def test_all_lists_exactly_the_public_names(path):
     module = importlib.import_module(path, "minigraph")
-    public = {name for name in vars(module) if not name.startswith("_")}
+    lazy = [name for name in module.__all__ if hasattr(module, name)]
+    public = {name for name in (*vars(module), *lazy) if not name.startswith("_")}
     # Importing a submodule makes it an attribute, whether it is meant for users or not.
     optional = {name for name in public if f"{module.__name__}.{name}" in sys.modules}
     optional = {name for name in optional if isinstance(vars(module)[name], types.ModuleType)}

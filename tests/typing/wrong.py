@@ -38,6 +38,8 @@ mg.train.AdamOptimizer("fast")  # wrong
 mg.reduce_sum(x, keepdim=True)  # wrong
 mg.random.normal([2], std=1.0)  # wrong
 mg.layers.Dense(10, activaton="relu")  # wrong
+mg.layers.dense(x, 10, activaton="relu")  # wrong
+mg.layers.batch_normalization(x, trainig=True)  # wrong
 mg.Session().run(x, feed={})  # wrong
 mg.function(double, signature=[])  # wrong
 

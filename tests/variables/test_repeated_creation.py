@@ -1,4 +1,4 @@
-"""Models that are called anew in each step: sharing their variables, and the warning if not."""
+"""Models that are called anew in each step: sharing their variables, and the error if not."""
 
 import numpy as np
 import pytest
@@ -71,27 +71,26 @@ def test_twenty_steps_are_identical_in_both_modes(model, share):
         lambda x: layers.flatten(x) * mg.Variable(1.0),
     ],
 )
-def test_an_eager_line_that_remakes_its_variables_warns_once(model):
+def test_an_eager_line_that_remakes_its_variables_is_refused(model):
     with mg.Graph().as_default(), mg.eager_mode():
         step = make_step(model)
         step(IMAGES[0])
-        with pytest.warns(UserWarning, match="make_template.*AUTO_REUSE") as caught:
-            for images in IMAGES[:4]:
-                step(images)
-    lines = [(warning.filename, warning.lineno) for warning in caught]
-    assert lines == [(__file__, model.__code__.co_firstlineno)]
+        with pytest.raises(ValueError, match=r"make_template.*AUTO_REUSE") as caught:
+            step(IMAGES[1])
+    assert f"{__file__}:{model.__code__.co_firstlineno}" in str(caught.value)
 
 
-def test_training_one_model_object_after_another_does_not_warn(recwarn):
+@pytest.mark.parametrize("steps", [1, 3])
+def test_training_one_model_object_after_another_is_fine(steps, recwarn):
     with mg.Graph().as_default(), mg.eager_mode():
         for _ in range(3):
             step = make_step(layers.Sequential([layers.Flatten(), layers.Dense(3)]))
-            for images in IMAGES[:3]:
+            for images in IMAGES[:steps]:
                 step(images)
     assert not recwarn
 
 
-def test_training_one_template_after_another_does_not_warn(recwarn):
+def test_training_one_template_after_another_is_fine(recwarn):
     with mg.Graph().as_default(), mg.eager_mode():
         for _ in range(2):
             step = make_step(in_template(slim_model))
@@ -100,7 +99,7 @@ def test_training_one_template_after_another_does_not_warn(recwarn):
     assert not recwarn
 
 
-def test_two_networks_that_share_their_code_and_take_turns_do_not_warn(recwarn):
+def test_two_networks_that_share_their_code_and_take_turns_are_fine(recwarn):
     with mg.Graph().as_default(), mg.eager_mode():
         step = make_step(functional_model)
         for name in ["generator", "critic"] * 2:
@@ -109,9 +108,9 @@ def test_two_networks_that_share_their_code_and_take_turns_do_not_warn(recwarn):
     assert not recwarn
 
 
-def test_a_scope_that_stays_open_around_the_loop_warns():
+def test_a_scope_that_stays_open_around_the_loop_is_refused():
     with mg.Graph().as_default(), mg.eager_mode(), mg.variable_scope("m", reuse=mg.AUTO_REUSE):
         step = make_step(lambda x: layers.dense(layers.flatten(x), 3))
         step(IMAGES[0])
-        with pytest.warns(UserWarning, match="m/dense_1/kernel"):
+        with pytest.raises(ValueError, match="m/dense_1/kernel"):
             step(IMAGES[0])
