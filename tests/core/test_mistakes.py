@@ -187,7 +187,7 @@ def test_saving_statistics_that_were_never_updated_is_an_error(how, tmp_path):
         session.run(mg.global_variables_initializer())
         session.run(step)
         with pytest.raises(
-            mg.errors.FailedPreconditionError, match="saved file holds .* never updated"
+            mg.errors.FailedPreconditionError, match=r"saved file holds .* never updated"
         ):
             if how == "saver":
                 train.Saver().save(session, tmp_path / "model")
