@@ -99,8 +99,9 @@ from minigraph.ops.identity import (
 )
 from minigraph.ops.identity import tuple_ as tuple
 from minigraph.ops.images import random_crop
-from minigraph.ops.indexing import confusion_matrix, count_nonzero, scatter_nd
+from minigraph.ops.indexing import confusion_matrix, scatter_nd
 from minigraph.ops.joining import concat, meshgrid, pad, reverse, split, stack, tile, unstack
+from minigraph.ops.joining import slice_ as slice
 from minigraph.ops.linear_algebra import (
     cholesky,
     cross,
@@ -145,6 +146,7 @@ from minigraph.ops.random import (
 from minigraph.ops.reductions import (
     argmax,
     argmin,
+    count_nonzero,
     cumprod,
     cumsum,
     norm,
@@ -168,7 +170,6 @@ from minigraph.ops.shapes import (
     squeeze,
     transpose,
 )
-from minigraph.ops.slicing import slice_ as slice
 from minigraph.ops.sorting import argsort, sort
 from minigraph.ops.unary import abs_ as abs
 from minigraph.ops.unary import (

@@ -1,6 +1,6 @@
 """Weighted losses, which also join the collection `LOSSES` in a graph. The labels come first."""
 
-from typing import Any
+from collections.abc import Hashable
 
 from minigraph.core import dtypes
 from minigraph.core.advice import advise
@@ -40,7 +40,7 @@ def compute_weighted_loss(
     losses: TensorLike,
     weights: TensorLike = 1.0,
     scope: str | None = None,
-    loss_collection: Any = GraphKeys.LOSSES,
+    loss_collection: Hashable = GraphKeys.LOSSES,
     reduction: str = _DEFAULT,
 ) -> Tensor:
     """Weight and reduce `losses`. `weights` is a scalar, or has their rank and broadcasts.
@@ -89,7 +89,7 @@ def mean_squared_error(
     predictions: TensorLike,
     weights: TensorLike = 1.0,
     scope: str | None = None,
-    loss_collection: Any = GraphKeys.LOSSES,
+    loss_collection: Hashable = GraphKeys.LOSSES,
     reduction: str = _DEFAULT,
 ) -> Tensor:
     """The mean of `(predictions - labels) ** 2`."""
@@ -104,7 +104,7 @@ def absolute_difference(
     predictions: TensorLike,
     weights: TensorLike = 1.0,
     scope: str | None = None,
-    loss_collection: Any = GraphKeys.LOSSES,
+    loss_collection: Hashable = GraphKeys.LOSSES,
     reduction: str = _DEFAULT,
 ) -> Tensor:
     """The mean of `abs(predictions - labels)`."""
@@ -120,7 +120,7 @@ def huber_loss(
     weights: TensorLike = 1.0,
     delta: float = 1.0,
     scope: str | None = None,
-    loss_collection: Any = GraphKeys.LOSSES,
+    loss_collection: Hashable = GraphKeys.LOSSES,
     reduction: str = _DEFAULT,
 ) -> Tensor:
     """Half the squared error up to `delta`, and a straight line from there on."""
@@ -138,7 +138,7 @@ def log_loss(
     weights: TensorLike = 1.0,
     epsilon: float = 1e-7,
     scope: str | None = None,
-    loss_collection: Any = GraphKeys.LOSSES,
+    loss_collection: Hashable = GraphKeys.LOSSES,
     reduction: str = _DEFAULT,
 ) -> Tensor:
     """The binary cross-entropy of probabilities."""
@@ -154,7 +154,7 @@ def hinge_loss(
     logits: TensorLike,
     weights: TensorLike = 1.0,
     scope: str | None = None,
-    loss_collection: Any = GraphKeys.LOSSES,
+    loss_collection: Hashable = GraphKeys.LOSSES,
     reduction: str = _DEFAULT,
 ) -> Tensor:
     """The mean of `max(0, 1 - sign * logits)`, where a label of 0 has the sign -1."""
@@ -170,7 +170,7 @@ def sigmoid_cross_entropy(
     weights: TensorLike = 1.0,
     label_smoothing: ScalarLike = 0,
     scope: str | None = None,
-    loss_collection: Any = GraphKeys.LOSSES,
+    loss_collection: Hashable = GraphKeys.LOSSES,
     reduction: str = _DEFAULT,
 ) -> Tensor:
     """The binary cross-entropy of logits. Smoothing moves the labels towards one half."""
@@ -189,7 +189,7 @@ def softmax_cross_entropy(
     weights: TensorLike = 1.0,
     label_smoothing: ScalarLike = 0,
     scope: str | None = None,
-    loss_collection: Any = GraphKeys.LOSSES,
+    loss_collection: Hashable = GraphKeys.LOSSES,
     reduction: str = _DEFAULT,
 ) -> Tensor:
     """The cross-entropy of logits. Smoothing spreads that share of a label over all classes."""
@@ -208,7 +208,7 @@ def sparse_softmax_cross_entropy(
     logits: TensorLike,
     weights: TensorLike = 1.0,
     scope: str | None = None,
-    loss_collection: Any = GraphKeys.LOSSES,
+    loss_collection: Hashable = GraphKeys.LOSSES,
     reduction: str = _DEFAULT,
 ) -> Tensor:
     """The cross-entropy of logits, for labels that are class numbers. They may be a column.
@@ -234,13 +234,15 @@ def _without_column(value: TensorLike, logits: Tensor) -> Tensor:
     return without_column(x, logits, more=0)
 
 
-def add_loss(loss: Tensor, loss_collection: Any = GraphKeys.LOSSES) -> None:
+def add_loss(loss: Tensor, loss_collection: Hashable = GraphKeys.LOSSES) -> None:
     """Collect a loss. Eager mode makes a new one in each step, and so collects none."""
     if loss_collection:
         current_mode().responsible_for([loss]).store.add_step_result(loss_collection, loss)
 
 
-def get_losses(scope: str | None = None, loss_collection: Any = GraphKeys.LOSSES) -> list[Tensor]:
+def get_losses(
+    scope: str | None = None, loss_collection: Hashable = GraphKeys.LOSSES
+) -> list[Tensor]:
     """Return the collected losses. That is an error in eager mode, once it has skipped one."""
     return get_collection(loss_collection, scope)
 

@@ -18,7 +18,7 @@ from minigraph.ops.arithmetic import divide as truediv
 from minigraph.ops.arithmetic import mod as floormod
 from minigraph.ops.arithmetic import pow_ as pow
 from minigraph.ops.gathering import unsorted_segment_sum
-from minigraph.ops.indexing import confusion_matrix, count_nonzero
+from minigraph.ops.indexing import confusion_matrix
 from minigraph.ops.logic import (
     equal,
     greater,
@@ -38,6 +38,7 @@ from minigraph.ops.normalization import l2_normalize
 from minigraph.ops.reductions import (
     argmax,
     argmin,
+    count_nonzero,
     cumprod,
     cumsum,
     reduce_all,

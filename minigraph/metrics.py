@@ -4,7 +4,7 @@ An object keeps its totals from call to call. `mean` and `accuracy` make new tot
 graph runs that one call for every batch, but eagerly it covers only its own.
 """
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from minigraph.core import dtypes
@@ -23,6 +23,7 @@ from minigraph.variables.collections import add_to_collections
 from minigraph.variables.variable import Variable
 from minigraph.variables.variable_scopes import variable_scope
 
+_Keys = Iterable[Hashable] | None  # Of collections.
 _COLLECTIONS = [GraphKeys.LOCAL_VARIABLES, "metric_variables"]
 
 
@@ -80,8 +81,8 @@ class Accuracy(Mean):
 def mean(
     values: TensorLike,
     weights: TensorLike | None = None,
-    metrics_collections: Iterable[Any] | None = None,
-    updates_collections: Iterable[Any] | None = None,
+    metrics_collections: _Keys = None,
+    updates_collections: _Keys = None,
     name: str | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return the result of a new `Mean`, and its update with `values`."""
@@ -95,8 +96,8 @@ def accuracy(
     labels: TensorLike,
     predictions: TensorLike,
     weights: TensorLike | None = None,
-    metrics_collections: Iterable[Any] | None = None,
-    updates_collections: Iterable[Any] | None = None,
+    metrics_collections: _Keys = None,
+    updates_collections: _Keys = None,
     name: str | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return the result of a new `Accuracy`, and its update with `labels` and `predictions`."""
@@ -107,7 +108,7 @@ def accuracy(
 
 
 def _collect(
-    result: Tensor, update: Tensor, result_keys: Any, update_keys: Any
+    result: Tensor, update: Tensor, result_keys: _Keys, update_keys: _Keys
 ) -> tuple[Tensor, Tensor]:
     add_to_collections(result_keys or (), result)
     add_to_collections(update_keys or (), update)

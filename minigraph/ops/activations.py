@@ -1,9 +1,8 @@
-"""The nonlinearities between layers, and the bias before them."""
+"""The nonlinearities between layers, the bias before them, and softmax with attention on top."""
 
 import math
 import weakref
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -24,32 +23,39 @@ from minigraph.ops.logic import keep_where, not_equal, select, zero_or_product, 
 from minigraph.ops.matmul import matmul
 from minigraph.ops.reductions import reduce_any, reduce_sum
 from minigraph.ops.rules import (
+    Gradients,
     along_axis,
+    blaming,
     either_name,
     like_input,
     read_floats,
     require_axes,
+    require_either,
+    self_adjoint,
     static_int,
+    stretchable,
     with_rank,
 )
 from minigraph.ops.shapes import shape, sum_like, transpose
 from minigraph.ops.summation import add_up, extreme, widen
 from minigraph.ops.unary import erf, exp, rsqrt, sigmoid, square
 
+# The bias
+
 
 def _bias_add_rule(x: Spec, bias: Spec) -> Spec:
     channels = with_rank(bias, 1, "the bias")
     if x.shape is None:
         return like_input(x)
-    last: Any = merge(x.shape[-1:], channels, "the input's last size and the bias's")
-    return x.with_shape(x.shape[:-1] + last)
+    last = merge(x.shape[-1:], channels, "the input's last size and the bias's")
+    return x.with_shape(x.shape[:-1] + (last or ()))
 
 
 _bias_add = universal_op(np.add, _bias_add_rule, NUMBER, NUMBER, name="BiasAdd")
 
 
 @_bias_add.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     return grad, lambda: sum_like(grad, call.inputs[1])
 
 
@@ -62,15 +68,11 @@ def _swap_channels_rule(x: Spec) -> Spec:
     return x.with_shape(tuple(sizes))
 
 
+@self_adjoint
 @define_op(_swap_channels_rule, NUMBER)
 def _swap_channels(x: Array) -> Array:
     """A `transpose` that needs no rank: axis 1 and the last trade places."""
     return buffers.contiguous(x.swapaxes(1, -1))
-
-
-@_swap_channels.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return _swap_channels(grad)
 
 
 def bias_add(
@@ -79,14 +81,16 @@ def bias_add(
     """Add one number to each channel: the last axis, or axis 1 for the format "NCHW"."""
     if data_format in (None, "NHWC"):
         return _bias_add(value, bias, name=name)
-    if data_format != "NCHW":
-        raise blame("BiasAdd", ValueError(f"data_format is 'NHWC' or 'NCHW', not {data_format!r}"))
+    require_either("BiasAdd", "data_format", data_format, "NHWC", "NCHW")
     value = convert_to_tensor(value)
     if value.shape.ndims is None:
         return _swap_channels(_bias_add(_swap_channels(value), bias), name=name)
     swap = list(range(len(value.shape)))
     swap[1], swap[-1] = swap[-1], swap[1]
     return transpose(_bias_add(transpose(value, swap), bias), swap, name)
+
+
+# Activations that are one op
 
 
 @define_op(like_input, NUMBER, elementwise=True)
@@ -100,6 +104,12 @@ def _(call: Call, grad: Tensor) -> Tensor:
     return _relu_gradient(grad, call.output)
 
 
+@self_adjoint
+@define_op(lambda grad, y: grad.with_shape(merge(grad.shape, y.shape)), FLOAT, FLOAT)
+def _relu_gradient(grad: Array, y: Array) -> Array:
+    return keep_where(y > 0, grad)
+
+
 def relu(features: TensorLike, name: str | None = None) -> Tensor:
     """Return `max(features, 0)`.
 
@@ -108,16 +118,6 @@ def relu(features: TensorLike, name: str | None = None) -> Tensor:
     [0. 2.]
     """
     return _relu(features, name=name)
-
-
-@define_op(lambda grad, y: grad.with_shape(merge(grad.shape, y.shape)), FLOAT, FLOAT)
-def _relu_gradient(grad: Array, y: Array) -> Array:
-    return keep_where(y > 0, grad)
-
-
-@_relu_gradient.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return _relu_gradient(grad, call.inputs[1])
 
 
 @define_op(like_input, NUMBER, elementwise=True)
@@ -133,12 +133,6 @@ def _(call: Call, grad: Tensor) -> Tensor:
 def relu6(features: TensorLike, name: str | None = None) -> Tensor:
     """Return `min(max(features, 0), 6)`."""
     return _relu6(features, name=name)
-
-
-def leaky_relu(features: TensorLike, alpha: TensorLike = 0.2, name: str | None = None) -> Tensor:
-    """Return `features` where they are positive, and `alpha * features` elsewhere."""
-    x = convert_to_tensor(features)
-    return select(x > 0, x, x * alpha, name=name or "LeakyRelu")
 
 
 @define_op(like_input, FLOAT, elementwise=True)
@@ -188,81 +182,16 @@ def softsign(features: TensorLike, name: str | None = None) -> Tensor:
     return _softsign(x / 1 if x.dtype.is_integer else x, name=name)
 
 
-def _below_maximum(logits: Array, axis: int) -> Array:
-    """Subtracting the maximum changes no probability, and keeps `exp` finite."""
-    return widen(logits) - extreme(logits, True, (axis,), True)
-
-
-def log_probabilities(logits: Array, axis: int = -1) -> Array:
-    """The NumPy routine behind `log_softmax`."""
-    shifted = _below_maximum(logits, axis)
-    shifted -= np.log(add_up(np.exp(shifted), (axis,), True))
-    return shifted
-
-
-@define_op(along_axis, FLOAT)
-def _softmax(logits: Array, axis: int) -> Array:
-    powers = np.exp(_below_maximum(logits, axis))
-    powers /= add_up(powers, (axis,), True)
-    return powers.astype(logits.dtype, copy=False)
-
-
-@_softmax.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    mean = reduce_sum(zero_or_product(grad, call.output), call.attributes["axis"], True)
-    return zero_or_product(grad - mean, call.output)
-
-
-# One element at most. A cross-entropy warns if that is given to it as logits.
-latest_softmax: list[weakref.ref[Tensor]] = []
-
-
-def note_softmax(probabilities: Tensor) -> Tensor:
-    latest_softmax[:] = [weakref.ref(probabilities)]
-    return probabilities
-
-
-def softmax(
-    logits: TensorLike,
-    axis: Integer | None = None,
-    name: str | None = None,
-    dim: Integer | None = None,
-) -> Tensor:
-    """Return `exp(logits) / sum(exp(logits))` along `axis`, by default the last.
-
-    >>> with mg.eager_mode():
-    ...     print(mg.nn.softmax([1.0, 1.0]).numpy())
-    [0.5 0.5]
-    """
-    axis = static_int("Softmax", "axis", either_name("Softmax", -1, axis=axis, dim=dim))
-    return note_softmax(_softmax(logits, axis=axis, name=name))
-
-
-@define_op(along_axis, FLOAT)
-def _log_softmax(logits: Array, axis: int) -> Array:
-    return log_probabilities(logits, axis).astype(logits.dtype, copy=False)
-
-
-@_log_softmax.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return grad - zero_or_product(reduce_sum(grad, call.attributes["axis"], True), exp(call.output))
-
-
-def log_softmax(
-    logits: TensorLike,
-    axis: Integer | None = None,
-    name: str | None = None,
-    dim: Integer | None = None,
-) -> Tensor:
-    """Return `log(softmax(logits))`, without its overflows."""
-    axis = static_int("LogSoftmax", "axis", either_name("LogSoftmax", -1, axis=axis, dim=dim))
-    return _log_softmax(logits, axis=axis, name=name)
-
-
 # Activations that are written in other ops. GELU and SiLU let through a share of each input.
 
 _SATURATED = 1000  # From here on, each gate is exactly 0 or 1, even in float64.
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
+
+def leaky_relu(features: TensorLike, alpha: TensorLike = 0.2, name: str | None = None) -> Tensor:
+    """Return `features` where they are positive, and `alpha * features` elsewhere."""
+    x = convert_to_tensor(features)
+    return select(x > 0, x, x * alpha, name=name or "LeakyRelu")
 
 
 def _gated(op: str, x: TensorLike, gate: Callable[[Tensor], Tensor], name: str | None) -> Tensor:
@@ -311,6 +240,77 @@ def selu(features: TensorLike, name: str | None = None) -> Tensor:
         return cast(_SELU_SCALE * select(wide > 0, wide, _SELU_ALPHA * elu(wide)), x.dtype)
 
 
+# Softmax, which turns scores into probabilities
+
+
+def _below_maximum(logits: Array, axis: int) -> Array:
+    """Subtracting the maximum changes no probability, and keeps `exp` finite."""
+    return widen(logits) - extreme(logits, True, (axis,), True)
+
+
+def log_probabilities(logits: Array, axis: int = -1) -> Array:
+    """The NumPy routine behind `log_softmax`."""
+    shifted = _below_maximum(logits, axis)
+    shifted -= np.log(add_up(np.exp(shifted), (axis,), True))
+    return shifted
+
+
+@define_op(along_axis, FLOAT)
+def _softmax(logits: Array, axis: int) -> Array:
+    powers = np.exp(_below_maximum(logits, axis))
+    powers /= add_up(powers, (axis,), True)
+    return powers.astype(logits.dtype, copy=False)
+
+
+@_softmax.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    mean = reduce_sum(zero_or_product(grad, call.output), call.attributes["axis"], True)
+    return zero_or_product(grad - mean, call.output)
+
+
+# One element at most. A cross-entropy warns if that is given to it as logits.
+latest_softmax: list[weakref.ref[Tensor]] = []
+
+
+def softmax(
+    logits: TensorLike,
+    axis: Integer | None = None,
+    name: str | None = None,
+    dim: Integer | None = None,
+) -> Tensor:
+    """Return `exp(logits) / sum(exp(logits))` along `axis`, by default the last.
+
+    >>> with mg.eager_mode():
+    ...     print(mg.nn.softmax([1.0, 1.0]).numpy())
+    [0.5 0.5]
+    """
+    axis = static_int("Softmax", "axis", either_name("Softmax", -1, axis=axis, dim=dim))
+    probabilities = _softmax(logits, axis=axis, name=name)
+    latest_softmax[:] = [weakref.ref(probabilities)]
+    return probabilities
+
+
+@define_op(along_axis, FLOAT)
+def _log_softmax(logits: Array, axis: int) -> Array:
+    return log_probabilities(logits, axis).astype(logits.dtype, copy=False)
+
+
+@_log_softmax.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return grad - zero_or_product(reduce_sum(grad, call.attributes["axis"], True), exp(call.output))
+
+
+def log_softmax(
+    logits: TensorLike,
+    axis: Integer | None = None,
+    name: str | None = None,
+    dim: Integer | None = None,
+) -> Tensor:
+    """Return `log(softmax(logits))`, without its overflows."""
+    axis = static_int("LogSoftmax", "axis", either_name("LogSoftmax", -1, axis=axis, dim=dim))
+    return _log_softmax(logits, axis=axis, name=name)
+
+
 # Attention: each query takes a mean of the values, weighted by how well it matches their keys.
 
 
@@ -332,11 +332,9 @@ def scaled_dot_product_attention(
     with name_scope(name, "attention", [q, k, v, attn_mask]):
         q = read_floats(op, q)
         k, v = (convert_to_tensor(x, preferred_dtype=q.dtype) for x in (k, v))
-        try:
+        with blaming(op):
             check_attention_inputs(q, k, v)
             weights = attention_weights(q, k, attn_mask, is_causal)
-        except (TypeError, ValueError) as error:
-            raise blame(op, error) from None
         return cast(matmul(weights, at_least_float32(v)), v.dtype)
 
 
@@ -377,8 +375,6 @@ def _read_mask(value: TensorLike, scores: Tensor) -> Tensor:
     sizes, full = mask.spec.shape, scores.spec.shape
     if sizes == ():
         raise ValueError("a mask needs an axis for the keys, but is a scalar")
-    if sizes is not None and full is not None:
-        stretched = tuple(None if size == 1 else size for size in sizes)
-        if not compatible(stretched, full[-len(sizes) :]):
-            raise ValueError(f"a mask of {sizes} does not broadcast to the scores' shape {full}")
+    if sizes and full is not None and not compatible(stretchable(sizes), full[-len(sizes) :]):
+        raise ValueError(f"a mask of {sizes} does not broadcast to the scores' shape {full}")
     return mask if mask.dtype is dtypes.bool else cast(mask, scores.dtype)

@@ -1,8 +1,10 @@
-"""Arithmetic on pairs of tensors, which broadcast as in NumPy."""
+"""Arithmetic on pairs of tensors, which broadcast as in NumPy.
+
+Broadcasting uses an element many times, so each gradient ends by adding up what its copies get.
+"""
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
 
@@ -11,30 +13,32 @@ from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import NUMBER, Array, Kind, Spec, is_on_gpu, merge
+from minigraph.core.spec import NUMBER, Array, Kind, Spec, is_on_gpu
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.buffers import universal_op
 from minigraph.ops.deferred import deferrable
 from minigraph.ops.identity import cast
 from minigraph.ops.logic import equal, not_equal, select, zero_or_product, zero_or_quotient
-from minigraph.ops.rules import broadcast_shapes, broadcasting
+from minigraph.ops.rules import Gradients, broadcast_shapes, broadcasting, common_shape
 from minigraph.ops.shapes import sum_like, unbroadcast
 from minigraph.ops.summation import widen
 from minigraph.ops.unary import floor, log, square
 
 
-def _unbroadcast(call: Call, for_x: Callable[[], Tensor], for_y: Callable[[], Tensor]) -> Any:
-    """An element that broadcasting repeated gets the sum of its copies' gradients."""
+def _unbroadcast(call: Call, for_x: Callable[[], Tensor], for_y: Callable[[], Tensor]) -> Gradients:
+    """Sum two gradients that have the output's shape down to the shapes of the inputs."""
     x, y = call.inputs
     return lambda: unbroadcast(for_x(), x), lambda: unbroadcast(for_y(), y)
 
+
+# Sums and products
 
 _TERM = Kind("numbers", NUMBER.accepts | {dtypes.string}, tied=True)  # `+` also joins strings.
 _add = universal_op(np.add, broadcasting, _TERM, _TERM)
 
 
 @_add.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     return _unbroadcast(call, lambda: grad, lambda: grad)
 
 
@@ -47,11 +51,28 @@ def add(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     return _add(x, y, name=name)
 
 
+@define_op(lambda *terms: terms[0].with_shape(common_shape(x.shape for x in terms)), NUMBER)
+def _add_n(*terms: Array) -> Array:
+    return functools.reduce(np.add, map(widen, terms)).astype(terms[0].dtype, copy=False)
+
+
+@_add_n.gradient
+def _(call: Call, grad: Tensor) -> Gradients:
+    return [functools.partial(sum_like, grad, term) for term in call.inputs]
+
+
+def add_n(inputs: Iterable[TensorLike], name: str | None = None) -> Tensor:
+    """Add up tensors of one shape."""
+    if not (terms := list(inputs)):
+        raise blame("AddN", ValueError("needs at least one tensor"))
+    return _add_n(*terms, name=name)
+
+
 _subtract = universal_op(np.subtract, broadcasting, NUMBER, NUMBER)
 
 
 @_subtract.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     return _unbroadcast(call, lambda: grad, lambda: -grad)
 
 
@@ -65,7 +86,7 @@ _multiply = universal_op(np.multiply, broadcasting, NUMBER, NUMBER)
 
 
 @_multiply.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     x, y = call.inputs
     return _unbroadcast(call, lambda: zero_or_product(grad, y), lambda: zero_or_product(grad, x))
 
@@ -76,11 +97,13 @@ def multiply(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     return _multiply(x, y, name=name)
 
 
+# Division
+
+
 def _divide_rule(x: Spec, y: Spec) -> Spec:
     for_integers = dtypes.float32 if x.dtype.size <= 2 else dtypes.float64
-    return Spec(
-        x.dtype if x.dtype.is_floating else for_integers, broadcast_shapes(x.shape, y.shape)
-    )
+    dtype = x.dtype if x.dtype.is_floating else for_integers
+    return Spec(dtype, broadcast_shapes(x.shape, y.shape))
 
 
 @define_op(_divide_rule, NUMBER, NUMBER, elementwise=True)
@@ -89,7 +112,7 @@ def _divide(x: Array, y: Array) -> Array:
 
 
 @_divide.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     y = call.inputs[1]
     return _unbroadcast(
         call, lambda: zero_or_quotient(grad, y), lambda: zero_or_product(-grad, call.output / y)
@@ -102,11 +125,17 @@ def divide(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     return _divide(x, y, name=name)
 
 
+def as_pair(x: TensorLike, y: TensorLike) -> tuple[Tensor, Tensor]:
+    """Convert two inputs as an op does: a plain value takes the other's dtype."""
+    with use_mode_of([x, y]):
+        hint = y.dtype if isinstance(y, Operand) and not isinstance(x, Operand) else None
+        x = convert_to_tensor(x, hint)
+        return x, convert_to_tensor(y, None if isinstance(y, Operand) else x.dtype)
+
+
 def div_no_nan(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x / y`, but zero where `y` is zero."""
-    with use_mode_of([x, y]):
-        x = convert_to_tensor(x, y.dtype if isinstance(y, Operand) else None)
-        y = convert_to_tensor(y, x.dtype)
+    x, y = as_pair(x, y)
     is_zero = equal(y, 0)
     return select(is_zero, 0, x / select(is_zero, 1, y), name=name)
 
@@ -119,11 +148,9 @@ def _require_nonzero_integers(divisor: Array) -> None:
 @define_op(broadcasting, NUMBER, NUMBER, differentiable=False, elementwise=True)
 def _floor_divide(x: Array, y: Array) -> Array:
     _require_nonzero_integers(y)
-    return (
-        np.floor(widen(x) / y).astype(x.dtype, copy=False)
-        if x.dtype.kind == "f"
-        else np.floor_divide(x, y)
-    )
+    if x.dtype.kind == "f":
+        return np.floor(widen(x) / y).astype(x.dtype, copy=False)
+    return np.floor_divide(x, y)
 
 
 def floordiv(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
@@ -138,7 +165,7 @@ def _mod(x: Array, y: Array) -> Array:
 
 
 @_mod.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     x, y = call.inputs
     return _unbroadcast(call, lambda: grad, lambda: zero_or_product(-grad, floor(x / y)))
 
@@ -147,6 +174,23 @@ def mod(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x % y`, which has the sign of `y`."""
     return _mod(x, y, name=name)
 
+
+def div(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Return `x / y` for floats, and `x // y` for integers."""
+    x, y = as_pair(x, y)
+    return (divide if x.dtype.is_floating else floordiv)(x, y, name or "div")
+
+
+def truncatediv(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Divide as C does: integers are rounded towards zero, and floats are not rounded."""
+    x, y = as_pair(x, y)
+    if x.dtype.is_floating:
+        return divide(x, y, name)
+    rounded_away = not_equal(mod(x, y), 0) & not_equal(x < 0, y < 0)
+    return add(floordiv(x, y), cast(rounded_away, x.dtype), name)
+
+
+# Powers, and the larger or smaller of two
 
 SMALL_POWERS = 2, 3, 4
 
@@ -167,7 +211,7 @@ _pow = universal_op(_power, broadcasting, NUMBER, NUMBER, name="Pow")
 
 
 @_pow.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     x, y = call.inputs
     return _unbroadcast(
         call,
@@ -185,7 +229,13 @@ def pow_(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     return _pow(x, y, name=name)
 
 
-def _route(call: Call, grad: Tensor, first_wins: Tensor) -> Any:
+def squared_difference(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Return `(x - y) ** 2`."""
+    return square(subtract(x, y), name)
+
+
+def _route(call: Call, grad: Tensor, first_wins: Tensor) -> Gradients:
+    """Give each element's gradient to the input that it was taken from."""
     return _unbroadcast(
         call, lambda: select(first_wins, grad, 0), lambda: select(first_wins, 0, grad)
     )
@@ -195,7 +245,7 @@ _maximum = universal_op(np.maximum, broadcasting, NUMBER, NUMBER)
 
 
 @_maximum.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     return _route(call, grad, call.inputs[0] >= call.inputs[1])
 
 
@@ -209,7 +259,7 @@ _minimum = universal_op(np.minimum, broadcasting, NUMBER, NUMBER)
 
 
 @_minimum.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     return _route(call, grad, call.inputs[0] <= call.inputs[1])
 
 
@@ -217,55 +267,3 @@ def _(call: Call, grad: Tensor) -> Any:
 def minimum(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return the smaller of each pair. In a tie, `x` gets the gradient."""
     return _minimum(x, y, name=name)
-
-
-def squared_difference(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Return `(x - y) ** 2`."""
-    return square(subtract(x, y), name)
-
-
-def _add_n_rule(*terms: Spec) -> Spec:
-    return terms[0].with_shape(functools.reduce(merge, [term.shape for term in terms]))
-
-
-@define_op(_add_n_rule, NUMBER)
-def _add_n(*terms: Array) -> Array:
-    return functools.reduce(np.add, map(widen, terms)).astype(terms[0].dtype, copy=False)
-
-
-@_add_n.gradient
-def _(call: Call, grad: Tensor) -> Any:
-    return [functools.partial(sum_like, grad, term) for term in call.inputs]
-
-
-def add_n(inputs: Iterable[TensorLike], name: str | None = None) -> Tensor:
-    """Add up tensors of one shape."""
-    if not (terms := list(inputs)):
-        raise blame("AddN", ValueError("needs at least one tensor"))
-    return _add_n(*terms, name=name)
-
-
-# Division as other languages do it, which depends on the dtype.
-
-
-def as_pair(x: TensorLike, y: TensorLike) -> tuple[Tensor, Tensor]:
-    """Convert two inputs as an op does: a plain value takes the other's dtype."""
-    with use_mode_of([x, y]):
-        hint = y.dtype if isinstance(y, Operand) and not isinstance(x, Operand) else None
-        x = convert_to_tensor(x, hint)
-        return x, convert_to_tensor(y, None if isinstance(y, Operand) else x.dtype)
-
-
-def div(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Return `x / y` for floats, and `x // y` for integers."""
-    x, y = as_pair(x, y)
-    return (divide if x.dtype.is_floating else floordiv)(x, y, name or "div")
-
-
-def truncatediv(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Divide as C does: integers are rounded towards zero, and floats are not rounded."""
-    x, y = as_pair(x, y)
-    if x.dtype.is_floating:
-        return divide(x, y, name)
-    rounded_away = not_equal(mod(x, y), 0) & not_equal(x < 0, y < 0)
-    return add(floordiv(x, y), cast(rounded_away, x.dtype), name)

@@ -48,8 +48,8 @@ class _Pool(threading.local):
 _pool = _Pool()
 
 
-def empty(shape: tuple[int, ...], dtype: Any, beside: Any = None) -> Array:
-    """Like `np.empty`, for a kernel's outputs and its scratch space. `dtype` is a `np.dtype`.
+def empty(shape: tuple[int, ...], dtype: np.dtype, beside: Array | None = None) -> Array:
+    """Like `np.empty`, for a kernel's outputs and its scratch space.
 
     The array is on the GPU if `beside` is. CuPy has a pool of its own.
     """
@@ -81,6 +81,27 @@ def _take(size: int) -> Array:
     return block
 
 
+def like(array: Array) -> Array:
+    """Like `np.empty_like`."""
+    if type(array) is np.ndarray and array.nbytes < LARGE:
+        return np.empty(array.shape, array.dtype)
+    return empty(array.shape, array.dtype, array)
+
+
+def full(
+    shape: tuple[int, ...], value: float | Array, dtype: np.dtype, beside: Array | None = None
+) -> Array:
+    """Like `np.full`."""
+    array = empty(shape, dtype, beside)
+    array[...] = value
+    return array
+
+
+def contiguous(array: Array) -> Array:
+    """Return `array` if it is C-contiguous, and else a copy that is."""
+    return array if array.flags.c_contiguous else full(array.shape, array, array.dtype, array)
+
+
 def hand_over(results: Sequence[Any], number: int) -> Any:
     """Return one of a run's results for the user to keep: a copy, unless nothing else holds it."""
     if getattr(results[number], "nbytes", 0) >= LARGE and _is_alone(results, number):
@@ -98,32 +119,6 @@ def _is_alone(results: Sequence[Any], number: int) -> bool:
     return is_block and sys.getrefcount(results[number].base) <= _HELD_ONCE
 
 
-def like(array: Array) -> Array:
-    """Like `np.empty_like`."""
-    if type(array) is np.ndarray and array.nbytes < LARGE:
-        return np.empty(array.shape, array.dtype)
-    return empty(array.shape, array.dtype, array)
-
-
-def full(shape: tuple[int, ...], value: Any, dtype: Any, beside: Any = None) -> Array:
-    """Like `np.full`."""
-    array = empty(shape, dtype, beside)
-    array[...] = value
-    return array
-
-
-def contiguous(array: Array) -> Array:
-    """Return `array` if it is C-contiguous, and else a copy that is."""
-    return array if array.flags.c_contiguous else full(array.shape, array, array.dtype, array)
-
-
-def reusing_memory(ufunc: Any, shape: tuple[int, ...], dtype: Any) -> Any:
-    """Return a NumPy function such as `np.add`, made to put a large result in reused memory."""
-    if math.prod(shape) * dtype.itemsize < LARGE:
-        return ufunc
-    return lambda *arrays: ufunc(*arrays, out=empty(shape, dtype))
-
-
 # Ops whose kernel is one of NumPy's universal functions, such as `np.add`, or takes `out` too.
 
 
@@ -136,14 +131,20 @@ class _Universal(Op):
         if inputs[0].dtype is dtypes.string:  # For rank 0, NumPy gives the bare `bytes`.
             return lambda *arrays: np.asarray(self.kernel(*arrays), object)
         kernel = super()._choose_kernel(inputs, attributes, specs, backend)
-        if kernel is self.kernel and isinstance(specs, Spec) and is_known(specs.shape):
-            return reusing_memory(kernel, specs.shape, specs.dtype.numpy)
+        if kernel is self.kernel and isinstance(specs, Spec) and is_known(shape := specs.shape):
+            dtype = specs.dtype.numpy
+            if math.prod(shape) * dtype.itemsize >= LARGE:
+                return lambda *arrays: kernel(*arrays, out=empty(shape, dtype))
         return kernel
 
 
 def universal_op(
-    function: Kernel, rule: Callable[..., Specs], *takes: Kind, name: str = "", **options: Any
+    function: Kernel,
+    rule: Callable[..., Specs],
+    *takes: Kind,
+    name: str = "",
+    differentiable: bool = True,
 ) -> Op:
     """Like `define_op`, for an elementwise op that puts large results in reused memory."""
     name = name or function.__name__.title().replace("_", "")
-    return _Universal(name, function, rule, takes, elementwise=True, **options)
+    return _Universal(name, function, rule, takes, elementwise=True, differentiable=differentiable)

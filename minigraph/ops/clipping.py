@@ -19,7 +19,7 @@ from minigraph.ops.reductions import euclidean_norm, scaled
 from minigraph.ops.shapes import reshape
 
 
-def _on_values(t: TensorLike, function: Callable[[Tensor], Tensor]) -> Any:
+def _on_values(t: TensorLike, function: Callable[[Tensor], Tensor]) -> Tensor | IndexedSlices:
     if isinstance(t, IndexedSlices):
         return IndexedSlices(function(convert_to_tensor(t.values)), t.indices, t.dense_shape)
     return function(convert_to_tensor(t))
@@ -88,6 +88,5 @@ def clip_by_global_norm(
             length = cast(norm := convert_to_tensor(use_norm), dtypes.float64)
         scale = select(is_finite(length), _shrinkage(length, clip_norm), float("nan"))
         scale = reshape(scale, []) if scale.shape.ndims is None else scale
-        return [
-            t if t is None else _on_values(t, lambda x: scaled(x, scale)) for t in tensors
-        ], norm
+        clipped = [t if t is None else _on_values(t, lambda x: scaled(x, scale)) for t in tensors]
+        return clipped, norm

@@ -1,7 +1,7 @@
-"""Ops that make tensors from nothing but a description."""
+"""Making tensors from a description: given values, one value repeated, ranges and one-hot rows."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -18,7 +18,16 @@ from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike
 from minigraph.ops.buffers import contiguous
 from minigraph.ops.identity import cast
-from minigraph.ops.rules import positive_axis, sizes_in, static_int, static_ints, with_rank
+from minigraph.ops.rules import (
+    Gradients,
+    blaming,
+    insert_axis,
+    size_in,
+    sizes_in,
+    static_int,
+    static_ints,
+    with_rank,
+)
 from minigraph.ops.shapes import sum_like
 
 
@@ -59,6 +68,9 @@ def _fit(array: Array, shape: tuple[int, ...], exactly: bool) -> Array:
     return (np.pad(array.ravel(), (0, missing), "edge") if missing else array).reshape(shape)
 
 
+# One value, repeated
+
+
 def _fill_rule(shape: Spec, value: Spec) -> Spec:
     with_rank(value, 0, "the value")
     return value.with_shape(sizes_in(shape))
@@ -70,7 +82,7 @@ def _fill(shape: Array, value: Array) -> Array:
 
 
 @_fill.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     return None, sum_like(grad, call.inputs[1])
 
 
@@ -100,11 +112,10 @@ def fill_like(like: Array, value: float, dtype: DType) -> Array:
     return library_of(like).full(like.shape, value, dtype.numpy)
 
 
-def _filled_like(like: TensorLike, value: int, dtype: Any, name: str) -> Tensor:
+def _filled_like(like: TensorLike, value: int, dtype: DTypeLike | None, name: str) -> Tensor:
     like = convert_to_tensor(like)
-    return fill_like(
-        like, value=value, dtype=as_dtype(dtype or like.dtype, name).base_dtype, name=name
-    )
+    dtype = as_dtype(dtype or like.dtype, name).base_dtype
+    return fill_like(like, value=value, dtype=dtype, name=name)
 
 
 def zeros_like(
@@ -127,7 +138,15 @@ def ones_like(
     return _filled_like(tensor, 1, dtype, name or "ones_like")
 
 
-def _count(start: Any, limit: Any, delta: Any) -> int:
+def with_zeros(call: Call, grads: Sequence[Tensor | None]) -> list[Tensor]:
+    """Return the gradients of a call's outputs, with zeros for those that went unused."""
+    return [zeros_like(y) if g is None else g for y, g in zip(call.outputs, grads, strict=True)]
+
+
+# Evenly spaced numbers
+
+
+def _count(start: Array, limit: Array, delta: Array) -> int:
     if delta == 0 or (limit < start if delta > 0 else limit > start):
         raise ValueError(f"steps of {delta} do not lead from {start} to {limit}")
     if start.dtype.kind != "f":  # Python's integers neither overflow nor round.
@@ -173,13 +192,24 @@ def range_(
         tensors = [convert_to_tensor(bound, preferred_dtype=dtype) for bound in bounds]
         widest = max((x.dtype for x in tensors), key=lambda d: (d.is_floating, d.size))
         tensors = [cast(x, dtype or widest) for x in tensors]
-    values = [x.static_value() for x in tensors]
-    known = all(v is not None and v.dtype != object and v.shape == () for v in values)
-    try:
-        count = _count(*values) if known else None
-    except ValueError as error:
-        raise blame("Range", error) from None
+    values = (x.static_value() for x in tensors)
+    known = [v for v in values if v is not None and v.dtype != object and v.shape == ()]
+    with blaming("Range"):
+        count = _count(*known) if len(known) == 3 else None
     return _range(*tensors, count=count, name=name)
+
+
+def _linspace_rule(start: Spec, stop: Spec, num: Spec) -> Spec:
+    return start.with_shape(sizes_in(num, least=1) or (None,))
+
+
+@define_op(_linspace_rule, NUMBER, NUMBER, SIZES, differentiable=False, on_host=True)
+def _linspace(start: Array, stop: Array, num: Array) -> Array:
+    if start.dtype.kind != "f":
+        raise TypeError("the bounds must be floats, as in linspace(0.0, 1.0, 5)")
+    unit = _unit(start, stop)
+    ends = start.item() / unit, stop.item() / unit
+    return np.linspace(*ends, num.item(), dtype=start.dtype) * unit
 
 
 def linspace(
@@ -189,32 +219,14 @@ def linspace(
     return _linspace(start, stop, num, name=name)
 
 
-@define_op(
-    lambda start, stop, num: start.with_shape(sizes_in(num, least=1) or (None,)),
-    NUMBER,
-    NUMBER,
-    SIZES,
-    differentiable=False,
-    on_host=True,
-)
-def _linspace(start: Array, stop: Array, num: Array) -> Array:
-    if start.dtype.kind != "f":
-        raise TypeError("the bounds must be floats, as in linspace(0.0, 1.0, 5)")
-    unit = _unit(start, stop)
-    return (
-        np.linspace(start.item() / unit, stop.item() / unit, num.item(), dtype=start.dtype) * unit
-    )
+# Rows that are on in one place
 
 
 def _one_hot_rule(indices: Spec, depth: Spec, on: Spec, off: Spec, axis: int) -> Spec:
-    for spec in (depth, on, off):
-        with_rank(spec, 0, "each of depth, on_value and off_value")
-    if indices.shape is None:
-        return on.with_shape(None)
-    axis = positive_axis(axis, len(indices.shape) + 1)
-    return on.with_shape(
-        (*indices.shape[:axis], *(sizes_in(depth) or (None,)), *indices.shape[axis:])
-    )
+    what = "each of depth, on_value and off_value"
+    with_rank(on, 0, what)
+    with_rank(off, 0, what)
+    return on.with_shape(insert_axis(indices.shape, axis, size_in(depth, what)))
 
 
 @define_op(_one_hot_rule, INDEX, SIZES, ANY, differentiable=False)
@@ -243,10 +255,9 @@ def one_hot(
         given = [value for value in (on_value, off_value) if value is not None]
         dtype = dtype or (convert_to_tensor(given[0]).dtype if given else dtypes.float32)
         on = convert_to_tensor(1 if on_value is None else on_value, dtype)
+        off = 0 if off_value is None else off_value
         axis = -1 if axis is None else static_int("OneHot", "axis", axis)
-        return _one_hot(
-            indices, depth, on, 0 if off_value is None else off_value, axis=axis, name=name
-        )
+        return _one_hot(indices, depth, on, off, axis=axis, name=name)
 
 
 def eye(

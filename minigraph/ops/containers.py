@@ -1,8 +1,11 @@
-"""Tensors that are no plain arrays: lists, optional values, and a `TensorArray`'s elements."""
+"""Tensors that are no plain arrays: lists, optional values, and a `TensorArray`'s elements.
+
+A graph's loops and branches need them. A loop collects a number of results that only a run will
+tell, and a branch that is not taken leaves some gradients without a value.
+"""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -27,15 +30,27 @@ from minigraph.core.spec import (
 from minigraph.core.tensor import Tensor
 from minigraph.ops.constants import zeros_like
 from minigraph.ops.identity import pass_on
-from minigraph.ops.rules import sizes_in, with_rank
+from minigraph.ops.rules import (
+    Gradients,
+    common_shape,
+    insert_axis,
+    like_input,
+    one_boolean,
+    size_in,
+)
 from minigraph.ops.summation import require_in_range
+
+_CONTAINER = Spec(dtypes.variant, ())  # Of a list, and of an array's elements.
+
+
+def _like_last(*inputs: Spec, **_: bool) -> Spec:
+    return like_input(inputs[-1])
+
 
 # Tensors that hold a linked list, which lets a loop take or leave one item a turn without copying.
 #
 # A list is used once, so its gradient is simply a list of its items' gradients. That list may end
 # early: the items below got none, and count as zeros.
-
-LIST = Spec(dtypes.variant, ())
 
 
 class LinkedList:
@@ -47,40 +62,40 @@ class LinkedList:
     def __init__(self, item: Any = None, rest: LinkedList | None = None) -> None:
         self.item, self.rest = item, rest
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Array]:
         link = self
         while link.rest is not None:
             yield link.item
             link = link.rest
 
 
-@define_op(lambda: LIST, name="EmptyList")
+@define_op(lambda: _CONTAINER, name="EmptyList")
 def empty_list() -> LinkedList:
     return LinkedList()
 
 
-@define_op(lambda items: Spec(dtypes.bool, ()), UNCHECKED, name="HasItems")
+@define_op(one_boolean, UNCHECKED, name="HasItems")
 def has_items(items: LinkedList) -> np.bool_:
     return np.bool_(items.rest is not None)
 
 
-@define_op(lambda item, items: LIST, UNCHECKED, UNCHECKED, name="Push")
+@define_op(lambda item, items: _CONTAINER, UNCHECKED, UNCHECKED, name="Push")
 def push(item: Array, items: LinkedList) -> LinkedList:
     return LinkedList(item, items)
 
 
 @push.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     return _pop_like(grad, call.input)
 
 
-@define_op(lambda items, item: [item, LIST], UNCHECKED, name="Pop")
-def pop(items: LinkedList, item: Spec) -> list[Any]:
+@define_op(lambda items, item: [item, _CONTAINER], UNCHECKED, name="Pop")
+def pop(items: LinkedList, item: Spec) -> list[Array | LinkedList | None]:
     return [items.item, items.rest]
 
 
-@define_op(lambda items, like: [like.with_shape(like.shape), LIST], UNCHECKED, LIKE)
-def _pop_like(items: LinkedList, like: Array) -> list[Any]:
+@define_op(lambda items, like: [like.with_shape(like.shape), _CONTAINER], UNCHECKED, LIKE)
+def _pop_like(items: LinkedList, like: Array) -> list[Array | LinkedList | None]:
     return [np.zeros_like(like), items] if items.rest is None else [items.item, items.rest]
 
 
@@ -94,10 +109,7 @@ def _(call: Call, grad_item: Tensor | None, grad_rest: Tensor | None) -> Tensor:
 def _same_length_rule(*sequences: Spec) -> None:
     if any(x.shape == () for x in sequences):
         raise ValueError("a scalar has no rows to loop over")
-    functools.reduce(
-        lambda a, b: merge(a, b, "the numbers of rows"),
-        [x.shape and x.shape[:1] for x in sequences],
-    )
+    common_shape((x.shape and x.shape[:1] for x in sequences), "the numbers of rows")
 
 
 @define_op(_same_length_rule, LIKE, name="SameLength")
@@ -105,7 +117,7 @@ def require_same_length(*sequences: Array) -> None:
     """The rule does the work, when the graph is built or else when it runs."""
 
 
-@define_op(lambda x, reverse: LIST, ANY, name="ToList")
+@define_op(lambda x, reverse: _CONTAINER, ANY, name="ToList")
 def to_list(x: Array, reverse: bool) -> LinkedList:
     """Return the rows, with the first on top, or the last if `reverse`."""
     items = LinkedList()
@@ -120,7 +132,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 
 def _from_list_rule(items: Spec, item: Spec, reverse: bool) -> Spec:
-    return item.with_shape(None if item.shape is None else (None, *item.shape))
+    return item.with_shape(insert_axis(item.shape, 0, None))
 
 
 @define_op(_from_list_rule, UNCHECKED, name="FromList")
@@ -134,7 +146,7 @@ def from_list(items: LinkedList, item: Spec, reverse: bool) -> Array:
     return np.zeros((0, *(item.shape if is_known(item.shape) else ())), item.dtype.numpy)
 
 
-@define_op(lambda items, like, reverse: like.with_shape(like.shape), UNCHECKED, LIKE)
+@define_op(_like_last, UNCHECKED, LIKE)
 def _from_list_like(items: LinkedList, like: Array, reverse: bool) -> Array:
     rows = library_of(like).zeros(like.shape, like.dtype)
     for index, row in enumerate(items):
@@ -162,18 +174,18 @@ def absent(spec: Spec) -> None:
 
 
 @define_op(lambda x: Spec(x.dtype, x.shape, optional=True), UNCHECKED, is_identity=True)
-def as_optional(x: Any) -> Any:
+def as_optional(x: Array) -> Array:
     return x
 
 
 @define_op(lambda x: Spec(x.dtype, x.shape), UNCHECKED, takes_absent=True, is_identity=True)
-def as_present(x: Any) -> Any:
+def as_present(x: Array) -> Array:
     """For a tensor that is optional, but known to be there."""
     return x
 
 
-@define_op(lambda *likes: Spec(dtypes.bool, ()), LIKE, takes_absent=True)
-def all_present(*likes: Any) -> Array:
+@define_op(one_boolean, LIKE, takes_absent=True)
+def all_present(*likes: Array | None) -> Array:
     return np.array(all(like is not None for like in likes))
 
 
@@ -183,15 +195,15 @@ def _or_zeros_rule(grad: Spec, like: Spec, *others: Spec) -> Spec:
 
 
 @define_op(_or_zeros_rule, UNCHECKED, LIKE, LIKE, name="OrZeros", takes_absent=True)
-def or_zeros(grad: Array, like: Any, *others: Array) -> Any:
+def or_zeros(
+    grad: Array | None, like: Array | LinkedList | None, *others: Array | None
+) -> Array | LinkedList | None:
     """Put zeros in the place of an absent gradient, unless all the `others` are absent too."""
     if grad is not None or like is None or all(other is None for other in others):
         return grad
-    return (
-        LinkedList()
-        if isinstance(like, LinkedList)
-        else library_of(like).zeros(like.shape, like.dtype)
-    )
+    if isinstance(like, LinkedList):
+        return LinkedList()
+    return library_of(like).zeros(like.shape, like.dtype)
 
 
 as_optional.gradient(pass_on)
@@ -210,7 +222,6 @@ or_zeros.gradient(pass_on)
 # A node is (element 0, the tree of the odd indices, the tree of the other even ones).
 Tree = tuple[Array | None, "Tree", "Tree"] | None
 _NOTHING = None, None, None
-_ELEMENTS = Spec(dtypes.variant, ())
 
 
 def _find(tree: Tree, index: int) -> Array | None:
@@ -246,7 +257,7 @@ class Elements:
     tree: Tree = None
 
     shape: ClassVar[Shape] = ()
-    dtype: ClassVar[Any] = np.dtype(object)
+    dtype: ClassVar[np.dtype] = np.dtype(object)
 
     def copy(self) -> Elements:
         return self  # Each write has copied its rows, so nobody else can change them.
@@ -257,9 +268,8 @@ class Elements:
 
 
 def _new_rule(size: Spec, grows: bool, is_uniform: bool) -> Spec:
-    with_rank(size, 0, "the size")
-    sizes_in(size)
-    return _ELEMENTS
+    size_in(size, "the size")
+    return _CONTAINER
 
 
 @define_op(_new_rule, SIZES, name="TensorArray")
@@ -275,7 +285,7 @@ def count_elements(array: Elements) -> Array:
 def _write_rule(array: Spec, indices: Spec, rows: Spec) -> Spec:
     if indices.shape and rows.shape is not None:
         merge(indices.shape, rows.shape[:1], "the numbers of indices and rows")
-    return _ELEMENTS
+    return _CONTAINER
 
 
 @define_op(_write_rule, UNCHECKED, POSITION, ANY, name="TensorArrayWrite")
@@ -293,7 +303,7 @@ def write_elements(array: Elements, indices: Array, rows: Array) -> Elements:
 
 
 @write_elements.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     _, indices, rows = call.inputs
     return (
         lambda: write_elements(grad, indices, zeros_like(rows)),
@@ -303,8 +313,9 @@ def _(call: Call, grad: Tensor) -> Any:
 
 
 def _read_rule(array: Spec, indices: Spec, item: Spec) -> Spec:
-    known = indices.shape is not None and item.shape is not None
-    return item.with_shape((*(indices.shape or ()), *(item.shape or ())) if known else None)
+    if indices.shape is None or item.shape is None:
+        return item.with_shape(None)
+    return item.with_shape(indices.shape + item.shape)
 
 
 @define_op(_read_rule, UNCHECKED, POSITION, name="TensorArrayRead")
@@ -324,21 +335,17 @@ def read_elements(array: Elements, indices: Array, item: Spec) -> Array:
     return _stacked(rows, indices.shape, sizes, item.dtype.numpy)
 
 
-@define_op(
-    lambda array, indices, like: like.with_shape(like.shape),
-    UNCHECKED,
-    POSITION,
-    LIKE,
-    name="TensorArrayReadLike",
-)
+@define_op(_like_last, UNCHECKED, POSITION, LIKE, name="TensorArrayReadLike")
 def _read_like(array: Elements, indices: Array, like: Array) -> Array:
     rows = [_find(array.tree, index) for index in np.ravel(indices).tolist()]
     return _stacked(rows, indices.shape, like.shape[indices.ndim :], like.dtype)
 
 
-def _stacked(rows: list[Any], counts: tuple[int, ...], shape: tuple[int, ...], dtype: Any) -> Array:
-    xp = library_of(next((row for row in rows if row is not None), None))
-    rows = [xp.zeros(shape, dtype) if row is None else row for row in rows]
+def _stacked(
+    found: list[Array | None], counts: tuple[int, ...], shape: tuple[int, ...], dtype: np.dtype
+) -> Array:
+    xp = library_of(next((row for row in found if row is not None), None))
+    rows = [xp.zeros(shape, dtype) if row is None else row for row in found]
     if not counts:
         return rows[0]
     return (xp.stack(rows) if rows else xp.zeros(0, dtype)).reshape(counts + shape)

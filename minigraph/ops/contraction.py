@@ -1,15 +1,17 @@
-"""Sums of products over named axes: `einsum`, and `tensordot` as a special case of it."""
+"""Sums of products over named axes: `einsum`, and `tensordot` as a special case of it.
+
+Each axis gets a letter. Axes with the same letter are multiplied element by element, and those
+whose letter the result lacks are added up.
+"""
 
 import functools
 import re
 import string
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import blame
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import LIKE, NUMBER, Array, Size, Spec, merge
@@ -17,6 +19,8 @@ from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.constants import ones_like
 from minigraph.ops.linear_algebra import trace
 from minigraph.ops.rules import (
+    Gradients,
+    blaming,
     positive_axis,
     shaped_like_second,
     static_int,
@@ -27,7 +31,6 @@ from minigraph.ops.shapes import known_like
 from minigraph.ops.summation import for_sums, widen
 
 _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
-Pairing = int | tuple[tuple[int, ...], ...]  # The `axes` of `tensordot`.
 
 
 def _einsum_rule(*operands: Spec, terms: tuple[str, ...], result: str) -> Spec:
@@ -61,7 +64,7 @@ def contract(*operands: Array, terms: tuple[str, ...], result: str) -> Array:
 
 
 @_einsum.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     """For one input, it is the same sum with that input and the result trading places."""
 
     def for_input(number: int) -> Tensor:
@@ -84,7 +87,7 @@ def einsum(equation: str, *inputs: TensorLike, name: str | None = None) -> Tenso
     with use_mode_of(inputs):
         dtype = next((x.dtype for x in inputs if isinstance(x, Operand)), None)
         tensors = [convert_to_tensor(x, preferred_dtype=dtype) for x in inputs]
-        try:
+        with blaming(f"einsum {equation!r}"):
             terms, result = _parse(equation, tensors)
             if len(terms) == 1 and not result and re.fullmatch(r"(.)\1", terms[0]):
                 rows, columns = with_rank(tensors[0].spec, 2, "the input")
@@ -94,8 +97,6 @@ def einsum(equation: str, *inputs: TensorLike, name: str | None = None) -> Tenso
                 raise ValueError("a term repeats a letter; take matrix_diag_part() first")
             if not set(result) <= set("".join(terms)):
                 raise ValueError("the result has an axis that no input has")
-        except ValueError as error:
-            raise blame(f"einsum {equation!r}", error) from None
         return _einsum(*tensors, terms=tuple(terms), result=result, name=name)
 
 
@@ -112,19 +113,20 @@ def _parse(equation: str, inputs: Sequence[Tensor]) -> tuple[list[str], str]:
     spare, widest = "".join(x for x in string.ascii_letters if x not in equation), ""
     for number, (term, x) in enumerate(zip(terms, inputs, strict=True)):
         if "..." in term:
-            count = max(_known_rank(x) - len(term.replace("...", "")), 0)
+            if x.spec.shape is None:
+                raise ValueError("the rank of an input is unknown; call set_shape on it")
+            count = max(len(x.spec.shape) - len(term.replace("...", "")), 0)
             unnamed = spare[:count][::-1]  # Reversed, so that the last axes of all inputs meet.
             terms[number], widest = term.replace("...", unnamed), max(widest, unnamed, key=len)
     return terms, result.replace("...", widest)
 
 
-def _known_rank(x: Tensor) -> int:
-    if x.spec.shape is None:
-        raise ValueError("the rank of an input is unknown; call set_shape on it")
-    return len(x.spec.shape)
+# `tensordot`, which chooses the letters itself
+
+Pairing = int | tuple[tuple[int, ...], ...]  # Its `axes`.
 
 
-def tensordot(a: TensorLike, b: TensorLike, axes: Any, name: str | None = None) -> Tensor:
+def tensordot(a: TensorLike, b: TensorLike, axes: TensorLike, name: str | None = None) -> Tensor:
     """Multiply and add up along `axes`, a pair of lists; the other axes of `a`, then `b`, remain.
 
     A number `n` pairs the last `n` axes of `a` with the first `n` of `b`.
@@ -132,17 +134,15 @@ def tensordot(a: TensorLike, b: TensorLike, axes: Any, name: str | None = None) 
     with use_mode_of([a, b]):
         a = convert_to_tensor(a, preferred_dtype=b.dtype if isinstance(b, Operand) else None)
         b = convert_to_tensor(b, preferred_dtype=a.dtype)
-        try:
-            axes = _read_axes(axes)
+        with blaming("tensordot"):
+            pairing = _read_axes(axes)
             if a.spec.shape is None or b.spec.shape is None:
-                return _tensordot(a, b, axes=axes, name=name)
-            left, right, result = _letters(axes, len(a.spec.shape), len(b.spec.shape))
-        except ValueError as error:
-            raise blame("tensordot", error) from None
+                return _tensordot(a, b, axes=pairing, name=name)
+            left, right, result = _letters(pairing, len(a.spec.shape), len(b.spec.shape))
         return _einsum(a, b, terms=(left, right), result=result, name=name or "Tensordot")
 
 
-def _read_axes(axes: Any) -> Pairing:
+def _read_axes(axes: TensorLike) -> Pairing:
     if isinstance(axes, Operand) and axes.shape.ndims:
         axes = list(axes)
     if isinstance(axes, (list, tuple)) or (isinstance(axes, np.ndarray) and axes.ndim):
@@ -189,7 +189,7 @@ def _tensordot(a: Array, b: Array, axes: Pairing) -> Array:
 
 
 @_tensordot.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     a, b = call.inputs
     return (
         lambda: _tensordot_gradient(grad, a, b, first=True, **call.attributes),
@@ -207,7 +207,7 @@ def _tensordot_gradient(y: Array, like: Array, other: Array, axes: Pairing, firs
 
 
 @_tensordot_gradient.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     (y, _, other), axes, first = call.inputs, call.attributes["axes"], call.attributes["first"]
     return (
         lambda: _tensordot(*((grad, other) if first else (other, grad)), axes=axes),

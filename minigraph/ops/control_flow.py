@@ -16,7 +16,7 @@ from minigraph import nest
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.mode import Branch, LoopBody, LoopCondition
-from minigraph.core.op import Effect, define_op
+from minigraph.core.op import Effect, Function, define_op
 from minigraph.core.scopes import control_dependencies, name_scope
 from minigraph.core.slices import map_parts
 from minigraph.core.spec import BOOL, Array, Shape, Spec, either
@@ -25,7 +25,7 @@ from minigraph.core.tensor_shape import TensorShape, as_shape
 from minigraph.core.transform import Transform, dispatch_cond, dispatch_while_loop, transforms
 from minigraph.ops.identity import boundary, identity, stop_gradient
 from minigraph.ops.logic import equal
-from minigraph.ops.rules import either_name
+from minigraph.ops.rules import either_name, no_output
 
 
 class Diverging(Transform):
@@ -58,10 +58,13 @@ def as_condition(pred: Array) -> Array:
     return pred.reshape(())
 
 
-def _require_callable(op: str, **functions: Any) -> None:
-    for name, function in functions.items():
-        if not callable(function):
-            raise blame(op, TypeError(f"`{name}` must be a function, such as `lambda: x`"))
+def _require_callable(op: str, argument: str, function: Function | None) -> Function:
+    if not callable(function):
+        raise blame(op, TypeError(f"`{argument}` must be a function, such as `lambda: x`"))
+    return function
+
+
+# Branches
 
 
 def _fresh(results: Any) -> Any:
@@ -87,19 +90,13 @@ def cond(
     >>> print(mg.Session().run(y, {x: -2}))
     2.0
     """
-    yes, no = (
-        either_name("cond", true_fn=true_fn, fn1=fn1),
-        either_name("cond", false_fn=false_fn, fn2=fn2),
-    )
-    _require_callable("cond", true_fn=yes, false_fn=no)
+    yes = _require_callable("cond", "true_fn", either_name("cond", true_fn=true_fn, fn1=fn1))
+    no = _require_callable("cond", "false_fn", either_name("cond", false_fn=false_fn, fn2=fn2))
 
     def results_of(branch: Branch) -> Any:
         results = _fresh(branch())
-        return (
-            results[0]
-            if not strict and type(results) in (list, tuple) and len(results) == 1
-            else results
-        )
+        is_single = type(results) in (list, tuple) and len(results) == 1
+        return results[0] if is_single and not strict else results
 
     with name_scope(name, "cond", [pred]):
         choose = transform.plain_cond if (transform := diverging()) else dispatch_cond
@@ -121,8 +118,8 @@ def smart_cond(
     name: str | None = None,
 ) -> Any:
     """Like `cond`, but if `pred` is known now, the other branch is never built."""
-    _require_callable("smart_cond", true_fn=true_fn, false_fn=false_fn)
-    yes, no = true_fn or (lambda: None), false_fn or (lambda: None)
+    yes = _require_callable("smart_cond", "true_fn", true_fn)
+    no = _require_callable("smart_cond", "false_fn", false_fn)
     if not isinstance(pred, Operand):
         if pred not in (True, False):
             raise blame("smart_cond", TypeError(f"needs a bool or a tensor, not {pred!r}"))
@@ -132,13 +129,13 @@ def smart_cond(
     return _fresh(yes() if known else no())
 
 
-@define_op(lambda *preds: None, BOOL, name="CaseIsExclusive", effects=Effect.EXTERNAL)
+@define_op(no_output, BOOL, name="CaseIsExclusive", effects=Effect.EXTERNAL)
 def _require_at_most_one(*preds: Array) -> None:
     if sum(map(int, preds)) > 1:
         raise ValueError(f"at most one condition may hold, but they are {list(map(bool, preds))}")
 
 
-@define_op(lambda *preds: None, BOOL, name="CaseIsCovered", effects=Effect.EXTERNAL)
+@define_op(no_output, BOOL, name="CaseIsCovered", effects=Effect.EXTERNAL)
 def _require_one(*preds: Array) -> None:
     if not any(preds):
         raise ValueError("no condition holds, and there is no default")
@@ -172,9 +169,8 @@ def case(
                 return branches[first]
             middle = (first + last + 1) // 2
             halves = among(first, middle - 1), among(middle, last)
-            return lambda: cond(
-                functools.reduce(operator.or_, preds[first:middle]), *halves, strict
-            )
+            earlier = preds[first:middle]
+            return lambda: cond(functools.reduce(operator.or_, earlier), *halves, strict)
 
         with control_dependencies(checks):
             return among(0, len(pairs))()
@@ -190,22 +186,25 @@ def switch_case(
 
     The functions come in a list, or with their numbers from 0 up, in a dict or a list of pairs.
     """
-    given: Any = list(branch_fns.items()) if isinstance(branch_fns, dict) else branch_fns
+    given = list(branch_fns.items()) if isinstance(branch_fns, dict) else branch_fns
     if not isinstance(given, (list, tuple)) or not given:
         raise blame("switch_case", TypeError("needs a list or a dict of functions"))
-    pairs: Any = [
-        each if isinstance(each, (list, tuple)) else (n, each) for n, each in enumerate(given)
-    ]
+    pairs = [each if isinstance(each, (list, tuple)) else (n, each) for n, each in enumerate(given)]
     if (numbers := sorted(number for number, _ in pairs)) != list(range(len(pairs))):
         problem = f"the branches must be numbered 0, 1, 2 and so on, not {numbers}"
         raise blame("switch_case", ValueError(problem))
-    _require_callable("switch_case", **{f"branch_fns[{n}]": branch for n, branch in pairs})
+    for number, branch in pairs:
+        _require_callable("switch_case", f"branch_fns[{number}]", branch)
     with name_scope(name, "switch_case", [branch_index]):
         index = convert_to_tensor(branch_index)
         if not index.dtype.is_integer or not index.shape.is_compatible_with([]):
             raise blame("switch_case", TypeError(f"the index must be one integer, not {index!r}"))
         cases = [(equal(index, number), branch) for number, branch in pairs]
-        return case(cases, default or dict(pairs)[len(pairs) - 1], strict=True)
+        _, last = max(pairs, key=operator.itemgetter(0))
+        return case(cases, default or last, strict=True)
+
+
+# Loops
 
 
 def while_loop(
@@ -228,12 +227,13 @@ def while_loop(
     >>> print(mg.Session().run(power))
     32
     """
-    _require_callable("while_loop", cond=cond, body=body)
+    _require_callable("while_loop", "cond", cond)
+    _require_callable("while_loop", "body", body)
     if not isinstance(loop_vars, (list, tuple)) or not loop_vars:
         raise blame("while_loop", TypeError("`loop_vars` must be a list or tuple, not empty"))
     with name_scope(name, "while", [loop_vars, maximum_iterations]):
         start = [boundary(leaf) for leaf in nest.flatten(loop_vars)]
-        shapes, count = _invariant_shapes(start, loop_vars, shape_invariants), len(start)
+        shapes, count = _invariant_shapes(start, shape_invariants), len(start)
         if maximum_iterations is not None:  # One more loop variable counts the turns left.
             start, shapes = [*start, identity(maximum_iterations)], [*shapes, ()]
 
@@ -242,20 +242,18 @@ def while_loop(
             return pred if maximum_iterations is None else pred & (state[-1] > 0)
 
         def advance(state: list[Tensor]) -> list[Tensor]:
-            results = _next_state(
-                body(*nest.pack_sequence_as(loop_vars, state)), loop_vars, start, shapes
-            )
-            return results + [turns - 1 for turns in state[count:]]
+            results = body(*nest.pack_sequence_as(loop_vars, state))
+            new = _next_state(results, loop_vars, start, shapes)
+            return new + [turns - 1 for turns in state[count:]]
 
         loop = transform.plain_while_loop if (transform := diverging()) else dispatch_while_loop
         final = loop(holds, advance, start, shapes)[:count]
-        results = nest.pack_sequence_as(
-            loop_vars, final if back_prop else map(stop_gradient, final)
-        )
+        leaves = final if back_prop else map(stop_gradient, final)
+        results = nest.pack_sequence_as(loop_vars, leaves)
     return results[0] if len(results) == 1 and not return_same_structure else results
 
 
-def _invariant_shapes(start: list[Tensor], loop_vars: Any, invariants: Any) -> list[Shape]:
+def _invariant_shapes(start: list[Tensor], invariants: Any) -> list[Shape]:
     if invariants is None:
         return [x.spec.shape for x in start]
     given = nest.flatten(invariants)
@@ -285,11 +283,10 @@ def _next_state(
         raise blame("while_loop", ValueError(problem))
     state = []
     for number, (leaf, x) in enumerate(zip(nest.flatten(results), start, strict=False)):
-        state.append(boundary(convert_to_tensor(leaf, preferred_dtype=x.dtype)))
-        if state[-1].dtype is not x.dtype:
-            problem = (
-                f"loop variable {number} must keep the dtype {x.dtype}, but gets {state[-1].dtype}"
-            )
+        new = boundary(convert_to_tensor(leaf, preferred_dtype=x.dtype))
+        if new.dtype is not x.dtype:
+            problem = f"loop variable {number} must keep the dtype {x.dtype}, but gets {new.dtype}"
             raise blame("while_loop", TypeError(problem))
-        _require_within(number, state[-1], shapes[number])
+        _require_within(number, new, shapes[number])
+        state.append(new)
     return state

@@ -2,12 +2,12 @@
 
 The output is linear in the images and in the kernel. So three ops, each of which finds one of
 (images, kernel, output) from the other two, are each other's gradients, to any order.
-Where the images have more channels than the kernel takes, each leaves the work to `grouped.py`.
+Where the images have more channels than the kernel takes, each leaves the work to the routines for
+groups.
 """
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from minigraph.ops import buffers
 from minigraph.ops.matmul import matrix_product
 from minigraph.ops.pooling import Sliding, Windows, in_format, read_sliding
 from minigraph.ops.rules import (
+    Gradients,
+    blaming,
     either_name,
     read_floats,
     shaped_like_second,
@@ -32,75 +34,6 @@ from minigraph.ops.rules import (
 from minigraph.ops.shapes import expand_dims, known_like, reshape, shape, size_along, squeeze
 from minigraph.ops.summation import add_up, widen
 
-# The NumPy routines of a grouped convolution, in which an output sees only some of the channels.
-#
-# The input channels and the output channels are each cut into as many runs, and run `g` of the
-# output comes from run `g` of the input. With one input channel in each it is a *depthwise*
-# convolution, whose matrices would be too small for BLAS, so it multiplies element by element.
-
-
-def _by_group(x: Array, groups: int) -> Array:
-    """Return a matrix for each group, with all the leading axes as its rows."""
-    return x.reshape(math.prod(x.shape[:-1]), groups, x.shape[-1] // groups).swapaxes(0, 1)
-
-
-def _joined(matrices: Array, shape: tuple[int, ...]) -> Array:
-    """Undo `_by_group`."""
-    return np.ascontiguousarray(matrices.swapaxes(0, 1)).reshape(shape)
-
-
-def _taps(images: Array, windows: Windows, groups: int) -> Iterator[Array]:
-    for tap in windows.taps(windows.pad(images)):
-        yield _by_group(tap.copy(), groups)
-
-
-def _patches_by_output(images: Array, kernel_shape: tuple[int, ...], sliding: Sliding) -> Array:
-    """Return the patches, with each channel once for each output that it feeds."""
-    if (copies := kernel_shape[3] // images.shape[3]) != 1:
-        images = images.repeat(copies, 3)
-    windows = Windows(images.shape, (kernel_shape[0], kernel_shape[1]), sliding)
-    return windows.patches(windows.pad(images))
-
-
-def convolve(images: Array, kernel: Array, sliding: Sliding) -> Array:
-    height, width, inputs, outputs = kernel.shape
-    if inputs == 1:
-        patches = _patches_by_output(images, kernel.shape, sliding)
-        return np.ascontiguousarray(np.einsum("nhwijc,ijc->nhwc", patches, kernel[:, :, 0]))
-    windows, groups = Windows(images.shape, (height, width), sliding), images.shape[3] // inputs
-    shape = (len(images), *windows.size, outputs)
-    y = np.zeros((groups, math.prod(shape[:3]), outputs // groups), images.dtype)
-    for tap, place in zip(_taps(images, windows, groups), np.ndindex(height, width), strict=True):
-        y += tap @ _by_group(kernel[place], groups)
-    return _joined(y, shape)
-
-
-def spread(y: Array, kernel: Array, windows: Windows) -> Array:
-    """Return the gradient for the images, given `y` as that for the output."""
-    channels, outputs = windows.shape[3], kernel.shape[3]
-    groups, padded = channels // kernel.shape[2], np.zeros(windows.padded_shape, y.dtype)
-    for tap, place in zip(windows.taps(padded), np.ndindex(windows.window), strict=True):
-        if groups == channels == outputs:
-            tap += y * kernel[place]
-        else:
-            tap += _joined(_by_group(y, groups) @ _by_group(kernel[place], groups).mT, tap.shape)
-    return np.ascontiguousarray(windows.inside(padded))
-
-
-def kernel_gradient(images: Array, shape: tuple[int, ...], y: Array, sliding: Sliding) -> Array:
-    height, width, inputs, outputs = shape
-    if inputs == 1:  # `einsum` adds one by one, which drifts, so it gets only one line at a time.
-        lines = np.einsum("nhwijc,nhwc->nhijc", _patches_by_output(images, shape, sliding), y)
-        return np.ascontiguousarray(add_up(lines, (0, 1))).reshape(shape)
-    windows, groups = Windows(images.shape, (height, width), sliding), images.shape[3] // inputs
-    total = np.empty(shape, y.dtype)
-    for tap, place in zip(_taps(images, windows, groups), np.ndindex(height, width), strict=True):
-        total[place] = _joined(tap.mT @ _by_group(y, groups), (inputs, outputs))
-    return total
-
-
-# Convolution, as matrix products of image patches with the kernel.
-
 _BLOCK = 1 << 20  # Elements. All the patches at once would be many times as large as the images.
 
 
@@ -108,7 +41,7 @@ def _as_matrix(x: Array, leading: int) -> Array:
     return x.reshape(math.prod(x.shape[:leading]), math.prod(x.shape[leading:]))
 
 
-def _patch_matrices(images: Array, windows: Windows) -> Iterator[tuple[Any, Array]]:
+def _patch_matrices(images: Array, windows: Windows) -> Iterator[tuple[tuple[slice, ...], Array]]:
     """Yield each block of the output, as an index, and a row for each window's view in it.
 
     A block is several images or, if they are large, several lines of one.
@@ -151,7 +84,7 @@ def _conv2d_rule(images: Spec, kernel: Spec, sliding: Sliding) -> Spec:
 @define_op(_conv2d_rule, FLOAT, FLOAT, name="Conv2D")
 def _conv2d(images: Array, kernel: Array, sliding: Sliding) -> Array:
     if images.shape[3] != kernel.shape[2]:
-        y = convolve(widen(images), widen(kernel), sliding)
+        y = _convolve_in_groups(widen(images), widen(kernel), sliding)
         return y.astype(images.dtype, copy=False)
     windows = Windows(images.shape, kernel.shape[:2], sliding)
     weights = _as_matrix(widen(kernel), 3)
@@ -162,11 +95,61 @@ def _conv2d(images: Array, kernel: Array, sliding: Sliding) -> Array:
 
 
 @_conv2d.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     images, kernel = call.inputs
     return (
         lambda: _conv2d_transpose(grad, kernel, shape(images), **call.attributes),
         lambda: _conv2d_kernel_gradient(images, kernel, grad, **call.attributes),
+    )
+
+
+def _transpose_rule(y: Spec, kernel: Spec, sizes: Spec, sliding: Sliding) -> Spec:
+    images = y.with_shape(with_rank(y.with_shape(sizes_in(sizes)), 4, "the output"))
+    expected = _conv2d_rule(images, kernel, sliding).shape
+    merge(y.shape, expected, "the input's shape and that of a convolution of output_shape")
+    return images
+
+
+@define_op(_transpose_rule, FLOAT, FLOAT, SIZES, name="Conv2DTranspose")
+def _conv2d_transpose(y: Array, kernel: Array, sizes: Array, sliding: Sliding) -> Array:
+    windows = Windows(tuple(sizes.tolist()), kernel.shape[:2], sliding)
+    if windows.shape[3] != kernel.shape[2]:
+        return _spread_in_groups(widen(y), widen(kernel), windows).astype(y.dtype, copy=False)
+    rows = _as_matrix(widen(y), 3)
+    padded = buffers.full(windows.padded_shape, 0, rows.dtype)
+    weights = widen(kernel).reshape(math.prod(windows.window), *kernel.shape[2:])
+    for tap, matrix in zip(windows.taps(padded), weights, strict=True):
+        tap += matrix_product(rows, matrix.T.copy()).reshape(tap.shape)
+    return buffers.contiguous(windows.inside(padded)).astype(y.dtype, copy=False)
+
+
+@_conv2d_transpose.gradient
+def _(call: Call, grad: Tensor) -> Gradients:
+    y, kernel, _ = call.inputs
+    return (
+        lambda: known_like(_conv2d(grad, kernel, **call.attributes), y),
+        lambda: _conv2d_kernel_gradient(grad, kernel, y, **call.attributes),
+    )
+
+
+@define_op(shaped_like_second, FLOAT, LIKE, FLOAT, name="Conv2DKernelGradient")
+def _conv2d_kernel_gradient(images: Array, like: Array, y: Array, sliding: Sliding) -> Array:
+    wide = widen(y.copy() if np.may_share_memory(images, y) else y)  # See `MatMul`.
+    if images.shape[3] != like.shape[2]:
+        return _correlate_in_groups(widen(images), like.shape, wide, sliding).astype(y.dtype)
+    total = buffers.full(like.shape, 0, wide.dtype)
+    for block, patches in _patch_matrices(images, Windows(images.shape, like.shape[:2], sliding)):
+        total += matrix_product(patches.T, _as_matrix(wide[block], 3)).reshape(like.shape)
+    return total.astype(y.dtype, copy=False)
+
+
+@_conv2d_kernel_gradient.gradient
+def _(call: Call, grad: Tensor) -> Gradients:
+    images, _, y = call.inputs
+    return (
+        lambda: _conv2d_transpose(y, grad, shape(images), **call.attributes),
+        None,
+        lambda: _conv2d(images, grad, **call.attributes),
     )
 
 
@@ -191,35 +174,6 @@ def conv2d(
     return in_format(data_format, input, lambda x: _conv2d(x, kernel, sliding=sliding, name=name))
 
 
-def _transpose_rule(y: Spec, kernel: Spec, sizes: Spec, sliding: Sliding) -> Spec:
-    images = y.with_shape(with_rank(y.with_shape(sizes_in(sizes)), 4, "the output"))
-    expected = _conv2d_rule(images, kernel, sliding).shape
-    merge(y.shape, expected, "the input's shape and that of a convolution of output_shape")
-    return images
-
-
-@define_op(_transpose_rule, FLOAT, FLOAT, SIZES, name="Conv2DTranspose")
-def _conv2d_transpose(y: Array, kernel: Array, sizes: Array, sliding: Sliding) -> Array:
-    windows = Windows(tuple(sizes.tolist()), kernel.shape[:2], sliding)
-    if windows.shape[3] != kernel.shape[2]:
-        return spread(widen(y), widen(kernel), windows).astype(y.dtype, copy=False)
-    rows = _as_matrix(widen(y), 3)
-    padded = buffers.full(windows.padded_shape, 0, rows.dtype)
-    weights = widen(kernel).reshape(math.prod(windows.window), *kernel.shape[2:])
-    for tap, matrix in zip(windows.taps(padded), weights, strict=True):
-        tap += matrix_product(rows, matrix.T.copy()).reshape(tap.shape)
-    return buffers.contiguous(windows.inside(padded)).astype(y.dtype, copy=False)
-
-
-@_conv2d_transpose.gradient
-def _(call: Call, grad: Tensor) -> Any:
-    y, kernel, _ = call.inputs
-    return (
-        lambda: known_like(_conv2d(grad, kernel, **call.attributes), y),
-        lambda: _conv2d_kernel_gradient(grad, kernel, y, **call.attributes),
-    )
-
-
 def conv2d_transpose(
     value: TensorLike | None = None,
     filter: TensorLike | None = None,
@@ -240,33 +194,80 @@ def conv2d_transpose(
     images = either_name(op.name, value=value, input=input)
     kernel = either_name(op.name, filter=filter, filters=filters)
     sliding = read_sliding(op.name, strides, padding, data_format, dilations)
-    if data_format == "NCHW":
-        sizes: Any = output_shape
-        output_shape = [convert_to_tensor(sizes)[axis] for axis in (0, 2, 3, 1)]
+    if data_format == "NCHW" and output_shape is not None:
+        output_shape = [convert_to_tensor(output_shape)[axis] for axis in (0, 2, 3, 1)]
     return in_format(
         data_format, images, lambda y: op(y, kernel, output_shape, sliding=sliding, name=name)
     )
 
 
-@define_op(shaped_like_second, FLOAT, LIKE, FLOAT, name="Conv2DKernelGradient")
-def _conv2d_kernel_gradient(images: Array, like: Array, y: Array, sliding: Sliding) -> Array:
-    wide = widen(y.copy() if np.may_share_memory(images, y) else y)  # See `MatMul`.
-    if images.shape[3] != like.shape[2]:
-        return kernel_gradient(widen(images), like.shape, wide, sliding).astype(y.dtype)
-    total = buffers.full(like.shape, 0, wide.dtype)
-    for block, patches in _patch_matrices(images, Windows(images.shape, like.shape[:2], sliding)):
-        total += matrix_product(patches.T, _as_matrix(wide[block], 3)).reshape(like.shape)
-    return total.astype(y.dtype, copy=False)
+# The NumPy routines of a grouped convolution, in which an output sees only some of the channels.
+#
+# The input channels and the output channels are each cut into as many runs, and run `g` of the
+# output comes from run `g` of the input. With one input channel in each it is a *depthwise*
+# convolution, whose matrices would be too small for BLAS, so it multiplies element by element.
 
 
-@_conv2d_kernel_gradient.gradient
-def _(call: Call, grad: Tensor) -> Any:
-    images, _, y = call.inputs
-    return (
-        lambda: _conv2d_transpose(y, grad, shape(images), **call.attributes),
-        None,
-        lambda: _conv2d(images, grad, **call.attributes),
-    )
+def _by_group(x: Array, groups: int) -> Array:
+    """Return a matrix for each group, with all the leading axes as its rows."""
+    return x.reshape(math.prod(x.shape[:-1]), groups, x.shape[-1] // groups).swapaxes(0, 1)
+
+
+def _joined(matrices: Array, shape: tuple[int, ...]) -> Array:
+    """Undo `_by_group`."""
+    return np.ascontiguousarray(matrices.swapaxes(0, 1)).reshape(shape)
+
+
+def _taps(images: Array, windows: Windows, groups: int) -> Iterator[Array]:
+    for tap in windows.taps(windows.pad(images)):
+        yield _by_group(tap.copy(), groups)
+
+
+def _patches_by_output(images: Array, kernel_shape: tuple[int, ...], sliding: Sliding) -> Array:
+    """Return the patches, with each channel once for each output that it feeds."""
+    if (copies := kernel_shape[3] // images.shape[3]) != 1:
+        images = images.repeat(copies, 3)
+    windows = Windows(images.shape, (kernel_shape[0], kernel_shape[1]), sliding)
+    return windows.patches(windows.pad(images))
+
+
+def _convolve_in_groups(images: Array, kernel: Array, sliding: Sliding) -> Array:
+    height, width, inputs, outputs = kernel.shape
+    if inputs == 1:
+        patches = _patches_by_output(images, kernel.shape, sliding)
+        return np.ascontiguousarray(np.einsum("nhwijc,ijc->nhwc", patches, kernel[:, :, 0]))
+    windows, groups = Windows(images.shape, (height, width), sliding), images.shape[3] // inputs
+    shape = (len(images), *windows.size, outputs)
+    y = np.zeros((groups, math.prod(shape[:3]), outputs // groups), images.dtype)
+    for tap, place in zip(_taps(images, windows, groups), np.ndindex(height, width), strict=True):
+        y += tap @ _by_group(kernel[place], groups)
+    return _joined(y, shape)
+
+
+def _spread_in_groups(y: Array, kernel: Array, windows: Windows) -> Array:
+    """Return the gradient for the images, given `y` as that for the output."""
+    channels, outputs = windows.shape[3], kernel.shape[3]
+    groups, padded = channels // kernel.shape[2], np.zeros(windows.padded_shape, y.dtype)
+    for tap, place in zip(windows.taps(padded), np.ndindex(windows.window), strict=True):
+        if groups == channels == outputs:
+            tap += y * kernel[place]
+        else:
+            tap += _joined(_by_group(y, groups) @ _by_group(kernel[place], groups).mT, tap.shape)
+    return np.ascontiguousarray(windows.inside(padded))
+
+
+def _correlate_in_groups(
+    images: Array, shape: tuple[int, ...], y: Array, sliding: Sliding
+) -> Array:
+    height, width, inputs, outputs = shape
+    if inputs == 1:  # `einsum` adds one by one, which drifts, so it gets only one line at a time.
+        lines = np.einsum("nhwijc,nhwc->nhijc", _patches_by_output(images, shape, sliding), y)
+        return np.ascontiguousarray(add_up(lines, (0, 1))).reshape(shape)
+    windows, groups = Windows(images.shape, (height, width), sliding), images.shape[3] // inputs
+    total = np.empty(shape, y.dtype)
+    for tap, place in zip(_taps(images, windows, groups), np.ndindex(height, width), strict=True):
+        total[place] = _joined(tap.mT @ _by_group(y, groups), (inputs, outputs))
+    return total
 
 
 # Convolutions that are `conv2d` in another shape: over sequences, and channel by channel.
@@ -305,7 +306,7 @@ def conv1d(
     layout = _IMAGE_FORMATS[data_format]
     height = layout.index("H")  # A sequence is an image of one line.
 
-    def for_images(argument: str, given: Any) -> list[int]:
+    def for_images(argument: str, given: Integers | None) -> list[int]:
         numbers = list(static_ints(op, argument, 1 if given is None else given))
         if len(numbers) not in (1, 3):
             raise blame(op, ValueError(f"`{argument}` is one number or three, not {given}"))
@@ -315,11 +316,9 @@ def conv1d(
     with name_scope(name, op, [value, filters]) as scope:
         x = read_floats(op, value)
         kernel = convert_to_tensor(filters, preferred_dtype=x.dtype)  # type: ignore[arg-type]
-        try:
+        with blaming(op):
             with_rank(x.spec, 3, "the input")
             with_rank(kernel.spec, 3, "the kernel")
-        except ValueError as error:
-            raise blame(op, error) from None
         strides, gaps = for_images("stride", stride), for_images("dilations", dilations)
         images, kernel = expand_dims(x, height), expand_dims(kernel, 0)
         y = conv2d(images, kernel, strides, padding, data_format=layout, dilations=gaps)
@@ -345,10 +344,8 @@ def depthwise_conv2d(
     with name_scope(name, "depthwise", [input, filter]):
         images = read_floats(op, input)
         kernel = convert_to_tensor(filter, preferred_dtype=images.dtype)
-        try:
+        with blaming(op):
             require_channels(images, 4, data_format, with_rank(kernel.spec, 4, "the kernel")[2])
-        except ValueError as error:
-            raise blame(op, error) from None
         height, width, channels, multiplier = (size_along(kernel, axis) for axis in range(4))
         kernel = reshape(kernel, [height, width, 1, channels * multiplier])  # A group a channel.
         layout = data_format or "NHWC"
@@ -377,8 +374,6 @@ def separable_conv2d(
         )
         mixing = convert_to_tensor(pointwise_filter, preferred_dtype=y.dtype)
         needed = (1, 1, y.shape.as_list()[layout.index("C")], None)
-        try:
+        with blaming(op):
             merge(mixing.spec.shape, needed, "the pointwise kernel's shape and the one it needs")
-        except ValueError as error:
-            raise blame(op, error) from None
         return conv2d(y, mixing, 1, "VALID", data_format=layout)

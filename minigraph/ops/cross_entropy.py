@@ -1,4 +1,8 @@
-"""Cross-entropies, computed from logits: the logarithm of a rounded probability may be infinite."""
+"""Cross-entropies, computed from logits: the logarithm of a rounded probability may be infinite.
+
+Labels come as class numbers or as one-hot rows, and the two are easily confused. So this module
+also tells the user what was probably meant.
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -37,7 +41,7 @@ from minigraph.ops.identity import cast, stop_gradient
 from minigraph.ops.joining import concat
 from minigraph.ops.logic import equal, zero_or_product
 from minigraph.ops.reductions import reduce_sum
-from minigraph.ops.rules import either_name, replace_axis, static_int
+from minigraph.ops.rules import Gradients, either_name, replace_axis, static_int, stretchable
 from minigraph.ops.shapes import (
     broadcast_like,
     expand_dims,
@@ -47,58 +51,10 @@ from minigraph.ops.shapes import (
     reshape,
     shape,
     squeeze,
-    sum_like,
+    sum_back,
 )
 from minigraph.ops.summation import add_up, require_in_range
 from minigraph.ops.unary import sigmoid
-
-# The usual mistakes with a cross-entropy's labels and logits, and what to say about each.
-
-
-def warn_of_second_softmax(logits: Any) -> None:
-    if any(latest() is logits for latest in latest_softmax):
-        warn_once(
-            "these logits have been through a softmax, and the loss applies another, which makes "
-            "learning slow. Leave the softmax out of the model's last layer"
-        )
-
-
-def warn_of_one_column(labels: Tensor, logits: Tensor, axis: int) -> None:
-    """A column of class numbers broadcasts over the classes, where nobody means it to."""
-    given, wanted = labels.spec.shape, logits.spec.shape
-    if axis == -1 and given and wanted and given[-1] == 1 and wanted[-1] not in (1, None):
-        warn_once(
-            f"labels of the shape {given} are repeated for each of the {wanted[-1]} classes. For "
-            "class numbers, use sparse_softmax_cross_entropy, or pass one_hot(labels, classes)"
-        )
-
-
-def explain_labels(labels: Any, logits: Any, sparse: bool) -> str:
-    """Say why a cross-entropy may have refused these inputs."""
-    try:
-        labels, logits = (x if isinstance(x, Operand) else np.asarray(x) for x in (labels, logits))
-        extra_axes = len(logits.shape) - len(labels.shape)
-    except (TypeError, ValueError):
-        return ""
-    labels_float, logits_float = ("float" in x.dtype.name for x in (labels, logits))
-    if extra_axes < 0 or (labels_float and not logits_float):
-        return "Are the arguments swapped? The order is the labels first, then the logits"
-    if sparse and extra_axes == 0:
-        return (
-            "This loss takes one class number for each example. For one-hot labels, use "
-            "softmax_cross_entropy, or pass argmax(labels, -1)"
-        )
-    if sparse and labels_float:
-        return 'The labels are class numbers: pass cast(labels, "int32")'
-    if not sparse and extra_axes == 1:
-        return (
-            "This loss takes one-hot labels. For class numbers, use "
-            "sparse_softmax_cross_entropy, or pass one_hot(labels, classes)"
-        )
-    return ""
-
-
-# Cross-entropies, computed from logits: the logarithm of a rounded probability may be infinite.
 
 # The two softmax ops have a second output, the slope of each loss along its logits. It is nearly
 # free in the forward pass, and leaves the backward pass one multiplication.
@@ -117,8 +73,7 @@ def _logits_gradient(call: Call, grad: Tensor | None, grad_slope: Tensor | None)
 
 def _dense_rule(logits: Spec, labels: Spec, axis: int) -> list[Spec]:
     shape = merge(logits.shape, labels.shape, "the shapes of the logits and the labels")
-    losses = None if shape is None else replace_axis(shape, axis)
-    return [logits.with_shape(losses), logits.with_shape(shape)]
+    return [logits.with_shape(replace_axis(shape, axis)), logits.with_shape(shape)]
 
 
 @define_op(_dense_rule, FLOAT, FLOAT)
@@ -129,7 +84,7 @@ def _softmax_cross_entropy(logits: Array, labels: Array, axis: int) -> list[Arra
 
 
 @_softmax_cross_entropy.gradient
-def _(call: Call, grad: Tensor | None, grad_slope: Tensor | None) -> Any:
+def _(call: Call, grad: Tensor | None, grad_slope: Tensor | None) -> Gradients:
     axis = call.attributes["axis"]
 
     def for_labels() -> Tensor:
@@ -143,8 +98,7 @@ def _(call: Call, grad: Tensor | None, grad_slope: Tensor | None) -> Any:
 def _stretched_rule(labels: Spec, logits: Spec) -> Spec:
     if labels.shape is None or logits.shape is None:
         return labels.with_shape(logits.shape)
-    padded = (1,) * (len(logits.shape) - len(labels.shape)) + labels.shape
-    stretched = tuple(None if size == 1 else size for size in padded)
+    stretched = stretchable((1,) * (len(logits.shape) - len(labels.shape)) + labels.shape)
     if not labels.shape or not compatible(stretched, logits.shape):
         raise ValueError(f"labels of the shape {labels.shape} do not fit logits of {logits.shape}")
     return labels.with_shape(merge(stretched, logits.shape))
@@ -153,11 +107,7 @@ def _stretched_rule(labels: Spec, logits: Spec) -> Spec:
 _stretch_labels = define_op(
     _stretched_rule, FLOAT, LIKE, name="BroadcastLabels", changes_only_shape=True
 )(broadcast_like.kernel)
-
-
-@_stretch_labels.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return sum_like(grad, call.input)
+_stretch_labels.gradient(sum_back)
 
 
 def softmax_cross_entropy_with_logits_v2(
@@ -180,28 +130,8 @@ def softmax_cross_entropy_with_logits_v2(
             labels = stretched = convert_to_tensor(labels, logits.dtype)
             if labels.spec.shape != logits.spec.shape or not is_known(logits.spec.shape):
                 stretched = _stretch_labels(labels, logits)
-                warn_of_one_column(labels, logits, axis)
+                _warn_of_one_column(labels, logits, axis)
     return _losses(op, stretched, logits, axis=axis, name=name)
-
-
-def row_by_row_cross_entropy(labels: Tensor, logits: Tensor) -> Tensor:
-    """Like `softmax_cross_entropy_with_logits`, for labels that must have the logits' shape."""
-    return _losses(_softmax_cross_entropy, stop_gradient(labels), logits, axis=-1)
-
-
-def _losses(op: Op, labels: TensorLike, logits: TensorLike, **attributes: Any) -> Tensor:
-    warn_of_second_softmax(logits)
-    with _advising(op, labels, logits):
-        return op(logits, labels, **attributes)[0]
-
-
-@contextlib.contextmanager
-def _advising(op: Op, labels: Any, logits: Any) -> Iterator[None]:
-    try:
-        yield
-    except (TypeError, ValueError) as error:
-        advise(error, explain_labels(labels, logits, sparse=op is not _softmax_cross_entropy))
-        raise
 
 
 def softmax_cross_entropy_with_logits(
@@ -217,8 +147,13 @@ def softmax_cross_entropy_with_logits(
     return softmax_cross_entropy_with_logits_v2(labels, logits, axis, name, dim)
 
 
+def row_by_row_cross_entropy(labels: Tensor, logits: Tensor) -> Tensor:
+    """Like `softmax_cross_entropy_with_logits`, for labels that must have the logits' shape."""
+    return _losses(_softmax_cross_entropy, stop_gradient(labels), logits, axis=-1)
+
+
 def _sparse_rule(logits: Spec, labels: Spec) -> list[Spec]:
-    rows = None if logits.shape is None else replace_axis(logits.shape, -1)
+    rows = replace_axis(logits.shape, -1)
     rows = merge(rows, labels.shape, "the shapes of the logits, less their last axis, and labels")
     return [logits.with_shape(rows), logits.with_shape(logits.shape)]
 
@@ -245,6 +180,9 @@ def sparse_softmax_cross_entropy_with_logits(
     return _losses(_sparse_softmax_cross_entropy, labels, logits, name=name)
 
 
+# One yes-or-no question for each logit
+
+
 def _sigmoid_rule(logits: Spec, labels: Spec) -> Spec:
     return logits.with_shape(merge(logits.shape, labels.shape, "the shapes of logits and labels"))
 
@@ -256,7 +194,7 @@ def _sigmoid_cross_entropy(logits: Array, labels: Array) -> Array:
 
 
 @_sigmoid_cross_entropy.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     logits, labels = call.inputs
     return (
         lambda: known_like(zero_or_product(grad, sigmoid(logits) - labels), call.output),
@@ -289,6 +227,66 @@ def weighted_cross_entropy_with_logits(
         zero_or_product(1 - positive, softplus(scores)),
         name,
     )
+
+
+# The usual mistakes with a cross-entropy's labels and logits, and what to say about each.
+
+
+def _losses(
+    op: Op, labels: TensorLike, logits: TensorLike, **attributes: int | str | None
+) -> Tensor:
+    """Apply one of the two softmax ops, and return its first output."""
+    if any(latest() is logits for latest in latest_softmax):
+        warn_once(
+            "these logits have been through a softmax, and the loss applies another, which makes "
+            "learning slow. Leave the softmax out of the model's last layer"
+        )
+    with _advising(op, labels, logits):
+        return op(logits, labels, **attributes)[0]
+
+
+@contextlib.contextmanager
+def _advising(op: Op, labels: TensorLike, logits: TensorLike) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        advise(error, _explain_labels(labels, logits, sparse=op is not _softmax_cross_entropy))
+        raise
+
+
+def _warn_of_one_column(labels: Tensor, logits: Tensor, axis: int) -> None:
+    """A column of class numbers broadcasts over the classes, where nobody means it to."""
+    given, wanted = labels.spec.shape, logits.spec.shape
+    if axis == -1 and given and wanted and given[-1] == 1 and wanted[-1] not in (1, None):
+        warn_once(
+            f"labels of the shape {given} are repeated for each of the {wanted[-1]} classes. For "
+            "class numbers, use sparse_softmax_cross_entropy, or pass one_hot(labels, classes)"
+        )
+
+
+def _explain_labels(labels: TensorLike, logits: TensorLike, sparse: bool) -> str:
+    """Say why a cross-entropy may have refused these inputs."""
+    try:
+        given, scores = (x if isinstance(x, Operand) else np.asarray(x) for x in (labels, logits))
+        extra_axes = len(scores.shape) - len(given.shape)
+    except (TypeError, ValueError):
+        return ""
+    labels_float, logits_float = ("float" in x.dtype.name for x in (given, scores))
+    if extra_axes < 0 or (labels_float and not logits_float):
+        return "Are the arguments swapped? The order is the labels first, then the logits"
+    if sparse and extra_axes == 0:
+        return (
+            "This loss takes one class number for each example. For one-hot labels, use "
+            "softmax_cross_entropy, or pass argmax(labels, -1)"
+        )
+    if sparse and labels_float:
+        return 'The labels are class numbers: pass cast(labels, "int32")'
+    if not sparse and extra_axes == 1:
+        return (
+            "This loss takes one-hot labels. For class numbers, use "
+            "sparse_softmax_cross_entropy, or pass one_hot(labels, classes)"
+        )
+    return ""
 
 
 # A last axis of size one, which losses and metrics overlook: (n, 1) serves for (n,).

@@ -11,16 +11,18 @@ import operator
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar, cast
 
+import numpy as np
+
 from minigraph.core.tensor import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Tensor])
 
 
-def _operator(function: Callable[..., Any]) -> Callable[..., Deferred]:
+def _operator(function: Callable[..., Tensor]) -> Callable[..., Deferred]:
     return lambda self, *other: Deferred(function, self, *other)
 
 
-def _reflected(function: Callable[..., Any]) -> Callable[..., Deferred]:
+def _reflected(function: Callable[..., Tensor]) -> Callable[..., Deferred]:
     return lambda self, other: Deferred(function, other, self)
 
 
@@ -48,7 +50,7 @@ class Deferred:
     def __format__(self, format_spec: str) -> str:
         return format(float(self), format_spec) if format_spec else str(self)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> NoReturn:
         raise TypeError(
             "this would freeze an eager schedule at its present value. For that value, call it: "
             "`schedule()`. To follow the step, put it first, as in `schedule * variable`, or give "

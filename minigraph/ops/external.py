@@ -1,4 +1,7 @@
-"""Ops that reach outside the computation: they check it, print it, or call the user's Python."""
+"""Ops that reach outside the computation: they check it, print it, or call the user's Python.
+
+They have effects, so no pass may merge them or run them early. The few ops on strings are here too.
+"""
 
 import functools
 import itertools
@@ -10,58 +13,19 @@ import numpy as np
 
 from minigraph import nest
 from minigraph.core import dtypes
+from minigraph.core.annotations import ArrayLike
 from minigraph.core.arrays import as_the_user, to_array
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.dtypes import DType, as_dtype, string
+from minigraph.core.dtypes import DType, DTypeLike, as_dtype, string
 from minigraph.core.errors import Location, OpError, UnknownError, blame, user_location
-from minigraph.core.op import Call, Effect, define_op
+from minigraph.core.op import Call, Effect, Kernel, define_op
 from minigraph.core.resources import Resources
-from minigraph.core.spec import ANY, BOOL, FLOAT, UNCHECKED, Array, Kind, Spec, merge
+from minigraph.core.spec import ANY, BOOL, FLOAT, UNCHECKED, Array, Kind, Spec
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.identity import pass_on
-from minigraph.ops.rules import like_input, no_output
+from minigraph.ops.rules import common_shape, like_input, no_output
 
-# Just enough of byte strings to greet the world, and to carry a text beside its numbers.
-
-STRING = Kind("strings", frozenset({dtypes.string}), default=dtypes.string)
-
-
-def strings_as_tensor(value: Any) -> Any:
-    """Convert a string, or a list or an array of them. Return anything else as it is."""
-    first = value
-    while isinstance(first, (list, tuple)) and first:
-        first = first[0]
-    if isinstance(first, np.ndarray) and first.size:
-        first = first.flat[0]
-    return convert_to_tensor(value, dtypes.string) if isinstance(first, (str, bytes)) else value
-
-
-def _rule(*parts: Spec, separator: bytes) -> Spec:
-    shapes = [part.shape for part in parts if part.shape != ()]
-    known = [shape for shape in shapes if shape is not None]
-    shape = known[0] if known else None if shapes else ()
-    for other in known[1:]:
-        shape = merge(shape, other, "the shapes of the strings")
-    return Spec(dtypes.string, shape)
-
-
-@define_op(_rule, STRING, differentiable=False)
-def _string_join(*parts: Array, separator: bytes) -> Array:
-    join = np.frompyfunc(lambda *each: separator.join(each), len(parts), 1)
-    return np.asarray(join(*parts), object)
-
-
-def string_join(
-    inputs: Sequence[TensorLike | str | bytes], separator: str = "", name: str | None = None
-) -> Tensor:
-    """Join strings element by element. Each of `inputs` is one string, or has the others' shape."""
-    if not len(inputs):
-        raise blame("StringJoin", ValueError("needs at least one tensor"))
-    parts = [x.tolist() if isinstance(x, np.ndarray) else x for x in inputs]
-    return _string_join(*parts, separator=separator.encode(), name=name)
-
-
-# Ops that reach outside the computation: they check it, print it, or call the user's Python.
+# Checking and printing
 
 
 def _summary(array: Array, limit: int) -> str:
@@ -76,7 +40,7 @@ def _show(texts: Sequence[str | None], arrays: Sequence[Array], limit: int) -> s
     return " ".join(_summary(next(remaining), limit) if text is None else text for text in texts)
 
 
-def _separate(data: Sequence[Any]) -> tuple[tuple[str | None, ...], list[TensorLike]]:
+def _separate(data: Sequence[TensorLike | str]) -> tuple[tuple[str | None, ...], list[TensorLike]]:
     """Python's strings travel as an attribute, and so are shown as text, not as bytes."""
     texts = tuple(item if isinstance(item, str) else None for item in data)
     return texts, [item for item in data if not isinstance(item, str)]
@@ -90,7 +54,7 @@ def _assert(condition: Array, *data: Array, texts: Sequence[str | None], limit: 
 
 def Assert(
     condition: TensorLike,
-    data: Sequence[Any],
+    data: Sequence[TensorLike | str],
     summarize: int | None = None,
     name: str | None = None,
 ) -> Any:
@@ -99,9 +63,8 @@ def Assert(
     In a graph it runs only if something depends on it: see `control_dependencies`.
     """
     texts, tensors = _separate(data)
-    return _assert(
-        condition, *tensors, texts=texts, limit=3 if summarize is None else summarize, name=name
-    )
+    limit = 3 if summarize is None else summarize
+    return _assert(condition, *tensors, texts=texts, limit=limit, name=name)
 
 
 @functools.cache
@@ -121,7 +84,7 @@ def _print(
     texts: Sequence[str | None],
     limit: int,
     first_n: int,
-    line: object,
+    line: _Line,
     resources: Resources,
 ) -> Array:
     if first_n < 0 or next(resources.get_or_create(line, itertools.count)) < first_n:
@@ -134,7 +97,7 @@ _print.gradient(pass_on)
 
 def Print(
     input_: TensorLike,
-    data: Sequence[Any],
+    data: Sequence[TensorLike | str],
     message: str | None = None,
     first_n: int | None = None,
     summarize: int | None = None,
@@ -164,14 +127,17 @@ def check_numerics(tensor: TensorLike, message: str, name: str | None = None) ->
     return _check_numerics(tensor, message=message, name=name)
 
 
-def _py_func_rule(*inputs: Spec, function: Any, dtypes: Sequence[DType]) -> list[Spec] | None:
+# Calling the user's Python
+
+
+def _py_func_rule(*inputs: Spec, dtypes: Sequence[DType], **_: Kernel) -> list[Spec] | None:
     return [Spec(dtype, None) for dtype in dtypes] or None
 
 
 @define_op(
     _py_func_rule, UNCHECKED, effects=Effect.EXTERNAL, differentiable=False, plain_attributes=False
 )
-def _py_func(*inputs: Array, function: Callable[..., Any], dtypes: Sequence[DType]) -> list[Array]:
+def _py_func(*inputs: Array, function: Kernel, dtypes: Sequence[DType]) -> list[Array]:
     try:
         with as_the_user():
             results = function(*[np.array(x)[()] for x in inputs])
@@ -189,7 +155,7 @@ def _py_func(*inputs: Array, function: Callable[..., Any], dtypes: Sequence[DTyp
     return [to_array(array, dtype) for array, dtype in zip(arrays, dtypes, strict=True)]
 
 
-def _returned(result: Any) -> Array:
+def _returned(result: ArrayLike | str | bytes) -> Array:
     array = np.asarray(result)
     return to_array(result, string) if array.dtype.kind in "US" else array
 
@@ -197,7 +163,7 @@ def _returned(result: Any) -> Array:
 def py_func(
     func: Callable[..., Any],
     inp: Sequence[TensorLike],
-    Tout: Any,
+    Tout: DTypeLike | Sequence[DTypeLike],
     stateful: bool = True,
     name: str | None = None,
 ) -> Any:
@@ -208,3 +174,39 @@ def py_func(
     dtypes = tuple(map(as_dtype, nest.flatten(Tout)))
     results = _py_func(*map(strings_as_tensor, inp), function=func, dtypes=dtypes, name=name)
     return results if isinstance(Tout, (list, tuple)) else results[0]
+
+
+# Just enough of byte strings to greet the world, and to carry a text beside its numbers.
+
+STRING = Kind("strings", frozenset({dtypes.string}), default=dtypes.string)
+
+
+def strings_as_tensor(value: Any) -> Any:
+    """Convert a string, or a list or an array of them. Return anything else as it is."""
+    first = value
+    while isinstance(first, (list, tuple)) and first:
+        first = first[0]
+    if isinstance(first, np.ndarray) and first.size:
+        first = first.flat[0]
+    return convert_to_tensor(value, dtypes.string) if isinstance(first, (str, bytes)) else value
+
+
+def _string_join_rule(*parts: Spec, separator: bytes) -> Spec:
+    shapes = [part.shape for part in parts if part.shape != ()]
+    return Spec(dtypes.string, common_shape(shapes or [()], "the shapes of the strings"))
+
+
+@define_op(_string_join_rule, STRING, differentiable=False)
+def _string_join(*parts: Array, separator: bytes) -> Array:
+    join = np.frompyfunc(lambda *each: separator.join(each), len(parts), 1)
+    return np.asarray(join(*parts), object)
+
+
+def string_join(
+    inputs: Sequence[TensorLike | str | bytes], separator: str = "", name: str | None = None
+) -> Tensor:
+    """Join strings element by element. Each of `inputs` is one string, or has the others' shape."""
+    if not len(inputs):
+        raise blame("StringJoin", ValueError("needs at least one tensor"))
+    parts = [x.tolist() if isinstance(x, np.ndarray) else x for x in inputs]
+    return _string_join(*parts, separator=separator.encode(), name=name)

@@ -1,7 +1,11 @@
-"""Looking rows up by index, and adding rows up by index: each is the other's gradient."""
+"""Looking rows up by index, and adding rows up by index: each is the other's gradient.
+
+A lookup in a large table touches few of its rows. So its gradient is `IndexedSlices`, which holds
+only those, until something needs it as a whole.
+"""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +13,7 @@ from minigraph.core import dtypes
 from minigraph.core.annotations import Integer
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
-from minigraph.core.errors import blame, refuse_unsupported
+from minigraph.core.errors import refuse_unsupported
 from minigraph.core.op import Call, define_op
 from minigraph.core.scopes import name_scope
 from minigraph.core.slices import IndexedSlices
@@ -31,10 +35,13 @@ from minigraph.ops import buffers
 from minigraph.ops.constants import range_, zeros
 from minigraph.ops.logic import select
 from minigraph.ops.rules import (
+    adjoint_of,
+    blaming,
     positive_axis,
     product,
     replace_axis,
     shaped_like_second,
+    size_in,
     sizes_in,
     static_int,
     with_rank,
@@ -44,7 +51,7 @@ from minigraph.ops.shapes import (
     known_like,
     require_same_shape,
     reshape,
-    reshape_like,
+    reshape_back,
     shape,
     size,
     size_along,
@@ -53,7 +60,7 @@ from minigraph.ops.summation import add_rows, for_sums, repeats, require_in_rang
 
 
 def gather_rule(params: Spec, indices: Spec, axis: int = 0) -> Spec:
-    if params.shape is None or indices.shape is None:
+    if indices.shape is None:
         return params.with_shape(None)
     return params.with_shape(replace_axis(params.shape, axis, *indices.shape))
 
@@ -65,7 +72,7 @@ def _gather(params: Array, indices: Array, axis: int) -> Array:
 
 
 @_gather.gradient
-def gather_gradient(call: Call, grad: Tensor) -> Any:
+def gather_gradient(call: Call, grad: Tensor) -> Tensor | IndexedSlices:
     """Along axis 0 the gradient stays sparse, so that a step on a big table costs its rows."""
     params, indices = call.inputs
     if axis := call.attributes.get("axis", 0):
@@ -73,58 +80,8 @@ def gather_gradient(call: Call, grad: Tensor) -> Any:
     return IndexedSlices(_as_rows(grad, params, indices), reshape(indices, [-1]), shape(params))
 
 
-def gather(
-    params: TensorLike,
-    indices: TensorLike,
-    validate_indices: Any = None,
-    name: str | None = None,
-    axis: Integer | None = None,
-    batch_dims: int = 0,
-) -> Tensor:
-    """Return `params[indices]` along an axis. An index out of range, or negative, is an error.
-
-    The first `batch_dims` axes of both go together: with one, row `i` is `params[i][indices[i]]`.
-
-    >>> with mg.eager_mode():
-    ...     print(mg.gather([10, 20, 30], [2, 0]).numpy())
-    [30 10]
-    """
-    axis = batch_dims if axis is None else static_int("Gather", "axis", axis)
-    if batch_dims:
-        with name_scope(name, "gather", [params, indices]) as scope:
-            params, indices = convert_to_tensor(params), convert_to_tensor(indices)
-            try:
-                return _gather_in_batches(params, indices, axis, batch_dims, scope)
-            except ValueError as error:
-                raise blame("Gather", error) from None
-    if axis == 0 and hasattr(params, "sparse_read"):  # A variable need not be read as a whole.
-        return params.sparse_read(indices, name=name)
-    return _gather(params, indices, axis=axis, name=name)
-
-
-def _gather_in_batches(x: Tensor, indices: Tensor, axis: int, batch_dims: int, name: str) -> Tensor:
-    """Merge the axes up to `axis` into one, and add to each index where its own part starts."""
-    if x.spec.shape is None or indices.spec.shape is None:
-        raise ValueError("with `batch_dims`, the ranks must be known; call set_shape")
-    sizes: list[Any] = [size_along(x, n) for n in range(len(x.shape))]
-    counts = [size_along(indices, n) for n in range(len(indices.shape))]
-    axis, batch = positive_axis(axis, len(sizes)), batch_dims + len(counts) * (batch_dims < 0)
-    if not 0 <= batch <= min(axis, len(counts)):
-        raise ValueError(f"batch_dims={batch_dims} exceeds the axis, {axis}, or the indices' rank")
-    merge(x.spec.shape[:batch], indices.spec.shape[:batch], "the batch axes")
-    indices = require_same_shape(indices, zeros([*sizes[:batch], *counts[batch:]], dtypes.bool))
-    indices = gather(range_(sizes[axis]), indices)  # Later, one out of range would go unnoticed.
-    for _ in range(batch, axis):
-        indices = expand_dims(indices, batch)
-    parts = math.prod(sizes[:axis])
-    starts = reshape(range_(parts) * sizes[axis], sizes[:axis] + [1] * (len(counts) - batch))
-    merged = reshape(x, [parts * sizes[axis], *sizes[axis + 1 :]])
-    return _gather(merged, starts + indices, axis=0, name=name)
-
-
 def _as_rows_rule(x: Spec, table: Spec, indices: Spec) -> Spec:
-    count = None if indices.shape is None else product(indices.shape)
-    return x.with_shape(table.shape and (count, *table.shape[1:]))
+    return x.with_shape(table.shape and (product(indices.shape), *table.shape[1:]))
 
 
 @define_op(_as_rows_rule, ANY, LIKE, LIKE)
@@ -132,9 +89,7 @@ def _as_rows(x: Array, table: Array, indices: Array) -> Array:
     return x.reshape(indices.size, *table.shape[1:])
 
 
-@_as_rows.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return reshape_like(grad, call.input)
+_as_rows.gradient(reshape_back)
 
 
 @define_op(shaped_like_second, NUMBER, LIKE, INDEX)
@@ -153,14 +108,138 @@ def _(call: Call, grad: Tensor) -> Tensor:
     return _gather(grad, call.inputs[2], **call.attributes)
 
 
+def gather(
+    params: TensorLike,
+    indices: TensorLike,
+    validate_indices: bool | None = None,
+    name: str | None = None,
+    axis: Integer | None = None,
+    batch_dims: int = 0,
+) -> Tensor:
+    """Return `params[indices]` along an axis. An index out of range, or negative, is an error.
+
+    The first `batch_dims` axes of both go together: with one, row `i` is `params[i][indices[i]]`.
+
+    >>> with mg.eager_mode():
+    ...     print(mg.gather([10, 20, 30], [2, 0]).numpy())
+    [30 10]
+    """
+    axis = batch_dims if axis is None else static_int("Gather", "axis", axis)
+    if batch_dims:
+        with name_scope(name, "gather", [params, indices]) as scope, blaming("Gather"):
+            params, indices = convert_to_tensor(params), convert_to_tensor(indices)
+            return _gather_in_batches(params, indices, axis, batch_dims, scope)
+    if axis == 0 and hasattr(params, "sparse_read"):  # A variable need not be read as a whole.
+        return params.sparse_read(indices, name=name)
+    return _gather(params, indices, axis=axis, name=name)
+
+
+def _gather_in_batches(x: Tensor, indices: Tensor, axis: int, batch_dims: int, name: str) -> Tensor:
+    """Merge the axes up to `axis` into one, and add to each index where its own part starts."""
+    if x.spec.shape is None or indices.spec.shape is None:
+        raise ValueError("with `batch_dims`, the ranks must be known; call set_shape")
+    sizes = [size_along(x, n) for n in range(len(x.shape))]
+    counts = [size_along(indices, n) for n in range(len(indices.shape))]
+    axis, batch = positive_axis(axis, len(sizes)), batch_dims + len(counts) * (batch_dims < 0)
+    if not 0 <= batch <= min(axis, len(counts)):
+        raise ValueError(f"batch_dims={batch_dims} exceeds the axis, {axis}, or the indices' rank")
+    merge(x.spec.shape[:batch], indices.spec.shape[:batch], "the batch axes")
+    indices = require_same_shape(indices, zeros([*sizes[:batch], *counts[batch:]], dtypes.bool))
+    indices = gather(range_(sizes[axis]), indices)  # Later, one out of range would go unnoticed.
+    for _ in range(batch, axis):
+        indices = expand_dims(indices, batch)
+    parts = math.prod(sizes[:axis])
+    starts = reshape(range_(parts) * sizes[axis], sizes[:axis] + [1] * (len(counts) - batch))
+    merged = reshape(x, [parts * sizes[axis], *sizes[axis + 1 :]])
+    return _gather(merged, starts + indices, axis=0, name=name)
+
+
+# By a mask
+
+
+def _boolean_mask_rule(x: Spec, mask: Spec) -> Spec:
+    if x.shape is None or mask.shape is None:
+        return x.with_shape(None)
+    merge(x.shape[: len(mask.shape)], mask.shape, "the mask's shape and the start of the tensor's")
+    return x.with_shape((None, *x.shape[len(mask.shape) :]))
+
+
+@define_op(_boolean_mask_rule, ANY, BOOL)
+def _boolean_mask(x: Array, mask: Array) -> Array:
+    return x[mask]
+
+
+@adjoint_of(_boolean_mask)
+@define_op(shaped_like_second, ANY, LIKE, BOOL)
+def _boolean_mask_gradient(kept: Array, like: Array, mask: Array) -> Array:
+    whole = library_of(kept).zeros(like.shape, kept.dtype)
+    whole[mask] = kept
+    return whole
+
+
+def boolean_mask(
+    tensor: TensorLike, mask: TensorLike, name: str | None = None, axis: int | None = None
+) -> Tensor:
+    """Return the rows of `tensor` at which `mask` is true."""
+    refuse_unsupported("BooleanMask", axis=axis or None)
+    return _boolean_mask(tensor, mask, name=name)
+
+
+# By coordinates along several axes at once
+
+
+def _as_table(x: Array, coordinates: Array) -> tuple[Array, Array]:
+    """Merge the axes that `coordinates` address into one; return that view and its row numbers."""
+    depth = coordinates.shape[-1]
+    rows = library_of(x).zeros(coordinates.shape[:-1], np.intp)
+    for axis, length in enumerate(x.shape[:depth]):
+        require_in_range(coordinates[..., axis], length, f"along axis {axis}, index")
+        rows = rows * length + coordinates[..., axis]
+    return x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:]), rows
+
+
+def _gather_nd_rule(params: Spec, indices: Spec) -> Spec:
+    if indices.shape == ():
+        raise ValueError("the indices need a last axis that holds coordinates, but are a scalar")
+    if params.shape is None or indices.shape is None or (depth := indices.shape[-1]) is None:
+        return params.with_shape(None)
+    if depth > len(params.shape):
+        raise ValueError(f"{depth} coordinates are too many for the shape {params.shape}")
+    return params.with_shape(indices.shape[:-1] + params.shape[depth:])
+
+
+@define_op(_gather_nd_rule, ANY, INDEX)
+def _gather_nd(params: Array, indices: Array) -> Array:
+    table, rows = _as_table(params, indices)
+    return table.take(rows, 0)
+
+
+@adjoint_of(_gather_nd)
+@define_op(shaped_like_second, NUMBER, LIKE, INDEX)
+def _gather_nd_gradient(gathered: Array, like: Array, indices: Array) -> Array:
+    result = library_of(gathered).zeros(like.shape, for_sums(gathered.dtype))
+    add_rows(*_as_table(result, indices), gathered.astype(result.dtype))
+    return result.astype(gathered.dtype)
+
+
+def gather_nd(
+    params: TensorLike, indices: TensorLike, name: str | None = None, batch_dims: int = 0
+) -> Tensor:
+    """Return `params[i, j, ...]` for each vector `[i, j, ...]` along the last axis of `indices`."""
+    refuse_unsupported("GatherNd", batch_dims=batch_dims or None)
+    return _gather_nd(params, indices, name=name)
+
+
+# Adding rows up by index
+
+
 def require_rows_fit(table: Shape, indices: Spec, rows: Spec) -> None:
     """Raise unless `rows` holds one row of `table` for each index."""
     if table == ():
         raise ValueError("a scalar has no rows")
     if table is not None and indices.shape is not None:
-        merge(
-            rows.shape, indices.shape + table[1:], "the shapes of the values and the indexed rows"
-        )
+        expected = indices.shape + table[1:]
+        merge(rows.shape, expected, "the shapes of the values and the indexed rows")
 
 
 def _densify_rule(values: Spec, indices: Spec, dense_shape: Spec) -> Spec:
@@ -182,11 +261,11 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 
 def _segment_sum_rule(data: Spec, ids: Spec, count: Spec, in_turn: bool = False) -> Spec:
-    with_rank(count, 0, "num_segments")
+    segments = size_in(count, "num_segments")
     if data.shape is None or ids.shape is None:
         return data.with_shape(None)
     merge(data.shape[: len(ids.shape)], ids.shape, "the ids' shape and the start of the data's")
-    return data.with_shape((*(sizes_in(count) or (None,)), *data.shape[len(ids.shape) :]))
+    return data.with_shape((segments, *data.shape[len(ids.shape) :]))
 
 
 @define_op(_segment_sum_rule, NUMBER, INDEX, SIZES)
@@ -194,13 +273,24 @@ def _unsorted_segment_sum(data: Array, ids: Array, count: Array, in_turn: bool =
     """`in_turn` rounds after each row, as `densify` does: a gradient's form must not show."""
     if ids.shape == (int(count),) and np.array_equal(ids, np.arange(len(ids))):  # No repeats.
         return data + 0  # As in any sum, -0.0 turns into 0.0.
-    dtype = np.dtype(data.dtype if in_turn else for_sums(data.dtype))
+    dtype = data.dtype if in_turn else for_sums(data.dtype)
     sums = buffers.full((int(count), *data.shape[ids.ndim :]), 0, dtype)
     if not (kept := ids >= 0).all():
         ids, data = ids[kept], data[kept]
     require_in_range(ids, len(sums), "segment id")
     add_rows(sums, ids, data.astype(dtype, copy=False))
     return sums.astype(data.dtype, copy=False)
+
+
+def _pad_rank_rule(mask: Spec, like: Spec) -> Spec:
+    if mask.shape is None or like.shape is None:
+        return mask.with_shape(None)
+    return mask.with_shape(mask.shape + (1,) * (len(like.shape) - len(mask.shape)))
+
+
+@define_op(_pad_rank_rule, BOOL, LIKE)
+def _pad_rank(mask: Array, like: Array) -> Array:
+    return mask.reshape(mask.shape + (1,) * (len(like.shape) - mask.ndim))
 
 
 @_unsorted_segment_sum.gradient
@@ -217,15 +307,7 @@ def unsorted_segment_sum(
     return _unsorted_segment_sum(data, segment_ids, num_segments, name=name)
 
 
-def _pad_rank_rule(mask: Spec, like: Spec) -> Spec:
-    if mask.shape is None or like.shape is None:
-        return mask.with_shape(None)
-    return mask.with_shape(mask.shape + (1,) * (len(like.shape) - len(mask.shape)))
-
-
-@define_op(_pad_rank_rule, BOOL, LIKE)
-def _pad_rank(mask: Array, like: Array) -> Array:
-    return mask.reshape(mask.shape + (1,) * (len(like.shape) - mask.ndim))
+# Repeated indices
 
 
 class Unique(NamedTuple):
@@ -271,94 +353,3 @@ def sum_into_first_rows(slices: IndexedSlices) -> IndexedSlices:
     positions = _first_positions(slices.indices)
     rows = _unsorted_segment_sum(slices.values, positions, size(positions), in_turn=True)
     return IndexedSlices(rows, slices.indices, slices.dense_shape)
-
-
-def _boolean_mask_rule(x: Spec, mask: Spec) -> Spec:
-    if x.shape is None or mask.shape is None:
-        return x.with_shape(None)
-    merge(x.shape[: len(mask.shape)], mask.shape, "the mask's shape and the start of the tensor's")
-    return x.with_shape((None, *x.shape[len(mask.shape) :]))
-
-
-@define_op(_boolean_mask_rule, ANY, BOOL)
-def _boolean_mask(x: Array, mask: Array) -> Array:
-    return x[mask]
-
-
-@_boolean_mask.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return _boolean_mask_gradient(grad, *call.inputs)
-
-
-def boolean_mask(
-    tensor: TensorLike, mask: TensorLike, name: str | None = None, axis: int | None = None
-) -> Tensor:
-    """Return the rows of `tensor` at which `mask` is true."""
-    refuse_unsupported("BooleanMask", axis=axis or None)
-    return _boolean_mask(tensor, mask, name=name)
-
-
-@define_op(shaped_like_second, ANY, LIKE, BOOL)
-def _boolean_mask_gradient(kept: Array, like: Array, mask: Array) -> Array:
-    whole = library_of(kept).zeros(like.shape, kept.dtype)
-    whole[mask] = kept
-    return whole
-
-
-@_boolean_mask_gradient.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return _boolean_mask(grad, call.inputs[2])
-
-
-# Looking elements up by their coordinates along several axes at once.
-
-
-def _as_table(x: Array, coordinates: Array) -> tuple[Array, Array]:
-    """Merge the axes that `coordinates` address into one; return that view and its row numbers."""
-    depth = coordinates.shape[-1]
-    rows = library_of(x).zeros(coordinates.shape[:-1], np.intp)
-    for axis, length in enumerate(x.shape[:depth]):
-        require_in_range(coordinates[..., axis], length, f"along axis {axis}, index")
-        rows = rows * length + coordinates[..., axis]
-    return x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:]), rows
-
-
-def _gather_nd_rule(params: Spec, indices: Spec) -> Spec:
-    if indices.shape == ():
-        raise ValueError("the indices need a last axis that holds coordinates, but are a scalar")
-    if params.shape is None or indices.shape is None or (depth := indices.shape[-1]) is None:
-        return params.with_shape(None)
-    if depth > len(params.shape):
-        raise ValueError(f"{depth} coordinates are too many for the shape {params.shape}")
-    return params.with_shape(indices.shape[:-1] + params.shape[depth:])
-
-
-@define_op(_gather_nd_rule, ANY, INDEX)
-def _gather_nd(params: Array, indices: Array) -> Array:
-    table, rows = _as_table(params, indices)
-    return table.take(rows, 0)
-
-
-@_gather_nd.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return _gather_nd_gradient(grad, *call.inputs)
-
-
-def gather_nd(
-    params: TensorLike, indices: TensorLike, name: str | None = None, batch_dims: int = 0
-) -> Tensor:
-    """Return `params[i, j, ...]` for each vector `[i, j, ...]` along the last axis of `indices`."""
-    refuse_unsupported("GatherNd", batch_dims=batch_dims or None)
-    return _gather_nd(params, indices, name=name)
-
-
-@define_op(shaped_like_second, NUMBER, LIKE, INDEX)
-def _gather_nd_gradient(gathered: Array, like: Array, indices: Array) -> Array:
-    result = library_of(gathered).zeros(like.shape, for_sums(gathered.dtype))
-    add_rows(*_as_table(result, indices), gathered.astype(result.dtype))
-    return result.astype(gathered.dtype)
-
-
-@_gather_nd_gradient.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return _gather_nd(grad, call.inputs[2])

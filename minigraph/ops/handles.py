@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core import dtypes
+from minigraph.core.annotations import Number
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.op import Effect, define_op
@@ -31,10 +31,10 @@ from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike, as_shape
 from minigraph.ops.gathering import gather_gradient, gather_rule, require_rows_fit
 from minigraph.ops.identity import pass_on
-from minigraph.ops.rules import like_input, with_rank
+from minigraph.ops.rules import like_input, one_boolean, with_rank
 from minigraph.ops.summation import add_rows, require_in_range, widen
 
-WRITING_OP: Any = {"effects": Effect.READS | Effect.WRITES, "differentiable": False}
+WRITING_OP: dict[str, Any] = {"effects": Effect.READS | Effect.WRITES, "differentiable": False}
 
 
 class Declaration:
@@ -73,12 +73,12 @@ def var_handle_op(
     return new_handle(declaration=declaration, name=name)
 
 
-def _require_dtype(op: str, handle: Tensor, dtype: Any) -> None:
+# Reading
+
+
+def _require_dtype(op: str, handle: Tensor, dtype: DTypeLike | None) -> None:
     if dtype is not None and handle.dtype.base_dtype != dtype:
         raise blame(op, TypeError(f"the variable is {handle.dtype.base_dtype}, not {dtype}"))
-
-
-# Reading
 
 
 @define_op(like_input, HANDLE, name="ReadVariable", effects=Effect.READS)
@@ -118,13 +118,7 @@ def resource_gather(
     return _resource_gather(resource, indices, name=name)
 
 
-@define_op(
-    lambda handle: Spec(dtypes.bool, ()),
-    HANDLE,
-    effects=Effect.READS,
-    differentiable=False,
-    on_host=True,
-)
+@define_op(one_boolean, HANDLE, effects=Effect.READS, differentiable=False, on_host=True)
 def _is_initialized(cell: Cell) -> Array:
     return np.array(cell.is_initialized)
 
@@ -173,50 +167,6 @@ def assign_add_variable_op(resource: Tensor, value: TensorLike, name: str | None
 def assign_sub_variable_op(resource: Tensor, value: TensorLike, name: str | None = None) -> Any:
     """Do `variable -= value`."""
     return assign_sub_op(resource, value, returns=False, name=name)
-
-
-def unless_zero(weight: Any, x: Array) -> Array:
-    """Return `x`, or zeros if `weight` is zero. That drops even an infinite `x`."""
-    if isinstance(weight, (np.ndarray, np.generic, float)):
-        return x if weight else np.zeros_like(x)
-    return np.where(weight == 0, 0, x)  # A compiled formula learns the weight only as it runs.
-
-
-def scaled(weight: Any, x: Array) -> Array:
-    return unless_zero(weight, x * weight)
-
-
-def blend(average: Array, value: Array, kept: Any, share: Any) -> Array:
-    """Return `kept * average + share * value`, for weights that add up to one.
-
-    The faster form goes through `average - value`, which can overflow, or round `value` away.
-    """
-    blended = scaled(kept, average)
-    blended += scaled(share, value)
-    return blended
-
-
-def _moving_average_rule(handle: Spec, value: Spec, momentum: Spec, enabled: Spec) -> Spec:
-    with_rank(momentum, 0, "the momentum")
-    with_rank(enabled, 0, "the training flag")
-    _assign_rule(handle, value, returns=True)
-    return like_input(handle)
-
-
-@define_op(
-    _moving_average_rule, HANDLE, FLOAT, HYPERPARAMETER, BOOL, name="MovingAverage", **WRITING_OP
-)
-def moving_average_op(cell: Cell, value: Array, momentum: Array, enabled: Array) -> Array:
-    if enabled:
-        average, decay = cell.writable(), float(momentum)
-        step = widen(average) - value
-        if decay >= 0.5 and math.isfinite(np.vdot(step, step)):  # Then the faster form is sound.
-            step *= 1 - decay
-            average -= step
-        else:
-            wide = average.astype(np.float64), value.astype(np.float64)
-            average[...] = blend(*wide, decay, 1 - decay)
-    return cell.read()
 
 
 # Writing some rows
@@ -278,3 +228,49 @@ def resource_scatter_sub(
 ) -> Any:
     """Do `variable[indices] -= updates`. Rows for a repeated index all count."""
     return scatter_sub_op(resource, indices, updates, returns=False, name=name)
+
+
+# Moving averages
+
+
+def unless_zero(weight: Number, x: Array) -> Array:
+    """Return `x`, or zeros if `weight` is zero. That drops even an infinite `x`."""
+    if isinstance(weight, (np.ndarray, np.generic, float)):
+        return x if weight else np.zeros_like(x)
+    return np.where(weight == 0, 0, x)  # A compiled formula learns the weight only as it runs.
+
+
+def scaled(weight: Number, x: Array) -> Array:
+    return unless_zero(weight, x * weight)
+
+
+def blend(average: Array, value: Array, kept: Number, share: Number) -> Array:
+    """Return `kept * average + share * value`, for weights that add up to one.
+
+    The faster form goes through `average - value`, which can overflow, or round `value` away.
+    """
+    blended = scaled(kept, average)
+    blended += scaled(share, value)
+    return blended
+
+
+def _moving_average_rule(handle: Spec, value: Spec, momentum: Spec, enabled: Spec) -> Spec | None:
+    with_rank(momentum, 0, "the momentum")
+    with_rank(enabled, 0, "the training flag")
+    return _assign_rule(handle, value, returns=True)
+
+
+@define_op(
+    _moving_average_rule, HANDLE, FLOAT, HYPERPARAMETER, BOOL, name="MovingAverage", **WRITING_OP
+)
+def moving_average_op(cell: Cell, value: Array, momentum: Array, enabled: Array) -> Array:
+    if enabled:
+        average, decay = cell.writable(), float(momentum)
+        step = widen(average) - value
+        if decay >= 0.5 and math.isfinite(np.vdot(step, step)):  # Then the faster form is sound.
+            step *= 1 - decay
+            average -= step
+        else:
+            wide = average.astype(np.float64), value.astype(np.float64)
+            average[...] = blend(*wide, decay, 1 - decay)
+    return cell.read()

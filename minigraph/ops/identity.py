@@ -1,4 +1,8 @@
-"""Ops that hand a value on: as it is, without its gradient, in another dtype, or later."""
+"""Ops that compute nothing new: they hand a value on, wait for others, or let a value in.
+
+They matter for what happens around them. A gradient stops there, a control dependency takes hold,
+or a run feeds a value.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -17,16 +21,14 @@ from minigraph.core.slices import IndexedSlices, map_parts
 from minigraph.core.spec import ANY, UNCHECKED, Array, Shape, Spec, either, merge
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike, as_shape
-from minigraph.ops.rules import like_input, no_output
+from minigraph.ops.rules import blaming, like_input, no_output
 
 
-@define_op(
-    lambda x, boundary=False: Spec(x.dtype, x.shape),
-    UNCHECKED,
-    name="Identity",
-    moves_elements=True,
-    is_identity=True,
-)
+def _identity_rule(x: Spec, boundary: bool = False) -> Spec:
+    return Spec(x.dtype, x.shape)  # Unlike with `like_input`, a handle stays a handle.
+
+
+@define_op(_identity_rule, UNCHECKED, name="Identity", moves_elements=True, is_identity=True)
 def identity_op(x: Array, boundary: bool = False) -> Array:
     return x
 
@@ -88,6 +90,9 @@ def at_least_float32(x: TensorLike) -> Tensor:
     return cast(x, dtypes.float32) if x.dtype is dtypes.float16 else x
 
 
+# Waiting for other ops
+
+
 @define_op(no_output, name="NoOp")
 def nothing_op() -> None:
     pass
@@ -110,16 +115,13 @@ def tuple_(
 ) -> list[Any]:
     """Return copies of `tensors` that each wait for all of them, and for `control_inputs`."""
     with use_mode_of(tensors := list(tensors)):
-        tensors = [convert_to_tensor(x) if _is_plain_value(x) else x for x in tensors]
+        plain = int, float, list, tuple, np.ndarray, np.generic
+        tensors = [convert_to_tensor(x) if isinstance(x, plain) else x for x in tensors]
         with control_dependencies([*tensors, *(control_inputs or ())]):
             return map_parts(lambda x: x if x is None else identity(x, name), tensors)
 
 
-def _is_plain_value(x: Any) -> bool:
-    return isinstance(x, (int, float, list, tuple, np.ndarray, np.generic))
-
-
-# The ops at which values enter a graph: constants, placeholders, and a loop's parameters.
+# The ops at which values enter a graph: constants, placeholders, and a loop's parameters
 
 
 @define_op(
@@ -142,10 +144,8 @@ def placeholder(dtype: DTypeLike, shape: ShapeLike = None, name: str | None = No
     >>> print(mg.Session().run(x * 2, {x: [[1, 2]]}))
     [[2. 4.]]
     """
-    try:
+    with blaming("Placeholder"):
         spec = Spec(as_dtype(dtype).base_dtype, as_shape(shape))
-    except (TypeError, ValueError) as error:
-        raise blame("Placeholder", error) from None
     if current_mode() is not current_mode().root:
         problem = (
             "belongs at the top level of a graph; elsewhere, as in eager mode or under `function`, "

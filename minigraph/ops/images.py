@@ -1,8 +1,10 @@
-"""Ops on one image, `[height, width, channels]`, or on a batch of them."""
+"""Resizing, flipping and cropping images. All are written in other ops, and so have gradients.
+
+An image is `[height, width, channels]`, and most of these take a batch of them too.
+"""
 
 import enum
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -16,13 +18,23 @@ from minigraph.ops.constants import range_
 from minigraph.ops.control_flow import constant_value
 from minigraph.ops.gathering import gather
 from minigraph.ops.identity import cast, identity
-from minigraph.ops.joining import reverse
+from minigraph.ops.joining import reverse, slice_
 from minigraph.ops.logic import select
 from minigraph.ops.random import random_uniform
-from minigraph.ops.rules import sizes_in, with_rank
+from minigraph.ops.rules import blaming, sizes_in, with_rank
 from minigraph.ops.shapes import reshape, shape, size_along
-from minigraph.ops.slicing import slice_
 from minigraph.ops.unary import ceil, floor, round_
+
+_HEIGHT, _WIDTH = -3, -2
+
+
+def _as_images(op: str, value: TensorLike) -> Tensor:
+    images = convert_to_tensor(value)
+    if images.shape.ndims not in (3, 4, None):
+        problem = f"needs [height, width, channels] or a batch of those, not {images.shape}"
+        raise blame(op, ValueError(problem))
+    return images
+
 
 # Resizing images, one axis after the other, by looking up and mixing rows and columns.
 #
@@ -33,7 +45,9 @@ from minigraph.ops.unary import ceil, floor, round_
 #     half_pixel_centers     -0.25   0.25   0.75   1.25    The outer edges do, as in PyTorch.
 
 
-def _places(old: Any, new: Any, align_corners: bool, half_pixel_centers: bool) -> Tensor:
+def _places(
+    old: int | Tensor, new: int | Tensor, align_corners: bool, half_pixel_centers: bool
+) -> Tensor:
     """Return the positions of `new` pixels on a ruler that counts `old` ones."""
     pixels = cast(range_(new), dtypes.float32)
     if align_corners:
@@ -70,15 +84,13 @@ def _resize(
 ) -> Tensor:
     with name_scope(name, op, [images, size]) as scope:
         images, size = convert_to_tensor(images), convert_to_tensor(size)
-        try:
+        with blaming(op):
             batch, _, _, channels = with_rank(images.spec, 4, "the images")
             if not size.dtype.is_integer or not size.shape.is_compatible_with([2]):
                 raise ValueError(f"`size` must be two integers, [height, width], not {size!r}")
             if align_corners and half_pixel_centers:
                 raise ValueError("give only one of `align_corners` and `half_pixel_centers`")
             known = sizes_in(size.spec.holding(size.static_value()), least=1) or (None, None)
-        except ValueError as error:
-            raise blame(op, error) from None
         for axis in (2, 1):
             old, new = size_along(images, axis), known[axis - 1] or size[axis - 1]
             places = _places(old, new, align_corners, half_pixel_centers)
@@ -126,23 +138,10 @@ def interpolate(
     return _resize(op, _linear, images, size, align_corners, half_pixel_centers, name)
 
 
-# Ops on one image, `[height, width, channels]`, or on a batch of them.
-
-_HEIGHT, _WIDTH = -3, -2
-
-
 class ResizeMethod(enum.IntEnum):
     """How `resize` finds a new pixel: by mixing the four around it, or by copying one."""
 
     BILINEAR, NEAREST_NEIGHBOR = 0, 1
-
-
-def _as_images(op: str, value: TensorLike) -> Tensor:
-    images = convert_to_tensor(value)
-    if images.shape.ndims not in (3, 4, None):
-        problem = f"needs [height, width, channels] or a batch of those, not {images.shape}"
-        raise blame(op, ValueError(problem))
-    return images
 
 
 def resize(
@@ -157,9 +156,8 @@ def resize(
 
     `BILINEAR` gives float32, but images that are known to have that size come back as they are.
     """
-    method = (
-        {"bilinear": 0, "nearest": 1}.get(method, method) if isinstance(method, str) else method
-    )
+    if isinstance(method, str):
+        method = {"bilinear": 0, "nearest": 1}.get(method, method)
     if method not in list(ResizeMethod):
         problem = f"method is ResizeMethod.BILINEAR or NEAREST_NEIGHBOR, not {method!r}"
         raise blame("resize", ValueError(problem))
@@ -178,6 +176,9 @@ def resize(
         if images.shape.ndims == 3:
             return function(images[None], size, align_corners)[0]
         return function(images, size, align_corners)
+
+
+# Flipping and cropping
 
 
 def flip_left_right(image: TensorLike) -> Tensor:

@@ -1,6 +1,9 @@
-"""Putting tensors together and taking them apart."""
+"""Putting tensors together and taking them apart.
 
-import functools
+The ops come in pairs, each of which is the other's gradient: `concat` and `split`, `stack` and
+`unstack`, `pad` and `slice`.
+"""
+
 import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
@@ -23,19 +26,26 @@ from minigraph.core.spec import (
     Array,
     Size,
     Spec,
+    is_known,
     library_of,
     merge,
 )
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.buffers import contiguous
-from minigraph.ops.constants import zeros_like
+from minigraph.ops.constants import with_zeros, zeros_like
 from minigraph.ops.gathering import gather
 from minigraph.ops.identity import identity
 from minigraph.ops.rules import (
+    Gradients,
+    adjoint_of,
+    common_shape,
+    insert_axis,
     positive_axis,
     product,
     replace_axis,
     require_axes,
+    require_either,
+    self_adjoint,
     shaped_like_second,
     sizes_in,
     static_int,
@@ -52,66 +62,17 @@ from minigraph.ops.shapes import (
     size_along,
     sum_like,
 )
-from minigraph.ops.slicing import slice_
 from minigraph.ops.summation import add_up
 
-# Padding with a mirror image. It is a `gather` along each axis, of positions such as these:
-#
-# REFLECT      2 1 | 0 1 2 | 1 0
-# SYMMETRIC    1 0 | 0 1 2 | 2 1
-
-
-def _positions_rule(size: Spec, margins: Spec, mode: str) -> Spec:
-    (count,), widths = sizes_in(size) or (None,), sizes_in(margins) or (None,)
-    if count is not None and any(width and width > count - (mode == "REFLECT") for width in widths):
-        raise ValueError(f"an axis of size {count} is too short to {mode}-pad by {list(widths)}")
-    return Spec(dtypes.int32, (total([count, *widths]),))
-
-
-@define_op(_positions_rule, SIZES, SIZES, name="MirroredPositions", on_host=True)
-def _positions(size: Array, margins: Array, mode: Any) -> Array:
-    return np.pad(np.arange(int(size), dtype=np.int32), margins, mode.lower())
-
-
-def mirror_pad(x: TensorLike, paddings: TensorLike, mode: str, name: str | None) -> Tensor:
-    """Do `pad` in the mode "REFLECT" or "SYMMETRIC"."""
-    with name_scope(name, "MirrorPad", [x, paddings]) as scope:
-        x, paddings = convert_to_tensor(x), convert_to_tensor(paddings)
-        rank = x.shape.ndims or (paddings.spec.shape or (None,))[0]
-        if rank is None or not paddings.shape.is_compatible_with([rank, 2]):
-            problem = f"paddings must be (rank, 2) for the shape {x.shape}, not {paddings.shape}"
-            raise blame("Pad", ValueError(problem))
-        known = paddings.static_value()
-        for axis in range(rank):
-            if known is None or known[axis].tolist() != [0, 0]:
-                positions = _positions(size_along(x, axis), paddings[axis], mode=mode)
-                x = gather(x, positions, axis=axis)
-        return identity(x, scope)
-
-
-# Putting tensors together and taking them apart.
-
-
-def _with_zeros(call: Call, grads: Sequence[Tensor | None]) -> list[Tensor]:
-    """Parts that went unused count as zeros."""
-    return [zeros_like(y) if g is None else g for y, g in zip(call.outputs, grads, strict=True)]
-
-
-def _cut(x: Array, sizes: Iterable[int], axis: int) -> list[Array]:
-    ends = list(itertools.accumulate(sizes))
-    return [contiguous(part) for part in np.split(x, ends[:-1], axis)]
+# Along an existing axis
 
 
 def _concat_rule(*parts: Spec, axis: int) -> Spec:
     if not parts:
         raise ValueError("needs at least one tensor")
-    shapes = [part.shape for part in parts if part.shape is not None]
-    if not shapes:
-        return parts[0].with_shape(None)
-    common: Any = None
-    for sizes in shapes:
-        common = merge(common, replace_axis(sizes, axis, None), f"apart from axis {axis}, shapes")
-    length = total(part.shape and part.shape[axis] for part in parts)
+    others = (replace_axis(part.shape, axis, None) for part in parts)
+    common = common_shape(others, f"apart from axis {axis}, shapes")
+    length = total(tuple(None if part.shape is None else part.shape[axis] for part in parts))
     return parts[0].with_shape(replace_axis(common, axis, length))
 
 
@@ -121,7 +82,7 @@ def _concat(*parts: Array, axis: int) -> Array:
 
 
 @_concat.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     return _split_like(grad, *call.inputs, **call.attributes)
 
 
@@ -133,6 +94,11 @@ def concat(values: Sequence[TensorLike], axis: Integer, name: str | None = None)
     """
     parts = values if isinstance(values, (list, tuple)) else [values]
     return _concat(*parts, axis=static_int("Concat", "axis", axis), name=name)
+
+
+def _cut(x: Array, sizes: Iterable[int], axis: int) -> list[Array]:
+    ends = list(itertools.accumulate(sizes))
+    return [contiguous(part) for part in np.split(x, ends[:-1], axis)]
 
 
 @define_op(lambda x, *likes, axis: [x.with_shape(like.shape) for like in likes], ANY, LIKE)
@@ -152,10 +118,8 @@ def _part_sizes(whole: Size, parts: int | tuple[int, ...]) -> Sequence[Any]:
 
 
 def _split_rule(x: Spec, parts: int | tuple[int, ...], axis: int) -> list[Spec]:
-    if x.shape is None:
-        return [x.with_shape(None) for _ in _part_sizes(None, parts)]
-    sizes = _part_sizes(x.shape[positive_axis(axis, len(x.shape))], parts)
-    return [x.with_shape(replace_axis(x.shape, axis, size)) for size in sizes]
+    whole = None if x.shape is None else x.shape[positive_axis(axis, len(x.shape))]
+    return [x.with_shape(replace_axis(x.shape, axis, size)) for size in _part_sizes(whole, parts)]
 
 
 @define_op(_split_rule, ANY)
@@ -165,11 +129,11 @@ def _split(x: Array, parts: int | tuple[int, ...], axis: int) -> list[Array]:
 
 def _split_by_tensor_rule(x: Spec, sizes: Spec, count: int, axis: int) -> list[Spec]:
     merge(sizes.shape, (count,), "the shape of the sizes and the number of parts")
-    parts: Any = sizes_in(sizes, least=-1) or (None,) * count
-    if None not in parts:
+    parts = sizes_in(sizes, least=-1) or (None,) * count
+    if is_known(parts):
         return _split_rule(x, parts, axis)
     lengths = [None if size == -1 else size for size in parts]
-    return [x.with_shape(x.shape and replace_axis(x.shape, axis, size)) for size in lengths]
+    return [x.with_shape(replace_axis(x.shape, axis, size)) for size in lengths]
 
 
 @define_op(_split_by_tensor_rule, ANY, SIZES)
@@ -181,7 +145,7 @@ def _split_by_tensor(x: Array, sizes: Array, count: int, axis: int) -> list[Arra
 @_split_by_tensor.gradient
 @_split_like.gradient
 def _(call: Call, *grads: Tensor | None) -> Tensor:
-    return known_like(concat(_with_zeros(call, grads), call.attributes["axis"]), call.input)
+    return known_like(concat(with_zeros(call, grads), call.attributes["axis"]), call.input)
 
 
 def split(
@@ -207,14 +171,14 @@ def split(
     return _split(value, parts=parts, axis=axis, name=name)
 
 
+# Along a new axis
+
+
 def _stack_rule(*parts: Spec, axis: int) -> Spec:
     if not parts:
         raise ValueError("needs at least one tensor")
-    common = functools.reduce(merge, [part.shape for part in parts])
-    if common is None:
-        return parts[0].with_shape(None)
-    axis = positive_axis(axis, len(common) + 1)
-    return parts[0].with_shape((*common[:axis], len(parts), *common[axis:]))
+    common = common_shape(part.shape for part in parts)
+    return parts[0].with_shape(insert_axis(common, axis, len(parts)))
 
 
 @define_op(_stack_rule, ANY, moves_elements=True)
@@ -223,7 +187,7 @@ def _stack(*parts: Array, axis: int) -> Array:
 
 
 @_stack.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     return _unstack(grad, count=len(call.inputs), **call.attributes)
 
 
@@ -252,7 +216,7 @@ def _unstack(x: Array, count: int | None, axis: int) -> list[Array]:
 
 @_unstack.gradient
 def _(call: Call, *grads: Tensor | None) -> Tensor:
-    return stack(_with_zeros(call, grads), call.attributes["axis"])
+    return stack(with_zeros(call, grads), call.attributes["axis"])
 
 
 def unstack(
@@ -261,6 +225,9 @@ def unstack(
     """Return the slices along an axis, each without that axis."""
     count = None if num is None else static_int("Unstack", "num", num)
     return _unstack(value, count=count, axis=static_int("Unstack", "axis", axis), name=name)
+
+
+# Repeating and reversing
 
 
 def _tile_rule(x: Spec, multiples: Spec) -> Spec:
@@ -276,9 +243,12 @@ def _tile(x: Array, multiples: Array) -> Array:
     return np.tile(x, multiples.tolist())
 
 
-@_tile.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return _tile_gradient(grad, *call.inputs)
+@adjoint_of(_tile)
+@define_op(shaped_like_second, NUMBER, LIKE, POSITION)
+def _tile_gradient(tiled: Array, like: Array, multiples: Array) -> Array:
+    """Cut each axis in two, the copies and the elements of one, and add up the copies."""
+    sizes = [*itertools.chain(*zip(multiples.ravel().tolist(), like.shape, strict=True))]
+    return add_up(tiled.reshape(sizes), tuple(range(0, len(sizes), 2))).astype(tiled.dtype)
 
 
 def tile(input: TensorLike, multiples: TensorLike, name: str | None = None) -> Tensor:
@@ -286,25 +256,105 @@ def tile(input: TensorLike, multiples: TensorLike, name: str | None = None) -> T
     return _tile(input, multiples, name=name)
 
 
-@define_op(shaped_like_second, NUMBER, LIKE, POSITION)
-def _tile_gradient(tiled: Array, like: Array, multiples: Array) -> Array:
-    pairs = [
-        size for pair in zip(multiples.ravel().tolist(), like.shape, strict=True) for size in pair
-    ]
-    return add_up(tiled.reshape(pairs), tuple(range(0, len(pairs), 2))).astype(tiled.dtype)
+def meshgrid(
+    *args: TensorLike, indexing: Literal["xy", "ij"] = "xy", name: str | None = None
+) -> list[Tensor]:
+    """Repeat each vector along the axes of the others. With "xy", the first two swap their axes.
+
+    `meshgrid([1, 2], [3, 4])` is `[[1, 2], [1, 2]]` and `[[3, 3], [4, 4]]`.
+    """
+    require_either("meshgrid", "indexing", indexing, "xy", "ij")
+    axes = list(range(len(args)))
+    if indexing == "xy":
+        axes[:2] = reversed(axes[:2])
+    with name_scope(name, "meshgrid", args):
+        vectors = [convert_to_tensor(x) for x in args]
+        grid = [size(vectors[axis]) for axis in axes]
+        return [
+            broadcast_to(reshape(x, [-1] + [1] * (len(axes) - 1 - axis)), grid)
+            for x, axis in zip(vectors, axes, strict=True)
+        ]
 
 
-@_tile_gradient.gradient
+def _reverse_rule(x: Spec, axes: tuple[int, ...]) -> Spec:
+    require_axes(x, *axes)
+    return x.with_shape(x.shape)
+
+
+@self_adjoint
+@define_op(_reverse_rule, ANY)
+def _reverse(x: Array, axes: tuple[int, ...]) -> Array:
+    return np.flip(x, axes).copy()
+
+
+def reverse(tensor: TensorLike, axis: Integers, name: str | None = None) -> Tensor:
+    """Reverse the order of the elements along the listed axes."""
+    return _reverse(tensor, axes=static_ints("Reverse", "axis", axis), name=name)
+
+
+# Cutting a block out, and putting a margin around one
+
+
+def _slice_rule(x: Spec, begin: Spec, size: Spec) -> Spec:
+    starts, lengths = sizes_in(begin), sizes_in(size, least=-1)
+    ranked = next((sizes for sizes in (starts, lengths, x.shape) if sizes is not None), None)
+    if ranked is None:
+        return x.with_shape(None)
+    starts, lengths, wholes = (
+        (None,) * len(ranked) if sizes is None else sizes for sizes in (starts, lengths, x.shape)
+    )
+    problem = f"cannot take the size {list(lengths)} from {list(starts)} in the shape {x.shape}"
+    if not len(wholes) == len(starts) == len(lengths):
+        raise ValueError(problem)
+    result = []
+    for whole, start, length in zip(wholes, starts, lengths, strict=True):
+        rest = None if whole is None or start is None else whole - start
+        if rest is not None and rest < max(length or 0, 0):
+            raise ValueError(problem)
+        result.append(rest if length == -1 else length)
+    return x.with_shape(tuple(result))
+
+
+def _block(begin: Array, size: Iterable[int]) -> tuple[slice, ...]:
+    pairs = zip(begin.tolist(), map(int, size), strict=True)
+    return tuple(slice(start, None if n == -1 else start + n) for start, n in pairs)
+
+
+@define_op(_slice_rule, ANY, SIZES, SIZES)
+def _slice(x: Array, begin: Array, size: Array) -> Array:
+    return library_of(x).asarray(x[_block(begin, size)], order="C")
+
+
+@_slice.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return tile(grad, call.inputs[2])
+    return _slice_gradient(grad, *call.inputs[:2])
+
+
+@define_op(shaped_like_second, ANY, LIKE, POSITION)
+def _slice_gradient(part: Array, like: Array, begin: Array) -> Array:
+    whole = library_of(part).zeros(like.shape, part.dtype)
+    whole[_block(begin, part.shape)] = part
+    return whole
+
+
+@_slice_gradient.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return _slice(grad, call.inputs[2], shape(call.input))
+
+
+def slice_(
+    input_: TensorLike, begin: TensorLike, size: TensorLike, name: str | None = None
+) -> Tensor:
+    """Return the block of `size` that starts at `begin`. A size of -1 takes all that is left."""
+    return _slice(input_, begin, size, name=name)
 
 
 def _pad_rule(x: Spec, paddings: Spec, value: Spec) -> Spec:
     with_rank(value, 0, "constant_values")
     wanted = (None if x.shape is None else len(x.shape), 2)
-    table: Any = merge(paddings.shape, wanted, "paddings and (rank, 2)")
+    rank, _ = merge(paddings.shape, wanted, "paddings and (rank, 2)") or wanted
     if x.shape is None or paddings.shape is None or paddings.values is None:
-        return x.with_shape(None if table[0] is None else (None,) * table[0])
+        return x.with_shape(None if rank is None else (None,) * rank)
     if any(size is not None and size < 0 for size in paddings.values):
         raise ValueError("paddings cannot be negative")
     before, after = paddings.values[::2], paddings.values[1::2]
@@ -320,7 +370,7 @@ def _pad(x: Array, paddings: Array, value: Array) -> Array:
 
 
 @_pad.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     x, paddings, value = call.inputs
     return (
         lambda: slice_(grad, paddings[:, 0], shape(x)),
@@ -341,52 +391,43 @@ def pad(
     They are `constant_values`, or a mirror image. "SYMMETRIC" repeats the edge; "REFLECT" does not.
     """
     if mode.upper() in ("REFLECT", "SYMMETRIC"):
-        return mirror_pad(tensor, paddings, mode.upper(), name)
+        return _mirror_pad(tensor, paddings, mode.upper(), name)
     if mode.upper() != "CONSTANT":
         problem = f"mode is 'CONSTANT', 'REFLECT' or 'SYMMETRIC', not {mode!r}"
         raise blame("Pad", ValueError(problem))
     return _pad(convert_to_tensor(tensor), paddings, constant_values, name=name)
 
 
-def _reverse_rule(x: Spec, axes: tuple[int, ...]) -> Spec:
-    require_axes(x, *axes)
-    return x.with_shape(x.shape)
+# Padding with a mirror image. It is a `gather` along each axis, of positions such as these:
+#
+# REFLECT      2 1 | 0 1 2 | 1 0
+# SYMMETRIC    1 0 | 0 1 2 | 2 1
 
 
-@define_op(_reverse_rule, ANY)
-def _reverse(x: Array, axes: tuple[int, ...]) -> Array:
-    return np.flip(x, axes).copy()
+def _positions_rule(size: Spec, margins: Spec, mode: str) -> Spec:
+    (count,), widths = sizes_in(size) or (None,), sizes_in(margins) or (None,)
+    if count is not None and any(width and width > count - (mode == "REFLECT") for width in widths):
+        raise ValueError(f"an axis of size {count} is too short to {mode}-pad by {list(widths)}")
+    return Spec(dtypes.int32, (total((count, *widths)),))
 
 
-@_reverse.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return _reverse(grad, **call.attributes)
+@define_op(_positions_rule, SIZES, SIZES, name="MirroredPositions", on_host=True)
+def _positions(size: Array, margins: Array, mode: str) -> Array:
+    positions = np.arange(int(size), dtype=np.int32)
+    return np.pad(positions, margins, "reflect" if mode == "REFLECT" else "symmetric")
 
 
-def reverse(tensor: TensorLike, axis: Integers, name: str | None = None) -> Tensor:
-    """Reverse the order of the elements along the listed axes."""
-    return _reverse(tensor, axes=static_ints("Reverse", "axis", axis), name=name)
-
-
-# The coordinates of every point of a grid.
-
-
-def meshgrid(
-    *args: TensorLike, indexing: Literal["xy", "ij"] = "xy", name: str | None = None
-) -> list[Tensor]:
-    """Repeat each vector along the axes of the others. With "xy", the first two swap their axes.
-
-    `meshgrid([1, 2], [3, 4])` is `[[1, 2], [1, 2]]` and `[[3, 3], [4, 4]]`.
-    """
-    if indexing not in ("xy", "ij"):
-        raise blame("meshgrid", ValueError(f"indexing is 'xy' or 'ij', not {indexing!r}"))
-    axes = list(range(len(args)))
-    if indexing == "xy":
-        axes[:2] = reversed(axes[:2])
-    with name_scope(name, "meshgrid", args):
-        vectors = [convert_to_tensor(x) for x in args]
-        grid = [size(vectors[axis]) for axis in axes]
-        return [
-            broadcast_to(reshape(x, [-1] + [1] * (len(axes) - 1 - axis)), grid)
-            for x, axis in zip(vectors, axes, strict=True)
-        ]
+def _mirror_pad(x: TensorLike, paddings: TensorLike, mode: str, name: str | None) -> Tensor:
+    """Do `pad` in the mode "REFLECT" or "SYMMETRIC"."""
+    with name_scope(name, "MirrorPad", [x, paddings]) as scope:
+        x, paddings = convert_to_tensor(x), convert_to_tensor(paddings)
+        rank = x.shape.ndims or (paddings.spec.shape or (None,))[0]
+        if rank is None or not paddings.shape.is_compatible_with([rank, 2]):
+            problem = f"paddings must be (rank, 2) for the shape {x.shape}, not {paddings.shape}"
+            raise blame("Pad", ValueError(problem))
+        known = paddings.static_value()
+        for axis in range(rank):
+            if known is None or known[axis].tolist() != [0, 0]:
+                positions = _positions(size_along(x, axis), paddings[axis], mode=mode)
+                x = gather(x, positions, axis=axis)
+        return identity(x, scope)

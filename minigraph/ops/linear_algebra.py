@@ -1,7 +1,10 @@
-"""Matrices: their diagonals, inverses and factors."""
+"""Matrices: their diagonals, inverses and factors. Axes before the last two are a batch.
+
+LAPACK finds the inverses and factors. Their gradients are formulas in matrix products, so nothing
+needs to know how it does that.
+"""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -16,21 +19,21 @@ from minigraph.ops.buffers import contiguous
 from minigraph.ops.identity import cast
 from minigraph.ops.matmul import matmul
 from minigraph.ops.reductions import reduce_sum
-from minigraph.ops.rules import like_input, shaped_like_second, static_int
+from minigraph.ops.rules import Gradients, like_input, self_adjoint, shaped_like_second, static_int
 from minigraph.ops.summation import widen
 
-# Ops that rearrange matrices around their diagonals. Axes before the last two are a batch.
+# Rearranging matrices around their diagonals
 
 
-def matrices(x: Spec, **_: Any) -> Spec:
+def _matrices(x: Spec, **_: int) -> Spec:
     """The output is like the input, which must hold matrices."""
     if x.shape is not None and len(x.shape) < 2:
         raise ValueError(f"needs matrices, but got the shape {x.shape}")
     return like_input(x)
 
 
-def _differs(value: Any, default: int) -> bool:
-    return isinstance(value, Operand) or bool(np.any(np.not_equal(value, default)))
+def _differs(value: TensorLike, default: int) -> bool:
+    return isinstance(value, Operand) or bool((np.asarray(value) != default).any())
 
 
 def _with_diagonal(shape: tuple[int, ...], diagonal: Array) -> Array:
@@ -82,7 +85,7 @@ def matrix_diag(
 
 
 def _matrix_diag_part_rule(x: Spec) -> Spec:
-    if (shape := matrices(x).shape) is None:
+    if (shape := _matrices(x).shape) is None:
         return like_input(x)
     *batch, rows, columns = shape
     return x.with_shape((*batch, None if rows is None or columns is None else min(rows, columns)))
@@ -157,15 +160,11 @@ def diag_part(input: TensorLike, name: str | None = None) -> Tensor:
     return _diag_part(input, name=name)
 
 
-@define_op(matrices, ANY)
+@self_adjoint
+@define_op(_matrices, ANY)
 def _matrix_band_part(x: Array, below: int, above: int) -> Array:
     x = x if below < 0 else np.triu(x, -below)
     return x if above < 0 else np.tril(x, above)
-
-
-@_matrix_band_part.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return _matrix_band_part(grad, **call.attributes)
 
 
 def matrix_band_part(
@@ -178,18 +177,14 @@ def matrix_band_part(
 
 
 def _matrix_transpose_rule(x: Spec) -> Spec:
-    shape = matrices(x).shape
+    shape = _matrices(x).shape
     return x.with_shape(shape and (*shape[:-2], shape[-1], shape[-2]))
 
 
+@self_adjoint
 @define_op(_matrix_transpose_rule, ANY)
 def _matrix_transpose(x: Array) -> Array:
     return contiguous(x.mT)
-
-
-@_matrix_transpose.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return _matrix_transpose(grad)
 
 
 def matrix_transpose(a: TensorLike, name: str | None = None, conjugate: bool = False) -> Tensor:
@@ -198,14 +193,14 @@ def matrix_transpose(a: TensorLike, name: str | None = None, conjugate: bool = F
     return _matrix_transpose(a, name=name)
 
 
-# Inverses and factors, on `numpy.linalg`, and the cross product. Earlier axes are a batch.
+# Inverses and factors
 
 # LAPACK has no float16. It also serves the GPU, whose own library lets a singular matrix pass.
-MATRIX = Kind("float32 or float64", frozenset({dtypes.float32, dtypes.float64}), tied=True)
+_MATRIX = Kind("float32 or float64", frozenset({dtypes.float32, dtypes.float64}), tied=True)
 
 
 def _square_matrices(x: Spec) -> Spec:
-    if (shape := matrices(x).shape) is None:
+    if (shape := _matrices(x).shape) is None:
         return x.with_shape(None)
     *batch, rows, columns = shape
     if None not in (rows, columns) and rows != columns:
@@ -219,12 +214,7 @@ def _without_last_axes(x: Spec, count: int) -> Spec:
     return x.with_shape(shape and shape[:-count])
 
 
-def _lower_half(x: Tensor) -> Tensor:
-    """Return the lower triangle with half of the diagonal: for a symmetric `x`, half of it."""
-    return matrix_band_part(x, -1, 0) - matrix_diag(matrix_diag_part(x)) / 2
-
-
-@define_op(lambda x: _without_last_axes(x, 2), MATRIX, on_host=True)
+@define_op(lambda x: _without_last_axes(x, 2), _MATRIX, on_host=True)
 def _matrix_determinant(x: Array) -> Array:
     return np.linalg.det(x)
 
@@ -242,7 +232,7 @@ def matrix_determinant(input: TensorLike, name: str | None = None) -> Tensor:
     return _matrix_determinant(input, name=name)
 
 
-@define_op(_square_matrices, MATRIX, on_host=True)
+@define_op(_square_matrices, _MATRIX, on_host=True)
 def _matrix_inverse(x: Array) -> Array:
     return np.ascontiguousarray(np.linalg.inv(x))
 
@@ -259,18 +249,18 @@ def matrix_inverse(input: TensorLike, adjoint: bool = False, name: str | None = 
 
 
 def _solve_rule(matrix: Spec, rhs: Spec) -> Spec:
-    left, right = _square_matrices(matrix).shape, matrices(rhs).shape
+    left, right = _square_matrices(matrix).shape, _matrices(rhs).shape
     rows = merge(left and left[:-1], right and right[:-1], "the batch and rows of the two sides")
     return rhs.with_shape(rows and (*rows, right[-1] if right else None))
 
 
-@define_op(_solve_rule, MATRIX, MATRIX, on_host=True)
+@define_op(_solve_rule, _MATRIX, _MATRIX, on_host=True)
 def _matrix_solve(matrix: Array, rhs: Array) -> Array:
     return np.ascontiguousarray(np.linalg.solve(matrix, rhs))
 
 
 @_matrix_solve.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     for_rhs = matrix_solve(call.input, grad, adjoint=True)
     return lambda: -matmul(for_rhs, call.output, transpose_b=True), for_rhs
 
@@ -282,7 +272,12 @@ def matrix_solve(
     return _matrix_solve(matrix_transpose(matrix) if adjoint else matrix, rhs, name=name)
 
 
-@define_op(_square_matrices, MATRIX, on_host=True)
+def _lower_half(x: Tensor) -> Tensor:
+    """Return the lower triangle with half of the diagonal: for a symmetric `x`, half of it."""
+    return matrix_band_part(x, -1, 0) - matrix_diag(matrix_diag_part(x)) / 2
+
+
+@define_op(_square_matrices, _MATRIX, on_host=True)
 def _cholesky(x: Array) -> Array:
     return np.ascontiguousarray(np.linalg.cholesky(x))
 
@@ -304,7 +299,7 @@ def cholesky(input: TensorLike, name: str | None = None) -> Tensor:
     return _cholesky(input, name=name)
 
 
-@define_op(lambda x: [_without_last_axes(x, 1), _square_matrices(x)], MATRIX, on_host=True)
+@define_op(lambda x: [_without_last_axes(x, 1), _square_matrices(x)], _MATRIX, on_host=True)
 def _self_adjoint_eig(x: Array) -> list[Array]:
     return [np.ascontiguousarray(part) for part in np.linalg.eigh(x)]
 
@@ -330,6 +325,9 @@ def self_adjoint_eig(tensor: TensorLike, name: str | None = None) -> tuple[Tenso
     return values, vectors
 
 
+# Vectors in space
+
+
 def _cross_rule(a: Spec, b: Spec) -> Spec:
     shape = merge(a.shape, b.shape)
     if shape is not None and shape[-1:] not in ((3,), (None,)):
@@ -343,7 +341,7 @@ def _cross(a: Array, b: Array) -> Array:
 
 
 @_cross.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     a, b = call.inputs
     return lambda: cross(b, grad), lambda: cross(grad, a)
 

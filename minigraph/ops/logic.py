@@ -1,7 +1,10 @@
-"""Comparisons, logic, and choosing elements by a condition."""
+"""Conditions: comparing elements, combining booleans, and choosing elements by them.
+
+What a condition leaves out must not matter, even if it is infinite or NaN. The products at the end
+see to that, and the gradients of most other ops are written with them.
+"""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -13,75 +16,10 @@ from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import buffers
 from minigraph.ops.buffers import universal_op
 from minigraph.ops.constants import zeros_like
-from minigraph.ops.rules import broadcast_shapes, broadcasting, predicate
+from minigraph.ops.rules import Gradients, broadcast_shapes, broadcasting, predicate
 from minigraph.ops.shapes import sum_like
 
-# Arithmetic in which a zero means "leave this out", although `0 * inf` and `0 * NaN` are NaN.
-#
-# A loss with the weight zero must not count, whatever it is. Nor must a slope whose gradient is
-# zero: in `where(x > 0, sqrt(x), 0)`, the roots that are not chosen have infinite slopes, or none.
-
-_INTEGERS_BY_SIZE = {2: np.int16, 4: np.int32, 8: np.int64}
-
-
-def keep_where(mask: Array, x: Array) -> Array:
-    """`np.where(mask, x, 0)`, several times faster: as integers, all floats times 0 are 0."""
-    bits, result = _INTEGERS_BY_SIZE[x.itemsize], buffers.like(x)
-    np.multiply(x.view(bits), mask, result.view(bits))
-    return result
-
-
-def _with_zeros_of(x: Array, result: Array) -> Array:
-    # `argmax` stops at the first NaN, and is the quickest way to learn that there is none.
-    # On the GPU, to learn that would be to wait for it.
-    if is_on_gpu(result) or (result.size and math.isnan(result.item(result.argmax()))):
-        return np.where(np.isnan(result) & (x == 0), 0, result)
-    return result
-
-
-def _product(x: Array, y: Array, out: Array | None = None) -> Array:
-    """`x * y`, but zero wherever `x` is."""
-    result = np.multiply(x, y, out)
-    if is_on_gpu(result):
-        return _with_zeros_of(x, result)
-    is_harmless = (not y.ndim and math.isfinite(y)) or (not x.ndim and x)  # As constants are.
-    return result if is_harmless else _with_zeros_of(x, result)
-
-
-def _quotient(x: Array, y: Array, out: Array | None = None) -> Array:
-    """`x / y`, but zero wherever `x` is."""
-    return _with_zeros_of(x, np.divide(x, y, out))
-
-
-def _symmetric(x: Array, y: Array, out: Array | None = None) -> Array:
-    """`x * y`, but zero wherever either is."""
-    return _with_zeros_of(y, _product(x, y, out))
-
-
-zero_or_product = universal_op(_product, broadcasting, FLOAT, FLOAT, name="ZeroOrProduct")
-zero_or_quotient = universal_op(_quotient, broadcasting, FLOAT, FLOAT, name="ZeroOrQuotient")
-_zeros_or_product = universal_op(_symmetric, broadcasting, FLOAT, FLOAT, name="ZerosOrProduct")
-
-
-@zero_or_product.gradient
-@_zeros_or_product.gradient
-def _(call: Call, grad: Tensor) -> Any:
-    """What a zero has left out gets no gradient, not even from an infinite one."""
-    x, y = call.inputs
-    return (
-        lambda: sum_like(call.op(grad, y), x),
-        lambda: sum_like(_zeros_or_product(grad, x), y),
-    )
-
-
-@zero_or_quotient.gradient
-def _(call: Call, grad: Tensor) -> Any:
-    x, y = call.inputs
-    for_x = zero_or_quotient(grad, y)
-    return lambda: sum_like(for_x, x), lambda: sum_like(-_zeros_or_product(for_x, call.output), y)
-
-
-# Comparisons, logic, and choosing elements by a condition.
+# Comparisons and logic
 
 _equal = universal_op(np.equal, predicate, ANY, ANY)
 _not_equal = universal_op(np.not_equal, predicate, ANY, ANY)
@@ -163,6 +101,18 @@ def is_finite(x: TensorLike, name: str | None = None) -> Tensor:
     return _is_finite(x, name=name)
 
 
+# Choosing elements
+
+_INTEGERS_BY_SIZE = {2: np.int16, 4: np.int32, 8: np.int64}
+
+
+def keep_where(mask: Array, x: Array) -> Array:
+    """`np.where(mask, x, 0)`, several times faster: as integers, all floats times 0 are 0."""
+    bits, result = _INTEGERS_BY_SIZE[x.itemsize], buffers.like(x)
+    np.multiply(x.view(bits), mask, result.view(bits))
+    return result
+
+
 def _select_rule(condition: Spec, x: Spec, y: Spec) -> Spec:
     return x.with_shape(broadcast_shapes(condition.shape, broadcast_shapes(x.shape, y.shape)))
 
@@ -180,7 +130,7 @@ def _is_plain_zero(y: Array) -> bool:
 
 
 @select.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     condition, x, y = call.inputs
     return (
         None,
@@ -204,7 +154,7 @@ def _where(condition: Array, x: Array, y: Array) -> Array:
 
 
 @_where.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     nothing = zeros_like(grad)
     return None, _where(call.input, grad, nothing), _where(call.input, nothing, grad)
 
@@ -239,3 +189,56 @@ def where_v2(
     if x is None or y is None:
         return where(condition, x, y, name)
     return select(condition, x, y, name=name)
+
+
+# Arithmetic in which a zero means "leave this out", although `0 * inf` and `0 * NaN` are NaN.
+#
+# A loss with the weight zero must not count, whatever it is. Nor must a slope whose gradient is
+# zero: in `where(x > 0, sqrt(x), 0)`, the roots that are not chosen have infinite slopes, or none.
+
+
+def _with_zeros_of(x: Array, result: Array) -> Array:
+    # `argmax` stops at the first NaN, and is the quickest way to learn that there is none.
+    # On the GPU, to learn that would be to wait for it.
+    if is_on_gpu(result) or (result.size and math.isnan(result.item(result.argmax()))):
+        return np.where(np.isnan(result) & (x == 0), 0, result)
+    return result
+
+
+def _product(x: Array, y: Array, out: Array | None = None) -> Array:
+    """`x * y`, but zero wherever `x` is."""
+    result = np.multiply(x, y, out)
+    if is_on_gpu(result):
+        return _with_zeros_of(x, result)
+    is_harmless = (not y.ndim and math.isfinite(y)) or (not x.ndim and x)  # As constants are.
+    return result if is_harmless else _with_zeros_of(x, result)
+
+
+def _quotient(x: Array, y: Array, out: Array | None = None) -> Array:
+    """`x / y`, but zero wherever `x` is."""
+    return _with_zeros_of(x, np.divide(x, y, out))
+
+
+def _symmetric(x: Array, y: Array, out: Array | None = None) -> Array:
+    """`x * y`, but zero wherever either is."""
+    return _with_zeros_of(y, _product(x, y, out))
+
+
+zero_or_product = universal_op(_product, broadcasting, FLOAT, FLOAT, name="ZeroOrProduct")
+zero_or_quotient = universal_op(_quotient, broadcasting, FLOAT, FLOAT, name="ZeroOrQuotient")
+_zeros_or_product = universal_op(_symmetric, broadcasting, FLOAT, FLOAT, name="ZerosOrProduct")
+
+
+@zero_or_product.gradient
+@_zeros_or_product.gradient
+def _(call: Call, grad: Tensor) -> Gradients:
+    """What a zero has left out gets no gradient, not even from an infinite one."""
+    x, y = call.inputs
+    return (lambda: sum_like(call.op(grad, y), x), lambda: sum_like(_zeros_or_product(grad, x), y))
+
+
+@zero_or_quotient.gradient
+def _(call: Call, grad: Tensor) -> Gradients:
+    x, y = call.inputs
+    for_x = zero_or_quotient(grad, y)
+    return lambda: sum_like(for_x, x), lambda: sum_like(-_zeros_or_product(for_x, call.output), y)

@@ -17,7 +17,7 @@ from minigraph.ops.buffers import empty
 from minigraph.ops.constants import zeros_like
 from minigraph.ops.identity import stop_gradient
 from minigraph.ops.matmul import matmul, matrix_product
-from minigraph.ops.rules import like_input, with_rank
+from minigraph.ops.rules import Gradients, like_input, total, with_rank
 from minigraph.ops.shapes import reshape
 
 _WIDE = Kind("float32 or float64", frozenset({dtypes.float32, dtypes.float64}), tied=True)
@@ -45,22 +45,26 @@ def retreat(gates: Any, old_c: Any, c: Any, for_c: Any, for_h: Any) -> tuple[Any
     )
 
 
+# All the steps
+
+
 def _quarters(x: Array) -> Array:
     """View `[batch, 4 * units]` as `[4, batch, units]`."""
     return x.reshape(len(x), 4, x.shape[1] // 4).swapaxes(0, 1)
 
 
-def _rule(given: Spec, c: Spec, h: Spec, weights: Spec) -> list[Spec]:
+def _lstm_rule(given: Spec, c: Spec, h: Spec, weights: Spec) -> list[Spec]:
     time, batch, width = with_rank(given, 3, "the inputs")
     units, width = merge(with_rank(weights, 2, "the weights"), (None, width)) or ()
     if None not in (units, width) and width != 4 * (units or 0):
         raise ValueError(f"needs weights of [units, 4 * units], not {weights.shape}")
-    state: Any = merge(merge(c.shape, h.shape), (batch, units), "the state's shape and the batch's")
-    states = given.with_shape((None if time is None else time + 1, *state))
-    return [states, states, given.with_shape((time, state[0], width))]
+    state = merge(c.shape, h.shape)
+    batch, units = merge(state, (batch, units), "the state's shape and the batch's") or ()
+    states = given.with_shape((total((time, 1)), batch, units))
+    return [states, states, given.with_shape((time, batch, width))]
 
 
-@define_op(_rule, _WIDE, name="Lstm")
+@define_op(_lstm_rule, _WIDE, name="Lstm")
 def lstm_op(given: Array, c: Array, h: Array, weights: Array) -> list[Array]:
     """Return every `c` and every `h`, from the first on, and the gates, which the gradient needs.
 
@@ -69,15 +73,14 @@ def lstm_op(given: Array, c: Array, h: Array, weights: Array) -> list[Array]:
     cs, hs = (empty((len(given) + 1, *c.shape), c.dtype, c) for _ in range(2))
     cs[0], hs[0], gates = c, h, empty(given.shape, c.dtype, c)
     for t in range(len(given)):
-        *opened, cs[t + 1], hs[t + 1] = advance(
-            _quarters(given[t] + matrix_product(hs[t], weights)), cs[t]
-        )
+        logits = given[t] + matrix_product(hs[t], weights)
+        *opened, cs[t + 1], hs[t + 1] = advance(_quarters(logits), cs[t])
         np.concatenate(opened, 1, out=gates[t])
     return [cs, hs, gates]
 
 
 @lstm_op.gradient
-def _(call: Call, for_cs: Tensor | None, for_hs: Tensor | None, _: Any) -> Any:
+def _(call: Call, for_cs: Tensor | None, for_hs: Tensor | None, _: Tensor | None) -> Gradients:
     cs, hs, gates = call.outputs
     grads = [zeros_like(cs) if grad is None else grad for grad in (for_cs, for_hs)]
     for_given, for_c, for_h = lstm_gradient(*call.inputs, *grads, *map(stop_gradient, (cs, gates)))
@@ -90,7 +93,7 @@ def _(call: Call, for_cs: Tensor | None, for_hs: Tensor | None, _: Any) -> Any:
 
 
 def _gradient_rule(*inputs: Spec) -> list[Spec]:
-    states, _, gates = _rule(*inputs[:4])
+    states, _, gates = _lstm_rule(*inputs[:4])
     for x, expected in zip(inputs[4:], (states, states, states, gates), strict=True):
         merge(x.shape, expected.shape)
     return list(map(like_input, inputs[:3]))

@@ -1,21 +1,23 @@
-"""Matrix products."""
+"""Matrix products, where a network spends most of its time.
+
+The gradients are products with transposed matrices. The op has flags for that, to save a copy.
+"""
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import LIKE, NUMBER, Array, Shape, Size, Spec, is_known
+from minigraph.core.spec import LIKE, NUMBER, Array, Shape, Size, Spec
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import buffers
-from minigraph.ops.rules import broadcast_shapes
-from minigraph.ops.shapes import reshape, reshape_like, unbroadcast
+from minigraph.ops.rules import Gradients, broadcast_shapes, product
+from minigraph.ops.shapes import reshape, reshape_back, unbroadcast
 from minigraph.ops.summation import widen
 
 
-def _split(x: Spec, transposed: bool) -> tuple[Shape, Size, Size]:
+def _batch_rows_columns(x: Spec, transposed: bool) -> tuple[Shape, Size, Size]:
     """Return the batch shape, the rows and the columns."""
     if x.shape is None:
         return None, None, None
@@ -26,9 +28,9 @@ def _split(x: Spec, transposed: bool) -> tuple[Shape, Size, Size]:
     return (x.shape[:-2], columns, rows) if transposed else (x.shape[:-2], rows, columns)
 
 
-def _rule(a: Spec, b: Spec, transpose_a: bool = False, transpose_b: bool = False) -> Spec:
-    batch_a, rows, inner_a = _split(a, transpose_a)
-    batch_b, inner_b, columns = _split(b, transpose_b)
+def _matmul_rule(a: Spec, b: Spec, transpose_a: bool = False, transpose_b: bool = False) -> Spec:
+    batch_a, rows, inner_a = _batch_rows_columns(a, transpose_a)
+    batch_b, inner_b, columns = _batch_rows_columns(b, transpose_b)
     if None not in (inner_a, inner_b) and inner_a != inner_b:
         raise ValueError(
             f"cannot multiply the shapes {a.shape} and {b.shape}: "
@@ -50,11 +52,10 @@ def matrix_product(a: Array, b: Array) -> Array:
     return np.matmul(a, b, out=buffers.empty((len(a), b.shape[1]), a.dtype))
 
 
-@define_op(_rule, NUMBER, NUMBER, name="MatMul")
+@define_op(_matmul_rule, NUMBER, NUMBER, name="MatMul")
 def _matmul(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
     if a.dtype.char == "e":  # That is float16, which BLAS lacks.
-        flags = {"transpose_a": transpose_a, "transpose_b": transpose_b}
-        return _matmul.kernel(widen(a), widen(b), **flags).astype(np.float16)
+        return _matmul.kernel(widen(a), widen(b), transpose_a, transpose_b).astype(np.float16)
     # For `a @ a.T` NumPy takes another BLAS routine, which rounds differently. Whether two
     # tensors share memory must not show in the result.
     if transpose_a != transpose_b and np.may_share_memory(a, b):
@@ -62,33 +63,8 @@ def _matmul(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = F
     return matrix_product(a.mT if transpose_a else a, b.mT if transpose_b else b)
 
 
-def _stacked_rule(x: Spec, b: Spec) -> Spec:
-    if x.shape is None or b.shape is None or len(b.shape) > 2:
-        return x.with_shape(b.shape and x.shape)
-    rows = x.shape[:-1]
-    return x.with_shape((math.prod(rows) if is_known(rows) else None, x.shape[-1]))
-
-
-@define_op(_stacked_rule, NUMBER, LIKE, name="StackRows", changes_only_shape=True)
-def _stacked(x: Array, b: Array) -> Array:
-    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) if b.ndim == 2 else x
-
-
-@_stacked.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return reshape_like(grad, call.input)
-
-
-def _stack_rows(x: Tensor, b: Tensor) -> Tensor:
-    """If a whole batch shares one matrix `b`, its gradient is one product of all the rows."""
-    shape, shape_b = x.spec.shape, b.spec.shape
-    if (shape and len(shape) == 2) or (shape_b and len(shape_b) > 2):
-        return x
-    return reshape(x, [-1, shape[-1]]) if shape and shape[-1] and shape_b else _stacked(x, b)
-
-
 @_matmul.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     a, b = call.inputs
     flip_a, flip_b = (call.attributes.get(key, False) for key in ("transpose_a", "transpose_b"))
 
@@ -121,3 +97,28 @@ def matmul(
     """
     flip_a, flip_b = bool(transpose_a or adjoint_a), bool(transpose_b or adjoint_b)
     return _matmul(a, b, transpose_a=flip_a, transpose_b=flip_b, name=name)
+
+
+# A batch of matrices as one tall matrix
+
+
+def _stacked_rule(x: Spec, b: Spec) -> Spec:
+    if x.shape is None or b.shape is None or len(b.shape) > 2:
+        return x.with_shape(b.shape and x.shape)
+    return x.with_shape((product(x.shape[:-1]), x.shape[-1]))
+
+
+@define_op(_stacked_rule, NUMBER, LIKE, name="StackRows", changes_only_shape=True)
+def _stacked(x: Array, b: Array) -> Array:
+    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1]) if b.ndim == 2 else x
+
+
+_stacked.gradient(reshape_back)
+
+
+def _stack_rows(x: Tensor, b: Tensor) -> Tensor:
+    """If a whole batch shares one matrix `b`, its gradient is one product of all the rows."""
+    shape, shape_b = x.spec.shape, b.spec.shape
+    if (shape and len(shape) == 2) or (shape_b and len(shape_b) > 2):
+        return x
+    return reshape(x, [-1, shape[-1]]) if shape and shape[-1] and shape_b else _stacked(x, b)

@@ -1,8 +1,11 @@
-"""Normalizing: by the batch's statistics, or by each example's own."""
+"""Normalizing, which keeps the values between a network's layers at a steady scale.
+
+Batch normalization takes the mean and the variance over the batch, and layer normalization over
+each example. The first is an op with a gradient of its own, to save passes over large arrays.
+"""
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -17,16 +20,20 @@ from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import TensorShape
 from minigraph.ops import buffers
 from minigraph.ops.arithmetic import maximum, squared_difference
-from minigraph.ops.constants import ones_like, zeros_like
+from minigraph.ops.constants import ones_like, with_zeros, zeros_like
 from minigraph.ops.identity import at_least_float32, cast, identity, stop_gradient
 from minigraph.ops.logic import select
 from minigraph.ops.reductions import euclidean_norm, reduce_mean, reduce_sum, scaled
 from minigraph.ops.rules import (
+    Gradients,
+    blaming,
     broadcast_shapes,
     either_name,
     like_input,
     positive_axis,
     read_floats,
+    require_either,
+    self_adjoint,
     static_int,
 )
 from minigraph.ops.shapes import reshape, reshape_like, size, sum_like
@@ -86,7 +93,7 @@ def normalize_by_batch(x: Array, gamma: Array, beta: Array, epsilon: float) -> l
 @normalize_by_batch.gradient
 def _(
     call: Call, grad: Tensor | None, grad_mean: Tensor | None, grad_variance: Tensor | None
-) -> Any:
+) -> Gradients:
     (x, gamma, _), (y, mean, variance) = call.inputs, call.outputs
     grad = zeros_like(y) if grad is None else grad
     dx, dgamma, dbeta = _batch_norm_gradient(grad, x, gamma, mean, variance, **call.attributes)
@@ -120,11 +127,10 @@ def _batch_norm_gradient(
 
 
 @_batch_norm_gradient.gradient
-def _(call: Call, *grads: Tensor | None) -> Any:
+def _(call: Call, *grads: Tensor | None) -> Gradients:
     """The second derivative. `a`, `b` and `c` are the gradients of dx, dgamma and dbeta."""
     grad, x, gamma, mean, variance = map(at_least_float32, call.inputs)
-    pairs = zip(call.outputs, grads, strict=True)
-    a, b, c = (at_least_float32(zeros_like(y) if g is None else g) for y, g in pairs)
+    a, b, c = map(at_least_float32, with_zeros(call, grads))
     inverse, count = rsqrt(variance + call.attributes["epsilon"]), _count(x, mean)
     normal, scale = (x - mean) * inverse, gamma * inverse
 
@@ -157,7 +163,7 @@ def normalize_by_statistics(
 
 
 @normalize_by_statistics.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> Gradients:
     x, gamma, _, mean, variance = call.inputs
     grad, inverse = at_least_float32(grad), rsqrt(variance + call.attributes["epsilon"])
 
@@ -173,6 +179,7 @@ def _(call: Call, grad: Tensor) -> Any:
     )
 
 
+@self_adjoint
 @define_op(like_input, FLOAT, LIKE, name="UnbiasedVariance")
 def unbiased(variance: Array, x: Array) -> Array:
     """Bessel's correction, `n / (n - 1)`, for the variance of the batch `x`."""
@@ -180,9 +187,152 @@ def unbiased(variance: Array, x: Array) -> Array:
     return variance * (count / max(count - 1, 1))
 
 
-@unbiased.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return unbiased(grad, call.inputs[1])
+# Batch normalization's public functions: TensorFlow's, and the stateless one of compilers
+
+FUSED_EPSILON_FLOOR = 1.001e-5  # TensorFlow's fused kernels have this minimum, from cuDNN.
+
+
+def moments(
+    x: TensorLike,
+    axes: Integers,
+    shift: TensorLike | None = None,
+    name: str | None = None,
+    keep_dims: bool | None = None,
+    keepdims: bool | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Return the mean and the biased variance along `axes`."""
+    keepdims = either_name("moments", keepdims=keepdims, keep_dims=keep_dims)
+    with name_scope(name, "moments", [x]):
+        x = convert_to_tensor(x)
+        wide = at_least_float32(x)
+        mean = reduce_mean(wide, axes, True)
+        variance = reduce_mean(squared_difference(wide, mean), axes, keepdims)
+        return cast(reshape_like(mean, variance), x.dtype), cast(variance, x.dtype)
+
+
+def batch_normalization(
+    x: TensorLike,
+    mean: TensorLike,
+    variance: TensorLike,
+    offset: TensorLike | None,
+    scale: TensorLike | None,
+    variance_epsilon: TensorLike,
+    name: str | None = None,
+) -> Tensor:
+    """Return `(x - mean) / sqrt(variance + variance_epsilon) * scale + offset`.
+
+    All broadcast together. `offset` and `scale` may be None.
+    """
+    with name_scope(name, "batchnorm", [x, mean, variance, offset, scale]):
+        x = convert_to_tensor(x)
+
+        def wide(value: TensorLike) -> Tensor:
+            return at_least_float32(convert_to_tensor(value, preferred_dtype=dtype))
+
+        dtype = parameter_dtype(variance.dtype if isinstance(variance, Operand) else x.dtype)
+        factor = rsqrt(wide(variance) + wide(variance_epsilon))
+        y = (cast(x, dtype) - wide(mean)) * (factor if scale is None else factor * wide(scale))
+        return cast(y if offset is None else y + wide(offset), x.dtype)
+
+
+def align(vector: Tensor, x: Tensor, axis: int) -> Tensor:
+    """Reshape one number for each channel so that it broadcasts along `axis` of `x`."""
+    after = len(x.shape) - 1 - axis
+    return reshape(vector, [-1] + [1] * after) if after else vector
+
+
+def _channel_vectors(op: str, x: Tensor, axis: int, vectors: Sequence[TensorLike]) -> list[Tensor]:
+    """Convert and check arguments that hold one number for each channel."""
+    with blaming(op):
+        channels = TensorShape([x.shape[positive_axis(axis, len(x.shape))]])
+        tensors = [convert_to_tensor(vector, parameter_dtype(x.dtype)) for vector in vectors]
+        for tensor in tensors:
+            if not tensor.shape.is_compatible_with(channels):
+                problem = f"{channels[0]} channels need vectors of that size, not {tensor.shape}"
+                raise ValueError(problem)
+            channels = channels.merge_with(tensor.shape)
+    count = channels.num_elements() or -1
+    return [v if v.shape == channels else reshape(v, [count]) for v in tensors]
+
+
+def fused_batch_norm(
+    x: TensorLike,
+    scale: TensorLike,
+    offset: TensorLike,
+    mean: TensorLike | None = None,
+    variance: TensorLike | None = None,
+    epsilon: float = 0.001,
+    data_format: str = "NHWC",
+    is_training: bool = True,
+    name: str | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Normalize images, and return them with the mean and variance.
+
+    Training normalizes by the batch's biased variance but returns the unbiased one. Inference
+    takes `mean` and `variance`, and returns them. Those of an empty batch are NaN.
+    """
+    op = "fused_batch_norm"
+    axis = require_either(op, "data_format", data_format, "NHWC", "NCHW").index("C")
+    if any((given is None) != bool(is_training) for given in (mean, variance)):
+        raise blame(op, ValueError("give mean and variance if, and only if, is_training is False"))
+    with name_scope(name, op, [x, scale, offset]):
+        x, epsilon = convert_to_tensor(x), float(max(epsilon, FUSED_EPSILON_FLOOR))
+        if not x.shape.is_compatible_with([None] * 4):
+            raise blame(op, ValueError(f"needs images of rank 4, but got the shape {x.shape}"))
+        x.set_shape([None] * 4)
+        given = [scale, offset, *(v for v in (mean, variance) if v is not None)]
+        vectors = _channel_vectors(op, x, axis, given)
+        aligned = [align(vector, x, axis) for vector in vectors]
+        if not is_training:
+            return normalize_by_statistics(x, *aligned, epsilon=epsilon), vectors[2], vectors[3]
+        y, mean, variance = normalize_by_batch(x, *aligned, epsilon=epsilon)
+        mean, variance = (
+            reshape(select(size(x) > 0, statistic, float("nan")), [-1])
+            for statistic in (mean, unbiased(variance, x))
+        )
+        return y, mean, variance
+
+
+def batch_norm(
+    data: TensorLike,
+    gamma: TensorLike,
+    beta: TensorLike,
+    moving_mean: TensorLike,
+    moving_var: TensorLike,
+    axis: int | None = 1,
+    epsilon: float | None = 1e-5,
+    center: bool | None = True,
+    scale: bool | None = True,
+    training: bool | None = False,
+    momentum: float | None = 0.1,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Batch normalization without state: return `(output, new_mean, new_var)`.
+
+    In training, `new = (1 - momentum) * moving + momentum * batch`, with the biased variance. In
+    inference, or for an empty batch, the statistics come back unchanged. None selects an option's
+    default.
+    """
+    op = "batch_norm"
+    axis = 1 if axis is None else static_int(op, "axis", axis)
+    epsilon = 1e-5 if epsilon is None else float(epsilon)
+    momentum = 0.1 if momentum is None else float(momentum)
+    if not 0 <= momentum <= 1:
+        raise blame(op, ValueError(f"momentum must lie in [0, 1], but is {momentum}"))
+    with name_scope(op, values=[data, gamma, beta, moving_mean, moving_var]):
+        x = convert_to_tensor(data)
+        moving = _channel_vectors(op, x, axis, [moving_mean, moving_var])
+        gamma = gamma if scale or scale is None else ones_like(moving[0])
+        beta = beta if center or center is None else zeros_like(moving[0])
+        vectors = _channel_vectors(op, x, axis, [gamma, beta]) + moving
+        aligned = [align(vector, x, axis % len(x.shape)) for vector in vectors]
+        if not training:
+            return normalize_by_statistics(x, *aligned, epsilon=epsilon), moving[0], moving[1]
+        y, *batch = normalize_by_batch(x, *aligned[:2], epsilon=epsilon)
+        mean, variance = (
+            select(size(x) > 0, (1 - momentum) * old + momentum * reshape_like(new, old), old)
+            for old, new in zip(moving, batch, strict=True)
+        )
+        return y, mean, variance
 
 
 # Normalizing each example by its own mean and variance, so that the batch plays no part.
@@ -234,9 +384,7 @@ def layer_norm(
         return cast(y if beta is None else y + beta, x.dtype)
 
 
-# The public functions that normalize: TensorFlow's, and the stateless batch norm of compilers.
-
-FUSED_EPSILON_FLOOR = 1.001e-5  # TensorFlow's fused kernels have this minimum, from cuDNN.
+# By the Euclidean length
 
 
 def l2_loss(t: TensorLike, name: str | None = None) -> Tensor:
@@ -255,162 +403,6 @@ def l2_normalize(
     """Return `x / sqrt(max(sum(x ** 2), epsilon))`."""
     x, axis = convert_to_tensor(x), either_name("l2_normalize", axis=axis, dim=dim)
     with name_scope(name, "l2_normalize", [x]) as scope:
-        least = sqrt(
-            cast(convert_to_tensor(epsilon, preferred_dtype=dtypes.float64), dtypes.float64)
-        )
+        least = convert_to_tensor(epsilon, preferred_dtype=dtypes.float64)
+        least = sqrt(cast(least, dtypes.float64))
         return identity(scaled(x, 1 / maximum(euclidean_norm(x, axis, True), least)), scope)
-
-
-def moments(
-    x: TensorLike,
-    axes: Integers,
-    shift: Any = None,
-    name: str | None = None,
-    keep_dims: bool | None = None,
-    keepdims: bool | None = None,
-) -> tuple[Tensor, Tensor]:
-    """Return the mean and the biased variance along `axes`."""
-    keepdims = either_name("moments", keepdims=keepdims, keep_dims=keep_dims)
-    with name_scope(name, "moments", [x]):
-        x = convert_to_tensor(x)
-        wide = at_least_float32(x)
-        mean = reduce_mean(wide, axes, True)
-        variance = reduce_mean(squared_difference(wide, mean), axes, keepdims)
-        return cast(reshape_like(mean, variance), x.dtype), cast(variance, x.dtype)
-
-
-def batch_normalization(
-    x: TensorLike,
-    mean: TensorLike,
-    variance: TensorLike,
-    offset: TensorLike | None,
-    scale: TensorLike | None,
-    variance_epsilon: TensorLike,
-    name: str | None = None,
-) -> Tensor:
-    """Return `(x - mean) / sqrt(variance + variance_epsilon) * scale + offset`.
-
-    All broadcast together. `offset` and `scale` may be None.
-    """
-    with name_scope(name, "batchnorm", [x, mean, variance, offset, scale]):
-        x = convert_to_tensor(x)
-
-        def wide(value: TensorLike) -> Tensor:
-            return at_least_float32(convert_to_tensor(value, preferred_dtype=dtype))
-
-        dtype = parameter_dtype(variance.dtype if isinstance(variance, Operand) else x.dtype)
-        factor = rsqrt(wide(variance) + wide(variance_epsilon))
-        y = (cast(x, dtype) - wide(mean)) * (factor if scale is None else factor * wide(scale))
-        return cast(y if offset is None else y + wide(offset), x.dtype)
-
-
-def align(vector: Tensor, x: Tensor, axis: int) -> Tensor:
-    """Reshape one number for each channel so that it broadcasts along `axis` of `x`."""
-    after = len(x.shape) - 1 - axis
-    return reshape(vector, [-1] + [1] * after) if after else vector
-
-
-def _channel_vectors(op: str, x: Tensor, axis: int, vectors: Sequence[TensorLike]) -> list[Tensor]:
-    """Convert and check arguments that hold one number for each channel."""
-    try:
-        channels = TensorShape([x.shape[positive_axis(axis, len(x.shape))]])
-        tensors = [convert_to_tensor(vector, parameter_dtype(x.dtype)) for vector in vectors]
-        for tensor in tensors:
-            if not tensor.shape.is_compatible_with(channels):
-                raise ValueError(
-                    f"{channels[0]} channels need vectors of that size, not {tensor.shape}"
-                )
-            channels = channels.merge_with(tensor.shape)
-    except ValueError as error:
-        raise blame(op, error) from None
-    count = channels.num_elements() or -1
-    return [v if v.shape == channels else reshape(v, [count]) for v in tensors]
-
-
-def fused_batch_norm(
-    x: TensorLike,
-    scale: TensorLike,
-    offset: TensorLike,
-    mean: TensorLike | None = None,
-    variance: TensorLike | None = None,
-    epsilon: float = 0.001,
-    data_format: str = "NHWC",
-    is_training: bool = True,
-    name: str | None = None,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Normalize images, and return them with the mean and variance.
-
-    Training normalizes by the batch's biased variance but returns the unbiased one. Inference
-    takes `mean` and `variance`, and returns them. Those of an empty batch are NaN.
-    """
-    op = "fused_batch_norm"
-    if data_format not in ("NHWC", "NCHW"):
-        raise blame(op, ValueError(f"data_format is 'NHWC' or 'NCHW', not {data_format!r}"))
-    if any((given is None) != bool(is_training) for given in (mean, variance)):
-        raise blame(op, ValueError("give mean and variance if, and only if, is_training is False"))
-    with name_scope(name, op, [x, scale, offset]):
-        x, axis, epsilon = (
-            convert_to_tensor(x),
-            data_format.index("C"),
-            max(epsilon, FUSED_EPSILON_FLOOR),
-        )
-        if not x.shape.is_compatible_with([None] * 4):
-            raise blame(op, ValueError(f"needs images of rank 4, but got the shape {x.shape}"))
-        x.set_shape([None] * 4)
-        given: list[Any] = [scale, offset] if is_training else [scale, offset, mean, variance]
-        vectors = _channel_vectors(op, x, axis, given)
-        aligned = [align(vector, x, axis) for vector in vectors]
-        if not is_training:
-            return (
-                normalize_by_statistics(x, *aligned, epsilon=float(epsilon)),
-                vectors[2],
-                vectors[3],
-            )
-        y, mean, variance = normalize_by_batch(x, *aligned, epsilon=float(epsilon))
-        mean, variance = (
-            reshape(select(size(x) > 0, statistic, float("nan")), [-1])
-            for statistic in (mean, unbiased(variance, x))
-        )
-        return y, mean, variance
-
-
-def batch_norm(
-    data: TensorLike,
-    gamma: TensorLike,
-    beta: TensorLike,
-    moving_mean: TensorLike,
-    moving_var: TensorLike,
-    axis: int | None = 1,
-    epsilon: float | None = 1e-5,
-    center: bool | None = True,
-    scale: bool | None = True,
-    training: bool | None = False,
-    momentum: float | None = 0.1,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Batch normalization without state: return `(output, new_mean, new_var)`.
-
-    In training, `new = (1 - momentum) * moving + momentum * batch`, with the biased variance. In
-    inference, or for an empty batch, the statistics come back unchanged. None selects an option's
-    default.
-    """
-    op = "batch_norm"
-    axis = 1 if axis is None else static_int(op, "axis", axis)
-    epsilon = 1e-5 if epsilon is None else float(epsilon)
-    momentum = 0.1 if momentum is None else float(momentum)
-    if not 0 <= momentum <= 1:
-        raise blame(op, ValueError(f"momentum must lie in [0, 1], but is {momentum}"))
-    with name_scope(op, values=[data, gamma, beta, moving_mean, moving_var]):
-        x = convert_to_tensor(data)
-        moving = _channel_vectors(op, x, axis, [moving_mean, moving_var])
-        gamma = gamma if scale or scale is None else ones_like(moving[0])
-        beta = beta if center or center is None else zeros_like(moving[0])
-        vectors = _channel_vectors(op, x, axis, [gamma, beta]) + moving
-        aligned = [align(vector, x, axis % len(x.shape)) for vector in vectors]
-        if not training:
-            return normalize_by_statistics(x, *aligned, epsilon=epsilon), moving[0], moving[1]
-        y, *batch = normalize_by_batch(x, *aligned[:2], epsilon=epsilon)
-        mean, variance = (
-            select(size(x) > 0, (1 - momentum) * old + momentum * reshape_like(new, old), old)
-            for old, new in zip(moving, batch, strict=True)
-        )
-        return y, mean, variance

@@ -1,10 +1,14 @@
-"""Windows that slide over images, and pooling in them."""
+"""Windows that slide over images, and pooling in them.
+
+A loop over the window's positions would be slow in Python. So the kernels loop over the few places
+*within* the window, its *taps*, and treat all positions at once. Convolution shares the geometry.
+"""
 
 import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,11 +19,16 @@ from minigraph.core.spec import FLOAT, LIKE, Array, Size, Spec
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import buffers
 from minigraph.ops.logic import keep_where
-from minigraph.ops.rules import either_name, shaped_like_second, static_ints, with_rank
+from minigraph.ops.rules import (
+    adjoint_of,
+    either_name,
+    require_either,
+    shaped_like_second,
+    static_ints,
+    with_rank,
+)
 from minigraph.ops.shapes import transpose
 from minigraph.ops.summation import widen
-
-# The geometry of a window that slides over images, for convolution and pooling.
 
 Pair = tuple[int, int]  # Height, width.
 
@@ -37,9 +46,8 @@ class Sliding(NamedTuple):
         if self.padding == "VALID":
             image -= ((window or 1) - 1) * self.dilations[axis]
             if image < 1:
-                raise ValueError(
-                    f"a window of {window} is larger than the image; try 'SAME' padding"
-                )
+                problem = f"a window of {window} is larger than the image; try 'SAME' padding"
+                raise ValueError(problem)
         return -(-image // self.strides[axis])
 
 
@@ -48,7 +56,8 @@ class Windows:
 
     def __init__(self, shape: tuple[int, ...], window: Pair, sliding: Sliding) -> None:
         self.shape, self.window, self.sliding = shape, window, sliding
-        self.size: Any = tuple(sliding.output_size(i, shape[i + 1], window[i]) for i in (0, 1))
+        rows, columns = (sliding.output_size(i, shape[i + 1], window[i]) or 0 for i in (0, 1))
+        self.size = rows, columns
         reach = [
             (self.size[i] - 1) * sliding.strides[i] + (window[i] - 1) * sliding.dilations[i] + 1
             for i in (0, 1)
@@ -62,7 +71,7 @@ class Windows:
         """Return a view of the images within their padding."""
         return padded[:, self.top : self.top + self.shape[1], self.left : self.left + self.shape[2]]
 
-    def pad(self, images: Array, value: Any = 0) -> Array:
+    def pad(self, images: Array, value: float = 0) -> Array:
         if self.padded_shape == images.shape:
             return images
         padded = buffers.full(self.padded_shape, value, images.dtype)
@@ -84,7 +93,7 @@ class Windows:
             yield patches[:, :, :, row, column]
 
 
-def spatial_pair(op: str, argument: str, value: Any, data_format: str | None) -> Pair:
+def _spatial_pair(op: str, argument: str, value: Integers | None, data_format: str | None) -> Pair:
     """Return (height, width) from one number, two, or one for each of the four axes."""
     numbers = static_ints(op, argument, value)
     if len(numbers) == 4:
@@ -98,19 +107,22 @@ def spatial_pair(op: str, argument: str, value: Any, data_format: str | None) ->
 
 
 def read_sliding(
-    op: str, strides: Any, padding: Any, data_format: str | None, dilations: Any = None
+    op: str,
+    strides: Integers | None,
+    padding: str | None,
+    data_format: str | None,
+    dilations: Integers | None = None,
 ) -> Sliding:
     """Check the arguments that convolution and pooling share."""
-    if data_format not in (None, "NHWC", "NCHW"):
-        raise blame(op, ValueError(f"data_format is 'NHWC' or 'NCHW', not {data_format!r}"))
-    if not isinstance(padding, str) or padding not in ("SAME", "VALID"):
-        raise blame(op, ValueError(f"padding is 'SAME' or 'VALID', not {padding!r}"))
-    strides = spatial_pair(op, "strides", 1 if strides is None else strides, data_format)
-    dilations = spatial_pair(op, "dilations", 1 if dilations is None else dilations, data_format)
-    return Sliding(strides, padding, dilations)
+    if data_format is not None:
+        require_either(op, "data_format", data_format, "NHWC", "NCHW")
+    padding = require_either(op, "padding", padding, "SAME", "VALID")
+    steps = _spatial_pair(op, "strides", 1 if strides is None else strides, data_format)
+    gaps = _spatial_pair(op, "dilations", 1 if dilations is None else dilations, data_format)
+    return Sliding(steps, padding, gaps)
 
 
-def in_format(data_format: str | None, images: TensorLike, op: Callable[[Any], Tensor]) -> Tensor:
+def in_format(data_format: str | None, images: TensorLike, op: Callable[..., Tensor]) -> Tensor:
     """Apply an op that takes the channels last to images in either format."""
     if data_format == "NCHW":
         return transpose(op(transpose(images, (0, 2, 3, 1))), (0, 3, 1, 2))
@@ -129,13 +141,18 @@ def _pool_rule(images: Spec, *_: Spec, window: Pair, sliding: Sliding) -> Spec:
 
 
 def _pool(
-    op: Op, images: Any, ksize: Any, strides: Any, padding: str, data_format: str, name: Any
+    op: Op,
+    images: TensorLike,
+    ksize: Integers | None,
+    strides: Integers | None,
+    padding: str,
+    data_format: str,
+    name: str | None,
 ) -> Tensor:
     sliding = read_sliding(op.name, strides, padding, data_format)
-    window = spatial_pair(op.name, "ksize", ksize, data_format)
-    return in_format(
-        data_format, images, lambda x: op(x, window=window, sliding=sliding, name=name)
-    )
+    window = _spatial_pair(op.name, "ksize", ksize, data_format)
+    pool = functools.partial(op, window=window, sliding=sliding, name=name)
+    return in_format(data_format, images, pool)
 
 
 @define_op(_pool_rule, FLOAT)
@@ -151,20 +168,6 @@ def _max_pool(images: Array, window: Pair, sliding: Sliding) -> Array:
 @_max_pool.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return _max_pool_gradient(grad, call.input, call.output, **call.attributes)
-
-
-def max_pool(
-    value: TensorLike | None = None,
-    ksize: Integers | None = None,
-    strides: Integers | None = None,
-    padding: str = "",
-    data_format: str = "NHWC",
-    name: str | None = None,
-    input: TensorLike | None = None,
-) -> Tensor:
-    """Return the maximum of each window. Of tied elements, the first gets the gradient."""
-    images = either_name("MaxPool", value=value, input=input)
-    return _pool(_max_pool, images, ksize, strides, padding, data_format, name)
 
 
 def _winners(windows: Windows, images: Array, maxima: Array) -> Iterator[Array]:
@@ -207,7 +210,21 @@ def _(call: Call, grad: Tensor) -> Tensor:
     return _max_pool_gradient(grad, *call.inputs[1:], **call.attributes)
 
 
-def _counts(windows: Windows, dtype: Any) -> Array:
+def max_pool(
+    value: TensorLike | None = None,
+    ksize: Integers | None = None,
+    strides: Integers | None = None,
+    padding: str = "",
+    data_format: str = "NHWC",
+    name: str | None = None,
+    input: TensorLike | None = None,
+) -> Tensor:
+    """Return the maximum of each window. Of tied elements, the first gets the gradient."""
+    images = either_name("MaxPool", value=value, input=input)
+    return _pool(_max_pool, images, ksize, strides, padding, data_format, name)
+
+
+def _counts(windows: Windows, dtype: np.dtype) -> Array:
     """Return how many real pixels the window covers at each position."""
     single = Windows((1, *windows.shape[1:3], 1), windows.window, windows.sliding)
     return functools.reduce(np.add, single.taps(single.pad(np.ones(single.shape, dtype))))
@@ -221,9 +238,14 @@ def _avg_pool(images: Array, window: Pair, sliding: Sliding) -> Array:
     return np.ascontiguousarray(sums / _counts(windows, sums.dtype), images.dtype)
 
 
-@_avg_pool.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return _avg_pool_gradient(grad, call.input, **call.attributes)
+@adjoint_of(_avg_pool)
+@define_op(shaped_like_second, FLOAT, LIKE)
+def _avg_pool_gradient(grad: Array, like: Array, window: Pair, sliding: Sliding) -> Array:
+    windows, wide = Windows(like.shape, window, sliding), widen(grad)
+    shares, padded = wide / _counts(windows, wide.dtype), np.zeros(windows.padded_shape, wide.dtype)
+    for tap in windows.taps(padded):
+        tap += shares
+    return np.ascontiguousarray(windows.inside(padded), grad.dtype)
 
 
 def avg_pool(
@@ -238,17 +260,3 @@ def avg_pool(
     """Return the mean of each window."""
     images = either_name("AvgPool", value=value, input=input)
     return _pool(_avg_pool, images, ksize, strides, padding, data_format, name)
-
-
-@define_op(shaped_like_second, FLOAT, LIKE)
-def _avg_pool_gradient(grad: Array, like: Array, window: Pair, sliding: Sliding) -> Array:
-    windows, wide = Windows(like.shape, window, sliding), widen(grad)
-    shares, padded = wide / _counts(windows, wide.dtype), np.zeros(windows.padded_shape, wide.dtype)
-    for tap in windows.taps(padded):
-        tap += shares
-    return np.ascontiguousarray(windows.inside(padded), grad.dtype)
-
-
-@_avg_pool_gradient.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return _avg_pool(grad, **call.attributes)

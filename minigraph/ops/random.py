@@ -32,11 +32,11 @@ from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.ops.arithmetic import add
 from minigraph.ops.gathering import gather
 from minigraph.ops.logic import zero_or_product
-from minigraph.ops.rules import broadcast_shapes, sizes_in, static_int, with_rank
+from minigraph.ops.rules import broadcast_shapes, size_in, sizes_in, static_int, with_rank
 from minigraph.ops.shapes import expand_dims, known_like, reshape_like
 from minigraph.ops.shapes import shape as shape_of
 
-RANDOM_OP: Any = {
+RANDOM_OP: dict[str, Any] = {
     "effects": Effect.RANDOM,
     "uses_resources": True,
     "plain_attributes": False,
@@ -71,18 +71,27 @@ def stream_for(op: str, seed: Seed, resources: Resources) -> Any:
     return resources.stream(op, seed)
 
 
+# Numbers
+
+
 def _draw_rule(shape: Spec, dtype: DType, seed: Seed) -> Spec:
     if not dtype.is_floating:
         raise TypeError(f"draws floating-point numbers, not {dtype}")
     return Spec(dtype, sizes_in(shape))
 
 
-def _drawn_as(dtype: DType) -> Any:
+def _drawn_as(dtype: DType) -> type[np.float32 | np.float64]:
     return np.float64 if dtype is dtypes.float64 else np.float32
 
 
 def _scaled(
-    op: Op, shape: Any, offset: Any, scale: Any, dtype: Any, seed: Seed, name: Any
+    op: Op,
+    shape: TensorLike,
+    offset: TensorLike,
+    scale: TensorLike,
+    dtype: DTypeLike,
+    seed: Seed,
+    name: str,
 ) -> Tensor:
     if type(shape) is int and type(offset) is int and offset > 1:
         warn_once(f"the second argument is no size; for a matrix, write [{shape}, {offset}]")
@@ -172,6 +181,9 @@ def random_uniform(
         return _random_integers(shape, low, maxval, seed=seed, name=name)
 
 
+# Shuffling and dropout
+
+
 @define_op(lambda count, seed: Spec(dtypes.int64, sizes_in(count)), SIZES, **RANDOM_OP)
 def _random_permutation(count: Array, seed: Seed, resources: Resources) -> Array:
     return stream_for("RandomPermutation", seed, resources).permutation(int(count))
@@ -230,32 +242,26 @@ def dropout(
         raise blame("dropout", ValueError("give either `keep_prob` or `rate`"))
     with use_mode_of([x, keep_prob, rate]):
         x = convert_to_tensor(x)
-        if (
-            not isinstance(given, Operand)
-            and not 0 < (1 - given if keep_prob is None else given) <= 1
-        ):
+        if not isinstance(given, Operand) and not 0 < (given if rate is None else 1 - given) <= 1:
             problem = f"needs keep_prob in (0, 1] or rate in [0, 1), but got {given}"
             raise blame("dropout", ValueError(problem))
         keep = convert_to_tensor(given, x.dtype)
-        noise: Any = shape_of(x)
+        sizes = shape_of(x)
         if isinstance(noise_shape, (list, tuple)):
-            noise = [noise[i] if size is None else size for i, size in enumerate(noise_shape)]
-        elif noise_shape is not None:
-            noise = noise_shape
+            noise_shape = [sizes[i] if size is None else size for i, size in enumerate(noise_shape)]
         keep = 1 - keep if keep_prob is None else keep
-        mask = _dropout_mask(x, keep, noise, seed=seed)
+        mask = _dropout_mask(x, keep, sizes if noise_shape is None else noise_shape, seed=seed)
         y = zero_or_product(_dropout_scale(mask, keep), x, name=name or "dropout")
         return known_like(y, x)
 
 
-# Drawing classes at random: by their logits, or by their rank in a vocabulary.
+# Drawing classes at random: by their logits, or by their rank in a vocabulary
 
 
 def _multinomial_rule(logits: Spec, count: Spec, dtype: DType, seed: Seed) -> Spec:
     if dtype not in (dtypes.int32, dtypes.int64):
         raise TypeError(f"draws int32 or int64, not {dtype}")
-    with_rank(count, 0, "num_samples")
-    return Spec(dtype, (with_rank(logits, 2, "the logits")[0], *(sizes_in(count) or (None,))))
+    return Spec(dtype, (with_rank(logits, 2, "the logits")[0], size_in(count, "num_samples")))
 
 
 @define_op(_multinomial_rule, FLOAT, SIZES, **RANDOM_OP)
@@ -300,11 +306,8 @@ def _candidates_rule(
     shape = merge(true.shape, (None, num_true), "the shape of the labels and [batch, num_true]")
     if min(count, classes) < 1 or (unique and count > classes):
         raise ValueError(f"cannot draw {count}{' distinct' * unique} classes out of {classes}")
-    return [
-        Spec(dtypes.int64, (count,)),
-        Spec(dtypes.float32, shape),
-        Spec(dtypes.float32, (count,)),
-    ]
+    drawn = Spec(dtypes.int64, (count,))
+    return [drawn, Spec(dtypes.float32, shape), Spec(dtypes.float32, drawn.shape)]
 
 
 @define_op(_candidates_rule, INDEX, **RANDOM_OP)
@@ -348,14 +351,9 @@ def log_uniform_candidate_sampler(
     That is roughly how often words occur, if they are numbered from the most frequent down.
     """
     op = _log_uniform_candidate_sampler
-    return Candidates(
-        *op(
-            true_classes,
-            num_true=static_int(op.name, "num_true", num_true),
-            count=static_int(op.name, "num_sampled", num_sampled),
-            unique=bool(unique),
-            classes=static_int(op.name, "range_max", range_max),
-            seed=seed,
-            name=name,
-        )
-    )
+    counts = {
+        "num_true": static_int(op.name, "num_true", num_true),
+        "count": static_int(op.name, "num_sampled", num_sampled),
+        "classes": static_int(op.name, "range_max", range_max),
+    }
+    return Candidates(*op(true_classes, **counts, unique=bool(unique), seed=seed, name=name))

@@ -1,8 +1,12 @@
-"""Ops that combine the elements along some axes."""
+"""Ops that combine the elements along some axes: sums, extremes, products and norms.
+
+Long sums drift, and long products overflow on the way to a result that fits. The kernels avoid
+both. Each gradient spreads the incoming one back over the elements that were combined.
+"""
 
 import math
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -12,12 +16,14 @@ from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame
 from minigraph.core.op import Call, define_op
+from minigraph.core.scopes import name_scope
 from minigraph.core.spec import BOOL, FLOAT, INDEX, LIKE, NUMBER, Array, Spec, is_on_gpu, library_of
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.arithmetic import maximum, multiply
 from minigraph.ops.identity import at_least_float32, cast, identity, stop_gradient
 from minigraph.ops.logic import equal, is_finite, is_nan, select, zero_or_product
 from minigraph.ops.rules import (
+    Gradients,
     along_axis,
     broadcasting,
     either_name,
@@ -31,34 +37,6 @@ from minigraph.ops.rules import (
 from minigraph.ops.shapes import reshape_like, sum_like
 from minigraph.ops.summation import add_up, extreme, for_sums, widen
 from minigraph.ops.unary import abs_, exp, sign
-
-# Keeping a long product in range, by setting powers of two aside. That changes no digit.
-
-
-@define_op(lambda x, axes: Spec(dtypes.int32, x.shape), FLOAT)
-def balancing_exponents(x: Array, axes: tuple[int, ...] | None) -> Array:
-    """Return the `e` for which the running product of `x / 2 ** e` along `axes` stays near one."""
-    along = sorted(range(x.ndim) if axes is None else [axis % x.ndim for axis in axes])
-    first = list(range(len(along)))
-    logs = np.moveaxis(np.log2(np.abs(x), dtype=np.float64), along, first)
-    rows = logs.reshape(math.prod(logs.shape[: len(along)]), *logs.shape[len(along) :])
-    running = np.where(np.isfinite(rows), rows, 0).cumsum(0).round()
-    before = np.concatenate([np.zeros_like(running[:1]), running[:-1]])
-    exponents = (running - before).reshape(logs.shape)
-    return np.moveaxis(exponents, first, along).astype(np.int32, order="C")
-
-
-@define_op(broadcasting, FLOAT, INDEX, elementwise=True)
-def times_power_of_two(x: Array, exponents: Array) -> Array:
-    return np.ldexp(x, exponents)
-
-
-@times_power_of_two.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return sum_like(times_power_of_two(grad, call.inputs[1]), call.input)
-
-
-# Ops that combine the elements along some axes.
 
 Axes = tuple[int, ...] | None  # None is all of them.
 
@@ -92,6 +70,9 @@ def _spread(reduced: Array, like: Array, axes: Axes, keepdims: bool, mean: bool 
 def _(call: Call, grad: Tensor) -> Tensor:
     reduce = _reduce_mean if call.attributes.get("mean") else _reduce_sum
     return reduce(grad, axes=call.attributes["axes"], keepdims=call.attributes["keepdims"])
+
+
+# Sums and means
 
 
 def _divided_sum(x: Array, axes: Axes, keepdims: bool, divisor: int) -> Array:
@@ -131,6 +112,32 @@ def _(call: Call, grad: Tensor) -> Tensor:
     return _spread(grad, call.input, mean=True, **call.attributes)
 
 
+# Products. Setting powers of two aside keeps a long one in range, and changes no digit.
+
+
+@define_op(lambda x, axes: Spec(dtypes.int32, x.shape), FLOAT)
+def balancing_exponents(x: Array, axes: Axes) -> Array:
+    """Return the `e` for which the running product of `x / 2 ** e` along `axes` stays near one."""
+    along = sorted(range(x.ndim) if axes is None else [axis % x.ndim for axis in axes])
+    first = list(range(len(along)))
+    logs = np.moveaxis(np.log2(np.abs(x), dtype=np.float64), along, first)
+    rows = logs.reshape(math.prod(logs.shape[: len(along)]), *logs.shape[len(along) :])
+    running = np.where(np.isfinite(rows), rows, 0).cumsum(0).round()
+    before = np.concatenate([np.zeros_like(running[:1]), running[:-1]])
+    exponents = (running - before).reshape(logs.shape)
+    return np.moveaxis(exponents, first, along).astype(np.int32, order="C")
+
+
+@define_op(broadcasting, FLOAT, INDEX, elementwise=True)
+def times_power_of_two(x: Array, exponents: Array) -> Array:
+    return np.ldexp(x, exponents)
+
+
+@times_power_of_two.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return sum_like(times_power_of_two(grad, call.inputs[1]), call.input)
+
+
 @define_op(_reduction_rule, NUMBER)
 def _reduce_prod(x: Array, axes: Axes, keepdims: bool) -> Array:
     if x.dtype.kind != "f":
@@ -166,6 +173,9 @@ def _product_of_others(x: Tensor, axes: Axes) -> Tensor:
     product *= select(equal(zeros, 0), 1, select(equal(zeros, 1), lone_zero, 0))
     wild = select(is_wild, x, 1)
     return product * select(wilds > 0, _reduce_prod(wild, axes=axes, keepdims=True) * sign(wild), 1)
+
+
+# Extremes: the largest and the smallest, a smooth maximum, and their twins for booleans
 
 
 @define_op(_reduction_rule, NUMBER)
@@ -213,6 +223,9 @@ def _reduce_all(x: Array, axes: Axes, keepdims: bool) -> Array | np.bool_:
 @define_op(_reduction_rule, BOOL)
 def _reduce_any(x: Array, axes: Axes, keepdims: bool) -> Array | np.bool_:
     return x.any(axes, keepdims=keepdims)
+
+
+# The public functions of all those, which differ only in their op
 
 
 class Reduction(Protocol):
@@ -264,8 +277,29 @@ reduce_all = _public(_reduce_all, "reduce_all", "whether all are true")
 reduce_any = _public(_reduce_any, "reduce_any", "whether any is true")
 
 
+def count_nonzero(
+    input_tensor: TensorLike | None = None,
+    axis: Integers | None = None,
+    keepdims: bool | None = None,
+    dtype: DTypeLike = dtypes.int64,
+    name: str | None = None,
+    reduction_indices: Integers | None = None,
+    keep_dims: bool | None = None,
+    input: TensorLike | None = None,
+) -> Tensor:
+    """Count the elements that are not zero along one axis, a list of them, or all."""
+    x = either_name("count_nonzero", input_tensor=input_tensor, input=input)
+    with name_scope(name, "count_nonzero", [x]) as scope:
+        ones = cast(cast(x, dtypes.bool), dtypes.int64)
+        count = reduce_sum(ones, axis, keepdims, None, reduction_indices, keep_dims)
+        return identity(cast(count, dtype), scope)
+
+
+# The positions of extremes
+
+
 def _position_rule(x: Spec, axis: int, dtype: DType) -> Spec:
-    return Spec(dtype, None if x.shape is None else replace_axis(x.shape, axis))
+    return Spec(dtype, replace_axis(x.shape, axis))
 
 
 @define_op(_position_rule, NUMBER)
@@ -307,10 +341,18 @@ def argmin(
     return _arg_min(input, axis=axis, dtype=as_dtype(output_type, "ArgMin"), name=name)
 
 
+# Running sums and products
+
+
+def _in_order(x: Array, axis: int, reverse: bool) -> Array:
+    """Return a view whose rows are the steps."""
+    return np.moveaxis(x, axis, 0)[:: -1 if reverse else 1]
+
+
 @define_op(along_axis, NUMBER)
 def _cumsum(x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
     result = np.zeros_like(x)
-    source, target = (np.moveaxis(a, axis, 0)[:: -1 if reverse else 1] for a in (x, result))
+    source, target = _in_order(x, axis, reverse), _in_order(result, axis, reverse)
     if exclusive:
         source, target = source[:-1], target[1:]
     target[...] = np.cumsum(source, 0, for_sums(x.dtype))
@@ -333,6 +375,49 @@ def cumsum(
     """Return running sums: without the element itself if `exclusive`, from the end if `reverse`."""
     axis = static_int("Cumsum", "axis", axis)
     return _cumsum(x, axis=axis, exclusive=exclusive, reverse=reverse, name=name)
+
+
+@define_op(along_axis, NUMBER)
+def _exclusive_cumprod(x: Array, axis: int, reverse: bool) -> Array:
+    """`y[0] = 1`, and `y[i + 1] = x[i] * y[i]`."""
+    y = np.ones_like(x)
+    _in_order(y, axis, reverse)[1:] = _in_order(x, axis, reverse)[:-1].cumprod(0, for_sums(x.dtype))
+    return y
+
+
+@define_op(like_input, FLOAT, FLOAT)
+def _recurrence(x: Array, terms: Array, axis: int, reverse: bool) -> Array:
+    """`y[0] = 0`, and `y[i + 1] = x[i] * y[i] + terms[i]`."""
+    result = np.zeros_like(x, for_sums(x.dtype))
+    y, factors, terms = (_in_order(array, axis, reverse) for array in (result, x, terms))
+    for i in range(len(y) - 1):
+        y[i + 1] = np.where(y[i] == 0, 0, factors[i] * y[i]) + terms[i]  # Even if a factor is inf.
+    return result.astype(x.dtype)
+
+
+@_exclusive_cumprod.gradient
+@_recurrence.gradient
+def _(call: Call, grad: Tensor) -> Gradients:
+    """What reaches each `y[i + 1]` obeys the same recurrence, from the other end.
+
+    This divides by nothing, and so is right at zeros, to any order.
+    """
+    axis, reverse = call.attributes["axis"], call.attributes["reverse"]
+    reaching = _recurrence(call.input, grad, axis=axis, reverse=not reverse)
+    return lambda: zero_or_product(reaching, call.output), reaching
+
+
+def cumprod(
+    x: TensorLike,
+    axis: Integer = 0,
+    exclusive: bool = False,
+    reverse: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Return running products. `exclusive` and `reverse` are as for `cumsum`."""
+    x, axis = convert_to_tensor(x), static_int("cumprod", "axis", axis)
+    before = _exclusive_cumprod(x, axis=axis, reverse=reverse, name=name if exclusive else None)
+    return before if exclusive else multiply(before, x, name)
 
 
 # Norms. A length may fit a dtype that the squares of the elements do not.
@@ -376,7 +461,7 @@ def scaled(x: Tensor, factor: Tensor) -> Tensor:
 
 def norm(
     tensor: TensorLike,
-    ord: Any = "euclidean",
+    ord: float | str = "euclidean",
     axis: Integers | None = None,
     keepdims: bool | None = None,
     name: str | None = None,
@@ -388,14 +473,15 @@ def norm(
     """
     x = convert_to_tensor(tensor)
     keepdims = bool(either_name("norm", keepdims=keepdims, keep_dims=keep_dims))
-    euclidean = ord in ("euclidean", "fro")
-    if not euclidean and (isinstance(ord, str) or ord <= 0 or np.asarray(axis).size > 1):
+    if ord in ("euclidean", "fro"):
+        ord = 2
+    elif isinstance(ord, str) or ord <= 0 or np.asarray(axis).size > 1:
         raise blame("norm", ValueError(f"ord={ord!r} is not supported with axis={axis!r}"))
     if ord == 1:
         return reduce_sum(abs_(x), axis, keepdims, name)
     if ord == np.inf:
         return maximum(reduce_max(abs_(x), axis, keepdims), 0, name)  # No elements give -inf.
-    if euclidean or ord == 2:
+    if ord == 2:
         length = euclidean_norm(x, axis, keepdims)
     else:
         length = _norm_of_order(abs_(cast(x, dtypes.float64)), ord, axis, keepdims)
@@ -408,51 +494,3 @@ def _norm_of_order(sizes: Tensor, order: float, axis: Integers | None, keepdims:
     unit = select(is_finite(largest) & (largest > 0), largest, 1)
     total = reduce_sum((sizes / unit) ** order, axis, keepdims)
     return select(equal(total, 0), 0, total ** (1 / order)) * reshape_like(unit, total)
-
-
-# `cumprod`. Its gradient divides by nothing, and so is right at zeros, to any order.
-
-
-def _in_order(x: Array, axis: int, reverse: bool) -> Array:
-    """Return a view whose rows are the steps."""
-    return np.moveaxis(x, axis, 0)[:: -1 if reverse else 1]
-
-
-@define_op(along_axis, NUMBER)
-def _exclusive_cumprod(x: Array, axis: int, reverse: bool) -> Array:
-    """`y[0] = 1`, and `y[i + 1] = x[i] * y[i]`."""
-    y = np.ones_like(x)
-    _in_order(y, axis, reverse)[1:] = _in_order(x, axis, reverse)[:-1].cumprod(0, for_sums(x.dtype))
-    return y
-
-
-@define_op(like_input, FLOAT, FLOAT)
-def _recurrence(x: Array, terms: Array, axis: int, reverse: bool) -> Array:
-    """`y[0] = 0`, and `y[i + 1] = x[i] * y[i] + terms[i]`."""
-    result = np.zeros_like(x, for_sums(x.dtype))
-    y, factors, terms = (_in_order(array, axis, reverse) for array in (result, x, terms))
-    for i in range(len(y) - 1):
-        y[i + 1] = np.where(y[i] == 0, 0, factors[i] * y[i]) + terms[i]  # Even if a factor is inf.
-    return result.astype(x.dtype)
-
-
-@_exclusive_cumprod.gradient
-@_recurrence.gradient
-def _(call: Call, grad: Tensor) -> Any:
-    """What reaches each `y[i + 1]` obeys the same recurrence, from the other end."""
-    axis, reverse = call.attributes["axis"], call.attributes["reverse"]
-    reaching = _recurrence(call.input, grad, axis=axis, reverse=not reverse)
-    return lambda: zero_or_product(reaching, call.output), reaching
-
-
-def cumprod(
-    x: TensorLike,
-    axis: Integer = 0,
-    exclusive: bool = False,
-    reverse: bool = False,
-    name: str | None = None,
-) -> Tensor:
-    """Return running products. `exclusive` and `reverse` are as for `cumsum`."""
-    x, axis = convert_to_tensor(x), static_int("cumprod", "axis", axis)
-    before = _exclusive_cumprod(x, axis=axis, reverse=reverse, name=name if exclusive else None)
-    return before if exclusive else multiply(before, x, name)

@@ -1,10 +1,15 @@
-"""What the definitions of ops share: rules for shapes, and the reading of arguments."""
+"""What the definitions of ops share, so that each need only say what is its own.
 
+An op has a *rule*, which checks its inputs' dtypes and shapes and finds those of its outputs, a
+gradient, and a public function that reads the user's arguments. Here are the common parts of each.
+"""
+
+import functools
 import itertools
 import math
 import operator
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +17,12 @@ import numpy as np
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
-from minigraph.core.spec import Shape, Size, Spec
+from minigraph.core.op import Op
+from minigraph.core.slices import IndexedSlices
+from minigraph.core.spec import Shape, Size, Spec, is_known, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 
-# Shape rules, and parts of rules, that several families of ops share.
+# Whole rules
 
 
 def like_input(x: Spec, *_: Spec, **__: Any) -> Spec:
@@ -42,6 +49,20 @@ def predicate(x: Spec, y: Spec | None = None) -> Spec:
     return Spec(dtypes.bool, broadcast_shapes(x.shape, y.shape if y else ()))
 
 
+def one_boolean(*_: Spec) -> Spec:
+    """The output answers one question about the inputs."""
+    return Spec(dtypes.bool, ())
+
+
+def along_axis(x: Spec, axis: int, **_: bool) -> Spec:
+    """The output is like the input, which must have `axis`."""
+    require_axes(x, axis)
+    return like_input(x)
+
+
+# Parts of rules. They keep unknown what is unknown, be it a size or the rank.
+
+
 def broadcast_shapes(a: Shape, b: Shape) -> Shape:
     if a is None or b is None:
         return None
@@ -52,6 +73,16 @@ def broadcast_shapes(a: Shape, b: Shape) -> Shape:
             raise ValueError(f"the shapes {a} and {b} do not broadcast together")
         sizes.append(definite.pop() if definite else None if None in (m, n) else 1)
     return tuple(sizes[::-1])
+
+
+def stretchable(shape: tuple[Size, ...]) -> tuple[Size, ...]:
+    """Return what `shape` can be broadcast to at its own rank: a size of one may become any."""
+    return tuple(None if size == 1 else size for size in shape)
+
+
+def common_shape(shapes: Iterable[Shape], what: str = "shapes") -> Shape:
+    """Combine any number of descriptions of one shape, or raise if they contradict each other."""
+    return functools.reduce(lambda a, b: merge(a, b, what), shapes)
 
 
 def with_rank(x: Spec, rank: int, what: str) -> tuple[Size, ...]:
@@ -73,52 +104,102 @@ def require_axes(x: Spec, *axes: int) -> None:
             positive_axis(axis, len(x.shape))
 
 
-def along_axis(x: Spec, axis: int, **_: Any) -> Spec:
-    """The output is like the input, which must have `axis`."""
-    require_axes(x, axis)
-    return like_input(x)
-
-
 def sizes_in(vector: Spec, least: int = 0) -> Shape:
     """Return what is known of the elements of a tensor that holds a shape."""
     if vector.shape is not None and len(vector.shape) > 1:
         raise ValueError(f"sizes must be given as a vector, not in the shape {vector.shape}")
     if vector.values is None:
-        length = None if vector.shape is None else product(vector.shape)
+        length = product(vector.shape)
         return None if length is None else (None,) * length
     if any(size is not None and size < least for size in vector.values):
         raise ValueError(f"the sizes {list(vector.values)} must not be below {least}")
     return vector.values
 
 
-def replace_axis(shape: tuple[Size, ...], axis: int, *sizes: Size) -> tuple[Size, ...]:
+def size_in(scalar: Spec, what: str) -> Size:
+    """Return what is known of the element of a tensor that holds one size."""
+    with_rank(scalar, 0, what)
+    return (sizes_in(scalar) or (None,))[0]
+
+
+def replace_axis(shape: Shape, axis: int, *sizes: Size) -> Shape:
     """Return `shape` with any number of sizes in the place of one axis."""
+    if shape is None:
+        return None
     axis = positive_axis(axis, len(shape))
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
-def product(sizes: Iterable[Any]) -> Size:
-    sizes = list(sizes)
-    return None if None in sizes else math.prod(sizes)
+def insert_axis(shape: Shape, axis: int, size: Size) -> Shape:
+    """Return `shape` with a new axis, whose number in the result is `axis`."""
+    if shape is None:
+        return None
+    axis = positive_axis(axis, len(shape) + 1)
+    return (*shape[:axis], size, *shape[axis:])
 
 
-def total(sizes: Iterable[Any]) -> Size:
-    sizes = list(sizes)
-    return None if None in sizes else sum(sizes)
+def product(sizes: Shape) -> Size:
+    return math.prod(sizes) if is_known(sizes) else None
 
 
-# Arguments that must be known when an op is made, such as axes.
+def total(sizes: Shape) -> Size:
+    return sum(sizes) if is_known(sizes) else None
+
+
+# Gradients
+
+# For each leading input: its gradient, None, or a function that is called only if that is needed.
+Gradients = Sequence[Tensor | IndexedSlices | Callable[[], Tensor] | None]
+
+
+def adjoint_of(forward: Op) -> Callable[[Op], Op]:
+    """Make the decorated op and `forward` each other's gradients, which then go to any order.
+
+    An op that is linear in `x` multiplies it by some matrix. Its gradient multiplies by the
+    transposed matrix, which is called the *adjoint*: if the one picks elements, the other puts them
+    back. For `forward(x, *others)` it is `adjoint(y, x, *others)`, where `x` only lends its shape.
+    """
+
+    def pair(adjoint: Op) -> Op:
+        forward.gradient(lambda call, grad: adjoint(grad, *call.inputs, **call.attributes))
+        adjoint.gradient(lambda call, grad: forward(grad, *call.inputs[2:], **call.attributes))
+        return adjoint
+
+    return pair
+
+
+def self_adjoint(op: Op) -> Op:
+    """Make an op its own gradient, as one is that scales elements or swaps them in pairs."""
+    op.gradient(lambda call, grad: op(grad, *call.inputs[1:], **call.attributes))
+    return op
+
+
+# Reading arguments. An error names the op and the user's line.
+
+
+class blaming:
+    """Make a `TypeError` or a `ValueError` from a `with` block name `subject`, as an op's does."""
+
+    def __init__(self, subject: str) -> None:
+        self._subject = subject
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None and isinstance(error, (TypeError, ValueError)):
+            blame(self._subject, error)
 
 
 def static_ints(op: str, argument: str, value: Any) -> tuple[int, ...]:
     """Return one integer or several, given as Python values or a constant tensor, as a tuple."""
     if type(value) is int:
         return (value,)
-    known: Any = value.as_tensor().static_value() if isinstance(value, Operand) else value
+    known = value.as_tensor().static_value() if isinstance(value, Operand) else value
     try:
         if isinstance(known, (list, tuple)):
             return tuple(static_int(op, argument, item) for item in known)
-        return tuple(map(operator.index, np.ravel(known)))
+        return tuple(map(operator.index, np.asarray(known).ravel()))
     except TypeError:
         problem = f"`{argument}` must hold integers that are known now, not {reprlib.repr(value)}"
         is_several = isinstance(value, list | tuple) or getattr(value, "ndim", 0) != 0
@@ -149,3 +230,10 @@ def either_name(op: str, default: Any = None, **spellings: Any) -> Any:
     if len(given) > 1:
         raise blame(op, ValueError(f"give only one of `{'` and `'.join(given)}`"))
     return spellings[given[0]] if given else default
+
+
+def require_either(op: str, argument: str, value: str | None, first: str, second: str) -> str:
+    """Return an argument, which must be one of two choices."""
+    if not isinstance(value, str) or value not in (first, second):
+        raise blame(op, ValueError(f"{argument} is {first!r} or {second!r}, not {value!r}"))
+    return value

@@ -1,10 +1,14 @@
-"""Sequences: lists that a loop fills, loops over rows, and batches padded to one length."""
+"""Sequences: lists that a loop fills, loops over rows, and batches padded to one length.
+
+A graph's loop cannot append to a Python list, since its body is built only once. These do that
+work on the tensors of `containers.py`, in either mode.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,36 +19,26 @@ from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.mode import use_mode_of
-from minigraph.core.op import Call, define_op
+from minigraph.core.op import define_op
 from minigraph.core.scopes import control_dependencies, name_scope
 from minigraph.core.spec import ANY, INDEX, Array, Shape, Size, Spec, library_of, merge
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike, TensorShape, as_shape
+from minigraph.ops import containers
 from minigraph.ops.arithmetic import maximum
 from minigraph.ops.buffers import contiguous
 from minigraph.ops.constants import range_
-from minigraph.ops.containers import (
-    count_elements,
-    empty_list,
-    from_list,
-    has_items,
-    new_elements,
-    pop,
-    push,
-    read_elements,
-    require_same_length,
-    to_list,
-    write_elements,
-)
 from minigraph.ops.control_flow import constant_value, while_loop
 from minigraph.ops.identity import cast, identity, stop_gradient
 from minigraph.ops.joining import concat
 from minigraph.ops.reductions import reduce_max
 from minigraph.ops.rules import (
+    blaming,
     either_name,
     like_input,
     positive_axis,
     replace_axis,
+    self_adjoint,
     static_int,
     with_rank,
 )
@@ -88,8 +82,8 @@ class TensorArray(tuple[Tensor]):
         dynamic_size: bool | None = None,
         clear_after_read: bool | None = None,
         tensor_array_name: str | None = None,
-        handle: Any = None,
-        flow: Any = None,
+        handle: Tensor | None = None,
+        flow: Tensor | None = None,
         infer_shape: bool = True,
         element_shape: ShapeLike = None,
         colocate_with_first_write_call: bool = True,
@@ -97,23 +91,17 @@ class TensorArray(tuple[Tensor]):
     ) -> TensorArray:
         refuse_unsupported("TensorArray", handle=handle, flow=flow)
         if size is None:
-            raise blame(
-                "TensorArray", ValueError("needs a `size`; with `dynamic_size`, it may be 0")
-            )
+            problem = "needs a `size`; with `dynamic_size`, it may be 0"
+            raise blame("TensorArray", ValueError(problem))
         size, grows = convert_to_tensor(size), bool(dynamic_size)
-        array = super().__new__(
-            cls, [new_elements(size, grows=grows, is_uniform=infer_shape, name=name)]
-        )
-        count = None if grows else constant_value(size)
-        array._known = _Known(
-            as_dtype(dtype, "TensorArray").base_dtype,
-            None if count is None else int(count),
-            as_shape(element_shape),
-            infer_shape,
-        )
+        flow = containers.new_elements(size, grows=grows, is_uniform=infer_shape, name=name)
+        count = None if grows or (value := constant_value(size)) is None else int(value)
+        dtype = as_dtype(dtype, "TensorArray").base_dtype
+        array = super().__new__(cls, [flow])
+        array._known = _Known(dtype, count, as_shape(element_shape), infer_shape)
         return array
 
-    def _make(self, flows: Iterable[Any]) -> TensorArray:
+    def _make(self, flows: Iterable[Tensor]) -> TensorArray:
         """Return the same array with another flow. This is how `nest` rebuilds a tuple."""
         array = tuple.__new__(type(self), flows)
         array._known = self._known
@@ -133,7 +121,7 @@ class TensorArray(tuple[Tensor]):
 
     def size(self, name: str | None = None) -> Tensor:
         """Return the number of elements, written or not."""
-        return count_elements(self.flow, name=name)
+        return containers.count_elements(self.flow, name=name)
 
     def identity(self) -> TensorArray:
         """Return the same array, which can carry new control dependencies."""
@@ -158,19 +146,20 @@ class TensorArray(tuple[Tensor]):
             count = 0 if rows.spec.shape == () else size_along(rows, 0)  # `scatter` refuses that.
             return self.scatter(range_(count), rows, name)
 
-    def _write(self, indices: Any, rank: int, value: Any, name: str | None) -> TensorArray:
+    def _write(
+        self, indices: TensorLike, rank: int, value: TensorLike, name: str | None
+    ) -> TensorArray:
         with use_mode_of([self.flow, indices, value]):
             rows, known = convert_to_tensor(value, preferred_dtype=self.dtype), self._known
-            try:
+            with blaming("TensorArray"):
                 if rows.dtype is not self.dtype:
                     raise TypeError(f"holds {self.dtype}, but got {rows.dtype}; try cast()")
                 if rank and rows.spec.shape == ():
                     raise ValueError("a scalar has no rows")
                 given = rows.spec.shape and rows.spec.shape[rank:]
                 merged = merge(known.element_shape, given, "the elements' shapes")
-            except (TypeError, ValueError) as error:
-                raise blame("TensorArray", error) from None
-            flow = write_elements(self.flow, _as_indices(indices, rank), rows, name=name)
+            indices = _as_indices(indices, rank)
+            flow = containers.write_elements(self.flow, indices, rows, name=name)
         if known.infer_shape:
             known.element_shape = merged
         return self._make([flow])
@@ -209,10 +198,10 @@ class TensorArray(tuple[Tensor]):
         joined.set_shape(known and (None, *known[1:]))
         return joined
 
-    def _read(self, indices: Any, rank: int, name: str | None) -> Tensor:
+    def _read(self, indices: TensorLike, rank: int, name: str | None) -> Tensor:
         with use_mode_of([self.flow, indices]):
-            item = Spec(self.dtype, self._known.element_shape)
-            return read_elements(self.flow, _as_indices(indices, rank), item=item, name=name)
+            indices, item = _as_indices(indices, rank), Spec(self.dtype, self._known.element_shape)
+            return containers.read_elements(self.flow, indices, item=item, name=name)
 
     def __repr__(self) -> str:
         return f"<TensorArray dtype={self.dtype} element_shape={self.element_shape}>"
@@ -220,75 +209,68 @@ class TensorArray(tuple[Tensor]):
 
 def _as_indices(value: TensorLike, rank: int) -> Tensor:
     indices = convert_to_tensor(value, preferred_dtype="int32")
-    try:
+    with blaming("TensorArray"):
         with_rank(indices.spec, rank, "the indices" if rank else "the index")
-    except ValueError as error:
-        raise blame("TensorArray", error) from None
     return reshape(indices, [-1] * rank) if indices.spec.shape is None else indices
 
 
 # Loops over the rows of tensors, built on `while_loop`.
 
 
-def loop_over_rows(
-    op: str,
-    step: Callable[[Any, Any], tuple[Any, Any]],
-    state: Any,
-    elems: Any,
-    outputs: Any,
-    reverse: bool = False,
-) -> tuple[Any, Any]:
-    """Do `state, output = step(state, row)` for each row; return the state and stacked outputs.
-
-    `outputs` is nested as `output` is, and holds an `Output` for each tensor.
-    """
-    sequences = [convert_to_tensor(leaf) for leaf in nest.flatten(elems)]
-    same_length, specs = require_same_length(*sequences), nest.flatten(outputs)
-    rows = [x.spec.with_shape(x.spec.shape and x.spec.shape[1:]) for x in sequences]
-
-    def turn(state: Any, unread: list[Tensor], written: list[Tensor]) -> Any:
-        popped = [pop(items, item=spec) for items, spec in zip(unread, rows, strict=True)]
-        state, output = step(state, nest.pack_sequence_as(elems, [row for row, _ in popped]))
-        if nest.outline(output) != nest.outline(outputs):
-            problem = (
-                f"the function must return {nest.outline(outputs)}, not {nest.outline(output)}"
-            )
-            raise blame(op, ValueError(problem))
-        items = [
-            convert_to_tensor(x, preferred_dtype=s.dtype)
-            for x, s in zip(nest.flatten(output), specs, strict=True)
-        ]
-        for spec, item in zip(specs, items, strict=True):
-            if item.dtype is not spec.dtype:
-                raise blame(
-                    op, TypeError(f"the function must return {spec.dtype}, not {item.dtype}")
-                )
-            spec.shape = item.spec.shape
-        return state, [rest for _, rest in popped], list(map(push, items, written))
-
-    with control_dependencies([same_length]):
-        start = (
-            state,
-            [to_list(x, reverse=reverse) for x in sequences],
-            [empty_list() for _ in specs],
-        )
-    state, _, written = while_loop(lambda _, unread, __: has_items(unread[0]), turn, start)
-    results = []
-    for items, spec in zip(written, specs, strict=True):
-        results.append(from_list(items, item=Spec(spec.dtype, spec.shape), reverse=not reverse))
-        results[-1].set_shape(None if spec.shape is None else (sequences[0].shape[0], *spec.shape))
-    return state, nest.pack_sequence_as(outputs, results)
+State = TypeVar("State")
 
 
 class Output:
     """What is known of one output of a loop over rows. The first turn fills in its shape."""
 
-    def __init__(self, dtype: DTypeLike, shape: Any = None) -> None:
+    def __init__(self, dtype: DTypeLike, shape: Shape = None) -> None:
         self.dtype, self.shape = as_dtype(dtype), shape
 
+    def take(self, op: str, value: TensorLike) -> Tensor:
+        """Convert and check what one turn gives, and note its shape."""
+        item = convert_to_tensor(value, preferred_dtype=self.dtype)
+        if item.dtype is not self.dtype:
+            raise blame(op, TypeError(f"the function must return {self.dtype}, not {item.dtype}"))
+        self.shape = item.spec.shape
+        return item
 
-def _as_tensors(elems: Any) -> Any:
-    return nest.map_structure(convert_to_tensor, elems)
+
+def loop_over_rows(
+    op: str,
+    step: Callable[[State, Any], tuple[State, Any]],
+    state: State,
+    elems: Any,
+    outputs: Any,
+    reverse: bool = False,
+) -> tuple[State, Any]:
+    """Do `state, output = step(state, row)` for each row; return the state and stacked outputs.
+
+    `outputs` is nested as `output` is, and holds an `Output` for each tensor.
+    """
+    sequences = [convert_to_tensor(leaf) for leaf in nest.flatten(elems)]
+    same_length, specs = containers.require_same_length(*sequences), nest.flatten(outputs)
+    rows = [x.spec.with_shape(x.spec.shape and x.spec.shape[1:]) for x in sequences]
+
+    def turn(state: State, unread: list[Tensor], written: list[Tensor]) -> Any:
+        popped = [
+            containers.pop(items, item=spec) for items, spec in zip(unread, rows, strict=True)
+        ]
+        state, output = step(state, nest.pack_sequence_as(elems, [row for row, _ in popped]))
+        if (given := nest.outline(output)) != (wanted := nest.outline(outputs)):
+            raise blame(op, ValueError(f"the function must return {wanted}, not {given}"))
+        items = [spec.take(op, x) for spec, x in zip(specs, nest.flatten(output), strict=True)]
+        return state, [rest for _, rest in popped], list(map(containers.push, items, written))
+
+    with control_dependencies([same_length]):
+        unread = [containers.to_list(x, reverse=reverse) for x in sequences]
+        start = state, unread, [containers.empty_list() for _ in specs]
+    state, _, written = while_loop(lambda _, left, __: containers.has_items(left[0]), turn, start)
+    results = []
+    for items, spec in zip(written, specs, strict=True):
+        result = containers.from_list(items, item=Spec(spec.dtype, spec.shape), reverse=not reverse)
+        result.set_shape(None if spec.shape is None else (sequences[0].shape[0], *spec.shape))
+        results.append(result)
+    return state, nest.pack_sequence_as(outputs, results)
 
 
 def map_fn(
@@ -306,11 +288,9 @@ def map_fn(
     `dtype` gives the dtypes of the results, nested as they are, where those differ from `elems`.
     """
     with name_scope(name, "map", [elems]):
-        elems = _as_tensors(elems)
-        outputs = nest.map_structure(
-            lambda x: Output(x.dtype if isinstance(x, Tensor) else x),
-            elems if dtype is None else dtype,
-        )
+        elems = nest.map_structure(convert_to_tensor, elems)
+        kinds = nest.map_structure(lambda x: x.dtype, elems) if dtype is None else dtype
+        outputs = nest.map_structure(Output, kinds)
         _, results = loop_over_rows("map_fn", lambda _, row: ((), fn(row)), (), elems, outputs)
         return results if back_prop else nest.map_structure(stop_gradient, results)
 
@@ -331,17 +311,17 @@ def scan(
     Without an `initializer`, the first row is the first state.
     """
 
-    def step(state: Any, row: Any) -> tuple[Any, Any]:
+    def step(state: State, row: Any) -> tuple[State, State]:
         state = fn(state, row)
         return state, state
 
     with name_scope(name, "scan", [elems, initializer]):
-        elems = _as_tensors(elems)
+        elems = nest.map_structure(convert_to_tensor, elems)
         if initializer is None:
             state = nest.map_structure(lambda x: x[-1 if reverse else 0], elems)
             elems = nest.map_structure(lambda x: x[:-1] if reverse else x[1:], elems)
         else:
-            state = _as_tensors(initializer)
+            state = nest.map_structure(convert_to_tensor, initializer)
         outputs = nest.map_structure(lambda x: Output(x.dtype, x.spec.shape), state)
         _, results = loop_over_rows("scan", step, state, elems, outputs, reverse)
         if initializer is None:
@@ -378,11 +358,12 @@ def _reverse_sequence_rule(x: Spec, lengths: Spec, time_axis: int, batch_axis: i
     if x.shape is not None:
         if positive_axis(time_axis, len(x.shape)) == positive_axis(batch_axis, len(x.shape)):
             raise ValueError("`seq_axis` and `batch_axis` must differ")
-        count: Any = merge(batch, (x.shape[batch_axis],), "the numbers of lengths and sequences")
-        return x.with_shape(replace_axis(x.shape, batch_axis, *count))
+        count = merge(batch, (x.shape[batch_axis],), "the numbers of lengths and sequences")
+        return x.with_shape(replace_axis(x.shape, batch_axis, *count or batch))
     return like_input(x)
 
 
+@self_adjoint
 @define_op(_reverse_sequence_rule, ANY, INDEX)
 def _reverse_sequence(x: Array, lengths: Array, time_axis: int, batch_axis: int) -> Array:
     require_in_range(lengths, x.shape[time_axis] + 1, "the length")
@@ -391,11 +372,6 @@ def _reverse_sequence(x: Array, lengths: Array, time_axis: int, batch_axis: int)
     sources = np.where(times < ends, ends - 1 - times, times)
     result = sequences[xp.arange(len(lengths))[:, None], sources]
     return contiguous(np.moveaxis(result, (0, 1), (batch_axis, time_axis)))
-
-
-@_reverse_sequence.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return _reverse_sequence(grad, call.inputs[1], **call.attributes)
 
 
 def reverse_sequence(
@@ -409,8 +385,7 @@ def reverse_sequence(
 ) -> Tensor:
     """Reverse each sequence within its length, and leave the padding after it where it is."""
     op = "ReverseSequence"
-    time = static_int(op, "seq_axis", either_name(op, seq_axis=seq_axis, seq_dim=seq_dim))
-    batch = static_int(
-        op, "batch_axis", either_name(op, 0, batch_axis=batch_axis, batch_dim=batch_dim)
-    )
+    time = either_name(op, seq_axis=seq_axis, seq_dim=seq_dim)
+    batch = either_name(op, 0, batch_axis=batch_axis, batch_dim=batch_dim)
+    time, batch = static_int(op, "seq_axis", time), static_int(op, "batch_axis", batch)
     return _reverse_sequence(input, seq_lengths, time_axis=time, batch_axis=batch, name=name)

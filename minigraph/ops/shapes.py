@@ -1,4 +1,8 @@
-"""Ops that measure a tensor, or give its elements another shape."""
+"""Ops that measure a tensor, or give its elements another shape.
+
+A graph may not know a shape until it runs. So the gradients use ops such as `reshape_like`, which
+take the shape from another tensor, and work however little is known.
+"""
 
 import math
 
@@ -10,19 +14,22 @@ from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import ANY, LIKE, NUMBER, SIZES, Array, Spec, compatible, library_of, merge
-from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.transform import transforms
 from minigraph.ops.buffers import contiguous
 from minigraph.ops.identity import pass_on
 from minigraph.ops.rules import (
+    blaming,
     broadcast_shapes,
     either_name,
+    insert_axis,
     positive_axis,
     product,
     shaped_like_second,
     sizes_in,
     static_int,
     static_ints,
+    stretchable,
 )
 from minigraph.ops.summation import sum_to
 
@@ -44,17 +51,13 @@ def shape(input: TensorLike, name: str | None = None, out_type: DTypeLike = dtyp
     return shape_op(input, dtype=as_dtype(out_type), name=name)
 
 
-def size_along(x: Tensor, axis: int) -> int | Tensor:
+def size_along(x: Operand, axis: int) -> int | Tensor:
     """Return the size of one axis: a number if it is known now, and else a tensor."""
     known = x.spec.shape and x.spec.shape[axis]
     return known if isinstance(known, int) else shape(x)[axis]
 
 
-def _size_rule(x: Spec, dtype: DType) -> Spec:
-    return Spec(dtype, (), values=(None if x.shape is None else product(x.shape),))
-
-
-@define_op(_size_rule, LIKE, name="Size")
+@define_op(lambda x, dtype: Spec(dtype, (), values=(product(x.shape),)), LIKE, name="Size")
 def size_op(x: Array, dtype: DType) -> Array:
     return np.array(math.prod(x.shape), dtype.numpy)
 
@@ -78,13 +81,11 @@ def rank(input: TensorLike, name: str | None = None) -> Tensor:
     return rank_op(input, name=name)
 
 
-@define_op(
-    lambda x, like: x.with_shape(merge(x.shape, like.shape)),
-    ANY,
-    LIKE,
-    name="SameShape",
-    changes_only_shape=True,
-)
+def _same_shape_rule(x: Spec, like: Spec) -> Spec:
+    return x.with_shape(merge(x.shape, like.shape))
+
+
+@define_op(_same_shape_rule, ANY, LIKE, name="SameShape", changes_only_shape=True)
 def require_same_shape(x: Array, like: Array) -> Array:
     return x
 
@@ -106,8 +107,8 @@ def _reshape_rule(x: Spec, shape: Spec) -> Spec:
     sizes = sizes_in(shape, least=-1)
     if sizes is None:
         return x.with_shape(None)
-    count = None if x.shape is None else product(x.shape)
-    given, free = product(size for size in sizes if size != -1), None
+    count, free = product(x.shape), None
+    given = product(tuple(size for size in sizes if size != -1))
     if sizes.count(-1) > 1:
         raise ValueError(f"only one size can be -1, but the shape is {list(sizes)}")
     if count is not None and given is not None:
@@ -141,14 +142,7 @@ def reshape_like(x: Array, like: Array) -> Array:
     return x.reshape(like.shape)
 
 
-def _expand_dims_rule(x: Spec, axis: int) -> Spec:
-    if x.shape is None:
-        return x.with_shape(None)
-    axis = positive_axis(axis, len(x.shape) + 1)
-    return x.with_shape((*x.shape[:axis], 1, *x.shape[axis:]))
-
-
-@define_op(_expand_dims_rule, ANY)
+@define_op(lambda x, axis: x.with_shape(insert_axis(x.shape, axis, 1)), ANY)
 def _expand_dims(x: Array, axis: int) -> Array:
     return np.expand_dims(x, axis)
 
@@ -207,8 +201,12 @@ def flatten(x: Array) -> Array:
 @_expand_dims.gradient
 @_squeeze.gradient
 @flatten.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
+def reshape_back(call: Call, grad: Tensor) -> Tensor:
+    """The gradient of any op that keeps the elements and their order."""
     return reshape_like(grad, call.input)
+
+
+# Reordering the axes
 
 
 def _transpose_rule(x: Spec, perm: tuple[int, ...] | None) -> Spec:
@@ -242,15 +240,13 @@ def transpose(
 
 def swap_axes(op: str, x: Tensor, first: int, second: int) -> Tensor:
     """Exchange two axes. Errors name `op`."""
-    try:
+    with blaming(op):
         if x.spec.shape is None:
             if first == second:
                 return x
             raise ValueError("the rank must be known; call set_shape")
         order = list(range(len(x.spec.shape)))
         first, second = positive_axis(first, len(order)), positive_axis(second, len(order))
-    except ValueError as error:
-        raise blame(op, error) from None
     order[first], order[second] = second, first
     return x if first == second else transpose(x, order)
 
@@ -283,11 +279,9 @@ def broadcast_like(x: Array, like: Array) -> Array:
 
 def _weights_rule(weights: Spec, like: Spec) -> Spec:
     if weights.shape and like.shape is not None:
-        stretched = tuple(None if size == 1 else size for size in weights.shape)
-        if not compatible(stretched, like.shape):
-            raise ValueError(
-                f"weights of the shape {weights.shape} do not fit losses of {like.shape}"
-            )
+        if not compatible(stretched := stretchable(weights.shape), like.shape):
+            problem = f"weights of the shape {weights.shape} do not fit losses of {like.shape}"
+            raise ValueError(problem)
         return weights.with_shape(merge(stretched, like.shape))
     return weights.with_shape(like.shape)
 
@@ -299,7 +293,8 @@ weights_like = define_op(_weights_rule, ANY, LIKE, name="BroadcastWeights")(broa
 @weights_like.gradient
 @_broadcast_to.gradient
 @broadcast_like.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
+def sum_back(call: Call, grad: Tensor) -> Tensor:
+    """The gradient of any op that broadcasts its first input."""
     return sum_like(grad, call.input)
 
 

@@ -1,4 +1,7 @@
-"""Ordering the elements along an axis: the largest few, or all of them."""
+"""Ordering the elements along an axis: the largest few, or all of them.
+
+An order has no gradient. So one op finds the positions, and another takes the elements from there.
+"""
 
 from typing import Literal, NamedTuple
 
@@ -7,17 +10,21 @@ import numpy as np
 from minigraph.core import dtypes
 from minigraph.core.annotations import Integer
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import blame
-from minigraph.core.op import Call, define_op
+from minigraph.core.op import define_op
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import FLOAT, INDEX, LIKE, NUMBER, SIZES, Array, Spec, library_of, merge
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.identity import identity
 from minigraph.ops.joining import reverse
-from minigraph.ops.rules import shaped_like_second, sizes_in, static_int, with_rank
+from minigraph.ops.rules import (
+    adjoint_of,
+    require_either,
+    shaped_like_second,
+    size_in,
+    static_int,
+    with_rank,
+)
 from minigraph.ops.shapes import size_along, swap_axes
-
-# The largest elements along the last axis.
 
 
 class TopK(NamedTuple):
@@ -28,8 +35,7 @@ class TopK(NamedTuple):
 
 
 def _top_k_rule(x: Spec, k: Spec) -> Spec:
-    with_rank(k, 0, "k")
-    (count,) = sizes_in(k) or (None,)
+    count = size_in(k, "k")
     if x.shape == ():
         raise ValueError("a scalar has no axis to rank along")
     if x.shape and (size := x.shape[-1]) is not None and (count or 0) > size:
@@ -50,21 +56,12 @@ def _take_along(x: Array, indices: Array) -> Array:
     return np.take_along_axis(x, indices, -1)
 
 
-@_take_along.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return _put_along(grad, *call.inputs)
-
-
+@adjoint_of(_take_along)
 @define_op(shaped_like_second, NUMBER, LIKE, INDEX)
 def _put_along(values: Array, like: Array, indices: Array) -> Array:
     result = library_of(values).zeros(like.shape, values.dtype)
     np.put_along_axis(result, indices, values, -1)  # No position occurs twice in a ranking.
     return result
-
-
-@_put_along.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return _take_along(grad, call.inputs[2])
 
 
 def top_k(
@@ -100,14 +97,13 @@ def in_top_k(
     return _in_top_k(predictions, targets, k, name=name)
 
 
-# Sorting along an axis, which is `top_k` of all the elements.
+# Sorting along an axis, which is `top_k` of all the elements
 
 Direction = Literal["ASCENDING", "DESCENDING"]
 
 
 def _sorted(op: str, values: TensorLike, axis: Integer, direction: str, name: str | None) -> Tensor:
-    if direction not in ("ASCENDING", "DESCENDING"):
-        raise blame(op, ValueError(f"direction is 'ASCENDING' or 'DESCENDING', not {direction!r}"))
+    require_either(op, "direction", direction, "ASCENDING", "DESCENDING")
     with name_scope(name, op, [values]) as scope:
         x, axis = convert_to_tensor(values), static_int(op, "axis", axis)
         x = swap_axes(op, x, axis, -1)

@@ -1,4 +1,4 @@
-"""NumPy routines for adding up, which several kernels share.
+"""NumPy routines for adding up without drift, which the kernels of several families share.
 
 Those with `singledispatch` have a twin for the GPU's arrays, in `backends/cuda/`.
 """
@@ -6,7 +6,6 @@ Those with `singledispatch` have a twin for the GPU's arrays, in `backends/cuda/
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from minigraph.core.spec import Array
 _FEW = 512  # Elements, for which calling BLAS costs more than it saves.
 _MOST_ROWS = 128  # That are added one after another. Each addition rounds, and the errors pile up.
 _FOLDS = 32
+_FLOAT64 = np.dtype(np.float64)
 _add_reduce: Callable[..., Array] = np.add.reduce  # It starts sooner than `sum`.
 
 
@@ -23,9 +23,9 @@ def widen(x: Array) -> Array:
     return x.astype(np.float32) if x.dtype.char == "e" else x
 
 
-def for_sums(dtype: np.dtype[Any]) -> Any:
+def for_sums(dtype: np.dtype) -> np.dtype:
     """Return a dtype in which numbers can be added one by one. float32 would stall at 2 ** 24."""
-    return np.float64 if dtype.kind == "f" else dtype
+    return _FLOAT64 if dtype.kind == "f" else dtype
 
 
 @functools.singledispatch
@@ -40,14 +40,15 @@ def extreme(x: Array, largest: bool, axes: tuple[int, ...] | None, keepdims: boo
     """Return the maximum or the minimum. That of no elements is the dtype's opposite end."""
     if x.size:
         return (x.max if largest else x.min)(axes, keepdims=keepdims)
-    ends = (
-        (-np.inf, np.inf) if x.dtype.kind == "f" else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-    )
-    return np.full_like(x.sum(axes, x.dtype, keepdims=keepdims), ends[not largest])
+    if x.dtype.kind == "f":
+        end = -np.inf if largest else np.inf
+    else:
+        end = np.iinfo(x.dtype).min if largest else np.iinfo(x.dtype).max
+    return np.full_like(x.sum(axes, x.dtype, keepdims=keepdims), end)
 
 
 @functools.lru_cache(32)
-def _ones(count: int, dtype: Any) -> Array:
+def _ones(count: int, dtype: np.dtype) -> Array:
     return np.ones(count, dtype)
 
 
@@ -72,16 +73,17 @@ def sum_to(x: Array, shape: tuple[int, ...]) -> Array:
         rows = widen(x) if len(given) == 2 else widen(x).reshape(-1, math.prod(shape))
         if len(rows) > _MOST_ROWS:
             rows = _folded(rows)
-        # BLAS adds up columns several times faster than `sum` does.
-        sums = (
-            _ones(len(rows), rows.dtype).dot(rows)
-            if rows.size > _FEW
-            else np.add.reduce(rows, 0, rows.dtype)
-        )
+        if rows.size > _FEW:  # BLAS adds up columns several times faster than `sum` does.
+            sums = _ones(len(rows), rows.dtype).dot(rows)
+        else:
+            sums = _add_reduce(rows, 0, rows.dtype)
     else:
         axes = [extra + axis for axis, size in enumerate(shape) if size == 1]
         sums = add_up(x, (*range(extra), *axes) if shape else None)
     return (sums if sums.shape == shape else sums.reshape(shape)).astype(x.dtype, copy=False)
+
+
+# Rows by index
 
 
 @functools.singledispatch

@@ -1,6 +1,7 @@
 """Functions of one number, applied to each element.
 
-Each gradient is the incoming one times a slope, and is zero where the incoming one is.
+Each gradient is the incoming one times a slope. It is zero where the incoming one is, even if the
+slope is infinite: `zero_or_product` in `logic.py` says why.
 """
 
 import math
@@ -332,6 +333,10 @@ def _in_blocks(function: Callable[[Array], Array], x: Array) -> Array:
     return result
 
 
+def _erf_slope(x: Tensor) -> Tensor:
+    return 2 / math.sqrt(math.pi) * exp(-square(x))
+
+
 @define_op(like_input, FLOAT, elementwise=True)
 def _erf(x: Array) -> Array:
     return _in_blocks(_erf_double if x.dtype == np.float64 else _erf_single, x)
@@ -339,11 +344,7 @@ def _erf(x: Array) -> Array:
 
 @_erf.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_product(grad, _slope(call.input))
-
-
-def _slope(x: Tensor) -> Tensor:
-    return 2 / math.sqrt(math.pi) * exp(-square(x))
+    return zero_or_product(grad, _erf_slope(call.input))
 
 
 def erf(x: TensorLike, name: str | None = None) -> Tensor:
@@ -358,7 +359,7 @@ def _erfc(x: Array) -> Array:
 
 @_erfc.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_product(-grad, _slope(call.input))
+    return zero_or_product(-grad, _erf_slope(call.input))
 
 
 def erfc(x: TensorLike, name: str | None = None) -> Tensor:

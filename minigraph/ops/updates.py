@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.core import dtypes
+from minigraph.core.annotations import Number
 from minigraph.core.errors import refuse_unsupported
 from minigraph.core.op import Attributes, Op, define_op
 from minigraph.core.resources import Cell
@@ -32,14 +34,111 @@ from minigraph.ops.handles import WRITING_OP, blend, scaled, unless_zero
 from minigraph.ops.rules import with_rank
 from minigraph.ops.summation import repeats, require_in_range, widen
 
+Arrays = Sequence[Array]
+Formula = Callable[..., Arrays]  # From the variables, a gradient and settings to their new values.
+
+
+# The formulas
+
+
+def _blend_square(average: Array, grad: Array, kept: Number, share: Number) -> Array:
+    """Like `blend` of `grad ** 2`, which might overflow where its share does not."""
+    blended, square = scaled(kept, average), grad * share
+    square *= grad
+    blended += unless_zero(share, square)
+    return blended
+
+
+def _descend(variable: Array, grad: Array, rate: Number) -> Arrays:
+    return [variable - scaled(rate, grad)]
+
+
+def _momentum(
+    variable: Array, velocity: Array, grad: Array, rate: Number, momentum: Number, nesterov: bool
+) -> Arrays:
+    velocity = scaled(momentum, velocity) + grad
+    step = scaled(momentum, velocity) + grad if nesterov else velocity
+    return variable - scaled(rate, step), velocity
+
+
+def _descend_by_root(variable: Array, grad: Array, rate: Number, root: Array) -> Array:
+    """Return `variable - grad / root * rate`, in the memory of `root` if it has any."""
+    memory = root if isinstance(root, np.ndarray) else None
+    step = np.divide(grad, root, out=memory)
+    step *= rate
+    return np.subtract(variable, unless_zero(rate, step), out=memory)
+
+
+@functools.lru_cache(4, typed=True)
+def _adam_weights(
+    power1: np.floating,
+    power2: np.floating,
+    rate: np.floating,
+    beta1: np.floating,
+    beta2: np.floating,
+) -> Arrays:
+    """A step's variables share these. NumPy multiplies by arrays sooner than by scalars."""
+    rate *= np.sqrt(1 - power2) / (1 - power1)
+    return [np.copy(weight) for weight in (rate, beta1, 1 - beta1, beta2, 1 - beta2)]
+
+
+def _adam(variable: Array, m: Array, v: Array, grad: Array, *settings: np.floating) -> Arrays:
+    rate, kept1, share1, kept2, share2 = _adam_weights(*settings[:-1])
+    m, v = blend(m, grad, kept1, share1), _blend_square(v, grad, kept2, share2)
+    root = np.sqrt(v)
+    root += settings[-1]  # Epsilon.
+    return _descend_by_root(variable, m, rate, root), m, v
+
+
+def _adagrad(variable: Array, squares: Array, grad: Array, rate: Number) -> Arrays:
+    total = grad * grad
+    total += squares
+    return _descend_by_root(variable, grad, rate, np.sqrt(total)), total
+
+
+def _rms_prop(
+    variable: Array,
+    mean_square: Array,
+    velocity: Array,
+    grad: Array,
+    rate: Number,
+    decay: Number,
+    momentum: Number,
+    epsilon: Number,
+    center: Array | None = None,
+) -> Arrays:
+    spread = mean_square = _blend_square(mean_square, grad, decay, 1 - decay)
+    if center is not None:
+        # For a steady gradient the difference cancels, to zero or less. The slots cannot tell a
+        # variance from their own rounding error, so it counts as at least that.
+        spread = np.fmax(mean_square - center * center, mean_square * np.finfo(grad.dtype).eps)
+    velocity = scaled(momentum, velocity) + scaled(rate, grad / np.sqrt(spread + epsilon))
+    return variable - velocity, mean_square, velocity
+
+
+def _centered_rms_prop(
+    variable: Array,
+    mean: Array,
+    mean_square: Array,
+    velocity: Array,
+    grad: Array,
+    rate: Number,
+    decay: Number,
+    momentum: Number,
+    epsilon: Number,
+) -> Arrays:
+    mean = blend(mean, grad, decay, 1 - decay)
+    variable, mean_square, velocity = _rms_prop(
+        variable, mean_square, velocity, grad, rate, decay, momentum, epsilon, center=mean
+    )
+    return variable, mean, mean_square, velocity
+
+
 # Writing variables so that Ctrl-C cannot leave them half written.
 #
 # Python runs a signal's handler, which may raise, between any two of its own instructions, but not
 # inside a call of C code such as NumPy's. So a write is either one such call, or a series of them
 # that can go on from where it was stopped.
-
-Arrays = Sequence[Array]
-Formula = Callable[..., Arrays]  # From the variables, a gradient and settings to their new values.
 
 _dtype_of = operator.attrgetter("dtype")
 _BLOCK = 1 << 16  # Elements. A formula makes many passes, which are fastest within the cache.
@@ -63,7 +162,7 @@ def run_to_the_end(resume: Callable[[], None]) -> None:
 
 
 @functools.lru_cache(4)  # All the variables of a step have the same.
-def _scalars(dtype: Any, *settings: float) -> list[Any]:
+def _scalars(dtype: np.dtype, *settings: float) -> list[np.floating]:
     return [dtype.type(setting) for setting in settings]
 
 
@@ -73,7 +172,7 @@ def _evaluate(formula: Formula, arrays: Arrays, settings: Arrays, options: Attri
     return formula(*arrays, *_scalars(arrays[0].dtype, *map(float, settings)), **options)
 
 
-def update_parts(
+def _update_parts(
     formula: Formula,
     arrays: Arrays,
     parts: Sequence[tuple[slice | Array, Array]],
@@ -93,7 +192,7 @@ def update_parts(
     run_to_the_end(resume)
 
 
-def update_all(
+def _update_all(
     formula: Formula, cells: Sequence[Cell], grad: Array, settings: Arrays, options: Attributes
 ) -> None:
     """Give the cells the values that `formula` finds for them."""
@@ -104,10 +203,11 @@ def update_all(
     else:
         blocks = [slice(start, start + _BLOCK) for start in range(0, grad.size, _BLOCK)]
         parts = [(block, grad.ravel()[block]) for block in blocks]
-        update_parts(formula, [cell.writable().ravel() for cell in cells], parts, settings, options)
+        arrays = [cell.writable().ravel() for cell in cells]
+        _update_parts(formula, arrays, parts, settings, options)
 
 
-# The optimizers' update rules. Each is one atomic op, with a twin that updates only some rows.
+# Making the ops of a formula
 
 FORMULAS: dict[str, tuple[Formula, int]] = {}  # By op, with the number of variables that it writes.
 
@@ -122,15 +222,12 @@ def _rounds(indices: Array, grad: Array) -> Iterator[tuple[Array, Array]]:
 
 def _check(handles: Sequence[Spec], settings: Sequence[Spec]) -> None:
     variable, *slots = handles
-    wide = variable.dtype.name == "float16_ref" and all(
-        s.dtype.name == "float32_ref" for s in slots
-    )
+    dtype, slot_dtypes = variable.dtype.base_dtype, {slot.dtype.base_dtype for slot in slots}
+    is_widened = dtype is dtypes.float16 and slot_dtypes == {dtypes.float32}
     for slot in slots:
         merge(variable.shape, slot.shape, "the shapes of the variable and its slot")
-        if slot.dtype is not variable.dtype and not wide:
-            raise TypeError(
-                f"a {variable.dtype.base_dtype} variable cannot have a {slot.dtype.base_dtype} slot"
-            )
+        if slot.dtype is not variable.dtype and not is_widened:
+            raise TypeError(f"a {dtype} variable cannot have a {slot.dtype.base_dtype} slot")
     for setting in settings:
         with_rank(setting, 0, "a hyperparameter")
 
@@ -140,16 +237,15 @@ def _dense_op(name: str, formula: Formula, slots: int) -> Op:
     count = 1 + slots
     FORMULAS[name] = formula, count
 
-    def rule(*inputs: Spec, **options: Any) -> None:
+    def rule(*inputs: Spec, **options: bool) -> None:
         _check(inputs[:count], inputs[count + 1 :])
         merge(inputs[0].shape, inputs[count].shape, "the shapes of the variable and its gradient")
 
-    def kernel(*inputs: Any, **options: Any) -> None:
-        update_all(formula, inputs[:count], inputs[count], inputs[count + 1 :], options)
+    def kernel(*inputs: Any, **options: bool) -> None:
+        _update_all(formula, inputs[:count], inputs[count], inputs[count + 1 :], options)
 
-    return Op(
-        name, kernel, rule, (HANDLE, *[OTHER_HANDLE] * slots, FLOAT, HYPERPARAMETER), **WRITING_OP
-    )
+    takes = HANDLE, *[OTHER_HANDLE] * slots, FLOAT, HYPERPARAMETER
+    return Op(name, kernel, rule, takes, **WRITING_OP)
 
 
 def _sparse_op(name: str, formula: Formula, slots: int) -> Op:
@@ -157,112 +253,19 @@ def _sparse_op(name: str, formula: Formula, slots: int) -> Op:
     count = 1 + slots
     FORMULAS[name] = formula, count
 
-    def rule(*inputs: Spec, **options: Any) -> None:
+    def rule(*inputs: Spec, **options: bool) -> None:
         _check(inputs[:count], inputs[count + 2 :])
         with_rank(inputs[count + 1], 1, "the indices")
         require_rows_fit(inputs[0].shape, inputs[count + 1], inputs[count])
 
-    def kernel(*inputs: Any, **options: Any) -> None:
-        cells: Sequence[Cell] = inputs[:count]
-        grad, indices, *settings = inputs[count:]
+    def kernel(*inputs: Any, **options: bool) -> None:
+        cells, (grad, indices, *settings) = inputs[:count], inputs[count:]
         require_in_range(indices, cells[0].shape[0])
         arrays = [cell.writable() for cell in cells]
-        update_parts(formula, arrays, list(_rounds(indices, grad)), settings, options)
+        _update_parts(formula, arrays, list(_rounds(indices, grad)), settings, options)
 
-    return Op(
-        name,
-        kernel,
-        rule,
-        (HANDLE, *[OTHER_HANDLE] * slots, FLOAT, INDEX, HYPERPARAMETER),
-        **WRITING_OP,
-    )
-
-
-def _blend_square(average: Array, grad: Array, kept: Any, share: Any) -> Array:
-    """Like `blend` of `grad ** 2`, which might overflow where its share does not."""
-    blended, square = scaled(kept, average), grad * share
-    square *= grad
-    blended += unless_zero(share, square)
-    return blended
-
-
-def _descend(variable: Array, grad: Array, rate: Any) -> Arrays:
-    return [variable - scaled(rate, grad)]
-
-
-def _momentum(
-    variable: Array, velocity: Array, grad: Array, rate: Any, momentum: Any, nesterov: bool
-) -> Arrays:
-    velocity = scaled(momentum, velocity) + grad
-    step = scaled(momentum, velocity) + grad if nesterov else velocity
-    return variable - scaled(rate, step), velocity
-
-
-def _descend_by_root(variable: Array, grad: Array, rate: Any, root: Array) -> Array:
-    """Return `variable - grad / root * rate`, in the memory of `root` if it has any."""
-    memory = root if isinstance(root, np.ndarray) else None
-    step = np.divide(grad, root, out=memory)
-    step *= rate
-    return np.subtract(variable, unless_zero(rate, step), out=memory)
-
-
-@functools.lru_cache(4, typed=True)
-def _adam_weights(power1: Any, power2: Any, rate: Any, beta1: Any, beta2: Any) -> Arrays:
-    """A step's variables share these. NumPy multiplies by arrays sooner than by scalars."""
-    rate *= np.sqrt(1 - power2) / (1 - power1)
-    return [np.copy(weight) for weight in (rate, beta1, 1 - beta1, beta2, 1 - beta2)]
-
-
-def _adam(variable: Array, m: Array, v: Array, grad: Array, *settings: Any) -> Arrays:
-    rate, kept1, share1, kept2, share2 = _adam_weights(*settings[:-1])
-    m, v = blend(m, grad, kept1, share1), _blend_square(v, grad, kept2, share2)
-    root = np.sqrt(v)
-    root += settings[-1]  # Epsilon.
-    return _descend_by_root(variable, m, rate, root), m, v
-
-
-def _adagrad(variable: Array, squares: Array, grad: Array, rate: Any) -> Arrays:
-    total = grad * grad
-    total += squares
-    return _descend_by_root(variable, grad, rate, np.sqrt(total)), total
-
-
-def _rms_prop(
-    variable: Array,
-    mean_square: Array,
-    velocity: Array,
-    grad: Array,
-    rate: Any,
-    decay: Any,
-    momentum: Any,
-    epsilon: Any,
-    center: Array | None = None,
-) -> Arrays:
-    spread = mean_square = _blend_square(mean_square, grad, decay, 1 - decay)
-    if center is not None:
-        # For a steady gradient the difference cancels, to zero or less. The slots cannot tell a
-        # variance from their own rounding error, so it counts as at least that.
-        spread = np.fmax(mean_square - center * center, mean_square * np.finfo(grad.dtype).eps)
-    velocity = scaled(momentum, velocity) + scaled(rate, grad / np.sqrt(spread + epsilon))
-    return variable - velocity, mean_square, velocity
-
-
-def _centered_rms_prop(
-    variable: Array,
-    mean: Array,
-    mean_square: Array,
-    velocity: Array,
-    grad: Array,
-    rate: Any,
-    decay: Any,
-    momentum: Any,
-    epsilon: Any,
-) -> Arrays:
-    mean = blend(mean, grad, decay, 1 - decay)
-    variable, mean_square, velocity = _rms_prop(
-        variable, mean_square, velocity, grad, rate, decay, momentum, epsilon, center=mean
-    )
-    return variable, mean, mean_square, velocity
+    takes = HANDLE, *[OTHER_HANDLE] * slots, FLOAT, INDEX, HYPERPARAMETER
+    return Op(name, kernel, rule, takes, **WRITING_OP)
 
 
 apply_gradient_descent = _dense_op("ApplyGradientDescent", _descend, slots=0)
@@ -284,7 +287,10 @@ def sparse_apply_adam(*inputs: Any) -> None:
     """Adam moves every row, so here the gradient is made dense, next to the variable."""
     cells, (rows, indices, *settings) = inputs[:3], inputs[3:]
     grad = densify.kernel(rows, indices, np.array(cells[0].shape))
-    update_all(_adam, cells, grad, settings, {})
+    _update_all(_adam, cells, grad, settings, {})
+
+
+# The public functions, for optimizers that users write
 
 
 def resource_apply_momentum(
@@ -338,6 +344,5 @@ def resource_apply_adam(
 ) -> Any:
     """On handles: one step of Adam, whose formula `AdamOptimizer` gives."""
     refuse_unsupported("ApplyAdam", use_nesterov=use_nesterov)
-    return apply_adam(
-        var, m, v, grad, beta1_power, beta2_power, lr, beta1, beta2, epsilon, name=name
-    )
+    settings = beta1_power, beta2_power, lr, beta1, beta2, epsilon
+    return apply_adam(var, m, v, grad, *settings, name=name)

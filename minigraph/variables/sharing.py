@@ -16,7 +16,7 @@ from minigraph.core.scopes import name_scope
 from minigraph.core.spec import compatible, is_known
 from minigraph.core.store import GraphKeys, Store
 from minigraph.core.tensor_shape import ShapeLike, as_shape
-from minigraph.ops.slicing import slice_
+from minigraph.ops.joining import slice_
 from minigraph.variables.collections import layer_call, shared_variables, unfrozen, variable_table
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.copying import Stateful
