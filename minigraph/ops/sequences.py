@@ -33,7 +33,6 @@ from minigraph.ops.identity import cast, identity, stop_gradient
 from minigraph.ops.joining import concat
 from minigraph.ops.reductions import reduce_max
 from minigraph.ops.rules import (
-    blaming,
     either_name,
     like_input,
     positive_axis,
@@ -151,13 +150,15 @@ class TensorArray(tuple[Tensor]):
     ) -> TensorArray:
         with use_mode_of([self.flow, indices, value]):
             rows, known = convert_to_tensor(value, preferred_dtype=self.dtype), self._known
-            with blaming("TensorArray"):
+            try:  # `blaming` would add to the cost of each turn of a loop.
                 if rows.dtype is not self.dtype:
                     raise TypeError(f"holds {self.dtype}, but got {rows.dtype}; try cast()")
                 if rank and rows.spec.shape == ():
                     raise ValueError("a scalar has no rows")
                 given = rows.spec.shape and rows.spec.shape[rank:]
                 merged = merge(known.element_shape, given, "the elements' shapes")
+            except (TypeError, ValueError) as error:
+                raise blame("TensorArray", error) from None
             indices = _as_indices(indices, rank)
             flow = containers.write_elements(self.flow, indices, rows, name=name)
         if known.infer_shape:
@@ -209,9 +210,13 @@ class TensorArray(tuple[Tensor]):
 
 def _as_indices(value: TensorLike, rank: int) -> Tensor:
     indices = convert_to_tensor(value, preferred_dtype="int32")
-    with blaming("TensorArray"):
-        with_rank(indices.spec, rank, "the indices" if rank else "the index")
-    return reshape(indices, [-1] * rank) if indices.spec.shape is None else indices
+    if indices.spec.shape is None:
+        return reshape(indices, [-1] * rank)
+    if len(indices.spec.shape) != rank:
+        what = "the indices" if rank else "the index"
+        problem = f"{what} must have rank {rank}, but has the shape {indices.spec.shape}"
+        raise blame("TensorArray", ValueError(problem))
+    return indices
 
 
 # Loops over the rows of tensors, built on `while_loop`.
