@@ -23,7 +23,7 @@ benchmark: .venv/benchmarks.installed
 
 # On a machine with a GPU, where `$(PYTHON)` has CuPy, pytest, PyTorch and JAX. It installs nothing.
 # The tests mostly wait for NVIDIA's compiler, so their files run side by side.
-GPU_TESTS := $(wildcard tests/gpu/test_*.py) tests/conformance/test_conformance.py tests/conformance/test_spellings.py
+GPU_TESTS := $(wildcard tests/gpu/test_*.py) tests/conformance/test_conformance.py
 gpu-check:
 	printf '%s\n' $(GPU_TESTS) | OMP_NUM_THREADS=1 xargs -n 1 -P 8 $(PYTHON) -m pytest -q --gpu -m gpu
 	PYTHONPATH=. $(PYTHON) benchmarks/gpu.py

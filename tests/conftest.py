@@ -1,6 +1,10 @@
-"""The back ends that tests run on. "cuda" is a simulated GPU, or with `--gpu` the real one."""
+"""The back ends that tests run on, and the module `tensorflow`.
+
+The back end "cuda" is a simulated GPU, or with `--gpu` the real one.
+"""
 
 import gc
+import importlib
 import pathlib
 import platform
 import shutil
@@ -12,7 +16,6 @@ import minigraph as mg
 from minigraph.core import devices
 
 STAND_IN = pathlib.Path(__file__).parent / "gpu" / "stand_in"
-ON_A_GPU = pytest.param("cuda", marks=pytest.mark.gpu)
 
 
 def pytest_addoption(parser):
@@ -32,10 +35,8 @@ def pytest_collection_finish():
 
 
 def pytest_generate_tests(metafunc):
-    folder = metafunc.definition.path.parent.name
-    if folder in ("conformance", "parity"):
-        backends = ["numpy", "numba"] + [ON_A_GPU] * (folder == "conformance")
-        metafunc.parametrize("backend", backends, indirect=True)
+    if metafunc.definition.path.parent.name == "parity":
+        metafunc.parametrize("backend", ["numpy", "numba"], indirect=True)
 
 
 def pytest_runtest_setup(item):
@@ -49,6 +50,23 @@ def backend(request):
     mg.set_backend(getattr(request, "param", before))
     yield
     mg.set_backend(before)
+
+
+@pytest.fixture
+def tf(monkeypatch):
+    """`tensorflow`, for one test only. All that `install()` does is undone afterwards."""
+    from minigraph.compat import install, methods
+
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    for cls, members in methods.MEMBERS.items():
+        for name, member in members.items():
+            monkeypatch.setattr(cls, name, member, raising=False)
+    install()
+    with mg.Graph().as_default():
+        yield importlib.import_module("tensorflow")
+    for name in [name for name in sys.modules if name.startswith("tensorflow")]:
+        if name.partition(".")[0] == "tensorflow":
+            del sys.modules[name]
 
 
 @pytest.fixture

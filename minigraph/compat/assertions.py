@@ -5,22 +5,30 @@ result is an op, which in a graph runs only if something depends on it.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 import minigraph as mg
+from minigraph import Tensor, TensorLike
 from minigraph.core.errors import blame
-from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.arithmetic import as_pair
 from minigraph.ops.rules import either_name
 
-Data = Sequence[Any] | None  # What to show if the condition is false, in place of the inputs.
+Data = Sequence[TensorLike | str]  # What to show if the condition is false.
+Check = mg.Operation | None  # Eagerly it is done, and there is no op.
+Comparison = Callable[[TensorLike, TensorLike], Tensor]
+
+ASSERTIONS: dict[str, Callable[..., Check]] = {}
+
+
+def _define(op: str, check: Callable[..., Check]) -> None:
+    check.__name__ = check.__qualname__ = op
+    ASSERTIONS[op] = check
 
 
 def _require(
-    op: str, holds: Tensor, shown: Sequence[Any], message: str | None, summarize: int | None
-) -> Any:
+    op: str, holds: Tensor, shown: Data, message: str | None, summarize: int | None
+) -> Check:
     holds, shown = mg.reduce_all(holds), [message, *shown] if message else shown
     if (known := mg.constant_value(holds)) is not None and not known:
         values = [mg.constant_value(item) for item in shown]
@@ -29,50 +37,48 @@ def _require(
     return mg.Assert(holds, shown, summarize)
 
 
-def _comparing(op: str, sign: str, compare: Callable[[Any, Any], Tensor]) -> Callable[..., Any]:
+def _comparing(op: str, sign: str, compare: Comparison) -> None:
     def check(
         x: TensorLike,
         y: TensorLike,
-        data: Data = None,
+        data: Data | None = None,
         summarize: int | None = None,
         message: str | None = None,
         name: str | None = None,
-    ) -> Any:
+    ) -> Check:
         with mg.name_scope(name, op, [x, y]):
             x, y = as_pair(x, y)
             shown = data or [f"x {sign} y does not hold everywhere, for x =", x, "and y =", y]
             return _require(op, compare(x, y), shown, message, summarize)
 
-    check.__name__ = check.__qualname__ = op
-    return check
+    _define(op, check)
 
 
-def _of_sign(op: str, sign: str, compare: Callable[[Any, Any], Tensor]) -> Callable[..., Any]:
+def _of_sign(op: str, sign: str, compare: Comparison) -> None:
     def check(
         x: TensorLike,
-        data: Data = None,
+        data: Data | None = None,
         summarize: int | None = None,
         message: str | None = None,
         name: str | None = None,
-    ) -> Any:
+    ) -> Check:
         with mg.name_scope(name, op, [x]):
             x = mg.convert_to_tensor(x)
             shown = data or [f"x {sign} 0 does not hold everywhere, for x =", x]
             return _require(op, compare(x, 0), shown, message, summarize)
 
-    check.__name__ = check.__qualname__ = op
-    return check
+    _define(op, check)
 
 
-def _of_rank(op: str, sign: str, compare: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+def _of_rank(op: str, sign: str, compare: Comparison) -> None:
     def check(
         x: TensorLike,
         rank: TensorLike,
-        data: Data = None,
+        data: Data | None = None,
         summarize: int | None = None,
         message: str | None = None,
         name: str | None = None,
-    ) -> Any:
+    ) -> Check:
         with mg.name_scope(name, op, [x]):
             x, rank = mg.convert_to_tensor(x), mg.convert_to_tensor(rank, mg.int32)
             rank.shape.assert_has_rank(0)
@@ -84,8 +90,7 @@ def _of_rank(op: str, sign: str, compare: Callable[[Any, Any], Any]) -> Callable
             shown = data or [f"needs a rank {sign}", rank, "but got the shape", mg.shape(x)]
             return _require(op, holds, shown, message, summarize)
 
-    check.__name__ = check.__qualname__ = op
-    return check
+    _define(op, check)
 
 
 def assert_near(
@@ -93,11 +98,11 @@ def assert_near(
     y: TensorLike,
     rtol: TensorLike | None = None,
     atol: TensorLike | None = None,
-    data: Data = None,
+    data: Data | None = None,
     summarize: int | None = None,
     message: str | None = None,
     name: str | None = None,
-) -> Any:
+) -> Check:
     """Require `|x - y| < atol + rtol * |y|`. Both tolerances default to ten machine epsilons."""
     with mg.name_scope(name, "assert_near", [x, y]):
         x, y = as_pair(x, y)
@@ -115,27 +120,20 @@ def assert_all_finite(
     message: str | None = None,
 ) -> Tensor:
     """Return the tensor, and fail with the message if it holds NaN or an infinity."""
-    tensor = either_name("assert_all_finite", t=t, x=x)
-    return mg.check_numerics(
-        tensor, either_name("assert_all_finite", "", msg=msg, message=message), name
-    )
+    text = either_name("assert_all_finite", "", msg=msg, message=message)
+    return mg.check_numerics(either_name("assert_all_finite", t=t, x=x), text, name)
 
 
-ASSERTIONS = {
-    check.__name__: check
-    for check in (
-        _comparing("assert_equal", "==", mg.equal),
-        _comparing("assert_none_equal", "!=", mg.not_equal),
-        _comparing("assert_less", "<", mg.less),
-        _comparing("assert_less_equal", "<=", mg.less_equal),
-        _comparing("assert_greater", ">", mg.greater),
-        _comparing("assert_greater_equal", ">=", mg.greater_equal),
-        _of_sign("assert_positive", ">", mg.greater),
-        _of_sign("assert_non_negative", ">=", mg.greater_equal),
-        _of_sign("assert_negative", "<", mg.less),
-        _of_sign("assert_non_positive", "<=", mg.less_equal),
-        _of_rank("assert_rank", "of", mg.equal),
-        _of_rank("assert_rank_at_least", "of at least", mg.greater_equal),
-        assert_near,
-    )
-}
+_comparing("assert_equal", "==", mg.equal)
+_comparing("assert_none_equal", "!=", mg.not_equal)
+_comparing("assert_less", "<", mg.less)
+_comparing("assert_less_equal", "<=", mg.less_equal)
+_comparing("assert_greater", ">", mg.greater)
+_comparing("assert_greater_equal", ">=", mg.greater_equal)
+_of_sign("assert_positive", ">", mg.greater)
+_of_sign("assert_non_negative", ">=", mg.greater_equal)
+_of_sign("assert_negative", "<", mg.less)
+_of_sign("assert_non_positive", "<=", mg.less_equal)
+_of_rank("assert_rank", "of", mg.equal)
+_of_rank("assert_rank_at_least", "of at least", mg.greater_equal)
+_define("assert_near", assert_near)

@@ -1,20 +1,19 @@
-"""Ops that research programs use, and that are a line or two of minigraph's own."""
-
-from typing import Any
+"""TensorFlow's ops that minigraph lacks, each composed of a few that it has."""
 
 import minigraph as mg
+from minigraph import ShapeLike, Tensor, TensorLike
 from minigraph.core.annotations import Integers
 from minigraph.core.errors import blame
-from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.core.tensor_shape import ShapeLike
-from minigraph.ops.pooling import avg_pool, in_format, max_pool
+from minigraph.ops.pooling import in_format
 from minigraph.ops.rules import read_floats
 from minigraph.ops.shapes import size_along
 
 Name = str | None
 
+# Arithmetic and indexing
 
-def scalar_mul(scalar: TensorLike, x: Any, name: Name = None) -> Any:
+
+def scalar_mul(scalar: TensorLike, x: TensorLike, name: Name = None) -> Tensor | mg.IndexedSlices:
     factor = mg.convert_to_tensor(scalar, getattr(x, "dtype", None))
     factor.shape.assert_has_rank(0)
     if isinstance(x, mg.IndexedSlices):
@@ -63,28 +62,19 @@ def ensure_shape(x: TensorLike, shape: ShapeLike, name: Name = None) -> Tensor:
     return result
 
 
-def categorical(
-    logits: TensorLike,
-    num_samples: TensorLike,
-    dtype: Any = None,
-    seed: int | None = None,
-    name: Name = None,
-) -> Tensor:
-    return mg.multinomial(logits, num_samples, seed, name, dtype)
+# Neural networks
 
 
 def crelu(features: TensorLike, name: Name = None, axis: int = -1) -> Tensor:
     return mg.nn.relu(mg.concat([features, mg.negative(features)], axis), name)
 
 
+def xw_plus_b(x: TensorLike, weights: TensorLike, biases: TensorLike, name: Name = None) -> Tensor:
+    return mg.nn.bias_add(mg.matmul(x, weights), biases, name=name)
+
+
 def relu_layer(x: TensorLike, weights: TensorLike, biases: TensorLike, name: Name = None) -> Tensor:
-    return mg.nn.relu(mg.nn.bias_add(mg.matmul(x, weights), biases), name)
-
-
-def atrous_conv2d(
-    value: TensorLike, filters: TensorLike, rate: int, padding: str, name: Name = None
-) -> Tensor:
-    return mg.nn.conv2d(value, filters, 1, padding, dilations=rate, name=name)
+    return mg.nn.relu(xw_plus_b(x, weights, biases), name)
 
 
 def local_response_normalization(
@@ -137,26 +127,7 @@ def space_to_depth(
     return _move_blocks("space_to_depth", input, block_size, name, data_format)
 
 
-def tables_initializer(name: str = "init_all_tables") -> Any:
-    """There are no lookup tables, so there is nothing to initialize."""
-    return mg.no_op(name)
-
-
-def global_step(sess: mg.Session, global_step_tensor: Any) -> int:
-    return int(
-        global_step_tensor.numpy() if mg.executing_eagerly() else sess.run(global_step_tensor)
-    )
-
-
-def lecun_normal(seed: int | None = None) -> Any:
-    return mg.variance_scaling_initializer(1.0, "fan_in", "truncated_normal", seed)
-
-
-def lecun_uniform(seed: int | None = None) -> Any:
-    return mg.variance_scaling_initializer(1.0, "fan_in", "uniform", seed)
-
-
-# Triangular matrices, which are held and solved as any others are.
+# Triangular matrices, which are held and solved as any others are
 
 
 def matrix_triangular_solve(
@@ -164,7 +135,7 @@ def matrix_triangular_solve(
     rhs: TensorLike,
     lower: bool = True,
     adjoint: bool = False,
-    name: str | None = None,
+    name: Name = None,
 ) -> Tensor:
     """Like `matrix_solve`, but only the lower, or else the upper, triangle is read."""
     triangle = mg.matrix_band_part(matrix, *((-1, 0) if lower else (0, -1)))
@@ -236,20 +207,3 @@ class LinearOperatorLowerTriangular:
 
     def _column(self, vector: TensorLike) -> Tensor:
         return mg.convert_to_tensor(vector, self.dtype)[..., None]
-
-
-# The names with "2d" that TensorFlow 1.14 gave to the pooling of images.
-
-avg_pool2d = avg_pool
-
-
-def max_pool2d(
-    input: TensorLike,
-    ksize: Integers,
-    strides: Integers,
-    padding: str,
-    data_format: str = "NHWC",
-    name: str | None = None,
-) -> Tensor:
-    """`max_pool`, whose first argument has another name here."""
-    return max_pool(input, ksize, strides, padding, data_format, name)

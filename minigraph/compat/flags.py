@@ -3,12 +3,14 @@
 import functools
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, NoReturn
 
+from minigraph.compat.tables import Names
 from minigraph.core.errors import import_extra
 
 
-def _absl() -> Any:
+def _absl() -> ModuleType:
     return import_extra("absl.flags", "compat")
 
 
@@ -56,7 +58,7 @@ def _with_old_keywords(define: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @functools.cache
-def names() -> dict[str, Any]:
+def names() -> Names:
     """Return the contents of `tf.flags`."""
     _absl().disclaim_key_flags()  # So that `--help` lists a flag under the script, and not here.
     found = {name: getattr(_absl(), name) for name in _absl().__all__}

@@ -8,7 +8,7 @@ import re
 import shutil
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import IO, Any, NamedTuple, Self
+from typing import IO, NamedTuple, Self
 
 from minigraph.compat.tables import Names
 from minigraph.core import errors
@@ -159,18 +159,16 @@ class GFile:
             weakref.finalize(self, self._file.close)  # Programs write `GFile(path).read()`.
         return self._file
 
-    def _given_back(self, content: bytes) -> Any:
+    def read(self, n: int = -1) -> str | bytes:
+        content = self._opened("reading", "r").read(n)
         return content if "b" in self.mode else content.decode()
 
-    def read(self, n: int = -1) -> Any:
-        return self._given_back(self._opened("reading", "r").read(n))
-
-    def readline(self) -> Any:
+    def readline(self) -> str | bytes:
         """Return the next line. As text it has no carriage returns."""
         line = self._opened("reading", "r").readline()
         return line if "b" in self.mode else line.replace(b"\r", b"").decode()
 
-    def readlines(self) -> list[Any]:
+    def readlines(self) -> list[str | bytes]:
         return list(self)
 
     def write(self, file_content: str | bytes | memoryview) -> None:
@@ -201,7 +199,7 @@ class GFile:
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> str | bytes:
         if line := self.readline():
             return line
         raise StopIteration
@@ -213,27 +211,22 @@ class GFile:
         self.close()
 
 
-def names() -> Names:
-    """Return the contents of `tf.gfile`."""
-    functions = Copy, DeleteRecursively, Exists, Glob, IsDirectory, ListDirectory, MakeDirs, MkDir
-    found = {each.__name__: each for each in (*functions, Remove, Rename, Stat, Walk)}
-    return found | {"GFile": GFile, "FastGFile": GFile, "Open": GFile}
-
-
-def io_names() -> Names:
-    """Return the contents of `tf.io.gfile`, where the functions and arguments have other names."""
-    return {
-        "GFile": GFile,
-        "copy": lambda src, dst, overwrite=False: Copy(src, dst, overwrite),
-        "exists": lambda path: Exists(path),
-        "glob": lambda pattern: Glob(pattern),
-        "isdir": lambda path: IsDirectory(path),
-        "listdir": lambda path: ListDirectory(path),
-        "makedirs": lambda path: MakeDirs(path),
-        "mkdir": lambda path: MkDir(path),
-        "remove": lambda path: Remove(path),
-        "rename": lambda src, dst, overwrite=False: Rename(src, dst, overwrite),
-        "rmtree": lambda path: DeleteRecursively(path),
-        "stat": lambda path: Stat(path),
-        "walk": lambda top, topdown=True: Walk(top, topdown),
-    }
+# The contents of `tf.gfile`, and of `tf.io.gfile`, whose functions and arguments have other names.
+_FUNCTIONS = Copy, DeleteRecursively, Exists, Glob, IsDirectory, ListDirectory, MakeDirs, MkDir
+NAMES: Names = {each.__name__: each for each in (*_FUNCTIONS, Remove, Rename, Stat, Walk)}
+NAMES |= dict.fromkeys(["GFile", "FastGFile", "Open"], GFile)
+IO_NAMES: Names = {
+    "GFile": GFile,
+    "copy": lambda src, dst, overwrite=False: Copy(src, dst, overwrite),
+    "exists": lambda path: Exists(path),
+    "glob": lambda pattern: Glob(pattern),
+    "isdir": lambda path: IsDirectory(path),
+    "listdir": lambda path: ListDirectory(path),
+    "makedirs": lambda path: MakeDirs(path),
+    "mkdir": lambda path: MkDir(path),
+    "remove": lambda path: Remove(path),
+    "rename": lambda src, dst, overwrite=False: Rename(src, dst, overwrite),
+    "rmtree": lambda path: DeleteRecursively(path),
+    "stat": lambda path: Stat(path),
+    "walk": lambda top, topdown=True: Walk(top, topdown),
+}

@@ -18,18 +18,14 @@ from contextlib import AbstractContextManager
 from types import SimpleNamespace
 from typing import Any
 
-from minigraph import nest
-from minigraph.core.dispatch import convert_to_tensor
+import minigraph as mg
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode
 from minigraph.core.op import Attributes, Call, Op
-from minigraph.core.scopes import name_scope
 from minigraph.core.tensor import Tensor, registry
 from minigraph.core.transform import Transform, transforming
-from minigraph.graph.graph import Graph
-from minigraph.graph.operation import Operation
-from minigraph.ops.constants import zeros_like
-from minigraph.transforms.custom import custom_gradient
+
+Function = Callable[..., Any]  # A program's own.
 
 # The types of op that TensorFlow spells otherwise.
 _OUR_TYPES = {
@@ -40,7 +36,7 @@ _OUR_TYPES = {
     "MaxPoolGrad": "MaxPoolGradient", "AvgPoolGrad": "AvgPoolGradient", "ReluGrad": "ReluGradient",
 }  # fmt: skip
 
-_registered: dict[str, Callable[..., Any]] = {}
+_registered: dict[str, Function] = {}
 
 
 def _op_of_type(op_type: str) -> Op | None:
@@ -48,12 +44,12 @@ def _op_of_type(op_type: str) -> Op | None:
     return None if op_type == "CustomGradient" else registry.get(_OUR_TYPES.get(op_type, op_type))
 
 
-def RegisterGradient(op_type: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def RegisterGradient(op_type: str) -> Callable[[Function], Function]:
     """Name a function `(op, *output_gradients)` that returns a gradient for each of `op.inputs`."""
     if not isinstance(op_type, str):
         raise blame("RegisterGradient", TypeError(f"needs a name, but got {op_type!r}"))
 
-    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+    def register(function: Function) -> Function:
         if op_type in _registered or _op_of_type(op_type):
             problem = f"{op_type!r} has a gradient already; choose another name"
             raise blame("RegisterGradient", KeyError(problem))
@@ -64,7 +60,7 @@ def RegisterGradient(op_type: str) -> Callable[[Callable[..., Any]], Callable[..
 
 
 def gradient_override_map(
-    self: Graph, op_type_map: Mapping[str, str]
+    self: mg.Graph, op_type_map: Mapping[str, str]
 ) -> AbstractContextManager[Any]:
     """Within a `with` block, give each type of op the gradient of another, or a registered one."""
     if not isinstance(op_type_map, Mapping) or not all(
@@ -83,7 +79,7 @@ def gradient_override_map(
 
 
 class _Overriding(Transform):
-    def __init__(self, graph: Graph, overrides: dict[str, str]) -> None:
+    def __init__(self, graph: mg.Graph, overrides: dict[str, str]) -> None:
         self._graph, self._overrides = graph, overrides
 
     def apply(
@@ -108,10 +104,9 @@ def _call_gradient(name: str, call: Call, *grads: Tensor | None) -> Any:
     """The name is looked up only now, so a program may register it after it has built the op."""
     if name in _registered:
         filled = [
-            zeros_like(y) if g is None else g for y, g in zip(call.outputs, grads, strict=True)
+            mg.zeros_like(y) if g is None else g for y, g in zip(call.outputs, grads, strict=True)
         ]
-        op = call if isinstance(call, Operation) else _CallAsOperation(call)
-        results = _registered[name](op, *filled)
+        results = _registered[name](_as_operation(call), *filled)
         results = results if isinstance(results, (list, tuple)) else [results]
         if len(results) < len(call.inputs):
             problem = f"gave {len(results)} gradients for {len(call.inputs)} inputs"
@@ -125,43 +120,42 @@ def _call_gradient(name: str, call: Call, *grads: Tensor | None) -> Any:
     return other.gradient_function(call, *grads)
 
 
-class _CallAsOperation:
-    """What a gradient function may ask of an op that a tape has recorded."""
-
-    def __init__(self, call: Call) -> None:
-        self.inputs, self.outputs, self.get_attr = (
-            call.inputs,
-            call.outputs,
-            call.attributes.__getitem__,
-        )
-        self.name = self.type = call.op.name
+def _as_operation(call: Call) -> mg.Operation | SimpleNamespace:
+    """Return what a gradient function may ask of an op, even of one that a tape has recorded."""
+    if isinstance(call, mg.Operation):
+        return call
+    name, get_attr = call.op.name, call.attributes.__getitem__
+    return SimpleNamespace(
+        name=name, type=name, inputs=call.inputs, outputs=call.outputs, get_attr=get_attr
+    )
 
 
 def Defun(
-    *input_types: Any, python_grad_func: Any = None, grad_func: Any = None, **hints: Any
-) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    *input_types: mg.DTypeLike,
+    python_grad_func: Function | None = None,
+    grad_func: Any = None,
+    **hints: Any,
+) -> Callable[[Function], Function]:
     """Decorate a function that TensorFlow would make into one op. Here its ops stay apart.
 
     Its gradient is `python_grad_func(op, *output_gradients)`, or else
     `grad_func(*inputs, *output_gradients)`, or else the usual one.
     """
 
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+    def decorate(function: Function) -> Function:
         def with_gradient(*inputs: Tensor) -> Any:
             results = function(*inputs)
-            op = SimpleNamespace(inputs=inputs, outputs=nest.flatten(results))
+            op = SimpleNamespace(inputs=inputs, outputs=mg.nest.flatten(results))
             if python_grad_func:
                 return results, lambda *grads: python_grad_func(op, *grads)
             return results, lambda *grads: grad_func(*inputs, *grads)
 
         @functools.wraps(function)
-        def call(*arguments: Any, name: str | None = None) -> Any:
-            inputs = itertools.starmap(
-                convert_to_tensor, itertools.zip_longest(arguments, input_types)
-            )
-            run = custom_gradient(with_gradient) if python_grad_func or grad_func else function
-            with name_scope(name, function.__name__.strip("<>")):
-                return run(*inputs)
+        def call(*arguments: mg.TensorLike, name: str | None = None) -> Any:
+            typed = itertools.zip_longest(arguments, input_types)
+            run = mg.custom_gradient(with_gradient) if python_grad_func or grad_func else function
+            with mg.name_scope(name, function.__name__.strip("<>")):
+                return run(*itertools.starmap(mg.convert_to_tensor, typed))
 
         return call
 

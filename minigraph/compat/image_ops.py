@@ -1,14 +1,19 @@
 """What programs do to images before training. Each op takes one image, or a batch of them."""
 
-from typing import Any
-
 import numpy as np
 
 import minigraph as mg
-from minigraph.core.dtypes import DTypeLike
+from minigraph import DTypeLike, Tensor, TensorLike
 from minigraph.core.errors import blame
-from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.shapes import size_along
+
+__all__ = [
+    "convert_image_dtype", "crop_to_bounding_box", "grayscale_to_rgb", "pad_to_bounding_box",
+    "per_image_standardization", "resize_image_with_crop_or_pad", "resize_with_crop_or_pad",
+    "total_variation",
+]  # fmt: skip
+
+Size = int | Tensor
 
 _IMAGE_AXES = -3, -2, -1
 
@@ -33,12 +38,10 @@ def convert_image_dtype(
     old, new = (
         1 if each.is_floating else int(np.iinfo(each.numpy).max) for each in (image.dtype, dtype)
     )
-    if dtype.is_floating or dtype is image.dtype:
-        return (
-            mg.multiply(mg.cast(image, dtype), 1 / old, name)
-            if old != new
-            else mg.cast(image, dtype, name)
-        )
+    if dtype is image.dtype or (dtype.is_floating and image.dtype.is_floating):
+        return mg.cast(image, dtype, name)
+    if dtype.is_floating:
+        return mg.multiply(mg.cast(image, dtype), 1 / old, name)
     if image.dtype.is_floating:
         scaled = image * (new + 0.5)
     elif old > new:
@@ -62,7 +65,11 @@ def per_image_standardization(image: TensorLike) -> Tensor:
 
 
 def crop_to_bounding_box(
-    image: TensorLike, offset_height: Any, offset_width: Any, target_height: Any, target_width: Any
+    image: TensorLike,
+    offset_height: Size,
+    offset_width: Size,
+    target_height: Size,
+    target_width: Size,
 ) -> Tensor:
     images, batch = _images("crop_to_bounding_box", image)
     sizes = [-1] * len(batch) + [target_height, target_width, -1]
@@ -70,7 +77,11 @@ def crop_to_bounding_box(
 
 
 def pad_to_bounding_box(
-    image: TensorLike, offset_height: Any, offset_width: Any, target_height: Any, target_width: Any
+    image: TensorLike,
+    offset_height: Size,
+    offset_width: Size,
+    target_height: Size,
+    target_width: Size,
 ) -> Tensor:
     images, batch = _images("pad_to_bounding_box", image)
     rows = [offset_height, target_height - offset_height - size_along(images, -3)]
@@ -82,7 +93,7 @@ def pad_to_bounding_box(
 
 
 def resize_image_with_crop_or_pad(
-    image: TensorLike, target_height: Any, target_width: Any
+    image: TensorLike, target_height: Size, target_width: Size
 ) -> Tensor:
     """Keep the middle of each side that is too long, and put zeros around one that is too short."""
     images, _ = _images("resize_image_with_crop_or_pad", image)
@@ -91,6 +102,9 @@ def resize_image_with_crop_or_pad(
     middle = crop_to_bounding_box(images, (height - tall) // 2, (width - wide) // 2, tall, wide)
     top, left = (target_height - tall) // 2, (target_width - wide) // 2
     return pad_to_bounding_box(middle, top, left, target_height, target_width)
+
+
+resize_with_crop_or_pad = resize_image_with_crop_or_pad
 
 
 def grayscale_to_rgb(images: TensorLike, name: str | None = None) -> Tensor:

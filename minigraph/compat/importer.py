@@ -1,29 +1,20 @@
-"""An import hook: Python asks it for each module of `tensorflow`, and it makes one up."""
+"""An import hook: Python asks it for each module of `tensorflow`, and it makes one up.
+
+`install` adds the hook to this process, and `install_here_and_in_workers` to its workers too.
+"""
 
 import importlib
 import multiprocessing
 import multiprocessing.spawn
 import sys
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
-from minigraph.compat import methods
+from minigraph.compat import methods, stand_ins
 from minigraph.compat.modules import MODULES, exists, names_in
-from minigraph.compat.stand_ins import (
-    COMPANIONS,
-    IMPORT,
-    IMPORT_FROM,
-    MissingModule,
-    MissingName,
-    StandIn,
-    callers_instruction,
-    explain_companion,
-    explain_missing,
-    is_named_in_the_source,
-    is_out_of_scope,
-    stand_in_for,
-)
+from minigraph.compat.stand_ins import MissingModule, MissingName, StandIn, explain_missing
 from minigraph.compat.tables import Later, path_of
 
 # If this module exists, TensorBoard reads files by itself, and not with TensorFlow's help.
@@ -59,9 +50,9 @@ class _Module(ModuleType):
             return later.find()
         if exists(path := path_of(full_name)) and name[0] != "_":
             return importlib.import_module(full_name)
-        if is_out_of_scope(path) and is_named_in_the_source():
-            return stand_in_for(full_name)
-        if callers_instruction() == IMPORT_FROM:  # Python would reword an `AttributeError`.
+        if stand_ins.is_out_of_scope(path) and stand_ins.is_named_in_the_source():
+            return stand_ins.stand_in_for(full_name)
+        if stand_ins.is_imported_from():  # Python would reword an `AttributeError`.
             raise MissingModule(explain_missing(path), name=full_name)
         raise MissingName(explain_missing(path))
 
@@ -76,7 +67,7 @@ class _Module(ModuleType):
         inside = [each.rpartition(".")[2] for each in MODULES if each.rpartition(".")[0] == path]
         return [*{*vars(self), *names_in(path), *inside, *["v1"] * (path == "tf.compat")}]
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[Callable[[str], ModuleType], tuple[str]]:
         """Joblib and Dask send a function to their workers with the modules that it uses."""
         return _install_and_import, (self.__name__,)
 
@@ -89,13 +80,15 @@ class _Guessed(_Module):
 
 
 class _Importer:
+    """It is asked before every other finder, and also loads what it finds."""
+
     @classmethod
     def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name == _NO_TENSORFLOW:
             return ModuleSpec(name, None, is_package=True)
         if name.partition(".")[0] != "tensorflow":
             return None
-        if exists(path_of(name)) or is_out_of_scope(path_of(name)):
+        if exists(path_of(name)) or stand_ins.is_out_of_scope(path_of(name)):
             loader: Any = cls
             return ModuleSpec(name, loader, is_package=True)
         return None
@@ -117,21 +110,14 @@ class _LastResort:
 
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> None:
-        if name in COMPANIONS and callers_instruction() == IMPORT:
-            raise MissingModule(explain_companion(name), name=name)
-        if name.startswith("tensorflow.") and callers_instruction() == IMPORT:
+        if name in stand_ins.COMPANIONS and stand_ins.is_imported():
+            raise MissingModule(stand_ins.explain_companion(name), name=name)
+        if name.startswith("tensorflow.") and stand_ins.is_imported():
             raise MissingModule(explain_missing(path_of(name)), name=name)
 
 
-# Worker processes that a script starts must find `tensorflow` too.
-#
-# Unless it forks, `multiprocessing` starts a new Python, sends it a pickled description of its
-# parent, and has it import the script. An entry in that description installs the import hook as it
-# is unpickled, which is in time for the script's own `import tensorflow`.
-
-
 class _InstallsWhenUnpickled:
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[Callable[[], None], tuple[()]]:
         return install_here_and_in_workers, ()
 
 
@@ -143,6 +129,11 @@ def _describe_parent_with_hook(name: str) -> dict[str, Any]:
 
 
 def install_here_and_in_workers() -> None:
+    """Unless it forks, `multiprocessing` starts a new Python, which must find `tensorflow` too.
+
+    It is sent a pickled description of its parent, and then imports the script. An entry in that
+    description installs the hook as it is unpickled, which is in time for the script.
+    """
     install()
     multiprocessing.spawn.get_preparation_data = _describe_parent_with_hook
     if "forkserver" in multiprocessing.get_all_start_methods():

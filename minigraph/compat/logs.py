@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from typing import Any
 
+from minigraph.compat.tables import Names
 from minigraph.core.errors import Location, user_location
 
 
@@ -27,20 +28,20 @@ def _earlier_calls() -> int:
     return _calls[location] - 1
 
 
-def log_if(level: int, msg: Any, condition: Any, *args: Any) -> None:
+def log_if(level: int, msg: str, condition: bool, *args: Any) -> None:
     if condition:
         get_logger().log(level, msg, *args)
 
 
-def log_every_n(level: int, msg: Any, n: int, *args: Any) -> None:
+def log_every_n(level: int, msg: str, n: int, *args: Any) -> None:
     log_if(level, msg, _earlier_calls() % n == 0, *args)
 
 
-def log_first_n(level: int, msg: Any, n: int, *args: Any) -> None:
+def log_first_n(level: int, msg: str, n: int, *args: Any) -> None:
     log_if(level, msg, _earlier_calls() < n, *args)
 
 
-def names() -> dict[str, Any]:
+def names() -> Names:
     """Return the contents of `tf.logging`."""
     logger = get_logger()
     return {

@@ -1,136 +1,77 @@
-"""Every module of `tensorflow`, and the names in it. Each is put together when it is imported."""
+"""Which modules `tensorflow` has, and the names in each: from two tables, and by one rule.
 
-import functools
-import unittest
-
-import minigraph as mg
-from minigraph import data, summary, testing
-from minigraph.compat import flags, gfile, logs, methods, spellings
-from minigraph.compat.contrib_modules import CONTRIB
-from minigraph.compat.gradient_overrides import RegisterGradient
-from minigraph.compat.op_spellings import MORE
-from minigraph.compat.private_modules import PRIVATE, is_private, private_names
-from minigraph.compat.spellings import WRITES
-from minigraph.compat.tables import Later, Names, Table, all_of, merged, pick, public, some_of
-from minigraph.core import dtypes
-from minigraph.core.devices import GPU, why_no_gpu
-from minigraph.summary.graph_def import NodeDef
-
-VERSION = "1.15.5"  # Scripts compare it, so it is the one whose meaning minigraph follows.
-
-
-_MESSAGES = {
-    name: Later(functools.partial(getattr, summary, name)) for name in ("Summary", "Event")
-}
-
-
-def _top_level() -> Names:
-    return {
-        **public(mg),
-        **pick(mg, "floor_div=floordiv floormod=mod"),
-        **pick(mg, "initialize_all_variables=global_variables_initializer"),
-        **pick(mg, "initialize_local_variables=local_variables_initializer"),
-        **pick(mg, "initialize_variables=variables_initializer all_variables=global_variables"),
-        **pick(spellings, "GraphKeys Session InteractiveSession arg_max arg_min"),
-        **pick(spellings, "is_tensor disable_v2_behavior=already_so"),
-        **pick(spellings, "enable_resource_variables=already_so"),
-        **pick(spellings, "disable_resource_variables=already_so"),
-        "NodeDef": NodeDef,
-        **_MESSAGES,
-        **WRITES,
-        "to_float": spellings.cast_to(mg.float32),
-        "to_double": spellings.cast_to(mg.float64),
-        "to_int32": spellings.cast_to(mg.int32),
-        "to_int64": spellings.cast_to(mg.int64),
-        **pick(methods, "dimension_value dimension_at_index"),
-        "RegisterGradient": RegisterGradient,
-        "get_logger": logs.get_logger,
-        "OpError": mg.errors.OpError,
-        "VERSION": VERSION,
-        "__version__": VERSION,
-    }
-
-
-_INITIALIZERS = """
-    constant=constant_initializer zeros=zeros_initializer ones=ones_initializer
-    random_normal=random_normal_initializer random_uniform=random_uniform_initializer
-    truncated_normal=truncated_normal_initializer variance_scaling=variance_scaling_initializer
-    glorot_normal=glorot_normal_initializer glorot_uniform=glorot_uniform_initializer
-    global_variables=global_variables_initializer local_variables=local_variables_initializer
-    variables=variables_initializer
+TensorFlow defines its functions in hundreds of private modules, and gathers them under public
+names. Here it goes the other way: a private module holds the names of `tf`, and those of each
+public module that a word of its path names. So `tf.python.ops.nn_ops` is `tf` with `tf.nn`, and
+`tf.contrib.layers.python.layers.initializers` is `tf.contrib.layers`.
 """
 
+import re
 
-def _test() -> Names:
-    return {
-        "TestCase": testing.TestCase,
-        "main": lambda argv=None: unittest.main(argv=argv or None),
-        "is_built_with_cuda": lambda: not why_no_gpu(),
-        "is_gpu_available": lambda cuda_only=False, min_cuda_compute_capability=None: (
-            not why_no_gpu()
-        ),
-        "gpu_device_name": lambda: "" if why_no_gpu() else GPU,
-    }
+from minigraph.compat.behaviour import replaced
+from minigraph.compat.private_modules import PRIVATE
+from minigraph.compat.public_modules import CONTRIB, PUBLIC
+from minigraph.compat.tables import Names
 
+_LISTED = PUBLIC | CONTRIB | PRIVATE
+# The paths of the listed modules, and of the packages on the way to them.
+MODULES = {path.rsplit(".", depth)[0] for path in _LISTED for depth in range(path.count(".") + 1)}
 
-_PUBLIC: Table = {
-    "tf": _top_level,
-    "tf.app": some_of(flags, "run"),
-    "tf.app.flags": flags.names,
-    "tf.compat": lambda: (
-        pick(spellings, "as_bytes as_str as_text=as_str")
-        | pick(methods, "dimension_value dimension_at_index")
-    ),
-    "tf.data": all_of(data),
-    "tf.data.experimental": all_of(AUTOTUNE=-1),
-    "tf.debugging": some_of(mg, "Assert check_numerics is_finite is_inf is_nan"),
-    "tf.dtypes": all_of(dtypes, cast=mg.cast),
-    "tf.errors": lambda: (
-        public(mg.errors) | pick(gfile, "AlreadyExistsError PermissionDeniedError")
-    ),
-    "tf.flags": flags.names,
-    "tf.gfile": gfile.names,
-    "tf.image": all_of(mg.image),
-    "tf.initializers": lambda: (
-        pick(mg, _INITIALIZERS) | pick(mg.initializers, "he_normal he_uniform orthogonal")
-    ),
-    "tf.io.gfile": gfile.io_names,
-    "tf.layers": all_of(mg.layers),
-    "tf.linalg": all_of(mg.linalg),
-    "tf.logging": logs.names,
-    "tf.losses": all_of(mg.losses, squeeze=mg.squeeze),
-    "tf.math": all_of(mg.math),
-    "tf.metrics": all_of(mg.metrics, squeeze=mg.squeeze, expand_dims=mg.expand_dims),
-    "tf.nn": lambda: (
-        public(mg.nn) | pick(spellings, "xw_plus_b batch_norm_with_global_normalization")
-    ),
-    "tf.nn.rnn_cell": all_of(mg.rnn),
-    "tf.random": all_of(mg.random),
-    "tf.strings": some_of(mg, "join=string_join"),
-    "tf.summary": all_of(summary, **_MESSAGES),
-    "tf.test": _test,
-    "tf.train": all_of(mg.train),
-    "tf.version": all_of(VERSION=VERSION),
+# The paths that the rule covers.
+_PACKAGE = (
+    r"tf\.python\.(client|eager|framework|layers|platform|util|lib(\.io)?|summary(\.writer)?"
+    r"|data(\.ops|\.util)?|ops(\.losses|\.linalg)?|training)"
+)
+_MODULE = rf"{_PACKAGE}\.\w+|tf\.python\.(\w+_ops|pywrap_tensorflow)"
+_IN_CONTRIB = r"(tf\.contrib\.\w+)\.python(\.\w+){0,2}"
+
+# The words that are not themselves the name of their public module.
+_SYNONYMS = {
+    "training": "train",
+    "pywrap": "train",  # For `NewCheckpointReader`.
+    "init": "initializers",
+    "check": "debugging",
+    "embedding": "nn",
+    "sampling": "nn",
+    "rnn": "nn.rnn_cell",
+    "dataset": "data",
+    "googletest": "test",
 }
 
-_LISTED = merged(_PUBLIC, PRIVATE, MORE, CONTRIB)
-
-
-def names_in(path: str) -> Names:
-    """Return a module's names: those of the rule for private modules, and those listed for it."""
-    return private_names(path, _LISTED) | _LISTED.get(path, dict)()
+# Where the rule would be wrong: TensorFlow has another function of that name there, or the same
+# one with its arguments in another order.
+_NAMESAKES = re.compile(
+    r"\.gen_array_ops\.(concat|reverse|split)$|\.gen_nn_ops\.(\w+_with_logits|fused_batch_norm)$"
+    r"|\.gen_random_ops\.|\.(gen_)?state_ops\.Variable$|\.confusion_matrix\.confusion_matrix$"
+    r"|\.(image_ops|linalg)\w*\.transpose$|\.(nccl_ops|summary_ops_v2|parallel_for|tf_inspect)\."
+)
 
 
 def exists(path: str) -> bool:
-    return path in MODULES or is_private(path, _LISTED)
+    in_contrib = re.fullmatch(_IN_CONTRIB, path)
+    by_rule = (
+        in_contrib[1] in _LISTED if in_contrib else re.fullmatch(f"{_PACKAGE}|{_MODULE}", path)
+    )
+    return path in MODULES or bool(by_rule)
 
 
-MODULES: Table = {path: functools.partial(names_in, path) for path in _LISTED}
+def names_in(path: str) -> Names:
+    """Return a module's names, by the rule and as listed, each with TensorFlow's behaviour."""
+    offered = {name: x for home in _homes(path) for name, x in _listed(home).items()}
+    by_rule = {name: x for name, x in offered.items() if not _NAMESAKES.search(f"{path}.{name}")}
+    return replaced(by_rule | _listed(path))
 
-# The packages on the way to those modules hold nothing else.
-MODULES |= {
-    package: dict
-    for path in MODULES
-    for depth in range(path.count("."))
-    if (package := path.rsplit(".", depth + 1)[0]) not in MODULES
-}
+
+def _homes(path: str) -> list[str]:
+    """Return the public modules whose names a private one holds. A package holds none."""
+    if in_contrib := re.fullmatch(_IN_CONTRIB, path):
+        return [in_contrib[1], f"{in_contrib[1]}.{path.rpartition('.')[2]}"]
+    if re.fullmatch(_MODULE, path) and not re.fullmatch(_PACKAGE, path):
+        words = re.split(r"[._]", path.removeprefix("tf.python."))
+        return ["tf", *(f"tf.{_SYNONYMS.get(word, word)}" for word in words)]
+    return []
+
+
+def _listed(path: str) -> Names:
+    names = _LISTED.get(path, {})
+    return names() if callable(names) else names

@@ -1,95 +1,47 @@
-"""The modules under `tensorflow.python`, which programs reach into.
+"""What the modules under `tensorflow.python` hold that was never public.
 
-TensorFlow defines its functions in hundreds of private modules, and gathers them under public
-names. Here it goes the other way, by one rule: a private module holds the names of `tf`, and those
-of each public module that a word of its path names. So `tf.python.ops.nn_ops` is `tf` with `tf.nn`,
-and `tf.contrib.layers.python.layers.initializers` is `tf.contrib.layers`.
+They also hold public names, by the rule in `modules.py`.
 """
 
-import re
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import minigraph as mg
-from minigraph import testing
+from minigraph import DTypeLike, Tensor, TensorLike
 from minigraph.compat import gfile, slot_creator, training_ops
 from minigraph.compat.gradient_overrides import Defun
-from minigraph.compat.moving_averages import assign_moving_average
-from minigraph.compat.tables import Names, Table, all_of, pick, some_of
-from minigraph.core.devices import GPU, why_no_gpu
-from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.compat.tables import Table, pick, public
+from minigraph.core.devices import CPU, GPU, why_no_gpu
+from minigraph.core.errors import blame
+from minigraph.train.averaging import assign_debiased_average
+from minigraph.variables import state
 
-_PACKAGE = (
-    r"tf\.python\.(client|eager|framework|layers|platform|util|lib(\.io)?|summary(\.writer)?"
-    r"|data(\.ops|\.util)?|ops(\.losses|\.linalg)?|training)"
-)
-_MODULE = rf"{_PACKAGE}\.\w+|tf\.python\.(\w+_ops|pywrap_tensorflow)"
-_IN_CONTRIB = r"(tf\.contrib\.\w+)\.python(\.\w+){0,2}"
-
-# The words that are not themselves the name of their public module.
-_SYNONYMS = {
-    "training": "train",
-    "pywrap": "train",  # For `NewCheckpointReader`.
-    "init": "initializers",
-    "check": "debugging",
-    "embedding": "nn",
-    "sampling": "nn",
-    "rnn": "nn.rnn_cell",
-    "dataset": "data",
-    "googletest": "test",
-}
-
-# Where the rule would be wrong: TensorFlow has another function of that name there, or the same
-# one with its arguments in another order.
-_NAMESAKES = re.compile(
-    r"\.gen_array_ops\.(concat|reverse|split)$|\.gen_nn_ops\.(\w+_with_logits|fused_batch_norm)$"
-    r"|\.gen_random_ops\.|\.(gen_)?state_ops\.Variable$|\.confusion_matrix\.confusion_matrix$"
-    r"|\.(image_ops|linalg)\w*\.transpose$|\.(nccl_ops|summary_ops_v2|parallel_for|tf_inspect)\."
-)
-
-
-def is_private(path: str, modules: Table) -> bool:
-    """Tell whether the rule gives a module or a package of this path."""
-    if in_contrib := re.fullmatch(_IN_CONTRIB, path):
-        return bool(modules.get(in_contrib[1], dict)())
-    return bool(re.fullmatch(f"{_PACKAGE}|{_MODULE}", path))
-
-
-def private_names(path: str, modules: Table) -> Names:
-    """Apply the rule. A path that it does not cover, or a package of modules, gets no names."""
-    if in_contrib := re.fullmatch(_IN_CONTRIB, path):
-        homes = [in_contrib[1], f"{in_contrib[1]}.{path.rpartition('.')[2]}"]
-    elif re.fullmatch(_MODULE, path) and not re.fullmatch(_PACKAGE, path):
-        words = re.split(r"[._]", path.removeprefix("tf.python."))
-        homes = ["tf", *(f"tf.{_SYNONYMS.get(word, word)}" for word in words)]
-    else:
-        homes = []
-    found = {name: x for home in homes for name, x in modules.get(home, dict)().items()}
-    return {name: x for name, x in found.items() if not _NAMESAKES.search(f"{path}.{name}")}
-
-
-# What private modules hold besides the public names that `private_modules.py` gives them.
+Decorated = TypeVar("Decorated")
 
 
 class _Device(NamedTuple):
-    name: str = "/device:CPU:0"
-    device_type: str = "CPU"
+    name: str
+    device_type: str
     physical_device_desc: str = ""
 
 
-def list_local_devices(session_config: Any = None) -> list[_Device]:
-    return [_Device()] if why_no_gpu() else [_Device(), _Device(GPU, "GPU")]
+def list_local_devices(session_config: mg.ConfigProto | None = None) -> list[_Device]:
+    return [_Device(CPU, "CPU")] + ([] if why_no_gpu() else [_Device(GPU, "GPU")])
 
 
 def with_dependencies(
-    dependencies: Iterable[Any], output_tensor: TensorLike, name: str | None = None
+    dependencies: Iterable[mg.Operation | Tensor],
+    output_tensor: TensorLike,
+    name: str | None = None,
 ) -> Tensor:
     """Return `output_tensor`, once `dependencies` have run."""
     with mg.control_dependencies(dependencies):
         return mg.identity(output_tensor, name)
 
 
-def convert_n_to_tensor(values: Iterable[Any], dtype: Any = None, name: Any = None) -> list[Tensor]:
+def convert_n_to_tensor(
+    values: Iterable[TensorLike], dtype: DTypeLike | None = None, name: str | None = None
+) -> list[Tensor]:
     return [mg.convert_to_tensor(value, dtype, name) for value in values]
 
 
@@ -108,7 +60,24 @@ def elu_grad(gradients: TensorLike, outputs: Tensor, name: str | None = None) ->
     return mg.multiply(gradients, mg.minimum(outputs, 0) + 1, name)
 
 
-def _leave_as_it_is(*args: Any, **kwargs: Any) -> Callable[[Any], Any]:
+def assign_moving_average(
+    variable: mg.Variable,
+    value: TensorLike,
+    decay: TensorLike,
+    zero_debias: bool = True,
+    name: str | None = None,
+) -> Tensor:
+    """Move `variable` towards `value` by the share `1 - decay`, and return its new value.
+
+    With `zero_debias`, its starting value has no weight in the average.
+    """
+    if not isinstance(variable, mg.Variable):
+        raise blame("assign_moving_average", TypeError(f"needs a Variable, not {variable!r}"))
+    assign = assign_debiased_average if zero_debias else state.assign_moving_average
+    return assign(variable, value, decay, name=name)
+
+
+def _leave_as_it_is(*args: Any, **kwargs: Any) -> Callable[[Decorated], Decorated]:
     """Stands for the decorators that only add to TensorFlow's documentation and warnings."""
     return lambda decorated: decorated
 
@@ -127,46 +96,48 @@ _FILE_IO = """
 """
 _DEPRECATIONS = ("deprecated", "deprecated_args", "deprecated_arg_values", "deprecated_endpoints")
 
+# A module with no names of its own is listed so that `dir` of its package shows it.
 PRIVATE: Table = {
-    "tf.python.client.device_lib": all_of(list_local_devices=list_local_devices),
-    "tf.python.control_flow_ops": all_of(with_dependencies=with_dependencies),
-    "tf.python.eager.context": all_of(
-        in_eager_mode=mg.executing_eagerly, in_graph_mode=lambda: not mg.executing_eagerly()
+    "tf.python.client.device_lib": {"list_local_devices": list_local_devices},
+    "tf.python.control_flow_ops": {"with_dependencies": with_dependencies},
+    "tf.python.eager.context": {
+        "in_eager_mode": mg.executing_eagerly,
+        "in_graph_mode": lambda: not mg.executing_eagerly(),
+    },
+    "tf.python.framework.dtypes": {},
+    "tf.python.framework.function": {"Defun": Defun},
+    "tf.python.framework.ops": {
+        "convert_n_to_tensor": convert_n_to_tensor,
+        "executing_eagerly_outside_functions": executing_eagerly_outside_functions,
+    },
+    "tf.python.framework.tensor_shape": {
+        **pick(mg, "as_shape=TensorShape as_dimension=Dimension"),
+        "scalar": lambda: mg.TensorShape([]),
+        "vector": lambda length: mg.TensorShape([length]),
+        "matrix": lambda rows, cols: mg.TensorShape([rows, cols]),
+    },
+    "tf.python.framework.test_util": pick(
+        mg.testing, "TensorFlowTestCase=TestCase run_in_graph_and_eager_modes"
     ),
-    "tf.python.framework.dtypes": dict,
-    "tf.python.framework.function": all_of(Defun=Defun),
-    "tf.python.framework.ops": all_of(
-        convert_n_to_tensor=convert_n_to_tensor,
-        executing_eagerly_outside_functions=executing_eagerly_outside_functions,
-    ),
-    "tf.python.framework.tensor_shape": all_of(
-        as_shape=mg.TensorShape,
-        as_dimension=mg.Dimension,
-        scalar=lambda: mg.TensorShape([]),
-        vector=lambda length: mg.TensorShape([length]),
-        matrix=lambda rows, cols: mg.TensorShape([rows, cols]),
-    ),
-    "tf.python.framework.test_util": some_of(
-        testing, "TensorFlowTestCase=TestCase run_in_graph_and_eager_modes"
-    ),
-    "tf.python.lib.io.file_io": lambda: pick(gfile, _FILE_IO),
-    "tf.python.ops.control_flow_ops": all_of(with_dependencies=with_dependencies),
-    "tf.python.ops.gen_nn_ops": all_of(
-        relu_grad=relu_grad, _relu_grad=relu_grad, elu_grad=elu_grad, _elu_grad=elu_grad
-    ),
-    "tf.python.ops.init_ops": some_of(mg, _INITIALIZERS),
-    "tf.python.ops.math_ops": some_of(mg, "neg=negative floor_mod=mod"),
-    "tf.python.ops.resource_variable_ops": all_of(mg.resource_variable_ops),
-    "tf.python.ops.rnn": dict,
-    "tf.python.ops.rnn_cell": dict,
-    "tf.python.ops.tensor_array_ops": dict,
-    "tf.python.ops.variable_scope": some_of(mg, "variable=Variable"),
-    "tf.python.ops.variables": some_of(mg, "VariableV1=Variable RefVariable=Variable"),
-    "tf.python.training.moving_averages": all_of(assign_moving_average=assign_moving_average),
-    "tf.python.training.slot_creator": some_of(
+    "tf.python.lib.io.file_io": pick(gfile, _FILE_IO),
+    "tf.python.ops.control_flow_ops": {"with_dependencies": with_dependencies},
+    "tf.python.ops.gen_nn_ops": {
+        **dict.fromkeys(["relu_grad", "_relu_grad"], relu_grad),
+        **dict.fromkeys(["elu_grad", "_elu_grad"], elu_grad),
+    },
+    "tf.python.ops.init_ops": pick(mg, _INITIALIZERS),
+    "tf.python.ops.math_ops": pick(mg, "neg=negative floor_mod=mod"),
+    "tf.python.ops.resource_variable_ops": public(mg.resource_variable_ops),
+    "tf.python.ops.rnn": {},
+    "tf.python.ops.rnn_cell": {},
+    "tf.python.ops.tensor_array_ops": {},
+    "tf.python.ops.variable_scope": pick(mg, "variable=Variable"),
+    "tf.python.ops.variables": pick(mg, "VariableV1=Variable RefVariable=Variable"),
+    "tf.python.training.moving_averages": {"assign_moving_average": assign_moving_average},
+    "tf.python.training.slot_creator": pick(
         slot_creator, "create_slot create_slot_with_initializer create_zeros_slot"
     ),
-    "tf.python.training.training_ops": training_ops.names,
-    "tf.python.util.deprecation": lambda: dict.fromkeys(_DEPRECATIONS, _leave_as_it_is),
-    "tf.python.util.tf_export": all_of(tf_export=_leave_as_it_is, keras_export=_leave_as_it_is),
+    "tf.python.training.training_ops": training_ops.NAMES,
+    "tf.python.util.deprecation": dict.fromkeys(_DEPRECATIONS, _leave_as_it_is),
+    "tf.python.util.tf_export": dict.fromkeys(["tf_export", "keras_export"], _leave_as_it_is),
 }

@@ -1,66 +1,93 @@
-"""Old spellings that need a line or two more than an alias."""
+"""TensorFlow's other names for what minigraph has, where they need a line more than an alias."""
 
 import functools
+import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
-import minigraph
-from minigraph.compat.tables import Names, pick
-from minigraph.core.op import Effect
-from minigraph.core.scopes import control_dependencies
-from minigraph.core.tensor import Operand, Tensor, TensorLike
-from minigraph.graph.operation import GraphTensor
-from minigraph.summary import SUMMARIES
-from minigraph.summary.graph_def import GraphDef
-from minigraph.variables import state
-from minigraph.variables.collections import VariableTable
+import minigraph as mg
+from minigraph import DTypeLike, Tensor, TensorLike
+from minigraph.core.annotations import Integers
+from minigraph.core.tensor import Operand
+from minigraph.variables.initializers import Initializer
+
+Name = str | None
+Result = TypeVar("Result")
 
 
-class GraphKeys(minigraph.GraphKeys):
-    VARIABLES = minigraph.GraphKeys.GLOBAL_VARIABLES
-    SUMMARIES = SUMMARIES
+def also_named(function: Callable[..., Result], /, **others: str) -> Callable[..., Result]:
+    """Let `function` take some of its arguments by other names too, given as `other="own"`."""
+
+    @functools.wraps(function)
+    def respelled(*args: Any, **kwargs: Any) -> Result:
+        renamed = {own: kwargs.pop(other) for other, own in others.items() if other in kwargs}
+        return function(*args, **kwargs, **renamed)
+
+    signature, keyword = inspect.signature(function), inspect.Parameter.KEYWORD_ONLY
+    added = [inspect.Parameter(other, keyword, default=None) for other in others]
+    parameters = [*signature.parameters.values(), *added]
+    vars(respelled)["__signature__"] = signature.replace(parameters=parameters)
+    return respelled
+
+
+class GraphKeys(mg.GraphKeys):
+    VARIABLES = mg.GraphKeys.GLOBAL_VARIABLES
+    SUMMARIES = mg.summary.SUMMARIES
     WEIGHTS, BIASES, ACTIVATIONS = "weights", "biases", "activations"
 
 
-class Session(minigraph.Session):
-    __doc__ = minigraph.Session.__doc__
-
-    @property
-    def graph_def(self) -> GraphDef:
-        return self.graph.as_graph_def()
-
-
-class InteractiveSession(minigraph.InteractiveSession, Session):
-    __doc__ = minigraph.InteractiveSession.__doc__
+# Ops, with other names for their arguments, or with those in another order
 
 
 def arg_max(
-    input: TensorLike, dimension: int, output_type: Any = minigraph.int64, name: str | None = None
+    input: TensorLike, dimension: int, output_type: DTypeLike = mg.int64, name: Name = None
 ) -> Tensor:
-    return minigraph.argmax(input, dimension, name=name, output_type=output_type)
+    return mg.argmax(input, dimension, name=name, output_type=output_type)
 
 
 def arg_min(
-    input: TensorLike, dimension: int, output_type: Any = minigraph.int64, name: str | None = None
+    input: TensorLike, dimension: int, output_type: DTypeLike = mg.int64, name: Name = None
 ) -> Tensor:
-    return minigraph.argmin(input, dimension, name=name, output_type=output_type)
+    return mg.argmin(input, dimension, name=name, output_type=output_type)
 
 
-def as_dtype(type_value: Any) -> minigraph.DType:
-    return minigraph.as_dtype(type_value)
+def _cast_to(dtype: mg.DType) -> Callable[..., Tensor]:
+    return lambda x, name=None: mg.cast(x, dtype, name)
 
 
-def cast_to(dtype: minigraph.DType) -> Any:
-    """Return `to_float`, or one of its kin."""
-    return lambda x, name=None: minigraph.cast(x, dtype, name)
+to_float, to_double, to_int32, to_int64 = map(
+    _cast_to, [mg.float32, mg.float64, mg.int32, mg.int64]
+)
 
 
-def xw_plus_b(
-    x: TensorLike, weights: TensorLike, biases: TensorLike, name: str | None = None
+def categorical(
+    logits: TensorLike,
+    num_samples: TensorLike,
+    dtype: DTypeLike | None = None,
+    seed: int | None = None,
+    name: Name = None,
 ) -> Tensor:
-    return minigraph.nn.bias_add(minigraph.matmul(x, weights), biases, name=name)
+    return mg.multinomial(logits, num_samples, seed, name, dtype)
 
 
+def atrous_conv2d(
+    value: TensorLike, filters: TensorLike, rate: int, padding: str, name: Name = None
+) -> Tensor:
+    return mg.nn.conv2d(value, filters, 1, padding, dilations=rate, name=name)
+
+
+def max_pool2d(
+    input: TensorLike,
+    ksize: Integers,
+    strides: Integers,
+    padding: str,
+    data_format: str = "NHWC",
+    name: Name = None,
+) -> Tensor:
+    return mg.nn.max_pool(input, ksize, strides, padding, data_format, name)
+
+
+@functools.partial(also_named, input="t", mean="m", variance="v")
 def batch_norm_with_global_normalization(
     t: TensorLike,
     m: TensorLike,
@@ -69,18 +96,55 @@ def batch_norm_with_global_normalization(
     gamma: TensorLike,
     variance_epsilon: float,
     scale_after_normalization: bool,
-    name: str | None = None,
+    name: Name = None,
 ) -> Tensor:
     scale = gamma if scale_after_normalization else None
-    return minigraph.nn.batch_normalization(t, m, v, beta, scale, variance_epsilon, name)
+    return mg.nn.batch_normalization(t, m, v, beta, scale, variance_epsilon, name)
+
+
+# Setting a program up
+
+
+def already_so() -> None:
+    """Stands for the switches that select TensorFlow 1.x's behaviour, the only one here."""
+
+
+def tables_initializer(name: str = "init_all_tables") -> mg.Operation | None:
+    """There are no lookup tables, so there is nothing to initialize."""
+    return mg.no_op(name)
+
+
+def lecun_normal(seed: int | None = None) -> Initializer:
+    return mg.variance_scaling_initializer(1.0, "fan_in", "truncated_normal", seed)
+
+
+def lecun_uniform(seed: int | None = None) -> Initializer:
+    return mg.variance_scaling_initializer(1.0, "fan_in", "uniform", seed)
+
+
+# Python's values
+
+
+def global_step(sess: mg.Session, global_step_tensor: mg.Variable | Tensor) -> int:
+    return int(
+        global_step_tensor.numpy() if mg.executing_eagerly() else sess.run(global_step_tensor)
+    )
 
 
 def is_tensor(x: Any) -> bool:
     return isinstance(x, Operand)
 
 
-def as_str(bytes_or_text: bytes | str, encoding: str = "utf-8") -> str:
-    return as_bytes(bytes_or_text, encoding).decode(encoding)
+def as_dtype(type_value: DTypeLike) -> mg.DType:
+    return mg.as_dtype(type_value)
+
+
+def dimension_value(dimension: int | None) -> int | None:
+    return getattr(dimension, "value", dimension)
+
+
+def dimension_at_index(shape: mg.TensorShape, index: int) -> mg.Dimension:
+    return shape[index]
 
 
 def as_bytes(bytes_or_text: bytes | str, encoding: str = "utf-8") -> bytes:
@@ -89,33 +153,5 @@ def as_bytes(bytes_or_text: bytes | str, encoding: str = "utf-8") -> bytes:
     return bytes_or_text.encode(encoding) if isinstance(bytes_or_text, str) else bytes_or_text
 
 
-def already_so() -> None:
-    """Stands for the switches that select TensorFlow 1.x's behaviour, the only one here."""
-
-
-# `tf.assign` and its kin, which in a graph also write to what another write has returned.
-#
-# TensorFlow's writes return the variable itself, so old optimizers say `m = tf.assign(m, m * beta)`
-# and then `tf.scatter_add(m, rows, values)`. Ours return a value.
-
-
-def _variable_written_by(result: Any) -> Any:
-    if not isinstance(result, GraphTensor) or not result.op.op.effects & Effect.WRITES:
-        return None
-    variables = result.graph.store.part(VariableTable).by_key.values()
-    return next((v for v in variables if v.anchor is result.op.input), None)
-
-
-def _chaining(write: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(write)
-    def chained(ref: Any, *args: Any, **kwargs: Any) -> Any:
-        if (variable := _variable_written_by(ref)) is None:
-            return write(ref, *args, **kwargs)
-        with control_dependencies([ref]):
-            return write(variable, *args, **kwargs)
-
-    return chained
-
-
-_WRITES = pick(state, "assign assign_add assign_sub scatter_update scatter_add scatter_sub")
-WRITES: Names = {name: _chaining(write) for name, write in _WRITES.items()}
+def as_str(bytes_or_text: bytes | str, encoding: str = "utf-8") -> str:
+    return as_bytes(bytes_or_text, encoding).decode(encoding)

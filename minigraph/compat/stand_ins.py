@@ -1,7 +1,8 @@
-"""What a program gets for a part of TensorFlow that is left out, such as `tf.keras`.
+"""The parts of TensorFlow that are left out, such as `tf.keras`, and what a program gets for them.
 
 Research code often imports such a part, or defines a class on it, for the sake of a function that
-it never calls. So naming a stand-in does no harm, and only using it is an error.
+it never calls. So naming one gives a *stand-in*, which does no harm. Only using that is an error,
+whose one line says what to use instead.
 """
 
 import dis
@@ -14,28 +15,6 @@ from typing import Any, NamedTuple, NoReturn
 
 from minigraph.compat.tables import path_of
 from minigraph.core.errors import OUR_FILES, Location, MissingExtra, user_location
-
-# Telling a program that names something from one that only asks whether it exists.
-#
-# `import six` should fail with advice, but `importlib.util.find_spec("six")` must return None.
-# `tf.keras.Model` should give a stand-in, but `hasattr(tf, "keras")` must be False. Python calls
-# the same hook for both of each pair, so the hook looks at the instruction that its caller is
-# running.
-
-DOTTED = ("LOAD_ATTR", "LOAD_METHOD")  # `tf.name`
-IMPORT = "IMPORT_NAME"  # `import tensorflow.name`, and the first half of `from ... import name`
-IMPORT_FROM = "IMPORT_FROM"  # The second half.
-
-
-def callers_instruction() -> str:
-    """Return what the innermost code outside minigraph and Python's import system is doing."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_code.co_filename.startswith((*OUR_FILES, "<frozen importlib")):
-        frame = frame.f_back
-    return dis.opname[frame.f_code.co_code[frame.f_lasti]] if frame else ""
-
-
-# What minigraph leaves out of TensorFlow, and the one line that tells a script's author so.
 
 COMPANIONS = ("six", "absl")  # They came with TensorFlow, so its programs take them for granted.
 
@@ -50,6 +29,9 @@ class MissingName(Missing, AttributeError):
 
 class MissingModule(Missing, ModuleNotFoundError):
     """So a script's own `except ImportError` works."""
+
+
+# What is left out
 
 
 class _Feature(NamedTuple):
@@ -125,6 +107,9 @@ def is_out_of_scope(path: str) -> bool:
     return any(re.search(feature.pattern, path) for feature in _OUT_OF_SCOPE)
 
 
+# The line that says so
+
+
 def explain_missing(path: str, location: Location | None = None) -> str:
     for feature in _OUT_OF_SCOPE:
         if re.search(feature.pattern, path):
@@ -172,7 +157,38 @@ def _at_the_users_line(problem: str, location: Location | None = None) -> str:
     return f"{location.file}:{location.line}: {problem}"
 
 
-# What a program gets for a part of TensorFlow that is left out, such as `tf.keras`.
+# Whether a program names something, or only asks if it exists
+#
+# `import six` should fail with advice, but `importlib.util.find_spec("six")` must return None.
+# `tf.keras.Model` should give a stand-in, but `hasattr(tf, "keras")` must be False. Python calls
+# the same hook for both of each pair, so the hook looks at the instruction that its caller is
+# running.
+
+
+def _callers_instruction() -> str:
+    """Return what the innermost code outside minigraph and Python's import system is doing."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code.co_filename.startswith((*OUR_FILES, "<frozen importlib")):
+        frame = frame.f_back
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]] if frame else ""
+
+
+def is_imported() -> bool:
+    """As in `import tensorflow.name`, or the first half of `from tensorflow.name import x`."""
+    return _callers_instruction() == "IMPORT_NAME"
+
+
+def is_imported_from() -> bool:
+    """As in `from tensorflow import name`."""
+    return _callers_instruction() == "IMPORT_FROM"
+
+
+def is_named_in_the_source() -> bool:
+    """As in either of those, or in `tf.name`."""
+    return _callers_instruction() in ("IMPORT_NAME", "IMPORT_FROM", "LOAD_ATTR", "LOAD_METHOD")
+
+
+# The stand-ins
 
 # Decorators that only enter something in a list, and so can leave it as it is.
 _REGISTERS = re.compile(r"\.(register_\w+|\w+_export)$")
@@ -184,13 +200,8 @@ class ModeKeys:
     TRAIN, EVAL, PREDICT, INFER = "train", "eval", "infer", "infer"
 
 
-def stand_in_for(name: str) -> Any:
+def stand_in_for(name: str) -> "StandIn | type[ModeKeys]":
     return ModeKeys if name.endswith(".ModeKeys") else StandIn(name)
-
-
-def is_named_in_the_source() -> bool:
-    """Tell whether the program spells the name out, where `hasattr` and `getattr` only probe."""
-    return callers_instruction() in (*DOTTED, IMPORT, IMPORT_FROM)
 
 
 class StandIn(ModuleType):
@@ -203,7 +214,7 @@ class StandIn(ModuleType):
     __array__ = __index__ = __float__ = __fspath__ = __neg__ = _refuse
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> "StandIn | type[ModeKeys]":
         if name.startswith("__"):
             raise AttributeError(name)
         if is_named_in_the_source():
@@ -219,7 +230,7 @@ class StandIn(ModuleType):
             return self  # What it decorates becomes a stand-in too.
         self._refuse()
 
-    def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type]:
+    def __mro_entries__(self, bases: "tuple[type | StandIn, ...]") -> tuple[type]:
         """Python calls this for `class Model(stand_in)`. The class gets no instances."""
         return (type(self.__name__.rpartition(".")[2], (), {"__new__": self._refuse}),)
 

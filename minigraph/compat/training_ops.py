@@ -11,47 +11,50 @@ from collections.abc import Callable
 from typing import Any
 
 import minigraph as mg
+from minigraph import Tensor, TensorLike
 from minigraph.compat.tables import Names
 from minigraph.core.errors import blame, refuse_unsupported
-from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import updates
 from minigraph.ops.handles import assign_op, assign_sub_variable_op, read_op
 
+Name = str | None
+Update = mg.Operation | None  # Eagerly it is done, and there is no op.
+
 
 def resource_apply_gradient_descent(
-    var: Tensor, alpha: TensorLike, delta: TensorLike, use_locking: bool = False, name: Any = None
-) -> Any:
+    var: Tensor, alpha: TensorLike, delta: TensorLike, use_locking: bool = False, name: Name = None
+) -> Update:
     return updates.apply_gradient_descent(var, delta, alpha, name=name)
 
 
 def resource_apply_adagrad(
     var: Tensor, accum: Tensor, lr: TensorLike, grad: TensorLike,
-    use_locking: bool = False, update_slots: bool = True, name: Any = None,
-) -> Any:  # fmt: skip
+    use_locking: bool = False, update_slots: bool = True, name: Name = None,
+) -> Update:  # fmt: skip
     refuse_unsupported("ApplyAdagrad", update_slots=not update_slots)
     return updates.apply_adagrad(var, accum, grad, lr, name=name)
 
 
 def resource_sparse_apply_adagrad(
     var: Tensor, accum: Tensor, lr: TensorLike, grad: TensorLike, indices: TensorLike,
-    use_locking: bool = False, update_slots: bool = True, name: Any = None,
-) -> Any:  # fmt: skip
+    use_locking: bool = False, update_slots: bool = True, name: Name = None,
+) -> Update:  # fmt: skip
     refuse_unsupported("SparseApplyAdagrad", update_slots=not update_slots)
     return updates.sparse_apply_adagrad(var, accum, grad, indices, lr, name=name)
 
 
 def resource_apply_rms_prop(
     var: Tensor, ms: Tensor, mom: Tensor, lr: TensorLike, rho: TensorLike, momentum: TensorLike,
-    epsilon: TensorLike, grad: TensorLike, use_locking: bool = False, name: Any = None,
-) -> Any:  # fmt: skip
+    epsilon: TensorLike, grad: TensorLike, use_locking: bool = False, name: Name = None,
+) -> Update:  # fmt: skip
     return updates.apply_rms_prop(var, ms, mom, grad, lr, rho, momentum, epsilon, name=name)
 
 
 def resource_sparse_apply_rms_prop(
     var: Tensor, ms: Tensor, mom: Tensor, lr: TensorLike, rho: TensorLike, momentum: TensorLike,
     epsilon: TensorLike, grad: TensorLike, indices: TensorLike,
-    use_locking: bool = False, name: Any = None,
-) -> Any:  # fmt: skip
+    use_locking: bool = False, name: Name = None,
+) -> Update:  # fmt: skip
     settings = lr, rho, momentum, epsilon
     return updates.sparse_apply_rms_prop(var, ms, mom, grad, indices, *settings, name=name)
 
@@ -59,8 +62,8 @@ def resource_sparse_apply_rms_prop(
 def resource_apply_centered_rms_prop(
     var: Tensor, mg: Tensor, ms: Tensor, mom: Tensor, lr: TensorLike, rho: TensorLike,
     momentum: TensorLike, epsilon: TensorLike, grad: TensorLike,
-    use_locking: bool = False, name: Any = None,
-) -> Any:  # fmt: skip
+    use_locking: bool = False, name: Name = None,
+) -> Update:  # fmt: skip
     settings = lr, rho, momentum, epsilon
     return updates.apply_centered_rms_prop(var, mg, ms, mom, grad, *settings, name=name)
 
@@ -68,8 +71,8 @@ def resource_apply_centered_rms_prop(
 def resource_sparse_apply_centered_rms_prop(
     var: Tensor, mg: Tensor, ms: Tensor, mom: Tensor, lr: TensorLike, rho: TensorLike,
     momentum: TensorLike, epsilon: TensorLike, grad: TensorLike, indices: TensorLike,
-    use_locking: bool = False, name: Any = None,
-) -> Any:  # fmt: skip
+    use_locking: bool = False, name: Name = None,
+) -> Update:  # fmt: skip
     state, settings = (var, mg, ms, mom), (lr, rho, momentum, epsilon)
     return updates.sparse_apply_centered_rms_prop(*state, grad, indices, *settings, name=name)
 
@@ -77,19 +80,19 @@ def resource_sparse_apply_centered_rms_prop(
 # The rules that no optimizer of minigraph's has are written in ordinary ops.
 
 
-def _store(slot: Tensor, value: Any) -> Any:
+def _store(slot: Tensor, value: Tensor) -> Tensor:
     return assign_op(slot, value, returns=True)
 
 
-def _like(var: Tensor, *values: Any) -> list[Any]:
+def _like(var: Tensor, *values: TensorLike) -> list[Tensor]:
     return [mg.convert_to_tensor(value, var.dtype.base_dtype) for value in values]
 
 
 def resource_apply_adam(
-    var: Tensor, m: Tensor, v: Tensor, beta1_power: Any, beta2_power: Any, lr: Any, beta1: Any,
-    beta2: Any, epsilon: Any, grad: Any,
-    use_locking: bool = False, use_nesterov: bool = False, name: Any = None,
-) -> Any:  # fmt: skip
+    var: Tensor, m: Tensor, v: Tensor, beta1_power: TensorLike, beta2_power: TensorLike,
+    lr: TensorLike, beta1: TensorLike, beta2: TensorLike, epsilon: TensorLike, grad: TensorLike,
+    use_locking: bool = False, use_nesterov: bool = False, name: Name = None,
+) -> Update:  # fmt: skip
     """With `use_nesterov`, the step uses what `m` would be after the same gradient once more."""
     inputs = beta1_power, beta2_power, lr, beta1, beta2, epsilon, grad
     if not use_nesterov:
@@ -103,9 +106,10 @@ def resource_apply_adam(
 
 
 def resource_apply_ada_max(
-    var: Tensor, m: Tensor, v: Tensor, beta1_power: Any, lr: Any, beta1: Any, beta2: Any,
-    epsilon: Any, grad: Any, use_locking: bool = False, name: Any = None,
-) -> Any:  # fmt: skip
+    var: Tensor, m: Tensor, v: Tensor, beta1_power: TensorLike, lr: TensorLike, beta1: TensorLike,
+    beta2: TensorLike, epsilon: TensorLike, grad: TensorLike,
+    use_locking: bool = False, name: Name = None,
+) -> Update:  # fmt: skip
     """Adam, with a fading maximum of the gradient's size in place of its root mean square."""
     inputs = beta1_power, lr, beta1, beta2, epsilon, grad
     beta1_power, lr, beta1, beta2, epsilon, grad = _like(var, *inputs)
@@ -115,9 +119,9 @@ def resource_apply_ada_max(
 
 
 def resource_apply_adadelta(
-    var: Tensor, accum: Tensor, accum_update: Tensor, lr: Any, rho: Any, epsilon: Any, grad: Any,
-    use_locking: bool = False, name: Any = None,
-) -> Any:  # fmt: skip
+    var: Tensor, accum: Tensor, accum_update: Tensor, lr: TensorLike, rho: TensorLike,
+    epsilon: TensorLike, grad: TensorLike, use_locking: bool = False, name: Name = None,
+) -> Update:  # fmt: skip
     """Scale the gradient by the root mean square of past steps over that of past gradients."""
     lr, rho, epsilon, grad = _like(var, lr, rho, epsilon, grad)
     gradients = _store(accum, rho * read_op(accum) + (1 - rho) * grad * grad)
@@ -130,11 +134,11 @@ def resource_apply_adadelta(
 _STATE = {"var", "accum", "accum_update", "m", "v", "mg", "ms", "mom"}
 
 
-def _on_variables(rule: Callable[..., Any]) -> Callable[..., Any]:
+def _on_variables(rule: Callable[..., Update]) -> Callable[..., mg.Variable | Tensor]:
     """Make `apply_x` of `resource_apply_x`."""
 
     @functools.wraps(rule)
-    def apply(*args: Any, **kwargs: Any) -> Any:
+    def apply(*args: Any, **kwargs: Any) -> mg.Variable | Tensor:
         arguments = inspect.signature(rule).bind(*args, **kwargs).arguments
         var = arguments["var"]
         for name in sorted(_STATE.intersection(arguments)):
@@ -151,8 +155,7 @@ def _on_variables(rule: Callable[..., Any]) -> Callable[..., Any]:
     return apply
 
 
-def names() -> Names:
-    """Return the contents of `training_ops`."""
-    found = vars(updates) | globals()
-    rules = {name: rule for name, rule in found.items() if name.startswith("resource_")}
-    return rules | {name.removeprefix("resource_"): _on_variables(r) for name, r in rules.items()}
+# The rules above, and momentum's two, which need no change.
+_FOUND = vars(updates) | globals()
+NAMES: Names = {name: rule for name, rule in _FOUND.items() if name.startswith("resource_")}
+NAMES |= {name.removeprefix("resource_"): _on_variables(rule) for name, rule in NAMES.items()}

@@ -24,6 +24,9 @@ class UnknownDimension:
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __floordiv__ = _absorb
 
+    def __str__(self) -> str:
+        return "?"
+
     def __repr__(self) -> str:
         return "None"
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import minigraph as mg
-from minigraph.compat.modules import MODULES
+from minigraph.compat.modules import MODULES, names_in
 from minigraph.core import annotations, dtypes
 from minigraph.layers import arguments
 from minigraph.testing import evaluate, run_in_graph_and_eager_modes
@@ -22,11 +22,10 @@ GATHERING = """
 """
 # These also define things, and import some names only for that.
 FOR_OWN_USE = {
-    ".contrib.eager": "Callable Function Layer Sequence blame convert_to_tensor data identity "
-    "unfrozen why_no_gpu",
-    ".contrib.framework": "Array blame train",
-    ".contrib.layers": "DTypeLike GraphKeys Iterable Regularizer Tensor add_n blame constant "
-    "current_mode dtypes get_collection initializers",
+    ".contrib.eager": "Callable Function GradientsAndVariables Layer Sequence blame mg unfrozen "
+    "why_no_gpu",
+    ".contrib.framework": "also_named train",
+    ".contrib.layers": "Iterable Regularizer blame current_mode mg",
 }
 
 
@@ -56,13 +55,13 @@ def test_a_star_import_loads_nothing_more_and_leaves_pythons_modules_alone():
 
 def test_tensorflow_has_no_names_that_are_only_for_annotations():
     helpers = {"Any", "Callable", "TYPE_CHECKING", "annotations", "Integers", "DTypeSpelling"}
-    for path, names in MODULES.items():
-        assert not [n for n in names() if n in helpers or n.endswith("Like")], path
+    for path in MODULES:
+        assert not [n for n in names_in(path) if n in helpers or n.endswith("Like")], path
 
 
 @pytest.mark.parametrize("name", ["math", "random", "linalg", "image"])
 def test_tensorflows_namespace_has_all_the_names_of_ours(name):
-    module, names = getattr(mg, name), MODULES[f"tf.{name}"]()
+    module, names = getattr(mg, name), names_in(f"tf.{name}")
     assert all(names[each] is getattr(module, each) for each in module.__all__)
 
 

@@ -1,8 +1,6 @@
 """Cells that TensorFlow has a second time, as one kernel. Here they are the ordinary cells."""
 
-from minigraph.core.dtypes import DTypeLike
-from minigraph.core.tensor import Tensor
-from minigraph.ops.identity import stop_gradient
+from minigraph import DTypeLike, Tensor, stop_gradient
 from minigraph.rnn import LSTMCell
 from minigraph.variables.variable_scopes import Reuse
 

@@ -3,19 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from minigraph import data
+import minigraph as mg
+from minigraph import GradientTape, Variable, custom_gradient, make_template
 from minigraph.core.devices import why_no_gpu
-from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
-from minigraph.eager.switching import enable_eager_execution, executing_eagerly
-from minigraph.layers.base import Layer
-from minigraph.ops.identity import identity
-from minigraph.tracing import function as defun
-from minigraph.transforms.custom import custom_gradient
-from minigraph.transforms.tape import GradientTape
+from minigraph.layers import Layer
+from minigraph.train.optimizer import GradientsAndVariables
 from minigraph.variables.collections import unfrozen
-from minigraph.variables.sharing import make_template
-from minigraph.variables.variable import Variable
 
 __all__ = [
     "GradientTape", "Iterator", "Network", "Variable", "custom_gradient", "defun",
@@ -26,14 +20,15 @@ __all__ = [
 
 Function = Callable[..., Any]
 
-in_eager_mode = executing_eagerly
+defun, enable_eager_execution = mg.function, mg.enable_eager_execution
+in_eager_mode = executing_eagerly = mg.executing_eagerly
 
 
 def num_gpus() -> int:
     return 0 if why_no_gpu() else 1
 
 
-def Iterator(dataset: data.Dataset) -> data.Iterator:
+def Iterator(dataset: mg.data.Dataset) -> mg.data.Iterator:
     """The same as `iter(dataset)`."""
     return iter(dataset)
 
@@ -56,7 +51,7 @@ class Network(Layer):
 def implicit_value_and_gradients(f: Function) -> Function:
     """Make `f` also return `(gradient, variable)` for each trainable variable that it uses."""
 
-    def value_and_gradients(*args: Any, **kwargs: Any) -> tuple[Any, list[tuple[Any, Any]]]:
+    def value_and_gradients(*args: Any, **kwargs: Any) -> tuple[mg.Tensor, GradientsAndVariables]:
         with GradientTape() as tape:
             value = f(*args, **kwargs)
         if not (variables := unfrozen(tape.watched_variables())):
@@ -75,14 +70,16 @@ def implicit_gradients(f: Function) -> Function:
 def value_and_gradients_function(f: Function, params: Sequence[int] | None = None) -> Function:
     """Make `f` also return its gradients for its arguments, or for those at positions `params`."""
 
-    def value_and_gradients(*args: Any, dy: Any = None) -> tuple[Any, list[Any]]:
+    def value_and_gradients(
+        *args: Any, dy: mg.TensorLike | None = None
+    ) -> tuple[mg.Tensor, list[mg.Tensor | None]]:
         arguments, positions = list(args), range(len(args)) if params is None else params
         if not all(isinstance(position, int) for position in positions):
             raise blame("gradients_function", TypeError("`params` must be positions, not names"))
         with GradientTape() as tape:
             for position in positions:
                 # A tensor of its own, so that `f(x, x)` gives each argument's share.
-                arguments[position] = identity(convert_to_tensor(args[position]))
+                arguments[position] = mg.identity(mg.convert_to_tensor(args[position]))
                 tape.watch(arguments[position])
             value = f(*arguments)
         return value, tape.gradient(value, [arguments[position] for position in positions], dy)

@@ -1,7 +1,5 @@
 """`contrib.framework`: slim's scopes and variables, under their other name."""
 
-from typing import Any
-
 from minigraph import nest, train
 from minigraph.compat.slim import (
     VariableDeviceChooser,
@@ -24,8 +22,7 @@ from minigraph.compat.slim import (
     model_variable,
     variable,
 )
-from minigraph.core.errors import blame
-from minigraph.core.spec import Array
+from minigraph.compat.spellings import also_named
 
 __all__ = [
     "VariableDeviceChooser", "add_arg_scope", "add_model_variable", "arg_scope",
@@ -36,25 +33,7 @@ __all__ = [
     "load_variable", "model_variable", "nest", "variable",
 ]  # fmt: skip
 
-
-def list_variables(checkpoint_dir: Any = None, *, ckpt_dir_or_file: Any = None) -> Any:
-    """`train.list_variables`, whose argument has another name here."""
-    return train.list_variables(_either(checkpoint_dir, ckpt_dir_or_file))
-
-
-def load_variable(
-    checkpoint_dir: Any = None, name: Any = None, *, ckpt_dir_or_file: Any = None
-) -> Array:
-    """`train.load_variable`, whose first argument has another name here."""
-    return train.load_variable(_either(checkpoint_dir, ckpt_dir_or_file), name)
-
-
-def init_from_checkpoint(checkpoint_dir: Any, assignment_map: Any) -> None:
-    """`train.init_from_checkpoint`, whose first argument has another name here."""
-    train.init_from_checkpoint(checkpoint_dir, assignment_map)
-
-
-def _either(checkpoint_dir: Any, ckpt_dir_or_file: Any) -> Any:
-    if (checkpoint_dir is None) == (ckpt_dir_or_file is None):
-        raise blame("contrib.framework", TypeError("needs one checkpoint, as `checkpoint_dir`"))
-    return ckpt_dir_or_file if checkpoint_dir is None else checkpoint_dir
+# Those of `train`, whose first argument has another name here.
+list_variables = also_named(train.list_variables, checkpoint_dir="ckpt_dir_or_file")
+load_variable = also_named(train.load_variable, checkpoint_dir="ckpt_dir_or_file")
+init_from_checkpoint = also_named(train.init_from_checkpoint, checkpoint_dir="ckpt_dir_or_file")

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import minigraph as mg
+from minigraph import DTypeLike, ShapeLike, TensorLike, TensorShape
 from minigraph.compat.slim.conventions import (
     NamedOutputs,
     append_tensor_alias,
@@ -11,11 +13,10 @@ from minigraph.compat.slim.conventions import (
     get_tensor_aliases,
     get_variable_collections,
 )
+from minigraph.core.annotations import Integers
 from minigraph.core.errors import blame
 from minigraph.core.tensor import Operand
-from minigraph.core.tensor_shape import ShapeLike, TensorShape
 from minigraph.layers.arguments import known_size
-from minigraph.ops import control_flow
 from minigraph.ops.control_flow import Branch
 from minigraph.ops.rules import static_ints
 
@@ -42,7 +43,7 @@ def last_dimension(shape: ShapeLike, min_rank: int = 1) -> int:
     return channel_dimension(shape, "channels_last", min_rank)
 
 
-def two_element_tuple(int_or_tuple: Any) -> tuple[int, ...]:
+def two_element_tuple(int_or_tuple: Integers) -> tuple[int, ...]:
     """Return a height and a width, from both or from one number."""
     if isinstance(int_or_tuple, int):
         return int_or_tuple, int_or_tuple
@@ -51,14 +52,14 @@ def two_element_tuple(int_or_tuple: Any) -> tuple[int, ...]:
     return tuple(pair)
 
 
-def constant_value(value_or_tensor_or_var: Any, dtype: Any = None) -> Any:
+def constant_value(value_or_tensor_or_var: TensorLike, dtype: DTypeLike | None = None) -> Any:
     """Return a value that is known without running the graph, or None. A tensor must be `dtype`."""
     x = value_or_tensor_or_var
     if x is None or (dtype and isinstance(x, Operand) and x.dtype != dtype):
         raise blame("constant_value", ValueError(f"needs a value of {dtype or 'any type'}: {x!r}"))
-    return control_flow.constant_value(x)
+    return mg.constant_value(x)
 
 
-def smart_cond(pred: Any, fn1: Branch, fn2: Branch, name: str | None = None) -> Any:
+def smart_cond(pred: TensorLike, fn1: Branch, fn2: Branch, name: str | None = None) -> Any:
     """Like `cond`, but if `pred` is known now, the other branch is never built."""
-    return control_flow.smart_cond(pred, fn1, fn2, name)
+    return mg.smart_cond(pred, fn1, fn2, name)

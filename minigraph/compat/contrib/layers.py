@@ -1,8 +1,8 @@
 """`contrib.layers`: slim's layers, under their other name."""
 
 from collections.abc import Iterable
-from typing import Any
 
+import minigraph as mg
 from minigraph.compat.contrib.videos import avg_pool3d, conv3d, convolution3d, max_pool3d
 from minigraph.compat.slim import (
     avg_pool2d,
@@ -26,16 +26,8 @@ from minigraph.compat.slim import (
     stack,
     xavier_initializer,
 )
-from minigraph.core import dtypes
-from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode
-from minigraph.core.store import GraphKeys
-from minigraph.core.tensor import Tensor
-from minigraph.ops.arithmetic import add_n
-from minigraph.ops.constants import constant
-from minigraph.variables import initializers
-from minigraph.variables.collections import get_collection
 from minigraph.variables.regularizers import Regularizer
 
 __all__ = [
@@ -57,27 +49,25 @@ def variance_scaling_initializer(
     mode: str = "FAN_IN",
     uniform: bool = False,
     seed: int | None = None,
-    dtype: DTypeLike = dtypes.float32,
-) -> initializers.Initializer:
+    dtype: mg.DTypeLike = mg.float32,
+) -> mg.initializers.Initializer:
     """He's initializer, by default: draw with the variance `factor / fan`."""
     distribution = "uniform" if uniform else "truncated_normal"
-    return initializers.variance_scaling_initializer(
-        factor, mode.lower(), distribution, seed, dtype
-    )
+    return mg.variance_scaling_initializer(factor, mode.lower(), distribution, seed, dtype)
 
 
 def apply_regularization(
-    regularizer: Regularizer, weights_list: Iterable[Any] | None = None
-) -> Tensor:
+    regularizer: Regularizer, weights_list: Iterable[mg.Variable | mg.Tensor] | None = None
+) -> mg.Tensor:
     """Return the sum of the weights' penalties, which also joins the regularization losses.
 
     The weights default to the collection "weights".
     """
-    if not (weights := list(weights_list or get_collection("weights"))):
+    if not (weights := list(weights_list or mg.get_collection("weights"))):
         raise blame("apply_regularization", ValueError("there are no weights; pass a list of them"))
     penalties = [penalty for each in weights if (penalty := regularizer(each)) is not None]
     if any(penalty.shape.ndims for penalty in penalties):
         raise blame("apply_regularization", ValueError("the regularizer must return a scalar"))
-    total = add_n(penalties) if penalties else constant(0.0)
-    current_mode().store.add_step_result(GraphKeys.REGULARIZATION_LOSSES, total)
+    total = mg.add_n(penalties) if penalties else mg.constant(0.0)
+    current_mode().store.add_step_result(mg.GraphKeys.REGULARIZATION_LOSSES, total)
     return total

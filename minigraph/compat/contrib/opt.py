@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core.dispatch import convert_to_tensor
+import minigraph as mg
+from minigraph import Session, Tensor, Variable
+from minigraph.core.annotations import Number
 from minigraph.core.errors import blame, import_extra
 from minigraph.core.spec import Array
-from minigraph.core.tensor import Tensor
 from minigraph.graph.operation import session_for
-from minigraph.graph.session import Session
-from minigraph.ops.constants import zeros_like
-from minigraph.transforms.backward import gradients
-from minigraph.variables.state import load_all, trainable_variables
-from minigraph.variables.variable import Variable
+from minigraph.variables.state import load_all
 
 __all__ = ["ScipyOptimizerInterface"]
+
+Bounds = Mapping[Variable, tuple[Number | None, Number | None]]
 
 
 class ScipyOptimizerInterface:
@@ -34,7 +33,7 @@ class ScipyOptimizerInterface:
         var_list: Iterable[Variable] | None = None,
         equalities: Sequence[Tensor] | None = None,
         inequalities: Sequence[Tensor] | None = None,
-        var_to_bounds: Mapping[Variable, Any] | None = None,
+        var_to_bounds: Bounds | None = None,
         **optimizer_kwargs: Any,
     ) -> None:
         if getattr(loss, "graph", None) is None:
@@ -42,7 +41,7 @@ class ScipyOptimizerInterface:
         if taken := {"jac", "callback", "constraints", "bounds"} & set(optimizer_kwargs):
             instead = "use var_to_bounds, equalities, inequalities and step_callback"
             raise _refusal(ValueError(f"sets {sorted(taken)} itself; {instead}"))
-        self._variables = list(trainable_variables() if var_list is None else var_list)
+        self._variables = list(mg.trainable_variables() if var_list is None else var_list)
         if not self._variables:
             raise _refusal(ValueError("there are no variables to optimize"))
         self.optimizer_kwargs = optimizer_kwargs
@@ -52,10 +51,10 @@ class ScipyOptimizerInterface:
         self._bounds = None if var_to_bounds is None else self._bounds_from(var_to_bounds)
 
     def _with_gradient(self, y: Tensor) -> tuple[Tensor, list[Tensor]]:
-        pairs = zip(gradients(y, self._variables), self._variables, strict=True)
-        return y, [zeros_like(v) if g is None else convert_to_tensor(g) for g, v in pairs]
+        pairs = zip(mg.gradients(y, self._variables), self._variables, strict=True)
+        return y, [mg.zeros_like(v) if g is None else mg.convert_to_tensor(g) for g, v in pairs]
 
-    def _bounds_from(self, by_variable: Mapping[Variable, Any]) -> Array:
+    def _bounds_from(self, by_variable: Bounds) -> Array:
         def side(index: int, default: float) -> Array:
             limits = (by_variable[v][index] if v in by_variable else None for v in self._variables)
             return _vector(
@@ -68,10 +67,10 @@ class ScipyOptimizerInterface:
     def minimize(
         self,
         session: Session | None = None,
-        feed_dict: Mapping[Any, Any] | None = None,
-        fetches: Sequence[Any] | None = None,
-        step_callback: Callable[[Array], Any] | None = None,
-        loss_callback: Callable[..., Any] | None = None,
+        feed_dict: Mapping[Tensor, mg.TensorLike] | None = None,
+        fetches: Sequence[Tensor | Variable] | None = None,
+        step_callback: Callable[[Array], None] | None = None,
+        loss_callback: Callable[..., None] | None = None,
         **run_kwargs: Any,
     ) -> None:
         """Run the whole search, and leave the variables at the best point that it found.
@@ -122,7 +121,7 @@ class ScipyOptimizerInterface:
             move_to(best)
 
 
-def _vector(arrays: Iterable[Any]) -> Array:
+def _vector(arrays: Iterable[Array]) -> Array:
     return np.concatenate([np.ravel(array) for array in arrays], dtype=np.float64)
 
 

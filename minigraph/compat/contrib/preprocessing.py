@@ -14,6 +14,8 @@ from minigraph.core.spec import Array
 
 __all__ = ["CategoricalVocabulary", "VocabularyProcessor", "tokenizer"]
 
+Word = str | int
+
 _ACRONYM = "[A-Z][A-Z]+(?![a-z])"  # The HTTP of HTTPServer.
 _BEFORE_A_CAPITAL = "[A-Z][a-z]+(?=[A-Z])"  # The Mc of McDonald.
 _WORD = re.compile(rf"{_ACRONYM}|{_BEFORE_A_CAPITAL}|[\w'-]+")
@@ -30,12 +32,12 @@ class CategoricalVocabulary:
     def __init__(self, unknown_token: str = "<UNK>", support_reverse: bool = True) -> None:
         # Programs read these attributes, so they have TensorFlow's names.
         self._unknown_token, self._support_reverse = unknown_token, support_reverse
-        self._freq: collections.Counter[Any] = collections.Counter()
+        self._freq: collections.Counter[Word] = collections.Counter()
         self._freeze = False
         self._renumber([])
 
-    def _renumber(self, words: Iterable[Any]) -> None:
-        self._reverse_mapping = [self._unknown_token, *words]
+    def _renumber(self, words: Iterable[Word]) -> None:
+        self._reverse_mapping: list[Word] = [self._unknown_token, *words]
         self._mapping = {word: number for number, word in enumerate(self._reverse_mapping)}
 
     def __len__(self) -> int:
@@ -44,14 +46,14 @@ class CategoricalVocabulary:
     def freeze(self, freeze: bool = True) -> None:
         self._freeze = freeze
 
-    def get(self, category: Any) -> int:
+    def get(self, category: Word) -> int:
         """Return a word's number."""
         if category not in self._mapping and not self._freeze:
             self._mapping[category] = len(self._mapping)
             self._reverse_mapping.append(category)
         return self._mapping.get(category, 0)
 
-    def add(self, category: Any, count: int = 1) -> None:
+    def add(self, category: Word, count: int = 1) -> None:
         """Count a word's occurrences, for `trim`."""
         if self.get(category):
             self._freq[category] += count
@@ -84,13 +86,13 @@ class VocabularyProcessor:
         max_document_length: int,
         min_frequency: int = 0,
         vocabulary: CategoricalVocabulary | None = None,
-        tokenizer_fn: Callable[[Iterable[Any]], Iterable[Any]] | None = None,
+        tokenizer_fn: Callable[[Iterable[str]], Iterable[Iterable[Word]]] | None = None,
     ) -> None:
         self.max_document_length, self.min_frequency = max_document_length, min_frequency
         self.vocabulary_ = vocabulary or CategoricalVocabulary()
         self._tokenizer = tokenizer_fn or tokenizer
 
-    def fit(self, raw_documents: Iterable[Any], unused_y: Any = None) -> "VocabularyProcessor":
+    def fit(self, raw_documents: Iterable[str], unused_y: Any = None) -> "VocabularyProcessor":
         """Learn the words that occur more than `min_frequency` times, and freeze the vocabulary."""
         for words in self._tokenizer(raw_documents):
             for word in words:
@@ -100,7 +102,7 @@ class VocabularyProcessor:
         self.vocabulary_.freeze()
         return self
 
-    def transform(self, raw_documents: Iterable[Any]) -> Iterator[Array]:
+    def transform(self, raw_documents: Iterable[str]) -> Iterator[Array]:
         """Yield an int64 vector for each text."""
         for words in self._tokenizer(raw_documents):
             row = np.zeros(self.max_document_length, np.int64)
@@ -108,7 +110,7 @@ class VocabularyProcessor:
                 row[place] = self.vocabulary_.get(word)
             yield row
 
-    def fit_transform(self, raw_documents: Iterable[Any], unused_y: Any = None) -> Iterator[Array]:
+    def fit_transform(self, raw_documents: Iterable[str], unused_y: Any = None) -> Iterator[Array]:
         return self.fit(raw_documents).transform(raw_documents)
 
     def reverse(self, documents: Iterable[Iterable[int]]) -> Iterator[str]:

@@ -58,7 +58,7 @@ class HParams:
     {'rate': 1.0, 'sizes': [8, 4]}
     """
 
-    def __init__(self, hparam_def: Any = None, model_structure: Any = None, **kwargs: Any) -> None:
+    def __init__(self, hparam_def: None = None, model_structure: Any = None, **kwargs: Any) -> None:
         refuse_unsupported("HParams", hparam_def=hparam_def)
         self._kinds: dict[str, _Kind] = {}
         self._model_structure = model_structure
@@ -126,7 +126,10 @@ class HParams:
         return self.override_from_dict(json.loads(values_json))
 
     def to_json(
-        self, indent: int | None = None, separators: Any = None, sort_keys: bool = False
+        self,
+        indent: int | None = None,
+        separators: tuple[str, str] | None = None,
+        sort_keys: bool = False,
     ) -> str:
         """Return the settings as a JSON object."""
         return json.dumps(self.values(), indent=indent, separators=separators, sort_keys=sort_keys)
@@ -150,7 +153,7 @@ class HParams:
         return f"{type(self).__name__}({sorted(self.values().items())})"
 
 
-def _assignments(text: str) -> Iterator[tuple[Any, ...]]:
+def _assignments(text: str) -> Iterator[tuple[str, ...]]:
     while text:
         if not (match := _ASSIGNMENT.match(text)):
             raise _refusal(f"expected name=value or name=[value,...], but found {text!r}")

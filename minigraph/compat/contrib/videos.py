@@ -8,26 +8,21 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from minigraph.compat.slim import add_arg_scope, collect_named_outputs, xavier_initializer
-from minigraph.compat.slim.layers import kernel_layer
+import minigraph as mg
+from minigraph import Tensor, TensorLike, reshape
+from minigraph.compat.slim import add_arg_scope, collect_named_outputs
+from minigraph.compat.slim.conventions import Keys, VariableKeys
+from minigraph.compat.slim.layers import GLOROT, ZEROS, kernel_layer
+from minigraph.compat.slim.variables import Scope
 from minigraph.core.annotations import Integers
-from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, refuse_unsupported
-from minigraph.core.scopes import name_scope
-from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.layers.arguments import Activation, known_size, read_choice, read_count
 from minigraph.layers.linear import KernelLayer
-from minigraph.ops.activations import relu
-from minigraph.ops.convolution import conv2d
-from minigraph.ops.joining import concat, pad
-from minigraph.ops.pooling import avg_pool, max_pool
 from minigraph.ops.rules import static_ints
-from minigraph.ops.shapes import reshape, shape, transpose
-from minigraph.variables.initializers import InitializerLike, zeros_initializer
+from minigraph.ops.shapes import size_along
+from minigraph.variables.initializers import InitializerLike
 from minigraph.variables.regularizers import Regularizer
-from minigraph.variables.variable_scopes import Reuse, VariableScope
-
-_GLOROT, _ZEROS = xavier_initializer(), zeros_initializer()
+from minigraph.variables.variable_scopes import Reuse
 
 
 def _triple(layer: str, argument: str, value: Integers) -> tuple[int, ...]:
@@ -37,12 +32,11 @@ def _triple(layer: str, argument: str, value: Integers) -> tuple[int, ...]:
     return numbers * (3 // len(numbers))
 
 
-def _sizes(layer: str, videos: Tensor) -> list[Any]:
+def _sizes(layer: str, videos: Tensor) -> list[int | Tensor]:
     """Return the five sizes: numbers where they are known, and tensors otherwise."""
     if videos.shape.ndims != 5:
         raise blame(layer, ValueError(f"needs videos of rank 5, but the shape is {videos.shape}"))
-    known = enumerate(videos.shape.as_list())
-    return [shape(videos)[axis] if size is None else size for axis, size in known]
+    return [size_along(videos, axis) for axis in range(5)]
 
 
 def _frame_by_frame(layer: str, op: Callable[[Tensor], Tensor], videos: Tensor) -> Tensor:
@@ -53,8 +47,9 @@ def _frame_by_frame(layer: str, op: Callable[[Tensor], Tensor], videos: Tensor) 
 
 class _Conv3D(KernelLayer):
     def __init__(
-        self, filters: int, window: Any, strides: Any, rates: Any, padding: str, **options: Any
-    ) -> None:
+        self, filters: int, window: Integers, strides: Integers, rates: Integers, padding: str,
+        **options: Any,
+    ) -> None:  # fmt: skip
         super().__init__(**options)
         self.filters = read_count("conv3d", "num_outputs", filters)
         self.window = _triple("conv3d", "kernel_size", window)
@@ -62,7 +57,7 @@ class _Conv3D(KernelLayer):
         self.rates = _triple("conv3d", "rate", rates)
         self.padding = read_choice("conv3d", "padding", padding, "same", "valid").upper()
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: mg.TensorShape) -> None:
         if input_shape.ndims != 5:
             raise ValueError(f"needs videos of rank 5, but the shape is {input_shape}")
         self.frames, channels = known_size(input_shape, 1), known_size(input_shape, 4)
@@ -75,20 +70,20 @@ class _Conv3D(KernelLayer):
         span, frames = (length - 1) * rate + 1, self.frames
         if self.padding == "SAME":
             missing = max((frames - 1) // stride * stride + span - frames, 0)
-            videos = pad(videos, [[0, 0], [missing // 2, missing - missing // 2], *[[0, 0]] * 3])
+            videos = mg.pad(videos, [[0, 0], [missing // 2, missing - missing // 2], *[[0, 0]] * 3])
             frames += missing
         if span > frames:
             raise blame("conv3d", ValueError(f"the kernel spans {span} of only {frames} frames"))
         starts = frames - span + 1
         taps = [videos[:, offset : offset + starts : stride] for offset in range(0, span, rate)]
-        kernel = transpose(self.kernel, [1, 2, 0, 3, 4])
+        kernel = mg.transpose(self.kernel, [1, 2, 0, 3, 4])
         kernel = reshape(kernel, [*window, -1, self.filters])
 
         def convolve(images: Tensor) -> Tensor:
-            y = conv2d(images, kernel, strides, self.padding, dilations=rates)
+            y = mg.nn.conv2d(images, kernel, strides, self.padding, dilations=rates)
             return self.bias_and_activate(y, "NHWC")
 
-        return _frame_by_frame("conv3d", convolve, concat(taps, 4))
+        return _frame_by_frame("conv3d", convolve, mg.concat(taps, 4))
 
 
 @add_arg_scope
@@ -100,27 +95,23 @@ def convolution3d(
     padding: str = "SAME",
     data_format: str | None = None,
     rate: Integers = 1,
-    activation_fn: Activation | None = relu,
-    normalizer_fn: Callable[..., Any] | None = None,
+    activation_fn: Activation | None = mg.nn.relu,
+    normalizer_fn: Callable[..., Tensor] | None = None,
     normalizer_params: Mapping[str, Any] | None = None,
-    weights_initializer: InitializerLike | None = _GLOROT,
+    weights_initializer: InitializerLike | None = GLOROT,
     weights_regularizer: Regularizer | None = None,
-    biases_initializer: InitializerLike | None = _ZEROS,
+    biases_initializer: InitializerLike | None = ZEROS,
     biases_regularizer: Regularizer | None = None,
     reuse: Reuse = None,
-    variables_collections: Any = None,
-    outputs_collections: Any = None,
+    variables_collections: VariableKeys = None,
+    outputs_collections: Keys = None,
     trainable: bool = True,
-    scope: str | VariableScope | None = None,
+    scope: Scope = None,
 ) -> Tensor:
     """`conv2d` with a further axis, for a known number of frames."""
     refuse_unsupported("conv3d", data_format=data_format not in (None, "NDHWC"))
-    return kernel_layer(
-        functools.partial(_Conv3D, num_outputs, kernel_size, stride, rate, padding), "Conv",
-        inputs, activation_fn, normalizer_fn, normalizer_params, weights_initializer,
-        weights_regularizer, biases_initializer, biases_regularizer, reuse, variables_collections,
-        outputs_collections, trainable, scope, restore=None,
-    )  # fmt: skip
+    layer = functools.partial(_Conv3D, num_outputs, kernel_size, stride, rate, padding)
+    return kernel_layer(layer, "Conv", **locals())
 
 
 def _pooling(name: str, default_name: str, pool2d: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -130,7 +121,7 @@ def _pooling(name: str, default_name: str, pool2d: Callable[..., Tensor]) -> Cal
         stride: Integers = 2,
         padding: str = "VALID",
         data_format: str = "NDHWC",
-        outputs_collections: Any = None,
+        outputs_collections: Keys = None,
         scope: str | None = None,
     ) -> Tensor:
         """Pool over windows of frames, height and width, by default with a stride of two."""
@@ -138,8 +129,8 @@ def _pooling(name: str, default_name: str, pool2d: Callable[..., Tensor]) -> Cal
         length, *window = _triple(name, "kernel_size", kernel_size)
         step, *strides = _triple(name, "stride", stride)
         pool = functools.partial(pool2d, padding=padding.upper())
-        with name_scope(scope, default_name, [inputs]) as path:
-            x = convert_to_tensor(inputs)
+        with mg.name_scope(scope, default_name, [inputs]) as path:
+            x = mg.convert_to_tensor(inputs)
             x = _frame_by_frame(name, lambda images: pool(images, window, strides), x)
             batch, frames, height, width, channels = _sizes(name, x)
             rows = reshape(x, [batch, frames, height * width, channels])
@@ -152,5 +143,5 @@ def _pooling(name: str, default_name: str, pool2d: Callable[..., Tensor]) -> Cal
 
 
 conv3d = convolution3d
-max_pool3d = _pooling("max_pool3d", "MaxPool3D", max_pool)
-avg_pool3d = _pooling("avg_pool3d", "AvgPool3D", avg_pool)
+max_pool3d = _pooling("max_pool3d", "MaxPool3D", mg.nn.max_pool)
+avg_pool3d = _pooling("avg_pool3d", "AvgPool3D", mg.nn.avg_pool)

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
@@ -11,7 +11,8 @@ from minigraph.core.errors import blame
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
-Defaults = dict[Any, dict[str, Any]]  # By function.
+Function = Callable[..., Any]
+Defaults = dict[Function, dict[str, Any]]
 
 _defaults: ContextVar[Defaults | None] = ContextVar("arg scope", default=None)
 
@@ -31,7 +32,7 @@ def add_arg_scope(func: Callable[Parameters, Result]) -> Callable[Parameters, Re
     return scoped
 
 
-def arg_scope(list_ops_or_scope: Any, **kwargs: Any) -> Binding[Any]:
+def arg_scope(list_ops_or_scope: Sequence[Function] | Defaults, **kwargs: Any) -> Binding[Any]:
     """Give the listed functions `kwargs` as defaults, on top of those of the blocks around.
 
     The block yields all its defaults. Passing that dict instead of a list puts them back in force.
@@ -46,7 +47,8 @@ def arg_scope(list_ops_or_scope: Any, **kwargs: Any) -> Binding[Any]:
     for function in list_ops_or_scope:
         if not has_arg_scope(function):
             raise blame("arg_scope", ValueError(f"{function!r} lacks the decorator @add_arg_scope"))
-        defaults[function.arg_scope_key] = defaults.get(function.arg_scope_key, {}) | kwargs
+        key = arg_scope_func_key(function)
+        defaults[key] = defaults.get(key, {}) | kwargs
     return Binding(_defaults, defaults)
 
 
@@ -55,11 +57,11 @@ def current_arg_scope() -> Defaults:
     return _defaults.get() or {}
 
 
-def arg_scope_func_key(op: Any) -> Any:
+def arg_scope_func_key(op: Function) -> Function:
     """Return the key under which a captured scope has a function's defaults."""
     return getattr(op, "arg_scope_key", op)
 
 
-def has_arg_scope(func: Any) -> bool:
+def has_arg_scope(func: Function) -> bool:
     """Tell whether a function is decorated with `add_arg_scope`."""
     return hasattr(func, "arg_scope_key")

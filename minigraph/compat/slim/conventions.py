@@ -1,19 +1,60 @@
-"""How slim's functions present the layer classes: other names, formats and collections."""
+"""What all of slim's layers have in common: their variables' names, and their collections."""
 
 import collections
 import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from minigraph import nest
+from minigraph import DTypeLike, ShapeLike, Tensor, Variable, VariableScope, nest
 from minigraph.compat.slim.variables import model_variable
-from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode
-from minigraph.core.tensor import Tensor
 from minigraph.layers import Layer
 from minigraph.layers.arguments import Activation
-from minigraph.variables.variable_scopes import VariableScope
+
+Keys = str | Iterable[str] | None  # Of the collections to join.
+VariableKeys = Iterable[str] | Mapping[str, Iterable[str]] | None  # For all variables, or by name.
+
+_NAMES = {"kernel": "weights", "bias": "biases"}
+_NAMES |= {"depthwise_kernel": "depthwise_weights", "pointwise_kernel": "pointwise_weights"}
+_FORMATS = {None: "channels_last", "NHWC": "channels_last", "NCHW": "channels_first"}
+
+
+def layer_format(data_format: str | None) -> str:
+    if data_format not in _FORMATS:
+        raise blame("slim", ValueError(f"data_format is 'NHWC' or 'NCHW', not {data_format!r}"))
+    return _FORMATS[data_format]
+
+
+def get_variable_collections(
+    variables_collections: VariableKeys, name: str
+) -> Iterable[str] | None:
+    """Return a variable's collections, from one list for all variables or a dict by name."""
+    if isinstance(variables_collections, Mapping):
+        return variables_collections.get(name)
+    return variables_collections
+
+
+def with_model_variables(
+    layer: Layer, collections: VariableKeys, restore: bool | None, moving: Iterable[str] = ()
+) -> Layer:
+    """Have `layer` make its variables through `model_variable`, under slim's names.
+
+    Its moving mean and variance also join the collections `moving`.
+    """
+
+    def make(name: str, shape: ShapeLike, dtype: DTypeLike, **kwargs: Any) -> Variable:
+        name = _NAMES.get(name, name)
+        keys = get_variable_collections(collections, "weights" if "weights" in name else name)
+        keys = [*(keys or ()), *(moving if name in ("moving_mean", "moving_variance") else ())]
+        kwargs |= {"collections": keys or None, "restore": restore}
+        # What is not given is left to an `arg_scope` on `model_variable`.
+        given = {key: value for key, value in kwargs.items() if value is not None}
+        return model_variable(name, shape, dtype, **given)
+
+    layer.make_variable = make
+    return layer
+
 
 # End points: a model's inner results, by the names of the layers that gave them.
 #
@@ -25,9 +66,9 @@ NamedOutputs = collections.namedtuple("NamedOutputs", ["name", "outputs"])
 
 class _EndPoints:
     def __init__(self) -> None:
-        self.aliases: weakref.WeakKeyDictionary[Any, list[str]] = weakref.WeakKeyDictionary()
+        self.aliases: weakref.WeakKeyDictionary[Tensor, list[str]] = weakref.WeakKeyDictionary()
         # A store that runs each step anew collects no tensors, so keep the last step's here.
-        self.latest: dict[Any, dict[str, Tensor]] = {}
+        self.latest: dict[str, dict[str, Tensor]] = {}
 
 
 def append_tensor_alias(tensor: Tensor, alias: str) -> Tensor:
@@ -48,7 +89,7 @@ def gather_tensors_aliases(tensors: Iterable[Tensor]) -> list[str]:
     return [alias for tensor in tensors for alias in get_tensor_aliases(tensor)]
 
 
-def collect_named_outputs(collections: Any, alias: str, outputs: Tensor) -> Tensor:
+def collect_named_outputs(collections: Keys, alias: str, outputs: Tensor) -> Tensor:
     """Add `outputs` to a collection, or to several, under the name `alias`. Return it."""
     if collections:
         store = current_mode().store
@@ -61,7 +102,7 @@ def collect_named_outputs(collections: Any, alias: str, outputs: Tensor) -> Tens
 
 
 def convert_collection_to_dict(
-    collection: Any, clear_collection: bool = False
+    collection: str, clear_collection: bool = False
 ) -> dict[str, Tensor]:
     """Return a collection's tensors by alias. Of two with one alias, the later one counts."""
     store = current_mode().store
@@ -75,45 +116,8 @@ def convert_collection_to_dict(
     return collections.OrderedDict(tensors)
 
 
-# How slim's functions present the layer classes: other names, formats and collections.
-
-_NAMES = {"kernel": "weights", "bias": "biases"}
-_NAMES |= {"depthwise_kernel": "depthwise_weights", "pointwise_kernel": "pointwise_weights"}
-_FORMATS = {None: "channels_last", "NHWC": "channels_last", "NCHW": "channels_first"}
-
-
-def layer_format(data_format: str | None) -> str:
-    if data_format not in _FORMATS:
-        raise blame("slim", ValueError(f"data_format is 'NHWC' or 'NCHW', not {data_format!r}"))
-    return _FORMATS[data_format]
-
-
-def get_variable_collections(variables_collections: Any, name: str) -> Any:
-    """Return a variable's collections, from one list for all variables or a dict by name."""
-    is_by_name = isinstance(variables_collections, Mapping)
-    return variables_collections.get(name) if is_by_name else variables_collections
-
-
-def with_model_variables(
-    layer: Layer, collections: Any, restore: bool | None, extra: Mapping[str, Any] | None = None
-) -> Layer:
-    """Have `layer` make its variables through `model_variable`, under slim's names."""
-
-    def make(name: str, shape: Any, dtype: DTypeLike, **kwargs: Any) -> Any:
-        name = _NAMES.get(name, name)
-        keys = get_variable_collections(collections, "weights" if "weights" in name else name)
-        keys = [*(keys or ()), *(extra or {}).get(name, ())]
-        kwargs |= {"collections": keys or None, "restore": restore}
-        # What is not given is left to an `arg_scope` on `model_variable`.
-        given = {key: value for key, value in kwargs.items() if value is not None}
-        return model_variable(name, shape, dtype, **given)
-
-    layer.make_variable = make
-    return layer
-
-
 def activated(
-    outputs: Tensor, activation_fn: Activation | None, collections: Any, scope: VariableScope
+    outputs: Tensor, activation_fn: Activation | None, collections: Keys, scope: VariableScope
 ) -> Tensor:
     """End a layer: apply its activation, and collect the result under the name of its scope."""
     outputs = activation_fn(outputs) if activation_fn else outputs

@@ -1,42 +1,36 @@
-"""slim's layers that normalize: by the batch, or each example on its own."""
+"""slim's layers that normalize: by the batch, or each example on its own.
+
+All compute `gamma * (inputs - mean) / sqrt(variance + epsilon) + beta`. They differ in the axes
+over which the mean and the variance are taken.
+"""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from minigraph import nest
+import minigraph as mg
+from minigraph import Tensor, TensorLike
+from minigraph.compat.slim import conventions
 from minigraph.compat.slim.arg_scopes import add_arg_scope
-from minigraph.compat.slim.conventions import (
-    activated,
-    get_variable_collections,
-    layer_format,
-    with_model_variables,
-)
-from minigraph.compat.slim.variables import model_variable
-from minigraph.core import dtypes
+from minigraph.compat.slim.conventions import Keys, VariableKeys, activated, layer_format
+from minigraph.compat.slim.variables import Scope, model_variable
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.mode import current_mode
-from minigraph.core.scopes import control_dependencies
-from minigraph.core.store import GraphKeys
-from minigraph.core.tensor import Operand, Tensor, TensorLike
-from minigraph.layers import (
-    BatchNormalization,
-)
+from minigraph.core.tensor import Operand
 from minigraph.layers.arguments import Activation, known_size, read_axis
-from minigraph.ops.identity import cast, identity
-from minigraph.ops.logic import logical_and
 from minigraph.ops.normalization import read_epsilon, standardize
 from minigraph.ops.rules import read_floats
-from minigraph.ops.shapes import reshape, reshape_like, shape, size
+from minigraph.ops.shapes import reshape_like
 from minigraph.train.averaging import assign_debiased_average
-from minigraph.variables.initializers import ones_initializer, zeros_initializer
+from minigraph.variables.initializers import InitializerLike
+from minigraph.variables.regularizers import Regularizer
 from minigraph.variables.state import assign_moving_average
-from minigraph.variables.variable_scopes import Reuse, VariableScope, variable_scope
+from minigraph.variables.variable_scopes import Reuse
 
-# slim's batch norm: the layer, with other defaults and a choice of where its updates go.
+# By the batch: minigraph's layer, with other defaults and a choice of where its updates go
 
 
-class _BatchNorm(BatchNormalization):
+class _BatchNorm(mg.layers.BatchNormalization):
     """Keeps its updates for `batch_norm` to place, instead of adding them to `UPDATE_OPS`."""
 
     pending: Sequence[Tensor] = ()
@@ -53,7 +47,8 @@ class _DebiasedBatchNorm(_BatchNorm):
     def _update_statistics(
         self, inputs: Tensor, mean: Tensor, variance: Tensor, training: TensorLike
     ) -> list[Tensor]:
-        enabled = logical_and(training if isinstance(training, Operand) else True, size(inputs) > 0)
+        is_training = training if isinstance(training, Operand) else True
+        enabled = mg.logical_and(is_training, mg.size(inputs) > 0)
         return [
             assign_debiased_average(self.moving_mean, mean, self.momentum, enabled),
             assign_moving_average(self.moving_variance, variance, self.momentum, enabled),
@@ -68,23 +63,23 @@ def batch_norm(
     scale: bool = False,
     epsilon: float = 0.001,
     activation_fn: Activation | None = None,
-    param_initializers: Mapping[str, Any] | None = None,
-    param_regularizers: Mapping[str, Any] | None = None,
-    updates_collections: Any = GraphKeys.UPDATE_OPS,
+    param_initializers: Mapping[str, InitializerLike] | None = None,
+    param_regularizers: Mapping[str, Regularizer] | None = None,
+    updates_collections: Keys = mg.GraphKeys.UPDATE_OPS,
     is_training: TensorLike = True,
     reuse: Reuse = None,
-    variables_collections: Any = None,
-    outputs_collections: Any = None,
+    variables_collections: VariableKeys = None,
+    outputs_collections: Keys = None,
     trainable: bool = True,
-    batch_weights: Any = None,
+    batch_weights: None = None,
     fused: bool | None = None,
     data_format: str = "NHWC",
     zero_debias_moving_mean: bool = False,
-    scope: str | VariableScope | None = None,
+    scope: Scope = None,
     renorm: bool = False,
-    renorm_clipping: Any = None,
+    renorm_clipping: Mapping[str, TensorLike] | None = None,
     renorm_decay: TensorLike = 0.99,
-    adjustment: Callable[..., Any] | None = None,
+    adjustment: None = None,
     moving_vars: str | None = "moving_vars",
     restore: bool | None = None,
 ) -> Tensor:
@@ -98,10 +93,11 @@ def batch_norm(
     if renorm and zero_debias_moving_mean:
         problem = "renorm debiases its own averages, so leave zero_debias_moving_mean out"
         raise blame("batch_norm", ValueError(problem))
-    options = {f"{key}_initializer": value for key, value in (param_initializers or {}).items()}
+    options: dict[str, Any] = {}
+    options |= {f"{key}_initializer": value for key, value in (param_initializers or {}).items()}
     options |= {f"{key}_regularizer": value for key, value in (param_regularizers or {}).items()}
-    moving = [*filter(None, [moving_vars]), GraphKeys.MOVING_AVERAGE_VARIABLES]
-    with variable_scope(scope, "BatchNorm", [inputs], reuse=reuse) as opened:
+    moving = [*filter(None, [moving_vars]), mg.GraphKeys.MOVING_AVERAGE_VARIABLES]
+    with mg.variable_scope(scope, "BatchNorm", [inputs], reuse=reuse) as opened:
         axis = 1 if layer_format(data_format) == "channels_first" else -1
         layer = (_DebiasedBatchNorm if zero_debias_moving_mean else _BatchNorm)(
             axis,
@@ -118,25 +114,17 @@ def batch_norm(
             _scope=opened,
             **options,
         )
-        with_model_variables(
-            layer,
-            variables_collections,
-            restore,
-            {"moving_mean": moving, "moving_variance": moving},
-        )
+        conventions.with_model_variables(layer, variables_collections, restore, moving)
         outputs = layer(inputs, training=is_training)
         if updates_collections is None:
-            with control_dependencies(layer.pending):
-                outputs = identity(outputs)
-        for key in nest.flatten(updates_collections or []):
+            with mg.control_dependencies(layer.pending):
+                outputs = mg.identity(outputs)
+        for key in mg.nest.flatten(updates_collections or []):
             current_mode().add_update(list(layer.pending), key)
         return activated(outputs, activation_fn, outputs_collections, opened)
 
 
-# slim's layers that normalize each example on its own, and so need no `is_training`.
-#
-# All compute `gamma * (inputs - mean) / sqrt(variance + epsilon) + beta`. They differ in the axes
-# over which the mean and the variance are taken.
+# Each example on its own, which needs no moving statistics and no `is_training`
 
 
 @contextlib.contextmanager
@@ -153,28 +141,30 @@ def _checking(layer: str, inputs: TensorLike) -> Iterator[tuple[Tensor, int]]:
 
 def _scale_and_shift(
     y: Tensor,
-    dtype: dtypes.DType,
+    dtype: mg.DType,
     sizes: Sequence[int],
     later_axes: int,
     center: bool,
     scale: bool,
-    initializers: Mapping[str, Any] | None,
-    collections: Any,
+    initializers: Mapping[str, InitializerLike] | None,
+    collections: VariableKeys,
     trainable: bool,
 ) -> Tensor:
     """Make `beta` and `gamma`, for axes of `y` that have these `sizes` and precede `later_axes`."""
 
-    def parameter(name: str, default: Any) -> Tensor:
+    def parameter(name: str, default: InitializerLike) -> Tensor:
         initializer = (initializers or {}).get(name, default)
-        keys = get_variable_collections(collections, name)
+        keys = conventions.get_variable_collections(collections, name)
         made = model_variable(
             name, sizes, dtype, initializer, trainable=trainable, collections=keys
         )
-        return cast(reshape(made, [*sizes] + [1] * later_axes) if later_axes else made, y.dtype)
+        return mg.cast(
+            mg.reshape(made, [*sizes] + [1] * later_axes) if later_axes else made, y.dtype
+        )
 
-    beta = parameter("beta", zeros_initializer()) if center else None
-    y = y * parameter("gamma", ones_initializer()) if scale else y
-    return cast(y if beta is None else y + beta, dtype)
+    beta = parameter("beta", mg.zeros_initializer()) if center else None
+    y = y * parameter("gamma", mg.ones_initializer()) if scale else y
+    return mg.cast(y if beta is None else y + beta, dtype)
 
 
 @add_arg_scope
@@ -184,24 +174,24 @@ def layer_norm(
     scale: bool = True,
     activation_fn: Activation | None = None,
     reuse: Reuse = None,
-    variables_collections: Any = None,
-    outputs_collections: Any = None,
+    variables_collections: VariableKeys = None,
+    outputs_collections: Keys = None,
     trainable: bool = True,
     begin_norm_axis: int = 1,
     begin_params_axis: int = -1,
-    scope: str | VariableScope | None = None,
+    scope: Scope = None,
 ) -> Tensor:
     """Normalize over the axes from `begin_norm_axis` on: by default all but the batch's.
 
     `beta` and `gamma` span the axes from `begin_params_axis` on. Epsilon is 1e-12, or 1e-3 for
     float16.
     """
-    with variable_scope(scope, "LayerNorm", [inputs], reuse=reuse) as opened:
+    with mg.variable_scope(scope, "LayerNorm", [inputs], reuse=reuse) as opened:
         with _checking("layer_norm", inputs) as (x, rank):
             axes = list(range(read_axis(begin_norm_axis, rank), rank))
             first = read_axis(begin_params_axis, rank)
             sizes = [known_size(x.shape, axis) for axis in range(first, rank)]
-        y = standardize(x, axes, 1e-3 if x.dtype is dtypes.float16 else 1e-12)
+        y = standardize(x, axes, 1e-3 if x.dtype is mg.float16 else 1e-12)
         y = _scale_and_shift(
             y, x.dtype, sizes, 0, center, scale, None, variables_collections, trainable
         )
@@ -215,17 +205,17 @@ def instance_norm(
     scale: bool = True,
     epsilon: float = 1e-6,
     activation_fn: Activation | None = None,
-    param_initializers: Mapping[str, Any] | None = None,
+    param_initializers: Mapping[str, InitializerLike] | None = None,
     reuse: Reuse = None,
-    variables_collections: Any = None,
-    outputs_collections: Any = None,
+    variables_collections: VariableKeys = None,
+    outputs_collections: Keys = None,
     trainable: bool = True,
     data_format: str = "NHWC",
-    scope: str | VariableScope | None = None,
+    scope: Scope = None,
 ) -> Tensor:
     """Normalize each channel of each example, over its positions."""
     is_first = layer_format(data_format) == "channels_first"
-    with variable_scope(scope, "InstanceNorm", [inputs], reuse=reuse) as opened:
+    with mg.variable_scope(scope, "InstanceNorm", [inputs], reuse=reuse) as opened:
         with _checking("instance_norm", inputs) as (x, rank):
             if rank < 2:
                 raise ValueError(f"needs a batch axis and channels, but the shape is {x.shape}")
@@ -250,19 +240,19 @@ def group_norm(
     scale: bool = True,
     epsilon: float = 1e-6,
     activation_fn: Activation | None = None,
-    param_initializers: Mapping[str, Any] | None = None,
+    param_initializers: Mapping[str, InitializerLike] | None = None,
     reuse: Reuse = None,
-    variables_collections: Any = None,
-    outputs_collections: Any = None,
+    variables_collections: VariableKeys = None,
+    outputs_collections: Keys = None,
     trainable: bool = True,
-    scope: str | VariableScope | None = None,
+    scope: Scope = None,
     mean_close_to_zero: bool = False,
 ) -> Tensor:
     """Split the channels into `groups` runs, and normalize each, over `reduction_axes` too.
 
     `mean_close_to_zero` allows a less exact formula for the variance, which is never used here.
     """
-    with variable_scope(scope, "GroupNorm", [inputs], reuse=reuse) as opened:
+    with mg.variable_scope(scope, "GroupNorm", [inputs], reuse=reuse) as opened:
         with _checking("group_norm", inputs) as (x, rank):
             axis = read_axis(channels_axis, rank)
             channels = known_size(x.shape, axis)
@@ -271,10 +261,10 @@ def group_norm(
                 raise ValueError(f"reduction_axes {reduction_axes} include the channels' axis")
             if groups < 1 or channels % groups:
                 raise ValueError(f"{channels} channels do not make {groups} equal groups")
-        sizes: list[Any] = [shape(x)[other] for other in range(rank)]
+        sizes: list[int | Tensor] = [mg.shape(x)[other] for other in range(rank)]
         sizes[axis : axis + 1] = groups, channels // groups
         within = [axis + 1, *(other + (other > axis) for other in positions)]
-        y = standardize(reshape(x, sizes), within, read_epsilon("group_norm", epsilon))
+        y = standardize(mg.reshape(x, sizes), within, read_epsilon("group_norm", epsilon))
         y = _scale_and_shift(
             reshape_like(y, x), x.dtype, [channels], rank - 1 - axis, center, scale,
             param_initializers, variables_collections, trainable,

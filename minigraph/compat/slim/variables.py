@@ -1,29 +1,123 @@
-"""Making variables that join slim's collections, and finding them again."""
+"""slim's variables: making them on a device and in its collections, and finding them again."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import minigraph as mg
+from minigraph import DTypeLike, GraphKeys, ShapeLike, Variable, get_collection
 from minigraph.compat.slim.arg_scopes import add_arg_scope
-from minigraph.core import devices, dtypes
-from minigraph.core.devices import Node, merge_devices
-from minigraph.core.dtypes import DTypeLike
+from minigraph.core.devices import DeviceFunction, Node, merge_devices
 from minigraph.core.errors import blame
-from minigraph.core.store import GraphKeys
-from minigraph.core.tensor_shape import ShapeLike
-from minigraph.train import Saver
 from minigraph.train.checkpoints.archive import PathLike
-from minigraph.train.schedules import get_global_step
-from minigraph.variables.collections import get_collection, shared_variables, unfrozen
+from minigraph.variables.collections import shared_variables, unfrozen
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.initializers import InitializerLike
 from minigraph.variables.regularizers import Regularizer
-from minigraph.variables.sharing import find_or_make, get_variable
-from minigraph.variables.variable import Variable, VariableAggregation, VariableSynchronization
-from minigraph.variables.variable_scopes import get_variable_scope
+from minigraph.variables.sharing import find_or_make
+from minigraph.variables.variable import VariableAggregation, VariableSynchronization
 
-# Choosing a device for each variable.
+Device = str | DeviceFunction | None
+Scope = str | mg.VariableScope | None
+
+MODEL_VARIABLES = GraphKeys.MODEL_VARIABLES
+VARIABLES_TO_RESTORE = "variables_to_restore"
+_MADE_BY_MODEL_VARIABLE = "slim_model_variables"
+
+# Making variables
+
+
+@add_arg_scope
+def variable(
+    name: str,
+    shape: ShapeLike = None,
+    dtype: DTypeLike | None = None,
+    initializer: InitializerLike | None = None,
+    regularizer: Regularizer | None = None,
+    trainable: bool = True,
+    collections: Iterable[str] | None = None,
+    caching_device: Device = None,
+    device: Device = None,
+    partitioner: Callable[..., Sequence[int]] | None = None,
+    custom_getter: Callable[..., mg.TensorLike] | None = None,
+    use_resource: bool | None = None,
+    synchronization: VariableSynchronization = VariableSynchronization.AUTO,
+    aggregation: VariableAggregation = VariableAggregation.NONE,
+    *,
+    restore: bool = True,
+    constraint: Constraint | None = None,
+) -> Variable | Any:
+    """Like `get_variable`, on a `device`, and always among the global and the model variables.
+
+    With `restore`, `get_variables_to_restore` lists it too. `synchronization` and `aggregation`
+    are about a variable's copies on several devices, and here it has only one.
+    """
+    keys = [*(collections or ()), GraphKeys.GLOBAL_VARIABLES, MODEL_VARIABLES]
+    keys += [VARIABLES_TO_RESTORE] * bool(restore)
+    with _placement(device, name, partitioner is not None):
+        return mg.get_variable(
+            name,
+            shape,
+            dtype,
+            initializer,
+            regularizer,
+            trainable,
+            keys,
+            partitioner=partitioner,
+            custom_getter=custom_getter,
+            constraint=constraint,
+        )
+
+
+@add_arg_scope
+def model_variable(
+    name: str,
+    shape: ShapeLike = None,
+    dtype: DTypeLike | None = None,
+    initializer: InitializerLike | None = None,
+    regularizer: Regularizer | None = None,
+    trainable: bool = True,
+    collections: Iterable[str] | None = None,
+    caching_device: Device = None,
+    device: Device = None,
+    partitioner: Callable[..., Sequence[int]] | None = None,
+    custom_getter: Callable[..., mg.TensorLike] | None = None,
+    use_resource: bool | None = None,
+    synchronization: VariableSynchronization = VariableSynchronization.AUTO,
+    aggregation: VariableAggregation = VariableAggregation.NONE,
+    *,
+    restore: bool | None = None,
+    constraint: Constraint | None = None,
+) -> Variable | Any:
+    """`variable`, as slim's layers call it. An `arg_scope` on this reaches just their variables."""
+    keys = [*(collections or ()), _MADE_BY_MODEL_VARIABLE]
+    options: dict[str, Any] = {"device": device, "partitioner": partitioner}
+    options |= {"custom_getter": custom_getter, "restore": restore, "constraint": constraint}
+    options |= {"initializer": initializer, "regularizer": regularizer}
+    # What is not given is left to an `arg_scope` on `variable`.
+    given = {key: value for key, value in options.items() if value is not None}
+    return variable(name, shape, dtype, trainable=trainable, collections=keys, **given)
+
+
+@add_arg_scope
+def global_step(device: Device = "") -> Variable:
+    """Return the one step counter: int64, untrainable and restorable."""
+    if (step := mg.train.get_global_step()) is not None:
+        return step
+    keys = [GraphKeys.GLOBAL_VARIABLES, GraphKeys.GLOBAL_STEP, VARIABLES_TO_RESTORE]
+    with mg.device(variable_device(device, "global_step")):
+        return find_or_make("global_step", (), mg.int64, trainable=False, collections=keys)
+
+
+def add_model_variable(var: Variable) -> None:
+    """Count a variable that was made in another way among the model variables."""
+    for key in (MODEL_VARIABLES, _MADE_BY_MODEL_VARIABLE):
+        if not any(known is var for known in get_collection(key)):
+            var.store.add_for(key, var)
+
+
+# Choosing their devices
 
 
 class VariableDeviceChooser:
@@ -54,133 +148,47 @@ class VariableDeviceChooser:
         self._count, self._next_task = num_parameter_servers or num_tasks, 0
         self._ps_device, self._placement = ps_device, placement
 
-    def __call__(self, op: Any) -> str:
+    def __call__(self, op: Node) -> str:
         if not self._count:
             return merge_devices(self._placement)
         task, self._next_task = self._next_task, (self._next_task + 1) % self._count
         return merge_devices(f"{self._ps_device}/task:{task}", self._placement)
 
 
-def variable_device(device: Any, name: str) -> str:
+def variable_device(device: Device, name: str) -> str:
     """Return the device for the variable `name` in the current scope.
 
     A function is called with a node that has the variable's full name; None gives "".
     """
     if callable(device):
-        device = device(Node(get_variable_scope().qualify(name), "VarHandleOp"))
+        device = device(Node(mg.get_variable_scope().qualify(name), "VarHandleOp"))
     return device or ""
 
 
-# Making variables that join slim's collections, and finding them again.
-
-MODEL_VARIABLES = GraphKeys.MODEL_VARIABLES
-VARIABLES_TO_RESTORE = "variables_to_restore"
-_MADE_BY_MODEL_VARIABLE = "slim_model_variables"
-
-
-@add_arg_scope
-def variable(
-    name: str,
-    shape: ShapeLike = None,
-    dtype: DTypeLike | None = None,
-    initializer: InitializerLike | None = None,
-    regularizer: Regularizer | None = None,
-    trainable: bool = True,
-    collections: Iterable[Any] | None = None,
-    caching_device: Any = None,
-    device: Any = None,
-    partitioner: Callable[..., Any] | None = None,
-    custom_getter: Callable[..., Any] | None = None,
-    use_resource: bool | None = None,
-    synchronization: VariableSynchronization = VariableSynchronization.AUTO,
-    aggregation: VariableAggregation = VariableAggregation.NONE,
-    *,
-    restore: bool = True,
-    constraint: Constraint | None = None,
-) -> Variable | Any:
-    """Like `get_variable`, on a `device`, and always among the global and the model variables.
-
-    With `restore`, `get_variables_to_restore` lists it too. `synchronization` and `aggregation`
-    are about a variable's copies on several devices, and here it has only one.
-    """
-    keys = [*(collections or ()), GraphKeys.GLOBAL_VARIABLES, MODEL_VARIABLES]
-    keys += [VARIABLES_TO_RESTORE] * bool(restore)
-    with _placement(device, name, partitioner):
-        return get_variable(
-            name,
-            shape,
-            dtype,
-            initializer,
-            regularizer,
-            trainable,
-            keys,
-            partitioner=partitioner,
-            custom_getter=custom_getter,
-            constraint=constraint,
-        )
-
-
-def _placement(device: Any, name: str, partitioner: Any) -> AbstractContextManager[Any]:
+def _placement(device: Device, name: str, is_partitioned: bool) -> AbstractContextManager[Any]:
     """A chooser takes one turn for each new variable or part, and none for one that exists."""
-    scope = get_variable_scope()
+    scope = mg.get_variable_scope()
     if scope.qualify(name) in shared_variables():
         return nullcontext()
-    if callable(device) and (partitioner or scope.partitioner):
-        return devices.device(lambda op: device(op) if op.type == "VarHandleOp" else op.device)
-    return devices.device(variable_device(device, name))
+    if callable(device) and (is_partitioned or scope.partitioner):
+        return mg.device(lambda op: device(op) if op.type == "VarHandleOp" else op.device)
+    return mg.device(variable_device(device, name))
 
 
-@add_arg_scope
-def model_variable(
-    name: str,
-    shape: ShapeLike = None,
-    dtype: DTypeLike | None = None,
-    initializer: InitializerLike | None = None,
-    regularizer: Regularizer | None = None,
-    trainable: bool = True,
-    collections: Iterable[Any] | None = None,
-    caching_device: Any = None,
-    device: Any = None,
-    partitioner: Callable[..., Any] | None = None,
-    custom_getter: Callable[..., Any] | None = None,
-    use_resource: bool | None = None,
-    synchronization: VariableSynchronization = VariableSynchronization.AUTO,
-    aggregation: VariableAggregation = VariableAggregation.NONE,
-    *,
-    restore: bool | None = None,
-    constraint: Constraint | None = None,
-) -> Variable | Any:
-    """`variable`, as slim's layers call it. An `arg_scope` on this reaches just their variables."""
-    keys = [*(collections or ()), _MADE_BY_MODEL_VARIABLE]
-    options = {"device": device, "partitioner": partitioner, "custom_getter": custom_getter}
-    options |= {"restore": restore, "constraint": constraint}
-    options |= {"initializer": initializer, "regularizer": regularizer}
-    # What is not given is left to an `arg_scope` on `variable`.
-    given = {key: value for key, value in options.items() if value is not None}
-    return variable(name, shape, dtype, trainable=trainable, collections=keys, **given)
-
-
-@add_arg_scope
-def global_step(device: Any = "") -> Variable:
-    """Return the one step counter: int64, untrainable and restorable."""
-    if (step := get_global_step()) is not None:
-        return step
-    keys = [GraphKeys.GLOBAL_VARIABLES, GraphKeys.GLOBAL_STEP, VARIABLES_TO_RESTORE]
-    with devices.device(variable_device(device, "global_step")):
-        return find_or_make("global_step", (), dtypes.int64, trainable=False, collections=keys)
+# Finding them
 
 
 def get_variables(
-    scope: Any = None, suffix: str | None = None, collection: Any = GraphKeys.GLOBAL_VARIABLES
+    scope: Scope = None, suffix: str | None = None, collection: str = GraphKeys.GLOBAL_VARIABLES
 ) -> list[Variable]:
     """Return the variables whose names start with `scope` and end with `suffix`, two patterns."""
-    pattern = getattr(scope, "name", scope)
+    pattern = scope.name if isinstance(scope, mg.VariableScope) else scope
     if suffix is not None:
         pattern = f"{pattern or ''}.*{suffix}{'' if ':' in suffix else ':'}"
     return get_collection(collection, pattern)
 
 
-def get_model_variables(scope: Any = None, suffix: str | None = None) -> list[Variable]:
+def get_model_variables(scope: Scope = None, suffix: str | None = None) -> list[Variable]:
     """Return the variables that `model_variable` has made, as slim's layers do.
 
     `minigraph.model_variables()` also lists those from `variable`.
@@ -188,17 +196,17 @@ def get_model_variables(scope: Any = None, suffix: str | None = None) -> list[Va
     return get_variables(scope, suffix, _MADE_BY_MODEL_VARIABLE)
 
 
-def get_trainable_variables(scope: Any = None, suffix: str | None = None) -> list[Variable]:
+def get_trainable_variables(scope: Scope = None, suffix: str | None = None) -> list[Variable]:
     """Return the trainable ones among `get_variables`."""
     return unfrozen(get_variables(scope, suffix, GraphKeys.TRAINABLE_VARIABLES))
 
 
-def get_variables_by_name(given_name: str, scope: Any = None) -> list[Variable]:
+def get_variables_by_name(given_name: str, scope: Scope = None) -> list[Variable]:
     """Return the variables whose own name, after the last slash, is `given_name`."""
     return [v for v in get_variables(scope) if re.search(f"(^|/){given_name}:", v.name)]
 
 
-def get_variables_by_suffix(suffix: str, scope: Any = None) -> list[Variable]:
+def get_variables_by_suffix(suffix: str, scope: Scope = None) -> list[Variable]:
     """Return the variables whose names end with `suffix`."""
     return get_variables(scope, suffix)
 
@@ -225,19 +233,9 @@ def get_variables_to_restore(
     return [v for v in within([None] if include is None else include) if v not in excluded]
 
 
-def add_model_variable(var: Variable) -> None:
-    """Count a variable that was made in another way among the model variables."""
-    for key in (MODEL_VARIABLES, _MADE_BY_MODEL_VARIABLE):
-        if not any(known is var for known in get_collection(key)):
-            var.store.add_for(key, var)
-
-
-# Starting a model from another's checkpoint, as fine-tuning does.
-
-
 def assign_from_checkpoint_fn(
     model_path: PathLike,
-    var_list: Any,
+    var_list: Sequence[Variable] | Mapping[str, Variable],
     ignore_missing_vars: bool = False,
     reshape_variables: bool = False,
 ) -> Callable[[Any], None]:
@@ -247,5 +245,5 @@ def assign_from_checkpoint_fn(
     """
     if not var_list:
         raise blame("assign_from_checkpoint_fn", ValueError("var_list is empty"))
-    saver = Saver(var_list, reshape=reshape_variables)
+    saver = mg.train.Saver(var_list, reshape=reshape_variables)
     return lambda session: saver.restore(session, model_path, partial=ignore_missing_vars)

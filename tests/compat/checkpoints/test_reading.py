@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 import minigraph as mg
-from minigraph.compat.checkpoints import table as messages
-from minigraph.compat.checkpoints.table import decompress
+from minigraph.compat.checkpoints.table import _message_classes, decompress
 from minigraph.errors import DataLossError, NotFoundError
 from minigraph.train import latest_checkpoint, list_variables, load_checkpoint, load_variable
 from tests.compat.checkpoints import programs
@@ -128,7 +127,7 @@ def test_the_old_one_file_format_is_explained(saved):
 
 @pytest.mark.parametrize("package", ["google_crc32c", "google.protobuf.descriptor_pb2"])
 def test_a_missing_package_is_named_with_the_command(saved, monkeypatch, package):
-    messages._message_classes.cache_clear()
+    _message_classes.cache_clear()
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(ImportError, match=rf"{package}.*pip install '.\[compat\]'"):
         list_variables(saved / "dtypes")

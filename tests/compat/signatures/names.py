@@ -5,17 +5,17 @@
 
 import inspect
 
-from minigraph.compat.modules import MODULES
+from minigraph.compat.modules import MODULES, names_in
 from minigraph.compat.tables import Later
 
 
 def callables():
     """Return each, with its class if it is a method, by path."""
     found = {}
-    for module, names in MODULES.items():
+    for module in MODULES:
         if module.startswith(("tf.contrib", "tf.python", "tf.examples")):
             continue
-        for name, value in names().items():
+        for name, value in names_in(module).items():
             if isinstance(value, Later) or not callable(value):
                 continue
             found[f"{module}.{name}"] = value, None

@@ -1,0 +1,38 @@
+"""Where `tensorflow` behaves otherwise than `minigraph`: one table of replacements.
+
+Every name of every module of `tensorflow` goes through the table, so `tf.train.AdamOptimizer` and
+`tf.python.training.adam.AdamOptimizer` get the same one. To keep another of TensorFlow's ways,
+write a wrapper or a subclass in this package, and enter it here.
+
+Only names are replaced. Inside minigraph, one function still calls the native form of another.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import minigraph as mg
+from minigraph.compat.behaviour import optimizers, sessions, writes
+from minigraph.compat.tables import Names
+
+REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
+    mg.train.Optimizer: optimizers.Optimizer,
+    mg.train.AdagradOptimizer: optimizers.AdagradOptimizer,
+    mg.train.AdamOptimizer: optimizers.AdamOptimizer,
+    mg.train.AdamWOptimizer: optimizers.AdamWOptimizer,
+    mg.train.GradientDescentOptimizer: optimizers.GradientDescentOptimizer,
+    mg.train.MomentumOptimizer: optimizers.MomentumOptimizer,
+    mg.train.RMSPropOptimizer: optimizers.RMSPropOptimizer,
+    mg.Session: sessions.Session,
+    mg.InteractiveSession: sessions.InteractiveSession,
+    mg.assign: writes.chaining(mg.assign),
+    mg.assign_add: writes.chaining(mg.assign_add),
+    mg.assign_sub: writes.chaining(mg.assign_sub),
+    mg.scatter_add: writes.chaining(mg.scatter_add),
+    mg.scatter_sub: writes.chaining(mg.scatter_sub),
+    mg.scatter_update: writes.chaining(mg.scatter_update),
+}
+
+
+def replaced(names: Names) -> Names:
+    """Return a module's names, with each function or class that has a replacement swapped."""
+    return {name: REPLACEMENTS.get(x, x) if callable(x) else x for name, x in names.items()}
