@@ -11,6 +11,7 @@ from minigraph.core import dtypes
 from minigraph.core.context import Binding
 from minigraph.core.dtypes import DType
 from minigraph.core.spec import Array
+from minigraph.core.tensor_shape import TensorShape
 
 # Infinities and NaNs are values like any other, so kernels run with NumPy's warnings off. NumPy
 # keeps that setting in a context variable: `QUIET.copy().run(kernel, ...)` leaves the user's alone,
@@ -54,7 +55,9 @@ def to_array(value: Any, dtype: DType | None = None, copy: bool = True) -> Array
         if array.dtype.kind == "O" and array.ndim and any(x is None for x in array.flat):
             scope = ". For a size that is not known yet, write -1 in reshape, or shape(x)[0]"
         raise TypeError(f"a tensor holds numbers or booleans, not {reprlib.repr(value)}{scope}")
-    if dtype is None:
+    if dtype is None and not array.size and isinstance(value, TensorShape):
+        dtype = dtypes.int32  # A scalar's shape has no size that would show it to be integers.
+    elif dtype is None:
         dtype = _own_dtype(value, array) if _is_typed(value) else _default_dtype(array)
     elif array.dtype.kind == "f" and not dtype.is_floating and array.size and not _is_typed(value):
         raise TypeError(f"{reprlib.repr(value)} is not {dtype}; cast the tensor to a float type")

@@ -13,12 +13,13 @@ from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import ANY, INDEX, LIKE, NUMBER, SIZES, Array, Spec, library_of
+from minigraph.core.spec import ANY, INDEX, LIKE, NUMBER, SIZES, Array, Kind, Spec, library_of
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike
 from minigraph.ops.buffers import contiguous
 from minigraph.ops.identity import cast
 from minigraph.ops.rules import positive_axis, sizes_in, static_int, static_ints, with_rank
+from minigraph.ops.shapes import shape as shape_of
 from minigraph.ops.shapes import sum_like
 
 
@@ -64,7 +65,10 @@ def _fill_rule(shape: Spec, value: Spec) -> Spec:
     return value.with_shape(sizes_in(shape))
 
 
-@define_op(_fill_rule, SIZES, ANY)
+_ELEMENT = Kind("a number, a boolean or a string", ANY.accepts | {dtypes.string}, tied=True)
+
+
+@define_op(_fill_rule, SIZES, _ELEMENT)
 def _fill(shape: Array, value: Array) -> Array:
     return library_of(value).full(shape.tolist(), value, value.dtype)
 
@@ -74,14 +78,16 @@ def _(call: Call, grad: Tensor) -> Any:
     return None, sum_like(grad, call.inputs[1])
 
 
-def fill(dims: TensorLike, value: TensorLike, name: str | None = None) -> Tensor:
+def fill(dims: TensorLike, value: TensorLike | str | bytes, name: str | None = None) -> Tensor:
     """Return a tensor of the shape `dims` whose every element is `value`."""
     return _fill(dims, value, name=name)
 
 
 def zeros(shape: TensorLike, dtype: DTypeLike = dtypes.float32, name: str | None = None) -> Tensor:
-    """Return a tensor of zeros."""
-    return _fill(shape, np.zeros((), as_dtype(dtype, "Fill").numpy), name=name or "zeros")
+    """Return a tensor of zeros, or of empty strings."""
+    dtype = as_dtype(dtype, "Fill")
+    zero = b"" if dtype is dtypes.string else np.zeros((), dtype.numpy)
+    return _fill(shape, zero, name=name or "zeros")
 
 
 def ones(shape: TensorLike, dtype: DTypeLike = dtypes.float32, name: str | None = None) -> Tensor:
@@ -102,9 +108,10 @@ def fill_like(like: Array, value: float, dtype: DType) -> Array:
 
 def _filled_like(like: TensorLike, value: int, dtype: Any, name: str) -> Tensor:
     like = convert_to_tensor(like)
-    return fill_like(
-        like, value=value, dtype=as_dtype(dtype or like.dtype, name).base_dtype, name=name
-    )
+    dtype = as_dtype(dtype or like.dtype, name).base_dtype
+    if dtype is dtypes.string and value == 0:
+        return zeros(shape_of(like), dtype, name)
+    return fill_like(like, value=value, dtype=dtype, name=name)
 
 
 def zeros_like(

@@ -338,7 +338,8 @@ def _read_like(array: Elements, indices: Array, like: Array) -> Array:
 
 def _stacked(rows: list[Any], counts: tuple[int, ...], shape: tuple[int, ...], dtype: Any) -> Array:
     xp = library_of(next((row for row in rows if row is not None), None))
-    rows = [xp.zeros(shape, dtype) if row is None else row for row in rows]
+    zero = b"" if dtype == dtypes.string.numpy else 0
+    rows = [xp.full(shape, zero, dtype) if row is None else row for row in rows]
     if not counts:
         return rows[0]
     return (xp.stack(rows) if rows else xp.zeros(0, dtype)).reshape(counts + shape)

@@ -27,6 +27,7 @@ from minigraph.core.spec import (
     merge,
 )
 from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.core.tensor_shape import TensorShape
 from minigraph.ops.buffers import contiguous
 from minigraph.ops.constants import zeros_like
 from minigraph.ops.gathering import gather
@@ -232,6 +233,8 @@ def stack(values: Iterable[TensorLike], axis: Integer = 0, name: str | None = No
     axis = static_int("Stack", "axis", axis)
     if isinstance(values, Operand) and not axis and values.shape[:1].num_elements() is None:
         return identity(values, name)  # Its rows cannot be counted, and are stacked already.
+    if isinstance(values, TensorShape) and not axis:
+        return convert_to_tensor(values, name=name)  # It may have no sizes at all.
     return _stack(*values, axis=axis, name=name)
 
 

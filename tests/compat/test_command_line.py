@@ -64,7 +64,7 @@ def test_something_out_of_scope_ends_the_script_with_one_line(run):
 @pytest.mark.parametrize(
     "use",
     [
-        "tf.zeros_like(['a', 'b'])",
+        "tf.ones_like(['a', 'b'])",
         "tf.Variable('a')",
         "tf.concat([['a.png'], ['b.png']], 0)",
         "tf.reshape(tf.constant('a'), [1])",

@@ -54,7 +54,7 @@ def test_a_function_takes_and_returns_strings():
         (lambda: mg.string_join([["a"], ["b", "c"]]), "shapes of the strings"),
         (lambda: mg.Variable("a", dtype=mg.string), "Variable: needs numbers, but got string"),
         (lambda: mg.cast(1, mg.string), "but got string"),
-        (lambda: mg.zeros_like(mg.constant("a")), "but got string"),
+        (lambda: mg.ones_like(mg.constant("a")), "but got string"),
         (lambda: mg.reduce_sum(mg.constant("a")), "but got string"),
     ],
 )

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import minigraph as mg
-from minigraph.compat.behaviour import optimizers, sessions, writes
+from minigraph.compat.behaviour import losses, optimizers, sessions, writes
 from minigraph.compat.tables import Names
 
 REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
@@ -24,6 +24,8 @@ REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
     mg.train.RMSPropOptimizer: optimizers.RMSPropOptimizer,
     mg.Session: sessions.Session,
     mg.InteractiveSession: sessions.InteractiveSession,
+    mg.nn.softmax_cross_entropy_with_logits: losses.softmax_cross_entropy_with_logits,
+    mg.nn.softmax_cross_entropy_with_logits_v2: losses.softmax_cross_entropy_with_logits_v2,
     mg.assign: writes.chaining(mg.assign),
     mg.assign_add: writes.chaining(mg.assign_add),
     mg.assign_sub: writes.chaining(mg.assign_sub),
