@@ -34,10 +34,10 @@ def _unbroadcast(call: Call, for_x: Callable[[], Tensor], for_y: Callable[[], Te
 # Sums and products
 
 _TERM = Kind("numbers", NUMBER.accepts | {dtypes.string}, tied=True)  # `+` also joins strings.
-_add = universal_op(np.add, broadcasting, _TERM, _TERM)
+add_op = universal_op(np.add, broadcasting, _TERM, _TERM)
 
 
-@_add.gradient
+@add_op.gradient
 def _(call: Call, grad: Tensor) -> Gradients:
     return _unbroadcast(call, lambda: grad, lambda: grad)
 
@@ -48,15 +48,17 @@ def add(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     if type(x) in (str, bytes):
         with use_mode_of([y]):
             x = convert_to_tensor(x, dtypes.string)
-    return _add(x, y, name=name)
+    return add_op(x, y, name=name)
 
 
-@define_op(lambda *terms: terms[0].with_shape(common_shape(x.shape for x in terms)), NUMBER)
-def _add_n(*terms: Array) -> Array:
+@define_op(
+    lambda *terms: terms[0].with_shape(common_shape(x.shape for x in terms)), NUMBER, name="AddN"
+)
+def add_n_op(*terms: Array) -> Array:
     return functools.reduce(np.add, map(widen, terms)).astype(terms[0].dtype, copy=False)
 
 
-@_add_n.gradient
+@add_n_op.gradient
 def _(call: Call, grad: Tensor) -> Gradients:
     return [functools.partial(sum_like, grad, term) for term in call.inputs]
 
@@ -65,13 +67,13 @@ def add_n(inputs: Iterable[TensorLike], name: str | None = None) -> Tensor:
     """Add up tensors of one shape."""
     if not (terms := list(inputs)):
         raise blame("AddN", ValueError("needs at least one tensor"))
-    return _add_n(*terms, name=name)
+    return add_n_op(*terms, name=name)
 
 
-_subtract = universal_op(np.subtract, broadcasting, NUMBER, NUMBER)
+subtract_op = universal_op(np.subtract, broadcasting, NUMBER, NUMBER)
 
 
-@_subtract.gradient
+@subtract_op.gradient
 def _(call: Call, grad: Tensor) -> Gradients:
     return _unbroadcast(call, lambda: grad, lambda: -grad)
 
@@ -79,13 +81,13 @@ def _(call: Call, grad: Tensor) -> Gradients:
 @deferrable
 def subtract(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x - y`."""
-    return _subtract(x, y, name=name)
+    return subtract_op(x, y, name=name)
 
 
-_multiply = universal_op(np.multiply, broadcasting, NUMBER, NUMBER)
+multiply_op = universal_op(np.multiply, broadcasting, NUMBER, NUMBER)
 
 
-@_multiply.gradient
+@multiply_op.gradient
 def _(call: Call, grad: Tensor) -> Gradients:
     x, y = call.inputs
     return _unbroadcast(call, lambda: zero_or_product(grad, y), lambda: zero_or_product(grad, x))
@@ -94,7 +96,7 @@ def _(call: Call, grad: Tensor) -> Gradients:
 @deferrable
 def multiply(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x * y`."""
-    return _multiply(x, y, name=name)
+    return multiply_op(x, y, name=name)
 
 
 # Division
@@ -106,12 +108,12 @@ def _divide_rule(x: Spec, y: Spec) -> Spec:
     return Spec(dtype, broadcast_shapes(x.shape, y.shape))
 
 
-@define_op(_divide_rule, NUMBER, NUMBER, elementwise=True)
-def _divide(x: Array, y: Array) -> Array:
+@define_op(_divide_rule, NUMBER, NUMBER, name="Divide", elementwise=True)
+def divide_op(x: Array, y: Array) -> Array:
     return np.divide(x, y, dtype=None if x.dtype.kind == "f" else np.promote_types(x.dtype, "f"))
 
 
-@_divide.gradient
+@divide_op.gradient
 def _(call: Call, grad: Tensor) -> Gradients:
     y = call.inputs[1]
     return _unbroadcast(
@@ -122,7 +124,7 @@ def _(call: Call, grad: Tensor) -> Gradients:
 @deferrable
 def divide(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x / y`. Integers give floats: float64 for int32 and int64."""
-    return _divide(x, y, name=name)
+    return divide_op(x, y, name=name)
 
 
 def as_pair(x: TensorLike, y: TensorLike) -> tuple[Tensor, Tensor]:
@@ -145,8 +147,8 @@ def _require_nonzero_integers(divisor: Array) -> None:
         raise ZeroDivisionError("integer division by zero")
 
 
-@define_op(broadcasting, NUMBER, NUMBER, differentiable=False, elementwise=True)
-def _floor_divide(x: Array, y: Array) -> Array:
+@define_op(broadcasting, NUMBER, NUMBER, name="FloorDivide", differentiable=False, elementwise=True)
+def floor_divide_op(x: Array, y: Array) -> Array:
     _require_nonzero_integers(y)
     if x.dtype.kind == "f":
         return np.floor(widen(x) / y).astype(x.dtype, copy=False)
@@ -155,16 +157,16 @@ def _floor_divide(x: Array, y: Array) -> Array:
 
 def floordiv(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x // y`, rounded down. No gradient passes."""
-    return _floor_divide(x, y, name=name)
+    return floor_divide_op(x, y, name=name)
 
 
-@define_op(broadcasting, NUMBER, NUMBER, elementwise=True)
-def _mod(x: Array, y: Array) -> Array:
+@define_op(broadcasting, NUMBER, NUMBER, name="Mod", elementwise=True)
+def mod_op(x: Array, y: Array) -> Array:
     _require_nonzero_integers(y)
     return np.mod(x, y)
 
 
-@_mod.gradient
+@mod_op.gradient
 def _(call: Call, grad: Tensor) -> Gradients:
     x, y = call.inputs
     return _unbroadcast(call, lambda: grad, lambda: zero_or_product(-grad, floor(x / y)))
@@ -172,7 +174,7 @@ def _(call: Call, grad: Tensor) -> Gradients:
 
 def mod(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x % y`, which has the sign of `y`."""
-    return _mod(x, y, name=name)
+    return mod_op(x, y, name=name)
 
 
 def div(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
@@ -207,10 +209,10 @@ def _power(x: Array, y: Array, out: Array | None = None) -> Array:
     return result
 
 
-_pow = universal_op(_power, broadcasting, NUMBER, NUMBER, name="Pow")
+pow_op = universal_op(_power, broadcasting, NUMBER, NUMBER, name="Pow")
 
 
-@_pow.gradient
+@pow_op.gradient
 def _(call: Call, grad: Tensor) -> Gradients:
     x, y = call.inputs
     return _unbroadcast(
@@ -226,7 +228,7 @@ def _(call: Call, grad: Tensor) -> Gradients:
 @deferrable
 def pow_(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x ** y`."""
-    return _pow(x, y, name=name)
+    return pow_op(x, y, name=name)
 
 
 def squared_difference(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
@@ -241,10 +243,10 @@ def _route(call: Call, grad: Tensor, first_wins: Tensor) -> Gradients:
     )
 
 
-_maximum = universal_op(np.maximum, broadcasting, NUMBER, NUMBER)
+maximum_op = universal_op(np.maximum, broadcasting, NUMBER, NUMBER)
 
 
-@_maximum.gradient
+@maximum_op.gradient
 def _(call: Call, grad: Tensor) -> Gradients:
     return _route(call, grad, call.inputs[0] >= call.inputs[1])
 
@@ -252,13 +254,13 @@ def _(call: Call, grad: Tensor) -> Gradients:
 @deferrable
 def maximum(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return the larger of each pair. In a tie, `x` gets the gradient."""
-    return _maximum(x, y, name=name)
+    return maximum_op(x, y, name=name)
 
 
-_minimum = universal_op(np.minimum, broadcasting, NUMBER, NUMBER)
+minimum_op = universal_op(np.minimum, broadcasting, NUMBER, NUMBER)
 
 
-@_minimum.gradient
+@minimum_op.gradient
 def _(call: Call, grad: Tensor) -> Gradients:
     return _route(call, grad, call.inputs[0] <= call.inputs[1])
 
@@ -266,4 +268,4 @@ def _(call: Call, grad: Tensor) -> Gradients:
 @deferrable
 def minimum(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return the smaller of each pair. In a tie, `x` gets the gradient."""
-    return _minimum(x, y, name=name)
+    return minimum_op(x, y, name=name)

@@ -80,31 +80,31 @@ def _fill_rule(shape: Spec, value: Spec) -> Spec:
 _ELEMENT = Kind("a number, a boolean or a string", ANY.accepts | {dtypes.string}, tied=True)
 
 
-@define_op(_fill_rule, SIZES, _ELEMENT)
-def _fill(shape: Array, value: Array) -> Array:
+@define_op(_fill_rule, SIZES, _ELEMENT, name="Fill")
+def fill_op(shape: Array, value: Array) -> Array:
     return library_of(value).full(shape.tolist(), value, value.dtype)
 
 
-@_fill.gradient
+@fill_op.gradient
 def _(call: Call, grad: Tensor) -> Gradients:
     return None, sum_like(grad, call.inputs[1])
 
 
 def fill(dims: TensorLike, value: TensorLike | str | bytes, name: str | None = None) -> Tensor:
     """Return a tensor of the shape `dims` whose every element is `value`."""
-    return _fill(dims, value, name=name)
+    return fill_op(dims, value, name=name)
 
 
 def zeros(shape: TensorLike, dtype: DTypeLike = dtypes.float32, name: str | None = None) -> Tensor:
     """Return a tensor of zeros, or of empty strings."""
     dtype = as_dtype(dtype, "Fill")
     zero = b"" if dtype is dtypes.string else np.zeros((), dtype.numpy)
-    return _fill(shape, zero, name=name or "zeros")
+    return fill_op(shape, zero, name=name or "zeros")
 
 
 def ones(shape: TensorLike, dtype: DTypeLike = dtypes.float32, name: str | None = None) -> Tensor:
     """Return a tensor of ones."""
-    return _fill(shape, np.ones((), as_dtype(dtype, "Fill").numpy), name=name or "ones")
+    return fill_op(shape, np.ones((), as_dtype(dtype, "Fill").numpy), name=name or "ones")
 
 
 def _fill_like_rule(like: Spec, value: float, dtype: DType) -> Spec:
@@ -178,8 +178,8 @@ def _range_rule(start: Spec, limit: Spec, delta: Spec, count: int | None) -> Spe
     return start.with_shape((count,))
 
 
-@define_op(_range_rule, NUMBER, differentiable=False, on_host=True)
-def _range(start: Array, limit: Array, delta: Array, count: int | None) -> Array:
+@define_op(_range_rule, NUMBER, name="Range", differentiable=False, on_host=True)
+def range_op(start: Array, limit: Array, delta: Array, count: int | None) -> Array:
     steps = np.arange(_count(start, limit, delta), dtype=np.int64)
     if start.dtype.kind != "f":  # An integer that wraps around on the way comes back.
         return (start + steps * delta).astype(start.dtype)
@@ -204,7 +204,7 @@ def range_(
     known = [v for v in values if v is not None and v.dtype != object and v.shape == ()]
     with blaming("Range"):
         count = _count(*known) if len(known) == 3 else None
-    return _range(*tensors, count=count, name=name)
+    return range_op(*tensors, count=count, name=name)
 
 
 def _linspace_rule(start: Spec, stop: Spec, num: Spec) -> Spec:
@@ -237,8 +237,8 @@ def _one_hot_rule(indices: Spec, depth: Spec, on: Spec, off: Spec, axis: int) ->
     return on.with_shape(insert_axis(indices.shape, axis, size_in(depth, what)))
 
 
-@define_op(_one_hot_rule, INDEX, SIZES, ANY, differentiable=False)
-def _one_hot(indices: Array, depth: Array, on: Array, off: Array, axis: int) -> Array:
+@define_op(_one_hot_rule, INDEX, SIZES, ANY, name="OneHot", differentiable=False)
+def one_hot_op(indices: Array, depth: Array, on: Array, off: Array, axis: int) -> Array:
     classes = library_of(indices).arange(int(depth))
     hot: Array = np.where(np.expand_dims(indices, -1) == classes, on, off)
     return contiguous(np.moveaxis(hot, -1, axis))
@@ -265,7 +265,7 @@ def one_hot(
         on = convert_to_tensor(1 if on_value is None else on_value, dtype)
         off = 0 if off_value is None else off_value
         axis = -1 if axis is None else static_int("OneHot", "axis", axis)
-        return _one_hot(indices, depth, on, off, axis=axis, name=name)
+        return one_hot_op(indices, depth, on, off, axis=axis, name=name)
 
 
 def eye(

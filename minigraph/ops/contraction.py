@@ -45,8 +45,8 @@ def _einsum_rule(*operands: Spec, terms: tuple[str, ...], result: str) -> Spec:
     return operands[0].with_shape(tuple(sizes[letter] for letter in result))
 
 
-@define_op(_einsum_rule, NUMBER)
-def _einsum(*operands: Array, terms: tuple[str, ...], result: str) -> Array:
+@define_op(_einsum_rule, NUMBER, name="Einsum")
+def einsum_op(*operands: Array, terms: tuple[str, ...], result: str) -> Array:
     return contract(*operands, terms=terms, result=result)
 
 
@@ -63,7 +63,7 @@ def contract(*operands: Array, terms: tuple[str, ...], result: str) -> Array:
     return np.asarray(sums, operands[0].dtype, order="C")
 
 
-@_einsum.gradient
+@einsum_op.gradient
 def _(call: Call, grad: Tensor) -> Gradients:
     """For one input, it is the same sum with that input and the result trading places."""
 
@@ -73,7 +73,7 @@ def _(call: Call, grad: Tensor) -> Gradients:
         operands[number], terms[number] = grad, call.attributes["result"]
         if not set(term) <= set("".join(terms)):  # Only `x` knows the size of an axis.
             operands, terms = [*operands, ones_like(x)], [*terms, term]
-        return known_like(_einsum(*operands, terms=tuple(terms), result=term), x)
+        return known_like(einsum_op(*operands, terms=tuple(terms), result=term), x)
 
     return [functools.partial(for_input, number) for number in range(len(call.inputs))]
 
@@ -97,7 +97,7 @@ def einsum(equation: str, *inputs: TensorLike, name: str | None = None) -> Tenso
                 raise ValueError("a term repeats a letter; take matrix_diag_part() first")
             if not set(result) <= set("".join(terms)):
                 raise ValueError("the result has an axis that no input has")
-        return _einsum(*tensors, terms=tuple(terms), result=result, name=name)
+        return einsum_op(*tensors, terms=tuple(terms), result=result, name=name)
 
 
 def _parse(equation: str, inputs: Sequence[Tensor]) -> tuple[list[str], str]:
@@ -139,7 +139,7 @@ def tensordot(a: TensorLike, b: TensorLike, axes: TensorLike, name: str | None =
             if a.spec.shape is None or b.spec.shape is None:
                 return _tensordot(a, b, axes=pairing, name=name)
             left, right, result = _letters(pairing, len(a.spec.shape), len(b.spec.shape))
-        return _einsum(a, b, terms=(left, right), result=result, name=name or "Tensordot")
+        return einsum_op(a, b, terms=(left, right), result=result, name=name or "Tensordot")
 
 
 def _read_axes(axes: TensorLike) -> Pairing:

@@ -65,19 +65,19 @@ def gather_rule(params: Spec, indices: Spec, axis: int = 0) -> Spec:
     return params.with_shape(replace_axis(params.shape, axis, *indices.shape))
 
 
-@define_op(gather_rule, ANY, INDEX)
-def _gather(params: Array, indices: Array, axis: int) -> Array:
+@define_op(gather_rule, ANY, INDEX, name="Gather")
+def gather_op(params: Array, indices: Array, axis: int) -> Array:
     require_in_range(indices, params.shape[axis])
     return params.take(indices, axis)
 
 
-@_gather.gradient
+@gather_op.gradient
 def gather_gradient(call: Call, grad: Tensor) -> Tensor | IndexedSlices:
     """Along axis 0 the gradient stays sparse, so that a step on a big table costs its rows."""
     params, indices = call.inputs
     if axis := call.attributes.get("axis", 0):
-        return _gather_gradient(grad, params, indices, axis=axis)
-    return IndexedSlices(_as_rows(grad, params, indices), reshape(indices, [-1]), shape(params))
+        return gather_gradient_op(grad, params, indices, axis=axis)
+    return IndexedSlices(as_rows(grad, params, indices), reshape(indices, [-1]), shape(params))
 
 
 def _as_rows_rule(x: Spec, table: Spec, indices: Spec) -> Spec:
@@ -85,15 +85,15 @@ def _as_rows_rule(x: Spec, table: Spec, indices: Spec) -> Spec:
 
 
 @define_op(_as_rows_rule, ANY, LIKE, LIKE)
-def _as_rows(x: Array, table: Array, indices: Array) -> Array:
+def as_rows(x: Array, table: Array, indices: Array) -> Array:
     return x.reshape(indices.size, *table.shape[1:])
 
 
-_as_rows.gradient(reshape_back)
+as_rows.gradient(reshape_back)
 
 
-@define_op(shaped_like_second, NUMBER, LIKE, INDEX)
-def _gather_gradient(gathered: Array, like: Array, indices: Array, axis: int) -> Array:
+@define_op(shaped_like_second, NUMBER, LIKE, INDEX, name="GatherGradient")
+def gather_gradient_op(gathered: Array, like: Array, indices: Array, axis: int) -> Array:
     axis %= len(like.shape)
     before, after = like.shape[:axis], like.shape[axis + 1 :]
     sizes = math.prod(before), indices.size, math.prod(after)
@@ -103,9 +103,9 @@ def _gather_gradient(gathered: Array, like: Array, indices: Array, axis: int) ->
     return sums.swapaxes(0, 1).astype(gathered.dtype, order="C").reshape(like.shape)
 
 
-@_gather_gradient.gradient
+@gather_gradient_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _gather(grad, call.inputs[2], **call.attributes)
+    return gather_op(grad, call.inputs[2], **call.attributes)
 
 
 def gather(
@@ -131,7 +131,7 @@ def gather(
             return _gather_in_batches(params, indices, axis, batch_dims, scope)
     if axis == 0 and hasattr(params, "sparse_read"):  # A variable need not be read as a whole.
         return params.sparse_read(indices, name=name)
-    return _gather(params, indices, axis=axis, name=name)
+    return gather_op(params, indices, axis=axis, name=name)
 
 
 def _gather_in_batches(x: Tensor, indices: Tensor, axis: int, batch_dims: int, name: str) -> Tensor:
@@ -151,7 +151,7 @@ def _gather_in_batches(x: Tensor, indices: Tensor, axis: int, batch_dims: int, n
     parts = math.prod(sizes[:axis])
     starts = reshape(range_(parts) * sizes[axis], sizes[:axis] + [1] * (len(counts) - batch))
     merged = reshape(x, [parts * sizes[axis], *sizes[axis + 1 :]])
-    return _gather(merged, starts + indices, axis=0, name=name)
+    return gather_op(merged, starts + indices, axis=0, name=name)
 
 
 # By a mask
@@ -164,12 +164,12 @@ def _boolean_mask_rule(x: Spec, mask: Spec) -> Spec:
     return x.with_shape((None, *x.shape[len(mask.shape) :]))
 
 
-@define_op(_boolean_mask_rule, ANY, BOOL)
-def _boolean_mask(x: Array, mask: Array) -> Array:
+@define_op(_boolean_mask_rule, ANY, BOOL, name="BooleanMask")
+def boolean_mask_op(x: Array, mask: Array) -> Array:
     return x[mask]
 
 
-@adjoint_of(_boolean_mask)
+@adjoint_of(boolean_mask_op)
 @define_op(shaped_like_second, ANY, LIKE, BOOL)
 def _boolean_mask_gradient(kept: Array, like: Array, mask: Array) -> Array:
     whole = library_of(kept).zeros(like.shape, kept.dtype)
@@ -182,7 +182,7 @@ def boolean_mask(
 ) -> Tensor:
     """Return the rows of `tensor` at which `mask` is true."""
     refuse_unsupported("BooleanMask", axis=axis or None)
-    return _boolean_mask(tensor, mask, name=name)
+    return boolean_mask_op(tensor, mask, name=name)
 
 
 # By coordinates along several axes at once
@@ -208,13 +208,13 @@ def _gather_nd_rule(params: Spec, indices: Spec) -> Spec:
     return params.with_shape(indices.shape[:-1] + params.shape[depth:])
 
 
-@define_op(_gather_nd_rule, ANY, INDEX)
-def _gather_nd(params: Array, indices: Array) -> Array:
+@define_op(_gather_nd_rule, ANY, INDEX, name="GatherNd")
+def gather_nd_op(params: Array, indices: Array) -> Array:
     table, rows = _as_table(params, indices)
     return table.take(rows, 0)
 
 
-@adjoint_of(_gather_nd)
+@adjoint_of(gather_nd_op)
 @define_op(shaped_like_second, NUMBER, LIKE, INDEX)
 def _gather_nd_gradient(gathered: Array, like: Array, indices: Array) -> Array:
     result = library_of(gathered).zeros(like.shape, for_sums(gathered.dtype))
@@ -227,7 +227,7 @@ def gather_nd(
 ) -> Tensor:
     """Return `params[i, j, ...]` for each vector `[i, j, ...]` along the last axis of `indices`."""
     refuse_unsupported("GatherNd", batch_dims=batch_dims or None)
-    return _gather_nd(params, indices, name=name)
+    return gather_nd_op(params, indices, name=name)
 
 
 # Adding rows up by index
@@ -257,7 +257,7 @@ def densify(values: Array, indices: Array, dense_shape: Array) -> Array:
 
 @densify.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _gather(grad, call.inputs[1], axis=0)
+    return gather_op(grad, call.inputs[1], axis=0)
 
 
 def _segment_sum_rule(data: Spec, ids: Spec, count: Spec, in_turn: bool = False) -> Spec:
@@ -268,8 +268,8 @@ def _segment_sum_rule(data: Spec, ids: Spec, count: Spec, in_turn: bool = False)
     return data.with_shape((segments, *data.shape[len(ids.shape) :]))
 
 
-@define_op(_segment_sum_rule, NUMBER, INDEX, SIZES)
-def _unsorted_segment_sum(data: Array, ids: Array, count: Array, in_turn: bool = False) -> Array:
+@define_op(_segment_sum_rule, NUMBER, INDEX, SIZES, name="UnsortedSegmentSum")
+def unsorted_segment_sum_op(data: Array, ids: Array, count: Array, in_turn: bool = False) -> Array:
     """`in_turn` rounds after each row, as `densify` does: a gradient's form must not show."""
     if ids.shape == (int(count),) and np.array_equal(ids, np.arange(len(ids))):  # No repeats.
         return data + 0  # As in any sum, -0.0 turns into 0.0.
@@ -289,22 +289,22 @@ def _pad_rank_rule(mask: Spec, like: Spec) -> Spec:
 
 
 @define_op(_pad_rank_rule, BOOL, LIKE)
-def _pad_rank(mask: Array, like: Array) -> Array:
+def pad_rank(mask: Array, like: Array) -> Array:
     return mask.reshape(mask.shape + (1,) * (len(like.shape) - mask.ndim))
 
 
-@_unsorted_segment_sum.gradient
+@unsorted_segment_sum_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     ids = call.inputs[1]
-    rows = _gather(grad, select(ids >= 0, ids, 0), axis=0)
-    return known_like(select(_pad_rank(ids >= 0, rows), rows, 0), call.input)
+    rows = gather_op(grad, select(ids >= 0, ids, 0), axis=0)
+    return known_like(select(pad_rank(ids >= 0, rows), rows, 0), call.input)
 
 
 def unsorted_segment_sum(
     data: TensorLike, segment_ids: TensorLike, num_segments: TensorLike, name: str | None = None
 ) -> Tensor:
     """Add up the rows of `data` that share an id. Rows with a negative id are dropped."""
-    return _unsorted_segment_sum(data, segment_ids, num_segments, name=name)
+    return unsorted_segment_sum_op(data, segment_ids, num_segments, name=name)
 
 
 # Repeated indices
@@ -338,7 +338,7 @@ def unique(x: TensorLike, out_idx: DTypeLike = dtypes.int32, name: str | None = 
 def sum_duplicates(slices: IndexedSlices) -> IndexedSlices:
     """Return the same slices with one row for each index."""
     distinct, positions = unique(slices.indices)
-    rows = _unsorted_segment_sum(slices.values, positions, size(distinct), in_turn=True)
+    rows = unsorted_segment_sum_op(slices.values, positions, size(distinct), in_turn=True)
     return IndexedSlices(rows, distinct, slices.dense_shape)
 
 
@@ -351,5 +351,5 @@ def _first_positions(indices: Array) -> Array:
 def sum_into_first_rows(slices: IndexedSlices) -> IndexedSlices:
     """Like `sum_duplicates`, but later rows stay, as zeros. So no shape depends on the data."""
     positions = _first_positions(slices.indices)
-    rows = _unsorted_segment_sum(slices.values, positions, size(positions), in_turn=True)
+    rows = unsorted_segment_sum_op(slices.values, positions, size(positions), in_turn=True)
     return IndexedSlices(rows, slices.indices, slices.dense_shape)

@@ -118,14 +118,14 @@ def _strided_slice_rule(x: Spec, *inputs: Spec, index: Index) -> Spec:
     return x.with_shape((*result, *sizes))
 
 
-@define_op(_strided_slice_rule, _SLICED, POSITION, moves_elements=True)
-def _strided_slice(x: Array, *inputs: Array, index: Index) -> Array:
+@define_op(_strided_slice_rule, _SLICED, POSITION, name="StridedSlice", moves_elements=True)
+def strided_slice_op(x: Array, *inputs: Array, index: Index) -> Array:
     return library_of(x).asarray(x[_fill_in(index, map(int, inputs))], x.dtype, order="C")
 
 
-@adjoint_of(_strided_slice)
+@adjoint_of(strided_slice_op)
 @define_op(shaped_like_second, ANY, LIKE, POSITION)
-def _strided_slice_gradient(part: Array, like: Array, *inputs: Array, index: Index) -> Array:
+def strided_slice_gradient(part: Array, like: Array, *inputs: Array, index: Index) -> Array:
     whole = library_of(part).zeros(like.shape, part.dtype)
     whole[_fill_in(index, map(int, inputs))] = part
     return whole
@@ -148,7 +148,7 @@ def _by_slices(x: Operand, key: Sequence[Part]) -> Tensor:
             raise blame("StridedSlice", TypeError(problem)) from None
 
     index = tuple(map(encode, key))
-    result = _strided_slice(x, *inputs, index=index)
+    result = strided_slice_op(x, *inputs, index=index)
     if inputs and not is_known(result.spec.shape):
         known = _with_known_bounds(index, iter(inputs))
         result.set_shape(_strided_slice_rule(x.spec, index=known).shape)

@@ -77,14 +77,14 @@ def _concat_rule(*parts: Spec, axis: int) -> Spec:
     return parts[0].with_shape(replace_axis(common, axis, length))
 
 
-@define_op(_concat_rule, ANY, moves_elements=True)
-def _concat(*parts: Array, axis: int) -> Array:
+@define_op(_concat_rule, ANY, name="Concat", moves_elements=True)
+def concat_op(*parts: Array, axis: int) -> Array:
     return np.concatenate(parts, axis)
 
 
-@_concat.gradient
+@concat_op.gradient
 def _(call: Call, grad: Tensor) -> Gradients:
-    return _split_like(grad, *call.inputs, **call.attributes)
+    return split_like(grad, *call.inputs, **call.attributes)
 
 
 def concat(values: Sequence[TensorLike], axis: Integer, name: str | None = None) -> Tensor:
@@ -94,7 +94,7 @@ def concat(values: Sequence[TensorLike], axis: Integer, name: str | None = None)
     (2, 8)
     """
     parts = values if isinstance(values, (list, tuple)) else [values]
-    return _concat(*parts, axis=static_int("Concat", "axis", axis), name=name)
+    return concat_op(*parts, axis=static_int("Concat", "axis", axis), name=name)
 
 
 def _cut(x: Array, sizes: Iterable[int], axis: int) -> list[Array]:
@@ -103,7 +103,7 @@ def _cut(x: Array, sizes: Iterable[int], axis: int) -> list[Array]:
 
 
 @define_op(lambda x, *likes, axis: [x.with_shape(like.shape) for like in likes], ANY, LIKE)
-def _split_like(x: Array, *likes: Array, axis: int) -> list[Array]:
+def split_like(x: Array, *likes: Array, axis: int) -> list[Array]:
     return _cut(x, [like.shape[axis] for like in likes], axis)
 
 
@@ -123,8 +123,8 @@ def _split_rule(x: Spec, parts: int | tuple[int, ...], axis: int) -> list[Spec]:
     return [x.with_shape(replace_axis(x.shape, axis, size)) for size in _part_sizes(whole, parts)]
 
 
-@define_op(_split_rule, ANY)
-def _split(x: Array, parts: int | tuple[int, ...], axis: int) -> list[Array]:
+@define_op(_split_rule, ANY, name="Split")
+def split_op(x: Array, parts: int | tuple[int, ...], axis: int) -> list[Array]:
     return _cut(x, _part_sizes(x.shape[axis], parts), axis)
 
 
@@ -142,9 +142,9 @@ def _split_by_tensor(x: Array, sizes: Array, count: int, axis: int) -> list[Arra
     return _cut(x, _part_sizes(x.shape[axis], tuple(sizes.tolist())), axis)
 
 
-@_split.gradient
+@split_op.gradient
 @_split_by_tensor.gradient
-@_split_like.gradient
+@split_like.gradient
 def _(call: Call, *grads: Tensor | None) -> Tensor:
     return known_like(concat(with_zeros(call, grads), call.attributes["axis"]), call.input)
 
@@ -169,7 +169,7 @@ def split(
             count = num or len(sizes or ())
             return _split_by_tensor(value, vector, count=count, axis=axis, name=name)
     parts = (static_ints if is_list else static_int)("Split", "sizes", sizes)
-    return _split(value, parts=parts, axis=axis, name=name)
+    return split_op(value, parts=parts, axis=axis, name=name)
 
 
 # Along a new axis
@@ -182,14 +182,14 @@ def _stack_rule(*parts: Spec, axis: int) -> Spec:
     return parts[0].with_shape(insert_axis(common, axis, len(parts)))
 
 
-@define_op(_stack_rule, ANY, moves_elements=True)
-def _stack(*parts: Array, axis: int) -> Array:
+@define_op(_stack_rule, ANY, name="Stack", moves_elements=True)
+def stack_op(*parts: Array, axis: int) -> Array:
     return contiguous(np.stack(parts, axis))
 
 
-@_stack.gradient
+@stack_op.gradient
 def _(call: Call, grad: Tensor) -> Gradients:
-    return _unstack(grad, count=len(call.inputs), **call.attributes)
+    return unstack_op(grad, count=len(call.inputs), **call.attributes)
 
 
 def stack(values: Iterable[TensorLike], axis: Integer = 0, name: str | None = None) -> Tensor:
@@ -199,7 +199,7 @@ def stack(values: Iterable[TensorLike], axis: Integer = 0, name: str | None = No
         return identity(values, name)  # Its rows cannot be counted, and are stacked already.
     if isinstance(values, TensorShape) and not axis:
         return convert_to_tensor(values, name=name)  # It may have no sizes at all.
-    return _stack(*values, axis=axis, name=name)
+    return stack_op(*values, axis=axis, name=name)
 
 
 def _unstack_rule(x: Spec, count: int | None, axis: int) -> list[Spec]:
@@ -211,13 +211,13 @@ def _unstack_rule(x: Spec, count: int | None, axis: int) -> list[Spec]:
     return [x.with_shape(x.shape and replace_axis(x.shape, axis))] * (count or size or 0)
 
 
-@define_op(_unstack_rule, ANY, moves_elements=True)
-def _unstack(x: Array, count: int | None, axis: int) -> list[Array]:
+@define_op(_unstack_rule, ANY, name="Unstack", moves_elements=True)
+def unstack_op(x: Array, count: int | None, axis: int) -> list[Array]:
     rows = np.moveaxis(x, axis, 0)
     return [contiguous(rows[n, ...]) for n in range(len(rows))]
 
 
-@_unstack.gradient
+@unstack_op.gradient
 def _(call: Call, *grads: Tensor | None) -> Tensor:
     return stack(with_zeros(call, grads), call.attributes["axis"])
 
@@ -227,7 +227,7 @@ def unstack(
 ) -> list[Tensor]:
     """Return the slices along an axis, each without that axis."""
     count = None if num is None else static_int("Unstack", "num", num)
-    return _unstack(value, count=count, axis=static_int("Unstack", "axis", axis), name=name)
+    return unstack_op(value, count=count, axis=static_int("Unstack", "axis", axis), name=name)
 
 
 # Repeating and reversing
@@ -241,14 +241,14 @@ def _tile_rule(x: Spec, multiples: Spec) -> Spec:
     return x.with_shape(tuple(map(product, zip(sizes, counts, strict=True))))
 
 
-@define_op(_tile_rule, ANY, SIZES)
-def _tile(x: Array, multiples: Array) -> Array:
+@define_op(_tile_rule, ANY, SIZES, name="Tile")
+def tile_op(x: Array, multiples: Array) -> Array:
     return np.tile(x, multiples.tolist())
 
 
-@adjoint_of(_tile)
+@adjoint_of(tile_op)
 @define_op(shaped_like_second, NUMBER, LIKE, POSITION)
-def _tile_gradient(tiled: Array, like: Array, multiples: Array) -> Array:
+def tile_gradient(tiled: Array, like: Array, multiples: Array) -> Array:
     """Cut each axis in two, the copies and the elements of one, and add up the copies."""
     sizes = [*itertools.chain(*zip(multiples.ravel().tolist(), like.shape, strict=True))]
     return add_up(tiled.reshape(sizes), tuple(range(0, len(sizes), 2))).astype(tiled.dtype)
@@ -256,7 +256,7 @@ def _tile_gradient(tiled: Array, like: Array, multiples: Array) -> Array:
 
 def tile(input: TensorLike, multiples: TensorLike, name: str | None = None) -> Tensor:
     """Repeat a tensor `multiples[i]` times along each axis `i`."""
-    return _tile(input, multiples, name=name)
+    return tile_op(input, multiples, name=name)
 
 
 def meshgrid(
@@ -285,14 +285,14 @@ def _reverse_rule(x: Spec, axes: tuple[int, ...]) -> Spec:
 
 
 @self_adjoint
-@define_op(_reverse_rule, ANY)
-def _reverse(x: Array, axes: tuple[int, ...]) -> Array:
+@define_op(_reverse_rule, ANY, name="Reverse")
+def reverse_op(x: Array, axes: tuple[int, ...]) -> Array:
     return np.flip(x, axes).copy()
 
 
 def reverse(tensor: TensorLike, axis: Integers, name: str | None = None) -> Tensor:
     """Reverse the order of the elements along the listed axes."""
-    return _reverse(tensor, axes=static_ints("Reverse", "axis", axis), name=name)
+    return reverse_op(tensor, axes=static_ints("Reverse", "axis", axis), name=name)
 
 
 # Cutting a block out, and putting a margin around one
@@ -323,33 +323,33 @@ def _block(begin: Array, size: Iterable[int]) -> tuple[slice, ...]:
     return tuple(slice(start, None if n == -1 else start + n) for start, n in pairs)
 
 
-@define_op(_slice_rule, ANY, SIZES, SIZES)
-def _slice(x: Array, begin: Array, size: Array) -> Array:
+@define_op(_slice_rule, ANY, SIZES, SIZES, name="Slice")
+def slice_op(x: Array, begin: Array, size: Array) -> Array:
     return library_of(x).asarray(x[_block(begin, size)], order="C")
 
 
-@_slice.gradient
+@slice_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _slice_gradient(grad, *call.inputs[:2])
+    return slice_gradient(grad, *call.inputs[:2])
 
 
 @define_op(shaped_like_second, ANY, LIKE, POSITION)
-def _slice_gradient(part: Array, like: Array, begin: Array) -> Array:
+def slice_gradient(part: Array, like: Array, begin: Array) -> Array:
     whole = library_of(part).zeros(like.shape, part.dtype)
     whole[_block(begin, part.shape)] = part
     return whole
 
 
-@_slice_gradient.gradient
+@slice_gradient.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _slice(grad, call.inputs[2], shape(call.input))
+    return slice_op(grad, call.inputs[2], shape(call.input))
 
 
 def slice_(
     input_: TensorLike, begin: TensorLike, size: TensorLike, name: str | None = None
 ) -> Tensor:
     """Return the block of `size` that starts at `begin`. A size of -1 takes all that is left."""
-    return _slice(input_, begin, size, name=name)
+    return slice_op(input_, begin, size, name=name)
 
 
 def _pad_rule(x: Spec, paddings: Spec, value: Spec) -> Spec:
@@ -364,21 +364,21 @@ def _pad_rule(x: Spec, paddings: Spec, value: Spec) -> Spec:
     return x.with_shape(tuple(map(total, zip(before, x.shape, after, strict=True))))
 
 
-@define_op(_pad_rule, ANY, SIZES, ANY)
-def _pad(x: Array, paddings: Array, value: Array) -> Array:
+@define_op(_pad_rule, ANY, SIZES, ANY, name="Pad")
+def pad_op(x: Array, paddings: Array, value: Array) -> Array:
     margins = list(zip(x.shape, paddings.tolist(), strict=True))
     padded = library_of(x).full([size + sum(pair) for size, pair in margins], value, x.dtype)
     padded[tuple(slice(before, before + size) for size, (before, _) in margins)] = x
     return padded
 
 
-@_pad.gradient
+@pad_op.gradient
 def _(call: Call, grad: Tensor) -> Gradients:
     x, paddings, value = call.inputs
     return (
         lambda: slice_(grad, paddings[:, 0], shape(x)),
         None,
-        lambda: sum_like(grad * _pad(zeros_like(x), paddings, 1), value),
+        lambda: sum_like(grad * pad_op(zeros_like(x), paddings, 1), value),
     )
 
 
@@ -398,7 +398,7 @@ def pad(
     if mode.upper() != "CONSTANT":
         problem = f"mode is 'CONSTANT', 'REFLECT' or 'SYMMETRIC', not {mode!r}"
         raise blame("Pad", ValueError(problem))
-    return _pad(convert_to_tensor(tensor), paddings, constant_values, name=name)
+    return pad_op(convert_to_tensor(tensor), paddings, constant_values, name=name)
 
 
 # Padding with a mirror image. It is a `gather` along each axis, of positions such as these:
@@ -415,7 +415,7 @@ def _positions_rule(size: Spec, margins: Spec, mode: str) -> Spec:
 
 
 @define_op(_positions_rule, SIZES, SIZES, name="MirroredPositions", on_host=True)
-def _positions(size: Array, margins: Array, mode: str) -> Array:
+def positions_op(size: Array, margins: Array, mode: str) -> Array:
     positions = np.arange(int(size), dtype=np.int32)
     return np.pad(positions, margins, "reflect" if mode == "REFLECT" else "symmetric")
 
@@ -431,6 +431,6 @@ def _mirror_pad(x: TensorLike, paddings: TensorLike, mode: str, name: str | None
         known = paddings.static_value()
         for axis in range(rank):
             if known is None or known[axis].tolist() != [0, 0]:
-                positions = _positions(size_along(x, axis), paddings[axis], mode=mode)
+                positions = positions_op(size_along(x, axis), paddings[axis], mode=mode)
                 x = gather(x, positions, axis=axis)
         return identity(x, scope)

@@ -53,9 +53,9 @@ def matrix_product(a: Array, b: Array) -> Array:
 
 
 @define_op(_matmul_rule, NUMBER, NUMBER, name="MatMul")
-def _matmul(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
+def matmul_op(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
     if a.dtype.char == "e":  # That is float16, which BLAS lacks.
-        return _matmul.kernel(widen(a), widen(b), transpose_a, transpose_b).astype(np.float16)
+        return matmul_op.kernel(widen(a), widen(b), transpose_a, transpose_b).astype(np.float16)
     # For `a @ a.T` NumPy takes another BLAS routine, which rounds differently. Whether two
     # tensors share memory must not show in the result.
     if transpose_a != transpose_b and np.may_share_memory(a, b):
@@ -63,7 +63,7 @@ def _matmul(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = F
     return matrix_product(a.mT if transpose_a else a, b.mT if transpose_b else b)
 
 
-@_matmul.gradient
+@matmul_op.gradient
 def _(call: Call, grad: Tensor) -> Gradients:
     a, b = call.inputs
     flip_a, flip_b = (call.attributes.get(key, False) for key in ("transpose_a", "transpose_b"))
@@ -96,7 +96,7 @@ def matmul(
     [[11]]
     """
     flip_a, flip_b = bool(transpose_a or adjoint_a), bool(transpose_b or adjoint_b)
-    return _matmul(a, b, transpose_a=flip_a, transpose_b=flip_b, name=name)
+    return matmul_op(a, b, transpose_a=flip_a, transpose_b=flip_b, name=name)
 
 
 # A batch of matrices as one tall matrix
