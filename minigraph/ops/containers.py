@@ -71,7 +71,7 @@ def push(item: Array, items: LinkedList) -> LinkedList:
 
 @push.gradient
 def _(call: Call, grad: Tensor) -> Any:
-    return _pop_like(grad, call.input)
+    return pop_like(grad, call.input)
 
 
 @define_op(lambda items, item: [item, LIST], UNCHECKED, name="Pop")
@@ -80,12 +80,12 @@ def pop(items: LinkedList, item: Spec) -> list[Any]:
 
 
 @define_op(lambda items, like: [like.with_shape(like.shape), LIST], UNCHECKED, LIKE)
-def _pop_like(items: LinkedList, like: Array) -> list[Any]:
+def pop_like(items: LinkedList, like: Array) -> list[Any]:
     return [np.zeros_like(like), items] if items.rest is None else [items.item, items.rest]
 
 
 @pop.gradient
-@_pop_like.gradient
+@pop_like.gradient
 def _(call: Call, grad_item: Tensor | None, grad_rest: Tensor | None) -> Tensor:
     item = zeros_like(call.output) if grad_item is None else grad_item
     return push(item, empty_list() if grad_rest is None else grad_rest)
@@ -116,7 +116,7 @@ def to_list(x: Array, reverse: bool) -> LinkedList:
 
 @to_list.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _from_list_like(grad, call.input, **call.attributes)
+    return from_list_like(grad, call.input, **call.attributes)
 
 
 def _from_list_rule(items: Spec, item: Spec, reverse: bool) -> Spec:
@@ -135,7 +135,7 @@ def from_list(items: LinkedList, item: Spec, reverse: bool) -> Array:
 
 
 @define_op(lambda items, like, reverse: like.with_shape(like.shape), UNCHECKED, LIKE)
-def _from_list_like(items: LinkedList, like: Array, reverse: bool) -> Array:
+def from_list_like(items: LinkedList, like: Array, reverse: bool) -> Array:
     rows = library_of(like).zeros(like.shape, like.dtype)
     for index, row in enumerate(items):
         rows[-1 - index if reverse else index] = row
@@ -143,7 +143,7 @@ def _from_list_like(items: LinkedList, like: Array, reverse: bool) -> Array:
 
 
 @from_list.gradient
-@_from_list_like.gradient
+@from_list_like.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return to_list(grad, reverse=call.attributes["reverse"])
 
@@ -298,7 +298,7 @@ def _(call: Call, grad: Tensor) -> Any:
     return (
         lambda: write_elements(grad, indices, zeros_like(rows)),
         None,
-        lambda: _read_like(grad, indices, rows),
+        lambda: read_like(grad, indices, rows),
     )
 
 
@@ -331,7 +331,7 @@ def read_elements(array: Elements, indices: Array, item: Spec) -> Array:
     LIKE,
     name="TensorArrayReadLike",
 )
-def _read_like(array: Elements, indices: Array, like: Array) -> Array:
+def read_like(array: Elements, indices: Array, like: Array) -> Array:
     rows = [_find(array.tree, index) for index in np.ravel(indices).tolist()]
     return _stacked(rows, indices.shape, like.shape[indices.ndim :], like.dtype)
 
@@ -345,6 +345,6 @@ def _stacked(rows: list[Any], counts: tuple[int, ...], shape: tuple[int, ...], d
 
 
 @read_elements.gradient
-@_read_like.gradient
+@read_like.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return write_elements(new_elements(0, grows=True, is_uniform=False), call.inputs[1], grad)

@@ -121,14 +121,14 @@ def _dense_rule(logits: Spec, labels: Spec, axis: int) -> list[Spec]:
     return [logits.with_shape(losses), logits.with_shape(shape)]
 
 
-@define_op(_dense_rule, FLOAT, FLOAT)
-def _softmax_cross_entropy(logits: Array, labels: Array, axis: int) -> list[Array]:
+@define_op(_dense_rule, FLOAT, FLOAT, name="SoftmaxCrossEntropy")
+def softmax_cross_entropy_op(logits: Array, labels: Array, axis: int) -> list[Array]:
     logs = log_probabilities(logits, axis)
     results = -add_up(zero_or_product.kernel(labels, logs), (axis,)), np.exp(logs) - labels
     return [result.astype(logits.dtype, copy=False) for result in results]
 
 
-@_softmax_cross_entropy.gradient
+@softmax_cross_entropy_op.gradient
 def _(call: Call, grad: Tensor | None, grad_slope: Tensor | None) -> Any:
     axis = call.attributes["axis"]
 
@@ -150,12 +150,12 @@ def _stretched_rule(labels: Spec, logits: Spec) -> Spec:
     return labels.with_shape(merge(stretched, logits.shape))
 
 
-_stretch_labels = define_op(
+stretch_labels = define_op(
     _stretched_rule, FLOAT, LIKE, name="BroadcastLabels", changes_only_shape=True
 )(broadcast_like.kernel)
 
 
-@_stretch_labels.gradient
+@stretch_labels.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return sum_like(grad, call.input)
 
@@ -171,7 +171,7 @@ def softmax_cross_entropy_with_logits_v2(
 
     The labels broadcast to the shape of the logits, so one row of them can serve a whole batch.
     """
-    op = _softmax_cross_entropy
+    op = softmax_cross_entropy_op
     axis = static_int(op.name, "axis", either_name(op.name, -1, axis=axis, dim=dim))
     with use_mode_of([labels, logits]):
         logits = convert_to_tensor(logits)
@@ -179,14 +179,14 @@ def softmax_cross_entropy_with_logits_v2(
         with _advising(op, labels, logits):
             labels = stretched = convert_to_tensor(labels, logits.dtype)
             if labels.spec.shape != logits.spec.shape or not is_known(logits.spec.shape):
-                stretched = _stretch_labels(labels, logits)
+                stretched = stretch_labels(labels, logits)
                 warn_of_one_column(labels, logits, axis)
     return _losses(op, stretched, logits, axis=axis, name=name)
 
 
 def row_by_row_cross_entropy(labels: Tensor, logits: Tensor) -> Tensor:
     """Like `softmax_cross_entropy_with_logits`, for labels that must have the logits' shape."""
-    return _losses(_softmax_cross_entropy, stop_gradient(labels), logits, axis=-1)
+    return _losses(softmax_cross_entropy_op, stop_gradient(labels), logits, axis=-1)
 
 
 def _losses(op: Op, labels: TensorLike, logits: TensorLike, **attributes: Any) -> Tensor:
@@ -200,7 +200,7 @@ def _advising(op: Op, labels: Any, logits: Any) -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError) as error:
-        advise(error, explain_labels(labels, logits, sparse=op is not _softmax_cross_entropy))
+        advise(error, explain_labels(labels, logits, sparse=op is not softmax_cross_entropy_op))
         raise
 
 
@@ -223,8 +223,8 @@ def _sparse_rule(logits: Spec, labels: Spec) -> list[Spec]:
     return [logits.with_shape(rows), logits.with_shape(logits.shape)]
 
 
-@define_op(_sparse_rule, FLOAT, INDEX)
-def _sparse_softmax_cross_entropy(logits: Array, labels: Array) -> list[Array]:
+@define_op(_sparse_rule, FLOAT, INDEX, name="SparseSoftmaxCrossEntropy")
+def sparse_softmax_cross_entropy_op(logits: Array, labels: Array) -> list[Array]:
     classes = logits.shape[-1]
     require_in_range(labels, classes, "label")
     logs = log_probabilities(logits).reshape(-1)
@@ -235,14 +235,14 @@ def _sparse_softmax_cross_entropy(logits: Array, labels: Array) -> list[Array]:
     return [result.astype(logits.dtype, copy=False) for result in results]
 
 
-_sparse_softmax_cross_entropy.gradient(_logits_gradient)
+sparse_softmax_cross_entropy_op.gradient(_logits_gradient)
 
 
 def sparse_softmax_cross_entropy_with_logits(
     *, labels: TensorLike, logits: TensorLike, name: str | None = None
 ) -> Tensor:
     """Return `-log_softmax(logits)[label]` for each row and its label, a class number."""
-    return _losses(_sparse_softmax_cross_entropy, labels, logits, name=name)
+    return _losses(sparse_softmax_cross_entropy_op, labels, logits, name=name)
 
 
 def _sigmoid_rule(logits: Spec, labels: Spec) -> Spec:
@@ -250,12 +250,12 @@ def _sigmoid_rule(logits: Spec, labels: Spec) -> Spec:
 
 
 @define_op(_sigmoid_rule, FLOAT, FLOAT)
-def _sigmoid_cross_entropy(logits: Array, labels: Array) -> Array:
+def sigmoid_cross_entropy(logits: Array, labels: Array) -> Array:
     # A logit costs its size times the label's share on the other side of zero.
     return zero_or_product.kernel((logits > 0) - labels, logits) + np.log1p(np.exp(-np.abs(logits)))
 
 
-@_sigmoid_cross_entropy.gradient
+@sigmoid_cross_entropy.gradient
 def _(call: Call, grad: Tensor) -> Any:
     logits, labels = call.inputs
     return (
@@ -268,7 +268,7 @@ def sigmoid_cross_entropy_with_logits(
     *, labels: TensorLike, logits: TensorLike, name: str | None = None
 ) -> Tensor:
     """Return `-labels * log(p) - (1 - labels) * log(1 - p)`, where `p = sigmoid(logits)`."""
-    return _sigmoid_cross_entropy(logits, labels, name=name)
+    return sigmoid_cross_entropy(logits, labels, name=name)
 
 
 def weighted_cross_entropy_with_logits(

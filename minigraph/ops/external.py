@@ -147,21 +147,21 @@ def Print(
     return _print(input_, *tensors, texts=texts, limit=limit, first_n=first_n, line=line, name=name)
 
 
-@define_op(like_input, FLOAT, effects=Effect.EXTERNAL)
-def _check_numerics(x: Array, message: str) -> Array:
+@define_op(like_input, FLOAT, name="CheckNumerics", effects=Effect.EXTERNAL)
+def check_numerics_op(x: Array, message: str) -> Array:
     if not np.isfinite(x).all():
         raise ValueError(f"{message}: the tensor holds {'NaN' if np.isnan(x).any() else 'Inf'}")
     return x
 
 
-@_check_numerics.gradient
+@check_numerics_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _check_numerics(grad, message=f"the gradient of {call.attributes['message']}")
+    return check_numerics_op(grad, message=f"the gradient of {call.attributes['message']}")
 
 
 def check_numerics(tensor: TensorLike, message: str, name: str | None = None) -> Tensor:
     """Return `tensor`, and fail with `message` if it, or its gradient, is not finite."""
-    return _check_numerics(tensor, message=message, name=name)
+    return check_numerics_op(tensor, message=message, name=name)
 
 
 def _py_func_rule(*inputs: Spec, function: Any, dtypes: Sequence[DType]) -> list[Spec] | None:

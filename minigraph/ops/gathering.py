@@ -58,19 +58,19 @@ def gather_rule(params: Spec, indices: Spec, axis: int = 0) -> Spec:
     return params.with_shape(replace_axis(params.shape, axis, *indices.shape))
 
 
-@define_op(gather_rule, ANY, INDEX)
-def _gather(params: Array, indices: Array, axis: int) -> Array:
+@define_op(gather_rule, ANY, INDEX, name="Gather")
+def gather_op(params: Array, indices: Array, axis: int) -> Array:
     require_in_range(indices, params.shape[axis])
     return params.take(indices, axis)
 
 
-@_gather.gradient
+@gather_op.gradient
 def gather_gradient(call: Call, grad: Tensor) -> Any:
     """Along axis 0 the gradient stays sparse, so that a step on a big table costs its rows."""
     params, indices = call.inputs
     if axis := call.attributes.get("axis", 0):
-        return _gather_gradient(grad, params, indices, axis=axis)
-    return IndexedSlices(_as_rows(grad, params, indices), reshape(indices, [-1]), shape(params))
+        return gather_gradient_op(grad, params, indices, axis=axis)
+    return IndexedSlices(as_rows(grad, params, indices), reshape(indices, [-1]), shape(params))
 
 
 def gather(
@@ -99,7 +99,7 @@ def gather(
                 raise blame("Gather", error) from None
     if axis == 0 and hasattr(params, "sparse_read"):  # A variable need not be read as a whole.
         return params.sparse_read(indices, name=name)
-    return _gather(params, indices, axis=axis, name=name)
+    return gather_op(params, indices, axis=axis, name=name)
 
 
 def _gather_in_batches(x: Tensor, indices: Tensor, axis: int, batch_dims: int, name: str) -> Tensor:
@@ -119,7 +119,7 @@ def _gather_in_batches(x: Tensor, indices: Tensor, axis: int, batch_dims: int, n
     parts = math.prod(sizes[:axis])
     starts = reshape(range_(parts) * sizes[axis], sizes[:axis] + [1] * (len(counts) - batch))
     merged = reshape(x, [parts * sizes[axis], *sizes[axis + 1 :]])
-    return _gather(merged, starts + indices, axis=0, name=name)
+    return gather_op(merged, starts + indices, axis=0, name=name)
 
 
 def _as_rows_rule(x: Spec, table: Spec, indices: Spec) -> Spec:
@@ -128,17 +128,17 @@ def _as_rows_rule(x: Spec, table: Spec, indices: Spec) -> Spec:
 
 
 @define_op(_as_rows_rule, ANY, LIKE, LIKE)
-def _as_rows(x: Array, table: Array, indices: Array) -> Array:
+def as_rows(x: Array, table: Array, indices: Array) -> Array:
     return x.reshape(indices.size, *table.shape[1:])
 
 
-@_as_rows.gradient
+@as_rows.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return reshape_like(grad, call.input)
 
 
-@define_op(shaped_like_second, NUMBER, LIKE, INDEX)
-def _gather_gradient(gathered: Array, like: Array, indices: Array, axis: int) -> Array:
+@define_op(shaped_like_second, NUMBER, LIKE, INDEX, name="GatherGradient")
+def gather_gradient_op(gathered: Array, like: Array, indices: Array, axis: int) -> Array:
     axis %= len(like.shape)
     before, after = like.shape[:axis], like.shape[axis + 1 :]
     sizes = math.prod(before), indices.size, math.prod(after)
@@ -148,9 +148,9 @@ def _gather_gradient(gathered: Array, like: Array, indices: Array, axis: int) ->
     return sums.swapaxes(0, 1).astype(gathered.dtype, order="C").reshape(like.shape)
 
 
-@_gather_gradient.gradient
+@gather_gradient_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _gather(grad, call.inputs[2], **call.attributes)
+    return gather_op(grad, call.inputs[2], **call.attributes)
 
 
 def require_rows_fit(table: Shape, indices: Spec, rows: Spec) -> None:
@@ -178,7 +178,7 @@ def densify(values: Array, indices: Array, dense_shape: Array) -> Array:
 
 @densify.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _gather(grad, call.inputs[1], axis=0)
+    return gather_op(grad, call.inputs[1], axis=0)
 
 
 def _segment_sum_rule(data: Spec, ids: Spec, count: Spec, in_turn: bool = False) -> Spec:
@@ -206,8 +206,8 @@ def _unsorted_segment_sum(data: Array, ids: Array, count: Array, in_turn: bool =
 @_unsorted_segment_sum.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     ids = call.inputs[1]
-    rows = _gather(grad, select(ids >= 0, ids, 0), axis=0)
-    return known_like(select(_pad_rank(ids >= 0, rows), rows, 0), call.input)
+    rows = gather_op(grad, select(ids >= 0, ids, 0), axis=0)
+    return known_like(select(pad_rank(ids >= 0, rows), rows, 0), call.input)
 
 
 def unsorted_segment_sum(
@@ -224,7 +224,7 @@ def _pad_rank_rule(mask: Spec, like: Spec) -> Spec:
 
 
 @define_op(_pad_rank_rule, BOOL, LIKE)
-def _pad_rank(mask: Array, like: Array) -> Array:
+def pad_rank(mask: Array, like: Array) -> Array:
     return mask.reshape(mask.shape + (1,) * (len(like.shape) - mask.ndim))
 
 

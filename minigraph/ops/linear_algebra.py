@@ -46,20 +46,20 @@ def _matrix_diag_rule(diagonal: Spec) -> Spec:
     return diagonal.with_shape(diagonal.shape and (*diagonal.shape, diagonal.shape[-1]))
 
 
-@define_op(_matrix_diag_rule, ANY)
-def _matrix_diag(diagonal: Array) -> Array:
+@define_op(_matrix_diag_rule, ANY, name="MatrixDiag")
+def matrix_diag_op(diagonal: Array) -> Array:
     return _with_diagonal((*diagonal.shape, diagonal.shape[-1]), diagonal)
 
 
 @define_op(shaped_like_second, ANY, LIKE)
-def _matrix_diag_like(diagonal: Array, like: Array) -> Array:
+def matrix_diag_like(diagonal: Array, like: Array) -> Array:
     return _with_diagonal(like.shape, diagonal)
 
 
-@_matrix_diag.gradient
-@_matrix_diag_like.gradient
+@matrix_diag_op.gradient
+@matrix_diag_like.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _matrix_diag_part(grad)
+    return matrix_diag_part_op(grad)
 
 
 def matrix_diag(
@@ -78,7 +78,7 @@ def matrix_diag(
         num_cols=_differs(num_cols, -1),
         padding_value=_differs(padding_value, 0),
     )
-    return _matrix_diag(diagonal, name=name)
+    return matrix_diag_op(diagonal, name=name)
 
 
 def _matrix_diag_part_rule(x: Spec) -> Spec:
@@ -88,14 +88,14 @@ def _matrix_diag_part_rule(x: Spec) -> Spec:
     return x.with_shape((*batch, None if rows is None or columns is None else min(rows, columns)))
 
 
-@define_op(_matrix_diag_part_rule, ANY)
-def _matrix_diag_part(x: Array) -> Array:
+@define_op(_matrix_diag_part_rule, ANY, name="MatrixDiagPart")
+def matrix_diag_part_op(x: Array) -> Array:
     return x.diagonal(0, -2, -1).copy()
 
 
-@_matrix_diag_part.gradient
+@matrix_diag_part_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _matrix_diag_like(grad, call.input)
+    return matrix_diag_like(grad, call.input)
 
 
 def matrix_diag_part(
@@ -103,12 +103,12 @@ def matrix_diag_part(
 ) -> Tensor:
     """Return the main diagonal of each matrix. That never needs the `padding_value`."""
     refuse_unsupported("MatrixDiagPart", k=_differs(k, 0))
-    return _matrix_diag_part(input, name=name)
+    return matrix_diag_part_op(input, name=name)
 
 
 def trace(x: TensorLike, name: str | None = None) -> Tensor:
     """Return the sum of each matrix's main diagonal."""
-    return reduce_sum(_matrix_diag_part(x), -1, name=name or "Trace")
+    return reduce_sum(matrix_diag_part_op(x), -1, name=name or "Trace")
 
 
 def _diag_rule(diagonal: Spec) -> Spec:
@@ -157,15 +157,15 @@ def diag_part(input: TensorLike, name: str | None = None) -> Tensor:
     return _diag_part(input, name=name)
 
 
-@define_op(matrices, ANY)
-def _matrix_band_part(x: Array, below: int, above: int) -> Array:
+@define_op(matrices, ANY, name="MatrixBandPart")
+def matrix_band_part_op(x: Array, below: int, above: int) -> Array:
     x = x if below < 0 else np.triu(x, -below)
     return x if above < 0 else np.tril(x, above)
 
 
-@_matrix_band_part.gradient
+@matrix_band_part_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _matrix_band_part(grad, **call.attributes)
+    return matrix_band_part_op(grad, **call.attributes)
 
 
 def matrix_band_part(
@@ -174,7 +174,7 @@ def matrix_band_part(
     """Zero all but the main diagonal and so many below and above it. Negative means all."""
     below = static_int("MatrixBandPart", "num_lower", num_lower)
     above = static_int("MatrixBandPart", "num_upper", num_upper)
-    return _matrix_band_part(input, below=below, above=above, name=name)
+    return matrix_band_part_op(input, below=below, above=above, name=name)
 
 
 def _matrix_transpose_rule(x: Spec) -> Spec:
@@ -182,20 +182,20 @@ def _matrix_transpose_rule(x: Spec) -> Spec:
     return x.with_shape(shape and (*shape[:-2], shape[-1], shape[-2]))
 
 
-@define_op(_matrix_transpose_rule, ANY)
-def _matrix_transpose(x: Array) -> Array:
+@define_op(_matrix_transpose_rule, ANY, name="MatrixTranspose")
+def matrix_transpose_op(x: Array) -> Array:
     return contiguous(x.mT)
 
 
-@_matrix_transpose.gradient
+@matrix_transpose_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _matrix_transpose(grad)
+    return matrix_transpose_op(grad)
 
 
 def matrix_transpose(a: TensorLike, name: str | None = None, conjugate: bool = False) -> Tensor:
     """Swap the last two axes."""
     refuse_unsupported("MatrixTranspose", conjugate=conjugate)
-    return _matrix_transpose(a, name=name)
+    return matrix_transpose_op(a, name=name)
 
 
 # Inverses and factors, on `numpy.linalg`, and the cross product. Earlier axes are a batch.
@@ -224,12 +224,12 @@ def _lower_half(x: Tensor) -> Tensor:
     return matrix_band_part(x, -1, 0) - matrix_diag(matrix_diag_part(x)) / 2
 
 
-@define_op(lambda x: _without_last_axes(x, 2), MATRIX, on_host=True)
-def _matrix_determinant(x: Array) -> Array:
+@define_op(lambda x: _without_last_axes(x, 2), MATRIX, name="MatrixDeterminant", on_host=True)
+def matrix_determinant_op(x: Array) -> Array:
     return np.linalg.det(x)
 
 
-@_matrix_determinant.gradient
+@matrix_determinant_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     """In float64, because the slopes may fit float32 where the determinant does not."""
     x, weight = cast(call.input, dtypes.float64), cast(grad, dtypes.float64)
@@ -239,15 +239,15 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 def matrix_determinant(input: TensorLike, name: str | None = None) -> Tensor:
     """Return each matrix's determinant. Its gradient needs the matrix to be invertible."""
-    return _matrix_determinant(input, name=name)
+    return matrix_determinant_op(input, name=name)
 
 
-@define_op(_square_matrices, MATRIX, on_host=True)
-def _matrix_inverse(x: Array) -> Array:
+@define_op(_square_matrices, MATRIX, name="MatrixInverse", on_host=True)
+def matrix_inverse_op(x: Array) -> Array:
     return np.ascontiguousarray(np.linalg.inv(x))
 
 
-@_matrix_inverse.gradient
+@matrix_inverse_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     inverse = call.output
     return -matmul(inverse, matmul(grad, inverse, transpose_b=True), transpose_a=True)
@@ -255,7 +255,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 def matrix_inverse(input: TensorLike, adjoint: bool = False, name: str | None = None) -> Tensor:
     """Return the inverse of each matrix or, with `adjoint`, of its transpose."""
-    return _matrix_inverse(matrix_transpose(input) if adjoint else input, name=name)
+    return matrix_inverse_op(matrix_transpose(input) if adjoint else input, name=name)
 
 
 def _solve_rule(matrix: Spec, rhs: Spec) -> Spec:
@@ -264,12 +264,12 @@ def _solve_rule(matrix: Spec, rhs: Spec) -> Spec:
     return rhs.with_shape(rows and (*rows, right[-1] if right else None))
 
 
-@define_op(_solve_rule, MATRIX, MATRIX, on_host=True)
-def _matrix_solve(matrix: Array, rhs: Array) -> Array:
+@define_op(_solve_rule, MATRIX, MATRIX, name="MatrixSolve", on_host=True)
+def matrix_solve_op(matrix: Array, rhs: Array) -> Array:
     return np.ascontiguousarray(np.linalg.solve(matrix, rhs))
 
 
-@_matrix_solve.gradient
+@matrix_solve_op.gradient
 def _(call: Call, grad: Tensor) -> Any:
     for_rhs = matrix_solve(call.input, grad, adjoint=True)
     return lambda: -matmul(for_rhs, call.output, transpose_b=True), for_rhs
@@ -279,15 +279,15 @@ def matrix_solve(
     matrix: TensorLike, rhs: TensorLike, adjoint: bool = False, name: str | None = None
 ) -> Tensor:
     """Return the `x` for which `matrix @ x == rhs`. With `adjoint`, `matrix` is transposed."""
-    return _matrix_solve(matrix_transpose(matrix) if adjoint else matrix, rhs, name=name)
+    return matrix_solve_op(matrix_transpose(matrix) if adjoint else matrix, rhs, name=name)
 
 
-@define_op(_square_matrices, MATRIX, on_host=True)
-def _cholesky(x: Array) -> Array:
+@define_op(_square_matrices, MATRIX, name="Cholesky", on_host=True)
+def cholesky_op(x: Array) -> Array:
     return np.ascontiguousarray(np.linalg.cholesky(x))
 
 
-@_cholesky.gradient
+@cholesky_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     """The symmetric part of `inverse(L).T @ lower_half(L.T @ grad) @ inverse(L)`."""
     inverse = matrix_inverse(call.output)
@@ -301,15 +301,20 @@ def cholesky(input: TensorLike, name: str | None = None) -> Tensor:
 
     Only the input's lower triangle is read.
     """
-    return _cholesky(input, name=name)
+    return cholesky_op(input, name=name)
 
 
-@define_op(lambda x: [_without_last_axes(x, 1), _square_matrices(x)], MATRIX, on_host=True)
-def _self_adjoint_eig(x: Array) -> list[Array]:
+@define_op(
+    lambda x: [_without_last_axes(x, 1), _square_matrices(x)],
+    MATRIX,
+    name="SelfAdjointEig",
+    on_host=True,
+)
+def self_adjoint_eig_op(x: Array) -> list[Array]:
     return [np.ascontiguousarray(part) for part in np.linalg.eigh(x)]
 
 
-@_self_adjoint_eig.gradient
+@self_adjoint_eig_op.gradient
 def _(call: Call, grad_values: Tensor | None, grad_vectors: Tensor | None) -> Tensor:
     """`V @ (diag(grad_values) + V.T @ grad_vectors / gaps) @ V.T`, on the lower triangle."""
     values, vectors = call.outputs
@@ -326,7 +331,7 @@ def self_adjoint_eig(tensor: TensorLike, name: str | None = None) -> tuple[Tenso
 
     Only the lower triangle is read. The sign of each eigenvector is arbitrary.
     """
-    values, vectors = _self_adjoint_eig(tensor, name=name)
+    values, vectors = self_adjoint_eig_op(tensor, name=name)
     return values, vectors
 
 
@@ -337,12 +342,12 @@ def _cross_rule(a: Spec, b: Spec) -> Spec:
     return a.with_shape(shape)
 
 
-@define_op(_cross_rule, NUMBER, NUMBER)
-def _cross(a: Array, b: Array) -> Array:
+@define_op(_cross_rule, NUMBER, NUMBER, name="Cross")
+def cross_op(a: Array, b: Array) -> Array:
     return np.cross(widen(a), widen(b)).astype(a.dtype, order="C")
 
 
-@_cross.gradient
+@cross_op.gradient
 def _(call: Call, grad: Tensor) -> Any:
     a, b = call.inputs
     return lambda: cross(b, grad), lambda: cross(grad, a)
@@ -350,4 +355,4 @@ def _(call: Call, grad: Tensor) -> Any:
 
 def cross(a: TensorLike, b: TensorLike, name: str | None = None) -> Tensor:
     """Return the cross product of each pair of 3-vectors, which lie along the last axis."""
-    return _cross(a, b, name=name)
+    return cross_op(a, b, name=name)

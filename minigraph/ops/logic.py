@@ -60,17 +60,17 @@ def _symmetric(x: Array, y: Array, out: Array | None = None) -> Array:
 
 zero_or_product = universal_op(_product, broadcasting, FLOAT, FLOAT, name="ZeroOrProduct")
 zero_or_quotient = universal_op(_quotient, broadcasting, FLOAT, FLOAT, name="ZeroOrQuotient")
-_zeros_or_product = universal_op(_symmetric, broadcasting, FLOAT, FLOAT, name="ZerosOrProduct")
+zeros_or_product = universal_op(_symmetric, broadcasting, FLOAT, FLOAT, name="ZerosOrProduct")
 
 
 @zero_or_product.gradient
-@_zeros_or_product.gradient
+@zeros_or_product.gradient
 def _(call: Call, grad: Tensor) -> Any:
     """What a zero has left out gets no gradient, not even from an infinite one."""
     x, y = call.inputs
     return (
         lambda: sum_like(call.op(grad, y), x),
-        lambda: sum_like(_zeros_or_product(grad, x), y),
+        lambda: sum_like(zeros_or_product(grad, x), y),
     )
 
 
@@ -78,7 +78,7 @@ def _(call: Call, grad: Tensor) -> Any:
 def _(call: Call, grad: Tensor) -> Any:
     x, y = call.inputs
     for_x = zero_or_quotient(grad, y)
-    return lambda: sum_like(for_x, x), lambda: sum_like(-_zeros_or_product(for_x, call.output), y)
+    return lambda: sum_like(for_x, x), lambda: sum_like(-zeros_or_product(for_x, call.output), y)
 
 
 # Comparisons, logic, and choosing elements by a condition.
@@ -198,15 +198,15 @@ def _where_rule(condition: Spec, x: Spec, y: Spec) -> Spec:
     return x.with_shape(shape)
 
 
-@define_op(_where_rule, BOOL, ANY, ANY)
-def _where(condition: Array, x: Array, y: Array) -> Array:
+@define_op(_where_rule, BOOL, ANY, ANY, name="Where")
+def where_op(condition: Array, x: Array, y: Array) -> Array:
     return np.where(condition.reshape(condition.shape + (1,) * (x.ndim - condition.ndim)), x, y)
 
 
-@_where.gradient
+@where_op.gradient
 def _(call: Call, grad: Tensor) -> Any:
     nothing = zeros_like(grad)
-    return None, _where(call.input, grad, nothing), _where(call.input, nothing, grad)
+    return None, where_op(call.input, grad, nothing), where_op(call.input, nothing, grad)
 
 
 @define_op(lambda x: Spec(dtypes.int64, (None, None if x.shape is None else len(x.shape))), ANY)
@@ -226,7 +226,7 @@ def where(
     """
     if (x is None) != (y is None):
         raise blame("Where", ValueError("give both x and y, or neither"))
-    return _coordinates(condition, name=name) if x is None else _where(condition, x, y, name=name)
+    return _coordinates(condition, name=name) if x is None else where_op(condition, x, y, name=name)
 
 
 def where_v2(

@@ -90,8 +90,8 @@ def _scaled(
         return add(op(shape, dtype=as_dtype(dtype, op.name), seed=seed) * scale, offset, name)
 
 
-@define_op(_draw_rule, SIZES, **RANDOM_OP)
-def _random_normal(shape: Array, dtype: DType, seed: Seed, resources: Resources) -> Array:
+@define_op(_draw_rule, SIZES, name="RandomNormal", **RANDOM_OP)
+def random_normal_op(shape: Array, dtype: DType, seed: Seed, resources: Resources) -> Array:
     stream = stream_for("RandomNormal", seed, resources)
     return stream.standard_normal(shape.tolist(), _drawn_as(dtype)).astype(dtype.numpy, copy=False)
 
@@ -105,11 +105,11 @@ def random_normal(
     name: str | None = None,
 ) -> Tensor:
     """Draw from a normal distribution."""
-    return _scaled(_random_normal, shape, mean, stddev, dtype, seed, name or "random_normal")
+    return _scaled(random_normal_op, shape, mean, stddev, dtype, seed, name or "random_normal")
 
 
-@define_op(_draw_rule, SIZES, **RANDOM_OP)
-def _truncated_normal(shape: Array, dtype: DType, seed: Seed, resources: Resources) -> Array:
+@define_op(_draw_rule, SIZES, name="TruncatedNormal", **RANDOM_OP)
+def truncated_normal_op(shape: Array, dtype: DType, seed: Seed, resources: Resources) -> Array:
     stream = stream_for("TruncatedNormal", seed, resources)
     sample = stream.standard_normal(shape.tolist(), _drawn_as(dtype))
     outside = np.flatnonzero(abs(sample) > 2)
@@ -128,11 +128,13 @@ def truncated_normal(
     name: str | None = None,
 ) -> Tensor:
     """Draw from a normal distribution, and again where a value is over two deviations out."""
-    return _scaled(_truncated_normal, shape, mean, stddev, dtype, seed, name or "truncated_normal")
+    return _scaled(
+        truncated_normal_op, shape, mean, stddev, dtype, seed, name or "truncated_normal"
+    )
 
 
-@define_op(_draw_rule, SIZES, **RANDOM_OP)
-def _random_uniform(shape: Array, dtype: DType, seed: Seed, resources: Resources) -> Array:
+@define_op(_draw_rule, SIZES, name="RandomUniform", **RANDOM_OP)
+def random_uniform_op(shape: Array, dtype: DType, seed: Seed, resources: Resources) -> Array:
     sample = stream_for("RandomUniform", seed, resources).random(shape.tolist(), _drawn_as(dtype))
     if dtype is dtypes.float16:  # Rounding to the nearest could give 1.
         return (np.floor(sample * 2048) / 2048).astype(np.float16)
@@ -146,7 +148,7 @@ def _integers_rule(shape: Spec, low: Spec, high: Spec, seed: Seed) -> Spec:
 
 
 @define_op(_integers_rule, SIZES, NUMBER, NUMBER, **RANDOM_OP)
-def _random_integers(
+def random_integers(
     shape: Array, low: Array, high: Array, seed: Seed, resources: Resources
 ) -> Array:
     stream = stream_for("RandomIntegers", seed, resources)
@@ -166,10 +168,10 @@ def random_uniform(
         low, name = convert_to_tensor(minval, dtype), name or "random_uniform"
         if low.dtype.is_floating:
             width = (1 if maxval is None else maxval) - low
-            return _scaled(_random_uniform, shape, low, width, dtype, seed, name)
+            return _scaled(random_uniform_op, shape, low, width, dtype, seed, name)
         if maxval is None:
             raise blame("random_uniform", ValueError("integers need a `maxval`"))
-        return _random_integers(shape, low, maxval, seed=seed, name=name)
+        return random_integers(shape, low, maxval, seed=seed, name=name)
 
 
 @define_op(lambda count, seed: Spec(dtypes.int64, sizes_in(count)), SIZES, **RANDOM_OP)
@@ -200,7 +202,7 @@ def require_probability(keep: Array) -> None:
 
 
 @define_op(_dropout_rule, LIKE, FLOAT, SIZES, **RANDOM_OP)
-def _dropout_mask(x: Array, keep: Array, noise: Array, seed: Seed, resources: Resources) -> Array:
+def dropout_mask(x: Array, keep: Array, noise: Array, seed: Seed, resources: Resources) -> Array:
     require_probability(keep)
     sample = stream_for("Dropout", seed, resources).random(noise.tolist(), np.float32)
     return np.asarray(sample < keep)
@@ -243,7 +245,7 @@ def dropout(
         elif noise_shape is not None:
             noise = noise_shape
         keep = 1 - keep if keep_prob is None else keep
-        mask = _dropout_mask(x, keep, noise, seed=seed)
+        mask = dropout_mask(x, keep, noise, seed=seed)
         y = zero_or_product(_dropout_scale(mask, keep), x, name=name or "dropout")
         return known_like(y, x)
 

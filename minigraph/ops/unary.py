@@ -19,17 +19,17 @@ from minigraph.ops.logic import zero_or_product, zero_or_quotient
 from minigraph.ops.rules import like_input
 from minigraph.ops.summation import widen
 
-_negative = universal_op(np.negative, like_input, NUMBER)
+negative_op = universal_op(np.negative, like_input, NUMBER)
 
 
-@_negative.gradient
+@negative_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return -grad
 
 
 def negative(x: TensorLike, name: str | None = None) -> Tensor:
     """Return `-x`."""
-    return _negative(x, name=name)
+    return negative_op(x, name=name)
 
 
 _abs = universal_op(np.abs, like_input, NUMBER, name="Abs")
