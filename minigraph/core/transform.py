@@ -14,7 +14,7 @@ from minigraph.core.errors import blame
 from minigraph.core.mode import Branch, LoopBody, LoopCondition, current_mode
 from minigraph.core.op import Attributes, Op
 from minigraph.core.spec import Shape
-from minigraph.core.tensor import Tensor, registry
+from minigraph.core.tensor import Tensor
 
 
 class Transform:
@@ -36,13 +36,17 @@ class Transform:
 
     def cond(self, pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
         """Return what the branch that `pred` picks returns."""
-        return registry["Cond"].show_to(self, pred, true_fn, false_fn)
+        from minigraph.graph.control_flow.cond import cond_op
+
+        return cond_op.show_to(self, pred, true_fn, false_fn)
 
     def while_loop(
         self, condition: LoopCondition, body: LoopBody, state: list[Tensor], shapes: Sequence[Shape]
     ) -> list[Tensor]:
         """Replace `state` by `body(state)` while `condition(state)` holds."""
-        return registry["While"].show_to(self, condition, body, state, shapes)
+        from minigraph.graph.control_flow.loop import while_op
+
+        return while_op.show_to(self, condition, body, state, shapes)
 
     def notice_variable(self, variable: Any) -> bool | None:
         """Hear of a variable that is about to be read. True keeps it from the transforms below."""

@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol, runtime_checkable
 
@@ -10,43 +10,20 @@ from minigraph.core.context import Binding
 from minigraph.core.devices import ConfigProto, gpu, require_available
 from minigraph.core.errors import OpError, blame
 from minigraph.core.op import Op
+from minigraph.core.spec import Array
 from minigraph.graph.passes import BUILT_IN_PASSES
 from minigraph.graph.plan import Pass, Plan
 from minigraph.graph.warming import WarmingProgram
 
-Runnable = Callable[[Sequence[Any]], Sequence[Any]]  # From the parameters' arrays to the results'.
+Runnable = Callable[[Sequence[Array]], Sequence[Array]]  # From the parameters to the results.
 LastStage = Callable[[Plan], Runnable]
 Shapes = tuple[tuple[int, ...], ...]
+Pipeline = tuple[tuple[Pass, ...], LastStage | None]  # The user's passes and last stage.
 
-_pipeline: ContextVar[tuple[tuple[Pass, ...], LastStage | None]] = ContextVar(
-    "the user's passes, and the last stage", default=((), None)
-)
+_pipeline: ContextVar[Pipeline] = ContextVar("pipeline", default=((), None))
 _SPECIALIZATIONS = 8  # Programs kept for one plan, besides the general one.
 _RUNS_TO_EARN_A_PLACE = 50  # Once those are taken. Compiling costs as much as many runs.
 _shape_of = operator.attrgetter("shape")
-
-
-def rewriting(*passes: Pass) -> Binding[Any]:
-    """Within a `with` block, have sessions and functions apply `passes` after the built-in ones."""
-    earlier, last_stage = _pipeline.get()
-    return Binding(_pipeline, ((*earlier, *passes), last_stage))
-
-
-def compiling(last_stage: LastStage) -> Binding[Any]:
-    """Within a `with` block, have sessions and functions run `last_stage(plan)`, not a `Program`.
-
-    That takes a list with an array for each of `plan.parameters`, and returns one for its results.
-    """
-    return Binding(_pipeline, (_pipeline.get()[0], last_stage))
-
-
-@runtime_checkable
-class Remote(Protocol):
-    """Resources that have further devices, and passes that reach those."""
-
-    passes: Sequence[Pass]
-
-    def offers(self, device: str) -> bool: ...
 
 
 class Compiler:
@@ -59,11 +36,11 @@ class Compiler:
         self, make_plan: Callable[[], Plan], config: ConfigProto, leaves_on_gpu: bool = False
     ) -> None:
         self.make_plan, self._config, self._leaves_on_gpu = make_plan, config, leaves_on_gpu
-        self._programs: dict[Any, Runnable] = {}  # By back end, pipeline and fed shapes.
-        self._general: tuple[Any, Runnable] | None = None
-        self._sightings: Counter[Any] = Counter()
+        self._programs: dict[Hashable, Runnable] = {}  # By back end, pipeline and fed shapes.
+        self._general: tuple[Hashable, Runnable] | None = None  # For any shapes.
+        self._sightings: Counter[Hashable] = Counter()  # Of shapes that have no program yet.
 
-    def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
+    def __call__(self, arguments: Sequence[Array]) -> Sequence[Array]:
         key = Op.backend, _pipeline.get(), *map(_shape_of, arguments)
         return (self._programs.get(key) or self._program_for(key))(arguments)
 
@@ -83,6 +60,7 @@ class Compiler:
         return program
 
     def compile(self, shapes: Shapes | None) -> Any:
+        """Return what the last stage makes, for arguments of these shapes or, with None, of any."""
         plan = self.checked_plan(shapes)
         used_gpu = plan.uses_gpu  # Then its arguments may be there, whatever the passes remove.
         for rewrite in passes_for(plan):
@@ -96,10 +74,10 @@ class Compiler:
         plan = self.make_plan()
         for parameter, shape in zip(plan.parameters, shapes or (), strict=False):
             plan.specs[parameter] = parameter.spec._replace(shape=shape)
+        remote = plan.resources if isinstance(plan.resources, Remote) else None
         for operation in (s.operation for p in plan.walk() for s in p.steps if s.operation.device):
             try:
-                remote = plan.resources
-                is_offered = isinstance(remote, Remote) and remote.offers(operation.device)
+                is_offered = remote and remote.offers(operation.device)
                 if not (is_offered or self._config.allow_soft_placement):
                     require_available(operation.device)
             except OpError as error:
@@ -114,3 +92,26 @@ def passes_for(plan: Plan) -> Iterator[Pass]:
     for rewrite in _pipeline.get()[0]:
         yield from (rewrite, *BUILT_IN_PASSES)
     yield from plan.resources.passes if isinstance(plan.resources, Remote) else ()
+
+
+def rewriting(*passes: Pass) -> Binding[Pipeline]:
+    """Within a `with` block, have sessions and functions apply `passes` after the built-in ones."""
+    earlier, last_stage = _pipeline.get()
+    return Binding(_pipeline, ((*earlier, *passes), last_stage))
+
+
+def compiling(last_stage: LastStage) -> Binding[Pipeline]:
+    """Within a `with` block, have sessions and functions run `last_stage(plan)`, not a `Program`.
+
+    That takes a list with an array for each of `plan.parameters`, and returns one for its results.
+    """
+    return Binding(_pipeline, (_pipeline.get()[0], last_stage))
+
+
+@runtime_checkable
+class Remote(Protocol):
+    """Resources that have further devices, and passes that reach those."""
+
+    passes: Sequence[Pass]
+
+    def offers(self, device: str) -> bool: ...

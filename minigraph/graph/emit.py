@@ -11,7 +11,10 @@ from typing import Any
 
 from minigraph.core.arrays import QUIET, quietly
 from minigraph.core.errors import kernel_failure
+from minigraph.core.spec import Array
 from minigraph.core.store import Names
+from minigraph.core.tensor import Tensor
+from minigraph.graph.operation import Operation
 from minigraph.graph.plan import Plan, Step
 
 _numbers = itertools.count()
@@ -32,7 +35,7 @@ class Program:
         linecache.cache[self._file] = (0, None, self.source.splitlines(True), self._file)
         weakref.finalize(self, linecache.cache.pop, self._file, None)
 
-    def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
+    def __call__(self, arguments: Sequence[Array]) -> Sequence[Array]:
         try:
             return (quietly if self._calls_user else QUIET.copy().run)(self._function, *arguments)
         except Exception as error:
@@ -45,11 +48,13 @@ class Program:
 
 
 class _Writer:
+    """Collects the lines of source, and the values that their names stand for."""
+
     def __init__(self) -> None:
         self.lines: list[str] = []
-        self.operations: dict[int, Any] = {}  # By line number.
+        self.operations: dict[int, Operation] = {}  # By line number.
         self.namespace: dict[str, Any] = {}  # Kernels, constants and attributes.
-        self._identifiers: dict[Any, str] = {}
+        self._identifiers: dict[Tensor | int | None, str] = {}  # Other values go by their id.
         self._names = Names(dict.fromkeys([*keyword.kwlist, "_", "__debug__", "__builtins__"], 1))
 
     def function(self, plan: Plan, hint: str) -> str:
@@ -96,7 +101,7 @@ class _Writer:
             return repr(value)
         return self._bind(value, key)
 
-    def _tensors(self, plan: Plan, tensors: Sequence[Any]) -> str:
+    def _tensors(self, plan: Plan, tensors: Sequence[Tensor | None]) -> str:
         for tensor in tensors:
             if tensor is not None and tensor not in self._identifiers:
                 hint = getattr(tensor, "name", "captured").removesuffix(":0")

@@ -1,6 +1,6 @@
 """`Graph`: the outermost recording, with its collections and its lookups by name."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Hashable, Iterable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Self
 
@@ -35,6 +35,8 @@ class Graph(GraphMode):
                 return graph
         return self
 
+    # Scopes
+
     def as_default(self) -> AbstractContextManager[Self]:
         """Record the ops of a `with` block in this graph."""
         return use_mode(self)
@@ -47,9 +49,13 @@ class Graph(GraphMode):
     def get_name_scope(self) -> str:
         return scopes.name_prefix.get(self.store).removesuffix("/")
 
-    def device(self, device_name_or_function: Any) -> AbstractContextManager[Any]:
+    def device(
+        self, device_name_or_function: str | devices.DeviceFunction | None
+    ) -> AbstractContextManager[Any]:
         with self.as_default():
             return devices.device(device_name_or_function)
+
+    # The seed and the collections, which the store keeps
 
     @property
     def seed(self) -> int | None:
@@ -68,17 +74,19 @@ class Graph(GraphMode):
         """Make any further addition an error, to catch a loop that keeps adding ops."""
         self.store.finalized = True
 
-    def add_to_collection(self, name: Any, value: Any) -> None:
+    def add_to_collection(self, name: Hashable, value: Any) -> None:
         self.store.add(name, value)
 
-    def get_collection(self, name: Any, scope: str | None = None) -> list[Any]:
+    def get_collection(self, name: Hashable, scope: str | None = None) -> list[Any]:
         return self.store.get(name, scope)
 
-    def get_collection_ref(self, name: Any) -> list[Any]:
+    def get_collection_ref(self, name: Hashable) -> list[Any]:
         return self.store.editable(name)
 
-    def clear_collection(self, name: Any) -> None:
+    def clear_collection(self, name: Hashable) -> None:
         self.store.editable(name).clear()
+
+    # The operations
 
     def get_operations(self) -> list[Operation]:
         return list(self.operations)

@@ -20,43 +20,16 @@ from minigraph.core.context import Binding
 from minigraph.core.devices import backend_for
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode
-from minigraph.core.op import Call, Effect, Kernel
+from minigraph.core.op import Attributes, Call, Effect, Kernel
 from minigraph.core.resources import Resources, on_host
 from minigraph.core.scopes import name_scope
-from minigraph.core.spec import Shape, Spec, compatible, merge
-from minigraph.core.store import Names, Store
+from minigraph.core.spec import Array, Shape, Spec, compatible, merge
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import transforms
-from minigraph.graph.operation import Operation, ancestors
+from minigraph.graph.graph import Graph
+from minigraph.graph.operation import Element, GraphTensor, Operation, ancestors
 from minigraph.graph.recording import GraphMode
 from minigraph.ops.identity import identity, placeholder_op
-
-# The throwaway graph in which a pass records ops, so that the user's own graph stays alone.
-
-
-class Scratch(GraphMode):
-    """Each tensor of the plan gets a stand-in here, which has all that the plan knows of it."""
-
-    def __init__(self, constants: dict[Tensor, Any], spec_of: Callable[[Tensor], Spec]) -> None:
-        super().__init__(self, Store(), Names())
-        self._constants, self._spec_of = constants, spec_of
-        self.originals: dict[Tensor, Tensor] = {}  # By their stand-ins.
-        self.unfeedable: set[Tensor] = set()
-
-    def adopt(self, tensor: Tensor) -> Tensor:
-        if tensor.graph is self or tensor.graph in self.importers:
-            return super().adopt(tensor)
-        if tensor.graph is None:
-            self._constants[tensor] = tensor.static_value()
-        if isinstance(value := self._constants.get(tensor), (np.ndarray, np.generic)):
-            stand_in = self.constant(np.asarray(value))
-        else:
-            stand_in = self.apply(placeholder_op, [], {"spec": self._spec_of(tensor)}, None)
-        self.originals[stand_in] = tensor
-        return stand_in
-
-
-# A plan: the steps that one kind of run needs, in the order in which they were recorded.
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -77,60 +50,6 @@ class Step(Call):
     def backend(self) -> str:
         return backend_for(self.operation.device)
 
-    def runnable(self) -> Kernel:
-        """Return the function that a run calls for this step."""
-        kernel = self.kernel or self._checking()
-        return self._holding_to(self.claimed, kernel) if self.claimed else kernel
-
-    def compute(self, arrays: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
-        """Run the step, and return a NumPy array for each output. None is an absent value."""
-        if not self.op.takes_absent and any(array is None for array in arrays):
-            return [None] * len(self.outputs)
-        result = quietly(self.runnable(), *arrays, **keywords)
-        results = result if self.operation.returns_list else [result] * len(self.outputs)
-        return list(map(on_host, results))
-
-    def _holding_to(self, shapes: list[Shape], kernel: Kernel) -> Kernel:
-        """Later steps count on these shapes, and a compiled kernel would read beyond its array."""
-
-        def checked(*arrays: Any, **keywords: Any) -> Any:
-            result = kernel(*arrays, **keywords)
-            for array, shape in zip(
-                result if self.operation.returns_list else [result], shapes, strict=True
-            ):
-                if array is not None:
-                    merge(
-                        array.shape,
-                        shape,
-                        "its shape and the one given to set_shape, or to its placeholder,",
-                    )
-            return result
-
-        return checked
-
-    def _checking(self) -> Kernel:
-        """Apply the rule in the run itself, whenever the inputs' shapes are new."""
-        op, attributes, backend = self.op, self.attributes, self.backend
-        inputs = list(zip(op.kinds(len(self.inputs)), self.inputs, strict=True))
-        accepted: Any = None, None
-
-        def checked(*arrays: Any, **keywords: Any) -> Any:
-            nonlocal accepted
-            shapes, kernel = accepted
-            if op.takes_absent and any(array is None for array in arrays):
-                specs = [x.spec for _, x in inputs]
-                return op.prepare(specs, attributes, backend).kernel(*arrays, **keywords)
-            if op.sees_values or shapes != [array.shape for array in arrays]:
-                specs = [
-                    Spec(x.dtype, array.shape).holding(array if kind.static else None)
-                    for (kind, x), array in zip(inputs, arrays, strict=True)
-                ]
-                kernel = op.prepare(specs, attributes, backend).kernel
-                accepted = [array.shape for array in arrays], kernel
-            return kernel(*arrays, **keywords)
-
-        return checked
-
     @property
     def subplans(self) -> list[Plan]:
         return [value for value in self.attributes.values() if isinstance(value, Plan)]
@@ -148,6 +67,58 @@ class Step(Call):
     def __repr__(self) -> str:
         return f"<Step {self.operation.name!r} type={self.op.name}>"
 
+    # Running
+
+    def runnable(self) -> Kernel:
+        """Return the function that a run calls for this step."""
+        kernel = self.kernel or self._checking()
+        return self._holding_to(self.claimed, kernel) if self.claimed else kernel
+
+    def compute(self, arrays: Sequence[Array | None], keywords: Attributes) -> list[Any]:
+        """Run the step, and return a NumPy array for each output. None is an absent value."""
+        if not self.op.takes_absent and any(array is None for array in arrays):
+            return [None] * len(self.outputs)
+        result = quietly(self.runnable(), *arrays, **keywords)
+        results = result if self.operation.returns_list else [result] * len(self.outputs)
+        return list(map(on_host, results))
+
+    def _holding_to(self, shapes: list[Shape], kernel: Kernel) -> Kernel:
+        """Later steps count on these shapes, and a compiled kernel would read beyond its array."""
+        what = "its shape and the one given to set_shape, or to its placeholder,"
+
+        def checked(*arrays: Array, **keywords: Any) -> Any:
+            result = kernel(*arrays, **keywords)
+            results = result if self.operation.returns_list else [result]
+            for array, shape in zip(results, shapes, strict=True):
+                if array is not None:
+                    merge(array.shape, shape, what)
+            return result
+
+        return checked
+
+    def _checking(self) -> Kernel:
+        """Apply the rule in the run itself, whenever the inputs' shapes are new."""
+        op, attributes, backend = self.op, self.attributes, self.backend
+        inputs = list(zip(op.kinds(len(self.inputs)), self.inputs, strict=True))
+        accepted: tuple[list[Shape] | None, Kernel] = None, op.kernel
+
+        def checked(*arrays: Array, **keywords: Any) -> Any:
+            nonlocal accepted
+            shapes, kernel = accepted
+            if op.takes_absent and any(array is None for array in arrays):
+                specs = [x.spec for _, x in inputs]
+                return op.prepare(specs, attributes, backend).kernel(*arrays, **keywords)
+            if op.sees_values or shapes != [array.shape for array in arrays]:
+                specs = [
+                    Spec(x.dtype, array.shape).holding(array if kind.static else None)
+                    for (kind, x), array in zip(inputs, arrays, strict=True)
+                ]
+                kernel = op.prepare(specs, attributes, backend).kernel
+                accepted = [array.shape for array in arrays], kernel
+            return kernel(*arrays, **keywords)
+
+        return checked
+
 
 @dataclass(eq=False, repr=False)
 class Plan:
@@ -159,7 +130,7 @@ class Plan:
     parameters: list[Tensor] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     results: list[Any] = field(default_factory=list)  # Tensors, or None.
-    fetched: set[Any] = field(default_factory=set)  # The operations that the run was asked for.
+    fetched: set[Operation | None] = field(default_factory=set)  # What the run was asked for.
     awaited: set[Tensor] = field(default_factory=set)  # To be computed, even if nothing uses them.
 
     def __repr__(self) -> str:
@@ -178,19 +149,9 @@ class Plan:
     def result_specs(self) -> list[Spec | None]:
         return [None if result is None else self.spec(result) for result in self.results]
 
-    def keywords(self, step: Step) -> dict[str, Any]:
+    def keywords(self, step: Step) -> Attributes:
         """Return what the step's kernel takes besides its inputs."""
         return step.attributes | ({"resources": self.resources} if step.op.uses_resources else {})
-
-    def replace(self, replacements: dict[Tensor, Tensor]) -> None:
-        """Make every use of some tensors a use of others, and drop the steps that made them."""
-        self.steps = [
-            s for s in self.steps if not s.outputs or not all(y in replacements for y in s.outputs)
-        ]
-        for step in self.steps:
-            step.inputs = [replacements.get(tensor, tensor) for tensor in step.inputs]
-        self.results = [replacements.get(tensor, tensor) for tensor in self.results]
-        self.awaited = {replacements.get(tensor, tensor) for tensor in self.awaited}
 
     @property
     def uses_gpu(self) -> bool:
@@ -203,17 +164,19 @@ class Plan:
             for subplan in step.subplans:
                 yield from subplan.walk()
 
+    # Making it from a graph
+
     def prune(
         self,
-        graph: Any,
+        graph: GraphMode,
         parameters: Sequence[Tensor],
-        results: Sequence[Any],
-        targets: Sequence[Any],
+        results: Sequence[Tensor | None],
+        targets: Sequence[Element],
     ) -> Plan:
         """Take from `graph` just the operations that `results` and `targets` need."""
         self.parameters, self.results, fed = list(parameters), list(results), set(parameters)
         self.fetched = {x if isinstance(x, Operation) else getattr(x, "op", None) for x in targets}
-        needed = {*results, *targets} - fed
+        needed: set[Element] = {x for x in (*results, *targets) if x is not None} - fed
         for operation in reversed(ancestors(needed, fed, within=graph)):
             is_fed = operation.op is placeholder_op and operation.output in fed
             if not is_fed and not needed.isdisjoint([operation, *operation.outputs]):
@@ -224,24 +187,36 @@ class Plan:
         return self
 
     def add_step(
-        self, operation: Operation, fed: set[Tensor], needed: set[Any] | None = None
+        self, operation: Operation, fed: set[Tensor], needed: set[Element] | None = None
     ) -> Step:
         """Add a step for `operation`. Of a branch or a loop, leave out what is not `needed`."""
         self.constants.update({x: x.static_value() for x in operation.inputs if x.graph is None})
         # An output that is fed keeps the fed value, so the step's own goes to a stand-in.
         outputs = [
-            type(y)(y.op, y.value_index, y.spec) if y in fed else y for y in operation.outputs
+            GraphTensor(y.op, y.value_index, y.spec) if y in fed else y for y in operation.outputs
         ]
-        op: Any = operation.op
+        op: Any = operation.op  # Only those of `control_flow/` have `add_subplans`.
         step = Step(op, list(operation.inputs), dict(operation.attributes), outputs, operation)
         if op.is_control_flow:
             op.add_subplans(self, step, {operation, *outputs} if needed is None else needed)
         self.steps.append(step)
         return step
 
+    # Rewriting it
+
+    def replace(self, replacements: dict[Tensor, Tensor]) -> None:
+        """Make every use of some tensors a use of others, and drop the steps that made them."""
+        self.steps = [
+            s for s in self.steps if not s.outputs or not all(y in replacements for y in s.outputs)
+        ]
+        for step in self.steps:
+            step.inputs = [replacements.get(tensor, tensor) for tensor in step.inputs]
+        self.results = [replacements.get(tensor, tensor) for tensor in self.results]
+        self.awaited = {replacements.get(tensor, tensor) for tensor in self.awaited}
+
     def record(self, compute: Callable[[], object], origin: Operation) -> list[Step]:
         """Return steps for the ops that `compute` calls. They have `origin`'s device and line."""
-        scratch = Scratch(self.constants, self.spec)
+        scratch = _Scratch(self)
         with use_mode(scratch), Binding(transforms, ()), name_scope(f"{origin.name}/"):
             compute()
         part = Plan(self.resources, self.constants, self.specs)
@@ -275,11 +250,40 @@ class Plan:
             if not missing:
                 break
             missing.difference_update(plan.steps[earlier].outputs)
-        for x in missing:
-            raise blame("rewrite", ValueError(f"the plan has no {x!r} before {step.operation}"))
+        if missing:
+            problem = f"the plan has no {missing.pop()!r} before {step.operation}"
+            raise blame("rewrite", ValueError(problem))
         for copy, output in zip(reversed(new), reversed(step.outputs), strict=False):
             copy.outputs = [output]  # So later steps need no change.
         plan.steps = [*plan.steps[:place], *new, *plan.steps[place + 1 :]]
+
+
+Pass = Callable[[Plan], None]  # It rewrites a plan in place.
+
+
+class _Scratch(GraphMode):
+    """The throwaway graph in which a pass records ops, so that the user's own graph stays alone.
+
+    Each tensor of the plan gets a stand-in here, which has all that the plan knows of it.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        root = Graph()
+        super().__init__(root, root.store, root.names)
+        self._plan = plan
+        self.originals: dict[Tensor, Tensor] = {}  # By their stand-ins.
+
+    def adopt(self, tensor: Tensor) -> Tensor:
+        if tensor.graph is self or tensor.graph in self.importers:
+            return super().adopt(tensor)
+        if tensor.graph is None:
+            self._plan.constants[tensor] = tensor.static_value()
+        if isinstance(value := self._plan.constants.get(tensor), (np.ndarray, np.generic)):
+            stand_in = self.constant(np.asarray(value))
+        else:
+            stand_in = self.apply(placeholder_op, [], {"spec": self._plan.spec(tensor)}, None)
+        self.originals[stand_in] = tensor
+        return stand_in
 
 
 def _require_alike(new: list[Spec], step: Step, plan: Plan) -> None:
@@ -290,6 +294,3 @@ def _require_alike(new: list[Spec], step: Step, plan: Plan) -> None:
     ):
         given, wanted = ([f"{x.dtype} {x.shape}" for x in specs] for specs in (new, old))
         raise blame("rewrite", ValueError(f"{step.operation} gives {wanted}, not {given}"))
-
-
-Pass = Callable[[Plan], None]  # It rewrites a plan in place.

@@ -1,8 +1,10 @@
 """The interpreter that records each op as a node, for a whole graph or for a branch of one."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from minigraph.core.context import Scoped, block
 from minigraph.core.devices import device_stack, place
@@ -13,9 +15,20 @@ from minigraph.core.resources import Resources
 from minigraph.core.scopes import name_prefix
 from minigraph.core.spec import Array, Shape, Spec
 from minigraph.core.store import Names, Store
-from minigraph.core.tensor import Operand, Tensor, registry
-from minigraph.graph.operation import Operation, ancestors, session_for
+from minigraph.core.tensor import Operand, Tensor
+from minigraph.graph.operation import (
+    Element,
+    GraphTensor,
+    Operation,
+    ancestors,
+    operation_of,
+    session_for,
+)
 from minigraph.ops.identity import const
+
+if TYPE_CHECKING:
+    from minigraph.graph.graph import Graph
+    from minigraph.graph.session import Session
 
 _waiting_for: Scoped[tuple[Operation, ...]] = Scoped("control dependencies", ())
 
@@ -23,11 +36,11 @@ _waiting_for: Scoped[tuple[Operation, ...]] = Scoped("control dependencies", ())
 class GraphMode(Mode):
     """Checks an op's inputs by its rule, and adds a node whose outputs have the rule's specs."""
 
-    def __init__(self, root: Any, store: Store, names: Names) -> None:
+    def __init__(self, root: Graph, store: Store, names: Names) -> None:
         self.root, self.store, self.names = root, store, names
         self.operations: list[Operation] = []
         # Other graphs whose tensors it may use, each with the function that brings one here.
-        self.importers: dict[Mode, Callable[[Any], Tensor]] = {}
+        self.importers: dict[Mode | None, Callable[[Tensor], Tensor]] = {}
 
     def apply(
         self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, name: str | None
@@ -52,7 +65,7 @@ class GraphMode(Mode):
             return operation
         return operation.output if isinstance(specs, Spec) else list(operation.outputs)
 
-    def constant(self, array: Array, name: str | None = None) -> Tensor:
+    def constant(self, array: Array, name: str | None = None) -> GraphTensor:
         return self.apply(const, [], {"value": array}, name)
 
     def adopt(self, tensor: Tensor) -> Tensor:
@@ -61,7 +74,7 @@ class GraphMode(Mode):
         self.require_member(tensor)
         return tensor
 
-    def require_member(self, item: Any) -> None:
+    def require_member(self, item: Element) -> None:
         """Raise unless a tensor or an operation is this graph's own."""
         if item.graph is None:
             raise ValueError(
@@ -72,34 +85,34 @@ class GraphMode(Mode):
         if item.graph is not self:
             raise ValueError(item.graph.explain_misuse(item, "another graph"))
 
-    def explain_misuse(self, item: Any, where: str) -> str:
+    def explain_misuse(self, item: Element, where: str) -> str:
         """Say why one of this graph's tensors or operations cannot be used `where`."""
-        made = getattr(item, "location", None) or item.op.location
+        made = operation_of(item).location
         return f"{item.name!r} belongs to a graph, and cannot be used in {where} (made at {made})"
 
     # Scopes
 
     def control_dependencies(
-        self, control_inputs: Iterable[Any] | None
+        self, control_inputs: Iterable[Operand | Operation | None] | None
     ) -> AbstractContextManager[Any]:
         if control_inputs is None:
             return _waiting_for.set(self, ())
         operations = dict.fromkeys(_waiting_for.get(self))
-        for item in control_inputs:
-            if item is not None and not isinstance(item, (Operand, Operation)):
+        for item in (item for item in control_inputs if item is not None):
+            if not isinstance(item, (Operand, Operation)):
                 raise blame("control_dependencies", TypeError(f"{item!r} is no tensor or op"))
             try:
-                if item is not None and (operation := self.wait_for(item)):
+                if operation := self.wait_for(item):
                     operations[operation] = None
             except ValueError as error:
                 raise blame("control_dependencies", error) from None
         return _waiting_for.set(self, tuple(operations))
 
-    def wait_for(self, item: Any) -> Operation | None:
+    def wait_for(self, item: Operand | Operation) -> Operation | None:
         """Return the operation of this graph that must run for `item` to have happened."""
-        item = item.bare if isinstance(item, Operand) else item
-        self.require_member(item)
-        return item if isinstance(item, Operation) else item.op
+        element = item.bare if isinstance(item, Operand) else item
+        self.require_member(element)
+        return operation_of(element)
 
     def scope_name(self, name: str) -> str:
         return self.names.unique(name)
@@ -109,25 +122,25 @@ class GraphMode(Mode):
         with use_mode(self), self.control_dependencies(None):
             yield
 
-    def resources(self, session: Any = None) -> Resources:
+    def resources(self, session: Session | None = None) -> Resources:
         session = session_for("Using a variable's value in graph mode", session)
         if session.graph is not self.root:
             raise blame("Session", ValueError("it runs another graph than the variable's"))
         return session.resources
 
-    # Control flow. The ops that own subgraphs are in `control_flow/`, and record them themselves.
-
-    def subgraph(self, label: str) -> Any:
-        """Return a new graph inside this one, for a branch or a loop's body."""
-        return registry["Cond"].subgraph(self, label)
+    # Control flow. Branches and bodies are graphs themselves, so their modules import this one.
 
     def cond(self, pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
-        return registry["Cond"].record(self, pred, true_fn, false_fn)
+        from minigraph.graph.control_flow.cond import record_cond
+
+        return record_cond(self, pred, true_fn, false_fn)
 
     def while_loop(
         self, condition: LoopCondition, body: LoopBody, state: list[Tensor], shapes: Sequence[Shape]
     ) -> list[Tensor]:
-        return registry["While"].record(self, condition, body, state, shapes)
+        from minigraph.graph.control_flow.loop import record_loop
+
+        return record_loop(self, condition, body, state, shapes)
 
     # Gradients
 

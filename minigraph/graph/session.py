@@ -1,10 +1,12 @@
 """A session owns the values of a graph's variables, and runs the parts of it that are asked for."""
 
+from __future__ import annotations
+
 import operator
 import reprlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -22,6 +24,8 @@ from minigraph.graph.checks import SessionChecks
 from minigraph.graph.compiler import Compiler
 from minigraph.graph.graph import Graph
 from minigraph.graph.operation import (
+    Element,
+    Feeds,
     Operation,
     entered_session,
     interactive_sessions,
@@ -31,72 +35,10 @@ from minigraph.graph.plan import Plan
 from minigraph.ops.buffers import hand_over
 from minigraph.ops.handles import read_op
 
-# Checking what a user asks a session for, and what they feed it.
+if TYPE_CHECKING:
+    from minigraph.distribute.servers import ParameterServers
 
-
-def resolve(graph: Graph, item: Any, verb: str) -> Any:
-    """Return the tensor or operation of `graph` that a fetch or a feed's key stands for."""
-    shown = reprlib.repr(item) if isinstance(item, np.ndarray) else repr(item)
-    subject = f"Session.run cannot {verb} {shown}"
-    if not isinstance(item, (str, Operand, Operation)):
-        hint = "; did a result replace its tensor, as in `loss = session.run(loss)`?"
-        if callable(item) or hasattr(item, "minimize"):
-            hint = "; call it, or an optimizer's minimize(loss), and run the result"
-        hint *= item is not None
-        raise blame(subject, TypeError(f"it is no tensor, variable, operation or name{hint}"))
-    try:
-        if isinstance(item, str):
-            return (graph.get_tensor_by_name if ":" in item else graph.get_operation_by_name)(item)
-        item = item.anchor if isinstance(item, Operand) else item
-        graph.require_member(item)
-    except (KeyError, ValueError) as error:
-        raise blame(subject, ValueError(error.args[0])) from None
-    return item
-
-
-def as_feeds(feed_dict: Any) -> Any:
-    if isinstance(feed_dict, (Operand, Operation, np.ndarray)):
-        problem = "feed_dict is a dict, as in {x: batch}; several fetches go in one list"
-        raise blame("Session.run", TypeError(problem))
-    return feed_dict or {}
-
-
-def resolve_feed(graph: Graph, key: Any) -> Tensor:
-    tensor = resolve(graph, key, "feed")
-    if not isinstance(tensor, Tensor):
-        problem = f"it is an op; feed its output: the placeholder itself, or '{tensor.name}:0'"
-        raise blame(f"Session.run cannot feed {key!r}", TypeError(problem))
-    if tensor in graph.unfeedable:
-        problem = "the graph was built around its value, for a shape or a branch; use a placeholder"
-        raise blame(f"Session.run cannot feed {key!r}", ValueError(problem))
-    return tensor
-
-
-def feed_value(tensor: Any, value: Any) -> Any:
-    """Return `value` in the dtype of `tensor`. No kernel writes to it, so it need not be copied."""
-    dtype, shape = tensor.spec.dtype, tensor.spec.shape
-    try:
-        if dtype is dtypes.string:
-            value = to_array(value, dtype)
-        elif not (
-            type(value) is np.ndarray and value.dtype is dtype.numpy and value.flags.c_contiguous
-        ):
-            if value is None or (isinstance(value, Operand) and value.graph is not None):
-                raise TypeError(f"the value must be an array or a number, not {value!r}")
-            value = QUIET.copy().run(np.asarray, value, dtype.numpy, order="C")
-        if value.shape != shape and not compatible(value.shape, shape):
-            is_one_example = shape and compatible(value.shape, shape[1:])
-            fix = "; for one example, add the batch's axis with value[None]" * bool(is_one_example)
-            raise ValueError(f"it has the shape {shape}, but the value has {value.shape}{fix}")
-    except (TypeError, ValueError, OverflowError) as error:
-        raise blame(
-            f"Session.run cannot feed {tensor.name!r} (made at {tensor.op.location})", error
-        ) from None
-    if not dtype.is_ref:
-        return value
-    cell = Cell(tensor.op.name, dtype, value.shape)  # A fed variable is another for this one run.
-    cell.assign(value)
-    return cell
+Fetchable = Operand | Operation | str  # A string is the name of a tensor or an operation.
 
 
 class Session:
@@ -114,22 +56,23 @@ class Session:
 
     def __init__(
         self,
-        target: Any = "",
+        target: str | ParameterServers = "",
         graph: Graph | None = None,
         config: ConfigProto | None = None,
         *,
         schedule_seed: int | None = None,
     ) -> None:
-        if not hasattr(target, "resources_for"):
+        servers = target if hasattr(target, "resources_for") else None
+        if servers is None:
             refuse_unsupported("Session", target=target or None)
         self.graph: Graph = graph or current_mode().root
         self.config = config or ConfigProto()
         self.schedule_seed = None if schedule_seed is None else operator.index(schedule_seed)
         self._checks = SessionChecks(self.graph, self.schedule_seed)
         self._resources: Resources | None = (
-            target.resources_for(self.graph) if target else Resources(self.graph.store)
+            servers.resources_for(self.graph) if servers else Resources(self.graph.store)
         )
-        self._runs: dict[Any, tuple[list[Tensor], Compiler]] = {}
+        self._runs: dict[Hashable, tuple[list[Tensor], Compiler]] = {}  # By fetches and feeds.
         self._entered: list[ExitStack] = []
 
     @property
@@ -142,9 +85,9 @@ class Session:
     def run(
         self,
         fetches: Any,
-        feed_dict: Mapping[Any, Any] | None = None,
-        options: Any = None,
-        run_metadata: Any = None,
+        feed_dict: Feeds | None = None,
+        options: None = None,
+        run_metadata: None = None,
     ) -> Any:
         """Run what `fetches` need, and return their values as arrays, nested as they are.
 
@@ -156,7 +99,7 @@ class Session:
         single = isinstance(fetches, (Tensor, Operation))
         leaves = (fetches,) if single else tuple(flatten_parts(fetches))
         try:
-            feeds = feed_dict if type(feed_dict) is dict else as_feeds(feed_dict)
+            feeds = feed_dict if type(feed_dict) is dict else _as_feeds(feed_dict)
             try:
                 prepared = self._runs.get((leaves, *feeds))
             except TypeError:  # A fetch has no hash. `prepare` will say what is wrong with it.
@@ -177,7 +120,7 @@ class Session:
         return pack_parts(fetches, [hand_over(results, n) for n in range(len(results))])
 
     def prepare(
-        self, fetches: Sequence[Any], feeds: Sequence[Any]
+        self, fetches: Sequence[Fetchable], feeds: Sequence[Fetchable]
     ) -> tuple[list[Tensor], Compiler]:
         """Return the fed tensors, and the compiler for runs with these fetches and feeds."""
         graph, resources, checks = self.graph, self.resources, self._checks
@@ -197,7 +140,9 @@ class Session:
 
         return fed, Compiler(make_plan, self.config)
 
-    def make_callable(self, fetches: Any, feed_list: Sequence[Any] = ()) -> Callable[..., Any]:
+    def make_callable(
+        self, fetches: Any, feed_list: Sequence[Fetchable] = ()
+    ) -> Callable[..., Any]:
         """Return a function that runs `fetches`, given one value for each of `feed_list`."""
         self.prepare(flatten_parts(fetches), feed_list or ())
         return lambda *values: self.run(fetches, dict(zip(feed_list or (), values, strict=True)))
@@ -228,7 +173,7 @@ class InteractiveSession(Session):
 
     def __init__(
         self,
-        target: Any = "",
+        target: str | ParameterServers = "",
         graph: Graph | None = None,
         config: ConfigProto | None = None,
         *,
@@ -243,15 +188,84 @@ class InteractiveSession(Session):
             interactive_sessions.remove(self)
 
 
-def _flatten_feeds(feed_dict: Mapping[Any, Any]) -> dict[Any, Any]:
+def _read_last(plan: Plan, handle: Tensor) -> Tensor:
+    """Add a step that reads a fetched variable. It joins the plan only, not the graph."""
+    plan.steps += plan.record(lambda: read_op(handle, name="fetch"), handle.op)
+    return plan.steps[-1].output
+
+
+# Checking fetches and feeds
+
+
+def resolve(graph: Graph, item: Fetchable, verb: str) -> Element:
+    """Return the tensor or operation of `graph` that a fetch or a feed's key stands for."""
+    shown = reprlib.repr(item) if isinstance(item, np.ndarray) else repr(item)
+    subject = f"Session.run cannot {verb} {shown}"
+    if not isinstance(item, (str, Operand, Operation)):
+        problem = "it is no tensor, variable, operation or name"
+        if callable(item) or hasattr(item, "minimize"):
+            problem += "; call it, or an optimizer's minimize(loss), and run the result"
+        elif item is not None:
+            problem += "; did a result replace its tensor, as in `loss = session.run(loss)`?"
+        raise blame(subject, TypeError(problem))
+    try:
+        if isinstance(item, str):
+            return (graph.get_tensor_by_name if ":" in item else graph.get_operation_by_name)(item)
+        item = item.anchor if isinstance(item, Operand) else item
+        graph.require_member(item)
+    except (KeyError, ValueError) as error:
+        raise blame(subject, ValueError(error.args[0])) from None
+    return item
+
+
+def _as_feeds(feed_dict: Feeds | None) -> Feeds:
+    if isinstance(feed_dict, (Operand, Operation, np.ndarray)):
+        problem = "feed_dict is a dict, as in {x: batch}; several fetches go in one list"
+        raise blame("Session.run", TypeError(problem))
+    return feed_dict or {}
+
+
+def _flatten_feeds(feed_dict: Feeds) -> Feeds:
     """A key may be a tuple of tensors, such as a recurrent state, with a tuple as its value."""
-    flat: dict[Any, Any] = {}
+    flat: dict[Hashable, Any] = {}
     for key, value in feed_dict.items():
         flat.update(zip(key, value, strict=True) if isinstance(key, tuple) else [(key, value)])
     return flat
 
 
-def _read_last(plan: Plan, handle: Tensor) -> Tensor:
-    """Add a step that reads a fetched variable. It joins the plan only, not the graph."""
-    plan.steps += plan.record(lambda: read_op(handle, name="fetch"), handle.op)
-    return plan.steps[-1].output
+def resolve_feed(graph: Graph, key: Fetchable) -> Tensor:
+    tensor = resolve(graph, key, "feed")
+    if not isinstance(tensor, Tensor):
+        problem = f"it is an op; feed its output: the placeholder itself, or '{tensor.name}:0'"
+        raise blame(f"Session.run cannot feed {key!r}", TypeError(problem))
+    if tensor in graph.unfeedable:
+        problem = "the graph was built around its value, for a shape or a branch; use a placeholder"
+        raise blame(f"Session.run cannot feed {key!r}", ValueError(problem))
+    return tensor
+
+
+def feed_value(tensor: Tensor, value: Any) -> Any:
+    """Return `value` in the dtype of `tensor`. No kernel writes to it, so it need not be copied."""
+    dtype, shape = tensor.spec.dtype, tensor.spec.shape
+    try:
+        if dtype is dtypes.string:
+            value = to_array(value, dtype)
+        elif not (
+            type(value) is np.ndarray and value.dtype is dtype.numpy and value.flags.c_contiguous
+        ):
+            if value is None or (isinstance(value, Operand) and value.graph is not None):
+                raise TypeError(f"the value must be an array or a number, not {value!r}")
+            value = QUIET.copy().run(np.asarray, value, dtype.numpy, order="C")
+        if value.shape != shape and not compatible(value.shape, shape):
+            problem = f"it has the shape {shape}, but the value has {value.shape}"
+            if shape and compatible(value.shape, shape[1:]):
+                problem += "; for one example, add the batch's axis with value[None]"
+            raise ValueError(problem)
+    except (TypeError, ValueError, OverflowError) as error:
+        subject = f"Session.run cannot feed {tensor.name!r} (made at {tensor.op.location})"
+        raise blame(subject, error) from None
+    if not dtype.is_ref:
+        return value
+    cell = Cell(tensor.op.name, dtype, value.shape)  # A fed variable is another for this one run.
+    cell.assign(value)
+    return cell

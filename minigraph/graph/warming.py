@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
 
+from minigraph.core.spec import Array
 from minigraph.graph.emit import Program
 from minigraph.graph.plan import Pass, Plan
 
@@ -24,7 +24,7 @@ class WarmingProgram:
     def source(self) -> str:
         return self._program.source
 
-    def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
+    def __call__(self, arguments: Sequence[Array]) -> Sequence[Array]:
         if not self._plans:
             return self._program(arguments)
         if self._runs <= 0 and self._seconds <= 0:

@@ -85,4 +85,4 @@ def _for_a_batch(batch: Any, op: Any, *inputs: Tensor) -> Any:
     return list(map(parted, op(*[x if n == 3 else joined(x) for n, x in enumerate(inputs)])))
 
 
-RULES.update(Lstm=_for_a_batch, LstmGradient=_for_a_batch)
+RULES[lstm_op] = RULES[lstm_gradient] = _for_a_batch

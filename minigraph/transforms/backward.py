@@ -1,11 +1,13 @@
 """The backward pass: visit the calls in reverse, and hand each one's gradients to its inputs."""
 
+from __future__ import annotations
+
 import copy
 import functools
 import reprlib
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from minigraph import nest
 from minigraph.core import dtypes
@@ -16,12 +18,13 @@ from minigraph.core.op import Call, is_ours
 from minigraph.core.scopes import name_scope
 from minigraph.core.slices import IndexedSlices, map_parts
 from minigraph.core.spec import compatible
-from minigraph.core.tensor import Operand, Tensor, registry
+from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.constants import fill_like, zeros_like
 from minigraph.ops.containers import or_zeros
 from minigraph.ops.gathering import sum_into_first_rows
 from minigraph.ops.identity import boundary, pass_on
 from minigraph.ops.shapes import require_same_shape, shape
+from minigraph.transforms.custom import custom_gradient_op
 from minigraph.transforms.running_sums import (
     Gradient,
     absent_together,
@@ -31,71 +34,8 @@ from minigraph.transforms.running_sums import (
 )
 from minigraph.transforms.segments import SegmentCall, with_segments
 
-# What the backward pass is given for a graph's `cond` or loop: one call, with blocks of calls.
-
-
-@dataclass(eq=False)
-class Block:
-    """A branch or a loop's body, as a tape or the graph itself has recorded it."""
-
-    graph: Any  # The subgraph that its ops went to.
-    parameters: list[Tensor]  # The loop variables. A branch has none.
-    calls: list[Call]
-    results: list[Tensor]
-
-
-@dataclass(eq=False, slots=True)
-class BlockCall(Call):
-    """`inputs` start the blocks' parameters, and `outputs` are the results of the last to run."""
-
-    blocks: list[Block]
-
-
-def spread_through(
-    call: BlockCall, marked: set[Tensor], spread: Callable[[list[Call]], object]
-) -> None:
-    """Mark what depends on a `marked` tensor. `spread(calls)` does that for the calls of a block.
-
-    A loop variable may come to depend on one in any turn, so this repeats until no more do.
-    """
-
-    def mark(pairs: Iterable[tuple[Tensor, Tensor]]) -> bool:
-        new = {after for before, after in pairs if before in marked and after not in marked}
-        marked.update(new)
-        return bool(new)
-
-    for block in call.blocks:
-        mark(zip(call.inputs, block.parameters, strict=True))
-        spread(block.calls)
-        while mark(zip(block.results, block.parameters, strict=False)):
-            spread(block.calls)
-        mark(zip(block.parameters or block.results, call.outputs, strict=True))
-
-
-def calls_of(operations: Iterable[Any]) -> list[Call]:
-    """Return a graph's operations as the calls that a tape would have seen."""
-    calls: list[Call] = []
-    for operation in operations:
-        if operation.op.is_control_flow:
-            operation = operation.op.as_call(operation)
-        elif any(x.copy_of is not None for x in operation.inputs):
-            inputs = list(map(original, operation.inputs))
-            operation = Call(operation.op, inputs, operation.attributes, operation.outputs)
-        calls.append(operation)
-    return calls
-
-
-def original(tensor: Tensor) -> Tensor:
-    """See through the tensor that brought a value out of a branch or a loop."""
-    return tensor if tensor.copy_of is None else tensor.copy_of
-
-
-# The backward pass: visit the calls in reverse, and hand each one's gradients to its inputs.
-
-
-def has_gradient(tensor: Tensor) -> bool:
-    """Tell whether the dtype can carry a gradient. Integers and booleans cannot."""
-    return tensor.spec.dtype.is_floating or tensor.spec.dtype is dtypes.variant
+if TYPE_CHECKING:
+    from minigraph.graph.control_flow.subgraph import Body
 
 
 class BackwardPass:
@@ -172,12 +112,22 @@ class BackwardPass:
             self.sums[tensor] = gradient
 
 
+def has_gradient(tensor: Tensor) -> bool:
+    """Tell whether the dtype can carry a gradient. Integers and booleans cannot."""
+    return tensor.spec.dtype.is_floating or tensor.spec.dtype is dtypes.variant
+
+
 def _carriers(call: Call) -> Sequence[Tensor]:
     """Return the inputs that a gradient can reach. One that only lends its shape is not."""
     if call.op.all_inputs_carry_gradients:
         return call.inputs
     pairs = zip(call.op.kinds(len(call.inputs)), call.inputs, strict=True)
     return [tensor for kind, tensor in pairs if kind.carries_gradient]
+
+
+# One call's gradient
+
+_is_ours = functools.lru_cache(1024)(is_ours)  # It is asked for every call.
 
 
 def _apply_gradient_function(call: Call, grads: list[Any], backward: BackwardPass) -> None:
@@ -202,7 +152,7 @@ def _apply_gradient_function(call: Call, grads: list[Any], backward: BackwardPas
         grads = [map_rows(boundary, grads[0])]
     results = function(call, *grads)
     results = results if isinstance(results, (list, tuple)) else [results]
-    fit = _fitted if _is_trusted(function) else _checked
+    fit = _fitted if _is_ours(function) and call.op is not custom_gradient_op else _checked
     for tensor, value, result in zip(inputs, call.inputs, results, strict=False):
         if tensor in backward.wanted:
             result = result() if callable(result) else result
@@ -210,12 +160,7 @@ def _apply_gradient_function(call: Call, grads: list[Any], backward: BackwardPas
                 backward.add(tensor, fit(call.op.name, result, value))
 
 
-@functools.lru_cache(1024)
-def _is_trusted(function: Callable[..., Any]) -> bool:
-    return is_ours(function) and function is not registry["CustomGradient"].gradient_function
-
-
-def _fitted(subject: str, gradient: Any, tensor: Tensor) -> Gradient:
+def _fitted(subject: str, gradient: TensorLike, tensor: Tensor) -> Gradient:
     """Return `gradient` as a tensor or as slices, and raise if it cannot be that of `tensor`."""
     dtype, sizes = tensor.spec.dtype.base_dtype, tensor.spec.shape
     if isinstance(gradient, Tensor) and gradient.spec[:2] == (dtype, sizes):
@@ -232,7 +177,7 @@ def _fitted(subject: str, gradient: Any, tensor: Tensor) -> Gradient:
     return gradient
 
 
-def _checked(subject: str, gradient: Any, tensor: Tensor) -> Gradient:
+def _checked(subject: str, gradient: TensorLike, tensor: Tensor) -> Gradient:
     """Like `_fitted`, for a gradient from the user, whose shape may be known only in a run."""
     gradient = _fitted(subject, gradient, tensor)
     if isinstance(gradient, IndexedSlices):  # The ops that take slices check that the rows fit.
@@ -243,6 +188,40 @@ def _checked(subject: str, gradient: Any, tensor: Tensor) -> Gradient:
         return IndexedSlices(gradient.values, gradient.indices, shape(tensor))
     is_list = gradient.dtype is dtypes.variant
     return gradient if is_list else require_same_shape(gradient, tensor, name="gradient")
+
+
+# From targets to sources
+
+
+def differentiate(
+    backward: BackwardPass,
+    targets: Sequence[Tensor],
+    upstream: Sequence[TensorLike | None] | None,
+    sources: Sequence[Tensor],
+    unconnected: str,
+) -> list[Gradient | None]:
+    """Run a pass from the sum of `targets`, weighted by `upstream`, and return the gradients."""
+    if unconnected not in ("none", "zero"):
+        raise blame("gradients", ValueError("unconnected_gradients is 'none' or 'zero'"))
+    if upstream is not None and len(upstream) != len(targets):
+        problem = f"got {len(upstream)} output gradients for {len(targets)} targets"
+        raise blame("gradients", ValueError(problem))
+    for target, weight in zip(targets, upstream or [None] * len(targets), strict=True):
+        if target in backward.wanted:
+            weight = 1 if weight is None else weight
+            if isinstance(weight, (int, float)):
+                seed = fill_like(target, value=weight, dtype=target.dtype.base_dtype, name="seed")
+                backward.add(target, seed)
+            else:
+                backward.add(target, _checked("gradients", weight, target))
+    backward.run()
+
+    def result(source: Tensor) -> Gradient | None:
+        if source in backward.sums:
+            return made_present(backward.sums[source], source)
+        return zeros_like(source) if unconnected == "zero" else None
+
+    return list(map(result, sources))
 
 
 def as_anchor(subject: str, value: Any) -> Tensor:
@@ -258,38 +237,8 @@ def as_anchor(subject: str, value: Any) -> Tensor:
     return value.anchor
 
 
-def differentiate(
-    backward: BackwardPass,
-    targets: Sequence[Tensor],
-    upstream: Sequence[Any] | None,
-    sources: Sequence[Tensor],
-    unconnected: str,
-) -> list[Gradient | None]:
-    """Run a pass from the sum of `targets`, weighted by `upstream`, and return the gradients."""
-    if unconnected not in ("none", "zero"):
-        raise blame("gradients", ValueError("unconnected_gradients is 'none' or 'zero'"))
-    if upstream is not None and len(upstream) != len(targets):
-        problem = f"got {len(upstream)} output gradients for {len(targets)} targets"
-        raise blame("gradients", ValueError(problem))
-    for target, weight in zip(targets, upstream or [None] * len(targets), strict=True):
-        if target in backward.wanted:
-            weight = 1 if weight is None else weight
-            if isinstance(weight, (int, float)):
-                weight = fill_like(target, value=weight, dtype=target.dtype.base_dtype, name="seed")
-                backward.add(target, weight)
-            else:
-                backward.add(target, _checked("gradients", weight, target))
-    backward.run()
-
-    def result(source: Tensor) -> Gradient | None:
-        if source in backward.sums:
-            return made_present(backward.sums[source], source)
-        return zeros_like(source) if unconnected == "zero" else None
-
-    return list(map(result, sources))
-
-
-# Gradients without a tape: a graph has recorded everything anyway.
+def anchors_in(subject: str, structure: Any) -> list[Tensor]:
+    return [as_anchor(subject, leaf) for leaf in nest.flatten(structure)]
 
 
 @with_short_traceback
@@ -300,7 +249,7 @@ def gradients(
     name: str = "gradients",
     colocate_gradients_with_ops: bool = False,
     gate_gradients: bool = False,
-    aggregation_method: Any = None,
+    aggregation_method: int | None = None,
     stop_gradients: Any = None,
     unconnected_gradients: str = "none",
 ) -> list[Any]:
@@ -315,17 +264,69 @@ def gradients(
     6.0
     """
     with name_scope(name, "gradients", [ys, xs]):
-        mode = current_mode()
-
-        def anchors(values: Any) -> list[Any]:
-            return [as_anchor("gradients", value) for value in nest.flatten(values)]
-
-        targets, sources = anchors(ys), anchors(xs)
-        backward = BackwardPass(
-            calls_of(mode.history(targets + sources)),
-            sources,
-            set(anchors([] if stop_gradients is None else stop_gradients)),
-        )
+        targets, sources = anchors_in("gradients", ys), anchors_in("gradients", xs)
+        stops = anchors_in("gradients", [] if stop_gradients is None else stop_gradients)
+        calls = calls_of(current_mode().history(targets + sources))
+        backward = BackwardPass(calls, sources, set(stops))
         several = isinstance(ys, (list, tuple)) or (isinstance(grad_ys, list) and len(grad_ys) == 1)
         upstream = None if grad_ys is None else list(grad_ys) if several else [grad_ys]
         return differentiate(backward, targets, upstream, sources, unconnected_gradients)
+
+
+# What the backward pass is given for a graph's `cond` or loop: one call, with blocks of calls.
+
+
+@dataclass(eq=False)
+class Block:
+    """A branch or a loop's body, as a tape or the graph itself has recorded it."""
+
+    graph: Body | Any  # The subgraph that its ops went to or, if they ran at once, the mode.
+    parameters: list[Tensor]  # The loop variables. A branch has none.
+    calls: list[Call]
+    results: list[Tensor]
+
+
+@dataclass(eq=False, slots=True)
+class BlockCall(Call):
+    """`inputs` start the blocks' parameters, and `outputs` are the results of the last to run."""
+
+    blocks: list[Block]
+
+
+def spread_through(
+    call: BlockCall, marked: set[Tensor], spread: Callable[[list[Call]], object]
+) -> None:
+    """Mark what depends on a `marked` tensor. `spread(calls)` does that for the calls of a block.
+
+    A loop variable may come to depend on one in any turn, so this repeats until no more do.
+    """
+
+    def mark(pairs: Iterable[tuple[Tensor, Tensor]]) -> bool:
+        new = {after for before, after in pairs if before in marked and after not in marked}
+        marked.update(new)
+        return bool(new)
+
+    for block in call.blocks:
+        mark(zip(call.inputs, block.parameters, strict=True))
+        spread(block.calls)
+        while mark(zip(block.results, block.parameters, strict=False)):
+            spread(block.calls)
+        mark(zip(block.parameters or block.results, call.outputs, strict=True))
+
+
+def calls_of(operations: Iterable[Any]) -> list[Call]:
+    """Return a graph's operations as the calls that a tape would have seen."""
+    calls: list[Call] = []
+    for operation in operations:
+        if operation.op.is_control_flow:
+            operation = operation.op.as_call(operation)
+        elif any(x.copy_of is not None for x in operation.inputs):
+            inputs = list(map(original, operation.inputs))
+            operation = Call(operation.op, inputs, operation.attributes, operation.outputs)
+        calls.append(operation)
+    return calls
+
+
+def original(tensor: Tensor) -> Tensor:
+    """See through the tensor that brought a value out of a branch or a loop."""
+    return tensor if tensor.copy_of is None else tensor.copy_of

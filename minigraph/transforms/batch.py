@@ -1,32 +1,29 @@
 """A batch of examples, and the tensors that have a value for each of them."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Iterable
+from typing import Any, NoReturn, TypeGuard
 
-from minigraph import nest
 from minigraph.core import dtypes
 from minigraph.core.errors import blame
-from minigraph.core.op import Attributes, Op
-from minigraph.core.scopes import control_dependencies
 from minigraph.core.spec import Shape, Spec, merge
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.ops.constants import range_, zeros
-from minigraph.ops.containers import absent, all_present, as_present
-from minigraph.ops.control_flow import cond
-from minigraph.ops.identity import cast, group, identity
+from minigraph.core.tensor_shape import ShapeLike
+from minigraph.ops.constants import zeros
+from minigraph.ops.identity import cast
 from minigraph.ops.joining import concat
-from minigraph.ops.sequences import Output, loop_over_rows
-from minigraph.ops.shapes import broadcast_to, expand_dims, reshape, shape
+from minigraph.ops.rules import positive_axis
+from minigraph.ops.shapes import broadcast_to, expand_dims, reshape, shape, transpose
 
 
 class Batched(Tensor):
     """It has the shape of one example. `value` has them all, along its first axis."""
 
     __slots__ = ("graph", "value")
+    graph: Any  # Its `Batch`, and no mode's graph, so that no mode takes it by mistake.
     name = "a batched tensor"
 
     def __init__(self, batch: "Batch", value: Tensor) -> None:
-        self.graph, self.value = batch, value  # It belongs to no mode, so none takes it by mistake.
+        self.graph, self.value = batch, value
         sizes = value.spec.shape
         self.spec = Spec(value.dtype, sizes and sizes[1:], optional=value.spec.optional)
 
@@ -38,7 +35,7 @@ class Batched(Tensor):
     def ndim(self) -> int:
         return len(self.shape)
 
-    def set_shape(self, shape: Any) -> None:
+    def set_shape(self, shape: ShapeLike) -> None:
         super().set_shape(shape)
         if self.spec.shape is not None:
             self.value.set_shape((None, *self.spec.shape))
@@ -60,19 +57,22 @@ class Batch:
         self.size = first.spec.shape[0] if first.spec.shape else None  # If it is known.
         self._sizes = shape(first)[:1]
 
-    def owns(self, x: Any) -> bool:
+    def owns(self, x: Tensor) -> TypeGuard[Batched]:
         return isinstance(x, Batched) and x.graph is self
+
+    def owns_any(self, tensors: Iterable[Tensor]) -> bool:
+        return any(map(self.owns, tensors))
 
     def wrap(self, value: Tensor, known: Shape = None) -> Tensor:
         x = Batched(self, value)
         x.spec = x.spec._replace(shape=merge(x.spec.shape, known))
         return x
 
-    def unwrap(self, x: Any) -> Tensor:
+    def unwrap(self, x: Tensor) -> Tensor:
         """Return all the examples of `x`, or `x` itself if they share it."""
         return x.value if self.owns(x) else x
 
-    def stack(self, x: Any) -> Tensor:
+    def stack(self, x: Tensor) -> Tensor:
         """Return all the examples of `x`, in copies if they share it.
 
         A list that a loop builds holds a batch in each item, and so an empty one serves as it is.
@@ -81,19 +81,19 @@ class Batch:
             return self.unwrap(x)
         return broadcast_to(x, self.shape_for(shape(x)))
 
-    def like_all(self, x: Any) -> Tensor:
+    def like_all(self, x: Tensor) -> Tensor:
         """Return something with the shape of `stack(x)`. Here `x` may be a variable's handle."""
         if self.owns(x) or x.dtype is dtypes.variant:
             return self.unwrap(x)
         return zeros(self.shape_for(shape(x)), x.dtype.base_dtype)
 
-    def like_one(self, x: Any) -> Tensor:
+    def like_one(self, x: Tensor) -> Tensor:
         """Return something with the shape of one example of `x`."""
         if not self.owns(x) or x.dtype is dtypes.variant:
             return self.unwrap(x)
         return zeros(shape(x.value)[1:], x.dtype)
 
-    def align(self, x: Any, rank: int) -> Tensor:
+    def align(self, x: Tensor, rank: int) -> Tensor:
         """Like `unwrap`, with axes of size one after the batch's, up to an example of this rank."""
         value = self.unwrap(x)
         for _ in range(rank - rank_of(x) if self.owns(x) else 0):
@@ -107,7 +107,7 @@ class Batch:
     def count(self) -> Tensor:
         return self._sizes[0]
 
-    def explain_misuse(self, item: Any, where: str) -> str:
+    def explain_misuse(self, item: Tensor, where: str) -> str:
         return (
             "a tensor that has a value for each example of a vmap cannot be used here. Return it "
             "from the mapped function; pass it to a `function` as an argument; and differentiate "
@@ -115,10 +115,19 @@ class Batch:
         )
 
 
+# Arithmetic on the shapes of batches
+
+
 def rank_of(x: Tensor) -> int:
     if x.spec.shape is None:
         raise ValueError("under vmap, the rank of each input must be known; call set_shape")
     return len(x.spec.shape)
+
+
+def move_axis(value: Tensor, source: int, target: int) -> Tensor:
+    order = list(range(rank := rank_of(value)))
+    order.insert(positive_axis(target, rank), order.pop(positive_axis(source, rank)))
+    return value if order == sorted(order) else transpose(value, order)
 
 
 def prepend(first: TensorLike, sizes: Tensor) -> Tensor:
@@ -136,46 +145,3 @@ def merge_first_axes(value: Tensor) -> Tensor:
 def split_first_axis(rows: Tensor, like: Tensor) -> Tensor:
     """Undo `merge_first_axes(like)`, on rows that may have changed their shape."""
     return reshape(rows, concat([shape(like)[:2], shape(rows)[1:]], 0))
-
-
-# What `vmap` does with an op that has no rule, such as a user's: it loops over the examples.
-
-
-def apply_to_each(
-    batch: Batch, op: Op, inputs: Sequence[Tensor], attributes: Attributes, specs: list[Spec]
-) -> Any:
-    """Return the list of the op's stacked outputs or, if it has none, what to wait for."""
-
-    is_summary = op.name.endswith("Summary")  # A writer takes one message, and not a stack of them.
-    if is_summary or any(spec.dtype is dtypes.variant for spec in [x.spec for x in inputs] + specs):
-        raise ValueError("under vmap, it has no meaning; return its input, and use that afterwards")
-
-    def loop(values: list[Tensor]) -> list[Tensor]:
-        def step(_: Any, rows: list[Tensor]) -> Any:
-            remaining = iter(rows[1:])
-            pairs = zip(inputs, values, strict=True)
-            result = op(*[next(remaining) if batch.owns(x) else v for x, v in pairs], **attributes)
-            if specs:
-                return (), nest.flatten(result)
-            with control_dependencies([result]):
-                return (), [identity(rows[0])]
-
-        batched = [value for x, value in zip(inputs, values, strict=True) if batch.owns(x)]
-        outputs = [Output(spec.dtype, spec.shape) for spec in specs] or [Output(dtypes.int32)]
-        return loop_over_rows("vmap", step, (), [range_(batch.count()), *batched], outputs)[1]
-
-    results = _unless_absent(loop, list(map(batch.unwrap, inputs)))
-    return results if specs else group(results)
-
-
-def _unless_absent(loop: Callable[[list[Tensor]], list[Tensor]], values: list[Tensor]) -> Any:
-    """An op is skipped if an input is absent. A loop is not, so it goes into a branch."""
-    results: list[Tensor] = []
-
-    def run() -> list[Tensor]:
-        results[:] = loop(list(map(as_present, values)))
-        return results
-
-    if not (optional := [value for value in values if value.spec.optional]):
-        return list(map(identity, run()))
-    return cond(all_present(*optional), run, lambda: [absent(spec=y.spec) for y in results], True)

@@ -17,7 +17,7 @@ code, and a branch that no example has chosen does not run at all:
 """
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from minigraph import nest
@@ -61,32 +61,6 @@ def plain_cond(pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
     return pack_parts(yes, map(pick, flatten_parts(yes), flatten_parts(no)))[0]
 
 
-def _pick(pred: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    if a.dtype is dtypes.variant:
-        problem = "a TensorArray cannot pass a branch or loop whose condition differs by example"
-        raise blame("vmap", ValueError(problem))
-    return where(pred, a, b)
-
-
-def _zeros(result: Any) -> Any:
-    return zeros_like(result) if isinstance(result, Tensor) else None
-
-
-def _if_any(pred: Tensor, function: Branch) -> list[Any]:
-    """Return `[function()]`, valid for the examples where `pred` holds; eagerly, `[]` for none."""
-    results: list[Any] = []
-
-    def run() -> list[Any]:
-        results.append(_only_where(pred, function))
-        return results
-
-    def skip() -> list[Any]:
-        return map_parts(lambda y: absent(spec=y.spec) if isinstance(y, Tensor) else None, results)
-
-    # An empty batch runs the branch, since nothing else would tell the shapes of its results.
-    return dispatch_cond(_anywhere(pred) | equal(_count(pred), 0), run, skip)
-
-
 def plain_while_loop(
     condition: LoopCondition, body: LoopBody, state: list[Tensor], shapes: Sequence[Shape]
 ) -> list[Tensor]:
@@ -105,16 +79,45 @@ def plain_while_loop(
     return dispatch_while_loop(lambda state: _anywhere(state[0]), turn, start, [(), *shapes])[1:]
 
 
+def _pick(pred: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype is dtypes.variant:
+        problem = "a TensorArray cannot pass a branch or loop whose condition differs by example"
+        raise blame("vmap", ValueError(problem))
+    return where(pred, a, b)
+
+
+def _zeros(result: Any) -> Tensor | None:
+    return zeros_like(result) if isinstance(result, Tensor) else None
+
+
+def _if_any(pred: Tensor, function: Branch) -> list[Any]:
+    """Return `[function()]`, valid for the examples where `pred` holds; eagerly, `[]` for none."""
+    results: list[Any] = []
+
+    def run() -> list[Any]:
+        results.append(_only_where(pred, function))
+        return results
+
+    def skip() -> list[Any]:
+        return map_parts(lambda y: absent(spec=y.spec) if isinstance(y, Tensor) else None, results)
+
+    # An empty batch runs the branch, since nothing else would tell the shapes of its results.
+    return dispatch_cond(_anywhere(pred) | equal(_count(pred), 0), run, skip)
+
+
 def _anywhere(pred: Tensor) -> Tensor:
     """Under several `vmap`s, a batch of conditions is in turn batched."""
     return _anywhere(reduce_any(pred.value)) if isinstance(pred, Batched) else pred
 
 
-def _count(pred: Tensor) -> Any:
+def _count(pred: Tensor) -> Tensor | int:
     return size(pred.value) * _count(pred.value) if isinstance(pred, Batched) else 1
 
 
-def _only_where(pred: Tensor, function: Callable[[], Any]) -> Any:
+# Keeping examples out of code that they have not chosen
+
+
+def _only_where(pred: Tensor, function: Branch) -> Any:
     if not isinstance(pred, Batched):
         return function()
 
@@ -123,17 +126,6 @@ def _only_where(pred: Tensor, function: Callable[[], Any]) -> Any:
             return function()
 
     return _only_where(reduce_any(pred.value), guarded)
-
-
-@define_op(like_input, ANY, BOOL, INDEX, plain_attributes=False)
-def guard(x: Array, pred: Array, sources: Array, batch: Batch) -> Array:
-    """Give example `i` the value of example `sources[i]`, and a gradient only if `pred` holds."""
-    raise NotImplementedError("the transform of `batch` puts a gather in this op's place")
-
-
-@guard.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return select(call.inputs[1], grad, 0)
 
 
 class _Guarding(Transform):
@@ -159,3 +151,14 @@ class _Guarding(Transform):
         if x in self._inside or not matters:
             return x
         return guard(x, self._pred, self._sources, batch=self._pred.graph)
+
+
+@define_op(like_input, ANY, BOOL, INDEX, plain_attributes=False)
+def guard(x: Array, pred: Array, sources: Array, batch: Batch) -> Array:
+    """Give example `i` the value of example `sources[i]`, and a gradient only if `pred` holds."""
+    raise NotImplementedError("the transform of `batch` puts a gather in this op's place")
+
+
+@guard.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return select(call.inputs[1], grad, 0)

@@ -7,80 +7,111 @@ shape, the results still count as batched: so the gradient of a batched tensor a
 
 import functools
 import string
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from types import NotImplementedType
 from typing import Any
 
 import numpy as np
 
+from minigraph import nest
 from minigraph.core import dtypes
-from minigraph.core.op import Op, define_op
-from minigraph.core.spec import INDEX, LIKE, POSITION, Array, Spec, library_of
-from minigraph.core.tensor import Tensor, registry
-from minigraph.ops.arithmetic import add
-from minigraph.ops.constants import zeros
-from minigraph.ops.gathering import gather
-from minigraph.ops.identity import identity
-from minigraph.ops.joining import concat
-from minigraph.ops.logic import select
-from minigraph.ops.shapes import (
-    broadcast_like,
-    expand_dims,
-    reshape,
-    reshape_like,
-    shape,
-    transpose,
+from minigraph.core.op import Attributes, Effect, Op, define_op
+from minigraph.core.scopes import control_dependencies
+from minigraph.core.spec import INDEX, LIKE, POSITION, Array, Shape, Spec, library_of
+from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops import (
+    activations,
+    constants,
+    containers,
+    cross_entropy,
+    gathering,
+    joining,
+    linear_algebra,
+    pooling,
+    random,
+    reductions,
+    shapes,
+    slicing,
+    sorting,
 )
+from minigraph.ops.arithmetic import add, add_n_op
+from minigraph.ops.constants import range_, zeros
+from minigraph.ops.contraction import einsum_op
+from minigraph.ops.control_flow import as_condition, cond
+from minigraph.ops.convolution import conv2d_op, conv2d_transpose_op
+from minigraph.ops.external import check_numerics_op
+from minigraph.ops.handles import resource_gather_op
+from minigraph.ops.identity import group, identity, identity_op, stop_gradient_op, with_default_op
+from minigraph.ops.logic import select, where_op
+from minigraph.ops.matmul import matmul_op
+from minigraph.ops.normalization import normalize_by_statistics, unbiased
+from minigraph.ops.sequences import Output, loop_over_rows
+from minigraph.ops.shapes import broadcast_like, expand_dims, reshape, reshape_like, shape
 from minigraph.ops.summation import require_in_range
-from minigraph.transforms.batch import Batch, merge_first_axes, prepend, rank_of, split_first_axis
+from minigraph.transforms import running_sums, segments
+from minigraph.transforms.batch import (
+    Batch,
+    merge_first_axes,
+    move_axis,
+    prepend,
+    rank_of,
+    split_first_axis,
+)
+from minigraph.transforms.custom import detach
 
-Rule = Callable[..., Any]
-RULES: dict[str, Rule] = {}  # By the name of a built-in op.
+Results = Tensor | list[Tensor] | NotImplementedType
+Rule = Callable[..., Results]
+RULES: dict[Op, Rule] = {}
 
 
-def rule_for(op: Op) -> Rule | None:
-    own = RULES.get(op.name) if registry.get(op.name) is op else None
-    return own or (_elementwise if op.elementwise else None)
+def apply_to_batch(
+    batch: Batch, op: Op, inputs: Sequence[Tensor], attributes: Attributes, specs: list[Spec]
+) -> Any:
+    """Return the op's stacked outputs or, if it has none, what to wait for.
+
+    `specs` are those of one example's outputs.
+    """
+    rule = RULES.get(op, _elementwise if op.elementwise else None)
+    if rule and (results := rule(batch, op, *inputs, **attributes)) is not NotImplemented:
+        return results
+    pairs = zip(op.kinds(len(inputs)), inputs, strict=True)
+    inputs = [batch.like_one(x) if kind is LIKE else x for kind, x in pairs]
+    if batch.owns_any(inputs) or op.effects & Effect.RANDOM or not specs:
+        return _apply_to_each(batch, op, inputs, attributes, specs)
+    return [batch.stack(y) for y in nest.flatten(op(*inputs, **attributes))]
 
 
-def _batches(names: str, **options: Any) -> Callable[[Rule], Rule]:
+def _batches(*ops: Op, **options: Any) -> Callable[[Rule], Rule]:
+    """Make a function, with `options` as further keywords, the rule for some ops."""
+
     def register(rule: Rule) -> Rule:
-        RULES.update(dict.fromkeys(names.split(), functools.partial(rule, **options)))
+        RULES.update(dict.fromkeys(ops, functools.partial(rule, **options)))
         return rule
 
     return register
 
 
-def _any_batched(batch: Batch, *inputs: Tensor) -> bool:
-    return any(map(batch.owns, inputs))
-
-
-def _stack_all(batch: Batch, op: Op, inputs: Any) -> list[Tensor]:
+def _stack_all(batch: Batch, op: Op, inputs: Sequence[Tensor]) -> list[Tensor]:
     pairs = zip(op.kinds(len(inputs)), inputs, strict=True)
     return [batch.like_all(x) if kind is LIKE else batch.stack(x) for kind, x in pairs]
-
-
-def _swap(value: Tensor, axis: int = 1) -> Tensor:
-    """Move an axis to the front."""
-    others = [number for number in range(rank_of(value)) if number != axis]
-    return transpose(value, [axis, *others]) if axis else value
 
 
 # Ops that broadcast
 
 
-def _elementwise(batch: Batch, op: Op, /, *inputs: Tensor, **attributes: Any) -> Any:
+def _elementwise(batch: Batch, op: Op, /, *inputs: Tensor, **attributes: Any) -> Results:
     rank = max(map(rank_of, inputs))
     return op(*[batch.align(x, rank) for x in inputs], **attributes)
 
 
-@_batches("BiasAdd")
-def _bias_add(batch: Batch, op: Op, x: Tensor, bias: Tensor) -> Any:
+@_batches(activations.bias_add_op)
+def _bias_add(batch: Batch, op: Op, x: Tensor, bias: Tensor) -> Results:
     rank = rank_of(x)
     return (add if batch.owns(bias) else op)(batch.align(x, rank), batch.align(bias, rank))
 
 
-@_batches("Where")
-def _where(batch: Batch, op: Op, condition: Tensor, x: Tensor, y: Tensor) -> Any:
+@_batches(where_op)
+def _where(batch: Batch, op: Op, condition: Tensor, x: Tensor, y: Tensor) -> Results:
     """Unlike NumPy's, its condition is for the leading axes."""
     value = batch.unwrap(condition)
     for _ in range(rank_of(x) - rank_of(condition)):
@@ -88,28 +119,28 @@ def _where(batch: Batch, op: Op, condition: Tensor, x: Tensor, y: Tensor) -> Any
     return select(value, batch.unwrap(x), batch.unwrap(y))
 
 
-@_batches("BatchNormInference")
-def _by_statistics(batch: Batch, op: Op, x: Tensor, *statistics: Tensor, epsilon: float) -> Any:
-    if _any_batched(batch, *statistics):
+@_batches(normalize_by_statistics)
+def _by_statistics(batch: Batch, op: Op, x: Tensor, *statistics: Tensor, epsilon: float) -> Results:
+    if batch.owns_any(statistics):
         return NotImplemented
     return op(batch.stack(x), *statistics, epsilon=epsilon)
 
 
-@_batches("BroadcastLike BroadcastWeights BroadcastLabels")
-def _broadcast_like(batch: Batch, op: Op, x: Tensor, like: Tensor) -> Any:
+@_batches(broadcast_like, shapes.weights_like, cross_entropy.stretch_labels)
+def _broadcast_like(batch: Batch, op: Op, x: Tensor, like: Tensor) -> Results:
     return broadcast_like(batch.align(x, rank_of(like)), batch.like_all(like))
 
 
-@_batches("BroadcastTo Fill")
-def _broadcast_to(batch: Batch, op: Op, *inputs: Tensor) -> Any:
+@_batches(shapes.broadcast_to_op, constants.fill_op)
+def _broadcast_to(batch: Batch, op: Op, *inputs: Tensor) -> Results:
     x, sizes = inputs if op.takes[1].static else inputs[::-1]
     if batch.owns(sizes):
         return NotImplemented
     return _broadcast_like(batch, op, x, zeros(sizes, dtypes.bool))
 
 
-@_batches("SumLike")
-def _sum_like(batch: Batch, op: Op, x: Tensor, like: Tensor) -> Any:
+@_batches(shapes.sum_like)
+def _sum_like(batch: Batch, op: Op, x: Tensor, like: Tensor) -> Results:
     wanted = batch.like_all(like)
     return reshape_like(op(batch.stack(x), batch.align(batch.wrap(wanted), rank_of(x))), wanted)
 
@@ -117,60 +148,78 @@ def _sum_like(batch: Batch, op: Op, x: Tensor, like: Tensor) -> Any:
 # Ops that leave leading axes alone, or name the axes that they work on
 
 
-@_batches("""
-    AddN Accumulate AlongWith OrZeros SameShape CheckNumerics ReluGradient FillLike ReshapeLike
-    ReduceSum ReduceMean ReduceProd ReduceMax ReduceMin ReduceLogsumexp ReduceAll ReduceAny Spread
-    ArgMax ArgMin Cumsum Softmax LogSoftmax SoftmaxCrossEntropy SparseSoftmaxCrossEntropy
-    SigmoidCrossEntropy Concat Split SplitLike Stack Unstack Reverse ExpandDims TakeAlong PutAlong
-    MatrixDiag MatrixDiagLike MatrixDiagPart MatrixBandPart MatrixTranspose MatrixDeterminant
-    MatrixInverse MatrixSolve Cholesky SelfAdjointEig Cross UnbiasedVariance EuclideanNorm
-    BalancingExponents ExclusiveCumprod Recurrence
-""")  # fmt: skip
-@_batches("JoinSlices SeparateSlices", axis=0)
-@_batches("TopK OneHot", data=1)
-@_batches("GatherGradient", data=2)
-@_batches("Tile", data=1, firsts=[[1]])
-@_batches("TileGradient", data=2, firsts=[[1]])
-@_batches("Slice", data=1, firsts=[[0], [-1]])
-@_batches("SliceGradient", data=2, firsts=[[0]])
-@_batches("Pad", data=1, firsts=[[[0, 0]]])
+@_batches(
+    add_n_op, check_numerics_op, unbiased, constants.fill_like, containers.or_zeros,
+    activations.relu_gradient, activations.softmax_op, activations.log_softmax_op,
+    cross_entropy.softmax_cross_entropy_op, cross_entropy.sparse_softmax_cross_entropy_op,
+    cross_entropy.sigmoid_cross_entropy,
+    joining.concat_op, joining.split_op, joining.split_like, joining.stack_op, joining.unstack_op,
+    joining.reverse_op,
+    linear_algebra.matrix_diag_op, linear_algebra.matrix_diag_like, linear_algebra.cross_op,
+    linear_algebra.matrix_diag_part_op, linear_algebra.matrix_band_part_op,
+    linear_algebra.matrix_transpose_op, linear_algebra.matrix_determinant_op,
+    linear_algebra.matrix_inverse_op, linear_algebra.matrix_solve_op,
+    linear_algebra.cholesky_op, linear_algebra.self_adjoint_eig_op,
+    reductions.reduce_sum_op, reductions.reduce_mean_op, reductions.reduce_prod_op,
+    reductions.reduce_max_op, reductions.reduce_min_op, reductions.reduce_logsumexp_op,
+    reductions.reduce_all_op, reductions.reduce_any_op, reductions.euclidean_norm_op,
+    reductions.arg_max_op, reductions.arg_min_op, reductions.cumsum_op, reductions.spread,
+    reductions.balancing_exponents, reductions.exclusive_cumprod, reductions.recurrence,
+    running_sums.accumulate, running_sums.along_with, sorting.take_along_op, sorting.put_along,
+    shapes.require_same_shape, shapes.reshape_like, shapes.expand_dims_op,
+)  # fmt: skip
+@_batches(running_sums.join_slices, running_sums.separate_slices, axis=0)
+@_batches(sorting.top_k_op, constants.one_hot_op, data=1)
+@_batches(gathering.gather_gradient_op, data=2)
+@_batches(joining.tile_op, data=1, firsts=[[1]])
+@_batches(joining.tile_gradient, data=2, firsts=[[1]])
+@_batches(slicing.slice_op, data=1, firsts=[[0], [-1]])
+@_batches(slicing.slice_gradient, data=2, firsts=[[0]])
+@_batches(joining.pad_op, data=1, firsts=[[[0, 0]]])
 def _leading_axis(
-    batch: Batch, op: Op, /, *inputs: Tensor, data: Any = None, firsts: Any = (), **attributes: Any
-) -> Any:
+    batch: Batch,
+    op: Op,
+    /,
+    *inputs: Tensor,
+    data: int | None = None,
+    firsts: Sequence[TensorLike] = (),
+    **attributes: Any,
+) -> Results:
     """The first `data` inputs get the batch's axis, and the next get `firsts` as sizes for it."""
     values, others = _stack_all(batch, op, inputs[:data]), list(inputs[len(inputs[:data]) :])
-    if _any_batched(batch, *others):
+    if batch.owns_any(others):
         return NotImplemented
     others[: len(firsts)] = map(prepend, firsts, others)
     if "axis" in attributes:
         attributes["axis"] += attributes["axis"] >= 0
     if "axes" in attributes:
-        axes = (
-            range(max(map(rank_of, inputs))) if attributes["axes"] is None else attributes["axes"]
-        )
+        if (axes := attributes["axes"]) is None:
+            axes = range(max(map(rank_of, inputs)))
         attributes["axes"] = tuple(axis + (axis >= 0) for axis in axes)
     return op(*values, *others, **attributes)
 
 
-@_batches("Identity StopGradient Detach AsOptional AsPresent EndSegment Recomputing")
-def _hand_on(batch: Batch, op: Op, x: Tensor, *others: Tensor, **attributes: Any) -> Any:
+@_batches(identity_op, stop_gradient_op, detach, containers.as_optional, containers.as_present)
+@_batches(segments.end_segment, segments.recomputing)
+def _hand_on(batch: Batch, op: Op, x: Tensor, *others: Tensor, **attributes: bool) -> Results:
     return op(batch.stack(x), *map(batch.unwrap, others), **attributes)  # It needs no rank.
 
 
-@_batches("PlaceholderWithDefault")
-def _default(batch: Batch, op: Op, x: Tensor, shape: Any) -> Any:
+@_batches(with_default_op)
+def _default(batch: Batch, op: Op, x: Tensor, shape: Shape) -> Results:
     return identity(batch.unwrap(x))  # One example's value is nothing that a run could feed.
 
 
-@_batches("Transpose")
-def _transpose(batch: Batch, op: Op, x: Tensor, perm: Any) -> Any:
+@_batches(shapes.transpose_op)
+def _transpose(batch: Batch, op: Op, x: Tensor, perm: Sequence[int] | None) -> Results:
     rank = rank_of(x)
     order = range(rank)[::-1] if perm is None else perm
     return op(batch.unwrap(x), perm=(0, *(axis % rank + 1 for axis in order)))
 
 
-@_batches("Reshape Flatten Squeeze Condition AsRows PadRank")
-def _reshape(batch: Batch, op: Op, x: Tensor, *others: Tensor, **attributes: Any) -> Any:
+@_batches(shapes.reshape_op, shapes.flatten, shapes.squeeze_op)
+@_batches(as_condition, gathering.as_rows, gathering.pad_rank)
+def _reshape(batch: Batch, op: Op, x: Tensor, *others: Tensor, **attributes: Any) -> Results:
     """Try the op on one example, to learn the shape."""
     kinds = op.kinds(1 + len(others))[1:]
     if any(batch.owns(y) for y, kind in zip(others, kinds, strict=True) if kind is not LIKE):
@@ -179,10 +228,10 @@ def _reshape(batch: Batch, op: Op, x: Tensor, *others: Tensor, **attributes: Any
     return reshape(batch.stack(x), batch.shape_for(shape(example)))
 
 
-@_batches("StridedSlice", data=1)
-@_batches("StridedSliceGradient", data=2)
-def _strided_slice(batch: Batch, op: Op, *inputs: Tensor, data: int, index: Any) -> Any:
-    if not _any_batched(batch, *inputs[data:]):
+@_batches(slicing.strided_slice_op, data=1)
+@_batches(slicing.strided_slice_gradient, data=2)
+def _strided_slice(batch: Batch, op: Op, *inputs: Tensor, data: int, index: Any) -> Results:
+    if not batch.owns_any(inputs[data:]):
         values = _stack_all(batch, op, inputs[:data])
         return op(*values, *inputs[data:], index=((None, None, None), *index))
     if len(index) != 1 or isinstance(index[0], tuple):
@@ -192,15 +241,15 @@ def _strided_slice(batch: Batch, op: Op, *inputs: Tensor, data: int, index: Any)
     row = batch.unwrap(inputs[data])
     row = batch.wrap(select(row < 0, row + sizes[0], row))
     if data == 1:
-        return _gather(batch, registry["Gather"], inputs[0], row, axis=0)
-    return _add_rows(batch, registry["Densify"], inputs[0], row, sizes)
+        return _gather(batch, gathering.gather_op, inputs[0], row, axis=0)
+    return _add_rows(batch, gathering.densify, inputs[0], row, sizes)
 
 
 # Products
 
 
-@_batches("MatMul")
-def _matmul(batch: Batch, op: Op, a: Tensor, b: Tensor, **flips: bool) -> Any:
+@_batches(matmul_op)
+def _matmul(batch: Batch, op: Op, a: Tensor, b: Tensor, **flips: bool) -> Results:
     rank = max(rank_of(a), rank_of(b))
     if rank == 2 and not batch.owns(b) and not flips.get("transpose_a"):  # One tall product.
         rows = batch.unwrap(a)
@@ -208,19 +257,20 @@ def _matmul(batch: Batch, op: Op, a: Tensor, b: Tensor, **flips: bool) -> Any:
     return op(batch.align(a, rank), batch.align(b, rank), **flips)
 
 
-@_batches("Einsum")
-def _einsum(batch: Batch, op: Op, *inputs: Tensor, terms: tuple[str, ...], result: str) -> Any:
+@_batches(einsum_op)
+def _einsum(batch: Batch, op: Op, *inputs: Tensor, terms: tuple[str, ...], result: str) -> Results:
     letter = next(x for x in string.ascii_letters if x not in "".join(terms))
     terms = tuple(letter * batch.owns(x) + term for x, term in zip(inputs, terms, strict=True))
     return op(*map(batch.unwrap, inputs), terms=terms, result=letter + result)
 
 
-@_batches("Conv2D Conv2DTranspose", data=1)
-@_batches("MaxPool MaxPoolGradient PickAtMaxima AvgPool AvgPoolGradient", data=3)
-def _on_images(batch: Batch, op: Op, *inputs: Tensor, data: int, **attributes: Any) -> Any:
+@_batches(conv2d_op, conv2d_transpose_op, data=1)
+@_batches(pooling.max_pool_op, pooling.max_pool_gradient, pooling.pick_at_maxima, data=3)
+@_batches(pooling.avg_pool_op, pooling.avg_pool_gradient, data=3)
+def _on_images(batch: Batch, op: Op, *inputs: Tensor, data: int, **attributes: Any) -> Results:
     """Each example is itself a batch of images, so they all become one."""
     others = list(inputs[data:])
-    if _any_batched(batch, *others):
+    if batch.owns_any(others):
         return NotImplemented
     values = _stack_all(batch, op, inputs[:data])
     images = list(map(merge_first_axes, values))
@@ -238,22 +288,22 @@ def _rows_of_merged_table(indices: Array, size: Array) -> Array:
     return indices + starts.reshape(-1, *[1] * (indices.ndim - 1))
 
 
-@_batches("Gather ResourceGather")
-def _gather(batch: Batch, op: Op, table: Tensor, indices: Tensor, **attributes: int) -> Any:
+@_batches(gathering.gather_op, resource_gather_op)
+def _gather(batch: Batch, op: Op, table: Tensor, indices: Tensor, **attributes: int) -> Results:
     axis = attributes.get("axis", 0) % rank_of(table)
     if not batch.owns(table):
-        return _swap(op(table, batch.unwrap(indices), **attributes), axis)
+        return move_axis(op(table, batch.unwrap(indices), **attributes), axis, 0)
     tables = batch.unwrap(table)
     if not batch.owns(indices):
         return op(tables, indices, axis=axis + 1)
     if axis:
         return NotImplemented
     rows = _rows_of_merged_table(batch.unwrap(indices), shape(tables)[1])
-    return gather(merge_first_axes(tables), rows)
+    return gathering.gather(merge_first_axes(tables), rows)
 
 
-@_batches("Densify AccumulateRows")
-def _add_rows(batch: Batch, op: Op, *inputs: Tensor) -> Any:
+@_batches(gathering.densify, running_sums.accumulate_rows)
+def _add_rows(batch: Batch, op: Op, *inputs: Tensor) -> Results:
     *so_far, rows, indices, sizes = inputs
     if batch.owns(sizes):
         return NotImplemented
@@ -262,7 +312,7 @@ def _add_rows(batch: Batch, op: Op, *inputs: Tensor) -> Any:
         *[merge_first_axes(batch.stack(dense)) for dense in so_far],
         batch.stack(rows),
         _rows_of_merged_table(batch.stack(indices), sizes[0]),
-        concat([wanted[:1] * wanted[1:2], wanted[2:]], 0),
+        joining.concat([wanted[:1] * wanted[1:2], wanted[2:]], 0),
     )
     return reshape(merged, wanted)
 
@@ -270,30 +320,35 @@ def _add_rows(batch: Batch, op: Op, *inputs: Tensor) -> Any:
 # The lists of a loop over rows. Each item holds a batch.
 
 
-@_batches("EmptyList Push")
-def _push(batch: Batch, op: Op, *inputs: Tensor) -> Any:
+def _swap(value: Tensor) -> Tensor:
+    """Swap the axis of the examples and that of the rows."""
+    return move_axis(value, 1, 0)
+
+
+@_batches(containers.empty_list, containers.push)
+def _push(batch: Batch, op: Op, *inputs: Tensor) -> Results:
     return op(*map(batch.stack, inputs))
 
 
-@_batches("ToList")
-def _to_list(batch: Batch, op: Op, x: Tensor, reverse: bool) -> Any:
+@_batches(containers.to_list)
+def _to_list(batch: Batch, op: Op, x: Tensor, reverse: bool) -> Results:
     return op(_swap(batch.unwrap(x)), reverse=reverse)
 
 
-@_batches("Pop FromList")
-def _from_list(batch: Batch, op: Op, items: Tensor, item: Spec, **attributes: Any) -> Any:
+@_batches(containers.pop, containers.from_list)
+def _from_list(batch: Batch, op: Op, items: Tensor, item: Spec, **attributes: bool) -> Results:
     item = item.with_shape(None if item.shape is None else (batch.size, *item.shape))
     result = op(batch.unwrap(items), item=item, **attributes)
     return _swap(result) if isinstance(result, Tensor) else result
 
 
-@_batches("PopLike")
-def _pop_like(batch: Batch, op: Op, items: Tensor, like: Tensor) -> Any:
+@_batches(containers.pop_like)
+def _pop_like(batch: Batch, op: Op, items: Tensor, like: Tensor) -> Results:
     return op(batch.unwrap(items), batch.like_all(like)) if batch.owns(items) else NotImplemented
 
 
-@_batches("FromListLike")
-def _from_list_like(batch: Batch, op: Op, items: Tensor, like: Tensor, reverse: bool) -> Any:
+@_batches(containers.from_list_like)
+def _from_list_like(batch: Batch, op: Op, items: Tensor, like: Tensor, reverse: bool) -> Results:
     if not batch.owns(items):
         return NotImplemented
     return _swap(op(batch.unwrap(items), _swap(batch.like_all(like)), reverse=reverse))
@@ -302,17 +357,17 @@ def _from_list_like(batch: Batch, op: Op, items: Tensor, like: Tensor, reverse: 
 # A TensorArray that is made under `vmap` holds a batch in each element too.
 
 
-@_batches("TensorArray")
-def _new_array(batch: Batch, op: Op, size: Tensor, **attributes: bool) -> Any:
+@_batches(containers.new_elements)
+def _new_array(batch: Batch, op: Op, size: Tensor, **attributes: bool) -> Results:
     if batch.owns(size):
         raise ValueError("under vmap, the size cannot differ by example")
     return op(size, **attributes)
 
 
-@_batches("TensorArrayRead TensorArrayWrite TensorArrayReadLike")
+@_batches(containers.read_elements, containers.write_elements, containers.read_like)
 def _on_array(
     batch: Batch, op: Op, array: Tensor, indices: Tensor, *rows: Tensor, **of: Any
-) -> Any:
+) -> Results:
     if not (batch.owns(array) or array.spec.optional):  # A loop's gradient starts out absent.
         if rows:
             raise ValueError("under vmap, make the TensorArray inside the mapped function")
@@ -322,23 +377,73 @@ def _on_array(
     if (item := of.get("item")) and item.shape is not None:
         of["item"] = item.with_shape((batch.size, *item.shape))
     axis = rank_of(indices)  # That of the batch, among the rows that are read or written.
-    result = op(batch.unwrap(array), indices, *[_swap(batch.stack(x), axis) for x in rows], **of)
-    return result if result.dtype is dtypes.variant else _swap(result, axis)
+    values = [move_axis(batch.stack(x), axis, 0) for x in rows]
+    result = op(batch.unwrap(array), indices, *values, **of)
+    return result if result.dtype is dtypes.variant else move_axis(result, axis, 0)
 
 
 # Random ops. Each example gets numbers of its own.
 
 
-@_batches("RandomNormal TruncatedNormal RandomUniform RandomIntegers")
-def _draw(batch: Batch, op: Op, sizes: Tensor, *bounds: Tensor, **attributes: Any) -> Any:
-    if _any_batched(batch, sizes, *bounds):
+@_batches(random.random_normal_op, random.truncated_normal_op)
+@_batches(random.random_uniform_op, random.random_integers)
+def _draw(batch: Batch, op: Op, sizes: Tensor, *bounds: Tensor, **attributes: Any) -> Results:
+    if batch.owns_any([sizes, *bounds]):
         return NotImplemented
     return op(batch.shape_for(sizes), *bounds, **attributes)
 
 
-@_batches("DropoutMask")
-def _dropout(batch: Batch, op: Op, x: Tensor, keep: Tensor, sizes: Tensor, seed: Any) -> Any:
-    if _any_batched(batch, keep, sizes):
+@_batches(random.dropout_mask)
+def _dropout(
+    batch: Batch, op: Op, x: Tensor, keep: Tensor, sizes: Tensor, seed: int | None
+) -> Results:
+    if batch.owns_any([keep, sizes]):
         return NotImplemented
     sizes = batch.shape_for(sizes)
     return op(zeros(sizes, dtypes.bool), keep, sizes, seed=seed)
+
+
+# An op that has no rule, such as a user's, runs in a loop over the examples.
+
+
+def _apply_to_each(
+    batch: Batch, op: Op, inputs: Sequence[Tensor], attributes: Attributes, specs: list[Spec]
+) -> Any:
+    is_summary = op.name.endswith("Summary")  # A writer takes one message, and not a stack of them.
+    if is_summary or any(spec.dtype is dtypes.variant for spec in [x.spec for x in inputs] + specs):
+        raise ValueError("under vmap, it has no meaning; return its input, and use that afterwards")
+
+    def loop(values: list[Tensor]) -> list[Tensor]:
+        def step(state: tuple[()], rows: list[Tensor]) -> tuple[tuple[()], list[Tensor]]:
+            remaining = iter(rows[1:])
+            pairs = zip(inputs, values, strict=True)
+            result = op(*[next(remaining) if batch.owns(x) else v for x, v in pairs], **attributes)
+            if specs:
+                return state, nest.flatten(result)
+            with control_dependencies([result]):
+                return state, [identity(rows[0])]
+
+        batched = [value for x, value in zip(inputs, values, strict=True) if batch.owns(x)]
+        outputs = [Output(spec.dtype, spec.shape) for spec in specs] or [Output(dtypes.int32)]
+        return loop_over_rows("vmap", step, (), [range_(batch.count()), *batched], outputs)[1]
+
+    results = _unless_absent(loop, list(map(batch.unwrap, inputs)))
+    return results if specs else group(results)
+
+
+def _unless_absent(
+    loop: Callable[[list[Tensor]], list[Tensor]], values: list[Tensor]
+) -> list[Tensor]:
+    """An op is skipped if an input is absent. A loop is not, so it goes into a branch."""
+    results: list[Tensor] = []
+
+    def run() -> list[Tensor]:
+        results[:] = loop(list(map(containers.as_present, values)))
+        return results
+
+    def skip() -> list[Tensor]:
+        return [containers.absent(spec=y.spec) for y in results]
+
+    if not (optional := [value for value in values if value.spec.optional]):
+        return list(map(identity, run()))
+    return cond(containers.all_present(*optional), run, skip, strict=True)

@@ -11,19 +11,22 @@ from minigraph.core.errors import blame
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import ANY, UNCHECKED, Array, Spec
-from minigraph.core.tensor import Tensor
+from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.transform import Transform, transforming
 from minigraph.ops.constants import zeros_like
 from minigraph.ops.rules import like_input
+from minigraph.variables.variable import Variable
+
+Backward = Callable[..., list[TensorLike | None]]  # From the results' gradients to the sources'.
 
 
 class VariableUses(Transform):
     """Only lists the variables that a block uses."""
 
     def __init__(self) -> None:
-        self.variables: dict[Any, None] = {}  # A set that keeps its order.
+        self.variables: dict[Variable, None] = {}  # A set that keeps its order.
 
-    def notice_variable(self, variable: Any) -> None:
+    def notice_variable(self, variable: Variable) -> None:
         self.variables[variable] = None
 
 
@@ -33,18 +36,18 @@ def detach(result: Array) -> Array:
     return result
 
 
-def _rule(*inputs: Spec, count: int, backward: Any) -> list[Spec]:
+def _rule(*inputs: Spec, count: int, backward: Backward) -> list[Spec]:
     return [spec.with_shape(spec.shape) for spec in inputs[:count]]
 
 
 @define_op(_rule, UNCHECKED, name="CustomGradient", plain_attributes=False)
-def custom_gradient_op(*inputs: Array, count: int, backward: Any) -> Any:
+def custom_gradient_op(*inputs: Array, count: int, backward: Backward) -> tuple[Array, ...]:
     """Hand on the function's `count` results. The other inputs are there to get the gradients."""
     return inputs[:count]
 
 
 @custom_gradient_op.gradient
-def _(call: Call, *grads: Tensor | None) -> Any:
+def _(call: Call, *grads: Tensor | None) -> list[TensorLike | None]:
     upstream = [zeros_like(y) if g is None else g for y, g in zip(call.outputs, grads, strict=True)]
     return [None] * len(grads) + call.attributes["backward"](*upstream)
 
@@ -67,7 +70,7 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
                 problem = f"{f.__name__} uses variables, so its gradient must take `variables=`"
                 raise blame("custom_gradient", TypeError(problem))
 
-            def backward(*upstream: Tensor) -> list[Any]:
+            def backward(*upstream: Tensor) -> list[TensorLike | None]:
                 grads = gradient(*upstream, **({"variables": variables} if variables else {}))
                 if len(grads := nest.flatten(grads)) != (needed := len(inputs) + len(variables)):
                     problem = f"{f.__name__} needs {needed} gradients, but got {len(grads)}"

@@ -12,91 +12,27 @@ from minigraph.core.mode import NOTHING, current_mode, use_mode_of
 from minigraph.core.op import Attributes, Op
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import compatible
-from minigraph.core.tensor import Tensor
+from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.transform import transforming
+from minigraph.ops import arithmetic, logic, reductions
+from minigraph.ops.activations import bias_add_op, log_softmax_op, softmax_op
 from minigraph.ops.constants import zeros_like
 from minigraph.ops.containers import has_items
-from minigraph.ops.identity import identity
+from minigraph.ops.contraction import einsum_op
+from minigraph.ops.convolution import conv2d_op
+from minigraph.ops.identity import cast_op, identity
+from minigraph.ops.matmul import matmul_op
+from minigraph.ops.unary import negative_op
 from minigraph.transforms.backward import BackwardPass, as_anchor, calls_of, gradients, has_gradient
 from minigraph.transforms.custom import VariableUses, detach
-from minigraph.transforms.segments import begin_segment, end_segment
+from minigraph.transforms.segments import begin_segment, end_segment, recomputing
 from minigraph.transforms.tape import GradientTape, jacobians
 from minigraph.variables.variable import Variable
-
-# Reverse mode: one backward pass gives the slopes of one number along all the inputs.
 
 Function = Callable[..., Any]
 Positions = int | Sequence[int]
 
-
-class Recording:
-    """One call of `f` under a tape, which watches `inputs`: the arguments at `argnums`."""
-
-    def __init__(
-        self,
-        subject: str,
-        f: Function,
-        args: Sequence[Any],
-        argnums: Positions,
-        has_aux: bool,
-        persistent: bool = True,
-    ) -> None:
-        positions, arguments = _positions(subject, argnums, len(args)), list(args)
-        self.subject, self.tape = subject, GradientTape(persistent, watch_accessed_variables=False)
-        others = [x for n, x in enumerate(args) if n not in positions]
-        variables = _variables_in(args) - _variables_in(others)
-        with use_mode_of(nest.flatten(args)):
-            for position in positions:
-                arguments[position] = _map_tensors(self._as_input, args[position])
-            chosen = tuple(arguments[position] for position in positions)
-            self.inputs = chosen[0] if isinstance(argnums, int) else chosen
-            with self.tape, transforming(VariableUses()) if variables else NOTHING as uses:
-                self.tape.watch(tensors_in(self.inputs))
-                results = f(*arguments)
-                if has_aux and not (isinstance(results, (tuple, list)) and len(results) == 2):
-                    problem = "with has_aux, the function must return a pair (output, aux)"
-                    raise blame(subject, TypeError(f"{problem}, not {nest.outline(results)}"))
-                self.outputs = _map_tensors(convert_to_tensor, results[0] if has_aux else results)
-        for variable in variables.intersection(uses.variables) if uses else ():
-            problem = (
-                f"the function reads {variable.name!r} itself, and not the argument that stands "
-                "for it, so that gradient would be missed; for a model's variables, use a tape"
-            )
-            raise blame(subject, ValueError(problem))
-        self.aux = (results[1],) if has_aux else ()  # To append to a result.
-
-    def _as_input(self, value: Any) -> Tensor:
-        """A tensor of its own, so that `f(x, x)` gives each argument its share."""
-        x = identity(value)
-        if not x.dtype.is_floating:
-            problem = f"differentiates along floats, but an argument is {x.dtype}; try cast()"
-            raise blame(self.subject, TypeError(problem))
-        return x
-
-    def pull_back(self, weights: Sequence[Tensor] | None = None) -> Any:
-        """Return the gradients of the weighted outputs: dense, and nested as the inputs are."""
-        outputs, inputs = tensors_in(self.outputs), tensors_in(self.inputs)
-        grads = self.tape.gradient(outputs, inputs, weights, unconnected_gradients="zero")
-        return nested_as(self.inputs, map(convert_to_tensor, grads))
-
-
-def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """Return `f(*primals)`, and a function from `v`, shaped as that, to the tuple of `v @ J`.
-
-    `J` is the Jacobian along one argument. With `has_aux`, `f` returns `(output, aux)`, and `aux`
-    is a third result.
-    """
-    recording = Recording("vjp", f, primals, range(len(primals)), has_aux)
-
-    def pull_back(cotangents: Any) -> Any:
-        return recording.pull_back(shaped_as("vjp", "cotangent", recording.outputs, cotangents))
-
-    return recording.outputs, pull_back, *recording.aux
-
-
-def value_and_grad(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
-    """Like `grad`, but the function returns `(value, gradient)`, or `((value, aux), gradient)`."""
-    return _value_and_grad("value_and_grad", f, argnums, has_aux)
+# Reverse mode: one backward pass gives the slopes of one number along all the inputs.
 
 
 def grad(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
@@ -122,12 +58,17 @@ def grad(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Function
     return gradient
 
 
+def value_and_grad(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
+    """Like `grad`, but the function returns `(value, gradient)`, or `((value, aux), gradient)`."""
+    return _value_and_grad("value_and_grad", f, argnums, has_aux)
+
+
 def _value_and_grad(subject: str, f: Function, argnums: Positions, has_aux: bool) -> Function:
-    require_function(subject, f)
+    _require_function(subject, f)
 
     @functools.wraps(f, updated=())
     def both(*args: Any, **kwargs: Any) -> Any:
-        call = Recording(subject, functools.partial(f, **kwargs), args, argnums, has_aux, False)
+        call = _Recording(subject, functools.partial(f, **kwargs), args, argnums, has_aux, False)
         value = call.outputs
         if not (isinstance(value, Tensor) and value.dtype.is_floating and not value.spec.shape):
             found = f"{value.dtype} {value.shape}" if isinstance(value, Tensor) else "no tensor"
@@ -139,58 +80,18 @@ def _value_and_grad(subject: str, f: Function, argnums: Positions, has_aux: bool
     return both
 
 
-def _variables_in(structure: Any) -> set[Variable]:
-    return {leaf for leaf in nest.flatten(structure) if isinstance(leaf, Variable)}
+def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """Return `f(*primals)`, and a function from `v`, shaped as that, to the tuple of `v @ J`.
 
+    `J` is the Jacobian along one argument. With `has_aux`, `f` returns `(output, aux)`, and `aux`
+    is a third result.
+    """
+    recording = _Recording("vjp", f, primals, range(len(primals)), has_aux)
 
-def require_function(subject: str, f: Any) -> None:
-    if not callable(f):
-        raise blame(subject, TypeError(f"needs a function, not {f!r}"))
+    def pull_back(cotangents: Any) -> Any:
+        return recording.pull_back(_shaped_as("vjp", "cotangent", recording.outputs, cotangents))
 
-
-def _positions(subject: str, argnums: Positions, count: int) -> list[int]:
-    given = [argnums] if isinstance(argnums, int) else argnums
-    if not isinstance(given, Sequence) or not all(isinstance(n, int) for n in given):
-        raise blame(subject, TypeError(f"argnums is a position or several, not {argnums!r}"))
-    if not all(-count <= n < count for n in given):
-        problem = f"argnums is {argnums}, but there are {count} positional arguments"
-        raise blame(subject, TypeError(problem))
-    if len({n % count for n in given}) < len(given):
-        raise blame(subject, ValueError(f"argnums names an argument twice: {argnums}"))
-    return [n % count for n in given]
-
-
-# Nests, in which None stands for nothing
-
-
-def tensors_in(structure: Any) -> list[Any]:
-    return [leaf for leaf in nest.flatten(structure) if leaf is not None]
-
-
-def _map_tensors(function: Callable[[Any], Any], structure: Any) -> Any:
-    return nest.map_structure(lambda x: None if x is None else function(x), structure)
-
-
-def nested_as(structure: Any, leaves: Any) -> Any:
-    remaining = iter(leaves)
-    return _map_tensors(lambda _: next(remaining), structure)
-
-
-def shaped_as(subject: str, noun: str, structure: Any, given: Any) -> list[Any]:
-    """Return the leaves of `given` as tensors, one like each float of `structure`."""
-    if nest.outline(given) != nest.outline(structure):
-        problem = f"the {noun}s must be nested as {nest.outline(structure)}"
-        raise blame(subject, TypeError(f"{problem}, not as {nest.outline(given)}"))
-    tensors = []
-    for like, leaf in zip(nest.flatten(structure), nest.flatten(given), strict=True):
-        if like is not None and like.dtype.is_floating:
-            with use_mode_of([like]):
-                leaf = convert_to_tensor(leaf, preferred_dtype=like.dtype)
-            if leaf.dtype is not like.dtype or not compatible(leaf.spec.shape, like.spec.shape):
-                problem = f"a {noun} of {leaf.dtype} {leaf.shape} does not fit"
-                raise blame(subject, ValueError(f"{problem} {like.dtype} {like.shape}"))
-        tensors += [] if like is None else [leaf]
-    return tensors
+    return recording.outputs, pull_back, *recording.aux
 
 
 # Forward mode, from two backward passes, so that no op needs a rule for it.
@@ -198,14 +99,6 @@ def shaped_as(subject: str, noun: str, structure: Any, given: Any) -> list[Any]:
 # A backward pass computes `u -> u @ J`. That is linear in `u`, so its own backward pass, at any `u`
 # at all, computes the transpose: `v -> J @ v`. In a graph, nothing needs the first pass's values,
 # and it never runs.
-
-_QUOTIENTS = {"Divide", "ZeroOrQuotient"}
-_PRODUCTS = {"Multiply", "ZeroOrProduct", "ZerosOrProduct", "MatMul", "Einsum", "Conv2D"}
-# Of the elementwise ops, few are linear; of the others, few are not.
-_LINEAR = {"Add", "Subtract", "Negative", "BiasAdd", "Select", "Cast", "Recomputing"}
-_LINEAR |= {"TimesPowerOfTwo"}
-_NOT_LINEAR = {"ReduceMax", "ReduceMin", "ReduceProd", "ReduceLogsumexp", "Softmax", "LogSoftmax"}
-_NOT_LINEAR |= {"EuclideanNorm"}
 
 
 def jvp(
@@ -218,18 +111,18 @@ def jvp(
 
         y, slope = jvp(sin, (0.0,), (2.0,))  # 0 and 2
     """
-    require_function("jvp", f)
+    _require_function("jvp", f)
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise blame("jvp", TypeError("needs two tuples, as in jvp(f, (x,), (tangent,))"))
-    recording = Recording("jvp", f, primals, range(len(primals)), has_aux, persistent=False)
-    directions = shaped_as("jvp", "tangent", recording.inputs, tangents)
+    recording = _Recording("jvp", f, primals, range(len(primals)), has_aux, persistent=False)
+    directions = _shaped_as("jvp", "tangent", recording.inputs, tangents)
     with use_mode_of(nest.flatten([recording.inputs])):
-        weights = [zeros_like(y) for y in tensors_in(recording.outputs)]
+        weights = [zeros_like(y) for y in _tensors_in(recording.outputs)]
         with _LinearTape() as tape:
             tape.watch(weights)
-            pulled = tensors_in(recording.pull_back(weights))
+            pulled = _tensors_in(recording.pull_back(weights))
         slopes = tape.gradient(pulled, weights, directions, unconnected_gradients="zero")
-    derivative = nested_as(recording.outputs, map(convert_to_tensor, slopes))
+    derivative = _nested_as(recording.outputs, map(convert_to_tensor, slopes))
     return recording.outputs, derivative, *recording.aux
 
 
@@ -256,6 +149,17 @@ class _LinearTape(GradientTape):
         return has_gradient(x) and self._tracks([x])
 
 
+_QUOTIENTS = {arithmetic.divide_op, logic.zero_or_quotient}
+_PRODUCTS = {arithmetic.multiply_op, logic.zero_or_product, logic.zeros_or_product}
+_PRODUCTS |= {matmul_op, einsum_op, conv2d_op}
+# Of the elementwise ops, few are linear; of the others, few are not.
+_LINEAR = {arithmetic.add_op, arithmetic.subtract_op, negative_op, bias_add_op, logic.select}
+_LINEAR |= {cast_op, recomputing, reductions.times_power_of_two}
+_NOT_LINEAR = {reductions.reduce_max_op, reductions.reduce_min_op, reductions.reduce_prod_op}
+_NOT_LINEAR |= {reductions.reduce_logsumexp_op, reductions.euclidean_norm_op}
+_NOT_LINEAR |= {softmax_op, log_softmax_op}
+
+
 def _may_be_linear(op: Op, places: list[int], output: Tensor) -> bool:
     """Tell that of an op's inputs at some places. A user's op is taken on trust."""
     if output.dtype.is_integer or output.dtype.is_bool:
@@ -264,9 +168,11 @@ def _may_be_linear(op: Op, places: list[int], output: Tensor) -> bool:
         return op is detach
     if not op.is_built_in or op.is_identity:
         return True
-    if op.name in _PRODUCTS or op.name in _QUOTIENTS:
-        return len(places) == 1 and (op.name not in _QUOTIENTS or places == [0])
-    return op.name in _LINEAR if op.elementwise else op.name not in _NOT_LINEAR
+    if op in _PRODUCTS:
+        return len(places) == 1
+    if op in _QUOTIENTS:
+        return places == [0]
+    return op in _LINEAR if op.elementwise else op not in _NOT_LINEAR
 
 
 # All the first derivatives of a function, and all the second ones.
@@ -278,18 +184,18 @@ def jacobian(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Func
     For a result `y` and an argument `x`, that has the shape `y.shape + x.shape`. It is nested as
     the result is and, inside that, as the argument. `argnums` and `has_aux` are as for `grad`.
     """
-    require_function("jacobian", f)
+    _require_function("jacobian", f)
 
     @functools.wraps(f, updated=())
     def slopes(*args: Any, **kwargs: Any) -> Any:
-        call = Recording("jacobian", functools.partial(f, **kwargs), args, argnums, has_aux)
+        call = _Recording("jacobian", functools.partial(f, **kwargs), args, argnums, has_aux)
 
         def for_output(y: Tensor) -> Any:
             if not y.dtype.is_floating:
                 raise blame("jacobian", TypeError(f"a result is {y.dtype}, not a float"))
-            return nested_as(call.inputs, call.tape.jacobian(y, tensors_in(call.inputs), "zero"))
+            return _nested_as(call.inputs, call.tape.jacobian(y, _tensors_in(call.inputs), "zero"))
 
-        result = nested_as(call.outputs, map(for_output, tensors_in(call.outputs)))
+        result = _nested_as(call.outputs, map(for_output, _tensors_in(call.outputs)))
         return (result, *call.aux) if has_aux else result
 
     return slopes
@@ -306,7 +212,7 @@ def hessians(
     name: str = "hessians",
     colocate_gradients_with_ops: bool = False,
     gate_gradients: bool = False,
-    aggregation_method: Any = None,
+    aggregation_method: int | None = None,
 ) -> list[Tensor]:
     """Return the Hessian of the sum of `ys` for each of `xs`, in the shape `x.shape + x.shape`.
 
@@ -323,7 +229,7 @@ def hessians(
         return results
 
 
-# Trading time for memory. `transforms/segments.py` has the mechanism.
+# Trading time for memory. `segments.py` has the mechanism.
 
 
 def recompute_grad(f: Function) -> Function:
@@ -332,7 +238,7 @@ def recompute_grad(f: Function) -> Function:
     Results and gradients have the same bits as those of `f`. Its Python runs only once, and so do
     its random draws and its updates.
     """
-    require_function("recompute_grad", f)
+    _require_function("recompute_grad", f)
 
     @functools.wraps(f, updated=())
     def recomputed(*args: Any, **kwargs: Any) -> Any:
@@ -352,3 +258,111 @@ def recompute_grad(f: Function) -> Function:
             return nest.map_structure(end, results)
 
     return recomputed
+
+
+# Calling a function under a tape
+
+
+class _Recording:
+    """One call of `f` under a tape, which watches `inputs`: the arguments at `argnums`."""
+
+    def __init__(
+        self,
+        subject: str,
+        f: Function,
+        args: Sequence[Any],
+        argnums: Positions,
+        has_aux: bool,
+        persistent: bool = True,
+    ) -> None:
+        positions, arguments = _positions(subject, argnums, len(args)), list(args)
+        self.subject, self.tape = subject, GradientTape(persistent, watch_accessed_variables=False)
+        others = [x for n, x in enumerate(args) if n not in positions]
+        variables = _variables_in(args) - _variables_in(others)
+        with use_mode_of(nest.flatten(args)):
+            for position in positions:
+                arguments[position] = _map_tensors(self._as_input, args[position])
+            chosen = tuple(arguments[position] for position in positions)
+            self.inputs = chosen[0] if isinstance(argnums, int) else chosen
+            with self.tape, transforming(VariableUses()) if variables else NOTHING as uses:
+                self.tape.watch(_tensors_in(self.inputs))
+                results = f(*arguments)
+                if has_aux and not (isinstance(results, (tuple, list)) and len(results) == 2):
+                    problem = "with has_aux, the function must return a pair (output, aux)"
+                    raise blame(subject, TypeError(f"{problem}, not {nest.outline(results)}"))
+                self.outputs = _map_tensors(convert_to_tensor, results[0] if has_aux else results)
+        for variable in variables.intersection(uses.variables) if uses else ():
+            problem = (
+                f"the function reads {variable.name!r} itself, and not the argument that stands "
+                "for it, so that gradient would be missed; for a model's variables, use a tape"
+            )
+            raise blame(subject, ValueError(problem))
+        self.aux = (results[1],) if has_aux else ()  # To append to a result.
+
+    def _as_input(self, value: TensorLike) -> Tensor:
+        """A tensor of its own, so that `f(x, x)` gives each argument its share."""
+        x = identity(value)
+        if not x.dtype.is_floating:
+            problem = f"differentiates along floats, but an argument is {x.dtype}; try cast()"
+            raise blame(self.subject, TypeError(problem))
+        return x
+
+    def pull_back(self, weights: Sequence[Tensor] | None = None) -> Any:
+        """Return the gradients of the weighted outputs: dense, and nested as the inputs are."""
+        outputs, inputs = _tensors_in(self.outputs), _tensors_in(self.inputs)
+        grads = self.tape.gradient(outputs, inputs, weights, unconnected_gradients="zero")
+        return _nested_as(self.inputs, map(convert_to_tensor, grads))
+
+
+def _variables_in(structure: Any) -> set[Variable]:
+    return {leaf for leaf in nest.flatten(structure) if isinstance(leaf, Variable)}
+
+
+def _require_function(subject: str, f: Function) -> None:
+    if not callable(f):
+        raise blame(subject, TypeError(f"needs a function, not {f!r}"))
+
+
+def _positions(subject: str, argnums: Positions, count: int) -> list[int]:
+    given = [argnums] if isinstance(argnums, int) else argnums
+    if not isinstance(given, Sequence) or not all(isinstance(n, int) for n in given):
+        raise blame(subject, TypeError(f"argnums is a position or several, not {argnums!r}"))
+    if not all(-count <= n < count for n in given):
+        problem = f"argnums is {argnums}, but there are {count} positional arguments"
+        raise blame(subject, TypeError(problem))
+    if len({n % count for n in given}) < len(given):
+        raise blame(subject, ValueError(f"argnums names an argument twice: {argnums}"))
+    return [n % count for n in given]
+
+
+# Nests, in which None stands for nothing
+
+
+def _tensors_in(structure: Any) -> list[Tensor]:
+    return [leaf for leaf in nest.flatten(structure) if leaf is not None]
+
+
+def _map_tensors(function: Callable[[TensorLike], Tensor], structure: Any) -> Any:
+    return nest.map_structure(lambda x: None if x is None else function(x), structure)
+
+
+def _nested_as(structure: Any, leaves: Any) -> Any:
+    remaining = iter(leaves)
+    return _map_tensors(lambda _: next(remaining), structure)
+
+
+def _shaped_as(subject: str, noun: str, structure: Any, given: Any) -> list[Tensor]:
+    """Return the leaves of `given` as tensors, one like each float of `structure`."""
+    if nest.outline(given) != nest.outline(structure):
+        problem = f"the {noun}s must be nested as {nest.outline(structure)}"
+        raise blame(subject, TypeError(f"{problem}, not as {nest.outline(given)}"))
+    tensors = []
+    for like, leaf in zip(nest.flatten(structure), nest.flatten(given), strict=True):
+        if like is not None and like.dtype.is_floating:
+            with use_mode_of([like]):
+                leaf = convert_to_tensor(leaf, preferred_dtype=like.dtype)
+            if leaf.dtype is not like.dtype or not compatible(leaf.spec.shape, like.spec.shape):
+                problem = f"a {noun} of {leaf.dtype} {leaf.shape} does not fit"
+                raise blame(subject, ValueError(f"{problem} {like.dtype} {like.shape}"))
+        tensors += [] if like is None else [leaf]
+    return tensors

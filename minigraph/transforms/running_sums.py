@@ -32,28 +32,24 @@ from minigraph.ops.summation import add_rows, require_in_range
 
 Gradient = Tensor | IndexedSlices
 
-_LONG = 1 << 15  # Bytes. Fewer are quicker to copy than to append to.
-_ADDABLE = Kind("floats, or a TensorArray", FLOAT.accepts | {dtypes.variant}, tied=True)
-
 
 def add_gradients(a: Gradient, b: Gradient) -> Gradient:
     """Return the sum, which is sparse if both are. Either way each element adds in one order."""
     if not isinstance(b, IndexedSlices):
-        return _accumulate(a, b)
+        return accumulate(a, b)
     if not isinstance(a, IndexedSlices):
         return accumulate_rows(a, b.values, b.indices, b.dense_shape)
     dtype = a.indices.dtype if a.indices.dtype is b.indices.dtype else dtypes.int64
-    indices = _join(cast(a.indices, dtype), cast(b.indices, dtype))
-    return IndexedSlices(_join(a.values, b.values), indices, a.dense_shape)
+    indices = join_slices(cast(a.indices, dtype), cast(b.indices, dtype))
+    return IndexedSlices(join_slices(a.values, b.values), indices, a.dense_shape)
 
 
 def map_rows(function: Callable[[Tensor], Tensor], gradient: Gradient) -> Gradient:
     """Apply `function` to a dense gradient, or to the values and indices of a sparse one."""
     if isinstance(gradient, Tensor):
         return function(gradient)
-    return IndexedSlices(
-        function(gradient.values), function(gradient.indices), gradient.dense_shape
-    )
+    values, indices = function(gradient.values), function(gradient.indices)
+    return IndexedSlices(values, indices, gradient.dense_shape)
 
 
 def made_present(gradient: Gradient, tensor: Tensor) -> Gradient:
@@ -62,22 +58,32 @@ def made_present(gradient: Gradient, tensor: Tensor) -> Gradient:
         return gradient
     if not isinstance(gradient, IndexedSlices):
         return or_zeros(gradient, tensor, tensor)
-    indices = _join(gradient.indices, constant([], gradient.indices.dtype))
-    return IndexedSlices(_join(gradient.values, _no_rows(tensor)), indices, gradient.dense_shape)
+    indices = join_slices(gradient.indices, constant([], gradient.indices.dtype))
+    values = join_slices(gradient.values, _no_rows(tensor))
+    return IndexedSlices(values, indices, gradient.dense_shape)
+
+
+@define_op(lambda like: like.with_shape(like.shape and (0, *like.shape[1:])), LIKE)
+def _no_rows(like: Array) -> Array:
+    return library_of(like).zeros((0, *like.shape[1:]), like.dtype)
 
 
 def absent_together(slices: IndexedSlices) -> IndexedSlices:
     """Return slices whose indices are absent whenever their values are."""
     if not slices.values.spec.optional:
         return slices
-    return IndexedSlices(
-        slices.values, _along_with(slices.indices, slices.values), slices.dense_shape
-    )
+    indices = along_with(slices.indices, slices.values)
+    return IndexedSlices(slices.values, indices, slices.dense_shape)
 
 
 @define_op(like_input, INDEX, LIKE)
-def _along_with(indices: Array, values: Array) -> Array:
+def along_with(indices: Array, values: Array) -> Array:
     return indices
+
+
+# Adding to a dense sum
+
+_ADDABLE = Kind("floats, or a TensorArray", FLOAT.accepts | {dtypes.variant}, tied=True)
 
 
 def _accumulate_rule(a: Spec, b: Spec) -> Spec:
@@ -85,12 +91,12 @@ def _accumulate_rule(a: Spec, b: Spec) -> Spec:
 
 
 @define_op(_accumulate_rule, _ADDABLE, _ADDABLE, takes_absent=True)
-def _accumulate(a: Array, b: Array) -> Array:
+def accumulate(a: Array, b: Array) -> Array:
     return b if a is None else a if b is None else np.add(a, b)
 
 
-@_accumulate.gradient
-def _(call: Call, grad: Tensor) -> Any:
+@accumulate.gradient
+def _(call: Call, grad: Tensor) -> tuple[Tensor, Tensor]:
     return grad, grad
 
 
@@ -110,8 +116,13 @@ def accumulate_rows(dense: Array, rows: Array, indices: Array, dense_shape: Arra
 
 
 @accumulate_rows.gradient
-def _(call: Call, grad: Tensor) -> Any:
+def _(call: Call, grad: Tensor) -> tuple[Tensor, Callable[[], Tensor]]:
     return grad, lambda: gather(grad, call.inputs[2])
+
+
+# Adding to a sparse sum, which only lists more rows
+
+_LONG = 1 << 15  # Bytes. Fewer are quicker to copy than to append to.
 
 
 def _join_rule(a: Spec, b: Spec, axis: int = 0) -> Spec:
@@ -123,8 +134,8 @@ def _join_rule(a: Spec, b: Spec, axis: int = 0) -> Spec:
     return Spec(a.dtype, replace_axis(common, axis, length), optional=optional)
 
 
-@define_op(_join_rule, UNCHECKED, UNCHECKED, name="JoinSlices", takes_absent=True)
-def _join(a: Array, b: Array, axis: int = 0) -> Array:
+@define_op(_join_rule, UNCHECKED, UNCHECKED, takes_absent=True)
+def join_slices(a: Array, b: Array, axis: int = 0) -> Array:
     if a is None or b is None:
         return b if a is None else a
     return np.concatenate([a, b], axis) if axis or a.nbytes < _LONG else _appended(a, b)
@@ -147,29 +158,24 @@ def _appended(rows: Array, more: Array) -> Array:
     return joined
 
 
-@_join.gradient
-def _(call: Call, grad: Tensor) -> Any:
-    return _unjoin(grad, *call.inputs, **call.attributes)
+@join_slices.gradient
+def _(call: Call, grad: Tensor) -> list[Tensor]:
+    return separate_slices(grad, *call.inputs, **call.attributes)
 
 
-def _unjoin_rule(joined: Spec, *parts: Spec, axis: int = 0) -> list[Spec]:
+def _separate_rule(joined: Spec, *parts: Spec, axis: int = 0) -> list[Spec]:
     return [Spec(joined.dtype, p.shape, optional=joined.optional or p.optional) for p in parts]
 
 
-@define_op(_unjoin_rule, FLOAT, LIKE, LIKE, name="SeparateSlices", takes_absent=True)
-def _unjoin(joined: Array, a: Array, b: Array, axis: int = 0) -> list[Array]:
+@define_op(_separate_rule, FLOAT, LIKE, LIKE, takes_absent=True)
+def separate_slices(joined: Array, a: Array, b: Array, axis: int = 0) -> list[Array]:
     if joined is None or a is None or b is None:
         return [None if a is None else joined, None if b is None else joined]
     return [contiguous(part) for part in np.split(joined, [a.shape[axis]], axis)]
 
 
-@_unjoin.gradient
+@separate_slices.gradient
 def _(call: Call, *grads: Tensor | None) -> Tensor:
     pairs = zip(call.outputs, grads, strict=True)
     parts = [zeros_like(part) if grad is None else grad for part, grad in pairs]
-    return _join(*parts, **call.attributes)
-
-
-@define_op(lambda like: like.with_shape(like.shape and (0, *like.shape[1:])), LIKE)
-def _no_rows(like: Array) -> Array:
-    return library_of(like).zeros((0, *like.shape[1:]), like.dtype)
+    return join_slices(*parts, **call.attributes)

@@ -18,7 +18,6 @@ repeated: its outputs are kept.
 import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -35,14 +34,15 @@ from minigraph.ops.rules import like_input
 
 Stack = tuple[Transform, ...]
 
+# The marks
+
 
 class _Begin(Op):
     """Its output tells `end_segment` which segment is meant. It notes the transforms on its way."""
 
-    def __call__(self, name: str | None = None, passed: Stack = ()) -> Any:
-        return dispatch(
-            self, name=name, passed=(*passed, *filter(_is_users, transforms.get()[-1:]))
-        )
+    def __call__(self, name: str | None = None, passed: Stack = ()) -> Tensor:
+        passed += tuple(filter(_is_users, transforms.get()[-1:]))
+        return dispatch(self, name=name, passed=passed)
 
 
 def _begin(passed: Stack) -> Array:
@@ -64,14 +64,9 @@ def end_segment(result: Array, segment: Array) -> Array:
     return result
 
 
-@define_op(like_input, ANY, elementwise=True, moves_elements=True)
-def _recomputing(x: Array) -> Array:
-    """A copy that no pass sees through, or the repeated steps would merge with the first ones."""
-    return x
-
-
 end_segment.gradient(pass_on)
-_recomputing.gradient(pass_on)
+
+# Forgetting
 
 
 @dataclass(eq=False, slots=True)
@@ -102,22 +97,35 @@ def forget(calls: list[Call], token: Tensor) -> list[Tensor]:
     for place, call in _repeatable(calls, start, len(calls)):
         if not isinstance(call.output, Forgotten):  # An inner segment has seen to it.
             stand_ins |= {y: Forgotten(y) for y in call.outputs}
-            inputs, outputs = (
-                [stand_ins.get(x, x) for x in xs] for xs in (call.inputs, call.outputs)
-            )
-            calls[place] = Call(call.op, inputs, call.attributes, outputs)
+            calls[place] = _with_tensors(call, stand_ins)
     return list(stand_ins)
 
 
 def _repeatable(calls: Sequence[Call], start: int, end: int) -> Iterator[tuple[int, Call]]:
+    """Yield the calls in a range that can be computed again, each with its place."""
     for place in range(start, end):
         call = calls[place]
         is_plain = not (isinstance(call, (KeptCall, SegmentCall)) or call.op.is_control_flow)
-        is_pure = (
-            call.inputs and call.outputs and not call.op.effects and call.op is not end_segment
-        )
-        if is_plain and is_pure and not any(y.dtype.is_ref for y in call.outputs):
+        is_pure = not call.op.effects and not any(y.dtype.is_ref for y in call.outputs)
+        if is_plain and is_pure and call.inputs and call.outputs and call.op is not end_segment:
             yield place, call
+
+
+def _with_tensors(call: Call, others: dict[Tensor, Tensor]) -> Call:
+    inputs, outputs = ([others.get(x, x) for x in xs] for xs in (call.inputs, call.outputs))
+    return Call(call.op, inputs, call.attributes, outputs)
+
+
+# Computing again
+
+
+@define_op(like_input, ANY, elementwise=True, moves_elements=True)
+def recomputing(x: Array) -> Array:
+    """A copy that no pass sees through, or the repeated steps would merge with the first ones."""
+    return x
+
+
+recomputing.gradient(pass_on)
 
 
 class Segment:
@@ -136,17 +144,14 @@ class Segment:
             new = [each for each in active if each not in (*self._passed, *self._below)]
             with Binding(transforms, (*again, *new)):
                 self._compute()
-        inputs, outputs = (
-            [self._copies.get(x, x) for x in xs] for xs in (call.inputs, call.outputs)
-        )
-        return Call(call.op, inputs, call.attributes, outputs)
+        return _with_tensors(call, self._copies)
 
     def _compute(self) -> None:
         copies, given = self._copies, dict[Tensor, Tensor]()
         for call in self.calls:
             for x in call.inputs:
                 if x not in copies and x not in given:
-                    given[x] = _recomputing(x) if x.dtype in ANY.accepts else x
+                    given[x] = recomputing(x) if x.dtype in ANY.accepts else x
             inputs = [copies[x] if x in copies else given[x] for x in call.inputs]
             results = call.op(*inputs, **call.attributes)
             copies.update(zip(call.outputs, nest.flatten(results), strict=True))
@@ -171,12 +176,9 @@ def with_segments(calls: Sequence[Call]) -> Sequence[Call]:
         elif mark.op is end_segment and mark.inputs[1] in starts:
             start = starts.pop(mark.inputs[1])
             segment = Segment(**calls[start].attributes)
-            for place, call in _repeatable(calls, start, end):
-                inputs, outputs = _originals(call.inputs), _originals(call.outputs)
-                calls[place] = SegmentCall(call.op, inputs, call.attributes, outputs, segment)
-                segment.calls.append(Call(call.op, inputs, call.attributes, outputs))
+            for n, call in _repeatable(calls, start, end):
+                forgotten = [x for x in (*call.inputs, *call.outputs) if isinstance(x, Forgotten)]
+                call = _with_tensors(call, {x: x.original() for x in forgotten})
+                calls[n] = SegmentCall(call.op, call.inputs, call.attributes, call.outputs, segment)
+                segment.calls.append(call)
     return calls
-
-
-def _originals(tensors: Sequence[Any]) -> list[Tensor]:
-    return [x.original() if isinstance(x, Forgotten) else x for x in tensors]

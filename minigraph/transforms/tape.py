@@ -30,54 +30,14 @@ from minigraph.transforms.backward import (
     BackwardPass,
     Block,
     BlockCall,
+    anchors_in,
     as_anchor,
     differentiate,
     spread_through,
 )
+from minigraph.transforms.running_sums import Gradient
 from minigraph.transforms.segments import KeptCall, begin_segment, end_segment, forget, kept
-from minigraph.transforms.vmap import vmap
-
-# Jacobians. A backward pass gives one row of one, so `vmap` makes it give all the rows at once.
-
-
-def jacobians(
-    backward: BackwardPass, target: Tensor, sources: Sequence[Tensor], unconnected: str
-) -> list[Tensor | None]:
-    """Return, for each source, the slopes in the shape `target.shape + source.shape`."""
-
-    def row(unit: Tensor) -> list[Any]:
-        weight = reshape(unit, shape(target))
-        return differentiate(backward, [target], [weight], sources, unconnected)
-
-    with name_scope("jacobian", values=[target]):
-        rows = vmap(row)(eye(size(target), dtype=target.dtype))
-        return [
-            None if slopes is None else reshape(slopes, concat([shape(target), shape(source)], 0))
-            for slopes, source in zip(rows, sources, strict=True)
-        ]
-
-
-def batch_jacobians(
-    backward: BackwardPass, target: Tensor, source: Tensor, unconnected: str
-) -> Tensor | None:
-    """The examples do not affect each other, so one pass gives a row for every one of them."""
-    shapes = target.spec.shape, source.spec.shape
-    if () in shapes or not compatible(*[sizes and sizes[:1] for sizes in shapes]):
-        problem = "needs one batch size in the target and the source, but they are {} and {}"
-        raise blame("batch_jacobian", ValueError(problem.format(*shapes)))
-
-    def row(unit: Tensor) -> Any:
-        weight = broadcast_like(reshape(unit, shape(target)[1:]), target)
-        return differentiate(backward, [target], [weight], [source], unconnected)[0]
-
-    with name_scope("batch_jacobian", values=[target]):
-        rows = vmap(row, out_axes=1)(eye(reduce_prod(shape(target)[1:]), dtype=target.dtype))
-        return (
-            None if rows is None else reshape(rows, concat([shape(target), shape(source)[1:]], 0))
-        )
-
-
-# A tape is a transform that passes each op on, and keeps those that depend on what it watches.
+from minigraph.variables.variable import Variable
 
 
 class GradientTape(Transform, Closing):
@@ -103,7 +63,7 @@ class GradientTape(Transform, Closing):
         """Forget everything recorded and watched."""
         self._calls: list[Call] = []
         self._tracked: set[Tensor] = set()
-        self._variables: dict[Any, None] = {}  # A set that keeps its order.
+        self._variables: dict[Variable, None] = {}  # A set that keeps its order.
         self._used_up = False
         # For `recompute_grad`: the segments that have begun, and what they no longer keep alive.
         self._segments: list[Tensor] = []
@@ -136,7 +96,7 @@ class GradientTape(Transform, Closing):
             if not isinstance(leaf, Tensor):
                 self._variables[leaf] = None
 
-    def watched_variables(self) -> tuple[Any, ...]:
+    def watched_variables(self) -> tuple[Variable, ...]:
         """Return the watched variables, in the order in which they were made."""
         return tuple(sorted(self._variables, key=lambda variable: variable.number))
 
@@ -154,75 +114,9 @@ class GradientTape(Transform, Closing):
         names = [variable.name for variable in self.watched_variables()]
         return f"<GradientTape, {state}: {len(self._calls)} ops, watching {names}>"
 
-    # Differentiating
-
-    @with_short_traceback
-    def gradient(
-        self,
-        target: Any,
-        sources: Any,
-        output_gradients: Any = None,
-        unconnected_gradients: str = "none",
-    ) -> Any:
-        """Return the gradients of the sum of `target`, nested as `sources` is.
-
-        A source that the target does not depend on, or that was not watched, gets None.
-        """
-        targets = [as_anchor("GradientTape", leaf) for leaf in nest.flatten(target)]
-        anchors, backward = self._backward_pass(sources)
-        upstream = None if output_gradients is None else nest.flatten(output_gradients)
-        with name_scope("gradients", values=targets):
-            results = differentiate(backward, targets, upstream, anchors, unconnected_gradients)
-        return nest.pack_sequence_as(sources, results)
-
-    def jacobian(
-        self,
-        target: Tensor,
-        sources: Any,
-        unconnected_gradients: str = "none",
-        parallel_iterations: int | None = None,
-        experimental_use_pfor: bool = True,
-    ) -> Any:
-        """Return the slope of each element of `target` along each element of each source.
-
-        The results are nested as `sources` is, and have the shape `target.shape + source.shape`.
-        """
-        target = as_anchor("GradientTape.jacobian", target)
-        anchors, backward = self._backward_pass(sources)
-        results = jacobians(backward, target, anchors, unconnected_gradients)
-        return nest.pack_sequence_as(sources, results)
-
-    def batch_jacobian(
-        self,
-        target: Tensor,
-        source: Any,
-        unconnected_gradients: str = "none",
-        parallel_iterations: int | None = None,
-        experimental_use_pfor: bool = True,
-    ) -> Any:
-        """Return the Jacobian of `target[i]` along `source[i]` for each `i`, stacked.
-
-        `target[i]` must not depend on the other rows of `source`.
-        """
-        subject = "GradientTape.batch_jacobian"
-        target, source = as_anchor(subject, target), as_anchor(subject, source)
-        _, backward = self._backward_pass(source)
-        return batch_jacobians(backward, target, source, unconnected_gradients)
-
-    def _backward_pass(self, sources: Any) -> tuple[list[Tensor], BackwardPass]:
-        if self._used_up:
-            problem = "this tape has been used; for several gradients, pass persistent=True"
-            raise blame("GradientTape", RuntimeError(problem))
-        anchors = [as_anchor("GradientTape", leaf) for leaf in nest.flatten(sources)]
-        backward = BackwardPass(self._calls, [x for x in anchors if self._tracks([x])])
-        if not self._persistent:
-            remove_transform(self)
-            self._calls, self._tracked, self._used_up = [], set(), True
-        return anchors, backward
-
     # Recording
 
-    def notice_variable(self, variable: Any) -> None:
+    def notice_variable(self, variable: Variable) -> None:
         if variable.trainable and self._watches_variables:
             self._tracked.add(variable.anchor)
             self._variables[variable] = None
@@ -259,6 +153,72 @@ class GradientTape(Transform, Closing):
             return True
         return self._tracked_weakly is not None and not self._tracked_weakly.isdisjoint(tensors)
 
+    # Differentiating
+
+    @with_short_traceback
+    def gradient(
+        self,
+        target: Any,
+        sources: Any,
+        output_gradients: Any = None,
+        unconnected_gradients: str = "none",
+    ) -> Any:
+        """Return the gradients of the sum of `target`, nested as `sources` is.
+
+        A source that the target does not depend on, or that was not watched, gets None.
+        """
+        targets = anchors_in("GradientTape", target)
+        anchors, backward = self._backward_pass(sources)
+        upstream = None if output_gradients is None else nest.flatten(output_gradients)
+        with name_scope("gradients", values=targets):
+            results = differentiate(backward, targets, upstream, anchors, unconnected_gradients)
+        return nest.pack_sequence_as(sources, results)
+
+    def jacobian(
+        self,
+        target: Tensor,
+        sources: Any,
+        unconnected_gradients: str = "none",
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
+    ) -> Any:
+        """Return the slope of each element of `target` along each element of each source.
+
+        The results are nested as `sources` is, and have the shape `target.shape + source.shape`.
+        """
+        target = as_anchor("GradientTape.jacobian", target)
+        anchors, backward = self._backward_pass(sources)
+        results = jacobians(backward, target, anchors, unconnected_gradients)
+        return nest.pack_sequence_as(sources, results)
+
+    def batch_jacobian(
+        self,
+        target: Tensor,
+        source: Operand,
+        unconnected_gradients: str = "none",
+        parallel_iterations: int | None = None,
+        experimental_use_pfor: bool = True,
+    ) -> Tensor | Any:
+        """Return the Jacobian of `target[i]` along `source[i]` for each `i`, stacked.
+
+        `target[i]` must not depend on the other rows of `source`.
+        """
+        subject = "GradientTape.batch_jacobian"
+        target, source = as_anchor(subject, target), as_anchor(subject, source)
+        _, backward = self._backward_pass(source)
+        return _batch_jacobian(backward, target, source, unconnected_gradients)
+
+    def _backward_pass(self, sources: Any) -> tuple[list[Tensor], BackwardPass]:
+        if self._used_up:
+            problem = "this tape has been used; for several gradients, pass persistent=True"
+            raise blame("GradientTape", RuntimeError(problem))
+        anchors = anchors_in("GradientTape", sources)
+        backward = BackwardPass(self._calls, [x for x in anchors if self._tracks([x])])
+        if not self._persistent:
+            remove_transform(self)
+            self._calls, self._tracked, self._used_up = [], set(), True
+        return anchors, backward
+
     # Branches and loops. Eagerly, their calls stay on the tape like any others. In a graph, where
     # they may run any number of times, the calls of each branch or body become a block.
 
@@ -288,9 +248,8 @@ class GradientTape(Transform, Closing):
             if current_mode() is outside:
                 self._link(latest.results, values)
             else:
-                self._tracked.update(
-                    y for x, y in zip(state, values, strict=True) if self._tracks([x])
-                )
+                pairs = zip(state, values, strict=True)
+                self._tracked.update(y for x, y in pairs if self._tracks([x]))
             results, latest = self._run_block(outside, values, lambda: body(values))
             return results
 
@@ -348,3 +307,47 @@ class GradientTape(Transform, Closing):
 
 def _tensors_in(structure: Any) -> list[Tensor]:
     return [leaf for leaf in flatten_parts(structure) if isinstance(leaf, Tensor)]
+
+
+# Jacobians. A backward pass gives one row of one, so `vmap` makes it give all the rows at once.
+# Only these functions import that, so a program that just trains never loads it.
+
+
+def jacobians(
+    backward: BackwardPass, target: Tensor, sources: Sequence[Tensor], unconnected: str
+) -> list[Tensor | None]:
+    """Return, for each source, the slopes in the shape `target.shape + source.shape`."""
+    from minigraph.transforms.vmap import vmap
+
+    def row(unit: Tensor) -> list[Gradient | None]:
+        weight = reshape(unit, shape(target))
+        return differentiate(backward, [target], [weight], sources, unconnected)
+
+    with name_scope("jacobian", values=[target]):
+        rows = vmap(row)(eye(size(target), dtype=target.dtype))
+        return [
+            None if slopes is None else reshape(slopes, concat([shape(target), shape(source)], 0))
+            for slopes, source in zip(rows, sources, strict=True)
+        ]
+
+
+def _batch_jacobian(
+    backward: BackwardPass, target: Tensor, source: Tensor, unconnected: str
+) -> Tensor | None:
+    """The examples do not affect each other, so one pass gives a row for every one of them."""
+    from minigraph.transforms.vmap import vmap
+
+    shapes = target.spec.shape, source.spec.shape
+    if () in shapes or not compatible(*[sizes and sizes[:1] for sizes in shapes]):
+        problem = "needs one batch size in the target and the source, but they are {} and {}"
+        raise blame("batch_jacobian", ValueError(problem.format(*shapes)))
+
+    def row(unit: Tensor) -> Gradient | None:
+        weight = broadcast_like(reshape(unit, shape(target)[1:]), target)
+        return differentiate(backward, [target], [weight], [source], unconnected)[0]
+
+    with name_scope("batch_jacobian", values=[target]):
+        rows = vmap(row, out_axes=1)(eye(reduce_prod(shape(target)[1:]), dtype=target.dtype))
+        if rows is None:
+            return None
+        return reshape(rows, concat([shape(target), shape(source)[1:]], 0))

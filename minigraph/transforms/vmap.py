@@ -1,4 +1,8 @@
-"""`vmap` itself: which axes of the arguments hold the examples, and where the results get them."""
+"""`vmap`: running a function for one example on a whole batch of them.
+
+The function gets tensors that look like one example (`batch.py`). The transform `Batching` gets
+each op that it calls on those, and calls ops on the whole batch instead (`batching_rules.py`).
+"""
 
 import functools
 import itertools
@@ -14,9 +18,9 @@ from minigraph.core.mode import NOTHING, Branch, LoopBody, LoopCondition, curren
 from minigraph.core.op import Attributes, Effect, Op
 from minigraph.core.scopes import control_dependencies
 from minigraph.core.slices import flatten_parts, pack_parts
-from minigraph.core.spec import LIKE, Shape, Spec
+from minigraph.core.spec import Shape, Spec
 from minigraph.core.store import OnNewVariable
-from minigraph.core.tensor import Tensor, registry
+from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.transform import dispatch_cond, dispatch_while_loop, transforming
 from minigraph.ops.containers import (
     all_present,
@@ -30,160 +34,12 @@ from minigraph.ops.control_flow import Diverging
 from minigraph.ops.gathering import gather
 from minigraph.ops.identity import identity
 from minigraph.ops.reductions import reduce_sum
-from minigraph.ops.rules import positive_axis
-from minigraph.ops.shapes import rank_op, shape_op, size_op, transpose
+from minigraph.ops.shapes import rank_op, shape_op, size_op
 from minigraph.transforms import batching_paths
-from minigraph.transforms.batch import Batch, apply_to_each, rank_of
-from minigraph.transforms.batching_rules import rule_for
-
-# The transform behind `vmap`: it takes ops on one example, and calls ops on the whole batch.
-
-
-class _MoreIsBatched(Exception):
-    """A turn has made a loop variable differ between the examples, so record the loop again."""
-
-
-class Batching(Diverging):
-    def __init__(self, batch: Batch) -> None:
-        self.batch = batch
-
-    def apply(
-        self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, name: str | None
-    ) -> Any:
-        batch = self.batch
-        if op.effects & Effect.WRITES:
-            raise ValueError(
-                "under vmap, a write to a variable has no meaning, since the examples have no "
-                "order. Return the value and write it afterwards; call batch norm with "
-                "training=False"
-            )
-        if op is registry["CustomGradient"]:
-            return self._custom_gradient(op, inputs, **attributes)
-        starts_batched = op.effects & Effect.RANDOM or op in (empty_list, new_elements)
-        if not (starts_batched or any(map(batch.owns, inputs))):
-            return op(*inputs, name=name, **attributes)
-        if op is batching_paths.guard:
-            return self._guard(inputs, **attributes)
-        if op in (has_items, count_elements, all_present):  # The examples agree on these.
-            return op(*map(batch.unwrap, inputs))
-        if op in (shape_op, size_op, rank_op, require_same_length):  # And on their shapes.
-            return op(*map(batch.like_one, inputs), name=name, **attributes)
-        specs = op.infer(op.specs_of(inputs), attributes)  # So errors speak of one example.
-        listed = [specs] if isinstance(specs, Spec) else specs or []
-        results = self._on_whole_batch(op, inputs, attributes, listed)
-        if not listed:
-            return results
-        pairs = zip(nest.flatten(results), listed, strict=True)
-        outputs = [batch.wrap(value, spec.shape) for value, spec in pairs]
-        return outputs[0] if isinstance(specs, Spec) else outputs
-
-    def _on_whole_batch(
-        self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, specs: list[Spec]
-    ) -> Any:
-        batch, rule = self.batch, rule_for(op)
-        if rule and (results := rule(batch, op, *inputs, **attributes)) is not NotImplemented:
-            return results
-        pairs = zip(op.kinds(len(inputs)), inputs, strict=True)
-        inputs = [batch.like_one(x) if kind is LIKE else x for kind, x in pairs]
-        if any(map(batch.owns, inputs)) or op.effects & Effect.RANDOM or not specs:
-            return apply_to_each(batch, op, inputs, attributes, specs)
-        return [batch.stack(y) for y in nest.flatten(op(*inputs, **attributes))]
-
-    def _guard(self, inputs: Sequence[Tensor], batch: Batch) -> Tensor:
-        x, pred, sources = inputs
-        value = self.batch.unwrap(x)
-        if batch is not self.batch:  # It is for a `vmap` further out.
-            return self.batch.wrap(batching_paths.guard(value, pred, sources, batch=batch))
-        return batch.wrap(gather(value, sources)) if batch.owns(x) else identity(x)
-
-    def _custom_gradient(self, op: Op, inputs: Sequence[Tensor], count: int, backward: Any) -> Any:
-        """The user's gradient is for one example too. What the examples share gets their sum."""
-        batch, results, sources = self.batch, inputs[:count], inputs[count:]
-
-        def for_source(x: Tensor, grad: Tensor | None) -> Tensor | None:
-            grads = None if grad is None else batch.stack(grad)
-            return grads if grads is None or batch.owns(x) else reduce_sum(grads, 0)
-
-        def on_whole_batch(*upstream: Tensor) -> list[Tensor | None]:
-            with transforming(self):
-                pairs = zip(backward(*map(batch.wrap, upstream)), sources, strict=True)
-                grads = [
-                    None if grad is None else convert_to_tensor(grad, x.dtype.base_dtype)
-                    for grad, x in pairs
-                ]
-            return list(map(for_source, sources, grads))
-
-        values = *map(batch.stack, results), *map(batch.unwrap, sources)
-        return list(map(batch.wrap, op(*values, count=count, backward=on_whole_batch)))
-
-    # Control flow. `paths` has seen to it that all the examples agree on these conditions.
-
-    plain_cond = staticmethod(batching_paths.plain_cond)
-    plain_while_loop = staticmethod(batching_paths.plain_while_loop)
-
-    def cond(self, pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
-        """Every result counts as batched: eager mode cannot know what the other branch gives."""
-        batch, batched = self.batch, set[int]()
-
-        def on_batched(function: Any, results: Any) -> Any:
-            parts = enumerate(flatten_parts(results))
-            return pack_parts(results, [function(y) if n in batched else y for n, y in parts])
-
-        def stacked(results: Any) -> Any:
-            parts = enumerate(flatten_parts(results))
-            batched.update(n for n, y in parts if _is_data(y) or batch.owns(y))
-            return on_batched(lambda y: batch.stack(y) if isinstance(y, Tensor) else y, results)
-
-        results = dispatch_cond(pred, lambda: stacked(true_fn()), lambda: stacked(false_fn()))
-        return on_batched(batch.wrap, results)
-
-    def while_loop(
-        self, condition: LoopCondition, body: LoopBody, state: list[Tensor], shapes: Sequence[Shape]
-    ) -> list[Tensor]:
-        """Floats count as batched from the start, and counters once a turn makes them differ."""
-        batch, outside, again = self.batch, current_mode(), _MoreIsBatched()
-        batched = [batch.owns(x) or x.dtype in dtypes.FLOATS for x in state]
-
-        def wrap(values: list[Tensor]) -> list[Tensor]:
-            return [batch.wrap(x) if flag else x for x, flag in zip(values, batched, strict=True)]
-
-        def stack(state: list[Tensor]) -> list[Tensor]:
-            return [batch.stack(x) if flag else x for x, flag in zip(state, batched, strict=True)]
-
-        def turn(values: list[Tensor]) -> list[Tensor]:
-            results, before = body(wrap(values)), list(batched)
-            batched[:] = [flag or batch.owns(x) for x, flag in zip(results, before, strict=True)]
-            if batched != before and current_mode() is not outside:
-                raise again
-            return stack(results)
-
-        for attempt in itertools.count():
-            sizes = [
-                (batch.size, *shape) if flag and _is_data(x) and shape is not None else shape
-                for x, flag, shape in zip(state, batched, shapes, strict=True)
-            ]
-            try:
-                with OnNewVariable(outside.store, _refuse_variable) if attempt else NOTHING:
-                    final = dispatch_while_loop(
-                        lambda x: condition(wrap(x)), turn, stack(state), sizes
-                    )
-                break
-            except _MoreIsBatched as error:
-                if error is not again:
-                    raise
-        return wrap(final)
-
-
-def _refuse_variable(variable: Any) -> None:
-    problem = f"a graph records this loop's body twice, so make {variable.name} before the loop"
-    raise blame("vmap", ValueError(problem))
-
-
-def _is_data(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.dtype in dtypes.ELEMENTS
-
-
-# `vmap` itself: which axes of the arguments hold the examples, and where the results get them.
+from minigraph.transforms.batch import Batch, move_axis
+from minigraph.transforms.batching_rules import apply_to_batch
+from minigraph.transforms.custom import Backward, custom_gradient_op
+from minigraph.variables.variable import Variable
 
 
 def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
@@ -208,20 +64,18 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
     def mapped(*args: Any, **kwargs: Any) -> Any:
         leaves = nest.flatten([args, kwargs])
         axes = _axes_for("in_axes", in_axes, args) + _axes_for("in_axes", 0, kwargs)
-        places = [n for n, x in enumerate(leaves) if x is not None and axes[n] is not None]
+        places = {n: a for n, a in enumerate(axes) if a is not None and leaves[n] is not None}
         with use_mode_of(leaves):
-            values = _examples_first([leaves[n] for n in places], [axes[n] for n in places])
+            values = _examples_first([leaves[n] for n in places], list(places.values()))
             batch = Batch(values[0])
             for place, value in zip(places, values, strict=True):
                 leaves[place] = batch.wrap(value)
             args, kwargs = nest.pack_sequence_as([args, kwargs], leaves)
             with transforming(Batching(batch)):
                 results = nest.map_structure(_as_result, f(*args, **kwargs))
-            place_examples = functools.partial(_with_examples, batch)
-            outputs = map(
-                place_examples, nest.flatten(results), _axes_for("out_axes", out_axes, results)
-            )
-            return nest.pack_sequence_as(results, list(outputs))
+            result_axes = _axes_for("out_axes", out_axes, results)
+            pairs = zip(nest.flatten(results), result_axes, strict=True)
+            return nest.pack_sequence_as(results, [_with_examples(batch, *pair) for pair in pairs])
 
     return mapped
 
@@ -240,14 +94,13 @@ def _axes_for(argument: str, axes: Any, structure: Any) -> list[int | None]:
         return nest.flatten(parts)
     are_sequences = isinstance(axes, (list, tuple)) and isinstance(structure, (list, tuple))
     if are_sequences and len(axes) == len(structure):
-        return nest.flatten(
-            [_axes_for(argument, *pair) for pair in zip(axes, structure, strict=True)]
-        )
+        pairs = zip(axes, structure, strict=True)
+        return [axis for pair in pairs for axis in _axes_for(argument, *pair)]
     problem = f"{argument} must be an integer, None, or nested as {nest.outline(structure)}"
     raise blame("vmap", ValueError(f"{problem}, but is {axes!r}"))
 
 
-def _examples_first(arguments: list[Any], axes: list[Any]) -> list[Tensor]:
+def _examples_first(arguments: list[TensorLike], axes: list[int]) -> list[Tensor]:
     try:
         values = [convert_to_tensor(argument) for argument in arguments]
         if not values:
@@ -257,7 +110,7 @@ def _examples_first(arguments: list[Any], axes: list[Any]) -> list[Tensor]:
                 "a scalar has no axis to map over. Give None for it in in_axes; and note that a "
                 "Python list counts as several arguments, so pass an array"
             )
-        values = [_moved(value, axis, 0) for value, axis in zip(values, axes, strict=True)]
+        values = [move_axis(value, axis, 0) for value, axis in zip(values, axes, strict=True)]
         if len(sizes := {value.shape.as_list()[0] for value in values} - {None}) > 1:
             raise ValueError(f"the arguments must hold equally many examples, not {sorted(sizes)}")
     except (TypeError, ValueError) as error:
@@ -282,12 +135,144 @@ def _with_examples(batch: Batch, result: Any, axis: int | None) -> Any:
         value = batch.stack(result)
         if result.spec.shape is not None:
             value.set_shape((batch.size, *result.spec.shape))
-        return _moved(value, 0, axis) if axis else value
+        return move_axis(value, 0, axis) if axis else value
     except ValueError as error:
         raise blame("vmap", error) from None
 
 
-def _moved(value: Tensor, source: int, target: int) -> Tensor:
-    order = list(range(rank := rank_of(value)))
-    order.insert(positive_axis(target, rank), order.pop(positive_axis(source, rank)))
-    return value if order == sorted(order) else transpose(value, order)
+class Batching(Diverging):
+    """Takes ops on one example, and calls ops on the whole batch."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+
+    def apply(
+        self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, name: str | None
+    ) -> Any:
+        batch = self.batch
+        if op.effects & Effect.WRITES:
+            raise ValueError(
+                "under vmap, a write to a variable has no meaning, since the examples have no "
+                "order. Return the value and write it afterwards; call batch norm with "
+                "training=False"
+            )
+        if op is custom_gradient_op:
+            return self._custom_gradient(inputs, **attributes)
+        starts_batched = op.effects & Effect.RANDOM or op in (empty_list, new_elements)
+        if not (starts_batched or batch.owns_any(inputs)):
+            return op(*inputs, name=name, **attributes)
+        if op is batching_paths.guard:
+            return self._guard(inputs, **attributes)
+        if op in (has_items, count_elements, all_present):  # The examples agree on these.
+            return op(*map(batch.unwrap, inputs))
+        if op in (shape_op, size_op, rank_op, require_same_length):  # And on their shapes.
+            return op(*map(batch.like_one, inputs), name=name, **attributes)
+        specs = op.infer(op.specs_of(inputs), attributes)  # So errors speak of one example.
+        listed = [specs] if isinstance(specs, Spec) else specs or []
+        results = apply_to_batch(batch, op, inputs, attributes, listed)
+        if not listed:
+            return results
+        pairs = zip(nest.flatten(results), listed, strict=True)
+        outputs = [batch.wrap(value, spec.shape) for value, spec in pairs]
+        return outputs[0] if isinstance(specs, Spec) else outputs
+
+    def _guard(self, inputs: Sequence[Tensor], batch: Batch) -> Tensor:
+        x, pred, sources = inputs
+        value = self.batch.unwrap(x)
+        if batch is not self.batch:  # It is for a `vmap` further out.
+            return self.batch.wrap(batching_paths.guard(value, pred, sources, batch=batch))
+        return batch.wrap(gather(value, sources)) if batch.owns(x) else identity(x)
+
+    def _custom_gradient(
+        self, inputs: Sequence[Tensor], count: int, backward: Backward
+    ) -> list[Tensor]:
+        """The user's gradient is for one example too. What the examples share gets their sum."""
+        batch, results, sources = self.batch, inputs[:count], inputs[count:]
+
+        def for_source(x: Tensor, grad: Tensor | None) -> Tensor | None:
+            grads = None if grad is None else batch.stack(grad)
+            return grads if grads is None or batch.owns(x) else reduce_sum(grads, 0)
+
+        def on_whole_batch(*upstream: Tensor) -> list[Tensor | None]:
+            with transforming(self):
+                pairs = zip(backward(*map(batch.wrap, upstream)), sources, strict=True)
+                grads = [
+                    None if grad is None else convert_to_tensor(grad, x.dtype.base_dtype)
+                    for grad, x in pairs
+                ]
+            return list(map(for_source, sources, grads))
+
+        values = *map(batch.stack, results), *map(batch.unwrap, sources)
+        outputs = custom_gradient_op(*values, count=count, backward=on_whole_batch)
+        return list(map(batch.wrap, outputs))
+
+    # Control flow. `batching_paths.py` sees to it that all the examples agree on the conditions.
+
+    plain_cond = staticmethod(batching_paths.plain_cond)
+    plain_while_loop = staticmethod(batching_paths.plain_while_loop)
+
+    def cond(self, pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
+        """Every result counts as batched: eager mode cannot know what the other branch gives."""
+        batch, batched = self.batch, set[int]()
+
+        def on_batched(function: Callable[[Tensor], Tensor], results: Any) -> Any:
+            parts = enumerate(flatten_parts(results))
+            return pack_parts(results, [function(y) if n in batched else y for n, y in parts])
+
+        def stacked(results: Any) -> Any:
+            parts = enumerate(flatten_parts(results))
+            batched.update(n for n, y in parts if _is_data(y) or batch.owns(y))
+            return on_batched(lambda y: batch.stack(y) if isinstance(y, Tensor) else y, results)
+
+        results = dispatch_cond(pred, lambda: stacked(true_fn()), lambda: stacked(false_fn()))
+        return on_batched(batch.wrap, results)
+
+    def while_loop(
+        self, condition: LoopCondition, body: LoopBody, state: list[Tensor], shapes: Sequence[Shape]
+    ) -> list[Tensor]:
+        """Floats count as batched from the start, and counters once a turn makes them differ."""
+        batch, outside, again = self.batch, current_mode(), _MoreIsBatched()
+        batched = [batch.owns(x) or x.dtype in dtypes.FLOATS for x in state]
+
+        def wrap(values: list[Tensor]) -> list[Tensor]:
+            return [batch.wrap(x) if flag else x for x, flag in zip(values, batched, strict=True)]
+
+        def stack(state: list[Tensor]) -> list[Tensor]:
+            return [batch.stack(x) if flag else x for x, flag in zip(state, batched, strict=True)]
+
+        def holds(values: list[Tensor]) -> Tensor:
+            return condition(wrap(values))
+
+        def turn(values: list[Tensor]) -> list[Tensor]:
+            results, before = body(wrap(values)), list(batched)
+            batched[:] = [flag or batch.owns(x) for x, flag in zip(results, before, strict=True)]
+            if batched != before and current_mode() is not outside:
+                raise again
+            return stack(results)
+
+        for attempt in itertools.count():
+            sizes = [
+                (batch.size, *shape) if flag and _is_data(x) and shape is not None else shape
+                for x, flag, shape in zip(state, batched, shapes, strict=True)
+            ]
+            try:
+                with OnNewVariable(outside.store, _refuse_variable) if attempt else NOTHING:
+                    final = dispatch_while_loop(holds, turn, stack(state), sizes)
+                break
+            except _MoreIsBatched as error:
+                if error is not again:
+                    raise
+        return wrap(final)
+
+
+class _MoreIsBatched(Exception):
+    """A turn has made a loop variable differ between the examples, so record the loop again."""
+
+
+def _refuse_variable(variable: Variable) -> None:
+    problem = f"a graph records this loop's body twice, so make {variable.name} before the loop"
+    raise blame("vmap", ValueError(problem))
+
+
+def _is_data(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.dtype in dtypes.ELEMENTS

@@ -10,7 +10,6 @@ from minigraph import extend
 from minigraph.core import dtypes
 from minigraph.core.tensor import registry
 from minigraph.testing import evaluate
-from minigraph.transforms.batching_rules import RULES
 from tests.data.examples import pipelines_and_summaries
 from tests.ops import examples
 from tests.ops.test_registry import OPS
@@ -183,8 +182,8 @@ def check_transpose(op, inputs, attributes, random):
     return True
 
 
-def test_every_rule_is_for_an_op_that_exists():
-    assert {*RULES, *STRUCTURAL} <= set(registry)
+def test_every_op_that_is_left_out_exists():
+    assert set(STRUCTURAL) <= set(registry)
 
 
 @pytest.mark.parametrize("label", examples.SMOOTH)

@@ -2,5 +2,3 @@
 
 Eager mode needs none of this, since Python itself branches and loops.
 """
-
-from minigraph.graph.control_flow import cond, loop_gradient

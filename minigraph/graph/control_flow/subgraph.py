@@ -1,5 +1,6 @@
 """A graph inside another: a branch, a loop's body, or the trace of a `function`."""
 
+import functools
 from collections.abc import Callable, Generator, MutableMapping, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -8,13 +9,13 @@ from minigraph import nest
 from minigraph.core.context import Binding, block
 from minigraph.core.devices import colocate_with, device_stack
 from minigraph.core.errors import blame
-from minigraph.core.mode import NOTHING, current_mode, use_mode
+from minigraph.core.mode import NOTHING, Mode, current_mode, use_mode
 from minigraph.core.op import Effect, Op
 from minigraph.core.spec import Spec
 from minigraph.core.store import Names
 from minigraph.core.tensor import Operand, Tensor
 from minigraph.core.transform import Transform, transforms
-from minigraph.graph.operation import Operation, ancestors
+from minigraph.graph.operation import Element, GraphTensor, Operation, ancestors, operation_of
 from minigraph.graph.plan import Plan
 from minigraph.graph.recording import GraphMode
 from minigraph.ops.identity import const, placeholder_op
@@ -27,16 +28,16 @@ keeps_effects: ContextVar[bool] = ContextVar("keeping effects", default=False)
 class Subgraph(GraphMode):
     """Like a Python closure, it may use the tensors around it, which it then *captures*."""
 
-    def __init__(self, parent: Any, label: str) -> None:
+    def __init__(self, parent: Mode, label: str) -> None:
         super().__init__(parent.root, parent.store, getattr(parent, "names", None) or Names())
         self.parent, self.label = parent, label
-        self.parameters: list[Any] = []
+        self.parameters: list[Tensor] = []
         self.captured: dict[Tensor, None] = {}  # Sets that keep their order.
-        self.awaited: dict[Any, None] = {}
+        self.awaited: dict[Operand | Operation, None] = {}
         self.results: list[Any] = []  # Tensors, or None where the owner's output is absent.
         self.targets: list[Operation] = []  # They run too, for their effects.
         self.keeps_effects = keeps_effects.get()
-        self.lifted: set[Operation] = set()
+        self.lifted: set[Operation] = set()  # Those that only give a variable its initial value.
 
     @property
     def required(self) -> list[Operation]:
@@ -59,7 +60,7 @@ class Subgraph(GraphMode):
             effects |= operation.effects
         return effects & ~Effect.FED
 
-    def add_parameter(self, spec: Spec, name: str = "state") -> Any:
+    def add_parameter(self, spec: Spec, name: str = "state") -> Tensor:
         self.parameters.append(self.apply(placeholder_op, [], {"spec": spec}, name))
         return self.parameters[-1]
 
@@ -71,14 +72,14 @@ class Subgraph(GraphMode):
             self.captured[tensor] = None
         return tensor
 
-    def wait_for(self, item: Any) -> Operation | None:
+    def wait_for(self, item: Operand | Operation) -> Operation | None:
         if (item.bare if isinstance(item, Operand) else item).graph is self:
             return super().wait_for(item)
         self.awaited[item] = None  # The op that owns this subgraph waits instead.
         return None
 
-    def explain_misuse(self, item: Any, where: str) -> str:
-        made = getattr(item, "location", None) or item.op.location
+    def explain_misuse(self, item: Element, where: str) -> str:
+        made = operation_of(item).location
         return (
             f"{item.name!r} exists only inside {self.label} (made at {made}). Return it from "
             "there; for an update op, make the result wait for it with control_dependencies"
@@ -126,7 +127,7 @@ class Subgraph(GraphMode):
         self.parent.require_values(subject)
 
 
-def repeat(operation: Operation, values: MutableMapping[Any, Any], **attributes: Any) -> None:
+def repeat(operation: Operation, values: MutableMapping[Tensor, Tensor], **attributes: Any) -> None:
     """Call a recorded op again, on what `values` has for its inputs, and put its outputs there."""
     if operation.op is const:
         result = current_mode().constant(operation.attributes["value"])
@@ -137,43 +138,40 @@ def repeat(operation: Operation, values: MutableMapping[Any, Any], **attributes:
     values.update(zip(operation.outputs, nest.flatten(result), strict=False))
 
 
-# What `Cond` and `While` share: they own subgraphs, whose values a gradient may need later.
-#
-# Running a branch again would repeat its effects and its random draws. So when a gradient uses a
-# tensor from inside, that tensor becomes a further output of the op that owns the subgraph.
-
-
 class Body(Subgraph):
     """A branch, or a loop's body.
 
-    One that belongs to a gradient *follows* the body that it differentiates: it runs whenever that
-    one ran, and may use its tensors. A body and its followers, of any order, are a `family`.
+    Running it again would repeat its effects and its random draws. So when a gradient uses a tensor
+    from inside, that tensor is *saved*: it becomes a further output of the op that owns the body.
+
+    A body that belongs to a gradient *follows* the one that it differentiates: it runs whenever
+    that one ran, and may use its tensors. A body and its followers, of any order, are a `family`.
     """
 
     owner: Operation
 
-    def __init__(self, parent: Any, label: str) -> None:
+    def __init__(self, parent: Mode, label: str) -> None:
         super().__init__(parent, label)
         self.family, self.is_gradient, self.runs_backwards = [self], False, False
         self.count = 0  # Of the results, those that are not just saved for a gradient.
-        self.saved: dict[Tensor, Any] = {}  # The owner's output that holds each saved tensor.
+        self.saved: dict[Tensor, GraphTensor] = {}  # Each with the owner's output that holds it.
 
-    def follow(self, forward: "Body", fetch: Callable[["Body", Tensor], Tensor]) -> None:
+    def follow(self, forward: "Body", fetch: Callable[["Body", Tensor], GraphTensor]) -> None:
         """Join a family. `fetch(member, tensor)` brings here a tensor of another member."""
         self.label, self.is_gradient = f"the gradient of {forward.label}", True
         self.family, self.runs_backwards = forward.family, not forward.runs_backwards
-        copies: dict[Tensor, Any] = {}
+        copies: dict[Tensor, GraphTensor] = {}
 
-        def copy(tensor: Tensor) -> Tensor:
+        def copy(member: Body, tensor: Tensor) -> Tensor:
             if tensor not in copies:
                 if tensor.op.op is const:
                     copies[tensor] = self.constant(tensor.op.attributes["value"])
                 else:
-                    copies[tensor] = fetch(tensor.graph, tensor)
+                    copies[tensor] = fetch(member, tensor)
                 copies[tensor].copy_of = original(tensor)
             return copies[tensor]
 
-        self.importers |= dict.fromkeys(self.family, copy)
+        self.importers |= {member: functools.partial(copy, member) for member in self.family}
 
     def close(self, owner: Operation) -> None:
         self.owner, self.count = owner, len(self.results)
@@ -182,23 +180,28 @@ class Body(Subgraph):
 
     def is_within_family(self, tensor: Tensor) -> bool:
         """Does the tensor have one value for each time that this body runs?"""
-        graph = tensor.bare.graph
+        graph: Mode | None = tensor.bare.graph
         while isinstance(graph, Subgraph) and graph not in self.family:
             graph = graph.parent
         return graph in self.family
 
-    def as_subplan(self, plan: Plan, results: Sequence[Any], targets: list[Operation]) -> Plan:
+    def as_subplan(
+        self, plan: Plan, results: Sequence[Tensor | None], targets: list[Operation]
+    ) -> Plan:
         subplan = Plan(plan.resources, plan.constants, plan.specs)
         return subplan.prune(self, [*self.parameters, *self.captured], results, targets)
 
 
-class Owner(Op):
-    """An op that owns bodies. A graph has it `record` them, and a plan has it `add_subplans`."""
+class ControlFlow(Op):
+    """An op whose attributes are bodies: `Cond` or `While`.
+
+    Each defines `add_subplans` for a plan, `as_call` for the backward pass, and `show_to` for a
+    transform.
+    """
 
     is_control_flow = True
-    subgraph = Body
 
-    def show(self, transform: Transform, inputs: list[Any], outputs: list[Any]) -> list[Any]:
+    def show(self, transform: Transform, inputs: list[Tensor], outputs: list[Any]) -> list[Any]:
         """Let a transform that has no rule for control flow see that new tensors stand for old.
 
         One that only looks at ops, or rewrites them, passes this one on. One that keeps something
@@ -206,7 +209,7 @@ class Owner(Op):
         """
         inputs, below = [x for x in inputs if isinstance(x, Tensor)], transforms.get()
 
-        def pass_on(given: Sequence[Tensor]) -> list[Any]:
+        def pass_on(given: Sequence[Tensor]) -> list[Tensor]:
             if list(given) != inputs or transforms.get() != below:
                 raise ValueError(
                     f"{type(transform).__name__} may only pass this op on as it is. To carry "
@@ -218,7 +221,9 @@ class Owner(Op):
         results = iter(transform.apply(self, inputs, {"pass_on": pass_on}, None))
         return [next(results) if isinstance(y, Tensor) else y for y in outputs]
 
-    def __call__(self, *inputs: Tensor, pass_on: Any, name: str | None = None) -> Any:
+    def __call__(
+        self, *inputs: Tensor, pass_on: Callable[..., list[Tensor]], name: str | None = None
+    ) -> list[Tensor]:
         try:
             return pass_on(inputs)
         except ValueError as error:

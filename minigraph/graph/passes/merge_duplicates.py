@@ -1,11 +1,11 @@
 """Common subexpressions: where two steps would compute the same values, keep the first."""
 
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 
 from minigraph.core.op import Effect
+from minigraph.core.resources import Cell
 from minigraph.core.spec import LIKE, Kind
 from minigraph.core.tensor import Tensor
 from minigraph.graph.plan import Plan, Step
@@ -20,7 +20,7 @@ def merge_duplicates(plan: Plan) -> None:
 
 def _merge_in(plan: Plan) -> None:
     pure: dict[Hashable, Step] = {}
-    reads: dict[Any, dict[Hashable, Step]] = {}  # Since the last write, for each variable's cell.
+    reads: dict[Cell | None, dict[Hashable, Step]] = {}  # Of each cell, since its last write.
     replacements: dict[Tensor, Tensor] = {}
     for step in plan.steps:
         if step.is_pure:

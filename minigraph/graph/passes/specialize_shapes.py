@@ -13,8 +13,6 @@ Take `reshape(x, [shape(x)[0] * 2, -1])`, where the graph knows `x` as (None, 6)
     Reshape       its rule sees those sizes                  ->  stays, with the shape (8, 3)
 """
 
-from typing import Any
-
 import numpy as np
 
 from minigraph.core.dtypes import variant
@@ -70,8 +68,9 @@ def _specialize(plan: Plan, step: Step) -> bool:
 
 def _stand_in(plan: Plan, tensor: Tensor) -> Tensor:
     """Return a constant of the same shape that takes no memory, so `tensor` can be freed sooner."""
-    spec: Any = plan.spec(tensor)
-    if spec.optional or spec.dtype is variant or not isinstance(tensor, GraphTensor):
+    spec = plan.spec(tensor)
+    is_array = not spec.optional and spec.dtype is not variant
+    if not (is_array and is_known(spec.shape) and isinstance(tensor, GraphTensor)):
         return tensor
     stand_in = GraphTensor(tensor.op, tensor.value_index, spec)
     plan.constants[stand_in] = np.broadcast_to(np.zeros((), spec.dtype.numpy), spec.shape)
