@@ -5,6 +5,7 @@ from typing import Any, NoReturn, TypeGuard
 
 from minigraph.core import dtypes
 from minigraph.core.errors import blame
+from minigraph.core.op import Call
 from minigraph.core.spec import Shape, Spec, merge
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike
@@ -13,6 +14,8 @@ from minigraph.ops.identity import cast
 from minigraph.ops.joining import concat
 from minigraph.ops.rules import positive_axis
 from minigraph.ops.shapes import broadcast_to, expand_dims, reshape, shape, transpose
+
+Leaf = Tensor | Call | None  # One of a function's results. A graph's op without outputs is a call.
 
 
 class Batched(Tensor):
@@ -57,7 +60,7 @@ class Batch:
         self.size = first.spec.shape[0] if first.spec.shape else None  # If it is known.
         self._sizes = shape(first)[:1]
 
-    def owns(self, x: Tensor) -> TypeGuard[Batched]:
+    def owns(self, x: Leaf) -> TypeGuard[Batched]:
         return isinstance(x, Batched) and x.graph is self
 
     def owns_any(self, tensors: Iterable[Tensor]) -> bool:

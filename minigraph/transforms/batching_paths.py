@@ -17,8 +17,8 @@ code, and a branch that no example has chosen does not run at all:
 """
 
 import weakref
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from minigraph import nest
 from minigraph.core import dtypes
@@ -37,7 +37,9 @@ from minigraph.ops.logic import equal, select, where
 from minigraph.ops.reductions import argmax, reduce_any
 from minigraph.ops.rules import like_input
 from minigraph.ops.shapes import size
-from minigraph.transforms.batch import Batch, Batched
+from minigraph.transforms.batch import Batch, Batched, Leaf
+
+Result = TypeVar("Result")
 
 
 def plain_cond(pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
@@ -49,7 +51,7 @@ def plain_cond(pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
         problem = "the branches must return the same structure, not {} and {}"
         raise blame("cond", ValueError(problem.format(*nest.outline(yes + no))))
 
-    def pick(a: Any, b: Any) -> Any:
+    def pick(a: Leaf, b: Any) -> Leaf:
         if not isinstance(a, Tensor):
             return group(a, b)
         if not compatible(a.spec.shape, b.spec.shape):
@@ -86,19 +88,19 @@ def _pick(pred: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return where(pred, a, b)
 
 
-def _zeros(result: Any) -> Tensor | None:
+def _zeros(result: Leaf) -> Tensor | None:
     return zeros_like(result) if isinstance(result, Tensor) else None
 
 
-def _if_any(pred: Tensor, function: Branch) -> list[Any]:
+def _if_any(pred: Tensor, function: Callable[[], Result]) -> list[Result]:
     """Return `[function()]`, valid for the examples where `pred` holds; eagerly, `[]` for none."""
-    results: list[Any] = []
+    results: list[Result] = []
 
-    def run() -> list[Any]:
+    def run() -> list[Result]:
         results.append(_only_where(pred, function))
         return results
 
-    def skip() -> list[Any]:
+    def skip() -> list[Result]:
         return map_parts(lambda y: absent(spec=y.spec) if isinstance(y, Tensor) else None, results)
 
     # An empty batch runs the branch, since nothing else would tell the shapes of its results.
@@ -117,11 +119,11 @@ def _count(pred: Tensor) -> Tensor | int:
 # Keeping examples out of code that they have not chosen
 
 
-def _only_where(pred: Tensor, function: Branch) -> Any:
+def _only_where(pred: Tensor, function: Callable[[], Result]) -> Result:
     if not isinstance(pred, Batched):
         return function()
 
-    def guarded() -> Any:
+    def guarded() -> Result:
         with transforming(_Guarding(pred)):
             return function()
 

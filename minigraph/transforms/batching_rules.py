@@ -51,6 +51,7 @@ from minigraph.ops.summation import require_in_range
 from minigraph.transforms import running_sums, segments
 from minigraph.transforms.batch import (
     Batch,
+    Leaf,
     merge_first_axes,
     move_axis,
     prepend,
@@ -66,7 +67,7 @@ RULES: dict[Op, Rule] = {}
 
 def apply_to_batch(
     batch: Batch, op: Op, inputs: Sequence[Tensor], attributes: Attributes, specs: list[Spec]
-) -> Any:
+) -> list[Tensor] | Leaf:
     """Return the op's stacked outputs or, if it has none, what to wait for.
 
     `specs` are those of one example's outputs.
@@ -119,13 +120,6 @@ def _where(batch: Batch, op: Op, condition: Tensor, x: Tensor, y: Tensor) -> Res
     return select(value, batch.unwrap(x), batch.unwrap(y))
 
 
-@_batches(normalize_by_statistics)
-def _by_statistics(batch: Batch, op: Op, x: Tensor, *statistics: Tensor, epsilon: float) -> Results:
-    if batch.owns_any(statistics):
-        return NotImplemented
-    return op(batch.stack(x), *statistics, epsilon=epsilon)
-
-
 @_batches(broadcast_like, shapes.weights_like, cross_entropy.stretch_labels)
 def _broadcast_like(batch: Batch, op: Op, x: Tensor, like: Tensor) -> Results:
     return broadcast_like(batch.align(x, rank_of(like)), batch.like_all(like))
@@ -149,7 +143,10 @@ def _sum_like(batch: Batch, op: Op, x: Tensor, like: Tensor) -> Results:
 
 
 @_batches(
-    add_n_op, check_numerics_op, unbiased, constants.fill_like, containers.or_zeros,
+    add_n_op, check_numerics_op, unbiased, constants.fill_like,
+    identity_op, stop_gradient_op, detach, segments.recomputing,
+    containers.or_zeros, containers.as_optional, containers.as_present, containers.empty_list,
+    containers.push,
     activations.relu_gradient, activations.softmax_op, activations.log_softmax_op,
     cross_entropy.softmax_cross_entropy_op, cross_entropy.sparse_softmax_cross_entropy_op,
     cross_entropy.sigmoid_cross_entropy,
@@ -170,6 +167,7 @@ def _sum_like(batch: Batch, op: Op, x: Tensor, like: Tensor) -> Results:
 )  # fmt: skip
 @_batches(running_sums.join_slices, running_sums.separate_slices, axis=0)
 @_batches(sorting.top_k_op, constants.one_hot_op, data=1)
+@_batches(normalize_by_statistics, segments.end_segment, data=1)
 @_batches(gathering.gather_gradient_op, data=2)
 @_batches(joining.tile_op, data=1, firsts=[[1]])
 @_batches(joining.tile_gradient, data=2, firsts=[[1]])
@@ -185,7 +183,10 @@ def _leading_axis(
     firsts: Sequence[TensorLike] = (),
     **attributes: Any,
 ) -> Results:
-    """The first `data` inputs get the batch's axis, and the next get `firsts` as sizes for it."""
+    """The first `data` inputs get the batch's axis, and the next get `firsts` as sizes for it.
+
+    Unlike `_elementwise`, this need not know the inputs' ranks, unless the op reduces all axes.
+    """
     values, others = _stack_all(batch, op, inputs[:data]), list(inputs[len(inputs[:data]) :])
     if batch.owns_any(others):
         return NotImplemented
@@ -197,12 +198,6 @@ def _leading_axis(
             axes = range(max(map(rank_of, inputs)))
         attributes["axes"] = tuple(axis + (axis >= 0) for axis in axes)
     return op(*values, *others, **attributes)
-
-
-@_batches(identity_op, stop_gradient_op, detach, containers.as_optional, containers.as_present)
-@_batches(segments.end_segment, segments.recomputing)
-def _hand_on(batch: Batch, op: Op, x: Tensor, *others: Tensor, **attributes: bool) -> Results:
-    return op(batch.stack(x), *map(batch.unwrap, others), **attributes)  # It needs no rank.
 
 
 @_batches(with_default_op)
@@ -232,8 +227,7 @@ def _reshape(batch: Batch, op: Op, x: Tensor, *others: Tensor, **attributes: Any
 @_batches(slicing.strided_slice_gradient, data=2)
 def _strided_slice(batch: Batch, op: Op, *inputs: Tensor, data: int, index: Any) -> Results:
     if not batch.owns_any(inputs[data:]):
-        values = _stack_all(batch, op, inputs[:data])
-        return op(*values, *inputs[data:], index=((None, None, None), *index))
+        return _leading_axis(batch, op, *inputs, data=data, index=((None, None, None), *index))
     if len(index) != 1 or isinstance(index[0], tuple):
         return NotImplemented
     # This is `x[row]`, with a row for each example.
@@ -325,11 +319,6 @@ def _swap(value: Tensor) -> Tensor:
     return move_axis(value, 1, 0)
 
 
-@_batches(containers.empty_list, containers.push)
-def _push(batch: Batch, op: Op, *inputs: Tensor) -> Results:
-    return op(*map(batch.stack, inputs))
-
-
 @_batches(containers.to_list)
 def _to_list(batch: Batch, op: Op, x: Tensor, reverse: bool) -> Results:
     return op(_swap(batch.unwrap(x)), reverse=reverse)
@@ -408,7 +397,7 @@ def _dropout(
 
 def _apply_to_each(
     batch: Batch, op: Op, inputs: Sequence[Tensor], attributes: Attributes, specs: list[Spec]
-) -> Any:
+) -> list[Tensor] | Leaf:
     is_summary = op.name.endswith("Summary")  # A writer takes one message, and not a stack of them.
     if is_summary or any(spec.dtype is dtypes.variant for spec in [x.spec for x in inputs] + specs):
         raise ValueError("under vmap, it has no meaning; return its input, and use that afterwards")

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from minigraph import nest
 from minigraph.core import dtypes
@@ -31,6 +31,8 @@ from minigraph.variables.variable import Variable
 
 Function = Callable[..., Any]
 Positions = int | Sequence[int]
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
 # Reverse mode: one backward pass gives the slopes of one number along all the inputs.
 
@@ -232,7 +234,7 @@ def hessians(
 # Trading time for memory. `segments.py` has the mechanism.
 
 
-def recompute_grad(f: Function) -> Function:
+def recompute_grad(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Return `f`, made to keep none of its inner values: a backward pass computes them again.
 
     Results and gradients have the same bits as those of `f`. Its Python runs only once, and so do
@@ -241,21 +243,17 @@ def recompute_grad(f: Function) -> Function:
     _require_function("recompute_grad", f)
 
     @functools.wraps(f, updated=())
-    def recomputed(*args: Any, **kwargs: Any) -> Any:
+    def recomputed(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         given = nest.flatten([args, kwargs])
         with use_mode_of(given):
             segment = begin_segment()
             results = f(*args, **kwargs)
             ended = {x: x for x in given if isinstance(x, Tensor)}  # They are not the segment's.
-
-            def end(y: Any) -> Any:
-                if not (isinstance(y, Tensor) and y.dtype in dtypes.FLOATS):
-                    return y
-                if y not in ended:
+            for y in nest.flatten(results):
+                if isinstance(y, Tensor) and y.dtype in dtypes.FLOATS and y not in ended:
                     ended[y] = end_segment(y, segment)
-                return ended[y]
-
-            return nest.map_structure(end, results)
+        leaves = [ended.get(y, y) if isinstance(y, Tensor) else y for y in nest.flatten(results)]
+        return nest.pack_sequence_as(results, leaves)
 
     return recomputed
 

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from minigraph.core import dtypes
 from minigraph.core.mode import Branch, LoopBody, LoopCondition
@@ -11,6 +11,8 @@ from minigraph.core.spec import Shape
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import Transform, dispatch_cond, dispatch_while_loop
 from minigraph.ops.constants import zeros_like
+
+Result = TypeVar("Result")
 
 
 class Tagging(Transform):
@@ -27,7 +29,7 @@ class Tagging(Transform):
         return self.tags[x] if x in self.tags else zeros_like(x)
 
     def cond(self, pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
-        def with_tags(results: Any) -> Any:
+        def with_tags(results: Result) -> tuple[Result, list[Tensor]]:
             return results, [self.tag(y) for y in flatten_parts(results) if _is_float(y)]
 
         results, tags = dispatch_cond(

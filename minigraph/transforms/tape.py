@@ -1,8 +1,8 @@
 """A tape is a transform that passes each op on, and keeps those that depend on what it watches."""
 
 import weakref
-from collections.abc import Generator, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, Self, TypeVar
 
 from minigraph import nest
 from minigraph.core.context import Binding, Closing, block
@@ -38,6 +38,8 @@ from minigraph.transforms.backward import (
 from minigraph.transforms.running_sums import Gradient
 from minigraph.transforms.segments import KeptCall, begin_segment, end_segment, forget, kept
 from minigraph.variables.variable import Variable
+
+Result = TypeVar("Result")
 
 
 class GradientTape(Transform, Closing):
@@ -203,10 +205,26 @@ class GradientTape(Transform, Closing):
 
         `target[i]` must not depend on the other rows of `source`.
         """
+        from minigraph.transforms.vmap import vmap
+
         subject = "GradientTape.batch_jacobian"
         target, source = as_anchor(subject, target), as_anchor(subject, source)
-        _, backward = self._backward_pass(source)
-        return _batch_jacobian(backward, target, source, unconnected_gradients)
+        sources, backward = self._backward_pass(source)
+        shapes = target.spec.shape, source.spec.shape
+        if () in shapes or not compatible(*[sizes and sizes[:1] for sizes in shapes]):
+            problem = "needs one batch size in the target and the source, but they are {} and {}"
+            raise blame("batch_jacobian", ValueError(problem.format(*shapes)))
+
+        def row(unit: Tensor) -> Gradient | None:
+            """The examples do not affect each other, so one pass gives a row for all of them."""
+            weight = broadcast_like(reshape(unit, shape(target)[1:]), target)
+            return differentiate(backward, [target], [weight], sources, unconnected_gradients)[0]
+
+        with name_scope("batch_jacobian", values=[target]):
+            rows = vmap(row, out_axes=1)(eye(reduce_prod(shape(target)[1:]), dtype=target.dtype))
+            if rows is None:
+                return None
+            return reshape(rows, concat([shape(target), shape(source)[1:]], 0))
 
     def _backward_pass(self, sources: Any) -> tuple[list[Tensor], BackwardPass]:
         if self._used_up:
@@ -225,7 +243,7 @@ class GradientTape(Transform, Closing):
     def cond(self, pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
         outside, blocks = current_mode(), []
 
-        def branch(function: Branch) -> Any:
+        def branch(function: Callable[[], Result]) -> Result:
             results, recorded = self._run_block(outside, [], function)
             blocks.append(recorded)
             return results
@@ -258,8 +276,8 @@ class GradientTape(Transform, Closing):
         return final
 
     def _run_block(
-        self, outside: Mode, parameters: list[Tensor], function: Branch
-    ) -> tuple[Any, Block]:
+        self, outside: Mode, parameters: list[Tensor], function: Callable[[], Result]
+    ) -> tuple[Result, Block]:
         graph, start = current_mode(), len(self._calls)
         is_subgraph = graph is not outside
         self._open_blocks += is_subgraph
@@ -309,15 +327,14 @@ def _tensors_in(structure: Any) -> list[Tensor]:
     return [leaf for leaf in flatten_parts(structure) if isinstance(leaf, Tensor)]
 
 
-# Jacobians. A backward pass gives one row of one, so `vmap` makes it give all the rows at once.
-# Only these functions import that, so a program that just trains never loads it.
-
-
 def jacobians(
     backward: BackwardPass, target: Tensor, sources: Sequence[Tensor], unconnected: str
 ) -> list[Tensor | None]:
-    """Return, for each source, the slopes in the shape `target.shape + source.shape`."""
-    from minigraph.transforms.vmap import vmap
+    """Return, for each source, the slopes in the shape `target.shape + source.shape`.
+
+    A backward pass gives one row of a Jacobian, so `vmap` makes it give all the rows at once.
+    """
+    from minigraph.transforms.vmap import vmap  # A program that only trains never loads it.
 
     def row(unit: Tensor) -> list[Gradient | None]:
         weight = reshape(unit, shape(target))
@@ -329,25 +346,3 @@ def jacobians(
             None if slopes is None else reshape(slopes, concat([shape(target), shape(source)], 0))
             for slopes, source in zip(rows, sources, strict=True)
         ]
-
-
-def _batch_jacobian(
-    backward: BackwardPass, target: Tensor, source: Tensor, unconnected: str
-) -> Tensor | None:
-    """The examples do not affect each other, so one pass gives a row for every one of them."""
-    from minigraph.transforms.vmap import vmap
-
-    shapes = target.spec.shape, source.spec.shape
-    if () in shapes or not compatible(*[sizes and sizes[:1] for sizes in shapes]):
-        problem = "needs one batch size in the target and the source, but they are {} and {}"
-        raise blame("batch_jacobian", ValueError(problem.format(*shapes)))
-
-    def row(unit: Tensor) -> Gradient | None:
-        weight = broadcast_like(reshape(unit, shape(target)[1:]), target)
-        return differentiate(backward, [target], [weight], [source], unconnected)[0]
-
-    with name_scope("batch_jacobian", values=[target]):
-        rows = vmap(row, out_axes=1)(eye(reduce_prod(shape(target)[1:]), dtype=target.dtype))
-        if rows is None:
-            return None
-        return reshape(rows, concat([shape(target), shape(source)[1:]], 0))

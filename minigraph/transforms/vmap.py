@@ -7,15 +7,16 @@ each op that it calls on those, and calls ops on the whole batch instead (`batch
 import functools
 import itertools
 import numbers
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from minigraph import nest
 from minigraph.core import dtypes
+from minigraph.core.annotations import Integer
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.mode import NOTHING, Branch, LoopBody, LoopCondition, current_mode, use_mode_of
-from minigraph.core.op import Attributes, Effect, Op
+from minigraph.core.op import Attributes, Call, Effect, Op
 from minigraph.core.scopes import control_dependencies
 from minigraph.core.slices import flatten_parts, pack_parts
 from minigraph.core.spec import Shape, Spec
@@ -36,13 +37,16 @@ from minigraph.ops.identity import identity
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.shapes import rank_op, shape_op, size_op
 from minigraph.transforms import batching_paths
-from minigraph.transforms.batch import Batch, move_axis
+from minigraph.transforms.batch import Batch, Leaf, move_axis
 from minigraph.transforms.batching_rules import apply_to_batch
 from minigraph.transforms.custom import Backward, custom_gradient_op
 from minigraph.variables.variable import Variable
 
+Axes = Integer | Sequence["Axes"] | Mapping[Any, "Axes"] | None
+Result = TypeVar("Result")
 
-def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+
+def vmap(f: Callable[..., Any], in_axes: Axes = 0, out_axes: Axes = 0) -> Callable[..., Any]:
     """Return a function that gives what `f` gives for each example, stacked, without a loop.
 
     `in_axes` says along which axis the arguments hold the examples, with None for an argument that
@@ -85,15 +89,15 @@ def vectorized_map(fn: Callable[[Any], Any], elems: Any) -> Any:
     return vmap(fn)(elems)
 
 
-def _axes_for(argument: str, axes: Any, structure: Any) -> list[int | None]:
+def _axes_for(argument: str, axes: Axes, structure: Any) -> list[int | None]:
     """Return an axis for each leaf. One axis may stand for a whole part of the structure."""
     if axes is None or (isinstance(axes, numbers.Integral) and not isinstance(axes, bool)):
         return [None if axes is None else int(axes)] * len(nest.flatten(structure))
     if isinstance(axes, dict) and isinstance(structure, dict) and axes.keys() == structure.keys():
         parts = {key: _axes_for(argument, axes[key], structure[key]) for key in structure}
         return nest.flatten(parts)
-    are_sequences = isinstance(axes, (list, tuple)) and isinstance(structure, (list, tuple))
-    if are_sequences and len(axes) == len(structure):
+    is_sequence = isinstance(structure, (list, tuple))
+    if is_sequence and isinstance(axes, (list, tuple)) and len(axes) == len(structure):
         pairs = zip(axes, structure, strict=True)
         return [axis for pair in pairs for axis in _axes_for(argument, *pair)]
     problem = f"{argument} must be an integer, None, or nested as {nest.outline(structure)}"
@@ -121,12 +125,12 @@ def _examples_first(arguments: list[TensorLike], axes: list[int]) -> list[Tensor
         return list(map(identity, values))
 
 
-def _as_result(leaf: Any) -> Any:
+def _as_result(leaf: TensorLike | Leaf) -> Leaf:
     """None, and an op that has no value, go back as they are."""
-    return leaf if leaf is None or hasattr(leaf, "outputs") else convert_to_tensor(leaf)
+    return leaf if leaf is None or isinstance(leaf, Call) else convert_to_tensor(leaf)
 
 
-def _with_examples(batch: Batch, result: Any, axis: int | None) -> Any:
+def _with_examples(batch: Batch, result: Leaf, axis: int | None) -> Leaf:
     try:
         if axis is None and batch.owns(result):
             raise ValueError("out_axes is None for a result that is computed for each example")
@@ -215,11 +219,11 @@ class Batching(Diverging):
         """Every result counts as batched: eager mode cannot know what the other branch gives."""
         batch, batched = self.batch, set[int]()
 
-        def on_batched(function: Callable[[Tensor], Tensor], results: Any) -> Any:
+        def on_batched(function: Callable[[Tensor], Tensor], results: Result) -> Result:
             parts = enumerate(flatten_parts(results))
             return pack_parts(results, [function(y) if n in batched else y for n, y in parts])
 
-        def stacked(results: Any) -> Any:
+        def stacked(results: Result) -> Result:
             parts = enumerate(flatten_parts(results))
             batched.update(n for n, y in parts if _is_data(y) or batch.owns(y))
             return on_batched(lambda y: batch.stack(y) if isinstance(y, Tensor) else y, results)
@@ -274,5 +278,5 @@ def _refuse_variable(variable: Variable) -> None:
     raise blame("vmap", ValueError(problem))
 
 
-def _is_data(x: Any) -> bool:
+def _is_data(x: Leaf) -> bool:
     return isinstance(x, Tensor) and x.dtype in dtypes.ELEMENTS

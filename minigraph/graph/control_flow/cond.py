@@ -1,8 +1,8 @@
 """`cond` in a graph: one op that owns two branches. Its first output says which of them ran."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from minigraph import nest
 from minigraph.core.errors import blame
@@ -21,6 +21,8 @@ from minigraph.ops.identity import identity
 from minigraph.ops.shapes import shape
 from minigraph.transforms.backward import BackwardPass, Block, BlockCall, calls_of, original
 from minigraph.transforms.running_sums import Gradient, add_gradients, map_rows
+
+Result = TypeVar("Result")
 
 
 def record_cond(mode: GraphMode, pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
@@ -44,7 +46,7 @@ def record_cond(mode: GraphMode, pred: Tensor, true_fn: Branch, false_fn: Branch
     return map_parts(lambda x: next(remaining) if isinstance(x, Tensor) else taken.op, returned[0])
 
 
-def _record_branch(branch: Body, function: Branch) -> Any:
+def _record_branch(branch: Body, function: Callable[[], Result]) -> Result:
     with use_mode(branch):
         returned = function()
     for leaf in flatten_parts(returned):
@@ -108,11 +110,11 @@ class _Cond(ControlFlow):
 
     def show_to(self, transform: Transform, pred: Tensor, *functions: Branch) -> Any:
         """Do `Transform.cond` for a transform that has none of its own."""
-        returned = []
+        returned: list[Any] = []
 
-        def noting(function: Branch) -> Any:
-            returned.append(function())
-            return returned[-1]
+        def noting(function: Callable[[], Result]) -> Result:
+            returned.append(result := function())
+            return result
 
         results = dispatch_cond(pred, lambda: noting(functions[0]), lambda: noting(functions[1]))
         inner, outer = flatten_parts(returned), flatten_parts(results)
