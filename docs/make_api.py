@@ -60,7 +60,7 @@ INTERNAL = {
     "Tensor": "anchor as_tensor bare static_value",
     "IndexedSlices": "anchor as_tensor spec",
     "TensorShape": "of",
-    "Graph": "explain_misuse require_member subgraph wait_for",
+    "Graph": "explain_misuse require_member wait_for",
     "Operation": "add_output effects is_stateful",
     "Session": "resources",
     "GradientTape": "is_watching recorded_calls",
