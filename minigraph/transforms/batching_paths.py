@@ -18,7 +18,7 @@ code, and a branch that no example has chosen does not run at all:
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from minigraph import nest
 from minigraph.core import dtypes
@@ -37,7 +37,9 @@ from minigraph.ops.logic import equal, select, where
 from minigraph.ops.reductions import argmax, reduce_any
 from minigraph.ops.rules import like_input
 from minigraph.ops.shapes import size
-from minigraph.transforms.batch import Batch, Batched
+from minigraph.transforms.batch import Batch, Batched, Leaf
+
+Result = TypeVar("Result")
 
 
 def plain_cond(pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
@@ -49,7 +51,7 @@ def plain_cond(pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
         problem = "the branches must return the same structure, not {} and {}"
         raise blame("cond", ValueError(problem.format(*nest.outline(yes + no))))
 
-    def pick(a: Any, b: Any) -> Any:
+    def pick(a: Leaf, b: Any) -> Leaf:
         if not isinstance(a, Tensor):
             return group(a, b)
         if not compatible(a.spec.shape, b.spec.shape):
@@ -59,32 +61,6 @@ def plain_cond(pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
         return _pick(pred, a, as_present(or_zeros(b, a, a)))
 
     return pack_parts(yes, map(pick, flatten_parts(yes), flatten_parts(no)))[0]
-
-
-def _pick(pred: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    if a.dtype is dtypes.variant:
-        problem = "a TensorArray cannot pass a branch or loop whose condition differs by example"
-        raise blame("vmap", ValueError(problem))
-    return where(pred, a, b)
-
-
-def _zeros(result: Any) -> Any:
-    return zeros_like(result) if isinstance(result, Tensor) else None
-
-
-def _if_any(pred: Tensor, function: Branch) -> list[Any]:
-    """Return `[function()]`, valid for the examples where `pred` holds; eagerly, `[]` for none."""
-    results: list[Any] = []
-
-    def run() -> list[Any]:
-        results.append(_only_where(pred, function))
-        return results
-
-    def skip() -> list[Any]:
-        return map_parts(lambda y: absent(spec=y.spec) if isinstance(y, Tensor) else None, results)
-
-    # An empty batch runs the branch, since nothing else would tell the shapes of its results.
-    return dispatch_cond(_anywhere(pred) | equal(_count(pred), 0), run, skip)
 
 
 def plain_while_loop(
@@ -105,35 +81,53 @@ def plain_while_loop(
     return dispatch_while_loop(lambda state: _anywhere(state[0]), turn, start, [(), *shapes])[1:]
 
 
+def _pick(pred: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype is dtypes.variant:
+        problem = "a TensorArray cannot pass a branch or loop whose condition differs by example"
+        raise blame("vmap", ValueError(problem))
+    return where(pred, a, b)
+
+
+def _zeros(result: Leaf) -> Tensor | None:
+    return zeros_like(result) if isinstance(result, Tensor) else None
+
+
+def _if_any(pred: Tensor, function: Callable[[], Result]) -> list[Result]:
+    """Return `[function()]`, valid for the examples where `pred` holds; eagerly, `[]` for none."""
+    results: list[Result] = []
+
+    def run() -> list[Result]:
+        results.append(_only_where(pred, function))
+        return results
+
+    def skip() -> list[Result]:
+        return map_parts(lambda y: absent(spec=y.spec) if isinstance(y, Tensor) else None, results)
+
+    # An empty batch runs the branch, since nothing else would tell the shapes of its results.
+    return dispatch_cond(_anywhere(pred) | equal(_count(pred), 0), run, skip)
+
+
 def _anywhere(pred: Tensor) -> Tensor:
     """Under several `vmap`s, a batch of conditions is in turn batched."""
     return _anywhere(reduce_any(pred.value)) if isinstance(pred, Batched) else pred
 
 
-def _count(pred: Tensor) -> Any:
+def _count(pred: Tensor) -> Tensor | int:
     return size(pred.value) * _count(pred.value) if isinstance(pred, Batched) else 1
 
 
-def _only_where(pred: Tensor, function: Callable[[], Any]) -> Any:
+# Keeping examples out of code that they have not chosen
+
+
+def _only_where(pred: Tensor, function: Callable[[], Result]) -> Result:
     if not isinstance(pred, Batched):
         return function()
 
-    def guarded() -> Any:
+    def guarded() -> Result:
         with transforming(_Guarding(pred)):
             return function()
 
     return _only_where(reduce_any(pred.value), guarded)
-
-
-@define_op(like_input, ANY, BOOL, INDEX, plain_attributes=False)
-def guard(x: Array, pred: Array, sources: Array, batch: Batch) -> Array:
-    """Give example `i` the value of example `sources[i]`, and a gradient only if `pred` holds."""
-    raise NotImplementedError("the transform of `batch` puts a gather in this op's place")
-
-
-@guard.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return select(call.inputs[1], grad, 0)
 
 
 class _Guarding(Transform):
@@ -159,3 +153,14 @@ class _Guarding(Transform):
         if x in self._inside or not matters:
             return x
         return guard(x, self._pred, self._sources, batch=self._pred.graph)
+
+
+@define_op(like_input, ANY, BOOL, INDEX, plain_attributes=False)
+def guard(x: Array, pred: Array, sources: Array, batch: Batch) -> Array:
+    """Give example `i` the value of example `sources[i]`, and a gradient only if `pred` holds."""
+    raise NotImplementedError("the transform of `batch` puts a gather in this op's place")
+
+
+@guard.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return select(call.inputs[1], grad, 0)
