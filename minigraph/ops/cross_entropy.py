@@ -121,14 +121,14 @@ def _dense_rule(logits: Spec, labels: Spec, axis: int) -> list[Spec]:
     return [logits.with_shape(losses), logits.with_shape(shape)]
 
 
-@define_op(_dense_rule, FLOAT, FLOAT)
-def _softmax_cross_entropy(logits: Array, labels: Array, axis: int) -> list[Array]:
+@define_op(_dense_rule, FLOAT, FLOAT, name="SoftmaxCrossEntropy")
+def softmax_cross_entropy_op(logits: Array, labels: Array, axis: int) -> list[Array]:
     logs = log_probabilities(logits, axis)
     results = -add_up(zero_or_product.kernel(labels, logs), (axis,)), np.exp(logs) - labels
     return [result.astype(logits.dtype, copy=False) for result in results]
 
 
-@_softmax_cross_entropy.gradient
+@softmax_cross_entropy_op.gradient
 def _(call: Call, grad: Tensor | None, grad_slope: Tensor | None) -> Any:
     axis = call.attributes["axis"]
 
@@ -171,7 +171,7 @@ def softmax_cross_entropy_with_logits_v2(
 
     The labels broadcast to the shape of the logits, so one row of them can serve a whole batch.
     """
-    op = _softmax_cross_entropy
+    op = softmax_cross_entropy_op
     axis = static_int(op.name, "axis", either_name(op.name, -1, axis=axis, dim=dim))
     with use_mode_of([labels, logits]):
         logits = convert_to_tensor(logits)
@@ -186,7 +186,7 @@ def softmax_cross_entropy_with_logits_v2(
 
 def row_by_row_cross_entropy(labels: Tensor, logits: Tensor) -> Tensor:
     """Like `softmax_cross_entropy_with_logits`, for labels that must have the logits' shape."""
-    return _losses(_softmax_cross_entropy, stop_gradient(labels), logits, axis=-1)
+    return _losses(softmax_cross_entropy_op, stop_gradient(labels), logits, axis=-1)
 
 
 def _losses(op: Op, labels: TensorLike, logits: TensorLike, **attributes: Any) -> Tensor:
@@ -200,7 +200,7 @@ def _advising(op: Op, labels: Any, logits: Any) -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError) as error:
-        advise(error, explain_labels(labels, logits, sparse=op is not _softmax_cross_entropy))
+        advise(error, explain_labels(labels, logits, sparse=op is not softmax_cross_entropy_op))
         raise
 
 
@@ -223,8 +223,8 @@ def _sparse_rule(logits: Spec, labels: Spec) -> list[Spec]:
     return [logits.with_shape(rows), logits.with_shape(logits.shape)]
 
 
-@define_op(_sparse_rule, FLOAT, INDEX)
-def _sparse_softmax_cross_entropy(logits: Array, labels: Array) -> list[Array]:
+@define_op(_sparse_rule, FLOAT, INDEX, name="SparseSoftmaxCrossEntropy")
+def sparse_softmax_cross_entropy_op(logits: Array, labels: Array) -> list[Array]:
     classes = logits.shape[-1]
     require_in_range(labels, classes, "label")
     logs = log_probabilities(logits).reshape(-1)
@@ -235,14 +235,14 @@ def _sparse_softmax_cross_entropy(logits: Array, labels: Array) -> list[Array]:
     return [result.astype(logits.dtype, copy=False) for result in results]
 
 
-_sparse_softmax_cross_entropy.gradient(_logits_gradient)
+sparse_softmax_cross_entropy_op.gradient(_logits_gradient)
 
 
 def sparse_softmax_cross_entropy_with_logits(
     *, labels: TensorLike, logits: TensorLike, name: str | None = None
 ) -> Tensor:
     """Return `-log_softmax(logits)[label]` for each row and its label, a class number."""
-    return _losses(_sparse_softmax_cross_entropy, labels, logits, name=name)
+    return _losses(sparse_softmax_cross_entropy_op, labels, logits, name=name)
 
 
 def _sigmoid_rule(logits: Spec, labels: Spec) -> Spec:

@@ -189,8 +189,8 @@ def _segment_sum_rule(data: Spec, ids: Spec, count: Spec, in_turn: bool = False)
     return data.with_shape((*(sizes_in(count) or (None,)), *data.shape[len(ids.shape) :]))
 
 
-@define_op(_segment_sum_rule, NUMBER, INDEX, SIZES)
-def _unsorted_segment_sum(data: Array, ids: Array, count: Array, in_turn: bool = False) -> Array:
+@define_op(_segment_sum_rule, NUMBER, INDEX, SIZES, name="UnsortedSegmentSum")
+def unsorted_segment_sum_op(data: Array, ids: Array, count: Array, in_turn: bool = False) -> Array:
     """`in_turn` rounds after each row, as `densify` does: a gradient's form must not show."""
     if ids.shape == (int(count),) and np.array_equal(ids, np.arange(len(ids))):  # No repeats.
         return data + 0  # As in any sum, -0.0 turns into 0.0.
@@ -203,7 +203,7 @@ def _unsorted_segment_sum(data: Array, ids: Array, count: Array, in_turn: bool =
     return sums.astype(data.dtype, copy=False)
 
 
-@_unsorted_segment_sum.gradient
+@unsorted_segment_sum_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     ids = call.inputs[1]
     rows = _gather(grad, select(ids >= 0, ids, 0), axis=0)
@@ -214,7 +214,7 @@ def unsorted_segment_sum(
     data: TensorLike, segment_ids: TensorLike, num_segments: TensorLike, name: str | None = None
 ) -> Tensor:
     """Add up the rows of `data` that share an id. Rows with a negative id are dropped."""
-    return _unsorted_segment_sum(data, segment_ids, num_segments, name=name)
+    return unsorted_segment_sum_op(data, segment_ids, num_segments, name=name)
 
 
 def _pad_rank_rule(mask: Spec, like: Spec) -> Spec:
@@ -256,7 +256,7 @@ def unique(x: TensorLike, out_idx: DTypeLike = dtypes.int32, name: str | None = 
 def sum_duplicates(slices: IndexedSlices) -> IndexedSlices:
     """Return the same slices with one row for each index."""
     distinct, positions = unique(slices.indices)
-    rows = _unsorted_segment_sum(slices.values, positions, size(distinct), in_turn=True)
+    rows = unsorted_segment_sum_op(slices.values, positions, size(distinct), in_turn=True)
     return IndexedSlices(rows, distinct, slices.dense_shape)
 
 
@@ -269,7 +269,7 @@ def _first_positions(indices: Array) -> Array:
 def sum_into_first_rows(slices: IndexedSlices) -> IndexedSlices:
     """Like `sum_duplicates`, but later rows stay, as zeros. So no shape depends on the data."""
     positions = _first_positions(slices.indices)
-    rows = _unsorted_segment_sum(slices.values, positions, size(positions), in_turn=True)
+    rows = unsorted_segment_sum_op(slices.values, positions, size(positions), in_turn=True)
     return IndexedSlices(rows, slices.indices, slices.dense_shape)
 
 

@@ -89,7 +89,7 @@ def _(
 ) -> Any:
     (x, gamma, _), (y, mean, variance) = call.inputs, call.outputs
     grad = zeros_like(y) if grad is None else grad
-    dx, dgamma, dbeta = _batch_norm_gradient(grad, x, gamma, mean, variance, **call.attributes)
+    dx, dgamma, dbeta = batch_norm_gradient(grad, x, gamma, mean, variance, **call.attributes)
     if grad_mean is not None:
         dx += cast(grad_mean / _count(x, mean), x.dtype)
     if grad_variance is not None:
@@ -102,7 +102,7 @@ def _gradient_rule(grad: Spec, x: Spec, gamma: Spec, *_: Spec, epsilon: float) -
 
 
 @define_op(_gradient_rule, FLOAT, FLOAT, OTHER_FLOAT, OTHER_FLOAT, OTHER_FLOAT)
-def _batch_norm_gradient(
+def batch_norm_gradient(
     grad: Array, x: Array, gamma: Array, mean: Array, variance: Array, epsilon: float
 ) -> list[Array]:
     """`dx = gamma / deviation * (grad - mean(grad) - normal * mean(grad * normal))`."""
@@ -119,7 +119,7 @@ def _batch_norm_gradient(
     return [dx.astype(x.dtype, copy=False), dgamma, dbeta]
 
 
-@_batch_norm_gradient.gradient
+@batch_norm_gradient.gradient
 def _(call: Call, *grads: Tensor | None) -> Any:
     """The second derivative. `a`, `b` and `c` are the gradients of dx, dgamma and dbeta."""
     grad, x, gamma, mean, variance = map(at_least_float32, call.inputs)

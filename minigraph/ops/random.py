@@ -211,7 +211,7 @@ def _scale_rule(mask: Spec, keep: Spec) -> Spec:
 
 
 @define_op(_scale_rule, BOOL, FLOAT, differentiable=False, elementwise=True)
-def _dropout_scale(mask: Array, keep: Array) -> Array:
+def dropout_scale(mask: Array, keep: Array) -> Array:
     """An op of its own, so that `recompute_grad` need keep only the mask, a byte an element."""
     return mask * (1 / keep)
 
@@ -244,7 +244,7 @@ def dropout(
             noise = noise_shape
         keep = 1 - keep if keep_prob is None else keep
         mask = _dropout_mask(x, keep, noise, seed=seed)
-        y = zero_or_product(_dropout_scale(mask, keep), x, name=name or "dropout")
+        y = zero_or_product(dropout_scale(mask, keep), x, name=name or "dropout")
         return known_like(y, x)
 
 

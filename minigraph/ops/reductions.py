@@ -79,7 +79,7 @@ def _count(shape: tuple[int, ...], axes: Axes) -> int:
 
 
 @define_op(shaped_like_second, FLOAT, LIKE)
-def _spread(reduced: Array, like: Array, axes: Axes, keepdims: bool, mean: bool = False) -> Array:
+def spread(reduced: Array, like: Array, axes: Axes, keepdims: bool, mean: bool = False) -> Array:
     """Give each element of `like` the value that it was reduced into, or its share of that."""
     if mean:
         reduced = (widen(reduced) / _count(like.shape, axes)).astype(reduced.dtype)
@@ -88,9 +88,9 @@ def _spread(reduced: Array, like: Array, axes: Axes, keepdims: bool, mean: bool 
     return library_of(reduced).full(like.shape, reduced, reduced.dtype)
 
 
-@_spread.gradient
+@spread.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    reduce = _reduce_mean if call.attributes.get("mean") else _reduce_sum
+    reduce = reduce_mean_op if call.attributes.get("mean") else reduce_sum_op
     return reduce(grad, axes=call.attributes["axes"], keepdims=call.attributes["keepdims"])
 
 
@@ -105,18 +105,18 @@ def _divided_sum(x: Array, axes: Axes, keepdims: bool, divisor: int) -> Array:
     return result.astype(x.dtype, copy=False)
 
 
-@define_op(_reduction_rule, NUMBER)
-def _reduce_sum(x: Array, axes: Axes, keepdims: bool) -> Array:
+@define_op(_reduction_rule, NUMBER, name="ReduceSum")
+def reduce_sum_op(x: Array, axes: Axes, keepdims: bool) -> Array:
     return _divided_sum(x, axes, keepdims, 1) if x.dtype.kind == "f" else add_up(x, axes, keepdims)
 
 
-@_reduce_sum.gradient
+@reduce_sum_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _spread(grad, call.input, **call.attributes)
+    return spread(grad, call.input, **call.attributes)
 
 
-@define_op(_reduction_rule, NUMBER)
-def _reduce_mean(x: Array, axes: Axes, keepdims: bool) -> Array:
+@define_op(_reduction_rule, NUMBER, name="ReduceMean")
+def reduce_mean_op(x: Array, axes: Axes, keepdims: bool) -> Array:
     count = _count(x.shape, axes)
     if x.dtype.kind == "f":
         return _divided_sum(x, axes, keepdims, count)
@@ -126,9 +126,9 @@ def _reduce_mean(x: Array, axes: Axes, keepdims: bool) -> Array:
     return (below + ((below < 0) & (rests % count > 0))).astype(x.dtype)
 
 
-@_reduce_mean.gradient
+@reduce_mean_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _spread(grad, call.input, mean=True, **call.attributes)
+    return spread(grad, call.input, mean=True, **call.attributes)
 
 
 @define_op(_reduction_rule, NUMBER)
@@ -146,16 +146,16 @@ def _(call: Call, grad: Tensor) -> Tensor:
     x, axes = call.input, call.attributes["axes"]
     exponents = balancing_exponents(x, axes=axes)
     near_one = _product_of_others(times_power_of_two(x, -exponents), axes)
-    of_others = _reduce_sum(exponents, axes=axes, keepdims=True) - exponents
+    of_others = reduce_sum_op(exponents, axes=axes, keepdims=True) - exponents
     slope = times_power_of_two(near_one, of_others)
-    return zero_or_product(_spread(grad, x, **call.attributes), slope)
+    return zero_or_product(spread(grad, x, **call.attributes), slope)
 
 
 def _product_of_others(x: Tensor, axes: Axes) -> Tensor:
     """Divide each element out of the product, except for those that cannot be: 0, inf and NaN."""
 
     def sum_of_others(values: Tensor) -> Tensor:
-        return _reduce_sum(values, axes=axes, keepdims=True) - values
+        return reduce_sum_op(values, axes=axes, keepdims=True) - values
 
     is_zero, is_wild = equal(x, 0), ~is_finite(x)
     tame = select(is_zero | is_wild, 1, x)
@@ -168,8 +168,8 @@ def _product_of_others(x: Tensor, axes: Axes) -> Tensor:
     return product * select(wilds > 0, _reduce_prod(wild, axes=axes, keepdims=True) * sign(wild), 1)
 
 
-@define_op(_reduction_rule, NUMBER)
-def _reduce_max(x: Array, axes: Axes, keepdims: bool) -> Array:
+@define_op(_reduction_rule, NUMBER, name="ReduceMax")
+def reduce_max_op(x: Array, axes: Axes, keepdims: bool) -> Array:
     return extreme(x, True, axes, keepdims)
 
 
@@ -178,14 +178,14 @@ def _reduce_min(x: Array, axes: Axes, keepdims: bool) -> Array:
     return extreme(x, False, axes, keepdims)
 
 
-@_reduce_max.gradient
+@reduce_max_op.gradient
 @_reduce_min.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     x, attributes = call.input, call.attributes
-    wins = equal(x, _spread(call.output, x, **attributes)) | is_nan(x)
+    wins = equal(x, spread(call.output, x, **attributes)) | is_nan(x)
     wide = at_least_float32(grad)
-    share = cast(wide / _reduce_sum(cast(wins, wide.dtype), **attributes), x.dtype)
-    return select(wins, _spread(share, x, **attributes), 0)
+    share = cast(wide / reduce_sum_op(cast(wins, wide.dtype), **attributes), x.dtype)
+    return select(wins, spread(share, x, **attributes), 0)
 
 
 @define_op(_reduction_rule, FLOAT)
@@ -200,9 +200,9 @@ def _reduce_logsumexp(x: Array, axes: Axes, keepdims: bool) -> Array:
 def _(call: Call, grad: Tensor) -> Tensor:
     """The slope is a softmax. `exp(x - output)` would magnify the rounding of a large output."""
     x, axes = at_least_float32(call.input), call.attributes["axes"]
-    powers = exp(x - stop_gradient(_reduce_max(x, axes=axes, keepdims=True)))
-    shares = cast(powers / _reduce_sum(powers, axes=axes, keepdims=True), grad.dtype)
-    return zero_or_product(_spread(grad, x, **call.attributes), shares)
+    powers = exp(x - stop_gradient(reduce_max_op(x, axes=axes, keepdims=True)))
+    shares = cast(powers / reduce_sum_op(powers, axes=axes, keepdims=True), grad.dtype)
+    return zero_or_product(spread(grad, x, **call.attributes), shares)
 
 
 @define_op(_reduction_rule, BOOL)
@@ -248,16 +248,16 @@ def _public(op: Callable[..., Tensor], title: str, result: str) -> Reduction:
     return reduce
 
 
-reduce_sum = _public(_reduce_sum, "reduce_sum", "the sum")
+reduce_sum = _public(reduce_sum_op, "reduce_sum", "the sum")
 reduce_sum.__doc__ = f"""{reduce_sum.__doc__}
 
 >>> with mg.eager_mode():
 ...     print(mg.reduce_sum([[1, 2], [3, 4]], axis=1).numpy())
 [3 7]
 """
-reduce_mean = _public(_reduce_mean, "reduce_mean", "the mean (of integers, cut towards zero)")
+reduce_mean = _public(reduce_mean_op, "reduce_mean", "the mean (of integers, cut towards zero)")
 reduce_prod = _public(_reduce_prod, "reduce_prod", "the product")
-reduce_max = _public(_reduce_max, "reduce_max", "the maximum (ties share the gradient)")
+reduce_max = _public(reduce_max_op, "reduce_max", "the maximum (ties share the gradient)")
 reduce_min = _public(_reduce_min, "reduce_min", "the minimum (ties share the gradient)")
 reduce_logsumexp = _public(_reduce_logsumexp, "reduce_logsumexp", "`log(sum(exp(x)))`, stably,")
 reduce_all = _public(_reduce_all, "reduce_all", "whether all are true")
@@ -358,8 +358,8 @@ def _euclidean_norm(x: Array, axes: Axes, keepdims: bool) -> Array:
 def _(call: Call, grad: Tensor) -> Tensor:
     """The slope is the unit vector along `x`, and zero at the origin."""
     x, lengths = call.input, select(equal(call.output, 0), np.inf, call.output)
-    direction = cast(x, dtypes.float64) / _spread(lengths, x, **call.attributes)
-    return cast(zero_or_product(_spread(grad, x, **call.attributes), direction), x.dtype)
+    direction = cast(x, dtypes.float64) / spread(lengths, x, **call.attributes)
+    return cast(zero_or_product(spread(grad, x, **call.attributes), direction), x.dtype)
 
 
 def euclidean_norm(x: TensorLike, axis: Integers | None = None, keepdims: bool = False) -> Tensor:

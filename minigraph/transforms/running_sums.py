@@ -39,7 +39,7 @@ _ADDABLE = Kind("floats, or a TensorArray", FLOAT.accepts | {dtypes.variant}, ti
 def add_gradients(a: Gradient, b: Gradient) -> Gradient:
     """Return the sum, which is sparse if both are. Either way each element adds in one order."""
     if not isinstance(b, IndexedSlices):
-        return _accumulate(a, b)
+        return accumulate(a, b)
     if not isinstance(a, IndexedSlices):
         return accumulate_rows(a, b.values, b.indices, b.dense_shape)
     dtype = a.indices.dtype if a.indices.dtype is b.indices.dtype else dtypes.int64
@@ -85,11 +85,11 @@ def _accumulate_rule(a: Spec, b: Spec) -> Spec:
 
 
 @define_op(_accumulate_rule, _ADDABLE, _ADDABLE, takes_absent=True)
-def _accumulate(a: Array, b: Array) -> Array:
+def accumulate(a: Array, b: Array) -> Array:
     return b if a is None else a if b is None else np.add(a, b)
 
 
-@_accumulate.gradient
+@accumulate.gradient
 def _(call: Call, grad: Tensor) -> Any:
     return grad, grad
 
