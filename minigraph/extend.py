@@ -5,8 +5,7 @@
 
 import difflib
 
-from minigraph.backends.fusion import fuse
-from minigraph.backends.groups import formula_for
+from minigraph.backends.fusion import formula_for, fuse
 from minigraph.core.errors import blame, user_location
 from minigraph.core.mode import Mode, current_mode, use_mode
 from minigraph.core.op import Call, Effect, Op, define_op

@@ -1,11 +1,10 @@
 """Back ends: sets of kernels that take the place of the ops' own, in every mode at once.
 
 Fusion runs several ops in one trip through memory, without changing a bit. `fusion.py` finds the
-groups. One runs block by block on NumPy, or as a loop that `compiled/` or `cuda/` makes from
-`formulas/`.
+groups. One runs block by block on NumPy (`groups.py`), or as a loop that `compiled/` or `cuda/`
+makes from `formulas/`.
 """
 
-import importlib
 import os
 
 from minigraph.core.devices import gpu
@@ -22,7 +21,7 @@ def set_backend(name: str) -> None:
     if name == "numba":
         import_extra("numba", "fast")
         from minigraph.backends import compiled
-    if name == "cuda":
+    elif name == "cuda":
         gpu()
     elif name not in known_backends:
         problem = f"{name!r} is not one of {sorted({*known_backends, 'numba', 'cuda'})}"

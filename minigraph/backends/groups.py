@@ -1,20 +1,37 @@
-"""Letting a user's op into the Numba back end's loops, without importing Numba before its time."""
+"""A group: steps that run as one, since each works on every element, or every row, by itself.
 
+A *row* runs along the last axis. A sum of each row can be fused, because it adds up the same
+numbers in the same order wherever the row is. A sum across rows depends on how they are divided.
+"""
+
+import contextlib
 import enum
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
 
 from minigraph.core import dtypes
-from minigraph.core.errors import blame
-from minigraph.core.op import Attributes, Function, Kernel, Op, define_op
-from minigraph.core.spec import LIKE, UNCHECKED, Array, Spec
+from minigraph.core.op import Attributes, Kernel, Op, define_op
+from minigraph.core.spec import UNCHECKED, Array, Spec, is_known
+from minigraph.graph.emit import Program
 from minigraph.graph.plan import Plan, Step
+from minigraph.ops.activations import log_softmax_op, relu_gradient, softmax_op
+from minigraph.ops.arithmetic import pow_op
+from minigraph.ops.buffers import empty
+from minigraph.ops.reductions import reduce_max_op, reduce_mean_op, reduce_sum_op, spread
+from minigraph.ops.shapes import broadcast_like, sum_like
+from minigraph.transforms.running_sums import accumulate
 
-# Which steps can share a loop: those that work on each element, or on each row, by itself.
-#
-# A *row* runs along the last axis. A sum of each row can be fused, because it adds up the same
-# numbers in the same order wherever the row is. A sum across rows depends on how they are divided.
+Sizes = tuple[int, ...]
+
+BLOCK = 1 << 16  # Elements.
+_WORTH_A_THREAD = 12  # Blocks.
+
+# These do not broadcast at will, and so `vmap` must not take them for elementwise.
+_ALSO_ELEMENTS = accumulate, relu_gradient, broadcast_like
+_ALONG_AXES = reduce_sum_op, reduce_mean_op, reduce_max_op, softmax_op, log_softmax_op
 
 
 class Role(enum.Enum):
@@ -23,33 +40,28 @@ class Role(enum.Enum):
     TOTAL = enum.auto()  # It adds up all of its input.
 
 
-# These do not broadcast at will, and so `vmap` must not take them for elementwise.
-_ALSO_ELEMENTS = {"Accumulate", "ReluGradient", "BroadcastLike"}
-
-
 def role_of(op: Op, inputs: Sequence[Spec], attributes: Attributes) -> Role | None:
-    """The inputs' shapes must be known."""
+    """Return the part that an op can play in a group, on inputs of known shapes."""
     if any(x.dtype is dtypes.string for x in inputs):
         return None
-    if op.elementwise or (op.is_built_in and op.name in _ALSO_ELEMENTS):
+    if op.elementwise or op in _ALSO_ELEMENTS:
         return None if op.moves_elements else Role.ELEMENTS
-    if not (op.is_built_in and inputs):
-        return None
-    shape, axes = inputs[0].shape or (), attributes.get("axes", (attributes.get("axis"),))
-    along_rows = len(shape) > 1 and axes in ((-1,), (len(shape) - 1,))
-    match op.name:
-        case "Spread" if attributes["keepdims"] or not shape:
-            return Role.ELEMENTS
-        case "ReduceSum" | "ReduceMean" | "ReduceMax" | "Softmax" | "LogSoftmax" if along_rows:
-            return Role.ROWS
-        case "ReduceSum" | "ReduceMean" if shape and (axes is None or len(axes) == len(shape)):
-            return Role.TOTAL
-        case "SumLike" if len(shape) > 1 and shape != inputs[1].shape == (*shape[:-1], 1):
-            return Role.ROWS
+    shape = sizes(inputs[0]) if inputs else ()
+    rank, axes = len(shape), attributes.get("axes", (attributes.get("axis"),))
+    if op is spread and (attributes["keepdims"] or not rank):
+        return Role.ELEMENTS
+    if op in _ALONG_AXES and rank > 1 and axes in ((-1,), (rank - 1,)):
+        return Role.ROWS
+    if op in (reduce_sum_op, reduce_mean_op) and rank and (axes is None or len(axes) == rank):
+        return Role.TOTAL
+    if op is sum_like and rank > 1 and shape != inputs[1].shape == (*shape[:-1], 1):
+        return Role.ROWS
     return None
 
 
-# A group of steps that run as one, and the op that stands for it in a plan.
+def sizes(spec: Spec) -> Sizes:
+    assert is_known(spec.shape), "a step of unknown shapes has no role"
+    return spec.shape
 
 
 @dataclass(eq=False, repr=False)
@@ -57,17 +69,22 @@ class Group:
     """The steps of `body` work on `shape`, or on one number for each of its rows."""
 
     body: Plan  # Its parameters are all that the steps take from outside, but constant scalars.
-    shape: tuple[int, ...]
+    shape: Sizes
     roles: list[Role]
     runner: "Runner"
-    run: Kernel = field(init=False)
 
     def __post_init__(self) -> None:
-        self.run = self.runner.kernel_for(self)
+        self.run: Kernel = self.runner.kernel_for(self)
 
     @property
     def label(self) -> str:
         return " ".join(step.op.name for step in self.body.steps)
+
+
+@define_op(lambda *_, group: group.body.result_specs, UNCHECKED, plain_attributes=False)
+def fused(*arrays: Array, group: Group) -> list[Array]:
+    """The op that stands for a group in a plan."""
+    return group.run(*arrays)
 
 
 class Runner(Protocol):
@@ -83,39 +100,73 @@ class Runner(Protocol):
         """Return a function from the arrays of the body's parameters to those of its results."""
 
 
-compiled_runners: dict[str, Runner] = {}  # By the name of a back end.
+compiled_runners: dict[str, Runner] = {}  # The GPU's back end puts its runner here.
 
 
-@define_op(lambda *_, group: group.body.result_specs, UNCHECKED, plain_attributes=False)
-def fused(*arrays: Array, group: Group) -> Any:
-    return group.run(*arrays)
+class InBlocks:
+    """Runs a group with NumPy's own kernels, on one block of its first axis at a time.
 
-
-# Letting a user's op into the Numba back end's loops, without importing Numba before its time.
-
-users_formulas: dict[Op, Callable[..., Any]] = {}
-
-
-def formula_for(op: Op) -> Callable[[Function], Function]:
-    """Register `formula(*inputs, **attributes)`, which computes one element of an elementwise op.
-
-    It uses operators, and NumPy's `where`, `exp`, `tanh`, `log` and the like, so the op's kernel
-    may serve. On Numba and on the GPU, the op is then compiled for float32, and can be fused.
+    A block of each value fits in the cache, so only the group's inputs and outputs go to memory.
     """
-    if not op.elementwise or op.is_built_in or LIKE in op.takes:
-        raise blame(
-            "formula_for",
-            ValueError(f"needs an elementwise op of yours that reads all its inputs, not {op}"),
-        )
 
-    def choose(*inputs: Any, **attributes: Any) -> Any:
-        from minigraph.backends.compiled.fusing import kernel_alone
+    description = "block by block"
+    smallest, smallest_alone = 1 << 17, 1 << 62  # Fewer elements stay in the cache anyway.
 
-        return kernel_alone(op, inputs, attributes)
+    def takes(self, step: Step, plan: Plan, role: Role) -> bool:
+        """NumPy has several routines for some ops, and may choose by the inputs' shapes."""
+        op, inputs = step.op, list(map(plan.spec, step.inputs))
+        shapes, choose = list(map(sizes, inputs)), op.chooser(step.backend)
+        if step.backend == "cuda" or (choose and choose(*inputs, **step.attributes)):
+            return False
+        if role is Role.ROWS and (op is sum_like or inputs[0].dtype.size < 4):
+            return False
+        if role is Role.TOTAL or (op is pow_op and all(shapes)):
+            return False
+        if op is spread and step.attributes.get("mean"):  # It would count a block's elements.
+            return step.attributes["axes"] == (-1,) and len(shapes[1]) > 1
+        # One number for each row is little work, but leaving it out would cut a group in two.
+        return any(math.prod(shape) >= self.smallest or shape[-1:] == (1,) for shape in shapes)
 
-    def register(formula: Function) -> Function:
-        users_formulas[op] = formula
-        op.kernel_for("numba")(choose)
-        return formula
+    def kernel_for(self, group: Group) -> Kernel:
+        body, shape = group.body, group.shape
+        # A step's kernel is for its whole shape. Without one, a user's op is checked as it runs.
+        steps = [replace(s, kernel=s.op.kernel if s.op.is_built_in else None) for s in body.steps]
+        program = Program(replace(body, steps=steps))
+        count = max(1, min(math.prod(shape) // BLOCK, shape[0] // 2))
+        blocks = [slice(shape[0] * n // count, shape[0] * (n + 1) // count) for n in range(count)]
+        is_cut = [len(x) == len(shape) and x[0] > 1 for x in map(sizes, body.parameter_specs)]
+        is_shared = count >= _WORTH_A_THREAD and all(step.op.is_built_in for step in steps)
+        results = [(sizes(body.spec(y)), y.dtype.numpy) for y in body.results]
 
-    return register
+        def in_blocks(*arrays: Array) -> list[Array]:
+            outputs = [empty(*result) for result in results]
+
+            def compute(block: slice) -> None:
+                parts = [x[block] if cut else x for x, cut in zip(arrays, is_cut, strict=True)]
+                for output, part in zip(outputs, program(parts), strict=True):
+                    output[block] = part
+
+            (_in_two_threads if is_shared else list)(map(compute, blocks))
+            return outputs
+
+        return in_blocks
+
+
+def _in_two_threads(work: Iterator[None]) -> None:
+    """NumPy lets another thread run while it computes. A third would mostly wait for Python."""
+    errors = []
+
+    def help_out() -> None:
+        try:
+            list(work)
+        except Exception as error:
+            errors.append(error)
+
+    helper = threading.Thread(target=help_out, name="minigraph")
+    with contextlib.suppress(RuntimeError):  # Where none can start, this thread does it all.
+        helper.start()
+    list(work)
+    if helper.is_alive():
+        helper.join()
+    if errors:
+        raise errors.pop()

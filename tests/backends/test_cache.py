@@ -1,5 +1,7 @@
 """The disk cache serves a kernel only to a process that would have compiled the same code."""
 
+import dis
+import inspect
 import os
 import pathlib
 import shutil
@@ -13,7 +15,7 @@ import pytest
 from numba.core.caching import IndexDataCacheFile
 
 import minigraph as mg
-from minigraph.backends.compiled import kernels, tile
+from minigraph.backends.compiled import columns, kernels, tile
 from minigraph.backends.compiled.kernels import compiled
 
 
@@ -36,7 +38,7 @@ def is_from_disk():
 
 @pytest.mark.parametrize(
     ("owner", "name", "value"),
-    [(tile, "LANES", 4), (kernels, "BLOCK", 8), (numba.config, "BOUNDSCHECK", 1)],
+    [(tile, "LANES", 4), (columns, "_BLOCK", 8), (numba.config, "BOUNDSCHECK", 1)],
 )
 def test_other_constants_or_settings_get_other_code(owner, name, value, monkeypatch):
     assert [is_from_disk(), is_from_disk()] == [False, True]
@@ -51,6 +53,31 @@ def test_the_key_covers_the_versions_of_the_libraries(library, monkeypatch):
     before = kernels._origin()
     monkeypatch.setattr(library, "__version__", "0.0")
     assert kernels._origin() != before
+
+
+def globals_read(code):
+    names = {x.argval for x in dis.get_instructions(code) if x.opname == "LOAD_GLOBAL"}
+    return names.union(*(globals_read(x) for x in code.co_consts if hasattr(x, "co_code")))
+
+
+def test_cached_code_uses_nothing_of_ours_that_the_key_leaves_out():
+    """Follow what the kernels and their intrinsics use, as far as it is minigraph's."""
+    modules = [m for name, m in sys.modules.items() if name.startswith(kernels._PACKAGE + ".")]
+    pending = [x.py_func for m in modules for x in vars(m).values() if hasattr(x, "py_func")]
+    constants, seen = {key[:2] for key in kernels._constants()}, set()
+    while pending:
+        seen.add(function := pending.pop())
+        assert function.__module__.startswith(kernels._PACKAGE), function
+        for name in globals_read(function.__code__) & function.__globals__.keys():
+            used = function.__globals__[name]
+            used = getattr(used, "py_func", None) or getattr(used, "_defn", used)
+            home = used.__name__ if inspect.ismodule(used) else getattr(used, "__module__", None)
+            if home is None:
+                assert (function.__module__, name) in constants
+            elif home.startswith("minigraph"):
+                assert inspect.isfunction(used), name
+                pending += {used} - seen
+    assert tile._write_tile in seen
 
 
 def test_a_save_that_fails_halfway_leaves_no_stale_code(monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 
 import minigraph as mg
 from minigraph import extend, nn
-from minigraph.backends import fusion as blocks
+from minigraph.backends import groups
 from minigraph.graph import warming
 
 EDGES = np.float32([0, -0.0, np.inf, -np.inf, np.nan, 1e-42, 3e38, -3e38, 1, -1])
@@ -15,8 +15,8 @@ EDGES = np.float32([0, -0.0, np.inf, -np.inf, np.nan, 1e-42, 3e38, -3e38, 1, -1]
 
 @pytest.fixture(params=["numpy", "numba"], autouse=True)
 def backend(request, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK", 64)
-    monkeypatch.setattr(blocks.InBlocks, "smallest", 100)
+    monkeypatch.setattr(groups, "BLOCK", 64)
+    monkeypatch.setattr(groups.InBlocks, "smallest", 100)
     before = mg.get_backend()
     mg.set_backend(request.param)
     yield request.param

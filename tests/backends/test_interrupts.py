@@ -12,7 +12,7 @@ import pytest
 from numba.core import event
 
 import minigraph as mg
-from minigraph.backends.compiled import threads, updates
+from minigraph.backends.compiled import threads
 from minigraph.backends.compiled.kernels import compiled
 from minigraph.core.resources import Cell
 from minigraph.core.spec import Spec
@@ -23,8 +23,6 @@ RULES |= {"RMSProp": (3, 4), "CenteredRMSProp": (4, 4)}  # The variables and the
 NAMES = [f"{kind}Apply{rule}" for kind in ("", "Sparse") for rule in RULES]
 NAMES.remove("SparseApplyGradientDescent")
 NAMES += ["ScatterAdd", "ScatterSub", "ScatterUpdate", "MovingAverage", "AssignAdd"]
-# Numba reports calls of these to a profiler, but they run no Python, and so no signal's handler.
-MACHINE_CODE = {name for name, value in vars(updates).items() if hasattr(value, "py_func")}
 INDICES = np.int32([2, 0, 2, 1, 2])
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs signals and fork")
@@ -74,8 +72,6 @@ def run_interrupted(function, moment, error):
     moments, reached = itertools.count(), []
 
     def interrupt(frame, kind, argument):
-        if frame.f_code.co_name in MACHINE_CODE:
-            return
         if kind in ("call", "return", "c_return") and next(moments) == moment:
             reached.append(frame.f_code.co_name)
             raise error

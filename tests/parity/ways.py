@@ -5,7 +5,7 @@ from unittest import mock
 import numpy as np
 
 import minigraph as mg
-from minigraph.backends.fusion import InBlocks
+from minigraph.backends.groups import InBlocks
 from minigraph.graph import warming
 from minigraph.testing import evaluate
 from tests.parity.programs import Model
@@ -23,7 +23,7 @@ def fused_in_a_session(model, batches):
     with (
         mock.patch.multiple(warming, RUNS=0, SECONDS=-np.inf),
         mock.patch.object(InBlocks, "smallest", 2),
-        mock.patch("minigraph.backends.fusion.BLOCK", 1),
+        mock.patch("minigraph.backends.groups.BLOCK", 1),
     ):
         return in_a_session(model, batches)
 

@@ -1,16 +1,24 @@
 """Batch norm with the channels last, in two passes over memory each way: sums, then the result."""
 
-from typing import Any
-
 import numpy as np
 
 from minigraph.backends.compiled.columns import Columns, add_up, channels_are_last, fold, repeated
-from minigraph.backends.compiled.kernels import FLOAT32, compiled, numpy_kernel, replaces
+from minigraph.backends.compiled.kernels import FLOAT32, Known, compiled, replaces
 from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
 from minigraph.ops.buffers import empty
+from minigraph.ops.normalization import (
+    batch_norm_gradient,
+    normalize_by_batch,
+    normalize_by_statistics,
+)
 
 _LARGEST = float(np.finfo(np.float32).max)
+
+
+def _columns(x: Known, gamma: Known) -> Columns | None:
+    fits = len(gamma.shape) == 1 and channels_are_last(x, gamma)
+    return Columns(x.shape, gamma.shape) if fits else None
 
 
 @compiled
@@ -57,9 +65,8 @@ def _combine_moments(moments: Array, block: int, size: int, mean: Array, varianc
             center += min(block, size - task * block) / size * moments[task, 0, channel]
         for task in range(len(moments)):
             between = (moments[task, 0, channel] - center) ** 2
-            spread += (
-                min(block, size - task * block) / size * between + moments[task, 1, channel] / rows
-            )
+            within = moments[task, 1, channel] / rows
+            spread += min(block, size - task * block) / size * between + within
         mean[channel], variance[channel] = center, spread
         finite = finite and (abs(center) + spread) * rows <= _LARGEST
     return finite
@@ -95,16 +102,8 @@ def _normalize(
             out[j] = (row[j] - center[j]) * scale[j] + offset[j]
 
 
-def _columns(x: Any, gamma: Any) -> Columns | None:
-    return (
-        Columns(x.shape, gamma.shape)
-        if len(gamma.shape) == 1 and channels_are_last(x, gamma)
-        else None
-    )
-
-
-@replaces("BatchNormInference")
-def _(x: Any, gamma: Any, *_: Any, epsilon: float) -> Kernel | None:
+@replaces(normalize_by_statistics)
+def _(x: Known, gamma: Known, *_: Known, epsilon: float) -> Kernel | None:
     if not (columns := _columns(x, gamma)):
         return None
     normalize = columns.loop(_normalize)
@@ -116,8 +115,8 @@ def _(x: Any, gamma: Any, *_: Any, epsilon: float) -> Kernel | None:
     return by_statistics
 
 
-@replaces("BatchNorm")
-def _(x: Any, gamma: Any, beta: Any, epsilon: float) -> Kernel | None:
+@replaces(normalize_by_batch)
+def _(x: Known, gamma: Known, beta: Known, epsilon: float) -> Kernel | None:
     if not (columns := _columns(x, gamma)):
         return None
     block_moments, normalize = columns.loop(_block_moments), columns.loop(_normalize)
@@ -128,7 +127,7 @@ def _(x: Any, gamma: Any, beta: Any, epsilon: float) -> Kernel | None:
         mean, variance = np.empty(gamma.shape, FLOAT32), np.empty(gamma.shape, FLOAT32)
         block_moments(flat, moments)
         if not _combine_moments(moments, block, x.size, mean, variance):
-            return numpy_kernel("BatchNorm")(x, gamma, beta, epsilon)
+            return normalize_by_batch.kernel(x, gamma, beta, epsilon)
         normalize(flat, gamma, beta, mean, variance, epsilon, y.ravel())
         return [y, mean, variance]
 
@@ -192,8 +191,10 @@ def _input_gradient(
             out[j] = (upstream[j] - (row[j] - center[j]) * slope[j] - offset[j]) * scale[j]
 
 
-@replaces("BatchNormGradient")
-def _(grad: Any, x: Any, gamma: Any, mean: Any, variance: Any, epsilon: float) -> Kernel | None:
+@replaces(batch_norm_gradient)
+def _(
+    grad: Known, x: Known, gamma: Known, mean: Known, variance: Known, epsilon: float
+) -> Kernel | None:
     fits = grad.shape == x.shape and gamma.shape == mean.shape == variance.shape
     if not fits or any(spec.dtype is not x.dtype for spec in (gamma, mean, variance)):
         return None

@@ -6,23 +6,19 @@ Rows of a few channels are too short for vector instructions. So several count a
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from minigraph.backends.compiled.kernels import (
-    BLOCK,
-    FLOAT32,
-    compiled,
-    count_tasks,
-    replaces,
-)
+from minigraph.backends.compiled.kernels import FLOAT32, Known, compiled, count_tasks, replaces
+from minigraph.backends.compiled.machine_code import Loop
 from minigraph.backends.compiled.threads import over_tasks
 from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
+from minigraph.ops.activations import bias_add_op
 from minigraph.ops.buffers import empty
+from minigraph.ops.shapes import sum_like
 
+_BLOCK = 1 << 15  # The elements in one task. They fit in a core's cache.
 _SHORTEST_PERIOD = 64
 _MOST_PERIODS = 128  # In a task. A longer float32 sum would drift, so the rest is done in float64.
 
@@ -32,17 +28,17 @@ class Columns:
 
     def __init__(self, shape: tuple[int, ...], channel_shape: tuple[int, ...]) -> None:
         self.size, self.channels = math.prod(shape), math.prod(channel_shape)
-        shortest = max(_SHORTEST_PERIOD, min(self.size, BLOCK) // _MOST_PERIODS)
+        shortest = max(_SHORTEST_PERIOD, min(self.size, _BLOCK) // _MOST_PERIODS)
         self.period = self.channels * count_tasks(shortest, self.channels)
-        self.block = self.period * max(count_tasks(BLOCK, self.period), 16)
+        self.block = self.period * max(count_tasks(_BLOCK, self.period), 16)
         self.tasks = count_tasks(self.size, self.block)
 
-    def loop(self, loop: Callable[..., None]) -> Callable[..., None]:
+    def loop(self, loop: Loop) -> Loop:
         """Return a function of `arguments` that runs `loop(first, last, block, period, ...)`."""
         return functools.partial(over_tasks(loop, self.tasks, self.size), self.block, self.period)
 
 
-def channels_are_last(x: Any, channels: Any) -> bool:
+def channels_are_last(x: Known, channels: Known) -> bool:
     return bool(channels.shape) and x.shape[len(x.shape) - len(channels.shape) :] == channels.shape
 
 
@@ -81,8 +77,8 @@ def _add_up_blocks(first: int, last: int, block: int, period: int, x: Array, sum
         add_up(x[task * block : (task + 1) * block], period, sums[task])
 
 
-@replaces("SumLike")
-def _(x: Any, like: Any) -> Kernel | None:
+@replaces(sum_like)
+def _(x: Known, like: Known) -> Kernel | None:
     if x.shape == like.shape or not channels_are_last(x, like):
         return None
     columns = Columns(x.shape, like.shape)
@@ -106,8 +102,8 @@ def _add_bias(
             out[j] = row[j] + offset[j]
 
 
-@replaces("BiasAdd")
-def _(x: Any, bias: Any) -> Kernel:
+@replaces(bias_add_op)
+def _(x: Known, bias: Known) -> Kernel:
     add_bias = Columns(x.shape, bias.shape).loop(_add_bias)
 
     def bias_add(x: Array, bias: Array) -> Array:

@@ -1,15 +1,15 @@
 """Convolution as a product that reads the patches where they lie, in the padded images."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from minigraph.backends.compiled.kernels import FLOAT32, all_finite, numpy_kernel, replaces
+from minigraph.backends.compiled.kernels import FLOAT32, Known, compiled, replaces
 from minigraph.backends.compiled.products import Offsets, product
 from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
 from minigraph.ops.buffers import full
+from minigraph.ops.convolution import conv2d_kernel_gradient, conv2d_op, conv2d_transpose_op
 from minigraph.ops.pooling import Pair, Sliding, Windows
 
 
@@ -37,20 +37,21 @@ def _patches(windows: Windows) -> tuple[Offsets, Offsets]:
     return _positions(padded, windows.size, sliding.strides), taps
 
 
-@replaces("Conv2D")
-def _(images: Any, kernel: Any, sliding: Sliding) -> Kernel | None:
-    if images.shape[3] != kernel.shape[2]:
+@replaces(conv2d_op)
+def _(images: Known, kernel: Known, sliding: Sliding) -> Kernel | None:
+    height, width, inputs, outputs = kernel.shape
+    if images.shape[3] != inputs:
         return None
-    windows, outputs = Windows(images.shape, kernel.shape[:2], sliding), kernel.shape[3]
+    windows = Windows(images.shape, (height, width), sliding)
     multiply = product(*_patches(windows), outputs, (images.shape[0], *windows.size, outputs))
     return lambda images, kernel, sliding: multiply(windows.pad(images), kernel)
 
 
-@replaces("Conv2DKernelGradient")
-def _(images: Any, kernel: Any, y: Any, sliding: Sliding) -> Kernel | None:
+@replaces(conv2d_kernel_gradient)
+def _(images: Known, kernel: Known, y: Known, sliding: Sliding) -> Kernel | None:
     if len(images.shape) != 4 or len(kernel.shape) != 4 or images.shape[3] != kernel.shape[2]:
         return None
-    windows = Windows(images.shape, kernel.shape[:2], sliding)
+    windows = Windows(images.shape, (kernel.shape[0], kernel.shape[1]), sliding)
     if y.shape != (images.shape[0], *windows.size, kernel.shape[3]):
         return None
     positions, taps = _patches(windows)
@@ -58,8 +59,16 @@ def _(images: Any, kernel: Any, y: Any, sliding: Sliding) -> Kernel | None:
     return lambda images, like, y, sliding: multiply(windows.pad(images), y)
 
 
-@replaces("Conv2DTranspose")
-def _(y: Any, kernel: Any, sizes: Any, sliding: Sliding) -> Kernel | None:
+@compiled
+def _all_finite(x: Array) -> bool:
+    finite = True
+    for element in x.ravel():
+        finite &= np.isfinite(element)
+    return finite
+
+
+@replaces(conv2d_transpose_op)
+def _(y: Known, kernel: Known, sizes: Known, sliding: Sliding) -> Kernel | None:
     """Convolve `y`, as if spread out by the strides, with the flipped kernel.
 
     With strides, a pixel meets `y` under only some taps, and zeros under the rest. The pixels that
@@ -67,7 +76,7 @@ def _(y: Any, kernel: Any, sizes: Any, sliding: Sliding) -> Kernel | None:
     """
     if sizes.values is None or min(sizes.values) < 1 or sizes.values[3] != kernel.shape[2]:
         return None
-    shape, window = sizes.values, kernel.shape[:2]
+    shape, window = sizes.values, (kernel.shape[0], kernel.shape[1])
     windows = Windows(shape, window, sliding)
     reach = [(window[axis] - 1) * sliding.dilations[axis] for axis in (0, 1)]
     top, left = reach[0] - windows.top, reach[1] - windows.left  # Of `y`, were it spread out.
@@ -86,9 +95,9 @@ def _(y: Any, kernel: Any, sizes: Any, sliding: Sliding) -> Kernel | None:
             positions, result = _positions(padded, size, (1, 1)), (shape[0], *size, shape[3])
             phases.append((i, j, meets, product(positions, taps, shape[3], result)))
 
-    def convolve_by_phases(y: Array, kernel: Array, sizes: Array, sliding: Sliding) -> Any:
-        if not all_finite(kernel):  # The zeros around the pixels would turn into NaNs.
-            return numpy_kernel("Conv2DTranspose")(y, kernel, sizes, sliding)
+    def convolve_by_phases(y: Array, kernel: Array, sizes: Array, sliding: Sliding) -> Array | None:
+        if not _all_finite(kernel):  # The zeros around the pixels would turn into NaNs.
+            return conv2d_transpose_op.kernel(y, kernel, sizes, sliding)
         if y.shape != padded:
             inner, y = y, full(padded, 0, FLOAT32)
             y[:, above : above + inner.shape[1], before : before + inner.shape[2]] = inner

@@ -6,11 +6,11 @@ the quotients. A pass takes whole vectors while it can, and then one that is par
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from minigraph.backends.compiled.machine_code import compile_loop
+from minigraph.backends.compiled.machine_code import Loop, compile_loop
 from minigraph.backends.compiled.tile import LANES
 from minigraph.backends.formulas.values import (
     BOOL,
@@ -25,11 +25,11 @@ from minigraph.backends.formulas.values import (
     select,
 )
 
+RUN = 1 << 12  # Elements, in a row where nothing broadcasts.
+_BYTE = np.dtype(np.uint8)  # How a boolean is kept in memory.
+_TYPES = {FLOAT: "float", DOUBLE: "double", INTEGER: "i32", BOOL: "i1", _BYTE: "i8"}
+
 # How LLVM spells each operation of a formula. The machine does it for `LANES` elements at once.
-
-BYTE = np.dtype(np.uint8)  # How a boolean is kept in memory.
-TYPES = {FLOAT: "float", DOUBLE: "double", INTEGER: "i32", BOOL: "i1", BYTE: "i8"}
-
 _ON_FLOATS = {
     "add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv", "negative": "fneg",
     "equal": "fcmp oeq", "not_equal": "fcmp une", "less": "fcmp olt", "less_equal": "fcmp ole",
@@ -38,6 +38,7 @@ _ON_FLOATS = {
 _ON_BITS = {"add": "add", "and": "and", "or": "or", "xor": "xor", "left": "shl", "right": "lshr"}
 _INTRINSICS = {"absolute": "fabs", "rint": "roundeven"}  # The others have NumPy's names.
 _CONVERSIONS = {FLOAT: "fpext", DOUBLE: "fptrunc", INTEGER: "sitofp", BOOL: "zext"}  # By source.
+_IN_NAMES = {FLOAT: "f32", DOUBLE: "f64", INTEGER: "i32", BOOL: "i8"}  # Of masked loads and stores.
 
 
 class Code(Value):
@@ -45,12 +46,12 @@ class Code(Value):
 
 
 def vector(dtype: Kind) -> str:
-    return f"<{LANES} x {TYPES[dtype]}>"
+    return f"<{LANES} x {_TYPES[dtype]}>"
 
 
 def constant(x: Literal) -> str:
     bits = struct.pack(">d", np.float32(x.value) if x.dtype == FLOAT else x.value).hex()
-    return f"splat ({TYPES[x.dtype]} {f'0x{bits}' if x.dtype.kind == 'f' else int(x.value)})"
+    return f"splat ({_TYPES[x.dtype]} {f'0x{bits}' if x.dtype.kind == 'f' else int(x.value)})"
 
 
 def instruction(value: Value, names: list[str]) -> str:
@@ -71,170 +72,9 @@ def instruction(value: Value, names: list[str]) -> str:
     return f"call {result} @llvm.{_INTRINSICS.get(operation, operation)}({typed})"
 
 
-# Writing formulas out as one loop over rows, in LLVM's language.
-
 _DATA = object.__basicsize__  # An array's first field, after Python's own, points to its numbers.
-_ALL = "splat (i1 true)"
-_MASK = vector(BOOL)
-_IN_NAMES = {FLOAT: "f32", DOUBLE: "f64", INTEGER: "i32", BOOL: "i8"}
-
-
-class Place(NamedTuple):
-    """Where a row is, in the array that is the loop's argument number `array`."""
-
-    array: int
-    wide: bool  # Otherwise it has one number for the whole row.
-    # Its own row is the sum of `row // divisor % size * step` over these, or for None, `row`.
-    terms: tuple[tuple[int, int, int], ...] | None = None
-    start: int = 0  # Rows, to add to that sum.
-
-
-class Load(Value):
-    def __init__(self, dtype: Kind, place: Place) -> None:
-        super().__init__(dtype, "load", wide=place.wide)
-        self.place = place
-
-
-class _Writer:
-    def __init__(self, stores: Sequence[tuple[Place, Value]]) -> None:
-        self.stores, self.lines, self.setup = stores, list[str](), list[str]()
-        self.values = in_order(value for _, value in stores)
-        self.names: dict[Value, str] = {}  # Those that hold for the whole row.
-        self.memory: dict[Value, str] = {}  # A reduction so far, or a row kept for a later stage.
-        self.rows: dict[Place, str] = {}
-
-    def add(self, code: str) -> str:
-        self.lines.append(f"%v{len(self.lines)} = {code}")
-        return f"%v{len(self.lines) - 1}"
-
-    def reserve(self, value: Value, kind: str) -> str:
-        self.setup.append(f"%m{len(self.memory)} = alloca {kind}, align 64")
-        return self.memory.setdefault(value, f"%m{len(self.memory)}")
-
-    def write_row(self) -> None:
-        loads = [(x.place, x) for x in self.values if isinstance(x, Load)]
-        for place, value in (*loads, *self.stores):
-            self.rows[place] = self._find_row(place, TYPES[_stored(value)])
-        for stage in range(max(value.stage for value in self.values) + 1):
-            for value in self.values:
-                if value.stage == stage and not value.wide:
-                    self._name(value, self.names)
-            for place, value in self.stores:
-                if value.stage == stage and not place.wide:
-                    kind, lanes = _stored(value), self._as_stored(value, self.names)
-                    first = self.add(f"extractelement {vector(kind)} {lanes}, i32 0")
-                    self.lines.append(
-                        f"store {TYPES[kind]} {first}, ptr {self.rows[place]}, align 1"
-                    )
-            self._write_pass(stage)
-
-    def _find_row(self, place: Place, kind: str) -> str:
-        row = "%row" if place.terms is None else str(place.start)
-        for divisor, size, step in place.terms or ():
-            index = self.add(f"urem i64 {self.add(f'udiv i64 %row, {divisor}')}, {size}")
-            row = self.add(f"add i64 {row}, {self.add(f'mul i64 {index}, {step}')}")
-        start = self.add(f"mul i64 {row}, %width") if place.wide else row
-        return self.add(f"getelementptr {kind}, ptr %data{place.array}, i64 {start}")
-
-    def _write_pass(self, stage: int) -> None:
-        reductions = [x for x in self.values if isinstance(x, Reduction) and x.stage == stage + 1]
-        later = {
-            x for y in self.values if y.stage - isinstance(y, Reduction) > stage for x in y.operands
-        }
-        kept = [x for x in self.values if x in later and x.wide and x.stage == stage and x.operands]
-        stores = [(self.rows[p], x) for p, x in self.stores if p.wide and x.stage == stage]
-        stores += [(self.reserve(x, f"{TYPES[_stored(x)]}, i64 %width"), x) for x in kept]
-        for x in reductions:
-            self._keep(self.reserve(x, vector(x.dtype)), x.start, {})
-        if not (stores or reductions):
-            return
-        start = f"pass{stage}"
-        self.lines += [f"br label %{start}", f"{start}:", f"br label %{start}.test"]
-        self.lines += _PASS.replace("$", start).splitlines()
-        self._write_vector(stage, stores, reductions, _ALL)
-        self.lines += _LAST_VECTOR.replace("$", start).splitlines()
-        self._write_vector(stage, stores, reductions, f"%{start}.mask")
-        self.lines += [f"br label %{start}.done", f"{start}.done:"]
-
-    def _write_vector(
-        self, stage: int, stores: Any, reductions: list[Reduction], mask: str
-    ) -> None:
-        self.stage, self.mask, names = stage, mask, dict(self.names)
-        for value in self.values:  # In this order, no chain of operands is followed far.
-            if value.wide and value.stage == stage and value.operands:
-                self._name(value, names)
-        for row, value in stores:
-            kind, lanes = vector(_stored(value)), self._as_stored(value, names)
-            arguments = f"{kind} {lanes}, ptr {self._here(row, value)}, i32 1, {_MASK} {mask}"
-            self.lines.append(f"call void @llvm.masked.store.{_suffix(value)}({arguments})")
-        for x in reductions:
-            names[inside := Code(BOOL, "")] = mask
-            term = select(inside, x.operands[0], x.start)
-            self._keep(self.memory[x], x.combine(self._so_far(x), term), names)
-
-    def _here(self, row: str, value: Value) -> str:
-        at = f"%pass{self.stage}.at"
-        return self.add(f"getelementptr {TYPES[_stored(value)]}, ptr {row}, i64 {at}")
-
-    def _keep(self, memory: str, value: Value, names: dict[Value, str]) -> None:
-        self.lines.append(f"store {vector(value.dtype)} {self._name(value, names)}, ptr {memory}")
-
-    def _so_far(self, x: Reduction) -> Value:
-        return Code(x.dtype, f"load {vector(x.dtype)}, ptr {self.memory[x]}")
-
-    def _as_stored(self, value: Value, names: dict[Value, str]) -> str:
-        return self._name(value.to(_stored(value)), names)
-
-    def _name(self, value: Value, names: dict[Value, str]) -> str:
-        """Return the name of the vector that holds `value`, and write its code if need be."""
-        if value in names:
-            return names[value]
-        if isinstance(value, Literal):
-            name = constant(value)
-        elif isinstance(value, Reduction):
-            name = self._name(_across_lanes(self._so_far(value), value.combine), names)
-        elif isinstance(value, Load):
-            name = self._load(self.rows[value.place], value)
-        elif value in self.memory and value.stage < self.stage:
-            name = self._load(self.memory[value], value)
-        else:
-            operands = [self._name(x, names) for x in value.operands]
-            name = self.add(instruction(value, operands))
-        names[value] = name
-        return name
-
-    def _load(self, row: str, value: Value) -> str:
-        kind = _stored(value)
-        if value.wide:
-            arguments = f"ptr {self._here(row, value)}, i32 1, {_MASK} {self.mask}"
-            function = f"{vector(kind)} @llvm.masked.load.{_suffix(value)}"
-            lanes = self.add(f"call {function}({arguments}, {vector(kind)} zeroinitializer)")
-        else:
-            one = self.add(f"load <1 x {TYPES[kind]}>, ptr {row}, align 1")
-            pair = f"<1 x {TYPES[kind]}> {one}, <1 x {TYPES[kind]}> poison"
-            lanes = self.add(f"shufflevector {pair}, {vector(INTEGER)} zeroinitializer")
-        is_byte = value.dtype == BOOL
-        return self.add(f"icmp ne {vector(kind)} {lanes}, zeroinitializer") if is_byte else lanes
-
-
-def _stored(value: Value) -> Kind:
-    return BYTE if value.dtype == BOOL else value.dtype
-
-
-def _suffix(value: Value) -> str:
-    return f"v{LANES}{_IN_NAMES[value.dtype]}.p0"
-
-
-def _across_lanes(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
-    """Combine each lane with its neighbor, then each pair with the next, until all are equal."""
-    for distance in (2**n for n in range(LANES.bit_length() - 1)):
-        order = ", ".join(f"i32 {lane ^ distance}" for lane in range(LANES))
-        kind = vector(x.dtype)
-        code = f"shufflevector {kind} {{0}}, {kind} poison, {vector(INTEGER)} <{order}>"
-        x = combine(x, Code(x.dtype, code, x))
-    return x
-
-
+_ALL, _MASK = "splat (i1 true)", vector(BOOL)
+# The frame of the loop, and of each pass in it. `$` marks what is filled in.
 _LOOP = f"""
 define void @loop(i64 %first, i64 %last, i64 %width, i64 %size, $arguments) {{
 start:
@@ -273,7 +113,24 @@ $.part:
 %$.mask = call {_MASK} @llvm.get.active.lane.mask(i64 %$.at, i64 %count)"""
 
 
-def loop_for(stores: Sequence[tuple[Place, Value]], arrays: int) -> Callable[..., None]:
+class Place(NamedTuple):
+    """Where a row is, in the array that is the loop's argument number `array`."""
+
+    array: int
+    wide: bool  # Otherwise it has one number for the whole row.
+    # Its own row is the sum of `row // divisor % size * step` over these, or for None, `row`.
+    terms: tuple[tuple[int, int, int], ...] | None = None
+    start: int = 0  # Rows, to add to that sum.
+    indices: int | None = None  # An argument of int64, in which that row is then looked up.
+
+
+class Load(Value):
+    def __init__(self, dtype: Kind, place: Place) -> None:
+        super().__init__(dtype, "load", wide=place.wide)
+        self.place = place
+
+
+def loop_for(stores: Sequence[tuple[Place, Value]], arrays: int) -> Loop:
     """Return `loop(first_row, last_row, width, size, *arrays)`, which does the stores.
 
     The last row is shorter if `width` does not divide `size`. Nothing checks the arrays.
@@ -286,3 +143,144 @@ def loop_for(stores: Sequence[tuple[Place, Value]], arrays: int) -> Callable[...
     text = _LOOP.replace("$arguments", ", ".join(f"ptr %array{n}" for n in range(arrays)))
     text = text.replace("$setup", "\n".join(writer.setup)).replace("$row", "\n".join(writer.lines))
     return compile_loop(text, arrays)
+
+
+class _Writer:
+    """Collects the `lines` for one row, and the `setup` that comes before the first."""
+
+    def __init__(self, stores: Sequence[tuple[Place, Value]]) -> None:
+        self.stores, self.lines, self.setup = stores, list[str](), list[str]()
+        self.values = in_order(value for _, value in stores)
+        self.names: dict[Value, str] = {}  # Those that hold for the whole row.
+        self.memory: dict[Value, str] = {}  # A reduction so far, or a row kept for a later stage.
+        self.rows: dict[Place, str] = {}
+
+    def add(self, code: str) -> str:
+        self.lines.append(f"%v{len(self.lines)} = {code}")
+        return f"%v{len(self.lines) - 1}"
+
+    def reserve(self, value: Value, kind: str) -> str:
+        self.setup.append(f"%m{len(self.memory)} = alloca {kind}, align 64")
+        return self.memory.setdefault(value, f"%m{len(self.memory)}")
+
+    def write_row(self) -> None:
+        loads = [(x.place, x) for x in self.values if isinstance(x, Load)]
+        for place, value in (*loads, *self.stores):
+            self.rows[place] = self._find_row(place, _TYPES[_stored(value)])
+        for stage in range(max(value.stage for value in self.values) + 1):
+            for value in self.values:
+                if value.stage == stage and not value.wide:
+                    self._name(value, self.names)
+            for place, value in self.stores:
+                if value.stage == stage and not place.wide:
+                    kind, row = _stored(value), self.rows[place]
+                    lanes = self._name(value.to(kind), self.names)
+                    first = self.add(f"extractelement {vector(kind)} {lanes}, i32 0")
+                    self.lines.append(f"store {_TYPES[kind]} {first}, ptr {row}, align 1")
+            self._write_pass(stage)
+
+    def _find_row(self, place: Place, kind: str) -> str:
+        row = "%row" if place.terms is None else str(place.start)
+        for divisor, size, step in place.terms or ():
+            index = self.add(f"urem i64 {self.add(f'udiv i64 %row, {divisor}')}, {size}")
+            row = self.add(f"add i64 {row}, {self.add(f'mul i64 {index}, {step}')}")
+        if place.indices is not None:
+            index = self.add(f"getelementptr i64, ptr %data{place.indices}, i64 {row}")
+            row = self.add(f"load i64, ptr {index}")
+        start = self.add(f"mul i64 {row}, %width") if place.wide else row
+        return self.add(f"getelementptr {kind}, ptr %data{place.array}, i64 {start}")
+
+    def _write_pass(self, stage: int) -> None:
+        reductions = [x for x in self.values if isinstance(x, Reduction) and x.stage == stage + 1]
+        later = {
+            x for y in self.values if y.stage - isinstance(y, Reduction) > stage for x in y.operands
+        }
+        kept = [x for x in self.values if x in later and x.wide and x.stage == stage and x.operands]
+        stores = [(self.rows[p], x) for p, x in self.stores if p.wide and x.stage == stage]
+        stores += [(self.reserve(x, f"{_TYPES[_stored(x)]}, i64 %width"), x) for x in kept]
+        for x in reductions:
+            self._keep(self.reserve(x, vector(x.dtype)), x.start, {})
+        if not (stores or reductions):
+            return
+        start = f"pass{stage}"
+        self.lines += [f"br label %{start}", f"{start}:", f"br label %{start}.test"]
+        self.lines += _PASS.replace("$", start).splitlines()
+        self._write_vector(stage, stores, reductions, _ALL)
+        self.lines += _LAST_VECTOR.replace("$", start).splitlines()
+        self._write_vector(stage, stores, reductions, f"%{start}.mask")
+        self.lines += [f"br label %{start}.done", f"{start}.done:"]
+
+    def _write_vector(
+        self, stage: int, stores: list[tuple[str, Value]], reductions: list[Reduction], mask: str
+    ) -> None:
+        self.stage, self.mask, names = stage, mask, dict(self.names)
+        for value in self.values:  # In this order, no chain of operands is followed far.
+            if value.wide and value.stage == stage and value.operands:
+                self._name(value, names)
+        for row, value in stores:
+            kind, lanes = vector(_stored(value)), self._name(value.to(_stored(value)), names)
+            arguments = f"{kind} {lanes}, ptr {self._here(row, value)}, i32 1, {_MASK} {mask}"
+            self.lines.append(f"call void @llvm.masked.store.{_suffix(value)}({arguments})")
+        for x in reductions:
+            names[inside := Code(BOOL, "")] = mask
+            term = select(inside, x.operands[0], x.start)
+            self._keep(self.memory[x], x.combine(self._so_far(x), term), names)
+
+    def _here(self, row: str, value: Value) -> str:
+        at = f"%pass{self.stage}.at"
+        return self.add(f"getelementptr {_TYPES[_stored(value)]}, ptr {row}, i64 {at}")
+
+    def _keep(self, memory: str, value: Value, names: dict[Value, str]) -> None:
+        self.lines.append(f"store {vector(value.dtype)} {self._name(value, names)}, ptr {memory}")
+
+    def _so_far(self, x: Reduction) -> Value:
+        return Code(x.dtype, f"load {vector(x.dtype)}, ptr {self.memory[x]}")
+
+    def _name(self, value: Value, names: dict[Value, str]) -> str:
+        """Return the name of the vector that holds `value`, and write its code if need be."""
+        if value in names:
+            return names[value]
+        if isinstance(value, Literal):
+            name = constant(value)
+        elif isinstance(value, Reduction):
+            name = self._name(_across_lanes(self._so_far(value), value.combine), names)
+        elif isinstance(value, Load):
+            name = self._load(self.rows[value.place], value)
+        elif value in self.memory and value.stage < self.stage:
+            name = self._load(self.memory[value], value)
+        else:
+            operands = [self._name(x, names) for x in value.operands]
+            name = self.add(instruction(value, operands))
+        names[value] = name
+        return name
+
+    def _load(self, row: str, value: Value) -> str:
+        kind = _stored(value)
+        if value.wide:
+            arguments = f"ptr {self._here(row, value)}, i32 1, {_MASK} {self.mask}"
+            function = f"{vector(kind)} @llvm.masked.load.{_suffix(value)}"
+            lanes = self.add(f"call {function}({arguments}, {vector(kind)} zeroinitializer)")
+        else:
+            one = self.add(f"load <1 x {_TYPES[kind]}>, ptr {row}, align 1")
+            pair = f"<1 x {_TYPES[kind]}> {one}, <1 x {_TYPES[kind]}> poison"
+            lanes = self.add(f"shufflevector {pair}, {vector(INTEGER)} zeroinitializer")
+        is_byte = value.dtype == BOOL
+        return self.add(f"icmp ne {vector(kind)} {lanes}, zeroinitializer") if is_byte else lanes
+
+
+def _stored(value: Value) -> Kind:
+    return _BYTE if value.dtype == BOOL else value.dtype
+
+
+def _suffix(value: Value) -> str:
+    return f"v{LANES}{_IN_NAMES[value.dtype]}.p0"
+
+
+def _across_lanes(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """Combine each lane with its neighbor, then each pair with the next, until all are equal."""
+    for distance in (2**n for n in range(LANES.bit_length() - 1)):
+        order = ", ".join(f"i32 {lane ^ distance}" for lane in range(LANES))
+        kind = vector(x.dtype)
+        code = f"shufflevector {kind} {{0}}, {kind} poison, {vector(INTEGER)} <{order}>"
+        x = combine(x, Code(x.dtype, code, x))
+    return x

@@ -4,21 +4,20 @@ No example depends on another, so each thread takes its share of the batch throu
 """
 
 import functools
-from typing import Any
 
 import numpy as np
 
 from minigraph.backends.compiled.kernels import FLOAT32, compiled, count_tasks, replaces
 from minigraph.backends.compiled.loops import Load, Place, loop_for
-from minigraph.backends.compiled.machine_code import for_numba
+from minigraph.backends.compiled.machine_code import HAS_FMA, Loop, for_numba
 from minigraph.backends.compiled.products import multiply_any_tile
 from minigraph.backends.compiled.threads import over_tasks
 from minigraph.backends.compiled.tile import COLUMNS, ROWS
 from minigraph.backends.formulas.values import FLOAT
-from minigraph.core.op import Kernel
+from minigraph.backends.groups import Sizes
 from minigraph.core.spec import Array
 from minigraph.ops.buffers import contiguous, empty, full
-from minigraph.ops.lstm import advance, retreat
+from minigraph.ops.lstm import advance, lstm_gradient, lstm_op, retreat
 
 _ARRAYS = 8  # That either loop takes. Its row `t * batch + example` has one number for each unit.
 
@@ -33,7 +32,7 @@ def _loads(places: list[Place]) -> list[Load]:
 
 
 @functools.lru_cache(32)
-def _forwards(batch: int, step: int) -> Any:
+def _forwards(batch: int, step: int) -> Loop:
     pairs = zip(_loads(_gates(0, batch, step)), _loads(_gates(1)), strict=True)
     values = advance([product + given for product, given in pairs], Load(FLOAT, Place(2, True)))
     places = [*_gates(3), Place(4, True), Place(5, True)]
@@ -41,7 +40,7 @@ def _forwards(batch: int, step: int) -> Any:
 
 
 @functools.lru_cache(32)
-def _backwards(batch: int, step: int) -> Any:
+def _backwards(batch: int, step: int) -> Loop:
     later_h, later_c = _loads([_gates(0, batch, step)[0], _gates(1, batch, 1)[0]])
     old_c, c, given_c, given_h = _loads([Place(array, True) for array in range(2, 6)])
     values = retreat(_loads(_gates(6)), old_c, c, given_c + later_c, given_h + later_h)
@@ -50,23 +49,16 @@ def _backwards(batch: int, step: int) -> Any:
 
 @compiled
 def _steps(
-    first: int,
-    last: int,
-    loop: Any,
-    arrays: Any,
-    source: Array,
-    panels: Array,
-    out: Array,
-    sizes: Any,
+    first: int, last: int, loop: Loop, ids: Sizes, product: tuple[Array, ...], sizes: Sizes
 ) -> None:
     """Each step multiplies `source[t]` into `out`: before its loop or, backwards, after it."""
-    time, batch, units, stride, backwards = sizes
+    (source, panels, out), (time, batch, units, stride, backwards) = product, sizes
     top, bottom, depth = first * ROWS, min(last * ROWS, batch), panels.shape[1]
     rows, depths = np.minimum(np.arange(last * ROWS), batch - 1) * depth, np.arange(depth)
     for turn in range(time if top < bottom else 0):
         t = time - 1 - turn if backwards else turn
         if backwards:
-            loop(t * batch + top, t * batch + bottom, units, time * batch * units, *arrays)
+            loop(t * batch + top, t * batch + bottom, units, time * batch * units, *ids)
         for n in range(len(panels)):
             left, panel = source[t], panels[n]
             wide = (units if backwards else 4 * units) - n * COLUMNS
@@ -74,7 +66,7 @@ def _steps(
                 at = i, depth, i * stride + n * COLUMNS, stride
                 multiply_any_tile(left, rows, depths, panel, out, at, wide)
         if not backwards:
-            loop(t * batch + top, t * batch + bottom, units, time * batch * units, *arrays)
+            loop(t * batch + top, t * batch + bottom, units, time * batch * units, *ids)
 
 
 def _through_time(source: Array, weights: Array, arrays: list[Array], backwards: bool) -> Array:
@@ -89,7 +81,7 @@ def _through_time(source: Array, weights: Array, arrays: list[Array], backwards:
     addresses = (*map(id, arrays), *[id(products)] * (_ARRAYS - len(arrays)))
     sizes = time, batch, units, step * units, int(backwards)
     run = over_tasks(_steps, tasks, source.size * width // 16)
-    run(for_numba(loop), addresses, source, panels, products, sizes)
+    run(for_numba(loop), addresses, (source, panels, products), sizes)
     return products[:batch, :width]
 
 
@@ -108,6 +100,5 @@ def _lstm_gradient(given: Array, c: Array, h: Array, weights: Array, *others: Ar
     return [for_given, for_c + for_cs[0], for_h + for_hs[0]]
 
 
-@replaces("Lstm", "LstmGradient")
-def _(*inputs: Any) -> Kernel:
-    return _lstm if len(inputs) == 4 else _lstm_gradient
+replaces(lstm_op)(lambda *_: _lstm if HAS_FMA else None)  # Their loops have `exp` and `tanh`.
+replaces(lstm_gradient)(lambda *_: _lstm_gradient if HAS_FMA else None)

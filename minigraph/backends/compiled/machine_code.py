@@ -13,6 +13,11 @@ from llvmlite import binding
 
 from minigraph.core.resources import atomic
 
+Loop = Callable[..., None]
+
+_FEATURES = binding.get_host_cpu_features()
+HAS_FMA = _FEATURES.get("fma", True)  # One instruction for `a * b + c`. Only on x86 is it optional.
+
 _NUMBERS = 4  # The arguments before the arrays.
 _FAST_CALL = 0x80  # The entry gets a pointer to the arguments.
 _ENTRY = """
@@ -46,23 +51,22 @@ class _Definition(ctypes.Structure):
 def _entry(arrays: int) -> str:
     lines, arguments = [], []
     for n in range(_NUMBERS + arrays):
-        lines += [
-            f"%at{n} = getelementptr ptr, ptr %arguments, i64 {n}",
-            f"%a{n} = load ptr, ptr %at{n}",
-        ]
-        lines += [f"%n{n} = call i64 @PyLong_AsLongLong(ptr %a{n})"] * (n < _NUMBERS)
+        lines.append(f"%at{n} = getelementptr ptr, ptr %arguments, i64 {n}")
+        lines.append(f"%a{n} = load ptr, ptr %at{n}")
+        if n < _NUMBERS:
+            lines.append(f"%n{n} = call i64 @PyLong_AsLongLong(ptr %a{n})")
         arguments.append(f"i64 %n{n}" if n < _NUMBERS else f"ptr %a{n}")
     return _ENTRY.format(unpack="\n".join(lines), arguments=", ".join(arguments))
 
 
 @functools.lru_cache(512)
 @atomic  # `fork` waits, or the child would find LLVM's lock held forever.
-def compile_loop(text: str, arrays: int) -> Callable[..., None]:
+def compile_loop(text: str, arrays: int) -> Loop:
     """Return the function `@loop` of `text`. It lets other threads run, and checks nothing."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     machine = binding.Target.from_default_triple().create_target_machine(
-        binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), jit=True
+        binding.get_host_cpu_name(), _FEATURES.flatten(), jit=True
     )
     module = binding.parse_assembly(text + _entry(arrays))
     passes = binding.create_new_module_pass_manager()
@@ -70,14 +74,13 @@ def compile_loop(text: str, arrays: int) -> Callable[..., None]:
     passes.run(module, binding.create_pass_builder(machine, binding.PipelineTuningOptions()))
     engine = binding.create_mcjit_compiler(module, machine)
     engine.finalize_object()
-    definition: Any = _Definition(b"loop", engine.get_function_address("entry"), _FAST_CALL)
+    definition = _Definition(b"loop", engine.get_function_address("entry"), _FAST_CALL)
     definition.engine = engine  # It owns the machine code, and the function keeps both alive.
-    definition.by_address = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * (_NUMBERS + arrays))(
-        engine.get_function_address("loop")
-    )
+    signature = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * (_NUMBERS + arrays))
+    definition.by_address = signature(engine.get_function_address("loop"))
     return _new_function(ctypes.addressof(definition), definition, __name__)
 
 
-def for_numba(loop: Any) -> Any:
+def for_numba(loop: Any) -> Loop:
     """Return the loop in a form that compiled code can call, with each array's `id`."""
     return loop.__self__.by_address

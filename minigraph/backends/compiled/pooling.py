@@ -1,39 +1,39 @@
 """Pooling and its gradients. A task is one image, and the innermost loops run over its channels."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from minigraph.backends.compiled.kernels import FLOAT32, compiled, replaces
+from minigraph.backends.compiled.kernels import FLOAT32, Known, compiled, replaces
+from minigraph.backends.compiled.machine_code import Loop
 from minigraph.backends.compiled.threads import over_tasks
 from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
+from minigraph.ops import pooling
 from minigraph.ops.buffers import empty
 from minigraph.ops.pooling import Pair, Sliding, Windows
 
 _MOST_TAPS = 128  # In a window whose sum does not yet drift in float32.
 
 
-@compiled
-def unsigned_range(start: int, stop: int) -> Any:
-    """Indices that cannot be negative spare Numba its test for counting from the end."""
-    return range(np.uint64(start), np.uint64(stop))
-
-
-def _pooling(loop: Callable[..., None], windows: Windows, shape: tuple[int, ...]) -> Kernel:
-    """Return a kernel that has `loop` fill an array of `shape`.
+def _kernel(
+    loop: Loop, images: Known, window: Pair, sliding: Sliding, *pooled: Known
+) -> Kernel | None:
+    """Return a kernel that has `loop` fill in the pooled images, or from `pooled`, their gradient.
 
     The loop is told, for each position of the window, which rows and which columns it covers.
     """
-    spans = []
+    if len(images.shape) != 4:
+        return None
+    windows = Windows(images.shape, window, sliding)
+    pooled_shape = (images.shape[0], *windows.size, images.shape[3])
+    if any(spec.shape != pooled_shape for spec in pooled):
+        return None
+    shape, spans = images.shape if pooled else pooled_shape, []
     for axis, before in enumerate((windows.top, windows.left)):
-        starts = np.arange(windows.size[axis]) * windows.sliding.strides[axis] - before
-        spans.append(
-            np.stack([starts, starts + windows.window[axis]], 1).clip(0, windows.shape[axis + 1])
-        )
-    for_images = over_tasks(loop, shape[0], 2 * math.prod(windows.shape))
+        starts = np.arange(windows.size[axis]) * sliding.strides[axis] - before
+        spans.append(np.stack([starts, starts + window[axis]], 1).clip(0, images.shape[axis + 1]))
+    for_images = over_tasks(loop, shape[0], 2 * math.prod(images.shape))
 
     def kernel(*arrays: Array, window: Pair, sliding: Sliding) -> Array:
         for_images(*spans, *arrays, out := empty(shape, FLOAT32))
@@ -42,42 +42,28 @@ def _pooling(loop: Callable[..., None], windows: Windows, shape: tuple[int, ...]
     return kernel
 
 
-def _pooled_shape(windows: Windows) -> tuple[int, ...]:
-    return (windows.shape[0], *windows.size, windows.shape[3])
-
-
-def _pooled(loop: Callable[..., None], images: Any, window: Pair, sliding: Sliding) -> Kernel:
-    windows = Windows(images.shape, window, sliding)
-    return _pooling(loop, windows, _pooled_shape(windows))
-
-
-def _unpooled(
-    loop: Callable[..., None], images: Any, pooled: list[Any], window: Pair, sliding: Sliding
-) -> Kernel | None:
-    """Return a gradient's kernel, if all of `pooled` have the shape that pooling gives."""
-    if len(images.shape) != 4:
-        return None
-    windows = Windows(images.shape, window, sliding)
-    fits = all(spec.shape == _pooled_shape(windows) for spec in pooled)
-    return _pooling(loop, windows, images.shape) if fits else None
+@compiled
+def _unsigned_range(start: int, stop: int) -> range:
+    """Indices that cannot be negative spare Numba its test for counting from the end."""
+    return range(np.uint64(start), np.uint64(stop))
 
 
 @compiled
 def _maxima(first: int, last: int, rows: Array, columns: Array, images: Array, out: Array) -> None:
-    for n in unsigned_range(first, last):
+    for n in _unsigned_range(first, last):
         for y, x in np.ndindex(len(rows), len(columns)):
             for c in range(out.shape[3]):
                 out[n, y, x, c] = -np.inf
-            for row in unsigned_range(rows[y, 0], rows[y, 1]):
-                for column in unsigned_range(columns[x, 0], columns[x, 1]):
+            for row in _unsigned_range(rows[y, 0], rows[y, 1]):
+                for column in _unsigned_range(columns[x, 0], columns[x, 1]):
                     for c in range(out.shape[3]):
                         pixel, best = images[n, row, column, c], out[n, y, x, c]
                         out[n, y, x, c] = pixel if (pixel > best) | (pixel != pixel) else best
 
 
-@replaces("MaxPool")
-def _(images: Any, window: Pair, sliding: Sliding) -> Kernel:
-    return _pooled(_maxima, images, window, sliding)
+@replaces(pooling.max_pool_op)
+def _(images: Known, window: Pair, sliding: Sliding) -> Kernel | None:
+    return _kernel(_maxima, images, window, sliding)
 
 
 @compiled
@@ -92,27 +78,27 @@ def _route_to_maxima(
     out: Array,
 ) -> None:
     unclaimed, zero = np.empty(grad.shape[3], np.float32), np.float32(0)
-    for n in unsigned_range(first, last):
+    for n in _unsigned_range(first, last):
         out[n].ravel()[:] = 0
         for y, x in np.ndindex(len(rows), len(columns)):
             for c in range(len(unclaimed)):
                 unclaimed[c] = grad[n, y, x, c]
-            for row in unsigned_range(rows[y, 0], rows[y, 1]):
-                for column in unsigned_range(columns[x, 0], columns[x, 1]):
+            for row in _unsigned_range(rows[y, 0], rows[y, 1]):
+                for column in _unsigned_range(columns[x, 0], columns[x, 1]):
                     for c in range(len(unclaimed)):
                         wins, rest = images[n, row, column, c] == maxima[n, y, x, c], unclaimed[c]
                         out[n, row, column, c] += rest if wins else zero
                         unclaimed[c] = zero if wins else rest
 
 
-@replaces("MaxPoolGradient")
-def _(grad: Any, images: Any, maxima: Any, window: Pair, sliding: Sliding) -> Kernel | None:
-    return _unpooled(_route_to_maxima, images, [grad, maxima], window, sliding)
+@replaces(pooling.max_pool_gradient)
+def _(grad: Known, images: Known, maxima: Known, window: Pair, sliding: Sliding) -> Kernel | None:
+    return _kernel(_route_to_maxima, images, window, sliding, grad, maxima)
 
 
 @compiled
 def _means(
-    first: int, last: int, rows: Array, columns: Array, images: Array, zero: Any, out: Array
+    first: int, last: int, rows: Array, columns: Array, images: Array, zero: float, out: Array
 ) -> None:
     sums = np.full(out.shape[3], zero)
     for image, y, x in np.ndindex(last - first, len(rows), len(columns)):
@@ -128,11 +114,11 @@ def _means(
             mean[c] = sums[c] / count
 
 
-@replaces("AvgPool")
-def _(images: Any, window: Pair, sliding: Sliding) -> Kernel:
-    means = _pooled(_means, images, window, sliding)
+@replaces(pooling.avg_pool_op)
+def _(images: Known, window: Pair, sliding: Sliding) -> Kernel | None:
+    means = _kernel(_means, images, window, sliding)
     zero = np.float32(0) if math.prod(window) <= _MOST_TAPS else np.float64(0)
-    return lambda images, **attributes: means(images, zero, **attributes)
+    return (lambda images, **attributes: means(images, zero, **attributes)) if means else None
 
 
 @compiled
@@ -149,8 +135,7 @@ def _share_out(first: int, last: int, rows: Array, columns: Array, grad: Array, 
                         target[c] += upstream[c] / count
 
 
-@replaces("AvgPoolGradient")
-def _(grad: Any, like: Any, window: Pair, sliding: Sliding) -> Kernel | None:
-    if not (share_out := _unpooled(_share_out, like, [grad], window, sliding)):
-        return None
-    return lambda grad, like, **attributes: share_out(grad, **attributes)
+@replaces(pooling.avg_pool_gradient)
+def _(grad: Known, like: Known, window: Pair, sliding: Sliding) -> Kernel | None:
+    share_out = _kernel(_share_out, like, window, sliding, grad)
+    return (lambda grad, like, **attributes: share_out(grad, **attributes)) if share_out else None

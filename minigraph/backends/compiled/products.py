@@ -6,11 +6,11 @@ offsets, which can describe a transposed matrix or the patches of images just as
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from minigraph.backends.compiled.kernels import FLOAT32, compiled, count_tasks, replaces
+from minigraph.backends.compiled.kernels import FLOAT32, Known, compiled, count_tasks, replaces
 from minigraph.backends.compiled.threads import over_tasks
 from minigraph.backends.compiled.tile import (
     COLUMNS,
@@ -24,12 +24,17 @@ from minigraph.backends.compiled.tile import (
 from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
 from minigraph.ops.buffers import empty
+from minigraph.ops.matmul import matmul_op
 
 _BLOCK_ROWS = 64 * ROWS
 # A long sum is cut into parts, so that it does not drift and threads have some tasks. Each part
 # needs a whole result to itself, so a large result has longer parts.
 _BLOCK_DEPTH, _RESULTS_PER_DEPTH = 1024, 16
 _PRODUCTS_PER_ELEMENT_OF_WORK = 16
+# Multiplications. BLAS does fewer quickly and on one thread, and more with blocking for caches.
+_SMALLEST, _LARGEST = 1 << 18, 1 << 28
+_FEWEST_ROWS = 2  # For one, copying `b` into panels would take longer than the product.
+_LONG = 1 << 12  # Elements of an outer product, at which BLAS is slow.
 
 
 class Offsets(NamedTuple):
@@ -38,6 +43,27 @@ class Offsets(NamedTuple):
     length: int
     stride: int
     table: Array = np.zeros(1, np.int64)
+
+
+@replaces(matmul_op)
+def _(a: Known, b: Known, transpose_a: bool = False, transpose_b: bool = False) -> Kernel | None:
+    """Take mid-sized matrices, and batches of them."""
+    (*batch_a, height, width), batch_b = a.shape, list(b.shape[:-2])
+    if batch_a and batch_b and batch_a != batch_b:
+        return None
+    batch, columns = batch_a or batch_b, b.shape[-2 if transpose_b else -1]
+    count, shape = math.prod(batch), (*batch, width if transpose_a else height, columns)
+    if not (batch_b or transpose_a):  # The batch's rows make one tall matrix.
+        count, height = 1, count * height
+    down, across = Offsets(height, width), Offsets(width, 1)
+    rows, depths = (across, down) if transpose_a else (down, across)
+    each = rows.length * depths.length * columns
+    is_outer = depths.length == 1 and each >= _LONG
+    if rows.length < _FEWEST_ROWS or each > _LARGEST or not (count * each > _SMALLEST or is_outer):
+        return None
+    strides = height * width * bool(batch_a), depths.length * columns * bool(batch_b)
+    multiply = product(rows, depths, columns, shape, transpose_b, (count, *strides))
+    return lambda a, b, transpose_a=False, transpose_b=False: multiply(a, b)
 
 
 def product(
@@ -53,30 +79,25 @@ def product(
     `batch` is the number of such products, and how far apart they lie in `a` and in `b`.
     """
     part_depth = max(_BLOCK_DEPTH, rows.length * columns // _RESULTS_PER_DEPTH)
-    split = depths.length > 2 * part_depth
-    block_depth = part_depth if split else depths.length
+    block_depth = part_depth if depths.length > 2 * part_depth else depths.length
     parts = count_tasks(depths.length, block_depth)
     blocks = count_tasks(rows.length, _BLOCK_ROWS)
     block_rows = ROWS * count_tasks(rows.length, ROWS * blocks)  # As even as whole tiles allow.
     tasks = parts * batch[0] * count_tasks(rows.length, block_rows) * count_tasks(columns, COLUMNS)
     work = batch[0] * rows.length * columns * max(depths.length // _PRODUCTS_PER_ELEMENT_OF_WORK, 1)
-    multiply = over_tasks(_multiply, tasks, work)
+    run = over_tasks(_multiply, tasks, work)
     sizes = np.array(
         [*rows[:2], *depths[:2], columns, block_rows, block_depth, transpose_b, *batch], np.int64
     )
     row_table, depth_table = rows.table, depths.table
+    out_shape = (parts, *shape) if parts > 1 else shape
 
-    def whole(a: Array, b: Array) -> Array:
-        out = empty(shape, FLOAT32)
-        multiply(a.ravel(), b.ravel(), out.ravel(), row_table, depth_table, sizes)
-        return out
+    def multiply(a: Array, b: Array) -> Array:
+        out = empty(out_shape, FLOAT32)
+        run(a.ravel(), b.ravel(), out.ravel(), row_table, depth_table, sizes)
+        return out.sum(0, np.float64).astype(FLOAT32) if parts > 1 else out
 
-    def in_parts(a: Array, b: Array) -> Array:
-        out = empty((parts, *shape), FLOAT32)
-        multiply(a.ravel(), b.ravel(), out.ravel(), row_table, depth_table, sizes)
-        return out.sum(0, np.float64).astype(FLOAT32)
-
-    return in_parts if split else whole
+    return multiply
 
 
 @compiled
@@ -96,9 +117,7 @@ def _multiply(
     panels, blocks = -(-width // COLUMNS), -(-height // block_rows)
     rows, depths = np.empty(block_rows, np.int64), np.empty(block_depth, np.int64)
     panel = np.empty((block_depth + ROWS) * COLUMNS + LANES, np.float32)
-    panel = panel[
-        -np.int64(panel.ctypes.data // 4) % LANES :
-    ]  # No vector straddles two cache lines.
+    panel = panel[-np.int64(panel.ctypes.data // 4) % LANES :]  # Vectors start on cache lines.
     spare = panel[block_depth * COLUMNS :]  # For a tile that sticks out of the result.
     for task in range(first, last):
         result, top = task // panels // blocks, task // panels % blocks * block_rows
@@ -117,9 +136,8 @@ def _multiply(
         corner = (result * height + top) * width + left
         inside = tall - tall % ROWS if wide % LANES == 0 else 0  # The rows whose tiles fit.
         for i in range(0, inside, ROWS):
-            multiply_any_tile(
-                x, rows, depths, panel, out, (i, deep, corner + i * width, width), wide
-            )
+            at = i, deep, corner + i * width, width
+            multiply_any_tile(x, rows, depths, panel, out, at, wide)
         for i in range(inside, tall, ROWS):
             multiply_any_tile(x, rows, depths, panel, spare, (i, deep, 0, COLUMNS), wide)
             for row in range(min(ROWS, tall - i)):
@@ -129,7 +147,7 @@ def _multiply(
 
 @compiled
 def multiply_any_tile(
-    a: Array, rows: Array, depths: Array, panel: Array, out: Array, at: Any, wide: int
+    a: Array, rows: Array, depths: Array, panel: Array, out: Array, at: tuple[int, ...], wide: int
 ) -> None:
     if wide > LANES:
         multiply_tile(a, rows, depths, panel, out, at)
@@ -177,31 +195,3 @@ def _pack_transposed(panel: Array, b: Array, deep: int, wide: int, stride: int) 
         source, target = b[j * stride :], panel[j:]
         for k in range(down if j < across else 0, deep):
             target[k * COLUMNS] = source[k]
-
-
-# `matmul` of mid-sized matrices, and of batches of them.
-
-# Multiplications. BLAS does fewer quickly and on one thread, and more with blocking for caches.
-_SMALLEST, _LARGEST = 1 << 18, 1 << 28
-_FEWEST_ROWS = 2  # For one, copying `b` into panels would take longer than the product.
-_LONG = 1 << 12  # Elements of an outer product, at which BLAS is slow.
-
-
-@replaces("MatMul")
-def _(a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False) -> Kernel | None:
-    (*batch_a, height, width), batch_b = a.shape, list(b.shape[:-2])
-    if batch_a and batch_b and batch_a != batch_b:
-        return None
-    batch, columns = batch_a or batch_b, b.shape[-2 if transpose_b else -1]
-    count, shape = math.prod(batch), (*batch, width if transpose_a else height, columns)
-    if not (batch_b or transpose_a):  # The batch's rows make one tall matrix.
-        count, height = 1, count * height
-    down, across = Offsets(height, width), Offsets(width, 1)
-    rows, depths = (across, down) if transpose_a else (down, across)
-    each = rows.length * depths.length * columns
-    is_outer = depths.length == 1 and each >= _LONG
-    if rows.length < _FEWEST_ROWS or each > _LARGEST or not (count * each > _SMALLEST or is_outer):
-        return None
-    strides = height * width * bool(batch_a), depths.length * columns * bool(batch_b)
-    multiply = product(rows, depths, columns, shape, transpose_b, (count, *strides))
-    return lambda a, b, transpose_a=False, transpose_b=False: multiply(a, b)

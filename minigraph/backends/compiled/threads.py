@@ -7,6 +7,7 @@ BLAS, so no pool of spinning threads competes with them for the cores.
 `concurrent.futures` would do, but its bookkeeping shows in the time of a small product.
 """
 
+import contextlib
 import functools
 import itertools
 import os
@@ -31,8 +32,8 @@ def over_tasks(loop: Callable[..., None], tasks: int, work: int) -> Callable[...
 
     def threaded(*arguments: Any) -> None:
         loop(0, 0, *arguments)  # Any compiling happens now, in this thread, with nothing written.
-        shares = [_Share(loop, *span, *arguments) for span in _divide(tasks, work, thread_count)]
-        waiting = _start_helpers(thread_count - 1)
+        waiting, helpers = _start_helpers(thread_count - 1)
+        shares = [_Share(loop, *span, *arguments) for span in _divide(tasks, work, 1 + helpers)]
 
         def resume() -> None:
             for share in shares[1:]:
@@ -53,9 +54,8 @@ def _divide(tasks: int, work: int, threads: int) -> list[tuple[int, int]]:
     """The caller takes more, since it starts sooner and should not have to be woken in turn."""
     threads = min(threads, tasks, work // _WAKING)
     share = tasks * (1 - _WAKING / work) / threads
-    return list(
-        itertools.pairwise([0, *(tasks - round(share * n) for n in reversed(range(threads)))])
-    )
+    ends = [tasks - round(share * n) for n in reversed(range(threads))]
+    return list(itertools.pairwise([0, *ends]))
 
 
 class _Share:
@@ -80,16 +80,20 @@ class _Share:
 
 
 @functools.cache
-def _start_helpers(count: int) -> "queue.SimpleQueue[_Share]":
+def _start_helpers(count: int) -> tuple[queue.SimpleQueue[_Share], int]:
+    """Return the helpers' queue, and how many of them could start. In a browser, none can."""
     waiting: queue.SimpleQueue[_Share] = queue.SimpleQueue()
 
     def help_out() -> None:
         while True:
             waiting.get().run_as_helper()
 
-    for _ in range(count):
-        threading.Thread(target=help_out, name="minigraph", daemon=True).start()
-    return waiting
+    started = 0
+    with contextlib.suppress(RuntimeError):
+        while started < count:
+            threading.Thread(target=help_out, name="minigraph", daemon=True).start()
+            started += 1
+    return waiting, started
 
 
 if hasattr(os, "register_at_fork"):  # A forked child has none of its parent's threads.

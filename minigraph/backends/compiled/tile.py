@@ -4,28 +4,58 @@ Numba cannot be trusted to keep a dozen vectors in registers, so this loop is wr
 instructions. They are portable: LLVM fits the vectors to the processor.
 """
 
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from llvmlite import binding, ir
-from numba import types
-from numba.core import cgutils
+from llvmlite.ir import IRBuilder, Value
+from numba.core import cgutils, types
+from numba.core.base import BaseContext
+from numba.core.types import Type
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
 LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
 ROWS = 8 if LANES == 16 else 6  # Two sums for each, and three vectors more, fit in the registers.
 COLUMNS = 2 * LANES
 
+# An intrinsic gets its arguments' types. It returns its signature, and what writes its code.
+Intrinsic = tuple[Signature, Callable[..., None]]
 
-def _tile_of(vectors: int) -> Any:
+_INDEX, _LANE = ir.IntType(64), ir.IntType(32)
+_VECTOR, _ORDER = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(_LANE, LANES)
+
+
+def _written_by(write: Callable[..., None], *kinds: Type) -> Intrinsic:
+    """`write(builder, *arguments)` gets each array as a pointer to its first element."""
+
+    def with_pointers(
+        context: BaseContext, builder: IRBuilder, signature: Signature, values: Sequence[Value]
+    ) -> None:
+        arguments = list(values)
+        for n, kind in enumerate(kinds):
+            if isinstance(kind, types.Array):
+                arguments[n] = context.make_array(kind)(context, builder, values[n]).data
+        write(builder, *arguments)
+
+    return types.void(*kinds), with_pointers
+
+
+def _vector_at(builder: IRBuilder, data: Value, offset: Value) -> Value:
+    return builder.bitcast(builder.gep(data, [offset]), _VECTOR.as_pointer())
+
+
+def _tile_of(vectors: int) -> Callable[..., None]:
     @intrinsic
-    def tile(context: Any, a: Any, rows: Any, depths: Any, panel: Any, out: Any, at: Any) -> Any:
+    def tile(
+        _: Context, a: Type, rows: Type, depths: Type, panel: Type, out: Type, at: Type
+    ) -> Intrinsic:
         """`out[o + i * stride + j] = sum of a[rows[r + i] + depths[k]] * panel[k * COLUMNS + j]`.
 
         `at` is `(r, deep, o, stride)`: slices of the arrays would cost as much as a shallow tile.
         `i` is below `ROWS`, `j` below `vectors * LANES` and `k` below `deep`.
         """
-        return types.void(a, rows, depths, panel, out, at), partial(_write_loop, vectors)
+        return _written_by(partial(_write_tile, vectors), a, rows, depths, panel, out, at)
 
     return tile
 
@@ -33,87 +63,60 @@ def _tile_of(vectors: int) -> Any:
 multiply_tile, multiply_half_tile = _tile_of(2), _tile_of(1)
 
 
-def _write_loop(vectors: int, context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-    *arrays, at = arguments
+def _write_tile(vectors: int, builder: IRBuilder, *arguments: Value) -> None:
+    a, rows, depths, panel, out, at = arguments
     first_row, deep, corner, stride = cgutils.unpack_tuple(builder, at)
-    a, rows, depths, panel, out = _arrays(context, builder, signature, arrays)
-    number, vector = stride.type, ir.VectorType(ir.FloatType(), LANES)
-    lanes = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
     multiply_add = cgutils.get_or_insert_function(
-        builder.module, ir.FunctionType(vector, [vector] * 3), f"llvm.fmuladd.v{LANES}f32"
+        builder.module, ir.FunctionType(_VECTOR, [_VECTOR] * 3), f"llvm.fmuladd.v{LANES}f32"
     )
 
-    def vectors_at(data: Any, offset: Any) -> list[Any]:
-        starts = [builder.add(offset, number(LANES * v)) for v in range(vectors)]
-        return [
-            builder.bitcast(builder.gep(data, [start]), vector.as_pointer()) for start in starts
-        ]
+    def item(data: Value, index: Value) -> Value:
+        return builder.load(builder.gep(data, [index]))
 
-    def load_everywhere(pointer: Any) -> Any:
-        single = builder.insert_element(vector(None), builder.load(pointer), ir.IntType(32)(0))
-        return builder.shuffle_vector(single, single, lanes)
+    def vectors_at(data: Value, offset: Value) -> list[Value]:
+        starts = [builder.add(offset, _INDEX(LANES * n)) for n in range(vectors)]
+        return [_vector_at(builder, data, start) for start in starts]
 
-    starts = [
-        builder.gep(
-            a.data, [builder.load(builder.gep(rows.data, [builder.add(first_row, number(i))]))]
-        )
-        for i in range(ROWS)
-    ]
-    sums = [
-        [cgutils.alloca_once_value(builder, vector(None)) for _ in range(vectors)] for _ in starts
-    ]
+    starts = [builder.gep(a, [item(rows, builder.add(first_row, _INDEX(i)))]) for i in range(ROWS)]
+    zeros = _VECTOR(None)
+    sums = [[cgutils.alloca_once_value(builder, zeros) for _ in range(vectors)] for _ in starts]
     with cgutils.for_range(builder, deep) as loop:
-        depth = builder.load(builder.gep(depths.data, [loop.index]))
-        places = vectors_at(panel.data, builder.mul(loop.index, number(COLUMNS)))
+        depth = item(depths, loop.index)
+        places = vectors_at(panel, builder.mul(loop.index, _INDEX(COLUMNS)))
         right = [builder.load(place, align=4) for place in places]
         for start, row_sums in zip(starts, sums, strict=True):
-            left = load_everywhere(builder.gep(start, [depth]))
+            single = builder.insert_element(zeros, item(start, depth), _LANE(0))
+            left = builder.shuffle_vector(single, single, _ORDER(None))  # It is in every lane.
             for factor, total in zip(right, row_sums, strict=True):
-                builder.store(
-                    builder.call(multiply_add, [left, factor, builder.load(total)]), total
-                )
+                more = builder.call(multiply_add, [left, factor, builder.load(total)])
+                builder.store(more, total)
     for i, row_sums in enumerate(sums):
-        places = vectors_at(out.data, builder.add(corner, builder.mul(stride, number(i))))
+        places = vectors_at(out, builder.add(corner, builder.mul(stride, _INDEX(i))))
         for place, total in zip(places, row_sums, strict=True):
             builder.store(builder.load(total), place, align=4)
 
 
 @intrinsic
-def copy_row(context: Any, target: Any, source: Any) -> Any:
+def copy_row(_: Context, target: Type, source: Type) -> Intrinsic:
     """`target[:COLUMNS] = source[:COLUMNS]`, as vectors, with no check for overlap."""
-
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        to, origin = (array.data for array in _arrays(context, builder, signature, arguments))
-        cgutils.raw_memcpy(builder, to, origin, ir.IntType(64)(COLUMNS), 4)
-
-    return types.void(target, source), write
+    copy = partial(cgutils.raw_memcpy, count=_INDEX(COLUMNS), itemsize=4)
+    return _written_by(copy, target, source)
 
 
 @intrinsic
-def transpose_square(context: Any, panel: Any, source: Any, stride: Any) -> Any:
+def transpose_square(_: Context, panel: Type, source: Type, stride: Type) -> Intrinsic:
     """`panel[k * COLUMNS + j] = source[j * stride + k]`, for `j` and `k` below `LANES`."""
-
-    def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        to, origin = (array.data for array in _arrays(context, builder, signature, arguments[:2]))
-        number, half = arguments[2].type, LANES // 2
-
-        def row(data: Any, step: Any, n: int) -> Any:
-            start = builder.gep(data, [builder.mul(step, number(n))])
-            return builder.bitcast(start, ir.VectorType(ir.FloatType(), LANES).as_pointer())
-
-        def zipped(x: Any, y: Any, start: int) -> Any:
-            order = [start + lane // 2 + lane % 2 * LANES for lane in range(LANES)]
-            return builder.shuffle_vector(x, y, ir.VectorType(ir.IntType(32), LANES)(order))
-
-        rows = [builder.load(row(origin, arguments[2], j), align=4) for j in range(LANES)]
-        for _ in range(half.bit_length()):  # Each round turns an element's index by one bit.
-            rows = [zipped(rows[j], rows[j + half], s) for j in range(half) for s in (0, half)]
-        for k, values in enumerate(rows):
-            builder.store(values, row(to, number(COLUMNS), k), align=4)
-
-    return types.void(panel, source, stride), write
+    return _written_by(_write_transpose, panel, source, stride)
 
 
-def _arrays(context: Any, builder: Any, signature: Any, values: Any) -> list[Any]:
-    pairs = zip(signature.args, values, strict=False)
-    return [context.make_array(kind)(context, builder, value) for kind, value in pairs]
+def _write_transpose(builder: IRBuilder, panel: Value, source: Value, stride: Value) -> None:
+    def zipped(x: Value, y: Value, start: int) -> Value:
+        order = [start + lane // 2 + lane % 2 * LANES for lane in range(LANES)]
+        return builder.shuffle_vector(x, y, _ORDER(order))
+
+    places = [_vector_at(builder, source, builder.mul(stride, _INDEX(j))) for j in range(LANES)]
+    rows, half = [builder.load(place, align=4) for place in places], LANES // 2
+    for _ in range(half.bit_length()):  # Each round turns an element's index by one bit.
+        rows = [zipped(rows[j], rows[j + half], s) for j in range(half) for s in (0, half)]
+    for k, values in enumerate(rows):
+        builder.store(values, _vector_at(builder, panel, _INDEX(k * COLUMNS)), align=4)

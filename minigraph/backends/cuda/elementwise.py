@@ -22,7 +22,7 @@ from minigraph.backends.formulas.steps import (
     inputs_read,
     parameters_read,
 )
-from minigraph.backends.formulas.table import OUR_OWN
+from minigraph.backends.formulas.table import OUR_OWN_BY_NAME as OUR_OWN
 from minigraph.backends.formulas.values import (
     BOOL,
     FLOAT,

@@ -13,7 +13,8 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
-from minigraph.backends.groups import fused, users_formulas
+from minigraph.backends.formulas import users_formulas
+from minigraph.backends.groups import fused
 from minigraph.core import dtypes
 from minigraph.core.errors import kernel_failure
 from minigraph.core.op import (

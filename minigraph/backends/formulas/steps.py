@@ -6,21 +6,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from minigraph.backends.formulas.table import KINDS, LIKE_NUMPY, OUR_OWN, Formula, row_sum
+from minigraph.backends.formulas import Formula, inputs_read, users_formulas
+from minigraph.backends.formulas.table import LIKE_NUMPY, OUR_OWN, row_sum
 from minigraph.backends.formulas.values import Setting, Value, as_value
-from minigraph.backends.groups import Group, Role, users_formulas
+from minigraph.backends.groups import Group, Role, sizes
+from minigraph.core import dtypes
 from minigraph.core.op import Attributes, Op, is_ours
-from minigraph.core.spec import LIKE, Spec
-from minigraph.core.tensor import Tensor, registry
+from minigraph.core.spec import LIKE, Spec, is_known
+from minigraph.core.tensor import Tensor
 from minigraph.graph.plan import Plan, Step
 
 LONGEST_ROW = 1 << 12  # Elements, of a row that a formula reduces.
-FORMULAS = ChainMap(users_formulas, {registry[n]: f for n, f in (LIKE_NUMPY | OUR_OWN).items()})
-
-
-def inputs_read(op: Op, inputs: Sequence[Any]) -> list[Any]:
-    """Return the inputs whose numbers matter, and not only their shapes."""
-    return [x for x, kind in zip(inputs, op.kinds(len(inputs)), strict=True) if kind is not LIKE]
+FORMULAS = ChainMap(users_formulas, LIKE_NUMPY, OUR_OWN)
 
 
 def parameters_read(body: Plan) -> dict[int, Tensor]:
@@ -35,20 +32,21 @@ class ByFormulas:
     backend: ClassVar[str]
     formulas: ClassVar[Mapping[Op, Formula]] = FORMULAS
 
-    def applies(self, op: Op, inputs: Sequence[Spec], output: Any, role: Role | None) -> bool:
-        """Alone and in a group, this one test decides whether an op follows its formula."""
-        if role is None or op not in self.formulas:
+    def applies(self, op: Op, inputs: Sequence[Spec], output: Spec, role: Role | None) -> bool:
+        """Alone and in a group, the same tests decide whether an op follows its formula."""
+        if role is None or op not in self.formulas or not is_known(output.shape):
             return False
-        read: list[Any] = inputs_read(op, inputs)
-        if not all(x.dtype in KINDS and 0 not in x.shape for x in (*read, output)):
+        specs = [*inputs_read(op, inputs), output]
+        if not all(x.dtype in (dtypes.float32, dtypes.bool) and all(sizes(x)) for x in specs):
             return False
         if role is Role.ELEMENTS:  # A user's rule might not be broadcasting's.
-            return np.broadcast_shapes(*(x.shape for x in (*read, output))) == output.shape
-        return role is Role.TOTAL or read[0].shape[-1] <= LONGEST_ROW
+            return np.broadcast_shapes(*map(sizes, specs)) == output.shape
+        return role is Role.TOTAL or sizes(specs[0])[-1] <= LONGEST_ROW
 
     def apply(
         self, op: Op, inputs: Sequence[Any], attributes: Attributes, output: Spec, role: Role
     ) -> Value:
+        """Return the op's value. Of an input that is not read, its formula gets the spec."""
         if role is Role.TOTAL:
             return row_sum(inputs[0])
         try:
@@ -68,9 +66,13 @@ class ByFormulas:
             return False
         try:  # A formula may refuse some inputs, such as an exponent that is not constant.
             unknown = {x: Value(x.dtype.numpy, "load") for x in inputs_read(op, step.inputs)}
-            self.apply(op, _operands(step, plan, unknown), step.attributes, output, role)
+            value = self.apply(op, _operands(step, plan, unknown), step.attributes, output, role)
         except TypeError:
             return False
+        return self.is_fast(value)
+
+    def is_fast(self, value: Value) -> bool:
+        """If not, the op keeps its own kernel, alone and in a group."""
         return True
 
     def results_of(self, group: Group, loads: dict[Tensor, Value]) -> list[Value]:
@@ -82,8 +84,8 @@ class ByFormulas:
         return [values[y] for y in body.results]
 
 
-def _operands(step: Step, plan: Plan, values: dict[Tensor, Value]) -> list[Any]:
-    def operand(x: Tensor, is_read: bool) -> Any:
+def _operands(step: Step, plan: Plan, values: dict[Tensor, Value]) -> list[Value | Spec]:
+    def operand(x: Tensor, is_read: bool) -> Value | Spec:
         if is_read and x in plan.constants and plan.spec(x).shape == ():
             return Setting(x.dtype.numpy, plan.constants[x])
         return values[x] if is_read else plan.spec(x)

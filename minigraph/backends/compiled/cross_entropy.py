@@ -1,26 +1,22 @@
-"""The softmax cross-entropies."""
+"""The softmax cross-entropies. A task is one row of logits: its loss, and that loss's slopes."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from minigraph.backends.compiled.kernels import (
-    FLOAT32,
-    compiled,
-    replaces,
-)
+from minigraph.backends.compiled.kernels import FLOAT32, Known, compiled, replaces
 from minigraph.backends.compiled.threads import over_tasks
 from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
 from minigraph.ops.buffers import empty
+from minigraph.ops.cross_entropy import softmax_cross_entropy_op, sparse_softmax_cross_entropy_op
 from minigraph.ops.summation import require_in_range
 
 _WORK_OF_AN_EXPONENTIAL = 8
 
 
 @compiled
-def _softmax(logits: Array, shares: Array) -> tuple[Any, Any]:
+def _softmax(logits: Array, shares: Array) -> tuple[float, float]:
     """Fill in the softmax of one row. Return its maximum, and the log-sum-exp above that."""
     top, total = logits[0], 0.0
     for logit in logits:
@@ -61,8 +57,8 @@ def _all_in_range(labels: Array, classes: int) -> bool:
     return labels.min() >= 0 and labels.max() < classes
 
 
-@replaces("SoftmaxCrossEntropy", "SparseSoftmaxCrossEntropy")
-def _(logits: Any, labels: Any, axis: int = -1) -> Kernel | None:
+@replaces(softmax_cross_entropy_op, sparse_softmax_cross_entropy_op)
+def _(logits: Known, labels: Known, axis: int = -1) -> Kernel | None:
     if axis not in (len(logits.shape) - 1, -1):
         return None
     (*batch, classes), sparse = logits.shape, labels.dtype.is_integer
