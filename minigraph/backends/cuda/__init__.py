@@ -6,5 +6,6 @@ few templates of CUDA C, which `launching.py` compiles. Importing their modules 
 """
 
 from minigraph.backends.cuda import draws, elementwise, products, sums, variables, windows
+from minigraph.backends.cuda.elementwise import InOneKernel
 from minigraph.backends.cuda.kernels import GpuKernel, arrays_of
 from minigraph.backends.cuda.plans import compile_plan

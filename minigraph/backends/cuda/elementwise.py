@@ -34,12 +34,14 @@ from minigraph.backends.formulas.values import (
     in_order,
     operation,
 )
-from minigraph.backends.groups import Group, Role, compiled_runners, role_of
+from minigraph.backends.groups import Group, Role, role_of
 from minigraph.core import dtypes
 from minigraph.core.op import Attributes, Kernel, Op
 from minigraph.core.spec import LIKE, Array, Spec
 from minigraph.core.tensor import registry
 from minigraph.graph.plan import Plan, Step
+from minigraph.ops.activations import log_softmax_op
+from minigraph.ops.reductions import reduce_sum_op
 from minigraph.ops.summation import require_in_range
 
 Shape = tuple[int, ...]
@@ -208,7 +210,7 @@ class InOneKernel(ByFormulas):
         return lambda *arrays: run(*[arrays[n] for n in read])
 
 
-_runner = compiled_runners["cuda"] = InOneKernel()
+_runner = InOneKernel()
 
 
 @formula_kernels.append
@@ -232,12 +234,12 @@ def _alone(op: Op, inputs: Sequence[Any], attributes: Attributes, output: Any) -
 
 
 def _cross_entropy(logits: Any, labels: Any) -> list[Any]:
-    logs = OUR_OWN["LogSoftmax"](logits, -1)
+    logs = OUR_OWN[log_softmax_op](logits, -1)
     if labels.dtype != FLOAT:  # A class's number.
         is_the_label: Any = Load(BOOL, "i % width == x1[i / width]")
         labels = np.where(is_the_label, 1, 0)
     terms = np.where(labels == 0, 0, labels * logs)  # No share costs nothing, even at -inf.
-    return [-OUR_OWN["ReduceSum"](terms), np.exp(logs) - labels]
+    return [-OUR_OWN[reduce_sum_op](terms), np.exp(logs) - labels]
 
 
 @formula_kernels.append
