@@ -1,31 +1,16 @@
 """minigraph: a small deep-learning framework whose graph and eager modes agree bit for bit."""
 
-import importlib as _importlib
-import types as _types
 import typing as _typing
 
-from minigraph import errors, layers, losses, metrics, nest, nn, resource_variable_ops, rnn, train
+# fmt: off
+from minigraph.core import namespaces as _namespaces
+from minigraph import errors, layers, nest, nn, resource_variable_ops, train
 from minigraph.backends import get_backend, set_backend
-from minigraph.core import hints as _hints
 from minigraph.core.devices import ConfigProto, GPUOptions, colocate_with, device
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import (
-    DType,
-    DTypeLike,
-    as_dtype,
-    bool,
-    double,
-    float16,
-    float32,
-    float64,
-    half,
-    int8,
-    int16,
-    int32,
-    int64,
-    string,
-    uint8,
-    uint16,
+    DType, DTypeLike, as_dtype, bool, double, float16, float32, float64, half, int8, int16, int32,
+    int64, string, uint8, uint16,
 )
 from minigraph.core.scopes import control_dependencies, init_scope, name_scope
 from minigraph.core.slices import IndexedSlices
@@ -33,227 +18,119 @@ from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.tensor_shape import Dimension, ShapeLike, TensorShape
 from minigraph.eager.switching import (
-    disable_eager_execution,
-    eager_mode,
-    enable_eager_execution,
-    executing_eagerly,
-    get_default_graph,
-    graph_mode,
-    reset_default_graph,
+    disable_eager_execution, eager_mode, enable_eager_execution, executing_eagerly,
+    get_default_graph, graph_mode, reset_default_graph,
 )
-from minigraph.graph import control_flow as _control_flow
-from minigraph.graph import passes as _passes
 from minigraph.graph.graph import Graph
 from minigraph.graph.operation import Operation, get_default_session
 from minigraph.graph.session import InteractiveSession, Session
-from minigraph.layers.substitution import functional_call
 from minigraph.ops.arithmetic import (
-    add,
-    add_n,
-    div,
-    div_no_nan,
-    divide,
-    floordiv,
-    maximum,
-    minimum,
-    mod,
-    multiply,
-    squared_difference,
-    subtract,
+    add, add_n, div, div_no_nan, divide, floordiv, maximum, minimum, mod, multiply,
+    squared_difference, subtract, divide as truediv, pow_ as pow,
 )
-from minigraph.ops.arithmetic import divide as truediv
-from minigraph.ops.arithmetic import pow_ as pow
 from minigraph.ops.clipping import clip_by_global_norm, clip_by_norm, clip_by_value, global_norm
 from minigraph.ops.constants import (
-    constant,
-    eye,
-    fill,
-    linspace,
-    one_hot,
-    ones,
-    ones_like,
-    zeros,
-    zeros_like,
+    constant, eye, fill, linspace, one_hot, ones, ones_like, zeros, zeros_like, range_ as range,
 )
-from minigraph.ops.constants import range_ as range
-from minigraph.ops.contraction import einsum, tensordot
 from minigraph.ops.control_flow import (
-    case,
-    cond,
-    constant_value,
-    smart_cond,
-    switch_case,
-    while_loop,
+    case, cond, constant_value, smart_cond, switch_case, while_loop,
 )
-from minigraph.ops.external import Assert, Print, check_numerics, py_func, string_join
 from minigraph.ops.gathering import boolean_mask, gather, gather_nd, unique, unsorted_segment_sum
 from minigraph.ops.identity import (
-    cast,
-    group,
-    identity,
-    no_op,
-    placeholder,
-    placeholder_with_default,
-    stop_gradient,
+    cast, group, identity, no_op, placeholder, placeholder_with_default, stop_gradient,
+    tuple_ as tuple,
 )
-from minigraph.ops.identity import tuple_ as tuple
 from minigraph.ops.images import random_crop
 from minigraph.ops.indexing import confusion_matrix, scatter_nd
-from minigraph.ops.joining import concat, meshgrid, pad, reverse, split, stack, tile, unstack
-from minigraph.ops.joining import slice_ as slice
-from minigraph.ops.linear_algebra import (
-    cholesky,
-    cross,
-    diag,
-    diag_part,
-    matrix_band_part,
-    matrix_determinant,
-    matrix_diag,
-    matrix_diag_part,
-    matrix_inverse,
-    matrix_solve,
-    matrix_transpose,
-    self_adjoint_eig,
-    trace,
+from minigraph.ops.joining import (
+    concat, meshgrid, pad, reverse, split, stack, tile, unstack, slice_ as slice,
 )
 from minigraph.ops.logic import (
-    equal,
-    greater,
-    greater_equal,
-    is_finite,
-    is_inf,
-    is_nan,
-    less,
-    less_equal,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    not_equal,
-    where,
-    where_v2,
+    equal, greater, greater_equal, is_finite, is_inf, is_nan, less, less_equal, logical_and,
+    logical_not, logical_or, logical_xor, not_equal, where, where_v2,
 )
 from minigraph.ops.matmul import matmul
 from minigraph.ops.random import (
-    multinomial,
-    random_normal,
-    random_shuffle,
-    random_uniform,
-    set_random_seed,
-    truncated_normal,
+    multinomial, random_normal, random_shuffle, random_uniform, set_random_seed, truncated_normal,
 )
 from minigraph.ops.reductions import (
-    argmax,
-    argmin,
-    count_nonzero,
-    cumprod,
-    cumsum,
-    norm,
-    reduce_all,
-    reduce_any,
-    reduce_logsumexp,
-    reduce_max,
-    reduce_mean,
-    reduce_min,
-    reduce_prod,
-    reduce_sum,
+    argmax, argmin, count_nonzero, cumprod, cumsum, norm, reduce_all, reduce_any, reduce_logsumexp,
+    reduce_max, reduce_mean, reduce_min, reduce_prod, reduce_sum,
 )
-from minigraph.ops.sequences import TensorArray, map_fn, reverse_sequence, scan, sequence_mask
 from minigraph.ops.shapes import (
-    broadcast_to,
-    expand_dims,
-    rank,
-    reshape,
-    shape,
-    size,
-    squeeze,
-    transpose,
+    broadcast_to, expand_dims, rank, reshape, shape, size, squeeze, transpose,
 )
-from minigraph.ops.sorting import argsort, sort
-from minigraph.ops.unary import abs_ as abs
 from minigraph.ops.unary import (
-    ceil,
-    cos,
-    erf,
-    erfc,
-    exp,
-    expm1,
-    floor,
-    log,
-    log1p,
-    negative,
-    reciprocal,
-    rsqrt,
-    sigmoid,
-    sign,
-    sin,
-    sqrt,
-    square,
-    tan,
-    tanh,
+    abs_ as abs, ceil, cos, erf, erfc, exp, expm1, floor, log, log1p, negative, reciprocal, rsqrt,
+    sigmoid, sign, sin, sqrt, square, tan, tanh, round_ as round,
 )
-from minigraph.ops.unary import round_ as round
-from minigraph.tracing import TensorSpec, function
 from minigraph.transforms.backward import gradients
-from minigraph.transforms.custom import custom_gradient
-from minigraph.transforms.derivatives import (
-    grad,
-    hessian,
-    hessians,
-    jacobian,
-    jvp,
-    recompute_grad,
-    value_and_grad,
-    vjp,
-)
 from minigraph.transforms.tape import GradientTape
-from minigraph.transforms.vmap import vectorized_map, vmap
 from minigraph.variables import constraints, initializers, regularizers
 from minigraph.variables.collections import (
-    add_to_collection,
-    add_to_collections,
-    get_collection,
-    get_collection_ref,
+    add_to_collection, add_to_collections, get_collection, get_collection_ref,
 )
 from minigraph.variables.initializers import (
-    constant_initializer,
-    glorot_normal_initializer,
-    glorot_uniform_initializer,
-    ones_initializer,
-    orthogonal_initializer,
-    random_normal_initializer,
-    random_uniform_initializer,
-    truncated_normal_initializer,
-    variance_scaling_initializer,
-    zeros_initializer,
+    constant_initializer, glorot_normal_initializer, glorot_uniform_initializer, ones_initializer,
+    orthogonal_initializer, random_normal_initializer, random_uniform_initializer,
+    truncated_normal_initializer, variance_scaling_initializer, zeros_initializer,
 )
 from minigraph.variables.partitioned import fixed_size_partitioner
 from minigraph.variables.sharing import get_variable, make_template
 from minigraph.variables.state import (
-    assign,
-    assign_add,
-    assign_sub,
-    global_variables,
-    global_variables_initializer,
-    is_variable_initialized,
-    local_variables,
-    local_variables_initializer,
-    model_variables,
-    moving_average_variables,
-    scatter_add,
-    scatter_sub,
-    scatter_update,
-    trainable_variables,
+    assign, assign_add, assign_sub, global_variables, global_variables_initializer,
+    is_variable_initialized, local_variables, local_variables_initializer, model_variables,
+    moving_average_variables, scatter_add, scatter_sub, scatter_update, trainable_variables,
     variables_initializer,
 )
 from minigraph.variables.variable import Variable
 from minigraph.variables.variable_scopes import (
-    AUTO_REUSE,
-    VariableScope,
-    get_variable_scope,
-    variable_scope,
+    AUTO_REUSE, VariableScope, get_variable_scope, variable_scope,
 )
 
+if _typing.TYPE_CHECKING:
+    from minigraph import (
+        losses, metrics, rnn, compat as compat, data as data, debug as debug,
+        distribute as distribute, export as export, extend as extend, image as image,
+        linalg as linalg, math as math, random as random, summary as summary, testing as testing,
+    )
+    from minigraph.compat import contrib as contrib, slim as slim
+    from minigraph.layers.substitution import functional_call
+    from minigraph.ops.contraction import einsum, tensordot
+    from minigraph.ops.external import Assert, Print, check_numerics, py_func, string_join
+    from minigraph.ops.linear_algebra import (
+        cholesky, cross, diag, diag_part, matrix_band_part, matrix_determinant, matrix_diag,
+        matrix_diag_part, matrix_inverse, matrix_solve, matrix_transpose, self_adjoint_eig, trace,
+    )
+    from minigraph.ops.sequences import TensorArray, map_fn, reverse_sequence, scan, sequence_mask
+    from minigraph.ops.sorting import argsort, sort
+    from minigraph.tracing import TensorSpec, function
+    from minigraph.transforms.custom import custom_gradient
+    from minigraph.transforms.derivatives import (
+        grad, hessian, hessians, jacobian, jvp, recompute_grad, value_and_grad, vjp,
+    )
+    from minigraph.transforms.vmap import vectorized_map, vmap
+else:
+    __getattr__, __dir__ = _namespaces.on_first_use(__name__, {
+        "": "losses metrics rnn compat data debug distribute export extend image linalg math "
+            "random summary testing contrib slim",
+        ".layers.substitution": "functional_call",
+        ".ops.contraction": "einsum tensordot",
+        ".ops.external": "Assert Print check_numerics py_func string_join",
+        ".ops.linear_algebra": "cholesky cross diag diag_part matrix_band_part matrix_determinant "
+            "matrix_diag matrix_diag_part matrix_inverse matrix_solve "
+            "matrix_transpose self_adjoint_eig trace",
+        ".ops.sequences": "TensorArray map_fn reverse_sequence scan sequence_mask",
+        ".ops.sorting": "argsort sort",
+        ".tracing": "TensorSpec function",
+        ".transforms.custom": "custom_gradient",
+        ".transforms.derivatives": "grad hessian hessians jacobian jvp recompute_grad "
+            "value_and_grad vjp",
+        ".transforms.vmap": "vectorized_map vmap",
+    })
+
+# Most of the modules that load on first use are left out. `from minigraph import *` would import
+# them, and replace Python's own `math`.
 __all__ = [
     "AUTO_REUSE", "Assert", "ConfigProto", "DType", "DTypeLike", "Dimension", "GPUOptions",
     "GradientTape", "Graph", "GraphKeys", "IndexedSlices", "InteractiveSession", "Operation",
@@ -297,41 +174,8 @@ __all__ = [
     "unstack", "value_and_grad", "variable_scope", "variables_initializer",
     "variance_scaling_initializer", "vectorized_map", "vjp", "vmap", "where", "where_v2",
     "while_loop", "zeros", "zeros_initializer", "zeros_like",
-]  # fmt: skip
+]
 
 __version__ = "0.1.0"
 
 newaxis = None
-
-# These are imported when they are first used, so that `import minigraph` stays quick. They are not
-# in `__all__`, or `from minigraph import *` would import them, and replace Python's own `math`.
-_ON_FIRST_USE = (
-    "compat", "contrib", "data", "debug", "distribute", "export", "extend", "image", "linalg",
-    "math", "random", "slim", "summary", "testing",
-)  # fmt: skip
-
-if _typing.TYPE_CHECKING:
-    from minigraph import compat as compat
-    from minigraph import data as data
-    from minigraph import debug as debug
-    from minigraph import distribute as distribute
-    from minigraph import export as export
-    from minigraph import extend as extend
-    from minigraph import image as image
-    from minigraph import linalg as linalg
-    from minigraph import math as math
-    from minigraph import random as random
-    from minigraph import summary as summary
-    from minigraph import testing as testing
-    from minigraph.compat import contrib as contrib
-    from minigraph.compat import slim as slim
-else:  # A checker that saw `__getattr__` would accept any misspelt name.
-
-    def __getattr__(name: str) -> _types.ModuleType:
-        if name not in _ON_FIRST_USE:
-            raise _hints.missing_name("minigraph", name)
-        return _importlib.import_module(f"minigraph.{name}")
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *_ON_FIRST_USE})

@@ -1,20 +1,13 @@
 """The errors that running an op can raise."""
 
+# fmt: off
 from minigraph.core.errors import (
-    DataLossError,
-    DeadlineExceededError,
-    FailedPreconditionError,
-    InvalidArgumentError,
-    NotFoundError,
-    OpError,
-    OutOfRangeError,
-    ResourceExhaustedError,
-    UnavailableError,
-    UnknownError,
+    DataLossError, DeadlineExceededError, FailedPreconditionError, InvalidArgumentError,
+    NotFoundError, OpError, OutOfRangeError, ResourceExhaustedError, UnavailableError, UnknownError,
 )
 
 __all__ = [
     "DataLossError", "DeadlineExceededError", "FailedPreconditionError", "InvalidArgumentError",
     "NotFoundError", "OpError", "OutOfRangeError", "ResourceExhaustedError", "UnavailableError",
     "UnknownError",
-]  # fmt: skip
+]

@@ -1,18 +1,15 @@
 """Linear algebra, under the names of TensorFlow 1.15's `tf.linalg`."""
 
+# fmt: off
 from minigraph.ops.clipping import global_norm
 from minigraph.ops.constants import eye
 from minigraph.ops.contraction import einsum, tensordot
-from minigraph.ops.linear_algebra import cholesky, cross, matrix_transpose, trace
-from minigraph.ops.linear_algebra import diag as tensor_diag
-from minigraph.ops.linear_algebra import diag_part as tensor_diag_part
-from minigraph.ops.linear_algebra import matrix_band_part as band_part
-from minigraph.ops.linear_algebra import matrix_determinant as det
-from minigraph.ops.linear_algebra import matrix_diag as diag
-from minigraph.ops.linear_algebra import matrix_diag_part as diag_part
-from minigraph.ops.linear_algebra import matrix_inverse as inv
-from minigraph.ops.linear_algebra import matrix_solve as solve
-from minigraph.ops.linear_algebra import self_adjoint_eig as eigh
+from minigraph.ops.linear_algebra import (
+    cholesky, cross, matrix_transpose, trace, diag as tensor_diag, diag_part as tensor_diag_part,
+    matrix_band_part as band_part, matrix_determinant as det, matrix_diag as diag,
+    matrix_diag_part as diag_part, matrix_inverse as inv, matrix_solve as solve,
+    self_adjoint_eig as eigh,
+)
 from minigraph.ops.matmul import matmul
 from minigraph.ops.reductions import norm
 
@@ -20,4 +17,4 @@ __all__ = [
     "band_part", "cholesky", "cross", "det", "diag", "diag_part", "eigh", "einsum", "eye",
     "global_norm", "inv", "matmul", "matrix_transpose", "norm", "solve", "tensor_diag",
     "tensor_diag_part", "tensordot", "trace",
-]  # fmt: skip
+]

@@ -1,79 +1,27 @@
 """Arithmetic, comparisons and reductions, under the names of TensorFlow 1.15's `tf.math`."""
 
+# fmt: off
 from minigraph.ops.activations import log_softmax, softmax, softplus, softsign
 from minigraph.ops.arithmetic import (
-    add,
-    add_n,
-    divide,
-    floordiv,
-    maximum,
-    minimum,
-    mod,
-    multiply,
-    squared_difference,
-    subtract,
+    add, add_n, divide, floordiv, maximum, minimum, mod, multiply, squared_difference, subtract,
+    div_no_nan as divide_no_nan, divide as truediv, mod as floormod, pow_ as pow,
 )
-from minigraph.ops.arithmetic import div_no_nan as divide_no_nan
-from minigraph.ops.arithmetic import divide as truediv
-from minigraph.ops.arithmetic import mod as floormod
-from minigraph.ops.arithmetic import pow_ as pow
 from minigraph.ops.gathering import unsorted_segment_sum
 from minigraph.ops.indexing import confusion_matrix
 from minigraph.ops.logic import (
-    equal,
-    greater,
-    greater_equal,
-    is_finite,
-    is_inf,
-    is_nan,
-    less,
-    less_equal,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    not_equal,
+    equal, greater, greater_equal, is_finite, is_inf, is_nan, less, less_equal, logical_and,
+    logical_not, logical_or, logical_xor, not_equal,
 )
 from minigraph.ops.normalization import l2_normalize
 from minigraph.ops.reductions import (
-    argmax,
-    argmin,
-    count_nonzero,
-    cumprod,
-    cumsum,
-    reduce_all,
-    reduce_any,
-    reduce_logsumexp,
-    reduce_max,
-    reduce_mean,
-    reduce_min,
-    reduce_prod,
-    reduce_sum,
+    argmax, argmin, count_nonzero, cumprod, cumsum, reduce_all, reduce_any, reduce_logsumexp,
+    reduce_max, reduce_mean, reduce_min, reduce_prod, reduce_sum,
 )
 from minigraph.ops.sorting import in_top_k, top_k
-from minigraph.ops.unary import abs_ as abs
 from minigraph.ops.unary import (
-    ceil,
-    cos,
-    erf,
-    erfc,
-    exp,
-    expm1,
-    floor,
-    log,
-    log1p,
-    negative,
-    reciprocal,
-    rsqrt,
-    sigmoid,
-    sign,
-    sin,
-    sqrt,
-    square,
-    tan,
-    tanh,
+    abs_ as abs, ceil, cos, erf, erfc, exp, expm1, floor, log, log1p, negative, reciprocal, rsqrt,
+    sigmoid, sign, sin, sqrt, square, tan, tanh, round_ as round,
 )
-from minigraph.ops.unary import round_ as round
 
 __all__ = [
     "abs", "add", "add_n", "argmax", "argmin", "ceil", "confusion_matrix", "cos", "count_nonzero",
@@ -85,4 +33,4 @@ __all__ = [
     "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum", "round", "rsqrt", "sigmoid", "sign",
     "sin", "softmax", "softplus", "softsign", "sqrt", "square", "squared_difference", "subtract",
     "tan", "tanh", "top_k", "truediv", "unsorted_segment_sum",
-]  # fmt: skip
+]

@@ -12,7 +12,9 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NoReturn
 
+import minigraph as mg
 from minigraph.compat import methods, stand_ins
+from minigraph.compat.behaviour.graphs import follow_tensorflow
 from minigraph.compat.modules import MODULES, exists, names_in
 from minigraph.compat.stand_ins import MissingModule, MissingName, StandIn, explain_missing
 from minigraph.compat.tables import Later, path_of
@@ -100,6 +102,8 @@ class _Importer:
 
     @staticmethod
     def exec_module(module: ModuleType) -> None:
+        if module.__name__ == "tensorflow":  # The graph into which a program starts to record.
+            follow_tensorflow(mg.get_default_graph().store)
         if isinstance(module, _Module):
             names = names_in(path_of(module.__name__))
             vars(module).update({k: x for k, x in names.items() if not isinstance(x, Later)})

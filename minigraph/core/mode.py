@@ -20,6 +20,9 @@ from minigraph.core.tensor import Tensor
 
 if TYPE_CHECKING:
     from minigraph.core.op import Attributes, Call, Op
+    from minigraph.graph.graph import Graph
+    from minigraph.graph.session import Session
+    from minigraph.variables.calls import Update
 
 Branch = Callable[[], Any]
 LoopCondition = Callable[[list[Tensor]], Tensor]
@@ -33,7 +36,7 @@ class Mode(ABC):
     """An interpreter of ops."""
 
     store: Store  # Where names, collections and shared variables live.
-    root: Any  # The `Graph` to which this mode belongs. Eager mode has one too.
+    root: Graph  # To which this mode belongs. Eager mode has one too.
     ready_type: type | None = None  # Tensors of exactly this class need no `adopt`.
 
     # Ops
@@ -83,7 +86,7 @@ class Mode(ABC):
         return tensor
 
     @abstractmethod
-    def resources(self, session: Any = None) -> Resources:
+    def resources(self, session: Session | None = None) -> Resources:
         """Return the cells and streams: eager mode's own, or those of a session."""
 
     def require_values(self, subject: str) -> None:  # noqa: B027
@@ -109,7 +112,7 @@ class Mode(ABC):
 
     # Steps. What one is, the store decides: `Store` and `EagerStore` have the two policies.
 
-    def updates_behind(self, gradients: Sequence[Tensor]) -> list[Any]:
+    def updates_behind(self, gradients: Sequence[Tensor]) -> list[Update]:
         """Return the layers' updates that a step with these gradients has yet to wait for."""
         return []
 

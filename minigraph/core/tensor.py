@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -16,8 +16,14 @@ from minigraph.core.errors import blame
 from minigraph.core.spec import Array, Spec, merge
 from minigraph.core.tensor_shape import ShapeLike, TensorShape, as_shape
 
+if TYPE_CHECKING:
+    from minigraph.core.op import Op
+    from minigraph.graph.operation import Operation
+    from minigraph.graph.recording import GraphMode
+    from minigraph.graph.session import Session
+
 # Ops are built on tensors, so tensors cannot import them. They look them up here, by name.
-registry: dict[str, Any] = {}
+registry: dict[str, Op] = {}
 
 
 def _operator(op: str) -> Callable[[Operand, TensorLike], Tensor]:
@@ -37,7 +43,7 @@ class Operand(ArrayMethods):
     __slots__ = ()
 
     spec: Spec
-    graph: Any = None  # The graph that recorded it, if any did.
+    graph: GraphMode | None = None  # The graph that recorded it, if any did.
 
     @property
     def anchor(self) -> Tensor:
@@ -156,7 +162,7 @@ class Tensor(Operand):
 
     device = ""
     name: str  # In a graph only, as is `op`.
-    op: Any  # The `Operation` that gives it.
+    op: Operation  # That gives it.
     copy_of: Tensor | None = None  # Of a tensor that brings a value out of a branch or a loop.
 
     def as_tensor(self) -> Tensor:
@@ -181,7 +187,9 @@ class Tensor(Operand):
             "get the value from session.run or by returning it. In eager_mode() it has one at once"
         )
 
-    def eval(self, feed_dict: Any = None, session: Any = None) -> Any:
+    def eval(
+        self, feed_dict: Mapping[Any, Any] | None = None, session: Session | None = None
+    ) -> Any:
         """Return the value. In a graph, `session` or the default one computes it."""
         if feed_dict:
             raise ValueError("an eager tensor already has its value, so nothing can be fed")

@@ -10,7 +10,6 @@ from minigraph.core.resources import Cell
 from minigraph.core.spec import Array
 from minigraph.core.store import Listener
 from minigraph.core.tensor import Tensor
-from minigraph.graph.control_flow.cond import cond_op
 from minigraph.graph.graph import Graph
 from minigraph.graph.operation import Operation
 from minigraph.graph.plan import Plan
@@ -94,6 +93,10 @@ class _Suspicious(Listener):
                     check.refuse_if_new(handle, "the saved file holds")
 
 
+def _is_cond(operation: Operation) -> bool:
+    return operation.op.is_control_flow and "true" in operation.attributes
+
+
 def _still_holds(cell: Cell, array: Array) -> bool:
     """The GPU writes in place, so there only the values can tell."""
     return cell.array is array if cell.array is not None else (cell.read() == array).all()
@@ -107,7 +110,7 @@ def normalization_behind(update: Operation) -> Operation | None:
         if tensor is None or tensor.graph is None or tensor in seen:
             continue
         seen.add(tensor)
-        if tensor.op.op is cond_op and tensor.value_index:
+        if _is_cond(tensor.op) and tensor.value_index:
             tensors += [b.results[tensor.value_index - 1] for b in tensor.op.attributes.values()]
         elif tensor.op.op is not normalize_by_batch:
             tensors += tensor.op.inputs
@@ -120,7 +123,7 @@ def _certain_to_run(plan: Plan, feeds: dict[Tensor, Array]) -> Iterator[Operatio
     """Yield the plan's operations, and those of the branches that the feeds decide on."""
     for step in plan.steps:
         yield step.operation
-        if step.op is cond_op:
+        if _is_cond(step.operation):
             flag: Any = step.input
             while flag not in feeds and flag.op.op in (as_condition, with_default_op):
                 flag = flag.op.input

@@ -8,6 +8,7 @@ from minigraph.core.tensor import Tensor
 from minigraph.graph.operation import Operation, ancestors
 
 if TYPE_CHECKING:
+    from minigraph.graph.control_flow.subgraph import Subgraph
     from minigraph.variables.calls import Update
 
 
@@ -29,9 +30,13 @@ def _updates_among(store: Store, operations: list[Operation]) -> list["Update"]:
             for layer, updates in store.tied_updates.get(y, ()):
                 found |= dict.fromkeys(updates if layer.trainable else ())
         for body in operation.attributes.values() if operation.op.is_control_flow else ():
-            if hasattr(body, "targets"):
-                inner = _updates_among(store, ancestors(body.results, within=body))
-                waited = [body.wait_for(update) for update in inner if update.graph is body]
-                body.targets += [each for each in waited if each not in body.targets]
-                found |= {operation: None} if waited else {}
+            if hasattr(body, "targets") and _run_inside(store, body):
+                found[operation] = None
     return list(found)
+
+
+def _run_inside(store: Store, body: "Subgraph") -> bool:
+    updates = _updates_among(store, ancestors(body.results, within=body))
+    waited = [body.wait_for(update) for update in updates if update.graph is body]
+    body.targets += [each for each in waited if each and each not in body.targets]
+    return bool(waited)

@@ -2,43 +2,34 @@
 
 import typing as _typing
 
-from minigraph.core import hints as _hints
-from minigraph.layers.attention import MultiHeadAttention
+# fmt: off
+from minigraph.core import namespaces as _namespaces
 from minigraph.layers.base import Layer
-from minigraph.layers.convolution import (
-    Conv1D,
-    Conv2D,
-    Conv2DTranspose,
-    DepthwiseConv2D,
-    SeparableConv2D,
-)
-from minigraph.layers.functional import (
-    average_pooling2d,
-    batch_normalization,
-    conv1d,
-    conv2d,
-    conv2d_transpose,
-    dense,
-    dropout,
-    flatten,
-    max_pooling2d,
-    separable_conv2d,
-)
 from minigraph.layers.linear import Dense, Embedding
 from minigraph.layers.normalization import (
-    BatchNormalization,
-    GroupNormalization,
-    LayerNormalization,
+    BatchNormalization, GroupNormalization, LayerNormalization,
 )
 from minigraph.layers.sequential import Sequential
 from minigraph.layers.stateless import (
-    AveragePooling2D,
-    Dropout,
-    Flatten,
-    GlobalAveragePooling2D,
-    MaxPooling2D,
-    UpSampling2D,
+    AveragePooling2D, Dropout, Flatten, GlobalAveragePooling2D, MaxPooling2D, UpSampling2D,
 )
+
+if _typing.TYPE_CHECKING:
+    from minigraph.layers.attention import MultiHeadAttention
+    from minigraph.layers.convolution import (
+        Conv1D, Conv2D, Conv2DTranspose, DepthwiseConv2D, SeparableConv2D,
+    )
+    from minigraph.layers.functional import (
+        average_pooling2d, batch_normalization, conv1d, conv2d, conv2d_transpose, dense, dropout,
+        flatten, max_pooling2d, separable_conv2d,
+    )
+else:
+    __getattr__, __dir__ = _namespaces.on_first_use(__name__, {
+        ".layers.attention": "MultiHeadAttention",
+        ".layers.convolution": "Conv1D Conv2D Conv2DTranspose DepthwiseConv2D SeparableConv2D",
+        ".layers.functional": "average_pooling2d batch_normalization conv1d conv2d conv2d_transpose "
+            "dense dropout flatten max_pooling2d separable_conv2d",
+    })
 
 __all__ = [
     "AveragePooling2D", "BatchNormalization", "Conv1D", "Conv2D", "Conv2DTranspose", "Dense",
@@ -47,9 +38,4 @@ __all__ = [
     "SeparableConv2D", "Sequential", "UpSampling2D", "average_pooling2d", "batch_normalization",
     "conv1d", "conv2d", "conv2d_transpose", "dense", "dropout", "flatten", "max_pooling2d",
     "separable_conv2d",
-]  # fmt: skip
-
-if not _typing.TYPE_CHECKING:  # A checker that saw this would accept any misspelt name.
-
-    def __getattr__(name: str) -> _typing.NoReturn:
-        raise _hints.missing_name(__name__, name)
+]

@@ -396,9 +396,9 @@ class Layer(Stateful, LayerHints):
 
     def _set_trainable(self, value: bool, in_attributes: list[Variable]) -> None:
         assume(self, "_trainable")  # A trace that sets it depends on what it was before.
-        if self._own.updates and bool(value) != bool(self._trainable):
-            updates = self._own.updates
-            collected = updates[0].graph.store.editable(GraphKeys.UPDATE_OPS)
+        updates = self._own.updates
+        if updates and (graph := updates[0].graph) and bool(value) != bool(self._trainable):
+            collected = graph.store.editable(GraphKeys.UPDATE_OPS)
             others = [op for op in collected if op not in updates]
             collected[:] = others + updates if value else others
         self._trainable, added = value, self._own.weights

@@ -16,6 +16,7 @@ from minigraph.core.op import Call, define_op
 from minigraph.core.spec import ANY, INDEX, LIKE, NUMBER, SIZES, Array, Kind, Spec, library_of
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike
+from minigraph.core.transform import announce_value
 from minigraph.ops.buffers import contiguous
 from minigraph.ops.identity import cast
 from minigraph.ops.rules import (
@@ -50,6 +51,7 @@ def constant(
             known = value.as_tensor().static_value()
             if known is None or (known.dtype == object and value.dtype is not dtypes.string):
                 raise TypeError("this tensor has no value yet; use it as it is, or identity()")
+            announce_value(value, "constant")
             value, dtype = known, dtype or value.dtype
         array = to_array(value, None if dtype is None else as_dtype(dtype).base_dtype)
         if shape is not None:

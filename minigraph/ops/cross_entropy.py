@@ -14,6 +14,7 @@ from minigraph.core import dtypes
 from minigraph.core.advice import advise, warn_once
 from minigraph.core.annotations import Integer
 from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.hints import explaining
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, Op, define_op
 from minigraph.core.spec import (
@@ -134,6 +135,7 @@ def softmax_cross_entropy_with_logits_v2(
     return _losses(op, stretched, logits, axis=axis, name=name)
 
 
+@explaining
 def softmax_cross_entropy_with_logits(
     *,
     labels: TensorLike,
@@ -173,6 +175,7 @@ def sparse_softmax_cross_entropy_op(logits: Array, labels: Array) -> list[Array]
 sparse_softmax_cross_entropy_op.gradient(_logits_gradient)
 
 
+@explaining
 def sparse_softmax_cross_entropy_with_logits(
     *, labels: TensorLike, logits: TensorLike, name: str | None = None
 ) -> Tensor:
@@ -202,6 +205,7 @@ def _(call: Call, grad: Tensor) -> Gradients:
     )
 
 
+@explaining
 def sigmoid_cross_entropy_with_logits(
     *, labels: TensorLike, logits: TensorLike, name: str | None = None
 ) -> Tensor:

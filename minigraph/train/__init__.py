@@ -2,35 +2,40 @@
 
 import typing as _typing
 
-from minigraph.core import hints as _hints
+# fmt: off
+from minigraph.core import namespaces as _namespaces
 from minigraph.ops.updates import (
-    resource_apply_adam,
-    resource_apply_momentum,
-    resource_sparse_apply_momentum,
+    resource_apply_adam, resource_apply_momentum, resource_sparse_apply_momentum,
 )
-from minigraph.train.averaging import ExponentialMovingAverage
-from minigraph.train.device_setter import replica_device_setter
 from minigraph.train.optimizer import Optimizer
 from minigraph.train.optimizers import (
-    AdagradOptimizer,
-    AdamOptimizer,
-    AdamWOptimizer,
-    GradientDescentOptimizer,
-    MomentumOptimizer,
+    AdagradOptimizer, AdamOptimizer, AdamWOptimizer, GradientDescentOptimizer, MomentumOptimizer,
     RMSPropOptimizer,
 )
-from minigraph.train.schedules import (
-    cosine_decay,
-    create_global_step,
-    exponential_decay,
-    get_global_step,
-    get_or_create_global_step,
-    inverse_time_decay,
-    linear_warmup,
-    natural_exp_decay,
-    piecewise_constant,
-    polynomial_decay,
-)
+
+if _typing.TYPE_CHECKING:
+    from minigraph.train.averaging import ExponentialMovingAverage
+    from minigraph.train.checkpoints import (
+        NewCheckpointReader, Saver, checkpoint_exists, get_checkpoint_state, init_from_checkpoint,
+        latest_checkpoint, list_variables, load_checkpoint, load_variable,
+    )
+    from minigraph.train.device_setter import replica_device_setter
+    from minigraph.train.schedules import (
+        cosine_decay, create_global_step, exponential_decay, get_global_step,
+        get_or_create_global_step, inverse_time_decay, linear_warmup, natural_exp_decay,
+        piecewise_constant, polynomial_decay,
+    )
+else:
+    __getattr__, __dir__ = _namespaces.on_first_use(__name__, {
+        ".train.averaging": "ExponentialMovingAverage",
+        ".train.checkpoints": "NewCheckpointReader Saver checkpoint_exists get_checkpoint_state "
+            "init_from_checkpoint latest_checkpoint list_variables "
+            "load_checkpoint load_variable",
+        ".train.device_setter": "replica_device_setter",
+        ".train.schedules": "cosine_decay create_global_step exponential_decay get_global_step "
+            "get_or_create_global_step inverse_time_decay linear_warmup "
+            "natural_exp_decay piecewise_constant polynomial_decay",
+    })
 
 __all__ = [
     "AdagradOptimizer", "AdamOptimizer", "AdamWOptimizer", "ExponentialMovingAverage",
@@ -41,29 +46,4 @@ __all__ = [
     "list_variables", "load_checkpoint", "load_variable", "natural_exp_decay", "piecewise_constant",
     "polynomial_decay", "replica_device_setter", "resource_apply_adam", "resource_apply_momentum",
     "resource_sparse_apply_momentum",
-]  # fmt: skip
-
-if _typing.TYPE_CHECKING:
-    from minigraph.train.checkpoints import (
-        NewCheckpointReader,
-        Saver,
-        checkpoint_exists,
-        get_checkpoint_state,
-        init_from_checkpoint,
-        latest_checkpoint,
-        list_variables,
-        load_checkpoint,
-        load_variable,
-    )
-else:  # A checker that saw this would accept any misspelt name.
-
-    def __getattr__(name: str) -> object:
-        if name not in __all__:
-            raise _hints.missing_name(__name__, name)
-        from minigraph.train import checkpoints  # They are loaded when they are first used.
-
-        return getattr(checkpoints, name)
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+]

@@ -108,9 +108,11 @@ class GradientTape(Transform, Closing):
         return is_trained or self._tracks([x.anchor])
 
     def notice_value(self, x: Operand, user: str | None) -> None:
-        if user and x.dtype.is_floating and self.is_watching(x):
+        is_guarded = user and x.dtype.is_floating and current_mode().store.guards_gradients
+        if user and is_guarded and self.is_watching(x):
             problem = (
-                "a tape cannot see inside NumPy, so the result would have no gradient. Use "
+                "it takes the value of a tensor that a tape watches, so the result would have "
+                "no gradient. Use "
                 "minigraph's own op; or, if you only want the numbers, pass x.numpy()"
             )
             raise blame(user, TypeError(problem))

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
     from minigraph.core.tensor import Tensor, TensorLike
@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from minigraph.variables.variable import Variable
 
     Named = dict[str, Variable | PartitionedVariable]  # By full name.
-    Update = Tensor | Operation
+
+Update: TypeAlias = "Tensor | Operation"
 
 
 @dataclass(eq=False)

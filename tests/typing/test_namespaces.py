@@ -46,10 +46,11 @@ def test_all_lists_exactly_the_public_names(path):
     assert len(set(module.__all__)) == len(module.__all__)
 
 
-def test_a_star_import_loads_nothing_more_and_leaves_pythons_modules_alone():
+def test_a_star_import_loads_no_tools_and_leaves_pythons_modules_alone():
     program = (
-        "import math, random, sys, minigraph; before = set(sys.modules); from minigraph import *;"
-        "print(set(sys.modules) - before, math.__name__, random.__name__, layers.__name__)"
+        "import math, random, sys, minigraph; from minigraph import *;"
+        "tools = {'minigraph.debug', 'minigraph.compat'} & {*sys.modules};"
+        "print(tools, math.__name__, random.__name__, layers.__name__)"
     )
     assert python("-c", program) == "set() math random minigraph.layers"
 

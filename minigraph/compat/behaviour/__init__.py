@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import minigraph as mg
-from minigraph.compat.behaviour import losses, optimizers, sessions, writes
+from minigraph.compat.behaviour import graphs, layers, losses, optimizers, sessions, writes
 from minigraph.compat.tables import Names
 
 REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
@@ -22,6 +22,11 @@ REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
     mg.train.GradientDescentOptimizer: optimizers.GradientDescentOptimizer,
     mg.train.MomentumOptimizer: optimizers.MomentumOptimizer,
     mg.train.RMSPropOptimizer: optimizers.RMSPropOptimizer,
+    mg.Graph: graphs.Graph,
+    mg.enable_eager_execution: graphs.enable_eager_execution,
+    mg.reset_default_graph: graphs.reset_default_graph,
+    mg.layers.batch_normalization: layers.not_training_by_default(mg.layers.batch_normalization),
+    mg.layers.dropout: layers.not_training_by_default(mg.layers.dropout),
     mg.Session: sessions.Session,
     mg.InteractiveSession: sessions.InteractiveSession,
     mg.nn.softmax_cross_entropy_with_logits: losses.softmax_cross_entropy_with_logits,

@@ -5,7 +5,9 @@ from contextvars import ContextVar
 import minigraph as mg
 from minigraph.core.context import Binding
 from minigraph.core.errors import with_short_traceback
+from minigraph.train.mistakes import Pair
 from minigraph.train.optimizer import GradientsAndVariables, Hyperparameter, hook_spellings
+from minigraph.variables.calls import Update
 
 _is_in_a_step = ContextVar("in a step of TensorFlow's optimizer", default=False)
 
@@ -47,6 +49,17 @@ class Optimizer(mg.train.Optimizer):
     ) -> mg.Operation | None:
         with Binding(_is_in_a_step, True):
             return super().apply_gradients(grads_and_vars, global_step, name)
+
+    def _pending_updates(self, pairs: list[Pair]) -> list[Update]:
+        """A step runs the layers' updates only if the program has made it depend on them."""
+        return []
+
+    def _merge_repeats(self, pairs: list[Pair]) -> list[Pair]:
+        """A variable takes a step for each of its gradients."""
+        return pairs
+
+    def _refuse_setting(self, name: str) -> None:
+        """Any attribute may be assigned."""
 
     def _update(
         self, grad: mg.Tensor | mg.IndexedSlices, var: mg.Variable

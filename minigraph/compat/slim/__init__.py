@@ -1,53 +1,23 @@
 """TF-Slim: models as plain functions, with `arg_scope` for the arguments that layers share."""
 
+# fmt: off
 from minigraph.compat.slim import losses
 from minigraph.compat.slim.arg_scopes import (
-    add_arg_scope,
-    arg_scope,
-    arg_scope_func_key,
-    current_arg_scope,
-    has_arg_scope,
+    add_arg_scope, arg_scope, arg_scope_func_key, current_arg_scope, has_arg_scope,
 )
 from minigraph.compat.slim.conventions import collect_named_outputs, convert_collection_to_dict
 from minigraph.compat.slim.layers import (
-    avg_pool2d,
-    conv2d,
-    conv2d_transpose,
-    dropout,
-    flatten,
-    fully_connected,
-    max_pool2d,
-    one_hot_encoding,
-    repeat,
-    separable_conv2d,
-    softmax,
-    stack,
-    xavier_initializer,
+    avg_pool2d, conv2d, conv2d_transpose, dropout, flatten, fully_connected, max_pool2d,
+    one_hot_encoding, repeat, separable_conv2d, softmax, stack, xavier_initializer,
 )
 from minigraph.compat.slim.normalization import batch_norm, group_norm, instance_norm, layer_norm
 from minigraph.compat.slim.variables import (
-    MODEL_VARIABLES,
-    VARIABLES_TO_RESTORE,
-    VariableDeviceChooser,
-    add_model_variable,
-    assign_from_checkpoint_fn,
-    get_model_variables,
-    get_trainable_variables,
-    get_unique_variable,
-    get_variables,
-    get_variables_by_name,
-    get_variables_by_suffix,
-    get_variables_to_restore,
-    global_step,
-    model_variable,
-    variable,
-    variable_device,
+    MODEL_VARIABLES, VARIABLES_TO_RESTORE, VariableDeviceChooser, add_model_variable,
+    assign_from_checkpoint_fn, get_model_variables, get_trainable_variables, get_unique_variable,
+    get_variables, get_variables_by_name, get_variables_by_suffix, get_variables_to_restore,
+    global_step, model_variable, variable, variable_device,
 )
-from minigraph.train.schedules import (
-    create_global_step,
-    get_global_step,
-    get_or_create_global_step,
-)
+from minigraph.train.schedules import create_global_step, get_global_step, get_or_create_global_step
 from minigraph.variables.regularizers import l1_l2_regularizer, l1_regularizer, l2_regularizer
 from minigraph.variables.state import moving_average_variables
 
@@ -63,4 +33,4 @@ __all__ = [
     "layer_norm", "losses", "max_pool2d", "model_variable", "moving_average_variables",
     "one_hot_encoding", "repeat", "separable_conv2d", "softmax", "stack", "variable",
     "variable_device", "xavier_initializer",
-]  # fmt: skip
+]
