@@ -176,6 +176,11 @@ def _reporting_failure(
         raise UnknownError(f"the generator raised {type(error).__name__}: {error}") from error
 
 
+def _users_context() -> contextvars.Context:
+    with as_the_user():
+        return contextvars.copy_context()
+
+
 class _OwnContext:
     """Its variables follow the caller's, except those that the code inside has changed."""
 
@@ -185,8 +190,9 @@ class _OwnContext:
         self._first_tokens: dict[Any, Any] = {}  # Only a token can take a variable's value away.
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        with as_the_user():
-            callers = contextvars.copy_context()
+        # The garbage collector may close a generator in the middle of another `ContextVar.set`.
+        # Python 3.11 crashes if that context changes just then, so only a copy of it does.
+        callers = contextvars.copy_context().run(_users_context)
         self._context.run(self._follow, callers)
         return self._context.run(function, *arguments)
 

@@ -3,6 +3,9 @@
 import contextvars
 import decimal
 import gc
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -106,3 +109,30 @@ def test_an_abandoned_generator_ends_its_blocks_in_its_own_context(eager):
     abandon()
     gc.collect()
     assert ended == [0]
+
+
+COLLECTED_WHILE_SETTING = """
+import contextvars, gc
+import minigraph as mg
+
+def set_variables(allocations):
+    gc.set_threshold(gc.get_count()[0] + allocations)
+    gc.enable()
+    tokens = [contextvars.ContextVar("new").set(1) for _ in range(20)]
+    assert len(contextvars.copy_context()) == len(tokens)
+
+with mg.eager_mode():
+    for allocations in range(30):
+        gc.collect(0)
+        gc.disable()
+        circle = [iter(mg.data.Dataset.from_generator(lambda: range(3), mg.int32))]
+        next(circle[0])
+        circle.append(circle)
+        del circle
+        contextvars.Context().run(set_variables, allocations)
+"""
+
+
+def test_an_abandoned_generator_may_be_collected_while_a_context_variable_is_set():
+    poisoning = {**os.environ, "PYTHONMALLOC": "debug"}  # So that a use of freed memory crashes.
+    subprocess.run([sys.executable, "-c", COLLECTED_WHILE_SETTING], env=poisoning, check=True)
