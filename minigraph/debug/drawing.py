@@ -1,31 +1,29 @@
 """What goes into a picture: the ops of a graph or a tape, and perhaps their values."""
 
+import math
 import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from minigraph.core.errors import blame, user_location
+from minigraph.core.resources import Cell
+from minigraph.core.spec import Array
 from minigraph.core.tensor import Tensor
-from minigraph.debug.dry_run import DryRun
-from minigraph.debug.export import (
-    BOXES_ON_A_SCREEN,
+from minigraph.debug.digraph import (
     TIMES,
-    Path,
-    bodies_of,
+    Digraph,
     count_shown,
     digraph_of,
     fold,
+    open_as_asked,
     open_bodies,
-    operations_of,
-    path_of,
-    paths_in,
-    scopes_of,
 )
+from minigraph.debug.dry_run import DryRun, Gradients
 from minigraph.debug.linting import findings_in
 from minigraph.debug.picture import Picture, lay_out
-from minigraph.debug.subject import Subject, examine, with_nested
+from minigraph.debug.subject import Subject, bodies_of, examine, with_nested
 from minigraph.debug.taped import Taped
 from minigraph.graph.control_flow.loop import while_op
 from minigraph.graph.operation import Operation
@@ -33,108 +31,10 @@ from minigraph.graph.session import Session
 from minigraph.ops.identity import const
 from minigraph.transforms.tape import GradientTape
 
-# Writing each tensor's value and gradient into the node of the op that made it.
-
-Gradients = dict[Tensor, Tensor]
-
-_MOST_ROWS = _MOST_COLUMNS = 4
-
-
-def add_tapes_values(taped: Taped) -> list[str]:
-    """Fill in the nodes of a tape's digraph, and return a caption."""
-    results = [y for call in taped.calls for y in call.outputs if _is_float(y)]
-    loss = results[-1] if taped.loss is None and results else taped.loss
-    gradients, caption = _gradients(loss, taped.names.get(loss, "the last result"), taped.gradients)
-    for tensor, twin in taped.twins.items():
-        if twin.op in taped.digraph:
-            array = taped.array_of(tensor)
-            lines = ["not kept"] if array is None else _lines(array)
-            _add_rows(taped.digraph.nodes[twin.op], lines, gradients.get(tensor))
-    return caption
-
-
-def add_graphs_values(digraph: Any, subject: Subject) -> list[str]:
-    """Fill in the nodes from a run that changes nothing, and return a caption."""
-    run = DryRun(subject)
-    loss: Any = next((y for y in subject.ends if _is_float(run.first.get(y))), None)
-    name = loss.name.removesuffix(":0") if loss is not None else ""
-    gradients, caption = _gradients(run.first.get(loss), name, run.gradients)
-    handles = {node.output: x for x, node in digraph.graph.get("variables", {}).items()}
-    for operation, node in digraph.nodes.items():
-        outputs = [handles.get(y, y) for y in _outputs_shown(operation)]
-        if operation not in run.operations and run.first.keys().isdisjoint(outputs):
-            node.update(notes=["did not run"], kind="idle")
-            continue
-        for y in outputs:
-            value = run.first.get(y)
-            array = run.before.get(y, getattr(value, "array", value))
-            gradient = gradients.get(value) if isinstance(value, Tensor) else None
-            _add_rows(node, ["none"] if array is None else _lines(array), gradient)
-    if any(operation.op is while_op for operation in digraph):
-        caption.append("in a loop: the first time that each op ran")
-    return caption
-
-
-def _is_float(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.dtype.is_floating and not value.dtype.is_ref
-
-
-def _gradients(
-    loss: Tensor | None, name: str, compute: Callable[[Tensor], Gradients]
-) -> tuple[Gradients, list[str]]:
-    """Return the gradients, and a line on what they are. If an op has none, the values remain."""
-    if loss is None:
-        return {}, []
-    try:
-        gradients = compute(loss)
-    except LookupError as error:
-        op, found, _ = str(error).partition(": has no gradient")
-        if not found:
-            raise
-        return {}, [f"{op} has no gradient, so none is shown"]
-    return gradients, [f"grad: the gradient of {'the sum of ' * (loss.spec.shape != ())}{name}"]
-
-
-def _outputs_shown(operation: Operation) -> list[Any]:
-    """A loop and a cond have further outputs, for their gradients."""
-    bodies = bodies_of(operation)
-    if operation.op is while_op:
-        return operation.outputs[: bodies["body"].count]
-    return operation.outputs[1 : 1 + bodies["true"].count] if bodies else operation.outputs
-
-
-def _add_rows(node: dict[str, Any], lines: list[str], gradient: Any) -> None:
-    node.setdefault("rows", []).append(("value", lines))
-    if gradient is not None:
-        node["rows"].append(("grad", _lines(gradient.array)))
-
-
-def _lines(array: Any) -> list[str]:
-    """Return all the elements of a small array, and the shape and range of any other."""
-    if not hasattr(array, "dtype"):
-        return ["a list"]  # Of a `TensorArray`, or a loop's history.
-    if array.ndim == 0:
-        return [_number(array)]
-    if array.ndim <= 2 and array.size:
-        rows = np.atleast_2d(array)
-        if len(rows) <= _MOST_ROWS and rows.shape[1] <= _MOST_COLUMNS:
-            lines = [f"[{', '.join(map(_number, row))}]" for row in rows]
-            return [f"[{lines[0]}]"] if array.ndim == 2 and len(rows) == 1 else lines
-    numbers = array[~np.isnan(array)]
-    lines = [f"shape {TIMES.join(map(str, array.shape))}"]
-    lines += [f"{_number(numbers.min())} to {_number(numbers.max())}"] if numbers.size else []
-    return lines + [f"{array.size - numbers.size} nan"] * (numbers.size < array.size)
-
-
-def _number(value: Any) -> str:
-    return f"{value.item() + 0:.4g}" if value.dtype.kind == "f" else str(value.item())
-
-
-# What goes into a picture: the ops of a graph or a tape, and perhaps their values.
-
 MOST_BOXES = 500  # Beyond that, Graphviz may take minutes.
 MOST_OPS_OF_A_TAPE = 200  # Nothing folds them, and the backward pass doubles them.
 MOST_OPS_WITH_VALUES = 100
+_MOST_ROWS = _MOST_COLUMNS = 4  # Of an array that is shown whole.
 
 
 def draw(
@@ -162,14 +62,13 @@ def draw(
         if taped.loss is not None:
             taped.add_backward_pass(taped.loss)
         _drop_constants(taped.digraph)
-        return lay_out(taped.digraph, _unfolded(taped.digraph))
+        return lay_out(taped.digraph, fold(taped.digraph, math.inf))
     subject = examine(target, args, kwargs)
     digraph = digraph_of(subject)
-    names = [expand] if isinstance(expand, str) else expand
-    asked = _open(digraph, depth, {path_of(name.strip("/")) for name in names})
+    asked = open_as_asked(digraph, depth, [expand] if isinstance(expand, str) else expand)
     _drop_constants(digraph)
     _mark_findings(digraph, subject)
-    boxes = fold(paths_in(digraph), depth, asked)
+    boxes = fold(digraph, depth, asked)
     if len(boxes) > MOST_BOXES:
         problem = f"draw: laying out {len(boxes):,} boxes may take minutes; fold them with depth="
         warnings.warn_explicit(f"{problem} and name scopes", UserWarning, *user_location())
@@ -191,11 +90,11 @@ def draw_values(
             raise blame("draw_values", ValueError("a tape has its values, and takes no session"))
         taped = Taped("draw_values", target, args, kwargs, MOST_OPS_WITH_VALUES)
         _drop_constants(taped.digraph, keep_operands=True)
-        return lay_out(taped.digraph, _unfolded(taped.digraph), add_tapes_values(taped))
+        return lay_out(taped.digraph, fold(taped.digraph, math.inf), _add_tapes_values(taped))
     subject = examine(target, args, kwargs, session)
-    if unfed := subject.parameters[len(subject.arguments) :]:
-        call = "fetches, feed_dict" if subject.session else "function, *arguments"
-        problem = f"needs a value for {unfed[0].name!r}, as in draw_values({call})"
+    if subject.unfed:
+        call = "function, *arguments" if subject.is_function else "fetches, feed_dict"
+        problem = f"needs a value for {subject.unfed[0].name!r}, as in draw_values({call})"
         raise blame("draw_values", ValueError(problem))
     if (count := count_shown(subject.operations)) > MOST_OPS_WITH_VALUES:
         problem = f"shows up to {MOST_OPS_WITH_VALUES} ops, but this run has {count:,}"
@@ -204,41 +103,10 @@ def draw_values(
     digraph = digraph_of(subject)
     open_bodies(digraph, lambda owner, path: True)
     _drop_constants(digraph, keep_operands=True)
-    return lay_out(digraph, _unfolded(digraph), add_graphs_values(digraph, subject))
+    return lay_out(digraph, fold(digraph, math.inf), _add_graphs_values(digraph, subject))
 
 
-def _open(digraph: Any, depth: int | None, asked: set[Path]) -> list[Path]:
-    """Open the loops and conds that are asked for, or that fit. Return the scopes to unfold."""
-    fits = depth is None and count_shown(list(digraph)) <= BOXES_ON_A_SCREEN
-    chosen: list[Operation] = []
-
-    def is_wanted(owner: Operation, path: Path) -> bool:
-        name = path_of(owner.name)
-        inside = scopes_of((*path_of(o.name), "") for o in _inside(owner))
-        if asked & {name, name[:-1], *(inside.keys() - scopes_of([name]).keys())}:
-            chosen.append(owner)
-            return True
-        return fits or len(path) < (depth or 0)
-
-    bodies = open_bodies(digraph, is_wanted)
-    scopes = [scope for scope, owner in bodies.items() if owner in chosen]
-    found = {path_of(o.name) for o in digraph if o.op.is_control_flow}
-    for scope in scopes_of(paths_in(digraph).values()):
-        # A body's own scope is no part of an op's name.
-        name = tuple(part for n, part in enumerate(scope) if scope[: n + 1] not in bodies)
-        if name in asked and scope not in bodies:
-            scopes.append(scope)
-            found.add(name)
-    if unknown := sorted("/".join(name) for name in asked - found):
-        raise blame("draw", ValueError(f"there is no name scope {unknown[0]!r} to expand"))
-    return scopes
-
-
-def _inside(owner: Operation) -> list[Operation]:
-    return [o for body in bodies_of(owner).values() for o in with_nested(operations_of(body))]
-
-
-def _drop_constants(digraph: Any, keep_operands: bool = False) -> None:
+def _drop_constants(digraph: Digraph, keep_operands: bool = False) -> None:
     """Operands are the constants that are computed with, as axes and shapes are not."""
 
     def is_operand(constant: Operation) -> bool:
@@ -249,16 +117,16 @@ def _drop_constants(digraph: Any, keep_operands: bool = False) -> None:
         )
 
     for constant in [o for o in digraph if o.op is const and digraph.out_degree(o)]:
-        is_wired = any(role for *_, role in digraph.out_edges(constant, data="role"))
+        is_wired = any("role" in edge for edge in digraph[constant].values())
         if not (is_wired or (keep_operands and is_operand(constant))):
             digraph.remove_node(constant)
 
 
-def _mark_findings(digraph: Any, subject: Subject) -> None:
+def _mark_findings(digraph: Digraph, subject: Subject) -> None:
     """The updates that a run misses are the very ones to show."""
     findings = findings_in(subject)
     involved = [o for finding in findings for o in finding.operations if o.graph is subject.graph]
-    missed: list[Any] = [operation for operation in involved if operation not in digraph]
+    missed = [operation for operation in involved if operation not in digraph]
     digraph.add_nodes_from(missed, kind="idle", notes=["never runs"])
     digraph.add_edges_from(
         [(x.op, o) for o in missed for x in o.inputs if x.op in digraph], control=False, shape=""
@@ -268,6 +136,96 @@ def _mark_findings(digraph: Any, subject: Subject) -> None:
         node["findings"] = {f.kind for f in findings if not hidden.isdisjoint(f.operations)}
 
 
-def _unfolded(digraph: Any) -> dict[Path, list[Operation]]:
-    paths = paths_in(digraph)
-    return fold(paths, 0, scopes_of(paths.values()))
+# Writing each tensor's value and gradient into the node of the op that made it.
+
+
+def _add_tapes_values(taped: Taped) -> list[str]:
+    """Fill in the nodes of a tape's digraph, and return a caption."""
+    results = [y for call in taped.calls for y in call.outputs if _is_float(y)]
+    loss = results[-1] if taped.loss is None and results else taped.loss
+    gradients, caption = _gradients(loss, taped.names.get(loss, "the last result"), taped.gradients)
+    for tensor, twin in taped.twins.items():
+        if twin.op in taped.digraph:
+            array = taped.array_of(tensor)
+            lines = ["not kept"] if array is None else _lines(array)
+            _add_rows(taped.digraph, twin.op, lines, gradients.get(tensor))
+    return caption
+
+
+def _add_graphs_values(digraph: Digraph, subject: Subject) -> list[str]:
+    """Fill in the nodes from a run that changes nothing, and return a caption."""
+    run = DryRun(subject)
+    floats = [y for y in subject.ends if isinstance(y, Tensor) and _is_float(run.first.get(y))]
+    loss, name = (run.first[floats[0]], floats[0].name.removesuffix(":0")) if floats else (None, "")
+    gradients, caption = _gradients(loss, name, run.gradients)
+    handles = {node.output: x for x, node in digraph.graph.get("variables", {}).items()}
+    for operation, node in digraph.nodes.items():
+        outputs = [handles.get(y, y) for y in _outputs_shown(operation)]
+        if operation not in run.ran and run.first.keys().isdisjoint(outputs):
+            node.update(notes=["did not run"], kind="idle")
+            continue
+        for value in map(run.first.get, outputs):
+            gradient = gradients.get(value) if isinstance(value, Tensor) else None
+            _add_rows(digraph, operation, _lines(getattr(value, "array", value)), gradient)
+    if any(operation.op is while_op for operation in digraph):
+        caption.append("in a loop: the first time that each op ran")
+    return caption
+
+
+def _is_float(value: Tensor | None) -> bool:
+    return isinstance(value, Tensor) and value.dtype.is_floating and not value.dtype.is_ref
+
+
+def _gradients(
+    loss: Tensor | None, name: str, compute: Callable[[Tensor], Gradients]
+) -> tuple[Gradients, list[str]]:
+    """Return the gradients, and a line on what they are. If an op has none, the values remain."""
+    if loss is None:
+        return {}, []
+    try:
+        gradients = compute(loss)
+    except LookupError as error:
+        op, found, _ = str(error).partition(": has no gradient")
+        if not found:
+            raise
+        return {}, [f"{op} has no gradient, so none is shown"]
+    name = name if loss.spec.shape == () else f"the sum of {name}"
+    return gradients, [f"grad: the gradient of {name}"]
+
+
+def _outputs_shown(operation: Operation) -> Sequence[Tensor]:
+    """A loop and a cond have further outputs, for their gradients."""
+    bodies = bodies_of(operation)
+    if operation.op is while_op:
+        return operation.outputs[: bodies["body"].count]
+    return operation.outputs[1 : 1 + bodies["true"].count] if bodies else operation.outputs
+
+
+def _add_rows(digraph: Digraph, maker: Operation, lines: list[str], grad: Tensor | None) -> None:
+    rows = digraph.nodes[maker].setdefault("rows", [])
+    rows.append(("value", lines))
+    if grad is not None:
+        rows.append(("grad", _lines(grad.static_value())))
+
+
+def _lines(array: Array | Cell | None) -> list[str]:
+    """Return all the elements of a small array, and the shape and range of any other."""
+    if isinstance(array, Cell):
+        return _lines(array.peek())
+    if not isinstance(array, (np.ndarray, np.generic)):
+        return ["none" if array is None else "a list"]  # Of a `TensorArray`, or a loop's history.
+    if array.ndim == 0:
+        return [_number(array)]
+    if array.ndim <= 2 and array.size:
+        rows = np.atleast_2d(array)
+        if len(rows) <= _MOST_ROWS and rows.shape[1] <= _MOST_COLUMNS:
+            lines = [f"[{', '.join(map(_number, row))}]" for row in rows]
+            return [f"[{lines[0]}]"] if array.ndim == 2 and len(rows) == 1 else lines
+    numbers = array[~np.isnan(array)]
+    lines = [f"shape {TIMES.join(map(str, array.shape))}"]
+    lines += [f"{_number(numbers.min())} to {_number(numbers.max())}"] if numbers.size else []
+    return lines + [f"{array.size - numbers.size} nan"] * (numbers.size < array.size)
+
+
+def _number(value: Array) -> str:
+    return f"{value.item() + 0:.4g}" if value.dtype.kind == "f" else str(value.item())

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,22 +13,14 @@ from minigraph.core.errors import blame
 from minigraph.core.op import Effect
 from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Operand
-from minigraph.debug.subject import (
-    Subject,
-    Text,
-    counted,
-    examine,
-    operations_in,
-    printable,
-    some,
-    table,
-)
-from minigraph.graph.compiler import BUILT_IN_PASSES, Pass, passes_for
+from minigraph.debug.subject import Subject, examine, steps_in
+from minigraph.debug.text import Text, counted, printable, some, table
+from minigraph.graph.compiler import passes_for
 from minigraph.graph.emit import Program
-from minigraph.graph.plan import Plan
+from minigraph.graph.passes import BUILT_IN_PASSES
+from minigraph.graph.plan import Pass, Plan
 from minigraph.layers.base import Layer
-
-# A plan as Python source, with the story of how it came from the graph.
+from minigraph.variables.variable import Variable
 
 
 def explain(target: Any, /, *args: Any, **kwargs: Any) -> str:
@@ -48,10 +40,8 @@ def explain(target: Any, /, *args: Any, **kwargs: Any) -> str:
     program, groups = Program(plan), ""
     for name, group in program.namespace.items():
         if isinstance(group, Group):
-            steps = f"{len(group.roles)} steps on {group.shape}"
-            notes.append(
-                f"fuse, once the plan is hot: {name} runs {steps} {group.runner.description}"
-            )
+            steps = f"{len(group.roles)} steps on {group.shape} {group.runner.description}"
+            notes.append(f"fuse, once the plan is hot: {name} runs {steps}")
             groups += Program(group.body).source.replace("def run", f"def {name}", 1) + "\n"
     return Text("".join(f"# {note}\n" for note in notes) + "\n" + groups + program.source)
 
@@ -61,14 +51,10 @@ def _describe_pruning(subject: Subject) -> list[str]:
     pruned = [operation for operation in everything if operation not in needed]
     notes = [f"pruning: kept {len(needed):,} of {counted(len(everything), 'op')}"]
     if pruned:
-        scopes = Counter(operation.name.partition("/")[0] for operation in pruned)
-        names = [
-            name if count == 1 else f"{name} ({count})" for name, count in scopes.most_common()
-        ]
+        scopes = Counter(operation.name.partition("/")[0] for operation in pruned).most_common()
+        names = [name if count == 1 else f"{name} ({count})" for name, count in scopes]
         notes.append(f"  pruned: {some(names, 8)}")
-    initializers = {
-        variable.initializer for variable in subject.graph.store.get(GraphKeys.GLOBAL_VARIABLES)
-    }
+    initializers = {v.initializer for v in subject.graph.store.get(GraphKeys.GLOBAL_VARIABLES)}
     effects = Effect.WRITES | Effect.EXTERNAL
     if skipped := [o.name for o in pruned if o.effects & effects and o not in initializers]:
         notes.append(f"  pruned, so their effects do not happen: {some(skipped, 8)}")
@@ -76,22 +62,17 @@ def _describe_pruning(subject: Subject) -> list[str]:
 
 
 def _apply_and_describe(rewrite: Pass, plan: Plan) -> str:
-    def kernels() -> dict[Any, Any]:
-        return {step.operation: (step.op, step.kernel) for p in plan.walk() for step in p.steps}
-
-    before = kernels()
+    before = {step.operation: (step.op, step.kernel) for step in steps_in(plan)}
     rewrite(plan)
-    after, changes = kernels(), []
+    after = {step.operation: (step.op, step.kernel) for step in steps_in(plan)}
+    changes = []
     if removed := [operation.name for operation in before if operation not in after]:
         changes.append(f"removed {counted(len(removed), 'step')} ({some(removed)})")
-    if added := [operation.name for operation in operations_in(plan) if operation not in before]:
+    if added := [operation.name for operation in after if operation not in before]:
         changes.append(f"added {counted(len(added), 'step')} ({some(added)})")
     if chosen := sum(before[o] != after[o] for o in after if o in before):
         changes.append(f"chose the kernel of {counted(chosen, 'step')}")
     return "; ".join(changes)
-
-
-# A table of a model's layers, shapes and parameters.
 
 
 def summary(layer: Layer, /, *args: Any, **kwargs: Any) -> str:
@@ -108,7 +89,7 @@ def summary(layer: Layer, /, *args: Any, **kwargs: Any) -> str:
     elif not layer.built:
         problem = f"{layer.name!r} is not built yet; give it an input, as in summary(layer, x)"
         raise blame("summary", ValueError(problem))
-    header = ["layer", "type", *["output"] * bool(outputs), "variables", "parameters"]
+    header = ["layer", "type", *(["output"] if outputs else []), "variables", "parameters"]
     rows, layers = [], layer.all_layers()
     # A shared variable is listed once, with the innermost layer that has it.
     owners = {variable: each for each in layers for variable in each.variables}
@@ -118,7 +99,7 @@ def summary(layer: Layer, /, *args: Any, **kwargs: Any) -> str:
         names = [f"{v.checkpoint_key.rpartition('/')[2]} {v.shape}" for v in own] or [""]
         sizes = [f"{_size([v]):,}" for v in own] or [""]
         start = ["  " * depth + each.name, type(each).__name__]
-        start += [outputs.get(each, "")] * bool(outputs)
+        start += [outputs.get(each, "")] if outputs else []
         for name, size in zip(names, sizes, strict=True):
             rows.append([*start, name, size])
             start = [""] * len(start)
@@ -127,8 +108,8 @@ def summary(layer: Layer, /, *args: Any, **kwargs: Any) -> str:
     return Text(f"{table(header, rows, len(header) - 1)}\n{total}")
 
 
-def _size(variables: list[Any]) -> int:
-    return sum(variable.shape.num_elements() for variable in variables)
+def _size(variables: Iterable[Variable]) -> int:
+    return sum(variable.shape.num_elements() or 0 for variable in variables)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """The classic mistakes of graph mode, found without running anything."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,26 +9,16 @@ from minigraph.core.errors import Location
 from minigraph.core.op import Effect
 from minigraph.core.slices import flatten_parts
 from minigraph.core.store import GraphKeys
-from minigraph.core.tensor import Operand
-from minigraph.debug.subject import (
-    Subject,
-    examine,
-    handles_of,
-    operations_in,
-    origin_of,
-    some,
-    variable_name,
-    with_nested,
-    writes,
-)
+from minigraph.core.tensor import Operand, Tensor
+from minigraph.debug.subject import Subject, examine, steps_in, variable_name, with_nested
+from minigraph.debug.text import some
 from minigraph.graph.checks import as_digraph, normalization_behind
 from minigraph.graph.control_flow.cond import cond_op
 from minigraph.graph.operation import Operation, ancestors
 from minigraph.graph.plan import Plan, Step
+from minigraph.ops.control_flow import as_condition
 from minigraph.ops.handles import moving_average_op
-from minigraph.ops.identity import nothing_op, placeholder_op
-
-# What `lint` reports.
+from minigraph.ops.identity import identity_op, nothing_op, placeholder_op
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,20 +40,36 @@ class Finding:
         return "\n".join([f"{self.kind}: {self.problem}", *lines, f"  fix: {self.fix}"])
 
 
+def lint(target: Any, /, *args: Any, **kwargs: Any) -> list[Finding]:
+    """Return the missed updates, races and foreign updates in a run of `target`.
+
+    `target` is fetches, with a `feed_dict` if one cuts the run short, or a `function`.
+    """
+    return findings_in(examine(target, args, kwargs))
+
+
+def findings_in(subject: Subject) -> list[Finding]:
+    if subject.is_function:  # A function runs every stateful op in order, as eager mode does.
+        return []
+    return [*_missed_updates(subject), *_races(subject), *_foreign_updates(subject)]
+
+
 # Races: accesses to a variable that only the order of creation keeps in order.
+
+_Conditions = frozenset[tuple[Tensor, bool]]  # It happens only if these flags have these values.
 
 
 class _Access(NamedTuple):
-    handle: Any
+    handle: Tensor
     operation: Operation
     owner: Operation  # The operation itself, or the `cond` or loop that it is in.
-    conditions: frozenset[tuple[Any, bool]]  # It happens only if these flags have these values.
+    conditions: _Conditions
 
 
-def find_races(subject: Subject) -> list[Finding]:
+def _races(subject: Subject) -> list[Finding]:
     """Return one finding for each pair of source lines, however many variables they share."""
     by_lines = defaultdict(list)
-    for plan in subject.plan().walk():
+    for plan in subject.plan.walk():
         for first, second in _unordered_pairs(plan):
             by_lines[first.operation.location, second.operation.location].append((first, second))
     return [_describe(pairs) for pairs in by_lines.values()]
@@ -80,7 +86,7 @@ def _unordered_pairs(plan: Plan) -> Iterator[tuple[_Access, _Access]]:
         for access in _accesses(step, step.operation, frozenset()):
             by_variable[access.handle].append(access)
     for accesses in by_variable.values():
-        for write in (access for access in accesses if writes(access.operation)):
+        for write in (access for access in accesses if _writes(access.operation)):
             rivals = [x for x in accesses if x.owner is not write.owner and _conflict(write, x)]
             if not rivals:
                 continue
@@ -89,18 +95,18 @@ def _unordered_pairs(plan: Plan) -> Iterator[tuple[_Access, _Access]]:
             for rival in (x for x in rivals if x.owner not in ordered):
                 if rival.owner.number > write.owner.number:
                     yield write, rival
-                elif not writes(rival.operation) and not _is_differentiated_for(rival, write):
+                elif not _writes(rival.operation) and not _is_differentiated_for(rival, write):
                     yield rival, write
 
 
-def _accesses(step: Step, owner: Operation, conditions: frozenset[Any]) -> Iterator[_Access]:
+def _accesses(step: Step, owner: Operation, conditions: _Conditions) -> Iterator[_Access]:
     if step.op is moving_average_op:
-        conditions |= {(origin_of(step.inputs[3]), True)}
-    for handle in handles_of(step.operation):
+        conditions |= {(_origin_of(step.inputs[3]), True)}
+    for handle in _handles_of(step.operation):
         yield _Access(handle, step.operation, owner, conditions)
     for key, subplan in step.attributes.items():
         if isinstance(subplan, Plan):
-            branch = {(origin_of(step.input), key == "true")} if step.op is cond_op else set()
+            branch = {(_origin_of(step.input), key == "true")} if step.op is cond_op else set()
             for inner in subplan.steps:
                 yield from _accesses(inner, owner, conditions | branch)
 
@@ -119,7 +125,7 @@ def _is_differentiated_for(read: _Access, write: _Access) -> bool:
 
 def _describe(pairs: list[tuple[_Access, _Access]]) -> Finding:
     first, second = (
-        f"the {'write' if writes(x.operation) else 'read'} {x.operation.name!r}" for x in pairs[0]
+        f"the {'write' if _writes(x.operation) else 'read'} {x.operation.name!r}" for x in pairs[0]
     )
     names = some(repr(variable_name(access.handle)) for access, _ in pairs)
     return Finding(
@@ -133,7 +139,7 @@ def _describe(pairs: list[tuple[_Access, _Access]]) -> Finding:
 # Update ops: which ones belong to a loss, which a step forgets, and which it should leave out.
 
 
-def update_ops_for(loss: Any, collection: Any = GraphKeys.UPDATE_OPS) -> list[Any]:
+def update_ops_for(loss: Any, collection: Hashable = GraphKeys.UPDATE_OPS) -> list[Any]:
     """Return the collected updates of just the layer calls that `loss` passes through.
 
     Eagerly, and in a `function`, updates run by themselves, so there are none.
@@ -154,15 +160,14 @@ def update_ops_for(loss: Any, collection: Any = GraphKeys.UPDATE_OPS) -> list[An
     return [x for x in tensors[0].graph.store.get(collection) if belongs(_operation_of(x))]
 
 
-def find_missed_updates(subject: Subject) -> list[Finding]:
-    running = set(operations_in(subject.plan()))
+def _missed_updates(subject: Subject) -> list[Finding]:
+    running = {step.operation for step in steps_in(subject.plan)}
     training = _training_ops(subject.operations)
     passed = set(with_nested(_sources(training))) & running
     differentiated = {operation.gradient_of for operation in passed}
-    written = {handle for o in running if writes(o) for handle in handles_of(o)}
-    trainable = {v.anchor for v in subject.graph.get_collection(GraphKeys.TRAINABLE_VARIABLES)}
-    optimizers = with_nested(_training_ops(subject.graph.operations))
-    optimized = {handle for o in optimizers if writes(o) for handle in handles_of(o)}
+    trainable = {v.anchor for v in subject.graph.store.get(GraphKeys.TRAINABLE_VARIABLES)}
+    written = _written_by(running)
+    optimized = _written_by(with_nested(_training_ops(subject.graph.operations)))
 
     def is_trained_here(normalization: Operation) -> bool:
         """A GAN's generator trains through the discriminator, which has a step of its own."""
@@ -189,11 +194,11 @@ def find_missed_updates(subject: Subject) -> list[Finding]:
     ]
 
 
-def find_foreign_updates(subject: Subject) -> list[Finding]:
-    updates, fed = _updates_in(subject), set(subject.parameters)
-    losses: list[Any] = _training_ops(subject.operations) or [
-        x for x in subject.ends if isinstance(x, Operand) and _operation_of(x) not in updates
-    ]
+def _foreign_updates(subject: Subject) -> list[Finding]:
+    collected = set(map(_operation_of, subject.graph.store.get(GraphKeys.UPDATE_OPS)))
+    updates = [o for o in subject.operations if o in collected or normalization_behind(o)]
+    fetched = [x for x in subject.ends if isinstance(x, Tensor) and x.op not in updates]
+    losses, fed = _training_ops(subject.operations) or fetched, set(subject.parameters)
     used, users = set(_sources(losses, fed)), defaultdict(list)
     for update in updates if losses else ():
         # A moving average's momentum and flag are settings, which no loss is expected to use.
@@ -213,23 +218,20 @@ def find_foreign_updates(subject: Subject) -> list[Finding]:
     ]
 
 
-def _updates_in(subject: Subject) -> list[Operation]:
-    collected = set(map(_operation_of, subject.graph.get_collection(GraphKeys.UPDATE_OPS)))
-    return [o for o in subject.operations if o in collected or normalization_behind(o)]
+# Following a graph's edges
 
 
 def _training_ops(operations: list[Operation]) -> list[Operation]:
     """Return the operations that write something computed from a gradient."""
     from_gradients: dict[Operation, None] = {}
     for operation in operations:
-        if any(o.gradient_of for o in with_nested([operation])) or any(
-            getattr(x, "op", None) in from_gradients for x in operation.inputs
-        ):
+        takes_one = any(getattr(x, "op", None) in from_gradients for x in operation.inputs)
+        if takes_one or any(o.gradient_of for o in with_nested([operation])):
             from_gradients[operation] = None
     return [operation for operation in from_gradients if operation.effects & Effect.WRITES]
 
 
-def _sources(ends: Iterable[Any], fed: Container[Any] = ()) -> list[Operation]:
+def _sources(ends: Iterable[Operand | Operation], fed: Container[Tensor] = ()) -> list[Operation]:
     """Like `ancestors`, but it follows only data: what an op waits for does not flow into it."""
     found: dict[Operation, None] = {}
     pending = list(ends)
@@ -237,14 +239,14 @@ def _sources(ends: Iterable[Any], fed: Container[Any] = ()) -> list[Operation]:
         item = pending.pop()
         if item.graph is not None and (operation := _operation_of(item)) not in found:
             found[operation] = None
-            if item not in fed:  # A group has no data, and stands for what it waits for.
-                pending += (
-                    operation.control_inputs if operation.op is nothing_op else operation.inputs
-                )
+            if operation.op is nothing_op:  # A group has no data, and stands for what it waits for.
+                pending += operation.control_inputs
+            elif item not in fed:
+                pending += operation.inputs
     return list(found)
 
 
-def _nearest_weights(operation: Operation, trainable: Container[Any]) -> set[Any]:
+def _nearest_weights(operation: Operation, trainable: Container[Tensor]) -> set[Tensor]:
     """Return the trainable variables closest upstream: gamma and beta, if there are any."""
     level, seen = {operation}, {operation}
     while level:
@@ -256,22 +258,27 @@ def _nearest_weights(operation: Operation, trainable: Container[Any]) -> set[Any
     return set()
 
 
-def _operation_of(item: Any) -> Operation:
+def _operation_of(item: Operand | Operation) -> Operation:
     return item if isinstance(item, Operation) else item.anchor.op
 
 
-# The classic mistakes of graph mode, found without running anything.
+def _handles_of(operation: Operation) -> list[Tensor]:
+    """Return the handles of the variables that the op itself reads or writes."""
+    return [
+        _origin_of(x) for x in operation.inputs if x.dtype.is_ref and operation.op.uses_variable
+    ]
 
 
-def lint(target: Any, /, *args: Any, **kwargs: Any) -> list[Finding]:
-    """Return the missed updates, races and foreign updates in a run of `target`.
-
-    `target` is fetches, with a `feed_dict` if one cuts the run short, or a `function`.
-    """
-    return findings_in(examine(target, args, kwargs))
+def _writes(operation: Operation) -> bool:
+    return bool(operation.op.effects & Effect.WRITES)
 
 
-def findings_in(subject: Subject) -> list[Finding]:
-    if subject.session is None:  # A function runs every stateful op in order, as eager mode does.
-        return []
-    return [*find_missed_updates(subject), *find_races(subject), *find_foreign_updates(subject)]
+def _written_by(operations: Iterable[Operation]) -> set[Tensor]:
+    return {handle for o in operations if _writes(o) for handle in _handles_of(o)}
+
+
+def _origin_of(tensor: Tensor) -> Tensor:
+    """Look through the ops that only hand a handle or a flag on."""
+    while tensor.graph is not None and tensor.op.op in (identity_op, as_condition):
+        tensor = tensor.op.input
+    return tensor

@@ -10,16 +10,22 @@ import os
 import pathlib
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from minigraph.core.errors import blame, import_extra
 from minigraph.core.op import Effect
-from minigraph.debug.export import BOXES_ON_A_SCREEN, Path, scopes_of
-from minigraph.debug.subject import counted, printable
+from minigraph.debug.digraph import BOXES_ON_A_SCREEN, Boxes, Digraph, Path, scopes_of
+from minigraph.debug.text import counted, printable
 from minigraph.graph.operation import Operation
 from minigraph.ops.constants import fill_like
 from minigraph.ops.containers import or_zeros
 from minigraph.ops.handles import new_handle, read_op
+
+if TYPE_CHECKING:
+    import graphviz
+
+Edge = tuple[Path, Path, dict[str, str]]  # From one box to another, with a style.
+Rows = list[tuple[str, list[str]]]  # "value" or "grad", each with its lines.
 
 # They differ in lightness as well as in hue, and no box depends on its colour to say what it is.
 FILLS = {
@@ -40,7 +46,7 @@ _EDGES_TO_BUNDLE = 4  # From this many on, a scope's edges to one box become one
 class Picture:
     """What `draw` and `draw_values` return. A notebook shows it inline."""
 
-    def __init__(self, dot: Any) -> None:
+    def __init__(self, dot: "graphviz.Digraph") -> None:
         self._dot = dot
 
     @property
@@ -66,27 +72,80 @@ class Picture:
         return "<Picture of a graph: show it in a notebook, or save('graph.svg')>"
 
 
-def lay_out(
-    digraph: Any, boxes: dict[Path, list[Operation]], caption: Sequence[str] = ()
-) -> Picture:
+def lay_out(digraph: Digraph, boxes: Boxes, caption: Sequence[str] = ()) -> Picture:
     """Return the picture of `digraph`, whose operations are shared out among `boxes`."""
     return Picture(_Drawing(digraph, boxes).finish(caption))
 
 
-def _text(text: str) -> str:
-    """Graphviz reads tags, entities and backslashes in a label."""
-    return html.escape(printable(text)).replace("\\", "\\\\") or " "
-
-
 class _Drawing:
-    def __init__(self, digraph: Any, boxes: dict[Path, list[Operation]]) -> None:
+    def __init__(self, digraph: Digraph, boxes: Boxes) -> None:
         self._digraph, self._boxes = digraph, dict(boxes)
         self._box_of = {o: path for path, operations in boxes.items() for o in operations}
         self._drop_plain_reads()
         self._nodes = {path: f"box{number}" for number, path in enumerate(self._boxes)}
         self._frames = {scope: f"cluster{n}" for n, scope in enumerate(scopes_of(self._boxes))}
         self._kinds = {path: self._kinds_in(ops) for path, ops in self._boxes.items()}
-        self._has_values = any(rows for _, rows in digraph.nodes(data="rows"))
+        self._has_values = any("rows" in node for node in digraph.nodes.values())
+
+    def finish(self, caption: Sequence[str]) -> "graphviz.Digraph":
+        dot = import_extra("graphviz", "viz").Digraph("minigraph")
+        dot.attr(compound="true", pad="0.15", fontname=_FONT)
+        dot.attr("node", fontname=_FONT, fontsize="13", height="0.28", margin="0.1,0.04")
+        dot.attr("edge", fontname=_FONT, fontsize="11", color=_DATA, arrowsize="0.6")
+        if len(self._boxes) <= BOXES_ON_A_SCREEN:  # More would shrink beyond reading.
+            dot.attr(size=_SCREEN)
+        elif len(self._boxes) > _MANY_BOXES:
+            dot.attr(nslimit="2")
+        self._add_scope(dot, ())
+        edges = self._edges()
+        for tail, head, style in edges:
+            dot.edge(self._nodes[tail], self._nodes[head], **style)
+        for operation, node in self._digraph.nodes.items():
+            if "beside" in node:
+                with dot.subgraph(graph_attr={"rank": "same"}) as row:
+                    for each in (node["beside"], operation):
+                        row.node(self._nodes[self._box_of[each]])
+        if self._is_better_sideways(edges):
+            dot.attr(rankdir="LR", ranksep="0.22", nodesep="0.22")
+        else:
+            dot.attr(ranksep="0.2" if self._has_values else "0.12", nodesep="0.3")
+        dot.attr(label=self._legend(caption), fontsize="11", fontcolor="black")
+        return dot
+
+    def _is_better_sideways(self, edges: list[Edge]) -> bool:
+        """Guess the picture's size in both directions, and see which fills a 16:9 slide better."""
+        import networkx
+
+        layout = networkx.DiGraph([(tail, head) for tail, head, _ in edges])
+        layout.add_nodes_from(self._boxes)
+        parts = networkx.condensation(layout)
+        ranks = [
+            [self._size(path) for part in rank for path in parts.nodes[part]["members"]]
+            for rank in networkx.topological_generations(parts)
+        ]
+
+        def extent(along: int, gap: int) -> tuple[int, int]:
+            length = sum(max(size[along] for size in rank) + gap for rank in ranks)
+            return length, max((sum(s[1 - along] + 20 for s in rank) for rank in ranks), default=0)
+
+        (width, height), (tall, wide) = extent(0, 20 if self._has_values else 55), extent(1, 30)
+        return max(width / 16, height / 9) < max(wide / 16, tall / 9, _SLIDE / 16)
+
+    def _size(self, path: Path) -> tuple[int, int]:
+        """Return about how wide and how tall a box is, in points."""
+        lines = self._heading(path)
+        lines += [f"{key} {line}" for key, values in self._rows(path) for line in values]
+        return 7 * max(map(len, lines)) + 16, 16 * len(lines) + 6
+
+    def _legend(self, caption: Sequence[str]) -> str:
+        used = {"op"}.union(*self._kinds.values())
+        cells = [f'<td bgcolor="{FILLS[kind]}">{kind}</td>' for kind in FILLS if kind in used]
+        if any(edge["control"] for edge in self._digraph.edges.values()):
+            caption = ["dashed: waits for", *caption]
+        row = "".join(cells + [f"<td>{_text(line)}</td>" for line in caption])
+        return f'<<table border="0" cellspacing="6" cellpadding="3"><tr>{row}</tr></table>>'
+
+    # Boxes
 
     def _drop_plain_reads(self) -> None:
         """A variable stands for its reads, unless a write makes it matter when they happen."""
@@ -98,15 +157,11 @@ class _Drawing:
             value = digraph.nodes[variable].get("rows", [])[:1]
             for read in users:
                 path, node = self._box_of[read], digraph.nodes[read]
-                is_plain = read.op is read_op and not read.control_inputs
-                is_plain &= not node.get("findings") and node.get("title", read.type) == read.type
-                is_alike = node.get("rows", [])[:1] in (value, [])
-                if (
-                    is_plain
-                    and is_alike
-                    and self._boxes[path] == [read]
-                    and digraph.out_degree(read)
-                ):
+                is_plain = read.op is read_op and not (read.control_inputs or node.get("findings"))
+                is_named = node.get("title", read.type) != read.type
+                says_more = is_named or node.get("rows", [])[:1] not in (value, [])
+                is_alone = self._boxes[path] == [read]
+                if is_plain and is_alone and digraph.out_degree(read) and not says_more:
                     del self._boxes[path]
                     self._box_of[read] = self._box_of[variable]
 
@@ -128,68 +183,7 @@ class _Drawing:
         kinds = set(map(self._kind_of, operations))
         return [kind for kind in FILLS if kind in kinds and kind != "op"] or ["op"]
 
-    def finish(self, caption: Sequence[str]) -> Any:
-        dot = import_extra("graphviz", "viz").Digraph("minigraph")
-        dot.attr(compound="true", pad="0.15", fontname=_FONT)
-        dot.attr("node", fontname=_FONT, fontsize="13", height="0.28", margin="0.1,0.04")
-        dot.attr("edge", fontname=_FONT, fontsize="11", color=_DATA, arrowsize="0.6")
-        if len(self._boxes) <= BOXES_ON_A_SCREEN:  # More would shrink beyond reading.
-            dot.attr(size=_SCREEN)
-        elif len(self._boxes) > _MANY_BOXES:
-            dot.attr(nslimit="2")
-        self._add_scope(dot, ())
-        edges = self._edges()
-        for tail, head, style in edges:
-            dot.edge(self._nodes[tail], self._nodes[head], **style)
-        for operation, other in self._digraph.nodes(data="beside"):
-            if other is not None:
-                with dot.subgraph(graph_attr={"rank": "same"}) as row:
-                    for each in (other, operation):
-                        row.node(self._nodes[self._box_of[each]])
-        if self._is_better_sideways(edges):
-            dot.attr(rankdir="LR", ranksep="0.22", nodesep="0.22")
-        else:
-            dot.attr(ranksep="0.2" if self._has_values else "0.12", nodesep="0.3")
-        dot.attr(label=self._legend(caption), fontsize="11", fontcolor="black")
-        return dot
-
-    def _is_better_sideways(self, edges: list[tuple[Path, Path, Any]]) -> bool:
-        """Guess the picture's size in both directions, and see which fills a 16:9 slide better."""
-        import networkx
-
-        layout = networkx.DiGraph([(tail, head) for tail, head, _ in edges])
-        layout.add_nodes_from(self._boxes)
-        parts = networkx.condensation(layout)
-        ranks = [
-            [self._size(path) for part in rank for path in parts.nodes[part]["members"]]
-            for rank in networkx.topological_generations(parts)
-        ]
-
-        def extent(along: int, gap: int) -> tuple[int, int]:
-            length = sum(max(size[along] for size in rank) + gap for rank in ranks)
-            return length, max((sum(s[1 - along] + 20 for s in rank) for rank in ranks), default=0)
-
-        (width, height), (tall, wide) = extent(0, 20 if self._has_values else 55), extent(1, 30)
-        return max(width / 16, height / 9) < max(wide / 16, tall / 9, _SLIDE / 16)
-
-    def _size(self, path: Path) -> tuple[int, int]:
-        """Return about how wide and how tall a box is, in points."""
-        lines = self._heading(path) + [
-            f"{key} {line}" for key, values in self._rows(path) for line in values
-        ]
-        return 7 * max(map(len, lines)) + 16, 16 * len(lines) + 6
-
-    def _legend(self, caption: Sequence[str]) -> str:
-        used = {"op"}.union(*self._kinds.values())
-        cells = [f'<td bgcolor="{FILLS[kind]}">{kind}</td>' for kind in FILLS if kind in used]
-        if any(control for *_, control in self._digraph.edges(data="control")):
-            caption = ["dashed: waits for", *caption]
-        row = "".join(cells + [f"<td>{_text(line)}</td>" for line in caption])
-        return f'<<table border="0" cellspacing="6" cellpadding="3"><tr>{row}</tr></table>>'
-
-    # Boxes
-
-    def _add_scope(self, dot: Any, scope: Path) -> None:
+    def _add_scope(self, dot: "graphviz.Digraph", scope: Path) -> None:
         for path in self._boxes:
             if path[:-1] == scope:
                 self._add_box(dot, path)
@@ -213,15 +207,14 @@ class _Drawing:
         kind = "variable" if operation.op is new_handle else operation.type
         is_plain = path[-1].lower().startswith(kind.lower()) or kind == "variable"
         title = node.get("title") or (path[-1] if is_plain else f"{path[-1]}  ({kind})")
-        forward = (
-            [f"for {operation.gradient_of.name.split('/')[-1]}"] if operation.gradient_of else []
-        )
-        return [title, *(node.get("notes") or forward)]
+        if operation.gradient_of and "notes" not in node:
+            return [title, f"for {operation.gradient_of.name.split('/')[-1]}"]
+        return [title, *node.get("notes", ())]
 
-    def _rows(self, path: Path) -> list[tuple[str, list[str]]]:
+    def _rows(self, path: Path) -> Rows:
         return self._digraph.nodes[self._boxes[path][0]].get("rows", [])
 
-    def _add_box(self, dot: Any, path: Path) -> None:
+    def _add_box(self, dot: "graphviz.Digraph", path: Path) -> None:
         operations, kinds = self._boxes[path], self._kinds[path]
         nodes = [self._digraph.nodes[operation] for operation in operations]
         findings = sorted({kind for node in nodes for kind in node.get("findings", ())})
@@ -248,12 +241,13 @@ class _Drawing:
 
     # Edges
 
-    def _edges(self) -> list[tuple[Path, Path, dict[str, str]]]:
+    def _edges(self) -> list[Edge]:
         """Return one edge for each two boxes that ops join, or one for a bundle of them."""
-        joined: dict[tuple[Path, Path, bool], list[Any]] = defaultdict(list)
+        joined = defaultdict(list)
         for source, user, edge in self._digraph.edges(data=True):
-            if self._box_of[source] != self._box_of[user] and self._shows(user):
-                joined[self._box_of[source], self._box_of[user], edge["control"]].append(edge)
+            tail, head = self._box_of[source], self._box_of[user]
+            if tail != head and user in self._boxes[head]:  # A read that was dropped is not.
+                joined[tail, head, edge["control"]].append(edge)
         bundles = defaultdict(list)
         for tail, head, control in joined:
             scopes = (tail[:n] for n in range(1, len(tail)) if tail[:n] != head[:n])
@@ -269,10 +263,7 @@ class _Drawing:
                 edges += [self._edge(tail, head, joined[tail, head, control]) for tail in tails]
         return edges
 
-    def _shows(self, operation: Operation) -> bool:
-        return operation in self._boxes[self._box_of[operation]]
-
-    def _edge(self, tail: Path, head: Path, edges: list[Any]) -> tuple[Path, Path, dict[str, str]]:
+    def _edge(self, tail: Path, head: Path, edges: list[dict[str, Any]]) -> Edge:
         """The backward pass runs against the forward one, so that each op is near its gradient."""
         if edges[0]["control"]:
             return tail, head, {"style": "dashed", "color": _CONTROL}
@@ -281,7 +272,7 @@ class _Drawing:
         label = ", ".join(texts) if len(texts) < 3 else f"{len(texts)} shapes"
         style = {"label": label and f" {label} "}
         is_reversed = any(edge.get("returns") for edge in edges)
-        from_backward, to_backward = (self._is_backward(path) for path in (tail, head))
+        from_backward, to_backward = (self._kinds[x] == ["backward pass"] for x in (tail, head))
         if from_backward:
             style |= {"color": _BACKWARD, "fontcolor": _BACKWARD, "penwidth": "1.5"}
             is_reversed ^= to_backward
@@ -289,11 +280,13 @@ class _Drawing:
             style = {"color": _FAINT}
         return (head, tail, style | {"dir": "back"}) if is_reversed else (tail, head, style)
 
-    def _is_backward(self, path: Path) -> bool:
-        return self._kinds[path] == ["backward pass"]
+
+def _text(text: str) -> str:
+    """Graphviz reads tags, entities and backslashes in a label."""
+    return html.escape(printable(text)).replace("\\", "\\\\") or " "
 
 
-def _table(heading: str, rows: list[tuple[str, list[str]]]) -> str:
+def _table(heading: str, rows: Rows) -> str:
     cells = [f'<tr><td colspan="2"><b>{heading}</b></td></tr>']
     for key, lines in rows:
         fill = f' bgcolor="{FILLS["backward pass"]}"' if key == "grad" else ""

@@ -3,8 +3,7 @@
 import copy
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +13,9 @@ from minigraph import nest
 from minigraph.core.errors import blame
 from minigraph.core.op import Kernel
 from minigraph.core.resources import Cell, on_host
-from minigraph.debug.subject import Subject, examine, table
-from minigraph.distribute.servers import RemoteResources
+from minigraph.core.spec import Array
+from minigraph.debug.subject import examine, steps_in
+from minigraph.debug.text import table
 from minigraph.graph.compiler import rewriting
 from minigraph.graph.operation import Operation
 from minigraph.graph.plan import Plan
@@ -71,17 +71,17 @@ class Profile:
         items, total = list(groups.items()), self.total
         if rest := [cost for _, cost in items[_ROWS_SHOWN:]]:
             items[_ROWS_SHOWN:] = [(f"({len(rest)} more)", sum(rest, Cost()))]
-        rows = [
-            [
-                name,
-                f"{cost.calls:g}",
-                f"{cost.seconds * 1e3:.3f}",
-                f"{cost.seconds / (total.seconds or 1):.0%}",
-                f"{cost.bytes / 1024:,.1f}",
-            ]
-            for name, cost in [*items, ("total", total)]
-        ]
+        rows = []
+        for name, cost in [*items, ("total", total)]:
+            times = f"{cost.seconds * 1e3:.3f}", f"{cost.seconds / (total.seconds or 1):.0%}"
+            rows.append([name, f"{cost.calls:g}", *times, f"{cost.bytes / 1024:,.1f}"])
         return table([title, "calls", "ms", "share", "KiB made"], rows)
+
+
+def _layer_of(operation: Operation) -> str:
+    while operation.gradient_of:
+        operation = operation.gradient_of
+    return operation.name.rpartition("/")[0] or "(no scope)"
 
 
 def profile(
@@ -95,37 +95,43 @@ def profile(
     if runs < 1:
         raise blame("profile", ValueError(f"needs at least one run, not {runs}"))
     subject = examine(target, args, kwargs, session)
-    arguments, plans = _arguments(subject), []
+    if subject.unfed and not subject.is_function:
+        problem = f"needs a value for {subject.unfed[0].name!r}, as in profile(fetches, feed_dict)"
+        raise blame("profile", ValueError(problem))
+    arguments = subject.arguments + [
+        np.zeros([1 if size is None else size for size in x.spec.shape or ()], x.dtype.numpy)
+        for x in subject.unfed
+    ]
+    resources = subject.local_resources("profile")
     costs: dict[Operation, Cost] = defaultdict(Cost)
+    streams, arrays = copy.deepcopy(resources.streams), dict[Cell, Array | None]()
 
     def measure_steps(plan: Plan) -> None:
-        plans.append(plan)
-        for step in (step for each in plan.walk() for step in each.steps if not step.subplans):
-            step.kernel = _measured(step.runnable(), step.operation, costs)
+        # Holding a cell's array is enough to keep it: a write then moves to a copy.
+        arrays.update({x: x.peek() for x in plan.constants.values() if isinstance(x, Cell)})
+        for step in steps_in(plan):
+            if not step.subplans:
+                step.kernel = _measured(step.runnable(), step.operation, costs)
 
     with rewriting(measure_steps):
         program = subject.compiler.compile(tuple(array.shape for array in arguments))
-    with _state_kept(plans[0]):
+    try:
         program(arguments)  # The first run fills caches, and may compile kernels.
         costs.clear()
         for _ in range(runs):
             program(arguments)
+    finally:
+        for cell, array in arrays.items():
+            cell.array = array
+        resources.streams.clear()
+        resources.streams.update(streams)
     return Profile(
         {o: Cost(c.calls / runs, c.seconds / runs, c.bytes / runs) for o, c in costs.items()}
     )
 
 
-def _arguments(subject: Subject) -> list[Any]:
-    missing: list[Any] = subject.parameters[len(subject.arguments) :]
-    if missing and subject.session:
-        problem = f"needs a value for {missing[0].name!r}, as in profile(fetches, feed_dict)"
-        raise blame("profile", ValueError(problem))
-    shapes = [[1 if size is None else size for size in x.spec.shape or ()] for x in missing]
-    return subject.arguments + list(map(np.zeros, shapes, [x.dtype.numpy for x in missing]))
-
-
 def _measured(kernel: Kernel, operation: Operation, costs: dict[Operation, Cost]) -> Kernel:
-    def measured(*arrays: Any, **keywords: Any) -> Any:
+    def measured(*arrays: Array, **keywords: Any) -> Any:
         start = time.perf_counter()
         result = kernel(*arrays, **keywords)
         outputs = list(map(on_host, nest.flatten(result)))  # This waits for the GPU.
@@ -137,32 +143,9 @@ def _measured(kernel: Kernel, operation: Operation, costs: dict[Operation, Cost]
     return measured
 
 
-def _new_bytes(output: Any, inputs: list[Any]) -> int:
+def _new_bytes(output: Array | None, inputs: list[Array]) -> int:
     """A view of an input, or a snapshot of a variable, takes no memory of its own."""
     if not isinstance(output, (np.ndarray, np.generic)):
         return 0
     shared = any(isinstance(x, np.ndarray) and np.may_share_memory(x, output) for x in inputs)
     return 0 if shared else output.nbytes
-
-
-@contextmanager
-def _state_kept(plan: Plan) -> Iterator[None]:
-    """Holding a cell's array is enough to keep it: a write then moves to a copy."""
-    if isinstance(plan.resources, RemoteResources):
-        problem = "cannot put back variables that live on servers; use a local session"
-        raise blame("profile", ValueError(problem))
-    arrays = {x: x.peek() for x in plan.constants.values() if isinstance(x, Cell)}
-    streams = copy.deepcopy(plan.resources.streams)
-    try:
-        yield
-    finally:
-        for cell, array in arrays.items():
-            cell.array = array
-        plan.resources.streams.clear()
-        plan.resources.streams.update(streams)
-
-
-def _layer_of(operation: Operation) -> str:
-    while operation.gradient_of:
-        operation = operation.gradient_of
-    return operation.name.rpartition("/")[0] or "(no scope)"

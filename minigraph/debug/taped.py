@@ -1,15 +1,15 @@
 """What a tape recorded eagerly, as the graph that it would have been, for drawing."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from minigraph.core.errors import blame, user_location
-from minigraph.core.mode import current_mode
 from minigraph.core.op import Call, Op
-from minigraph.core.tensor import Tensor
-from minigraph.debug.dry_run import Sandbox
-from minigraph.debug.export import Path, connect, shape_text
+from minigraph.core.spec import Array
+from minigraph.core.tensor import Operand, Tensor
+from minigraph.debug.digraph import Digraph, connect, shape_text
+from minigraph.debug.dry_run import Gradients, Sandbox
 from minigraph.debug.subject import variable_name
+from minigraph.eager.switching import eager_mode_of, get_default_graph
 from minigraph.eager.tensor import EagerTensor
 from minigraph.graph.checks import as_digraph
 from minigraph.graph.graph import Graph
@@ -21,18 +21,14 @@ from minigraph.transforms.segments import Forgotten, begin_segment, with_segment
 from minigraph.transforms.tape import GradientTape
 
 _PARTIAL = "\N{PARTIAL DIFFERENTIAL}"
+Names = Mapping[str, Operand]
 
 
 class Taped:
     """A tape's calls as a `digraph` of operations. Each eager tensor has a twin there."""
 
     def __init__(
-        self,
-        tool: str,
-        tape: GradientTape,
-        args: Sequence[Any],
-        names: Mapping[str, Any],
-        most: int,
+        self, tool: str, tape: GradientTape, args: Sequence[Operand], names: Names, most: int
     ) -> None:
         if len(args) > 1:
             raise blame(tool, TypeError("only one tensor, the loss, may follow a tape"))
@@ -41,21 +37,20 @@ class Taped:
         self.calls = list(with_segments(self._recorded))
         self._tensors = dict.fromkeys(x for c in self.calls for x in [*c.inputs, *c.outputs])
         self.loss = self._on_tape("the loss", args[0]) if args else None
-        self.names: dict[Any, str] = {
+        self.names: dict[Tensor | None, str] = {
             self._on_tape(f"`{name}`", x): name for name, x in names.items()
         }
         if self.loss is not None:
             self.names.setdefault(self.loss, "loss")
-        self.digraph = as_digraph([])
-        self.twins: dict[Tensor, Any] = {}
+        self.digraph: Digraph = as_digraph([])
+        self.twins: dict[Tensor, Tensor] = {}
         self._inputs: list[Tensor] = []
-        store = current_mode().root.eager_store
-        self._sandbox = Sandbox(store.resources, store.seed)
         for call in self.calls:
             if call.op is not begin_segment:
-                self._add_call(call)
+                inputs = list(map(self._twin_of, call.inputs))
+                self._add(call.op, inputs, call.outputs, call.op.name)
 
-    def _on_tape(self, what: str, value: Any) -> Tensor:
+    def _on_tape(self, what: str, value: Operand) -> Tensor:
         if (tensor := as_anchor(self._tool, value)) not in self._tensors:
             problem = (
                 f"{what} is not on this tape. Compute it inside the tape's `with` block, from a "
@@ -64,10 +59,38 @@ class Taped:
             raise blame(self._tool, ValueError(problem))
         return tensor
 
-    def gradients(self, target: Tensor) -> dict[Tensor, Tensor]:
+    def _twin_of(self, x: Tensor) -> Tensor:
+        """The tape holds only the calls that depend on what it watches. The rest are its inputs."""
+        if x not in self.twins:
+            self._inputs.append(x)
+            if x.dtype.is_ref:
+                self._add(new_handle, [], [x], variable_name(x))
+            elif self._tape.is_watching(x):
+                self._add(placeholder_op, [], [x], "watched")
+            elif x in self.names or (x.spec.shape and x.dtype.is_floating):
+                self._add(placeholder_op, [], [x], "input")
+            else:
+                self._add(const, [], [x], const.name)
+        return self.twins[x]
+
+    def _add(
+        self, op: Op, inputs: list[Tensor], outputs: Sequence[Tensor], title: str
+    ) -> Operation:
+        operation = Operation(self._graph, title, op, inputs, {}, user_location())
+        if names := [self.names[y] for y in outputs if y in self.names]:
+            title = f"{', '.join(names)} = {title}" if inputs else names[0]
+        path = (str(len(self.digraph)),)  # Eager ops have no names, and so no scopes.
+        self.digraph.add_node(operation, path=path, title=title)
+        for tensor in inputs:
+            connect(self.digraph, tensor, operation)
+        self.twins.update({y: operation.add_output(y.spec) for y in outputs})
+        return operation
+
+    def gradients(self, target: Tensor) -> Gradients:
         """Return what `tape.gradient(target, x)` would, for each `x` on the tape."""
         wanted = BackwardPass(self.calls, filter(self._tape.is_watching, self._tensors)).wanted
-        return self._sandbox.gradients(self._recorded, target, wanted)
+        store = eager_mode_of(get_default_graph()).store
+        return Sandbox(store.resources, store.seed).gradients(self._recorded, target, [*wanted])
 
     def add_backward_pass(self, loss: Tensor) -> None:
         """Add a box for the gradient of each call that the pass visits, and of each source."""
@@ -87,7 +110,7 @@ class Taped:
         if loss in stages:
             connect(self.digraph, self.twins[loss], stages[loss])
 
-    def _add_stage(self, tensor: Tensor, **attributes: Any) -> Operation:
+    def _add_stage(self, tensor: Tensor, **attributes: str | list[str]) -> Operation:
         stage = self._add(identity_op, [], [], "")
         self.digraph.add_node(stage, kind="backward", beside=self.twins[tensor].op, **attributes)
         return stage
@@ -95,41 +118,12 @@ class Taped:
     def _title_of(self, tensor: Tensor) -> str:
         return self.names.get(tensor) or self.digraph.nodes[self.twins[tensor].op]["title"]
 
-    def array_of(self, tensor: Any) -> Any:
+    def array_of(self, tensor: Tensor) -> Array | None:
         """Return a tensor's value, or None. A variable's is the one that the tape first read."""
         if tensor.dtype.is_ref:
             reads = (c.output for c in self.calls if c.op is read_op and c.input is tensor)
-            return getattr(next(reads, tensor.array), "array", None)
+            return getattr(next(reads, tensor.static_value()), "array", None)
         return getattr(tensor, "array", None)
-
-    def _add_call(self, call: Call) -> None:
-        for x in call.inputs:
-            if x not in self.twins:
-                self._add_input(x)
-        self._add(call.op, [self.twins[x] for x in call.inputs], call.outputs, call.op.name)
-
-    def _add_input(self, x: Any) -> None:
-        """The tape holds only the calls that depend on what it watches. The rest are its inputs."""
-        if x.dtype.is_ref:
-            self._add(new_handle, [], [x], variable_name(x))
-        elif self._tape.is_watching(x):
-            self._add(placeholder_op, [], [x], "watched")
-        elif x in self.names or (x.spec.shape and x.dtype.is_floating):
-            self._add(placeholder_op, [], [x], "input")
-        else:
-            self._add(const, [], [x], const.name)
-        self._inputs.append(x)
-
-    def _add(self, op: Op, inputs: list[Any], outputs: Sequence[Tensor], title: str) -> Operation:
-        operation = Operation(self._graph, title, op, inputs, {}, user_location())
-        if names := [self.names[y] for y in outputs if y in self.names]:
-            title = f"{', '.join(names)} = {title}" if inputs else names[0]
-        path: Path = (str(len(self.digraph)),)  # Eager ops have no names, and so no scopes.
-        self.digraph.add_node(operation, path=path, title=title)
-        for tensor in inputs:
-            connect(self.digraph, tensor, operation)
-        self.twins.update({y: operation.add_output(y.spec) for y in outputs})
-        return operation
 
 
 def _calls_on(tool: str, tape: GradientTape, most: int) -> list[Call]:

@@ -1,4 +1,7 @@
-"""Seeing the values of every op: through a pass in a plan, and through a transform eagerly."""
+"""Seeing the values of every op, and stopping at the first that makes a NaN.
+
+Eagerly a transform sees them, and in a plan a pass wraps each step's kernel.
+"""
 
 import weakref
 from collections.abc import Callable, Generator, Sequence
@@ -9,13 +12,16 @@ import numpy as np
 from minigraph import nest
 from minigraph.core.context import Binding, block
 from minigraph.core.errors import InvalidArgumentError, Location, blame, user_location
-from minigraph.core.mode import current_mode, differentiated
+from minigraph.core.mode import differentiated
 from minigraph.core.op import Attributes, Effect, Kernel, Op
 from minigraph.core.resources import Cell, on_host
+from minigraph.core.spec import Array
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import Transform, transforms
-from minigraph.eager.mode import EagerMode
+from minigraph.debug.subject import steps_in
+from minigraph.eager.switching import executing_eagerly
 from minigraph.graph.compiler import rewriting
+from minigraph.graph.control_flow.subgraph import Body
 from minigraph.graph.operation import Operation
 from minigraph.graph.plan import Plan, Step
 
@@ -33,39 +39,13 @@ class Site(NamedTuple):
         return cls(operation.op, operation.location, cls.of(forward) if forward else None)
 
     def __str__(self) -> str:
-        if self.forward is None:
-            return self.op.name
-        return (
-            f"{self.op.name} (in the gradient of {self.forward.op.name}, {self.forward.location})"
-        )
+        if forward := self.forward:
+            return f"{self.op.name} (in the gradient of {forward.op.name}, {forward.location})"
+        return self.op.name
 
 
-Watcher = Callable[[Site, Sequence[Any], Sequence[Any]], None]  # It gets inputs and outputs.
-
-
-def watch_plan(watcher: Watcher, plan: Plan) -> None:
-    """A pass that has each step show its arrays to `watcher`."""
-    for each in plan.walk():
-        for step in each.steps:
-            if not step.subplans:
-                step.kernel = _watched(watcher, step)
-
-
-def _watched(watcher: Watcher, step: Step) -> Kernel:
-    kernel, site = step.runnable(), Site.of(step.operation)
-    several, count = step.operation.returns_list, len(step.outputs)
-
-    def watched(*arrays: Any, **keywords: Any) -> Any:
-        result = kernel(*arrays, **keywords)
-        watcher(site, arrays, list(map(on_host, result if several else [result] * count)))
-        return result
-
-    return watched
-
-
-def arrays_in(tensors: Any) -> list[Any]:
-    """Return the arrays of the eager tensors that an op took or gave."""
-    return [x.array for x in nest.flatten(tensors) if x is not None]
+Held = Sequence[Array | Cell | None]  # What some tensors hold. A handle holds its variable's cell.
+Watcher = Callable[[Site, Held, Held], None]  # It gets an op's inputs and its outputs.
 
 
 class Watching(Transform):
@@ -77,7 +57,7 @@ class Watching(Transform):
         self._watcher = watcher
         self._sites: weakref.WeakKeyDictionary[Tensor, Site] = weakref.WeakKeyDictionary()
 
-    def at_the_bottom(self) -> Binding[Any]:
+    def at_the_bottom(self) -> Binding[tuple[Transform, ...]]:
         """Watch a `with` block from beneath any other transform, where tensors have arrays."""
         return Binding(transforms, (self, *transforms.get()))
 
@@ -85,12 +65,31 @@ class Watching(Transform):
         self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, name: str | None
     ) -> Any:
         result = op(*inputs, name=name, **attributes)
-        if isinstance(current_mode(), EagerMode) and not op.is_control_flow:
-            call = differentiated.get()
+        if executing_eagerly() and not op.is_control_flow:
+            outputs, call = [y for y in nest.flatten(result) if y is not None], differentiated.get()
             site = Site(op, user_location(), self._sites.get(call.output.bare) if call else None)
-            self._sites.update({y: site for y in nest.flatten(result) if y is not None})
-            self._watcher(site, arrays_in(inputs), arrays_in(result))
+            self._sites.update(dict.fromkeys(outputs, site))
+            self._watcher(site, [x.static_value() for x in inputs], [y.array for y in outputs])
         return result
+
+
+def watch_plan(watcher: Watcher, plan: Plan) -> None:
+    """A pass that has each step show its arrays to `watcher`."""
+    for step in steps_in(plan):
+        if not step.subplans:
+            step.kernel = _watched(watcher, step)
+
+
+def _watched(watcher: Watcher, step: Step) -> Kernel:
+    kernel, site = step.runnable(), Site.of(step.operation)
+    several, count = step.operation.returns_list, len(step.outputs)
+
+    def watched(*arrays: Array, **keywords: Any) -> Any:
+        result = kernel(*arrays, **keywords)
+        watcher(site, arrays, list(map(on_host, result if several else [result] * count)))
+        return result
+
+    return watched
 
 
 # Stopping at the first op that makes a NaN or an infinity.
@@ -106,20 +105,20 @@ def find_nans() -> Generator[None, None, None]:
         yield
 
 
-def _check(site: Site, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+def _check(site: Site, inputs: Held, outputs: Held) -> None:
     cells = [x for x in inputs if isinstance(x, Cell)]
     if site.op.effects & Effect.WRITES:
         outputs = [*outputs, *(cell.peek() for cell in cells)]
     else:
         inputs = [*inputs, *(cell.peek() for cell in cells)]
-    if not _holds(_not_finite, outputs):
+    if _are_finite(outputs):
         return
-    if _holds(np.isnan, outputs):
-        problem = "got a NaN, and passed it on" if _holds(np.isnan, inputs) else "made a NaN"
-    elif _holds(_not_finite, inputs):
-        return
-    else:
+    if _hold_nan(outputs):
+        problem = "got a NaN, and passed it on" if _hold_nan(inputs) else "made a NaN"
+    elif _are_finite(inputs):
         problem = "made an infinity"
+    else:
+        return
     if cells:
         problem += f" in the variable {cells[0].name!r}"
     if ranges := [_describe(x) for x in _floats(inputs) if x.size]:
@@ -127,43 +126,39 @@ def _check(site: Site, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
     raise blame(str(site), InvalidArgumentError(problem), site.location)
 
 
-def _floats(values: Sequence[Any]) -> list[Any]:
+def _floats(values: Held) -> list[Array]:
     return [x for x in values if isinstance(x, (np.ndarray, np.generic)) and x.dtype.kind == "f"]
 
 
-def _not_finite(array: Any) -> Any:
-    return ~np.isfinite(array)
+def _are_finite(values: Held) -> bool:
+    return all(np.isfinite(array).all() for array in _floats(values))
 
 
-def _holds(test: Any, values: Sequence[Any]) -> bool:
-    return any(test(array).any() for array in _floats(values))
+def _hold_nan(values: Held) -> bool:
+    return any(np.isnan(array).any() for array in _floats(values))
 
 
-def _describe(array: Any) -> str:
+def _describe(array: Array) -> str:
     if array.size == 1:
         return f"{array.item():.4g}"
     return f"{array.shape} from {array.min():.4g} to {array.max():.4g}"
 
 
 def _check_steps(plan: Plan) -> None:
-    bad: list[Any] = [x for x, value in plan.constants.items() if _holds(_not_finite, [value])]
+    bad = [x for x, value in plan.constants.items() if not _are_finite([value])]
     makers = {x.op for x in bad if x.graph is not None and x.op.inputs}
     _unfold(plan, {o for o in makers if all(x in plan.constants for x in o.inputs)}, None)
     watch_plan(_check, plan)
 
 
-def _unfold(plan: Plan, operations: set[Any], graph: Any) -> None:
+def _unfold(plan: Plan, operations: set[Operation], body: Body | None) -> None:
     """Give the plan back the steps whose bad values were computed while it was compiled."""
     for step in plan.steps:
         for key, value in step.attributes.items():
             if isinstance(value, Plan):
                 _unfold(value, operations, step.operation.attributes[key])
     for operation in operations:
-        if operation.graph is graph or (graph is None and _is_outermost(operation.graph)):
+        if body is (operation.graph if isinstance(operation.graph, Body) else None):
             plan.awaited.update(plan.add_step(operation, set(operation.outputs)).outputs)
             later = (n for n, s in enumerate(plan.steps) if s.operation.number >= operation.number)
             plan.steps.insert(next(later), plan.steps.pop())
-
-
-def _is_outermost(graph: Any) -> bool:
-    return graph is graph.root or isinstance(graph.parent, EagerMode)

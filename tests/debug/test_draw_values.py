@@ -105,6 +105,24 @@ def test_a_feed_cuts_the_picture_short():
     assert seen["Exp"] == "value 2 grad 3"
 
 
+def test_a_fed_variable_and_a_tensor_array_are_shown():
+    v = mg.Variable([1.0, 2.0], name="v")
+    squares = mg.TensorArray(mg.float32, 1).write(0, v * v).stack()
+    seen = Seen(debug.draw_values(squares, {v: [5, 6]}))
+    assert seen["v"] == "value [5, 6] grad [10, 12]"
+    assert seen["TensorArrayWrite"] == "value a list grad a list"
+
+
+def test_a_failure_in_a_branch_names_the_op_and_the_line_that_made_it(session):
+    at = mg.placeholder(mg.int32, [])
+    looked_up = mg.cond(at > 0, lambda: mg.gather([1.0, 2.0], at), lambda: 0.0)
+    with pytest.raises(mg.errors.InvalidArgumentError) as in_a_run:
+        session.run(looked_up, {at: 7})
+    with pytest.raises(mg.errors.InvalidArgumentError, match="looked_up = ") as in_a_picture:
+        debug.draw_values(looked_up, {at: 7})
+    assert str(in_a_picture.value) == str(in_a_run.value)
+
+
 def test_values_remain_where_there_is_no_gradient():
     assert Seen(debug.draw_values(mg.constant(2) + 3))["Add"] == "value 5"
     halve = extend.define_op(extend.like_input, extend.FLOAT, name="Halve")(lambda x: x / 2)
