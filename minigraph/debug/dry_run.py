@@ -64,8 +64,10 @@ class Sandbox(Transform):
         """Give a handle a copy of its cell. The two share the array, until one is written."""
         if not isinstance(cell := getattr(x, "array", None), Cell):
             return x
-        twin: Any = copy.copy(cell)
-        return self._handles.setdefault(cell, tensor_of(twin, x.spec, x.device))
+        if cell not in self._handles:
+            twin: Any = copy.copy(cell)
+            self._handles[cell] = tensor_of(twin, x.spec, x.device)
+        return self._handles[cell]
 
     def gradients(self, calls: list[Call], loss: Tensor, sources: list[Tensor]) -> Gradients:
         """Return the gradient of the sum of `loss` for each of `sources` that has one."""
@@ -98,6 +100,7 @@ class DryRun(Replay):
                 raise blame("draw_values", ValueError(problem))
         self.ran: set[Operation] = set()
         self.first: dict[Tensor, Any] = dict(self._given)
+        self._kept = set(self._given.values())
         # What the plan leaves out stays absent, such as a branch's result that nothing needs.
         absent = dict.fromkeys(y for o in with_nested(subject.operations) for y in o.outputs)
         values: Values = ChainMap(absent | self._given)
@@ -132,7 +135,9 @@ class DryRun(Replay):
         """Return the value for `tensor`. Even if it is only handed on, it has its own gradient."""
         if tensor in self._given:
             return self._given[tensor]
-        value = identity_op(value) if isinstance(value, Tensor) else value
+        if isinstance(value, Tensor):
+            value = identity_op(value) if value in self._kept else value
+            self._kept.add(value)
         if self.first.get(tensor) is None:
             self.first[tensor] = value
         return value

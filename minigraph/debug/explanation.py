@@ -4,7 +4,7 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from minigraph import nest
 from minigraph.backends.fusion import fuse
@@ -21,6 +21,9 @@ from minigraph.graph.passes import BUILT_IN_PASSES
 from minigraph.graph.plan import Pass, Plan
 from minigraph.layers.base import Layer
 from minigraph.variables.variable import Variable
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
 
 def explain(target: Any, /, *args: Any, **kwargs: Any) -> str:
@@ -116,9 +119,9 @@ def _size(variables: Iterable[Variable]) -> int:
 def _noting_outputs(layers: list[Layer], outputs: dict[Layer, str]) -> Iterator[None]:
     """For the length of a block, put a wrapper in front of each layer's `call`."""
 
-    def noting(layer: Layer, call: Callable[..., Any]) -> Callable[..., Any]:
+    def noting(layer: Layer, call: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
         @functools.wraps(call)
-        def noted(*args: Any, **kwargs: Any) -> Any:
+        def noted(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
             result = call(*args, **kwargs)
             tensors = [y for y in nest.flatten(result) if isinstance(y, Operand)]
             outputs[layer] = ", ".join(str(y.shape) for y in tensors)

@@ -264,9 +264,8 @@ def _operation_of(item: Operand | Operation) -> Operation:
 
 def _handles_of(operation: Operation) -> list[Tensor]:
     """Return the handles of the variables that the op itself reads or writes."""
-    return [
-        _origin_of(x) for x in operation.inputs if x.dtype.is_ref and operation.op.uses_variable
-    ]
+    inputs = operation.inputs if operation.op.uses_variable else ()
+    return [_origin_of(x) for x in inputs if x.dtype.is_ref]
 
 
 def _writes(operation: Operation) -> bool:

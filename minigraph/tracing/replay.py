@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 # For each recorded tensor: an eager tensor, None if it is absent, or a loop's history of tensors.
 Values = ChainMap[Tensor, Any]
+Backward = Callable[..., list[Tensor]]  # A custom gradient.
 
 
 def replay(trace: "Trace", arguments: Sequence[Tensor]) -> list[Tensor]:
@@ -155,7 +156,7 @@ def _pick(operation: Operation, inputs: list[Tensor | None]) -> list[Tensor | No
     return list(map(as_tensor, nest.flatten(operation.op.kernel(*arrays, **operation.attributes))))
 
 
-def _translated(backward: Callable[..., list[Tensor]], values: Values) -> Callable[..., Any]:
+def _translated(backward: Backward, values: Values) -> Backward:
     """A custom gradient is a closure over recorded tensors, but a tape will call it eagerly."""
 
     def translated(*upstream: Tensor) -> list[Tensor]:
