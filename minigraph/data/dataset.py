@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
-import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar, cast
+from itertools import islice
+from typing import Any, ParamSpec
 
 import numpy as np
 
@@ -16,21 +17,21 @@ from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, refuse_unsupported, shorten
 from minigraph.core.spec import Spec
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
-from minigraph.data import lengths, stages
-from minigraph.data.iterator import ElementFunction, Iterator
+from minigraph.data import stages
+from minigraph.data.iterator import Iterator
 from minigraph.data.layout import Layout, convert_element
-from minigraph.data.lengths import Length
-from minigraph.data.stages import Elements, Padding, Run, Shuffle, generated, shuffled
+from minigraph.data.stages import Elements, Padding, Run
 from minigraph.ops.external import strings_as_tensor
 
-Method = TypeVar("Method", bound=Callable[..., Any])
+Parameters = ParamSpec("Parameters")
+_ENDLESS = math.inf  # The length of a dataset that repeats for ever. None is an unknown length.
 
 
-def _blamed(method: Method) -> Method:
+def _blamed(method: Callable[Parameters, Dataset]) -> Callable[Parameters, Dataset]:
     """Have the method's errors name it, and the user's line."""
 
     @functools.wraps(method)
-    def call(*arguments: Any, **keywords: Any) -> Any:
+    def call(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Dataset:
         try:
             return method(*arguments, **keywords)
         except (TypeError, ValueError) as error:
@@ -40,7 +41,7 @@ def _blamed(method: Method) -> Method:
             shorten(error)
             raise
 
-    return cast(Method, call)
+    return call
 
 
 class _Count:
@@ -77,7 +78,7 @@ class Dataset:
         layout: Layout,
         tensors: Iterable[Tensor],
         elements: Callable[[Run], Elements],
-        length: Length = None,
+        length: float | None = None,
     ) -> None:
         self.layout, self.elements, self._length = layout, elements, length
         self.tensors = list(dict.fromkeys(tensors))  # A run needs their values before it starts.
@@ -90,24 +91,21 @@ class Dataset:
         """The rows of a tensor, or of a tuple or dict of tensors with equally many rows."""
         whole, parts = convert_element(tensors)
         shapes = [spec.shape for spec in whole.specs]
-        stages.require_same_length(shapes)
+        length = stages.count_rows(shapes)
         layout = whole.with_shapes(shape and shape[1:] for shape in shapes)
-        length = next((shape[0] for shape in shapes if shape and shape[0] is not None), None)
-        return Dataset(
-            layout, parts, lambda run: stages.slices([run.values[x] for x in parts]), length
-        )
+        return Dataset(layout, parts, lambda run: stages.slices(run.values_of(parts)), length)
 
     @staticmethod
     @_blamed
     def from_tensors(tensors: Any) -> Dataset:
         """A single element."""
         layout, parts = convert_element(tensors)
-        return Dataset(layout, parts, lambda run: iter([[run.values[x] for x in parts]]), 1)
+        return Dataset(layout, parts, lambda run: iter([run.values_of(parts)]), 1)
 
     @staticmethod
     @_blamed
     def from_generator(
-        generator: Callable[..., Iterable[Any]],
+        generator: stages.UsersGenerator,
         output_types: Any,
         output_shapes: Any = None,
         args: Sequence[TensorLike] | None = None,
@@ -119,7 +117,7 @@ class Dataset:
         tensors = [] if args is None else [convert_to_tensor(strings_as_tensor(x)) for x in args]
 
         def elements(run: Run) -> Elements:
-            return generated(generator, [run.values[x] for x in tensors], layout)
+            return stages.generated(generator, run.values_of(tensors), layout)
 
         return Dataset(layout, tensors, elements)
 
@@ -135,7 +133,11 @@ class Dataset:
             return ([np.int64(n)] for n in range(*[limit.value_in(run) for limit in limits]))
 
         tensors = [x for limit in limits for x in limit.tensors]
-        length = lengths.of_range([limit.known for limit in limits])
+        known = [limit.known for limit in limits if limit.known is not None]
+        length = None
+        if not tensors and known[2:] != [0]:  # A step of zero fails when it runs.
+            span = range(*known)  # Its `len` may overflow.
+            length = max(0, -((span.start - span.stop) // span.step))
         return Dataset(Layout(None, (Spec(dtypes.int64, ()),)), tensors, elements, length)
 
     @staticmethod
@@ -148,21 +150,23 @@ class Dataset:
         nesting = nest.map_structure(lambda source: source.layout.nesting, datasets)
         layout = Layout(nesting, tuple(spec for x in sources for spec in x.layout.specs))
         tensors = [x for source in sources for x in source.tensors]
-        length = lengths.zipped([source._length for source in sources])
+        lengths = [source._length for source in sources]
+        length = None if None in lengths else min(lengths, default=0)
         return Dataset(layout, tensors, lambda run: stages.zipped(sources, run), length)
 
     # Transformations
 
     @_blamed
-    def map(self, map_func: Callable[..., Any], num_parallel_calls: Any = None) -> Dataset:
+    def map(
+        self, map_func: Callable[..., Any], num_parallel_calls: ScalarLike | None = None
+    ) -> Dataset:
         """Apply `map_func`, which is called once, on tensors. A tuple becomes several arguments."""
-        function = ElementFunction(map_func, self.layout)
-        return Dataset(
-            function.layout,
-            [*self.tensors, *function.captured],
-            lambda run: function.applied_to(self.elements(run), run),
-            self._length,
-        )
+        function = stages.ElementFunction(map_func, self.layout)
+
+        def elements(run: Run) -> Elements:
+            return function.applied_to(self.elements(run), run)
+
+        return Dataset(function.layout, [*self.tensors, *function.captured], elements, self._length)
 
     @_blamed
     def shuffle(
@@ -179,11 +183,11 @@ class Dataset:
         size = _Count("buffer_size", buffer_size, positive=True)
         op_seed = None if seed is None else _Count("seed", seed)
         reshuffle = reshuffle_each_iteration is None or reshuffle_each_iteration
-        shuffle = Shuffle(op_seed is not None, reshuffle)
+        shuffle = stages.Shuffle(op_seed is not None, reshuffle)
 
         def elements(run: Run) -> Elements:
             pass_seed = shuffle.next_seed(run, op_seed.value_in(run) if op_seed else None)
-            return shuffled(self.elements(run), size.value_in(run), pass_seed)
+            return stages.shuffled(self.elements(run), size.value_in(run), pass_seed)
 
         tensors = self.tensors + size.tensors + (op_seed.tensors if op_seed else [])
         return Dataset(self.layout, tensors, elements, self._length)
@@ -191,15 +195,7 @@ class Dataset:
     @_blamed
     def batch(self, batch_size: ScalarLike, drop_remainder: bool = False) -> Dataset:
         """Stack consecutive elements. The last batch may be smaller, unless it is dropped."""
-        size, drop = _Count("batch_size", batch_size, positive=True), bool(drop_remainder)
-        rows = size.known if drop else None
-        shapes = [None if x.shape is None else (rows, *x.shape) for x in self.layout.specs]
-        return Dataset(
-            self.layout.with_shapes(shapes),
-            self.tensors + size.tensors,
-            lambda run: stages.batched(self.elements(run), size.value_in(run), drop),
-            lengths.batched(self._length, size.known, drop),
-        )
+        return self._batched(batch_size, bool(drop_remainder), None)
 
     @_blamed
     def padded_batch(
@@ -218,54 +214,68 @@ class Dataset:
         ...     print([batch.tolist() for batch in counts.padded_batch(2, [None])])
         [[[1, 0], [1, 2]], [[1, 2, 3]]]
         """
-        size, drop = _Count("batch_size", batch_size, positive=True), bool(drop_remainder)
         padding = Padding(self.layout, padded_shapes, padding_values)
-        rows = size.known if drop else None
-        return Dataset(
-            self.layout.with_shapes((rows, *shape) for shape in padding.shapes),
-            self.tensors + size.tensors + padding.fills,
-            lambda run: padding.batched(self.elements(run), size.value_in(run), drop, run),
-            lengths.batched(self._length, size.known, drop),
+        return self._batched(batch_size, bool(drop_remainder), padding)
+
+    def _batched(self, batch_size: ScalarLike, drop: bool, padding: Padding | None) -> Dataset:
+        count = _Count("batch_size", batch_size, positive=True)
+        rows = count.known if drop else None
+        shapes = padding.shapes if padding else [spec.shape for spec in self.layout.specs]
+        return self._counted(
+            count,
+            lambda run, size: stages.batched(self.elements(run), size, drop, padding, run),
+            lambda n, size: n if n == _ENDLESS else (n if drop else n + size - 1) // size,
+            self.layout.with_shapes(None if shape is None else (rows, *shape) for shape in shapes),
+            padding.fills if padding else (),
         )
 
     @_blamed
     def repeat(self, count: ScalarLike | None = None) -> Dataset:
         """Go through the elements `count` times; for None or -1, for ever."""
-        times = _Count("count", -1 if count is None else count)
-        return Dataset(
-            self.layout,
-            self.tensors + times.tensors,
-            lambda run: stages.repeated(lambda: self.elements(run), times.value_in(run)),
-            lengths.repeated(self._length, times.known),
+        return self._counted(
+            _Count("count", -1 if count is None else count),
+            lambda run, times: stages.repeated(lambda: self.elements(run), times),
+            lambda n, times: n * (_ENDLESS if times < 0 else times) if n and times else 0,
         )
 
     @_blamed
     def take(self, count: ScalarLike) -> Dataset:
         """Keep the first `count` elements; for -1, all."""
-        limit = _Count("count", count)
-
-        def elements(run: Run) -> Elements:
-            stop = limit.value_in(run)
-            return itertools.islice(self.elements(run), None if stop < 0 else stop)
-
-        length = lengths.taken(self._length, limit.known)
-        return Dataset(self.layout, self.tensors + limit.tensors, elements, length)
+        return self._counted(
+            _Count("count", count),
+            lambda run, stop: islice(self.elements(run), None if stop < 0 else stop),
+            lambda n, stop: n if stop < 0 else min(n, stop),
+        )
 
     @_blamed
     def skip(self, count: ScalarLike) -> Dataset:
         """Leave out the first `count` elements; for -1, all."""
-        limit = _Count("count", count)
-
-        def elements(run: Run) -> Elements:
-            start = limit.value_in(run)
-            return iter(()) if start < 0 else itertools.islice(self.elements(run), start, None)
-
-        length = lengths.skipped(self._length, limit.known)
-        return Dataset(self.layout, self.tensors + limit.tensors, elements, length)
+        return self._counted(
+            _Count("count", count),
+            lambda run, start: iter(()) if start < 0 else islice(self.elements(run), start, None),
+            lambda n, start: 0 if start < 0 else max(0, n - start),
+        )
 
     def prefetch(self, buffer_size: ScalarLike) -> Dataset:
         """The same elements. Nothing is computed ahead, so results never depend on timing."""
         return self
+
+    def _counted(
+        self,
+        count: _Count,
+        elements: Callable[[Run, int], Elements],
+        length: Callable[[float, int], float],
+        layout: Layout | None = None,
+        tensors: Sequence[Tensor] = (),
+    ) -> Dataset:
+        """Add a stage that takes a count. `length(n, count)` is how many it makes of n elements."""
+        n, known = self._length, count.known
+        return Dataset(
+            layout or self.layout,
+            [*self.tensors, *count.tensors, *tensors],
+            lambda run: elements(run, count.value_in(run)),
+            None if n is None or known is None else length(n, known),
+        )
 
     # Reading
 
@@ -291,7 +301,7 @@ class Dataset:
 
     def __len__(self) -> int:
         """The number of elements, found without running anything."""
-        if self._length == lengths.ENDLESS:
+        if self._length == _ENDLESS:
             raise blame("len", TypeError("the dataset repeats for ever; `take` a part of it"))
         if self._length is None:
             problem = (

@@ -2,74 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Self
+import functools
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Self
 
 from minigraph.core.context import renewed_lock
-from minigraph.core.devices import CPU, ConfigProto, device
 from minigraph.core.errors import (
     FailedPreconditionError,
     OutOfRangeError,
     blame,
     refuse_unsupported,
 )
-from minigraph.core.mode import current_mode, use_mode
+from minigraph.core.mode import Mode, current_mode, use_mode
 from minigraph.core.op import Effect, define_op
 from minigraph.core.resources import Resources
 from minigraph.core.spec import UNCHECKED, Array, Spec, compatible
-from minigraph.core.transform import untransformed
-from minigraph.data.layout import Layout, convert_element
-from minigraph.data.stages import Element, Elements, Recipe, Run
+from minigraph.core.tensor import Tensor
+from minigraph.data.layout import Layout
+from minigraph.data.stages import ON_THE_CPU, Element, Elements, Run
 from minigraph.eager.mode import EagerMode
 from minigraph.graph.compiler import Compiler
-from minigraph.graph.control_flow.subgraph import Subgraph
-from minigraph.graph.operation import ancestors
+from minigraph.graph.operation import Operation, ancestors
 from minigraph.graph.plan import Plan
 from minigraph.ops.handles import new_handle
 from minigraph.ops.identity import placeholder_op
 
-# The function of a `map`. It is recorded once, in either mode, and then run for each element.
+if TYPE_CHECKING:
+    from minigraph.data.dataset import Dataset
 
-ON_THE_CPU = ConfigProto(allow_soft_placement=True)  # A pipeline has no other device.
-
-
-class ElementFunction(Subgraph):
-    """Like a loop's body, it may use the tensors and variables around it."""
-
-    def __init__(self, function: Callable[..., Any], given: Layout) -> None:
-        super().__init__(current_mode(), "the function of a Dataset.map")
-        with use_mode(self), untransformed(), device(None), device(CPU):
-            element = given.pack([self.add_parameter(spec, "element") for spec in given.specs])
-            result = function(*element) if type(element) is tuple else function(element)
-            # `py_func` returns a list, and it is meant as several tensors.
-            self.layout, results = convert_element(
-                tuple(result) if isinstance(result, list) else result
-            )
-        self.results = [self.adopt(tensor) for tensor in results]
-        # The function may have called `set_shape` on its arguments, which only the data can prove.
-        claimed = given.with_shapes(spec.shape for spec in self.parameter_specs)
-        self._claimed = None if claimed.specs == given.specs else claimed
-
-    def applied_to(self, elements: Elements, run: Run) -> Elements:
-        def make_plan() -> Plan:
-            parameters = [*self.parameters, *self.captured]
-            return Plan(run.resources).prune(self, parameters, self.results, self.required)
-
-        compiler = run.keep(self, lambda: Compiler(make_plan, ON_THE_CPU))
-        captured = [run.values[tensor] for tensor in self.captured]
-        if claimed := self._claimed:
-            elements = (claimed.checked(x, "despite set_shape, a map got") for x in elements)
-        return (compiler([*element, *captured]) for element in elements)
-
-
-# An iterator's position is state, like a variable's value: each session has its own.
-
-_STATEFUL: Any = {
-    "effects": Effect.EXTERNAL,
-    "uses_resources": True,
-    "plain_attributes": False,
-    "differentiable": False,
-}
+_iterator_op = functools.partial(
+    define_op,
+    effects=Effect.EXTERNAL,
+    uses_resources=True,
+    plain_attributes=False,
+    differentiable=False,
+)
 
 
 class _Position:
@@ -80,7 +48,7 @@ class _Position:
         self.elements: Elements | None = None
         self.failed = False
 
-    def start(self, dataset: Recipe, values: Any, resources: Resources) -> None:
+    def start(self, dataset: Dataset, values: Sequence[Array], resources: Resources) -> None:
         run = Run(dict(zip(dataset.tensors, values, strict=True)), resources)
         self.elements, self.failed = dataset.elements(run), False
 
@@ -99,8 +67,8 @@ class _Position:
         return element
 
 
-@define_op(lambda *tensors, dataset, key: None, UNCHECKED, **_STATEFUL)
-def _make_iterator(*values: Array, dataset: Recipe, key: object, resources: Resources) -> None:
+@_iterator_op(lambda *tensors, dataset, key: None, UNCHECKED)
+def _make_iterator(*values: Array, dataset: Dataset, key: Iterator, resources: Resources) -> None:
     position = resources.get_or_create(key, _Position)
     with position.lock:
         # A feed may be the user's own array, which they are free to change after this run.
@@ -111,9 +79,9 @@ def _make_iterator(*values: Array, dataset: Recipe, key: object, resources: Reso
         position.start(dataset, owned, resources)
 
 
-@define_op(lambda specs, key, one_shot: list(specs), **_STATEFUL)
+@_iterator_op(lambda specs, key, one_shot: list(specs))
 def _iterator_get_next(
-    specs: tuple[Spec, ...], key: object, one_shot: Recipe | None, resources: Resources
+    specs: tuple[Spec, ...], key: Iterator, one_shot: Dataset | None, resources: Resources
 ) -> list[Array]:
     position = resources.get_or_create(key, _Position)
     with position.lock:
@@ -126,24 +94,25 @@ def _iterator_get_next(
     return list(element)
 
 
-def _values_of(tensors: list[Any], resources: Resources) -> Any:
+def _values_of(tensors: list[Tensor], resources: Resources) -> Sequence[Any]:
     """Compute the tensors apart from the run that asks, so that later runs need not repeat it."""
-    if not tensors or tensors[0].graph is None:
+    if not tensors or (graph := tensors[0].graph) is None:
         return [tensor.static_value() for tensor in tensors]
-    graph = tensors[0].graph
     return Compiler(lambda: Plan(resources).prune(graph, [], tensors, []), ON_THE_CPU)([])
 
 
 class Iterator:
     """Gives a dataset's elements one by one, and then raises `OutOfRangeError`."""
 
-    def __init__(self, layout: Layout, one_shot: Recipe | None = None) -> None:
+    def __init__(self, layout: Layout, one_shot: Dataset | None = None) -> None:
         self._layout, self._one_shot = layout, one_shot
         self._mode = current_mode()
-        self._initializers: list[Any] = []  # One, if the iterator was made for one dataset.
+        self._initializers: list[
+            Operation | None
+        ] = []  # One, if the iterator was made for one dataset.
 
     @classmethod
-    def one_shot(cls, dataset: Recipe) -> Self:
+    def one_shot(cls, dataset: Dataset) -> Self:
         """See `Dataset.make_one_shot_iterator`."""
         with use_mode(current_mode().responsible_for(dataset.tensors)) as mode:
             try:
@@ -161,7 +130,7 @@ class Iterator:
             return cls(dataset.layout, dataset)
 
     @classmethod
-    def initializable(cls, dataset: Recipe) -> Self:
+    def initializable(cls, dataset: Dataset) -> Self:
         """See `Dataset.make_initializable_iterator`."""
         with use_mode(current_mode().responsible_for(dataset.tensors)):
             iterator = cls(dataset.layout)
@@ -174,7 +143,7 @@ class Iterator:
         output_types: Any,
         output_shapes: Any = None,
         shared_name: str | None = None,
-        output_classes: Any = None,
+        output_classes: None = None,
     ) -> Self:
         """Return an iterator that `make_initializer` can point at any dataset of such elements."""
         subject = "Iterator.from_structure"
@@ -192,7 +161,7 @@ class Iterator:
             raise blame("This iterator", ValueError(problem))
         return self._initializers[0]
 
-    def make_initializer(self, dataset: Recipe, name: str | None = None) -> Any:
+    def make_initializer(self, dataset: Dataset, name: str | None = None) -> Any:
         """Return an op that starts this iterator on `dataset`."""
         try:
             self._layout.require_fit(dataset.layout)
@@ -208,7 +177,7 @@ class Iterator:
             parts = _iterator_get_next(specs=specs, key=self, one_shot=self._one_shot, name=name)
         return self._layout.pack(parts)
 
-    def _in_its_graph(self) -> Any:
+    def _in_its_graph(self) -> AbstractContextManager[Mode]:
         """Stay in a branch or a trace, but do not add ops to somebody else's graph."""
         mode = current_mode()
         return use_mode(mode if mode.store is self._mode.store else self._mode)

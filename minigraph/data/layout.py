@@ -3,25 +3,28 @@
 Tuples and dicts nest an element. A list does not: it is one tensor, or one shape.
 """
 
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 from minigraph import nest
 from minigraph.core.advice import advise
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.dtypes import as_dtype
-from minigraph.core.spec import Shape, Spec, compatible
+from minigraph.core.dtypes import DType, as_dtype
+from minigraph.core.spec import Array, Shape, Spec, compatible
 from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import TensorShape, as_shape
 from minigraph.ops.external import strings_as_tensor
+
+Nesting = tuple["Nesting", ...] | dict[Hashable, "Nesting"] | None  # With None for each tensor.
 
 
 @dataclass(frozen=True)
 class Layout:
     """Inside a pipeline an element is a flat sequence of arrays, one for each of `specs`."""
 
-    nesting: Any  # An element with None for each tensor.
+    nesting: Nesting
     specs: tuple[Spec, ...]
 
     @classmethod
@@ -34,7 +37,7 @@ class Layout:
         sizes = map(as_shape, parts_of(shapes, nesting, "output_shapes"))
         return cls(nesting, tuple(map(Spec, dtypes, sizes)))
 
-    def pack(self, parts: Iterable[Any]) -> Any:
+    def pack(self, parts: Iterable[Tensor | DType | TensorShape]) -> Any:
         return nest.pack_sequence_as(self.nesting, parts)
 
     def with_shapes(self, shapes: Iterable[Shape]) -> "Layout":
@@ -48,7 +51,7 @@ class Layout:
     def shapes(self) -> Any:
         return self.pack(TensorShape(spec.shape) for spec in self.specs)
 
-    def checked(self, element: Sequence[Any], source: str) -> Sequence[Any]:
+    def checked(self, element: Sequence[Array], source: str) -> Sequence[Array]:
         """Return `element`, or raise if it lacks the shapes that later stages count on."""
         for array, spec in zip(element, self.specs, strict=True):
             if array.shape != spec.shape and not compatible(array.shape, spec.shape):
@@ -73,36 +76,29 @@ def convert_element(element: Any) -> tuple[Layout, list[Tensor]]:
         parts = parts_of(element, nesting, "the element")
         tensors = [convert_to_tensor(strings_as_tensor(part)) for part in parts]
     except (TypeError, ValueError) as error:
-        fix = "A list is one tensor; for features and labels, pass a tuple: (x, y)"
-        advise(error, fix * isinstance(element, list))
+        if isinstance(element, list):
+            advise(error, "A list is one tensor; for features and labels, pass a tuple: (x, y)")
         raise
     return Layout(nesting, tuple(Spec(x.dtype, x.spec.shape) for x in tensors)), tensors
 
 
-def parts_of(value: Any, nesting: Any, what: str) -> list[Any]:
+def parts_of(value: Any, nesting: Nesting, what: str) -> list[Any]:
     """Flatten `value` only as deep as `nesting` goes."""
     if nesting is None:
         return [value]
     if isinstance(nesting, dict):
         if not isinstance(value, dict) or value.keys() != nesting.keys():
             raise ValueError(f"{what} must be a dict with the keys {list(nesting)}")
-        keys = nest.flatten({key: _Leaf(key) for key in nesting})
-        pairs = [(value[leaf.key], nesting[leaf.key]) for leaf in keys]
+        # `nest` decides the order of the keys. To it, an iterator is a leaf.
+        groups = nest.flatten({k: iter(parts_of(value[k], nesting[k], what)) for k in nesting})
     elif isinstance(value, (tuple, list)) and len(value) == len(nesting):
-        pairs = list(zip(value, nesting, strict=True))
+        groups = [parts_of(item, inner, what) for item, inner in zip(value, nesting, strict=True)]
     else:
         raise ValueError(f"{what} must be a tuple of {len(nesting)} parts, one for each dtype")
-    return [part for item, inner in pairs for part in parts_of(item, inner, what)]
+    return list(itertools.chain(*groups))
 
 
-@dataclass
-class _Leaf:
-    """Hides a dict's key from `nest`, which would flatten one that is a tuple."""
-
-    key: Any
-
-
-def _nesting_of(element: Any) -> Any:
+def _nesting_of(element: Any) -> Nesting:
     if isinstance(element, dict):
         return {key: _nesting_of(item) for key, item in element.items()}
     if isinstance(element, tuple):

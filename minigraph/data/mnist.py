@@ -3,10 +3,11 @@
 import gzip
 import math
 import os
-import pathlib
 import re
 import zlib
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -46,7 +47,7 @@ class DataSet:
         if batch_size < 0 or (batch_size and not self.num_examples):
             problem = f"cannot take {batch_size} of {self.num_examples} examples"
             raise blame("next_batch", ValueError(problem))
-        new_order: Any = self._stream.permutation if shuffle else np.arange
+        new_order: Callable[[int], Array] = self._stream.permutation if shuffle else np.arange
         order = new_order(self.num_examples) if self._remaining is None else self._remaining
         while len(order) < batch_size:
             order = np.concatenate([order, new_order(self.num_examples)])
@@ -82,7 +83,7 @@ def read_data_sets(
         if dtypes.as_dtype(dtype) not in (dtypes.float32, dtypes.uint8):
             raise TypeError(f"dtype must be float32 or uint8, but is {dtype}")
         source = source_url or _SOURCE
-        paths = _find_files(pathlib.Path(train_dir), source)
+        paths = _find_files(Path(train_dir), source)
         train, test = _read_pair(paths[0], paths[1], source), _read_pair(paths[2], paths[3], source)
         if not 0 <= validation_size <= len(train[0]):
             raise ValueError(
@@ -126,9 +127,9 @@ def _count_classes(*splits: Array) -> int:
     return max(_FEWEST_CLASSES, int(labels.max(initial=0)) + 1)
 
 
-def _find_files(folder: pathlib.Path, source: str) -> list[pathlib.Path]:
+def _find_files(folder: Path, source: str) -> list[Path]:
     """Names vary, as in `emnist-letters-test-labels-idx1-ubyte` and `t10k-images.idx3-ubyte`."""
-    by_prefix: dict[str, dict[str, pathlib.Path]] = {}
+    by_prefix: dict[str, dict[str, Path]] = {}
     # Of several files for one part, the last wins: MNIST's own name, and then a gzipped one.
     for path in sorted(folder.glob("[!.]*"), key=lambda p: (p.name.startswith(_FILES), p.name)):
         if (match := _NAME.fullmatch(path.name)) and path.is_file():
@@ -146,13 +147,14 @@ def _find_files(folder: pathlib.Path, source: str) -> list[pathlib.Path]:
     return [found[part] for part in parts.values()]
 
 
-def _read_pair(
-    images_path: pathlib.Path, labels_path: pathlib.Path, source: str
-) -> tuple[Array, Array]:
-    images, labels = (
-        _read_idx(images_path, "images", source),
-        _read_idx(labels_path, "labels", source),
-    )
+def _read_pair(images_path: Path, labels_path: Path, source: str) -> tuple[Array, Array]:
+    arrays = []
+    for path, what in ((images_path, "images"), (labels_path, "labels")):
+        try:
+            arrays.append(_parse_idx(path.read_bytes(), what))
+        except (ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise ValueError(f"{path} is damaged ({error}); get it again from {source}") from None
+    images, labels = arrays
     if len(images) != len(labels):
         raise ValueError(
             f"{images_path} has {len(images)} images, but {labels_path} has {len(labels)} labels; "
@@ -161,25 +163,16 @@ def _read_pair(
     return images, labels
 
 
-def _read_idx(path: pathlib.Path, what: str, source: str) -> Array:
+def _parse_idx(content: bytes, what: str) -> Array:
     """An IDX file is 0, 0, the elements' type, the rank, each size in 32 bits, and the elements."""
-    content = path.read_bytes()
-    try:
-        # Browsers unpack some downloads and keep the name, so the content decides.
-        content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise _damaged(path, str(error), source) from None
+    if content.startswith(b"\x1f\x8b"):  # Browsers unpack some downloads, and keep the name.
+        content = gzip.decompress(content)
     first, second, code, rank = content[:4].ljust(4, b"\0")
     start = 4 + 4 * rank
     if first or second or code not in _ELEMENT_TYPES or not rank or len(content) < start:
-        raise _damaged(path, f"it is no IDX file of {what}", source)
+        raise ValueError(f"it is no IDX file of {what}")
     shape, stored = np.frombuffer(content, ">u4", rank, 4).tolist(), np.dtype(_ELEMENT_TYPES[code])
     if (count := (len(content) - start) / stored.itemsize) != math.prod(shape):
-        problem = f"it should hold {math.prod(shape)} values, but has {count:.15g}"
-        raise _damaged(path, problem, source)
+        raise ValueError(f"it should hold {math.prod(shape)} values, but has {count:.15g}")
     array = np.frombuffer(content, stored, offset=start).reshape(shape)
     return array.astype(stored.newbyteorder("="), copy=False)
-
-
-def _damaged(path: pathlib.Path, problem: str, source: str) -> ValueError:
-    return ValueError(f"{path} is damaged ({problem}); get it again from {source}")
