@@ -1,9 +1,12 @@
 """A graph as plain data, in the form that TensorFlow and TensorBoard know as `GraphDef`."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from minigraph.core.spec import Array, Shape
 from minigraph.ops.identity import const
+
+if TYPE_CHECKING:
+    from minigraph.graph.operation import Operation
 
 
 class NodeDef(NamedTuple):
@@ -17,7 +20,7 @@ class NodeDef(NamedTuple):
     value: Array | None  # Of a constant, which is part of the graph itself.
 
     @classmethod
-    def of(cls, operation: Any) -> "NodeDef":
+    def of(cls, operation: "Operation") -> "NodeDef":
         inputs = [x.name.removesuffix(":0") for x in operation.inputs]
         inputs += [f"^{other.name}" for other in operation.control_inputs]
         shapes = [y.spec.shape for y in operation.outputs]

@@ -1,11 +1,14 @@
-"""The summary ops. Each gives a scalar whose value is the bytes of a `Summary` message."""
+"""The summary ops. Each gives a scalar whose value is the bytes of a `Summary` message.
+
+That is a protocol buffer, which TensorBoard reads and tensorboardX defines.
+"""
 
 import collections
 import functools
 import io
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,11 +22,14 @@ from minigraph.core.spec import NUMBER, Array, Kind, Spec
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.eager.store import EagerStore
 from minigraph.ops.external import STRING, strings_as_tensor
-from minigraph.summary.graph_def import GraphDef
 
-# Arrays and graphs as the protocol buffers that TensorBoard reads. tensorboardX defines those.
+SUMMARIES = "summaries"  # The collection that `merge_all` reads.
+Keys = Iterable[Hashable] | None  # Of collections.
 
 _MODULES = {"Summary": "summary_pb2", "Event": "event_pb2", "GraphDef": "graph_pb2"}
+_SUMMARY = Spec(dtypes.string, ())
+_A_SUMMARY = Kind("summaries", frozenset({dtypes.string}))
+_PIXELS = Kind("floating-point numbers or uint8", dtypes.FLOATS | {dtypes.uint8})
 _RED = (255, 0, 0, 255)
 
 
@@ -31,98 +37,14 @@ def message_class(name: str) -> Any:
     return getattr(import_extra(f"tensorboardX.proto.{_MODULES[name]}", "summary"), name)
 
 
-def serialized(values: list[dict[str, Any]]) -> bytes:
+def _summary_of(*values: dict[str, Any]) -> Array:
     """Return a `Summary` whose values have these fields."""
-    return message_class("Summary")(value=values).SerializeToString()
-
-
-@functools.cache
-def _bucket_limits() -> Array:
-    """Buckets grow by a tenth from 1e-12 to 1e20, on both sides of zero, as TensorFlow's do."""
-    limits = [1e-12]
-    while limits[-1] * 1.1 < 1e20:
-        limits.append(limits[-1] * 1.1)
-    limits.append(sys.float_info.max)
-    return np.array([*(-limit for limit in reversed(limits)), 0, *limits])
-
-
-def histogram_fields(array: Array) -> dict[str, Any]:
-    values, limits = np.sort(array, axis=None).astype(np.float64), _bucket_limits()
-    if not np.isfinite(values).all():
-        raise ValueError(f"the values hold {'NaN' if np.isnan(values).any() else 'Inf'}")
-    counts = np.diff(np.searchsorted(values, limits), prepend=0)
-    # A run of empty buckets is written as one, by leaving out all but its last.
-    kept = (counts > 0) | np.append(counts[1:] > 0, True)
-    return {
-        "min": values.min(initial=limits[-1]),
-        "max": values.max(initial=limits[0]),
-        "num": len(values),
-        "sum": values.sum(),
-        "sum_squares": np.einsum("i,i", values, values),
-        "bucket_limit": limits[kept].tolist(),
-        "bucket": counts[kept].tolist(),
-    }
-
-
-def image_fields(image: Array) -> dict[str, Any]:
-    height, width, channels = image.shape
-    pixels = image if image.dtype == np.uint8 else _as_bytes(image)
-    picture = import_extra("PIL.Image", "summary").fromarray(
-        pixels[..., 0] if channels == 1 else pixels
-    )
-    picture.save(png := io.BytesIO(), "PNG")
-    size = {"height": height, "width": width, "colorspace": channels}
-    return {**size, "encoded_image_string": png.getvalue()}
-
-
-def _as_bytes(image: Array) -> Array:
-    """Stretch the values over 0 to 255; if some are negative, with zero in the middle."""
-    finite = np.isfinite(image).all(axis=-1, keepdims=True)
-    values = np.where(finite, image, 0).astype(np.float32)
-    offset, reach = (128, 127) if values.min() < 0 else (0, 255)
-    largest = np.abs(values).max()
-    scaled = values * (reach / largest if largest >= 1e-6 else 0) + offset
-    return np.where(finite, scaled, _RED[: image.shape[-1]]).astype(np.uint8)
-
-
-def text_fields(strings: Array) -> dict[str, Any]:
-    shape = {"dim": [{"size": size} for size in strings.shape]}
-    return {
-        "tensor": {"dtype": "DT_STRING", "tensor_shape": shape, "string_val": list(strings.flat)},
-        "metadata": {"plugin_data": {"plugin_name": "text"}},
-    }
-
-
-def serialized_graph(graph: GraphDef) -> bytes:
-    message = message_class("GraphDef")()
-    for node in graph.node:
-        added = message.node.add(name=node.name, op=node.op, input=node.input, device=node.device)
-        for shape in node.output_shapes:  # TensorBoard writes them along the edges.
-            sizes = [{"size": -1 if size is None else size} for size in shape or ()]
-            added.attr["_output_shapes"].list.shape.add(dim=sizes, unknown_rank=shape is None)
-    return message.SerializeToString()
-
-
-# The summary ops. Each gives a scalar whose value is the bytes of a `Summary` message.
-
-SUMMARIES = "summaries"  # The collection that `merge_all` reads.
-
-_SUMMARY = Spec(dtypes.string, ())
-_A_SUMMARY = Kind("summaries", frozenset({dtypes.string}))
-_PIXELS = Kind("floating-point numbers or uint8", dtypes.FLOATS | {dtypes.uint8})
-
-
-def _holding(content: bytes) -> Array:
+    content = message_class("Summary")(value=values).SerializeToString()
     return np.array(content, object)  # NumPy's own type for bytes would drop trailing zeros.
 
 
 def _summarize(
-    op: Op,
-    name: str,
-    tensor: TensorLike,
-    keys: Iterable[Any] | None,
-    family: str | None,
-    **options: Any,
+    op: Op, name: str, tensor: TensorLike, keys: Keys, family: str | None, **options: int
 ) -> Tensor:
     """Add the op, with the name that it gets in the graph as its tag."""
     if not isinstance(name, str):
@@ -135,7 +57,7 @@ def _summarize(
     return summary
 
 
-def _collect(summary: Tensor, keys: Iterable[Any]) -> None:
+def _collect(summary: Tensor, keys: Iterable[Hashable]) -> None:
     for key in [keys] if isinstance(keys, str) else keys:
         current_mode().store.add_step_result(key, summary)
 
@@ -148,29 +70,48 @@ def _scalar_rule(x: Spec, tag: str) -> Spec:
 
 @define_op(_scalar_rule, NUMBER, differentiable=False)
 def _scalar_summary(x: Array, tag: str) -> Array:
-    return _holding(serialized([{"tag": tag, "simple_value": float(x)}]))
+    return _summary_of({"tag": tag, "simple_value": float(x)})
 
 
 def scalar(
-    name: str,
-    tensor: TensorLike,
-    collections: Iterable[Any] | None = None,
-    family: str | None = None,
+    name: str, tensor: TensorLike, collections: Keys = None, family: str | None = None
 ) -> Tensor:
     """Summarize one number, for a curve over the steps."""
     return _summarize(_scalar_summary, name, tensor, collections, family)
 
 
+@functools.cache
+def _bucket_limits() -> Array:
+    """Buckets grow by a tenth from 1e-12 to 1e20, on both sides of zero, as TensorFlow's do."""
+    limits = [1e-12]
+    while limits[-1] * 1.1 < 1e20:
+        limits.append(limits[-1] * 1.1)
+    limits.append(sys.float_info.max)
+    return np.array([*(-limit for limit in reversed(limits)), 0, *limits])
+
+
 @define_op(lambda x, tag: _SUMMARY, NUMBER, differentiable=False)
 def _histogram_summary(x: Array, tag: str) -> Array:
-    return _holding(serialized([{"tag": tag, "histo": histogram_fields(x)}]))
+    values, limits = np.sort(x, axis=None).astype(np.float64), _bucket_limits()
+    if not np.isfinite(values).all():
+        raise ValueError(f"the values hold {'NaN' if np.isnan(values).any() else 'Inf'}")
+    counts = np.diff(np.searchsorted(values, limits), prepend=0)
+    # A run of empty buckets is written as one, by leaving out all but its last.
+    kept = (counts > 0) | np.append(counts[1:] > 0, True)
+    fields = {
+        "min": values.min(initial=limits[-1]),
+        "max": values.max(initial=limits[0]),
+        "num": len(values),
+        "sum": values.sum(),
+        "sum_squares": np.einsum("i,i", values, values),
+        "bucket_limit": limits[kept].tolist(),
+        "bucket": counts[kept].tolist(),
+    }
+    return _summary_of({"tag": tag, "histo": fields})
 
 
 def histogram(
-    name: str,
-    values: TensorLike,
-    collections: Iterable[Any] | None = None,
-    family: str | None = None,
+    name: str, values: TensorLike, collections: Keys = None, family: str | None = None
 ) -> Tensor:
     """Summarize how the elements of a tensor are distributed. They must be finite."""
     return _summarize(_histogram_summary, name, values, collections, family)
@@ -188,21 +129,32 @@ def _image_rule(x: Spec, tag: str, max_outputs: int) -> Spec:
 
 @define_op(_image_rule, _PIXELS, differentiable=False)
 def _image_summary(x: Array, tag: str, max_outputs: int) -> Array:
-    values = [
-        {
-            "tag": f"{tag}/image/{number}" if max_outputs > 1 else f"{tag}/image",
-            "image": image_fields(picture),
-        }
-        for number, picture in enumerate(x[:max_outputs])
-    ]
-    return _holding(serialized(values))
+    _, height, width, channels = x.shape
+    values, size = [], {"height": height, "width": width, "colorspace": channels}
+    for number, picture in enumerate(x[:max_outputs]):
+        pixels = picture if x.dtype == np.uint8 else _as_bytes(picture)
+        pixels = pixels[..., 0] if channels == 1 else pixels
+        import_extra("PIL.Image", "summary").fromarray(pixels).save(png := io.BytesIO(), "PNG")
+        name = f"{tag}/image/{number}" if max_outputs > 1 else f"{tag}/image"
+        values.append({"tag": name, "image": {**size, "encoded_image_string": png.getvalue()}})
+    return _summary_of(*values)
+
+
+def _as_bytes(image: Array) -> Array:
+    """Stretch the values over 0 to 255; if some are negative, with zero in the middle."""
+    finite = np.isfinite(image).all(axis=-1, keepdims=True)
+    values = np.where(finite, image, 0).astype(np.float32)
+    offset, reach = (128, 127) if values.min() < 0 else (0, 255)
+    largest = np.abs(values).max()
+    scaled = values * (reach / largest if largest >= 1e-6 else 0) + offset
+    return np.where(finite, scaled, _RED[: image.shape[-1]]).astype(np.uint8)
 
 
 def image(
     name: str,
     tensor: TensorLike,
     max_outputs: int = 3,
-    collections: Iterable[Any] | None = None,
+    collections: Keys = None,
     family: str | None = None,
 ) -> Tensor:
     """Summarize the first images of a batch. Floats are rescaled, each image by itself."""
@@ -211,10 +163,13 @@ def image(
 
 @define_op(lambda x, tag: _SUMMARY, STRING, differentiable=False)
 def _text_summary(x: Array, tag: str) -> Array:
-    return _holding(serialized([{"tag": tag, **text_fields(x)}]))
+    shape = {"dim": [{"size": size} for size in x.shape]}
+    tensor = {"dtype": "DT_STRING", "tensor_shape": shape, "string_val": list(x.flat)}
+    metadata = {"plugin_data": {"plugin_name": "text"}}
+    return _summary_of({"tag": tag, "tensor": tensor, "metadata": metadata})
 
 
-def text(name: str, tensor: TensorLike | str, collections: Iterable[Any] | None = None) -> Tensor:
+def text(name: str, tensor: TensorLike | str, collections: Keys = None) -> Tensor:
     """Summarize a string, which TensorBoard shows as Markdown, or a table of them."""
     return _summarize(_text_summary, name, strings_as_tensor(tensor), collections, None)
 
@@ -226,12 +181,10 @@ def _merge_summary(*summaries: Array) -> Array:
     for tag, count in collections.Counter(value.tag for value in values).items():
         if count > 1:
             raise ValueError(f"{count} of the summaries have the tag {tag!r}")
-    return _holding(merged)
+    return np.array(merged, object)
 
 
-def merge(
-    inputs: Sequence[Tensor], collections: Iterable[Any] | None = None, name: str | None = None
-) -> Tensor:
+def merge(inputs: Sequence[Tensor], collections: Keys = None, name: str | None = None) -> Tensor:
     """Combine summaries, so that one fetch gets them all."""
     with use_mode_of(inputs), name_scope(name, "Merge"):
         merged = _merge_summary(*inputs)
@@ -240,7 +193,7 @@ def merge(
 
 
 def merge_all(
-    key: Any = SUMMARIES, scope: str | None = None, name: str | None = None
+    key: Hashable = SUMMARIES, scope: str | None = None, name: str | None = None
 ) -> Tensor | None:
     """Combine the summaries that the graph has collected, or return None if there are none."""
     store = current_mode().store

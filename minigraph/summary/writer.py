@@ -6,13 +6,13 @@ import struct
 import time
 import warnings
 import weakref
-from typing import Any, Self
+from typing import Any, Self, SupportsInt
 
 from minigraph.core.errors import blame, import_extra, refuse_unsupported
 from minigraph.core.tensor import Tensor
 from minigraph.graph.graph import Graph
 from minigraph.summary.graph_def import GraphDef
-from minigraph.summary.ops import message_class, serialized_graph
+from minigraph.summary.ops import message_class
 
 _numbers = itertools.count()
 
@@ -32,7 +32,7 @@ class FileWriter:
         flush_secs: float = 120,
         graph_def: GraphDef | None = None,
         filename_suffix: str | None = None,
-        session: Any = None,
+        session: None = None,
     ) -> None:
         refuse_unsupported("FileWriter", session=session)
         self._checksum = import_extra("tensorboardX.record_writer", "summary").masked_crc32c
@@ -52,7 +52,7 @@ class FileWriter:
     def get_logdir(self) -> str:
         return self._logdir
 
-    def add_summary(self, summary: Any, global_step: Any = None) -> None:
+    def add_summary(self, summary: Any, global_step: SupportsInt | None = None) -> None:
         """Write a summary: what a session returned for it, an eager one, or a `Summary` message."""
         if isinstance(summary, Tensor) and summary.graph is None:
             summary = summary.numpy()
@@ -66,7 +66,7 @@ class FileWriter:
     def add_graph(
         self,
         graph: Graph | GraphDef | None,
-        global_step: Any = None,
+        global_step: SupportsInt | None = None,
         graph_def: GraphDef | None = None,
     ) -> None:
         """Write the graph as it is now."""
@@ -75,19 +75,23 @@ class FileWriter:
             problem = f"needs one graph, such as session.graph, but got {given}"
             raise blame("FileWriter.add_graph", TypeError(problem))
         definition = given[0].as_graph_def() if isinstance(given[0], Graph) else given[0]
-        self._add(global_step, graph_def=serialized_graph(definition))
+        message = message_class("GraphDef")()
+        for name, op, inputs, device, output_shapes, _ in definition.node:
+            node = message.node.add(name=name, op=op, input=inputs, device=device)
+            for shape in output_shapes:  # TensorBoard writes them along the edges.
+                sizes = [{"size": -1 if size is None else size} for size in shape or ()]
+                node.attr["_output_shapes"].list.shape.add(dim=sizes, unknown_rank=shape is None)
+        self._add(global_step, graph_def=message.SerializeToString())
 
-    def _add(self, step: Any, **content: Any) -> None:
+    def _add(self, step: SupportsInt | None, **content: Any) -> None:
         step = None if step is None else int(step)
         self.add_event(message_class("Event")(wall_time=time.time(), step=step, **content))
 
     def add_event(self, event: Any) -> None:
         """Write an `Event` message: its length and then its bytes, each with a checksum."""
         if self._file.closed:
-            warnings.warn(
-                "this FileWriter is closed, so it drops events; reopen() it", stacklevel=4
-            )
-            return
+            problem = "this FileWriter is closed, so it drops events; reopen() it"
+            return warnings.warn(problem, stacklevel=4)
         # tensorboardX's own writers hold events back, or wait for the disk after each one.
         content = event.SerializeToString()
         parts = struct.pack("<Q", len(content)), content
