@@ -4,16 +4,18 @@ import functools
 import inspect
 import sys
 import unittest
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 
 from minigraph import nest
-from minigraph.core.devices import ConfigProto
+from minigraph.core.devices import GPU, ConfigProto, device, why_no_gpu
+from minigraph.core.errors import blame
 from minigraph.core.mode import use_mode
 from minigraph.core.slices import flatten_parts
+from minigraph.core.spec import Array
 from minigraph.eager.switching import (
     eager_mode_of,
     executing_eagerly,
@@ -23,15 +25,15 @@ from minigraph.eager.switching import (
 from minigraph.graph.graph import Graph
 from minigraph.graph.operation import get_default_session
 from minigraph.graph.session import Session
-from minigraph.testing.evaluation import evaluate, placement
+from minigraph.testing.evaluation import evaluate
 
-# A `unittest` base class, with TensorFlow's assertions on arrays.
+Test = Callable[..., Any]
 
 
 class EagerSession:
     """What a test's `session()` gives in eager mode, so that `session.run(x)` works there too."""
 
-    def run(self, fetches: Any, feed_dict: Any = None) -> Any:
+    def run(self, fetches: Any, feed_dict: None = None) -> Any:
         if feed_dict:
             raise RuntimeError("eager tensors already have their values, so nothing can be fed")
         return evaluate(fetches)
@@ -43,7 +45,7 @@ class TestCase(unittest.TestCase):
     _running = False
     _cached: Session | None = None
 
-    def run(self, result: Any = None) -> Any:
+    def run(self, result: unittest.TestResult | None = None) -> unittest.TestResult | None:
         self._running = True
         try:
             with temporary_default(eager_mode_of(Graph()) if executing_eagerly() else Graph()):
@@ -64,13 +66,10 @@ class TestCase(unittest.TestCase):
         graph, default = get_default_graph(), get_default_session()
         if default and default.graph is graph and config is None:
             return default
-        if (
-            not self._cached
-            or self._cached.graph is not graph
-            or config not in (None, self._cached.config)
-        ):
-            self._cached = Session(graph=graph, config=config)
-        return self._cached
+        cached = self._cached
+        if not cached or cached.graph is not graph or config not in (None, cached.config):
+            cached = self._cached = Session(graph=graph, config=config)
+        return cached
 
     @contextmanager
     def session(
@@ -81,12 +80,8 @@ class TestCase(unittest.TestCase):
         force_gpu: bool = False,
     ) -> Iterator[Any]:
         """Open a new session, which is the default one until the block ends and closes it."""
-        if executing_eagerly() and graph is None:
-            with placement(use_gpu, force_gpu):
-                yield EagerSession()
-        else:
-            with Session(graph=graph, config=config) as session, placement(use_gpu, force_gpu):
-                yield session
+        with _new_session(graph, config) as session, _placement(use_gpu, force_gpu):
+            yield session
 
     @contextmanager
     def cached_session(
@@ -97,36 +92,17 @@ class TestCase(unittest.TestCase):
         force_gpu: bool = False,
     ) -> Iterator[Any]:
         """Enter the session that this test's blocks and `evaluate` share. It stays open."""
-        if graph is not None or executing_eagerly():
-            with self.session(graph, config, use_gpu, force_gpu) as session:
-                yield session
+        if graph is None and not executing_eagerly():
+            block = self._shared_session(config).as_default()
         else:
-            with (
-                self._shared_session(config).as_default() as session,
-                placement(use_gpu, force_gpu),
-            ):
-                yield session
+            block = _new_session(graph, config)
+        with block as session, _placement(use_gpu, force_gpu):
+            yield session
 
     @property
-    def test_session(self) -> Callable[..., Any]:
+    def test_session(self) -> Callable[..., AbstractContextManager[Any]]:
         """The same as `cached_session`. As a method, test runners would take it for a test."""
         return self.cached_session
-
-    def _array_pairs(self, pair: Any, msg: str | None) -> Iterator[tuple[Any, Any]]:
-        """Yield arrays to compare: one pair, or one for each part of dicts and ragged lists."""
-        a, b = pair
-        if isinstance(a, dict) or isinstance(b, dict):
-            self.assertEqual(set(a), set(b), msg)
-            parts = [(a[key], b[key]) for key in a]
-        elif _is_ragged(a) or _is_ragged(b):
-            self.assertEqual(len(a), len(b), msg)
-            parts = list(zip(a, b, strict=True))
-        else:
-            self.assertEqual(np.shape(a), np.shape(b), f"the shapes differ. {msg or ''}")
-            yield np.asarray(a), np.asarray(b)
-            return
-        for part in parts:
-            yield from self._array_pairs(part, msg)
 
     def assertItemsEqual(self, first: Any, second: Any, msg: str | None = None) -> None:
         """Require the same items, as often each, in any order."""
@@ -152,9 +128,8 @@ class TestCase(unittest.TestCase):
     ) -> None:
         """Require the same shapes, and `abs(a - b) <= atol + rtol * abs(b)`."""
         for x, y in self._array_pairs(self.evaluate([a, b]), msg):
-            np.testing.assert_allclose(
-                x.astype(float), y.astype(float), rtol, atol, err_msg=msg or ""
-            )
+            x, y = x.astype(float), y.astype(float)
+            np.testing.assert_allclose(x, y, rtol, atol, err_msg=msg or "")
 
     def assertAllCloseAccordingToType(
         self,
@@ -174,6 +149,38 @@ class TestCase(unittest.TestCase):
             choices = [(rtol, atol), *(wider.get(array.dtype.name, (0, 0)) for array in (x, y))]
             self.assertAllClose(x, y, max(r for r, _ in choices), max(a for _, a in choices), msg)
 
+    def _array_pairs(self, pair: Iterable[Any], msg: str | None) -> Iterator[tuple[Array, Array]]:
+        """Yield arrays to compare: one pair, or one for each part of dicts and ragged lists."""
+        a, b = pair
+        if isinstance(a, dict) or isinstance(b, dict):
+            self.assertEqual(set(a), set(b), msg)
+            parts = [(a[key], b[key]) for key in a]
+        elif _is_ragged(a) or _is_ragged(b):
+            self.assertEqual(len(a), len(b), msg)
+            parts = list(zip(a, b, strict=True))
+        else:
+            self.assertEqual(np.shape(a), np.shape(b), f"the shapes differ. {msg or ''}")
+            yield np.asarray(a), np.asarray(b)
+            return
+        for part in parts:
+            yield from self._array_pairs(part, msg)
+
+
+def _new_session(graph: Graph | None, config: ConfigProto | None) -> AbstractContextManager[Any]:
+    if executing_eagerly() and graph is None:
+        return nullcontext(EagerSession())
+    return Session(graph=graph, config=config)
+
+
+def _placement(use_gpu: bool, force_gpu: bool) -> AbstractContextManager[Any]:
+    """Place the ops of a test's block. With neither flag, the back end's default device serves."""
+    if not (use_gpu or force_gpu):
+        return nullcontext()
+    if (lack := why_no_gpu()) and force_gpu:
+        problem = f"needs a GPU, but {lack}. With use_gpu=True, the test falls back to the CPU"
+        raise blame("force_gpu=True", RuntimeError(problem))
+    return nullcontext() if lack else device(GPU)
+
 
 def _is_ragged(value: Any) -> bool:
     if not isinstance(value, (list, tuple)):
@@ -192,13 +199,13 @@ _NEVER_RUNS = (
 
 
 def run_in_graph_and_eager_modes(
-    func: Callable[..., Any] | None = None,
+    func: Test | None = None,
     graph: Graph | None = None,
     config: ConfigProto | None = None,
     use_gpu: bool = False,
     force_gpu: bool = False,
     reset_test: bool = True,
-) -> Callable[..., Any]:
+) -> Test:
     """Run a test function or method twice: in a graph with a default session, and then eagerly.
 
     Each mode gets a fresh graph, unless graph mode is given `graph`. If the test returns values,
@@ -209,13 +216,13 @@ def run_in_graph_and_eager_modes(
     Both halves run, even if the first one fails or is skipped.
     """
 
-    def decorate(test: Callable[..., Any]) -> Callable[..., None]:
+    def decorate(test: Test) -> Callable[..., None]:
         _require_plain_test(test)
 
         @functools.wraps(test)
         def in_both_modes(*args: Any, **kwargs: Any) -> None:
             def placed() -> Any:
-                with placement(use_gpu, force_gpu):
+                with _placement(use_gpu, force_gpu):
                     return _values_of(test(*args, **kwargs))
 
             case = args[0] if args and isinstance(args[0], unittest.TestCase) else None
@@ -240,7 +247,7 @@ def run_in_graph_and_eager_modes(
     return decorate if func is None else decorate(func)
 
 
-def _require_plain_test(test: Any) -> None:
+def _require_plain_test(test: Test) -> None:
     # A case arrives here if a decorator below ours gave None, so that `decorate` became the test.
     if isinstance(test, (type, unittest.TestCase)) or not callable(test):
         raise TypeError(f"run_in_graph_and_eager_modes decorates one test, not {test!r}")
@@ -258,12 +265,12 @@ def _values_of(result: Any) -> Any:
     return evaluate(result)
 
 
-def _set_up_again(case: Any) -> None:
+def _set_up_again(case: unittest.TestCase) -> None:
     try:
         case.setUp()
     except BaseException:
         # `unittest` saw only the first setUp succeed, so its coming tearDown must do nothing.
-        case.tearDown = lambda: delattr(case, "tearDown")
+        vars(case)["tearDown"] = lambda: delattr(case, "tearDown")
         raise
 
 

@@ -1,7 +1,6 @@
 """Getting values out of tensors in any mode, and checking gradients with them."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -9,10 +8,7 @@ import numpy as np
 from minigraph import nest
 from minigraph.core import dtypes
 from minigraph.core.context import Binding
-from minigraph.core.devices import GPU, device, why_no_gpu
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import blame
-from minigraph.core.mode import NOTHING
 from minigraph.core.slices import flatten_parts, pack_parts
 from minigraph.core.spec import Array
 from minigraph.core.tensor import Operand, Tensor
@@ -24,8 +20,6 @@ from minigraph.ops.identity import cast
 from minigraph.ops.reductions import reduce_sum
 from minigraph.transforms.tape import GradientTape
 from minigraph.variables.partitioned import PartitionedVariable
-
-# Getting values out of tensors, whichever mode made them.
 
 
 def evaluate(tensors: Any, session: Session | None = None) -> Any:
@@ -40,16 +34,13 @@ def evaluate(tensors: Any, session: Session | None = None) -> Any:
     leaves = [x.as_tensor() if isinstance(x, PartitionedVariable) else x for x in leaves]
     symbolic = [x for x in leaves if isinstance(x, (Operand, Operation)) and x.graph is not None]
     results = dict(zip(symbolic, _run(symbolic, session), strict=True)) if symbolic else {}
-
-    def value(leaf: Any) -> Any:
-        if not isinstance(leaf, (Operand, Operation)):
-            return leaf
-        return results[leaf] if leaf in results else leaf.numpy()  # type: ignore[union-attr]
-
-    return pack_parts(tensors, map(value, leaves))
+    for number, leaf in enumerate(leaves):
+        if isinstance(leaf, (Operand, Operation)):
+            leaves[number] = results[leaf] if leaf in results else leaves[number].numpy()
+    return pack_parts(tensors, leaves)
 
 
-def _run(fetches: list[Any], session: Session | None) -> list[Any]:
+def _run(fetches: list[Any], session: Session | None) -> list[Array | None]:
     if session := session or get_default_session():
         with Binding(growth_is_intended, True):
             return session.run(fetches)
@@ -57,33 +48,23 @@ def _run(fetches: list[Any], session: Session | None) -> list[Any]:
         return temporary.run(fetches)
 
 
-def placement(use_gpu: bool, force_gpu: bool) -> AbstractContextManager[Any]:
-    """Place the ops of a test's block. With neither flag, the back end's default device serves."""
-    if not (use_gpu or force_gpu):
-        return NOTHING
-    if (lack := why_no_gpu()) and force_gpu:
-        problem = f"needs a GPU, but {lack}. With use_gpu=True, the test falls back to the CPU"
-        raise blame("force_gpu=True", RuntimeError(problem))
-    return NOTHING if lack else device(GPU)
-
-
 # Checking gradients against finite differences, along random directions.
 
+Checked = Callable[..., Any]  # It takes tensors, and returns them in any nesting.
 Scalar = Callable[[Sequence[Tensor]], Tensor]
 
 # The step of the differences and the relative tolerance, for the narrowest dtype involved.
 _PRECISION = {4: (3e-3, 2e-2), 8: (1e-6, 1e-5)}
 
 
-def check_gradients(f: Callable[..., Any], inputs: Any, order: int = 2, seed: int = 0) -> None:
+def check_gradients(f: Checked, inputs: Any, order: int = 2, seed: int = 0) -> None:
     """Raise `AssertionError` unless the derivatives of `f(*inputs)` are right, up to `order`.
 
     It works in the current mode. `f` must be deterministic, and smooth near `inputs`. Those are
     checked in float64, unless `f` only takes their own dtype; integer inputs stay fixed.
     """
-    given = [
-        np.asarray(x) for x in evaluate(inputs if isinstance(inputs, (list, tuple)) else [inputs])
-    ]
+    inputs = inputs if isinstance(inputs, (list, tuple)) else [inputs]
+    given = [np.asarray(x) for x in evaluate(inputs)]
     floats = [number for number, x in enumerate(given) if x.dtype.kind == "f"]
     if not floats or order < 1:
         raise ValueError("check_gradients needs a floating-point input, and an order of 1 or more")
@@ -119,12 +100,12 @@ def check_gradients(f: Callable[..., Any], inputs: Any, order: int = 2, seed: in
         scalar = _slope(scalar, directions)
 
 
-def _float_outputs(f: Callable[..., Any], inputs: Sequence[Tensor]) -> list[Tensor]:
+def _float_outputs(f: Checked, inputs: Sequence[Tensor]) -> list[Tensor]:
     outputs = [y.as_tensor() for y in nest.flatten(f(*inputs)) if isinstance(y, Operand)]
     return [y for y in outputs if y.dtype.is_floating]
 
 
-def _projection(f: Callable[..., Any], weights: Sequence[Array]) -> Scalar:
+def _projection(f: Checked, weights: Sequence[Array]) -> Scalar:
     """Reduce the outputs to one number. The square makes their gradients depend on the inputs."""
 
     def scalar(inputs: Sequence[Tensor]) -> Tensor:

@@ -4,7 +4,7 @@ import sys
 import textwrap
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,7 +12,8 @@ from minigraph import nest
 from minigraph.core.devices import ConfigProto
 from minigraph.core.mode import use_mode
 from minigraph.core.op import Attributes, Call, Op
-from minigraph.core.tensor import Tensor
+from minigraph.core.spec import Array
+from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.transform import Transform, transforming
 from minigraph.eager.switching import eager_mode_of
 from minigraph.graph.graph import Graph
@@ -21,6 +22,7 @@ from minigraph.ops.constants import constant
 from minigraph.ops.identity import placeholder
 
 Check = Callable[[], None]
+Result = TypeVar("Result")
 ErrorHints = Mapping[type[Exception], str]
 
 
@@ -76,10 +78,10 @@ class Lab:
     def compare(
         self,
         got: Any,
-        expected: Any,
+        expected: TensorLike,
         what: str,
         hint: str = "",
-        mistakes: Mapping[str, Any] | None = None,
+        mistakes: Mapping[str, TensorLike] | None = None,
     ) -> None:
         """Fail the step unless the array `got` is close to `expected`. `what` names it.
 
@@ -113,7 +115,7 @@ class Lab:
             function(*arguments)
         return recorder.calls
 
-    def in_both_modes(self, function: Callable[..., Any], *tensors: Tensor) -> Any:
+    def in_both_modes(self, function: Callable[..., Result], *tensors: Tensor) -> Result:
         """Return `function(*tensors)`. Fail the step unless a session computes the same."""
         eagerly = function(*tensors)
         leaves = nest.flatten(eagerly)
@@ -187,17 +189,17 @@ def _is_in_notebook() -> bool:
     return hasattr(shell, "kernel")
 
 
-def _array(value: Any) -> Any:
+def _array(value: TensorLike) -> Array:
     return np.asarray(value.numpy() if hasattr(value, "numpy") else value, np.float64)
 
 
-def _is_close(a: Any, b: Any) -> bool:
+def _is_close(a: Array, b: Array) -> bool:
     """Allow for float32's rounding, which is in proportion to the largest number involved."""
     scale = np.abs(b[np.isfinite(b)]).max(initial=0)
     return a.shape == b.shape and np.allclose(a, b, 1e-4, 1e-4 * scale + 1e-12, equal_nan=True)
 
 
-def _difference(got: Any, expected: Any) -> str:
+def _difference(got: Array, expected: Array) -> str:
     if got.shape != expected.shape:
         return f"has the shape {got.shape}, but should have {expected.shape}"
     if not np.isfinite(got).all():
