@@ -1,4 +1,4 @@
-"""A plan pass that gathers the steps on remote variables into a few round trips.
+"""The plan passes that gather the steps on remote variables into a few round trips.
 
 In creation order, a training step would wait for a server at every layer. But a plan may reorder
 steps if it keeps their order on each variable, on the random streams, and around ops that reach
@@ -7,33 +7,47 @@ it never waits for, such as the updates, goes last, after anything here that cou
 """
 
 import math
-from collections.abc import Iterator
-from typing import Any
-
-import numpy as np
+from collections.abc import Hashable, Iterator
+from typing import TYPE_CHECKING, Any
 
 from minigraph.core.dtypes import ELEMENTS
 from minigraph.core.errors import InvalidArgumentError, blame, kernel_failure
 from minigraph.core.op import Effect, define_op
 from minigraph.core.resources import Cell
 from minigraph.core.spec import HANDLE, LIKE, UNCHECKED, Array, Spec
-from minigraph.core.tensor import registry
-from minigraph.distribute.server import Instruction, Request, pickled
+from minigraph.core.tensor import Tensor, registry
+from minigraph.distribute.server import Instruction, Named, Request, aligned, pickled
 from minigraph.graph.control_flow.cond import cond_op
 from minigraph.graph.operation import GraphTensor
 from minigraph.graph.plan import Plan, Step
 from minigraph.ops.handles import assign_op, read_op
 from minigraph.ops.rules import like_input
 
-# The step that replaces a batch of remote steps: one round trip to each of their servers.
+if TYPE_CHECKING:
+    from minigraph.distribute.servers import RemoteCell
 
-_ON_VARIABLES = Effect.READS | Effect.WRITES
+Needs = dict[Step, set[Step]]
+
+# Sizes, in elements.
+_LARGE_VALUE = 1 << 22  # Such an initial value is sent at once, so that few are in memory.
+_SMALL_VALUE = 1 << 14  # Sending that many in vain costs far less than a round trip.
 
 
-def remote_cells(plan: Plan, step: Step) -> list[Any]:
+def batch_remote_steps(plan: Plan) -> None:
+    for each in list(plan.walk()):
+        tasks = {step: cells[0].task for step in each.steps if (cells := _remote_cells(each, step))}
+        if tasks:
+            groups = list(_schedule(each.steps, _needs(each), tasks))
+            used = set(each.results)  # The tensors that must leave the group that computes them.
+            for group in groups:
+                used |= {x for s in group for x in s.inputs} - {y for s in group for y in s.outputs}
+            each.steps = [_exchange_step(each, g, used) if g[0] in tasks else g[0] for g in groups]
+
+
+def _remote_cells(plan: Plan, step: Step) -> list["RemoteCell"]:
     """Return the step's cells if it reads or writes variables on a server, and else nothing."""
-    handles = [x for x in step.inputs if x.dtype.is_ref] if step.op.effects & _ON_VARIABLES else []
-    cells = [plan.constants.get(handle) for handle in handles]
+    handles = [x for x in step.inputs if x.dtype.is_ref] if step.op.uses_variable else []
+    cells: list[Any] = [plan.constants.get(handle) for handle in handles]
     tasks = {getattr(cell, "task", None) for cell in cells}
     if len(tasks) > 1:
         problem = "its variables are in different places; make slots with colocate_with(variable)"
@@ -41,113 +55,18 @@ def remote_cells(plan: Plan, step: Step) -> list[Any]:
     return cells if tasks - {None} else []
 
 
-def _instruction(step: Step, inputs: tuple[Any, ...]) -> Instruction:
-    """Return the step as it can be sent, or raise."""
-    try:
-        if registry[step.op.name] is not step.op:  # A server finds an op by its name.
-            raise ValueError("another op has the same type; give define_op another name")
-        travelling = [*(x for x in step.inputs if not x.dtype.is_ref), *step.outputs]
-        if odd := [x.dtype for x in travelling if x.dtype not in ELEMENTS]:
-            raise TypeError(f"only numbers and booleans can travel, not {odd[0]}")
-        return Instruction(step.op.name, inputs, pickled(step.attributes), len(step.outputs))
-    except Exception as error:
-        problem = InvalidArgumentError(f"cannot be sent to a server: {error}")
-        raise blame(str(step.operation), problem, step.operation.location) from error
-
-
-class _Part:
-    """One server's steps, as instructions on numbered values."""
-
-    def __init__(self, plan: Plan, steps: list[Step], used: set[Any]) -> None:
-        self.steps = steps
-        made = [y for step in steps for y in step.outputs]
-        own = set(made)
-        self.sent = list(
-            {x: None for s in steps for x in s.inputs if not x.dtype.is_ref and x not in own}
-        )
-        self.received = [y for y in made if y in used]
-        position = {tensor: number for number, tensor in enumerate(self.sent + made)}
-        self.wanted = [position[y] for y in self.received]
-        self.instructions = [
-            _instruction(
-                step,
-                tuple(
-                    plan.constants[x].named if x.dtype.is_ref else position[x] for x in step.inputs
-                ),
-            )
-            for step in steps
-        ]
-
-
-def exchange_step(plan: Plan, steps: list[Step], used: set[Any], servers: Any) -> Step:
-    """Return one step that runs `steps` on their servers, and fetches the outputs in `used`."""
-    by_task: dict[int, list[Step]] = {}
-    for step in steps:
-        by_task.setdefault(remote_cells(plan, step)[0].task, []).append(step)
-    parts = {task: _Part(plan, own, used) for task, own in by_task.items()}
-
-    def exchange(*arrays: Any) -> list[Any]:
-        values, results = iter(arrays), []
-        requests = {
-            task: Request(part.instructions, [next(values) for _ in part.sent], part.wanted)
-            for task, part in parts.items()
-        }
-        for task, reply in servers.exchange(requests).items():
-            if reply.failure:
-                operation = parts[task].steps[reply.failure.number].operation
-                raise kernel_failure(str(operation), reply.failure.error(), operation.location)
-            results += [
-                x if x is None else np.require(x, requirements=["C", "A"]) for x in reply.values
-            ]
-        return results
-
-    inputs = [x for part in parts.values() for x in part.sent]
-    outputs = [y for part in parts.values() for y in part.received]
-    specs = [plan.spec(y) for y in outputs]
-    (step,) = plan.record(lambda: _exchange(*inputs, specs=specs), steps[0].operation)
-    step.outputs, step.attributes, step.kernel = outputs, {}, exchange
-    return step
-
-
-@define_op(lambda *inputs, specs: specs, UNCHECKED, effects=_ON_VARIABLES, takes_absent=True)
-def _exchange(*arrays: Any, specs: list[Spec]) -> list[Any]:
-    raise NotImplementedError("only plans hold this op, each step with a kernel of its own")
-
-
-# A plan pass that gathers the steps on remote variables into a few round trips.
-
-_LARGE_VALUE = (
-    1 << 22
-)  # Elements. Such an initial value is sent at once, so that few are in memory.
-Needs = dict[Step, set[Step]]
-
-
-def batch_remote_steps(plan: Plan, servers: Any) -> None:
-    for each in list(plan.walk()):
-        tasks = {step: cells[0].task for step in each.steps if (cells := remote_cells(each, step))}
-        if tasks:
-            groups = list(_schedule(each.steps, _needs(each), tasks))
-            used = _used_elsewhere(each, groups)
-            each.steps = [
-                exchange_step(each, g, used, servers) if g[0] in tasks else g[0] for g in groups
-            ]
-
-
 def _needs(plan: Plan) -> Needs:
     """Return, for each step, the steps that must come before it."""
     needs: Needs = {}
-    makers: dict[Any, Step] = {}
-    writers: dict[Any, Step] = {}  # The last one, for each variable.
-    readers: dict[Any, list[Step]] = {}  # Since then.
+    makers: dict[Tensor, Step] = {}
+    writers: dict[Hashable, Step] = {}  # The last one, for each variable.
+    readers: dict[Hashable, list[Step]] = {}  # Since then.
     for step in plan.steps:
         before = needs[step] = {makers[x] for x in step.inputs if x in makers}
         effects = step.operation.effects
         pairs = zip(step.op.kinds(len(step.inputs)), step.inputs, strict=True)
-        uses: dict[Any, bool] = {
-            x: bool(effects & Effect.WRITES)
-            for kind, x in pairs
-            if x.dtype.is_ref and kind is not LIKE
-        }
+        handles = [x for kind, x in pairs if x.dtype.is_ref and kind is not LIKE]
+        uses: dict[Hashable, bool] = dict.fromkeys(handles, Effect.WRITES in effects)
         # The streams, and the world outside, are ordered as two more variables would be.
         if effects & Effect.RANDOM:
             uses[Effect.RANDOM] = True
@@ -194,24 +113,79 @@ def _schedule(steps: list[Step], needs: Needs, tasks: dict[Step, int]) -> Iterat
 
 
 def _sends_large_value(step: Step) -> bool:
-    return step.op is assign_op and math.prod(step.input.spec.shape) >= _LARGE_VALUE  # type: ignore[arg-type]
+    return step.op is assign_op and (step.input.shape.num_elements() or 0) >= _LARGE_VALUE
 
 
-def _used_elsewhere(plan: Plan, groups: list[list[Step]]) -> set[Any]:
-    """Return the tensors that must leave the group that computes them."""
-    used = set(plan.results)
-    for group in groups:
-        own = {y for step in group for y in step.outputs}
-        used.update(x for step in group for x in step.inputs if x not in own)
-    return used
+# The step that replaces a batch of remote steps: one round trip to each of their servers.
 
 
-# A plan pass that reads a branch's small variables before its `cond`.
+@define_op(
+    lambda *inputs, specs: specs, UNCHECKED, effects=Effect.READS | Effect.WRITES, takes_absent=True
+)
+def _exchange(*arrays: Array, specs: list[Spec]) -> list[Array]:
+    raise NotImplementedError("only plans hold this op, each step with a kernel of its own")
+
+
+def _exchange_step(plan: Plan, steps: list[Step], used: set[Tensor]) -> Step:
+    """Return one step that runs `steps` on their servers, and fetches the outputs in `used`."""
+    servers, by_task = _remote_cells(plan, steps[0])[0].servers, dict[int, list[Step]]()
+    for step in steps:
+        by_task.setdefault(_remote_cells(plan, step)[0].task, []).append(step)
+    parts = {task: _Part(plan, own, used) for task, own in by_task.items()}
+
+    def exchange(*arrays: Array | None) -> list[Array | None]:
+        values, results = iter(arrays), []
+        requests = {
+            task: Request(part.instructions, [next(values) for _ in part.sent], part.wanted)
+            for task, part in parts.items()
+        }
+        for task, reply in servers.exchange(requests).items():
+            if reply.failure:
+                operation = by_task[task][reply.failure.number].operation
+                raise kernel_failure(str(operation), reply.failure.error(), operation.location)
+            results += aligned(reply.values)
+        return results
+
+    inputs = [x for part in parts.values() for x in part.sent]
+    outputs = [y for part in parts.values() for y in part.received]
+    specs = [plan.spec(y) for y in outputs]
+    (step,) = plan.record(lambda: _exchange(*inputs, specs=specs), steps[0].operation)
+    step.outputs, step.attributes, step.kernel = outputs, {}, exchange
+    return step
+
+
+class _Part:
+    """One server's steps, as instructions on numbered values."""
+
+    def __init__(self, plan: Plan, steps: list[Step], used: set[Tensor]) -> None:
+        made = dict.fromkeys(y for step in steps for y in step.outputs)
+        taken = dict.fromkeys(x for step in steps for x in step.inputs)
+        self.sent = [x for x in taken if not x.dtype.is_ref and x not in made]
+        self.received = [y for y in made if y in used]
+        position = {tensor: number for number, tensor in enumerate([*self.sent, *made])}
+        self.wanted = [position[y] for y in self.received]
+        names = position | {x: plan.constants[x].named for x in taken if x.dtype.is_ref}
+        self.instructions = [_instruction(s, tuple(names[x] for x in s.inputs)) for s in steps]
+
+
+def _instruction(step: Step, inputs: tuple[Named | int, ...]) -> Instruction:
+    """Return the step as it can be sent, or raise."""
+    try:
+        if registry[step.op.name] is not step.op:  # A server finds an op by its name.
+            raise ValueError("another op has the same type; give define_op another name")
+        travelling = [*(x for x in step.inputs if not x.dtype.is_ref), *step.outputs]
+        if odd := [x.dtype for x in travelling if x.dtype not in ELEMENTS]:
+            raise TypeError(f"only numbers and booleans can travel, not {odd[0]}")
+        return Instruction(step.op.name, inputs, pickled(step.attributes), len(step.outputs))
+    except Exception as error:
+        problem = InvalidArgumentError(f"cannot be sent to a server: {error}")
+        raise blame(str(step.operation), problem, step.operation.location) from error
+
+
+# Reading a branch's small variables before its `cond`.
 #
 # A branch that reads a variable waits for a server, so with a `training` tensor each batch norm
 # would add a round trip. Outside the branches, those reads join the plan's first batch.
-
-_SMALL = 1 << 14  # Elements. Sending that many in vain costs far less than a round trip.
 
 
 @define_op(like_input, HANDLE, effects=Effect.READS, on_host=True)
@@ -234,8 +208,8 @@ def _early_reads(cond: Step) -> list[Step]:
         for branch in cond.subplans
         for step in branch.steps
         if step.op is read_op
-        and (cells := remote_cells(branch, step))
-        and math.prod(cells[0].shape) <= _SMALL
+        and (cells := _remote_cells(branch, step))
+        and math.prod(cells[0].shape) <= _SMALL_VALUE
     ]
     values = [read.output for read in reads]
     cond.inputs = [*cond.inputs, *values]
@@ -244,7 +218,7 @@ def _early_reads(cond: Step) -> list[Step]:
     return reads
 
 
-def _read_early(read: Step, cell: Any) -> Step:
+def _read_early(read: Step, cell: "RemoteCell") -> Step:
     value = GraphTensor(read.operation, 0, read.output.spec)
     early = Step(read_if_initialized, read.inputs, {}, [value], read.operation)
     empty = Cell(*cell.named)  # Reading it raises the usual error.

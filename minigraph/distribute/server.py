@@ -17,10 +17,12 @@ import numpy as np
 from minigraph.core.arrays import QUIET
 from minigraph.core.dtypes import DType, as_dtype
 from minigraph.core.errors import import_extra
-from minigraph.core.op import Op, held_to, known_backends
+from minigraph.core.op import Attributes, Op, held_to, known_backends
 from minigraph.core.resources import Cell
 from minigraph.core.spec import Array, Spec
 from minigraph.core.tensor import registry
+
+Values = list[Array | None]  # None is an absent gradient.
 
 _IMPORT_IT = (
     "import the module that defines it there, as client.run(importlib.import_module, name) does"
@@ -30,6 +32,11 @@ _IMPORT_IT = (
 def pickled(value: Any) -> bytes:
     """Unlike `pickle`, this also takes lambdas, and the classes of a script."""
     return import_extra("cloudpickle", "distributed").dumps(value)
+
+
+def aligned(values: Values) -> Values:
+    """An array that has travelled may be a view into a message, at any address."""
+    return [x if x is None else np.require(x, requirements=["C", "A"]) for x in values]
 
 
 class Named(NamedTuple):
@@ -54,7 +61,7 @@ class Request:
     """All that one round trip carries."""
 
     instructions: list[Instruction]
-    values: list[Any]  # None is an absent gradient.
+    values: Values
     wanted: list[int]  # The positions of the values to send back.
 
 
@@ -92,7 +99,7 @@ class Reply:
     """The wanted values, or else a failure."""
 
     identity: str
-    values: list[Any]
+    values: Values
     failure: Failure | None = None
 
 
@@ -124,9 +131,7 @@ class Server:
             found = []  # All of them first, so that a request that cannot be read does nothing.
             for number, instruction in enumerate(request.instructions):  # noqa: B007
                 found.append(_find(instruction))
-            values = [
-                x if x is None else np.require(x, requirements=["C", "A"]) for x in request.values
-            ]
+            values = aligned(request.values)
             for number, instruction in enumerate(request.instructions):
                 values += self._run(instruction, *found[number], values, backend)
             return Reply(self._identity, [values[position] for position in request.wanted])
@@ -134,20 +139,16 @@ class Server:
             return Reply(self._identity, [], Failure(number, error))
 
     def _run(
-        self,
-        instruction: Instruction,
-        op: Op,
-        attributes: dict[str, Any],
-        values: list[Any],
-        backend: str,
-    ) -> list[Array | None]:
+        self, instruction: Instruction, op: Op, attributes: Attributes, values: Values, backend: str
+    ) -> Values:
         inputs = [self._cell(x) if isinstance(x, Named) else values[x] for x in instruction.inputs]
-        if any(x is None for x in inputs):
-            return [None] * instruction.outputs
         specs = [
             Spec(as_dtype(x.dtype).ref if isinstance(x, Cell) else as_dtype(x.dtype), x.shape)
             for x in inputs
+            if x is not None
         ]
+        if len(specs) < len(inputs):
+            return [None] * instruction.outputs
         output, kernel = op.prepare(specs, attributes, backend)
         # Not under the process's lock on variables: a `Saver` in this process may hold that while
         # it waits for us. A user's own kernel has that lock inside the check of its results.
@@ -194,7 +195,7 @@ def _load_backend(name: str) -> None:
         raise LookupError(f"the server's process has no back end {name!r}; {_IMPORT_IT}")
 
 
-def _find(instruction: Instruction) -> tuple[Op, dict[str, Any]]:
+def _find(instruction: Instruction) -> tuple[Op, Attributes]:
     try:
         attributes = pickle.loads(instruction.attributes)
     except Exception as error:
