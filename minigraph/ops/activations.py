@@ -45,10 +45,10 @@ def _bias_add_rule(x: Spec, bias: Spec) -> Spec:
     return x.with_shape(x.shape[:-1] + last)
 
 
-_bias_add = universal_op(np.add, _bias_add_rule, NUMBER, NUMBER, name="BiasAdd")
+bias_add_op = universal_op(np.add, _bias_add_rule, NUMBER, NUMBER, name="BiasAdd")
 
 
-@_bias_add.gradient
+@bias_add_op.gradient
 def _(call: Call, grad: Tensor) -> Any:
     return grad, lambda: sum_like(grad, call.inputs[1])
 
@@ -78,24 +78,24 @@ def bias_add(
 ) -> Tensor:
     """Add one number to each channel: the last axis, or axis 1 for the format "NCHW"."""
     if data_format in (None, "NHWC"):
-        return _bias_add(value, bias, name=name)
+        return bias_add_op(value, bias, name=name)
     if data_format != "NCHW":
         raise blame("BiasAdd", ValueError(f"data_format is 'NHWC' or 'NCHW', not {data_format!r}"))
     value = convert_to_tensor(value)
     if value.shape.ndims is None:
-        return _swap_channels(_bias_add(_swap_channels(value), bias), name=name)
+        return _swap_channels(bias_add_op(_swap_channels(value), bias), name=name)
     swap = list(range(len(value.shape)))
     swap[1], swap[-1] = swap[-1], swap[1]
-    return transpose(_bias_add(transpose(value, swap), bias), swap, name)
+    return transpose(bias_add_op(transpose(value, swap), bias), swap, name)
 
 
-@define_op(like_input, NUMBER, elementwise=True)
-def _relu(x: Array) -> Array:
+@define_op(like_input, NUMBER, name="Relu", elementwise=True)
+def relu_op(x: Array) -> Array:
     zeros = buffers.full(x.shape, 0, x.dtype, x)  # With a scalar, `maximum` is four times slower.
     return np.maximum(x, zeros, out=zeros)
 
 
-@_relu.gradient
+@relu_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return _relu_gradient(grad, call.output)
 
@@ -107,7 +107,7 @@ def relu(features: TensorLike, name: str | None = None) -> Tensor:
     ...     print(mg.nn.relu([-1.0, 2.0]).numpy())
     [0. 2.]
     """
-    return _relu(features, name=name)
+    return relu_op(features, name=name)
 
 
 @define_op(lambda grad, y: grad.with_shape(merge(grad.shape, y.shape)), FLOAT, FLOAT)
@@ -120,19 +120,19 @@ def _(call: Call, grad: Tensor) -> Tensor:
     return _relu_gradient(grad, call.inputs[1])
 
 
-@define_op(like_input, NUMBER, elementwise=True)
-def _relu6(x: Array) -> Array:
+@define_op(like_input, NUMBER, name="Relu6", elementwise=True)
+def relu6_op(x: Array) -> Array:
     return np.clip(x, 0, 6)
 
 
-@_relu6.gradient
+@relu6_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return select((call.output > 0) & (call.output < 6), grad, 0)
 
 
 def relu6(features: TensorLike, name: str | None = None) -> Tensor:
     """Return `min(max(features, 0), 6)`."""
-    return _relu6(features, name=name)
+    return relu6_op(features, name=name)
 
 
 def leaky_relu(features: TensorLike, alpha: TensorLike = 0.2, name: str | None = None) -> Tensor:
@@ -141,42 +141,42 @@ def leaky_relu(features: TensorLike, alpha: TensorLike = 0.2, name: str | None =
     return select(x > 0, x, x * alpha, name=name or "LeakyRelu")
 
 
-@define_op(like_input, FLOAT, elementwise=True)
-def _elu(x: Array) -> Array:
+@define_op(like_input, FLOAT, name="Elu", elementwise=True)
+def elu_op(x: Array) -> Array:
     return np.where(x < 0, np.expm1(x), x)
 
 
-@_elu.gradient
+@elu_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_product(grad, select(call.output < 0, call.output + 1, 1))
 
 
 def elu(features: TensorLike, name: str | None = None) -> Tensor:
     """Return `features` where they are positive, and `exp(features) - 1` elsewhere."""
-    return _elu(features, name=name)
+    return elu_op(features, name=name)
 
 
-@define_op(like_input, FLOAT, elementwise=True)
-def _softplus(x: Array) -> Array:
+@define_op(like_input, FLOAT, name="Softplus", elementwise=True)
+def softplus_op(x: Array) -> Array:
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
-@_softplus.gradient
+@softplus_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_product(grad, sigmoid(call.input))
 
 
 def softplus(features: TensorLike, name: str | None = None) -> Tensor:
     """Return `log(1 + exp(features))`."""
-    return _softplus(features, name=name)
+    return softplus_op(features, name=name)
 
 
-@define_op(like_input, FLOAT, elementwise=True)
-def _softsign(x: Array) -> Array:
+@define_op(like_input, FLOAT, name="Softsign", elementwise=True)
+def softsign_op(x: Array) -> Array:
     return np.where(np.isinf(x), np.sign(x), x / (1 + np.abs(x)))
 
 
-@_softsign.gradient
+@softsign_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     divisor = 1 + abs(call.input)
     return zero_or_quotient(zero_or_quotient(grad, divisor), divisor)
@@ -185,7 +185,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
 def softsign(features: TensorLike, name: str | None = None) -> Tensor:
     """Return `features / (1 + abs(features))`."""
     x = convert_to_tensor(features)
-    return _softsign(x / 1 if x.dtype.is_integer else x, name=name)
+    return softsign_op(x / 1 if x.dtype.is_integer else x, name=name)
 
 
 def _below_maximum(logits: Array, axis: int) -> Array:
@@ -200,14 +200,14 @@ def log_probabilities(logits: Array, axis: int = -1) -> Array:
     return shifted
 
 
-@define_op(along_axis, FLOAT)
-def _softmax(logits: Array, axis: int) -> Array:
+@define_op(along_axis, FLOAT, name="Softmax")
+def softmax_op(logits: Array, axis: int) -> Array:
     powers = np.exp(_below_maximum(logits, axis))
     powers /= add_up(powers, (axis,), True)
     return powers.astype(logits.dtype, copy=False)
 
 
-@_softmax.gradient
+@softmax_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     mean = reduce_sum(zero_or_product(grad, call.output), call.attributes["axis"], True)
     return zero_or_product(grad - mean, call.output)
@@ -235,15 +235,15 @@ def softmax(
     [0.5 0.5]
     """
     axis = static_int("Softmax", "axis", either_name("Softmax", -1, axis=axis, dim=dim))
-    return note_softmax(_softmax(logits, axis=axis, name=name))
+    return note_softmax(softmax_op(logits, axis=axis, name=name))
 
 
-@define_op(along_axis, FLOAT)
-def _log_softmax(logits: Array, axis: int) -> Array:
+@define_op(along_axis, FLOAT, name="LogSoftmax")
+def log_softmax_op(logits: Array, axis: int) -> Array:
     return log_probabilities(logits, axis).astype(logits.dtype, copy=False)
 
 
-@_log_softmax.gradient
+@log_softmax_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return grad - zero_or_product(reduce_sum(grad, call.attributes["axis"], True), exp(call.output))
 
@@ -256,7 +256,7 @@ def log_softmax(
 ) -> Tensor:
     """Return `log(softmax(logits))`, without its overflows."""
     axis = static_int("LogSoftmax", "axis", either_name("LogSoftmax", -1, axis=axis, dim=dim))
-    return _log_softmax(logits, axis=axis, name=name)
+    return log_softmax_op(logits, axis=axis, name=name)
 
 
 # Activations that are written in other ops. GELU and SiLU let through a share of each input.

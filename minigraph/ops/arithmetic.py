@@ -30,10 +30,10 @@ def _unbroadcast(call: Call, for_x: Callable[[], Tensor], for_y: Callable[[], Te
 
 
 _TERM = Kind("numbers", NUMBER.accepts | {dtypes.string}, tied=True)  # `+` also joins strings.
-_add = universal_op(np.add, broadcasting, _TERM, _TERM)
+add_op = universal_op(np.add, broadcasting, _TERM, _TERM)
 
 
-@_add.gradient
+@add_op.gradient
 def _(call: Call, grad: Tensor) -> Any:
     return _unbroadcast(call, lambda: grad, lambda: grad)
 
@@ -44,13 +44,13 @@ def add(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     if type(x) in (str, bytes):
         with use_mode_of([y]):
             x = convert_to_tensor(x, dtypes.string)
-    return _add(x, y, name=name)
+    return add_op(x, y, name=name)
 
 
-_subtract = universal_op(np.subtract, broadcasting, NUMBER, NUMBER)
+subtract_op = universal_op(np.subtract, broadcasting, NUMBER, NUMBER)
 
 
-@_subtract.gradient
+@subtract_op.gradient
 def _(call: Call, grad: Tensor) -> Any:
     return _unbroadcast(call, lambda: grad, lambda: -grad)
 
@@ -58,13 +58,13 @@ def _(call: Call, grad: Tensor) -> Any:
 @deferrable
 def subtract(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x - y`."""
-    return _subtract(x, y, name=name)
+    return subtract_op(x, y, name=name)
 
 
-_multiply = universal_op(np.multiply, broadcasting, NUMBER, NUMBER)
+multiply_op = universal_op(np.multiply, broadcasting, NUMBER, NUMBER)
 
 
-@_multiply.gradient
+@multiply_op.gradient
 def _(call: Call, grad: Tensor) -> Any:
     x, y = call.inputs
     return _unbroadcast(call, lambda: zero_or_product(grad, y), lambda: zero_or_product(grad, x))
@@ -73,7 +73,7 @@ def _(call: Call, grad: Tensor) -> Any:
 @deferrable
 def multiply(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x * y`."""
-    return _multiply(x, y, name=name)
+    return multiply_op(x, y, name=name)
 
 
 def _divide_rule(x: Spec, y: Spec) -> Spec:
@@ -83,12 +83,12 @@ def _divide_rule(x: Spec, y: Spec) -> Spec:
     )
 
 
-@define_op(_divide_rule, NUMBER, NUMBER, elementwise=True)
-def _divide(x: Array, y: Array) -> Array:
+@define_op(_divide_rule, NUMBER, NUMBER, name="Divide", elementwise=True)
+def divide_op(x: Array, y: Array) -> Array:
     return np.divide(x, y, dtype=None if x.dtype.kind == "f" else np.promote_types(x.dtype, "f"))
 
 
-@_divide.gradient
+@divide_op.gradient
 def _(call: Call, grad: Tensor) -> Any:
     y = call.inputs[1]
     return _unbroadcast(
@@ -99,7 +99,7 @@ def _(call: Call, grad: Tensor) -> Any:
 @deferrable
 def divide(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x / y`. Integers give floats: float64 for int32 and int64."""
-    return _divide(x, y, name=name)
+    return divide_op(x, y, name=name)
 
 
 def div_no_nan(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
@@ -116,8 +116,8 @@ def _require_nonzero_integers(divisor: Array) -> None:
         raise ZeroDivisionError("integer division by zero")
 
 
-@define_op(broadcasting, NUMBER, NUMBER, differentiable=False, elementwise=True)
-def _floor_divide(x: Array, y: Array) -> Array:
+@define_op(broadcasting, NUMBER, NUMBER, name="FloorDivide", differentiable=False, elementwise=True)
+def floor_divide_op(x: Array, y: Array) -> Array:
     _require_nonzero_integers(y)
     return (
         np.floor(widen(x) / y).astype(x.dtype, copy=False)
@@ -128,16 +128,16 @@ def _floor_divide(x: Array, y: Array) -> Array:
 
 def floordiv(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x // y`, rounded down. No gradient passes."""
-    return _floor_divide(x, y, name=name)
+    return floor_divide_op(x, y, name=name)
 
 
-@define_op(broadcasting, NUMBER, NUMBER, elementwise=True)
-def _mod(x: Array, y: Array) -> Array:
+@define_op(broadcasting, NUMBER, NUMBER, name="Mod", elementwise=True)
+def mod_op(x: Array, y: Array) -> Array:
     _require_nonzero_integers(y)
     return np.mod(x, y)
 
 
-@_mod.gradient
+@mod_op.gradient
 def _(call: Call, grad: Tensor) -> Any:
     x, y = call.inputs
     return _unbroadcast(call, lambda: grad, lambda: zero_or_product(-grad, floor(x / y)))
@@ -145,7 +145,7 @@ def _(call: Call, grad: Tensor) -> Any:
 
 def mod(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x % y`, which has the sign of `y`."""
-    return _mod(x, y, name=name)
+    return mod_op(x, y, name=name)
 
 
 SMALL_POWERS = 2, 3, 4
@@ -163,10 +163,10 @@ def _power(x: Array, y: Array, out: Array | None = None) -> Array:
     return result
 
 
-_pow = universal_op(_power, broadcasting, NUMBER, NUMBER, name="Pow")
+pow_op = universal_op(_power, broadcasting, NUMBER, NUMBER, name="Pow")
 
 
-@_pow.gradient
+@pow_op.gradient
 def _(call: Call, grad: Tensor) -> Any:
     x, y = call.inputs
     return _unbroadcast(
@@ -182,7 +182,7 @@ def _(call: Call, grad: Tensor) -> Any:
 @deferrable
 def pow_(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x ** y`."""
-    return _pow(x, y, name=name)
+    return pow_op(x, y, name=name)
 
 
 def _route(call: Call, grad: Tensor, first_wins: Tensor) -> Any:
@@ -191,10 +191,10 @@ def _route(call: Call, grad: Tensor, first_wins: Tensor) -> Any:
     )
 
 
-_maximum = universal_op(np.maximum, broadcasting, NUMBER, NUMBER)
+maximum_op = universal_op(np.maximum, broadcasting, NUMBER, NUMBER)
 
 
-@_maximum.gradient
+@maximum_op.gradient
 def _(call: Call, grad: Tensor) -> Any:
     return _route(call, grad, call.inputs[0] >= call.inputs[1])
 
@@ -202,13 +202,13 @@ def _(call: Call, grad: Tensor) -> Any:
 @deferrable
 def maximum(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return the larger of each pair. In a tie, `x` gets the gradient."""
-    return _maximum(x, y, name=name)
+    return maximum_op(x, y, name=name)
 
 
-_minimum = universal_op(np.minimum, broadcasting, NUMBER, NUMBER)
+minimum_op = universal_op(np.minimum, broadcasting, NUMBER, NUMBER)
 
 
-@_minimum.gradient
+@minimum_op.gradient
 def _(call: Call, grad: Tensor) -> Any:
     return _route(call, grad, call.inputs[0] <= call.inputs[1])
 
@@ -216,7 +216,7 @@ def _(call: Call, grad: Tensor) -> Any:
 @deferrable
 def minimum(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return the smaller of each pair. In a tie, `x` gets the gradient."""
-    return _minimum(x, y, name=name)
+    return minimum_op(x, y, name=name)
 
 
 def squared_difference(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
@@ -228,12 +228,12 @@ def _add_n_rule(*terms: Spec) -> Spec:
     return terms[0].with_shape(functools.reduce(merge, [term.shape for term in terms]))
 
 
-@define_op(_add_n_rule, NUMBER)
-def _add_n(*terms: Array) -> Array:
+@define_op(_add_n_rule, NUMBER, name="AddN")
+def add_n_op(*terms: Array) -> Array:
     return functools.reduce(np.add, map(widen, terms)).astype(terms[0].dtype, copy=False)
 
 
-@_add_n.gradient
+@add_n_op.gradient
 def _(call: Call, grad: Tensor) -> Any:
     return [functools.partial(sum_like, grad, term) for term in call.inputs]
 
@@ -242,7 +242,7 @@ def add_n(inputs: Iterable[TensorLike], name: str | None = None) -> Tensor:
     """Add up tensors of one shape."""
     if not (terms := list(inputs)):
         raise blame("AddN", ValueError("needs at least one tensor"))
-    return _add_n(*terms, name=name)
+    return add_n_op(*terms, name=name)
 
 
 # Division as other languages do it, which depends on the dtype.

@@ -64,29 +64,29 @@ def _fill_rule(shape: Spec, value: Spec) -> Spec:
     return value.with_shape(sizes_in(shape))
 
 
-@define_op(_fill_rule, SIZES, ANY)
-def _fill(shape: Array, value: Array) -> Array:
+@define_op(_fill_rule, SIZES, ANY, name="Fill")
+def fill_op(shape: Array, value: Array) -> Array:
     return library_of(value).full(shape.tolist(), value, value.dtype)
 
 
-@_fill.gradient
+@fill_op.gradient
 def _(call: Call, grad: Tensor) -> Any:
     return None, sum_like(grad, call.inputs[1])
 
 
 def fill(dims: TensorLike, value: TensorLike, name: str | None = None) -> Tensor:
     """Return a tensor of the shape `dims` whose every element is `value`."""
-    return _fill(dims, value, name=name)
+    return fill_op(dims, value, name=name)
 
 
 def zeros(shape: TensorLike, dtype: DTypeLike = dtypes.float32, name: str | None = None) -> Tensor:
     """Return a tensor of zeros."""
-    return _fill(shape, np.zeros((), as_dtype(dtype, "Fill").numpy), name=name or "zeros")
+    return fill_op(shape, np.zeros((), as_dtype(dtype, "Fill").numpy), name=name or "zeros")
 
 
 def ones(shape: TensorLike, dtype: DTypeLike = dtypes.float32, name: str | None = None) -> Tensor:
     """Return a tensor of ones."""
-    return _fill(shape, np.ones((), as_dtype(dtype, "Fill").numpy), name=name or "ones")
+    return fill_op(shape, np.ones((), as_dtype(dtype, "Fill").numpy), name=name or "ones")
 
 
 def _fill_like_rule(like: Spec, value: float, dtype: DType) -> Spec:
@@ -151,8 +151,8 @@ def _range_rule(start: Spec, limit: Spec, delta: Spec, count: int | None) -> Spe
     return start.with_shape((count,))
 
 
-@define_op(_range_rule, NUMBER, differentiable=False, on_host=True)
-def _range(start: Array, limit: Array, delta: Array, count: int | None) -> Array:
+@define_op(_range_rule, NUMBER, name="Range", differentiable=False, on_host=True)
+def range_op(start: Array, limit: Array, delta: Array, count: int | None) -> Array:
     steps = np.arange(_count(start, limit, delta), dtype=np.int64)
     if start.dtype.kind != "f":  # An integer that wraps around on the way comes back.
         return (start + steps * delta).astype(start.dtype)
@@ -179,7 +179,7 @@ def range_(
         count = _count(*values) if known else None
     except ValueError as error:
         raise blame("Range", error) from None
-    return _range(*tensors, count=count, name=name)
+    return range_op(*tensors, count=count, name=name)
 
 
 def linspace(
@@ -217,8 +217,8 @@ def _one_hot_rule(indices: Spec, depth: Spec, on: Spec, off: Spec, axis: int) ->
     )
 
 
-@define_op(_one_hot_rule, INDEX, SIZES, ANY, differentiable=False)
-def _one_hot(indices: Array, depth: Array, on: Array, off: Array, axis: int) -> Array:
+@define_op(_one_hot_rule, INDEX, SIZES, ANY, name="OneHot", differentiable=False)
+def one_hot_op(indices: Array, depth: Array, on: Array, off: Array, axis: int) -> Array:
     classes = library_of(indices).arange(int(depth))
     hot: Array = np.where(np.expand_dims(indices, -1) == classes, on, off)
     return contiguous(np.moveaxis(hot, -1, axis))
@@ -244,7 +244,7 @@ def one_hot(
         dtype = dtype or (convert_to_tensor(given[0]).dtype if given else dtypes.float32)
         on = convert_to_tensor(1 if on_value is None else on_value, dtype)
         axis = -1 if axis is None else static_int("OneHot", "axis", axis)
-        return _one_hot(
+        return one_hot_op(
             indices, depth, on, 0 if off_value is None else off_value, axis=axis, name=name
         )
 

@@ -42,8 +42,8 @@ def _einsum_rule(*operands: Spec, terms: tuple[str, ...], result: str) -> Spec:
     return operands[0].with_shape(tuple(sizes[letter] for letter in result))
 
 
-@define_op(_einsum_rule, NUMBER)
-def _einsum(*operands: Array, terms: tuple[str, ...], result: str) -> Array:
+@define_op(_einsum_rule, NUMBER, name="Einsum")
+def einsum_op(*operands: Array, terms: tuple[str, ...], result: str) -> Array:
     return contract(*operands, terms=terms, result=result)
 
 
@@ -60,7 +60,7 @@ def contract(*operands: Array, terms: tuple[str, ...], result: str) -> Array:
     return np.asarray(sums, operands[0].dtype, order="C")
 
 
-@_einsum.gradient
+@einsum_op.gradient
 def _(call: Call, grad: Tensor) -> Any:
     """For one input, it is the same sum with that input and the result trading places."""
 
@@ -70,7 +70,7 @@ def _(call: Call, grad: Tensor) -> Any:
         operands[number], terms[number] = grad, call.attributes["result"]
         if not set(term) <= set("".join(terms)):  # Only `x` knows the size of an axis.
             operands, terms = [*operands, ones_like(x)], [*terms, term]
-        return known_like(_einsum(*operands, terms=tuple(terms), result=term), x)
+        return known_like(einsum_op(*operands, terms=tuple(terms), result=term), x)
 
     return [functools.partial(for_input, number) for number in range(len(call.inputs))]
 
@@ -96,7 +96,7 @@ def einsum(equation: str, *inputs: TensorLike, name: str | None = None) -> Tenso
                 raise ValueError("the result has an axis that no input has")
         except ValueError as error:
             raise blame(f"einsum {equation!r}", error) from None
-        return _einsum(*tensors, terms=tuple(terms), result=result, name=name)
+        return einsum_op(*tensors, terms=tuple(terms), result=result, name=name)
 
 
 def _parse(equation: str, inputs: Sequence[Tensor]) -> tuple[list[str], str]:
@@ -139,7 +139,7 @@ def tensordot(a: TensorLike, b: TensorLike, axes: Any, name: str | None = None) 
             left, right, result = _letters(axes, len(a.spec.shape), len(b.spec.shape))
         except ValueError as error:
             raise blame("tensordot", error) from None
-        return _einsum(a, b, terms=(left, right), result=result, name=name or "Tensordot")
+        return einsum_op(a, b, terms=(left, right), result=result, name=name or "Tensordot")
 
 
 def _read_axes(axes: Any) -> Pairing:

@@ -149,7 +149,7 @@ def _conv2d_rule(images: Spec, kernel: Spec, sliding: Sliding) -> Spec:
 
 
 @define_op(_conv2d_rule, FLOAT, FLOAT, name="Conv2D")
-def _conv2d(images: Array, kernel: Array, sliding: Sliding) -> Array:
+def conv2d_op(images: Array, kernel: Array, sliding: Sliding) -> Array:
     if images.shape[3] != kernel.shape[2]:
         y = convolve(widen(images), widen(kernel), sliding)
         return y.astype(images.dtype, copy=False)
@@ -161,11 +161,11 @@ def _conv2d(images: Array, kernel: Array, sliding: Sliding) -> Array:
     return y.astype(images.dtype, copy=False)
 
 
-@_conv2d.gradient
+@conv2d_op.gradient
 def _(call: Call, grad: Tensor) -> Any:
     images, kernel = call.inputs
     return (
-        lambda: _conv2d_transpose(grad, kernel, shape(images), **call.attributes),
+        lambda: conv2d_transpose_op(grad, kernel, shape(images), **call.attributes),
         lambda: _conv2d_kernel_gradient(images, kernel, grad, **call.attributes),
     )
 
@@ -188,7 +188,7 @@ def conv2d(
     """
     kernel = either_name("Conv2D", filter=filter, filters=filters)
     sliding = read_sliding("Conv2D", strides, padding, data_format, dilations)
-    return in_format(data_format, input, lambda x: _conv2d(x, kernel, sliding=sliding, name=name))
+    return in_format(data_format, input, lambda x: conv2d_op(x, kernel, sliding=sliding, name=name))
 
 
 def _transpose_rule(y: Spec, kernel: Spec, sizes: Spec, sliding: Sliding) -> Spec:
@@ -199,7 +199,7 @@ def _transpose_rule(y: Spec, kernel: Spec, sizes: Spec, sliding: Sliding) -> Spe
 
 
 @define_op(_transpose_rule, FLOAT, FLOAT, SIZES, name="Conv2DTranspose")
-def _conv2d_transpose(y: Array, kernel: Array, sizes: Array, sliding: Sliding) -> Array:
+def conv2d_transpose_op(y: Array, kernel: Array, sizes: Array, sliding: Sliding) -> Array:
     windows = Windows(tuple(sizes.tolist()), kernel.shape[:2], sliding)
     if windows.shape[3] != kernel.shape[2]:
         return spread(widen(y), widen(kernel), windows).astype(y.dtype, copy=False)
@@ -211,11 +211,11 @@ def _conv2d_transpose(y: Array, kernel: Array, sizes: Array, sliding: Sliding) -
     return buffers.contiguous(windows.inside(padded)).astype(y.dtype, copy=False)
 
 
-@_conv2d_transpose.gradient
+@conv2d_transpose_op.gradient
 def _(call: Call, grad: Tensor) -> Any:
     y, kernel, _ = call.inputs
     return (
-        lambda: known_like(_conv2d(grad, kernel, **call.attributes), y),
+        lambda: known_like(conv2d_op(grad, kernel, **call.attributes), y),
         lambda: _conv2d_kernel_gradient(grad, kernel, y, **call.attributes),
     )
 
@@ -236,7 +236,7 @@ def conv2d_transpose(
 
     The kernel's shape is (height, width, output channels / groups, input channels).
     """
-    op = _conv2d_transpose
+    op = conv2d_transpose_op
     images = either_name(op.name, value=value, input=input)
     kernel = either_name(op.name, filter=filter, filters=filters)
     sliding = read_sliding(op.name, strides, padding, data_format, dilations)
@@ -263,9 +263,9 @@ def _conv2d_kernel_gradient(images: Array, like: Array, y: Array, sliding: Slidi
 def _(call: Call, grad: Tensor) -> Any:
     images, _, y = call.inputs
     return (
-        lambda: _conv2d_transpose(y, grad, shape(images), **call.attributes),
+        lambda: conv2d_transpose_op(y, grad, shape(images), **call.attributes),
         None,
-        lambda: _conv2d(images, grad, **call.attributes),
+        lambda: conv2d_op(images, grad, **call.attributes),
     )
 
 

@@ -58,13 +58,13 @@ def gather_rule(params: Spec, indices: Spec, axis: int = 0) -> Spec:
     return params.with_shape(replace_axis(params.shape, axis, *indices.shape))
 
 
-@define_op(gather_rule, ANY, INDEX)
-def _gather(params: Array, indices: Array, axis: int) -> Array:
+@define_op(gather_rule, ANY, INDEX, name="Gather")
+def gather_op(params: Array, indices: Array, axis: int) -> Array:
     require_in_range(indices, params.shape[axis])
     return params.take(indices, axis)
 
 
-@_gather.gradient
+@gather_op.gradient
 def gather_gradient(call: Call, grad: Tensor) -> Any:
     """Along axis 0 the gradient stays sparse, so that a step on a big table costs its rows."""
     params, indices = call.inputs
@@ -99,7 +99,7 @@ def gather(
                 raise blame("Gather", error) from None
     if axis == 0 and hasattr(params, "sparse_read"):  # A variable need not be read as a whole.
         return params.sparse_read(indices, name=name)
-    return _gather(params, indices, axis=axis, name=name)
+    return gather_op(params, indices, axis=axis, name=name)
 
 
 def _gather_in_batches(x: Tensor, indices: Tensor, axis: int, batch_dims: int, name: str) -> Tensor:
@@ -119,7 +119,7 @@ def _gather_in_batches(x: Tensor, indices: Tensor, axis: int, batch_dims: int, n
     parts = math.prod(sizes[:axis])
     starts = reshape(range_(parts) * sizes[axis], sizes[:axis] + [1] * (len(counts) - batch))
     merged = reshape(x, [parts * sizes[axis], *sizes[axis + 1 :]])
-    return _gather(merged, starts + indices, axis=0, name=name)
+    return gather_op(merged, starts + indices, axis=0, name=name)
 
 
 def _as_rows_rule(x: Spec, table: Spec, indices: Spec) -> Spec:
@@ -150,7 +150,7 @@ def _gather_gradient(gathered: Array, like: Array, indices: Array, axis: int) ->
 
 @_gather_gradient.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _gather(grad, call.inputs[2], **call.attributes)
+    return gather_op(grad, call.inputs[2], **call.attributes)
 
 
 def require_rows_fit(table: Shape, indices: Spec, rows: Spec) -> None:
@@ -178,7 +178,7 @@ def densify(values: Array, indices: Array, dense_shape: Array) -> Array:
 
 @densify.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _gather(grad, call.inputs[1], axis=0)
+    return gather_op(grad, call.inputs[1], axis=0)
 
 
 def _segment_sum_rule(data: Spec, ids: Spec, count: Spec, in_turn: bool = False) -> Spec:
@@ -206,7 +206,7 @@ def _unsorted_segment_sum(data: Array, ids: Array, count: Array, in_turn: bool =
 @_unsorted_segment_sum.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     ids = call.inputs[1]
-    rows = _gather(grad, select(ids >= 0, ids, 0), axis=0)
+    rows = gather_op(grad, select(ids >= 0, ids, 0), axis=0)
     return known_like(select(_pad_rank(ids >= 0, rows), rows, 0), call.input)
 
 
@@ -280,12 +280,12 @@ def _boolean_mask_rule(x: Spec, mask: Spec) -> Spec:
     return x.with_shape((None, *x.shape[len(mask.shape) :]))
 
 
-@define_op(_boolean_mask_rule, ANY, BOOL)
-def _boolean_mask(x: Array, mask: Array) -> Array:
+@define_op(_boolean_mask_rule, ANY, BOOL, name="BooleanMask")
+def boolean_mask_op(x: Array, mask: Array) -> Array:
     return x[mask]
 
 
-@_boolean_mask.gradient
+@boolean_mask_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return _boolean_mask_gradient(grad, *call.inputs)
 
@@ -295,7 +295,7 @@ def boolean_mask(
 ) -> Tensor:
     """Return the rows of `tensor` at which `mask` is true."""
     refuse_unsupported("BooleanMask", axis=axis or None)
-    return _boolean_mask(tensor, mask, name=name)
+    return boolean_mask_op(tensor, mask, name=name)
 
 
 @define_op(shaped_like_second, ANY, LIKE, BOOL)
@@ -307,7 +307,7 @@ def _boolean_mask_gradient(kept: Array, like: Array, mask: Array) -> Array:
 
 @_boolean_mask_gradient.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _boolean_mask(grad, call.inputs[2])
+    return boolean_mask_op(grad, call.inputs[2])
 
 
 # Looking elements up by their coordinates along several axes at once.
@@ -333,13 +333,13 @@ def _gather_nd_rule(params: Spec, indices: Spec) -> Spec:
     return params.with_shape(indices.shape[:-1] + params.shape[depth:])
 
 
-@define_op(_gather_nd_rule, ANY, INDEX)
-def _gather_nd(params: Array, indices: Array) -> Array:
+@define_op(_gather_nd_rule, ANY, INDEX, name="GatherNd")
+def gather_nd_op(params: Array, indices: Array) -> Array:
     table, rows = _as_table(params, indices)
     return table.take(rows, 0)
 
 
-@_gather_nd.gradient
+@gather_nd_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return _gather_nd_gradient(grad, *call.inputs)
 
@@ -349,7 +349,7 @@ def gather_nd(
 ) -> Tensor:
     """Return `params[i, j, ...]` for each vector `[i, j, ...]` along the last axis of `indices`."""
     refuse_unsupported("GatherNd", batch_dims=batch_dims or None)
-    return _gather_nd(params, indices, name=name)
+    return gather_nd_op(params, indices, name=name)
 
 
 @define_op(shaped_like_second, NUMBER, LIKE, INDEX)
@@ -361,4 +361,4 @@ def _gather_nd_gradient(gathered: Array, like: Array, indices: Array) -> Array:
 
 @_gather_nd_gradient.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _gather_nd(grad, call.inputs[2])
+    return gather_nd_op(grad, call.inputs[2])

@@ -97,13 +97,13 @@ def read_variable_op(
     return read_op(resource, name=name)
 
 
-@define_op(gather_rule, HANDLE, INDEX, effects=Effect.READS)
-def _resource_gather(cell: Cell, indices: Array) -> Array:
+@define_op(gather_rule, HANDLE, INDEX, name="ResourceGather", effects=Effect.READS)
+def resource_gather_op(cell: Cell, indices: Array) -> Array:
     require_in_range(indices, cell.shape[0])
     return cell.read().take(indices, 0)
 
 
-_resource_gather.gradient(gather_gradient)
+resource_gather_op.gradient(gather_gradient)
 
 
 def resource_gather(
@@ -115,7 +115,7 @@ def resource_gather(
 ) -> Tensor:
     """Return some rows of a variable, without reading the rest."""
     _require_dtype("ResourceGather", resource, dtype)
-    return _resource_gather(resource, indices, name=name)
+    return resource_gather_op(resource, indices, name=name)
 
 
 @define_op(

@@ -47,22 +47,22 @@ def boundary(x: TensorLike) -> Tensor:
     return identity_op(x, boundary=True)
 
 
-@define_op(like_input, ANY, differentiable=False, is_identity=True)
-def _stop_gradient(x: Array) -> Array:
+@define_op(like_input, ANY, name="StopGradient", differentiable=False, is_identity=True)
+def stop_gradient_op(x: Array) -> Array:
     return x
 
 
 def stop_gradient(input: TensorLike, name: str | None = None) -> Tensor:
     """Return the same value, which differentiation treats as a constant."""
-    return _stop_gradient(input, name=name)
+    return stop_gradient_op(input, name=name)
 
 
-@define_op(lambda x, dtype: Spec(dtype, x.shape), ANY, elementwise=True)
-def _cast(x: Array, dtype: DType) -> Array:
+@define_op(lambda x, dtype: Spec(dtype, x.shape), ANY, name="Cast", elementwise=True)
+def cast_op(x: Array, dtype: DType) -> Array:
     return x.astype(dtype.numpy)
 
 
-@_cast.gradient
+@cast_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return cast(grad, call.input.dtype)
 
@@ -79,7 +79,7 @@ def cast(x: TensorLike, dtype: DTypeLike, name: str | None = None) -> Tensor | A
     x, dtype = convert_to_tensor(x), as_dtype(dtype, "Cast").base_dtype
     if dtype is dtypes.string and x.dtype is not dtype:
         raise blame("Cast", TypeError("needs a dtype of numbers, but got string; use Python's str"))
-    return x if x.dtype is dtype else _cast(x, dtype=dtype, name=name)
+    return x if x.dtype is dtype else cast_op(x, dtype=dtype, name=name)
 
 
 def at_least_float32(x: TensorLike) -> Tensor:

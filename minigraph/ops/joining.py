@@ -69,7 +69,7 @@ def _positions_rule(size: Spec, margins: Spec, mode: str) -> Spec:
 
 
 @define_op(_positions_rule, SIZES, SIZES, name="MirroredPositions", on_host=True)
-def _positions(size: Array, margins: Array, mode: Any) -> Array:
+def positions_op(size: Array, margins: Array, mode: Any) -> Array:
     return np.pad(np.arange(int(size), dtype=np.int32), margins, mode.lower())
 
 
@@ -84,7 +84,7 @@ def mirror_pad(x: TensorLike, paddings: TensorLike, mode: str, name: str | None)
         known = paddings.static_value()
         for axis in range(rank):
             if known is None or known[axis].tolist() != [0, 0]:
-                positions = _positions(size_along(x, axis), paddings[axis], mode=mode)
+                positions = positions_op(size_along(x, axis), paddings[axis], mode=mode)
                 x = gather(x, positions, axis=axis)
         return identity(x, scope)
 
@@ -115,12 +115,12 @@ def _concat_rule(*parts: Spec, axis: int) -> Spec:
     return parts[0].with_shape(replace_axis(common, axis, length))
 
 
-@define_op(_concat_rule, ANY, moves_elements=True)
-def _concat(*parts: Array, axis: int) -> Array:
+@define_op(_concat_rule, ANY, name="Concat", moves_elements=True)
+def concat_op(*parts: Array, axis: int) -> Array:
     return np.concatenate(parts, axis)
 
 
-@_concat.gradient
+@concat_op.gradient
 def _(call: Call, grad: Tensor) -> Any:
     return _split_like(grad, *call.inputs, **call.attributes)
 
@@ -132,7 +132,7 @@ def concat(values: Sequence[TensorLike], axis: Integer, name: str | None = None)
     (2, 8)
     """
     parts = values if isinstance(values, (list, tuple)) else [values]
-    return _concat(*parts, axis=static_int("Concat", "axis", axis), name=name)
+    return concat_op(*parts, axis=static_int("Concat", "axis", axis), name=name)
 
 
 @define_op(lambda x, *likes, axis: [x.with_shape(like.shape) for like in likes], ANY, LIKE)
@@ -158,8 +158,8 @@ def _split_rule(x: Spec, parts: int | tuple[int, ...], axis: int) -> list[Spec]:
     return [x.with_shape(replace_axis(x.shape, axis, size)) for size in sizes]
 
 
-@define_op(_split_rule, ANY)
-def _split(x: Array, parts: int | tuple[int, ...], axis: int) -> list[Array]:
+@define_op(_split_rule, ANY, name="Split")
+def split_op(x: Array, parts: int | tuple[int, ...], axis: int) -> list[Array]:
     return _cut(x, _part_sizes(x.shape[axis], parts), axis)
 
 
@@ -177,7 +177,7 @@ def _split_by_tensor(x: Array, sizes: Array, count: int, axis: int) -> list[Arra
     return _cut(x, _part_sizes(x.shape[axis], tuple(sizes.tolist())), axis)
 
 
-@_split.gradient
+@split_op.gradient
 @_split_by_tensor.gradient
 @_split_like.gradient
 def _(call: Call, *grads: Tensor | None) -> Tensor:
@@ -204,7 +204,7 @@ def split(
             count = num or len(sizes or ())
             return _split_by_tensor(value, vector, count=count, axis=axis, name=name)
     parts = (static_ints if is_list else static_int)("Split", "sizes", sizes)
-    return _split(value, parts=parts, axis=axis, name=name)
+    return split_op(value, parts=parts, axis=axis, name=name)
 
 
 def _stack_rule(*parts: Spec, axis: int) -> Spec:
@@ -217,14 +217,14 @@ def _stack_rule(*parts: Spec, axis: int) -> Spec:
     return parts[0].with_shape((*common[:axis], len(parts), *common[axis:]))
 
 
-@define_op(_stack_rule, ANY, moves_elements=True)
-def _stack(*parts: Array, axis: int) -> Array:
+@define_op(_stack_rule, ANY, name="Stack", moves_elements=True)
+def stack_op(*parts: Array, axis: int) -> Array:
     return contiguous(np.stack(parts, axis))
 
 
-@_stack.gradient
+@stack_op.gradient
 def _(call: Call, grad: Tensor) -> Any:
-    return _unstack(grad, count=len(call.inputs), **call.attributes)
+    return unstack_op(grad, count=len(call.inputs), **call.attributes)
 
 
 def stack(values: Iterable[TensorLike], axis: Integer = 0, name: str | None = None) -> Tensor:
@@ -232,7 +232,7 @@ def stack(values: Iterable[TensorLike], axis: Integer = 0, name: str | None = No
     axis = static_int("Stack", "axis", axis)
     if isinstance(values, Operand) and not axis and values.shape[:1].num_elements() is None:
         return identity(values, name)  # Its rows cannot be counted, and are stacked already.
-    return _stack(*values, axis=axis, name=name)
+    return stack_op(*values, axis=axis, name=name)
 
 
 def _unstack_rule(x: Spec, count: int | None, axis: int) -> list[Spec]:
@@ -244,13 +244,13 @@ def _unstack_rule(x: Spec, count: int | None, axis: int) -> list[Spec]:
     return [x.with_shape(x.shape and replace_axis(x.shape, axis))] * (count or size or 0)
 
 
-@define_op(_unstack_rule, ANY, moves_elements=True)
-def _unstack(x: Array, count: int | None, axis: int) -> list[Array]:
+@define_op(_unstack_rule, ANY, name="Unstack", moves_elements=True)
+def unstack_op(x: Array, count: int | None, axis: int) -> list[Array]:
     rows = np.moveaxis(x, axis, 0)
     return [contiguous(rows[n, ...]) for n in range(len(rows))]
 
 
-@_unstack.gradient
+@unstack_op.gradient
 def _(call: Call, *grads: Tensor | None) -> Tensor:
     return stack(_with_zeros(call, grads), call.attributes["axis"])
 
@@ -260,7 +260,7 @@ def unstack(
 ) -> list[Tensor]:
     """Return the slices along an axis, each without that axis."""
     count = None if num is None else static_int("Unstack", "num", num)
-    return _unstack(value, count=count, axis=static_int("Unstack", "axis", axis), name=name)
+    return unstack_op(value, count=count, axis=static_int("Unstack", "axis", axis), name=name)
 
 
 def _tile_rule(x: Spec, multiples: Spec) -> Spec:
@@ -271,19 +271,19 @@ def _tile_rule(x: Spec, multiples: Spec) -> Spec:
     return x.with_shape(tuple(map(product, zip(sizes, counts, strict=True))))
 
 
-@define_op(_tile_rule, ANY, SIZES)
-def _tile(x: Array, multiples: Array) -> Array:
+@define_op(_tile_rule, ANY, SIZES, name="Tile")
+def tile_op(x: Array, multiples: Array) -> Array:
     return np.tile(x, multiples.tolist())
 
 
-@_tile.gradient
+@tile_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return _tile_gradient(grad, *call.inputs)
 
 
 def tile(input: TensorLike, multiples: TensorLike, name: str | None = None) -> Tensor:
     """Repeat a tensor `multiples[i]` times along each axis `i`."""
-    return _tile(input, multiples, name=name)
+    return tile_op(input, multiples, name=name)
 
 
 @define_op(shaped_like_second, NUMBER, LIKE, POSITION)
@@ -311,21 +311,21 @@ def _pad_rule(x: Spec, paddings: Spec, value: Spec) -> Spec:
     return x.with_shape(tuple(map(total, zip(before, x.shape, after, strict=True))))
 
 
-@define_op(_pad_rule, ANY, SIZES, ANY)
-def _pad(x: Array, paddings: Array, value: Array) -> Array:
+@define_op(_pad_rule, ANY, SIZES, ANY, name="Pad")
+def pad_op(x: Array, paddings: Array, value: Array) -> Array:
     margins = list(zip(x.shape, paddings.tolist(), strict=True))
     padded = library_of(x).full([size + sum(pair) for size, pair in margins], value, x.dtype)
     padded[tuple(slice(before, before + size) for size, (before, _) in margins)] = x
     return padded
 
 
-@_pad.gradient
+@pad_op.gradient
 def _(call: Call, grad: Tensor) -> Any:
     x, paddings, value = call.inputs
     return (
         lambda: slice_(grad, paddings[:, 0], shape(x)),
         None,
-        lambda: sum_like(grad * _pad(zeros_like(x), paddings, 1), value),
+        lambda: sum_like(grad * pad_op(zeros_like(x), paddings, 1), value),
     )
 
 
@@ -345,7 +345,7 @@ def pad(
     if mode.upper() != "CONSTANT":
         problem = f"mode is 'CONSTANT', 'REFLECT' or 'SYMMETRIC', not {mode!r}"
         raise blame("Pad", ValueError(problem))
-    return _pad(convert_to_tensor(tensor), paddings, constant_values, name=name)
+    return pad_op(convert_to_tensor(tensor), paddings, constant_values, name=name)
 
 
 def _reverse_rule(x: Spec, axes: tuple[int, ...]) -> Spec:
@@ -353,19 +353,19 @@ def _reverse_rule(x: Spec, axes: tuple[int, ...]) -> Spec:
     return x.with_shape(x.shape)
 
 
-@define_op(_reverse_rule, ANY)
-def _reverse(x: Array, axes: tuple[int, ...]) -> Array:
+@define_op(_reverse_rule, ANY, name="Reverse")
+def reverse_op(x: Array, axes: tuple[int, ...]) -> Array:
     return np.flip(x, axes).copy()
 
 
-@_reverse.gradient
+@reverse_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _reverse(grad, **call.attributes)
+    return reverse_op(grad, **call.attributes)
 
 
 def reverse(tensor: TensorLike, axis: Integers, name: str | None = None) -> Tensor:
     """Reverse the order of the elements along the listed axes."""
-    return _reverse(tensor, axes=static_ints("Reverse", "axis", axis), name=name)
+    return reverse_op(tensor, axes=static_ints("Reverse", "axis", axis), name=name)
 
 
 # The coordinates of every point of a grid.

@@ -157,15 +157,15 @@ def diag_part(input: TensorLike, name: str | None = None) -> Tensor:
     return _diag_part(input, name=name)
 
 
-@define_op(matrices, ANY)
-def _matrix_band_part(x: Array, below: int, above: int) -> Array:
+@define_op(matrices, ANY, name="MatrixBandPart")
+def matrix_band_part_op(x: Array, below: int, above: int) -> Array:
     x = x if below < 0 else np.triu(x, -below)
     return x if above < 0 else np.tril(x, above)
 
 
-@_matrix_band_part.gradient
+@matrix_band_part_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _matrix_band_part(grad, **call.attributes)
+    return matrix_band_part_op(grad, **call.attributes)
 
 
 def matrix_band_part(
@@ -174,7 +174,7 @@ def matrix_band_part(
     """Zero all but the main diagonal and so many below and above it. Negative means all."""
     below = static_int("MatrixBandPart", "num_lower", num_lower)
     above = static_int("MatrixBandPart", "num_upper", num_upper)
-    return _matrix_band_part(input, below=below, above=above, name=name)
+    return matrix_band_part_op(input, below=below, above=above, name=name)
 
 
 def _matrix_transpose_rule(x: Spec) -> Spec:
@@ -182,20 +182,20 @@ def _matrix_transpose_rule(x: Spec) -> Spec:
     return x.with_shape(shape and (*shape[:-2], shape[-1], shape[-2]))
 
 
-@define_op(_matrix_transpose_rule, ANY)
-def _matrix_transpose(x: Array) -> Array:
+@define_op(_matrix_transpose_rule, ANY, name="MatrixTranspose")
+def matrix_transpose_op(x: Array) -> Array:
     return contiguous(x.mT)
 
 
-@_matrix_transpose.gradient
+@matrix_transpose_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _matrix_transpose(grad)
+    return matrix_transpose_op(grad)
 
 
 def matrix_transpose(a: TensorLike, name: str | None = None, conjugate: bool = False) -> Tensor:
     """Swap the last two axes."""
     refuse_unsupported("MatrixTranspose", conjugate=conjugate)
-    return _matrix_transpose(a, name=name)
+    return matrix_transpose_op(a, name=name)
 
 
 # Inverses and factors, on `numpy.linalg`, and the cross product. Earlier axes are a batch.
@@ -224,12 +224,12 @@ def _lower_half(x: Tensor) -> Tensor:
     return matrix_band_part(x, -1, 0) - matrix_diag(matrix_diag_part(x)) / 2
 
 
-@define_op(lambda x: _without_last_axes(x, 2), MATRIX, on_host=True)
-def _matrix_determinant(x: Array) -> Array:
+@define_op(lambda x: _without_last_axes(x, 2), MATRIX, name="MatrixDeterminant", on_host=True)
+def matrix_determinant_op(x: Array) -> Array:
     return np.linalg.det(x)
 
 
-@_matrix_determinant.gradient
+@matrix_determinant_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     """In float64, because the slopes may fit float32 where the determinant does not."""
     x, weight = cast(call.input, dtypes.float64), cast(grad, dtypes.float64)
@@ -239,7 +239,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 def matrix_determinant(input: TensorLike, name: str | None = None) -> Tensor:
     """Return each matrix's determinant. Its gradient needs the matrix to be invertible."""
-    return _matrix_determinant(input, name=name)
+    return matrix_determinant_op(input, name=name)
 
 
 @define_op(_square_matrices, MATRIX, on_host=True)

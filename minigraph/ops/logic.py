@@ -83,84 +83,84 @@ def _(call: Call, grad: Tensor) -> Any:
 
 # Comparisons, logic, and choosing elements by a condition.
 
-_equal = universal_op(np.equal, predicate, ANY, ANY)
-_not_equal = universal_op(np.not_equal, predicate, ANY, ANY)
-_less = universal_op(np.less, predicate, NUMBER, NUMBER)
-_less_equal = universal_op(np.less_equal, predicate, NUMBER, NUMBER)
-_greater = universal_op(np.greater, predicate, NUMBER, NUMBER)
-_greater_equal = universal_op(np.greater_equal, predicate, NUMBER, NUMBER)
-_logical_and = universal_op(np.logical_and, predicate, BOOL, BOOL)
-_logical_or = universal_op(np.logical_or, predicate, BOOL, BOOL)
-_logical_xor = universal_op(np.logical_xor, predicate, BOOL, BOOL)
-_logical_not = universal_op(np.logical_not, predicate, BOOL)
-_is_nan = universal_op(np.isnan, predicate, FLOAT, name="IsNan")
-_is_inf = universal_op(np.isinf, predicate, FLOAT, name="IsInf")
-_is_finite = universal_op(np.isfinite, predicate, FLOAT, name="IsFinite")
+equal_op = universal_op(np.equal, predicate, ANY, ANY)
+not_equal_op = universal_op(np.not_equal, predicate, ANY, ANY)
+less_op = universal_op(np.less, predicate, NUMBER, NUMBER)
+less_equal_op = universal_op(np.less_equal, predicate, NUMBER, NUMBER)
+greater_op = universal_op(np.greater, predicate, NUMBER, NUMBER)
+greater_equal_op = universal_op(np.greater_equal, predicate, NUMBER, NUMBER)
+logical_and_op = universal_op(np.logical_and, predicate, BOOL, BOOL)
+logical_or_op = universal_op(np.logical_or, predicate, BOOL, BOOL)
+logical_xor_op = universal_op(np.logical_xor, predicate, BOOL, BOOL)
+logical_not_op = universal_op(np.logical_not, predicate, BOOL)
+is_nan_op = universal_op(np.isnan, predicate, FLOAT, name="IsNan")
+is_inf_op = universal_op(np.isinf, predicate, FLOAT, name="IsInf")
+is_finite_op = universal_op(np.isfinite, predicate, FLOAT, name="IsFinite")
 
 
 def equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Compare values, element by element. `x == y` only asks if they are one object."""
-    return _equal(x, y, name=name)
+    return equal_op(x, y, name=name)
 
 
 def not_equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Tell where the elements differ."""
-    return _not_equal(x, y, name=name)
+    return not_equal_op(x, y, name=name)
 
 
 def less(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x < y`."""
-    return _less(x, y, name=name)
+    return less_op(x, y, name=name)
 
 
 def less_equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x <= y`."""
-    return _less_equal(x, y, name=name)
+    return less_equal_op(x, y, name=name)
 
 
 def greater(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x > y`."""
-    return _greater(x, y, name=name)
+    return greater_op(x, y, name=name)
 
 
 def greater_equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x >= y`."""
-    return _greater_equal(x, y, name=name)
+    return greater_equal_op(x, y, name=name)
 
 
 def logical_and(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x & y`."""
-    return _logical_and(x, y, name=name)
+    return logical_and_op(x, y, name=name)
 
 
 def logical_or(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x | y`."""
-    return _logical_or(x, y, name=name)
+    return logical_or_op(x, y, name=name)
 
 
 def logical_xor(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x ^ y`."""
-    return _logical_xor(x, y, name=name)
+    return logical_xor_op(x, y, name=name)
 
 
 def logical_not(x: TensorLike, name: str | None = None) -> Tensor:
     """Return `~x`."""
-    return _logical_not(x, name=name)
+    return logical_not_op(x, name=name)
 
 
 def is_nan(x: TensorLike, name: str | None = None) -> Tensor:
     """Tell which elements are not a number."""
-    return _is_nan(x, name=name)
+    return is_nan_op(x, name=name)
 
 
 def is_inf(x: TensorLike, name: str | None = None) -> Tensor:
     """Tell which elements are infinite."""
-    return _is_inf(x, name=name)
+    return is_inf_op(x, name=name)
 
 
 def is_finite(x: TensorLike, name: str | None = None) -> Tensor:
     """Tell which elements are neither infinite nor NaN."""
-    return _is_finite(x, name=name)
+    return is_finite_op(x, name=name)
 
 
 def _select_rule(condition: Spec, x: Spec, y: Spec) -> Spec:
@@ -198,15 +198,15 @@ def _where_rule(condition: Spec, x: Spec, y: Spec) -> Spec:
     return x.with_shape(shape)
 
 
-@define_op(_where_rule, BOOL, ANY, ANY)
-def _where(condition: Array, x: Array, y: Array) -> Array:
+@define_op(_where_rule, BOOL, ANY, ANY, name="Where")
+def where_op(condition: Array, x: Array, y: Array) -> Array:
     return np.where(condition.reshape(condition.shape + (1,) * (x.ndim - condition.ndim)), x, y)
 
 
-@_where.gradient
+@where_op.gradient
 def _(call: Call, grad: Tensor) -> Any:
     nothing = zeros_like(grad)
-    return None, _where(call.input, grad, nothing), _where(call.input, nothing, grad)
+    return None, where_op(call.input, grad, nothing), where_op(call.input, nothing, grad)
 
 
 @define_op(lambda x: Spec(dtypes.int64, (None, None if x.shape is None else len(x.shape))), ANY)
@@ -226,7 +226,7 @@ def where(
     """
     if (x is None) != (y is None):
         raise blame("Where", ValueError("give both x and y, or neither"))
-    return _coordinates(condition, name=name) if x is None else _where(condition, x, y, name=name)
+    return _coordinates(condition, name=name) if x is None else where_op(condition, x, y, name=name)
 
 
 def where_v2(

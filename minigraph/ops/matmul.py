@@ -51,10 +51,10 @@ def matrix_product(a: Array, b: Array) -> Array:
 
 
 @define_op(_rule, NUMBER, NUMBER, name="MatMul")
-def _matmul(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
+def matmul_op(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
     if a.dtype.char == "e":  # That is float16, which BLAS lacks.
         flags = {"transpose_a": transpose_a, "transpose_b": transpose_b}
-        return _matmul.kernel(widen(a), widen(b), **flags).astype(np.float16)
+        return matmul_op.kernel(widen(a), widen(b), **flags).astype(np.float16)
     # For `a @ a.T` NumPy takes another BLAS routine, which rounds differently. Whether two
     # tensors share memory must not show in the result.
     if transpose_a != transpose_b and np.may_share_memory(a, b):
@@ -87,7 +87,7 @@ def _stack_rows(x: Tensor, b: Tensor) -> Tensor:
     return reshape(x, [-1, shape[-1]]) if shape and shape[-1] and shape_b else _stacked(x, b)
 
 
-@_matmul.gradient
+@matmul_op.gradient
 def _(call: Call, grad: Tensor) -> Any:
     a, b = call.inputs
     flip_a, flip_b = (call.attributes.get(key, False) for key in ("transpose_a", "transpose_b"))
@@ -120,4 +120,4 @@ def matmul(
     [[11]]
     """
     flip_a, flip_b = bool(transpose_a or adjoint_a), bool(transpose_b or adjoint_b)
-    return _matmul(a, b, transpose_a=flip_a, transpose_b=flip_b, name=name)
+    return matmul_op(a, b, transpose_a=flip_a, transpose_b=flip_b, name=name)

@@ -138,8 +138,8 @@ def _pool(
     )
 
 
-@define_op(_pool_rule, FLOAT)
-def _max_pool(images: Array, window: Pair, sliding: Sliding) -> Array:
+@define_op(_pool_rule, FLOAT, name="MaxPool")
+def max_pool_op(images: Array, window: Pair, sliding: Sliding) -> Array:
     windows = Windows(images.shape, window, sliding)
     first, *others = windows.taps(windows.pad(images, -np.inf))
     maxima = buffers.full(first.shape, first, first.dtype)
@@ -148,7 +148,7 @@ def _max_pool(images: Array, window: Pair, sliding: Sliding) -> Array:
     return maxima
 
 
-@_max_pool.gradient
+@max_pool_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return _max_pool_gradient(grad, call.input, call.output, **call.attributes)
 
@@ -164,7 +164,7 @@ def max_pool(
 ) -> Tensor:
     """Return the maximum of each window. Of tied elements, the first gets the gradient."""
     images = either_name("MaxPool", value=value, input=input)
-    return _pool(_max_pool, images, ksize, strides, padding, data_format, name)
+    return _pool(max_pool_op, images, ksize, strides, padding, data_format, name)
 
 
 def _winners(windows: Windows, images: Array, maxima: Array) -> Iterator[Array]:
@@ -213,15 +213,15 @@ def _counts(windows: Windows, dtype: Any) -> Array:
     return functools.reduce(np.add, single.taps(single.pad(np.ones(single.shape, dtype))))
 
 
-@define_op(_pool_rule, FLOAT)
-def _avg_pool(images: Array, window: Pair, sliding: Sliding) -> Array:
+@define_op(_pool_rule, FLOAT, name="AvgPool")
+def avg_pool_op(images: Array, window: Pair, sliding: Sliding) -> Array:
     windows = Windows(images.shape, window, sliding)
     wide = widen(images) if math.prod(window) <= _MOST_TAPS else images.astype(np.float64)
     sums = functools.reduce(np.add, windows.taps(windows.pad(wide)))
     return np.ascontiguousarray(sums / _counts(windows, sums.dtype), images.dtype)
 
 
-@_avg_pool.gradient
+@avg_pool_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return _avg_pool_gradient(grad, call.input, **call.attributes)
 
@@ -237,7 +237,7 @@ def avg_pool(
 ) -> Tensor:
     """Return the mean of each window."""
     images = either_name("AvgPool", value=value, input=input)
-    return _pool(_avg_pool, images, ksize, strides, padding, data_format, name)
+    return _pool(avg_pool_op, images, ksize, strides, padding, data_format, name)
 
 
 @define_op(shaped_like_second, FLOAT, LIKE)
@@ -251,4 +251,4 @@ def _avg_pool_gradient(grad: Array, like: Array, window: Pair, sliding: Sliding)
 
 @_avg_pool_gradient.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _avg_pool(grad, **call.attributes)
+    return avg_pool_op(grad, **call.attributes)

@@ -90,7 +90,7 @@ def _spread(reduced: Array, like: Array, axes: Axes, keepdims: bool, mean: bool 
 
 @_spread.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    reduce = _reduce_mean if call.attributes.get("mean") else _reduce_sum
+    reduce = reduce_mean_op if call.attributes.get("mean") else reduce_sum_op
     return reduce(grad, axes=call.attributes["axes"], keepdims=call.attributes["keepdims"])
 
 
@@ -105,18 +105,18 @@ def _divided_sum(x: Array, axes: Axes, keepdims: bool, divisor: int) -> Array:
     return result.astype(x.dtype, copy=False)
 
 
-@define_op(_reduction_rule, NUMBER)
-def _reduce_sum(x: Array, axes: Axes, keepdims: bool) -> Array:
+@define_op(_reduction_rule, NUMBER, name="ReduceSum")
+def reduce_sum_op(x: Array, axes: Axes, keepdims: bool) -> Array:
     return _divided_sum(x, axes, keepdims, 1) if x.dtype.kind == "f" else add_up(x, axes, keepdims)
 
 
-@_reduce_sum.gradient
+@reduce_sum_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return _spread(grad, call.input, **call.attributes)
 
 
-@define_op(_reduction_rule, NUMBER)
-def _reduce_mean(x: Array, axes: Axes, keepdims: bool) -> Array:
+@define_op(_reduction_rule, NUMBER, name="ReduceMean")
+def reduce_mean_op(x: Array, axes: Axes, keepdims: bool) -> Array:
     count = _count(x.shape, axes)
     if x.dtype.kind == "f":
         return _divided_sum(x, axes, keepdims, count)
@@ -126,13 +126,13 @@ def _reduce_mean(x: Array, axes: Axes, keepdims: bool) -> Array:
     return (below + ((below < 0) & (rests % count > 0))).astype(x.dtype)
 
 
-@_reduce_mean.gradient
+@reduce_mean_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return _spread(grad, call.input, mean=True, **call.attributes)
 
 
-@define_op(_reduction_rule, NUMBER)
-def _reduce_prod(x: Array, axes: Axes, keepdims: bool) -> Array:
+@define_op(_reduction_rule, NUMBER, name="ReduceProd")
+def reduce_prod_op(x: Array, axes: Axes, keepdims: bool) -> Array:
     if x.dtype.kind != "f":
         return x.prod(axes, x.dtype, keepdims=keepdims)
     exponents = balancing_exponents.kernel(x, axes)
@@ -140,13 +140,13 @@ def _reduce_prod(x: Array, axes: Axes, keepdims: bool) -> Array:
     return np.ldexp(near_one, exponents.sum(axes, keepdims=keepdims)).astype(x.dtype)
 
 
-@_reduce_prod.gradient
+@reduce_prod_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     """Each element's slope is the product of the others, which may fit if the whole does not."""
     x, axes = call.input, call.attributes["axes"]
     exponents = balancing_exponents(x, axes=axes)
     near_one = _product_of_others(times_power_of_two(x, -exponents), axes)
-    of_others = _reduce_sum(exponents, axes=axes, keepdims=True) - exponents
+    of_others = reduce_sum_op(exponents, axes=axes, keepdims=True) - exponents
     slope = times_power_of_two(near_one, of_others)
     return zero_or_product(_spread(grad, x, **call.attributes), slope)
 
@@ -155,63 +155,65 @@ def _product_of_others(x: Tensor, axes: Axes) -> Tensor:
     """Divide each element out of the product, except for those that cannot be: 0, inf and NaN."""
 
     def sum_of_others(values: Tensor) -> Tensor:
-        return _reduce_sum(values, axes=axes, keepdims=True) - values
+        return reduce_sum_op(values, axes=axes, keepdims=True) - values
 
     is_zero, is_wild = equal(x, 0), ~is_finite(x)
     tame = select(is_zero | is_wild, 1, x)
-    product = _reduce_prod(tame, axes=axes, keepdims=True) / tame
+    product = reduce_prod_op(tame, axes=axes, keepdims=True) / tame
     zeros, wilds = (sum_of_others(cast(mask, dtypes.int32)) for mask in (is_zero, is_wild))
     # A lone zero among the others stays a factor, because a second derivative must see it.
     lone_zero = sum_of_others(select(is_zero, x, 0))
     product *= select(equal(zeros, 0), 1, select(equal(zeros, 1), lone_zero, 0))
     wild = select(is_wild, x, 1)
-    return product * select(wilds > 0, _reduce_prod(wild, axes=axes, keepdims=True) * sign(wild), 1)
+    return product * select(
+        wilds > 0, reduce_prod_op(wild, axes=axes, keepdims=True) * sign(wild), 1
+    )
 
 
-@define_op(_reduction_rule, NUMBER)
-def _reduce_max(x: Array, axes: Axes, keepdims: bool) -> Array:
+@define_op(_reduction_rule, NUMBER, name="ReduceMax")
+def reduce_max_op(x: Array, axes: Axes, keepdims: bool) -> Array:
     return extreme(x, True, axes, keepdims)
 
 
-@define_op(_reduction_rule, NUMBER)
-def _reduce_min(x: Array, axes: Axes, keepdims: bool) -> Array:
+@define_op(_reduction_rule, NUMBER, name="ReduceMin")
+def reduce_min_op(x: Array, axes: Axes, keepdims: bool) -> Array:
     return extreme(x, False, axes, keepdims)
 
 
-@_reduce_max.gradient
-@_reduce_min.gradient
+@reduce_max_op.gradient
+@reduce_min_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     x, attributes = call.input, call.attributes
     wins = equal(x, _spread(call.output, x, **attributes)) | is_nan(x)
     wide = at_least_float32(grad)
-    share = cast(wide / _reduce_sum(cast(wins, wide.dtype), **attributes), x.dtype)
+    share = cast(wide / reduce_sum_op(cast(wins, wide.dtype), **attributes), x.dtype)
     return select(wins, _spread(share, x, **attributes), 0)
 
 
-@define_op(_reduction_rule, FLOAT)
-def _reduce_logsumexp(x: Array, axes: Axes, keepdims: bool) -> Array:
+@define_op(_reduction_rule, FLOAT, name="ReduceLogsumexp")
+def reduce_logsumexp_op(x: Array, axes: Axes, keepdims: bool) -> Array:
     top = extreme(x, True, axes, True)
     top = np.where(np.isfinite(top), top, 0)
     result = np.log(add_up(np.exp(widen(x) - top), axes, True)) + top
     return (result if keepdims else np.squeeze(result, axes)).astype(x.dtype, copy=False)
 
 
-@_reduce_logsumexp.gradient
+@reduce_logsumexp_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     """The slope is a softmax. `exp(x - output)` would magnify the rounding of a large output."""
     x, axes = at_least_float32(call.input), call.attributes["axes"]
-    powers = exp(x - stop_gradient(_reduce_max(x, axes=axes, keepdims=True)))
-    shares = cast(powers / _reduce_sum(powers, axes=axes, keepdims=True), grad.dtype)
+    powers = exp(x - stop_gradient(reduce_max_op(x, axes=axes, keepdims=True)))
+    shares = cast(powers / reduce_sum_op(powers, axes=axes, keepdims=True), grad.dtype)
     return zero_or_product(_spread(grad, x, **call.attributes), shares)
 
 
-@define_op(_reduction_rule, BOOL)
-def _reduce_all(x: Array, axes: Axes, keepdims: bool) -> Array | np.bool_:
+@define_op(_reduction_rule, BOOL, name="ReduceAll")
+def reduce_all_op(x: Array, axes: Axes, keepdims: bool) -> Array | np.bool_:
     return x.all(axes, keepdims=keepdims)
 
 
-@define_op(_reduction_rule, BOOL)
-def _reduce_any(x: Array, axes: Axes, keepdims: bool) -> Array | np.bool_:
+@define_op(_reduction_rule, BOOL, name="ReduceAny")
+def reduce_any_op(x: Array, axes: Axes, keepdims: bool) -> Array | np.bool_:
     return x.any(axes, keepdims=keepdims)
 
 
@@ -248,33 +250,33 @@ def _public(op: Callable[..., Tensor], title: str, result: str) -> Reduction:
     return reduce
 
 
-reduce_sum = _public(_reduce_sum, "reduce_sum", "the sum")
+reduce_sum = _public(reduce_sum_op, "reduce_sum", "the sum")
 reduce_sum.__doc__ = f"""{reduce_sum.__doc__}
 
 >>> with mg.eager_mode():
 ...     print(mg.reduce_sum([[1, 2], [3, 4]], axis=1).numpy())
 [3 7]
 """
-reduce_mean = _public(_reduce_mean, "reduce_mean", "the mean (of integers, cut towards zero)")
-reduce_prod = _public(_reduce_prod, "reduce_prod", "the product")
-reduce_max = _public(_reduce_max, "reduce_max", "the maximum (ties share the gradient)")
-reduce_min = _public(_reduce_min, "reduce_min", "the minimum (ties share the gradient)")
-reduce_logsumexp = _public(_reduce_logsumexp, "reduce_logsumexp", "`log(sum(exp(x)))`, stably,")
-reduce_all = _public(_reduce_all, "reduce_all", "whether all are true")
-reduce_any = _public(_reduce_any, "reduce_any", "whether any is true")
+reduce_mean = _public(reduce_mean_op, "reduce_mean", "the mean (of integers, cut towards zero)")
+reduce_prod = _public(reduce_prod_op, "reduce_prod", "the product")
+reduce_max = _public(reduce_max_op, "reduce_max", "the maximum (ties share the gradient)")
+reduce_min = _public(reduce_min_op, "reduce_min", "the minimum (ties share the gradient)")
+reduce_logsumexp = _public(reduce_logsumexp_op, "reduce_logsumexp", "`log(sum(exp(x)))`, stably,")
+reduce_all = _public(reduce_all_op, "reduce_all", "whether all are true")
+reduce_any = _public(reduce_any_op, "reduce_any", "whether any is true")
 
 
 def _position_rule(x: Spec, axis: int, dtype: DType) -> Spec:
     return Spec(dtype, None if x.shape is None else replace_axis(x.shape, axis))
 
 
-@define_op(_position_rule, NUMBER)
-def _arg_max(x: Array, axis: int, dtype: DType) -> Array:
+@define_op(_position_rule, NUMBER, name="ArgMax")
+def arg_max_op(x: Array, axis: int, dtype: DType) -> Array:
     return x.argmax(axis).astype(dtype.numpy)
 
 
-@define_op(_position_rule, NUMBER)
-def _arg_min(x: Array, axis: int, dtype: DType) -> Array:
+@define_op(_position_rule, NUMBER, name="ArgMin")
+def arg_min_op(x: Array, axis: int, dtype: DType) -> Array:
     return x.argmin(axis).astype(dtype.numpy)
 
 
@@ -292,7 +294,7 @@ def argmax(
     [1 0]
     """
     axis = static_int("ArgMax", "axis", either_name("ArgMax", 0, axis=axis, dimension=dimension))
-    return _arg_max(input, axis=axis, dtype=as_dtype(output_type, "ArgMax"), name=name)
+    return arg_max_op(input, axis=axis, dtype=as_dtype(output_type, "ArgMax"), name=name)
 
 
 def argmin(
@@ -304,11 +306,11 @@ def argmin(
 ) -> Tensor:
     """Return the position of the first minimum along `axis`, which is 0 unless given."""
     axis = static_int("ArgMin", "axis", either_name("ArgMin", 0, axis=axis, dimension=dimension))
-    return _arg_min(input, axis=axis, dtype=as_dtype(output_type, "ArgMin"), name=name)
+    return arg_min_op(input, axis=axis, dtype=as_dtype(output_type, "ArgMin"), name=name)
 
 
-@define_op(along_axis, NUMBER)
-def _cumsum(x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
+@define_op(along_axis, NUMBER, name="Cumsum")
+def cumsum_op(x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
     result = np.zeros_like(x)
     source, target = (np.moveaxis(a, axis, 0)[:: -1 if reverse else 1] for a in (x, result))
     if exclusive:
@@ -317,7 +319,7 @@ def _cumsum(x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
     return result
 
 
-@_cumsum.gradient
+@cumsum_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     options = call.attributes
     return cumsum(grad, options["axis"], options["exclusive"], not options["reverse"])
@@ -332,7 +334,7 @@ def cumsum(
 ) -> Tensor:
     """Return running sums: without the element itself if `exclusive`, from the end if `reverse`."""
     axis = static_int("Cumsum", "axis", axis)
-    return _cumsum(x, axis=axis, exclusive=exclusive, reverse=reverse, name=name)
+    return cumsum_op(x, axis=axis, exclusive=exclusive, reverse=reverse, name=name)
 
 
 # Norms. A length may fit a dtype that the squares of the elements do not.
@@ -342,8 +344,8 @@ def _norm_rule(x: Spec, axes: Axes, keepdims: bool) -> Spec:
     return Spec(dtypes.float64, _reduction_rule(x, axes, keepdims).shape)
 
 
-@define_op(_norm_rule, FLOAT)
-def _euclidean_norm(x: Array, axes: Axes, keepdims: bool) -> Array:
+@define_op(_norm_rule, FLOAT, name="EuclideanNorm")
+def euclidean_norm_op(x: Array, axes: Axes, keepdims: bool) -> Array:
     squares = np.square(widen(x))
     sums, limits = add_up(squares, axes, keepdims), np.finfo(squares.dtype)
     lengths = np.sqrt(sums, dtype=np.float64)
@@ -354,7 +356,7 @@ def _euclidean_norm(x: Array, axes: Axes, keepdims: bool) -> Array:
     return lengths
 
 
-@_euclidean_norm.gradient
+@euclidean_norm_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     """The slope is the unit vector along `x`, and zero at the origin."""
     x, lengths = call.input, select(equal(call.output, 0), np.inf, call.output)
@@ -365,7 +367,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
 def euclidean_norm(x: TensorLike, axis: Integers | None = None, keepdims: bool = False) -> Tensor:
     """Return `sqrt(sum(x ** 2))` as float64, so that `x` can be divided by it however long."""
     axes = None if axis is None else static_ints("norm", "axis", axis)
-    return _euclidean_norm(x, axes=axes, keepdims=keepdims)
+    return euclidean_norm_op(x, axes=axes, keepdims=keepdims)
 
 
 def scaled(x: Tensor, factor: Tensor) -> Tensor:

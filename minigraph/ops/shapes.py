@@ -120,8 +120,8 @@ def _reshape_rule(x: Spec, shape: Spec) -> Spec:
     return x.with_shape(tuple(free if size in (-1, None) else size for size in sizes))
 
 
-@define_op(_reshape_rule, ANY, SIZES, changes_only_shape=True)
-def _reshape(x: Array, shape: Array) -> Array:
+@define_op(_reshape_rule, ANY, SIZES, name="Reshape", changes_only_shape=True)
+def reshape_op(x: Array, shape: Array) -> Array:
     return x.reshape(shape.tolist())
 
 
@@ -133,7 +133,7 @@ def reshape(tensor: TensorLike, shape: TensorLike, name: str | None = None) -> T
     """
     if isinstance(name, int):
         raise blame("Reshape", TypeError("takes the sizes in one list, as in reshape(x, [2, 3])"))
-    return _reshape(tensor, shape, name=name)
+    return reshape_op(tensor, shape, name=name)
 
 
 @define_op(shaped_like_second, ANY, LIKE, changes_only_shape=True)
@@ -148,8 +148,8 @@ def _expand_dims_rule(x: Spec, axis: int) -> Spec:
     return x.with_shape((*x.shape[:axis], 1, *x.shape[axis:]))
 
 
-@define_op(_expand_dims_rule, ANY)
-def _expand_dims(x: Array, axis: int) -> Array:
+@define_op(_expand_dims_rule, ANY, name="ExpandDims")
+def expand_dims_op(x: Array, axis: int) -> Array:
     return np.expand_dims(x, axis)
 
 
@@ -161,7 +161,7 @@ def expand_dims(
 ) -> Tensor:
     """Insert an axis of size one."""
     axis = static_int("ExpandDims", "axis", either_name("ExpandDims", axis=axis, dim=dim))
-    return _expand_dims(input, axis=axis, name=name)
+    return expand_dims_op(input, axis=axis, name=name)
 
 
 def _squeeze_rule(x: Spec, axes: tuple[int, ...] | None) -> Spec:
@@ -175,8 +175,8 @@ def _squeeze_rule(x: Spec, axes: tuple[int, ...] | None) -> Spec:
     return x.with_shape(tuple(size for axis, size in enumerate(x.shape) if axis not in dropped))
 
 
-@define_op(_squeeze_rule, ANY)
-def _squeeze(x: Array, axes: tuple[int, ...] | None) -> Array:
+@define_op(_squeeze_rule, ANY, name="Squeeze")
+def squeeze_op(x: Array, axes: tuple[int, ...] | None) -> Array:
     return np.squeeze(x, axes)
 
 
@@ -188,7 +188,7 @@ def squeeze(
 ) -> Tensor:
     """Remove the given axes of size one, or all of them."""
     axes = either_name("Squeeze", (), axis=axis, squeeze_dims=squeeze_dims)
-    return _squeeze(input, axes=static_ints("Squeeze", "axis", axes) or None, name=name)
+    return squeeze_op(input, axes=static_ints("Squeeze", "axis", axes) or None, name=name)
 
 
 def _flatten_rule(x: Spec) -> Spec:
@@ -202,10 +202,10 @@ def flatten(x: Array) -> Array:
     return x.reshape(len(x), math.prod(x.shape[1:]))
 
 
-@_reshape.gradient
+@reshape_op.gradient
 @reshape_like.gradient
-@_expand_dims.gradient
-@_squeeze.gradient
+@expand_dims_op.gradient
+@squeeze_op.gradient
 @flatten.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return reshape_like(grad, call.input)
@@ -220,12 +220,12 @@ def _transpose_rule(x: Spec, perm: tuple[int, ...] | None) -> Spec:
     return x.with_shape(tuple(shape[axis] for axis in perm))
 
 
-@define_op(_transpose_rule, ANY)
-def _transpose(x: Array, perm: tuple[int, ...] | None) -> Array:
+@define_op(_transpose_rule, ANY, name="Transpose")
+def transpose_op(x: Array, perm: tuple[int, ...] | None) -> Array:
     return contiguous(x.transpose(perm))
 
 
-@_transpose.gradient
+@transpose_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     perm = call.attributes["perm"]
     return transpose(grad, perm and np.argsort(np.mod(perm, len(perm))))
@@ -237,7 +237,7 @@ def transpose(
     """Put the axes in the order `perm`, by default in reverse."""
     refuse_unsupported("Transpose", conjugate=conjugate)
     perm = None if perm is None else static_ints("Transpose", "perm", perm)
-    return _transpose(a, perm=perm, name=name)
+    return transpose_op(a, perm=perm, name=name)
 
 
 def swap_axes(op: str, x: Tensor, first: int, second: int) -> Tensor:
@@ -266,14 +266,14 @@ def _broadcast_to_rule(x: Spec, shape: Spec) -> Spec:
     return x.with_shape(merge(stretched, sizes))
 
 
-@define_op(_broadcast_to_rule, ANY, SIZES)
-def _broadcast_to(x: Array, shape: Array) -> Array:
+@define_op(_broadcast_to_rule, ANY, SIZES, name="BroadcastTo")
+def broadcast_to_op(x: Array, shape: Array) -> Array:
     return library_of(x).full(shape.tolist(), x, x.dtype)
 
 
 def broadcast_to(input: TensorLike, shape: TensorLike, name: str | None = None) -> Tensor:
     """Repeat a tensor along new or size-one axes until it has `shape`."""
-    return _broadcast_to(input, shape, name=name)
+    return broadcast_to_op(input, shape, name=name)
 
 
 @define_op(shaped_like_second, ANY, LIKE, changes_only_shape=True)
@@ -297,7 +297,7 @@ weights_like = define_op(_weights_rule, ANY, LIKE, name="BroadcastWeights")(broa
 
 
 @weights_like.gradient
-@_broadcast_to.gradient
+@broadcast_to_op.gradient
 @broadcast_like.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return sum_like(grad, call.input)

@@ -71,8 +71,8 @@ def _strided_slice_rule(x: Spec, *inputs: Spec, index: Index) -> Spec:
     return x.with_shape((*result, *sizes))
 
 
-@define_op(_strided_slice_rule, _SLICED, POSITION, moves_elements=True)
-def _strided_slice(x: Array, *inputs: Array, index: Index) -> Array:
+@define_op(_strided_slice_rule, _SLICED, POSITION, name="StridedSlice", moves_elements=True)
+def strided_slice_op(x: Array, *inputs: Array, index: Index) -> Array:
     return library_of(x).asarray(x[_fill_in(index, map(int, inputs))], x.dtype, order="C")
 
 
@@ -93,7 +93,7 @@ def strided_slice(x: Operand, key: Index) -> Tensor:
             raise blame("StridedSlice", TypeError(problem)) from None
 
     index = tuple(map(encode, key))
-    result = _strided_slice(x, *inputs, index=index)
+    result = strided_slice_op(x, *inputs, index=index)
     if inputs and not is_known(result.spec.shape):
         known = _with_known_bounds(index, iter(inputs))
         result.set_shape(_strided_slice_rule(x.spec, index=known).shape)
@@ -116,7 +116,7 @@ def _with_known_bounds(index: Index, inputs: Iterator[Operand]) -> Index:
     return tuple(entries)
 
 
-@_strided_slice.gradient
+@strided_slice_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return _strided_slice_gradient(grad, *call.inputs, **call.attributes)
 
@@ -130,7 +130,7 @@ def _strided_slice_gradient(part: Array, like: Array, *inputs: Array, index: Ind
 
 @_strided_slice_gradient.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _strided_slice(grad, *call.inputs[2:], **call.attributes)
+    return strided_slice_op(grad, *call.inputs[2:], **call.attributes)
 
 
 def _slice_rule(x: Spec, begin: Spec, size: Spec) -> Spec:
@@ -158,12 +158,12 @@ def _block(begin: Array, size: Any) -> Index:
     return tuple(slice(start, None if n == -1 else start + n) for start, n in pairs)
 
 
-@define_op(_slice_rule, ANY, SIZES, SIZES)
-def _slice(x: Array, begin: Array, size: Array) -> Array:
+@define_op(_slice_rule, ANY, SIZES, SIZES, name="Slice")
+def slice_op(x: Array, begin: Array, size: Array) -> Array:
     return library_of(x).asarray(x[_block(begin, size)], order="C")
 
 
-@_slice.gradient
+@slice_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return _slice_gradient(grad, *call.inputs[:2])
 
@@ -172,7 +172,7 @@ def slice_(
     input_: TensorLike, begin: TensorLike, size: TensorLike, name: str | None = None
 ) -> Tensor:
     """Return the block of `size` that starts at `begin`. A size of -1 takes all that is left."""
-    return _slice(input_, begin, size, name=name)
+    return slice_op(input_, begin, size, name=name)
 
 
 @define_op(shaped_like_second, ANY, LIKE, POSITION)
@@ -184,4 +184,4 @@ def _slice_gradient(part: Array, like: Array, begin: Array) -> Array:
 
 @_slice_gradient.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _slice(grad, call.inputs[2], shape(call.input))
+    return slice_op(grad, call.inputs[2], shape(call.input))

@@ -37,20 +37,20 @@ def _top_k_rule(x: Spec, k: Spec) -> Spec:
     return Spec(dtypes.int32, x.shape and (*x.shape[:-1], count))
 
 
-@define_op(_top_k_rule, NUMBER, SIZES, differentiable=False)
-def _top_k(x: Array, k: Array) -> Array:
+@define_op(_top_k_rule, NUMBER, SIZES, name="TopK", differentiable=False)
+def top_k_op(x: Array, k: Array) -> Array:
     # Sorting the mirror image puts the first of equal elements first. So would sorting `-x`, but
     # not every integer has a negative.
     order = x[..., ::-1].argsort(kind="stable")[..., ::-1]
     return (x.shape[-1] - 1 - order[..., : int(k)]).astype(np.int32, order="C")
 
 
-@define_op(shaped_like_second, NUMBER, INDEX)
-def _take_along(x: Array, indices: Array) -> Array:
+@define_op(shaped_like_second, NUMBER, INDEX, name="TakeAlong")
+def take_along_op(x: Array, indices: Array) -> Array:
     return np.take_along_axis(x, indices, -1)
 
 
-@_take_along.gradient
+@take_along_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return _put_along(grad, *call.inputs)
 
@@ -64,7 +64,7 @@ def _put_along(values: Array, like: Array, indices: Array) -> Array:
 
 @_put_along.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _take_along(grad, call.inputs[2])
+    return take_along_op(grad, call.inputs[2])
 
 
 def top_k(
@@ -72,8 +72,8 @@ def top_k(
 ) -> TopK:
     """Return the `k` largest along the last axis, always descending. In a tie, the first wins."""
     x = convert_to_tensor(input)
-    indices = _top_k(x, k)
-    return TopK(_take_along(x, indices, name=name), indices)
+    indices = top_k_op(x, k)
+    return TopK(take_along_op(x, indices, name=name), indices)
 
 
 def _in_top_k_rule(predictions: Spec, targets: Spec, k: Spec) -> Spec:

@@ -19,62 +19,62 @@ from minigraph.ops.logic import zero_or_product, zero_or_quotient
 from minigraph.ops.rules import like_input
 from minigraph.ops.summation import widen
 
-_negative = universal_op(np.negative, like_input, NUMBER)
+negative_op = universal_op(np.negative, like_input, NUMBER)
 
 
-@_negative.gradient
+@negative_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return -grad
 
 
 def negative(x: TensorLike, name: str | None = None) -> Tensor:
     """Return `-x`."""
-    return _negative(x, name=name)
+    return negative_op(x, name=name)
 
 
-_abs = universal_op(np.abs, like_input, NUMBER, name="Abs")
+abs_op = universal_op(np.abs, like_input, NUMBER, name="Abs")
 
 
-@_abs.gradient
+@abs_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_product(grad, sign(call.input))
 
 
 def abs_(x: TensorLike, name: str | None = None) -> Tensor:
     """Return the absolute value. Its slope at zero is zero."""
-    return _abs(x, name=name)
+    return abs_op(x, name=name)
 
 
-_sign = universal_op(np.sign, like_input, NUMBER)
+sign_op = universal_op(np.sign, like_input, NUMBER)
 
 
-@_sign.gradient
+@sign_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return zeros_like(grad)
 
 
 def sign(x: TensorLike, name: str | None = None) -> Tensor:
     """Return -1, 0 or 1."""
-    return _sign(x, name=name)
+    return sign_op(x, name=name)
 
 
-_square = universal_op(np.square, like_input, NUMBER)
+square_op = universal_op(np.square, like_input, NUMBER)
 
 
-@_square.gradient
+@square_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_product(grad, 2 * call.input)
 
 
 def square(x: TensorLike, name: str | None = None) -> Tensor:
     """Return `x * x`."""
-    return _square(x, name=name)
+    return square_op(x, name=name)
 
 
-_sqrt = universal_op(np.sqrt, like_input, FLOAT)
+sqrt_op = universal_op(np.sqrt, like_input, FLOAT)
 
 
-@_sqrt.gradient
+@sqrt_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_quotient(0.5 * grad, call.output)
 
@@ -82,15 +82,15 @@ def _(call: Call, grad: Tensor) -> Tensor:
 @deferrable
 def sqrt(x: TensorLike, name: str | None = None) -> Tensor:
     """Return the square root."""
-    return _sqrt(x, name=name)
+    return sqrt_op(x, name=name)
 
 
-@define_op(like_input, FLOAT, elementwise=True)
-def _rsqrt(x: Array) -> Array:
+@define_op(like_input, FLOAT, name="Rsqrt", elementwise=True)
+def rsqrt_op(x: Array) -> Array:
     return np.reciprocal(np.sqrt(x))
 
 
-@_rsqrt.gradient
+@rsqrt_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_quotient(zero_or_product(-0.5 * grad, call.output), call.input)
 
@@ -98,26 +98,26 @@ def _(call: Call, grad: Tensor) -> Tensor:
 @deferrable
 def rsqrt(x: TensorLike, name: str | None = None) -> Tensor:
     """Return `1 / sqrt(x)`."""
-    return _rsqrt(x, name=name)
+    return rsqrt_op(x, name=name)
 
 
-_reciprocal = universal_op(np.reciprocal, like_input, FLOAT)
+reciprocal_op = universal_op(np.reciprocal, like_input, FLOAT)
 
 
-@_reciprocal.gradient
+@reciprocal_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_quotient(zero_or_product(-grad, call.output), call.input)
 
 
 def reciprocal(x: TensorLike, name: str | None = None) -> Tensor:
     """Return `1 / x`."""
-    return _reciprocal(x, name=name)
+    return reciprocal_op(x, name=name)
 
 
-_exp = universal_op(np.exp, like_input, FLOAT)
+exp_op = universal_op(np.exp, like_input, FLOAT)
 
 
-@_exp.gradient
+@exp_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_product(grad, call.output)
 
@@ -125,26 +125,26 @@ def _(call: Call, grad: Tensor) -> Tensor:
 @deferrable
 def exp(x: TensorLike, name: str | None = None) -> Tensor:
     """Return `e ** x`."""
-    return _exp(x, name=name)
+    return exp_op(x, name=name)
 
 
-_expm1 = universal_op(np.expm1, like_input, FLOAT)
+expm1_op = universal_op(np.expm1, like_input, FLOAT)
 
 
-@_expm1.gradient
+@expm1_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_product(grad, exp(call.input))
 
 
 def expm1(x: TensorLike, name: str | None = None) -> Tensor:
     """Return `exp(x) - 1`, accurately for small `x`."""
-    return _expm1(x, name=name)
+    return expm1_op(x, name=name)
 
 
-_log = universal_op(np.log, like_input, FLOAT)
+log_op = universal_op(np.log, like_input, FLOAT)
 
 
-@_log.gradient
+@log_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_quotient(grad, call.input)
 
@@ -152,39 +152,39 @@ def _(call: Call, grad: Tensor) -> Tensor:
 @deferrable
 def log(x: TensorLike, name: str | None = None) -> Tensor:
     """Return the natural logarithm."""
-    return _log(x, name=name)
+    return log_op(x, name=name)
 
 
-_log1p = universal_op(np.log1p, like_input, FLOAT, name="Log1p")
+log1p_op = universal_op(np.log1p, like_input, FLOAT, name="Log1p")
 
 
-@_log1p.gradient
+@log1p_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_quotient(grad, 1 + call.input)
 
 
 def log1p(x: TensorLike, name: str | None = None) -> Tensor:
     """Return `log(1 + x)`, accurately for small `x`."""
-    return _log1p(x, name=name)
+    return log1p_op(x, name=name)
 
 
-_sin = universal_op(np.sin, like_input, FLOAT)
+sin_op = universal_op(np.sin, like_input, FLOAT)
 
 
-@_sin.gradient
+@sin_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_product(grad, cos(call.input))
 
 
 def sin(x: TensorLike, name: str | None = None) -> Tensor:
     """Return the sine."""
-    return _sin(x, name=name)
+    return sin_op(x, name=name)
 
 
-_cos = universal_op(np.cos, like_input, FLOAT)
+cos_op = universal_op(np.cos, like_input, FLOAT)
 
 
-@_cos.gradient
+@cos_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_product(-grad, sin(call.input))
 
@@ -192,74 +192,74 @@ def _(call: Call, grad: Tensor) -> Tensor:
 @deferrable
 def cos(x: TensorLike, name: str | None = None) -> Tensor:
     """Return the cosine."""
-    return _cos(x, name=name)
+    return cos_op(x, name=name)
 
 
-_tan = universal_op(np.tan, like_input, FLOAT)
+tan_op = universal_op(np.tan, like_input, FLOAT)
 
 
-@_tan.gradient
+@tan_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_product(grad, 1 + square(call.output))
 
 
 def tan(x: TensorLike, name: str | None = None) -> Tensor:
     """Return the tangent."""
-    return _tan(x, name=name)
+    return tan_op(x, name=name)
 
 
-_tanh = universal_op(np.tanh, like_input, FLOAT)
+tanh_op = universal_op(np.tanh, like_input, FLOAT)
 
 
-@_tanh.gradient
+@tanh_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_product(grad, 1 - square(call.output))
 
 
 def tanh(x: TensorLike, name: str | None = None) -> Tensor:
     """Return the hyperbolic tangent."""
-    return _tanh(x, name=name)
+    return tanh_op(x, name=name)
 
 
-@define_op(like_input, FLOAT, elementwise=True)
-def _sigmoid(x: Array) -> Array:
+@define_op(like_input, FLOAT, name="Sigmoid", elementwise=True)
+def sigmoid_op(x: Array) -> Array:
     return np.reciprocal(1 + np.exp(-widen(x))).astype(x.dtype, copy=False)
 
 
-@_sigmoid.gradient
+@sigmoid_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_product(grad, call.output * (1 - call.output))
 
 
 def sigmoid(x: TensorLike, name: str | None = None) -> Tensor:
     """Return `1 / (1 + exp(-x))`."""
-    return _sigmoid(x, name=name)
+    return sigmoid_op(x, name=name)
 
 
-_floor = universal_op(np.floor, like_input, FLOAT, differentiable=False)
+floor_op = universal_op(np.floor, like_input, FLOAT, differentiable=False)
 
 
 def floor(x: TensorLike, name: str | None = None) -> Tensor:
     """Round down. No gradient passes."""
-    return _floor(x, name=name)
+    return floor_op(x, name=name)
 
 
-_ceil = universal_op(np.ceil, like_input, FLOAT, differentiable=False)
+ceil_op = universal_op(np.ceil, like_input, FLOAT, differentiable=False)
 
 
 def ceil(x: TensorLike, name: str | None = None) -> Tensor:
     """Round up. No gradient passes."""
-    return _ceil(x, name=name)
+    return ceil_op(x, name=name)
 
 
-@define_op(like_input, NUMBER, differentiable=False, elementwise=True)
-def _round(x: Array) -> Array:
+@define_op(like_input, NUMBER, name="Round", differentiable=False, elementwise=True)
+def round_op(x: Array) -> Array:
     return np.round(x)
 
 
 def round_(x: TensorLike, name: str | None = None) -> Tensor:
     """Round to the nearest whole number, and halves to the even one. No gradient passes."""
-    return _round(x, name=name)
+    return round_op(x, name=name)
 
 
 # The error function, which NumPy lacks. The kernels compute it from fitted polynomials.
@@ -332,12 +332,12 @@ def _in_blocks(function: Callable[[Array], Array], x: Array) -> Array:
     return result
 
 
-@define_op(like_input, FLOAT, elementwise=True)
-def _erf(x: Array) -> Array:
+@define_op(like_input, FLOAT, name="Erf", elementwise=True)
+def erf_op(x: Array) -> Array:
     return _in_blocks(_erf_double if x.dtype == np.float64 else _erf_single, x)
 
 
-@_erf.gradient
+@erf_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_product(grad, _slope(call.input))
 
@@ -348,19 +348,19 @@ def _slope(x: Tensor) -> Tensor:
 
 def erf(x: TensorLike, name: str | None = None) -> Tensor:
     """Return the error function: `2 / sqrt(pi)` times the integral of `exp(-t * t)` from 0 to x."""
-    return _erf(x, name=name)
+    return erf_op(x, name=name)
 
 
-@define_op(like_input, FLOAT, elementwise=True)
-def _erfc(x: Array) -> Array:
+@define_op(like_input, FLOAT, name="Erfc", elementwise=True)
+def erfc_op(x: Array) -> Array:
     return _in_blocks(_erfc_double, x)
 
 
-@_erfc.gradient
+@erfc_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_product(-grad, _slope(call.input))
 
 
 def erfc(x: TensorLike, name: str | None = None) -> Tensor:
     """Return `1 - erf(x)`, accurately for large `x`."""
-    return _erfc(x, name=name)
+    return erfc_op(x, name=name)
