@@ -8,7 +8,9 @@ from minigraph.core import dtypes
 from minigraph.core.spec import Spec
 from minigraph.core.tensor import Tensor
 from minigraph.export.writer import Rules, Writer
+from minigraph.graph.control_flow import cond, loop
 from minigraph.graph.plan import Plan
+from minigraph.ops import containers
 from minigraph.ops.containers import LinkedList
 
 RULES = Rules()
@@ -32,7 +34,7 @@ def _captured(w: Writer, tensors: tuple[Tensor, ...]) -> list[Any]:
     return [w.values.get(x, w.plan.constants.get(x)) for x in tensors]
 
 
-@RULES("Cond")
+@RULES(cond.cond_op)
 def _cond(w: Writer, pred: Tensor, *captured: Tensor, true: Plan, false: Plan) -> Any:
     def branch(plan: Plan) -> Any:
         def write() -> list[Any]:
@@ -48,7 +50,7 @@ def _cond(w: Writer, pred: Tensor, *captured: Tensor, true: Plan, false: Plan) -
     ]
 
 
-@RULES("While")
+@RULES(loop.while_op)
 def _loop(w: Writer, *inputs: Tensor, condition: Plan, body: Plan, count: int, saves: int) -> Any:
     """ONNX takes the condition for the first turn, and each turn gives it for the next."""
     if saves:
@@ -86,8 +88,8 @@ def _loop(w: Writer, *inputs: Tensor, condition: Plan, body: Plan, count: int, s
 
 def _item_dtype(body: Plan, items: Tensor) -> dtypes.DType:
     for step in body.steps:
-        if items in step.inputs and step.op.name in ("Push", "Pop"):
-            return (step.input if step.op.name == "Push" else step.output).dtype
+        if items in step.inputs and step.op in (containers.push, containers.pop):
+            return (step.input if step.op is containers.push else step.output).dtype
     raise NotImplementedError("it has a loop variable that is no tensor")
 
 
@@ -103,20 +105,20 @@ def _upside_down(w: Writer, rows: Any) -> Any:
     return w.node("Slice", rows, [-1], [np.iinfo(np.int64).min], [0], [-1])
 
 
-@RULES("ToList")
+@RULES(containers.to_list)
 def _to_list(w: Writer, x: Tensor, reverse: bool) -> Any:
     return w.node("SplitToSequence", x if reverse else _upside_down(w, x), keepdims=0)
 
 
-@RULES("FromList")
+@RULES(containers.from_list)
 def _from_list(w: Writer, items: Tensor, item: Spec, reverse: bool) -> Any:
     rows = w.node("ConcatFromSequence", items, axis=0, new_axis=1)
     return rows if reverse else _upside_down(w, rows)
 
 
-RULES["HasItems"] = lambda w, items: w.node("Greater", w.node("SequenceLength", items), 0)
-RULES["Push"] = lambda w, item, items: w.node("SequenceInsert", items, item)
-RULES["Pop"] = lambda w, items, item: [
+RULES[containers.has_items] = lambda w, items: w.node("Greater", w.node("SequenceLength", items), 0)
+RULES[containers.push] = lambda w, item, items: w.node("SequenceInsert", items, item)
+RULES[containers.pop] = lambda w, items, item: [
     w.node("SequenceAt", items, -1),
     w.node("SequenceErase", items),
 ]

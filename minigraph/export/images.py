@@ -8,6 +8,7 @@ from typing import Any
 from minigraph.core.spec import is_known
 from minigraph.core.tensor import Tensor
 from minigraph.export.writer import Rules, Writer
+from minigraph.ops import convolution, pooling
 from minigraph.ops.pooling import Sliding, Windows
 
 RULES = Rules()
@@ -38,7 +39,7 @@ def _padding(image: Any, window: Any, sliding: Sliding) -> dict[str, Any]:
     return {"pads": [*before, *after]}
 
 
-@RULES("Conv2D")
+@RULES(convolution.conv2d_op)
 def _convolve(w: Writer, images: Tensor, kernel: Tensor, sliding: Sliding) -> Any:
     (*window, inputs, _), shape = _window_of(w, kernel), w.spec(images).shape
     return _channels_first(
@@ -53,7 +54,7 @@ def _convolve(w: Writer, images: Tensor, kernel: Tensor, sliding: Sliding) -> An
     )
 
 
-@RULES("Conv2DTranspose")
+@RULES(convolution.conv2d_transpose_op)
 def _spread(w: Writer, y: Tensor, kernel: Tensor, sizes: Tensor, sliding: Sliding) -> Any:
     (*window, outputs, _), shape = _window_of(w, kernel), w.spec(w.step.output).shape
     if shape is None or shape[1] is None or shape[2] is None:
@@ -80,8 +81,11 @@ def _spread(w: Writer, y: Tensor, kernel: Tensor, sizes: Tensor, sliding: Slidin
     )
 
 
-@RULES("MaxPool AvgPool")
+@RULES(pooling.max_pool_op, pooling.avg_pool_op)
 def _pool(w: Writer, images: Tensor, window: tuple[int, int], sliding: Sliding) -> Any:
-    kind, shape = "MaxPool" if w.step.op.name == "MaxPool" else "AveragePool", w.spec(images).shape
+    kind, shape = (
+        "MaxPool" if w.step.op is pooling.max_pool_op else "AveragePool",
+        w.spec(images).shape,
+    )
     padding = _padding(shape and shape[1:3], window, sliding)
     return _channels_first(w, kind, images, kernel_shape=window, strides=sliding.strides, **padding)

@@ -8,6 +8,7 @@ import numpy as np
 from minigraph import nest
 from minigraph.core.dtypes import DType
 from minigraph.core.errors import OpError, blame
+from minigraph.core.op import Op
 from minigraph.core.spec import Spec, is_known
 from minigraph.core.store import Names
 from minigraph.core.tensor import Tensor
@@ -18,19 +19,19 @@ Rule = Callable[..., Any]
 Value = Any  # A tensor of the plan, the name of a node's output, an array, or a list of integers.
 
 
-class Rules(dict[str, Rule]):
-    """By the name of a built-in op."""
+class Rules(dict[Op, Rule]):
+    """`@rules(*ops)` registers a function as the rule for some ops."""
 
-    def __call__(self, names: str) -> Callable[[Rule], Rule]:
+    def __call__(self, *ops: Op) -> Callable[[Rule], Rule]:
         def register(rule: Rule) -> Rule:
-            self.update(dict.fromkeys(names.split(), rule))
+            self.update(dict.fromkeys(ops, rule))
             return rule
 
         return register
 
 
 class Writer:
-    def __init__(self, onnx: Any, rules: Mapping[str, Rule]) -> None:
+    def __init__(self, onnx: Any, rules: Mapping[Op, Rule]) -> None:
         self.onnx, self._rules, self._names = onnx, rules, Names()
         self.values: dict[Tensor, Value] = {}  # What stands for each tensor so far.
         self._nodes: list[Any] = []  # Of the graph or subgraph that is being written.
@@ -64,9 +65,9 @@ class Writer:
         for step in plan.steps:
             self.step: Step = step
             try:
-                if not step.op.is_built_in or step.op.name not in self._rules:
+                if step.op not in self._rules:
                     raise NotImplementedError("it has no translation to ONNX" + _advice(step))
-                results = self._rules[step.op.name](self, *step.inputs, **step.attributes)
+                results = self._rules[step.op](self, *step.inputs, **step.attributes)
             except (NotImplementedError, OpError) as error:
                 subject = f"to_onnx cannot export {step.operation}"
                 raise blame(subject, error, step.operation.location) from None

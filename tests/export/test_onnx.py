@@ -6,8 +6,6 @@ import pytest
 import minigraph as mg
 from examples import gpt, pretrained_resnet
 from minigraph import extend, nn
-from minigraph.core.tensor import registry
-from minigraph.export.model import _RULES
 from minigraph.testing import evaluate
 
 RANDOM = np.random.default_rng(0)
@@ -205,10 +203,6 @@ def test_the_examples_gpt_goes_out_with_any_batch_and_time(path):
     for shape in (1, 32), (3, 5):
         tokens = RANDOM.integers(7, size=shape, dtype=np.int32)
         np.testing.assert_allclose(run(path, tokens)[0], model(tokens), 1e-4, 1e-5)
-
-
-def test_every_rule_is_for_an_op_that_exists():
-    assert set(_RULES) <= set(registry)
 
 
 def convolutional():
