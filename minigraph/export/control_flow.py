@@ -1,124 +1,107 @@
 """ONNX for branches and loops. Its subgraphs may use the values around them, as ours do."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from minigraph.core import dtypes
+from minigraph.core.dtypes import DType
 from minigraph.core.spec import Spec
 from minigraph.core.tensor import Tensor
-from minigraph.export.writer import Rules, Writer
-from minigraph.graph.control_flow import cond, loop
+from minigraph.export.writer import Rules, Value, constant, current_writer, element_type, node, wide
+from minigraph.graph.control_flow.cond import cond_op
+from minigraph.graph.control_flow.loop import while_op
 from minigraph.graph.plan import Plan
-from minigraph.ops import containers
-from minigraph.ops.containers import LinkedList
+from minigraph.ops.containers import from_list, has_items, pop, push, to_list
 
 RULES = Rules()
 
-_FLAG = Spec(dtypes.bool, ())
+
+def choose(pred: Value, gives: list[DType], *branches: Callable[[], list[Value]]) -> list[Value]:
+    """Add two branches, whose results have the dtypes in `gives`."""
+    writer = current_writer.get()
+    true, false = (writer.graph([], branch) for branch in branches)
+    return writer.add("If", [pred], gives, then_branch=true, else_branch=false) if gives else []
 
 
-def _write(w: Writer, plan: Plan, arguments: list[Any]) -> list[str]:
-    """Write a subplan's steps, and return the names of its results."""
-    if any(x is None or w.spec(x).optional for x in plan.results):
-        raise NotImplementedError("ONNX cannot hold the gradient of a branch or a loop")
-    outer, step = w.values, w.step
-    w.values = outer | dict(zip(plan.parameters, arguments, strict=True))
-    w.write_steps(plan)
-    w.step = step
-    results, w.values = [w.node("Identity", x) for x in plan.results], outer
-    return results
+@RULES(cond_op)
+def _cond(pred: Value, *captured: Value, true: Plan, false: Plan) -> list[Value]:
+    branches = [partial(current_writer.get().write, plan, captured) for plan in (true, false)]
+    return [pred, *choose(pred, [y.dtype.base_dtype for y in true.results], *branches)]
 
 
-def _captured(w: Writer, tensors: tuple[Tensor, ...]) -> list[Any]:
-    return [w.values.get(x, w.plan.constants.get(x)) for x in tensors]
+def repeat(
+    condition: Callable[..., Value], body: Callable[..., list[Value]], start: list[Value]
+) -> list[Value]:
+    """Add a loop. ONNX takes the condition for the first turn, and each gives it for the next."""
+    writer = current_writer.get()
+    counters = [Value(writer.names.unique("turn"), t, ()) for t in (dtypes.int64, dtypes.bool)]
+    state = [Value(writer.names.unique("state"), x.dtype) for x in start]
+
+    def turn() -> list[Value]:
+        results = body(*state)
+        return [node("Squeeze", condition(*results)), *results]
+
+    inputs = [Value("", dtypes.int64), node("Squeeze", condition(*start)), *start]
+    graph = writer.graph([*counters, *state], turn)
+    return writer.add("Loop", inputs, [x.dtype for x in start], body=graph)
 
 
-@RULES(cond.cond_op)
-def _cond(w: Writer, pred: Tensor, *captured: Tensor, true: Plan, false: Plan) -> Any:
-    def branch(plan: Plan) -> Any:
-        def write() -> list[Any]:
-            names = _write(w, plan, _captured(w, captured))
-            return list(map(w.described, names, map(w.spec, plan.results)))
-
-        return w.subgraph([], write)
-
-    branches = {"then_branch": branch(true), "else_branch": branch(false)}
-    return [
-        pred,
-        *(w.node("If", pred, outputs=len(true.results), **branches) if true.results else []),
-    ]
-
-
-@RULES(loop.while_op)
-def _loop(w: Writer, *inputs: Tensor, condition: Plan, body: Plan, count: int, saves: int) -> Any:
-    """ONNX takes the condition for the first turn, and each turn gives it for the next."""
+@RULES(while_op)
+def _loop(*inputs: Value, condition: Plan, body: Plan, count: int, saves: int) -> list[Value]:
     if saves:
         raise NotImplementedError("ONNX cannot hold the gradient of a branch or a loop")
-    variables, captured = body.parameters[:count], _captured(w, inputs[count:])
-    items = [_item_dtype(body, x) if x.dtype is dtypes.variant else None for x in variables]
-
-    def described(names: list[str]) -> list[Any]:
-        return [
-            w.onnx.helper.make_tensor_sequence_value_info(name, w.element_type(item), None)
-            if item
-            else w.described(name, w.spec(x))
-            for name, x, item in zip(names, variables, items, strict=True)
-        ]
-
-    def turn() -> list[Any]:
-        results = _write(w, body, [*state, *captured])
-        (again,) = _write(w, condition, [*results, *captured])
-        return [w.described(again, _FLAG), *described(results)]
-
-    start = [
-        _as_sequence(w, x, item) if item else x for x, item in zip(inputs, items, strict=False)
-    ]
-    (first,), state = _write(w, condition, [*start, *captured]), [w.fresh("state") for _ in start]
-    counters = (
-        w.described(w.fresh("turn"), Spec(dtypes.int64, ())),
-        w.described(w.fresh("go"), _FLAG),
+    writer, start, captured = current_writer.get(), list(inputs[:count]), inputs[count:]
+    for number, x in enumerate(writer.steps[-1].inputs[:count]):
+        if x.dtype is dtypes.variant and x in body.constants:
+            start[number] = _sequence(body, x, body.parameters[number])
+    return repeat(
+        lambda *state: writer.write(condition, [*state, *captured])[0],
+        lambda *state: writer.write(body, [*state, *captured]),
+        start,
     )
-    graph = w.subgraph([*counters, *described(state)], turn)
-    return w.node("Loop", "", first, *start, outputs=count, body=graph)
 
 
-# The lists of `scan` and `map_fn` become sequences, with the top item last.
+# The lists of `scan` and `map_fn` become sequences of widened items, with the top one last.
 
 
-def _item_dtype(body: Plan, items: Tensor) -> dtypes.DType:
+def _as_list(sequence: Value) -> Value:
+    return replace(sequence, dtype=dtypes.variant)
+
+
+def _sequence(body: Plan, first: Tensor, variable: Tensor) -> Value:
+    """Return the constant list that a loop starts with. Only its use tells an empty one's dtype."""
     for step in body.steps:
-        if items in step.inputs and step.op in (containers.push, containers.pop):
-            return (step.input if step.op is containers.push else step.output).dtype
+        if variable in step.inputs and step.op in (push, pop):
+            dtype = wide((step.input if step.op is push else step.output).dtype)
+            if rows := list(body.constants[first]):
+                return _to_list(constant(np.stack(rows), dtype), False)
+            return _as_list(node("SequenceEmpty", dtype=element_type(dtype)))
     raise NotImplementedError("it has a loop variable that is no tensor")
 
 
-def _as_sequence(w: Writer, items: Tensor, dtype: dtypes.DType) -> Any:
-    if not isinstance(known := w.plan.constants.get(items), LinkedList):
-        return items
-    if rows := list(known):
-        return w.node("SplitToSequence", np.stack(rows[::-1]), keepdims=0)
-    return w.node("SequenceEmpty", dtype=w.element_type(dtype))
+@RULES(to_list)
+def _to_list(x: Value, reverse: bool) -> Value:
+    return _as_list(node("SplitToSequence", (x if reverse else x.flipped(0)).widened(), keepdims=0))
 
 
-def _upside_down(w: Writer, rows: Any) -> Any:
-    return w.node("Slice", rows, [-1], [np.iinfo(np.int64).min], [0], [-1])
+@RULES(from_list)
+def _from_list(items: Value, item: Spec, reverse: bool) -> Value:
+    """ONNX cannot join no rows. So one more is joined and cut off: the first again, or a blank."""
+    blank = node("Expand", constant(0, wide(item.dtype)), [size or 0 for size in item.shape or ()])
+    spare = node("SequenceAt", node("SequenceInsert", items, blank), constant(0))
+    rows = node("ConcatFromSequence", node("SequenceInsert", items, spare), axis=0, new_axis=1)
+    rows = node("Slice", replace(rows, dtype=blank.dtype), [0], [-1])
+    return rows if reverse else rows.flipped(0)
 
 
-@RULES(containers.to_list)
-def _to_list(w: Writer, x: Tensor, reverse: bool) -> Any:
-    return w.node("SplitToSequence", x if reverse else _upside_down(w, x), keepdims=0)
+@RULES(pop)
+def _pop(items: Value, item: Spec) -> list[Value]:
+    top = replace(node("SequenceAt", items, constant(-1)), dtype=wide(item.dtype))
+    return [top, node("SequenceErase", items)]
 
 
-@RULES(containers.from_list)
-def _from_list(w: Writer, items: Tensor, item: Spec, reverse: bool) -> Any:
-    rows = w.node("ConcatFromSequence", items, axis=0, new_axis=1)
-    return rows if reverse else _upside_down(w, rows)
-
-
-RULES[containers.has_items] = lambda w, items: w.node("Greater", w.node("SequenceLength", items), 0)
-RULES[containers.push] = lambda w, item, items: w.node("SequenceInsert", items, item)
-RULES[containers.pop] = lambda w, items, item: [
-    w.node("SequenceAt", items, -1),
-    w.node("SequenceErase", items),
-]
+RULES[has_items] = lambda items: node("SequenceLength", items) > 0
+RULES[push] = lambda item, items: node("SequenceInsert", items, item.widened())

@@ -269,12 +269,12 @@ ERF_INSIDE_TANH = (
     5.4391247e-09, 2.7062374e-08, -4.78906e-06, 8.456881e-05, -0.00061477104, -0.00019536249,
     0.1027699, 0.12837924,
 )  # fmt: skip
-_NEAR_ZERO = (
+ERF_NEAR_ZERO = (
     -7.8021077909634e-10, 1.372349891503535e-08, -1.620930496974209e-07, 1.6447535810086315e-06,
     -1.4924746259223055e-05, 0.00012055295411795226, -0.0008548325993106596, 0.005223977607504776,
     -0.02686617064328796, 0.11283791670945346, -0.3761263890318355, 0.12837916709551256,
 )  # fmt: skip
-_TAIL = (
+ERFC_TAIL = (
     -7.621947282630427e-09, 1.404027818461081e-08, 5.641263189425628e-08, -8.182063950651228e-08,
     -3.303482984907416e-07, 2.878091009490761e-07, 1.8885428853580584e-06, -9.88824604940099e-07,
     -1.1112517033596925e-05, 6.46298681473131e-06, 6.898050421138451e-05, -8.460804058411006e-05,
@@ -303,7 +303,7 @@ def _erf_single(x: Array) -> Array:
 
 def _erf_near_zero(x: Array) -> Array:
     """erf from -1 to 1."""
-    return x + x * _polynomial(_NEAR_ZERO, x * x)
+    return x + x * _polynomial(ERF_NEAR_ZERO, x * x)
 
 
 def _erfc_tail(x: Array) -> Array:
@@ -311,7 +311,7 @@ def _erfc_tail(x: Array) -> Array:
     x = np.minimum(x, 28)  # From there on, it rounds to 0.
     high = x.astype(np.float32).astype(x.dtype)  # Its square is exact: `exp` magnifies any error.
     bell = np.exp(-high * high) * np.exp((high - x) * (high + x))
-    return _polynomial(_TAIL, (x - 3) / (x + 3)) / x * bell
+    return _polynomial(ERFC_TAIL, (x - 3) / (x + 3)) / x * bell
 
 
 def _erf_double(x: Array) -> Array:
