@@ -6,6 +6,9 @@ import pytest
 import minigraph as mg
 from examples import gpt, pretrained_resnet
 from minigraph import extend, nn
+from minigraph.export.model import RULES
+from minigraph.export.writer import node
+from minigraph.ops import unary
 from minigraph.testing import evaluate
 
 RANDOM = np.random.default_rng(0)
@@ -280,3 +283,34 @@ def test_bad_input_leaves_an_earlier_file_alone(function, signature, message, pa
     with pytest.raises((TypeError, ValueError), match=message):
         mg.export.to_onnx(function, signature, path)
     assert path.read_text() == "earlier"
+
+
+def test_a_faulty_rule_is_caught_before_anything_is_written(path, monkeypatch):
+    monkeypatch.setitem(RULES, unary.sin_op, lambda x: node("Not", x))
+    with pytest.raises(ValueError, match=r"(?s)cannot export Sin.*checker.*mg.sin\(x\)"):
+        mg.export.to_onnx(lambda x: mg.sin(x), [mg.TensorSpec([3])], path)
+    assert list(path.parent.iterdir()) == []
+
+
+def with_large_weights():
+    """The first weight's length is odd, and the last is a constant."""
+    flags, dense = mg.Variable(np.arange(1025, dtype=np.uint8)), mg.layers.Dense(1025)
+    return lambda x: (dense(x) + mg.cast(flags, x.dtype)) @ kernel(1025, 2) / 1e4
+
+
+def test_weights_that_fit_are_in_the_one_file(path):
+    mg.export.to_onnx(model := with_large_weights(), [mg.TensorSpec(ROWS)], path)
+    assert list(path.parent.iterdir()) == [path]
+    assert_agrees(path, model, ROWS)
+
+
+def test_weights_that_do_not_fit_go_to_a_file_that_moves_with_the_model(tmp_path, monkeypatch):
+    monkeypatch.setattr("minigraph.export.model.LARGEST_FILE", 10_000)
+    (folder := tmp_path / "first").mkdir()
+    model = with_large_weights()
+    for _ in range(2):  # The second export replaces both files.
+        mg.export.to_onnx(model, [mg.TensorSpec(ROWS)], folder / "model.onnx")
+    sizes = {file.name: file.stat().st_size for file in folder.iterdir()}
+    assert sizes.keys() == {"model.onnx", "model.onnx.data"}
+    assert sizes["model.onnx"] < 10_000 < sizes["model.onnx.data"] < 50_000
+    assert_agrees(folder.rename(tmp_path / "second") / "model.onnx", model, ROWS)
