@@ -24,9 +24,9 @@ from minigraph.core.spec import (
     Spec,
     is_known,
 )
-from minigraph.core.tensor import registry
 from minigraph.core.transform import Transform, transforming
 from minigraph.eager.mode import EagerMode
+from minigraph.graph.all_ops import ALL_OPS
 from minigraph.graph.compiler import Pass, compiling, rewriting
 from minigraph.graph.emit import Program
 from minigraph.graph.plan import Plan, Step
@@ -86,8 +86,8 @@ __all__ = [  # noqa: RUF022 (They are in the order of the manual.)
 
 def find_op(name: str) -> Op:
     """Return the op of this type, such as "MatMul": to give it a kernel, or to use it in a pass."""
-    if name not in registry:
-        similar = difflib.get_close_matches(name, registry)
+    if name not in ALL_OPS:
+        similar = difflib.get_close_matches(name, ALL_OPS)
         hint = f"; did you mean {' or '.join(map(repr, similar))}?" if similar else ""
         raise blame("find_op", LookupError(f"there is no op {name!r}{hint}"))
-    return registry[name]
+    return ALL_OPS[name]

@@ -34,7 +34,8 @@ else:
     __getattr__, __dir__ = _namespaces.on_first_use(__name__, {
         ".layers.lookup": "embedding_lookup nce_loss sampled_softmax_loss",
         ".ops.sorting": "in_top_k top_k",
-        ".rnn": "rnn_cell bidirectional_dynamic_rnn dynamic_rnn static_bidirectional_rnn static_rnn",
+        ".rnn": "rnn_cell bidirectional_dynamic_rnn dynamic_rnn static_bidirectional_rnn "
+            "static_rnn",
     })
 
 swish = silu

@@ -22,8 +22,9 @@ import minigraph as mg
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode
 from minigraph.core.op import Attributes, Call, Op
-from minigraph.core.tensor import Tensor, registry
+from minigraph.core.tensor import Tensor
 from minigraph.core.transform import Transform, transforming
+from minigraph.graph.all_ops import ALL_OPS
 
 Function = Callable[..., Any]  # A program's own.
 
@@ -41,7 +42,7 @@ _registered: dict[str, Function] = {}
 
 def _op_of_type(op_type: str) -> Op | None:
     """`CustomGradient` is the name of an op here, but in TensorFlow it is free for programs."""
-    return None if op_type == "CustomGradient" else registry.get(_OUR_TYPES.get(op_type, op_type))
+    return None if op_type == "CustomGradient" else ALL_OPS.get(_OUR_TYPES.get(op_type, op_type))
 
 
 def RegisterGradient(op_type: str) -> Callable[[Function], Function]:
@@ -86,7 +87,7 @@ class _Overriding(Transform):
         self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, name: str | None
     ) -> Any:
         # An inner block sees the op first, and its copy is left alone.
-        is_original = op.name in self._overrides and op is registry[op.name]
+        is_original = op.name in self._overrides and op is ALL_OPS[op.name]
         if is_original and current_mode().responsible_for(inputs).root is self._graph:
             op = _with_gradient(op, self._overrides[op.name])
         return op(*inputs, name=name, **attributes)

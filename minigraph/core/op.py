@@ -231,7 +231,7 @@ def use_backend(name: str) -> None:
 def define_op(
     rule: Callable[..., Specs], *takes: Kind, name: str | None = None, **options: Any
 ) -> Callable[[Callable[..., Any]], Op]:
-    """Turn a NumPy kernel into an op. The kernel `_bias_add` gives the op `BiasAdd`."""
+    """Turn a NumPy kernel into an op. The kernel `bias_add` gives the op `BiasAdd`."""
 
     def define(kernel: Callable[..., Any]) -> Op:
         return Op(name or kernel.__name__.title().replace("_", ""), kernel, rule, takes, **options)

@@ -24,7 +24,7 @@ class IndexedSlices(Operand):
         return values.with_shape(values.shape and (None, *values.shape[1:]))
 
     @property
-    def graph(self) -> Any:
+    def graph(self) -> Any:  # type: ignore[override]
         return getattr(self.values, "graph", None)
 
     @property

@@ -13,10 +13,10 @@ from minigraph.core.tensor import Operand, Tensor
 from minigraph.debug.subject import Subject, examine, steps_in, variable_name, with_nested
 from minigraph.debug.text import some
 from minigraph.graph.checks import as_digraph
-from minigraph.graph.statistics import normalization_behind
 from minigraph.graph.control_flow.cond import cond_op
 from minigraph.graph.operation import Operation, ancestors
 from minigraph.graph.plan import Plan, Step
+from minigraph.graph.statistics import normalization_behind
 from minigraph.ops.control_flow import as_condition
 from minigraph.ops.handles import moving_average_op
 from minigraph.ops.identity import identity_op, nothing_op, placeholder_op

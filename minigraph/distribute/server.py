@@ -4,7 +4,6 @@ Dask never answers a call that it cannot pickle or unpickle. So messages hold on
 values, and a user's objects, an op's attributes or an exception, travel in them as bytes.
 """
 
-import importlib
 import pickle
 import traceback
 import uuid
@@ -20,7 +19,7 @@ from minigraph.core.errors import import_extra
 from minigraph.core.op import Attributes, Op, held_to, known_backends
 from minigraph.core.resources import Cell
 from minigraph.core.spec import Array, Spec
-from minigraph.core.tensor import registry
+from minigraph.graph.all_ops import ALL_OPS
 
 Values = list[Array | None]  # None is an absent gradient.
 
@@ -190,7 +189,7 @@ def _load_backend(name: str) -> None:
     """Register a back end's kernels, but leave the process on the one that its tasks chose."""
     if name == "numba":
         import_extra("numba", "fast")
-        importlib.import_module("minigraph.backends.compiled")
+        from minigraph.backends import compiled  # noqa: F401 (Its ops get their kernels.)
     if name not in known_backends:
         raise LookupError(f"the server's process has no back end {name!r}; {_IMPORT_IT}")
 
@@ -201,6 +200,6 @@ def _find(instruction: Instruction) -> tuple[Op, Attributes]:
     except Exception as error:
         problem = f"the server cannot unpickle its attributes ({type(error).__name__}: {error})"
         raise ValueError(problem) from error
-    if instruction.op not in registry:
+    if instruction.op not in ALL_OPS:
         raise LookupError(f"the server's process has no such op; {_IMPORT_IT}")
-    return registry[instruction.op], attributes
+    return ALL_OPS[instruction.op], attributes

@@ -15,7 +15,7 @@ from minigraph.export.writer import (
     current_writer,
     node,
 )
-from minigraph.ops import constants, gathering, handles, identity, joining, shapes, indexing
+from minigraph.ops import constants, gathering, handles, identity, indexing, joining, shapes
 from minigraph.ops.containers import as_present, require_same_length
 from minigraph.ops.control_flow import as_condition
 from minigraph.ops.linear_algebra import matrix_band_part_op

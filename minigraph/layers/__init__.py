@@ -27,8 +27,8 @@ else:
     __getattr__, __dir__ = _namespaces.on_first_use(__name__, {
         ".layers.attention": "MultiHeadAttention",
         ".layers.convolution": "Conv1D Conv2D Conv2DTranspose DepthwiseConv2D SeparableConv2D",
-        ".layers.functional": "average_pooling2d batch_normalization conv1d conv2d conv2d_transpose "
-            "dense dropout flatten max_pooling2d separable_conv2d",
+        ".layers.functional": "average_pooling2d batch_normalization conv1d conv2d "
+            "conv2d_transpose dense dropout flatten max_pooling2d separable_conv2d",
     })
 
 __all__ = [

@@ -14,7 +14,7 @@ import minigraph as mg
 from minigraph.core import dtypes
 from minigraph.core.resources import Cell
 from minigraph.core.spec import Spec, compatible
-from minigraph.core.tensor import registry
+from minigraph.graph.all_ops import ALL_OPS
 from minigraph.graph.control_flow.loop import History
 from minigraph.ops.containers import LinkedList
 from minigraph.ops.identity import pass_on
@@ -27,7 +27,7 @@ from tests.ops import examples
 # `tests/gpu` those of its back end.
 OPS = {
     name: op
-    for name, op in registry.items()
+    for name, op in ALL_OPS.items()
     if name not in ("Placeholder", "Guard", "Exchange", "Fused") and op.is_built_in
     if not getattr(op.kernel, "__module__", "").startswith("minigraph.backends")
 }

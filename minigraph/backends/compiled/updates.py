@@ -116,7 +116,7 @@ def _(data: Known, ids: Known, count: Known, in_turn: bool = False) -> Kernel | 
     return add_in_turn if in_turn and len(ids.shape) == 1 else None
 
 
-def _blend_in_float64(average: Any, value: Any, decay: Value) -> list[Value]:
+def _blend_in_float64(average: Any, value: Any, decay: Any) -> list[Value]:
     blended: Any = blend(average.to(DOUBLE), value.to(DOUBLE), decay, 1 - decay)
     return [blended.to(FLOAT)]
 

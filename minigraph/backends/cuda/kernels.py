@@ -29,7 +29,7 @@ from minigraph.core.op import (
 )
 from minigraph.core.resources import VARIABLE_LOCK, on_host
 from minigraph.core.spec import LIKE, Array, Kind, Spec, is_known, is_on_gpu
-from minigraph.core.tensor import registry
+from minigraph.graph.all_ops import ALL_OPS
 from minigraph.graph.control_flow.loop import value_in_turn
 from minigraph.ops.containers import Elements, LinkedList, Tree
 
@@ -44,7 +44,7 @@ def replaces(*op_names: str) -> Callable[[Function], Function]:
     """Register a function as the GPU's kernel for some ops."""
 
     def register(kernel: Function) -> Function:
-        own_kernels.update({registry[name]: kernel for name in op_names})
+        own_kernels.update({ALL_OPS[name]: kernel for name in op_names})
         return kernel
 
     return register

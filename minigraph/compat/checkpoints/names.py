@@ -155,7 +155,7 @@ def _name_by_use(name: str, variable: Variable, scopes: set[str]) -> str | None:
     made = variable.store.part(VariableTable).by_key.values()
     alike = {v.anchor: v for v in made if v.stem == variable.stem and v.number <= variable.number}
     homes: dict[Variable, str | None] = {}
-    for op in variable.graph.get_operations():
+    for op in variable.graph.operations:
         for user in (alike[x] for x in op.inputs if x in alike):
             if user not in homes and not op.name.startswith(f"{user.op.name}/"):
                 homes[user] = max(filter(op.name.startswith, scopes), key=len, default=None)
