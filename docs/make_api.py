@@ -21,34 +21,33 @@ from minigraph.core.tensor import Operand
 # package, and a package that is not named gets a heading of its own.
 _TASKS = {
     "Tensors, dtypes and shapes": "core",
-    "Making tensors": "ops.constants ops.grids ops.inputs",
-    "Random numbers": "ops.random ops.sampling",
-    "Arithmetic": "ops.arithmetic ops.division ops.special ops.unary",
-    "Comparing and sorting": "ops.logic ops.ranking ops.sorting",
-    "Sums and other reductions": "ops.counting ops.reductions ops.running_products",
-    "Reshaping, joining and indexing": "ops.coordinates ops.gathering ops.joining ops.lengths "
-    "ops.scattering ops.shapes ops.slicing",
-    "Linear algebra": "ops.contraction ops.diagonals ops.linear_algebra ops.matmul",
-    "Images": "ops.images ops.resizing",
-    "Branches and loops": "ops.control_flow ops.sequences ops.tensor_array",
+    "Making tensors": "ops.constants",
+    "Random numbers": "ops.random",
+    "Arithmetic": "ops.arithmetic ops.unary",
+    "Comparing and sorting": "ops.logic ops.sorting",
+    "Sums and other reductions": "ops.reductions",
+    "Reshaping, joining and indexing": "ops.gathering ops.indexing ops.joining ops.shapes",
+    "Linear algebra": "ops.contraction ops.linear_algebra ops.matmul",
+    "Images": "ops.images",
+    "Branches and loops": "ops.control_flow ops.sequences",
     "Other ops": "ops",
-    "Modes, graphs and sessions": "backends core.config core.devices core.scopes core.store graph "
-    "modes tracing variables.collections",
-    "Gradients and transforms": "autodiff batching transforms",
+    "Modes, graphs and sessions": "backends core.devices core.scopes core.store eager graph "
+    "tracing variables.collections",
+    "Gradients and transforms": "transforms layers.substitution",
     "Variables": "variables ops.handles",
     "Initializers, regularizers and constraints": "variables.constraints variables.initializers "
     "variables.regularizers",
     "Layers": "layers",
-    "Functions for neural networks": "nn ops.activations ops.attention ops.convolution "
-    "ops.convolution_forms ops.gates ops.layer_norm ops.normalization ops.pooling",
-    "Recurrent nets": "rnn",
-    "Slim": "slim",
+    "Functions for neural networks": "nn layers.lookup ops.activations ops.convolution "
+    "ops.normalization ops.pooling",
+    "Recurrent nets": "rnn layers.cells layers.recurrent",
+    "Slim": "slim compat.slim",
     "Losses and metrics": "losses metrics ops.cross_entropy",
     "Training": "train ops.clipping ops.updates",
     "Saving and exporting": "export train.checkpoints",
     "Data and summaries": "data summary",
     "Parameter servers": "distribute",
-    "Debugging and testing": "debug testing tracebacks",
+    "Debugging and testing": "debug testing",
     "Errors": "errors core.errors",
     "Nested lists and dicts": "nest",
     "Extending": "extend",
@@ -60,7 +59,7 @@ INTERNAL = {
     "Tensor": "anchor as_tensor bare static_value",
     "IndexedSlices": "anchor as_tensor spec",
     "TensorShape": "of",
-    "Graph": "explain_misuse require_member wait_for",
+    "Graph": "explain_misuse require_member updates_behind wait_for",
     "Operation": "add_output effects is_stateful",
     "Session": "resources",
     "GradientTape": "is_watching recorded_calls",
@@ -83,6 +82,10 @@ INTERNAL = {
     "extend.Plan": "add_step",
     "extend.Step": "verified",
 }
+_OTHER_NAMESPACES = (
+    "data", "debug", "distribute", "export", "extend", "image", "linalg", "math", "random", "slim",
+    "summary", "testing",
+)  # fmt: skip
 _PROPERTIES = (property, functools.cached_property)
 _INTRODUCTION = """# API reference
 
@@ -97,7 +100,7 @@ Every public name has one line here, and links to its source. Write `mg.` before
 def namespaces() -> dict[str, ModuleType]:
     """Return the modules that users reach, by the names that they reach them by."""
     found = {"minigraph": minigraph}
-    for name in sorted({*minigraph.__all__, *minigraph._ON_FIRST_USE} - {"compat", "contrib"}):
+    for name in sorted({*minigraph.__all__, *_OTHER_NAMESPACES}):
         if inspect.ismodule(module := getattr(minigraph, name)):
             found[f"minigraph.{name}"] = module
             for inner in getattr(module, "__all__", ()):

@@ -38,9 +38,7 @@ def train_step(model, optimizer, images, labels):
         loss = mg.losses.sparse_softmax_cross_entropy(labels, model(images, training=True))
     variables = model.trainable_variables
     gradients = tape.gradient(loss, variables)
-    # A graph runs batch norm's updates only if something waits for them. Eagerly they have run.
-    with mg.control_dependencies(model.updates):
-        done = optimizer.apply_gradients(zip(gradients, variables, strict=True))
+    done = optimizer.apply_gradients(zip(gradients, variables, strict=True))
     with mg.control_dependencies([done]):
         return mg.identity(loss)
 

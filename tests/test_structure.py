@@ -1,7 +1,9 @@
 """The design's rules about the source itself."""
 
 import ast
+import os
 import pathlib
+import shutil
 import subprocess
 import sys
 
@@ -30,7 +32,6 @@ READS_OF_A_GRAPH = {
     "_set_trainable: updates[0].graph",
     # These do tell the modes apart, but change no number.
     "unbroadcast: grad.graph",  # It skips an op that would do nothing.
-    "_without_methods: x.graph",  # NumPy is refused a graph's variable.
     "__getstate__: x.graph",  # A copy of a layer leaves out the losses of a trace.
 }
 
@@ -40,8 +41,18 @@ def sources(*parts):
     return [file for path in paths for file in ([path] if path.suffix else path.rglob("*.py"))]
 
 
+def without_types(source):
+    """Parse it, but leave out what only a type checker reads."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        vars(node).update({key: None for key in ("annotation", "returns") if key in vars(node)})
+        if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+            node.body = []
+    return tree
+
+
 def names_in(source):
-    for node in ast.walk(ast.parse(source)):
+    for node in ast.walk(without_types(source)):
         for field in ("id", "attr", "name"):
             yield getattr(node, field, None)
 
@@ -110,8 +121,54 @@ def test_no_modules_import_each_other_in_a_circle_as_they_load():
             for alias in node.names if isinstance(node, ast.ImportFrom) else ():
                 module = f"{node.module}.{alias.name}"
                 imports.add_edge(name, module if module in files else node.module)
-    assert imports.has_edge("minigraph.core.dispatch", "minigraph.core.op")
+    assert imports.has_edge("minigraph.core.op", "minigraph.core.dispatch")
+    imports.remove_edge("minigraph.core.tensor", "minigraph.core")  # Its methods look there later.
     assert list(networkx.simple_cycles(imports)) == []
+
+
+TRAINING = """
+import sys, numpy as np, minigraph as mg
+
+def step():
+    model = mg.layers.Sequential([mg.layers.Dense(3), mg.layers.BatchNormalization()])
+    return mg.train.AdamOptimizer().minimize(lambda: model(np.ones((4, 2)), training=True).sum())
+
+with mg.eager_mode():
+    step()
+with mg.Session() as session:
+    train = step()
+    session.run(mg.global_variables_initializer())
+    session.run(train)
+for name, module in list(sys.modules.items()):
+    if name.startswith("minigraph"):
+        print(module.__file__)
+"""
+LEAVES = """
+    compat debug export distribute summary testing data tracing train/checkpoints graph/control_flow
+    backends/compiled backends/cuda backends/formulas
+"""
+
+
+def test_a_model_trains_with_the_leaves_deleted_and_loads_at_most_22000_lines(tmp_path):
+    shutil.copytree(PACKAGE, tmp_path / "minigraph", ignore=shutil.ignore_patterns("__pycache__"))
+    for leaf in LEAVES.split():
+        shutil.rmtree(tmp_path / "minigraph" / leaf)
+    environment = os.environ | {"PYTHONPATH": "", "MINIGRAPH_BACKEND": "numpy"}
+    command = [sys.executable, "-c", TRAINING]
+    output = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True)
+    files = [pathlib.Path(line).resolve() for line in output.splitlines()]
+    assert files and all(file.is_relative_to(tmp_path.resolve()) for file in files)
+    assert sum(file.read_text("utf-8").count("\n") for file in files) <= 22_000
+
+
+def test_the_table_of_all_ops_lacks_none():
+    program = (
+        "import pkgutil, minigraph.ops as ops; from minigraph.graph.all_ops import ALL_OPS;"
+        "before = set(ALL_OPS);"
+        "[__import__(f'minigraph.ops.{m.name}') for m in pkgutil.iter_modules(ops.__path__)];"
+        "print(set(ALL_OPS) - before)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"
 
 
 def test_a_plain_run_imports_nothing_but_numpy():

@@ -8,14 +8,13 @@
 #
 # The loss, the number that training lowers, does not depend on the ops that update those averages.
 # So a session does not run them unless it is asked to. A graph lists them under the name
-# `UPDATE_OPS`. Below are two training steps for a network that reads digits: `forgetful` only
-# adjusts the weights, and `careful` is a `group` of that and the updates, which runs them all.
+# `UPDATE_OPS`, and an optimizer's step waits for them. A step that is written by hand has to do so
+# itself. Below are two, for a network that reads digits: `forgetful` only adjusts the weights, and
+# `careful` is a `group` of that and the updates, which runs them all.
 #
 # The data is scikit-learn's copy of the UCI handwritten digits (E. Alpaydin and C. Kaynak).
 
 # %%
-import warnings
-
 import matplotlib.pyplot as plt
 import numpy as np
 from sklearn.datasets import load_digits
@@ -36,13 +35,29 @@ model = mg.layers.Sequential([*layers, mg.layers.Dense(10)], name="model")
 images = mg.placeholder(mg.float32, [None, 64], name="images")
 labels = mg.placeholder(mg.int64, [None], name="labels")
 loss = mg.losses.sparse_softmax_cross_entropy(labels, model(images, training=True))
-forgetful = mg.train.AdamOptimizer(0.003).minimize(loss)
-careful = mg.group(forgetful, mg.get_collection(mg.GraphKeys.UPDATE_OPS))
+weights, updates = model.trainable_variables, mg.get_collection(mg.GraphKeys.UPDATE_OPS)
+pairs = zip(weights, mg.gradients(loss, weights), strict=True)
+forgetful = mg.group([weight.assign_sub(0.1 * gradient) for weight, gradient in pairs])
+careful = mg.group(forgetful, updates)
 predictions = mg.argmax(model(images, training=False), 1)
 initializer = mg.global_variables_initializer()
 
 # %% [markdown]
-# Train twice from the same start: once with the updates, and once without.
+# A session refuses inference with averages that training has never updated.
+
+# %%
+first = {images: pixels[batches[0]], labels: digits[batches[0]]}
+with mg.Session() as session:
+    session.run(initializer)
+    session.run(forgetful, first)
+    try:
+        session.run(predictions, first)
+    except mg.errors.FailedPreconditionError as error:
+        print(error)
+
+# %% [markdown]
+# To see why, update them just once, which satisfies the session. Then train twice from that start:
+# with the updates, and without.
 
 
 # %%
@@ -50,6 +65,7 @@ def train(step):
     losses, accuracies = [], []
     with mg.Session() as session:
         session.run(initializer)
+        session.run(updates, first)
         for batch in batches * 4:
             value, _ = session.run([loss, step], {images: pixels[batch], labels: digits[batch]})
             guesses = session.run(predictions, {images: pixels[test]})
@@ -58,13 +74,11 @@ def train(step):
     return losses, accuracies
 
 
-with warnings.catch_warnings(record=True, action="always") as caught:
-    curves = {"with UPDATE_OPS": train(careful), "without": train(forgetful)}
-print(caught[0].message)
+curves = {"with UPDATE_OPS": train(careful), "without": train(forgetful)}
 
 # %% [markdown]
 # The training losses are the same to the last bit, which is why this mistake survives so long.
-# Only the test shows it, since without the updates the means are still 0 and the variances 1. This
+# Only the test shows it, since without the updates the averages are those of the start. This
 # cell saves its plot as `update_ops.png`.
 
 # %%
@@ -81,8 +95,7 @@ figure.savefig("update_ops.png")
 assert curves["with UPDATE_OPS"][0] == curves["without"][0]
 
 # %% [markdown]
-# The session gave the warning above as soon as inference read averages that had never been updated.
-# `debug.lint` finds the same mistake by looking at the graph, before anything has run.
+# `debug.lint` finds the mistake by looking at the graph, before anything has run.
 
 # %%
 print(*debug.lint(forgetful))

@@ -49,7 +49,7 @@ def test_old_spellings_are_aliases(tf):
     from tensorflow.python.framework import ops
     from tensorflow.python.ops import resource_variable_ops
 
-    assert ops.reset_default_graph is mg.reset_default_graph
+    assert ops.reset_default_graph is tf.reset_default_graph
     assert rnn.GRUCell is tf.nn.rnn_cell.GRUCell is mg.rnn.GRUCell
     assert resource_variable_ops.ResourceVariable is tf.contrib.eager.Variable is mg.Variable
     assert tf.initialize_all_variables is mg.global_variables_initializer

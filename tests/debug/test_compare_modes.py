@@ -24,10 +24,11 @@ def test_the_demos_step_agrees(batch, wrap):
 
 def training(with_updates):
     model = mg.layers.Sequential([mg.layers.Dense(2), mg.layers.BatchNormalization()])
-    optimizer = mg.train.MomentumOptimizer(0.1, 0.9)
 
     def step(x):
-        train = optimizer.minimize(lambda: mg.reduce_sum(model(x, training=True) ** 3))
+        with mg.GradientTape() as tape:
+            loss = mg.reduce_sum(model(x, training=True) ** 3)
+        train = model[1].gamma.assign_sub(tape.gradient(loss, model[1].gamma) / 10)
         return (train, model.updates) if with_updates else train
 
     return step

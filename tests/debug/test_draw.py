@@ -75,7 +75,8 @@ def test_findings_are_marked():
     assert "race" in debug.draw(branch).source
     assert "race" not in debug.draw(v.assign(v + 1)).source
     loss = mg.reduce_sum(mg.layers.batch_normalization(x, training=True))
-    source = debug.draw(mg.train.AdamOptimizer().minimize(loss), depth=2).source
+    gamma = mg.trainable_variables()[1]
+    source = debug.draw(gamma.assign_sub(mg.gradients(loss, gamma)[0]), depth=2).source
     assert "missed-update" in source
     assert "never runs" in source
 

@@ -2,8 +2,9 @@ import pytest
 
 import minigraph as mg
 from minigraph import debug, slim
+from minigraph.compat.behaviour import optimizers
 
-SGD = mg.train.GradientDescentOptimizer
+SGD = optimizers.GradientDescentOptimizer  # TensorFlow's, which runs no updates by itself.
 
 
 def kinds(*arguments):
@@ -52,6 +53,11 @@ def test_training_through_batch_norm_needs_its_updates(normalize, first):
     assert kinds([loss, mg.gradients(loss, x)]) == []
 
 
+def test_an_optimizers_step_misses_no_update():
+    loss = mg.reduce_sum(network("model")(rows(), training=True))
+    assert kinds(mg.train.AdamOptimizer().minimize(loss)) == []
+
+
 def test_a_finding_has_the_users_lines_and_a_fix():
     y = mg.layers.batch_normalization(rows(), training=True, renorm=True)
     (finding,) = debug.lint(SGD(0.1).minimize(mg.reduce_sum(y)))
@@ -83,7 +89,7 @@ def gan(request):
 
     def step(model, loss, updates):
         with mg.control_dependencies(updates):
-            return mg.train.AdamOptimizer().minimize(loss, var_list=model.trainable_variables)
+            return optimizers.AdamOptimizer().minimize(loss, var_list=model.trainable_variables)
 
     return step, (generator, -mg.reduce_mean(fake)), (critic, mg.reduce_mean(fake - real))
 
@@ -211,7 +217,7 @@ def test_training_through_control_flow_has_no_findings():
     w, x = mg.Variable(0.5), mg.placeholder(mg.float32, [])
     _, y = mg.while_loop(lambda i, y: i < 3, lambda i, y: (i + 1, y * w), (0, x))
     loss = mg.cond(y > 0, lambda: y * w, lambda: y - w)
-    assert kinds([loss, mg.train.AdamOptimizer().minimize(loss)]) == []
+    assert kinds([loss, optimizers.AdamOptimizer().minimize(loss)]) == []
 
 
 def test_races_are_found_inside_and_across_a_branch_but_not_between_two():

@@ -264,24 +264,32 @@ def _():
 # %% [markdown]
 # ## Step 6. A training step that forgets nothing
 #
-# `optimizer.minimize(loss)` takes a function that computes the loss, and adjusts the trainable
-# variables. In a graph it returns an op, and a session runs only what that op depends on. The loss
-# does not depend on the moving averages, so their updates would never run. Training would look
-# fine, and inference would be wrong.
+# An optimizer's step runs the updates of the layers that it learns from. Here you write a step by
+# hand, to see why it must. A session runs only what the fetched op depends on. The gradients do not
+# depend on the moving averages, so their updates would never run. Training would look fine, and
+# inference would be wrong.
 #
+# `descend(model, loss)` calls the function `loss`, and returns the ops that adjust the weights.
 # Return one op that both trains and updates. `mg.group(a, b, ...)` makes an op that depends on
 # all of its arguments, which may be lists. `model.updates` lists the updates that the model's
 # layers have made *so far*. Eagerly it is empty, since they have run, and so the same code serves.
-# For both modes, give `optimizer.minimize` the function `loss` itself, without calling it.
 
 
 # %%
-def train_step(model, optimizer, x, targets):
+def descend(model, loss):
+    with mg.GradientTape() as tape:
+        value = loss()
+    weights = model.trainable_variables
+    pairs = zip(weights, tape.gradient(value, weights), strict=True)
+    return [weight.assign_sub(0.1 * gradient) for weight, gradient in pairs]
+
+
+def train_step(model, x, targets):
     def loss():
         return mg.reduce_mean(mg.square(model(x, training=True) - targets))
 
     # ---- Your code for step 6 begins.
-    step = optimizer.minimize(loss)
+    step = descend(model, loss)
     return mg.group(step, model.updates)
     # ---- Your code ends.
 
@@ -294,19 +302,19 @@ def _():
     optimizer = mg.train.GradientDescentOptimizer(0.1)
     for _ in range(3):
         optimizer.minimize(lambda: mg.losses.mean_squared_error(targets, model(x, training=True)))
-        train_step(layer, optimizer, x, targets)
+        train_step(layer, x, targets)
     found = {"Eagerly": layer.get_weights()}
     gamma, _, mean, _ = model.get_weights()
     with mg.Graph().as_default(), mg.Session() as session:
         layer = BatchNorm()
-        step = train_step(layer, optimizer, x, targets)
+        step = train_step(layer, x, targets)
         lab.require(step is not None, "Return the op, or no session can run it.")
         session.run(mg.global_variables_initializer())
         for _ in range(3):
             session.run(step)
         found["In a graph"] = layer.get_weights()
     for mode, weights in found.items():
-        lab.compare(weights[0], gamma, f"{mode}, gamma", "The optimizer's step must run, once.")
+        lab.compare(weights[0], gamma, f"{mode}, gamma", "`descend` must run, once.")
         never = "The updates never ran. They exist only once the loss has called the model."
         hint = "Each call of the model updates it, so let the loss be computed just once."
         lab.compare(weights[2], mean, f"{mode}, the moving mean", hint, {never: np.zeros(3)})
@@ -315,7 +323,7 @@ def _():
 # %% [markdown]
 # ## What you have built
 #
-# Train one model twice, on inputs that lie far from 0: with your step, and with `minimize` alone.
+# Train one model twice, on inputs that lie far from 0: with your step, and with `descend` alone.
 # The training losses are the same. Only inference shows the difference.
 
 # %%
@@ -325,11 +333,11 @@ if lab.finish():
     with mg.Graph().as_default(), mg.Session() as session:
         mg.set_random_seed(0)
         model = mg.layers.Sequential([BatchNorm(), mg.layers.Dense(1, kernel_initializer="zeros")])
-        optimizer = mg.train.GradientDescentOptimizer(0.1)
-        careful = train_step(model, optimizer, x, targets)
+        careful = train_step(model, x, targets)
         outputs = [model(x, training=True), model(x, training=False)]
         errors = [mg.losses.mean_squared_error(targets, output) for output in outputs]
-        forgetful, initializer = optimizer.minimize(errors[0]), mg.global_variables_initializer()
+        forgetful = descend(model, lambda: mg.reduce_mean((model(x, training=True) - targets) ** 2))
+        initializer = mg.global_variables_initializer()
         for name, step in [("With the updates", careful), ("Without them", forgetful)]:
             session.run(initializer)
             for _ in range(100):
