@@ -64,8 +64,8 @@ class Sequential(Layer):
 
     def call(self, inputs: Any, training: TensorLike | None = None) -> Tensor | Any:
         for layer in self.layers:
-            wanted = training is not None and takes_keyword(
-                getattr(layer, "call", layer), "training"
-            )
+            is_told = type(layer).__call__ is Layer.__call__  # By the call that is under way.
+            wanted = training is not None and not is_told
+            wanted = wanted and takes_keyword(getattr(layer, "call", layer), "training")
             inputs = layer(inputs, training=training) if wanted else layer(inputs)
         return inputs

@@ -28,7 +28,7 @@ from minigraph.ops.rules import (
     with_rank,
 )
 from minigraph.ops.shapes import known_like
-from minigraph.ops.summation import for_sums, widen
+from minigraph.ops.summation import for_sums, widen, with_twin
 
 _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
 
@@ -50,7 +50,7 @@ def einsum_op(*operands: Array, terms: tuple[str, ...], result: str) -> Array:
     return contract(*operands, terms=terms, result=result)
 
 
-@functools.singledispatch
+@with_twin
 def contract(*operands: Array, terms: tuple[str, ...], result: str) -> Array:
     # As in `matmul`, BLAS rounds differently when two operands share their memory.
     arrays = [

@@ -3,7 +3,6 @@
 The gradients are products with transposed matrices. The op has flags for that, to save a copy.
 """
 
-import functools
 import math
 
 import numpy as np
@@ -14,7 +13,7 @@ from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import buffers
 from minigraph.ops.rules import Gradients, broadcast_shapes, product
 from minigraph.ops.shapes import reshape, reshape_back, unbroadcast
-from minigraph.ops.summation import widen
+from minigraph.ops.summation import widen, with_twin
 
 
 def _batch_rows_columns(x: Spec, transposed: bool) -> tuple[Shape, Size, Size]:
@@ -40,7 +39,7 @@ def _matmul_rule(a: Spec, b: Spec, transpose_a: bool = False, transpose_b: bool 
     return a.with_shape(None if batch is None else (*batch, rows, columns))
 
 
-@functools.singledispatch
+@with_twin
 def matrix_product(a: Array, b: Array) -> Array:
     """Return `a @ b`, in reused memory if `b` is a plain matrix."""
     if a.ndim > 2 and b.ndim == 2 and a.flags.c_contiguous:  # One tall product is faster than many.

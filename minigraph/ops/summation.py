@@ -1,21 +1,37 @@
 """NumPy routines for adding up without drift, which the kernels of several families share.
 
-Those with `singledispatch` have a twin for the GPU's arrays, in `backends/cuda/`.
+Those `with_twin` have a twin for the GPU's arrays, in `backends/cuda/`.
 """
 
 import functools
 import math
 from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 
-from minigraph.core.spec import Array
+from minigraph.core.op import Function
+from minigraph.core.spec import Array, is_on_gpu
 
 _FEW = 512  # Elements, for which calling BLAS costs more than it saves.
 _MOST_ROWS = 128  # That are added one after another. Each addition rounds, and the errors pile up.
 _FOLDS = 32
 _FLOAT64 = np.dtype(np.float64)
 _add_reduce: Callable[..., Array] = np.add.reduce  # It starts sooner than `sum`.
+
+
+twins: dict[Callable[..., object], Callable[..., Any]] = {}  # `backends/cuda/` enters them.
+
+
+def with_twin(function: Function) -> Function:
+    """Decorate a function that is written again for the GPU, whose arrays then go to that."""
+
+    @functools.wraps(function)
+    def call(x: Array, *arguments: Any, **keywords: Any) -> Any:
+        chosen = twins[call] if type(x) is not np.ndarray and is_on_gpu(x) else function
+        return chosen(x, *arguments, **keywords)
+
+    return cast(Function, call)
 
 
 def widen(x: Array) -> Array:
@@ -28,7 +44,7 @@ def for_sums(dtype: np.dtype) -> np.dtype:
     return _FLOAT64 if dtype.kind == "f" else dtype
 
 
-@functools.singledispatch
+@with_twin
 def add_up(x: Array, axes: tuple[int, ...] | None, keepdims: bool = False) -> Array:
     """Like `x.sum`, but without drift. Floats may come back in a wider dtype."""
     # Only along the last axis does NumPy add in pairs, then pairs of pairs, and so on.
@@ -63,7 +79,7 @@ def _folded(rows: Array) -> Array:
     return rows
 
 
-@functools.singledispatch
+@with_twin
 def sum_to(x: Array, shape: tuple[int, ...]) -> Array:
     """Undo broadcasting: add up `x` along the axes on which `shape` would be stretched."""
     if (given := x.shape) == shape:
@@ -86,7 +102,7 @@ def sum_to(x: Array, shape: tuple[int, ...]) -> Array:
 # Rows by index
 
 
-@functools.singledispatch
+@with_twin
 def require_in_range(indices: Array, size: int, what: str = "index") -> None:
     """Raise unless every index is in [0, size). NumPy would count negative ones from the end."""
     # As an unsigned number, a negative index is huge.
@@ -104,7 +120,7 @@ def repeats(indices: Array) -> Array:
     return np.sort(indices.argsort(kind="stable")[1:][ordered[1:] == ordered[:-1]])
 
 
-@functools.singledispatch
+@with_twin
 def add_rows(target: Array, indices: Array, rows: Array) -> None:
     """Do `target[i] += row` for each index and row in turn, repeated indices included."""
     width = math.prod(target.shape[1:])

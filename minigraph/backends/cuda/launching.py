@@ -15,7 +15,7 @@ import numpy as np
 
 from minigraph.core.spec import Array
 from minigraph.graph.operation import Operation
-from minigraph.ops.summation import require_in_range
+from minigraph.ops.summation import require_in_range, twins
 
 THREADS = 256  # In a block, of every kernel.
 PROCESSORS = 132  # That work is cut up for. Asking the card would change the order of sums.
@@ -155,7 +155,12 @@ def fault() -> Any:
     return recording[-1].fault if recording and recording[-1].checks else np.int64(0)
 
 
-@require_in_range.register(cp.ndarray)
+def twin_of(function: Callable[..., object]) -> Callable[[Callable[..., object]], None]:
+    """Register what a function of the ops' kernels does with the GPU's arrays."""
+    return functools.partial(twins.__setitem__, function)
+
+
+@twin_of(require_in_range)
 def _(indices: Array, size: int, what: str = "index") -> None:
     check = functools.partial(require_in_range, size=size, what=what)
     require(indices, "x[i] >= 0 && x[i] < size[0]", check, size=np.int64(size))

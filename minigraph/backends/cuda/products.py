@@ -13,7 +13,15 @@ import numpy as np
 
 from minigraph.backends.cuda.elementwise import Load, Writer
 from minigraph.backends.cuda.kernels import replaces
-from minigraph.backends.cuda.launching import PROCESSORS, THREADS, blocks_for, c_type, each, launch
+from minigraph.backends.cuda.launching import (
+    PROCESSORS,
+    THREADS,
+    blocks_for,
+    c_type,
+    each,
+    launch,
+    twin_of,
+)
 from minigraph.backends.cuda.sums import sums
 from minigraph.backends.formulas.values import FLOAT
 from minigraph.core.spec import Array
@@ -129,7 +137,7 @@ def _tile_code(high: int, wide: int, a_along_k: bool, b_along_k: bool, z_first: 
 
 
 @replaces("MatMul")
-@matrix_product.register(cp.ndarray)
+@twin_of(matrix_product)
 def _matmul(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
     if a.dtype.kind != "f":
         return cp.matmul(a.mT if transpose_a else a, b.mT if transpose_b else b)
@@ -155,7 +163,7 @@ def _matmul(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = F
     return y.reshape(shape).astype(dtype, copy=False)
 
 
-@contract.register(cp.ndarray)
+@twin_of(contract)
 def _(*operands: Array, terms: tuple[str, ...], result: str) -> Array:
     """Take the operands in turn. With its axes in order, each pair is a batch of products."""
     pairs = list(zip(map(widen, operands), terms, strict=True))

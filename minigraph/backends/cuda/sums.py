@@ -11,7 +11,7 @@ import cupy as cp
 import numpy as np
 
 from minigraph.backends.cuda.kernels import replaces, to_gpu
-from minigraph.backends.cuda.launching import PROCESSORS, THREADS, blocks_for, each, launch
+from minigraph.backends.cuda.launching import PROCESSORS, THREADS, blocks_for, each, launch, twin_of
 from minigraph.core.spec import Array
 from minigraph.core.tensor import registry
 from minigraph.ops.summation import add_up, extreme, sum_to, widen
@@ -100,14 +100,14 @@ def _summed(
     return x.reshape(shape)
 
 
-@add_up.register(cp.ndarray)
+@twin_of(add_up)
 def _(x: Array, axes: Axes, keepdims: bool = False) -> Array:
     if x.dtype.kind != "f":
         return x.sum(axes, x.dtype, keepdims=keepdims)
     return _summed(x, axes, keepdims, np.promote_types(x.dtype, np.float32))
 
 
-@sum_to.register(cp.ndarray)
+@twin_of(sum_to)
 def _(x: Array, shape: tuple[int, ...]) -> Array:
     if x.shape == shape:
         return x

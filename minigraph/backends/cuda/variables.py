@@ -22,6 +22,7 @@ from minigraph.backends.cuda.launching import (
     launch,
     recording,
     require,
+    twin_of,
 )
 from minigraph.backends.formulas.values import DOUBLE
 from minigraph.core.resources import Cell
@@ -122,7 +123,7 @@ def _order(indices: Array) -> Array:
     return order
 
 
-@add_rows.register(cp.ndarray)
+@twin_of(add_rows)
 def _add_rows(target: Array, indices: Array, rows: Array) -> None:
     _in_turn(target.shape, "x[at] += g;", indices, x=(wide := widen(target)), value=widen(rows))
     if wide is not target:
