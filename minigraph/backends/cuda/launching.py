@@ -13,6 +13,7 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
+from minigraph.core.op import Function
 from minigraph.core.spec import Array
 from minigraph.graph.operation import Operation
 from minigraph.ops.summation import require_in_range, twins
@@ -155,9 +156,14 @@ def fault() -> Any:
     return recording[-1].fault if recording and recording[-1].checks else np.int64(0)
 
 
-def twin_of(function: Callable[..., object]) -> Callable[[Callable[..., object]], None]:
+def twin_of(function: Callable[..., object]) -> Callable[[Function], Function]:
     """Register what a function of the ops' kernels does with the GPU's arrays."""
-    return functools.partial(twins.__setitem__, function)
+
+    def register(twin: Function) -> Function:
+        twins[function] = twin
+        return twin
+
+    return register
 
 
 @twin_of(require_in_range)
