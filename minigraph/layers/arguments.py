@@ -1,17 +1,23 @@
-"""Checks of the arguments and inputs that several layers share."""
+"""The arguments that several layers share: their types, their checks, and the weights they make."""
 
 from collections.abc import Callable
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Literal, SupportsInt, TypedDict
 
+from minigraph.core.annotations import Integers
 from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.tensor import Tensor
-from minigraph.core.tensor_shape import TensorShape
+from minigraph.core.tensor_shape import ShapeLike, TensorShape
 from minigraph.ops import activations, unary
 from minigraph.ops.rules import positive_axis, static_int, static_ints
 from minigraph.variables import initializers
+from minigraph.variables.initializers import InitializerLike
 from minigraph.variables.regularizers import Regularizer
 from minigraph.variables.variable_scopes import Reuse, VariableScope
+
+if TYPE_CHECKING:
+    from minigraph.layers.base import Layer
+    from minigraph.variables.variable import Variable
 
 Activation = Callable[[Tensor], Tensor]
 ActivationName = Literal[
@@ -23,19 +29,13 @@ InitializerName = Literal[
     "orthogonal",
 ]  # fmt: skip
 ActivationOrName = Activation | ActivationName
-InitializerOrName = initializers.InitializerLike | InitializerName
+InitializerOrName = InitializerLike | InitializerName
 
-_ACTIVATIONS = {"linear": None, "sigmoid": unary.sigmoid, "tanh": unary.tanh} | {
+_ACTIVATIONS = {
     name: getattr(activations, name)
-    for name in ("relu", "relu6", "elu", "softmax", "softplus", "softsign")
-}
-_ACTIVATIONS |= {
-    "gelu": activations.gelu,
-    "selu": activations.selu,
-    "silu": activations.silu,
-    "swish": activations.silu,
-}
-_INITIALIZERS: dict[str, Any] = {
+    for name in ("relu", "relu6", "elu", "softmax", "softplus", "softsign", "gelu", "selu", "silu")
+} | {"linear": None, "sigmoid": unary.sigmoid, "tanh": unary.tanh, "swish": activations.silu}
+_INITIALIZERS: dict[str, Callable[[], initializers.Initializer]] = {
     "zeros": initializers.zeros_initializer,
     "ones": initializers.ones_initializer,
     "uniform": lambda: initializers.random_uniform_initializer(-0.05, 0.05),
@@ -47,10 +47,9 @@ _INITIALIZERS: dict[str, Any] = {
 }
 
 
-# What a layer's `**kwargs` may hold: the arguments of `Layer` that it does not name itself.
-
-
 class KernelOptions(TypedDict, total=False):
+    """What a layer's `**kwargs` may hold: the arguments of `Layer` that it does not name itself."""
+
     dtype: DTypeLike | None
     _scope: str | VariableScope | None
     _reuse: Reuse
@@ -81,13 +80,13 @@ def read_activation(layer: str, activation: ActivationOrName | None) -> Activati
     return _ACTIVATIONS[activation]
 
 
-def read_initializer(layer: str, initializer: Any) -> Any:
+def read_initializer(layer: str, initializer: InitializerOrName | None) -> InitializerLike | None:
     if not isinstance(initializer, str):
         return initializer
     return _INITIALIZERS[read_choice(layer, "initializer", initializer, *_INITIALIZERS)]()
 
 
-def read_count(layer: str, argument: str, value: Any) -> int:
+def read_count(layer: str, argument: str, value: SupportsInt) -> int:
     if getattr(value, "ndim", 0):
         problem = f"takes `{argument}` first; then call the layer, as in {layer}(...)(inputs)"
         raise blame(layer, TypeError(problem))
@@ -96,20 +95,20 @@ def read_count(layer: str, argument: str, value: Any) -> int:
     return count
 
 
-def read_positive(layer: str, argument: str, value: Any) -> int:
+def read_positive(layer: str, argument: str, value: Integers) -> int:
     if (number := static_int(layer, argument, value)) < 1:
         raise blame(layer, ValueError(f"`{argument}` is a positive integer, not {value}"))
     return number
 
 
-def read_pair(layer: str, argument: str, value: Any) -> tuple[int, int]:
+def read_pair(layer: str, argument: str, value: Integers) -> tuple[int, int]:
     numbers = static_ints(layer, argument, value)
     if len(numbers) not in (1, 2) or min(numbers) < 1:
         raise blame(layer, ValueError(f"`{argument}` is one or two positive integers, not {value}"))
     return numbers[0], numbers[-1]
 
 
-def read_choice(layer: str, argument: str, value: Any, *choices: str) -> str:
+def read_choice(layer: str, argument: str, value: str, *choices: str) -> str:
     if not isinstance(value, str) or value.lower() not in choices:
         raise blame(layer, ValueError(f"`{argument}` is one of {choices}, not {value!r}"))
     return value.lower()
@@ -142,3 +141,13 @@ def known_size(shape: TensorShape, axis: int) -> int:
             f"the size of axis {axis} must be known, but the input has the shape {shape}"
         )
     return int(shape[axis])
+
+
+def add_configured_weight(
+    layer: "Layer", name: str, shape: ShapeLike, dtype: DTypeLike | None = None
+) -> "Variable":
+    """Make "bias", say, with the layer's `bias_initializer`, regularizer and constraint."""
+    prefix = name.removesuffix("_kernel")  # "depthwise_kernel" has a `depthwise_initializer`.
+    settings = "initializer", "regularizer", "constraint"
+    options = {setting: getattr(layer, f"{prefix}_{setting}") for setting in settings}
+    return layer.add_weight(name, shape, dtype, **options)

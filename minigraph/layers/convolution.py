@@ -1,16 +1,17 @@
-"""Convolutional layers."""
+"""Convolutional layers. `Conv2D` comes first; the others change its kernel and its op."""
 
-from typing import Any, Unpack
+from typing import Unpack
 
 from minigraph.core.advice import advise, warn_once
 from minigraph.core.annotations import Integers
 from minigraph.core.errors import blame
 from minigraph.core.tensor import Tensor
-from minigraph.core.tensor_shape import TensorShape
+from minigraph.core.tensor_shape import ShapeLike, TensorShape
 from minigraph.layers.arguments import (
     ActivationOrName,
     InitializerOrName,
     KernelOptions,
+    add_configured_weight,
     known_size,
     op_format,
     read_choice,
@@ -99,23 +100,9 @@ class Conv2D(KernelLayer):
         self.strides = read_pair(layer, "strides", strides)[: self.rank]
         self.dilation_rate = read_pair(layer, "dilation_rate", dilation_rate)[: self.rank]
         self.padding = read_choice(layer, "padding", padding, *self.paddings)
-        self.data_format = read_choice(
-            layer, "data_format", data_format, "channels_last", "channels_first"
-        )
+        self.data_format = read_data_format(layer, data_format)
 
-    def input_channels(self, input_shape: Any) -> int:
-        input_shape = TensorShape(input_shape)
-        if input_shape.ndims != self.rank + 2:
-            needed = "images of rank 4" if self.rank == 2 else "sequences of rank 3"
-            layout = (
-                "(batch, height, width, channels)" if self.rank == 2 else "(batch, time, channels)"
-            )
-            fix = f". The axes are {layout}; x[..., None] adds one channel, and x[None] a batch"
-            fix *= self.data_format == "channels_last"
-            raise ValueError(f"needs {needed}, but the input has the shape {input_shape}{fix}")
-        return known_size(input_shape, 1 if self.data_format == "channels_first" else self.rank + 1)
-
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: ShapeLike) -> None:
         channels = self.input_channels(input_shape)
         if self._looks_channels_first(input_shape):
             warn_once(f"the images have the shape {input_shape}. {_CHANNELS_LAST}")
@@ -124,7 +111,32 @@ class Conv2D(KernelLayer):
         kernel_shape = [*self.kernel_size, channels // self.groups, self.filters]
         self.add_kernel_and_bias(kernel_shape, self.filters)
 
-    def _looks_channels_first(self, shape: Any) -> bool:
+    def call(self, inputs: Tensor) -> Tensor:
+        layout = op_format(self.data_format)
+        return self.bias_and_activate(self._convolve(inputs, self.padding.upper(), layout), layout)
+
+    def _convolve(self, x: Tensor, padding: str, layout: str) -> Tensor:
+        self.check_channels(x)
+        try:
+            return conv2d(x, self.kernel, self.strides, padding, None, layout, self.dilation_rate)
+        except ValueError as error:
+            advise(error, f"The layer is {self!r}, and its input has the shape {x.shape}")
+            if self._looks_channels_first(x.shape):
+                advise(error, _CHANNELS_LAST)
+            raise
+
+    def input_channels(self, input_shape: ShapeLike) -> int:
+        input_shape = TensorShape(input_shape)
+        if input_shape.ndims != (rank := self.rank + 2):
+            kind, axes = ("images", "height, width") if rank == 4 else ("sequences", "time")
+            problem = f"needs {kind} of rank {rank}, but the input has the shape {input_shape}"
+            if self.data_format == "channels_last":
+                problem += f". The axes are (batch, {axes}, channels); "
+                problem += "x[..., None] adds one channel, and x[None] a batch"
+            raise ValueError(problem)
+        return known_size(input_shape, 1 if self.data_format == "channels_first" else rank - 1)
+
+    def _looks_channels_first(self, shape: ShapeLike) -> bool:
         """Is it a square picture of one or three colours, as PyTorch would have it?"""
         sizes = TensorShape(shape).as_list()
         if len(sizes) != 4 or self.data_format != "channels_last" or self.kernel_size[0] == 1:
@@ -137,24 +149,6 @@ class Conv2D(KernelLayer):
             require_channels(inputs, self.rank + 2, op_format(self.data_format), channels)
         except ValueError as error:
             raise blame(f"{type(self).__name__} {self.name!r}", error) from None
-
-    def call(self, inputs: Tensor) -> Tensor:
-        self.check_channels(inputs)
-        layout, padding = op_format(self.data_format), self.padding.upper()
-        try:
-            y = conv2d(
-                inputs,
-                self.kernel,
-                self.strides,
-                padding,
-                data_format=layout,
-                dilations=self.dilation_rate,
-            )
-        except ValueError as error:
-            advise(error, f"The layer is {self!r}, and its input has the shape {inputs.shape}")
-            advise(error, _CHANNELS_LAST * self._looks_channels_first(inputs.shape))
-            raise
-        return self.bias_and_activate(y, layout)
 
 
 class Conv1D(Conv2D):
@@ -199,17 +193,14 @@ class Conv1D(Conv2D):
             groups=groups, **kwargs,
         )  # fmt: skip
 
-    def call(self, inputs: Tensor) -> Tensor:
-        self.check_channels(inputs)
-        layout, padding = op_format(self.data_format), self.padding.upper()
+    def _convolve(self, x: Tensor, padding: str, layout: str) -> Tensor:
+        self.check_channels(x)
         if padding == "CAUSAL":
             amounts, padding = [[0, 0], [0, 0], [0, 0]], "VALID"
             amounts[layout.index("H")][0] = (self.kernel_size[0] - 1) * self.dilation_rate[0]
-            inputs = pad(inputs, amounts)
-        y = conv1d(
-            inputs, self.kernel, self.strides, padding, None, layout, dilations=self.dilation_rate
-        )
-        return self.bias_and_activate(y, layout)
+            x = pad(x, amounts)
+        rate = self.dilation_rate
+        return conv1d(x, self.kernel, self.strides, padding, None, layout, dilations=rate)
 
 
 class Conv2DTranspose(Conv2D):
@@ -256,30 +247,24 @@ class Conv2DTranspose(Conv2D):
             **kwargs,
         )
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: ShapeLike) -> None:
         channels = self.input_channels(input_shape)
         self.add_kernel_and_bias([*self.kernel_size, self.filters, channels], self.filters)
 
-    def call(self, inputs: Tensor) -> Tensor:
-        layout, sizes = op_format(self.data_format), shape(inputs)
+    def _convolve(self, x: Tensor, padding: str, layout: str) -> Tensor:
+        sizes = shape(x)
         output = {"N": sizes[0], "C": self.filters}
         for axis, window, stride in zip("HW", self.kernel_size, self.strides, strict=True):
-            overhang = max(window - stride, 0) if self.padding == "valid" else 0
+            overhang = max(window - stride, 0) if padding == "VALID" else 0
             output[axis] = sizes[layout.index(axis)] * stride + overhang
         output_shape = [output[axis] for axis in layout]
-        y = conv2d_transpose(
-            inputs, self.kernel, output_shape, self.strides, self.padding.upper(), layout
-        )
-        return self.bias_and_activate(y, layout)
-
-
-# Convolutional layers that filter each channel on its own, which takes far fewer weights.
+        return conv2d_transpose(x, self.kernel, output_shape, self.strides, padding, layout)
 
 
 class DepthwiseConv2D(Conv2D):
     """Slides `depth_multiplier` kernels over each channel, and mixes no channels.
 
-    `depthwise_kernel` has the shape (height, width, channels, depth_multiplier).
+    That takes far fewer weights: `depthwise_kernel` is (height, width, channels, depth_multiplier).
     """
 
     def __init__(
@@ -315,28 +300,20 @@ class DepthwiseConv2D(Conv2D):
         self.depthwise_regularizer = depthwise_regularizer
         self.depthwise_constraint = depthwise_constraint
 
-    def add_depthwise_kernel(self, input_shape: Any) -> int:
+    def add_depthwise_kernel(self, input_shape: ShapeLike) -> int:
         """Make the kernel, and return the number of channels that it gives."""
         channels = self.input_channels(input_shape)
-        self.depthwise_kernel = self.add_weight(
-            "depthwise_kernel",
-            [*self.kernel_size, channels, self.depth_multiplier],
-            initializer=self.depthwise_initializer,
-            regularizer=self.depthwise_regularizer,
-            constraint=self.depthwise_constraint,
-        )
+        kernel_shape = [*self.kernel_size, channels, self.depth_multiplier]
+        self.depthwise_kernel = add_configured_weight(self, "depthwise_kernel", kernel_shape)
         return channels * self.depth_multiplier
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: ShapeLike) -> None:
         self.filters = self.add_depthwise_kernel(input_shape)
         self.add_bias(self.filters)
 
-    def call(self, inputs: Tensor) -> Tensor:
-        layout, padding = op_format(self.data_format), self.padding.upper()
-        y = depthwise_conv2d(
-            inputs, self.depthwise_kernel, self.strides, padding, self.dilation_rate, None, layout
-        )
-        return self.bias_and_activate(y, layout)
+    def _convolve(self, x: Tensor, padding: str, layout: str) -> Tensor:
+        kernel = self.depthwise_kernel
+        return depthwise_conv2d(x, kernel, self.strides, padding, self.dilation_rate, None, layout)
 
 
 class SeparableConv2D(DepthwiseConv2D):
@@ -381,21 +358,11 @@ class SeparableConv2D(DepthwiseConv2D):
         self.pointwise_regularizer = pointwise_regularizer
         self.pointwise_constraint = pointwise_constraint
 
-    def build(self, input_shape: Any) -> None:
-        channels = self.add_depthwise_kernel(input_shape)
-        self.pointwise_kernel = self.add_weight(
-            "pointwise_kernel",
-            [1, 1, channels, self.filters],
-            initializer=self.pointwise_initializer,
-            regularizer=self.pointwise_regularizer,
-            constraint=self.pointwise_constraint,
-        )
+    def build(self, input_shape: ShapeLike) -> None:
+        kernel_shape = [1, 1, self.add_depthwise_kernel(input_shape), self.filters]
+        self.pointwise_kernel = add_configured_weight(self, "pointwise_kernel", kernel_shape)
         self.add_bias(self.filters)
 
-    def call(self, inputs: Tensor) -> Tensor:
-        layout, padding = op_format(self.data_format), self.padding.upper()
-        kernels = self.depthwise_kernel, self.pointwise_kernel
-        y = separable_conv2d(
-            inputs, *kernels, self.strides, padding, self.dilation_rate, None, layout
-        )
-        return self.bias_and_activate(y, layout)
+    def _convolve(self, x: Tensor, padding: str, layout: str) -> Tensor:
+        kernels, rate = (self.depthwise_kernel, self.pointwise_kernel), self.dilation_rate
+        return separable_conv2d(x, *kernels, self.strides, padding, rate, None, layout)

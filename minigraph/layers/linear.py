@@ -1,6 +1,6 @@
-"""The fully connected layer, and the part of it that convolutions share."""
+"""The dense layer, the part of it that convolutions share, and the embedding."""
 
-from typing import Any, Unpack
+from typing import Unpack
 
 from minigraph.core.advice import advise
 from minigraph.core.errors import InvalidArgumentError, blame, refuse_unsupported
@@ -10,6 +10,7 @@ from minigraph.layers.arguments import (
     ActivationOrName,
     InitializerOrName,
     KernelOptions,
+    add_configured_weight,
     known_size,
     read_activation,
     read_count,
@@ -53,27 +54,12 @@ class KernelLayer(Layer):
         self.kernel_constraint, self.bias_constraint = kernel_constraint, bias_constraint
 
     def add_kernel_and_bias(self, kernel_shape: ShapeLike, outputs: int | list[int]) -> None:
-        self.kernel = self.add_weight(
-            "kernel",
-            kernel_shape,
-            None,
-            self.kernel_initializer,
-            self.kernel_regularizer,
-            constraint=self.kernel_constraint,
-        )
+        self.kernel = add_configured_weight(self, "kernel", kernel_shape)
         self.add_bias(outputs)
 
     def add_bias(self, outputs: int | list[int]) -> None:
-        self.bias = None
-        if self.use_bias:
-            self.bias = self.add_weight(
-                "bias",
-                outputs if isinstance(outputs, list) else [outputs],
-                None,
-                self.bias_initializer,
-                self.bias_regularizer,
-                constraint=self.bias_constraint,
-            )
+        sizes = outputs if isinstance(outputs, list) else [outputs]
+        self.bias = add_configured_weight(self, "bias", sizes) if self.use_bias else None
         self.built = True
 
     def bias_and_activate(self, x: Tensor, data_format: str | None = None) -> Tensor:
@@ -121,7 +107,7 @@ class Dense(KernelLayer):
         )
         self.units = read_count("Dense", "units", units)
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: ShapeLike) -> None:
         input_shape = TensorShape(input_shape)
         if input_shape.ndims in (0, 1):
             raise ValueError(
@@ -145,13 +131,11 @@ class Dense(KernelLayer):
         return self.bias_and_activate(product)
 
 
-# The layer that turns integers, such as the numbers of words, into vectors.
-
-
 class Embedding(Layer):
     """`embeddings[inputs]`, from a table of the shape `[input_dim, output_dim]`.
 
-    An index outside `[0, input_dim)` is an error. The gradient holds only the rows that were used.
+    It turns integers, such as the numbers of words, into vectors. An index outside `[0, input_dim)`
+    is an error. The gradient holds only the rows that were used.
     """
 
     def __init__(
@@ -177,14 +161,9 @@ class Embedding(Layer):
         self.embeddings_regularizer = embeddings_regularizer
         self.embeddings_constraint = embeddings_constraint
 
-    def build(self, input_shape: Any) -> None:
-        self.embeddings = self.add_weight(
-            "embeddings",
-            [self.input_dim, self.output_dim],
-            initializer=self.embeddings_initializer,
-            regularizer=self.embeddings_regularizer,
-            constraint=self.embeddings_constraint,
-        )
+    def build(self, input_shape: ShapeLike) -> None:
+        table_shape = [self.input_dim, self.output_dim]
+        self.embeddings = add_configured_weight(self, "embeddings", table_shape)
         self.built = True
 
     def call(self, inputs: Tensor) -> Tensor:

@@ -1,6 +1,9 @@
-"""Looking rows up in a large table, and the losses that score only a few of its rows."""
+"""Looking rows up in a large table, and the losses that score only a few of its rows.
 
-from typing import Any
+A table may be a partitioned variable, which is why these are not among the ops.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -27,11 +30,9 @@ from minigraph.ops.shapes import reshape, reshape_like, shape, size
 from minigraph.ops.unary import log
 from minigraph.variables.partitioned import PartitionedVariable
 
-# Looking rows up in a table that may be partitioned.
-
 
 def embedding_lookup(
-    params: Any,
+    params: TensorLike,
     ids: TensorLike,
     partition_strategy: str = "mod",
     name: str | None = None,
@@ -49,18 +50,16 @@ def embedding_lookup(
     parts = list(params) if isinstance(params, (list, tuple, PartitionedVariable)) else [params]
     with name_scope(name, "embedding_lookup", [parts, ids]):
         parts = [part if isinstance(part, Operand) else convert_to_tensor(part) for part in parts]
-        rows = (
-            gather(parts[0], ids)
-            if len(parts) == 1
-            else _from_parts(parts, ids, partition_strategy)
-        )
+        rows = _gather_from_parts(parts, ids, partition_strategy)
         if max_norm is None:
             return rows
         vectors = reshape(rows, [size(ids), reduce_prod(shape(parts[0])[1:])])
         return reshape_like(clip_by_norm(vectors, max_norm, [1]), rows)
 
 
-def _from_parts(parts: list[Any], ids: TensorLike, strategy: str) -> Tensor:
+def _gather_from_parts(parts: Sequence[Operand], ids: TensorLike, strategy: str) -> Tensor:
+    if len(parts) == 1:
+        return gather(parts[0], ids)
     flat = cast(reshape(ids, [-1]), dtypes.int64)
     if strategy == "mod":
         owners, rows = flat % len(parts), flat // len(parts)
@@ -79,20 +78,15 @@ def _from_parts(parts: list[Any], ids: TensorLike, strategy: str) -> Tensor:
     return gather(concat(found, 0), reshape_like(places, ids))
 
 
-# Losses over many classes that score only the true ones and a random few of the others.
-#
-# They look rows up in tables that may be partitioned, which is why they are not among the ops.
-
-
 def nce_loss(
-    weights: Any,
-    biases: Any,
+    weights: TensorLike,
+    biases: TensorLike,
     labels: TensorLike,
     inputs: TensorLike,
     num_sampled: int,
     num_classes: int,
     num_true: int = 1,
-    sampled_values: Any = None,
+    sampled_values: Sequence[TensorLike] | None = None,
     remove_accidental_hits: bool = False,
     partition_strategy: str = "mod",
     name: str | None = "nce_loss",
@@ -104,32 +98,25 @@ def nce_loss(
     """
     with name_scope(name, "nce_loss", [weights, biases, labels, inputs]):
         labels = _read_labels("nce_loss", labels, num_true)
-        if sampled_values is None:
-            sampled_values = log_uniform_candidate_sampler(
-                labels, num_true, num_sampled, True, num_classes
-            )
+        candidates = sampled_values or log_uniform_candidate_sampler(
+            labels, num_true, num_sampled, True, num_classes
+        )
         logits, targets = _logits_and_targets(
-            weights,
-            biases,
-            labels,
-            inputs,
-            sampled_values,
-            remove_accidental_hits,
-            partition_strategy,
+            weights, biases, labels, inputs, candidates, remove_accidental_hits, partition_strategy
         )
         losses = sigmoid_cross_entropy_with_logits(labels=targets / num_true, logits=logits)
         return reduce_sum(losses, 1)
 
 
 def sampled_softmax_loss(
-    weights: Any,
-    biases: Any,
+    weights: TensorLike,
+    biases: TensorLike,
     labels: TensorLike,
     inputs: TensorLike,
     num_sampled: int,
     num_classes: int,
     num_true: int = 1,
-    sampled_values: Any = None,
+    sampled_values: Sequence[TensorLike] | None = None,
     remove_accidental_hits: bool = True,
     partition_strategy: str = "mod",
     name: str | None = "sampled_softmax_loss",
@@ -141,18 +128,11 @@ def sampled_softmax_loss(
     """
     with name_scope(name, "sampled_softmax_loss", [weights, biases, labels, inputs]):
         labels = _read_labels("sampled_softmax_loss", labels, num_true)
-        if sampled_values is None:
-            sampled_values = log_uniform_candidate_sampler(
-                labels, num_true, num_sampled, True, num_classes, seed
-            )
+        candidates = sampled_values or log_uniform_candidate_sampler(
+            labels, num_true, num_sampled, True, num_classes, seed
+        )
         logits, targets = _logits_and_targets(
-            weights,
-            biases,
-            labels,
-            inputs,
-            sampled_values,
-            remove_accidental_hits,
-            partition_strategy,
+            weights, biases, labels, inputs, candidates, remove_accidental_hits, partition_strategy
         )
         return softmax_cross_entropy_with_logits_v2(targets / num_true, logits)
 
@@ -166,11 +146,11 @@ def _read_labels(subject: str, labels: TensorLike, num_true: int) -> Tensor:
 
 
 def _logits_and_targets(
-    weights: Any,
-    biases: Any,
+    weights: TensorLike,
+    biases: TensorLike,
     labels: Tensor,
     inputs: TensorLike,
-    candidates: Any,
+    candidates: Sequence[TensorLike],
     remove_accidental_hits: bool,
     strategy: str,
 ) -> tuple[Tensor, Tensor]:

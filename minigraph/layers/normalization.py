@@ -1,6 +1,8 @@
-"""Layers that normalize: by the batch, or each example on its own."""
+"""Layers that normalize: by the batch, or each example on its own.
 
-import functools
+The latter do the same in training as after it. `docs/batch-norm.md` has batch norm's conventions.
+"""
+
 from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
@@ -12,10 +14,11 @@ from minigraph.core.mode import use_mode_of
 from minigraph.core.scopes import control_dependencies
 from minigraph.core.spec import merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
-from minigraph.core.tensor_shape import TensorShape
+from minigraph.core.tensor_shape import ShapeLike, TensorShape
 from minigraph.layers.arguments import (
     InitializerOrName,
     NormalizationOptions,
+    add_configured_weight,
     known_size,
     read_axis,
 )
@@ -43,62 +46,8 @@ from minigraph.variables.constraints import Constraint
 from minigraph.variables.initializers import ones_initializer, zeros_initializer
 from minigraph.variables.regularizers import Regularizer
 from minigraph.variables.state import assign_moving_average
+from minigraph.variables.variable import Variable
 from minigraph.variables.variable_scopes import variable_scope
-
-# Batch renormalization, after Ioffe (2017), for `BatchNormalization(renorm=True)`.
-#
-# The layer keeps moving averages of the mean and the deviation. They start at zero, so each has a
-# weight, the same average of ones, that says how much of it is real so far.
-
-
-def read_clipping(clipping: Mapping[str, TensorLike] | None) -> dict[str, TensorLike]:
-    if unknown := set(clipping or ()) - {"rmin", "rmax", "dmax"}:
-        problem = f"renorm_clipping takes 'rmin', 'rmax' and 'dmax', not {sorted(unknown)}"
-        raise blame("BatchNormalization", ValueError(problem))
-    return {key: limit for key, limit in (clipping or {}).items() if limit is not None}
-
-
-def correct(layer: Any, inputs: Tensor, gamma: Tensor, beta: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the gamma and beta that give `(normalized * r + d) * gamma + beta`.
-
-    `r` and `d` move the batch's statistics to the averaged ones, and count as constants.
-    """
-    batch_axes = [axis for axis in range(len(inputs.shape)) if axis not in layer.axis]
-    mean, variance = moments(
-        at_least_float32(stop_gradient(inputs)), batch_axes, keepdims=len(layer.axis) > 1
-    )
-    stddev, limits = sqrt(variance + layer.epsilon), layer.renorm_clipping
-    # The batch makes up the weight that the averages still lack.
-    mixed_mean = layer.renorm_mean + (1 - layer.renorm_mean_weight) * mean
-    mixed_stddev = layer.renorm_stddev + (1 - layer.renorm_stddev_weight) * stddev
-    r, d = stddev / mixed_stddev, (mean - mixed_mean) / mixed_stddev
-    if "rmin" in limits:
-        r = maximum(r, limits["rmin"])
-    if "rmax" in limits:
-        r = minimum(r, limits["rmax"])
-    if "dmax" in limits:
-        d = minimum(maximum(d, -limits["dmax"]), limits["dmax"])
-    return gamma * stop_gradient(r), gamma * stop_gradient(d) + beta
-
-
-def update(
-    layer: Any, mean: Tensor, variance: Tensor, momentum: TensorLike, enabled: TensorLike
-) -> tuple[Tensor, Tensor]:
-    """Update the averages, and return the mean and variance that they now stand for."""
-
-    def averaged(average: Any, weight: Any, value: Tensor) -> Tensor:
-        new_average = assign_moving_average(average, value, momentum, enabled)
-        return div_no_nan(new_average, assign_moving_average(weight, 1, momentum, enabled))
-
-    with control_dependencies([mean]):  # The weights too must wait until `correct` has read them.
-        mean = averaged(layer.renorm_mean, layer.renorm_mean_weight, mean)
-        stddev = averaged(
-            layer.renorm_stddev, layer.renorm_stddev_weight, sqrt(variance + layer.epsilon)
-        )
-    return mean, square(stddev) - layer.epsilon
-
-
-# Batch normalization, after Ioffe and Szegedy (2015). `docs/batch-norm.md` has the conventions.
 
 _ZEROS, _ONES = zeros_initializer(), ones_initializer()
 
@@ -108,7 +57,7 @@ class BatchNormalization(Layer):
 
     With `training`, a bool or a tensor, the mean and variance are the batch's, and update the
     moving ones; otherwise the moving ones are used. In a graph the updates go to `UPDATE_OPS`, and
-    run with the optimizer's step. An empty batch updates nothing.
+    run with the optimizer's step. An empty batch updates nothing. See Ioffe and Szegedy (2015).
 
     `fused` applies to images with their channels first or last, where it is the default: then the
     moving variance is the unbiased one. `renorm` corrects each batch towards moving statistics.
@@ -150,7 +99,7 @@ class BatchNormalization(Layer):
         fused: bool | None = None,
         trainable: bool = True,
         virtual_batch_size: int | None = None,
-        adjustment: Callable[..., Any] | None = None,
+        adjustment: Callable[[Tensor], tuple[Tensor, Tensor]] | None = None,
         name: str | None = None,
         **kwargs: Unpack[NormalizationOptions],
     ) -> None:
@@ -167,53 +116,31 @@ class BatchNormalization(Layer):
         self.moving_mean_initializer = moving_mean_initializer
         self.moving_variance_initializer = moving_variance_initializer
         self.renorm, self.renorm_momentum = renorm, renorm_momentum
-        self.renorm_clipping = read_clipping(renorm_clipping) if renorm else None
+        self.renorm_clipping = _read_clipping(renorm_clipping or {}) if renorm else None
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: ShapeLike) -> None:
         input_shape = TensorShape(input_shape)
-        if (rank := input_shape.ndims) is None:
-            raise ValueError("the input's rank must be known; give its placeholder a shape")
-        axes = [read_axis(axis, rank) for axis in self.axis]
-        if len(set(axes)) < len(axes) or not axes:
-            raise ValueError(f"the axes must be distinct, and at least one, but are {self.axis}")
-        sizes = {axis: known_size(input_shape, axis) for axis in axes}
-        self.axis, self._input_shape = axes, tuple(map(sizes.get, range(rank)))
+        sizes, rank = _sizes_along(self.axis, input_shape), len(input_shape)
+        self.axis, self._input_shape = list(sizes), tuple(map(sizes.get, range(rank)))
         self.fused = self.fused is not False and not self.renorm and self._can_fuse(rank)
-        self._shape = (
-            [*sizes.values()] if len(axes) == 1 else [sizes.get(axis, 1) for axis in range(rank)]
-        )
-        self._variable_dtype = parameter_dtype(self.dtype or dtypes.float32)
+        shape = [sizes.get(axis, 1) for axis in (sizes if len(sizes) == 1 else range(rank))]
+        dtype = parameter_dtype(self.dtype or dtypes.float32)
+        self._shape, self._variable_dtype = shape, dtype
+        self.gamma = add_configured_weight(self, "gamma", shape, dtype) if self.scale else None
+        self.beta = add_configured_weight(self, "beta", shape, dtype) if self.center else None
 
-        add = functools.partial(self.add_weight, shape=self._shape, dtype=self._variable_dtype)
-        self.gamma = self.beta = None
-        if self.scale:
-            self.gamma = add(
-                "gamma",
-                initializer=self.gamma_initializer,
-                regularizer=self.gamma_regularizer,
-                constraint=self.gamma_constraint,
-            )
-        if self.center:
-            self.beta = add(
-                "beta",
-                initializer=self.beta_initializer,
-                regularizer=self.beta_regularizer,
-                constraint=self.beta_constraint,
-            )
+        def add(name: str, start: InitializerOrName | None, shape: ShapeLike = shape) -> Variable:
+            return self.add_weight(name, shape, dtype, start, trainable=False)
+
         with variable_scope(self.scope, auxiliary_name_scope=False) as scope:
             scope.set_partitioner(None)  # An update is one op on one variable.
-            add = functools.partial(add, trainable=False)
-            self.moving_mean = add("moving_mean", initializer=self.moving_mean_initializer)
-            self.moving_variance = add(
-                "moving_variance", initializer=self.moving_variance_initializer
-            )
+            self.moving_mean = add("moving_mean", self.moving_mean_initializer)
+            self.moving_variance = add("moving_variance", self.moving_variance_initializer)
             if self.renorm:
-                self.renorm_mean = add("renorm_mean", initializer=_ZEROS)
-                self.renorm_mean_weight = add("renorm_mean_weight", shape=(), initializer=_ZEROS)
-                self.renorm_stddev = add("renorm_stddev", initializer=_ZEROS)
-                self.renorm_stddev_weight = add(
-                    "renorm_stddev_weight", shape=(), initializer=_ZEROS
-                )
+                self.renorm_mean = add("renorm_mean", _ZEROS)
+                self.renorm_mean_weight = add("renorm_mean_weight", _ZEROS, shape=())
+                self.renorm_stddev = add("renorm_stddev", _ZEROS)
+                self.renorm_stddev_weight = add("renorm_stddev_weight", _ZEROS, shape=())
         self.built = True
 
     def _can_fuse(self, rank: int) -> bool:
@@ -232,12 +159,10 @@ class BatchNormalization(Layer):
 
         def aligned(*parameters: Operand) -> list[Tensor]:
             tensors = [parameter.as_tensor() for parameter in parameters]
-            return (
-                tensors if len(self.axis) > 1 else [align(x, inputs, self.axis[0]) for x in tensors]
-            )
+            return [x if len(self.axis) > 1 else align(x, inputs, self.axis[0]) for x in tensors]
 
         def by_batch() -> list[Tensor]:
-            parameters = correct(self, inputs, gamma, beta) if self.renorm else (gamma, beta)
+            parameters = self._renormalize(inputs, gamma, beta) if self.renorm else (gamma, beta)
             y, mean, variance = normalize_by_batch(inputs, *aligned(*parameters), epsilon=epsilon)
             statistics = mean, unbiased(variance, inputs) if self.fused else variance
             if len(mean.shape) != len(self._shape):
@@ -255,7 +180,7 @@ class BatchNormalization(Layer):
             self.add_update(lambda: self._update_statistics(inputs, mean, variance, training))
         return y
 
-    def _or_constant(self, variable: Any, value: int) -> Tensor:
+    def _or_constant(self, variable: Variable | None, value: int) -> Tensor:
         if variable is None:
             return fill(self._shape, self._variable_dtype.as_numpy_dtype(value))
         return variable.as_tensor()
@@ -265,8 +190,7 @@ class BatchNormalization(Layer):
     ) -> list[Tensor]:
         enabled = training if isinstance(training, Operand) else True
         if self.renorm:
-            momentum = _unless_empty(inputs, self.renorm_momentum)
-            mean, variance = update(self, mean, variance, momentum, enabled)
+            mean, variance = self._update_renorm(inputs, mean, variance, enabled)
         momentum = _unless_empty(inputs, self.momentum)
         return [
             assign_moving_average(self.moving_mean, mean, momentum, enabled, "update_mean"),
@@ -274,6 +198,53 @@ class BatchNormalization(Layer):
                 self.moving_variance, variance, momentum, enabled, "update_variance"
             ),
         ]
+
+    # Batch renormalization, after Ioffe (2017), keeps averages of the mean and the deviation. They
+    # start at zero, so each has a weight, the same average of ones, that says how much is real.
+
+    def _renormalize(self, inputs: Tensor, gamma: Tensor, beta: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the gamma and beta that give `(normalized * r + d) * gamma + beta`.
+
+        `r` and `d` move the batch's statistics to the averaged ones, and count as constants.
+        """
+        batch_axes = [axis for axis in range(len(inputs.shape)) if axis not in self.axis]
+        x = at_least_float32(stop_gradient(inputs))
+        mean, variance = moments(x, batch_axes, keepdims=len(self.axis) > 1)
+        stddev, limits = sqrt(variance + self.epsilon), self.renorm_clipping or {}
+        # The batch makes up the weight that the averages still lack.
+        mixed_mean = self.renorm_mean + (1 - self.renorm_mean_weight) * mean
+        mixed_stddev = self.renorm_stddev + (1 - self.renorm_stddev_weight) * stddev
+        r, d = stddev / mixed_stddev, (mean - mixed_mean) / mixed_stddev
+        if "rmin" in limits:
+            r = maximum(r, limits["rmin"])
+        if "rmax" in limits:
+            r = minimum(r, limits["rmax"])
+        if "dmax" in limits:
+            d = minimum(maximum(d, -limits["dmax"]), limits["dmax"])
+        return gamma * stop_gradient(r), gamma * stop_gradient(d) + beta
+
+    def _update_renorm(
+        self, inputs: Tensor, mean: Tensor, variance: Tensor, enabled: TensorLike
+    ) -> tuple[Tensor, Tensor]:
+        """Update the averages, and return the mean and variance that they now stand for."""
+        momentum = _unless_empty(inputs, self.renorm_momentum)
+
+        def averaged(average: Variable, weight: Variable, value: Tensor) -> Tensor:
+            new_average = assign_moving_average(average, value, momentum, enabled)
+            return div_no_nan(new_average, assign_moving_average(weight, 1, momentum, enabled))
+
+        with control_dependencies([mean]):  # The weights too must wait until they have been read.
+            mean = averaged(self.renorm_mean, self.renorm_mean_weight, mean)
+            stddev = sqrt(variance + self.epsilon)
+            stddev = averaged(self.renorm_stddev, self.renorm_stddev_weight, stddev)
+        return mean, square(stddev) - self.epsilon
+
+
+def _read_clipping(clipping: Mapping[str, TensorLike]) -> dict[str, Any]:
+    if unknown := set(clipping) - {"rmin", "rmax", "dmax"}:
+        problem = f"renorm_clipping takes 'rmin', 'rmax' and 'dmax', not {sorted(unknown)}"
+        raise blame("BatchNormalization", ValueError(problem))
+    return {key: limit for key, limit in clipping.items() if limit is not None}
 
 
 def _unless_empty(batch: Tensor, momentum: TensorLike) -> TensorLike:
@@ -283,9 +254,6 @@ def _unless_empty(batch: Tensor, momentum: TensorLike) -> TensorLike:
     dtype = None if hasattr(momentum, "dtype") else dtypes.float64
     with use_mode_of([batch]):
         return select(size(batch) > 0, convert_to_tensor(momentum, dtype), 1)
-
-
-# Layers that normalize each example on its own, and so do the same in training as after it.
 
 
 class LayerNormalization(Layer):
@@ -320,23 +288,14 @@ class LayerNormalization(Layer):
         self.beta_regularizer, self.gamma_regularizer = beta_regularizer, gamma_regularizer
         self.beta_constraint, self.gamma_constraint = beta_constraint, gamma_constraint
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: ShapeLike) -> None:
         input_shape = TensorShape(input_shape)
-        if (rank := input_shape.ndims) is None:
-            raise ValueError("the input's rank must be known; give its placeholder a shape")
+        sizes, rank = _sizes_along(self.axis, input_shape), len(input_shape)
         # Counted from the end, the axes also fit an input with more or fewer leading axes.
-        axes = sorted({read_axis(axis, rank) - rank for axis in self.axis})
-        if len(axes) < len(self.axis) or not axes:
-            raise ValueError(f"the axes must be distinct, and at least one, but are {self.axis}")
-        self._sizes = {axis: known_size(input_shape, axis) for axis in axes}
-        sizes, dtype = list(self._sizes.values()), parameter_dtype(self.dtype or dtypes.float32)
-        self.gamma = self.beta = None
-        if self.scale:
-            options = self.gamma_initializer, self.gamma_regularizer, None, self.gamma_constraint
-            self.gamma = self.add_weight("gamma", sizes, dtype, *options)
-        if self.center:
-            options = self.beta_initializer, self.beta_regularizer, None, self.beta_constraint
-            self.beta = self.add_weight("beta", sizes, dtype, *options)
+        self._sizes = {axis - rank: sizes[axis] for axis in sorted(sizes)}
+        shape, dtype = list(self._sizes.values()), parameter_dtype(self.dtype or dtypes.float32)
+        self.gamma = add_configured_weight(self, "gamma", shape, dtype) if self.scale else None
+        self.beta = add_configured_weight(self, "beta", shape, dtype) if self.center else None
         self.built = True
 
     def standardize(self, inputs: Tensor) -> Tensor:
@@ -350,7 +309,7 @@ class LayerNormalization(Layer):
         except ValueError as error:
             raise blame(f"{type(self).__name__} {self.name!r}", error) from None
 
-        def aligned(weight: Any) -> Any:
+        def aligned(weight: Variable) -> Operand:
             return reshape(weight, [size or 1 for size in last]) if None in last else weight
 
         y = self.standardize(inputs)
@@ -389,7 +348,7 @@ class GroupNormalization(LayerNormalization):
         )  # fmt: skip
         self.groups = static_int("GroupNormalization", "groups", groups)
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: ShapeLike) -> None:
         input_shape = TensorShape(input_shape)
         if rank := input_shape.ndims:
             if (axis := positive_axis(self.axis[0], rank)) == 0:
@@ -402,8 +361,18 @@ class GroupNormalization(LayerNormalization):
         super().build(input_shape)
 
     def standardize(self, inputs: Tensor) -> Tensor:
-        sizes: list[Any] = [shape(inputs)[axis] for axis in range(len(inputs.shape))]
+        sizes = [shape(inputs)[axis] for axis in range(len(inputs.shape))]
         axis = min(self._sizes) + len(sizes)
-        grouped = reshape(inputs, sizes[:axis] + self._split + sizes[axis + 1 :])
+        grouped = reshape(inputs, [*sizes[:axis], *self._split, *sizes[axis + 1 :]])
         others = [other for other in range(1, len(sizes) + 1) if other != axis]
         return reshape_like(standardize(grouped, others, self.epsilon), inputs)
+
+
+def _sizes_along(axes: list[int], shape: TensorShape) -> dict[int, int]:
+    """Return the size of each axis, by its number from the start."""
+    if shape.ndims is None:
+        raise ValueError("the input's rank must be known; give its placeholder a shape")
+    numbers = [read_axis(axis, shape.ndims) for axis in axes]
+    if len(set(numbers)) < len(axes) or not axes:
+        raise ValueError(f"the axes must be distinct, and at least one, but are {axes}")
+    return {axis: known_size(shape, axis) for axis in numbers}

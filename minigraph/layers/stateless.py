@@ -1,4 +1,4 @@
-"""Layers without variables."""
+"""Layers without variables: flattening, dropout, and those that shrink or enlarge images."""
 
 from collections.abc import Callable
 from typing import Unpack
@@ -36,13 +36,7 @@ class Flatten(Layer):
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(name=name, **kwargs)
-        self.data_format = read_choice(
-            "Flatten",
-            "data_format",
-            data_format or "channels_last",
-            "channels_last",
-            "channels_first",
-        )
+        self.data_format = read_data_format("Flatten", data_format)
 
     def call(self, inputs: Tensor) -> Tensor:
         if self.data_format == "channels_first" and len(inputs.shape) > 2:
@@ -96,14 +90,11 @@ class _Pooling2D(Layer):
         self.pool_size = read_pair(layer, "pool_size", pool_size)
         self.strides = read_pair(layer, "strides", strides)
         self.padding = read_choice(layer, "padding", padding, "valid", "same")
-        self.data_format = read_choice(
-            layer, "data_format", data_format, "channels_last", "channels_first"
-        )
+        self.data_format = read_data_format(layer, data_format)
 
     def call(self, inputs: Tensor) -> Tensor:
-        return self.pool(
-            inputs, self.pool_size, self.strides, self.padding.upper(), op_format(self.data_format)
-        )
+        padding, layout = self.padding.upper(), op_format(self.data_format)
+        return self.pool(inputs, self.pool_size, self.strides, padding, layout)
 
 
 class MaxPooling2D(_Pooling2D):
@@ -116,9 +107,6 @@ class AveragePooling2D(_Pooling2D):
     """Takes the mean of each window."""
 
     pool = staticmethod(avg_pool)
-
-
-# Layers without variables that change the height and width of images.
 
 
 class GlobalAveragePooling2D(Layer):
