@@ -1,20 +1,17 @@
 """`deepcopy` and `pickle` of objects that hold variables: a whole twin, or a refusal.
 
-Making a variable adds it to a store, so a copy must not fail half-way. It is therefore rehearsed:
-a pickler that writes nothing visits all the parts, and meets whatever cannot be copied.
+Python copies no function, so a twin's lambda would go on using the original's variables. A copy
+therefore first looks through all its parts. If it fails later, it withdraws the variables it made.
 """
 
 from __future__ import annotations
 
 import copy
-import io
-import pickle
+import copyreg
 import types
 import weakref
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self
-
-import numpy as np
+from collections.abc import Callable, Container, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
 from minigraph import nest
 from minigraph.core.callbacks import taken_by
@@ -26,6 +23,7 @@ if TYPE_CHECKING:
     from minigraph.variables.variable import Variable
 
 _ADVICE = "; or build a second one, and give it the values with `set_weights` or a Saver"
+_PLAIN = {type(None), bool, int, float, str, bytes}
 _NEVER_COPIED = (type, types.FunctionType, types.BuiltinFunctionType, weakref.ref, property)
 
 
@@ -53,21 +51,20 @@ class Stateful(Explaining):
         getattr(twin, "__setstate__", vars(twin).update)(state)
         return twin
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        rehearsal = _Rehearsal(self, {})
-        _refuse_closures(self, rehearsal.functions, rehearsal.parts)
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        found = DeepCopy()
+        found.check(self, {})
+        local = [function for function in found.functions if "<" in function.__qualname__]
         # Without variables it is plain settings, and the pickler may know how to write lambdas.
-        if any(isinstance(part, Operand) for part in rehearsal.parts):
-            for function in rehearsal.functions:
-                if "<" in function.__qualname__:
-                    problem = (
-                        f"pickle cannot write the local function {function.__qualname__}. Use "
-                        f"copy.deepcopy, or a function at the top of a module{_ADVICE}"
-                    )
-                    raise blame(repr(self), TypeError(problem))
+        if local and any(isinstance(part, Operand) for part in found.stateful):
+            problem = (
+                f"pickle cannot write the local function {local[0].__qualname__}. Use "
+                f"copy.deepcopy, or a function at the top of a module{_ADVICE}"
+            )
+            raise blame(repr(self), TypeError(problem))
         return self._recipe(protocol)
 
-    def _recipe(self, protocol: Any) -> Any:
+    def _recipe(self, protocol: SupportsIndex) -> Any:
         return super().__reduce_ex__(protocol)
 
 
@@ -77,77 +74,76 @@ class DeepCopy:
     def __init__(self) -> None:
         self.variables: list[Variable] = []  # The new ones.
         self.followers: list[Callable[[Variable, Variable], None]] = []  # They hear of each twin.
-        self._checked: set[Stateful] = set()
-        self._functions: list[Any] = []
+        self.stateful: set[Stateful] = set()  # The originals that have been checked,
+        self.functions: list[types.FunctionType] = []  # and the functions that they hold.
 
     @classmethod
     def of(cls, memo: dict[int, Any]) -> DeepCopy:
         return memo.setdefault(id(cls), cls())
-
-    def check(self, item: Stateful, memo: dict[int, Any]) -> None:
-        if item not in self._checked:
-            rehearsal = _Rehearsal(item, memo)
-            self._checked |= rehearsal.parts
-            self._functions += rehearsal.functions
-            _refuse_closures(item, self._functions, self._checked)
 
     def add(self, variable: Variable, twin: Variable) -> None:
         self.variables.append(twin)
         for follow in self.followers:
             follow(variable, twin)
 
-
-class _Rehearsal(pickle.Pickler):
-    """Finds the stateful `parts` and the `functions` that a copy of `item` would come across."""
-
-    def __init__(self, item: Stateful, already_copied: dict[int, Any]) -> None:
-        super().__init__(io.BytesIO())
-        self.parts: set[Stateful] = set()
-        self.functions: set[Any] = set()
-        self._already_copied = already_copied
+    def check(self, item: Stateful, copied: Container[int]) -> None:
+        """Raise unless `item` can have a whole twin. `copied` has the ids of what has one."""
+        if item in self.stateful:
+            return
         try:
-            self.dump(item)
+            parts = _all_parts(item, copied)
+            self.stateful.update(x for x in parts if isinstance(x, Stateful))
+            self.functions += [x for x in parts if isinstance(x, types.FunctionType)]
+            for function in self.functions:
+                self._refuse_sharing(function)
         except TypeError as error:
             raise blame(repr(item), error) from None
-        finally:
-            self.clear_memo()
 
-    def persistent_id(self, part: Any) -> str | None:
-        """Return a name for a part that need not be entered."""
-        if isinstance(part, types.FunctionType):
-            self.functions.add(part)
-        is_done = isinstance(part, (*_NEVER_COPIED, np.ndarray)) or id(part) in self._already_copied
-        return "" if is_done else None
-
-    def reducer_override(self, part: Any) -> Any:
-        if isinstance(part, Stateful):
-            self.parts.add(part)
-            return object, (), part.__getstate__()
-        if hasattr(type(part), "__deepcopy__"):  # It has its own way, as a traced function has.
-            return object, (), getattr(part, "__wrapped__", None)
-        return NotImplemented
-
-
-def _refuse_closures(item: Stateful, functions: Any, copied: set[Stateful]) -> None:
-    """Python copies no function, so the twin's would go on using the original's variables.
-
-    That is right only for a setting outside the copy, such as the step that a schedule reads.
-    """
-    for function in functions:
+    def _refuse_sharing(self, function: types.FunctionType) -> None:
+        """It may use only a setting outside the copy, such as the step that a schedule reads."""
         for used in _used_by(function, set()):
-            if isinstance(used, Stateful) and (used in copied or getattr(used, "trainable", True)):
-                problem = (
+            if used in self.stateful or getattr(used, "trainable", True):
+                raise TypeError(
                     f"cannot be copied or pickled, because the function {function.__qualname__} "
                     f"would go on using the original {used!r}. Use a method or functools.partial, "
                     f"which are copied with their arguments{_ADVICE}"
                 )
-                raise blame(repr(item), TypeError(problem))
 
 
-def _used_by(function: Any, seen: set[Any]) -> Iterator[Any]:
-    """Yield what a function takes from its closure, its defaults and its module."""
+def _all_parts(item: Stateful, copied: Container[int]) -> Iterable[Any]:
+    """Return all that a copy of `item` would come across, each once."""
+    parts, waiting = {}, [item]
+    while waiting:
+        part = waiting.pop()
+        if type(part) not in _PLAIN and id(part) not in parts and id(part) not in copied:
+            parts[id(part)] = part
+            waiting += _parts_of(part)
+    return parts.values()
+
+
+def _parts_of(item: Any) -> Iterable[Any]:
+    """Return what `item` is rebuilt from. What cannot be, such as a lock, raises `TypeError`."""
+    kind = type(item)
+    if kind in (list, tuple, dict):
+        return [*item, *item.values()] if kind is dict else item
+    if isinstance(item, _NEVER_COPIED):
+        return ()
+    if isinstance(item, Stateful):
+        return [item.__getstate__()]
+    if hasattr(kind, "__deepcopy__"):  # It has its own way, as an array or a traced function has.
+        return [getattr(item, "__wrapped__", None)]
+    reduce = copyreg.dispatch_table.get(kind)
+    recipe = reduce(item) if reduce else item.__reduce_ex__(4)
+    # After its maker, a recipe has arguments, a state, and iterators over items and over pairs.
+    return () if isinstance(recipe, str) else [recipe[1:3], *map(list, filter(None, recipe[3:5]))]
+
+
+def _used_by(function: types.FunctionType, seen: set[types.FunctionType]) -> Iterator[Stateful]:
+    """Yield the state that a function takes from its closure, its defaults and its module."""
     seen.add(function)
     for value in nest.flatten([function.__defaults__, function.__kwdefaults__, taken_by(function)]):
         if isinstance(value, types.FunctionType) and value not in seen:
             yield from _used_by(value, seen)
-        yield value.__self__ if isinstance(value, types.MethodType) else value
+        owner = value.__self__ if isinstance(value, types.MethodType) else value
+        if isinstance(owner, Stateful):
+            yield owner

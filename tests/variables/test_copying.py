@@ -1,8 +1,11 @@
 """`deepcopy` and `pickle` give a whole, independent twin, or a refusal that leaves nothing."""
 
+import collections
 import copy
 import functools
+import pathlib
 import pickle
+import re
 import threading
 
 import numpy as np
@@ -214,3 +217,41 @@ def test_a_refusal_in_a_graph_takes_back_the_twins_of_earlier_items():
         with pytest.raises(TypeError, match="graph cannot be copied"):
             copy.deepcopy((first, second))
         assert (mg.global_variables(), mg.losses.get_regularization_losses()) == before
+
+
+class Box:
+    __slots__ = ("item",)
+
+    def __init__(self, item):
+        self.item = item
+
+
+@either_way
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        Box,
+        lambda function: {function},
+        lambda function: {function: "as a key"},
+        lambda function: collections.deque([function]),
+        lambda function: collections.OrderedDict(item=function),
+        lambda function: functools.partial(map, function),
+        mg.function,
+    ],
+)
+def test_a_closure_is_found_in_whatever_holds_it(clone, wrap):
+    layer = built(layers.Dense(1))
+    layer.extra = wrap(lambda: layer.kernel)
+    with pytest.raises(TypeError, match="Use a method"):
+        clone(layer)
+
+
+@either_way
+def test_plain_attributes_of_any_kind_are_copied(clone):
+    layer, circle = built(layers.Dense(1)), []
+    circle.append(circle)
+    plain = [re.compile("a+"), range(3), 1j, b"x", np.float32(2), np.tanh, pathlib.Path("a"), ...]
+    layer.extra = Box([plain, circle])
+    copied, copied_circle = clone(layer).extra.item
+    assert copied == plain
+    assert copied_circle[0] is copied_circle is not circle
