@@ -8,7 +8,7 @@ import difflib
 from minigraph.backends.fusion import formula_for, fuse
 from minigraph.core.errors import blame, user_location
 from minigraph.core.mode import Mode, current_mode, use_mode
-from minigraph.core.op import Call, Effect, Op, define_op
+from minigraph.core.op import Call, Op, define_op
 from minigraph.core.spec import (
     ANY,
     BOOL,
@@ -19,6 +19,7 @@ from minigraph.core.spec import (
     NUMBER,
     SIZES,
     Array,
+    Effect,
     Kind,
     Shape,
     Spec,

@@ -1,4 +1,4 @@
-"""Values that last for a `with` block. They are context variables, so threads stay apart.
+"""Keeping threads apart: locks, and values that last for a `with` block, in context variables.
 
 Ctrl-C can strike as any Python function begins, even an `__exit__`, which then never runs. So these
 blocks borrow the `__exit__` of files, which is written in C and just calls the object's `close`.
@@ -9,11 +9,12 @@ import io
 import os
 import threading
 import weakref
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Hashable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 Value = TypeVar("Value")
+Result = TypeVar("Result")
 Parameters = ParamSpec("Parameters")
 
 if TYPE_CHECKING:
@@ -62,11 +63,11 @@ class Block(Closing, Generic[Value]):
             generator.close()
             raise
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
         """As a decorator, it puts each call of `function` in a block of its own."""
 
         @functools.wraps(function)
-        def inside(*args: Any, **kwargs: Any) -> Any:
+        def inside(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
             with Block(self._start):
                 return function(*args, **kwargs)
 
@@ -84,14 +85,14 @@ class Scoped(Generic[Value]):
     """A context variable with a value for each owner: a graph's scopes don't reach another's."""
 
     def __init__(self, name: str, default: Value) -> None:
-        self.values: ContextVar[dict[Any, Value] | None] = ContextVar(name, default=None)
+        self.values: ContextVar[dict[Hashable, Value] | None] = ContextVar(name, default=None)
         self._default = default
 
-    def get(self, owner: object) -> Value:
+    def get(self, owner: Hashable) -> Value:
         values = self.values.get()
         return values.get(owner, self._default) if values else self._default
 
-    def set(self, owner: object, value: Value) -> Binding[Any]:
+    def set(self, owner: Hashable, value: Value) -> Binding[dict[Hashable, Value] | None]:
         return Binding(self.values, {**(self.values.get() or {}), owner: value})
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from minigraph.core.context import Scoped
 from minigraph.core.errors import InvalidArgumentError, blame, import_extra
@@ -14,33 +14,9 @@ from minigraph.core.mode import current_mode
 from minigraph.core.op import Op
 from minigraph.core.tensor import Tensor
 
-# The options of a session, or of eager mode.
-
-
-@dataclass(slots=True)
-class GPUOptions:
-    """Accepted for TensorFlow's sake; no option here has an effect."""
-
-    allow_growth: bool = False
-    per_process_gpu_memory_fraction: float = 0.0
-
-
-@dataclass(slots=True, kw_only=True)
-class ConfigProto:
-    """With `allow_soft_placement`, ops placed on a missing device run on one that exists.
-
-    The other options have no effect on results, and are accepted for TensorFlow's sake.
-    """
-
-    allow_soft_placement: bool = False
-    log_device_placement: bool = False
-    intra_op_parallelism_threads: int = 0
-    inter_op_parallelism_threads: int = 0
-    device_count: dict[str, int] = field(default_factory=dict)
-    gpu_options: GPUOptions = field(default_factory=GPUOptions)
-
-
-# Where ops are asked to run: on this process's CPU, on its GPU, or on a parameter server.
+if TYPE_CHECKING:
+    from minigraph.graph.operation import Operation
+    from minigraph.variables.variable import Variable
 
 DeviceFunction = Callable[[Any], str | None]
 
@@ -55,6 +31,35 @@ _THIS_PROCESS = "/job:localhost/replica:0/task:0"
 device_stack: Scoped[tuple[DeviceFunction, ...]] = Scoped("devices", ())
 
 
+def device(device_name_or_function: str | DeviceFunction | None) -> AbstractContextManager[Any]:
+    """Place the ops of a block by a name, or by a function of each op. None starts afresh."""
+    store, choice = current_mode().store, device_name_or_function
+    if choice is None:
+        return device_stack.set(store, ())
+    if isinstance(choice, str):
+        name = merge_devices(choice)
+        choice = lambda node: merge_devices(name, node.device)  # noqa: E731
+    return device_stack.set(store, (choice, *device_stack.get(store)))
+
+
+def colocate_with(
+    op: "Variable | Tensor | Operation | None", ignore_existing: bool = False
+) -> AbstractContextManager[Any]:
+    """Place the ops of a block where a variable, tensor or op is, whatever `device` says."""
+    return device_stack.set(current_mode().store, () if op is None else (lambda _: op.device,))
+
+
+def place(
+    node: "Node | Operation", inputs: Sequence[Tensor], stack: Sequence[DeviceFunction]
+) -> None:
+    """Set `node.device`, from the innermost block outwards. A variable's ops stay with it."""
+    if inputs and inputs[0].dtype.is_ref:
+        node.device = inputs[0].device
+        return
+    for function in stack:
+        node.device = merge_devices(function(node) or "")
+
+
 @dataclass
 class Node:
     """What a device function sees of an op where there is no graph."""
@@ -66,6 +71,9 @@ class Node:
     @property
     def op(self) -> str:
         return self.type
+
+
+# Devices' names
 
 
 def parse_device(name: str) -> dict[str, str]:
@@ -89,29 +97,7 @@ def merge_devices(outer: str, inner: str = "") -> str:
     return name
 
 
-def device(device_name_or_function: str | DeviceFunction | None) -> AbstractContextManager[Any]:
-    """Place the ops of a block by a name, or by a function of each op. None starts afresh."""
-    store, choice = current_mode().store, device_name_or_function
-    if choice is None:
-        return device_stack.set(store, ())
-    if isinstance(choice, str):
-        name = merge_devices(choice)
-        choice = lambda node: merge_devices(name, node.device)  # noqa: E731
-    return device_stack.set(store, (choice, *device_stack.get(store)))
-
-
-def colocate_with(op: Any, ignore_existing: bool = False) -> AbstractContextManager[Any]:
-    """Place the ops of a block where a variable, tensor or op is, whatever `device` says."""
-    return device_stack.set(current_mode().store, () if op is None else (lambda _: op.device,))
-
-
-def place(node: Any, inputs: Sequence[Tensor], functions: Sequence[DeviceFunction]) -> None:
-    """Set `node.device`, from the innermost block outwards. A variable's ops stay with it."""
-    if inputs and inputs[0].dtype.is_ref:
-        node.device = inputs[0].device
-        return
-    for function in functions:
-        node.device = merge_devices(function(node) or "")
+# The devices that there are
 
 
 @functools.lru_cache(256)
@@ -168,3 +154,26 @@ def gpu() -> ModuleType:
     from minigraph.backends import cuda
 
     return cuda
+
+
+@dataclass(slots=True)
+class GPUOptions:
+    """Accepted for TensorFlow's sake; no option here has an effect."""
+
+    allow_growth: bool = False
+    per_process_gpu_memory_fraction: float = 0.0
+
+
+@dataclass(slots=True, kw_only=True)
+class ConfigProto:
+    """With `allow_soft_placement`, ops placed on a missing device run on one that exists.
+
+    The other options have no effect on results, and are accepted for TensorFlow's sake.
+    """
+
+    allow_soft_placement: bool = False
+    log_device_placement: bool = False
+    intra_op_parallelism_threads: int = 0
+    inter_op_parallelism_threads: int = 0
+    device_count: dict[str, int] = field(default_factory=dict)
+    gpu_options: GPUOptions = field(default_factory=GPUOptions)

@@ -10,63 +10,13 @@ import importlib
 import linecache
 import os
 import sys
-import traceback
 from collections.abc import Callable
 from types import TracebackType
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
-# Tracebacks that show the user's frames, and few of ours.
-#
-# An error that says what the user did wrong gains nothing from twenty frames of the framework. One
-# that nobody foresaw keeps them all, since the fault may well be ours.
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-OUR_FILES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__)
-_shows_all = os.environ.get("MINIGRAPH_FULL_TRACEBACKS", "0") not in ("", "0")
-
-
-def full_tracebacks(enabled: bool = True) -> None:
-    """Show minigraph's own frames in tracebacks too, as `MINIGRAPH_FULL_TRACEBACKS=1` does."""
-    global _shows_all
-    _shows_all = enabled
-
-
-def shorten(error: BaseException) -> None:
-    """Take our frames out of the traceback so far. A bare `raise` then passes the error on."""
-    entries = list(traceback.walk_tb(error.__traceback__))
-    ours = [frame.f_code.co_filename.startswith(OUR_FILES) for frame, _ in entries]
-    if _shows_all or not (hasattr(error, "location") or (ours and not ours[-1])):
-        return
-    kept, entry = [], error.__traceback__
-    for is_ours in ours:
-        assert entry is not None
-        kept += [] if is_ours else [entry]
-        entry = entry.tb_next
-    for each in reversed(kept):
-        entry = TracebackType(entry, each.tb_frame, each.tb_lasti, each.tb_lineno)
-    error.__traceback__ = entry
-
-
-def with_short_traceback(function: Function) -> Function:
-    """Decorate a function through which users' programs enter a deep part of the framework."""
-
-    @functools.wraps(function)
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        try:
-            return function(*arguments, **keywords)
-        except Exception as error:
-            shorten(error)
-            raise
-
-    return cast(Function, call)
-
-
-# Errors, and how they come to name the user's own line.
-
-Error = TypeVar("Error", bound=BaseException)
-
-_NOT_THE_USERS = (*OUR_FILES, "<plan", "<frozen importlib")
+if TYPE_CHECKING:
+    from minigraph.graph.operation import Operation
+    from minigraph.summary.graph_def import NodeDef
 
 
 class OpError(Exception):
@@ -75,7 +25,11 @@ class OpError(Exception):
     op: Any = None  # The graph's node, if there is one.
 
     def __init__(
-        self, node_def: Any = None, op: Any = None, message: Any = None, error_code: Any = None
+        self,
+        node_def: "str | NodeDef | None" = None,
+        op: "Operation | None" = None,
+        message: str | None = None,
+        error_code: int | None = None,
     ) -> None:
         super().__init__((node_def or "") if message is None else message)
         self.op = op
@@ -121,6 +75,14 @@ class UnknownError(OpError):
     """The user's function in a `py_func` raised."""
 
 
+# Naming the culprit
+
+Error = TypeVar("Error", bound=BaseException)
+
+OUR_FILES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__)
+_NOT_THE_USERS = (*OUR_FILES, "<plan", "<frozen importlib")
+
+
 class Location(NamedTuple):
     """A line of source code."""
 
@@ -162,6 +124,47 @@ def refuse_unsupported(subject: str, **arguments: Any) -> None:
     for name, value in arguments.items():
         if value is not None and value is not False:
             raise blame(subject, NotImplementedError(f"the argument `{name}` is not supported"))
+
+
+# An error that says what the user did wrong gains nothing from twenty frames of the framework. One
+# that nobody foresaw keeps them all, since the fault may well be ours.
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+_shows_all = os.environ.get("MINIGRAPH_FULL_TRACEBACKS", "0") not in ("", "0")
+
+
+def full_tracebacks(enabled: bool = True) -> None:
+    """Show minigraph's own frames in tracebacks too, as `MINIGRAPH_FULL_TRACEBACKS=1` does."""
+    global _shows_all
+    _shows_all = enabled
+
+
+def shorten(error: BaseException) -> None:
+    """Take our frames out of the traceback so far. A bare `raise` then passes the error on."""
+    users, entry, ends_in_ours = [], error.__traceback__, True
+    while entry:
+        ends_in_ours = entry.tb_frame.f_code.co_filename.startswith(OUR_FILES)
+        if not ends_in_ours:
+            users.append(entry)
+        entry = entry.tb_next
+    if not _shows_all and (hasattr(error, "location") or not ends_in_ours):
+        for each in reversed(users):
+            entry = TracebackType(entry, each.tb_frame, each.tb_lasti, each.tb_lineno)
+        error.__traceback__ = entry
+
+
+def with_short_traceback(function: Function) -> Function:
+    """Decorate a function through which users' programs enter a deep part of the framework."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return function(*arguments, **keywords)
+        except Exception as error:
+            shorten(error)
+            raise
+
+    return cast(Function, call)
 
 
 # Packages that only some features need. They are imported on first use.

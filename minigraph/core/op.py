@@ -3,85 +3,25 @@
 No mode knows any op in particular, and no op knows the mode. They meet in `dispatch`.
 """
 
-import enum
+from __future__ import annotations
+
 import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from minigraph.core.dispatch import dispatch
 from minigraph.core.dtypes import ELEMENTS
 from minigraph.core.resources import atomic
-from minigraph.core.spec import Kind, Spec, compatible, is_known, library_of
+from minigraph.core.spec import Array, Effect, Kind, Spec, compatible, is_known, library_of
 from minigraph.core.tensor import Tensor, registry
-
-# Holding a user's kernel to what its rule has promised, since later kernels count on that.
-
-
-def is_ours(function: Callable[..., Any]) -> bool:
-    function = function.func if isinstance(function, functools.partial) else function
-    return str(getattr(function, "__module__", "")).startswith("minigraph.")
-
-
-def held_to(specs: Spec | list[Spec] | None, kernel: Callable[..., Any]) -> Callable[..., Any]:
-    """Return `kernel`, made to give C-contiguous arrays, and to raise unless they fit `specs`."""
-
-    def checked(*arrays: Any, **attributes: Any) -> Any:
-        result = kernel(*arrays, **attributes)
-        if not isinstance(specs, list):
-            return result if specs is None else _fitted(result, specs)
-        if not isinstance(result, (list, tuple)) or len(result) != len(specs):
-            raise ValueError(f"its rule promises a list of {len(specs)}, but its kernel gave none")
-        return list(map(_fitted, result, specs))
-
-    return checked
-
-
-def _fitted(value: Any, spec: Spec) -> Any:
-    if spec.dtype not in ELEMENTS or (value is None and spec.optional):
-        return value
-    is_number = type(value) in (bool, int, float)
-    array = library_of(value).asarray(value, spec.dtype.numpy if is_number else None, order="C")
-    if array.dtype != spec.dtype.numpy or not compatible(array.shape, spec.shape):
-        given = f"its kernel gave {array.dtype} {array.shape}"
-        raise ValueError(f"its rule promises {spec.dtype} {spec.shape}, but {given}")
-    return array
-
-
-# An op is one record: a kernel, a rule for shapes and dtypes, a gradient, and its effects.
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Kernel = Callable[..., Any]
+Chooser = Callable[..., Kernel | None]  # See `Op.kernel_for`.
 Attributes = dict[str, Any]
 Specs = Spec | list[Spec] | None  # Of one output, of several, or of none.
-
-_REMEMBERED_SIGNATURES = 256
-
-
-class Effect(enum.Flag):
-    """What an op does besides computing its outputs from its inputs."""
-
-    NONE = 0
-    READS = enum.auto()  # a variable
-    WRITES = enum.auto()  # a variable
-    RANDOM = enum.auto()
-    EXTERNAL = enum.auto()  # It prints, asserts, or calls the user's Python.
-    FED = enum.auto()  # A run may supply its value.
-
-
-_ON_VARIABLES = Effect.READS | Effect.WRITES
-known_backends = {"numpy"}
-# Where the arrays are not NumPy's, a back end is asked for the kernel of every op.
-foreign_backends: dict[str, Callable[..., Kernel | None]] = {}
-_all_ops: "weakref.WeakSet[Op]" = weakref.WeakSet()
-
-
-class Prepared(NamedTuple):
-    """What an op needs to run on inputs of one signature."""
-
-    specs: Specs
-    kernel: Kernel
 
 
 @dataclass(eq=False, repr=False)
@@ -100,8 +40,8 @@ class Op:
     takes_absent: bool = False  # It runs even if an optional input is absent.
     gradient_function: Callable[..., Any] | None = None
     backward: Callable[..., None] | None = None  # A gradient that needs the whole backward pass.
-    prepared: dict[Any, Prepared] = field(default_factory=dict)  # By signature.
-    _choosers: dict[str, Callable[..., Kernel | None]] = field(default_factory=dict)
+    prepared: dict[Hashable, Prepared] = field(default_factory=dict)  # By signature.
+    _choosers: dict[str, Chooser] = field(default_factory=dict)
     _: KW_ONLY
     elementwise: bool = False  # Its inputs broadcast, and each element is computed on its own.
     is_identity: bool = False  # The output is the first input.
@@ -114,10 +54,10 @@ class Op:
     __call__: ClassVar[Callable[..., Any]] = dispatch
 
     def __post_init__(self) -> None:
-        if self.effects & _ON_VARIABLES:
+        self.uses_variable = bool(self.effects & (Effect.READS | Effect.WRITES))
+        if self.uses_variable:
             self.kernel = atomic(self.kernel)
         self.sees_values = any(kind.static for kind in self.takes)
-        self.uses_variable = bool(self.effects & _ON_VARIABLES)
         self.all_inputs_carry_gradients = all(kind.carries_gradient for kind in self.takes)
         self.may_call_user = bool(self.effects & Effect.EXTERNAL) or not self.is_built_in
         _all_ops.add(self)
@@ -152,7 +92,7 @@ class Op:
 
         return register
 
-    def chooser(self, backend: str) -> Callable[..., Kernel | None] | None:
+    def chooser(self, backend: str) -> Chooser | None:
         return self._choosers.get(backend)
 
     def kinds(self, count: int) -> Sequence[Kind]:
@@ -175,9 +115,11 @@ class Op:
         self, inputs: Sequence[Spec], attributes: Attributes, backend: str | None = None
     ) -> Prepared:
         """Apply the rule and choose the kernel. Every mode comes here, so all get the same ones."""
-        signature: Any = (*inputs, *attributes.items()) if self.plain_attributes else None
-        if backend and backend != Op.backend and signature is not None:
-            signature = (*signature, backend)
+        signature: tuple[Hashable, ...] | None = None
+        if self.plain_attributes:
+            signature = (*inputs, *attributes.items())
+            if backend and backend != Op.backend:
+                signature += (backend,)
         try:
             if prepared := self.prepared.get(signature):
                 return prepared
@@ -195,16 +137,6 @@ class Op:
             self.prepared[signature] = Prepared(specs, kernel)
         return Prepared(specs, kernel)
 
-    def _choose_kernel(
-        self, inputs: Sequence[Spec], attributes: Attributes, specs: Specs, backend: str
-    ) -> Kernel:
-        choose = self._choosers.get(backend)
-        known = all(is_known(x.shape) and None not in (x.values or ()) for x in inputs)
-        if choose and known and (kernel := choose(*inputs, **attributes)):
-            kernel = kernel if is_ours(choose) else held_to(specs, kernel)
-            return atomic(kernel) if self.effects & _ON_VARIABLES else kernel
-        return self.kernel if self.is_built_in else held_to(specs, self.kernel)
-
     def _check(self, inputs: Sequence[Spec], attributes: Attributes) -> Specs:
         tied = None
         for kind, spec in zip(self.kinds(len(inputs)), inputs, strict=True):
@@ -217,23 +149,26 @@ class Op:
                     raise TypeError(problem + ", since no dtype is converted for you")
         return self.rule(*inputs, **attributes)
 
+    def _choose_kernel(
+        self, inputs: Sequence[Spec], attributes: Attributes, specs: Specs, backend: str
+    ) -> Kernel:
+        choose = self.chooser(backend)
+        known = all(is_known(x.shape) and None not in (x.values or ()) for x in inputs)
+        if choose and known and (kernel := choose(*inputs, **attributes)):
+            kernel = kernel if is_ours(choose) else held_to(specs, kernel)
+            return atomic(kernel) if self.uses_variable else kernel
+        return self.kernel if self.is_built_in else held_to(specs, self.kernel)
+
     def __repr__(self) -> str:
         return f"<Op {self.name}>"
 
 
-def use_backend(name: str) -> None:
-    """Have every op choose its kernels anew."""
-    Op.backend = name
-    for op in _all_ops:
-        op.prepared.clear()
-
-
 def define_op(
     rule: Callable[..., Specs], *takes: Kind, name: str | None = None, **options: Any
-) -> Callable[[Callable[..., Any]], Op]:
+) -> Callable[[Kernel], Op]:
     """Turn a NumPy kernel into an op. The kernel `bias_add` gives the op `BiasAdd`."""
 
-    def define(kernel: Callable[..., Any]) -> Op:
+    def define(kernel: Kernel) -> Op:
         return Op(name or kernel.__name__.title().replace("_", ""), kernel, rule, takes, **options)
 
     return define
@@ -255,3 +190,56 @@ class Call:
     @property
     def output(self) -> Tensor:
         return self.outputs[0]
+
+
+class Prepared(NamedTuple):
+    """What an op needs to run on inputs of one signature."""
+
+    specs: Specs
+    kernel: Kernel
+
+
+# Choosing kernels. A user's is held to what its rule promises, since later kernels count on that.
+
+known_backends = {"numpy"}
+# Where the arrays are not NumPy's, a back end is asked for the kernel of every op.
+foreign_backends: dict[str, Chooser] = {}
+_all_ops: weakref.WeakSet[Op] = weakref.WeakSet()
+_REMEMBERED_SIGNATURES = 256
+
+
+def use_backend(name: str) -> None:
+    """Have every op choose its kernels anew."""
+    Op.backend = name
+    for op in _all_ops:
+        op.prepared.clear()
+
+
+def is_ours(function: Callable[..., Any]) -> bool:
+    function = function.func if isinstance(function, functools.partial) else function
+    return str(getattr(function, "__module__", "")).startswith("minigraph.")
+
+
+def held_to(specs: Specs, kernel: Kernel) -> Kernel:
+    """Return `kernel`, made to give C-contiguous arrays, and to raise unless they fit `specs`."""
+
+    def checked(*arrays: Array, **attributes: Any) -> Any:
+        result = kernel(*arrays, **attributes)
+        if not isinstance(specs, list):
+            return result if specs is None else _fitted(result, specs)
+        if not isinstance(result, (list, tuple)) or len(result) != len(specs):
+            raise ValueError(f"its rule promises a list of {len(specs)}, but its kernel gave none")
+        return list(map(_fitted, result, specs))
+
+    return checked
+
+
+def _fitted(value: Array | None, spec: Spec) -> Array | None:
+    if spec.dtype not in ELEMENTS or (value is None and spec.optional):
+        return value
+    is_number = type(value) in (bool, int, float)
+    array = library_of(value).asarray(value, spec.dtype.numpy if is_number else None, order="C")
+    if array.dtype != spec.dtype.numpy or not compatible(array.shape, spec.shape):
+        given = f"its kernel gave {array.dtype} {array.shape}"
+        raise ValueError(f"its rule promises {spec.dtype} {spec.shape}, but {given}")
+    return array

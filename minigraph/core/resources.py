@@ -7,12 +7,12 @@ A graph only describes these. Each session has its own cells and streams, and so
 import functools
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
-from minigraph.core.context import guarding_lock
+from minigraph.core.context import Parameters, Result, guarding_lock
 from minigraph.core.dtypes import DType
 from minigraph.core.errors import FailedPreconditionError
 from minigraph.core.spec import Array, is_on_gpu
@@ -22,11 +22,11 @@ from minigraph.core.store import Store
 VARIABLE_LOCK = guarding_lock()
 
 
-def atomic(kernel: Callable[..., Any]) -> Callable[..., Any]:
+def atomic(kernel: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """Return `kernel`, made to run while no other variable op does."""
 
     @functools.wraps(kernel)
-    def locked(*arrays: Any, **attributes: Any) -> Any:
+    def locked(*arrays: Parameters.args, **attributes: Parameters.kwargs) -> Result:
         with VARIABLE_LOCK:
             return kernel(*arrays, **attributes)
 
@@ -112,10 +112,10 @@ class Resources:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._seed = store.seed
-        self._by_owner: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+        self._by_owner: weakref.WeakKeyDictionary[Hashable, Any] = weakref.WeakKeyDictionary()
         self._streams: dict[str, np.random.Generator] = {}
 
-    def get_or_create(self, owner: object, create: Callable[[], Any]) -> Any:
+    def get_or_create(self, owner: Hashable, create: Callable[[], Result]) -> Result:
         """Return the state of `owner`, such as a variable's cell. It is freed when `owner` is."""
         with VARIABLE_LOCK:
             if owner not in self._by_owner:

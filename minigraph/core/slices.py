@@ -1,13 +1,16 @@
 """A tensor that is zero except in a few rows: the gradient of looking rows up."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
 
 from minigraph import nest
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.spec import Spec
 from minigraph.core.tensor import Operand, Tensor, TensorLike, registry
+
+if TYPE_CHECKING:
+    from minigraph.graph.recording import GraphMode
 
 
 class IndexedSlices(Operand):
@@ -24,7 +27,7 @@ class IndexedSlices(Operand):
         return values.with_shape(values.shape and (None, *values.shape[1:]))
 
     @property
-    def graph(self) -> Any:  # type: ignore[override]
+    def graph(self) -> "GraphMode | None":  # type: ignore[override]
         return getattr(self.values, "graph", None)
 
     @property
@@ -62,7 +65,7 @@ def flatten_parts(structure: Any) -> list[Any]:
     return parts
 
 
-def pack_parts(structure: Any, parts: Any) -> Any:
+def pack_parts(structure: Any, parts: Iterable[Any]) -> Any:
     """Undo `flatten_parts`."""
     remaining = iter(parts)
     return map_parts(lambda _: next(remaining), structure)

@@ -1,7 +1,9 @@
-"""What is known about a tensor before it has a value, and the arithmetic of partial shapes."""
+"""What is known before there are values: a tensor's spec, and what an op takes and does."""
 
+import enum
 import sys
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, NamedTuple, TypeGuard
 
 from numpy.typing import NDArray
@@ -12,16 +14,6 @@ from minigraph.core.dtypes import ELEMENTS, FLOATS, INTEGERS, DType
 Size = int | None  # None is a size that only a run will tell.
 Shape = tuple[Size, ...] | None  # None is a shape of unknown rank.
 Array = NDArray[Any]  # What kernels take and give. It is C-contiguous, or at rank 0 maybe a scalar.
-
-
-def is_on_gpu(value: object) -> bool:
-    """A CuPy array has the method `get`, which copies it to the host. NumPy's lacks it."""
-    return hasattr(value, "get")
-
-
-def library_of(value: object) -> Any:
-    """Return `numpy` or `cupy`, for a kernel that must make an array where its input is."""
-    return sys.modules["cupy" if is_on_gpu(value) else "numpy"]
 
 
 class Spec(NamedTuple):
@@ -105,3 +97,24 @@ OTHER_HANDLE = Kind("a variable's handle", _HANDLES)
 HYPERPARAMETER = Kind("a number", NUMBER.accepts, default=dtypes.float64, carries_gradient=False)
 LIKE = Kind("a tensor to take the shape from", _EVERYTHING, carries_gradient=False)
 UNCHECKED = Kind("a tensor", _EVERYTHING)  # Even a handle, or a list that a loop builds.
+
+
+class Effect(enum.Flag):
+    """What an op does besides computing its outputs from its inputs."""
+
+    NONE = 0
+    READS = enum.auto()  # a variable
+    WRITES = enum.auto()  # a variable
+    RANDOM = enum.auto()
+    EXTERNAL = enum.auto()  # It prints, asserts, or calls the user's Python.
+    FED = enum.auto()  # A run may supply its value.
+
+
+def is_on_gpu(value: object) -> bool:
+    """A CuPy array has the method `get`, which copies it to the host. NumPy's lacks it."""
+    return hasattr(value, "get")
+
+
+def library_of(value: object) -> ModuleType:
+    """Return `numpy` or `cupy`, for a kernel that must make an array where its input is."""
+    return sys.modules["cupy" if is_on_gpu(value) else "numpy"]

@@ -4,77 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from minigraph.core.annotations import Integer
 from minigraph.core.spec import Shape, Size, compatible, is_known, merge
 
-
-class UnknownDimension:
-    """A size that only a run will tell. Arithmetic on it stays unknown."""
-
-    value = None
-
-    def __index__(self) -> int:
-        raise TypeError("this size is unknown until the graph runs; use shape(x)[axis], a tensor")
-
-    def _absorb(self, other: object) -> UnknownDimension:
-        return self
-
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __floordiv__ = _absorb
-
-    def __str__(self) -> str:
-        return "?"
-
-    def __repr__(self) -> str:
-        return "None"
-
-
-def _keeping_dimension(method: Any) -> Any:
-    def arithmetic(self: int, other: Any) -> Any:
-        result = method(self, other)
-        return Dimension(result) if isinstance(result, int) and result >= 0 else result
-
-    return arithmetic
-
-
-class Dimension(int):
-    """An `int` that also has a `value`. `Dimension(None)` gives the unknown dimension."""
-
-    def __new__(cls, value: Any) -> Any:
-        size = _as_size(value)
-        return _UNKNOWN if size is None else super().__new__(cls, size)
-
-    @property
-    def value(self) -> int:
-        return int(self)
-
-    __add__ = __radd__ = _keeping_dimension(int.__add__)
-    __mul__ = __rmul__ = _keeping_dimension(int.__mul__)
-    __sub__, __floordiv__ = _keeping_dimension(int.__sub__), _keeping_dimension(int.__floordiv__)
-
-
-_UNKNOWN = UnknownDimension()
 ShapeLike = Iterable[Integer | None] | Integer | None  # A `TensorShape` is such an iterable.
-
-
-def _as_size(value: Any) -> Size:
-    if value is None or value is _UNKNOWN:
-        return None
-    if operator.index(value) < 0:
-        fix = "write None for one that is unknown. For reshape's -1, use shape.as_list()"
-        raise ValueError(f"a size cannot be {value}; {fix}")
-    return operator.index(value)
-
-
-def as_shape(value: Any) -> Shape:
-    """Return the plain form of a `TensorShape`, a sequence of sizes, one size, or None."""
-    if isinstance(value, TensorShape):
-        return value.sizes
-    if value is None:
-        return None
-    return tuple(map(_as_size, value)) if hasattr(value, "__iter__") else (_as_size(value),)
 
 
 class TensorShape:
@@ -144,8 +80,9 @@ class TensorShape:
         return TensorShape(other).concatenate(self)
 
     def __getitem__(self, key: int | slice) -> Any:
-        part = None if self.sizes is None else self.sizes[key]
-        return TensorShape(part) if isinstance(key, slice) else Dimension(part)
+        if isinstance(key, slice):
+            return TensorShape(self.sizes and self.sizes[key])
+        return Dimension(None if self.sizes is None else self.sizes[key])
 
     def __iter__(self) -> Iterator[Any]:
         return map(Dimension, self.as_list())
@@ -170,3 +107,68 @@ class TensorShape:
 
     def __repr__(self) -> str:
         return f"TensorShape({None if self.sizes is None else list(self.sizes)})"
+
+
+def as_shape(value: Any) -> Shape:
+    """Return the plain form of a `TensorShape`, a sequence of sizes, one size, or None."""
+    if isinstance(value, TensorShape):
+        return value.sizes
+    if value is None:
+        return None
+    return tuple(map(_as_size, value)) if hasattr(value, "__iter__") else (_as_size(value),)
+
+
+def _as_size(value: Integer | None) -> Size:
+    if value is None or value is _UNKNOWN:
+        return None
+    if operator.index(value) < 0:
+        fix = "write None for one that is unknown. For reshape's -1, use shape.as_list()"
+        raise ValueError(f"a size cannot be {value}; {fix}")
+    return operator.index(value)
+
+
+class UnknownDimension:
+    """A size that only a run will tell. Arithmetic on it stays unknown."""
+
+    value = None
+
+    def __index__(self) -> int:
+        raise TypeError("this size is unknown until the graph runs; use shape(x)[axis], a tensor")
+
+    def _absorb(self, other: object) -> UnknownDimension:
+        return self
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __floordiv__ = _absorb
+
+    def __str__(self) -> str:
+        return "?"
+
+    def __repr__(self) -> str:
+        return "None"
+
+
+def _keeping_dimension(method: Callable[[int, int], int]) -> Callable[[int, int], int]:
+    def arithmetic(self: int, other: int) -> int:
+        result = method(self, other)
+        return Dimension(result) if isinstance(result, int) and result >= 0 else result
+
+    return arithmetic
+
+
+class Dimension(int):
+    """An `int` that also has a `value`. `Dimension(None)` gives the unknown dimension."""
+
+    def __new__(cls, value: Integer | None) -> Any:
+        size = _as_size(value)
+        return _UNKNOWN if size is None else super().__new__(cls, size)
+
+    @property
+    def value(self) -> int:
+        return int(self)
+
+    __add__ = __radd__ = _keeping_dimension(int.__add__)
+    __mul__ = __rmul__ = _keeping_dimension(int.__mul__)
+    __sub__, __floordiv__ = _keeping_dimension(int.__sub__), _keeping_dimension(int.__floordiv__)
+
+
+_UNKNOWN = UnknownDimension()
