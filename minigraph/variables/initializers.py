@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from minigraph.core import dtypes
 from minigraph.core.dtypes import DTypeLike
@@ -19,6 +20,7 @@ from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.constants import constant, fill
 from minigraph.ops.random import InitializerSeed, random_normal, random_uniform, truncated_normal
 from minigraph.ops.rules import like_input
+from minigraph.variables.partitioned import PartitionInfo
 
 _TRUNCATED_DEVIATION = 0.87962566103423978  # Of a standard normal that is cut off at two.
 
@@ -29,9 +31,17 @@ InitializerLike = TensorLike | Callable[..., Any]
 class Initializer:
     """Subclasses define `__call__(shape, dtype=None, partition_info=None)`."""
 
+    dtype: DTypeLike = dtypes.float32
+
     def __call__(
-        self, shape: Any, dtype: DTypeLike | None = None, partition_info: Any = None
+        self,
+        shape: Any,
+        dtype: DTypeLike | None = None,
+        partition_info: PartitionInfo | None = None,
     ) -> Tensor:
+        return self._make(shape, dtype or self.dtype, partition_info)
+
+    def _make(self, shape: Sequence[int], dtype: DTypeLike, part: PartitionInfo | None) -> Tensor:
         raise NotImplementedError
 
 
@@ -39,20 +49,17 @@ class constant_initializer(Initializer):
     """Start at one number, or at the elements of a list or an array."""
 
     def __init__(
-        self, value: Any = 0, dtype: DTypeLike = dtypes.float32, verify_shape: bool = False
+        self, value: ArrayLike = 0, dtype: DTypeLike = dtypes.float32, verify_shape: bool = False
     ) -> None:
         self.value, self.dtype, self.verify_shape = value, dtype, verify_shape
 
-    def __call__(
-        self, shape: Any, dtype: DTypeLike | None = None, partition_info: Any = None
-    ) -> Tensor:
-        dtype = dtype or self.dtype
+    def _make(self, shape: Sequence[int], dtype: DTypeLike, part: PartitionInfo | None) -> Tensor:
         if np.ndim(self.value) == 0 and not self.verify_shape:
             return fill(shape, constant(np.asarray(self.value), dtype))
-        if partition_info is None:
+        if part is None:
             return constant(np.asarray(self.value), dtype, shape, verify_shape=self.verify_shape)
-        block = zip(partition_info.var_offset, shape, strict=True)
-        whole = np.reshape(self.value, partition_info.full_shape)
+        block = zip(part.var_offset, shape, strict=True)
+        whole = np.reshape(self.value, part.full_shape)
         return constant(whole[tuple(slice(start, start + size) for start, size in block)], dtype)
 
 
@@ -82,11 +89,8 @@ class random_uniform_initializer(Initializer):
     ) -> None:
         self.minval, self.maxval, self.seed, self.dtype = minval, maxval, seed, dtype
 
-    def __call__(
-        self, shape: Any, dtype: DTypeLike | None = None, partition_info: Any = None
-    ) -> Tensor:
-        seed = InitializerSeed(self.seed)
-        return random_uniform(shape, self.minval, self.maxval, dtype or self.dtype, seed)
+    def _make(self, shape: Sequence[int], dtype: DTypeLike, part: PartitionInfo | None) -> Tensor:
+        return random_uniform(shape, self.minval, self.maxval, dtype, InitializerSeed(self.seed))
 
 
 class random_normal_initializer(Initializer):
@@ -103,11 +107,8 @@ class random_normal_initializer(Initializer):
     ) -> None:
         self.mean, self.stddev, self.seed, self.dtype = mean, stddev, seed, dtype
 
-    def __call__(
-        self, shape: Any, dtype: DTypeLike | None = None, partition_info: Any = None
-    ) -> Tensor:
-        seed = InitializerSeed(self.seed)
-        return self._draw(shape, self.mean, self.stddev, dtype or self.dtype, seed)
+    def _make(self, shape: Sequence[int], dtype: DTypeLike, part: PartitionInfo | None) -> Tensor:
+        return self._draw(shape, self.mean, self.stddev, dtype, InitializerSeed(self.seed))
 
 
 class truncated_normal_initializer(random_normal_initializer):
@@ -130,12 +131,9 @@ class variance_scaling_initializer(Initializer):
         seed: int | None = None,
         dtype: DTypeLike = dtypes.float32,
     ) -> None:
-        distributions = ("truncated_normal", "normal", "untruncated_normal", "uniform")
-        if (
-            scale <= 0
-            or mode not in ("fan_in", "fan_out", "fan_avg")
-            or distribution not in distributions
-        ):
+        modes = "fan_in", "fan_out", "fan_avg"
+        distributions = "truncated_normal", "normal", "untruncated_normal", "uniform"
+        if scale <= 0 or mode not in modes or distribution not in distributions:
             problem = (
                 "needs a positive scale, a mode of 'fan_in', 'fan_out' or 'fan_avg', and one of "
                 f"{distributions}, but got {scale}, {mode!r} and {distribution!r}"
@@ -144,13 +142,11 @@ class variance_scaling_initializer(Initializer):
         self.scale, self.mode, self.distribution = scale, mode, distribution
         self.seed, self.dtype = seed, dtype
 
-    def __call__(
-        self, shape: Any, dtype: DTypeLike | None = None, partition_info: Any = None
-    ) -> Tensor:
-        fan_in, fan_out = _fans(partition_info.full_shape if partition_info else shape)
+    def _make(self, shape: Sequence[int], dtype: DTypeLike, part: PartitionInfo | None) -> Tensor:
+        fan_in, fan_out = _fans(part.full_shape if part else shape)
         fan = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}[self.mode]
         deviation = math.sqrt(self.scale / max(fan, 1))
-        dtype, seed = dtype or self.dtype, InitializerSeed(self.seed)
+        seed = InitializerSeed(self.seed)
         if self.distribution == "uniform":
             limit = math.sqrt(3) * deviation
             return random_uniform(shape, -limit, limit, dtype, seed)
@@ -180,6 +176,16 @@ class glorot_normal_initializer(variance_scaling_initializer):
         super().__init__(1.0, "fan_avg", "truncated_normal", seed, dtype)
 
 
+def he_normal(seed: int | None = None) -> Initializer:
+    """Draw from a truncated normal with the variance `2 / fan_in`, which suits ReLU."""
+    return variance_scaling_initializer(2.0, seed=seed)
+
+
+def he_uniform(seed: int | None = None) -> Initializer:
+    """Draw evenly within `sqrt(6 / fan_in)`, which suits ReLU."""
+    return variance_scaling_initializer(2.0, distribution="uniform", seed=seed)
+
+
 class orthogonal_initializer(Initializer):
     """Draw a matrix whose columns, or rows if they are fewer, are orthogonal and `gain` long.
 
@@ -191,14 +197,15 @@ class orthogonal_initializer(Initializer):
     ) -> None:
         self.gain, self.seed, self.dtype = gain, seed, dtype
 
-    def __call__(
-        self, shape: Any, dtype: DTypeLike | None = None, partition_info: Any = None
-    ) -> Tensor:
+    def _make(self, shape: Sequence[int], dtype: DTypeLike, part: PartitionInfo | None) -> Tensor:
         if len(shape) < 2:
             problem = f"needs at least two axes, but the shape is {tuple(shape)}"
             raise blame("orthogonal_initializer", ValueError(problem))
-        draws = random_normal(shape, dtype=dtype or self.dtype, seed=InitializerSeed(self.seed))
+        draws = random_normal(shape, dtype=dtype, seed=InitializerSeed(self.seed))
         return _orthonormalize(draws) * self.gain
+
+
+orthogonal = orthogonal_initializer
 
 
 @define_op(like_input, FLOAT, differentiable=False, on_host=True)
@@ -208,16 +215,3 @@ def _orthonormalize(x: Array) -> Array:
     q, r = np.linalg.qr(matrix.T if is_wide else matrix)
     q *= np.copysign(1, r.diagonal())  # With LAPACK's signs, some directions would never be drawn.
     return np.ascontiguousarray(q.T if is_wide else q, x.dtype).reshape(x.shape)
-
-
-orthogonal = orthogonal_initializer
-
-
-def he_normal(seed: int | None = None) -> Initializer:
-    """Draw from a truncated normal with the variance `2 / fan_in`, which suits ReLU."""
-    return variance_scaling_initializer(2.0, seed=seed)
-
-
-def he_uniform(seed: int | None = None) -> Initializer:
-    """Draw evenly within `sqrt(6 / fan_in)`, which suits ReLU."""
-    return variance_scaling_initializer(2.0, distribution="uniform", seed=seed)

@@ -1,8 +1,9 @@
 """One large variable held as several, so that the parts can live on different devices."""
 
-import itertools
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from minigraph.core.dtypes import DType
 from minigraph.core.errors import blame
@@ -10,6 +11,9 @@ from minigraph.core.spec import Spec
 from minigraph.core.tensor import Operand, Tensor
 from minigraph.core.tensor_shape import TensorShape
 from minigraph.ops.joining import concat
+
+if TYPE_CHECKING:
+    from minigraph.variables.variable import Variable
 
 
 class PartitionInfo(NamedTuple):
@@ -22,7 +26,7 @@ class PartitionInfo(NamedTuple):
 class PartitionedVariable(Operand):
     """Iterating gives the parts, which are variables. As a tensor, it is the whole."""
 
-    def __init__(self, name: str, spec: Spec, parts: list[Any], axis: int) -> None:
+    def __init__(self, name: str, spec: Spec, parts: list[Variable], axis: int) -> None:
         self.name, self.spec, self.parts, self.axis = name, spec, parts, axis
         self.graph, self.location = parts[0].graph, parts[0].location
 
@@ -44,7 +48,7 @@ class PartitionedVariable(Operand):
         return f"<PartitionedVariable {self.name!r} shape={self.shape} in {len(self)} parts>"
 
 
-def parts_of(variables: Sequence[Any]) -> list[Any]:
+def parts_of(variables: Sequence[Operand]) -> list[Any]:
     """Return the variables, with its parts in the place of each partitioned one."""
     return [part for v in variables for part in (v if isinstance(v, PartitionedVariable) else [v])]
 
@@ -52,7 +56,7 @@ def parts_of(variables: Sequence[Any]) -> list[Any]:
 def fixed_size_partitioner(num_shards: int, axis: int = 0) -> Callable[..., list[int]]:
     """Return a partitioner that cuts `axis` in `num_shards`. The first parts take the remainder."""
 
-    def partitioner(shape: Sequence[int], dtype: Any = None) -> list[int]:
+    def partitioner(shape: Sequence[int], dtype: DType | None = None) -> list[int]:
         counts = [1] * len(shape)
         counts[axis] = min(num_shards, int(shape[axis]))
         return counts
@@ -61,20 +65,23 @@ def fixed_size_partitioner(num_shards: int, axis: int = 0) -> Callable[..., list
 
 
 def partition(
-    name: str, shape: tuple[int, ...], dtype: DType, partitioner: Any, make_part: Callable[..., Any]
+    name: str,
+    shape: tuple[int, ...],
+    dtype: DType,
+    partitioner: Callable[..., Sequence[int]],
+    make_part: Callable[..., Variable],
 ) -> PartitionedVariable:
     """Make the parts with `make_part(name, shape, partition_info)`."""
     counts = list(partitioner(shape=TensorShape(shape), dtype=dtype))
     if len(counts) != len(shape) or min(counts) < 1 or sum(count > 1 for count in counts) > 1:
-        raise ValueError(
-            f"a partitioner must cut one axis of {shape}, but gave the counts {counts}"
-        )
+        problem = f"a partitioner must cut one axis of {shape}, but gave the counts {counts}"
+        raise ValueError(problem)
     axis = counts.index(max(counts))
     size, remainder = divmod(shape[axis], counts[axis])
-    sizes = [size + (number < remainder) for number in range(counts[axis])]
     parts = []
-    for number, start in enumerate(itertools.accumulate(sizes[:-1], initial=0)):
-        info = PartitionInfo(shape, [start * (i == axis) for i in range(len(shape))])
-        part_shape = (*shape[:axis], sizes[number], *shape[axis + 1 :])
+    for number in range(counts[axis]):
+        start = number * size + min(number, remainder)
+        info = PartitionInfo(shape, [start if i == axis else 0 for i in range(len(shape))])
+        part_shape = (*shape[:axis], size + (number < remainder), *shape[axis + 1 :])
         parts.append(make_part(f"{name}/part_{number}", part_shape, info))
     return PartitionedVariable(name, Spec(dtype, shape), parts, axis)

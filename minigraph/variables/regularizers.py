@@ -19,20 +19,6 @@ from minigraph.ops.unary import abs_
 Regularizer = Callable[[Any], Tensor | None]
 
 
-def _scaled(name: str, scale: ScalarLike, measure: Callable[[Any], Tensor]) -> Regularizer:
-    if not isinstance(scale, Operand) and scale < 0:
-        raise blame(name, ValueError(f"the scale cannot be negative, but is {scale}"))
-
-    def regularizer(weights: Any) -> Tensor | None:
-        if scale == 0:
-            return None
-        x = convert_to_tensor(weights)  # float16 may hold the loss, but not the sum behind it.
-        factor = at_least_float32(scale) if isinstance(scale, Operand) else scale
-        return cast(measure(at_least_float32(x)) * factor, x.dtype)
-
-    return regularizer
-
-
 def l1_regularizer(scale: ScalarLike, scope: str | None = None) -> Regularizer:
     """Penalize by `scale * sum(abs(weights))`. A scale of zero gives no loss at all."""
     return _scaled("l1_regularizer", scale, lambda weights: reduce_sum(abs_(weights)))
@@ -49,25 +35,36 @@ def l1_l2_regularizer(
     """Penalize by the sum of `l1_regularizer` and `l2_regularizer`."""
     both = l1_regularizer(scale_l1), l2_regularizer(scale_l2)
 
-    def regularizer(weights: Any) -> Tensor | None:
+    def regularizer(weights: Operand) -> Tensor | None:
         losses = [loss for each in both if (loss := each(weights)) is not None]
         return add_n(losses) if losses else None
 
     return regularizer
 
 
-# A regularization loss that depends on variables alone, and so is the same in every call.
+def _scaled(name: str, scale: ScalarLike, measure: Callable[[Tensor], Tensor]) -> Regularizer:
+    if not isinstance(scale, Operand) and scale < 0:
+        raise blame(name, ValueError(f"the scale cannot be negative, but is {scale}"))
+
+    def regularizer(weights: Operand) -> Tensor | None:
+        if scale == 0:
+            return None
+        x = convert_to_tensor(weights)  # float16 may hold the loss, but not the sum behind it.
+        factor = at_least_float32(scale) if isinstance(scale, Operand) else scale
+        return cast(measure(at_least_float32(x)) * factor, x.dtype)
+
+    return regularizer
 
 
 class Penalty:
-    """Puts `compute(owner)` among the regularization losses for as long as `owner` lives."""
+    """A loss of variables alone, `compute(owner)`, collected for as long as `owner` lives."""
 
-    def __init__(self, owner: Any, compute: Callable[[Any], Any]) -> None:
+    def __init__(self, owner: Any, compute: Regularizer) -> None:
         self.compute = compute
         with init_scope():
             store = current_mode().store
             self.collected = store.add_for(GraphKeys.REGULARIZATION_LOSSES, owner, compute)
 
-    def value(self, owner: Any) -> Any:
+    def value(self, owner: Any) -> Tensor | None:
         """Return the graph's tensor, or a new one if there is none or a transform must see it."""
         return self.compute(owner) if self.collected is None or is_transformed() else self.collected

@@ -1,13 +1,14 @@
-"""`get_variable`: making a variable by name, or finding the one that already has the name."""
+"""Sharing variables by name: `get_variable`, and templates, which share all that they get."""
 
 import functools
 import inspect
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from minigraph.core.callbacks import takes_keyword
 from minigraph.core.context import Binding
+from minigraph.core.devices import DeviceFunction
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame, refuse_unsupported
@@ -15,6 +16,7 @@ from minigraph.core.mode import current_mode
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import compatible, is_known
 from minigraph.core.store import GraphKeys, Store
+from minigraph.core.tensor import TensorLike
 from minigraph.core.tensor_shape import ShapeLike, as_shape
 from minigraph.ops.joining import slice_
 from minigraph.variables.calls import layer_call
@@ -35,11 +37,14 @@ from minigraph.variables.variable import (
     is_trainable,
 )
 from minigraph.variables.variable_scopes import (
+    Reuse,
     VariableScope,
     get_variable_scope,
     template_call,
     variable_scope,
 )
+
+Getter = Callable[..., TensorLike]  # A custom one calls the true one, and may change its result.
 
 
 def get_variable(
@@ -49,12 +54,12 @@ def get_variable(
     initializer: InitializerLike | None = None,
     regularizer: Regularizer | None = None,
     trainable: bool | None = None,
-    collections: Iterable[Any] | None = None,
-    caching_device: Any = None,
-    partitioner: Callable[..., Any] | None = None,
+    collections: Iterable[Hashable] | None = None,
+    caching_device: str | DeviceFunction | None = None,
+    partitioner: Callable[..., Sequence[int]] | None = None,
     validate_shape: bool = True,
     use_resource: bool | None = None,
-    custom_getter: Callable[..., Any] | None = None,
+    custom_getter: Getter | None = None,
     constraint: Constraint | None = None,
     synchronization: VariableSynchronization = VariableSynchronization.AUTO,
     aggregation: VariableAggregation = VariableAggregation.NONE,
@@ -88,7 +93,7 @@ def get_variable(
     return getter(true_getter, **arguments) if getter else true_getter(**arguments)
 
 
-def _find_for_layer(name: str, *args: Any, **kwargs: Any) -> Any:
+def _find_for_layer(name: str, *args: Any, **kwargs: Any) -> Variable | PartitionedVariable:
     """The layer that is running lists the variable, whatever a custom getter makes of it."""
     variable = find_or_make(name, *args, **kwargs)
     if call := layer_call.get():
@@ -98,12 +103,17 @@ def _find_for_layer(name: str, *args: Any, **kwargs: Any) -> Any:
 
 
 def find_or_make(
-    name: str, shape: Any = None, dtype: Any = None, *, reuse: Any = None, **options: Any
+    name: str,
+    shape: Any = None,
+    dtype: DTypeLike | None = None,
+    *,
+    reuse: Reuse = None,
+    **options: Any,
 ) -> Any:
     """The true getter, which a custom getter is given. It takes the variable's full name."""
-    subject, table = f"get_variable {name!r}", shared_variables()
+    table = shared_variables()
     try:
-        shape, dtype = as_shape(shape), dtype and as_dtype(dtype).base_dtype
+        shape, dtype = as_shape(shape), as_dtype(dtype).base_dtype if dtype else None
         found = table.get(name)
         if found is None and reuse is not True:
             found = table[name] = _make(name, shape, dtype, **options)
@@ -121,7 +131,7 @@ def find_or_make(
         elif not compatible(shape, found.spec.shape) or (dtype or found.dtype) is not found.dtype:
             raise ValueError(f"it is {found.dtype} {found.shape}, but {dtype} {shape} is asked for")
     except (TypeError, ValueError) as error:
-        blame(subject, error)
+        blame(f"get_variable {name!r}", error)
         raise
     return found
 
@@ -131,8 +141,8 @@ def _make(
     shape: Any,
     dtype: DType | None,
     initializer: Any = None,
-    regularizer: Any = None,
-    partitioner: Any = None,
+    regularizer: Regularizer | None = None,
+    partitioner: Callable[..., Sequence[int]] | None = None,
     **options: Any,
 ) -> Variable | PartitionedVariable:
     value = None
@@ -148,24 +158,18 @@ def _make(
         initializer = glorot_uniform_initializer if dtype.is_floating else zeros_initializer
     if isinstance(initializer, type):
         initializer = initializer()
-    if not is_known(shape) and (value is not None or _needs_shape(initializer)):
+    needs_shape = value is not None or bool(inspect.signature(initializer).parameters)
+    if needs_shape and not is_known(shape):
         raise ValueError(f"a new variable needs a fully known shape, not {shape}")
 
-    def make_one(name: str, shape: Any, info: PartitionInfo | None = None) -> Variable:
-        def initial_value() -> Any:
-            if not _needs_shape(initializer):
-                return initializer()
-            extra = {"partition_info": info} if takes_keyword(initializer, "partition_info") else {}
-            typed = {"dtype": dtype} if takes_keyword(initializer, "dtype") else {}
-            return initializer(list(shape), **typed, **extra)
-
-        start = (
-            initial_value
-            if value is None
-            else slice_(value, info.var_offset, shape)
-            if info
-            else value
-        )
+    def make_one(name: str, shape: Sequence[int], info: PartitionInfo | None = None) -> Variable:
+        start = initializer
+        if value is not None:
+            start = slice_(value, info.var_offset, shape) if info else value
+        elif needs_shape:
+            offered = {"dtype": dtype, "partition_info": info}
+            taken = {key: x for key, x in offered.items() if takes_keyword(initializer, key)}
+            start = functools.partial(initializer, list(shape), **taken)
         with name_scope(None):
             variable = Variable(
                 start,
@@ -180,18 +184,9 @@ def _make(
             variable.regularize(regularizer)
         return variable
 
-    return (
-        partition(name, shape, dtype, partitioner, make_one)
-        if partitioner and shape
-        else make_one(name, shape)
-    )
-
-
-def _needs_shape(initializer: Callable[..., Any]) -> bool:
-    return bool(inspect.signature(initializer).parameters)
-
-
-# Templates: functions that make their variables in the first call, and share them afterwards.
+    if partitioner and shape:
+        return partition(name, shape, dtype, partitioner, make_one)
+    return make_one(name, shape)
 
 
 class Template(Stateful):
@@ -202,7 +197,7 @@ class Template(Stateful):
         name: str,
         func: Callable[..., Any],
         unique_name: str | None,
-        custom_getter: Callable[..., Any] | None,
+        custom_getter: Getter | None,
     ) -> None:
         self.name, self.func = name, func
         self._unique_name, self._custom_getter = unique_name, custom_getter
@@ -238,25 +233,26 @@ class Template(Stateful):
     def variable_scope(self) -> VariableScope | None:
         return self._scopes.get(current_mode().store)
 
-    def _collected(self, key: str) -> list[Any]:
-        scope = self.variable_scope
-        variables = current_mode().store.get(key) if scope else []
-        return [v for v in variables if scope and v.checkpoint_key.startswith(scope.qualify(""))]
+    def _collected(self, key: str) -> list[Variable]:
+        if not (scope := self.variable_scope):
+            return []
+        prefix = scope.qualify("")
+        return [v for v in current_mode().store.get(key) if v.checkpoint_key.startswith(prefix)]
 
     @property
-    def global_variables(self) -> list[Any]:
+    def global_variables(self) -> list[Variable]:
         return self._collected(GraphKeys.GLOBAL_VARIABLES)
 
     @property
-    def variables(self) -> list[Any]:
+    def variables(self) -> list[Variable]:
         return self.global_variables + self._collected(GraphKeys.LOCAL_VARIABLES)
 
     @property
-    def trainable_variables(self) -> list[Any]:
+    def trainable_variables(self) -> list[Variable]:
         return unfrozen(self._collected(GraphKeys.TRAINABLE_VARIABLES))
 
     @property
-    def non_trainable_variables(self) -> list[Any]:
+    def non_trainable_variables(self) -> list[Variable]:
         trainable = set(self.trainable_variables)
         return [variable for variable in self.variables if variable not in trainable]
 
@@ -278,16 +274,15 @@ def make_template(
     func_: Callable[..., Any],
     create_scope_now_: bool = False,
     unique_name_: str | None = None,
-    custom_getter_: Callable[..., Any] | None = None,
+    custom_getter_: Getter | None = None,
     **kwargs: Any,
 ) -> Template:
     """Wrap `func_` so that all its calls share the variables that it gets by `get_variable`.
 
     That is what functional and slim layers need in eager mode, which calls them in every step.
     """
-    template = Template(
-        name_, functools.partial(func_, **kwargs) if kwargs else func_, unique_name_, custom_getter_
-    )
+    func = functools.partial(func_, **kwargs) if kwargs else func_
+    template = Template(name_, func, unique_name_, custom_getter_)
     if create_scope_now_:
         template.open_scope()
     return template

@@ -1,8 +1,9 @@
 """Functions on variables: listing them, initializing them, and writing to them."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from minigraph.core.annotations import ArrayLike
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.resources import VARIABLE_LOCK
 from minigraph.core.slices import IndexedSlices
@@ -13,13 +14,8 @@ from minigraph.ops.identity import group
 from minigraph.variables.collections import get_collection, unfrozen
 from minigraph.variables.variable import Variable
 
-
-def load_all(values: Mapping[Variable, Any], session: Any = None) -> None:
-    """Set variables from arrays, without adding an op. If one fails, none changes."""
-    arrays = {variable.cell(session): variable.fitting(x) for variable, x in values.items()}
-    if arrays:
-        with VARIABLE_LOCK:
-            next(iter(values)).mode.resources(session).assign_all(arrays)
+if TYPE_CHECKING:
+    from minigraph.graph.session import Session
 
 
 def global_variables(scope: str | None = None) -> list[Variable]:
@@ -67,12 +63,6 @@ def is_variable_initialized(variable: Variable) -> Tensor:
     return var_is_initialized_op(variable.anchor)
 
 
-def _variable(op: str, ref: Any) -> Variable:
-    if not isinstance(ref, Variable):
-        raise blame(op, TypeError(f"can only write to a Variable, not to {ref!r}"))
-    return ref
-
-
 def assign(
     ref: Variable,
     value: TensorLike,
@@ -107,9 +97,8 @@ def scatter_update(
     name: str | None = None,
 ) -> Tensor:
     """Do `ref[indices[i]] = updates[i]` for each `i` in turn, and return the new value."""
-    return _variable("scatter_update", ref).scatter_update(
-        IndexedSlices(updates, indices), name=name
-    )
+    rows = IndexedSlices(updates, indices)
+    return _variable("scatter_update", ref).scatter_update(rows, name=name)
 
 
 def scatter_add(
@@ -147,3 +136,17 @@ def assign_moving_average(
     for `enabled`: an infinite `value` would still write NaN.
     """
     return moving_average_op(variable.anchor, value, momentum, enabled, name=name)
+
+
+def load_all(values: Mapping[Variable, ArrayLike], session: "Session | None" = None) -> None:
+    """Set variables from arrays, without adding an op. If one fails, none changes."""
+    arrays = {variable.cell(session): variable.fitting(x) for variable, x in values.items()}
+    if arrays:
+        with VARIABLE_LOCK:
+            next(iter(values)).mode.resources(session).assign_all(arrays)
+
+
+def _variable(op: str, ref: Variable) -> Variable:
+    if not isinstance(ref, Variable):
+        raise blame(op, TypeError(f"can only write to a Variable, not to {ref!r}"))
+    return ref
