@@ -63,6 +63,12 @@ class LayerOptions(NormalizationOptions, total=False):
     trainable: bool
 
 
+class CellOptions(TypedDict, total=False):
+    activity_regularizer: Regularizer | None
+    trainable: bool
+    _scope: str | VariableScope | None
+
+
 def read_activation(layer: str, activation: ActivationOrName | None) -> Activation | None:
     if activation is None or callable(activation):
         return activation
@@ -73,10 +79,8 @@ def read_activation(layer: str, activation: ActivationOrName | None) -> Activati
         )
         raise blame(layer, ValueError(problem))
     if activation not in _ACTIVATIONS:
-        problem = (
-            f"an activation is a function or one of {sorted(_ACTIVATIONS)}, not {activation!r}"
-        )
-        raise blame(layer, ValueError(problem))
+        problem = f"an activation is a function or one of {sorted(_ACTIVATIONS)}"
+        raise blame(layer, ValueError(f"{problem}, not {activation!r}"))
     return _ACTIVATIONS[activation]
 
 

@@ -1,7 +1,7 @@
-"""Recurrent cells: layers that compute one time step, and those that are made of other cells."""
+"""Recurrent cells: layers that compute one time step, `output, state = cell(inputs, state)`."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Unpack
 
 from minigraph import nest
 from minigraph.core.dtypes import DType, DTypeLike
@@ -9,15 +9,16 @@ from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import Size
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
-from minigraph.core.tensor_shape import TensorShape, as_shape
+from minigraph.core.tensor_shape import ShapeLike, TensorShape, as_shape
 from minigraph.layers.arguments import (
     ActivationOrName,
+    CellOptions,
     InitializerOrName,
     known_size,
     read_activation,
     read_count,
 )
-from minigraph.layers.base import Layer
+from minigraph.layers.base import Inputs, Layer
 from minigraph.layers.whole_sequence import run_lstm
 from minigraph.ops.activations import bias_add
 from minigraph.ops.clipping import clip_by_value
@@ -26,9 +27,8 @@ from minigraph.ops.joining import concat, split
 from minigraph.ops.matmul import matmul
 from minigraph.ops.random import dropout
 from minigraph.ops.unary import sigmoid, tanh
+from minigraph.variables.variable import Variable
 from minigraph.variables.variable_scopes import Reuse, VariableScope, variable_scope
-
-# `RNNCell`: a layer that computes one time step, `output, state = cell(inputs, state)`.
 
 _size_property: Any = property  # So a checker lets a subclass put a plain number in its place.
 
@@ -48,7 +48,7 @@ class RNNCell(Layer):
         raise blame(type(self).__name__, NotImplementedError("a cell must define `output_size`"))
 
     def __call__(  # type: ignore[override]
-        self, inputs: TensorLike, state: Any, scope: str | VariableScope | None = None
+        self, inputs: Inputs, state: Inputs, scope: str | VariableScope | None = None
     ) -> Any:
         """Return the output and the next state. The first call makes the variables."""
         return super().__call__(inputs, state, scope=scope)
@@ -56,13 +56,35 @@ class RNNCell(Layer):
     def zero_state(self, batch_size: TensorLike, dtype: DTypeLike) -> Any:
         """Return zeros, nested as `state_size` is. A session may feed other values for them."""
 
-        def zeros_of(size: Any) -> Tensor:
+        def zeros_of(size: ShapeLike) -> Tensor:
             state = zeros([batch_size, *sizes_of(size)], dtype)
             state.set_shape([None, *sizes_of(size)])  # Even if the rank of `batch_size` is unknown.
             return state
 
         with name_scope(f"{type(self).__name__}ZeroState", values=[batch_size]):
             return nest.map_structure(zeros_of, self.state_size)
+
+
+def sizes_of(size: ShapeLike) -> tuple[Size, ...]:
+    """Return one leaf of a `state_size` or an `output_size` as a tuple."""
+    return as_shape(size) or ()
+
+
+def require_cell(subject: str, cell: RNNCell) -> None:
+    """Raise unless `cell` can serve as one. It need not be an `RNNCell`."""
+    if isinstance(cell, type) or not (callable(cell) and hasattr(cell, "state_size")):
+        raise blame(subject, TypeError(f"needs a cell, such as GRUCell(32), not {cell!r}"))
+
+
+def require_state_fits(subject: str, cell: RNNCell, state: Inputs) -> None:
+    """Raise unless `state` is nested as the cell's `state_size` is."""
+    expected, given = nest.outline(cell.state_size), nest.outline(state)
+    if given != expected:
+        problem = f"the state must be nested as {expected}, like zero_state(), not as {given}"
+        raise blame(subject, ValueError(problem))
+
+
+# The built-in cells
 
 
 class UnitCell(RNNCell):
@@ -77,7 +99,7 @@ class UnitCell(RNNCell):
         reuse: Reuse = None,
         name: str | None = None,
         dtype: DTypeLike | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[CellOptions],
     ) -> None:
         super().__init__(name=name, dtype=dtype, _reuse=reuse, **kwargs)
         self.num_units = read_count(type(self).__name__, "num_units", num_units)
@@ -94,12 +116,12 @@ class UnitCell(RNNCell):
     def add_affine(
         self,
         prefix: str,
-        input_shape: Any,
+        input_shape: TensorShape,
         width: int,
         kernel_initializer: InitializerOrName | None = None,
         bias_initializer: InitializerOrName | None = "zeros",
-    ) -> tuple[Any, Any]:
-        """Make the kernel and the bias with which `affine` gives `width` columns."""
+    ) -> tuple[Variable, Variable]:
+        """Make the kernel and the bias with which `_affine` gives `width` columns."""
         if not isinstance(input_shape, TensorShape) or input_shape.ndims != 2:
             raise ValueError(f"needs inputs of the shape [batch, features], not {input_shape}")
         rows = known_size(input_shape, 1) + self.output_size
@@ -109,45 +131,23 @@ class UnitCell(RNNCell):
         )
 
 
-def affine(inputs: Tensor, hidden: TensorLike, kernel: Any, bias: Any) -> Tensor:
+def _affine(inputs: Tensor, hidden: TensorLike, kernel: Variable, bias: Variable) -> Tensor:
     """Return `[inputs, hidden] @ kernel + bias`."""
     return bias_add(matmul(concat([inputs, hidden], 1), kernel), bias)
-
-
-def sizes_of(size: Any) -> tuple[Size, ...]:
-    """Return one leaf of a `state_size` or an `output_size` as a tuple."""
-    return as_shape(size) or ()
-
-
-def require_cell(subject: str, cell: Any) -> None:
-    """Raise unless `cell` can serve as one. It need not be an `RNNCell`."""
-    if isinstance(cell, type) or not (callable(cell) and hasattr(cell, "state_size")):
-        raise blame(subject, TypeError(f"needs a cell, such as GRUCell(32), not {cell!r}"))
-
-
-def require_state_fits(subject: str, cell: Any, state: Any) -> None:
-    """Raise unless `state` is nested as the cell's `state_size` is."""
-    expected, given = nest.outline(cell.state_size), nest.outline(state)
-    if given != expected:
-        problem = f"the state must be nested as {expected}, like zero_state(), not as {given}"
-        raise blame(subject, ValueError(problem))
 
 
 def _unchanged(x: Tensor) -> Tensor:
     return x
 
 
-# The cells whose state is simply their last output.
-
-
 class BasicRNNCell(UnitCell):
     """`state = activation([inputs, state] @ kernel + bias)`, by default with tanh."""
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: TensorShape) -> None:
         self.kernel, self.bias = self.add_affine("", input_shape, self.num_units)
 
     def call(self, inputs: Tensor, state: TensorLike) -> tuple[Tensor, Tensor]:
-        state = self.activation(affine(inputs, state, self.kernel, self.bias))
+        state = self.activation(_affine(inputs, state, self.kernel, self.bias))
         return state, state
 
 
@@ -168,12 +168,12 @@ class GRUCell(UnitCell):
         bias_initializer: InitializerOrName | None = None,
         name: str | None = None,
         dtype: DTypeLike | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[CellOptions],
     ) -> None:
         super().__init__(num_units, activation, reuse, name, dtype, **kwargs)
         self.kernel_initializer, self.bias_initializer = kernel_initializer, bias_initializer
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: TensorShape) -> None:
         kernel, bias = self.kernel_initializer, self.bias_initializer
         # Gates that start mostly open let the untrained cell remember.
         self.gate_kernel, self.gate_bias = self.add_affine(
@@ -184,14 +184,11 @@ class GRUCell(UnitCell):
         )
 
     def call(self, inputs: Tensor, state: TensorLike) -> tuple[Tensor, Tensor]:
-        gates = sigmoid(affine(inputs, state, self.gate_kernel, self.gate_bias))
+        gates = sigmoid(_affine(inputs, state, self.gate_kernel, self.gate_bias))
         reset, update = split(gates, 2, axis=1)
-        candidate = affine(inputs, reset * state, self.candidate_kernel, self.candidate_bias)
+        candidate = _affine(inputs, reset * state, self.candidate_kernel, self.candidate_bias)
         state = update * state + (1 - update) * self.activation(candidate)
         return state, state
-
-
-# Long short-term memory: a cell that keeps a memory `c` beside its last output `h`.
 
 
 class LSTMStateTuple(NamedTuple):
@@ -206,14 +203,14 @@ class LSTMStateTuple(NamedTuple):
 
 
 class LSTMCell(UnitCell):
-    """An LSTM, with the peepholes, clipping and projection of Sak et al. (2014) as options.
+    """Long short-term memory: a cell that keeps a memory `c` beside its last output `h`.
 
         write, candidate, forget, read = [inputs, h] @ kernel + bias
         c = sigmoid(forget + forget_bias) * c + sigmoid(write) * activation(candidate)
         h = sigmoid(read) * activation(c)
 
-    Peepholes add a multiple of `c` to each gate. With `num_proj`, `h` is projected to that size.
-    Unless `state_is_tuple`, the state is `c` and `h` side by side in one tensor.
+    The options are from Sak et al. (2014). Peepholes add a multiple of `c` to each gate, and `h` is
+    projected to the size `num_proj`. Unless `state_is_tuple`, the state is `[c, h]` in one tensor.
     """
 
     setting_names = ("forget_bias", "cell_clip", "proj_clip")
@@ -234,7 +231,7 @@ class LSTMCell(UnitCell):
         reuse: Reuse = None,
         name: str | None = None,
         dtype: DTypeLike | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[CellOptions],
     ) -> None:
         refuse_unsupported(
             "LSTMCell", num_unit_shards=num_unit_shards, num_proj_shards=num_proj_shards
@@ -254,7 +251,7 @@ class LSTMCell(UnitCell):
     def output_size(self) -> int:
         return self.num_proj or self.num_units
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: TensorShape) -> None:
         units, initializer = self.num_units, self.initializer
         self.kernel, self.bias = self.add_affine("", input_shape, 4 * units, initializer)
         self.peepholes = {
@@ -278,7 +275,9 @@ class LSTMCell(UnitCell):
             and isinstance(self.forget_bias, (int, float))
         )
 
-    def call(self, inputs: Tensor, state: Any, *, sequence: Any = None) -> tuple[Tensor, Any]:
+    def call(
+        self, inputs: Tensor, state: Any, *, sequence: Sequence[Tensor] | None = None
+    ) -> tuple[Tensor, Tensor | LSTMStateTuple]:
         """`dynamic_rnn` may give a plain cell the whole `sequence`, and its mask, at once."""
         require_state_fits(type(self).__name__, self, state)
         if sequence == []:  # It only wants the cell built.
@@ -287,7 +286,9 @@ class LSTMCell(UnitCell):
             outputs, *last = run_lstm(self, *state, *sequence)
             return outputs, LSTMStateTuple(*last)
         c, h = state if self.state_is_tuple else split(state, [self.num_units, -1], axis=1)
-        write, candidate, forget, read = split(affine(inputs, h, self.kernel, self.bias), 4, axis=1)
+        write, candidate, forget, read = split(
+            _affine(inputs, h, self.kernel, self.bias), 4, axis=1
+        )
         kept = self._gate("f", forget + self.forget_bias, c) * c
         c = self._clip_cell(kept + self._gate("i", write, c) * self.activation(candidate))
         h = self._gate("o", read, c) * self.activation(c)
@@ -314,25 +315,19 @@ class BasicLSTMCell(LSTMCell):
         reuse: Reuse = None,
         name: str | None = None,
         dtype: DTypeLike | None = None,
-        **kwargs: Any,
+        **kwargs: Unpack[CellOptions],
     ) -> None:
         super().__init__(
-            num_units,
-            forget_bias=forget_bias,
-            state_is_tuple=state_is_tuple,
-            activation=activation,
-            reuse=reuse,
-            name=name,
-            dtype=dtype,
-            **kwargs,
-        )
+            num_units, forget_bias=forget_bias, state_is_tuple=state_is_tuple,
+            activation=activation, reuse=reuse, name=name, dtype=dtype, **kwargs,
+        )  # fmt: skip
 
 
 def _clip(x: Tensor, limit: float | None) -> Tensor:
     return x if limit is None else clip_by_value(x, -limit, limit)
 
 
-# Cells that are made of other cells.
+# Cells that are made of other cells
 
 
 class MultiRNNCell(RNNCell):
@@ -341,7 +336,7 @@ class MultiRNNCell(RNNCell):
     The state is a tuple of theirs or, unless `state_is_tuple`, all side by side in one tensor.
     """
 
-    def __init__(self, cells: Sequence[Any], state_is_tuple: bool = True) -> None:
+    def __init__(self, cells: Sequence[RNNCell], state_is_tuple: bool = True) -> None:
         super().__init__()
         if not isinstance(cells, (list, tuple)):
             raise blame("MultiRNNCell", TypeError(f"needs a list of cells, not {cells!r}"))
@@ -363,7 +358,7 @@ class MultiRNNCell(RNNCell):
     def output_size(self) -> Any:
         return self.cells[-1].output_size
 
-    def call(self, inputs: Any, state: Any) -> tuple[Any, Any]:
+    def call(self, inputs: Inputs, state: Any) -> tuple[Inputs, Inputs]:
         require_state_fits("MultiRNNCell", self, state)
         if not self.state_is_tuple:
             state = split(state, [cell.state_size for cell in self.cells], axis=1)
@@ -385,15 +380,15 @@ class DropoutWrapper(RNNCell):
 
     def __init__(
         self,
-        cell: Any,
+        cell: RNNCell,
         input_keep_prob: ScalarLike = 1.0,
         output_keep_prob: ScalarLike = 1.0,
         state_keep_prob: ScalarLike = 1.0,
         variational_recurrent: bool = False,
-        input_size: Any = None,
+        input_size: ShapeLike = None,
         dtype: DTypeLike | None = None,
         seed: int | None = None,
-        dropout_state_filter_visitor: Any = None,
+        dropout_state_filter_visitor: Callable[[Tensor], bool] | None = None,
     ) -> None:
         refuse_unsupported(
             "DropoutWrapper",
@@ -419,18 +414,18 @@ class DropoutWrapper(RNNCell):
         return self.wrapped_cell.zero_state(batch_size, dtype)
 
     def __call__(  # type: ignore[override]
-        self, inputs: TensorLike, state: Any, scope: str | VariableScope | None = None
+        self, inputs: Inputs, state: Inputs, scope: str | VariableScope | None = None
     ) -> Any:
         inputs = self._drop(inputs, self.input_keep_prob)
         output, state = self.wrapped_cell(inputs, state, *([] if scope is None else [scope]))
         return self._drop(output, self.output_keep_prob), self._drop_state(state)
 
-    def _drop(self, tensors: Any, keep: ScalarLike) -> Any:
+    def _drop(self, tensors: Inputs, keep: ScalarLike) -> Inputs:
         if not isinstance(keep, Operand) and keep == 1:
             return tensors
         return nest.map_structure(lambda x: dropout(x, keep, seed=self.seed), tensors)
 
-    def _drop_state(self, state: Any) -> Any:
+    def _drop_state(self, state: Inputs) -> Inputs:
         if isinstance(state, LSTMStateTuple):
             return LSTMStateTuple(state.c, self._drop_state(state.h))
         if isinstance(state, (list, tuple)):

@@ -60,7 +60,7 @@ class Conv2D(KernelLayer):
         kernel_size: Integers,
         strides: Integers = (1, 1),
         padding: str = "valid",
-        data_format: str = "channels_last",
+        data_format: str | None = "channels_last",
         dilation_rate: Integers = (1, 1),
         activation: ActivationOrName | None = None,
         use_bias: bool = True,
@@ -78,19 +78,10 @@ class Conv2D(KernelLayer):
         **kwargs: Unpack[KernelOptions],
     ) -> None:
         super().__init__(
-            activation,
-            use_bias,
-            kernel_initializer,
-            bias_initializer,
-            kernel_regularizer,
-            bias_regularizer,
-            activity_regularizer,
-            kernel_constraint,
-            bias_constraint,
-            trainable,
-            name,
-            **kwargs,
-        )
+            activation, use_bias, kernel_initializer, bias_initializer, kernel_regularizer,
+            bias_regularizer, activity_regularizer, kernel_constraint, bias_constraint, trainable,
+            name, **kwargs,
+        )  # fmt: skip
         layer = type(self).__name__
         self.filters = read_count(layer, "filters", filters)
         self.groups = read_positive(layer, "groups", groups)
@@ -118,7 +109,7 @@ class Conv2D(KernelLayer):
     def _convolve(self, x: Tensor, padding: str, layout: str) -> Tensor:
         self.check_channels(x)
         try:
-            return conv2d(x, self.kernel, self.strides, padding, None, layout, self.dilation_rate)
+            return conv2d(x, self.kernel, self.strides, padding, True, layout, self.dilation_rate)
         except ValueError as error:
             advise(error, f"The layer is {self!r}, and its input has the shape {x.shape}")
             if self._looks_channels_first(x.shape):
@@ -227,25 +218,10 @@ class Conv2DTranspose(Conv2D):
         **kwargs: Unpack[KernelOptions],
     ) -> None:
         super().__init__(
-            filters,
-            kernel_size,
-            strides,
-            padding,
-            data_format,
-            1,
-            activation,
-            use_bias,
-            kernel_initializer,
-            bias_initializer,
-            kernel_regularizer,
-            bias_regularizer,
-            activity_regularizer,
-            kernel_constraint,
-            bias_constraint,
-            trainable,
-            name,
-            **kwargs,
-        )
+            filters, kernel_size, strides, padding, data_format, 1, activation, use_bias,
+            kernel_initializer, bias_initializer, kernel_regularizer, bias_regularizer,
+            activity_regularizer, kernel_constraint, bias_constraint, trainable, name, **kwargs,
+        )  # fmt: skip
 
     def build(self, input_shape: ShapeLike) -> None:
         channels = self.input_channels(input_shape)
@@ -289,12 +265,12 @@ class DepthwiseConv2D(Conv2D):
         name: str | None = None,
         **kwargs: Unpack[KernelOptions],
     ) -> None:
-        layer = type(self).__name__
         super().__init__(
-            0, kernel_size, strides, padding, read_data_format(layer, data_format), dilation_rate,
-            activation, use_bias, None, bias_initializer, None, bias_regularizer,
-            activity_regularizer, None, bias_constraint, trainable, name, **kwargs,
+            0, kernel_size, strides, padding, data_format, dilation_rate, activation, use_bias,
+            None, bias_initializer, None, bias_regularizer, activity_regularizer, None,
+            bias_constraint, trainable, name, **kwargs,
         )  # fmt: skip
+        layer = type(self).__name__
         self.depth_multiplier = read_positive(layer, "depth_multiplier", depth_multiplier)
         self.depthwise_initializer = depthwise_initializer
         self.depthwise_regularizer = depthwise_regularizer

@@ -92,19 +92,10 @@ class Dense(KernelLayer):
         **kwargs: Unpack[KernelOptions],
     ) -> None:
         super().__init__(
-            activation,
-            use_bias,
-            kernel_initializer,
-            bias_initializer,
-            kernel_regularizer,
-            bias_regularizer,
-            activity_regularizer,
-            kernel_constraint,
-            bias_constraint,
-            trainable,
-            name,
-            **kwargs,
-        )
+            activation, use_bias, kernel_initializer, bias_initializer, kernel_regularizer,
+            bias_regularizer, activity_regularizer, kernel_constraint, bias_constraint, trainable,
+            name, **kwargs,
+        )  # fmt: skip
         self.units = read_count("Dense", "units", units)
 
     def build(self, input_shape: ShapeLike) -> None:

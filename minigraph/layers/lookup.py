@@ -49,11 +49,11 @@ def embedding_lookup(
         raise blame("embedding_lookup", ValueError("the table must be partitioned along axis 0"))
     parts = list(params) if isinstance(params, (list, tuple, PartitionedVariable)) else [params]
     with name_scope(name, "embedding_lookup", [parts, ids]):
-        parts = [part if isinstance(part, Operand) else convert_to_tensor(part) for part in parts]
-        rows = _gather_from_parts(parts, ids, partition_strategy)
+        tables = [part if isinstance(part, Operand) else convert_to_tensor(part) for part in parts]
+        rows = _gather_from_parts(tables, ids, partition_strategy)
         if max_norm is None:
             return rows
-        vectors = reshape(rows, [size(ids), reduce_prod(shape(parts[0])[1:])])
+        vectors = reshape(rows, [size(ids), reduce_prod(shape(tables[0])[1:])])
         return reshape_like(clip_by_norm(vectors, max_norm, [1]), rows)
 
 

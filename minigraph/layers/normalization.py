@@ -70,13 +70,8 @@ class BatchNormalization(Layer):
 
     needs_floats = needs_training = True
     setting_names = (
-        "momentum",
-        "renorm_momentum",
-        "renorm_clipping",
-        "axis",
-        "_shape",
-        "_input_shape",
-    )
+        "momentum", "renorm_momentum", "renorm_clipping", "axis", "_shape", "_input_shape",
+    )  # fmt: skip
 
     def __init__(
         self,

@@ -1,6 +1,11 @@
-"""Running a cell over a sequence, in a `while_loop` or in Python, and scoring the result."""
+"""Running a cell over a sequence, and scoring the result.
+
+`dynamic_rnn` goes along a tensor's time axis in a `while_loop`, so any length will do. The others
+go through a Python list of time steps, and a graph gets the cell's ops once for each.
+"""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from minigraph import nest
@@ -11,8 +16,8 @@ from minigraph.core.errors import blame
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import merge
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.layers.base import Layer
-from minigraph.layers.cells import LSTMCell, require_cell, require_state_fits, sizes_of
+from minigraph.layers.base import Inputs, Layer
+from minigraph.layers.cells import LSTMCell, RNNCell, require_cell, require_state_fits, sizes_of
 from minigraph.ops.arithmetic import add_n, div_no_nan
 from minigraph.ops.constants import zeros, zeros_like
 from minigraph.ops.control_flow import smart_cond
@@ -31,76 +36,16 @@ from minigraph.variables.variable_scopes import (
     variable_scope,
 )
 
-# What running a cell over a sequence involves, whether in a Python loop or a `while_loop`.
-
-
-def first_state(
-    subject: str, cell: Any, given: Any, batch_size: TensorLike, dtype: DTypeLike | None
-) -> Any:
-    """Return the `given` state as tensors in the cell's own kind of tuple, or else zeros."""
-    require_cell(subject, cell)
-    if given is None:
-        if dtype is None:
-            raise blame(subject, ValueError("give an initial state, or a `dtype` for one of zeros"))
-        return cell.zero_state(batch_size, dtype)
-    require_state_fits(subject, cell, given)
-    tensors = [convert_to_tensor(leaf, preferred_dtype=dtype) for leaf in nest.flatten(given)]
-    return nest.pack_sequence_as(cell.state_size, tensors)
-
-
-def running_mask(subject: str, sequence_length: TensorLike, steps: TensorLike) -> Tensor:
-    """Tell, in the shape [time, batch], which sequences have not ended yet."""
-    lengths = cast(sequence_length, dtypes.int32)
-    if lengths.shape.ndims not in (None, 1):
-        problem = f"`sequence_length` is one length for each example, not of shape {lengths.shape}"
-        raise blame(subject, ValueError(problem))
-    return transpose(sequence_mask(lengths, steps), [1, 0])
-
-
-class Stepper:
-    """Calls a cell once for each time step, in the variable scope that is current now."""
-
-    def __init__(self, cell: Any) -> None:
-        self.cell, self.scope, self.has_run = cell, get_variable_scope(), False
-
-    def __call__(self, inputs: Any, state: Any, running: Tensor | None = None) -> tuple[Any, Any]:
-        """A sequence that is no longer `running` puts out zeros and keeps its state."""
-        if running is not None:  # Padding that is NaN would reach the weights' gradients.
-            inputs = _zeros_unless(running, inputs)
-        # A cell may ask `get_variable` in every call, and must then get those of the first.
-        with reenter(self.scope, reuse=self.has_run):
-            output, new_state = self.cell(inputs, state)
-        self.has_run = True
-        if running is None:
-            return output, new_state
-        return (
-            _zeros_unless(running, output),
-            map_pairs(lambda new, old: where(running, new, old), new_state, state),
-        )
-
-
-def _zeros_unless(running: Tensor, values: Any) -> Any:
-    return nest.map_structure(lambda x: where(running, x, zeros_like(x)), values)
-
-
-def map_pairs(function: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
-    """Apply `function` to the matching leaves of two structures that nest alike."""
-    pairs = zip(nest.flatten(first), nest.flatten(second), strict=True)
-    return nest.pack_sequence_as(first, [function(a, b) for a, b in pairs])
-
-
-# Running a cell along the time axis of a tensor, in a `while_loop`, so that any length will do.
-
 # The steps that an LSTM takes in one op. Fewer leave little to regroup. For more, the op would hold
 # too many gates, which it keeps even if no gradient wants them.
 _FEWEST_AT_ONCE, _MOST_AT_ONCE = 8, 256
 
 
 def dynamic_rnn(
-    cell: Any,
-    inputs: Any,
+    cell: RNNCell,
+    inputs: Inputs,
     sequence_length: TensorLike | None = None,
-    initial_state: Any = None,
+    initial_state: Inputs | None = None,
     dtype: DTypeLike | None = None,
     parallel_iterations: int | None = None,
     swap_memory: bool = False,
@@ -117,28 +62,26 @@ def dynamic_rnn(
         if not time_major:
             inputs = nest.map_structure(_swap_batch_and_time, inputs)
         example = nest.flatten(inputs)[0]
-        state = first_state("dynamic_rnn", cell, initial_state, shape(example)[1], dtype)
+        state = _first_state("dynamic_rnn", cell, initial_state, shape(example)[1], dtype)
         masks = []
         if sequence_length is not None:
-            masks.append(running_mask("dynamic_rnn", sequence_length, shape(example)[0]))
+            masks.append(_running_mask("dynamic_rnn", sequence_length, shape(example)[0]))
         output_dtype, batch_size = dtype or nest.flatten(state)[0].dtype, example.spec.shape[1]
         expected = nest.map_structure(
             lambda size: Output(output_dtype, (batch_size, *sizes_of(size))), cell.output_size
         )
-        step = Stepper(cell)
+        step = _Stepper(cell)
 
-        def turn(state: Any, row: list[Any]) -> tuple[Any, Any]:
+        def turn(state: Inputs, row: tuple[Inputs, *tuple[Tensor, ...]]) -> tuple[Inputs, Inputs]:
             step_inputs, *running = row
             output, state = step(step_inputs, state, *running)
             return state, output
 
-        def in_a_loop() -> Any:
-            return loop_over_rows("dynamic_rnn", turn, state, [inputs, *masks], expected)
+        def in_a_loop() -> tuple[Inputs, Inputs]:
+            return loop_over_rows("dynamic_rnn", turn, state, (inputs, *masks), expected)
 
-        def at_once(sequence: Any = (inputs, *masks)) -> Any:
-            no_rows = zeros(
-                [0, example.spec.shape[2] or 1], example.dtype
-            )  # To build the cell for.
+        def at_once(sequence: Sequence[Inputs] = (inputs, *masks)) -> tuple[Inputs, Inputs]:
+            no_rows = zeros([0, example.spec.shape[2] or 1], example.dtype)  # To build the cell.
             return Layer.__call__(cell, no_rows, state, sequence=sequence)[::-1]
 
         if _can_run_at_once(cell, inputs) and example.dtype == output_dtype:
@@ -156,12 +99,12 @@ def dynamic_rnn(
 
 
 def bidirectional_dynamic_rnn(
-    cell_fw: Any,
-    cell_bw: Any,
-    inputs: Any,
+    cell_fw: RNNCell,
+    cell_bw: RNNCell,
+    inputs: Inputs,
     sequence_length: TensorLike | None = None,
-    initial_state_fw: Any = None,
-    initial_state_bw: Any = None,
+    initial_state_fw: Inputs | None = None,
+    initial_state_bw: Inputs | None = None,
     dtype: DTypeLike | None = None,
     parallel_iterations: int | None = None,
     swap_memory: bool = False,
@@ -179,19 +122,15 @@ def bidirectional_dynamic_rnn(
             return reverse(x, [time_axis])
         return reverse_sequence(x, sequence_length, time_axis, batch_axis)
 
-    def run(cell: Any, inputs: Any, state: Any, scope: str) -> tuple[Any, Any]:
-        return dynamic_rnn(
-            cell, inputs, sequence_length, state, dtype, time_major=time_major, scope=scope
-        )
-
+    run = partial(dynamic_rnn, sequence_length=sequence_length, dtype=dtype, time_major=time_major)
     with variable_scope(scope or "bidirectional_rnn", values=[inputs]):
-        forward, state_fw = run(cell_fw, inputs, initial_state_fw, "fw")
-        reversed_inputs = nest.map_structure(reverse_time, inputs)
-        backward, state_bw = run(cell_bw, reversed_inputs, initial_state_bw, "bw")
+        forward, state_fw = run(cell_fw, inputs, initial_state=initial_state_fw, scope="fw")
+        inputs = nest.map_structure(reverse_time, inputs)
+        backward, state_bw = run(cell_bw, inputs, initial_state=initial_state_bw, scope="bw")
         return (forward, nest.map_structure(reverse_time, backward)), (state_fw, state_bw)
 
 
-def _can_run_at_once(cell: Any, inputs: Any) -> bool:
+def _can_run_at_once(cell: RNNCell, inputs: Inputs) -> bool:
     if not (isinstance(cell, LSTMCell) and cell.is_plain and isinstance(inputs, Tensor)):
         return False
     has_features = len(inputs.shape) == 3 and (cell.built or bool(inputs.shape[2].value))
@@ -210,13 +149,13 @@ def _swap_batch_and_time(x: Tensor) -> Tensor:
     return transpose(x, [1, 0, *range(2, len(x.shape))])
 
 
-# Running a cell over a Python list of time steps. A graph gets the cell's ops once for each.
+# Time as a Python list
 
 
 def static_rnn(
-    cell: Any,
-    inputs: Sequence[Any],
-    initial_state: Any = None,
+    cell: RNNCell,
+    inputs: Sequence[Inputs],
+    initial_state: Inputs | None = None,
     dtype: DTypeLike | None = None,
     sequence_length: TensorLike | None = None,
     scope: str | VariableScope | None = None,
@@ -235,11 +174,11 @@ def static_rnn(
         if example.shape.ndims in (0, 1):
             problem = f"each input needs the shape [batch, features], not {example.shape}"
             raise blame("static_rnn", ValueError(problem))
-        state = first_state("static_rnn", cell, initial_state, shape(example)[0], dtype)
-        masks: Sequence[Any] = [None] * len(inputs)
+        state = _first_state("static_rnn", cell, initial_state, shape(example)[0], dtype)
+        masks: Sequence[Tensor | None] = [None] * len(inputs)
         if sequence_length is not None:
-            masks = unstack(running_mask("static_rnn", sequence_length, len(inputs)), len(inputs))
-        step, outputs = Stepper(cell), []
+            masks = unstack(_running_mask("static_rnn", sequence_length, len(inputs)), len(inputs))
+        step, outputs = _Stepper(cell), []
         for step_inputs, running in zip(inputs, masks, strict=True):
             output, state = step(step_inputs, state, running)
             outputs.append(output)
@@ -247,11 +186,11 @@ def static_rnn(
 
 
 def static_bidirectional_rnn(
-    cell_fw: Any,
-    cell_bw: Any,
-    inputs: Sequence[Any],
-    initial_state_fw: Any = None,
-    initial_state_bw: Any = None,
+    cell_fw: RNNCell,
+    cell_bw: RNNCell,
+    inputs: Sequence[Inputs],
+    initial_state_fw: Inputs | None = None,
+    initial_state_bw: Inputs | None = None,
     dtype: DTypeLike | None = None,
     sequence_length: TensorLike | None = None,
     scope: str | VariableScope | None = None,
@@ -260,19 +199,16 @@ def static_bidirectional_rnn(
 
     Return the two outputs of each time step side by side, and each cell's last state.
     """
+    run = partial(static_rnn, dtype=dtype, sequence_length=sequence_length)
     with variable_scope(scope or "bidirectional_rnn", values=[inputs]):
-        forward, state_fw = static_rnn(
-            cell_fw, inputs, initial_state_fw, dtype, sequence_length, "fw"
-        )
+        forward, state_fw = run(cell_fw, inputs, initial_state_fw, scope="fw")
         reversed_inputs = _reverse(inputs, sequence_length)
-        backward, state_bw = static_rnn(
-            cell_bw, reversed_inputs, initial_state_bw, dtype, sequence_length, "bw"
-        )
+        backward, state_bw = run(cell_bw, reversed_inputs, initial_state_bw, scope="bw")
         backward = _reverse(backward, sequence_length)
-        return map_pairs(lambda a, b: concat([a, b], -1), forward, backward), state_fw, state_bw
+        return _map_pairs(lambda a, b: concat([a, b], -1), forward, backward), state_fw, state_bw
 
 
-def _reverse(steps: Sequence[Any], lengths: TensorLike | None) -> list[Any]:
+def _reverse(steps: Sequence[Inputs], lengths: TensorLike | None) -> list[Inputs]:
     """Reverse time within each example's length, so that the padding stays at the end."""
     if lengths is None:
         return list(reversed(steps))
@@ -284,14 +220,11 @@ def _reverse(steps: Sequence[Any], lengths: TensorLike | None) -> list[Any]:
     return [nest.pack_sequence_as(steps[0], leaves) for leaves in zip(*all_series, strict=True)]
 
 
-# Generating a sequence step by step, and scoring it. Time is a Python list, as in `static_rnn`.
-
-
 def rnn_decoder(
-    decoder_inputs: Sequence[Any],
-    initial_state: Any,
-    cell: Any,
-    loop_function: Callable[[Any, int], Any] | None = None,
+    decoder_inputs: Sequence[Inputs],
+    initial_state: Inputs,
+    cell: RNNCell,
+    loop_function: Callable[[Any, int], Inputs] | None = None,
     scope: str | VariableScope | None = None,
 ) -> tuple[list[Any], Any]:
     """Run `cell` over a list of inputs; return its outputs and last state.
@@ -300,8 +233,8 @@ def rnn_decoder(
     made from the output before it.
     """
     with variable_scope(scope or "rnn_decoder", values=[decoder_inputs, initial_state]):
-        step, state = Stepper(cell), initial_state
-        outputs: list[Any] = []
+        step, state = _Stepper(cell), initial_state
+        outputs: list[Inputs] = []
         for time, inputs in enumerate(decoder_inputs):
             if loop_function and outputs:
                 with variable_scope("loop_function", reuse=True):
@@ -309,6 +242,112 @@ def rnn_decoder(
             output, state = step(inputs, state)
             outputs.append(output)
         return outputs, state
+
+
+# What both kinds of loop share
+
+
+def _first_state(
+    subject: str, cell: RNNCell, given: Inputs | None, batch: TensorLike, dtype: DTypeLike | None
+) -> Inputs:
+    """Return the `given` state as tensors in the cell's own kind of tuple, or else zeros."""
+    require_cell(subject, cell)
+    if given is None:
+        if dtype is None:
+            raise blame(subject, ValueError("give an initial state, or a `dtype` for one of zeros"))
+        return cell.zero_state(batch, dtype)
+    require_state_fits(subject, cell, given)
+    tensors = [convert_to_tensor(leaf, preferred_dtype=dtype) for leaf in nest.flatten(given)]
+    return nest.pack_sequence_as(cell.state_size, tensors)
+
+
+def _running_mask(subject: str, sequence_length: TensorLike, steps: TensorLike) -> Tensor:
+    """Tell, in the shape [time, batch], which sequences have not ended yet."""
+    lengths = cast(sequence_length, dtypes.int32)
+    if lengths.shape.ndims not in (None, 1):
+        problem = f"`sequence_length` is one length for each example, not of shape {lengths.shape}"
+        raise blame(subject, ValueError(problem))
+    return transpose(sequence_mask(lengths, steps), [1, 0])
+
+
+class _Stepper:
+    """Calls a cell once for each time step, in the variable scope that is current now."""
+
+    def __init__(self, cell: RNNCell) -> None:
+        self.cell, self.scope, self.has_run = cell, get_variable_scope(), False
+
+    def __call__(
+        self, inputs: Inputs, state: Inputs, running: Tensor | None = None
+    ) -> tuple[Inputs, Inputs]:
+        """A sequence that is no longer `running` puts out zeros and keeps its state."""
+        if running is not None:  # Padding that is NaN would reach the weights' gradients.
+            inputs = _zeros_unless(running, inputs)
+        # A cell may ask `get_variable` in every call, and must then get those of the first.
+        with reenter(self.scope, reuse=self.has_run):
+            output, new_state = self.cell(inputs, state)
+        self.has_run = True
+        if running is None:
+            return output, new_state
+        return _zeros_unless(running, output), _map_pairs(partial(where, running), new_state, state)
+
+
+def _zeros_unless(running: Tensor, values: Inputs) -> Inputs:
+    return nest.map_structure(lambda x: where(running, x, zeros_like(x)), values)
+
+
+def _map_pairs(function: Callable[..., Tensor], first: Inputs, second: Inputs) -> Inputs:
+    """Apply `function` to the matching leaves of two structures that nest alike."""
+    pairs = zip(nest.flatten(first), nest.flatten(second), strict=True)
+    return nest.pack_sequence_as(first, [function(a, b) for a, b in pairs])
+
+
+# The cross-entropy of sequences, with weights that leave their padding out
+
+
+def sequence_loss(
+    logits: TensorLike,
+    targets: TensorLike,
+    weights: TensorLike,
+    average_across_timesteps: bool = True,
+    average_across_batch: bool = True,
+    sum_over_timesteps: bool = False,
+    sum_over_batch: bool = False,
+    softmax_loss_function: Callable[..., Tensor] | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Return `sum(weights * cross_entropy) / sum(weights)`, or zero if no weight counts.
+
+    `logits` is `[batch, time, classes]`; `targets` and `weights` are `[batch, time]`. The flags
+    choose the axes to add up along. `sum_over_*` divides by the number of nonzero weights instead.
+    """
+    averages = average_across_batch, average_across_timesteps
+    sums = sum_over_batch, sum_over_timesteps
+    if any(averages) and any(sums):
+        problem = "to use a `sum_over_*`, set both `average_across_*` to False"
+        raise blame("sequence_loss", ValueError(problem))
+    with name_scope(name, "sequence_loss", [logits, targets, weights]):
+        logits, targets = convert_to_tensor(logits), convert_to_tensor(targets)
+        weights = at_least_float32(convert_to_tensor(weights, logits.dtype))
+        _require_shapes_fit(logits, targets, weights)
+        loss_of = softmax_loss_function or sparse_softmax_cross_entropy_with_logits
+        rows = reshape(logits, [-1, shape(logits)[2]])
+        losses = at_least_float32(loss_of(labels=reshape(targets, [-1]), logits=rows))
+        losses = reshape(zero_or_product(reshape(weights, [-1]), losses), shape(logits)[:2])
+        losses.set_shape(weights.shape.merge_with(targets.shape))
+        axes = [axis for axis in (0, 1) if averages[axis] or sums[axis]]
+        if not axes:
+            return cast(losses, logits.dtype)
+        counts = cast(not_equal(weights, 0), losses.dtype) if any(sums) else weights
+        return cast(div_no_nan(reduce_sum(losses, axes), reduce_sum(counts, axes)), logits.dtype)
+
+
+def _require_shapes_fit(logits: Tensor, targets: Tensor, weights: Tensor) -> None:
+    try:
+        steps = with_rank(logits.spec, 3, "`logits`")[:2]
+        for what, x in (("`targets`", targets), ("`weights`", weights)):
+            merge(steps, with_rank(x.spec, 2, what), f"[batch, time] in `logits` and {what}")
+    except ValueError as error:
+        raise blame("sequence_loss", error) from None
 
 
 def sequence_loss_by_example(
@@ -341,54 +380,3 @@ def sequence_loss_by_example(
 def _cross_entropy(labels: TensorLike, logits: TensorLike) -> Tensor:
     """Labels may be a column, as `split` leaves them."""
     return sparse_softmax_cross_entropy_with_logits(labels=reshape(labels, [-1]), logits=logits)
-
-
-# The cross-entropy of sequences, with weights that leave their padding out.
-
-
-def sequence_loss(
-    logits: TensorLike,
-    targets: TensorLike,
-    weights: TensorLike,
-    average_across_timesteps: bool = True,
-    average_across_batch: bool = True,
-    sum_over_timesteps: bool = False,
-    sum_over_batch: bool = False,
-    softmax_loss_function: Callable[..., Tensor] | None = None,
-    name: str | None = None,
-) -> Tensor:
-    """Return `sum(weights * cross_entropy) / sum(weights)`, or zero if no weight counts.
-
-    `logits` is `[batch, time, classes]`; `targets` and `weights` are `[batch, time]`. The flags
-    choose the axes to add up along. `sum_over_*` divides by the number of nonzero weights instead.
-    """
-    averages, sums = (
-        (average_across_batch, average_across_timesteps),
-        (sum_over_batch, sum_over_timesteps),
-    )
-    if any(averages) and any(sums):
-        problem = "to use a `sum_over_*`, set both `average_across_*` to False"
-        raise blame("sequence_loss", ValueError(problem))
-    with name_scope(name, "sequence_loss", [logits, targets, weights]):
-        logits, targets = convert_to_tensor(logits), convert_to_tensor(targets)
-        weights = at_least_float32(convert_to_tensor(weights, logits.dtype))
-        _require_shapes_fit(logits, targets, weights)
-        loss_of = softmax_loss_function or sparse_softmax_cross_entropy_with_logits
-        rows = reshape(logits, [-1, shape(logits)[2]])
-        losses = at_least_float32(loss_of(labels=reshape(targets, [-1]), logits=rows))
-        losses = reshape(zero_or_product(reshape(weights, [-1]), losses), shape(logits)[:2])
-        losses.set_shape(weights.shape.merge_with(targets.shape))
-        axes = [axis for axis in (0, 1) if averages[axis] or sums[axis]]
-        if not axes:
-            return cast(losses, logits.dtype)
-        counts = cast(not_equal(weights, 0), losses.dtype) if any(sums) else weights
-        return cast(div_no_nan(reduce_sum(losses, axes), reduce_sum(counts, axes)), logits.dtype)
-
-
-def _require_shapes_fit(logits: Tensor, targets: Tensor, weights: Tensor) -> None:
-    try:
-        steps = with_rank(logits.spec, 3, "`logits`")[:2]
-        for what, x in (("`targets`", targets), ("`weights`", weights)):
-            merge(steps, with_rank(x.spec, 2, what), f"[batch, time] in `logits` and {what}")
-    except ValueError as error:
-        raise blame("sequence_loss", error) from None

@@ -3,11 +3,12 @@
 Whatever needs to see inside that op, such as a second derivative, gets `lstm_as_a_loop`.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from minigraph.core.op import Call
+from minigraph.core.op import Call, Op
 from minigraph.core.tensor import Tensor
 from minigraph.ops.activations import bias_add
 from minigraph.ops.constants import range_, zeros, zeros_like
@@ -21,12 +22,17 @@ from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.sequences import scan
 from minigraph.ops.shapes import known_like, require_same_shape, shape, transpose
 from minigraph.ops.unary import sigmoid, tanh
-from minigraph.transforms.batch import merge_first_axes, rank_of, split_first_axis
+from minigraph.transforms.batch import Batch, merge_first_axes, rank_of, split_first_axis
 from minigraph.transforms.batching_rules import RULES
 from minigraph.transforms.derivatives import vjp
 
+if TYPE_CHECKING:
+    from minigraph.layers.cells import LSTMCell
 
-def run_lstm(cell: Any, c: Tensor, h: Tensor, inputs: Tensor, running: Any = None) -> Any:
+
+def run_lstm(
+    cell: "LSTMCell", c: Tensor, h: Tensor, inputs: Tensor, running: Tensor | None = None
+) -> tuple[Tensor, ...]:
     """Return the outputs for `[time, batch, features]` inputs, and the last `c` and `h`."""
     units, kernel = cell.num_units, cell.kernel.as_tensor()
     bias = cell.bias + np.repeat([0, 0, cell.forget_bias, 0], units).astype(kernel.dtype.numpy)
@@ -46,7 +52,7 @@ def run_lstm(cell: Any, c: Tensor, h: Tensor, inputs: Tensor, running: Any = Non
 def lstm_as_a_loop(given: Tensor, c: Tensor, h: Tensor, weights: Tensor) -> list[Tensor]:
     """Return every `c` and every `h`, as `lstm_op` does."""
 
-    def step(state: Any, row: Tensor) -> Any:
+    def step(state: Sequence[Tensor], row: Tensor) -> Sequence[Tensor]:
         write, candidate, forget, read = split(row + matmul(state[1], weights), 4, axis=1)
         c = sigmoid(forget) * state[0] + sigmoid(write) * tanh(candidate)
         return c, sigmoid(read) * tanh(c)
@@ -60,12 +66,12 @@ def _gradient_as_a_loop(*inputs: Tensor) -> list[Tensor]:
 
 
 @lstm_gradient.gradient
-def _(call: Call, *grads: Tensor | None) -> Any:
+def _(call: Call, *grads: Tensor | None) -> Sequence[Tensor]:
     upstream = [zeros_like(y) if g is None else g for y, g in zip(call.outputs, grads, strict=True)]
     return vjp(_gradient_as_a_loop, *call.inputs[:6])[1](upstream)
 
 
-def _for_a_batch(batch: Any, op: Any, *inputs: Tensor) -> Any:
+def _for_a_batch(batch: Batch, op: Op, *inputs: Tensor) -> list[Tensor]:
     """Sequences that share their weights can join the op's own batch."""
     if batch.owns(inputs[3]):
         return NotImplemented
