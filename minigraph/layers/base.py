@@ -550,7 +550,7 @@ class Layer(Stateful, LayerHints):
         announce_save(self.variables, session)
 
     def load_weights(self, path: PathLike, session: Session | None = None) -> None:
-        """Do `load_state_dict` with the arrays in a `.safetensors` file."""
+        """Do `load_state_dict` with a `.safetensors` file, or the shards of an `index.json`."""
         self.load_state_dict(read_weights(path), session)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import os
+import re
+import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from minigraph.core.annotations import ArrayLike
 from minigraph.core.errors import DataLossError, NotFoundError, blame, import_extra
 from minigraph.core.files import replacing
 from minigraph.core.op import Attributes, Op
@@ -28,28 +32,68 @@ if TYPE_CHECKING:
 # Arrays by name in a `.safetensors` file, the format of most published weights.
 
 PathLike = str | os.PathLike[str]
+_CHECKSUM = "minigraph.crc32"  # A key of the file's metadata, which other programs ignore.
+_SHARD = re.compile(r"[^/\\:]+\.safetensors")  # The name of a file, with no folder.
+_DTYPES = {
+    "F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "bfloat16", "BOOL": "bool",
+    "F8_E4M3": "float8_e4m3fn", "F8_E4M3FNUZ": "float8_e4m3fnuz", "F8_E8M0": "float8_e8m0fnu",
+    "F8_E5M2": "float8_e5m2", "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    **{f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)},
+}  # fmt: skip
 
 
 def write_weights(arrays: dict[str, Array], path: PathLike) -> None:
     library = import_extra("safetensors.numpy", "safetensors")
     if Path(path).suffix != ".safetensors":
         raise ValueError(f"the file's name must end in .safetensors, unlike {str(path)!r}")
-    content = library.save({key: np.asarray(array, order="C") for key, array in arrays.items()})
+    arrays = {key: np.asarray(array, order="C") for key, array in arrays.items()}
+    content = library.save(arrays, {_CHECKSUM: _checksum(arrays)})
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with replacing(Path(path)) as file:
         file.write(content)
 
 
 def read_weights(path: PathLike) -> dict[str, Array]:
-    library = import_extra("safetensors.numpy", "safetensors")
-    import_extra("ml_dtypes", "safetensors")  # It teaches NumPy bfloat16.
-    if not Path(path).is_file():
+    """Return the arrays of one file, or of all the shards that a `.json` index lists."""
+    library = import_extra("safetensors", "safetensors")
+    import_extra("ml_dtypes", "safetensors")  # It teaches NumPy bfloat16 and float8.
+    if not (path := Path(path)).is_file():
         raise NotFoundError(f"{path} is not a file")
     try:
-        arrays = library.load_file(path)
-    except import_extra("safetensors", "safetensors").SafetensorError as error:
-        raise DataLossError(f"{path} is damaged, or is not a safetensors file: {error}") from None
-    return {k: x.astype(np.float32) if x.dtype.name == "bfloat16" else x for k, x in arrays.items()}
+        if path.suffix == ".json":
+            return _read_shards(path)
+        with library.safe_open(path, "numpy") as file:  # It reads and checks only the header.
+            checksum = (file.metadata() or {}).get(_CHECKSUM)
+        arrays = {}
+        for key, entry in library.deserialize(path.read_bytes()):
+            if entry["dtype"] not in _DTYPES:
+                raise TypeError(f"{path} holds {key} as {entry['dtype']}, which cannot be loaded")
+            arrays[key] = np.ndarray(entry["shape"], _DTYPES[entry["dtype"]], entry["data"])
+        if checksum and checksum != _checksum(arrays):
+            raise ValueError("its arrays have changed since save_weights wrote their checksum")
+        return arrays
+    except (library.SafetensorError, ValueError, RecursionError) as error:
+        raise DataLossError(f"{path} is damaged, or is not a file of weights: {error}") from None
+
+
+def _read_shards(index: Path) -> dict[str, Array]:
+    """The index says which of the files beside it has each array."""
+    match json.loads(index.read_bytes()):
+        case {"weight_map": dict(names)} if all(_SHARD.fullmatch(str(x)) for x in names.values()):
+            shards = {name: read_weights(index.with_name(name)) for name in set(names.values())}
+        case _:
+            raise ValueError('it needs a "weight_map" that names .safetensors files in its folder')
+    if odd := names.items() ^ {(key, name) for name, arrays in shards.items() for key in arrays}:
+        raise ValueError("it disagrees with {1} on whether {0} is there".format(*min(odd)))
+    return {key: shards[name][key] for key, name in names.items()}
+
+
+def _checksum(arrays: dict[str, Array]) -> str:
+    total = 0
+    for key, array in sorted(arrays.items()):
+        total = zlib.crc32(json.dumps([key, array.dtype.name, array.shape]).encode(), total)
+        total = zlib.crc32(array.tobytes(), total)
+    return f"{total:08x}"
 
 
 # Loading values into a model by path, all or none, though its variables may not exist yet.
@@ -78,7 +122,7 @@ class Loading(Transform):
     """
 
     def __init__(self, model: Layer, values: Mapping[str, Any]) -> None:
-        self.model, self.values = model, {path: np.array(x) for path, x in values.items()}
+        self.model, self.values = model, {path: _widened(x) for path, x in values.items()}
         self.loaded: dict[str, Array] = {}
         self._layers = Paths(model).layers
         self._left: tuple[str, ...] = ()  # The paths of layers that were replaced, or loaded again.
@@ -176,26 +220,22 @@ class Loading(Transform):
         return paths
 
     def start_at(self, values: dict[Variable, Array], session: Session | None = None) -> None:
-        """Load variables. In a graph, which may have no session yet, change their initializers."""
+        """Load variables. Those that wait for a session get another initializer."""
         with init_scope():
             for variable, value in values.items():
-                if variable.store.builds_as_it_runs:
-                    self._before[variable] = variable.eval()
-                else:
-                    self._before[variable] = variable.initializer
-                    variable.initializer = variable.assign(
-                        variable.fitting(value), read_value=False
-                    )
-            at_once = {v: x for v, x in values.items() if session or v.store.builds_as_it_runs}
-            load_all(at_once, session)
+                self._before[variable] = variable.initializer or variable.eval()
+                if variable.initializer:
+                    start = variable.fitting(value)
+                    variable.initializer = variable.assign(start, read_value=False)
+            load_all({v: x for v, x in values.items() if session or not v.initializer}, session)
 
     def _go_back(self) -> None:
         with init_scope():
             for variable, before in self._before.items():
-                if variable.store.builds_as_it_runs:
-                    variable.load(before)
-                else:
+                if variable.initializer:
                     variable.initializer = before
+                else:
+                    variable.load(before)
 
 
 def misfit(path: str, variable: Variable, value: Array) -> list[str]:
@@ -204,6 +244,13 @@ def misfit(path: str, variable: Variable, value: Array) -> list[str]:
         return [f"misshapen: {path} is {value.shape}, but the variable is {variable.spec.shape}"]
     try:
         variable.fitting(value)
-    except (TypeError, ValueError):
-        return [f"of the wrong type: {path} is {value.dtype}, but the variable is {variable.dtype}"]
+    except (TypeError, ValueError, OverflowError):
+        fault = "out of range" if value.dtype.kind in "iuf" else "of the wrong type"
+        return [f"{fault}: {path} has {value.dtype} values that {variable.dtype} cannot hold"]
     return []
+
+
+def _widened(value: ArrayLike) -> Array:
+    """Return a copy. bfloat16 and float8 become float32, which holds all their values."""
+    array = np.asarray(value)
+    return array.astype(np.float32 if array.dtype.type.__module__ == "ml_dtypes" else array.dtype)

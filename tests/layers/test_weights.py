@@ -1,4 +1,5 @@
 import copy
+import json
 
 import ml_dtypes
 import numpy as np
@@ -171,12 +172,114 @@ def test_a_file_carries_the_weights_and_is_plain_safetensors(tmp_path):
     np.testing.assert_array_equal(model(X), source(X))
 
 
-@pytest.mark.parametrize("dtype", [np.float16, np.float64, ml_dtypes.bfloat16])
-def test_a_file_may_hold_other_floats(tmp_path, dtype):
+FLOAT8 = ["float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"]
+
+
+@pytest.mark.parametrize("name", ["float16", "float64", "bfloat16", *FLOAT8])
+@pytest.mark.parametrize("is_built", [False, True])
+def test_a_file_or_a_dict_may_hold_other_floats(tmp_path, name, is_built):
+    dtype = getattr(ml_dtypes, name, name)
     arrays = {"kernel": np.full((3, 1), 1.5, dtype), "bias": np.ones(1, dtype)}
     safetensors.numpy.save_file(arrays, path := tmp_path / "a.safetensors")
-    (dense := layers.Dense(1)).load_weights(path)
-    assert dense(np.ones((1, 3), "f")).numpy().tolist() == [[5.5]]
+    for method, source in [("load_weights", path), ("load_state_dict", arrays)]:
+        dense = trained(lambda: layers.Dense(1)) if is_built else layers.Dense(1)
+        getattr(dense, method)(source)
+        assert dense(np.ones((1, 3), "f")).numpy().tolist() == [[5.5]]
+
+
+def test_every_dtype_and_an_empty_array_come_back(tmp_path):
+    def holder(fill):
+        layer, kinds = layers.Layer(), ["?", "u1", "i4", "i8", "f2", "f4", "f8"]
+        layer.held = [mg.Variable(np.full(s, fill, k)) for k in kinds for s in [(), (2, 0), (3,)]]
+        layer.built = True
+        return layer
+
+    (source := holder(1)).save_weights(path := tmp_path / "a.safetensors")
+    (twin := holder(0)).load_weights(path)
+    assert_same(twin.state_dict(), source.state_dict())
+
+
+def test_a_value_that_the_variable_cannot_hold_is_named_and_nothing_is_loaded():
+    layer = layers.Layer()
+    layer.count, layer.gain, layer.built = mg.Variable(1), mg.Variable(1.0), True
+    with pytest.raises(ValueError, match="out of range: count has int64 values that int32 cannot"):
+        layer.load_state_dict({"count": np.int64(2**40), "gain": 2.0})
+    assert layer.get_weights() == [1, 1]
+
+
+def test_no_flipped_bit_of_our_own_file_gives_other_weights(tmp_path):
+    model, path = trained(lambda: layers.Dense(1)), tmp_path / "model.safetensors"
+    model.save_weights(path)
+    whole, state = path.read_bytes(), model.state_dict()
+    for bit in range(8 * len(whole)):
+        (content := bytearray(whole))[bit // 8] ^= 1 << bit % 8
+        path.write_bytes(content)
+        try:
+            model.load_weights(path)
+        except mg.errors.DataLossError as error:
+            assert "model.safetensors" in str(error)
+        else:  # It has hit the checksum's own name, or the padding.
+            assert bit < 8 * (len(whole) - 16)
+        assert_same(model.state_dict(), state)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "size", "kind"),
+    [
+        ("F32", [2**63, 0], 0, mg.errors.DataLossError),
+        ("F32", [2**40, 2**40, 0], 0, mg.errors.DataLossError),
+        ("F32", [1] * 100, 4, mg.errors.DataLossError),
+        ("F32", [2**40], 4, mg.errors.DataLossError),
+        ("F99", [1], 4, mg.errors.DataLossError),
+        ("C64", [1], 8, TypeError),
+    ],
+)
+def test_a_header_that_cannot_be_followed_is_refused_by_name(tmp_path, dtype, shape, size, kind):
+    header = json.dumps({"bias": {"dtype": dtype, "shape": shape, "data_offsets": [0, size]}})
+    content = len(header).to_bytes(8, "little") + header.encode() + bytes(size)
+    (path := tmp_path / "odd.safetensors").write_bytes(content)
+    with pytest.raises(kind, match=r"odd\.safetensors"):
+        layers.Dense(1).load_weights(path)
+
+
+@pytest.fixture
+def sharded(tmp_path):
+    """Return a model, the index of its two shards, and the shard of each key."""
+    model, index = trained(), tmp_path / "model.safetensors.index.json"
+    names = {key: f"model-{n % 2}.safetensors" for n, key in enumerate(model.state_dict())}
+    for name in set(names.values()):
+        arrays = {key: x for key, x in model.state_dict().items() if names[key] == name}
+        safetensors.numpy.save_file(arrays, tmp_path / name, {"format": "pt"})
+    index.write_text(json.dumps({"metadata": {"total_size": 0}, "weight_map": names}), "utf-8")
+    return model, index, names
+
+
+def test_a_sharded_model_loads_from_its_index(sharded):
+    source, index, _ = sharded
+    (model := Model()).load_weights(index)
+    np.testing.assert_array_equal(model(X), source(X))
+    index.with_name("model-1.safetensors").unlink()
+    with pytest.raises(mg.errors.NotFoundError, match=r"model-1\.safetensors"):
+        model.load_weights(index)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda names: names | {"ghost": "model-0.safetensors"},
+        lambda names: dict([*names.items()][1:]),
+        lambda names: dict.fromkeys(names, "../model-0.safetensors"),
+        lambda names: dict.fromkeys(names, "model.safetensors.index.json"),
+        lambda names: dict.fromkeys(names, 3),
+        list,
+    ],
+)
+def test_an_index_that_lies_is_refused_by_name(sharded, change):
+    model, index, names = sharded
+    for text in (json.dumps({"weight_map": change(names)}), "[" * 100_000, "<html>"):
+        index.write_text(text, "utf-8")
+        with pytest.raises(mg.errors.DataLossError, match=r"index\.json is damaged"):
+            model.load_weights(index)
 
 
 def test_a_damaged_or_missing_file_is_named(tmp_path):
