@@ -1,7 +1,14 @@
 """`tf.contrib.learn.preprocessing`. The expected words and numbers are TensorFlow 1.15's."""
 
+import os
+import pickle
+import sys
+import types
+
 import numpy as np
 import pytest
+
+from minigraph.errors import DataLossError
 
 TEXTS = [
     "the cat sat on the mat, don't it-self",
@@ -49,3 +56,56 @@ def test_trimming_drops_the_words_at_both_limits(preprocessing):
         vocabulary.add(word, count)
     vocabulary.trim(1, 5)
     assert vocabulary._mapping == {"<UNK>": 0, "a": 1, "d": 2}
+
+
+PROGRAM = """
+calls = []
+
+def letters(texts):
+    calls.append(texts)
+    return map(list, texts)
+"""
+
+
+@pytest.fixture
+def program(monkeypatch):
+    exec(PROGRAM, vars(module := types.ModuleType("program")))
+    monkeypatch.setitem(sys.modules, "program", module)
+    return module
+
+
+def test_the_programs_tokenizer_and_numpys_numbers_are_kept(preprocessing, program, tmp_path):
+    processor = preprocessing.VocabularyProcessor(np.int64(3), tokenizer_fn=program.letters)
+    processor.vocabulary_.add(np.str_("z"))
+    processor.fit(["ab"]).save(path := tmp_path / "words")
+    (row,) = preprocessing.VocabularyProcessor.restore(path).transform(["baz"])
+    assert row.tolist() == [3, 2, 1]
+
+
+@pytest.mark.parametrize(
+    "module",
+    ["minigraph.contrib.preprocessing", "tensorflow.contrib.learn.python.learn.preprocessing.text"],
+)
+def test_a_file_of_a_release_or_of_tensorflow_names_another_module(preprocessing, tmp_path, module):
+    content = pickle.dumps(preprocessing.VocabularyProcessor(2).fit(["a b"]), protocol=3)
+    content = content.replace(b"minigraph.compat.contrib.preprocessing", module.encode())
+    (path := tmp_path / "words").write_bytes(content)
+    (row,) = preprocessing.VocabularyProcessor.restore(path).transform(["b a"])
+    assert row.tolist() == [2, 1]
+
+
+def test_restoring_calls_nothing_that_the_file_names(preprocessing, program, tmp_path):
+    class Call:
+        def __init__(self, function):
+            self.function = function
+
+        def __reduce__(self):
+            return self.function, (str(tmp_path / "made"),)
+
+    from_the_library = preprocessing.VocabularyProcessor(1, tokenizer_fn=os.makedirs)
+    contents = map(pickle.dumps, [Call(os.mkdir), Call(program.letters), from_the_library, [1]])
+    for content in [*contents, b"", b"cthis\nx\n."]:
+        (path := tmp_path / "words").write_bytes(content)
+        with pytest.raises(DataLossError, match="words is damaged"):
+            preprocessing.VocabularyProcessor.restore(path)
+    assert (os.listdir(tmp_path), program.calls, "this" in sys.modules) == (["words"], [], False)

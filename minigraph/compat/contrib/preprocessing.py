@@ -1,15 +1,19 @@
 """Texts as rows of word numbers, which an embedding can look up. It is all plain Python."""
 
 import collections
+import io
 import os
 import pathlib
 import pickle
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from types import FunctionType
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from minigraph.core.errors import DataLossError
 from minigraph.core.spec import Array
 
 __all__ = ["CategoricalVocabulary", "VocabularyProcessor", "tokenizer"]
@@ -123,5 +127,38 @@ class VocabularyProcessor:
 
     @classmethod
     def restore(cls, filename: str | os.PathLike[str]) -> "VocabularyProcessor":
-        """Read what `save` wrote. A pickle can run code, so read only files that you trust."""
-        return pickle.loads(pathlib.Path(filename).read_bytes())
+        """Read what `save` wrote, and run no code that the file names."""
+        content = io.BytesIO(pathlib.Path(filename).read_bytes())
+        try:
+            if not isinstance(processor := _Unpickler(content).load(), VocabularyProcessor):
+                raise TypeError("it holds something else")
+            if isinstance(processor._tokenizer, _Uncallable):
+                processor._tokenizer = processor._tokenizer.function
+        except Exception as error:  # Damaged bytes make pickle raise almost anything.
+            raise DataLossError(f"{filename} is damaged, or is no vocabulary: {error}") from None
+        return processor
+
+
+class _Uncallable(NamedTuple):
+    """The program's own tokenizer, while a file is being read."""
+
+    function: FunctionType
+
+
+class _Unpickler(pickle.Unpickler):
+    """A pickle may call whatever it names, so it gets only what builds plain data."""
+
+    def find_class(self, module: str, name: str) -> object:
+        package, ours = module.partition(".")[0], (VocabularyProcessor, CategoricalVocabulary)
+        if package in ("minigraph", "tensorflow", "numpy", *sys.stdlib_module_names):
+            scalar: Any = np.int64().__reduce__()[0]  # It rebuilds NumPy's numbers and strings.
+            plain = *ours, tokenizer, collections.Counter, collections.defaultdict, int, np.dtype
+            if found := {x.__name__: x for x in (*plain, scalar)}.get(name):
+                return found
+        elif module in sys.modules:  # Importing it would run its code.
+            own = vars(sys.modules[module]).get(name)
+            if isinstance(own, FunctionType) and own.__module__ == module:
+                return _Uncallable(own)
+            if isinstance(own, type) and issubclass(own, ours):
+                return own
+        raise TypeError(f"it names {module}.{name}; a tokenizer_fn must be an imported function")
