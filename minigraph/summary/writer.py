@@ -4,8 +4,8 @@ import itertools
 import os
 import struct
 import time
-import warnings
 import weakref
+from contextlib import nullcontext
 from typing import Any, Self, SupportsInt
 
 from minigraph.core.errors import blame, import_extra, refuse_unsupported
@@ -89,19 +89,18 @@ class FileWriter:
 
     def add_event(self, event: Any) -> None:
         """Write an `Event` message: its length and then its bytes, each with a checksum."""
-        if self._file.closed:
-            problem = "this FileWriter is closed, so it drops events; reopen() it"
-            return warnings.warn(problem, stacklevel=4)
         # tensorboardX's own writers hold events back, or wait for the disk after each one.
         content = event.SerializeToString()
         parts = struct.pack("<Q", len(content)), content
-        self._file.write(b"".join(part + struct.pack("<I", self._checksum(part)) for part in parts))
-        self._file.flush()
+        with open(self._file.name, "ab") if self._file.closed else nullcontext(self._file) as file:
+            file.write(b"".join(part + struct.pack("<I", self._checksum(part)) for part in parts))
+            file.flush()
 
     def flush(self) -> None:
         """Do nothing: no event is ever waiting."""
 
     def close(self) -> None:
+        """Let go of the file. A later event opens it again, just for that moment."""
         self._file.close()
 
     def reopen(self) -> None:

@@ -109,8 +109,18 @@ def test_two_writers_in_one_folder_keep_each_others_events(writer):
     assert curve(writer, "loss") == [(1, 1), (2, 1)]
 
 
-def test_a_closed_writer_warns_until_it_is_reopened(writer):
+def test_a_closed_writer_still_writes_and_holds_no_file(writer):
     value = mg.Session().run(summary.scalar("loss", 1))
+    writer.close()
+    writer.add_summary(value, 1)
+    assert writer._file.closed
+    writer.reopen()
+    writer.add_summary(value, 2)
+    assert curve(writer, "loss") == [(1, 1), (2, 1)]
+
+
+def test_tensorflows_closed_writer_warns_until_it_is_reopened(tf, tmp_path):
+    value, writer = mg.Session().run(summary.scalar("loss", 1)), tf.summary.FileWriter(tmp_path)
     writer.close()
     with pytest.warns(UserWarning, match="closed"):
         writer.add_summary(value, 1)

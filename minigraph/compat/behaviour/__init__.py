@@ -29,6 +29,7 @@ REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
     mg.layers.dropout: layers.not_training_by_default(mg.layers.dropout),
     mg.Session: sessions.Session,
     mg.InteractiveSession: sessions.InteractiveSession,
+    mg.summary.FileWriter: sessions.FileWriter,
     mg.nn.softmax_cross_entropy_with_logits: losses.softmax_cross_entropy_with_logits,
     mg.nn.softmax_cross_entropy_with_logits_v2: losses.softmax_cross_entropy_with_logits_v2,
     mg.assign: writes.chaining(mg.assign),

@@ -1,4 +1,7 @@
-"""TensorFlow's sessions."""
+"""TensorFlow's sessions, and the writer of what they summarize."""
+
+import warnings
+from typing import Any
 
 import minigraph as mg
 from minigraph.summary.graph_def import GraphDef
@@ -14,3 +17,12 @@ class Session(mg.Session):
 
 class InteractiveSession(mg.InteractiveSession, Session):
     __doc__ = mg.InteractiveSession.__doc__
+
+
+class FileWriter(mg.summary.FileWriter):
+    __doc__ = mg.summary.FileWriter.__doc__
+
+    def add_event(self, event: Any) -> None:
+        if not self._file.closed:
+            return super().add_event(event)
+        warnings.warn("this FileWriter is closed, so it drops events; reopen() it", stacklevel=4)
