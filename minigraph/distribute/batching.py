@@ -8,6 +8,7 @@ it never waits for, such as the updates, goes last, after anything here that cou
 
 import math
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from minigraph.core.dtypes import ELEMENTS
@@ -19,8 +20,16 @@ from minigraph.core.tensor import Tensor, registry
 from minigraph.distribute.server import Instruction, Named, Request, aligned, pickled
 from minigraph.graph.control_flow.cond import cond_op
 from minigraph.graph.operation import GraphTensor
+from minigraph.graph.passes import remove_dead_steps
 from minigraph.graph.plan import Plan, Step
-from minigraph.ops.handles import assign_op, read_op
+from minigraph.ops.handles import (
+    assign_add_op,
+    assign_op,
+    assign_sub_op,
+    moving_average_op,
+    read_op,
+    scatter_update_op,
+)
 from minigraph.ops.rules import like_input
 
 if TYPE_CHECKING:
@@ -130,7 +139,8 @@ def _exchange_step(plan: Plan, steps: list[Step], used: set[Tensor]) -> Step:
     """Return one step that runs `steps` on their servers, and fetches the outputs in `used`."""
     servers, by_task = _remote_cells(plan, steps[0])[0].servers, dict[int, list[Step]]()
     for step in steps:
-        by_task.setdefault(_remote_cells(plan, step)[0].task, []).append(step)
+        own = step.attributes["steps"] if step.op is _exchange else [step]
+        by_task.setdefault(_remote_cells(plan, step)[0].task, []).extend(own)
     parts = {task: _Part(plan, own, used) for task, own in by_task.items()}
 
     def exchange(*arrays: Array | None) -> list[Array | None]:
@@ -180,6 +190,68 @@ def _instruction(step: Step, inputs: tuple[Named | int, ...]) -> Instruction:
     except Exception as error:
         problem = InvalidArgumentError(f"cannot be sent to a server: {error}")
         raise blame(str(step.operation), problem, step.operation.location) from error
+
+
+# Writes that are computed from their own variable, as by a constraint or `v.assign(v * beta)`.
+#
+# Between the read and the write another worker may write, and its update would be lost. So the
+# server reads again and computes the formula itself, in the request that writes.
+
+_ADDITIONS = assign_add_op, assign_sub_op
+
+
+def redo_formulas(plan: Plan) -> None:
+    for each in plan.walk():
+        makers = {y: number for number, step in enumerate(each.steps) for y in step.outputs}
+        written: dict[Tensor, int] = {}  # The number of the last step that wrote each variable.
+        steps = []
+        for number, step in enumerate(each.steps):
+            formula = _formula(each, step, makers, written) if _remote_cells(each, step) else []
+            steps.append(_with_copies(each, formula, step) if formula else step)
+            if Effect.WRITES in step.effects:
+                written |= dict.fromkeys(step.inputs, number)
+        each.steps = steps
+    remove_dead_steps(plan)
+
+
+def _formula(
+    plan: Plan, write: Step, makers: dict[Tensor, int], written: dict[Tensor, int]
+) -> list[Step]:
+    """Return the steps behind a write that its server could run again, in their order."""
+    # A debiased average is set, with a momentum of 0, from two variables beside it.
+    debiases = write.op is moving_average_op and plan.constants.get(write.inputs[2]) == 0
+    if not (debiases or write.op in (assign_op, scatter_update_op, *_ADDITIONS)):
+        return []
+    found, tensors, task = set[int](), list(write.inputs), _remote_cells(plan, write)[0].task
+    for number in (makers[x] for x in tensors if x in makers):
+        if cells := _remote_cells(plan, step := plan.steps[number]):
+            is_source = step.input is write.input or (debiases and cells[0].task == task)
+            belongs = is_source and number >= written.get(step.input, 0)
+        else:  # Gradients stay here. An addition loses nothing, so it takes along only light work.
+            is_light = step.op.elementwise or write.op not in _ADDITIONS
+            travels = all(x.dtype in ELEMENTS for x in (*step.inputs, *step.outputs))
+            belongs = step.is_pure and is_light and travels and not step.operation.gradient_of
+        if belongs and step.op.is_built_in and number not in found:
+            found.add(number)
+            tensors += step.inputs if step.is_pure else []
+    return [plan.steps[number] for number in sorted(found)]
+
+
+def _with_copies(plan: Plan, formula: list[Step], write: Step) -> Step:
+    """Return one step that holds the write, after copies of what leads to it from a variable."""
+    fresh, steps = dict[Tensor, Tensor](), list[Step]()
+    for step in formula:
+        if Effect.WRITES in step.effects:  # It has returned its variable's value.
+            step = replace(step, op=read_op, inputs=[step.input], attributes={})
+        if not step.is_pure or any(x in fresh for x in step.inputs):
+            fresh |= {y: GraphTensor(step.operation, 0, plan.spec(y)) for y in step.outputs}
+            steps.append(replace(step, outputs=[fresh[y] for y in step.outputs]))
+    for step in (steps := [*steps, replace(write)]):
+        step.inputs = [fresh.get(x, x) for x in step.inputs]
+    made = set(fresh.values())
+    inputs = [x for step in steps for x in step.inputs if x not in made]
+    whole = Step(_exchange, inputs, {"steps": steps}, write.outputs, write.operation)
+    return whole if fresh else write
 
 
 # Reading a branch's small variables before its `cond`.

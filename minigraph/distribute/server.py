@@ -142,8 +142,10 @@ class Server:
     ) -> Values:
         inputs = [self._cell(x) if isinstance(x, Named) else values[x] for x in instruction.inputs]
         specs = [
-            Spec(as_dtype(x.dtype).ref if isinstance(x, Cell) else as_dtype(x.dtype), x.shape)
-            for x in inputs
+            Spec(as_dtype(x.dtype).ref, x.shape)
+            if isinstance(x, Cell)
+            else Spec(as_dtype(x.dtype), x.shape).holding(x if kind.static else None)
+            for kind, x in zip(op.kinds(len(inputs)), inputs, strict=True)
             if x is not None
         ]
         if len(specs) < len(inputs):
@@ -151,8 +153,9 @@ class Server:
         output, kernel = op.prepare(specs, attributes, backend)
         # Not under the process's lock on variables: a `Saver` in this process may hold that while
         # it waits for us. A user's own kernel has that lock inside the check of its results.
-        unlocked = getattr(kernel, "__wrapped__", None) or held_to(output, op.kernel.__wrapped__)  # type: ignore[attr-defined]
-        result = unlocked(*inputs, **attributes)
+        if op.uses_variable:
+            kernel = getattr(kernel, "__wrapped__", None) or held_to(output, op.kernel.__wrapped__)  # type: ignore[attr-defined]
+        result = kernel(*inputs, **attributes)
         return result if isinstance(output, list) else [result] * instruction.outputs
 
     def _make(self, move: Move) -> None:

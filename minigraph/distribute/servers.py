@@ -24,7 +24,7 @@ from minigraph.core.resources import Cell, Resources
 from minigraph.core.spec import Array
 from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Operand
-from minigraph.distribute.batching import batch_remote_steps, prefetch_branch_reads
+from minigraph.distribute.batching import batch_remote_steps, prefetch_branch_reads, redo_formulas
 from minigraph.distribute.server import Instruction, Move, Named, Reply, Request, Server, pickled
 from minigraph.graph.graph import Graph
 from minigraph.graph.operation import Operation
@@ -62,8 +62,9 @@ class ParameterServers:
             client.submit(Server, actor=True, pure=False, workers=[host])
             for host in itertools.islice(itertools.cycle(hosts), count)
         ]
-        self._actors = [future.result(timeout=max(timeout, 60)) for future in self._futures]
-        self._identities = [self._call(task, "identify").result(timeout) for task in range(count)]
+        with client.as_current():  # An actor finds its client on first use.
+            self._actors = [future.result(timeout=max(timeout, 60)) for future in self._futures]
+            self._identities = [self._call(n, "identify").result(timeout) for n in range(count)]
         self.count, self.timeout = count, timeout
         self.round_trips = [0] * count  # To each server, by this copy of the object.
 
@@ -199,7 +200,7 @@ class RemoteCell:
 class RemoteResources(Resources):
     """Variables on `/job:ps` get remote cells. The others, and the random streams, stay here."""
 
-    passes = (prefetch_branch_reads, batch_remote_steps)
+    passes = (redo_formulas, prefetch_branch_reads, batch_remote_steps)
 
     def __init__(self, graph: Graph, servers: ParameterServers) -> None:
         super().__init__(graph.store)

@@ -433,6 +433,108 @@ def test_four_workers_lose_no_step(client, servers):
         assert sum(client.gather(workers)) == session.run(model.step) == 100
 
 
+def descending(optimizer, **options):
+    w = mg.Variable([[1.0, 1.0]] * 2, **options)
+    return optimizer.minimize(-mg.reduce_sum(w))
+
+
+def decaying():
+    w = mg.Variable([1.0, 2.0])
+    return mg.train.AdamWOptimizer(0.1, 1.0).minimize(0 * mg.reduce_sum(w))
+
+
+def averaging(**options):
+    value = mg.constant(2.0) if options else mg.Variable(2.0)
+    return mg.train.ExponentialMovingAverage(0.9, **options).apply([value])
+
+
+def rewriting_rows():
+    table = mg.Variable([1.0, 2.0, 3.0])
+    return mg.scatter_update(table, [2, 0], table.sparse_read([2, 0]) * 2 + 1)
+
+
+def counting_in_a_loop():
+    count = mg.Variable(0)
+    return mg.while_loop(lambda i: i < 2, lambda i: i + 1 + 0 * count.assign(count + 1), [0])
+
+
+STEPS = {
+    **{n: lambda make=make: descending(make()) for n, make in OPTIMIZERS.items() if n != "adam"},
+    "non_neg": lambda: descending(OPTIMIZERS["descent"](), constraint=mg.constraints.non_neg()),
+    "max_norm": lambda: descending(OPTIMIZERS["momentum"](), constraint=mg.constraints.max_norm()),
+    "a product": lambda: descending(
+        OPTIMIZERS["descent"](), constraint=lambda w: mg.matmul(w, [[0.0, 1.0], [1.1, 0.0]])
+    ),
+    "adam": lambda: descending(mg.train.AdamOptimizer()),
+    "decay": decaying,
+    "average": averaging,
+    "debiased average": lambda: averaging(zero_debias=True),
+    "rows": rewriting_rows,
+    "loop": counting_in_a_loop,
+}
+
+
+@pytest.mark.parametrize("step", STEPS)
+@pytest.mark.parametrize("backend", ["numpy", "numba"], indirect=True)
+def test_a_worker_that_comes_between_any_two_requests_loses_nothing(servers, step, monkeypatch):
+    exchange, others = servers.exchange, []
+
+    def after_another_step(requests):
+        with monkeypatch.context() as patch:
+            patch.setattr(servers, "exchange", exchange)
+            others.append(session.run(train))
+        return exchange(requests)
+
+    with mg.Graph().as_default(), mg.Session(servers) as session, local_session() as local:
+        with mg.device("/job:ps"):
+            train = STEPS[step]()
+        for each in (session, local):
+            each.run(mg.global_variables_initializer())
+        with monkeypatch.context() as patch:
+            patch.setattr(servers, "exchange", after_another_step)
+            for _ in range(3):
+                session.run(train)
+        for _ in range(3 + len(others)):
+            local.run(train)
+        assert state(session) == state(local)
+
+
+def test_a_write_still_gets_a_value_from_before_another_write(servers):
+    with mg.Graph().as_default(), mg.Session(servers) as session, mg.device("/job:ps"):
+        v, log = mg.Variable(1), mg.Variable([0] * 9)
+        doubled, ticket = v * 2, v.assign_add(5)
+        steps = [v.assign(doubled), mg.scatter_update(log, ticket, 1)]
+        session.run(mg.global_variables_initializer())
+        value, marks = session.run(steps)
+    assert (value, marks.argmax()) == (2, 6)
+
+
+def test_a_constraint_adds_no_round_trip_and_a_gradient_stays_in_the_worker(servers):
+    with mg.Graph().as_default(), mg.Session(servers) as session, mg.device("/job:ps"):
+        w = mg.Variable([1.0, 2.0], constraint=mg.constraints.unit_norm())
+        loss = mg.reduce_sum(mg.sin(w))
+        steps = OPTIMIZERS["descent"]().minimize(loss), w.assign(w - mg.gradients(loss, w)[0])
+        session.run(w.initializer)
+        for step in steps:
+            before = servers.round_trips[0]
+            session.run(step)
+            assert servers.round_trips[0] - before == 2
+            assert "Cos" in debug.explain(step)
+
+
+def test_the_client_need_not_be_the_default_one(client):
+    program = f"""
+import distributed, minigraph as mg
+with distributed.Client({client.scheduler.address!r}, set_as_default=False) as client:
+    with mg.Session(mg.distribute.ParameterServers(client, 1)) as session, mg.device("/job:ps"):
+        v = mg.Variable(7)
+        session.run(v.initializer)
+        print(session.run(v))
+"""
+    command = [sys.executable, "-c", program]
+    assert subprocess.check_output(command, cwd=ROOT, text=True, timeout=120) == "7\n"
+
+
 def test_a_task_can_be_the_one_that_initializes(client, servers):
     def initialize(servers):
         with mg.Graph().as_default(), mg.Session(servers) as session, mg.device("/job:ps/task:1"):
@@ -453,7 +555,10 @@ def test_a_lost_worker_does_not_stop_the_others(client, servers):
         assert sum(client.gather(others)) + 3 == session.run(model.step) == 83
 
 
-@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+KILL = getattr(signal, "SIGKILL", signal.SIGTERM)  # Windows kills with any, and cannot stop.
+
+
+@pytest.mark.parametrize("fault", [KILL, *([signal.SIGSTOP] if hasattr(signal, "SIGSTOP") else [])])
 def test_a_lost_server_is_named_and_training_resumes_from_a_checkpoint(
     client, servers, fault, tmp_path
 ):
@@ -473,15 +578,15 @@ def test_a_lost_server_is_named_and_training_resumes_from_a_checkpoint(
             try:
                 with pytest.raises(mg.errors.UnavailableError, match="/job:ps/task:1"):
                     model.train(session, [2])
-                if fault == signal.SIGKILL:
+                if fault == KILL:
                     survivor = next(v for v in mg.trainable_variables() if "task:0" in v.device)
                     survivor.load(np.zeros(survivor.shape, np.float32))
                     with pytest.raises(mg.errors.UnavailableError, match="/job:ps/task:1"):
                         saver.restore(session, path)
                     assert not survivor.eval().any()
             finally:
-                if fault == signal.SIGSTOP:
-                    os.kill(victim, signal.SIGKILL)
+                if fault != KILL:
+                    os.kill(victim, KILL)
         while address in client.nthreads():
             time.sleep(0.05)
         with mg.Session(ParameterServers(client, 2, hosts(client)[0])) as session:
