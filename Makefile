@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+REQUIRE_PYTHON := import sys; sys.version_info >= (3, 11) or sys.exit('minigraph needs Python 3.11 \
+	or later, but this is %d.%d; choose another, as in: make PYTHON=python3.12' % sys.version_info[:2])
 
 .PHONY: demo test lint benchmark gpu-check wheel-check pretrained-check
 
@@ -35,6 +37,7 @@ pretrained-check: .venv/dev.installed
 # The wheel must work away from the checkout, with the required packages alone. Then a user's
 # programs are type-checked against it; `[nodejs]` saves pyright from downloading Node when it runs.
 wheel-check:
+	@$(PYTHON) -c "$(REQUIRE_PYTHON)"
 	rm -rf build
 	$(PYTHON) -m venv build/venv
 	build/venv/bin/python -m pip wheel --quiet --no-deps --wheel-dir build/dist .
@@ -43,8 +46,10 @@ wheel-check:
 	build/venv/bin/python -m pip install --quiet mypy "pyright[nodejs]"
 	build/venv/bin/python -I tests/typing/check.py
 
+# Without pip, or with too old a Python, a half-made `.venv` would pass for a whole one next time.
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	@$(PYTHON) -c "$(REQUIRE_PYTHON)"
+	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
 
 .PRECIOUS: .venv/%.installed
 .venv/%.installed: setup.cfg | $(BIN)/python

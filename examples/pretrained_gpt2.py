@@ -6,7 +6,9 @@ The network is that of Radford and others (2019). Its weights are Hugging Face's
 
 import argparse
 import json
+import logging
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -77,11 +79,21 @@ def from_pytorch(state):
     return ours
 
 
+def download(model, name):
+    """Return the path of one of a model's files, from the hub or from its cache here."""
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # It reports each new attempt.
+    try:
+        return Path(hf_hub_download(model, name))
+    except Exception as error:  # The hub's transports have no error class in common.
+        cause = type(error).__name__
+        sys.exit(f"Cannot download {name} of {model} ({cause}); try again, or use --folder")
+
+
 def load_model(folder=None):
     """Return the model and its tokenizer."""
 
     def find(name):
-        return Path(folder, name) if folder else Path(hf_hub_download(MODEL, name))
+        return Path(folder, name) if folder else download(MODEL, name)
 
     model = GPT2(json.loads(find("config.json").read_bytes()))
     model.load_state_dict(from_pytorch(load_file(find("model.safetensors"))))

@@ -7,6 +7,8 @@ default picture and the handwritten digits come with scikit-learn.
 
 import argparse
 import json
+import logging
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -91,9 +93,19 @@ def from_pytorch(state):
     return ours
 
 
+def download(model, name):
+    """Return the path of one of a model's files, from the hub or from its cache here."""
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # It reports each new attempt.
+    try:
+        return Path(hf_hub_download(model, name))
+    except Exception as error:  # The hub's transports have no error class in common.
+        cause = type(error).__name__
+        sys.exit(f"Cannot download {name} of {model} ({cause}); try again, or use --folder")
+
+
 def load_model(folder=None):
     name = "model.safetensors"
-    state = from_pytorch(load_file(Path(folder, name) if folder else hf_hub_download(MODEL, name)))
+    state = from_pytorch(load_file(Path(folder, name) if folder else download(MODEL, name)))
     model = ResNet18(classes=len(state["fc.bias"]), width=len(state["bn1.beta"]))
     model.load_state_dict(state)
     model(np.zeros((1, 32, 32, 3), np.float32))  # The first call makes and loads the variables.
@@ -102,7 +114,7 @@ def load_model(folder=None):
 
 def class_names(folder=None):
     """Return names by the classes' numbers, as text. A folder need not have any."""
-    path = Path(folder, "config.json") if folder else Path(hf_hub_download(NAMES, "config.json"))
+    path = Path(folder, "config.json") if folder else download(NAMES, "config.json")
     return json.loads(path.read_bytes()).get("id2label", {}) if path.exists() else {}
 
 

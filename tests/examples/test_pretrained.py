@@ -154,3 +154,14 @@ def test_another_kind_of_model_gets_a_message(example, tmp_path, capsys):
     with pytest.raises(SystemExit):
         example.main(["--folder", str(tmp_path)])
     assert "model is not a" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("example", [resnet, gpt2])
+@pytest.mark.parametrize("kind", [OSError, RuntimeError, Exception])
+def test_a_failed_download_gets_one_line(example, kind, monkeypatch):
+    def broken(model, name):
+        raise kind("The connection\nhas dropped")
+
+    monkeypatch.setattr(example, "hf_hub_download", broken, raising=False)
+    with pytest.raises(SystemExit, match=r"\ACannot download .*--folder\Z"):
+        example.main([])
