@@ -6,7 +6,6 @@ echo | python benchmarks/measure.py minigraph:numpy:graph tiny
 import importlib
 import json
 import os
-import resource
 import statistics
 import sys
 import time
@@ -32,6 +31,18 @@ def seconds_per_step(step, duration):
     return statistics.median(times)
 
 
+def peak_bytes():
+    """Return the most memory that this process has held."""
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
 def main(contestant, workload, sizes="standard"):
     framework, *backend, mode = contestant.split(":")
     os.environ["MINIGRAPH_BACKEND"] = "".join(backend) or "numpy"
@@ -42,9 +53,7 @@ def main(contestant, workload, sizes="standard"):
         if turn == 0:  # In its own turn, so that two contestants never warm up at once.
             seconds_per_step(step, WARM_UP_SECONDS)
         seconds = seconds_per_step(step, 0.3)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        unit = 1 if sys.platform == "darwin" else 1024
-        print(json.dumps({"seconds": seconds, "bytes": peak * unit}), flush=True)
+        print(json.dumps({"seconds": seconds, "bytes": peak_bytes()}), flush=True)
 
 
 if __name__ == "__main__":

@@ -176,5 +176,5 @@ def import_extra(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        problem = f"this needs {module}; in minigraph's folder, run: pip install '.[{extra}]'"
+        problem = f'this needs {module}; in minigraph\'s folder, run: pip install ".[{extra}]"'
         raise MissingExtra(problem, name=module) from error

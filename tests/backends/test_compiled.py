@@ -134,7 +134,8 @@ def test_a_session_follows_a_change_of_back_end():
 def test_the_environment_chooses_the_first_back_end_and_a_wrong_name_is_refused():
     program = "import minigraph; print(minigraph.get_backend())"
     environment = os.environ | {"MINIGRAPH_BACKEND": "numba"}
-    assert subprocess.check_output([sys.executable, "-c", program], env=environment) == b"numba\n"
+    printed = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+    assert printed == "numba\n"
     with pytest.raises(ValueError, match="'tpu' is not one of"):
         mg.set_backend("tpu")
 

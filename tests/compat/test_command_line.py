@@ -194,7 +194,7 @@ def test_a_name_that_needs_an_extra_ends_the_script_with_one_line(run, use):
     result = run(f"import sys, tensorflow as tf; sys.modules['absl'] = None\n{use}")
     [line] = result.stderr.splitlines()
     assert "lesson.py:2: this needs absl.flags" in line
-    assert line.endswith("pip install '.[compat]'")
+    assert line.endswith('pip install ".[compat]"')
 
 
 def test_importing_minigraph_imports_no_extra(run):

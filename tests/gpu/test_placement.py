@@ -1,6 +1,7 @@
 """Where ops run and variables live, and what moves between the devices."""
 
 import copy
+import os
 import pickle
 import subprocess
 import sys
@@ -218,6 +219,6 @@ def test_a_tensorflow_program_runs_there_unchanged_and_without_numba(tmp_path, m
         "print(y, tf.test.is_gpu_available(), tf.test.gpu_device_name(), 'numba' in sys.modules)"
     )
     monkeypatch.setenv("MINIGRAPH_BACKEND", "cuda")
-    monkeypatch.setenv("PYTHONPATH", ":".join(sys.path))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
     output = subprocess.check_output([sys.executable, "-m", "minigraph", "run", script], text=True)
     assert output.split() == ["[0.]", "True", "/device:GPU:0", "False"]

@@ -1,6 +1,7 @@
 """What recorded answers cannot show of the layers in docs/models.md: extremes, names and errors."""
 
 import copy
+import re
 
 import numpy as np
 import pytest
@@ -226,7 +227,7 @@ def again(layer, first, second, *others):
 )
 def test_an_error_names_the_culprit_and_the_users_line(misuse, words):
     kinds = (TypeError, ValueError, NotImplementedError, mg.errors.InvalidArgumentError)
-    with pytest.raises(kinds, match=f"{words}.*\n  at {__file__}"):
+    with pytest.raises(kinds, match=f"{words}.*\n  at {re.escape(__file__)}"):
         misuse()
 
 

@@ -129,7 +129,7 @@ def test_the_old_one_file_format_is_explained(saved):
 def test_a_missing_package_is_named_with_the_command(saved, monkeypatch, package):
     _message_classes.cache_clear()
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(ImportError, match=rf"{package}.*pip install '.\[compat\]'"):
+    with pytest.raises(ImportError, match=rf'{package}.*pip install ".\[compat\]"'):
         list_variables(saved / "dtypes")
 
 

@@ -53,7 +53,7 @@ def test_a_partitioned_variable_is_saved_as_its_parts(tmp_path):
 
 def test_the_step_may_be_a_number_a_variable_or_a_tensor(tmp_path):
     with mg.graph_mode(), mg.Session() as session:
-        counter, prefix = mg.train.get_or_create_global_step(), f"{tmp_path}/model"
+        counter, prefix = mg.train.get_or_create_global_step(), str(tmp_path / "model")
         session.run(counter.initializer)
         paths = [Saver().save(session, prefix, n) for n in (counter, counter + 1, np.int64(2), 3)]
         assert paths == [f"{prefix}-{n}" for n in range(4)]
@@ -92,6 +92,7 @@ def test_changing_directory_deletes_no_strangers_file(tmp_path, monkeypatch):
     assert names_in(".") == ["checkpoint", "model-1.npz", "model-2.npz"]
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows lets few users make links")
 def test_saving_through_a_linked_folder_does_not_delete_the_new_file(tmp_path):
     saver = Saver([mg.Variable(0)], max_to_keep=1)
     saver.save(None, tmp_path / "run/model")
@@ -99,7 +100,10 @@ def test_saving_through_a_linked_folder_does_not_delete_the_new_file(tmp_path):
     assert mg.train.checkpoint_exists(saver.save(None, tmp_path / "link/model"))
 
 
-@pytest.mark.parametrize("name", ["modèle 1.5", 'a "b": \\n', "模型.ckpt", "model.npz"])
+NOT_ON_WINDOWS = [] if os.name == "nt" else ['a "b": \\n']  # No file there has such a name.
+
+
+@pytest.mark.parametrize("name", ["modèle 1.5", "模型.ckpt", "model.npz", *NOT_ON_WINDOWS])
 def test_a_folder_with_spaces_and_accents_can_be_moved(tmp_path, name):
     v = mg.Variable(3.0)
     Saver().save(None, tmp_path / "mes données [1]" / name, 5)
