@@ -443,9 +443,8 @@ def decaying():
     return mg.train.AdamWOptimizer(0.1, 1.0).minimize(0 * mg.reduce_sum(w))
 
 
-def averaging(**options):
-    value = mg.constant(2.0) if options else mg.Variable(2.0)
-    return mg.train.ExponentialMovingAverage(0.9, **options).apply([value])
+def averaging():
+    return mg.train.ExponentialMovingAverage(0.9).apply([mg.constant(2.0)])
 
 
 def rewriting_rows():
@@ -468,7 +467,6 @@ STEPS = {
     "adam": lambda: descending(mg.train.AdamOptimizer()),
     "decay": decaying,
     "average": averaging,
-    "debiased average": lambda: averaging(zero_debias=True),
     "rows": rewriting_rows,
     "loop": counting_in_a_loop,
 }
@@ -497,6 +495,27 @@ def test_a_worker_that_comes_between_any_two_requests_loses_nothing(servers, ste
         for _ in range(3 + len(others)):
             local.run(train)
         assert state(session) == state(local)
+
+
+def test_a_debiased_average_ends_with_every_workers_value(servers, monkeypatch):
+    exchange, values = servers.exchange, [1.0]
+
+    def after_another_step(requests):
+        with monkeypatch.context() as patch:
+            patch.setattr(servers, "exchange", exchange)
+            values.append(10.0 * len(values))
+            session.run(update, {x: values[-1]})
+        return exchange(requests)
+
+    with mg.Graph().as_default(), mg.Session(servers) as session, mg.device("/job:ps"):
+        x = mg.placeholder(mg.float32, [])
+        averages = mg.train.ExponentialMovingAverage(0.9999, zero_debias=True)
+        update = averages.apply([x])
+        session.run(mg.global_variables_initializer())
+        with monkeypatch.context() as patch:
+            patch.setattr(servers, "exchange", after_another_step)
+            session.run(update, {x: values[0]})
+        assert session.run(averages.average(x)) == pytest.approx(np.mean(values), rel=1e-3)
 
 
 def test_a_write_still_gets_a_value_from_before_another_write(servers):
