@@ -118,7 +118,7 @@ def explain_missing(path: str, location: Location | None = None) -> str:
 
 
 def explain_companion(name: str, location: Location | None = None) -> str:
-    fix = "in minigraph's folder, run: pip install '.[compat]'"
+    fix = 'in minigraph\'s folder, run: pip install ".[compat]"'
     return _at_the_users_line(f"No module named {name!r}; {fix}", location)
 
 

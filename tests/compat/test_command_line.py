@@ -186,7 +186,7 @@ def test_a_script_that_needs_six_is_told_the_extra(run):
     result = run("import sys; sys.modules['six'] = None\nfrom six.moves import xrange")
     [line] = result.stderr.splitlines()
     assert "lesson.py:2: No module named 'six'" in line
-    assert line.endswith("pip install '.[compat]'")
+    assert line.endswith('pip install ".[compat]"')
 
 
 @pytest.mark.parametrize("use", ["tf.flags.FLAGS", "from tensorflow.python.platform import flags"])

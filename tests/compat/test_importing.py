@@ -188,6 +188,6 @@ def no_packages(tf, monkeypatch):
 
 @pytest.mark.parametrize("use", ["import six", "from six.moves import range", "import absl.app"])
 def test_a_missing_companion_is_named_with_its_extra(tf, no_packages, use):
-    with pytest.raises(ModuleNotFoundError, match=r"lesson.py:1: .*pip install '.\[compat\]'"):
+    with pytest.raises(ModuleNotFoundError, match=r'lesson.py:1: .*pip install ".\[compat\]"'):
         execute(use, tf)
     assert importlib.util.find_spec("six") is None
