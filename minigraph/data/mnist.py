@@ -1,6 +1,7 @@
 """MNIST, or any data set in its four IDX files, read from a folder. Nothing is ever downloaded."""
 
 import gzip
+import io
 import math
 import os
 import re
@@ -27,6 +28,7 @@ _FILES = (
 _SOURCE = "https://storage.googleapis.com/cvdf-datasets/mnist/"
 _NAME = re.compile(r"(.*?)(train|t10k|test)-(images|labels)[-.]idx\d+-[a-z]+(\.gz)?")
 _ELEMENT_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_BEST_COMPRESSION = 1032  # gzip makes nothing smaller by a larger factor.
 _FEWEST_CLASSES = 10  # A small sample of MNIST may lack its nines.
 
 
@@ -165,14 +167,19 @@ def _read_pair(images_path: Path, labels_path: Path, source: str) -> tuple[Array
 
 def _parse_idx(content: bytes, what: str) -> Array:
     """An IDX file is 0, 0, the elements' type, the rank, each size in 32 bits, and the elements."""
-    if content.startswith(b"\x1f\x8b"):  # Browsers unpack some downloads, and keep the name.
-        content = gzip.decompress(content)
-    first, second, code, rank = content[:4].ljust(4, b"\0")
-    start = 4 + 4 * rank
-    if first or second or code not in _ELEMENT_TYPES or not rank or len(content) < start:
+    is_packed = content.startswith(b"\x1f\x8b")  # Browsers unpack some files, and keep the name.
+    file = gzip.open(io.BytesIO(content)) if is_packed else io.BytesIO(content)  # noqa: SIM115
+    first, second, code, rank = file.read(4).ljust(4, b"\0")
+    sizes = file.read(4 * rank)
+    if first or second or code not in _ELEMENT_TYPES or not rank or len(sizes) < 4 * rank:
         raise ValueError(f"it is no IDX file of {what}")
-    shape, stored = np.frombuffer(content, ">u4", rank, 4).tolist(), np.dtype(_ELEMENT_TYPES[code])
-    if (count := (len(content) - start) / stored.itemsize) != math.prod(shape):
-        raise ValueError(f"it should hold {math.prod(shape)} values, but has {count:.15g}")
-    array = np.frombuffer(content, stored, offset=start).reshape(shape)
+    shape, stored = np.frombuffer(sizes, ">u4").tolist(), np.dtype(_ELEMENT_TYPES[code])
+    promised = math.prod(shape)
+    if promised * stored.itemsize > len(content) * _BEST_COMPRESSION:
+        raise ValueError(f"it is too small to hold {promised} values")
+    elements = file.read(promised * stored.itemsize + 1)  # Whatever follows is never unpacked.
+    if (count := len(elements) / stored.itemsize) != promised:
+        found = "more" if count > promised else f"{count:.15g}"
+        raise ValueError(f"it should hold {promised} values, but has {found}")
+    array = np.frombuffer(elements, stored).reshape(shape)
     return array.astype(stored.newbyteorder("="), copy=False)
