@@ -8,7 +8,7 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +17,12 @@ from minigraph.core.dtypes import DType
 from minigraph.core.errors import FailedPreconditionError
 from minigraph.core.spec import Array, is_on_gpu
 from minigraph.core.store import Store
+
+if TYPE_CHECKING:
+    from minigraph.graph.operation import Operation
+
+# The initializers that would undo each load of weights, and whether a run has followed it.
+Loads = dict[frozenset["Operation"], bool]
 
 # One lock for all variables: an update may span several, and a single lock cannot deadlock.
 VARIABLE_LOCK = guarding_lock()
@@ -114,6 +120,7 @@ class Resources:
         self._seed = store.seed
         self._by_owner: weakref.WeakKeyDictionary[Hashable, Any] = weakref.WeakKeyDictionary()
         self._streams: dict[str, np.random.Generator] = {}
+        self.loads: Loads = {}
 
     def get_or_create(self, owner: Hashable, create: Callable[[], Result]) -> Result:
         """Return the state of `owner`, such as a variable's cell. It is freed when `owner` is."""

@@ -1,5 +1,6 @@
 """What a session checks, besides running its graph."""
 
+import functools
 import itertools
 import random
 import warnings
@@ -9,14 +10,16 @@ from contextvars import ContextVar
 from typing import Any
 
 from minigraph.core import dtypes
-from minigraph.core.errors import InvalidArgumentError, blame
+from minigraph.core.errors import FailedPreconditionError, InvalidArgumentError, blame
 from minigraph.core.op import Effect
+from minigraph.core.resources import Loads
 from minigraph.core.tensor import Tensor
 from minigraph.graph.compiler import Compiler
 from minigraph.graph.graph import Graph
 from minigraph.graph.operation import Operation
 from minigraph.graph.plan import Plan
 from minigraph.graph.statistics import StatisticsCheck
+from minigraph.ops.handles import assign_op
 from minigraph.ops.identity import placeholder_op
 
 # A session's warning about a loop that builds ops where it means to run them.
@@ -116,10 +119,11 @@ def shuffle_steps(plan: Plan, seed: int) -> None:
 class SessionChecks:
     """Looks for missing feeds, a growing graph and forgotten updates, and may shuffle the steps."""
 
-    def __init__(self, graph: Graph, schedule_seed: int | None) -> None:
+    def __init__(self, graph: Graph, schedule_seed: int | None, loads: Loads) -> None:
         self._operations, self._schedule_seed = graph.operations, schedule_seed
         self._growth, self._statistics = GrowthCheck(graph), StatisticsCheck(graph)
         self._has_run: set[Compiler] = set()
+        self._loads, self._assignments = loads, functools.cache(_assignments)
         graph.store.has_session = True
 
     def note_plan(self, plan: Plan) -> None:
@@ -134,8 +138,28 @@ class SessionChecks:
     def note_run(self, compiler: Compiler, fed: list[Tensor], arrays: list[Any]) -> None:
         if len(self._operations) != self._growth.seen:
             self._growth.note_new_ops()
+        if self._loads:
+            self._refuse_wiping(self._assignments(compiler))
         if compiler not in self._has_run or self._statistics.has_suspects:
             self._has_run.add(compiler)
             pairs = zip(fed, arrays, strict=True)
             flags = {x: array for x, array in pairs if x.dtype is dtypes.bool and array.size == 1}
             self._statistics.note_run(compiler.make_plan, flags)
+
+    def _refuse_wiping(self, assignments: set[Operation]) -> None:
+        """To initialize loaded weights is a fresh start only after use, and with nothing new."""
+        for initializers, was_used in list(self._loads.items()):
+            if not initializers <= assignments:
+                self._loads[initializers] = True
+            elif was_used and not assignments.difference(*map(self._assignments, self._has_run)):
+                del self._loads[initializers]
+            else:
+                problem = (
+                    "it would overwrite the weights that were loaded. Run it before loading, or "
+                    "set only the rest, as with variables_initializer(optimizer.variables())"
+                )
+                raise blame("The initializer", FailedPreconditionError(problem))
+
+
+def _assignments(compiler: Compiler) -> set[Operation]:
+    return {step.operation for step in compiler.make_plan().steps if step.op is assign_op}

@@ -68,10 +68,10 @@ class Session:
         self.graph: Graph = graph or current_mode().root
         self.config = config or ConfigProto()
         self.schedule_seed = None if schedule_seed is None else operator.index(schedule_seed)
-        self._checks = SessionChecks(self.graph, self.schedule_seed)
         self._resources: Resources | None = (
             servers.resources_for(self.graph) if servers else Resources(self.graph.store)
         )
+        self._checks = SessionChecks(self.graph, self.schedule_seed, self.resources.loads)
         self._runs: dict[Hashable, tuple[list[Tensor], Compiler]] = {}  # By fetches and feeds.
         self._entered: list[ExitStack] = []
 
@@ -153,7 +153,7 @@ class Session:
 
     def close(self) -> None:
         """Free the variables. The session cannot run again."""
-        self._resources, self._checks = None, SessionChecks(self.graph, None)
+        self._resources, self._checks = None, SessionChecks(self.graph, None, {})
         self._runs.clear()
 
     __reduce_ex__ = refuse_copying

@@ -28,7 +28,7 @@ from minigraph.core.transform import is_transformed
 from minigraph.layers import calling
 from minigraph.layers.arguments import InitializerOrName, read_initializer
 from minigraph.layers.contents import Contents, Paths, describe
-from minigraph.layers.weights import PathLike, load, read_weights, write_weights
+from minigraph.layers.weights import PathLike, load, load_now, read_weights, write_weights
 from minigraph.ops.identity import cast
 from minigraph.ops.shapes import shape as shape_of
 from minigraph.variables.calls import LayerCall, Records, held_still, layer_call
@@ -38,7 +38,6 @@ from minigraph.variables.copying import Stateful
 from minigraph.variables.partitioned import PartitionedVariable, parts_of
 from minigraph.variables.regularizers import Penalty, Regularizer
 from minigraph.variables.sharing import get_variable
-from minigraph.variables.state import load_all
 from minigraph.variables.variable import (
     Variable,
     VariableAggregation,
@@ -512,7 +511,7 @@ class Layer(Stateful, LayerHints):
             problem = f"has {len(variables)} variables, but got {len(weights)} arrays"
             advice = "" if self.built else "; call it once to build it"
             raise blame(f"Layer {self.name!r}", ValueError(problem + advice))
-        load_all(dict(zip(variables, weights, strict=True)), session)
+        load_now(dict(zip(variables, weights, strict=True)), session)
 
     def named_variables(self) -> dict[str, Variable]:
         """Return the variables by the attributes that lead to them, as in `blocks.0.kernel`."""

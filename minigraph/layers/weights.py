@@ -108,10 +108,17 @@ def load(model: Layer, values: Mapping[str, Any], session: Session | None) -> No
     loading.loaded = {path: loading.values.pop(path) for path in paths.variables}
     now = {variable: loading.loaded[path] for path, variable in paths.variables.items()}
     if model.built:
-        load_all(now, session)
+        load_now(now, session)
     else:
         loading.start_at(now, session)
     loading.wait(paths)
+
+
+def load_now(values: Mapping[Variable, ArrayLike], session: Session | None) -> None:
+    """Set the variables, and have a session refuse to initialize them again by mistake."""
+    load_all(values, session)
+    if guarded := [v for v in values if v.initializer and v.store.checks_layers]:
+        guarded[0].mode.resources(session).loads[frozenset(v.initializer for v in guarded)] = False
 
 
 class Loading(Transform):

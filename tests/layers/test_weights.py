@@ -336,3 +336,51 @@ def test_a_sequential_is_indexed_as_a_list_is():
     assert (model[0], model[-1], len(model)) == (model.layers[0], model.layers[2], 3)
     np.testing.assert_array_equal(model[-1](model[:-1](X)), y)
     assert layers.Sequential()
+
+
+@pytest.fixture
+def in_a_session():
+    """Yield a session, a model, its output, and weights that make that 4."""
+    with mg.graph_mode(), mg.Graph().as_default(), mg.Session() as session:
+        model = layers.Dense(1, kernel_initializer="zeros")
+        y = model(np.ones((1, 3), "f"))[0, 0]
+        yield session, model, y, {"kernel": np.ones((3, 1)), "bias": np.ones(1)}
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+@pytest.mark.parametrize("by_position", [False, True])
+def test_an_initializer_cannot_wipe_what_was_just_loaded(in_a_session, has_run, by_position):
+    session, model, y, state = in_a_session
+    early = mg.global_variables_initializer()
+    if has_run:
+        session.run(early)
+    model.set_weights([*state.values()]) if by_position else model.load_state_dict(state)
+    for initializer in (early, mg.global_variables_initializer()):
+        with pytest.raises(mg.errors.FailedPreconditionError, match="variables_initializer"):
+            session.run(initializer)
+    assert session.run(y) == 4
+    with mg.Session() as another:
+        another.run(early)
+        assert another.run(y) == 0
+
+
+def test_an_initializer_for_new_slots_cannot_wipe_a_model_in_use(in_a_session):
+    session, model, y, state = in_a_session
+    session.run(mg.global_variables_initializer())
+    model.load_state_dict(state)
+    assert session.run(y) == 4
+    (adam := mg.train.AdamOptimizer()).minimize(y)
+    with pytest.raises(mg.errors.FailedPreconditionError, match="were loaded"):
+        session.run(mg.global_variables_initializer())
+    session.run(mg.variables_initializer(adam.variables()))
+    assert session.run(y) == 4
+
+
+def test_a_part_of_a_loaded_model_or_all_of_a_used_one_may_start_afresh(in_a_session):
+    session, model, y, state = in_a_session
+    for _ in range(3):
+        session.run(mg.global_variables_initializer())
+        assert session.run(y) == 0
+        model.load_state_dict(state)
+        session.run(model.bias.initializer)
+        assert session.run(y) == 3
