@@ -37,7 +37,7 @@ def peak_bytes(mode, recomputes):
 
         def block(x):
             for dense, norm in pairs:
-                x = mg.nn.dropout(mg.tanh(norm(dense(x), training=True)), 0.9)
+                x = mg.nn.dropout(mg.tanh(norm(dense(x), training=True)), keep_prob=0.9)
             return x
 
         return mg.recompute_grad(block) if recomputes else block

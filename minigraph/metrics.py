@@ -9,13 +9,14 @@ from typing import Any
 
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.mode import use_mode_of
-from minigraph.core.scopes import name_scope
+from minigraph.core.mode import current_mode, use_mode_of
+from minigraph.core.scopes import control_dependencies, name_scope
 from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.arithmetic import div_no_nan
 from minigraph.ops.cross_entropy import with_column, without_column
-from minigraph.ops.identity import cast, group
+from minigraph.ops.external import Assert
+from minigraph.ops.identity import cast, group, identity
 from minigraph.ops.logic import equal, zero_or_product
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.shapes import require_same_shape, weights_like
@@ -71,11 +72,22 @@ class Accuracy(Mean):
         """Take in a batch, and return the new result."""
         with name_scope(self._prefix, values=[self.total]):
             labels = convert_to_tensor(labels)
-            predictions = without_column(cast(predictions, labels.dtype), labels)
+            predictions = without_column(_as_labels(predictions, labels.dtype), labels)
             labels = without_column(labels, predictions)
             # Broadcasting would compare every label with every prediction.
             correct = equal(require_same_shape(predictions, labels), labels)
         return super().update_state(correct, weights)
+
+
+def _as_labels(predictions: TensorLike, dtype: dtypes.DType) -> Tensor:
+    """A cast alone would take the probability 0.9 for the class 0."""
+    classes = cast(given := convert_to_tensor(predictions), dtype)
+    if dtype.is_floating or classes is given or not current_mode().store.checks_conversions:
+        return classes
+    problem = "these predictions are no classes; pass argmax(scores, -1), or p > 0.5:"
+    are_classes = equal(cast(classes, given.dtype), given).all()
+    with control_dependencies([Assert(are_classes, [problem, given])]):
+        return identity(classes)
 
 
 def mean(

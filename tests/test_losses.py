@@ -89,3 +89,25 @@ def test_an_eager_total_is_refused_rather_than_incomplete():
         losses.compute_weighted_loss([2.0])
         with pytest.raises(RuntimeError, match="does not collect"):
             losses.get_total_loss()
+
+
+@pytest.mark.parametrize(
+    ("labels", "logits", "axis"),
+    [((4, 1), (4, 3), -1), ((3,), (3, 3), -1), ((2, 1, 5), (2, 3, 5), 1), ((1,), (4, 3), 1)],
+)
+@pytest.mark.parametrize("is_known", [True, False])
+def test_class_numbers_are_not_broadcast_as_one_hot_labels(labels, logits, axis, is_known):
+    with mg.Graph().as_default(), pytest.raises(Exception, match="For class numbers, use sparse"):
+        y, x = (mg.placeholder(mg.float32, each if is_known else None) for each in (labels, logits))
+        loss = mg.nn.softmax_cross_entropy_with_logits_v2(y, x, axis)
+        mg.Session().run(loss, {y: np.ones(labels), x: np.ones(logits)})
+
+
+@pytest.mark.parametrize(("row", "batch"), [([0.5, 0.5], 3), ([[0.5, 0.5]], 2)])
+@run_in_graph_and_eager_modes
+def test_one_row_of_labels_serves_a_batch(row, batch):
+    def loss(logits):
+        return mg.nn.softmax_cross_entropy_with_logits_v2(row, logits)
+
+    both = evaluate([loss(mg.zeros([batch, 2])), mg.vmap(loss)(mg.zeros([1, batch, 2]))[0]])
+    np.testing.assert_allclose(both, np.full((2, batch), np.log(2)), 1e-6)

@@ -36,3 +36,13 @@ def test_labels_are_not_broadcast_against_predictions():
     with pytest.raises(ValueError, match="must match") as caught:
         mg.metrics.accuracy([1], [1, 1, 1])
     assert __file__ in str(caught.value)
+
+
+@pytest.mark.parametrize("labels", [[1, 0], [True, False]])
+@run_in_graph_and_eager_modes
+def test_accuracy_takes_whole_floats_but_no_probabilities_for_classes(labels):
+    metric = mg.metrics.Accuracy()
+    evaluate(mg.local_variables_initializer())
+    with pytest.raises(mg.errors.InvalidArgumentError, match="argmax"):
+        evaluate(metric.update_state(labels, [0.9, 0.1]))
+    assert evaluate(metric.update_state(labels, [1.0, 1.0])) == 0.5

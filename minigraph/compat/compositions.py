@@ -5,6 +5,7 @@ from minigraph import ShapeLike, Tensor, TensorLike
 from minigraph.core.annotations import Integers
 from minigraph.core.errors import blame
 from minigraph.ops.pooling import in_format
+from minigraph.ops.reductions import same_dtype_mean
 from minigraph.ops.rules import read_floats
 from minigraph.ops.shapes import size_along
 
@@ -31,8 +32,8 @@ def reduce_variance(
     keepdims: bool = False,
     name: Name = None,
 ) -> Tensor:
-    squares = mg.squared_difference(input_tensor, mg.reduce_mean(input_tensor, axis, True))
-    return mg.reduce_mean(squares, axis, keepdims, name)
+    squares = mg.squared_difference(input_tensor, same_dtype_mean(input_tensor, axis, True))
+    return same_dtype_mean(squares, axis, keepdims, name)
 
 
 def reduce_std(

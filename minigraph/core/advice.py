@@ -1,19 +1,14 @@
 """Notes on the side of a program: advice for its author, and what a trace has taken for granted."""
 
-import warnings
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from minigraph.core.errors import Location, user_location
+from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode
 
-# Telling a user what was probably meant: in an error that was raised further in, or a warning.
+# Telling a user what was probably meant: in an error that was raised further in, or in a new one.
 
 Error = TypeVar("Error", bound=BaseException)
-
-
-class _Warned(set[tuple[str, Location]]):
-    """The warnings that a store has given, each with its line."""
 
 
 def advise(error: Error, advice: str) -> Error:
@@ -24,12 +19,10 @@ def advise(error: Error, advice: str) -> Error:
     return error
 
 
-def warn_once(message: str) -> None:
-    """Warn at the user's line, unless that line has had this warning, as in a training loop."""
-    warned, location = current_mode().store.part(_Warned), user_location()
-    if (message, location) not in warned:
-        warnings.warn_explicit(message, UserWarning, *location)
-        warned.add((message, location))
+def refuse_mistake(subject: str, problem: str) -> None:
+    """Raise for code that could run, but whose result cannot be what its author meant."""
+    if current_mode().store.checks_intent:
+        raise blame(subject, ValueError(problem))
 
 
 # Python values that a trace has taken for granted, such as whether a layer is trainable.

@@ -16,6 +16,7 @@ from minigraph import ops  # Ops are built on tensors, so its modules are there 
 from minigraph.core import dtypes
 from minigraph.core.annotations import Integer, Integers
 from minigraph.core.dtypes import DType
+from minigraph.core.errors import blame
 from minigraph.core.hints import TensorHints, explaining
 
 if TYPE_CHECKING:
@@ -61,10 +62,9 @@ class ArrayMethods(TensorHints):
 
     def transpose(self, *axes: Any) -> Tensor:
         """Put the axes in the given order, by default in reverse."""
-        if all(type(axis) is int for axis in axes) and axes == (0, 1):
-            from minigraph.core.advice import warn_once  # It is written in terms of tensors.
-
-            warn_once("transpose(0, 1) keeps the order of the axes; to swap two, use swapaxes")
+        if all(type(axis) is int for axis in axes) and [axis % 2 for axis in axes] == [0, 1]:
+            problem = f"to swap two axes, use swapaxes; to keep their order, write {list(axes)}"
+            raise blame(f"transpose{axes}", ValueError(problem))
         return ops.shapes.transpose(self.as_tensor(), axes[0] if len(axes) == 1 else axes or None)
 
     def swapaxes(self, axis1: Integer, axis2: Integer) -> Tensor:

@@ -3,6 +3,7 @@
 import contextvars
 import reprlib
 from collections.abc import Callable
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ import numpy as np
 from minigraph.core import dtypes
 from minigraph.core.context import Binding
 from minigraph.core.dtypes import DType
+from minigraph.core.mode import current_mode
 from minigraph.core.spec import Array
+from minigraph.core.store import Store
 from minigraph.core.tensor_shape import TensorShape
 
 # Infinities and NaNs are values like any other, so kernels run with NumPy's warnings off. NumPy
@@ -19,6 +22,8 @@ from minigraph.core.tensor_shape import TensorShape
 QUIET = contextvars.Context()
 QUIET.run(np.seterr, all="ignore")
 [(_WARNINGS, _NO_WARNINGS)] = QUIET.items()
+_NO_OVERFLOW = QUIET.copy()
+_NO_OVERFLOW.run(np.seterr, over="raise")
 _users_warnings: contextvars.ContextVar[Any] = contextvars.ContextVar("the user's NumPy warnings")
 
 
@@ -46,15 +51,10 @@ def to_array(value: Any, dtype: DType | None = None, copy: bool = True) -> Array
     if dtype is dtypes.string:
         return np.asarray(np.frompyfunc(_as_bytes, 1, 1)(np.asarray(value, object)), object, "C")
     array = np.asarray(value)
-    if type(value) is bool and dtype in (None, dtypes.bool):
-        return array
     if array.dtype.kind not in "biuf":
         if dtype is None and isinstance(next(array.flat, None), (str, bytes)):
             return to_array(value, dtypes.string)
-        scope = "; string tensors are out of scope" if array.dtype.kind in "US" else ""
-        if array.dtype.kind == "O" and array.ndim and any(x is None for x in array.flat):
-            scope = ". For a size that is not known yet, write -1 in reshape, or shape(x)[0]"
-        raise TypeError(f"a tensor holds numbers or booleans, not {reprlib.repr(value)}{scope}")
+        array = _numbers_in(array)
     if dtype is None and not array.size and isinstance(value, TensorShape):
         dtype = dtypes.int32  # A scalar's shape has no size that would show it to be integers.
     elif dtype is None:
@@ -63,11 +63,49 @@ def to_array(value: Any, dtype: DType | None = None, copy: bool = True) -> Array
         raise TypeError(f"{reprlib.repr(value)} is not {dtype}; cast the tensor to a float type")
     if array.dtype == dtype.numpy:
         return np.array(array, order="C", copy=copy or None)
-    converted = QUIET.copy().run(array.astype, dtype.numpy, order="C")
-    if not dtype.is_floating and not np.array_equal(converted, array):
-        fix = "; for a tensor of floats, write 0.0 and not 0, or cast()" * (array.dtype.kind == "f")
-        raise TypeError(f"{dtype} cannot hold {reprlib.repr(value)}{fix}")
-    return converted
+    if dtype.is_floating and not current_mode().store.checks_conversions:
+        return QUIET.copy().run(array.astype, dtype.numpy, order="C")
+    return _converted(array, dtype)
+
+
+def as_declared(value: Any, dtype: DType, store: Store) -> Array:
+    """Return data, fed or generated, in its declared dtype. It may be `value` itself."""
+    if dtype is dtypes.string:
+        return to_array(value, dtype)
+    if not store.checks_conversions:
+        return QUIET.copy().run(np.asarray, value, dtype.numpy, order="C")
+    array = np.asarray(value, order="C")
+    return array if array.dtype is dtype.numpy else _converted(_numbers_in(array), dtype)
+
+
+def _converted(array: Array, dtype: DType) -> Array:
+    """The rule for every conversion but `cast`: it may round to a float, and change no more."""
+    try:
+        converted = _NO_OVERFLOW.copy().run(array.astype, dtype.numpy, order="C")
+        if dtype.is_floating or not np.count_nonzero(converted != array):
+            return converted
+    except FloatingPointError:
+        converted = QUIET.copy().run(array.astype, dtype.numpy)
+    changed = np.isinf(converted) > np.isinf(array) if dtype.is_floating else converted != array
+    fix = "ask for a wider dtype"
+    if array.dtype.kind == "f" and not dtype.is_floating:
+        fix = "for a tensor of floats, write 0.0 and not 0; to drop fractions, cast() or astype()"
+    raise TypeError(f"{dtype} cannot hold {array[changed][0]}; {fix}")
+
+
+def _numbers_in(array: Array) -> Array:
+    """A table whose columns differ in dtype, as pandas's may, arrives as an array of objects."""
+    if array.dtype.kind == "O" and array.size:
+        array = np.asarray(array.tolist())
+        if array.dtype.kind == "O" and all(isinstance(x, (Number, np.bool_)) for x in array.flat):
+            array = array.astype(float)  # Such as decimals.
+    if array.dtype.kind not in "biuf":
+        fix = "; string tensors are out of scope" if array.dtype.kind in "US" else ""
+        if array.ndim == 1 and any(x is None for x in array.flat):
+            fix = ". For a size that is not known yet, write -1 in reshape, or shape(x)[0]"
+        shown = reprlib.repr(array.tolist())
+        raise TypeError(f"a tensor holds numbers or booleans, not {shown}{fix}")
+    return array
 
 
 def _as_bytes(text: str | bytes) -> bytes:

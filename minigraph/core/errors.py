@@ -66,7 +66,7 @@ def with_short_traceback(function: Function) -> Function:
 
 Error = TypeVar("Error", bound=BaseException)
 
-_NOT_THE_USERS = (*OUR_FILES, "<plan", "<frozen importlib")
+NOT_THE_USERS = (*OUR_FILES, "<plan", "<frozen importlib")
 
 
 class OpError(Exception):
@@ -135,7 +135,7 @@ class Location(NamedTuple):
 def user_location() -> Location:
     """Return the innermost line on the call stack that is not minigraph's."""
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+    while frame.f_back and frame.f_code.co_filename.startswith(NOT_THE_USERS):
         frame = frame.f_back
     return Location(frame.f_code.co_filename, frame.f_lineno)
 

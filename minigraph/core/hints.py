@@ -196,6 +196,23 @@ def explaining(function: Callable[Parameters, Result]) -> Callable[Parameters, R
     return call
 
 
+def refusing(
+    is_ambiguous: Callable[..., bool], problem: str
+) -> Callable[[Callable[Parameters, Result]], Callable[Parameters, Result]]:
+    """Decorate a function whose unnamed arguments other frameworks would read otherwise."""
+
+    def decorate(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+        @functools.wraps(function)
+        def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+            if len(args) > 1 and is_ambiguous(*args):
+                raise blame(function.__name__, TypeError(problem.format(*args)))
+            return function(*args, **kwargs)
+
+        return call
+
+    return decorate
+
+
 class Explaining:
     """A class that people make with another framework's arguments."""
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from minigraph.core.context import guarding_lock
+from minigraph.core.errors import blame
 
 if TYPE_CHECKING:
     from minigraph.core.tensor import Tensor
@@ -101,10 +102,12 @@ class Store:
     allows_rebinding = False  # If so, `variable += x` turns the name into a tensor.
     guards_gradients = True  # If so, a tape refuses NumPy the tensors that it watches.
     checks_layers = True  # If so, a layer refuses to lose track of a layer or a variable.
+    checks_conversions = True  # If so, a value is never converted to one that is not its rounding.
+    checks_intent = True  # If so, code that runs but cannot have been meant is an error.
 
     def __init__(self) -> None:
         self.seed = Seed()
-        self.finalized = self.has_session = False
+        self.finalized = False
         self.names = Names()  # Of variables and, in a graph, of ops and name scopes.
         self.collections: dict[Any, list[Any]] = {}
         self.listeners: list[Listener] = []
@@ -158,6 +161,10 @@ class Store:
     def defer(self, compute: Callable[[], Any]) -> Any:
         """Return something that has a fresh value in each step: a tensor, or `compute` itself."""
         return compute()
+
+    def refuse_early(self, subject: str, needed: str) -> None:
+        """Hear of an op that does nothing, since it precedes `needed`. Here it never would."""
+        raise blame(subject, ValueError(f"this op would do nothing; make it after {needed}()"))
 
     def add_update(self, updates: list[Update], collection: object) -> list[Update]:
         """Take note of a layer's update ops, and return those that have yet to be run."""

@@ -139,6 +139,8 @@ class Operand(ArrayMethods):
     def __format__(self, format_spec: str) -> str:
         return format(self.numpy(), format_spec) if format_spec else str(self)
 
+    __pandas_priority__ = 5000  # Above a DataFrame's, so that `column * x` is left to `x`.
+
     def __array__(self, dtype: np.dtype[Any] | None = None, copy: bool | None = None) -> Array:
         return core.borders.array_of(self, dtype)
 

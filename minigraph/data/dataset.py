@@ -15,6 +15,7 @@ from minigraph.core import dtypes
 from minigraph.core.advice import advise
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, refuse_unsupported, shorten
+from minigraph.core.mode import current_mode
 from minigraph.core.spec import Spec
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.data import stages
@@ -115,9 +116,10 @@ class Dataset:
             raise TypeError("needs the generator function itself, not the result of calling it")
         layout = Layout.declared(output_types, output_shapes)
         tensors = [] if args is None else [convert_to_tensor(strings_as_tensor(x)) for x in args]
+        store = current_mode().store
 
         def elements(run: Run) -> Elements:
-            return stages.generated(generator, run.values_of(tensors), layout)
+            return stages.generated(generator, run.values_of(tensors), layout, store)
 
         return Dataset(layout, tensors, elements)
 

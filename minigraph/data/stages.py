@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from minigraph.core import dtypes
-from minigraph.core.arrays import as_the_user, to_array
+from minigraph.core.arrays import as_declared, as_the_user
 from minigraph.core.devices import CPU, ConfigProto, device
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import UnknownError
 from minigraph.core.mode import current_mode, use_mode
 from minigraph.core.resources import Resources, new_stream
 from minigraph.core.spec import Array, Shape, Size, Spec
-from minigraph.core.store import Seed
+from minigraph.core.store import Seed, Store
 from minigraph.core.tensor import Operand, Tensor
 from minigraph.core.tensor_shape import as_shape
 from minigraph.core.transform import untransformed
@@ -260,16 +260,16 @@ _NOTHING = object()
 UsersGenerator = Callable[..., Iterable[Any]]
 
 
-def generated(generator: UsersGenerator, arguments: list[Array], layout: Layout) -> Elements:
+def generated(
+    generator: UsersGenerator, arguments: list[Array], layout: Layout, store: Store
+) -> Elements:
     items, context = _reporting_failure(generator, arguments), _OwnContext()
     try:
         while (item := context.run(lambda: next(items, _NOTHING))) is not _NOTHING:
             parts = parts_of(item, layout.nesting, "what the generator yields")
             # A copy, since a generator may fill one buffer again and again.
             arrays = [
-                to_array(part, spec.dtype)
-                if spec.dtype is dtypes.string
-                else np.array(part, spec.dtype.numpy, order="C")
+                as_declared(part, spec.dtype, store).copy()
                 for part, spec in zip(parts, layout.specs, strict=True)
             ]
             yield layout.checked(arrays, "the generator yielded")

@@ -59,6 +59,9 @@ class EagerStore(Store):
     def defer(self, compute: Callable[[], Any]) -> Any:
         return compute
 
+    def refuse_early(self, subject: str, needed: str) -> None:
+        pass
+
     def add_update(self, updates: list[Any], collection: Any) -> list[Any]:
         return []
 

@@ -120,7 +120,6 @@ class SessionChecks:
         self._operations, self._schedule_seed = graph.operations, schedule_seed
         self._growth, self._statistics = GrowthCheck(graph), StatisticsCheck(graph)
         self._has_run: set[Compiler] = set()
-        graph.store.has_session = True
 
     def note_plan(self, plan: Plan) -> None:
         """Refuse a plan that lacks a feed, before any of it runs."""

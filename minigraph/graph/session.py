@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from minigraph.core import dtypes
-from minigraph.core.arrays import QUIET, to_array
+from minigraph.core.arrays import as_declared
 from minigraph.core.context import Binding
 from minigraph.core.devices import ConfigProto
+from minigraph.core.dtypes import string
 from minigraph.core.errors import blame, refuse_unsupported, shorten
 from minigraph.core.mode import current_mode
 from minigraph.core.resources import Cell, Resources
@@ -248,14 +248,11 @@ def feed_value(tensor: Tensor, value: Any) -> Any:
     """Return `value` in the dtype of `tensor`. No kernel writes to it, so it need not be copied."""
     dtype, shape = tensor.spec.dtype, tensor.spec.shape
     try:
-        if dtype is dtypes.string:
-            value = to_array(value, dtype)
-        elif not (
-            type(value) is np.ndarray and value.dtype is dtype.numpy and value.flags.c_contiguous
-        ):
+        is_ready = type(value) is np.ndarray and value.dtype is dtype.numpy
+        if not (is_ready and value.flags.c_contiguous) or dtype is string:
             if value is None or (isinstance(value, Operand) and value.graph is not None):
                 raise TypeError(f"the value must be an array or a number, not {value!r}")
-            value = QUIET.copy().run(np.asarray, value, dtype.numpy, order="C")
+            value = as_declared(value, dtype, tensor.op.graph.store)
         if value.shape != shape and not compatible(value.shape, shape):
             problem = f"it has the shape {shape}, but the value has {value.shape}"
             if shape and compatible(value.shape, shape[1:]):

@@ -1,8 +1,8 @@
 """Multi-head attention, after Vaswani and others (2017)."""
 
+import copy
 import functools
 import math
-from collections.abc import Sequence
 from typing import Any, Unpack
 
 from minigraph.core import dtypes
@@ -11,7 +11,13 @@ from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.tensor_shape import TensorShape
-from minigraph.layers.arguments import InitializerOrName, KernelOptions, known_size, read_positive
+from minigraph.layers.arguments import (
+    InitializerOrName,
+    KernelOptions,
+    known_size,
+    read_initializer,
+    read_positive,
+)
 from minigraph.layers.base import Inputs, Layer
 from minigraph.layers.linear import KernelLayer
 from minigraph.layers.stateless import Dropout
@@ -22,18 +28,30 @@ from minigraph.ops.matmul import matmul
 from minigraph.ops.rules import static_ints
 from minigraph.ops.shapes import expand_dims, reshape, shape, transpose
 from minigraph.variables.constraints import Constraint
+from minigraph.variables.initializers import (
+    glorot_uniform_initializer,
+    variance_scaling_initializer,
+)
 from minigraph.variables.regularizers import Regularizer
+from minigraph.variables.variable_scopes import get_variable_scope
 
 
 class _Projection(KernelLayer):
     """A dense layer from the last `axes` axes of its input to several axes of the given `sizes`."""
 
-    def __init__(self, axes: int, sizes: Sequence[int], **options: Any) -> None:
-        super().__init__(**options)
-        self.axes, self.sizes = axes, list(sizes)
+    axes = 1
+    sizes: list[int]
 
     def build(self, input_shape: Any) -> None:
         inputs = [known_size(TensorShape(input_shape), axis) for axis in range(-self.axes, 0)]
+        given = read_initializer("MultiHeadAttention", self.kernel_initializer)
+        given = get_variable_scope().initializer if given is None else given
+        given = glorot_uniform_initializer if given is None else given
+        given = given() if isinstance(given, type) else given
+        if isinstance(given, variance_scaling_initializer):
+            # The kernel is a matrix, which by its shape would be taken for a convolution's.
+            self.kernel_initializer = given = copy.copy(given)
+            given.fans = math.prod(inputs), math.prod(self.sizes)
         self.add_kernel_and_bias(inputs + self.sizes, self.sizes)
 
     def call(self, inputs: Tensor) -> Tensor:
@@ -101,18 +119,19 @@ class MultiHeadAttention(Layer):
             bias_constraint=bias_constraint,
             dtype=self.dtype,
         )
-        self.query_dense = projection(1, [self.num_heads, self.key_dim], name="query")
-        self.key_dense = projection(1, [self.num_heads, self.key_dim], name="key")
-        self.value_dense = projection(1, [self.num_heads, self.value_dim], name="value")
-        self.output_dense = projection(2, self.output_shape, name="attention_output")
+        self.query_dense, self.key_dense = projection(name="query"), projection(name="key")
+        self.value_dense = projection(name="value")
+        self.output_dense = projection(name="attention_output")
 
     def __call__(self, query: Inputs, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         """Like any layer's, but the first input may be given as `query=`."""
         return super().__call__(query, *args, **kwargs)
 
     def build(self, input_shape: Any) -> None:
+        self.query_dense.sizes = self.key_dense.sizes = [self.num_heads, self.key_dim]
+        self.value_dense.sizes, self.output_dense.axes = [self.num_heads, self.value_dim], 2
         self.output_dense.sizes = self.output_shape or [known_size(TensorShape(input_shape), -1)]
-        self.built = True
+        self._dropout.rate, self.built = self.dropout, True
 
     def call(
         self,

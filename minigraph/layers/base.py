@@ -61,6 +61,16 @@ if TYPE_CHECKING:
 
 Inputs = TensorLike | Mapping[Any, Any]
 
+# What an assignment could not change: no layer reads the first, and only `build` the others.
+_NOT_ATTRIBUTES = {
+    "training": "it is an argument of each call, as in layer(x, training=True)",
+    "requires_grad": "write layer.trainable = False",
+}
+_FOR_BUILD = re.compile(
+    r"(num_)?(units|heads)|filters|kernel_size|groups|depth_multiplier|use_bias|center|scale|dtype"
+    r"|axis|dropout|num_proj|\w+_dim|(?!activity)\w+_(initializer|regularizer|constraint)"
+)
+
 
 class _LayerNames(Names):
     """The default names that a store's layers have taken."""
@@ -117,15 +127,16 @@ class Layer(Stateful, LayerHints):
     if not TYPE_CHECKING:
 
         def __setattr__(self, name: str, value: object) -> None:
-            if name == "training" or isinstance(getattr(self, name, None), Variable):
+            if name in _NOT_ATTRIBUTES or name in vars(self):
                 self._check_assignment(name, value)
             super().__setattr__(name, value)
 
     def _check_assignment(self, name: str, value: object) -> None:
         """Refuse an assignment that would not do what it says."""
         old, problem = getattr(self, name, None), ""
-        if name == "training" and not is_users_attribute(type(self), name):
-            problem = "it is an argument of each call, as in layer(x, training=True)"
+        is_late = vars(self).get("built") and old is not value and _FOR_BUILD.fullmatch(name)
+        if (is_late or name in _NOT_ATTRIBUTES) and not is_users_attribute(type(self), name):
+            problem = _NOT_ATTRIBUTES.get(name, "the layer is built already; make another")
         elif isinstance(old, Variable) and old in self._own.weights and old is not value:
             if isinstance(value, Variable) or value is None:
                 if sum(x is old for x in vars(self).values()) == 1:
@@ -218,7 +229,7 @@ class Layer(Stateful, LayerHints):
             return inputs.as_tensor()
         leaves = nest.flatten(inputs)
         if _is_array(inputs) or (leaves and all(isinstance(x, (int, float)) for x in leaves)):
-            floats = self.dtype and self.dtype.is_floating and np.asarray(inputs).dtype.kind == "f"
+            floats = self.dtype and self.dtype.is_floating and np.asarray(inputs).dtype.kind in "fO"
             return convert_to_tensor(inputs, self.dtype if floats else None)
         return nest.map_structure(lambda x: self._convert(x) if _is_array(x) else x, inputs)
 

@@ -428,7 +428,7 @@ class DropoutWrapper(RNNCell):
     def _drop(self, tensors: Any, keep: ScalarLike) -> Any:
         if not isinstance(keep, Operand) and keep == 1:
             return tensors
-        return nest.map_structure(lambda x: dropout(x, keep, seed=self.seed), tensors)
+        return nest.map_structure(lambda x: dropout(x, keep_prob=keep, seed=self.seed), tensors)
 
     def _drop_state(self, state: Any) -> Any:
         if isinstance(state, LSTMStateTuple):

@@ -1,10 +1,11 @@
 """Convolutional layers."""
 
+import warnings
 from typing import Any, Unpack
 
-from minigraph.core.advice import advise, warn_once
+from minigraph.core.advice import advise
 from minigraph.core.annotations import Integers
-from minigraph.core.errors import blame
+from minigraph.core.errors import blame, user_location
 from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import TensorShape
 from minigraph.layers.arguments import (
@@ -117,8 +118,9 @@ class Conv2D(KernelLayer):
 
     def build(self, input_shape: Any) -> None:
         channels = self.input_channels(input_shape)
-        if self._looks_channels_first(input_shape):
-            warn_once(f"the images have the shape {input_shape}. {_CHANNELS_LAST}")
+        if self._looks_channels_first(input_shape):  # No error: a feature map may look so too.
+            message = f"the images have the shape {input_shape}. {_CHANNELS_LAST}"
+            warnings.warn_explicit(message, UserWarning, *user_location())
         if channels % self.groups:
             raise ValueError(f"{channels} channels do not make {self.groups} equal groups")
         kernel_shape = [*self.kernel_size, channels // self.groups, self.filters]

@@ -2,7 +2,7 @@
 
 from typing import Any, Unpack
 
-from minigraph.core.advice import advise
+from minigraph.core.advice import advise, refuse_mistake
 from minigraph.core.errors import InvalidArgumentError, blame, refuse_unsupported
 from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import ShapeLike, TensorShape
@@ -53,6 +53,8 @@ class KernelLayer(Layer):
         self.kernel_constraint, self.bias_constraint = kernel_constraint, bias_constraint
 
     def add_kernel_and_bias(self, kernel_shape: ShapeLike, outputs: int | list[int]) -> None:
+        if not self.built and any(vars(self).get(x) is not None for x in ("kernel", "bias")):
+            refuse_mistake(self.name, "its first call makes its weights; assign yours after that")
         self.kernel = self.add_weight(
             "kernel",
             kernel_shape,

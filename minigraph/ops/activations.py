@@ -268,8 +268,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
     return zero_or_product(grad - mean, call.output)
 
 
-# One element at most. A cross-entropy warns if that is given to it as logits.
-latest_softmax: list[weakref.ref[Tensor]] = []
+softmax_results: weakref.WeakSet[Tensor] = weakref.WeakSet()  # A loss refuses them as logits.
 
 
 def softmax(
@@ -286,7 +285,7 @@ def softmax(
     """
     axis = static_int("Softmax", "axis", either_name("Softmax", -1, axis=axis, dim=dim))
     probabilities = softmax_op(logits, axis=axis, name=name)
-    latest_softmax[:] = [weakref.ref(probabilities)]
+    softmax_results.add(probabilities)
     return probabilities
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from minigraph.core import dtypes
-from minigraph.core.advice import advise, warn_once
+from minigraph.core.advice import advise, refuse_mistake
 from minigraph.core.annotations import Integer
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.hints import explaining
@@ -30,10 +30,10 @@ from minigraph.core.spec import (
 )
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.activations import (
-    latest_softmax,
     log_probabilities,
     log_softmax,
     softmax,
+    softmax_results,
     softplus,
 )
 from minigraph.ops.arithmetic import add
@@ -96,18 +96,25 @@ def _(call: Call, grad: Tensor | None, grad_slope: Tensor | None) -> Gradients:
     return lambda: _logits_gradient(call, grad, grad_slope), for_labels
 
 
-def _stretched_rule(labels: Spec, logits: Spec) -> Spec:
+def _stretched_rule(labels: Spec, logits: Spec, axis: int | None) -> Spec:
+    """Class numbers might broadcast too: a column over the classes, or a vector as one row."""
     if labels.shape is None or logits.shape is None:
         return labels.with_shape(logits.shape)
-    stretched = stretchable((1,) * (len(logits.shape) - len(labels.shape)) + labels.shape)
-    if not labels.shape or not compatible(stretched, logits.shape):
+    sizes = (1,) * (len(logits.shape) - len(labels.shape)) + labels.shape
+    if not labels.shape or not compatible(stretchable(sizes), logits.shape):
         raise ValueError(f"labels of the shape {labels.shape} do not fit logits of {logits.shape}")
-    return labels.with_shape(merge(stretched, logits.shape))
+    if axis is not None:
+        is_one_each = is_known(labels.shape) and labels.shape == replace_axis(logits.shape, axis)
+        if is_one_each or (sizes[axis] == 1 and logits.shape[axis] not in (1, None)):
+            raise ValueError(f"the labels have the shape {labels.shape}. {_ONE_HOT}")
+    return labels.with_shape(merge(stretchable(sizes), logits.shape))
 
 
-stretch_labels = define_op(
-    _stretched_rule, FLOAT, LIKE, name="BroadcastLabels", changes_only_shape=True
-)(broadcast_like.kernel)
+@define_op(_stretched_rule, FLOAT, LIKE, name="BroadcastLabels", changes_only_shape=True)
+def stretch_labels(labels: Array, logits: Array, axis: int | None) -> Array:
+    return broadcast_like.kernel(labels, logits)
+
+
 stretch_labels.gradient(sum_back)
 
 
@@ -120,18 +127,18 @@ def softmax_cross_entropy_with_logits_v2(
 ) -> Tensor:
     """Return `-sum(labels * log_softmax(logits))`. Each row of labels must add up to one.
 
-    The labels broadcast to the shape of the logits, so one row of them can serve a whole batch.
+    The labels broadcast to the shape of the logits, so `[1, classes]` can serve a whole batch.
     """
     op = softmax_cross_entropy_op
     axis = static_int(op.name, "axis", either_name(op.name, -1, axis=axis, dim=dim))
-    with use_mode_of([labels, logits]):
+    with use_mode_of([labels, logits]) as mode:
         logits = convert_to_tensor(logits)
         labels = cast(labels, logits.dtype) if isinstance(labels, Operand) else labels
         with _advising(op, labels, logits):
             labels = stretched = convert_to_tensor(labels, logits.dtype)
             if labels.spec.shape != logits.spec.shape or not is_known(logits.spec.shape):
-                stretched = stretch_labels(labels, logits)
-                _warn_of_one_column(labels, logits, axis)
+                classes = axis if mode.store.checks_intent else None
+                stretched = stretch_labels(labels, logits, axis=classes)
     return _losses(op, stretched, logits, axis=axis, name=name)
 
 
@@ -235,16 +242,19 @@ def weighted_cross_entropy_with_logits(
 
 # The usual mistakes with a cross-entropy's labels and logits, and what to say about each.
 
+_ONE_HOT = (
+    "This loss takes one-hot labels, with the rank of the logits. For class numbers, use "
+    "sparse_softmax_cross_entropy, or pass one_hot(labels, classes)"
+)
+
 
 def _losses(
     op: Op, labels: TensorLike, logits: TensorLike, **attributes: int | str | None
 ) -> Tensor:
     """Apply one of the two softmax ops, and return its first output."""
-    if any(latest() is logits for latest in latest_softmax):
-        warn_once(
-            "these logits have been through a softmax, and the loss applies another, which makes "
-            "learning slow. Leave the softmax out of the model's last layer"
-        )
+    if isinstance(logits, Tensor) and logits in softmax_results:
+        problem = "these logits have been through a softmax, and the loss applies another"
+        refuse_mistake(op.name, f"{problem}. Leave the softmax out of the model's last layer")
     with _advising(op, labels, logits):
         return op(logits, labels, **attributes)[0]
 
@@ -256,16 +266,6 @@ def _advising(op: Op, labels: TensorLike, logits: TensorLike) -> Iterator[None]:
     except (TypeError, ValueError) as error:
         advise(error, _explain_labels(labels, logits, sparse=op is not softmax_cross_entropy_op))
         raise
-
-
-def _warn_of_one_column(labels: Tensor, logits: Tensor, axis: int) -> None:
-    """A column of class numbers broadcasts over the classes, where nobody means it to."""
-    given, wanted = labels.spec.shape, logits.spec.shape
-    if axis == -1 and given and wanted and given[-1] == 1 and wanted[-1] not in (1, None):
-        warn_once(
-            f"labels of the shape {given} are repeated for each of the {wanted[-1]} classes. For "
-            "class numbers, use sparse_softmax_cross_entropy, or pass one_hot(labels, classes)"
-        )
 
 
 def _explain_labels(labels: TensorLike, logits: TensorLike, sparse: bool) -> str:
@@ -285,12 +285,7 @@ def _explain_labels(labels: TensorLike, logits: TensorLike, sparse: bool) -> str
         )
     if sparse and labels_float:
         return 'The labels are class numbers: pass cast(labels, "int32")'
-    if not sparse and extra_axes == 1:
-        return (
-            "This loss takes one-hot labels. For class numbers, use "
-            "sparse_softmax_cross_entropy, or pass one_hot(labels, classes)"
-        )
-    return ""
+    return _ONE_HOT if not sparse and extra_axes == 1 else ""
 
 
 # A last axis of size one, which losses and metrics overlook: (n, 1) serves for (n,).

@@ -6,7 +6,6 @@ The integers and slices in a key are one op. Its arrays then become one `gather`
 
 import math
 import operator
-import warnings
 from collections.abc import Iterator, Sequence
 from types import EllipsisType
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from minigraph.core import dtypes
+from minigraph.core.advice import refuse_mistake
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
@@ -49,16 +49,21 @@ Part = Tensor | slice | EllipsisType | None  # Of a key, once its arrays are ten
 
 def subscript(x: Operand, key: Any) -> Tensor:
     """Return `x[key]`, for integers, slices, None, `...`, and arrays of integers or booleans."""
-    if isinstance(key, (Operand, np.ndarray)) and key.dtype == np.dtype(bool):
+    if hasattr(key, "__array__") and (key := _unwrapped(key)).dtype == np.dtype(bool):
         return boolean_mask(x, key)
-    parts = key if isinstance(key, tuple) else (key,)
+    parts = [*map(_unwrapped, key)] if isinstance(key, tuple) else [key]
     if not any(map(_is_array, parts)):
         if bool in map(type, parts):
-            message = "a bool in an index counts as 0 or 1. `==` on tensors gives one; use equal()"
-            warnings.warn(message, UserWarning, stacklevel=2)
+            refuse_mistake("indexing", "a bool is no index. For the row 0 or 1, write int(flag)")
         return _by_slices(x, parts)
     with use_mode_of([x, *parts]), blaming("indexing"):
         return _by_arrays(x, [part if _is_basic(part) else _as_index(part) for part in parts])
+
+
+def _unwrapped(part: Any) -> Any:
+    """An array-like, such as a column of pandas, counts as its array."""
+    is_foreign = hasattr(part, "__array__") and not isinstance(part, Operand)
+    return np.asarray(part) if is_foreign else part
 
 
 def _is_array(part: Part | TensorLike) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from minigraph.core import dtypes
+from minigraph.core.advice import refuse_mistake
 from minigraph.core.annotations import Integers
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
@@ -23,7 +24,13 @@ from minigraph.ops.arithmetic import maximum, squared_difference
 from minigraph.ops.constants import ones_like, with_zeros, zeros_like
 from minigraph.ops.identity import at_least_float32, cast, identity, stop_gradient
 from minigraph.ops.logic import select
-from minigraph.ops.reductions import euclidean_norm, reduce_mean, reduce_sum, scaled
+from minigraph.ops.reductions import (
+    euclidean_norm,
+    reduce_mean,
+    reduce_sum,
+    same_dtype_mean,
+    scaled,
+)
 from minigraph.ops.rules import (
     Gradients,
     blaming,
@@ -203,10 +210,11 @@ def moments(
     """Return the mean and the biased variance along `axes`."""
     keepdims = either_name("moments", keepdims=keepdims, keep_dims=keep_dims)
     with name_scope(name, "moments", [x]):
-        x = convert_to_tensor(x)
+        if (x := convert_to_tensor(x)).dtype.is_integer:
+            refuse_mistake("moments", f"those of {x.dtype} would lose their fractions; try cast()")
         wide = at_least_float32(x)
-        mean = reduce_mean(wide, axes, True)
-        variance = reduce_mean(squared_difference(wide, mean), axes, keepdims)
+        mean = same_dtype_mean(wide, axes, True)
+        variance = same_dtype_mean(squared_difference(wide, mean), axes, keepdims)
         return cast(reshape_like(mean, variance), x.dtype), cast(variance, x.dtype)
 
 

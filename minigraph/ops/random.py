@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigraph.core import dtypes
-from minigraph.core.advice import warn_once
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame
+from minigraph.core.hints import refusing
 from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.op import Effect, Op, define_op
 from minigraph.core.resources import Resources, new_stream
@@ -73,6 +73,11 @@ def stream_for(op: str, seed: Seed, resources: Resources) -> Any:
 
 # Numbers
 
+_sizes_in_one_list = refusing(
+    lambda *args: all(type(x) is int and x > 0 for x in args),
+    "the second argument is no size. For a matrix, write [{0}, {1}]; for a vector, [{0}]",
+)
+
 
 def _draw_rule(shape: Spec, dtype: DType, seed: Seed) -> Spec:
     if not dtype.is_floating:
@@ -93,8 +98,6 @@ def _scaled(
     seed: Seed,
     name: str,
 ) -> Tensor:
-    if type(shape) is int and type(offset) is int and offset > 1:
-        warn_once(f"the second argument is no size; for a matrix, write [{shape}, {offset}]")
     with use_mode_of([shape, offset, scale]):
         return add(op(shape, dtype=as_dtype(dtype, op.name), seed=seed) * scale, offset, name)
 
@@ -105,6 +108,7 @@ def random_normal_op(shape: Array, dtype: DType, seed: Seed, resources: Resource
     return stream.standard_normal(shape.tolist(), _drawn_as(dtype)).astype(dtype.numpy, copy=False)
 
 
+@_sizes_in_one_list
 def random_normal(
     shape: TensorLike,
     mean: TensorLike = 0.0,
@@ -128,6 +132,7 @@ def truncated_normal_op(shape: Array, dtype: DType, seed: Seed, resources: Resou
     return sample.astype(dtype.numpy, copy=False)
 
 
+@_sizes_in_one_list
 def truncated_normal(
     shape: TensorLike,
     mean: TensorLike = 0.0,
@@ -164,6 +169,7 @@ def random_integers(
     return stream.integers(low, high, shape.tolist(), low.dtype)
 
 
+@_sizes_in_one_list
 def random_uniform(
     shape: TensorLike,
     minval: TensorLike = 0,
@@ -230,6 +236,10 @@ def dropout_scale(mask: Array, keep: Array) -> Array:
     return mask * (1 / keep)
 
 
+@refusing(
+    lambda x, share, *_: not (share is None or (isinstance(share, float) and share == 0.5)),
+    "write `rate=` for the share that is dropped, or `keep_prob=` for the share that is kept",
+)
 def dropout(
     x: TensorLike,
     keep_prob: ScalarLike | None = None,
@@ -238,7 +248,7 @@ def dropout(
     name: str | None = None,
     rate: ScalarLike | None = None,
 ) -> Tensor:
-    """Zero elements at random, and scale the rest by `1 / keep_prob`. `rate = 1 - keep_prob`."""
+    """Zero elements at random, and scale the rest up. Name `rate`, or `keep_prob = 1 - rate`."""
     given = rate if keep_prob is None else keep_prob
     if given is None or (keep_prob is not None and rate is not None):
         raise blame("dropout", ValueError("give either `keep_prob` or `rate`"))

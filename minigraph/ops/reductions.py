@@ -263,6 +263,11 @@ def _public(op: Callable[..., Tensor], title: str, result: str) -> Reduction:
     return reduce
 
 
+def _mean(x: TensorLike, **attributes: Axes | bool | str) -> Tensor:
+    x = convert_to_tensor(x)
+    return reduce_mean_op(x if x.dtype.is_floating else cast(x, dtypes.float64), **attributes)
+
+
 reduce_sum = _public(reduce_sum_op, "reduce_sum", "the sum")
 reduce_sum.__doc__ = f"""{reduce_sum.__doc__}
 
@@ -270,7 +275,8 @@ reduce_sum.__doc__ = f"""{reduce_sum.__doc__}
 ...     print(mg.reduce_sum([[1, 2], [3, 4]], axis=1).numpy())
 [3 7]
 """
-reduce_mean = _public(reduce_mean_op, "reduce_mean", "the mean (of integers, cut towards zero)")
+reduce_mean = _public(_mean, "reduce_mean", "the mean (of integers or booleans, as float64)")
+same_dtype_mean = _public(reduce_mean_op, "reduce_mean", "the mean (of integers, cut towards zero)")
 reduce_prod = _public(reduce_prod_op, "reduce_prod", "the product")
 reduce_max = _public(reduce_max_op, "reduce_max", "the maximum (ties share the gradient)")
 reduce_min = _public(reduce_min_op, "reduce_min", "the minimum (ties share the gradient)")

@@ -1,18 +1,18 @@
 """The usual mistakes with an optimizer, and the error for each."""
 
 import reprlib
+import traceback
 import types
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from minigraph.core.advice import warn_once
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import Location, blame, user_location
+from minigraph.core.errors import NOT_THE_USERS, blame
 from minigraph.core.mode import current_mode
 from minigraph.core.slices import IndexedSlices
-from minigraph.core.spec import merge
-from minigraph.core.tensor import Operand, Tensor
+from minigraph.core.spec import Array, merge
+from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.ops.external import py_func
 from minigraph.ops.gathering import require_rows_fit
 from minigraph.variables.variable import Variable
 
@@ -20,25 +20,6 @@ _RECORDING = (
     "A loss must be computed inside the function or the tape that records it, not before or "
     "after, as in minimize(lambda: loss(model(x)))"
 )
-_STEPS_BEFORE_WARNING = 10
-
-
-class UnrunSteps(Counter[Location]):
-    """How often each line has given `minimize` a function, in a graph that has had no session."""
-
-
-def note_step() -> None:
-    """Warn of a training loop whose author believes that it runs eagerly."""
-    store = current_mode().store
-    if not (store.builds_as_it_runs or store.has_session):
-        steps = store.part(UnrunSteps)
-        steps[user_location()] += 1
-        if steps[user_location()] == _STEPS_BEFORE_WARNING:
-            warn_once(
-                "this loop trains nothing: in graph mode, minimize() only adds ops to a graph. Put "
-                "the model and the loop inside `with eager_mode():`; or call minimize() once, and "
-                "run its result in a Session"
-            )
 
 
 def in_hyperparameter(name: str, value: Any) -> Exception | None:
@@ -99,12 +80,63 @@ def no_gradients(variables: Sequence[Variable]) -> Exception:
     problem = (
         f"no variable has a gradient; does the loss depend on any of {[v.name for v in variables]}?"
     )
-    if variables and not any(variable.dtype.is_floating for variable in variables):
+    if not any(variable.dtype.is_floating for variable in variables):
         return ValueError(f"{problem} Only floats have gradients: write Variable(1.0), not 1")
     return ValueError(
         f"{problem} {_RECORDING}. And no gradient passes through argmax, a comparison, integers "
         "or NumPy"
     )
+
+
+# A schedule whose step nothing advances. It may wait a little, as for a GAN's other optimizer.
+
+_PATIENCE = 10
+
+
+class StepWatch:
+    """Sees a schedule's step in an optimizer's first updates, and refuses one that stands still."""
+
+    def __init__(self, step: TensorLike) -> None:
+        self.step, self._seen = step, list[float]()
+
+    def is_in_doubt(self) -> bool:
+        return len(self._seen) <= _PATIENCE and not getattr(self.step, "is_assigned", False)
+
+    def look(self, value: Array) -> None:
+        if not self.is_in_doubt():
+            return
+        is_stuck = self._seen == [value.item()] * _PATIENCE
+        if is_stuck and not (isinstance(self.step, Variable) and _a_caller_assigns()):
+            raise ValueError(
+                f"a schedule's step is still {value} after {_PATIENCE} updates. Give it a "
+                "Variable, and pass that to minimize or apply_gradients as `global_step`; or, if "
+                "it counts epochs, write step.assign(epoch) before each"
+            )
+        self._seen.append(value.item())
+
+
+def _a_caller_assigns() -> bool:
+    """A count of epochs is first written after many updates, by a loop that is running now."""
+    codes = [frame.f_code for frame, _ in traceback.walk_stack(None)]
+    users = [code for code in codes if not code.co_filename.startswith(NOT_THE_USERS)]
+    return any(name in code.co_names for code in users for name in ("assign", "assign_add"))
+
+
+class RecordedSchedules(dict[Tensor, StepWatch]):
+    """Those that a graph has as tensors. The others are called in each step, and report to it."""
+
+
+def check_schedules(values: dict[Any, Any], counted: Variable | None) -> list[Any]:
+    """Return ops that watch the schedules among a step's `values`, unless it counts for them."""
+    mode, watches = current_mode(), values.get(StepWatch, [])
+    if recorded := mode.store.part(RecordedSchedules):
+        calls = mode.history([x for x in values.values() if isinstance(x, Tensor)])
+        watches += [recorded[y] for call in calls for y in call.outputs if y in recorded]
+    return [
+        py_func(watch.look, [watch.step], [], name="schedule")
+        for watch in dict.fromkeys(watches)
+        if watch.step is not counted and watch.is_in_doubt()
+    ]
 
 
 # Checking the `(gradient, variable)` pairs of a step, so that a bad one changes no variable.

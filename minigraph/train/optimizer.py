@@ -1,7 +1,6 @@
 """What all optimizers share: from a loss to gradients to updates, and the hooks for subclasses."""
 
 import functools
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -39,6 +38,7 @@ from minigraph.variables.variable import Variable
 GradientsAndVariables = Iterable[tuple[Any, Variable]]
 Hyperparameter = ScalarLike | Callable[[], ScalarLike]  # A function is called in each step.
 
+_SETTINGS = {"lr", "weight_decay", "exclude_from_weight_decay", "use_nesterov", "centered"}
 
 # What the updates of the step being applied share, so that each is computed once.
 step_values: ContextVar[dict[Any, Any] | None] = ContextVar("step values", default=None)
@@ -64,7 +64,7 @@ class Optimizer(Stateful, OptimizerHints):
     if not TYPE_CHECKING:
 
         def __setattr__(self, name: str, value: object) -> None:
-            if name == "lr" or name in vars(self).get("_hyper", ()):
+            if name in _SETTINGS or name in vars(self).get("_hyper", ()):
                 self._refuse_setting(name)
             super().__setattr__(name, value)
 
@@ -73,7 +73,8 @@ class Optimizer(Stateful, OptimizerHints):
         if not is_users_attribute(type(self), name):
             problem = (
                 "assigning it would change nothing. Give the optimizer a variable, as in "
-                "rate = Variable(0.1, trainable=False), and write rate.assign(value)"
+                "rate = Variable(0.1, trainable=False), and write rate.assign(value); or make "
+                "another optimizer"
             )
             raise blame(f"`{name}` of {type(self).__name__}", AttributeError(problem))
 
@@ -106,8 +107,6 @@ class Optimizer(Stateful, OptimizerHints):
         ...     print(w.numpy())
         1.5
         """
-        if callable(loss):
-            mistakes.note_step()
         pairs = self.compute_gradients(
             loss,
             var_list=var_list,
@@ -185,11 +184,13 @@ class Optimizer(Stateful, OptimizerHints):
             with (
                 name_scope(name, self._name) as scope,
                 control_dependencies(pending) if pending else NOTHING,
-                Binding(step_values, {}),
+                Binding(step_values, {}) as values,
             ):
                 self._prepare()
                 updates = [self._update(gradient, variable) for gradient, variable in pairs]
-                done = self._finish(updates, scope if global_step is None else "update")
+                checks = mistakes.check_schedules(values or {}, global_step)
+                with control_dependencies(checks) if checks else NOTHING:
+                    done = self._finish(updates, scope if global_step is None else "update")
                 for variable in variables:
                     variable.trained_with = variables[0].number
                 for listener in list(mode.store.listeners):
@@ -290,11 +291,9 @@ class Optimizer(Stateful, OptimizerHints):
         Return the op that does so; eagerly, it is done, and the result is None.
         """
         assume(self.__slots, "variables_made")  # A `function` traces again when there are more.
-        state, store = self.variables(), current_mode().store
-        has_state = type(self)._create_slots is not Optimizer._create_slots
-        if has_state and not (state or store.builds_as_it_runs):
-            message = f"{self._name} has no state in this graph yet; call reset() after minimize()"
-            warnings.warn(message, UserWarning, stacklevel=2)
+        state = self.variables()
+        if not state and type(self)._create_slots is not Optimizer._create_slots:
+            current_mode().store.refuse_early(f"{self._name}.reset", "minimize")
         with name_scope(name, f"{self._name}_reset") as scope:
             starts = self.__slots.initial_values(self._create_slots)
             if unknown := [variable.name for variable in state if variable not in starts]:

@@ -283,8 +283,9 @@ class AdamWOptimizer(Optimizer):
         variable -= learning_rate * m / (1 - beta1 ** t) / (sqrt(v / (1 - beta2 ** t)) + epsilon)
 
     An L2 penalty would be divided by `sqrt(v)` with the rest of the gradient; this decay is not.
-    It spares each variable for which `exclude_from_weight_decay(variable)` is true, so
-    `lambda variable: variable.shape.rank < 2` spares biases and the scales of normalizations.
+    It spares each variable for which `exclude_from_weight_decay(variable)` is true. For biases and
+    normalizations, which may have several axes, as attention's biases do, pass
+    `lambda v: v.ndim < 2 or any(name in v.name for name in ("/bias", "/beta", "/gamma"))`.
 
     A sparse gradient counts as zero in the other rows, which therefore keep moving and shrinking.
     """

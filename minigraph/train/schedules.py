@@ -10,6 +10,7 @@ from numbers import Real
 from typing import Any
 
 from minigraph.core import dtypes
+from minigraph.core.advice import refuse_mistake
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode
@@ -17,12 +18,16 @@ from minigraph.core.scopes import name_scope
 from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import ScalarLike, Tensor, TensorLike
 from minigraph.ops.arithmetic import maximum, minimum
+from minigraph.ops.control_flow import constant_value
 from minigraph.ops.deferred import Deferred, present_value
+from minigraph.ops.external import check_numerics
 from minigraph.ops.gathering import gather
 from minigraph.ops.identity import cast
 from minigraph.ops.logic import select
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.unary import ceil, cos, exp, floor
+from minigraph.train.mistakes import RecordedSchedules, StepWatch
+from minigraph.train.optimizer import step_values
 from minigraph.variables.sharing import find_or_make
 from minigraph.variables.variable import Variable
 
@@ -71,8 +76,21 @@ def _rate_now(rate: Any) -> Tensor:
     return convert_to_tensor(rate, None if hasattr(rate, "dtype") else dtypes.float32)
 
 
-def _in_each_step(compute: Callable[[], Tensor]) -> Any:
-    return current_mode().store.defer(Deferred(compute))
+def _in_each_step(compute: Callable[[], Tensor], step: TensorLike) -> Any:
+    """Return a schedule. An optimizer that uses it learns which step it follows."""
+    store, watch = current_mode().store, StepWatch(step)
+    # A step that is fed or computed is the program's business, as is a schedule made in an update.
+    is_plain = isinstance(step, Variable) or constant_value(step) is not None
+    is_watched = is_plain and store.checks_intent and step_values.get() is None
+
+    def reporting() -> Tensor:
+        if is_watched and (values := step_values.get()) is not None:
+            values.setdefault(StepWatch, []).append(watch)
+        return compute()
+
+    if isinstance(rate := store.defer(Deferred(reporting)), Tensor) and is_watched:
+        store.part(RecordedSchedules)[rate] = watch
+    return rate
 
 
 def _schedule(
@@ -86,13 +104,17 @@ def _schedule(
     """Defer `formula(rate, step / steps)`."""
     if step is None:
         raise blame(name, ValueError("needs a global_step"))
+    if (known := constant_value(steps)) is not None and not known > 0:
+        refuse_mistake(name, f"decay_steps must be more than 0, but is {known}")
 
     def compute() -> Tensor:
         with name_scope(name, values=[step]):
             start, progress = _rate_now(rate), _exactly(step) / _exactly(steps)
+            if known is None and current_mode().store.checks_intent:
+                progress = check_numerics(progress, "decay_steps must be more than 0")
             return formula(start, cast(floor(progress) if staircase else progress, start.dtype))
 
-    return _in_each_step(compute)
+    return _in_each_step(compute, step)
 
 
 def linear_warmup(
@@ -127,7 +149,7 @@ def linear_warmup(
             later = present_value(then(rate, maximum(step - steps, 0))) if then else rate
             return select(step < steps, rising, later)
 
-    return _in_each_step(compute)
+    return _in_each_step(compute, global_step)
 
 
 def exponential_decay(
@@ -244,4 +266,4 @@ def piecewise_constant(
             passed = cast(convert_to_tensor(x) > list(boundaries), dtypes.int32)
             return gather(list(map(present_value, values)), reduce_sum(passed))
 
-    return _in_each_step(compute)
+    return _in_each_step(compute, x)

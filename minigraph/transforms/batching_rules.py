@@ -121,7 +121,7 @@ def _where(batch: Batch, op: Op, condition: Tensor, x: Tensor, y: Tensor) -> Res
 
 
 @_batches(broadcast_like, shapes.weights_like, cross_entropy.stretch_labels)
-def _broadcast_like(batch: Batch, op: Op, x: Tensor, like: Tensor) -> Results:
+def _broadcast_like(batch: Batch, op: Op, x: Tensor, like: Tensor, **_: int | None) -> Results:
     return broadcast_like(batch.align(x, rank_of(like)), batch.like_all(like))
 
 

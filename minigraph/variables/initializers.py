@@ -122,6 +122,8 @@ class variance_scaling_initializer(Initializer):
     The fan is a kernel's number of inputs ("fan_in"), of outputs ("fan_out"), or their mean.
     """
 
+    fans: tuple[int, int] | None = None  # A layer gives them, if its kernel's shape would mislead.
+
     def __init__(
         self,
         scale: float = 1.0,
@@ -147,7 +149,7 @@ class variance_scaling_initializer(Initializer):
     def __call__(
         self, shape: Any, dtype: DTypeLike | None = None, partition_info: Any = None
     ) -> Tensor:
-        fan_in, fan_out = _fans(partition_info.full_shape if partition_info else shape)
+        fan_in, fan_out = self.fans or _fans(partition_info.full_shape if partition_info else shape)
         fan = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}[self.mode]
         deviation = math.sqrt(self.scale / max(fan, 1))
         dtype, seed = dtype or self.dtype, InitializerSeed(self.seed)

@@ -61,6 +61,11 @@ def is_trainable(trainable: bool | None, synchronization: VariableSynchronizatio
 
 numbers = itertools.count()  # Of variables and layers, in the order in which they are made.
 
+_NOT_SETTINGS = dict.fromkeys(["value", "data"], "write variable.assign(value)") | dict.fromkeys(
+    ["trainable", "requires_grad"],
+    "set `trainable` when you make the variable, or on its layer; or give minimize a `var_list`",
+)
+
 
 class Variable(Operand, Stateful):
     """An array that outlives a step. Using it as a tensor takes a snapshot of its value.
@@ -74,6 +79,8 @@ class Variable(Operand, Stateful):
     [11. 12.]
     """
 
+    trainable: bool
+    is_assigned = False  # Has the program written to it, or made an op that would?
     undecided: Iterable[Layer] = ()  # Layers that ran beside it, and were not told `training`.
 
     def __init__(
@@ -107,7 +114,7 @@ class Variable(Operand, Stateful):
             validate_shape=not validate_shape,
         )
         shape = expected_shape if shape is None else shape
-        self.trainable = is_trainable(trainable, synchronization)
+        vars(self)["trainable"] = is_trainable(trainable, synchronization)
         template, repeated = template_call.get() or ("", False)
         if repeated and self.trainable:
             problem = "a later call makes a trainable variable; use get_variable, which shares it"
@@ -223,6 +230,7 @@ class Variable(Operand, Stateful):
         read_value: bool = True,
     ) -> Tensor | Any:
         """Replace the value by one of the same shape and dtype."""
+        self.is_assigned = True
         return handles.assign_op(self._handle, value, returns=read_value, name=name)
 
     def assign_add(
@@ -233,6 +241,7 @@ class Variable(Operand, Stateful):
         read_value: bool = True,
     ) -> Tensor | Any:
         """Add `delta`, which has the variable's shape."""
+        self.is_assigned = True
         return handles.assign_add_op(self._handle, delta, returns=read_value, name=name)
 
     def assign_sub(
@@ -297,10 +306,17 @@ class Variable(Operand, Stateful):
 
     def load(self, value: Any, session: Any = None) -> None:
         """Set the value from an array, without adding an op."""
+        self.is_assigned = True
         with VARIABLE_LOCK:
             self.cell(session).assign(self.fitting(value))
 
     if not TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: object) -> None:
+            changes = name in _NOT_SETTINGS and getattr(self, name, None) is not value
+            if changes and self.store.checks_intent:
+                raise blame(f"`{name}` of {self.name!r}", AttributeError(_NOT_SETTINGS[name]))
+            super().__setattr__(name, value)
 
         def __iadd__(self, other: TensorLike) -> Tensor:
             """Python would go on to `v = v + x`, which changes the name and not the variable."""
@@ -335,7 +351,7 @@ class Variable(Operand, Stateful):
         if not self.trainable:
             self.store.add_for(GraphKeys.TRAINABLE_VARIABLES, self)
             self.collections.append(GraphKeys.TRAINABLE_VARIABLES)
-            self.trainable = True
+            vars(self)["trainable"] = True
 
     # Copying
 

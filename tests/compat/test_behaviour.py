@@ -5,6 +5,7 @@ import importlib
 import inspect
 import pickle
 
+import numpy as np
 import pytest
 
 import minigraph as mg
@@ -101,3 +102,31 @@ def test_install_takes_the_place_of_no_member():
     for cls, members in methods.MEMBERS.items():
         taken = [name for name in members if hasattr(cls, name)]
         assert [n for n in taken if n not in orderings or n in vars(cls)] == [], cls
+
+
+def test_tensorflow_converts_as_numpy_casts(tf):
+    x, session = tf.placeholder(tf.uint8), tf.Session()
+    generated = tf.data.Dataset.from_generator(lambda: [0.9], tf.int32).make_one_shot_iterator()
+    huge = tf.constant(1.0, tf.float16) * -1e9
+    assert session.run([x, generated.get_next(), huge], {x: np.array(300)}) == [44, 0, -np.inf]
+
+
+def test_tensorflow_keeps_its_integer_means_and_its_unnamed_keep_prob(tf):
+    means = tf.reduce_mean([1, 2]), tf.nn.moments([1, 2], [0]), tf.math.reduce_variance([1, 2])
+    assert tf.Session().run([*means, mg.reduce_mean([1, 2])]) == [1, (1, 0), 0, 1.5]
+    assert set(tf.Session().run(tf.nn.dropout(tf.ones([99]), 0.25))) == {0, 4}
+
+
+def test_tensorflow_runs_what_cannot_have_been_meant(tf):
+    weight, session = tf.Variable(0.0), tf.Session()
+    rate = tf.train.exponential_decay(1.0, tf.train.get_or_create_global_step(), 1, 0.5)
+    update = tf.train.GradientDescentOptimizer(rate).minimize(-weight)
+    twice = tf.losses.sparse_softmax_cross_entropy([0], tf.nn.softmax([[0.0, 0.0]]))
+    _, accuracy = tf.metrics.accuracy([1, 0], [0.9, 0.2])
+    session.run([tf.global_variables_initializer(), tf.local_variables_initializer()])
+    for _ in range(20):
+        session.run(update)
+    no_steps = tf.train.exponential_decay(1.0, 3, 0, 0.5)
+    assert session.run([weight, twice, accuracy, no_steps]) == pytest.approx(
+        [20, np.log(2), 0.5, 0]
+    )

@@ -11,9 +11,8 @@ def test_a_failed_assertion_shows_the_message_and_the_values(tf):
         tf.assert_less_equal(9, 8)
 
 
-def test_a_column_of_class_numbers_broadcasts_with_a_warning(tf):
-    with pytest.warns(UserWarning, match="sparse_softmax_cross_entropy"):
-        loss = tf.nn.softmax_cross_entropy_with_logits(labels=[[1], [0]], logits=tf.zeros([2, 2]))
+def test_a_column_of_class_numbers_broadcasts(tf):
+    loss = tf.nn.softmax_cross_entropy_with_logits(labels=[[1], [0]], logits=tf.zeros([2, 2]))
     assert tf.Session().run(loss) == pytest.approx([1.3862944, 0])
 
 

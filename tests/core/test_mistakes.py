@@ -52,6 +52,25 @@ EITHER_MODE = {
     "layers.Dense(X)": "then call the layer",
     "layers.Dense(3)(X[0])": r"x\[None\]",
     "mg.constant(X).transpose(0, 1)": "use swapaxes",
+    "mg.constant(X).transpose(-2, -1)": "use swapaxes",
+    "mg.random_uniform(2, 3)": r"write \[2, 3\]",
+    "mg.truncated_normal(5, 1)": r"write \[5, 1\]",
+    "mg.nn.dropout(X, 0.1)": "`rate=` .* `keep_prob=`",
+    "mg.nn.dropout(X, mg.constant(0.5))": "`rate=` .* `keep_prob=`",
+    "mg.nn.moments(Y, [0])": "lose their fractions",
+    "p = nn.softmax(SCORES); nn.softmax(X); losses.sparse_softmax_cross_entropy(Y, p)": "Leave",
+    "mg.Variable(1.0).trainable = False": "on its layer",
+    "mg.Variable(1.0, trainable=False).trainable = True": "when you make the variable",
+    "mg.Variable(1.0).requires_grad = False": "var_list",
+    "mg.Variable(1.0).data = 2.0": r"assign\(value\)",
+    "layers.Dense(1).requires_grad = False": "layer.trainable = False",
+    "(dense := layers.Dense(1))(X); dense.units = 2": "`units` of Dense: .*built already",
+    "(dense := layers.Dense(1))(X); dense.kernel_regularizer = abs": "built already",
+    "(norm := layers.LayerNormalization())(X); norm.scale = False": "built already",
+    "(heads := layers.MultiHeadAttention(1, 2))(X, X); heads.dropout = 0.5": "built already",
+    "dense = layers.Dense(4); dense.kernel = mg.Variable(X[:4]); dense(X)": "assign yours after",
+    "train.MomentumOptimizer(0.1, 0.9).use_nesterov = True": "another optimizer",
+    "train.AdamOptimizer().weight_decay = 0.1": "another optimizer",
     "mg.Variable(0) * (X / 2)": "write 0.0 and not 0",
     "[-1] + mg.constant(X).shape[1:]": "as_list",
     "train.AdamOptimizer().apply_gradients(zip([], []))": "in its first call",
@@ -103,7 +122,7 @@ EITHER_MODE = {
     "mg.data.Dataset.from_tensor_slices([X, Y])": "pass a tuple",
 }
 IN_A_GRAPH = {
-    "descend(mg.Variable(1.0))": "trains nothing.*eager_mode",
+    "descend(w := mg.Variable(1.0)), float(w)": "needs a session.*eager_mode",
     "built_eagerly()(X)": r"(?s)inside `with eager_mode(?!.*another layer)",
     "mg.constant(1.0).numpy()": "session.run.*eager_mode",
     "mg.Variable(1.0).numpy()": "Session.*eager_mode",
@@ -138,12 +157,49 @@ def test_a_mistake_is_told_its_fix(mode, mistake, fix):
         exec(mistake, vars(mg) | globals())
 
 
-def test_many_steps_get_no_warning_where_they_can_run():
+def test_many_steps_may_be_taken_or_recorded():
     with mg.eager_mode():
         mg.function(descend)(w := mg.Variable(1.0))
         assert w.numpy() == pytest.approx(0.8**12)
     with mg.Session():
         assert len(descend(mg.Variable(1.0))) == 12
+
+
+def test_what_is_not_ambiguous_is_not_refused():
+    with mg.eager_mode():
+        assert set(mg.nn.dropout(mg.ones([99]), 0.5).tolist()) == {0, 2}
+        assert mg.random_normal(99, mean=50).numpy().min() > 40
+        assert mg.random_uniform([9], 2, 3).numpy().min() >= 2
+        assert [mg.constant(X).transpose(*axes).shape for axes in ([1, 0], [[0, 1]])] == [
+            [4, 8],
+            [8, 4],
+        ]
+        twice = mg.identity(mg.nn.softmax([[0.0, 0.0]]))
+        assert float(mg.losses.sparse_softmax_cross_entropy([0], twice)) == pytest.approx(np.log(2))
+
+
+def test_an_assignment_that_is_not_refused_acts():
+    class Scaling(layers.Layer):
+        scale = 1.0
+
+        def call(self, x):
+            return x * self.scale
+
+    with mg.eager_mode():
+        dense, attention, scaling = layers.Dense(1), layers.MultiHeadAttention(1, 2), Scaling()
+        dense.units, dense.kernel_initializer, attention.num_heads, attention.dropout = (
+            2,
+            "ones",
+            3,
+            0.5,
+        )
+        assert dense(X)[0].tolist() == [4, 4]
+        dense.activation, dense.kernel.trainable = mg.negative, True
+        assert dense(X)[0].tolist() == [-4, -4]
+        outputs = [attention(X, X, training=training).tolist() for training in (True, False)]
+        assert outputs[0] != outputs[1] and attention.key_dense.kernel.shape == [4, 3, 2]
+        for scaling.scale in (2.0, 3.0):
+            assert scaling(X)[0, 0].item() == scaling.scale
 
 
 @pytest.mark.parametrize("name", ["train", "summary", "apply"])

@@ -21,6 +21,7 @@ from minigraph.core import dtypes
 from minigraph.core.spec import compatible
 from minigraph.export.model import RULES
 from minigraph.ops import logic, shapes
+from minigraph.ops.reductions import same_dtype_mean
 from tests.ops.test_edge_values import emptied
 from tests.transforms.test_every_op import collected_calls
 
@@ -54,7 +55,13 @@ PERIODIC = ["Sin", "Cos"]
 def corners():
     """Call ops with attributes and shapes that the examples lack."""
     x, images = mg.ones([2, 3, 5]), mg.ones([2, 8, 7, 4])
-    for reduce in mg.reduce_sum, mg.reduce_mean, mg.reduce_prod, mg.reduce_max, mg.reduce_logsumexp:
+    for reduce in (
+        mg.reduce_sum,
+        same_dtype_mean,
+        mg.reduce_prod,
+        mg.reduce_max,
+        mg.reduce_logsumexp,
+    ):
         reduce(x, [-1, 0]), reduce(x, []), reduce(x, None, True), reduce(1.0)
     mg.reduce_min(x, -1), mg.norm(x, axis=-1, keepdims=True), mg.argmax(x, -1)
     mg.reduce_any(x > 0, -1), mg.reduce_all(x > 0, [0, 1], True), nn.softmax(x, 1)

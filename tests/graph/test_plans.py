@@ -34,8 +34,8 @@ def test_a_fed_variable_keeps_its_own_value(session):
     assert session.run(variable) == 1
 
 
-@pytest.mark.parametrize("value", [[1.5, 2], np.array([1, 2], object), np.array([1, 2], ">i8")])
-def test_a_feed_is_cast_as_numpy_casts(session, value):
+@pytest.mark.parametrize("value", [[1.0, 2], np.array([1, 2], object), np.array([1, 2], ">i8")])
+def test_a_feed_is_converted_to_its_dtype(session, value):
     labels = mg.placeholder(mg.int32)
     assert session.run(labels, {labels: value}).tolist() == [1, 2]
 

@@ -238,3 +238,23 @@ def test_a_layer_does_not_take_more_fed_channels_for_groups():
         session.run(mg.global_variables_initializer())
         with pytest.raises((ValueError, mg.errors.InvalidArgumentError), match="shape"):
             session.run(y, {fed: IMAGES})
+
+
+@pytest.mark.parametrize(
+    ("initializer", "variance"),
+    [
+        ("glorot_uniform", lambda inputs, outputs: 2 / (inputs + outputs)),
+        (None, lambda inputs, outputs: 2 / (inputs + outputs)),
+        (mg.glorot_normal_initializer, lambda inputs, outputs: 2 / (inputs + outputs)),
+        (mg.initializers.he_normal(), lambda inputs, outputs: 2 / inputs),
+    ],
+)
+def test_attentions_kernels_start_at_the_scale_of_matrices(initializer, variance):
+    layer = layers.MultiHeadAttention(
+        4, 16, 32, output_shape=[8, 12], kernel_initializer=initializer
+    )
+    layer(mg.ones([1, 2, 200]), mg.ones([1, 2, 100]))
+    found = [x.var() for path, x in layer.state_dict().items() if path.endswith("kernel")]
+    fans = [(200, 64), (100, 64), (100, 128), (128, 96)]
+    assert_allclose(found, [variance(*pair) for pair in fans], 0.1)
+    assert getattr(initializer, "fans", None) is None

@@ -6,6 +6,7 @@ import minigraph as mg
 from minigraph import nn
 from minigraph.distribute.batching import read_if_initialized
 from minigraph.ops import activations, contraction, joining, lstm, matmul
+from minigraph.ops.reductions import same_dtype_mean
 
 RANDOM = np.random.default_rng(0)
 
@@ -151,7 +152,7 @@ SMOOTH = {
         f.__name__: (lambda x, f=f: [f(x), f(x, -1), f(x, [0, 2], True)], [normal(2, 3, 2)])
         for f in [
             mg.reduce_sum,
-            mg.reduce_mean,
+            same_dtype_mean,
             mg.reduce_prod,
             mg.reduce_max,
             mg.reduce_min,

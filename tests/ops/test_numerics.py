@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import minigraph as mg
 from minigraph import nn
+from minigraph.ops.reductions import same_dtype_mean
 from minigraph.testing import evaluate, run_in_graph_and_eager_modes
 
 FLOATS = [np.float16, np.float32, np.float64]
@@ -188,9 +189,9 @@ def test_the_largest_floats_have_a_mean_a_sum_and_points_between_them(dtype):
 
 @pytest.mark.parametrize("row", [[2**63 - 1] * 3, [-(2**63)] * 3, [-(2**63), 1, 0], [-1, 0, 0]])
 @run_in_graph_and_eager_modes
-def test_a_mean_of_int64_is_exact_and_cut_towards_zero(row):
+def test_tensorflows_mean_of_int64_is_exact_and_cut_towards_zero(row):
     expected = abs(sum(row)) // 3 * (1 if sum(row) > 0 else -1)
-    assert evaluate(mg.reduce_mean(np.array(row, np.int64))) == expected
+    assert evaluate(same_dtype_mean(np.array(row, np.int64))) == expected
 
 
 @pytest.mark.parametrize("power", [0.6, -0.6])
@@ -367,3 +368,10 @@ def test_div_no_nan_takes_python_numbers():
     x = mg.constant(1.0, mg.float64)
     found = [mg.div_no_nan(*pair) for pair in [(x, 0.0), (x, 2.0**-200), (3, x), (1.0, 0)]]
     assert evaluate(found) == [0, 2.0**200, 3, 0]
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int32, np.int64])
+@run_in_graph_and_eager_modes
+def test_a_mean_of_integers_or_booleans_keeps_its_fraction(dtype):
+    means = evaluate(mg.reduce_mean(np.array([[1, 0, 0, 0], [1, 1, 0, 0]], dtype), 1))
+    assert (means.tolist(), means.dtype) == ([0.25, 0.5], np.float64)

@@ -157,9 +157,10 @@ def test_numpys_sum_does_not_freeze_a_graphs_variable():
             np.sum(variable)
 
 
-def test_a_python_bool_as_an_index_warns_since_it_comes_from_comparing_tensors():
-    with mg.eager_mode(), pytest.warns(UserWarning, match="use equal"):
-        assert mg.constant([3, 0])[False].numpy() == 3
+@pytest.mark.parametrize("key", [False, (0, True)])
+def test_a_python_bool_is_no_index(key):
+    with mg.eager_mode(), pytest.raises(ValueError, match=r"int\(flag\)"):
+        mg.ones([2, 2])[key]
 
 
 def test_a_tensor_knows_its_rank_in_a_graph_too():

@@ -1,5 +1,7 @@
 """What PyTorch's answers in `tests/pytorch` do not cover."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -49,3 +51,16 @@ def test_training_resumes_from_a_checkpoint(partitioner, tmp_path):
 def test_a_bad_setting_is_named(setting, value, error):
     with pytest.raises(error, match=f"{setting} must be"):
         train.AdamWOptimizer(**{setting: value})
+
+
+def test_the_documented_filter_spares_every_bias_and_normalization():
+    [recipe] = re.findall("`(lambda .*)`", train.AdamWOptimizer.__doc__)
+    with mg.Graph().as_default(), mg.eager_mode():
+        model, x = mg.layers.Sequential(), mg.ones([1, 2, 4])
+        model.parts = mg.layers.MultiHeadAttention(2, 3), mg.layers.LayerNormalization([1, 2])
+        model.parts[1](model.parts[0](x, x))
+        model.set_weights([np.ones(v.shape) for v in model.variables])
+        optimizer = train.AdamWOptimizer(0.5, 1.0, exclude_from_weight_decay=eval(recipe))
+        optimizer.apply_gradients([(mg.zeros_like(v), v) for v in model.variables])
+        after = {(path.split(".")[-1], x.mean()) for path, x in model.state_dict().items()}
+    assert after == {("kernel", 0.5), ("bias", 1), ("gamma", 1), ("beta", 1)}

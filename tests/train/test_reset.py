@@ -142,8 +142,8 @@ def test_state_in_another_mode_stays():
         assert float(optimizer.get_slot(v, "momentum")) == 2
 
 
-def test_a_graphs_op_that_would_reset_nothing_warns():
-    with pytest.warns(UserWarning, match="after minimize"):
+def test_a_graphs_op_that_would_reset_nothing_is_refused():
+    with pytest.raises(ValueError, match="after minimize"):
         train.AdamOptimizer().reset()
 
 

@@ -49,3 +49,119 @@ def test_misuse_is_refused():
         train.cosine_decay(1.0, None, 10)
     with pytest.raises(ValueError, match="need 2 values"):
         train.piecewise_constant(step, [1], [1.0])
+
+
+@pytest.mark.parametrize("steps", [0, -3, lambda: mg.constant(0), lambda: mg.Variable(0)])
+@pytest.mark.parametrize("schedule", [train.cosine_decay, train.polynomial_decay])
+@run_in_graph_and_eager_modes
+def test_a_decay_needs_steps(schedule, steps):
+    with pytest.raises((ValueError, mg.errors.InvalidArgumentError), match="decay_steps must be"):
+        rate = schedule(1.0, 2, steps() if callable(steps) else steps)
+        evaluate(mg.global_variables_initializer())
+        evaluate(rate)
+
+
+@pytest.fixture(params=["session", "eager", "function"])
+def repeatable(request):
+    """Turns a function that makes ops into one that runs them, in one of the three ways."""
+
+    def in_a_session(make):
+        op = make()
+        session.run(mg.global_variables_initializer())
+        return lambda: session.run(op)
+
+    with mg.Graph().as_default(), mg.Session() as session:
+        if request.param == "session":
+            yield in_a_session
+        else:
+            with mg.eager_mode():
+                yield mg.function if request.param == "function" else lambda make: make
+
+
+def ascent(weight, rate, counted=None):
+    optimizer = train.GradientDescentOptimizer(rate)
+    return lambda: optimizer.apply_gradients([(-1.0, weight)], counted)
+
+
+def halving(step):
+    return train.exponential_decay(1.0, step, 1, 0.5)
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        halving,
+        lambda step: 0.5 * mg.maximum(halving(step), 0.1),
+        lambda step: train.piecewise_constant(step, [5], [1.0, 0.1]),
+        lambda step: train.linear_warmup(1.0, step, 5, then=lambda rate, t: halving(t)),
+        lambda step: halving(0),
+    ],
+)
+@pytest.mark.parametrize("counts_another", [False, True])
+def test_a_schedule_that_nothing_advances_is_refused(repeatable, schedule, counts_another):
+    rate, other = schedule(mg.Variable(0)), mg.Variable(0) if counts_another else None
+    update = repeatable(ascent(mg.Variable(0.0), rate, other))
+    for _ in range(10):
+        update()
+    for _ in range(2):
+        with pytest.raises(mg.errors.InvalidArgumentError, match=r"still 0 .*`global_step`"):
+            update()
+
+
+def test_a_step_that_was_computed_eagerly_is_one_that_nothing_advances():
+    with mg.Graph().as_default(), mg.eager_mode():
+        step = mg.Variable(0)
+        update = ascent(mg.Variable(0.0), halving(step - 2), step)
+        with pytest.raises(mg.errors.InvalidArgumentError, match="still -2"):
+            for _ in range(11):
+                update()
+
+
+def test_another_optimizer_may_advance_the_step(repeatable):
+    weight, step = mg.Variable(0.0), mg.Variable(0)
+    counting = repeatable(ascent(mg.Variable(0.0), 1.0, step))
+    update = repeatable(ascent(weight, halving(step)))
+    for _ in range(3):
+        for _ in range(5):
+            update()
+        counting()
+    assert weight.eval() == 5 * 1.75
+
+
+def test_the_loop_may_advance_the_step_after_each_epoch(repeatable):
+    weight, epoch = mg.Variable(0.0), mg.Variable(0)
+    update = repeatable(ascent(weight, halving(epoch)))
+    for _ in range(2):
+        for _ in range(30):
+            update()
+        evaluate(epoch.assign_add(1))
+    assert weight.eval() == 45
+
+
+def test_the_step_may_be_set_before_each_epoch(repeatable):
+    weight, epoch = mg.Variable(0.0), mg.Variable(0)
+    update = repeatable(ascent(weight, halving(epoch)))
+    for number in range(2):
+        epoch.load(number)
+        for _ in range(30):
+            update()
+    assert weight.eval() == 45
+
+
+def test_a_schedule_that_no_optimizer_follows_may_stand_still(repeatable):
+    weight, rate = mg.Variable(0.0), halving(mg.Variable(0))
+    update = repeatable(ascent(weight, 1.0))
+    for _ in range(30):
+        update()
+        assert evaluate(rate) == 1
+    assert weight.eval() == 30
+
+
+def test_a_step_may_be_fed():
+    with mg.Graph().as_default(), mg.Session() as session:
+        weight, epoch = mg.Variable(0.0), mg.placeholder(mg.int32, [])
+        update = ascent(weight, halving(epoch))()
+        session.run(weight.initializer)
+        for _ in range(30):
+            session.run(update, {epoch: 1})
+        assert weight.eval() == 15

@@ -24,7 +24,7 @@ def training_step(wrap, differentiate):
         def block(h):
             inner = norm(dense(h) + x, training=True)
             penalties.append(mg.reduce_sum(mg.square(inner)))
-            return h + mg.nn.dropout(mg.tanh(inner), 0.7)
+            return h + mg.nn.dropout(mg.tanh(inner), keep_prob=0.7)
 
         with mg.GradientTape() as tape:
             tape.watch(x)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import minigraph as mg
+from minigraph.compat.behaviour import replaced
 from minigraph.compat.modules import MODULES, names_in
 from minigraph.core import annotations, dtypes
 from minigraph.layers import arguments
@@ -64,7 +65,8 @@ def test_tensorflow_has_no_names_that_are_only_for_annotations():
 @pytest.mark.parametrize("name", ["math", "random", "linalg", "image"])
 def test_tensorflows_namespace_has_all_the_names_of_ours(name):
     module, names = getattr(mg, name), names_in(f"tf.{name}")
-    assert all(names[each] is getattr(module, each) for each in module.__all__)
+    ours = replaced({each: getattr(module, each) for each in module.__all__})
+    assert all(names[each] is ours[each] for each in ours)
 
 
 @run_in_graph_and_eager_modes

@@ -7,12 +7,14 @@ write a wrapper or a subclass in this package, and enter it here.
 Only names are replaced. Inside minigraph, one function still calls the native form of another.
 """
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import minigraph as mg
 from minigraph.compat.behaviour import graphs, layers, losses, optimizers, sessions, writes
 from minigraph.compat.tables import Names
+from minigraph.ops.reductions import same_dtype_mean
 
 REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
     mg.train.Optimizer: optimizers.Optimizer,
@@ -31,6 +33,8 @@ REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
     mg.InteractiveSession: sessions.InteractiveSession,
     mg.nn.softmax_cross_entropy_with_logits: losses.softmax_cross_entropy_with_logits,
     mg.nn.softmax_cross_entropy_with_logits_v2: losses.softmax_cross_entropy_with_logits_v2,
+    mg.nn.dropout: inspect.unwrap(mg.nn.dropout),  # Its second argument is `keep_prob`.
+    mg.reduce_mean: same_dtype_mean,
     mg.assign: writes.chaining(mg.assign),
     mg.assign_add: writes.chaining(mg.assign_add),
     mg.assign_sub: writes.chaining(mg.assign_sub),

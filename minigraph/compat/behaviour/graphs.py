@@ -7,6 +7,7 @@ from minigraph.eager.switching import eager_mode_of
 
 def follow_tensorflow(store: Store) -> None:
     store.compares_values = store.checks_layers = store.guards_gradients = False
+    store.checks_conversions = store.checks_intent = False
     store.allows_rebinding = True
 
 
