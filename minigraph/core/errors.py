@@ -80,7 +80,7 @@ class UnknownError(OpError):
 Error = TypeVar("Error", bound=BaseException)
 
 OUR_FILES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__)
-_NOT_THE_USERS = (*OUR_FILES, "<plan", "<frozen importlib")
+NOT_THE_USERS = (*OUR_FILES, "<plan", "<frozen importlib")
 
 
 class Location(NamedTuple):
@@ -97,7 +97,7 @@ class Location(NamedTuple):
 def user_location() -> Location:
     """Return the innermost line on the call stack that is not minigraph's."""
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+    while frame.f_back and frame.f_code.co_filename.startswith(NOT_THE_USERS):
         frame = frame.f_back
     return Location(frame.f_code.co_filename, frame.f_lineno)
 

@@ -124,7 +124,6 @@ class SessionChecks:
         self._growth, self._statistics = GrowthCheck(graph), StatisticsCheck(graph)
         self._has_run: set[Compiler] = set()
         self._loads, self._assignments = loads, functools.cache(_assignments)
-        graph.store.has_session = True
 
     def note_plan(self, plan: Plan) -> None:
         """Refuse a plan that lacks a feed, before any of it runs."""

@@ -2,7 +2,7 @@
 
 from typing import Unpack
 
-from minigraph.core.advice import advise
+from minigraph.core.advice import advise, refuse_mistake
 from minigraph.core.errors import InvalidArgumentError, blame, refuse_unsupported
 from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import ShapeLike, TensorShape
@@ -54,6 +54,8 @@ class KernelLayer(Layer):
         self.kernel_constraint, self.bias_constraint = kernel_constraint, bias_constraint
 
     def add_kernel_and_bias(self, kernel_shape: ShapeLike, outputs: int | list[int]) -> None:
+        if not self.built and any(vars(self).get(x) is not None for x in ("kernel", "bias")):
+            refuse_mistake(self.name, "its first call makes its weights; assign yours after that")
         self.kernel = add_configured_weight(self, "kernel", kernel_shape)
         self.add_bias(outputs)
 

@@ -123,6 +123,8 @@ class variance_scaling_initializer(Initializer):
     The fan is a kernel's number of inputs ("fan_in"), of outputs ("fan_out"), or their mean.
     """
 
+    fans: tuple[int, int] | None = None  # A layer gives them, if its kernel's shape would mislead.
+
     def __init__(
         self,
         scale: float = 1.0,
@@ -143,7 +145,7 @@ class variance_scaling_initializer(Initializer):
         self.seed, self.dtype = seed, dtype
 
     def _make(self, shape: Sequence[int], dtype: DTypeLike, part: PartitionInfo | None) -> Tensor:
-        fan_in, fan_out = _fans(part.full_shape if part else shape)
+        fan_in, fan_out = self.fans or _fans(part.full_shape if part else shape)
         fan = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}[self.mode]
         deviation = math.sqrt(self.scale / max(fan, 1))
         seed = InitializerSeed(self.seed)
