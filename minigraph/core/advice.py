@@ -45,5 +45,6 @@ def assume(owner: object, attribute: str) -> Any:
     """Return `getattr(owner, attribute)`, and note it for the trace that is being made."""
     value = getattr(owner, attribute)
     if (noted := assumed.get()) is not None:
-        noted.setdefault((id(owner), attribute), (owner, attribute, value))
+        seen = value.copy() if isinstance(value, list) else value
+        noted.setdefault((id(owner), attribute), (owner, attribute, seen))
     return value

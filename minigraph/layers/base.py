@@ -31,7 +31,7 @@ from minigraph.layers.contents import Contents, Paths, describe
 from minigraph.layers.weights import PathLike, load, read_weights, write_weights
 from minigraph.ops.identity import cast
 from minigraph.ops.shapes import shape as shape_of
-from minigraph.variables.calls import LayerCall, Records, held_still, layer_call
+from minigraph.variables.calls import LayerCall, Records, held_still, layer_call, loss_log
 from minigraph.variables.collections import shared_variables, unfrozen
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.copying import Stateful
@@ -177,6 +177,8 @@ class Layer(Stateful, LayerHints):
         if scope is not None and not isinstance(self._scope, VariableScope):
             self._scope = scope
         call = LayerCall(self, outer, (inputs, args, kwargs))
+        if self not in call.taking_part and (log := loss_log.get()) is not None:
+            log += [(layer, None) for layer in self.all_layers()]
         is_lost = self not in call.taking_part and calling.join(call)
         if kwargs or args or calling.training_position(type(self).call) is not None:
             args = calling.settle_training(call, args, kwargs)
@@ -376,7 +378,7 @@ class Layer(Stateful, LayerHints):
                 )
                 own.gathered |= dict.fromkeys(variables)
                 own.updates += layer._own.updates
-                own.step_losses += layer._own_losses()
+                self._keep_losses(layer._own_losses())
 
     # Freezing
 
@@ -482,10 +484,15 @@ class Layer(Stateful, LayerHints):
             if callable(loss):
                 self._own.loss_functions.append(_LossFunction(self.name, loss))
             elif loss is not None:
-                self._own.step_losses.append(loss := convert_to_tensor(loss))
+                self._keep_losses([loss := convert_to_tensor(loss)])
                 if call := layer_call.get():
                     call.losses.append(loss)
                 current_mode().store.add_step_result(GraphKeys.REGULARIZATION_LOSSES, loss)
+
+    def _keep_losses(self, losses: list[Tensor]) -> None:
+        self._own.step_losses += losses
+        if (log := loss_log.get()) is not None:
+            log += [(self, loss) for loss in losses]
 
     @property
     def losses(self) -> list[Tensor]:
@@ -496,7 +503,9 @@ class Layer(Stateful, LayerHints):
         return [loss for loss in losses if loss is not None]
 
     def _own_losses(self) -> list[Tensor]:
-        values = [each() for each in self._own.loss_functions]
+        if (log := loss_log.get()) is not None and all(layer is not self for layer, _ in log):
+            assume(self._own, "step_losses")  # They come from a call outside the trace.
+        values = [each() for each in assume(self._own, "loss_functions")]
         return [loss for loss in values if loss is not None] + self._own.step_losses
 
     # Getting values out and in

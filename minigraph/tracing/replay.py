@@ -23,7 +23,6 @@ from minigraph.graph.control_flow.cond import cond_op
 from minigraph.graph.control_flow.loop import History, value_in_turn, while_op
 from minigraph.graph.control_flow.subgraph import Body, Subgraph, repeat
 from minigraph.graph.operation import Operation, ancestors
-from minigraph.graph.recording import GraphMode
 from minigraph.ops.constants import constant
 from minigraph.ops.containers import LinkedList, absent, empty_list
 from minigraph.ops.gathering import densify
@@ -49,24 +48,24 @@ def replay(trace: "Trace", arguments: Sequence[Tensor]) -> list[Tensor]:
         run(operation, values)
         for tensor in unneeded:
             del values[tensor]
-    return [values.get(x, x) for x in trace.results]
+    return [values.get(x, x) for x in trace.outputs]
 
 
-def schedule(trace: Subgraph) -> list[tuple[Operation, list[Tensor]]]:
+def schedule(trace: "Trace") -> list[tuple[Operation, list[Tensor]]]:
     """Return the operations to replay, each with the values that can be let go of after it."""
     operations = Replay().operations_of(trace)
     last = {x: o for o in operations for x in (*o.inputs, *o.outputs) if x.graph is trace}
     unneeded: dict[Operation, list[Tensor]] = {operation: [] for operation in operations}
-    if not _has_custom_gradient(trace):  # That may refer to any value at all.
-        for tensor in last.keys() - set(trace.results):
+    if all(o.op is not custom_gradient_op for o in all_operations(trace)):  # It may use any value.
+        for tensor in last.keys() - set(trace.outputs):
             unneeded[last[tensor]].append(tensor)
     return list(unneeded.items())
 
 
-def _has_custom_gradient(graph: GraphMode) -> bool:
+def all_operations(graph: Subgraph) -> list[Operation]:
+    """Return a graph's operations, with those of its branches and loops."""
     inner = [x for o in graph.operations for x in o.attributes.values() if isinstance(x, Subgraph)]
-    has_own = any(operation.op is custom_gradient_op for operation in graph.operations)
-    return has_own or any(map(_has_custom_gradient, inner))
+    return graph.operations + [operation for x in inner for operation in all_operations(x)]
 
 
 class Replay:
@@ -80,6 +79,7 @@ class Replay:
     def run(self, operation: Operation, values: Values) -> None:
         """Put the values of the operation's outputs among the `values`."""
         op, inputs = operation.op, [values.get(x, x) for x in operation.inputs]
+        outputs: Sequence[Tensor | None]
         if op is cond_op:
             outputs = self._cond(inputs[0], values, **operation.attributes)
         elif op is while_op:
@@ -107,7 +107,7 @@ class Replay:
     # Eagerly, a gradient has no branches or loops of its own. So those only run here, while the
     # program's own go to the transforms and the mode, less the values saved for a gradient.
 
-    def _cond(self, pred: Tensor, values: Values, true: Body, false: Body) -> list[Any]:
+    def _cond(self, pred: Tensor, values: Values, true: Body, false: Body) -> list[Tensor]:
         saved: list[Tensor] = []
 
         def branch(body: Body) -> list[Tensor]:

@@ -1,19 +1,12 @@
-"""A call's signature: all that a trace depends on. Calls with equal signatures share one."""
+"""A call's signature: what a trace depends on in the arguments. `reads.py` looks inside objects."""
 
 import array
-import contextlib
-import enum
-import functools
 import inspect
-import io
-import pickle
-import random
 import reprlib
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesView
-from contextvars import ContextVar
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence, Set, ValuesView
 from dataclasses import dataclass
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import MemberDescriptorType
 from typing import Any
 
 import numpy as np
@@ -25,20 +18,16 @@ from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.op import is_ours
 from minigraph.core.slices import IndexedSlices
-from minigraph.core.spec import Spec, compatible
-from minigraph.core.tensor import Tensor
+from minigraph.core.spec import Array, Shape, Spec, compatible
+from minigraph.core.tensor import Operand, Tensor
 from minigraph.core.tensor_shape import ShapeLike, TensorShape
-from minigraph.layers.base import Layer
 
-# Snapshots of Python values, which are equal only if the values would give the same trace.
+# Snapshots of Python values, which are equal only if one value could stand for the other.
 
-Snapshot = tuple[Any, ...]  # The type; the value or its identity; then a pair for each part.
+Signature = tuple[Any, ...]  # A type, and then the details that count for that type.
 
-_PLAIN = {type(None), bool, int, str, bytes}
-_IMMUTABLE_TYPE = 1 << 8  # Among a class's `__flags__`. Nearly all that are written in C have it.
-
-# While a function is traced, this hears of the ordinary objects that snapshots come across.
-on_object: ContextVar[Callable[[Any], None] | None] = ContextVar("on an object", default=None)
+PLAIN = {type(None), bool, int, float, str, bytes}
+CONTAINERS = (list, tuple, deque, Set, Mapping, ValuesView)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -57,62 +46,24 @@ class ByIdentity:
         return reprlib.repr(self.value)
 
 
-def snapshot(value: Any, within: tuple[int, ...] = ()) -> Snapshot:
-    """Of an ordinary object, it holds just the identity: `attributes.py` sees to the rest."""
-    kind = type(value)
-    if kind in _PLAIN or isinstance(value, enum.Enum):
-        return kind, value
-    if isinstance(value, (float, complex, np.generic)):  # NaN equals no NaN, and 0.0 equals -0.0.
+def snapshot(value: Any, within: tuple[int, ...] = ()) -> Signature:
+    """Return the type, the value or its identity, and snapshots of any parts."""
+    kind, inside = type(value), (*within, id(value))
+    if isinstance(value, (float, complex, np.generic, slice)):  # NaN != NaN, and 0.0 == -0.0.
         return kind, repr(value)
-    if id(value) in within or (is_ours(kind) and _is_opaque(value)):
-        return kind, ByIdentity(value)
-    inside = (*within, id(value))
-    if isinstance(value, (bytearray, memoryview, array.array)) or hasattr(kind, "__array__"):
+    if kind in PLAIN:
+        return kind, value
+    if is_array(value) or isinstance(value, (bytearray, memoryview, array.array)):
         data = np.asarray(value)
         contents = snapshot(data.tolist(), inside) if data.dtype == object else data.tobytes()
-        return kind, f"an array of {data.dtype} {data.shape}", ("contents", contents)
-    if isinstance(value, (list, tuple, deque, Set, Mapping, ValuesView)):
-        items = value.items() if isinstance(value, Mapping) else enumerate(value)
-        pairs = [(snapshot(key, inside), snapshot(item, inside)) for key, item in items]
-        return kind, f"a {kind.__name__} of {len(pairs)}", *pairs, *fields_of(value, inside)
-    if isinstance(value, (FunctionType, MethodType, functools.partial)):
-        own = value.__func__ if isinstance(value, MethodType) else value
-        return kind, ByIdentity(own), ("values", snapshot(_held_by(value), inside))
-    if isinstance(value, slice):
-        return kind, repr(value), ("bounds", snapshot((value.start, value.stop, value.step)))
-    if _has_hidden_state(value):
-        with contextlib.suppress(TypeError, AttributeError, pickle.PicklingError):
-            return kind, ByIdentity(value), ("state", pickle.dumps(value))
-        raise _cannot_compare(kind)
-    if kind.__eq__ is object.__eq__ and not kind.__flags__ & _IMMUTABLE_TYPE:
-        if not isinstance(value, type) and (note := on_object.get()):
-            note(value)
-        return kind, ByIdentity(value), *fields_of(value, inside) * isinstance(value, type)
-    fields = fields_of(value, inside)
-    if _is_hashable(value):
-        return kind, value, *fields
-    if kind.__flags__ & _IMMUTABLE_TYPE and not hasattr(value, "__dict__"):
-        raise _cannot_compare(kind)
-    return kind, ByIdentity(value), *fields
-
-
-def _is_opaque(value: Any) -> bool:
-    """Our own objects keep what changes in variables. But a layer has settings, such as a rate."""
-    return not isinstance(value, Layer) and type(value).__hash__ is object.__hash__
-
-
-def _has_hidden_state(value: Any) -> bool:
-    """Using an iterator or a source of random numbers changes it, yet no attribute shows that."""
-    is_built_in_iterator = isinstance(value, Iterator) and type(value).__flags__ & _IMMUTABLE_TYPE
-    is_random = isinstance(value, (random.Random, np.random.Generator, np.random.RandomState))
-    return is_random or bool(is_built_in_iterator and not isinstance(value, io.IOBase))
-
-
-def _cannot_compare(kind: type) -> TypeError:
-    return TypeError(
-        f"cannot tell whether a {kind.__name__} has changed since the last call; pass its contents "
-        "as arrays, numbers, lists or dicts"
-    )
+        return kind, f"an array of {data.dtype} {data.shape}", contents
+    if id(value) not in within and isinstance(value, CONTAINERS):
+        head, parts = f"a {kind.__name__} of {len(value)}", items_of(value)
+    elif id(value) not in within and kind.__hash__ is not object.__hash__ and _is_hashable(value):
+        head, parts = value, []
+    else:
+        return kind, ByIdentity(value)
+    return kind, head, *[snapshot(x, inside) for x in (*parts, *attributes_of(value).items())]
 
 
 def _is_hashable(value: Any) -> bool:
@@ -120,48 +71,30 @@ def _is_hashable(value: Any) -> bool:
         hash(value)
     except TypeError:
         return False
-    return True
+    return not isinstance(value, Operand)
 
 
-def _held_by(function: Any) -> list[Any]:
-    if isinstance(function, MethodType):
-        return [function.__self__]
-    if isinstance(function, functools.partial):
-        return [function.func, function.args, function.keywords]
-    cells = [] if is_ours(function) else function.__closure__ or []
-    held = []
-    for cell in cells:
-        with contextlib.suppress(ValueError):  # The variable has no value yet.
-            held.append(cell.cell_contents)
-    return held
+def is_array(value: Any) -> bool:
+    """Tell whether NumPy takes it for an array, as it does a pandas batch."""
+    return hasattr(type(value), "__array__") and not (isinstance(value, Operand) or is_ours(value))
 
 
-def fields_of(value: Any, within: tuple[int, ...]) -> tuple[tuple[str, Snapshot], ...]:
-    """Return snapshots of the attributes. Of a class or a module, take just the plain values."""
-    fields = dict(getattr(value, "__dict__", {}))
-    if isinstance(value, (type, ModuleType)):
-        plain = (*_PLAIN, float)
-        fields = {name: x for name, x in fields.items() if isinstance(x, plain) and name[0] != "_"}
-    elif getattr(value, "__dict__", None) is value:
-        return ()  # It is a dict whose items are its attributes.
+def items_of(container: Collection[Any]) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, Mapping) else [*container]
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    attributes = dict(getattr(value, "__dict__", {}))
     for cls in type(value).__mro__:
         slots = vars(cls).items() if "__slots__" in vars(cls) else ()
         names = [name for name, member in slots if isinstance(member, MemberDescriptorType)]
-        fields |= {name: getattr(value, name) for name in names if hasattr(value, name)}
-    return tuple((name, snapshot(x, within)) for name, x in fields.items())
+        attributes |= {name: getattr(value, name) for name in names if hasattr(value, name)}
+    return attributes
 
 
-def describe(taken: Snapshot) -> str:
-    kind, head, *parts = taken
-    fields = [f"{n}={describe(x)}" for n, x in parts if isinstance(n, str) and type(x) is tuple]
-    if isinstance(head, str):
-        return reprlib.repr(head) if kind is str else head
-    return f"a {kind.__name__} with {', '.join(fields)}" if fields else reprlib.repr(head)
+# A call's signature. Calls with equal signatures may share a trace.
 
-
-# A call's signature: all that a trace depends on. Calls with equal signatures share one.
-
-_ARRAYS = (np.ndarray, np.number, np.bool_)
+Input = Tensor | Array
 
 
 class TensorSpec:
@@ -184,7 +117,7 @@ class TensorSpec:
 class Declared:
     """A tensor or array of which a trace may know only what `input_signature` says."""
 
-    value: Any
+    value: Input
     spec: Spec
 
 
@@ -202,7 +135,7 @@ def conform(name: str, expected: Any, value: Any) -> Any:
 
 def _declared(name: str, expected: TensorSpec, value: Any) -> Declared:
     if type(value) is np.ndarray and value.dtype is expected.dtype.numpy:
-        shape: Any = value.shape
+        shape: Shape = value.shape
     else:
         try:
             if not (isinstance(value, Tensor) and value.spec.dtype is expected.dtype):
@@ -216,7 +149,7 @@ def _declared(name: str, expected: TensorSpec, value: Any) -> Declared:
     return Declared(value, expected.spec)
 
 
-def signature_of(value: Any, inputs: list[Any]) -> tuple[Any, ...]:
+def signature_of(value: Any, inputs: list[Input]) -> Signature:
     """Return `(kind, *details)` for an argument, and add its tensors and arrays to `inputs`.
 
     The details of a tensor or an array are its dtype and shape; of anything else, its value.
@@ -224,8 +157,8 @@ def signature_of(value: Any, inputs: list[Any]) -> tuple[Any, ...]:
     if isinstance(value, Tensor):
         inputs.append(value)
         return Tensor, value.spec.dtype, value.spec.shape
-    if isinstance(value, _ARRAYS):
-        inputs.append(value)
+    if type(value) is np.ndarray or _is_numbers(value):
+        inputs.append(value := np.asarray(value))
         return Tensor, dtypes.as_dtype(value.dtype), value.shape
     if isinstance(value, Declared):
         inputs.append(value.value)
@@ -233,7 +166,7 @@ def signature_of(value: Any, inputs: list[Any]) -> tuple[Any, ...]:
     if isinstance(value, (list, tuple, dict)) and getattr(value, "__dict__", None):
         # A subclass's object may have attributes as well as items.
         items = dict(value) if isinstance(value, dict) else list(value)
-        return object, signature_of(items, inputs), (type(value), fields_of(value, ()))
+        return object, signature_of(items, inputs), (type(value), snapshot(vars(value)))
     if isinstance(value, (list, tuple)):
         return type(value), *[signature_of(item, inputs) for item in value]
     if isinstance(value, dict):  # Its order counts: the body may loop over it.
@@ -245,10 +178,15 @@ def signature_of(value: Any, inputs: list[Any]) -> tuple[Any, ...]:
     return type(value), snapshot(value)
 
 
-def map_inputs(function: Callable[[Any, Spec], Any], value: Any) -> Any:
+def _is_numbers(value: Any) -> bool:
+    """A table with text in it is no tensor, and so counts by its contents."""
+    return is_array(value) and np.asarray(value).dtype.kind in "biuf"
+
+
+def map_inputs(function: Callable[[Input, Spec], Tensor], value: Any) -> Any:
     """Replace each input that `signature_of` finds, in the same order, by `function(it, spec)`."""
-    if isinstance(value, (Tensor, Declared, *_ARRAYS)):
-        found: list[Any] = []
+    if isinstance(value, (Tensor, Declared, np.ndarray)) or _is_numbers(value):
+        found: list[Input] = []
         _, dtype, shape = signature_of(value, found)
         return function(found[0], Spec(dtype, shape))
     if isinstance(value, IndexedSlices):
@@ -261,12 +199,12 @@ def map_inputs(function: Callable[[Any, Spec], Any], value: Any) -> Any:
     return value
 
 
-def _exactly(key: Any) -> Any:
+def _exactly(key: Hashable) -> Signature | None:
     """As keys, 1 and 1.0 are equal."""
     return None if type(key) is str else snapshot(key)
 
 
-def _parts(slices: IndexedSlices) -> tuple[Any, ...]:
+def _parts(slices: IndexedSlices) -> tuple[Tensor, Tensor, Tensor | None]:
     return slices.values, slices.indices, slices.dense_shape
 
 
@@ -279,7 +217,7 @@ def _like(container: Any, items: list[Any]) -> Any:
     return getattr(container, "_make", type(container))(items)
 
 
-def describe_changes(name: str, old: tuple[Any, ...], new: tuple[Any, ...]) -> list[str]:
+def describe_changes(name: str, old: Signature, new: Signature) -> list[str]:
     """Say where two signatures of the argument `name` differ."""
     if old == new:
         return []
@@ -295,29 +233,28 @@ def describe_changes(name: str, old: tuple[Any, ...], new: tuple[Any, ...]) -> l
             for (key, before, *_), (_, after, *_) in pairs
             for change in describe_changes(f"{name}[{key!r}]", before, after)
         ]
-    return [describe_change(name, _describe(old), _describe(new))]
+    if _describe(old) == _describe(new):
+        return [f"`{name}` is another object, or has changed inside"]
+    return [f"`{name}` was {_describe(old)} and is now {_describe(new)}"]
 
 
-def describe_change(name: str, old: str, new: str) -> str:
-    if old == new:
-        return f"`{name}` is another object, or has changed inside, but still looks like {new}"
-    return f"`{name}` was {old} and is now {new}"
-
-
-def _items(signature: tuple[Any, ...]) -> list[Any]:
+def _items(signature: Signature) -> list[Signature]:
     kind, *details = signature
     if issubclass(kind, (list, tuple, IndexedSlices)):
         return list(enumerate(details))
     return details if issubclass(kind, dict) else []
 
 
-def _describe(signature: tuple[Any, ...]) -> str:
+def _describe(signature: Signature) -> str:
     kind, *details = signature
     if kind is Tensor:
         return f"{details[0]} {details[1]}"
     if issubclass(kind, (list, tuple, dict, IndexedSlices)):
         return f"a {kind.__name__} of {len(details)}"
-    return "a container with attributes" if kind is object else describe(details[0])
+    if kind is object:
+        return "a container with attributes"
+    head = details[0][1]
+    return head if isinstance(head, str) and kind is not str else reprlib.repr(head)
 
 
 # Matching a call's arguments with the function's parameters, and with `input_signature`.
@@ -332,7 +269,7 @@ class Parameters:
         self.names = [parameter.name for parameter in self._all]
         self._input_signature = list(input_signature or ())
         self._is_variadic = any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in self._all)
-        self._valid_forms: set[tuple[Any, ...]] = set()  # Each is (len(args), *kwargs).
+        self._valid_forms: set[tuple[Hashable, ...]] = set()  # Each is (len(args), *kwargs).
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """Return the parameters' values. Those that `input_signature` covers become `Declared`."""

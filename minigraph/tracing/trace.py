@@ -20,28 +20,32 @@ from minigraph.core.mode import current_mode, use_mode
 from minigraph.core.op import Effect, Op, define_op
 from minigraph.core.slices import flatten_parts, pack_parts
 from minigraph.core.spec import Array, Spec, is_on_gpu
-from minigraph.core.tensor import Operand, Tensor
+from minigraph.core.tensor import Operand, ScalarLike, Tensor
 from minigraph.core.transform import is_transformed, transforming, untransformed
 from minigraph.eager.mode import EagerMode
 from minigraph.eager.tensor import EagerTensor, tensor_of
 from minigraph.graph.compiler import Compiler
 from minigraph.graph.control_flow.subgraph import Subgraph, keeps_effects, repeat
-from minigraph.graph.operation import Operation
+from minigraph.graph.operation import Element, Operation, operation_of
 from minigraph.graph.plan import Plan
 from minigraph.ops.identity import const
-from minigraph.tracing.attributes import Reads
-from minigraph.tracing.replay import replay, schedule
+from minigraph.tracing.reads import Reads
+from minigraph.tracing.replay import all_operations, replay, schedule
+from minigraph.tracing.signature import Input
 from minigraph.transforms.custom import VariableUses
+from minigraph.variables.calls import LossLog, loss_log, repeat_losses, withdraw_losses
+from minigraph.variables.variable_scopes import get_variable_scope
 
+Setting = Callable[[], ScalarLike]  # A hyperparameter that is given as a function.
 _probing: ContextVar[bool] = ContextVar("asking a hyperparameter", default=False)
 
 
-def _setting_rule(setting: Any, dtype: dtypes.DType, mode: EagerMode) -> Spec:
+def _setting_rule(setting: Setting, dtype: dtypes.DType, mode: EagerMode) -> Spec:
     return Spec(dtype, ())
 
 
 @define_op(_setting_rule, effects=Effect.EXTERNAL, plain_attributes=False)
-def _call_setting(setting: Callable[[], Any], dtype: dtypes.DType, mode: EagerMode) -> Array:
+def _call_setting(setting: Setting, dtype: dtypes.DType, mode: EagerMode) -> Array:
     with use_mode(mode), as_the_user():
         return to_array(setting(), dtype).reshape(())
 
@@ -56,20 +60,25 @@ class Trace(Subgraph):
     def __init__(
         self, eager: EagerMode, name: str, body: Callable[["Trace"], Any], reads: Reads
     ) -> None:
-        self.reads = reads
-        self._examples: dict[Tensor, Any] = {}  # The arguments of the call that is being traced.
+        self.reads, self._config = reads, eager.config
+        self._examples: dict[Tensor, Input] = {}  # The arguments of the call that is being traced.
         self._first_writes: dict[Tensor, int] = {}  # For each handle, an operation's number.
         self._examined = 0  # How many operations have been searched for those.
         self._uses_gpu: dict[str, bool] = {}  # By the process's back end.
+        self._losses: LossLog = []
         uses = VariableUses()
         with Binding(keeps_effects, True), untransformed(), transforming(uses):
             super().__init__(eager, f"the trace of {name}")
             try:
-                with use_mode(self):
+                with use_mode(self), reads.noting(), Binding(loss_log, self._losses):
                     self.returned = body(self)
             finally:
+                withdraw_losses(self._losses)
+                self._repeats = self._repeats_in([*self._examples.values()])
                 self._examples.clear()
-        self.variables = list(uses.variables)
+        self.variables, self._scope = list(uses.variables), get_variable_scope().name
+        external = [o for o in all_operations(self) if o.effects & Effect.EXTERNAL]
+        reads.conclude([x for o in external for x in o.attributes.values() if callable(x)])
         # Only this trace's own tensors are computed. Other values go back as they are, ops as None.
         self._leaves: list[Any] = [
             None if isinstance(x, Operation) else x for x in flatten_parts(self.returned)
@@ -81,17 +90,43 @@ class Trace(Subgraph):
             self.results = [self.adopt(self._leaves[n]) for n in self._computed]
         except ValueError as error:
             raise blame(name, error) from None
-        self.compiler = Compiler(self._make_plan, eager.config, leaves_on_gpu=True)
+        losses = [x for _, x in self._losses if x is not None and x.graph is self]
+        self.outputs = self.results + losses  # A call computes the layers' losses too.
+        self.compiler = self._compiler_for(self.results)
+        self._program = self._compiler_for(self.outputs) if losses else self.compiler
 
-    def add_input(self, name: str, example: Any, spec: Spec) -> Tensor:
+    def add_input(self, name: str, example: Input, spec: Spec) -> Tensor:
         """Return a new parameter, which stands for `example` and for later calls' arguments."""
         parameter = self.add_parameter(spec, name)
         self._examples[parameter] = example
-        return parameter
+        if id(example) in self.reads.tensors:
+            return self.reads.tensors[id(example)]
+        twins = [x for x, earlier in self._examples.items() if earlier is example]
+        return twins[0] if isinstance(example, Tensor) else parameter
 
-    def _make_plan(self) -> Plan:
-        plan = Plan(self.parent.resources())
-        return plan.prune(self, self.parameters, self.results, self.required)
+    def _repeats_in(self, inputs: Sequence[Input]) -> dict[int, int]:
+        """Say which inputs are an earlier one, as in `f(x, x)`, or a tensor that the body reads.
+
+        Eagerly that is one tensor with one gradient, and so it is in the trace.
+        """
+        known, ids = self.reads.tensors, list(map(id, inputs))
+        if len(set(ids)) == len(ids) and known.keys().isdisjoint(ids):
+            return {}
+        firsts = [id(x) if id(x) in known else ids.index(id(x)) for x in inputs]
+        return {n: k for n, k in enumerate(firsts) if k != n and isinstance(inputs[n], Tensor)}
+
+    def fits(self, inputs: Sequence[Input]) -> bool:
+        """Tell whether tracing a call with the same signature would give this trace again."""
+        if self.variables and get_variable_scope().name != self._scope:  # `get_variable` uses it.
+            return False
+        return not self.reads.first_change() and self._repeats_in(inputs) == self._repeats
+
+    def _compiler_for(self, outputs: list[Tensor]) -> Compiler:
+        make_plan = functools.partial(self._make_plan, outputs)
+        return Compiler(make_plan, self._config, leaves_on_gpu=True)
+
+    def _make_plan(self, outputs: list[Tensor]) -> Plan:
+        return Plan(self.parent.resources()).prune(self, self.parameters, outputs, self.required)
 
     # Running
 
@@ -103,24 +138,28 @@ class Trace(Subgraph):
     def has_control_flow(self) -> bool:
         return any(operation.op.is_control_flow for operation in self.operations)
 
-    def run(self, inputs: Sequence[Any]) -> Any:
+    def run(self, inputs: Sequence[Input]) -> Any:
         """Return what the body returns, given an eager tensor or an array for each parameter."""
+        for write in self.reads.writes:
+            write()
         if is_transformed() or type(current_mode()) is not EagerMode:  # They must see each op.
             outputs = replay(self, [self._as_eager(x) for x in inputs])
         else:
             outputs = self._run_plan(inputs)
-        if isinstance(self.returned, Tensor) and outputs:
+        if self._losses:
+            repeat_losses(self._losses, dict(zip(self.outputs, outputs, strict=True)))
+        if isinstance(self.returned, Tensor) and self.results:
             return outputs[0]
         leaves = list(self._leaves)
-        for number, output in zip(self._computed, outputs, strict=True):
+        for number, output in zip(self._computed, outputs, strict=False):
             leaves[number] = output
         return pack_parts(self.returned, leaves)
 
-    def _run_plan(self, inputs: Sequence[Any]) -> list[Any]:
+    def _run_plan(self, inputs: Sequence[Input]) -> list[Tensor]:
         arrays, borrows = [], False
         uses_gpu = self._uses_gpu.get(Op.backend)
         if uses_gpu is None:
-            uses_gpu = self._uses_gpu[Op.backend] = self._make_plan().uses_gpu
+            uses_gpu = self._uses_gpu[Op.backend] = self._make_plan(self.outputs).uses_gpu
         for x in inputs:
             if isinstance(x, EagerTensor):
                 arrays.append(gpu().arrays_of([x])[0] if uses_gpu else x.array)
@@ -128,14 +167,14 @@ class Trace(Subgraph):
                 is_ready = type(x) is np.ndarray and x.flags.c_contiguous and x.dtype.isnative
                 arrays.append(x if is_ready else to_array(x))
                 borrows = True
-        outputs = []
-        for array, result in zip(self.compiler(arrays), self.results, strict=True):
+        outputs: list[Tensor] = []
+        for array, result in zip(self._program(arrays), self.outputs, strict=True):
             # The user's arrays were not copied, and a result must not be a view of one.
             is_safe = not borrows or is_on_gpu(array)
             outputs.append(tensor_of(array if is_safe else array.copy(), result.spec))
         return outputs
 
-    def _as_eager(self, value: Any) -> Tensor:
+    def _as_eager(self, value: Input) -> Tensor:
         return value if isinstance(value, Tensor) else self.parent.constant(to_array(value))
 
     # What the body may ask of its mode
@@ -163,11 +202,12 @@ class Trace(Subgraph):
             operation.op, operation.inputs = const, []
             operation.attributes = {"value": values[operation.output].static_value()}
 
-    def call_setting(self, setting: Callable[[], Any]) -> Any:
+    def call_setting(self, setting: Setting) -> ScalarLike:
         """A function that gives a number is asked in each run. One that adds ops is traced."""
         with Binding(_probing, True):
             value = setting()
         if isinstance(value, Operand) and not isinstance(value, EagerTensor):
+            self.reads.roots[f"hyperparameter {id(setting)}"] = setting
             return value
         dtype = dtypes.as_dtype(getattr(value, "dtype", dtypes.float32))
         return _call_setting(setting=setting, dtype=dtype, mode=self.parent)
@@ -180,8 +220,8 @@ class Trace(Subgraph):
             )
             raise blame(subject, RuntimeError(problem))
 
-    def explain_misuse(self, item: Any, where: str) -> str:
-        made = getattr(item, "location", None) or item.op.location
+    def explain_misuse(self, item: Element, where: str) -> str:
+        made = operation_of(item).location
         return (
             f"{item.name!r} has leaked from {self.label} (made at {made}), and has no value. "
             "Rewrite `self.last = y` or `results.append(y)` as `return y`, and keep what the call "

@@ -4,7 +4,8 @@ import copy
 import functools
 import types
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Generic, TypeVar, overload
 
 from minigraph import nest
@@ -16,7 +17,7 @@ from minigraph.core.mode import Mode, current_mode, use_mode
 from minigraph.core.op import Attributes, Effect, Op
 from minigraph.core.scopes import control_dependencies
 from minigraph.core.slices import map_parts
-from minigraph.core.store import OnNewVariable
+from minigraph.core.store import OnNewVariable, Store
 from minigraph.core.tensor import Operand, Tensor
 from minigraph.core.transform import Transform, transforms
 from minigraph.eager.mode import EagerMode
@@ -25,29 +26,33 @@ from minigraph.graph.operation import Operation
 from minigraph.graph.recording import GraphMode
 from minigraph.ops.control_flow import diverging
 from minigraph.ops.identity import identity, no_op
-from minigraph.tracing.attributes import Reads
+from minigraph.tracing.reads import Reads
 from minigraph.tracing.signature import (
     ByIdentity,
+    Input,
     Parameters,
+    Signature,
     TensorSpec,
     describe_changes,
     map_inputs,
     signature_of,
 )
 from minigraph.tracing.trace import Trace
+from minigraph.variables.calls import held_still, layer_call
+from minigraph.variables.variable import Variable
 
 # Where a traced method keeps each object's traces: with the object, so both are freed together.
 
 _ATTRIBUTE = "_traced_methods"
 
 
-class BoundMethods(dict[Any, Any]):
+class BoundMethods(dict[Hashable, "Function[Any]"]):
     """One object's traced methods. A copy of the object, or a pickle, starts with none."""
 
     def __init__(self, owner: Any = None) -> None:
         self.owner = owner
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[()]]:
         return BoundMethods, ()
 
 
@@ -128,49 +133,52 @@ def inline(graph: Mode, body: Callable[[], Any]) -> Any:
 # The decorator: it finds or makes the trace for a call's signature, and runs it.
 
 _TRACES_BEFORE_WARNING = 5
-Key = tuple[Any, ...]  # The eager store, with any device, and then each parameter's signature.
+_KEPT = 16  # Traces for one key, which differ in what they have read. Older ones are dropped.
+_NEVER_SETTLES = (
+    "makes variables, and so is traced twice, but changes Python's values each time: {}. Keep "
+    "what changes in a Variable, or change it outside the function"
+)
+Specs = Sequence[Any]  # `TensorSpec`s, which may be nested.
+Key = tuple[Signature, ...]  # What a call inherits, and then each parameter's signature.
 Result = TypeVar("Result", covariant=True)
 
 
 class Function(Generic[Result]):
     """What `function` returns. `python_function` is the function that it was given."""
 
-    def __init__(self, body: Callable[..., Result], input_signature: Sequence[Any] | None) -> None:
+    def __init__(self, body: Callable[..., Result], input_signature: Specs | None) -> None:
         functools.update_wrapper(self, body, updated=())
         self.python_function, self.input_signature = body, input_signature
+        self.last_trace: Trace | None = None  # The newest, for tools that look inside.
         self._name = getattr(body, "__name__", type(body).__name__)
         self._parameters = Parameters(body, input_signature)
-        self._traces: dict[Key, list[Trace]] = {}  # They differ in what `Trace.reads` has seen.
-        self._history: list[tuple[Key, Trace]] = []
+        self._traces: dict[Key, list[Trace]] = {}
+        self._last_key: Key = ()
+        self._counts = Counter[Store]()
         self._first_calls: dict[Trace, Trace] = {}  # Those that made variables, and have not run.
-        self._methods: dict[Any, Function[Result]] = {}  # For objects that cannot keep their own.
+        self._methods: dict[Hashable, Function[Result]] = {}  # For objects that cannot keep theirs.
         self._lock = renewed_lock()
-        self._warned = False
 
     @property
     def trace_count(self) -> int:
-        """For how many signatures the function has been traced."""
-        return len(self._history)
-
-    @property
-    def last_trace(self) -> Trace | None:
-        """The newest trace, for tools that look inside."""
-        return self._history[-1][1] if self._history else None
+        """How many times the function has been traced."""
+        return self._counts.total()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Result:
         try:
             mode = current_mode()
             if not isinstance(mode, EagerMode):
                 graph = mode.responsible_for(nest.flatten([args, kwargs]))
-                return self._inline(graph, args, kwargs)
+                with use_mode(graph):
+                    values = self._as_tensors(args, kwargs)
+                return inline(graph, lambda: self._parameters.call(self.python_function, values))
             key, values, inputs = self._examine(mode, args, kwargs)
-            trace = self._find(key) or self._add_trace(mode, key, values)
+            trace = self._find(key, inputs) or self._add_trace(mode, key, values, inputs)
             if self._first_calls:
                 trace = self._first_calls.pop(trace, trace)
             if transforms.get() and diverging() and trace.has_control_flow:
                 # The examples of a `vmap` may take different paths, which one trace cannot.
-                values = map_inputs(lambda value, _: convert_to_tensor(value), values)
-                return self._parameters.call(self.python_function, values)
+                return self._parameters.call(self.python_function, self._as_tensors(args, kwargs))
             return trace.run(inputs)
         except Exception as error:
             shorten(error)
@@ -185,10 +193,9 @@ class Function(Generic[Result]):
         if not isinstance(mode, EagerMode):
             problem = "a function is inlined in a graph, and has no trace there; use eager_mode()"
             raise blame(self._name, RuntimeError(problem))
-        key, values, _ = self._examine(mode, args, kwargs)
-        return self._add_trace(mode, key, values)
+        return self._add_trace(mode, *self._examine(mode, args, kwargs))
 
-    def __get__(self, instance: Any, owner: Any = None) -> "Function[Result]":
+    def __get__(self, instance: Any, owner: type | None = None) -> "Function[Result]":
         """As a method, it has its own traces for each object."""
         if instance is None:
             return self
@@ -208,15 +215,21 @@ class Function(Generic[Result]):
 
     def _examine(
         self, mode: EagerMode, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> tuple[Key, list[Any], list[Any]]:
-        """Return a call's key, its parameters' values, and the tensors and arrays among those."""
-        key: Key = (mode.store,)
+    ) -> tuple[Key, list[Any], list[Input]]:
+        """Return a call's key, its parameters' values, and the tensors and arrays among those.
+
+        Inside a layer's call, that call's `training` is one more value.
+        """
+        device, call = "", layer_call.get()
         if device_stack.values.get():  # A trace's ops stay on the device that they were given.
-            place(call := Node(self._name, "Call"), [], device_stack.get(mode.store))
-            key = ((mode.store, call.device),) if call.device else key
-        inputs: list[Any] = []
+            place(node := Node(self._name, "Call"), [], device_stack.get(mode.store))
+            device = node.device
+        key: Key = ((mode.store, device, held_still.get(), call and call.is_default),)
+        inputs: list[Input] = []
         try:
             values = self._parameters.bind(args, kwargs)
+            if call:
+                values.append(call.training)
             for value in values:
                 key += (signature_of(value, inputs),)
             for item in inputs:
@@ -226,54 +239,64 @@ class Function(Generic[Result]):
             raise blame(self._name, error) from None
         return key, values, inputs
 
-    def _find(self, key: Key) -> Trace | None:
+    def _find(self, key: Key, inputs: list[Input]) -> Trace | None:
         for trace in self._traces.get(key, ()):
-            if not trace.reads.stale_part():
+            if trace.fits(inputs):
                 return trace
         return None
 
-    def _inline(self, graph: Mode, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        with use_mode(graph):
-            try:
-                values = self._parameters.bind(args, kwargs)
-                values = map_inputs(lambda value, _: convert_to_tensor(value), values)
-            except (TypeError, ValueError) as error:
-                raise blame(self._name, error) from None
-        return inline(graph, lambda: self._parameters.call(self.python_function, values))
+    def _as_tensors(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        try:
+            values = self._parameters.bind(args, kwargs)
+            return map_inputs(lambda value, _: convert_to_tensor(value), values)
+        except (TypeError, ValueError) as error:
+            raise blame(self._name, error) from None
 
-    def _add_trace(self, mode: EagerMode, key: Key, values: list[Any]) -> Trace:
+    def _add_trace(
+        self, mode: EagerMode, key: Key, values: list[Any], inputs: list[Input]
+    ) -> Trace:
         """Trace the body, unless another thread just has.
 
         A call that makes variables is unlike later ones, so then the body is traced a second time.
         """
         with self._lock:
-            if not (later := self._find(key)):
-                made: list[Any] = []
-                with OnNewVariable(mode.store, made.append):
-                    first = later = self._record(mode, values)
-                if made:
-                    with OnNewVariable(mode.store, self._refuse_variable):
-                        later = self._record(mode, values)
-                    self._first_calls[later] = first
-                self._traces[key] = [later, *self._traces.get(key, ())]
-                self._history.append((key, later))
-                self._warn_of_retracing(key)
+            if later := self._find(key, inputs):
+                return later
+            made: list[Variable] = []
+            with OnNewVariable(mode.store, made.append):
+                first = later = self._record(mode, values)
+            if made and not first.reads.counts:
+                with OnNewVariable(mode.store, self._refuse_variable):
+                    later = self._record(mode, values)
+                if later.reads.effect:
+                    raise blame(self._name, ValueError(_NEVER_SETTLES.format(later.reads.effect)))
+                self._first_calls[later] = first
+            if later.reads.is_repeatable and not (made and later is first):
+                self._traces[key] = [later, *self._traces.get(key, ())][:_KEPT]
+            self._counts[mode.store] += 1
+            if self._counts[mode.store] == _TRACES_BEFORE_WARNING and self.last_trace:
+                self._warn_of_retracing(key, self.last_trace.reads)
+            self._last_key, self.last_trace = key, later
             return later
 
     def _record(self, mode: EagerMode, values: list[Any]) -> Trace:
+        names = [*self._parameters.names, "training"]
+        blank = convert_to_tensor(0)  # Tensors and arrays among the arguments may be any.
+        others = dict(zip(names, map_inputs(lambda *_: blank, values), strict=False))
+
         def body(trace: Trace) -> Any:
             symbolic = [
                 map_inputs(functools.partial(trace.add_input, name), value)
-                for name, value in zip(self._parameters.names, values, strict=True)
+                for name, value in zip(names, values, strict=False)
             ]
-            return self._parameters.call(self.python_function, symbolic)
+            if call := copy.copy(layer_call.get()):
+                call.training, call.taking_part = symbolic.pop(), set(call.taking_part)
+            with Binding(layer_call, call):
+                return self._parameters.call(self.python_function, symbolic)
 
-        reads, function = Reads(), self.python_function
-        is_plain = isinstance(function, types.FunctionType)  # Else it has a `self`, or arguments.
-        with reads.noting(values if is_plain else [*values, function]):
-            return Trace(mode, self._name, body, reads)
+        return Trace(mode, self._name, body, Reads(self.python_function, others))
 
-    def _refuse_variable(self, variable: Any) -> None:
+    def _refuse_variable(self, variable: Variable) -> None:
         problem = (
             f"makes a new variable ({variable.name}) in every call. Move `v = Variable(...)`, "
             "layers and optimizers out of the function, or make them once, as in "
@@ -281,23 +304,16 @@ class Function(Generic[Result]):
         )
         raise blame(self._name, ValueError(problem))
 
-    def _warn_of_retracing(self, key: Key) -> None:
-        if self._warned:
-            return
-        history = [(rest, trace) for (store, *rest), trace in self._history if store == key[0]]
-        signatures = [signature for signature, _ in history]
-        if len(signatures) < _TRACES_BEFORE_WARNING:
-            return
-        self._warned = True
-        changes = [
-            change
-            for name, old, new in zip(self._parameters.names, *signatures[-2:], strict=True)
-            for change in describe_changes(name, old, new)
-        ] or [history[-2][1].reads.stale_part() or "an attribute has changed"]
+    def _warn_of_retracing(self, key: Key, last: Reads) -> None:
+        triples = zip(self._parameters.names, self._last_key[1:], key[1:], strict=False)
+        changes = [change for triple in triples for change in describe_changes(*triple)]
+        stale = last.first_change()
+        reason = "; ".join(changes) or last.effect or (stale and stale.describe_change())
         message = (
-            f"{self._name} has been traced {len(signatures)} times, which is slow: "
-            f"{'; '.join(changes)}. Pass numbers that change as arrays or tensors, and give "
-            "sizes that change as None in input_signature"
+            f"{self._name} has been traced {_TRACES_BEFORE_WARNING} times, which is slow: "
+            f"{reason or 'it is called in another context'}. Pass numbers that change as arrays, "
+            "or keep them in variables; draw with ops such as random_normal; and give sizes that "
+            "change as None in input_signature"
         )
         warnings.warn_explicit(message, UserWarning, *user_location())
 
@@ -307,7 +323,7 @@ class Function(Generic[Result]):
 @overload
 def function(
     func: Callable[..., Result],
-    input_signature: Sequence[Any] | None = None,
+    input_signature: Specs | None = None,
     autograph: bool = False,
     experimental_autograph_options: Any = None,
     experimental_relax_shapes: bool = False,
@@ -316,7 +332,7 @@ def function(
 @overload
 def function(
     func: None = None,
-    input_signature: Sequence[Any] | None = None,
+    input_signature: Specs | None = None,
     autograph: bool = False,
     experimental_autograph_options: Any = None,
     experimental_relax_shapes: bool = False,
@@ -324,7 +340,7 @@ def function(
 ) -> Callable[[Callable[..., Result]], Function[Result]]: ...
 def function(
     func: Callable[..., Any] | None = None,
-    input_signature: Sequence[Any] | None = None,
+    input_signature: Specs | None = None,
     autograph: bool = False,
     experimental_autograph_options: Any = None,
     experimental_relax_shapes: bool = False,

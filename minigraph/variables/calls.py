@@ -78,3 +78,24 @@ layer_call: ContextVar[LayerCall | None] = ContextVar("innermost layer's call", 
 
 # The layers that are running on other weights than their own, and so make no updates.
 held_still: ContextVar[frozenset[Layer]] = ContextVar("held still", default=frozenset())
+
+# While a function is traced: each loss that a layer gets, and None where one starts a new step.
+LossLog: TypeAlias = "list[tuple[Layer, Tensor | None]]"
+loss_log: ContextVar[LossLog | None] = ContextVar("losses of a trace", default=None)
+
+
+def repeat_losses(log: LossLog, values: dict[Tensor, Tensor]) -> None:
+    """Leave the layers with the losses that they would have after an eager call."""
+    taking_part = call.taking_part if (call := layer_call.get()) else set()
+    for layer, loss in log:
+        if loss is not None:
+            layer._own.step_losses.append(values.get(loss, loss))
+        elif layer not in taking_part:
+            layer._own.step_losses.clear()
+            taking_part.add(layer)
+
+
+def withdraw_losses(log: LossLog) -> None:
+    """Take back the losses that a trace has left, which have no values."""
+    for layer, loss in log:
+        layer._own.step_losses[:] = [x for x in layer._own.step_losses if x is not loss]

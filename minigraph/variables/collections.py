@@ -2,11 +2,12 @@
 
 import weakref
 from collections.abc import Iterable, MutableMapping
+from dataclasses import dataclass
 from typing import Any
 
 from minigraph.core.advice import assume, assumed
 from minigraph.core.mode import current_mode
-from minigraph.core.store import Names
+from minigraph.core.store import GraphKeys, Names, Store
 from minigraph.core.transform import is_transformed
 from minigraph.variables.calls import layer_call
 
@@ -47,6 +48,8 @@ def add_to_collections(names: str | Iterable[Any], value: Any) -> None:
 
 def get_collection(key: Any, scope: str | None = None) -> list[Any]:
     """Return a copy of a collection. `scope` is a regular expression for the start of names."""
+    if assumed.get() is not None and key == GraphKeys.TRAINABLE_VARIABLES:
+        assume(_Collection(current_mode().store, key), "size")
     return current_mode().store.get(key, scope, fresh=is_transformed())
 
 
@@ -57,17 +60,16 @@ def get_collection_ref(key: Any) -> list[Any]:
 
 def unfrozen(variables: Iterable[Any]) -> list[Any]:
     """Leave out the variables of frozen layers, which stay in their collections."""
-    variables = list(variables)
-    if (noted := assumed.get()) is not None:
-        # What the trace has frozen or thawed itself is noted already, with its value from before.
-        others = [v for v in variables if (id(v), "is_frozen") not in noted]
-        assume(_Variables([v for v in others if hasattr(v, "is_frozen")]), "frozen_flags")
-    return [v for v in variables if not getattr(v, "is_frozen", False)]
+    return [v for v in variables if not (hasattr(v, "is_frozen") and assume(v, "is_frozen"))]
 
 
-class _Variables(list[Any]):
-    """A traced function checks its assumptions in each call, so these make a single one."""
+@dataclass
+class _Collection:
+    """A trace that has listed the variables is stale once there are more."""
+
+    store: Store
+    key: str
 
     @property
-    def frozen_flags(self) -> bytes:
-        return bytes([variable.is_frozen for variable in self])
+    def size(self) -> int:
+        return len(self.store.get(self.key))

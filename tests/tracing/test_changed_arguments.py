@@ -106,11 +106,10 @@ def test_values_that_python_calls_equal_do_not_share_a_trace(wrap):
 
 def test_a_method_follows_what_it_reads_of_self_and_nothing_else():
     class Trainer:
-        rate, steps, traces = 2.0, 0, 0
+        rate, steps = 2.0, 0
 
         @mg.function
         def step(self):
-            self.traces += 1
             return mg.constant(self.scaled())
 
         def scaled(self):
@@ -120,13 +119,13 @@ def test_a_method_follows_what_it_reads_of_self_and_nothing_else():
     for change in [{}, {"steps": 1}, {"rate": 3.0}, {"steps": 2}, {"scale": 2}]:
         vars(trainer).update(change)
         results.append(float(trainer.step()))
-    assert (results, trainer.traces) == ([2, 2, 3, 3, 6], 3)
+    assert (results, trainer.step.trace_count) == ([2, 2, 3, 3, 6], 3)
     assert "__getattribute__" not in vars(Trainer)
 
 
-def test_what_cannot_be_compared_is_refused():
-    with pytest.raises(TypeError, match="cannot tell whether a generator has changed"):
-        mg.function(lambda x: mg.constant(next(x)))(x for x in range(2))
+def test_a_generator_is_advanced_in_each_call():
+    take, numbers = mg.function(lambda x: mg.constant(next(x))), (x for x in range(3))
+    assert [int(take(numbers)) for _ in range(3)] == [0, 1, 2]
 
 
 def test_slices_iterators_and_sources_of_random_numbers_give_what_they_give_eagerly():
@@ -144,7 +143,7 @@ def test_slices_iterators_and_sources_of_random_numbers_give_what_they_give_eage
     ("argument", "message"),
     [
         (lambda n, _: Record(1.0), "`x` is another object, or has changed inside"),
-        (lambda n, same: setattr(same, "_value", n) or same, "`Plain._value` was 3 and is now 4"),
+        (lambda n, same: setattr(same, "_value", n) or same, "`x._value` was 3 and is now 4"),
     ],
 )
 def test_the_warning_about_retracing_shows_what_differs(argument, message):

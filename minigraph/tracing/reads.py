@@ -1,0 +1,358 @@
+"""The Python values that a function can read. Its trace is stale once one of them has changed.
+
+A search starts at the function and its arguments, and goes wherever their code could: to globals,
+closures, helper functions, attributes and items. It follows only names that the code mentions, so
+a trainer may count its steps in an attribute that the traced step does not use.
+
+Searching is slow, and is done only around a trace. A call just looks again at the places found.
+"""
+
+import array
+import functools
+import inspect
+import operator
+import os
+import pickle
+import random
+import reprlib
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection, Generator, Hashable, Iterator, Mapping
+from functools import cached_property, partial
+from itertools import compress, pairwise
+from types import BuiltinMethodType, CellType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minigraph import nest
+from minigraph.core.advice import Assumptions, assumed, warn_once
+from minigraph.core.callbacks import chains_in, codes_in, content_of, outer_variables
+from minigraph.core.context import Binding, block
+from minigraph.core.op import is_ours
+from minigraph.core.tensor import Operand, Tensor
+from minigraph.layers.base import Layer
+from minigraph.layers.contents import Contents
+from minigraph.tracing.signature import (
+    CONTAINERS,
+    PLAIN,
+    attributes_of,
+    is_array,
+    items_of,
+    snapshot,
+)
+from minigraph.variables.copying import Stateful
+
+_MISSING = "<missing>"
+_WHOLE = "<whole>"  # The step after a name whose value is passed on, and may be used in any way.
+_SURFACE = {"append", "extend", "len()", "shape", "dtype", "ndim", "size"}  # These read no item.
+_ANY_ATTRIBUTE = {"getattr", "attrgetter", "vars", "__dict__", "asdict", "astuple"}
+_BOOKKEEPING = {"built", "dtype", "_scope", "_traced_methods"}  # A layer's first call sets these.
+_NOT_IN_A_STEP = {"__init__", "__post_init__", "__repr__", "__str__", "__eq__", "__hash__"}
+_WRAPPERS = (BuiltinMethodType, partial, property, cached_property, staticmethod, classmethod)
+_WRAPPED = ("__self__", "__func__", "func", "args", "keywords", "fget")
+_NEW_GENERATORS = {"default_rng", "RandomState", "Generator", "Random", "SystemRandom", "urandom"}
+_LARGE = 2**24  # So many bytes take longer to compare than most steps take to run.
+
+
+class Place(NamedTuple):
+    """Somewhere that holds a value, with the `value` that was seen there."""
+
+    path: str
+    read: Callable[[], Any]
+    value: Any
+    write: Callable[[Any], None] | None = None
+
+    def describe_change(self) -> str:
+        old, new = reprlib.repr(self.value), reprlib.repr(self.read())
+        if old == new or (self.value is True and not self.write):
+            return f"`{self.path}` is another object, or has changed inside"
+        return f"`{self.path}` was {old} and is now {new}"
+
+
+class Search:
+    """Finds the `places` that can be reached from `body`, and from the named `roots`.
+
+    `deferred` has the ids of functions, and of their code, that run in each call, as `py_func`'s.
+    """
+
+    def __init__(
+        self, body: Callable[..., Any], roots: Mapping[str, Any], deferred: Collection[int] = ()
+    ) -> None:
+        self._package, self._deferred = str(getattr(body, "__module__", "")).split(".")[0], deferred
+        self.words: set[str] = set()  # Every name in the code.
+        self._steps: dict[str, set[str]] = defaultdict(set)  # `model.rate` is a step from "model".
+        self._all_steps: set[str] = set()
+        known = -1
+        while known < (known := sum(map(len, self._steps.values()))):  # New code has new names.
+            self.places: dict[Hashable, Place] = {}
+            self.tensors: dict[int, Tensor] = {}  # By id.
+            self.sources: dict[str, Any] = {}  # Iterators, and generators of random numbers.
+            self.large: list[str] = []  # The paths of arrays that are slow to compare.
+            self._found = [("self", _WHOLE, body), *[(name, name, x) for name, x in roots.items()]]
+            seen = set()
+            for path, name, value in self._found:  # The list grows meanwhile.
+                if type(value) not in PLAIN and (id(value), name) not in seen:
+                    seen.add((id(value), name))
+                    self._open(path, self._steps[name] or {_WHOLE}, value)
+
+    def _open(self, path: str, steps: set[str], value: Any) -> None:
+        if id(value) in self._deferred and "()" not in steps:
+            return
+        if isinstance(value, (type, ModuleType)) or inspect.isroutine(value):
+            self.words.update(getattr(value, "__name__", "").split("."))  # It may have an alias.
+        if isinstance(value, Tensor):
+            self.tensors[id(value)] = value
+        elif _is_random(value) or (isinstance(value, Iterator) and not hasattr(value, "__dict__")):
+            self.sources[path] = value
+        elif isinstance(value, MethodType):
+            first = getattr(getattr(value, "__code__", None), "co_varnames", ()) or [_WHOLE]
+            self._found += [(path, _WHOLE, value.__func__), (path, first[0], value.__self__)]
+        elif isinstance(value, _WRAPPERS):
+            self._found += [(path, _WHOLE, getattr(value, part, None)) for part in _WRAPPED]
+        elif not isinstance(value, Operand):
+            if isinstance(value, FunctionType):
+                self._open_function(path, value)
+            elif is_array(value) or isinstance(value, (*CONTAINERS, bytearray, array.array)):
+                self._open_container(path, steps, value)
+            self._open_object(path, steps, value)
+
+    def _open_function(self, path: str, function: FunctionType) -> None:
+        self._found.append((path, _WHOLE, (function.__defaults__, function.__kwdefaults__)))
+        if not self._is_users(function.__globals__):  # But it may wrap one of the user's.
+            self._found += [(path, _WHOLE, content_of(cell)) for cell in function.__closure__ or ()]
+            return
+        code = self._watch(function, "__code__", path, partial(getattr, function, "__code__"))
+        libraries = set()  # `mg.losses` says nothing about a trainer's `losses`.
+        for name, holder in outer_variables(function, self._deferred).items():
+            value = self._follow(name, name, holder, name)
+            if isinstance(value, ModuleType) and not self._is_users(vars(value)):
+                libraries.add(name)
+        is_method = code.co_qualname.split(".")[-2:-1] not in ([], ["<locals>"])
+        renamed = {code.co_varnames[0]: "self"} if is_method and code.co_argcount else {}
+        for inner in codes_in(code, self._deferred):
+            for first, *rest in chains_in(inner):
+                self.words.update([first, *rest])
+                if first not in libraries:
+                    self._all_steps.update(rest)
+                    for name, step in pairwise([renamed.get(first, first), *rest, _WHOLE]):
+                        self._steps[name].add(step)
+
+    def _open_container(self, path: str, steps: set[str], value: Any) -> None:
+        if steps <= _SURFACE:
+            if "len()" in steps:
+                self._watch(value, "len()", f"len({path})", partial(len, value))
+        elif not isinstance(value, CONTAINERS):
+            if np.asarray(value).nbytes > _LARGE:
+                self.large.append(path)
+            seen = snapshot(value)
+            self._watch(value, "items", path, lambda: snapshot(value) == seen)
+        elif isinstance(value, dict) and all(step.startswith("[") for step in steps):
+            for step in steps:
+                self._follow(f"{path}[{step[1:-1]!r}]", step, value, step[1:-1])
+        else:
+            if not isinstance(value, tuple):
+                self._watch(value, "items", path, partial(items_of, value))
+            self._found += [(f"{path}[...]", _WHOLE, item) for item in items_of(value)]
+
+    def _open_object(self, path: str, steps: set[str], value: Any) -> None:
+        """Follow the attributes that are mentioned: its own, and those of the user's classes."""
+        is_class, own = isinstance(value, type), getattr(value, "__dict__", {})
+        lineage = value.__mro__ if is_class else type(value).__mro__
+        classes = [cls for cls in lineage if self._is_users(_module_of(cls))]
+        self._found.append((path, _WHOLE, own.get("__wrapped__")))
+        is_library = is_class or (isinstance(value, ModuleType) and not self._is_users(own))
+        is_opaque = is_ours(type(value)) and not isinstance(value, Stateful)
+        if not classes and (is_library or is_opaque):
+            return
+        attributes = {} if is_class else attributes_of(value)
+        names = steps | self._steps[""] | (self._steps["self"] if classes else set())
+        if _WHOLE in steps or "__dict__" in names or (classes and _WHOLE in self._steps["self"]):
+            names |= self._all_steps | (attributes.keys() if self.words & _ANY_ATTRIBUTE else set())
+        unseen: set[str] = set()  # What a library's own code may read.
+        if isinstance(value, Stateful):
+            unseen = unseen.union(*[_words_of(cls) for cls in lineage if cls not in classes])
+        elif not classes and hasattr(type(value), "__getattr__"):
+            unseen = set(attributes)
+        names = (names | unseen) - (_BOOKKEEPING if isinstance(value, Layer) else set())
+        for key in names.intersection(attributes):
+            holder = own if key in own else value
+            self._follow(f"{path}.{key}", _WHOLE if key in unseen else key, holder, key)
+        for cls in classes:
+            for key, member in vars(cls).items():
+                is_special = key.startswith("__") and callable(member)
+                if key in names or (is_special and (is_class or key not in _NOT_IN_A_STEP)):
+                    self._follow(f"{cls.__name__}.{key}", key, cls, key)
+        for holder in [value, *classes] if attributes or classes else ():
+            if hasattr(holder, "__dict__"):  # A new attribute may hide one of a base class.
+                absent = frozenset(names - vars(holder).keys())
+                self._watch(holder, absent, path, partial(absent.isdisjoint, vars(holder)))
+        if isinstance(value, Layer):
+            self._open_layer(path, value, names, unseen)
+
+    def _open_layer(self, path: str, layer: Layer, names: set[str], unseen: set[str]) -> None:
+        """What a layer holds counts even if it is not mentioned, since `variables` lists it."""
+        contents, attributes = Contents(layer), vars(layer)
+        variables, count = contents.variables(), len(attributes)
+        is_watched = all(
+            isinstance(value, (int, float, str))
+            or key in unseen
+            or key in _BOOKKEEPING
+            or (key in names and (_WHOLE in self._steps[key] or not isinstance(value, CONTAINERS)))
+            for key, value in attributes.items()
+        )
+
+        def holds_the_same() -> bool:
+            needs_no_walk = is_watched and len(attributes) == count
+            return needs_no_walk or Contents(layer).variables() == variables
+
+        self._watch(layer, "contents", path, holds_the_same)
+        self._found += [(inner.name, _WHOLE, inner) for inner in contents.layers]
+
+    def _follow(self, path: str, name: str, holder: Any, key: str) -> Any:
+        """Watch a dict's item, a closure's cell or an attribute, and search its value later."""
+        write: Callable[[Any], None] = partial(setattr, holder, key)
+        if isinstance(holder, CellType):
+            read, write = partial(content_of, holder), partial(setattr, holder, "cell_contents")
+        elif isinstance(holder, dict):
+            read, write = partial(holder.get, key, _MISSING), partial(holder.__setitem__, key)
+        elif isinstance(holder, type):
+            read = partial(vars(holder).get, key, _MISSING)
+        else:
+            read = partial(getattr, holder, key, _MISSING)
+        self._found.append((path, name, value := self._watch(holder, key, path, read, write)))
+        return value
+
+    def _watch(
+        self,
+        holder: Any,
+        key: Hashable,
+        path: str,
+        read: Callable[[], Any],
+        write: Callable[[Any], None] | None = None,
+    ) -> Any:
+        return self.places.setdefault((id(holder), key), Place(path, read, read(), write)).value
+
+    def _is_users(self, module: Mapping[str, Any]) -> bool:
+        """Tell by a module's globals whether it is the traced function's own, or no library."""
+        package = str(module.get("__name__")).split(".")[0]
+        if package in ("minigraph", "tensorflow") or package in sys.stdlib_module_names:
+            return False
+        return package in (self._package, "__main__") or "-packages" not in str(
+            module.get("__file__")
+        )
+
+
+def _module_of(cls: type) -> Mapping[str, Any]:
+    return getattr(sys.modules.get(cls.__module__), "__dict__", {"__name__": cls.__module__})
+
+
+@functools.lru_cache(256)
+def _words_of(cls: type) -> set[str]:
+    methods = [x for x in vars(cls).values() if isinstance(x, FunctionType)]
+    codes = [code for method in methods for code in codes_in(inspect.unwrap(method).__code__)]
+    return {name for code in codes for name in code.co_names} - {"__init__"}
+
+
+def _is_random(value: Any) -> bool:
+    kinds = random.Random, np.random.Generator, np.random.RandomState
+    return isinstance(value, kinds) and not isinstance(value, random.SystemRandom)
+
+
+class Reads:
+    """What one trace has read in Python, and what its Python has changed.
+
+    The ops are repeated in each call, but the Python is not. If it only assigns plain values, as in
+    `self.training = True`, a call repeats those `writes`. After any other change to what it
+    reads, such as a draw from NumPy's generator, the trace is not repeatable.
+    """
+
+    def __init__(self, body: Callable[..., Any], roots: Mapping[str, Any]) -> None:
+        self._body, self.roots, self._before = body, dict(roots), Search(body, roots)
+        self.tensors = self._before.tensors  # Those that it can reach by itself.
+        self.writes: list[Callable[[], None]] = []
+        self.effect = ""  # Describes a change that it has made.
+        self.counts = False  # Has it counted or drawn? Then it must not run twice for one call.
+
+    def first_change(self) -> Place | None:
+        """Return a place that has another value than the trace needs, if there is one."""
+        is_another = map(operator.is_not, map(operator.call, self._readers), self._values)
+        for place in compress(self._places, is_another):
+            if not _is_same(place.value, place.read()):
+                return place
+        return None
+
+    @block
+    def noting(self) -> Generator[None, None, None]:
+        """Take note of what happens while the body is traced, within a `with` block."""
+        self._generators = {p: x for p, x in self._before.sources.items() if _is_random(x)}
+        if threading.active_count() == 1 or "random" in self._before.words:  # Or others may draw.
+            self._generators |= {"np.random": np.random.rand, "random": random.random}
+        self._states = {path: pickle.dumps(x) for path, x in self._generators.items()}
+        self._assumed: Assumptions = {}
+        listens = self._before.words & _NEW_GENERATORS and sys.getprofile() is None
+        try:
+            if listens:
+                sys.setprofile(self._hear_call)
+            with Binding(assumed, self._assumed):
+                yield
+        finally:
+            if listens:
+                sys.setprofile(None)
+
+    def _hear_call(self, frame: FrameType, event: str, function: Any) -> None:
+        """A new generator with no seed leaves no state behind, but it asks the system for one."""
+        is_seeding = frame.f_code is random.Random.seed.__code__ and frame.f_locals["a"] is None
+        if is_seeding or function is os.urandom:
+            self.effect, self.counts = "it draws from a new generator", True
+
+    def conclude(self, deferred: list[Callable[..., Any]]) -> None:
+        """Compare with how things were before the trace, and choose the places to watch."""
+        parts = [getattr(x, part, x) for x in deferred for part in ("__func__", "__code__")]
+        after = Search(self._body, self.roots, set(map(id, parts)))
+        for path in after.large:
+            warn_once(f"function compares all of `{path}` in each call; use constant({path})")
+        drawn = [p for p, x in self._generators.items() if pickle.dumps(x) != self._states[p]]
+        for path in drawn + [p for p, x in after.sources.items() if not _is_random(x)]:
+            self.effect, self.counts = f"it draws from `{path}`", True
+        self.is_repeatable = not self.counts
+        assumptions = {
+            (id(vars(owner)), key): Place(
+                f"{type(owner).__name__}.{key}",
+                partial(getattr, owner, key),
+                value,
+                partial(setattr, owner, key),
+            )
+            for owner, key, value in self._assumed.values()
+        }
+        places = after.places | assumptions
+        for key, place in (assumptions | self._before.places).items():
+            old, new = place.value, place.read()
+            if _is_same(old, new):
+                continue
+            if _is_left_by_a_trace(old) and _is_left_by_a_trace(new):
+                places.pop(key, None)  # Reading the old one would have failed.
+                continue
+            self.effect = place.describe_change()
+            if place.write and {type(old), type(new)} <= PLAIN and old is not _MISSING:
+                places[key] = place
+                self.writes.append(partial(place.write, new))
+            else:
+                self.is_repeatable = False
+            self.counts |= {type(old), type(new)} <= {int, float} and key not in assumptions
+        self._places = list(places.values())
+        self._readers = [place.read for place in self._places]
+        self._values = [place.value for place in self._places]
+        del self._before, self.roots, self._assumed, self._generators
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    are_alike = type(old) is type(new) is list and len(old) == len(new)
+    return (are_alike and all(map(operator.is_, old, new))) or snapshot(old) == snapshot(new)
+
+
+def _is_left_by_a_trace(value: Any) -> bool:
+    """Tell whether it is or holds a tensor without a value, as after `self.attention = weights`."""
+    parts = nest.flatten([value, {} if isinstance(value, Stateful) else attributes_of(value)])
+    return any(isinstance(part, Tensor) and part.graph is not None for part in parts)
