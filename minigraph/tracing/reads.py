@@ -18,7 +18,7 @@ import reprlib
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Generator, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import compress, pairwise
 from types import BuiltinMethodType, CellType, FrameType, FunctionType, MethodType, ModuleType
@@ -29,7 +29,7 @@ import numpy as np
 from minigraph import nest
 from minigraph.core.advice import Assumptions, assumed, warn_once
 from minigraph.core.callbacks import chains_in, codes_in, content_of, outer_variables
-from minigraph.core.context import Binding, block
+from minigraph.core.context import Binding
 from minigraph.core.op import is_ours
 from minigraph.core.tensor import Operand, Tensor
 from minigraph.layers.base import Layer
@@ -43,6 +43,7 @@ from minigraph.tracing.signature import (
     snapshot,
 )
 from minigraph.variables.copying import Stateful
+from minigraph.variables.variable import numbers
 
 _MISSING = "<missing>"
 _WHOLE = "<whole>"  # The step after a name whose value is passed on, and may be used in any way.
@@ -263,16 +264,16 @@ def _is_random(value: Any) -> bool:
 class Reads:
     """What one trace has read in Python, and what its Python has changed.
 
-    The ops are repeated in each call, but the Python is not. If it only assigns plain values, as in
-    `self.training = True`, a call repeats those `writes`. After any other change to what it
-    reads, such as a draw from NumPy's generator, the trace is not repeatable.
+    Each call repeats the ops, but not the Python. If that only assigns plain values, as in
+    `self.training = True`, a call repeats those `writes`. After any other change to what the body
+    reads, such as a draw from NumPy's generator, the trace is good for one call only.
     """
 
-    def __init__(self, body: Callable[..., Any], roots: Mapping[str, Any]) -> None:
-        self._body, self.roots, self._before = body, dict(roots), Search(body, roots)
-        self.tensors = self._before.tensors  # Those that it can reach by itself.
+    def __init__(self, body: Callable[..., Any], roots: dict[str, Any]) -> None:
+        self._body, self.roots = body, roots
         self.writes: list[Callable[[], None]] = []
-        self.effect = ""  # Describes a change that it has made.
+        self.effect = ""  # Describes a change that the body has made.
+        self.is_repeatable = True
         self.counts = False  # Has it counted or drawn? Then it must not run twice for one call.
 
     def first_change(self) -> Place | None:
@@ -283,71 +284,74 @@ class Reads:
                 return place
         return None
 
-    @block
-    def noting(self) -> Generator[None, None, None]:
-        """Take note of what happens while the body is traced, within a `with` block."""
-        self._generators = {p: x for p, x in self._before.sources.items() if _is_random(x)}
-        if threading.active_count() == 1 or "random" in self._before.words:  # Or others may draw.
-            self._generators |= {"np.random": np.random.rand, "random": random.random}
-        self._states = {path: pickle.dumps(x) for path, x in self._generators.items()}
-        self._assumed: Assumptions = {}
-        listens = self._before.words & _NEW_GENERATORS and sys.getprofile() is None
+    def record(self, trace: Callable[[], list[Callable[..., Any]]]) -> None:
+        """Search before and after `trace()`, which returns the functions that its ops call."""
+        before, start = Search(self._body, self.roots), next(numbers)
+        self.tensors = before.tensors
+        generators = {path: x for path, x in before.sources.items() if _is_random(x)}
+        if threading.active_count() == 1 or "random" in before.words:  # Another thread may draw.
+            generators |= {"np.random": np.random.rand, "random": random.random}
+        states = {path: pickle.dumps(x) for path, x in generators.items()}
+        listens = before.words & _NEW_GENERATORS and sys.getprofile() is None
         try:
             if listens:
                 sys.setprofile(self._hear_call)
-            with Binding(assumed, self._assumed):
-                yield
+            with Binding(assumed, assumptions := Assumptions()):
+                deferred = trace()
         finally:
             if listens:
                 sys.setprofile(None)
+        parts = [getattr(x, part, x) for x in deferred for part in ("__func__", "__code__")]
+        after = Search(self._body, self.roots, set(map(id, parts)))
+        for path in after.large:
+            warn_once(f"function compares all of `{path}` in each call; use constant({path})")
+        drawn = [path for path, x in generators.items() if pickle.dumps(x) != states[path]]
+        for path in drawn + [path for path, x in after.sources.items() if not _is_random(x)]:
+            self._note_draw(f"`{path}`")
+        self._choose_places(before, after, assumptions, start)
+
+    def _choose_places(
+        self, before: Search, after: Search, assumptions: Assumptions, start: int
+    ) -> None:
+        """Watch the values that the body has left, or for its `writes` those that it found."""
+        taken: dict[Hashable, Place] = {}
+        for owner, name, value in assumptions.values():
+            if getattr(owner, "number", getattr(owner, "_number", -1)) > start:
+                value = getattr(owner, name)  # The trace has made this variable or layer.
+            read, write = partial(getattr, owner, name), partial(setattr, owner, name)
+            taken[id(vars(owner)), name] = Place(name, read, value, write)
+        places = after.places | taken
+        for key, place in (taken | before.places).items():
+            old, new = place.value, place.read()
+            if _is_same(old, new):
+                continue
+            if _is_left_by_a_trace(old) and _is_left_by_a_trace(new):
+                places.pop(key, None)  # The body only sets it, since reading it would fail.
+                continue
+            self.effect, kinds = place.describe_change(), {type(old), type(new)}
+            self.counts |= kinds <= {int, float} and key not in taken
+            if place.write and kinds <= PLAIN and old is not _MISSING:
+                places[key] = place
+                self.writes.append(partial(place.write, new))
+            else:
+                self.is_repeatable = False
+        self._places = list(places.values())
+        self._readers = [place.read for place in self._places]
+        self._values = [place.value for place in self._places]
 
     def _hear_call(self, frame: FrameType, event: str, function: Any) -> None:
         """A new generator with no seed leaves no state behind, but it asks the system for one."""
         is_seeding = frame.f_code is random.Random.seed.__code__ and frame.f_locals["a"] is None
         if is_seeding or function is os.urandom:
-            self.effect, self.counts = "it draws from a new generator", True
+            self._note_draw("a new generator")
 
-    def conclude(self, deferred: list[Callable[..., Any]]) -> None:
-        """Compare with how things were before the trace, and choose the places to watch."""
-        parts = [getattr(x, part, x) for x in deferred for part in ("__func__", "__code__")]
-        after = Search(self._body, self.roots, set(map(id, parts)))
-        for path in after.large:
-            warn_once(f"function compares all of `{path}` in each call; use constant({path})")
-        drawn = [p for p, x in self._generators.items() if pickle.dumps(x) != self._states[p]]
-        for path in drawn + [p for p, x in after.sources.items() if not _is_random(x)]:
-            self.effect, self.counts = f"it draws from `{path}`", True
-        self.is_repeatable = not self.counts
-        assumptions = {
-            (id(vars(owner)), key): Place(
-                f"{type(owner).__name__}.{key}",
-                partial(getattr, owner, key),
-                value,
-                partial(setattr, owner, key),
-            )
-            for owner, key, value in self._assumed.values()
-        }
-        places = after.places | assumptions
-        for key, place in (assumptions | self._before.places).items():
-            old, new = place.value, place.read()
-            if _is_same(old, new):
-                continue
-            if _is_left_by_a_trace(old) and _is_left_by_a_trace(new):
-                places.pop(key, None)  # Reading the old one would have failed.
-                continue
-            self.effect = place.describe_change()
-            if place.write and {type(old), type(new)} <= PLAIN and old is not _MISSING:
-                places[key] = place
-                self.writes.append(partial(place.write, new))
-            else:
-                self.is_repeatable = False
-            self.counts |= {type(old), type(new)} <= {int, float} and key not in assumptions
-        self._places = list(places.values())
-        self._readers = [place.read for place in self._places]
-        self._values = [place.value for place in self._places]
-        del self._before, self.roots, self._assumed, self._generators
+    def _note_draw(self, source: str) -> None:
+        self.effect, self.counts, self.is_repeatable = f"it draws from {source}", True, False
 
 
 def _is_same(old: Any, new: Any) -> bool:
+    if old is new:
+        return True
     are_alike = type(old) is type(new) is list and len(old) == len(new)
     return (are_alike and all(map(operator.is_, old, new))) or snapshot(old) == snapshot(new)
 

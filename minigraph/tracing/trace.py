@@ -67,18 +67,22 @@ class Trace(Subgraph):
         self._uses_gpu: dict[str, bool] = {}  # By the process's back end.
         self._losses: LossLog = []
         uses = VariableUses()
+
+        def record() -> list[Callable[..., Any]]:
+            with use_mode(self), Binding(loss_log, self._losses):
+                self.returned = body(self)
+            external = [o for o in all_operations(self) if o.effects & Effect.EXTERNAL]
+            return [x for o in external for x in o.attributes.values() if callable(x)]
+
         with Binding(keeps_effects, True), untransformed(), transforming(uses):
             super().__init__(eager, f"the trace of {name}")
             try:
-                with use_mode(self), reads.noting(), Binding(loss_log, self._losses):
-                    self.returned = body(self)
+                reads.record(record)
+                self._repeats = self._repeats_in([*self._examples.values()])
             finally:
                 withdraw_losses(self._losses)
-                self._repeats = self._repeats_in([*self._examples.values()])
                 self._examples.clear()
         self.variables, self._scope = list(uses.variables), get_variable_scope().name
-        external = [o for o in all_operations(self) if o.effects & Effect.EXTERNAL]
-        reads.conclude([x for o in external for x in o.attributes.values() if callable(x)])
         # Only this trace's own tensors are computed. Other values go back as they are, ops as None.
         self._leaves: list[Any] = [
             None if isinstance(x, Operation) else x for x in flatten_parts(self.returned)
@@ -119,7 +123,10 @@ class Trace(Subgraph):
         """Tell whether tracing a call with the same signature would give this trace again."""
         if self.variables and get_variable_scope().name != self._scope:  # `get_variable` uses it.
             return False
-        return not self.reads.first_change() and self._repeats_in(inputs) == self._repeats
+        may_repeat = len(inputs) > 1 or self.reads.tensors
+        if may_repeat and self._repeats_in(inputs) != self._repeats:
+            return False
+        return not self.reads.first_change()
 
     def _compiler_for(self, outputs: list[Tensor]) -> Compiler:
         make_plan = functools.partial(self._make_plan, outputs)

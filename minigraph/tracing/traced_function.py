@@ -289,10 +289,10 @@ class Function(Generic[Result]):
                 map_inputs(functools.partial(trace.add_input, name), value)
                 for name, value in zip(names, values, strict=False)
             ]
-            if call := copy.copy(layer_call.get()):
-                call.training, call.taking_part = symbolic.pop(), set(call.taking_part)
-            with Binding(layer_call, call):
-                return self._parameters.call(self.python_function, symbolic)
+            call = functools.partial(self._parameters.call, self.python_function)
+            if outer := layer_call.get():
+                return outer.run_traced(lambda: call(symbolic[:-1]), training=symbolic[-1])
+            return call(symbolic)
 
         return Trace(mode, self._name, body, Reads(self.python_function, others))
 

@@ -5,10 +5,13 @@ They are here, below the layers, because `get_variable` gives its variables to t
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from minigraph.core.context import Binding
 
 if TYPE_CHECKING:
     from minigraph.core.tensor import Tensor, TensorLike
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
     Named = dict[str, Variable | PartitionedVariable]  # By full name.
 
 Update: TypeAlias = "Tensor | Operation"
+Result = TypeVar("Result")
 
 
 @dataclass(eq=False)
@@ -72,6 +76,15 @@ class LayerCall:
     def and_outer_ones(self) -> Iterator[LayerCall]:
         yield self
         yield from self.outer.and_outer_ones() if self.outer else ()
+
+    def run_traced(self, body: Callable[[], Result], training: TensorLike | None) -> Result:
+        """Trace a function inside this call, which is left as it is until the trace has run."""
+        twin = copy.copy(self)
+        twin.training, twin.taking_part, twin.new_layers = training, set(self.taking_part), []
+        with Binding(layer_call, twin):
+            result = body()
+            self.layer._adopt(twin.new_layers)
+        return result
 
 
 layer_call: ContextVar[LayerCall | None] = ContextVar("innermost layer's call", default=None)
