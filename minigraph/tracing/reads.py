@@ -18,7 +18,7 @@ import reprlib
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator
 from functools import cached_property, partial
 from itertools import compress, pairwise
 from types import BuiltinMethodType, CellType, FrameType, FunctionType, MethodType, ModuleType
@@ -57,13 +57,16 @@ _NEW_GENERATORS = {"default_rng", "RandomState", "Generator", "Random", "SystemR
 _LARGE = 2**24  # So many bytes take longer to compare than most steps take to run.
 
 
+Roots = dict[str, Any]  # The arguments by name, and the function under an empty one.
+
+
 class Place(NamedTuple):
     """Somewhere that holds a value, with the `value` that was seen there."""
 
     path: str
     read: Callable[[], Any]
     value: Any
-    write: Callable[[Any], None] | None = None
+    write: Callable[..., None] | None = None
 
     def describe_change(self) -> str:
         old, new = reprlib.repr(self.value), reprlib.repr(self.read())
@@ -73,15 +76,14 @@ class Place(NamedTuple):
 
 
 class Search:
-    """Finds the `places` that can be reached from `body`, and from the named `roots`.
+    """Finds the `places` that can be reached from the `roots`.
 
     `deferred` has the ids of functions, and of their code, that run in each call, as `py_func`'s.
     """
 
-    def __init__(
-        self, body: Callable[..., Any], roots: Mapping[str, Any], deferred: Collection[int] = ()
-    ) -> None:
-        self._package, self._deferred = str(getattr(body, "__module__", "")).split(".")[0], deferred
+    def __init__(self, roots: Roots, deferred: Collection[int] = ()) -> None:
+        self._package = str(getattr(roots[""], "__module__", "")).split(".")[0]
+        self._deferred = deferred
         self.words: set[str] = set()  # Every name in the code.
         self._steps: dict[str, set[str]] = defaultdict(set)  # `model.rate` is a step from "model".
         self._all_steps: set[str] = set()
@@ -89,9 +91,10 @@ class Search:
         while known < (known := sum(map(len, self._steps.values()))):  # New code has new names.
             self.places: dict[Hashable, Place] = {}
             self.tensors: dict[int, Tensor] = {}  # By id.
-            self.sources: dict[str, Any] = {}  # Iterators, and generators of random numbers.
+            self.generators: list[Place] = []  # Of random numbers, each with its state.
+            self.iterators: list[str] = []  # Their paths. They cannot show their state.
             self.large: list[str] = []  # The paths of arrays that are slow to compare.
-            self._found = [("self", _WHOLE, body), *[(name, name, x) for name, x in roots.items()]]
+            self._found = [(name or "self", name or _WHOLE, x) for name, x in roots.items()]
             seen = set()
             for path, name, value in self._found:  # The list grows meanwhile.
                 if type(value) not in PLAIN and (id(value), name) not in seen:
@@ -105,8 +108,11 @@ class Search:
             self.words.update(getattr(value, "__name__", "").split("."))  # It may have an alias.
         if isinstance(value, Tensor):
             self.tensors[id(value)] = value
-        elif _is_random(value) or (isinstance(value, Iterator) and not hasattr(value, "__dict__")):
-            self.sources[path] = value
+        elif isinstance(value, (random.Random, np.random.Generator, np.random.RandomState)):
+            if not isinstance(value, random.SystemRandom):
+                self.generators.append(_seen(path, partial(pickle.dumps, value)))
+        elif isinstance(value, Iterator) and not hasattr(value, "__dict__"):
+            self.iterators.append(path)
         elif isinstance(value, MethodType):
             first = getattr(getattr(value, "__code__", None), "co_varnames", ()) or [_WHOLE]
             self._found += [(path, _WHOLE, value.__func__), (path, first[0], value.__self__)]
@@ -121,14 +127,16 @@ class Search:
 
     def _open_function(self, path: str, function: FunctionType) -> None:
         self._found.append((path, _WHOLE, (function.__defaults__, function.__kwdefaults__)))
-        if not self._is_users(function.__globals__):  # But it may wrap one of the user's.
+        if not self._is_users(
+            function.__globals__.get("__name__", "")
+        ):  # But it may wrap one of the user's.
             self._found += [(path, _WHOLE, content_of(cell)) for cell in function.__closure__ or ()]
             return
-        code = self._watch(function, "__code__", path, partial(getattr, function, "__code__"))
+        code = self._follow(path, _WHOLE, function, "__code__")  # A notebook may reload it.
         libraries = set()  # `mg.losses` says nothing about a trainer's `losses`.
         for name, holder in outer_variables(function, self._deferred).items():
             value = self._follow(name, name, holder, name)
-            if isinstance(value, ModuleType) and not self._is_users(vars(value)):
+            if isinstance(value, ModuleType) and not self._is_users(value.__name__):
                 libraries.add(name)
         is_method = code.co_qualname.split(".")[-2:-1] not in ([], ["<locals>"])
         renamed = {code.co_varnames[0]: "self"} if is_method and code.co_argcount else {}
@@ -143,27 +151,29 @@ class Search:
     def _open_container(self, path: str, steps: set[str], value: Any) -> None:
         if steps <= _SURFACE:
             if "len()" in steps:
-                self._watch(value, "len()", f"len({path})", partial(len, value))
+                self.places[id(value), "len()"] = _seen(f"len({path})", partial(len, value))
         elif not isinstance(value, CONTAINERS):
             if np.asarray(value).nbytes > _LARGE:
                 self.large.append(path)
             seen = snapshot(value)
-            self._watch(value, "items", path, lambda: snapshot(value) == seen)
+            self.places[id(value), "items"] = _seen(path, lambda: snapshot(value) == seen)
         elif isinstance(value, dict) and all(step.startswith("[") for step in steps):
             for step in steps:
                 self._follow(f"{path}[{step[1:-1]!r}]", step, value, step[1:-1])
         else:
             if not isinstance(value, tuple):
-                self._watch(value, "items", path, partial(items_of, value))
+                self.places[id(value), "items"] = _seen(path, partial(items_of, value))
             self._found += [(f"{path}[...]", _WHOLE, item) for item in items_of(value)]
 
     def _open_object(self, path: str, steps: set[str], value: Any) -> None:
         """Follow the attributes that are mentioned: its own, and those of the user's classes."""
         is_class, own = isinstance(value, type), getattr(value, "__dict__", {})
         lineage = value.__mro__ if is_class else type(value).__mro__
-        classes = [cls for cls in lineage if self._is_users(_module_of(cls))]
+        classes = [cls for cls in lineage if self._is_users(cls.__module__)]
         self._found.append((path, _WHOLE, own.get("__wrapped__")))
-        is_library = is_class or (isinstance(value, ModuleType) and not self._is_users(own))
+        is_library = is_class or (
+            isinstance(value, ModuleType) and not self._is_users(value.__name__)
+        )
         is_opaque = is_ours(type(value)) and not isinstance(value, Stateful)
         if not classes and (is_library or is_opaque):
             return
@@ -188,7 +198,8 @@ class Search:
         for holder in [value, *classes] if attributes or classes else ():
             if hasattr(holder, "__dict__"):  # A new attribute may hide one of a base class.
                 absent = frozenset(names - vars(holder).keys())
-                self._watch(holder, absent, path, partial(absent.isdisjoint, vars(holder)))
+                check = partial(absent.isdisjoint, vars(holder))
+                self.places[id(holder), absent] = _seen(path, check)
         if isinstance(value, Layer):
             self._open_layer(path, value, names, unseen)
 
@@ -208,12 +219,12 @@ class Search:
             needs_no_walk = is_watched and len(attributes) == count
             return needs_no_walk or Contents(layer).variables() == variables
 
-        self._watch(layer, "contents", path, holds_the_same)
+        self.places[id(layer), "contents"] = _seen(path, holds_the_same)
         self._found += [(inner.name, _WHOLE, inner) for inner in contents.layers]
 
     def _follow(self, path: str, name: str, holder: Any, key: str) -> Any:
         """Watch a dict's item, a closure's cell or an attribute, and search its value later."""
-        write: Callable[[Any], None] = partial(setattr, holder, key)
+        write = partial(setattr, holder, key)
         if isinstance(holder, CellType):
             read, write = partial(content_of, holder), partial(setattr, holder, "cell_contents")
         elif isinstance(holder, dict):
@@ -222,31 +233,20 @@ class Search:
             read = partial(vars(holder).get, key, _MISSING)
         else:
             read = partial(getattr, holder, key, _MISSING)
-        self._found.append((path, name, value := self._watch(holder, key, path, read, write)))
-        return value
+        place = self.places.setdefault((id(holder), key), Place(path, read, read(), write))
+        self._found.append((path, name, place.value))
+        return place.value
 
-    def _watch(
-        self,
-        holder: Any,
-        key: Hashable,
-        path: str,
-        read: Callable[[], Any],
-        write: Callable[[Any], None] | None = None,
-    ) -> Any:
-        return self.places.setdefault((id(holder), key), Place(path, read, read(), write)).value
-
-    def _is_users(self, module: Mapping[str, Any]) -> bool:
-        """Tell by a module's globals whether it is the traced function's own, or no library."""
-        package = str(module.get("__name__")).split(".")[0]
+    def _is_users(self, module: str) -> bool:
+        """Tell whether a module is no library, or else is in the traced function's own package."""
+        package, file = module.split(".")[0], getattr(sys.modules.get(module), "__file__", None)
         if package in ("minigraph", "tensorflow") or package in sys.stdlib_module_names:
             return False
-        return package in (self._package, "__main__") or "-packages" not in str(
-            module.get("__file__")
-        )
+        return package in (self._package, "__main__") or "-packages" not in str(file)
 
 
-def _module_of(cls: type) -> Mapping[str, Any]:
-    return getattr(sys.modules.get(cls.__module__), "__dict__", {"__name__": cls.__module__})
+def _seen(path: str, read: Callable[[], Any]) -> Place:
+    return Place(path, read, read())
 
 
 @functools.lru_cache(256)
@@ -254,11 +254,6 @@ def _words_of(cls: type) -> set[str]:
     methods = [x for x in vars(cls).values() if isinstance(x, FunctionType)]
     codes = [code for method in methods for code in codes_in(inspect.unwrap(method).__code__)]
     return {name for code in codes for name in code.co_names} - {"__init__"}
-
-
-def _is_random(value: Any) -> bool:
-    kinds = random.Random, np.random.Generator, np.random.RandomState
-    return isinstance(value, kinds) and not isinstance(value, random.SystemRandom)
 
 
 class Reads:
@@ -269,8 +264,8 @@ class Reads:
     reads, such as a draw from NumPy's generator, the trace is good for one call only.
     """
 
-    def __init__(self, body: Callable[..., Any], roots: dict[str, Any]) -> None:
-        self._body, self.roots = body, roots
+    def __init__(self, roots: Roots) -> None:
+        self.roots = roots
         self.writes: list[Callable[[], None]] = []
         self.effect = ""  # Describes a change that the body has made.
         self.is_repeatable = True
@@ -284,14 +279,13 @@ class Reads:
                 return place
         return None
 
-    def record(self, trace: Callable[[], list[Callable[..., Any]]]) -> None:
-        """Search before and after `trace()`, which returns the functions that its ops call."""
-        before, start = Search(self._body, self.roots), next(numbers)
+    def record(self, trace: Callable[[], set[int]]) -> None:
+        """Search before and after `trace()`, which returns what `Search` is to defer."""
+        before, start = Search(self.roots), next(numbers)
         self.tensors = before.tensors
-        generators = {path: x for path, x in before.sources.items() if _is_random(x)}
         if threading.active_count() == 1 or "random" in before.words:  # Another thread may draw.
-            generators |= {"np.random": np.random.rand, "random": random.random}
-        states = {path: pickle.dumps(x) for path, x in generators.items()}
+            for path, draw in {"np.random": np.random.rand, "random": random.random}.items():
+                before.generators.append(_seen(path, partial(pickle.dumps, draw)))
         listens = before.words & _NEW_GENERATORS and sys.getprofile() is None
         try:
             if listens:
@@ -301,12 +295,10 @@ class Reads:
         finally:
             if listens:
                 sys.setprofile(None)
-        parts = [getattr(x, part, x) for x in deferred for part in ("__func__", "__code__")]
-        after = Search(self._body, self.roots, set(map(id, parts)))
+        after = Search(self.roots, deferred)
         for path in after.large:
             warn_once(f"function compares all of `{path}` in each call; use constant({path})")
-        drawn = [path for path, x in generators.items() if pickle.dumps(x) != states[path]]
-        for path in drawn + [path for path, x in after.sources.items() if not _is_random(x)]:
+        for path in after.iterators + [x.path for x in before.generators if x.read() != x.value]:
             self._note_draw(f"`{path}`")
         self._choose_places(before, after, assumptions, start)
 

@@ -79,7 +79,7 @@ class Replay:
     def run(self, operation: Operation, values: Values) -> None:
         """Put the values of the operation's outputs among the `values`."""
         op, inputs = operation.op, [values.get(x, x) for x in operation.inputs]
-        outputs: Sequence[Tensor | None]
+        outputs: Sequence[Tensor | History | None]
         if op is cond_op:
             outputs = self._cond(inputs[0], values, **operation.attributes)
         elif op is while_op:
@@ -121,7 +121,7 @@ class Replay:
 
     def _loop(
         self, inputs: list[Tensor], values: Values, condition: Body, body: Body, count: int
-    ) -> list[Any]:
+    ) -> list[Tensor | History]:
         state, turns = inputs[:count], list[list[Tensor]]()
 
         def holds(state: list[Tensor]) -> Tensor:

@@ -3,11 +3,11 @@
 import array
 import inspect
 import reprlib
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence, Set, ValuesView
 from dataclasses import dataclass
 from types import MemberDescriptorType
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -19,12 +19,15 @@ from minigraph.core.errors import blame
 from minigraph.core.op import is_ours
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.spec import Array, Shape, Spec, compatible
-from minigraph.core.tensor import Operand, Tensor
+from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike, TensorShape
 
 # Snapshots of Python values, which are equal only if one value could stand for the other.
 
 Signature = tuple[Any, ...]  # A type, and then the details that count for that type.
+
+Item = TypeVar("Item")
+Result = TypeVar("Result", covariant=True)
 
 PLAIN = {type(None), bool, int, float, str, bytes}
 CONTAINERS = (list, tuple, deque, Set, Mapping, ValuesView)
@@ -57,21 +60,16 @@ def snapshot(value: Any, within: tuple[int, ...] = ()) -> Signature:
         data = np.asarray(value)
         contents = snapshot(data.tolist(), inside) if data.dtype == object else data.tobytes()
         return kind, f"an array of {data.dtype} {data.shape}", contents
-    if id(value) not in within and isinstance(value, CONTAINERS):
-        head, parts = f"a {kind.__name__} of {len(value)}", items_of(value)
-    elif id(value) not in within and kind.__hash__ is not object.__hash__ and _is_hashable(value):
-        head, parts = value, []
-    else:
+    has_identity = kind.__hash__ is object.__hash__ and not isinstance(value, CONTAINERS)
+    if id(value) in within or has_identity or isinstance(value, Operand):
+        return kind, ByIdentity(value)
+    parts = items_of(value) if isinstance(value, CONTAINERS) else []
+    head = f"a {kind.__name__} of {len(value)}" if isinstance(value, CONTAINERS) else value
+    try:
+        hash(head)  # A frozen dataclass, say, counts by its value.
+    except TypeError:
         return kind, ByIdentity(value)
     return kind, head, *[snapshot(x, inside) for x in (*parts, *attributes_of(value).items())]
-
-
-def _is_hashable(value: Any) -> bool:
-    try:
-        hash(value)
-    except TypeError:
-        return False
-    return not isinstance(value, Operand)
 
 
 def is_array(value: Any) -> bool:
@@ -79,7 +77,7 @@ def is_array(value: Any) -> bool:
     return hasattr(type(value), "__array__") and not (isinstance(value, Operand) or is_ours(value))
 
 
-def items_of(container: Collection[Any]) -> list[Any]:
+def items_of(container: Collection[Item]) -> list[Item]:
     return [*container, *container.values()] if isinstance(container, Mapping) else [*container]
 
 
@@ -113,6 +111,10 @@ class TensorSpec:
         return f"TensorSpec(shape={self.shape}, dtype={self.dtype})"
 
 
+Specs = Sequence["NestedSpec"]
+NestedSpec = TensorSpec | Specs | Mapping[str, "NestedSpec"]
+
+
 @dataclass(slots=True)
 class Declared:
     """A tensor or array of which a trace may know only what `input_signature` says."""
@@ -121,19 +123,19 @@ class Declared:
     spec: Spec
 
 
-def conform(name: str, expected: Any, value: Any) -> Any:
+def conform(name: str, expected: NestedSpec, value: Any) -> Any:
     """Return the argument `value` with a `Declared` for each `TensorSpec` in `expected`."""
     if isinstance(expected, TensorSpec):
         return _declared(name, expected, value)
     if isinstance(expected, dict) and isinstance(value, dict) and value.keys() == expected.keys():
         return _like(value, [conform(name, expected[key], item) for key, item in value.items()])
-    are_sequences = isinstance(expected, (list, tuple)) and isinstance(value, (list, tuple))
-    if are_sequences and len(value) == len(expected):
+    is_sequence = isinstance(value, (list, tuple))
+    if is_sequence and isinstance(expected, (list, tuple)) and len(value) == len(expected):
         return _like(value, [conform(name, *pair) for pair in zip(expected, value, strict=True)])
     raise ValueError(f"`{name}` must be nested as {nest.outline(expected)}")
 
 
-def _declared(name: str, expected: TensorSpec, value: Any) -> Declared:
+def _declared(name: str, expected: TensorSpec, value: TensorLike) -> Declared:
     if type(value) is np.ndarray and value.dtype is expected.dtype.numpy:
         shape: Shape = value.shape
     else:
@@ -208,7 +210,7 @@ def _parts(slices: IndexedSlices) -> tuple[Tensor, Tensor, Tensor | None]:
     return slices.values, slices.indices, slices.dense_shape
 
 
-def _like(container: Any, items: list[Any]) -> Any:
+def _like(container: Any, items: list[Item]) -> Collection[Item]:
     """Return a list, tuple or dict of the same type and keys, with other items."""
     if isinstance(container, dict):
         copy = container.copy()
@@ -260,11 +262,11 @@ def _describe(signature: Signature) -> str:
 # Matching a call's arguments with the function's parameters, and with `input_signature`.
 
 
-class Parameters:
+class Parameters(Generic[Result]):
     """Gives one value for each parameter, so `f(x, 2)`, `f(x, n=2)` and a default look alike."""
 
-    def __init__(self, body: Callable[..., Any], input_signature: Sequence[Any] | None) -> None:
-        self._signature = inspect.signature(body)
+    def __init__(self, body: Callable[..., Result], input_signature: Specs | None) -> None:
+        self._body, self._signature = body, inspect.signature(body)
         self._all = list(self._signature.parameters.values())
         self.names = [parameter.name for parameter in self._all]
         self._input_signature = list(input_signature or ())
@@ -298,8 +300,8 @@ class Parameters:
                 return
             values[number] = conform(name, expected, values[number])
 
-    def call(self, body: Callable[..., Any], values: Sequence[Any]) -> Any:
-        """Call `body` with one value for each parameter."""
-        by_name: Any = dict(zip(self.names, values, strict=True))
+    def call(self, values: Sequence[Any]) -> Result:
+        """Call the body with one value for each parameter."""
+        by_name = OrderedDict(zip(self.names, values, strict=True))
         bound = inspect.BoundArguments(self._signature, by_name)
-        return body(*bound.args, **bound.kwargs)
+        return self._body(*bound.args, **bound.kwargs)

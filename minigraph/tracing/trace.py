@@ -68,11 +68,12 @@ class Trace(Subgraph):
         self._losses: LossLog = []
         uses = VariableUses()
 
-        def record() -> list[Callable[..., Any]]:
+        def record() -> set[int]:
             with use_mode(self), Binding(loss_log, self._losses):
                 self.returned = body(self)
             external = [o for o in all_operations(self) if o.effects & Effect.EXTERNAL]
-            return [x for o in external for x in o.attributes.values() if callable(x)]
+            called = [x for o in external for x in o.attributes.values() if callable(x)]
+            return {id(getattr(x, part, x)) for x in called for part in ("__func__", "__code__")}
 
         with Binding(keeps_effects, True), untransformed(), transforming(uses):
             super().__init__(eager, f"the trace of {name}")

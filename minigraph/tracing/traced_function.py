@@ -6,6 +6,7 @@ import types
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, overload
 
 from minigraph import nest
@@ -31,7 +32,9 @@ from minigraph.tracing.signature import (
     ByIdentity,
     Input,
     Parameters,
+    Result,
     Signature,
+    Specs,
     TensorSpec,
     describe_changes,
     map_inputs,
@@ -70,6 +73,8 @@ def bound_methods(instance: Any) -> BoundMethods | None:
 
 
 # Calling a `function` while a graph is being built: its body simply adds its ops there.
+
+Leaf = TypeVar("Leaf")
 
 
 class _Effects(Transform):
@@ -120,7 +125,7 @@ def inline(graph: Mode, body: Callable[[], Any]) -> Any:
     if not (stateful := effects.stateful.get(graph)):
         return results
 
-    def waiting(result: Any) -> Any:
+    def waiting(result: Leaf) -> Leaf | Tensor | Operation:
         if isinstance(result, Operation):
             with control_dependencies([result]):
                 return no_op()
@@ -138,9 +143,19 @@ _NEVER_SETTLES = (
     "makes variables, and so is traced twice, but changes Python's values each time: {}. Keep "
     "what changes in a Variable, or change it outside the function"
 )
-Specs = Sequence[Any]  # `TensorSpec`s, which may be nested.
 Key = tuple[Signature, ...]  # What a call inherits, and then each parameter's signature.
-Result = TypeVar("Result", covariant=True)
+
+
+@dataclass(slots=True)
+class _Call:
+    """A call's key, its parameters' values, and the tensors and arrays among those.
+
+    Inside a layer's call, that call's `training` is one more value.
+    """
+
+    key: Key
+    values: list[Any]
+    inputs: list[Input]
 
 
 class Function(Generic[Result]):
@@ -167,19 +182,23 @@ class Function(Generic[Result]):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Result:
         try:
             mode = current_mode()
-            if not isinstance(mode, EagerMode):
-                graph = mode.responsible_for(nest.flatten([args, kwargs]))
-                with use_mode(graph):
-                    values = self._as_tensors(args, kwargs)
-                return inline(graph, lambda: self._parameters.call(self.python_function, values))
-            key, values, inputs = self._examine(mode, args, kwargs)
-            trace = self._find(key, inputs) or self._add_trace(mode, key, values, inputs)
-            if self._first_calls:
-                trace = self._first_calls.pop(trace, trace)
-            if transforms.get() and diverging() and trace.has_control_flow:
+            if isinstance(mode, EagerMode):
+                call = self._examine(mode, args, kwargs)
+                trace = self._find(call) or self._add_trace(mode, call)
+                if self._first_calls:
+                    trace = self._first_calls.pop(trace, trace)
                 # The examples of a `vmap` may take different paths, which one trace cannot.
-                return self._parameters.call(self.python_function, self._as_tensors(args, kwargs))
-            return trace.run(inputs)
+                if not (transforms.get() and diverging() and trace.has_control_flow):
+                    return trace.run(call.inputs)
+            graph = mode.responsible_for(nest.flatten([args, kwargs]))
+            with use_mode(graph):
+                try:
+                    values = self._parameters.bind(args, kwargs)
+                    values = map_inputs(lambda value, _: convert_to_tensor(value), values)
+                except (TypeError, ValueError) as error:
+                    raise blame(self._name, error) from None
+            body = functools.partial(self._parameters.call, values)
+            return body() if isinstance(mode, EagerMode) else inline(graph, body)
         except Exception as error:
             shorten(error)
             raise
@@ -193,7 +212,7 @@ class Function(Generic[Result]):
         if not isinstance(mode, EagerMode):
             problem = "a function is inlined in a graph, and has no trace there; use eager_mode()"
             raise blame(self._name, RuntimeError(problem))
-        return self._add_trace(mode, *self._examine(mode, args, kwargs))
+        return self._add_trace(mode, self._examine(mode, args, kwargs))
 
     def __get__(self, instance: Any, owner: type | None = None) -> "Function[Result]":
         """As a method, it has its own traces for each object."""
@@ -213,13 +232,7 @@ class Function(Generic[Result]):
     def __repr__(self) -> str:
         return f"<Function {self._name}, traced {self.trace_count} times>"
 
-    def _examine(
-        self, mode: EagerMode, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> tuple[Key, list[Any], list[Input]]:
-        """Return a call's key, its parameters' values, and the tensors and arrays among those.
-
-        Inside a layer's call, that call's `training` is one more value.
-        """
+    def _examine(self, mode: EagerMode, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Call:
         device, call = "", layer_call.get()
         if device_stack.values.get():  # A trace's ops stay on the device that they were given.
             place(node := Node(self._name, "Call"), [], device_stack.get(mode.store))
@@ -237,64 +250,57 @@ class Function(Generic[Result]):
                     mode.adopt(item.bare)  # It refuses a tensor that has no value.
         except (TypeError, ValueError) as error:
             raise blame(self._name, error) from None
-        return key, values, inputs
+        return _Call(key, values, inputs)
 
-    def _find(self, key: Key, inputs: list[Input]) -> Trace | None:
-        for trace in self._traces.get(key, ()):
-            if trace.fits(inputs):
+    def _find(self, call: _Call) -> Trace | None:
+        for trace in self._traces.get(call.key, ()):
+            if trace.fits(call.inputs):
                 return trace
         return None
 
-    def _as_tensors(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        try:
-            values = self._parameters.bind(args, kwargs)
-            return map_inputs(lambda value, _: convert_to_tensor(value), values)
-        except (TypeError, ValueError) as error:
-            raise blame(self._name, error) from None
-
-    def _add_trace(
-        self, mode: EagerMode, key: Key, values: list[Any], inputs: list[Input]
-    ) -> Trace:
+    def _add_trace(self, mode: EagerMode, call: _Call) -> Trace:
         """Trace the body, unless another thread just has.
 
         A call that makes variables is unlike later ones, so then the body is traced a second time.
         """
         with self._lock:
-            if later := self._find(key, inputs):
+            if later := self._find(call):
                 return later
             made: list[Variable] = []
             with OnNewVariable(mode.store, made.append):
-                first = later = self._record(mode, values)
+                first = later = self._record(mode, call)
             if made and not first.reads.counts:
                 with OnNewVariable(mode.store, self._refuse_variable):
-                    later = self._record(mode, values)
+                    later = self._record(mode, call)
                 if later.reads.effect:
                     raise blame(self._name, ValueError(_NEVER_SETTLES.format(later.reads.effect)))
                 self._first_calls[later] = first
             if later.reads.is_repeatable and not (made and later is first):
-                self._traces[key] = [later, *self._traces.get(key, ())][:_KEPT]
+                self._traces[call.key] = [later, *self._traces.get(call.key, ())][:_KEPT]
             self._counts[mode.store] += 1
             if self._counts[mode.store] == _TRACES_BEFORE_WARNING and self.last_trace:
-                self._warn_of_retracing(key, self.last_trace.reads)
-            self._last_key, self.last_trace = key, later
+                self._warn_of_retracing(call.key, self.last_trace.reads)
+            self._last_key, self.last_trace = call.key, later
             return later
 
-    def _record(self, mode: EagerMode, values: list[Any]) -> Trace:
-        names = [*self._parameters.names, "training"]
-        blank = convert_to_tensor(0)  # Tensors and arrays among the arguments may be any.
-        others = dict(zip(names, map_inputs(lambda *_: blank, values), strict=False))
+    def _record(self, mode: EagerMode, call: _Call) -> Trace:
+        arguments = dict(
+            zip([*self._parameters.names, "outer.training"], call.values, strict=False)
+        )
 
-        def body(trace: Trace) -> Any:
+        def body(trace: Trace) -> Result:
             symbolic = [
                 map_inputs(functools.partial(trace.add_input, name), value)
-                for name, value in zip(names, values, strict=False)
+                for name, value in arguments.items()
             ]
-            call = functools.partial(self._parameters.call, self.python_function)
             if outer := layer_call.get():
-                return outer.run_traced(lambda: call(symbolic[:-1]), training=symbolic[-1])
-            return call(symbolic)
+                training = symbolic.pop()
+                return outer.run_traced(lambda: self._parameters.call(symbolic), training)
+            return self._parameters.call(symbolic)
 
-        return Trace(mode, self._name, body, Reads(self.python_function, others))
+        blank = convert_to_tensor(0)  # The trace does not depend on the values of its inputs.
+        roots = {"": self.python_function, **map_inputs(lambda *_: blank, arguments)}
+        return Trace(mode, self._name, body, Reads(roots))
 
     def _refuse_variable(self, variable: Variable) -> None:
         problem = (
@@ -325,7 +331,7 @@ def function(
     func: Callable[..., Result],
     input_signature: Specs | None = None,
     autograph: bool = False,
-    experimental_autograph_options: Any = None,
+    experimental_autograph_options: None = None,
     experimental_relax_shapes: bool = False,
     experimental_compile: bool | None = None,
 ) -> Function[Result]: ...
@@ -334,18 +340,18 @@ def function(
     func: None = None,
     input_signature: Specs | None = None,
     autograph: bool = False,
-    experimental_autograph_options: Any = None,
+    experimental_autograph_options: None = None,
     experimental_relax_shapes: bool = False,
     experimental_compile: bool | None = None,
 ) -> Callable[[Callable[..., Result]], Function[Result]]: ...
 def function(
-    func: Callable[..., Any] | None = None,
+    func: Callable[..., Result] | None = None,
     input_signature: Specs | None = None,
     autograph: bool = False,
-    experimental_autograph_options: Any = None,
+    experimental_autograph_options: None = None,
     experimental_relax_shapes: bool = False,
     experimental_compile: bool | None = None,
-) -> Any:
+) -> Function[Result] | Callable[..., Function[Result]]:
     """Turn an eager function into a graph, which gives the same bits, faster.
 
     The body's Python runs only when it is traced: once for each signature, which is the dtypes and

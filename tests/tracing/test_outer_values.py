@@ -28,7 +28,11 @@ def run(program, wrap):
     with mg.Graph().as_default(), mg.eager_mode():
         mg.set_random_seed(0), np.random.seed(0), random.seed(0)
         exec(textwrap.dedent(program), script)
-    methods = [m for x in script.values() for m in getattr(x, "_traced_methods", {}).values()]
+    methods = [
+        m
+        for x in script.values()
+        for m in getattr(x, "__dict__", {}).get("_traced_methods", {}).values()
+    ]
     return shown, sum(getattr(f, "trace_count", 0) for f in made + methods)
 
 
@@ -242,6 +246,7 @@ IMPURE = [
     ("rng = np.random.default_rng(0)", "rng.normal()"),
     ("draw = np.random.RandomState(0).rand", "draw()"),
     ("c = types.SimpleNamespace(rng=random.Random(0))", "c.rng.random()"),
+    ("c = [random.Random(0), random.Random(1)]", "c[0].random()"),
     ("c = itertools.count()", "next(c)"),
     ("c = (n for n in range(9))", "next(c)"),
     ("c = []", "(c.append(0) or len(c))"),
