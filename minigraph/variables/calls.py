@@ -5,10 +5,13 @@ They are here, below the layers, because `get_variable` gives its variables to t
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from minigraph.core.context import Binding
 
 if TYPE_CHECKING:
     from minigraph.core.tensor import Tensor, TensorLike
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
     Named = dict[str, Variable | PartitionedVariable]  # By full name.
 
 Update: TypeAlias = "Tensor | Operation"
+Result = TypeVar("Result")
 
 
 @dataclass(eq=False)
@@ -73,8 +77,38 @@ class LayerCall:
         yield self
         yield from self.outer.and_outer_ones() if self.outer else ()
 
+    def run_traced(self, body: Callable[[], Result], training: TensorLike | None) -> Result:
+        """Trace a function inside this call, which is left as it is until the trace has run."""
+        twin = copy.copy(self)
+        twin.training, twin.taking_part, twin.new_layers = training, set(self.taking_part), []
+        with Binding(layer_call, twin):
+            result = body()
+            self.layer._adopt(twin.new_layers)
+        return result
+
 
 layer_call: ContextVar[LayerCall | None] = ContextVar("innermost layer's call", default=None)
 
 # The layers that are running on other weights than their own, and so make no updates.
 held_still: ContextVar[frozenset[Layer]] = ContextVar("held still", default=frozenset())
+
+# While a function is traced: each loss that a layer gets, and None where one starts a new step.
+LossLog: TypeAlias = "list[tuple[Layer, Tensor | None]]"
+loss_log: ContextVar[LossLog | None] = ContextVar("losses of a trace", default=None)
+
+
+def repeat_losses(log: LossLog, values: dict[Tensor, Tensor]) -> None:
+    """Leave the layers with the losses that they would have after an eager call."""
+    taking_part = call.taking_part if (call := layer_call.get()) else set()
+    for layer, loss in log:
+        if loss is not None:
+            layer._own.step_losses.append(values.get(loss, loss))
+        elif layer not in taking_part:
+            layer._own.step_losses.clear()
+            taking_part.add(layer)
+
+
+def withdraw_losses(log: LossLog) -> None:
+    """Take back the losses that a trace has left, which have no values."""
+    for layer, loss in log:
+        layer._own.step_losses[:] = [x for x in layer._own.step_losses if x is not loss]
