@@ -82,6 +82,6 @@ def tensor_of(array: Array, spec: Spec, device: str = "") -> EagerTensor:
     """Wrap what a kernel gave."""
     if array.shape != spec.shape:  # As for `unique`, the shape depends on the data.
         spec = Spec(spec.dtype, array.shape)
-    if is_on_gpu(array):
+    if type(array) is not np.ndarray and is_on_gpu(array):
         return GpuTensor(array, spec, device or GPU)
     return PlacedTensor(array, spec, device) if device else EagerTensor(array, spec)

@@ -14,7 +14,7 @@ import numpy as np
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import LIKE, NUMBER, Array, Size, Spec, merge
+from minigraph.core.spec import LIKE, NUMBER, Array, Size, Spec, is_on_gpu, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.constants import ones_like
 from minigraph.ops.linear_algebra import trace
@@ -28,7 +28,7 @@ from minigraph.ops.rules import (
     with_rank,
 )
 from minigraph.ops.shapes import known_like
-from minigraph.ops.summation import for_sums, widen, with_twin
+from minigraph.ops.summation import for_sums, twins, widen
 
 _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
 
@@ -50,9 +50,10 @@ def einsum_op(*operands: Array, terms: tuple[str, ...], result: str) -> Array:
     return contract(*operands, terms=terms, result=result)
 
 
-@with_twin
 def contract(*operands: Array, terms: tuple[str, ...], result: str) -> Array:
     # As in `matmul`, BLAS rounds differently when two operands share their memory.
+    if type(operands[0]) is not np.ndarray and is_on_gpu(operands[0]):
+        return twins[contract](*operands, terms=terms, result=result)
     arrays = [
         widen(x.copy() if any(np.may_share_memory(x, y) for y in operands[:number]) else x)
         for number, x in enumerate(operands)

@@ -233,15 +233,19 @@ def resource_scatter_sub(
 # Moving averages
 
 
+_KNOWN = np.ndarray, np.generic, float
+
+
 def unless_zero(weight: Number, x: Array) -> Array:
     """Return `x`, or zeros if `weight` is zero. That drops even an infinite `x`."""
-    if isinstance(weight, (np.ndarray, np.generic, float)):
+    if isinstance(weight, _KNOWN):
         return x if weight else np.zeros_like(x)
     return np.where(weight == 0, 0, x)  # A compiled formula learns the weight only as it runs.
 
 
 def scaled(weight: Number, x: Array) -> Array:
-    return unless_zero(weight, x * weight)
+    is_plain = type(weight) is np.ndarray and weight  # As nearly always.
+    return x * weight if is_plain else unless_zero(weight, x * weight)
 
 
 def blend(average: Array, value: Array, kept: Number, share: Number) -> Array:

@@ -8,12 +8,12 @@ import math
 import numpy as np
 
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import LIKE, NUMBER, Array, Shape, Size, Spec
+from minigraph.core.spec import LIKE, NUMBER, Array, Shape, Size, Spec, is_on_gpu
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import buffers
 from minigraph.ops.rules import Gradients, broadcast_shapes, product
 from minigraph.ops.shapes import reshape, reshape_back, unbroadcast
-from minigraph.ops.summation import widen, with_twin
+from minigraph.ops.summation import twins, widen
 
 
 def _batch_rows_columns(x: Spec, transposed: bool) -> tuple[Shape, Size, Size]:
@@ -39,9 +39,10 @@ def _matmul_rule(a: Spec, b: Spec, transpose_a: bool = False, transpose_b: bool 
     return a.with_shape(None if batch is None else (*batch, rows, columns))
 
 
-@with_twin
 def matrix_product(a: Array, b: Array) -> Array:
     """Return `a @ b`, in reused memory if `b` is a plain matrix."""
+    if type(a) is not np.ndarray and is_on_gpu(a):
+        return twins[matrix_product](a, b)
     if a.ndim > 2 and b.ndim == 2 and a.flags.c_contiguous:  # One tall product is faster than many.
         return matrix_product(_stacked.kernel(a, b), b).reshape(*a.shape[:-1], b.shape[1])
     if a.ndim != 2 or b.ndim != 2:

@@ -1,16 +1,15 @@
 """NumPy routines for adding up without drift, which the kernels of several families share.
 
-Those `with_twin` have a twin for the GPU's arrays, in `backends/cuda/`.
+Some have a twin for the GPU's arrays, in `backends/cuda/`.
 """
 
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from minigraph.core.op import Function
 from minigraph.core.spec import Array, is_on_gpu
 
 _FEW = 512  # Elements, for which calling BLAS costs more than it saves.
@@ -23,17 +22,6 @@ _add_reduce: Callable[..., Array] = np.add.reduce  # It starts sooner than `sum`
 twins: dict[Callable[..., object], Callable[..., Any]] = {}  # `backends/cuda/` enters them.
 
 
-def with_twin(function: Function) -> Function:
-    """Decorate a function that is written again for the GPU, whose arrays then go to that."""
-
-    @functools.wraps(function)
-    def call(x: Array, *arguments: Any, **keywords: Any) -> Any:
-        chosen = twins[call] if type(x) is not np.ndarray and is_on_gpu(x) else function
-        return chosen(x, *arguments, **keywords)
-
-    return cast(Function, call)
-
-
 def widen(x: Array) -> Array:
     """Return float16 as float32, in which long sums keep their digits, and the rest unchanged."""
     return x.astype(np.float32) if x.dtype.char == "e" else x
@@ -44,9 +32,10 @@ def for_sums(dtype: np.dtype) -> np.dtype:
     return _FLOAT64 if dtype.kind == "f" else dtype
 
 
-@with_twin
 def add_up(x: Array, axes: tuple[int, ...] | None, keepdims: bool = False) -> Array:
     """Like `x.sum`, but without drift. Floats may come back in a wider dtype."""
+    if type(x) is not np.ndarray and is_on_gpu(x):
+        return twins[add_up](x, axes, keepdims)
     # Only along the last axis does NumPy add in pairs, then pairs of pairs, and so on.
     in_pairs = x.dtype.char == "f" and axes in (None, (-1,), (x.ndim - 1,))
     return _add_reduce(x, axes, None if in_pairs else for_sums(x.dtype), None, keepdims)
@@ -79,9 +68,10 @@ def _folded(rows: Array) -> Array:
     return rows
 
 
-@with_twin
 def sum_to(x: Array, shape: tuple[int, ...]) -> Array:
     """Undo broadcasting: add up `x` along the axes on which `shape` would be stretched."""
+    if type(x) is not np.ndarray and is_on_gpu(x):
+        return twins[sum_to](x, shape)
     if (given := x.shape) == shape:
         return x
     extra = len(given) - len(shape)
@@ -102,9 +92,10 @@ def sum_to(x: Array, shape: tuple[int, ...]) -> Array:
 # Rows by index
 
 
-@with_twin
 def require_in_range(indices: Array, size: int, what: str = "index") -> None:
     """Raise unless every index is in [0, size). NumPy would count negative ones from the end."""
+    if type(indices) is not np.ndarray and is_on_gpu(indices):
+        return twins[require_in_range](indices, size, what)
     # As an unsigned number, a negative index is huge.
     if indices.size and np.maximum.reduce(indices.astype(np.uint64), None) >= size:
         wrong = next(index for index in np.ravel(indices) if not 0 <= index < size)
@@ -120,9 +111,10 @@ def repeats(indices: Array) -> Array:
     return np.sort(indices.argsort(kind="stable")[1:][ordered[1:] == ordered[:-1]])
 
 
-@with_twin
 def add_rows(target: Array, indices: Array, rows: Array) -> None:
     """Do `target[i] += row` for each index and row in turn, repeated indices included."""
+    if type(target) is not np.ndarray and is_on_gpu(target):
+        return twins[add_rows](target, indices, rows)
     width = math.prod(target.shape[1:])
     if rows.shape != indices.shape + target.shape[1:]:
         rows = np.broadcast_to(rows, indices.shape + target.shape[1:])

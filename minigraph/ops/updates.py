@@ -79,7 +79,8 @@ def _adam_weights(
 ) -> Arrays:
     """A step's variables share these. NumPy multiplies by arrays sooner than by scalars."""
     rate *= np.sqrt(1 - power2) / (1 - power1)
-    return [np.copy(weight) for weight in (rate, beta1, 1 - beta1, beta2, 1 - beta2)]
+    weights = rate, beta1, 1 - beta1, beta2, 1 - beta2
+    return [np.asarray(x) if isinstance(x, np.generic) else x for x in weights]
 
 
 def _adam(variable: Array, m: Array, v: Array, grad: Array, *settings: np.floating) -> Arrays:
