@@ -65,7 +65,7 @@ INTERNAL = {
     "GradientTape": "is_watching recorded_calls",
     "Variable": "anchor as_tensor cell fitting freeze make_trainable regularization_loss "
     "regularize withdraw",
-    "VariableScope": "note_chosen_name qualify reopened stem_of",
+    "VariableScope": "note_chosen_name note_entered qualify reopened stem_of",
     "layers.AveragePooling2D": "pool",
     "layers.MaxPooling2D": "pool",
     "layers.Conv2D": "add_bias add_kernel_and_bias bias_and_activate check_channels input_channels",

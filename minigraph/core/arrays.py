@@ -51,6 +51,8 @@ def to_array(value: Any, dtype: DType | None = None, copy: bool = True) -> Array
     if dtype is dtypes.string:
         return np.asarray(np.frompyfunc(_as_bytes, 1, 1)(np.asarray(value, object)), object, "C")
     array = np.asarray(value)
+    if type(value) is bool and dtype in (None, dtypes.bool):
+        return array
     if array.dtype.kind not in "biuf":
         if dtype is None and isinstance(next(array.flat, None), (str, bytes)):
             return to_array(value, dtypes.string)

@@ -31,7 +31,7 @@ class EagerMode(Mode):
     """Checks an op's inputs by its rule, runs its kernel, and wraps the result."""
 
     store: EagerStore
-    ready_type = EagerTensor
+    ready_type, names_ops = EagerTensor, False
 
     def __init__(self, root: Any, store: EagerStore, config: ConfigProto | None = None) -> None:
         self.root, self.store, self.config = root, store, config or ConfigProto()

@@ -19,6 +19,7 @@ from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame, with_short_traceback
 from minigraph.core.hints import LayerHints, is_users_attribute
 from minigraph.core.mode import NOTHING, current_mode, use_mode
+from minigraph.core.op import is_ours
 from minigraph.core.scopes import name_prefix, name_scope
 from minigraph.core.spec import Array
 from minigraph.core.store import GraphKeys, Names, announce_save
@@ -97,6 +98,7 @@ class Layer(Stateful, LayerHints):
     has_variables = True  # If not, it needs no variable scope.
     needs_floats = False  # If so, another input is refused before any variable is made.
     is_functional = False  # If so, nobody holds the layer, and the store keeps its variables.
+    is_plain_call = False  # If so, our own `call` makes no variable and calls no other layer.
     needs_training = False  # If so, training it without ever saying `training` is an error.
     setting_names: tuple[str, ...] = ()  # Attributes in which a variable is only a setting.
     _list_name = ""  # An attribute that paths leave out, as in `head.1.bias`.
@@ -129,6 +131,8 @@ class Layer(Stateful, LayerHints):
             if name in _NOT_ATTRIBUTES or name in vars(self):
                 self._check_assignment(name, value)
             super().__setattr__(name, value)
+            if "_own" in vars(self):
+                self._own.searched = None, []
 
     def _check_assignment(self, name: str, value: object) -> None:
         """Refuse an assignment that would not do what it says."""
@@ -195,6 +199,8 @@ class Layer(Stateful, LayerHints):
         with Binding(layer_call, call):
             if outer and self.has_variables and not isinstance(self._scope, VariableScope):
                 self._take_scope_among(outer.layer._own.inner_scopes)
+            if outer and self.built and not mode.names_ops and self._makes_only_ops():
+                return self.call(inputs, *args, **kwargs)  # It has nothing to name, or to adopt.
             op_names, variable_names = self._scopes()
             with op_names, variable_names:
                 if not self.built:
@@ -272,6 +278,17 @@ class Layer(Stateful, LayerHints):
                 del shared_variables()[name]
                 for variable in parts:
                     variable.withdraw()
+
+    def _makes_only_ops(self) -> bool:
+        """Tell whether a call runs none of the user's code. It still takes its scope's name."""
+        activation, scope = vars(self).get("activation"), self._scope
+        if not (self.is_plain_call and self._trainable) or self.activity_regularizer:
+            return False
+        if not is_ours(self.call) or (activation and not is_ours(activation)):
+            return False
+        if isinstance(scope, VariableScope):
+            get_variable_scope().note_entered(scope)
+        return True
 
     def _scopes(self) -> tuple[Any, Any]:
         """Return the two blocks in which this layer's ops and its variables are named."""
@@ -486,7 +503,8 @@ class Layer(Stateful, LayerHints):
     @property
     def updates(self) -> list[Update]:
         """The update ops that this layer and those nested in it have added to a graph."""
-        return [op for layer in self.all_layers() if layer.trainable for op in layer._own.updates]
+        layers = [layer for layer in self.all_layers() if layer._own.updates]
+        return [op for layer in layers if layer.trainable for op in layer._own.updates]
 
     def add_loss(self, losses: Any, inputs: Any = None) -> None:
         """Add terms to `losses`: tensors from this call, or functions of no arguments."""

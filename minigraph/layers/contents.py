@@ -12,7 +12,6 @@ import inspect
 import types
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from itertools import compress, repeat
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 from minigraph import nest
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
 Parts = Iterable[tuple[Any, Any]]  # Keys and items. A path leaves out the key False.
 Trail = tuple[Any, ...]  # The trail so far and a key, or nothing at the model itself.
 
+_FUNCTION = types.FunctionType
 _FARTHEST = 4  # Steps from a layer, through objects that are no containers, to another layer.
 
 
@@ -45,13 +45,11 @@ class Contents:
         self.places.append((layer, trail))
         if layer not in self.layers:
             variables = self.layers[layer] = []
-            attributes = vars(layer)
-            may_hold = map(_OPENERS.get, map(type, attributes.values()), repeat(True))
-            for name, value in compress(attributes.items(), may_hold):
-                is_initializer = name.endswith("initializer") and not is_layer(value)
-                if is_initializer or name in layer.setting_names:
-                    continue  # A variable in a setting is none of the layer's own.
-                if type(value) is Variable:  # A training loop comes here often.
+            attributes, own = vars(layer), layer._own
+            if own.searched[0] != (key := (id(attributes), len(attributes))):
+                own.searched = key, [x for x in attributes if _is_searched(layer, x)]
+            for name in own.searched[1]:
+                if type(value := attributes[name]) is Variable:  # A training loop comes here often.
                     variables.append(value)
                     self.places.append((value, (trail, name)))
                 else:
@@ -68,7 +66,7 @@ class Contents:
         elif (opener := _opener(item)) and id(item) not in self._inside:
             self._inside.add(id(item))
             for key, part in opener(item):
-                if _OPENERS.get(type(part), True):
+                if _OPENERS.get(type(part), True) and (type(part) is not _FUNCTION or vars(part)):
                     self._search(part, (trail, key), variables)
             self._inside.remove(id(item))
 
@@ -82,6 +80,16 @@ class Contents:
                 if variable not in first and variable not in last:
                     (first if added.get(variable, variable.trainable) else last)[variable] = layer
         return first | last
+
+
+def _is_searched(layer: Layer, name: str) -> bool:
+    """A variable in a setting, such as any `..._initializer`, is none of the layer's own."""
+    value = vars(layer)[name]
+    if name in layer.setting_names or name.endswith("initializer"):
+        return is_layer(value) and name not in layer.setting_names
+    if isinstance(value, types.FunctionType):
+        return hasattr(value, "__wrapped__")
+    return isinstance(value, Variable) or is_layer(value) or bool(_opener(value))
 
 
 def is_layer(item: object) -> TypeGuard[Layer]:

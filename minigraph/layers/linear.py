@@ -29,7 +29,7 @@ ZEROS = zeros_initializer()
 class KernelLayer(Layer):
     """`activation(linear(inputs, kernel) + bias)`, for some linear map that a subclass gives."""
 
-    needs_floats = True
+    needs_floats = is_plain_call = True
 
     def __init__(
         self,

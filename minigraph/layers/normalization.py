@@ -6,11 +6,13 @@ The latter do the same in training as after it. `docs/batch-norm.md` has batch n
 from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
+import numpy as np
+
 from minigraph.core import dtypes
 from minigraph.core.annotations import Integers
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, refuse_unsupported
-from minigraph.core.mode import use_mode_of
+from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.scopes import control_dependencies
 from minigraph.core.spec import merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
@@ -68,7 +70,7 @@ class BatchNormalization(Layer):
     [-1.  1.]
     """
 
-    needs_floats = needs_training = True
+    needs_floats = needs_training = is_plain_call = True
     setting_names = (
         "momentum", "renorm_momentum", "renorm_clipping", "axis", "_shape", "_input_shape",
     )  # fmt: skip
@@ -154,7 +156,8 @@ class BatchNormalization(Layer):
 
         def aligned(*parameters: Operand) -> list[Tensor]:
             tensors = [parameter.as_tensor() for parameter in parameters]
-            return [x if len(self.axis) > 1 else align(x, inputs, self.axis[0]) for x in tensors]
+            is_aligned = len(self.axis) > 1 or self.axis[0] == len(self._input_shape) - 1
+            return tensors if is_aligned else [align(x, inputs, self.axis[0]) for x in tensors]
 
         def by_batch() -> list[Tensor]:
             parameters = self._renormalize(inputs, gamma, beta) if self.renorm else (gamma, beta)
@@ -187,6 +190,8 @@ class BatchNormalization(Layer):
         if self.renorm:
             mean, variance = self._update_renorm(inputs, mean, variance, enabled)
         momentum = _unless_empty(inputs, self.momentum)
+        if type(momentum) is float and enabled is True:  # The two updates share these constants.
+            momentum, enabled = map(current_mode().constant, (np.array(momentum), np.array(True)))
         return [
             assign_moving_average(self.moving_mean, mean, momentum, enabled, "update_mean"),
             assign_moving_average(
@@ -257,7 +262,7 @@ class LayerNormalization(Layer):
     `gamma` and `beta` have the sizes of those axes. For float16 inputs they are float32.
     """
 
-    needs_floats = True
+    needs_floats = is_plain_call = True
 
     def __init__(
         self,

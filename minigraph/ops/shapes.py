@@ -144,7 +144,8 @@ def reshape_like(x: Array, like: Array) -> Array:
 
 @define_op(lambda x, axis: x.with_shape(insert_axis(x.shape, axis, 1)), ANY, name="ExpandDims")
 def expand_dims_op(x: Array, axis: int) -> Array:
-    return np.expand_dims(x, axis)
+    axis %= x.ndim + 1
+    return x.reshape(*x.shape[:axis], 1, *x.shape[axis:])
 
 
 def expand_dims(

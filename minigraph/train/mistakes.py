@@ -162,7 +162,7 @@ def require_same_mode(optimizer: str, variable: Variable) -> None:
 
 def _fitted(optimizer: str, gradient: Any, variable: Variable) -> Tensor | IndexedSlices:
     try:
-        if not isinstance(variable, Variable) or not variable.dtype.is_floating:
+        if not isinstance(variable, Variable) or not variable.spec.dtype.is_floating:
             raise TypeError("only variables of a floating-point dtype can be optimized")
         if (
             type(gradient) is type(variable.anchor) is current_mode().ready_type

@@ -242,7 +242,7 @@ class AdamOptimizer(Optimizer):
         return self._once_per_step("settings", read)
 
     def _handles(self, var: Variable) -> list[Tensor]:
-        return [var.handle, self.get_slot(var, "m").handle, self.get_slot(var, "v").handle]
+        return [var.handle, self.get_slot(var, "m").anchor, self.get_slot(var, "v").anchor]
 
     def _create_slots(self, var_list: Sequence[Variable]) -> None:
         for beta in ("beta1", "beta2"):

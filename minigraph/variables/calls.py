@@ -42,6 +42,8 @@ class Records:
     step_losses: list[Tensor] = field(default_factory=list)
     loss_functions: list[Callable[[], Tensor | None]] = field(default_factory=list)
     waiting: Loading | None = None  # Values that `load_state_dict` has left for the first call.
+    # The attributes that may hold something, until one is assigned; and which `vars` they are of.
+    searched: tuple[object, list[str]] = (None, [])
     was_built: bool = False
     got_trainable: bool = False  # Has that been assigned? If not, an outer layer may decide.
     got_training: bool = False  # Has any call said whether it is training?

@@ -60,7 +60,8 @@ def get_collection_ref(key: Any) -> list[Any]:
 
 def unfrozen(variables: Iterable[Any]) -> list[Any]:
     """Leave out the variables of frozen layers, which stay in their collections."""
-    return [v for v in variables if not (hasattr(v, "is_frozen") and assume(v, "is_frozen"))]
+    ask = getattr if assumed.get() is None else assume
+    return [v for v in variables if not (hasattr(v, "is_frozen") and ask(v, "is_frozen"))]
 
 
 @dataclass

@@ -105,6 +105,12 @@ class VariableScope:
     def global_variables(self) -> list[Any]:
         return self.get_collection(GraphKeys.GLOBAL_VARIABLES)
 
+    def note_entered(self, inner: VariableScope) -> None:
+        """Keep a default name from being that of a scope which is opened again inside this one."""
+        parent, _, own_name = inner.name.rpartition("/")
+        if parent == self.name:
+            self.opened.reserve(own_name)
+
     def reopened(self) -> VariableScope:
         """Return a copy for a block to use, so that this one is as before when the block ends."""
         scope = VariableScope.__new__(VariableScope)
@@ -170,9 +176,7 @@ def reenter(scope: VariableScope, reuse: Reuse = None) -> Binding[Any]:
 
 def _open(outer: VariableScope, name: Any, default_name: str | None, reuse: Any) -> VariableScope:
     if isinstance(name, VariableScope):
-        parent, _, own_name = name.name.rpartition("/")
-        if parent == outer.name:
-            outer.opened.reserve(own_name)
+        outer.note_entered(name)
         return name.reopened()
     stem = default_name if name is None else name
     if name is None:
