@@ -12,14 +12,16 @@ from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.ops import cross_entropy
 from minigraph.ops.activations import relu
-from minigraph.ops.arithmetic import add_n, div_no_nan, minimum
+from minigraph.ops.arithmetic import add_n, div_no_nan
+from minigraph.ops.clipping import clip_by_value
 from minigraph.ops.constants import constant
 from minigraph.ops.cross_entropy import without_column
 from minigraph.ops.identity import at_least_float32, cast
-from minigraph.ops.logic import not_equal, zero_or_product
+from minigraph.ops.logic import not_equal, select, zero_or_product
+from minigraph.ops.normalization import parameter_dtype
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.shapes import require_same_shape, shape, size, weights_like
-from minigraph.ops.unary import abs_, log, square
+from minigraph.ops.unary import abs_, log, log1p, square
 from minigraph.variables.collections import get_collection
 
 
@@ -126,8 +128,8 @@ def huber_loss(
     """Half the squared error up to `delta`, and a straight line from there on."""
     with name_scope(scope, "huber_loss", [labels, predictions, weights]) as scope:
         labels, predictions = _matched(labels, predictions)
-        error = abs_(predictions - labels)
-        near = minimum(error, delta)
+        error = predictions - labels  # Its absolute value would have a kink, which the loss lacks.
+        near = clip_by_value(error, -delta, delta)
         losses = near * (error - 0.5 * near)
         return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
 
@@ -145,7 +147,11 @@ def log_loss(
     with name_scope(scope, "log_loss", [labels, predictions, weights]) as scope:
         labels, predictions = _matched(labels, predictions)
         positive = zero_or_product(labels, log(predictions + epsilon))
-        losses = -positive - zero_or_product(1 - labels, log(1 - predictions + epsilon))
+        # `1 - predictions` rounds a small prediction away, and `epsilon - predictions` the epsilon.
+        logs = select(
+            predictions < 0.5, log1p(epsilon - predictions), log(1 - predictions + epsilon)
+        )
+        losses = -positive - zero_or_product(1 - labels, logs)
         return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
 
 
@@ -220,7 +226,8 @@ def sparse_softmax_cross_entropy(
     """
     with name_scope(scope, "sparse_softmax_cross_entropy", [labels, logits, weights]) as scope:
         logits = convert_to_tensor(logits)
-        labels, weights = _without_column(labels, logits), _without_column(weights, logits)
+        labels = _without_column(labels, logits)
+        weights = _without_column(_as(parameter_dtype(logits.dtype), weights), logits)
         losses = cross_entropy.sparse_softmax_cross_entropy_with_logits(
             labels=labels, logits=logits
         )

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import minigraph as mg
 from minigraph import DTypeLike, Tensor, TensorLike
+from minigraph.compat.behaviour.numbers import through_float32
 from minigraph.core.annotations import Integers
 from minigraph.core.tensor import Operand
 from minigraph.variables.initializers import Initializer
@@ -52,7 +53,7 @@ def arg_min(
 
 
 def _cast_to(dtype: mg.DType) -> Callable[..., Tensor]:
-    return lambda x, name=None: mg.cast(x, dtype, name)
+    return lambda x, name=None: through_float32("x", mg.cast)(x, dtype, name)
 
 
 to_float, to_double, to_int32, to_int64 = map(

@@ -14,7 +14,7 @@ from minigraph.core.context import Binding
 from minigraph.core.errors import OUR_FILES, blame
 from minigraph.core.mode import current_mode
 from minigraph.core.spec import Array
-from minigraph.core.tensor import Operand, Tensor, registry
+from minigraph.core.tensor import Operand, Tensor, TensorLike, registry
 from minigraph.core.transform import announce_value
 
 # `==` compares values, and `variable in variables` looks for the very object. Python calls `__eq__`
@@ -67,12 +67,18 @@ class Comparison(Operand):
         return self._op != "Equal" if is_search else bool(self.as_tensor())
 
 
+def floor_divide(x: TensorLike, y: TensorLike) -> Tensor:
+    """Serve `x // y`."""
+    store = current_mode().responsible_for([x, y]).store
+    return (store.floor_division or registry["FloorDivide"])(x, y)
+
+
 # NumPy computes with a tensor's value, which no tape sees. Floats that come out of it would have
 # lost their gradient, so a tape that watches the tensor refuses them.
 
 _OPERATORS: dict[np.ufunc, str] = {
     np.add: "Add", np.subtract: "Subtract", np.multiply: "Multiply", np.divide: "Divide",
-    np.floor_divide: "FloorDivide", np.remainder: "Mod", np.power: "Pow", np.matmul: "MatMul",
+    np.remainder: "Mod", np.power: "Pow", np.matmul: "MatMul",
     np.bitwise_and: "LogicalAnd", np.bitwise_or: "LogicalOr", np.bitwise_xor: "LogicalXor",
     np.less: "Less", np.less_equal: "LessEqual", np.greater: "Greater",
     np.greater_equal: "GreaterEqual",
@@ -123,6 +129,8 @@ def call_ufunc(
     if method == "__call__" and not is_named and not isinstance(inputs[0], Operand):
         if ufunc in _OPERATORS:
             return registry[_OPERATORS[ufunc]](*inputs)
+        if ufunc is np.floor_divide:
+            return floor_divide(*inputs)
         if ufunc in (np.equal, np.not_equal):
             result = compare("Equal" if ufunc is np.equal else "NotEqual", x, inputs[0], caller)
             return ufunc is np.not_equal if result is NotImplemented else result

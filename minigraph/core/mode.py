@@ -116,9 +116,9 @@ class Mode(ABC):
         """Return the layers' updates that a step with these gradients has yet to wait for."""
         return []
 
-    def call_setting(self, setting: Callable[[], Any]) -> Any:
-        """Return the value of a hyperparameter that was given as a function."""
-        return setting()
+    def call_setting(self, setting: Callable[[], Any]) -> tuple[Any, Any]:
+        """Call a hyperparameter. Return its value, and that before any rounding to float32."""
+        return (value := setting()), value
 
 
 active_mode: ContextVar[Mode | None] = ContextVar("mode", default=None)

@@ -13,6 +13,8 @@ from minigraph.core.tensor import Operand, Tensor, TensorLike, registry
 class IndexedSlices(Operand):
     """Stands for `dense` after `dense = zeros(dense_shape); dense[indices[i]] += values[i]`."""
 
+    may_repeat = True  # If not, each row of `values` is taken for a whole row of `dense`.
+
     def __init__(self, values: TensorLike, indices: TensorLike, dense_shape: Any = None) -> None:
         self.values: Tensor | Any = values
         self.indices: Tensor | Any = indices

@@ -99,6 +99,7 @@ class Store:
     builds_as_it_runs = False  # May variables still be made after a restore, or a training step?
     compares_values = True  # If not, `==` on its tensors asks whether they are one object.
     allows_rebinding = False  # If so, `variable += x` turns the name into a tensor.
+    floor_division: Callable[..., Tensor] | None = None  # What `//` calls, if not `floordiv`.
     guards_gradients = True  # If so, a tape refuses NumPy the tensors that it watches.
     checks_layers = True  # If so, a layer refuses to lose track of a layer or a variable.
 

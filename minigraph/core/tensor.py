@@ -77,7 +77,6 @@ class Operand(ArrayMethods):
     __sub__, __rsub__ = _operator("Subtract"), _reflected("Subtract")
     __mul__, __rmul__ = _operator("Multiply"), _reflected("Multiply")
     __truediv__, __rtruediv__ = _operator("Divide"), _reflected("Divide")
-    __floordiv__, __rfloordiv__ = _operator("FloorDivide"), _reflected("FloorDivide")
     __mod__, __rmod__ = _operator("Mod"), _reflected("Mod")
     __pow__, __rpow__ = _operator("Pow"), _reflected("Pow")
     __matmul__, __rmatmul__ = _operator("MatMul"), _reflected("MatMul")
@@ -86,6 +85,12 @@ class Operand(ArrayMethods):
     __xor__, __rxor__ = _operator("LogicalXor"), _reflected("LogicalXor")
     __lt__, __le__ = _operator("Less"), _operator("LessEqual")
     __gt__, __ge__ = _operator("Greater"), _operator("GreaterEqual")
+
+    def __floordiv__(self, other: TensorLike) -> Tensor:
+        return core.borders.floor_divide(self, other)
+
+    def __rfloordiv__(self, other: TensorLike) -> Tensor:
+        return core.borders.floor_divide(other, self)
 
     def __neg__(self) -> Tensor:
         return registry["Negative"](self)

@@ -41,6 +41,7 @@ RULES[unary.rsqrt_op] = lambda x: node("Reciprocal", node("Sqrt", x))
 RULES[unary.tan_op] = lambda x: node("Tan", in_float32(x))
 RULES[unary.round_op] = lambda x: node("Round", x) if x.dtype.is_floating else x
 RULES[unary.sigmoid_op] = lambda x: node("Reciprocal", 1 + exp(-x))
+RULES[unary.tanh_slope] = lambda x: node("Pow", 2 / (exp(x) + exp(-x)), 2)
 RULES[activations.relu_op] = lambda x: node("Relu", x) if x.dtype is float32 else node("Max", x, 0)
 RULES[activations.relu6_op] = lambda x: node("Clip", x, 0, 6)
 RULES[activations.softsign_op] = lambda x: node("Sign", x) / (1 + 1 / abs(x))
@@ -90,6 +91,15 @@ def _erfc_tails(x: Value) -> Value:
     return where(x < 0, 2 - tail, tail)
 
 
+@RULES(unary.normal_probability)
+def _normal_probability(x: Value) -> Value:
+    if x.dtype is float64:
+        return _erfc(x / -np.sqrt(2)) / 2
+    t = 3 / (3 + abs(x))
+    tail = _polynomial(unary.NORMAL_TAIL, t) * t * exp(-0.5 * x * x)
+    return where(x > 0, 1 - tail, tail)
+
+
 @RULES(arithmetic.divide_op)
 def _divide(x: Value, y: Value) -> Value:
     return x / y if x.dtype.is_floating else x.cast(float64) / y.cast(float64)
@@ -106,7 +116,9 @@ def _mod(x: Value, y: Value) -> Value:
 @RULES(arithmetic.floor_divide_op)
 def _floor_divide(x: Value, y: Value) -> Value:
     if x.dtype.is_floating:
-        return node("Floor", x / y)
+        rest = node("Mod", x, y, fmod=1)
+        is_past = (node("Sign", rest) * y < 0).cast(x.dtype)
+        return where(y.equals(0), x / y, node("Round", (x - rest) / y) - is_past)
     quotient = where(y.equals(-1), -x, x / where(y.equals(-1), 1, y))
     return quotient - (((x < 0) ^ (y < 0)) & ~x.equals(quotient * y)).cast(x.dtype)
 
@@ -224,18 +236,23 @@ def _reshaped(x: Value, like: Value) -> Value:
     return node("Reshape", x.cast(like.dtype), like.sizes(), allowzero=1)
 
 
+def _log_sum_exp(shifted: Value, axes: Axes, keepdims: bool) -> Value:
+    tops = shifted.equals(0).cast(shifted.dtype)
+    return _log1p(_sum(exp(shifted) - tops, axes, keepdims) + (_sum(tops, axes, keepdims) - 1))
+
+
 @RULES(reductions.reduce_logsumexp_op)
 def _logsumexp(x: Value, axes: Axes, keepdims: bool) -> Value:
     top = _reduce("ReduceMax", x, axes, True)
     top = where(abs(top) < np.inf, top, 0)
-    total = log(_sum(exp(x - top), axes, keepdims))
+    total = _log_sum_exp(x - top, axes, keepdims)
     return total + _reshaped(top, total)
 
 
 @RULES(activations.log_softmax_op)
 def _log_softmax(x: Value, axis: int) -> Value:
     shifted = x - _reduce("ReduceMax", x, (axis,), True)
-    return shifted - log(_sum(exp(shifted), (axis,), True)).cast(x.dtype)
+    return shifted - _log_sum_exp(shifted, (axis,), True).cast(x.dtype)
 
 
 @RULES(reductions.euclidean_norm_op)

@@ -37,8 +37,8 @@ from minigraph.ops.rules import (
     with_rank,
 )
 from minigraph.ops.shapes import shape, sum_like, transpose
-from minigraph.ops.summation import add_up, extreme, widen
-from minigraph.ops.unary import erf, exp, rsqrt, sigmoid, square
+from minigraph.ops.summation import add_up, extreme, log_sum_exp, widen
+from minigraph.ops.unary import exp, normal_probability, rsqrt, sigmoid, square
 
 # The bias
 
@@ -142,7 +142,7 @@ def elu_op(x: Array) -> Array:
 
 @elu_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_product(grad, select(call.output < 0, call.output + 1, 1))
+    return zero_or_product(grad, exp(select(call.input < 0, call.input, 0)))
 
 
 def elu(features: TensorLike, name: str | None = None) -> Tensor:
@@ -203,10 +203,6 @@ def _gated(op: str, x: TensorLike, gate: Callable[[Tensor], Tensor], name: str |
         return cast(zero_or_product(share, wide), x.dtype)
 
 
-def _normal_probability(x: Tensor) -> Tensor:
-    return 0.5 + 0.5 * erf(x * math.sqrt(0.5))
-
-
 def _nearly_normal_probability(x: Tensor) -> Tensor:
     """`(1 + tanh(u)) / 2` is `sigmoid(2 * u)`, which keeps its digits near zero."""
     factor = 2 * math.sqrt(2 / math.pi)
@@ -220,7 +216,7 @@ def gelu(features: TensorLike, approximate: bool = False, name: str | None = Non
     """
     if approximate not in (True, False):  # PyTorch's "none" would count as true.
         raise blame("gelu", TypeError(f"`approximate` is True or False, not {approximate!r}"))
-    gate = _nearly_normal_probability if approximate else _normal_probability
+    gate = _nearly_normal_probability if approximate else normal_probability
     return _gated("gelu", features, gate, name)
 
 
@@ -251,7 +247,7 @@ def _below_maximum(logits: Array, axis: int) -> Array:
 def log_probabilities(logits: Array, axis: int = -1) -> Array:
     """The NumPy routine behind `log_softmax`."""
     shifted = _below_maximum(logits, axis)
-    shifted -= np.log(add_up(np.exp(shifted), (axis,), True))
+    shifted -= log_sum_exp(shifted, (axis,))
     return shifted
 
 
@@ -262,10 +258,19 @@ def softmax_op(logits: Array, axis: int) -> Array:
     return powers.astype(logits.dtype, copy=False)
 
 
+def balanced(grad: Tensor, shares: Tensor, axis: int) -> Tensor:
+    """Return `grad - shares * sum(grad)`, which adds up to zero, as the gradient of logits does.
+
+    At a share near one the difference cancels. What it lost is left in the sum, for a second round.
+    """
+    for _ in range(2):
+        grad -= zero_or_product(reduce_sum(grad, axis, True), shares)
+    return grad
+
+
 @softmax_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    mean = reduce_sum(zero_or_product(grad, call.output), call.attributes["axis"], True)
-    return zero_or_product(grad - mean, call.output)
+    return balanced(zero_or_product(grad, call.output), call.output, **call.attributes)
 
 
 # One element at most. A cross-entropy warns if that is given to it as logits.
@@ -297,7 +302,7 @@ def log_softmax_op(logits: Array, axis: int) -> Array:
 
 @log_softmax_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return grad - zero_or_product(reduce_sum(grad, call.attributes["axis"], True), exp(call.output))
+    return balanced(grad, exp(call.output), **call.attributes)
 
 
 def log_softmax(
@@ -377,4 +382,4 @@ def _read_mask(value: TensorLike, scores: Tensor) -> Tensor:
         raise ValueError("a mask needs an axis for the keys, but is a scalar")
     if sizes and full is not None and not compatible(stretchable(sizes), full[-len(sizes) :]):
         raise ValueError(f"a mask of {sizes} does not broadcast to the scores' shape {full}")
-    return mask if mask.dtype is dtypes.bool else cast(mask, scores.dtype)
+    return mask if mask.dtype is dtypes.bool else cast(value, scores.dtype)

@@ -22,7 +22,7 @@ from minigraph.ops.logic import equal, not_equal, select, zero_or_product, zero_
 from minigraph.ops.rules import Gradients, broadcast_shapes, broadcasting, common_shape
 from minigraph.ops.shapes import sum_like, unbroadcast
 from minigraph.ops.summation import widen
-from minigraph.ops.unary import floor, log, square
+from minigraph.ops.unary import log, square
 
 
 def _unbroadcast(call: Call, for_x: Callable[[], Tensor], for_y: Callable[[], Tensor]) -> Gradients:
@@ -150,13 +150,11 @@ def _require_nonzero_integers(divisor: Array) -> None:
 @define_op(broadcasting, NUMBER, NUMBER, name="FloorDivide", differentiable=False, elementwise=True)
 def floor_divide_op(x: Array, y: Array) -> Array:
     _require_nonzero_integers(y)
-    if x.dtype.kind == "f":
-        return np.floor(widen(x) / y).astype(x.dtype, copy=False)
     return np.floor_divide(x, y)
 
 
 def floordiv(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Return `x // y`, rounded down. No gradient passes."""
+    """Return `x // y`, for which `x // y * y + x % y` is `x`. No gradient passes."""
     return floor_divide_op(x, y, name=name)
 
 
@@ -169,7 +167,7 @@ def mod_op(x: Array, y: Array) -> Array:
 @mod_op.gradient
 def _(call: Call, grad: Tensor) -> Gradients:
     x, y = call.inputs
-    return _unbroadcast(call, lambda: grad, lambda: zero_or_product(-grad, floor(x / y)))
+    return _unbroadcast(call, lambda: grad, lambda: zero_or_product(-grad, floordiv(x, y)))
 
 
 def mod(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
@@ -203,7 +201,7 @@ def _power(x: Array, y: Array, out: Array | None = None) -> Array:
         raise ValueError("an integer has no negative power; cast it to a float type")
     if y.ndim or is_on_gpu(y) or x.dtype.char not in "fd" or float(y) not in SMALL_POWERS:
         return np.power(x, y, out)
-    result = np.multiply(x, x, out)
+    result = np.square(x, out)
     for _ in range(int(y) - 2):
         result *= x
     return result

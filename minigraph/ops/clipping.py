@@ -12,6 +12,7 @@ from minigraph.core.slices import IndexedSlices
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.arithmetic import maximum, minimum
 from minigraph.ops.deferred import deferrable
+from minigraph.ops.gathering import sum_into_first_rows
 from minigraph.ops.identity import cast, identity
 from minigraph.ops.joining import stack
 from minigraph.ops.logic import equal, is_finite, is_inf, select
@@ -19,10 +20,18 @@ from minigraph.ops.reductions import euclidean_norm, scaled
 from minigraph.ops.shapes import reshape
 
 
-def _on_values(t: TensorLike, function: Callable[[Tensor], Tensor]) -> Tensor | IndexedSlices:
+def _values(t: TensorLike) -> Tensor:
+    """An embedding's gradient may name a row many times. What counts is their sum."""
     if isinstance(t, IndexedSlices):
-        return IndexedSlices(function(convert_to_tensor(t.values)), t.indices, t.dense_shape)
-    return function(convert_to_tensor(t))
+        t = (sum_into_first_rows(t) if t.may_repeat else t).values
+    return convert_to_tensor(t)
+
+
+def _on_values(t: TensorLike, function: Callable[[Tensor], Tensor]) -> Tensor | IndexedSlices:
+    result = function(_values(t))
+    return (
+        IndexedSlices(result, t.indices, t.dense_shape) if isinstance(t, IndexedSlices) else result
+    )
 
 
 @deferrable
@@ -36,7 +45,7 @@ def clip_by_value(
 
 def _shrinkage(length: Tensor, limit: TensorLike) -> Tensor:
     """Return `min(limit / length, 1)` as float64. Either of them may be zero or infinite."""
-    most = cast(convert_to_tensor(limit, preferred_dtype=dtypes.float64), dtypes.float64)
+    most = cast(limit, dtypes.float64)
     fits = is_inf(most) | equal(length, 0)
     most = select(fits, 1, most)
     return most / maximum(select(fits, 0, length), most)
@@ -56,8 +65,7 @@ def clip_by_norm(
 
 def _global_norm(t_list: Iterable[TensorLike]) -> tuple[Tensor, Tensor]:
     """Return the norm in the tensors' dtype, and as float64."""
-    given = [t.values if isinstance(t, IndexedSlices) else t for t in t_list if t is not None]
-    if not (values := list(map(convert_to_tensor, given))):
+    if not (values := [_values(t) for t in t_list if t is not None]):
         raise blame("global_norm", ValueError("needs at least one tensor"))
     length = euclidean_norm(stack([euclidean_norm(x) for x in values]))
     return cast(length, max((x.dtype for x in values), key=lambda dtype: dtype.size)), length
@@ -85,7 +93,7 @@ def clip_by_global_norm(
         if use_norm is None:
             norm, length = _global_norm(tensors)
         else:
-            length = cast(norm := convert_to_tensor(use_norm), dtypes.float64)
+            norm, length = convert_to_tensor(use_norm), cast(use_norm, dtypes.float64)
         scale = select(is_finite(length), _shrinkage(length, clip_norm), float("nan"))
         scale = reshape(scale, []) if scale.shape.ndims is None else scale
         clipped = [t if t is None else _on_values(t, lambda x: scaled(x, scale)) for t in tensors]

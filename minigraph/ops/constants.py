@@ -201,7 +201,7 @@ def range_(
     with use_mode_of(bounds):
         tensors = [convert_to_tensor(bound, preferred_dtype=dtype) for bound in bounds]
         widest = max((x.dtype for x in tensors), key=lambda d: (d.is_floating, d.size))
-        tensors = [cast(x, dtype or widest) for x in tensors]
+        tensors = [cast(bound, dtype or widest) for bound in bounds]
     values = (x.static_value() for x in tensors)
     known = [v for v in values if v is not None and v.dtype != object and v.shape == ()]
     with blaming("Range"):

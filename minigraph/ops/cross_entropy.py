@@ -30,6 +30,7 @@ from minigraph.core.spec import (
 )
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.activations import (
+    balanced,
     latest_softmax,
     log_probabilities,
     log_softmax,
@@ -41,7 +42,6 @@ from minigraph.ops.constants import ones
 from minigraph.ops.identity import cast, stop_gradient
 from minigraph.ops.joining import concat
 from minigraph.ops.logic import equal, zero_or_product
-from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.rules import Gradients, either_name, replace_axis, static_int, stretchable
 from minigraph.ops.shapes import (
     broadcast_like,
@@ -58,7 +58,8 @@ from minigraph.ops.summation import add_up, require_in_range
 from minigraph.ops.unary import sigmoid
 
 # The two softmax ops have a second output, the slope of each loss along its logits. It is nearly
-# free in the forward pass, and leaves the backward pass one multiplication.
+# free in the forward pass, and leaves the backward pass one multiplication. At the right class it
+# is `p - 1`, which `expm1` gives even if the probability `p` rounds to one.
 
 
 def _logits_gradient(call: Call, grad: Tensor | None, grad_slope: Tensor | None) -> Tensor:
@@ -67,8 +68,7 @@ def _logits_gradient(call: Call, grad: Tensor | None, grad_slope: Tensor | None)
         terms.append(zero_or_product(expand_dims(grad, axis), call.outputs[1]))
     if grad_slope is not None:  # Only in a second derivative.
         shares = softmax(call.input, axis)
-        mean = reduce_sum(zero_or_product(grad_slope, shares), axis, True)
-        terms.append(zero_or_product(grad_slope - mean, shares))
+        terms.append(balanced(zero_or_product(grad_slope, shares), shares, axis))
     return terms[0] if len(terms) == 1 else terms[0] + terms[1]
 
 
@@ -80,7 +80,8 @@ def _dense_rule(logits: Spec, labels: Spec, axis: int) -> list[Spec]:
 @define_op(_dense_rule, FLOAT, FLOAT, name="SoftmaxCrossEntropy")
 def softmax_cross_entropy_op(logits: Array, labels: Array, axis: int) -> list[Array]:
     logs = log_probabilities(logits, axis)
-    results = -add_up(zero_or_product.kernel(labels, logs), (axis,)), np.exp(logs) - labels
+    slope = np.where(labels == 1, np.expm1(logs), np.exp(logs) - labels)
+    results = -add_up(zero_or_product.kernel(labels, logs), (axis,)), slope
     return [result.astype(logits.dtype, copy=False) for result in results]
 
 
@@ -166,9 +167,9 @@ def sparse_softmax_cross_entropy_op(logits: Array, labels: Array) -> list[Array]
     require_in_range(labels, classes, "label")
     logs = log_probabilities(logits).reshape(-1)
     targets = library_of(logs).arange(0, logs.size, classes or 1) + labels.reshape(-1)
-    slope = np.exp(logs)
-    slope[targets] -= 1
-    results = -logs[targets].reshape(labels.shape), slope.reshape(logits.shape)
+    slope, chosen = np.exp(logs), logs[targets]
+    slope[targets] = np.expm1(chosen)
+    results = -chosen.reshape(labels.shape), slope.reshape(logits.shape)
     return [result.astype(logits.dtype, copy=False) for result in results]
 
 
@@ -199,8 +200,10 @@ def sigmoid_cross_entropy(logits: Array, labels: Array) -> Array:
 @sigmoid_cross_entropy.gradient
 def _(call: Call, grad: Tensor) -> Gradients:
     logits, labels = call.inputs
+    # This is `sigmoid(logits) - labels`, which would cancel where both are near one.
+    slope = (1 - labels) * sigmoid(logits) - labels * sigmoid(-logits)
     return (
-        lambda: known_like(zero_or_product(grad, sigmoid(logits) - labels), call.output),
+        known_like(zero_or_product(grad, slope), call.output),
         lambda: known_like(zero_or_product(-grad, logits), call.output),
     )
 

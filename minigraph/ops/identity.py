@@ -19,7 +19,7 @@ from minigraph.core.op import Call, Effect, define_op
 from minigraph.core.scopes import control_dependencies
 from minigraph.core.slices import IndexedSlices, map_parts
 from minigraph.core.spec import ANY, UNCHECKED, Array, Shape, Spec, either, merge
-from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike, as_shape
 from minigraph.ops.rules import blaming, like_input, no_output
 
@@ -78,7 +78,11 @@ def cast(x: TensorLike, dtype: DTypeLike, name: str | None = None) -> Tensor | A
     """
     if isinstance(x, IndexedSlices):
         return IndexedSlices(cast(x.values, dtype, name), x.indices, x.dense_shape)
-    x, dtype = convert_to_tensor(x), as_dtype(dtype, "Cast").base_dtype
+    dtype = as_dtype(dtype, "Cast").base_dtype
+    # Python's floats would become float32, and lose digits that `dtype` may have room for.
+    has_floats = not isinstance(x, Operand) and float in map(type, nest.flatten(x))
+    hint = dtypes.float64 if has_floats and dtype is not dtypes.float32 else None
+    x = convert_to_tensor(x, preferred_dtype=hint)
     if dtype is dtypes.string and x.dtype is not dtype:
         raise blame("Cast", TypeError("needs a dtype of numbers, but got string; use Python's str"))
     return x if x.dtype is dtype else cast_op(x, dtype=dtype, name=name)

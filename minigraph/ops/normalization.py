@@ -15,7 +15,7 @@ from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.op import Call, define_op
 from minigraph.core.scopes import name_scope
-from minigraph.core.spec import FLOAT, LIKE, OTHER_FLOAT, Array, Spec, compatible, merge
+from minigraph.core.spec import FLOAT, LIKE, OTHER_FLOAT, Array, Spec, compatible, is_on_gpu, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import TensorShape
 from minigraph.ops import buffers
@@ -23,7 +23,7 @@ from minigraph.ops.arithmetic import maximum, squared_difference
 from minigraph.ops.constants import ones_like, with_zeros, zeros_like
 from minigraph.ops.identity import at_least_float32, cast, identity, stop_gradient
 from minigraph.ops.logic import select
-from minigraph.ops.reductions import euclidean_norm, reduce_mean, reduce_sum, scaled
+from minigraph.ops.reductions import euclidean_norm, reduce_max, reduce_mean, reduce_sum, scaled
 from minigraph.ops.rules import (
     Gradients,
     blaming,
@@ -77,6 +77,14 @@ def _tiled(values: Array, x: Array) -> Array:
     return buffers.full(x.shape[1:], values, values.dtype, x) if is_slow else values
 
 
+def _deviation(centered: Array, variance: Array, epsilon: float) -> Array:
+    """Return `sqrt(variance + epsilon)`, which may fit where the variance has overflowed."""
+    if not is_on_gpu(variance) and variance.size and variance.item(variance.argmax()) == math.inf:
+        squares = sum_to(np.square(centered, dtype=np.float64), variance.shape)
+        variance = squares * (variance.size / centered.size)
+    return np.sqrt(variance + epsilon).astype(centered.dtype, copy=False)
+
+
 @define_op(_training_rule, FLOAT, OTHER_FLOAT, OTHER_FLOAT, name="BatchNorm")
 def normalize_by_batch(x: Array, gamma: Array, beta: Array, epsilon: float) -> list[Array]:
     """Return the output, and the batch's mean and biased variance (zeros, if it is empty)."""
@@ -85,7 +93,7 @@ def normalize_by_batch(x: Array, gamma: Array, beta: Array, epsilon: float) -> l
     # Centering first keeps the digits that E[x²] - E[x]² would cancel.
     y = np.subtract(wide, _tiled(mean, x), out=buffers.like(wide))
     variance = sum_to(np.square(y, out=buffers.like(y)), gamma.shape) / count
-    y *= _tiled(gamma / np.sqrt(variance + epsilon), x)
+    y *= _tiled(gamma / _deviation(y, variance, epsilon), x)
     y += _tiled(beta, x)
     return [y.astype(x.dtype, copy=False), mean, variance]
 
@@ -114,8 +122,8 @@ def batch_norm_gradient(
 ) -> list[Array]:
     """`dx = gamma / deviation * (grad - mean(grad) - normal * mean(grad * normal))`."""
     grad, count = widen(grad), x.size // gamma.size if x.size else 1
-    inverse = 1 / np.sqrt(variance + epsilon)
     centered = np.subtract(x, _tiled(mean, x), out=buffers.like(grad))
+    inverse = 1 / _deviation(centered, variance, epsilon)
     dbeta = sum_to(grad, gamma.shape)
     dgamma = sum_to(np.multiply(grad, centered, out=buffers.like(grad)), gamma.shape) * inverse
     dx = centered
@@ -344,7 +352,10 @@ def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
     # A large mean is rounded coarsely, so take it out twice. A shift changes no slope.
     x -= stop_gradient(reduce_mean(x, axes, True))
     x -= reduce_mean(x, axes, True)
-    return x * rsqrt(reduce_mean(square(x), axes, True) + epsilon)
+    # Nor does a change of units. In those of the largest number, the squares are all in range.
+    unit = stop_gradient(maximum(reduce_max(x, axes, True), least := math.sqrt(epsilon)))
+    x /= unit
+    return x * rsqrt(reduce_mean(square(x), axes, True) + square(least / unit))
 
 
 def read_epsilon(subject: str, epsilon: float) -> float:
@@ -403,6 +414,5 @@ def l2_normalize(
     """Return `x / sqrt(max(sum(x ** 2), epsilon))`."""
     x, axis = convert_to_tensor(x), either_name("l2_normalize", axis=axis, dim=dim)
     with name_scope(name, "l2_normalize", [x]) as scope:
-        least = convert_to_tensor(epsilon, preferred_dtype=dtypes.float64)
-        least = sqrt(cast(least, dtypes.float64))
+        least = sqrt(cast(epsilon, dtypes.float64))
         return identity(scaled(x, 1 / maximum(euclidean_norm(x, axis, True), least)), scope)

@@ -35,7 +35,7 @@ from minigraph.ops.rules import (
     static_ints,
 )
 from minigraph.ops.shapes import reshape_like, sum_like
-from minigraph.ops.summation import add_up, extreme, for_sums, widen
+from minigraph.ops.summation import add_up, extreme, for_sums, log_sum_exp, widen
 from minigraph.ops.unary import abs_, exp, sign
 
 Axes = tuple[int, ...] | None  # None is all of them.
@@ -204,15 +204,18 @@ def _(call: Call, grad: Tensor) -> Tensor:
 def reduce_logsumexp_op(x: Array, axes: Axes, keepdims: bool) -> Array:
     top = extreme(x, True, axes, True)
     top = np.where(np.isfinite(top), top, 0)
-    result = np.log(add_up(np.exp(widen(x) - top), axes, True)) + top
+    result = log_sum_exp(widen(x) - top, axes) + top
     return (result if keepdims else np.squeeze(result, axes)).astype(x.dtype, copy=False)
 
 
 @reduce_logsumexp_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    """The slope is a softmax. `exp(x - output)` would magnify the rounding of a large output."""
+    """The slope is a softmax. `exp(x - output)` would magnify the rounding of a large output.
+
+    The maximum keeps its gradient, which gives a second derivative the second round of `balanced`.
+    """
     x, axes = at_least_float32(call.input), call.attributes["axes"]
-    powers = exp(x - stop_gradient(reduce_max_op(x, axes=axes, keepdims=True)))
+    powers = exp(x - reduce_max_op(x, axes=axes, keepdims=True))
     shares = cast(powers / reduce_sum_op(powers, axes=axes, keepdims=True), grad.dtype)
     return zero_or_product(spread(grad, x, **call.attributes), shares)
 

@@ -36,6 +36,16 @@ def add_up(x: Array, axes: tuple[int, ...] | None, keepdims: bool = False) -> Ar
     return _add_reduce(x, axes, None if in_pairs else for_sums(x.dtype), None, keepdims)
 
 
+def log_sum_exp(shifted: Array, axes: tuple[int, ...] | None) -> Array:
+    """Return `log(sum(exp(shifted)))`, with the axes kept, for numbers whose largest is zero.
+
+    That one's power is 1. It stays out of the sum, in which it would round the others away.
+    """
+    powers, is_top = np.exp(shifted), shifted == 0
+    powers -= is_top
+    return np.log1p(add_up(powers, axes, True) + (is_top.sum(axes, powers.dtype, None, True) - 1))
+
+
 def extreme(x: Array, largest: bool, axes: tuple[int, ...] | None, keepdims: bool) -> Array:
     """Return the maximum or the minimum. That of no elements is the dtype's opposite end."""
     if x.size:

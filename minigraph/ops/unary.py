@@ -214,12 +214,25 @@ tanh_op = universal_op(np.tanh, like_input, FLOAT)
 
 @tanh_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_product(grad, 1 - square(call.output))
+    return zero_or_product(grad, tanh_slope(call.input))
 
 
 def tanh(x: TensorLike, name: str | None = None) -> Tensor:
     """Return the hyperbolic tangent."""
     return tanh_op(x, name=name)
+
+
+@define_op(like_input, FLOAT, elementwise=True)
+def tanh_slope(x: Array) -> Array:
+    """`1 / cosh(x) ** 2`. As `1 - tanh(x) ** 2` it would be zero wherever tanh rounds to one."""
+    slope = np.cosh(widen(x))
+    slope *= slope
+    return np.divide(1, slope, slope if x.ndim else None).astype(x.dtype, copy=False)
+
+
+@tanh_slope.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return zero_or_product(grad, -2 * tanh(call.input) * call.output)
 
 
 @define_op(like_input, FLOAT, name="Sigmoid", elementwise=True)
@@ -229,7 +242,8 @@ def sigmoid_op(x: Array) -> Array:
 
 @sigmoid_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_product(grad, call.output * (1 - call.output))
+    """The sigmoid is `(1 + tanh(x / 2)) / 2`."""
+    return zero_or_product(grad, 0.25 * tanh_slope(0.5 * call.input))
 
 
 def sigmoid(x: TensorLike, name: str | None = None) -> Tensor:
@@ -283,6 +297,10 @@ ERFC_TAIL = (
     0.046350263330830775, -0.0954697503066755, 0.13988054760178112, -0.14658304803289035,
     0.09530622695922794, 0.5370034535441699,
 )  # fmt: skip
+NORMAL_TAIL = (
+    -0.022141648, 0.1266536, -0.26539657, 0.21247619, -0.049087588, 0.11818122, 0.11283673,
+    0.13352023, 0.13295786,
+)  # fmt: skip
 
 _BLOCK = 1 << 15  # Elements. A polynomial passes over them many times, so they must stay cached.
 
@@ -325,6 +343,12 @@ def _erfc_double(x: Array) -> Array:
     return np.where(abs(x) < 0.5, 1 - _erf_near_zero(x), np.where(x < 0, 2 - tail, tail))
 
 
+def normal_single(x: Array) -> Array:
+    """The tail beyond `x` falls like `exp(-x * x / 2) / x`, and the polynomial is what remains."""
+    t, step = 3 / (3 + abs(x)), 0.5 + np.copysign(0.5, x)
+    return abs(step - _polynomial(NORMAL_TAIL, t) * t * np.exp(-0.5 * x * x))
+
+
 def _in_blocks(function: Callable[[Array], Array], x: Array) -> Array:
     result = buffers.like(x)
     source, target = x.reshape(-1), result.reshape(-1)
@@ -365,3 +389,16 @@ def _(call: Call, grad: Tensor) -> Tensor:
 def erfc(x: TensorLike, name: str | None = None) -> Tensor:
     """Return `1 - erf(x)`, accurately for large `x`."""
     return erfc_op(x, name=name)
+
+
+@define_op(like_input, FLOAT, elementwise=True)
+def normal_probability(x: Array) -> Array:
+    """The chance that a normal draw is below `x`. `(1 + erf(x / sqrt(2))) / 2` has no left tail."""
+    if x.dtype == np.float32:
+        return _in_blocks(normal_single, x)
+    return _in_blocks(lambda x: _erfc_double(widen(x) / -math.sqrt(2)) / 2, x)
+
+
+@normal_probability.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return zero_or_product(grad, exp(-0.5 * square(call.input)) / math.sqrt(2 * math.pi))

@@ -28,7 +28,7 @@ from minigraph.graph.compiler import Compiler
 from minigraph.graph.control_flow.subgraph import Subgraph, keeps_effects, repeat
 from minigraph.graph.operation import Operation
 from minigraph.graph.plan import Plan
-from minigraph.ops.identity import const
+from minigraph.ops.identity import cast, const
 from minigraph.tracing.attributes import Reads
 from minigraph.tracing.replay import replay, schedule
 from minigraph.transforms.custom import VariableUses
@@ -163,14 +163,15 @@ class Trace(Subgraph):
             operation.op, operation.inputs = const, []
             operation.attributes = {"value": values[operation.output].static_value()}
 
-    def call_setting(self, setting: Callable[[], Any]) -> Any:
+    def call_setting(self, setting: Callable[[], Any]) -> tuple[Any, Any]:
         """A function that gives a number is asked in each run. One that adds ops is traced."""
         with Binding(_probing, True):
             value = setting()
         if isinstance(value, Operand) and not isinstance(value, EagerTensor):
-            return value
-        dtype = dtypes.as_dtype(getattr(value, "dtype", dtypes.float32))
-        return _call_setting(setting=setting, dtype=dtype, mode=self.parent)
+            return value, value
+        dtype = dtypes.as_dtype(getattr(value, "dtype", dtypes.float64))
+        asked = _call_setting(setting=setting, dtype=dtype, mode=self.parent)
+        return cast(asked, getattr(value, "dtype", dtypes.float32)), asked
 
     def require_values(self, subject: str) -> None:
         if not _probing.get():

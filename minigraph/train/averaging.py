@@ -6,7 +6,6 @@ from typing import Any
 
 from minigraph.core import dtypes
 from minigraph.core.devices import colocate_with
-from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.scopes import init_scope, name_scope
 from minigraph.core.store import GraphKeys
@@ -46,7 +45,6 @@ def assign_debiased_average(
     """
     with name_scope(name, "AssignMovingAvg", [variable, value]):
         biased, steps = _state_of(variable)
-        decay = convert_to_tensor(decay, None if hasattr(decay, "dtype") else dtypes.float64)
         total = assign_moving_average(biased, value, decay, enabled)
         count = steps.assign_add(cast(enabled, steps.dtype))
         weight = 1 - cast(decay, dtypes.float64) ** cast(count, dtypes.float64)
@@ -109,8 +107,9 @@ class ExponentialMovingAverage(Stateful):
         with name_scope(self.name, values=values) as scope:
             decay = self._decay
             if self._num_updates is not None:
-                count = cast(self._num_updates, dtypes.float32)
-                decay = minimum(cast(decay, dtypes.float32), (1 + count) / (10 + count))
+                dtype = max([dtypes.float32, *(x.dtype for x in values)], key=lambda d: d.size)
+                count = cast(self._num_updates, dtype)
+                decay = minimum(cast(decay, dtype), (1 + count) / (10 + count))
             return group([self._update(x, decay) for x in dict.fromkeys(values)], name=scope)
 
     def _update(self, value: Any, decay: TensorLike) -> Any:

@@ -313,24 +313,29 @@ class Optimizer(Stateful, OptimizerHints):
         self._hyper[name] = value
 
     def _get_hyper(self, name: str, dtype: Any = None) -> Tensor:
-        """Return a hyperparameter as a tensor. A Python number becomes float32 before any cast."""
-        values = step_values.get()
-        if values is None or (tensor := values.get((self, name, dtype))) is None:
-            tensor = self._read_hyper(name, dtype)
-            if values is not None:
-                values[self, name, dtype] = tensor
-        return tensor
+        """Return a hyperparameter as a tensor. For a Python number, the default is float32."""
+        return self._once_per_step((name, dtype), lambda: self._read_hyper(name, dtype))
 
     def _read_hyper(self, name: str, dtype: Any) -> Tensor:
         if name not in self._hyper:
             problem = f"has no hyperparameter {name!r}; _set_hyper has kept {sorted(self._hyper)}"
             raise blame(type(self).__name__, ValueError(problem))
+        value = unrounded = given = self._hyper[name]
+        if callable(given):
+            ask = functools.partial(current_mode().call_setting, given)
+            value, unrounded = self._once_per_step(("call", name), ask)
         if dtype is not None:
-            return cast(self._get_hyper(name), dtype)
-        if type(value := self._hyper[name]) is float:
+            return cast(unrounded if dtypes.float64 == dtype else self._get_hyper(name), dtype)
+        if type(value) is float:
             return current_mode().constant(_as_float32(value))
-        value = self._call_if_callable(value)
         return convert_to_tensor(value, None if hasattr(value, "dtype") else dtypes.float32)
+
+    def _hypers_for(self, var: Variable, *names: str) -> list[Tensor]:
+        """Return hyperparameters with as many digits as `var` can use."""
+        dtype = dtypes.float64 if var.dtype is dtypes.float64 else None
+        return self._once_per_step(
+            (names, dtype), lambda: [self._get_hyper(x, dtype) for x in names]
+        )
 
     def _once_per_step(self, key: Any, compute: Callable[[], Any]) -> Any:
         """Return `compute()`, or what it gave earlier in this call of `apply_gradients`."""
@@ -341,7 +346,7 @@ class Optimizer(Stateful, OptimizerHints):
         return values[self, key]
 
     def _call_if_callable(self, param: Any) -> Any:
-        return current_mode().call_setting(param) if callable(param) else param
+        return current_mode().call_setting(param)[0] if callable(param) else param
 
     # Slots
 

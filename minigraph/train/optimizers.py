@@ -47,11 +47,11 @@ class GradientDescentOptimizer(Optimizer):
         self._set_hyper("learning_rate", learning_rate)
 
     def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
-        return apply_gradient_descent(var.handle, grad, self._get_hyper("learning_rate"))
+        return apply_gradient_descent(var.handle, grad, *self._hypers_for(var, "learning_rate"))
 
     def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
         wide = at_least_float32(grad)  # float16 would round a small rate away.
-        step = zero_or_product(self._get_hyper("learning_rate", wide.dtype), wide)
+        step = zero_or_product(cast(self._hypers_for(var, "learning_rate")[0], wide.dtype), wide)
         return resource_scatter_sub(var.handle, indices, cast(step, var.dtype))
 
 
@@ -84,14 +84,14 @@ class MomentumOptimizer(Optimizer):
 
     def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
         velocity = self.get_slot(var, "momentum")
-        rate, momentum = self._get_hyper("learning_rate"), self._get_hyper("momentum")
+        rate, momentum = self._hypers_for(var, "learning_rate", "momentum")
         return resource_apply_momentum(
             var.handle, velocity.handle, rate, grad, momentum, use_nesterov=self._use_nesterov
         )
 
     def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
         velocity = self.get_slot(var, "momentum")
-        rate, momentum = self._get_hyper("learning_rate"), self._get_hyper("momentum")
+        rate, momentum = self._hypers_for(var, "learning_rate", "momentum")
         return resource_sparse_apply_momentum(
             var.handle,
             velocity.handle,
@@ -128,11 +128,11 @@ class AdagradOptimizer(Optimizer):
             self._get_or_make_slot(variable, start, "accumulator", self._name)
 
     def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
-        squares, rate = self.get_slot(var, "accumulator"), self._get_hyper("learning_rate")
+        squares, [rate] = self.get_slot(var, "accumulator"), self._hypers_for(var, "learning_rate")
         return apply_adagrad(var.handle, squares.handle, grad, rate)
 
     def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
-        squares, rate = self.get_slot(var, "accumulator"), self._get_hyper("learning_rate")
+        squares, [rate] = self.get_slot(var, "accumulator"), self._hypers_for(var, "learning_rate")
         return sparse_apply_adagrad(var.handle, squares.handle, grad, indices, rate)
 
 
@@ -181,7 +181,7 @@ class RMSPropOptimizer(Optimizer):
 
     def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
         op = updates.apply_centered_rms_prop if self._centered else updates.apply_rms_prop
-        return op(*self._handles(var), grad, *map(self._get_hyper, _RMSPROP_SETTINGS))
+        return op(*self._handles(var), grad, *self._hypers_for(var, *_RMSPROP_SETTINGS))
 
     def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
         op = (
@@ -189,7 +189,7 @@ class RMSPropOptimizer(Optimizer):
             if self._centered
             else updates.sparse_apply_rms_prop
         )
-        return op(*self._handles(var), grad, indices, *map(self._get_hyper, _RMSPROP_SETTINGS))
+        return op(*self._handles(var), grad, indices, *self._hypers_for(var, *_RMSPROP_SETTINGS))
 
 
 # Adam, after Kingma and Ba, "Adam: A Method for Stochastic Optimization" (2015).
@@ -232,21 +232,22 @@ class AdamOptimizer(Optimizer):
         get = self._get_non_slot_variable
         return get("beta1_power"), get("beta2_power")
 
-    def _settings(self) -> list[Tensor]:
+    def _settings(self, var: Variable) -> list[Tensor]:
         """Return what all the updates of a step take, read once."""
 
         def read() -> list[Tensor]:
             powers = [power.read_value() for power in self._get_beta_accumulators()]
-            return [*powers, *map(self._get_hyper, ("learning_rate", "beta1", "beta2", "epsilon"))]
+            return [*powers, *self._hypers_for(var, "learning_rate", "beta1", "beta2", "epsilon")]
 
-        return self._once_per_step("settings", read)
+        return self._once_per_step(var.dtype, read)
 
     def _handles(self, var: Variable) -> list[Tensor]:
         return [var.handle, self.get_slot(var, "m").handle, self.get_slot(var, "v").handle]
 
     def _create_slots(self, var_list: Sequence[Variable]) -> None:
+        widest = max(var_list, key=lambda variable: variable.dtype.size)
         for beta in ("beta1", "beta2"):
-            first = functools.partial(self._get_hyper, beta)
+            first = functools.partial(lambda beta: self._hypers_for(widest, beta)[0], beta)
             self._create_non_slot_variable(first, f"{beta}_power", colocate_with=var_list[0])
         for variable in var_list:
             sizes: Any = variable.spec.shape
@@ -255,10 +256,10 @@ class AdamOptimizer(Optimizer):
             self._get_or_make_slot(variable, start, "v", self._name)
 
     def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
-        return apply_adam(*self._handles(var), grad, *self._settings())
+        return apply_adam(*self._handles(var), grad, *self._settings(var))
 
     def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
-        return sparse_apply_adam(*self._handles(var), grad, indices, *self._settings())
+        return sparse_apply_adam(*self._handles(var), grad, indices, *self._settings(var))
 
     def _finish(self, update_ops: Sequence[Any], name_scope: str) -> Any:
         advances = []
@@ -332,8 +333,9 @@ class AdamWOptimizer(Optimizer):
 
     def _step(self, adam: Op, var: Variable, *gradient: Tensor) -> Any:
         # In float32, `1 - beta2 ** t` would keep only four digits in the first steps.
-        rate, decay, beta1, beta2, epsilon = (
-            self._get_hyper(x, dtypes.float64) for x in _ADAMW_SETTINGS
+        rate, decay, beta1, beta2, epsilon = self._once_per_step(
+            var.dtype,
+            lambda: [cast(x, dtypes.float64) for x in self._hypers_for(var, *_ADAMW_SETTINGS)],
         )
         shrinking = []
         if not (self._is_excluded and self._is_excluded(var)):

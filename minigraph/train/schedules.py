@@ -63,7 +63,7 @@ def get_or_create_global_step(graph: Any = None) -> Variable:
 
 def _exactly(count: TensorLike) -> Tensor:
     """float16 ends at step 65504, and float32 skips steps from 2 ** 24 on."""
-    return cast(convert_to_tensor(count, preferred_dtype=dtypes.float64), dtypes.float64)
+    return cast(count, dtypes.float64)
 
 
 def _rate_now(rate: Any) -> Tensor:

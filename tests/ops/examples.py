@@ -5,6 +5,7 @@ import numpy as np
 import minigraph as mg
 from minigraph import nn
 from minigraph.distribute.batching import read_if_initialized
+from minigraph.layers import whole_sequence  # noqa: F401 (It has the LSTM's second derivative.)
 from minigraph.ops import activations, contraction, joining, lstm, matmul
 
 RANDOM = np.random.default_rng(0)
@@ -334,6 +335,7 @@ def through_a_tensor_array(x):
 WAVE = np.cos(np.arange(1.0, 7.0)).reshape(3, 2)
 SMOOTH |= {
     "erf": (lambda x: [mg.erf(x), mg.erfc(x)], [2 * WAVE]),
+    "gelu": (nn.gelu, [2 * WAVE]),
     "cumprod": (lambda x: [mg.cumprod(x), mg.cumprod(x, 1, True, True)], [WAVE * (WAVE < 0.5)]),
     "sort": (lambda x: [mg.sort(x, 0), mg.sort(x, direction="DESCENDING")], [WAVE]),
     "mirror": (lambda x: mg.pad(x, [[2, 1], [0, 1]], "REFLECT"), [WAVE]),

@@ -45,6 +45,14 @@ def tail():
     return fit(22, mp.mpf(-5) / 7, mp.mpf(25) / 31, lambda t: t, target)  # x from 0.5 to 28.
 
 
+def normal_tail():
+    def target(t):
+        x = 3 / t - 3
+        return mp.ncdf(-x) * mp.exp(x * x / 2) / t
+
+    return fit(9, mp.mpf(1) / 6, 1, lambda t: t, target, lambda t: 1 / target(t))  # x up to 15.
+
+
 if __name__ == "__main__":
-    for table in (inside_tanh, near_zero, tail):
+    for table in (inside_tanh, near_zero, tail, normal_tail):
         print(f"_{table.__name__.upper()} = {table()}")

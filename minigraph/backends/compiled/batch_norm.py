@@ -206,6 +206,8 @@ def _(
     def gradient(
         grad: Array, x: Array, gamma: Array, mean: Array, variance: Array, epsilon: float
     ) -> list[Array]:
+        if variance[variance.argmax()] == np.inf:
+            return batch_norm_gradient.kernel(grad, x, gamma, mean, variance, epsilon)
         grad, flat = grad.ravel(), x.ravel()
         dx, sums = empty(x.shape, FLOAT32), np.empty(parts)
         dgamma, dbeta = np.empty(gamma.shape, FLOAT32), np.empty(gamma.shape, FLOAT32)

@@ -18,15 +18,16 @@ _WORK_OF_AN_EXPONENTIAL = 8
 @compiled
 def _softmax(logits: Array, shares: Array) -> tuple[float, float]:
     """Fill in the softmax of one row. Return its maximum, and the log-sum-exp above that."""
-    top, total = logits[0], 0.0
+    top, others, tops = logits[0], 0.0, 0
     for logit in logits:
         top = max(top, logit)
     for j in range(len(logits)):
         shares[j] = np.exp(logits[j] - top)
-        total += shares[j]
+        others += shares[j] - (logits[j] == top)  # As in `log_sum_exp`.
+        tops += logits[j] == top
     for j in range(len(logits)):
-        shares[j] /= np.float32(total)
-    return top, np.log(total)
+        shares[j] /= np.float32(others + tops)
+    return top, np.log1p(others + (tops - 1))
 
 
 @compiled
@@ -36,7 +37,7 @@ def _sparse_rows(
     for row in range(first, last):
         top, excess = _softmax(logits[row], slopes[row])
         losses[row] = excess - (logits[row, labels[row]] - top)
-        slopes[row, labels[row]] -= 1
+        slopes[row, labels[row]] = np.expm1(-losses[row])
 
 
 @compiled
@@ -47,8 +48,11 @@ def _dense_rows(
         (top, excess), loss = _softmax(logits[row], slopes[row]), 0.0
         for j in range(logits.shape[1]):
             if labels[row, j]:  # A class without a share costs nothing, even at a logit of -inf.
-                loss += labels[row, j] * (excess - (logits[row, j] - top))
-            slopes[row, j] -= labels[row, j]
+                cost = excess - (logits[row, j] - top)
+                loss += labels[row, j] * cost
+                slopes[row, j] = (
+                    np.expm1(-cost) if labels[row, j] == 1 else slopes[row, j] - labels[row, j]
+                )
         losses[row] = loss
 
 

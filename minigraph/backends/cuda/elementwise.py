@@ -31,6 +31,7 @@ from minigraph.backends.formulas.values import (
     Reduction,
     Setting,
     Value,
+    expm1_to_88,
     in_order,
     operation,
 )
@@ -41,8 +42,9 @@ from minigraph.core.spec import LIKE, Array, Spec
 from minigraph.core.tensor import registry
 from minigraph.graph.plan import Plan, Step
 from minigraph.ops.activations import log_softmax_op
+from minigraph.ops.arithmetic import floor_divide_op, mod_op
 from minigraph.ops.reductions import reduce_sum_op
-from minigraph.ops.summation import require_in_range
+from minigraph.ops.summation import require_in_range, widen
 
 Shape = tuple[int, ...]
 
@@ -239,7 +241,8 @@ def _cross_entropy(logits: Any, labels: Any) -> list[Any]:
         is_the_label: Any = Load(BOOL, "i % width == x1[i / width]")
         labels = np.where(is_the_label, 1, 0)
     terms = np.where(labels == 0, 0, labels * logs)  # No share costs nothing, even at -inf.
-    return [-OUR_OWN[reduce_sum_op](terms), np.exp(logs) - labels]
+    slopes = np.where(labels == 1, expm1_to_88(logs), np.exp(logs) - labels)
+    return [-OUR_OWN[reduce_sum_op](terms), slopes]
 
 
 @formula_kernels.append
@@ -265,15 +268,14 @@ def _losses(op: Op, inputs: Sequence[Any], attributes: Attributes, outputs: Any)
 
 
 @formula_kernels.append
-def _remainder(op: Op, inputs: Sequence[Any], attributes: Attributes, output: Any) -> Kernel | None:
-    """CuPy's own is `x - floor(x / y) * y`, which keeps no digit of a large `x`."""
+def _division(op: Op, inputs: Sequence[Any], attributes: Attributes, output: Any) -> Kernel | None:
+    """CuPy's own `//` and `%` start from the rounded `x / y`. `fmod` is exact."""
 
-    def remainder(x: Any, y: Any) -> Array:
-        rest = cp.fmod(x, y := cp.asarray(y))
-        return cp.where(
-            rest == 0, cp.copysign(rest, y), cp.where((rest < 0) != (y < 0), rest + y, rest)
-        )
+    def divide(x: Any, y: Any) -> Array:
+        rest = cp.fmod(x := cp.asarray(x), y := cp.asarray(y))
+        is_past = cp.sign(rest) * cp.sign(y) < 0  # `fmod` has the sign of `x`, and `%` that of `y`.
+        if op is mod_op:
+            return cp.copysign(cp.where(is_past, rest + y, rest), y)
+        return cp.where(y == 0, x / y, cp.rint((widen(x) - rest) / y) - is_past).astype(x.dtype)
 
-    if op is registry["Mod"] and output.dtype.is_floating:
-        return lambda x, y: remainder(cp.asarray(x), y)
-    return None
+    return divide if op in (mod_op, floor_divide_op) and output.dtype.is_floating else None

@@ -39,13 +39,22 @@ def _softmax(x: Value, axis: int) -> Value:
 
 
 def _log_softmax(x: Value, axis: int) -> Value:
-    shifted = x - _maximum(x)
-    return shifted - np.log(_sum(np.exp(shifted)))
+    """As in `log_sum_exp`. What `1 + others` rounds off, times the slope of `log`, is put back."""
+    is_top = (shifted := x - _maximum(x)) == 0
+    others = _sum(select(is_top, 0, np.exp(shifted))) + (_sum(select(is_top, 1, 0)) - 1)
+    total = 1 + others
+    return shifted - (np.log(total) + (others - (total - 1)) / total)
 
 
 def _erf(x: Value) -> Value:
     x = clip(x, -4, 4)
     return np.tanh(x + x * values.polynomial(unary.ERF_INSIDE_TANH, x * x))
+
+
+def _tanh_slope(x: Value) -> Value:
+    """It starts as `tanh` does, so a loop that has both does that part once."""
+    below_one = 2 / (values.expm1_to_88(2 * abs(x)) + 2)
+    return select(abs(x) > 44, 0, below_one * (2 - below_one))
 
 
 def _zero_where(is_zero: Value, result: Value) -> Value:
@@ -86,11 +95,13 @@ OUR_OWN: dict[Op, Formula] = {
     unary.exp_op: np.exp,
     unary.log_op: np.log,
     unary.tanh_op: np.tanh,
+    unary.tanh_slope: _tanh_slope,
     unary.erf_op: _erf,
+    unary.normal_probability: unary.normal_single,
     unary.sigmoid_op: lambda x: 1 / (1 + np.exp(-x)),
     arithmetic.maximum_op: np.maximum,  # Of 0.0 and -0.0, NumPy may give either.
     arithmetic.minimum_op: np.minimum,
-    activations.elu_op: lambda x: select(x < 0, values.expm1_to_20(x), x),
+    activations.elu_op: lambda x: select(x < 0, values.expm1_to_88(x), x),
     activations.relu_op: lambda x: select(x <= 0, 0, x),
     activations.relu6_op: lambda x: clip(x, 0, 6),
     activations.relu_gradient: lambda grad, y: select(y > 0, grad, 0),

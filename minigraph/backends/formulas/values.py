@@ -173,15 +173,15 @@ def _exp(x: Value) -> Value:
     return (1 + q) * _power_of_two(half) * _power_of_two(n - half)
 
 
-def expm1_to_20(x: Value) -> Value:
-    """`exp(x) - 1`, with an `x` above 20 taken for 20."""
-    n, q = _split_exp(clip(x, -20, 20))
+def expm1_to_88(x: Value) -> Value:
+    """`exp(x) - 1`, with an `x` above 88 taken for 88."""
+    n, q = _split_exp(clip(x, -20, 88))
     power = _power_of_two(n)
     return _multiply_add(power, q, power - 1)
 
 
 def _tanh(x: Value) -> Value:
-    growth = expm1_to_20(2 * abs(x))
+    growth = expm1_to_88(2 * abs(x))
     return operation("copysign")(growth / (growth + 2), x)
 
 

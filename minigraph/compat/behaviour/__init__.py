@@ -11,7 +11,8 @@ from collections.abc import Callable
 from typing import Any
 
 import minigraph as mg
-from minigraph.compat.behaviour import graphs, layers, losses, optimizers, sessions, writes
+from minigraph import train
+from minigraph.compat.behaviour import graphs, layers, losses, numbers, optimizers, sessions, writes
 from minigraph.compat.tables import Names
 
 REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
@@ -31,6 +32,14 @@ REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
     mg.InteractiveSession: sessions.InteractiveSession,
     mg.nn.softmax_cross_entropy_with_logits: losses.softmax_cross_entropy_with_logits,
     mg.nn.softmax_cross_entropy_with_logits_v2: losses.softmax_cross_entropy_with_logits_v2,
+    mg.floordiv: numbers.floordiv,
+    mg.cast: numbers.through_float32("x", mg.cast),
+    **{
+        decay: numbers.through_float32("decay_rate", decay)
+        for decay in (train.exponential_decay, train.natural_exp_decay, train.inverse_time_decay)
+    },
+    **{clip: numbers.row_by_row(clip) for clip in (mg.clip_by_value, mg.clip_by_norm)},
+    **{f: numbers.each_row_by_row(f) for f in (mg.global_norm, mg.clip_by_global_norm)},
     mg.assign: writes.chaining(mg.assign),
     mg.assign_add: writes.chaining(mg.assign_add),
     mg.assign_sub: writes.chaining(mg.assign_sub),

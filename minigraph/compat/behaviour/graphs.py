@@ -1,6 +1,7 @@
 """TensorFlow's graphs and eager mode, in which `==` is identity and layers refuse less."""
 
 import minigraph as mg
+from minigraph.compat.behaviour.numbers import floordiv
 from minigraph.core.store import Store
 from minigraph.eager.switching import eager_mode_of
 
@@ -8,6 +9,7 @@ from minigraph.eager.switching import eager_mode_of
 def follow_tensorflow(store: Store) -> None:
     store.compares_values = store.checks_layers = store.guards_gradients = False
     store.allows_rebinding = True
+    store.floor_division = floordiv
 
 
 def _in_both_modes(graph: mg.Graph) -> None:

@@ -58,6 +58,10 @@ class Optimizer(mg.train.Optimizer):
         """A variable takes a step for each of its gradients."""
         return pairs
 
+    def _hypers_for(self, var: mg.Variable, *names: str) -> list[mg.Tensor]:
+        """A Python number is float32, even for a float64 variable."""
+        return list(map(self._get_hyper, names))
+
     def _refuse_setting(self, name: str) -> None:
         """Any attribute may be assigned."""
 

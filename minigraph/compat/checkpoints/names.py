@@ -10,7 +10,6 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from minigraph.core import dtypes
 from minigraph.core.store import GraphKeys
 from minigraph.train.checkpoints.archive import Entry, Place, Region, Request
 from minigraph.variables.collections import VariableTable
@@ -96,10 +95,7 @@ class Locator:
         part, own = _PART.fullmatch(name), _PART.fullmatch(variable.checkpoint_key)
         place = Place(name, self._entries.get(name))
         if part and own and not place.entry:
-            place = self._part_of(self._name_of_whole(part), variable, own)
-        saved = place.entry
-        if saved and saved.dtype is dtypes.float16 and variable.is_optimizer_state:
-            return place._replace(entry=Entry(variable.dtype, saved.shape))  # Ours may be float32.
+            return self._part_of(self._name_of_whole(part), variable, own)
         return place
 
     def _name_of_whole(self, part: re.Match[str]) -> str:

@@ -5,6 +5,7 @@ from types import EllipsisType
 
 import minigraph as mg
 from minigraph import IndexedSlices, Tensor, Variable
+from minigraph.compat.behaviour.numbers import row_by_row
 from minigraph.core.errors import refuse_unsupported
 
 
@@ -43,7 +44,8 @@ def create_train_op(
             gradient = IndexedSlices(rows, gradient.indices, gradient.dense_shape)
         elif factor is not None:
             gradient = gradient * factor
-        return mg.clip_by_norm(gradient, clip_gradient_norm) if clip_gradient_norm > 0 else gradient
+        clip = row_by_row(mg.clip_by_norm)
+        return clip(gradient, clip_gradient_norm) if clip_gradient_norm > 0 else gradient
 
     pairs = optimizer.compute_gradients(
         total_loss,

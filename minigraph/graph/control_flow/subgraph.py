@@ -120,7 +120,7 @@ class Subgraph(GraphMode):
         repeat(operation, values)
         self.lifted.add(operation)
 
-    def call_setting(self, setting: Callable[[], Any]) -> Any:
+    def call_setting(self, setting: Callable[[], Any]) -> tuple[Any, Any]:
         return self.parent.call_setting(setting)
 
     def require_values(self, subject: str) -> None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from minigraph.core.dtypes import DType, as_dtype
+from minigraph.core.dtypes import FLOATS, DType, as_dtype
 from minigraph.core.errors import DataLossError, blame
 from minigraph.core.files import replacing
 from minigraph.core.spec import Array
@@ -40,7 +40,11 @@ class Place(NamedTuple):
     misfit: str = ""  # Why it will not do, if its entry does not show that.
 
     def fits(self, variable: Variable) -> bool:
-        return not self.misfit and self.entry == (variable.dtype, variable.spec.shape)
+        """An optimizer's own floats may have been saved with another precision."""
+        dtypes = (
+            FLOATS if variable.is_optimizer_state and variable.dtype in FLOATS else [variable.dtype]
+        )
+        return not self.misfit and self.entry in [(each, variable.spec.shape) for each in dtypes]
 
     def cut_from(self, array: Array) -> Array:
         return array[self.region] if self.region else array
