@@ -16,12 +16,12 @@ from minigraph.ops.arithmetic import add_n, div_no_nan
 from minigraph.ops.clipping import clip_by_value
 from minigraph.ops.constants import constant
 from minigraph.ops.cross_entropy import without_column
-from minigraph.ops.identity import at_least_float32, cast
-from minigraph.ops.logic import not_equal, select, zero_or_product
+from minigraph.ops.identity import at_least_float32, cast, stop_gradient
+from minigraph.ops.logic import not_equal, zero_or_product
 from minigraph.ops.normalization import parameter_dtype
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.shapes import require_same_shape, shape, size, weights_like
-from minigraph.ops.unary import abs_, log, log1p, square
+from minigraph.ops.unary import abs_, log, square
 from minigraph.variables.collections import get_collection
 
 
@@ -147,10 +147,8 @@ def log_loss(
     with name_scope(scope, "log_loss", [labels, predictions, weights]) as scope:
         labels, predictions = _matched(labels, predictions)
         positive = zero_or_product(labels, log(predictions + epsilon))
-        # `1 - predictions` rounds a small prediction away, and `epsilon - predictions` the epsilon.
-        logs = select(
-            predictions < 0.5, log1p(epsilon - predictions), log(1 - predictions + epsilon)
-        )
+        others = 1 - predictions + epsilon  # It rounds a small prediction off, so that is put back.
+        logs = log(others) + stop_gradient(1 - others + (epsilon - predictions))
         losses = -positive - zero_or_product(1 - labels, logs)
         return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
 

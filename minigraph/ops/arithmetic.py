@@ -150,7 +150,11 @@ def _require_nonzero_integers(divisor: Array) -> None:
 @define_op(broadcasting, NUMBER, NUMBER, name="FloorDivide", differentiable=False, elementwise=True)
 def floor_divide_op(x: Array, y: Array) -> Array:
     _require_nonzero_integers(y)
-    return np.floor_divide(x, y)
+    if x.dtype.kind != "f":
+        return np.floor_divide(x, y)
+    # `1 / 0.1` rounds up to 10. NumPy's routine is exact but slow, so it gets only such quotients.
+    result = np.asarray(np.floor(quotient := x / y))
+    return np.floor_divide(x, y, result, where=result == quotient)
 
 
 def floordiv(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:

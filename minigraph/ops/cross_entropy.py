@@ -200,8 +200,10 @@ def sigmoid_cross_entropy(logits: Array, labels: Array) -> Array:
 @sigmoid_cross_entropy.gradient
 def _(call: Call, grad: Tensor) -> Gradients:
     logits, labels = call.inputs
-    # This is `sigmoid(logits) - labels`, which would cancel where both are near one.
-    slope = (1 - labels) * sigmoid(logits) - labels * sigmoid(-logits)
+    # The slope is `sigmoid(x) - labels`. Above zero, `1 - sigmoid(-x)` lets a label cancel the 1.
+    above = cast(logits > 0, logits.dtype)
+    side = 1 - 2 * above
+    slope = above - labels + side * sigmoid(side * logits)
     return (
         known_like(zero_or_product(grad, slope), call.output),
         lambda: known_like(zero_or_product(-grad, logits), call.output),

@@ -23,7 +23,7 @@ from minigraph.ops.arithmetic import maximum, squared_difference
 from minigraph.ops.constants import ones_like, with_zeros, zeros_like
 from minigraph.ops.identity import at_least_float32, cast, identity, stop_gradient
 from minigraph.ops.logic import select
-from minigraph.ops.reductions import euclidean_norm, reduce_max, reduce_mean, reduce_sum, scaled
+from minigraph.ops.reductions import euclidean_norm, reduce_mean, reduce_sum, scaled
 from minigraph.ops.rules import (
     Gradients,
     blaming,
@@ -352,8 +352,8 @@ def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
     # A large mean is rounded coarsely, so take it out twice. A shift changes no slope.
     x -= stop_gradient(reduce_mean(x, axes, True))
     x -= reduce_mean(x, axes, True)
-    # Nor does a change of units. In those of the largest number, the squares are all in range.
-    unit = stop_gradient(maximum(reduce_max(x, axes, True), least := math.sqrt(epsilon)))
+    # Nor does a change of units. In those of the mean size, the squares are in range.
+    unit = stop_gradient(maximum(reduce_mean(abs(x), axes, True), least := math.sqrt(epsilon)))
     x /= unit
     return x * rsqrt(reduce_mean(square(x), axes, True) + square(least / unit))
 

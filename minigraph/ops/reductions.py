@@ -20,8 +20,9 @@ from minigraph.core.scopes import name_scope
 from minigraph.core.spec import BOOL, FLOAT, INDEX, LIKE, NUMBER, Array, Spec, is_on_gpu, library_of
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.arithmetic import maximum, multiply
+from minigraph.ops.constants import ones_like
 from minigraph.ops.identity import at_least_float32, cast, identity, stop_gradient
-from minigraph.ops.logic import equal, is_finite, is_nan, select, zero_or_product
+from minigraph.ops.logic import equal, is_finite, is_nan, select, zero_or_product, zeros_or_product
 from minigraph.ops.rules import (
     Gradients,
     along_axis,
@@ -34,9 +35,9 @@ from minigraph.ops.rules import (
     static_int,
     static_ints,
 )
-from minigraph.ops.shapes import reshape_like, sum_like
+from minigraph.ops.shapes import reshape, reshape_like, sum_like
 from minigraph.ops.summation import add_up, extreme, for_sums, log_sum_exp, widen
-from minigraph.ops.unary import abs_, exp, sign
+from minigraph.ops.unary import abs_, exp
 
 Axes = tuple[int, ...] | None  # None is all of them.
 
@@ -159,22 +160,14 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 
 def _product_of_others(x: Tensor, axes: Axes) -> Tensor:
-    """Divide each element out of the product, except for those that cannot be: 0, inf and NaN."""
-
-    def sum_of_others(values: Tensor) -> Tensor:
-        return reduce_sum_op(values, axes=axes, keepdims=True) - values
-
-    is_zero, is_wild = equal(x, 0), ~is_finite(x)
-    tame = select(is_zero | is_wild, 1, x)
-    product = reduce_prod_op(tame, axes=axes, keepdims=True) / tame
-    zeros, wilds = (sum_of_others(cast(mask, dtypes.int32)) for mask in (is_zero, is_wild))
-    # A lone zero among the others stays a factor, because a second derivative must see it.
-    lone_zero = sum_of_others(select(is_zero, x, 0))
-    product *= select(equal(zeros, 0), 1, select(equal(zeros, 1), lone_zero, 0))
-    wild = select(is_wild, x, 1)
-    return product * select(
-        wilds > 0, reduce_prod_op(wild, axes=axes, keepdims=True) * sign(wild), 1
-    )
+    """Multiply those before each element by those after it, from the last axis to the first."""
+    if axes is None:
+        return reshape_like(_product_of_others(reshape(x, [-1]), (0,)), x)
+    product = ones_like(x)
+    for axis in sorted(axes, key=lambda axis: (axis < 0, axis), reverse=True):
+        product *= cumprod(x, axis, exclusive=True) * cumprod(x, axis, exclusive=True, reverse=True)
+        x = reduce_prod_op(x, axes=(axis,), keepdims=True)
+    return product
 
 
 # Extremes: the largest and the smallest, a smooth maximum, and their twins for booleans
@@ -203,8 +196,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
 @define_op(_reduction_rule, FLOAT, name="ReduceLogsumexp")
 def reduce_logsumexp_op(x: Array, axes: Axes, keepdims: bool) -> Array:
     top = extreme(x, True, axes, True)
-    top = np.where(np.isfinite(top), top, 0)
-    result = log_sum_exp(widen(x) - top, axes) + top
+    result = np.where(np.isfinite(top), log_sum_exp(widen(x) - top, axes) + top, top)
     return (result if keepdims else np.squeeze(result, axes)).astype(x.dtype, copy=False)
 
 
@@ -409,7 +401,7 @@ def _(call: Call, grad: Tensor) -> Gradients:
     """
     axis, reverse = call.attributes["axis"], call.attributes["reverse"]
     reaching = recurrence(call.input, grad, axis=axis, reverse=not reverse)
-    return lambda: zero_or_product(reaching, call.output), reaching
+    return lambda: zeros_or_product(reaching, call.output), reaching
 
 
 def cumprod(

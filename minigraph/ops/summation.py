@@ -41,9 +41,9 @@ def log_sum_exp(shifted: Array, axes: tuple[int, ...] | None) -> Array:
 
     That one's power is 1. It stays out of the sum, in which it would round the others away.
     """
-    powers, is_top = np.exp(shifted), shifted == 0
-    powers -= is_top
-    return np.log1p(add_up(powers, axes, True) + (is_top.sum(axes, powers.dtype, None, True) - 1))
+    powers = np.exp(shifted)
+    powers -= (ones := np.floor(powers))
+    return np.log1p(add_up(powers, axes, True) + (add_up(ones, axes, True) - 1))
 
 
 def extreme(x: Array, largest: bool, axes: tuple[int, ...] | None, keepdims: bool) -> Array:

@@ -343,10 +343,10 @@ def _erfc_double(x: Array) -> Array:
     return np.where(abs(x) < 0.5, 1 - _erf_near_zero(x), np.where(x < 0, 2 - tail, tail))
 
 
-def normal_single(x: Array) -> Array:
-    """The tail beyond `x` falls like `exp(-x * x / 2) / x`, and the polynomial is what remains."""
-    t, step = 3 / (3 + abs(x)), 0.5 + np.copysign(0.5, x)
-    return abs(step - _polynomial(NORMAL_TAIL, t) * t * np.exp(-0.5 * x * x))
+def normal_tail(x: Array) -> Array:
+    """The chance that a normal draw is above `abs(x)`, to the digits of float32."""
+    t = 3 / (3 + abs(x))
+    return _polynomial(NORMAL_TAIL, t) * t * np.exp(-0.5 * x * x)
 
 
 def _in_blocks(function: Callable[[Array], Array], x: Array) -> Array:
@@ -395,10 +395,10 @@ def erfc(x: TensorLike, name: str | None = None) -> Tensor:
 def normal_probability(x: Array) -> Array:
     """The chance that a normal draw is below `x`. `(1 + erf(x / sqrt(2))) / 2` has no left tail."""
     if x.dtype == np.float32:
-        return _in_blocks(normal_single, x)
+        return _in_blocks(lambda x: abs((x > 0) - normal_tail(x)), x)
     return _in_blocks(lambda x: _erfc_double(widen(x) / -math.sqrt(2)) / 2, x)
 
 
 @normal_probability.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_product(grad, exp(-0.5 * square(call.input)) / math.sqrt(2 * math.pi))
+    return zero_or_product(grad, (2 * math.pi) ** -0.5 * exp(-0.5 * square(call.input)))

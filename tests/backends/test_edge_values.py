@@ -40,6 +40,8 @@ def uses():
     """Yield names, attributes and inputs. A tuple is a tensor's shape, and a list a variable's."""
     for name in "Relu", "Relu6", "Elu", "Exp", "Log", "Tanh", "Erf", "Sigmoid":
         yield name, {}, [TABLE]
+    for name in "TanhSlope", "NormalProbability":
+        yield name, {}, [TABLE]
     for name in "Maximum", "Minimum":
         yield name, {}, [IMAGES, ROW]
     for name in "Softmax", "LogSoftmax":

@@ -46,7 +46,7 @@ MODERATE = [
     "MatrixDeterminant",
 ]
 # These subtract, and so are right to a rounding of one, not of a tiny result.
-CANCELLING = ["LogSoftmax", "ReduceLogsumexp", "BatchNormInference", "MatrixDeterminant"]
+CANCELLING = ["BatchNormInference", "MatrixDeterminant"]
 # And these subtract a multiple of pi, which onnxruntime knows only to the digits of a float64.
 PERIODIC = ["Sin", "Cos"]
 

@@ -3,13 +3,15 @@
 `test_edge_values.py` sweeps single ops. These are whole functions, long sums, and exact values.
 """
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
 
 import minigraph as mg
-from minigraph import nn
+from minigraph import nn, train
 from minigraph.testing import evaluate, run_in_graph_and_eager_modes
 
 FLOATS = [np.float16, np.float32, np.float64]
@@ -367,3 +369,183 @@ def test_div_no_nan_takes_python_numbers():
     x = mg.constant(1.0, mg.float64)
     found = [mg.div_no_nan(*pair) for pair in [(x, 0.0), (x, 2.0**-200), (3, x), (1.0, 0)]]
     assert evaluate(found) == [0, 2.0**200, 3, 0]
+
+
+@pytest.mark.parametrize(
+    "layer", ["LayerNormalization", "GroupNormalization", "BatchNormalization"]
+)
+@pytest.mark.parametrize("backend", ["numpy", "numba"], indirect=True)
+def test_a_normalization_and_its_gradient_scale_with_huge_inputs(layer):
+    x = np.random.default_rng(0).normal(size=(3, 2, 32)).astype(np.float32)
+    with mg.eager_mode():
+        normalize = getattr(mg.layers, layer)(epsilon=0)
+        (y, back), (huge_y, huge_back) = (
+            mg.vjp(lambda x: normalize(x, training=True), x * size) for size in (1, 2.0**80)
+        )
+        assert_allclose(huge_y, y, atol=1e-5)
+        assert_allclose(huge_back(x[::-1])[0] * 2.0**80, back(x[::-1])[0], atol=1e-4)
+
+
+@pytest.mark.parametrize("x", [[0, 0, 0], [0, 0, 2], [1e-5, 3e4, 7]])
+def test_the_higher_derivatives_of_a_product_are_products(x):
+    with mg.eager_mode():
+        hessian, (a, b, c) = mg.hessian(mg.reduce_prod), x
+        assert_allclose(hessian(np.float32(x)), [[0, c, b], [c, 0, a], [b, a, 0]], 1e-6)
+        assert mg.jacobian(hessian)(np.float32(x)).numpy()[0, 1, 2] == 1
+
+
+# Floor division
+
+PAIRS = [(1, 0.1), (-1, 0.1), (1, -0.1), (6, 0.2), (0.3, 0.1), (7, 2), (-6, 2), (-1, inf), (1, 0)]
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    "backend", ["numpy", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
+)
+@run_in_graph_and_eager_modes
+def test_floor_division_goes_with_the_remainder(dtype):
+    x, y = np.array(PAIRS, dtype).T
+    with np.errstate(all="ignore"):
+        expected = x // y
+    for found in mg.constant(x) // y, x // mg.constant(y), mg.floordiv(x, y):
+        assert_array_equal(evaluate(found), expected)
+    assert evaluate(1 // mg.constant(y[0])) == expected[0]
+    assert_array_equal(slope(lambda y: x % y, y, dtype), -expected)
+
+
+# Sparse gradients that name a row several times
+
+
+def repeating():
+    """It stands for `[[3, 0], [0, 0], [0, 4]]`."""
+    rows = mg.constant([[0.0, 5], [3, 0], [0, -2], [0, 1]])
+    return mg.IndexedSlices(rows, mg.constant([2, 0, 2, 2]), mg.constant([3, 2]))
+
+
+@pytest.mark.parametrize(
+    "clip",
+    [
+        lambda t: mg.clip_by_norm(t, 1),
+        lambda t: mg.clip_by_norm(t, 3.5, [1]),
+        lambda t: mg.clip_by_value(t, -1, 2),
+        lambda t: mg.clip_by_global_norm([t, None, mg.constant([12.0])], 6.5)[0][0],
+    ],
+)
+@run_in_graph_and_eager_modes
+def test_a_sparse_gradient_is_clipped_as_its_dense_form_is(clip):
+    sparse, dense = clip(repeating()), clip(mg.convert_to_tensor(repeating()))
+    assert isinstance(sparse, mg.IndexedSlices)
+    assert_allclose(evaluate(mg.convert_to_tensor(sparse)), evaluate(dense), 1e-6)
+    assert evaluate(mg.global_norm([repeating()])) == 5
+
+
+# Python's floats, which have the digits of float64
+
+
+@run_in_graph_and_eager_modes
+def test_a_python_float_reaches_float64_whole():
+    zero, pair = mg.constant(0, mg.float64), mg.ones([2, 1], mg.float64)
+    attended = nn.scaled_dot_product_attention(pair, pair, [[1], [0]], [[0.1, 0.0]])
+    for found, expected in [
+        (mg.cast(0.1, mg.float64), 0.1),
+        (mg.cast([[1, 0.1, 1e300]], mg.float64), [[1, 0.1, 1e300]]),
+        (mg.cast([0.99999999, 2.0**24 + 1], mg.int32), [0, 2**24 + 1]),
+        (mg.range(zero, 0.25, 0.1), [0, 0.1, 0.2]),
+        (mg.clip_by_global_norm([zero + 1], 0.1, use_norm=0.3)[0][0], 1 / 3),
+        (attended[0, 0], 1 / (1 + np.exp(-0.1))),
+    ]:
+        assert_allclose(evaluate(found), expected, 1e-15)
+
+
+@pytest.mark.parametrize(
+    "schedule", [train.exponential_decay, train.natural_exp_decay, train.inverse_time_decay]
+)
+def test_a_float64_schedule_takes_python_floats_whole(schedule):
+    with mg.eager_mode():
+        found, exact = (schedule(np.float64(1), 3, 2, rate)() for rate in (0.1, np.float64(0.1)))
+        assert float(found) == float(exact)
+
+
+OPTIMIZERS = {
+    train.GradientDescentOptimizer: [0.1],
+    train.MomentumOptimizer: [0.1, 0.9],
+    train.AdagradOptimizer: [0.1],
+    train.RMSPropOptimizer: [0.1, 0.9, 0.3, 0.01],
+    train.AdamOptimizer: [0.1, 0.9, 0.999, 0.01],
+    train.AdamWOptimizer: [0.1, 0.3, 0.9, 0.999, 0.01],
+}
+
+
+@pytest.mark.parametrize("way", [lambda step: step, mg.function], ids=["eager", "function"])
+@pytest.mark.parametrize("given", [float, lambda x: lambda: x], ids=["number", "callable"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("kind", OPTIMIZERS)
+def test_a_hyperparameter_has_the_digits_of_its_variable(kind, dtype, given, way):
+    def trained(given):
+        dense, table = mg.Variable(dtype([1, 2])), mg.Variable(dtype([3, 4]))
+        optimizer = kind(*map(given, OPTIMIZERS[kind]))
+        step = way(lambda: optimizer.minimize(lambda: (dense * mg.gather(table, [1, 1])) ** 2))
+        step(), step()
+        return dense.numpy(), table.numpy()
+
+    with mg.eager_mode():
+        assert_array_equal(trained(given), trained(dtype))
+
+
+@pytest.mark.parametrize("way", [lambda step: step, mg.function], ids=["eager", "function"])
+def test_one_call_of_a_rate_serves_variables_of_both_precisions(way):
+    with mg.eager_mode():
+        single, double, rate = mg.Variable(0.0), mg.Variable(np.float64(0)), Mock(return_value=0.1)
+        optimizer = train.GradientDescentOptimizer(lambda: rate())
+        step = way(lambda: optimizer.apply_gradients([(single - 1, single), (double - 1, double)]))
+        step()
+        assert (single.numpy(), double.numpy()) == (np.float32(0.1), 0.1)
+        rate.reset_mock()
+        step()
+        assert rate.call_count == 1
+
+
+def test_a_float64_average_that_counts_its_updates_keeps_its_digits():
+    with mg.eager_mode():
+        weight, averages = mg.Variable(np.float64(1)), train.ExponentialMovingAverage(0.1, 5)
+        averages.apply([weight])
+        weight.assign(0)
+        averages.apply([weight])
+        assert_allclose(averages.average(weight).numpy(), 0.1, 1e-15)
+
+
+def test_adam_restores_powers_that_were_saved_in_float32(tmp_path):
+    with mg.Graph().as_default(), mg.eager_mode():
+        path = train.Saver({"power": mg.Variable(0.125)}).save(None, str(tmp_path / "model"))
+        weight, optimizer = mg.Variable(np.float64(1)), train.AdamOptimizer()
+        optimizer.minimize(lambda: weight * weight)
+        power, _ = optimizer._get_beta_accumulators()
+        train.Saver({"power": power}).restore(None, path)
+        assert (power.dtype, power.numpy()) == (mg.float64, 0.125)
+
+
+# What stays as it is in TensorFlow 1.15, whose answers these are
+
+
+@pytest.mark.parametrize("mode", [mg.graph_mode, mg.eager_mode])
+def test_tensorflow_keeps_its_three_wrong_results(tf, mode):
+    rounded = float(np.float32(0.1))
+    with tf.Graph().as_default(), tf.Session(), mode():
+        one, weight = tf.constant(1.0), tf.Variable(np.float64(0))
+        rate = tf.train.exponential_decay(np.float64(1), 1, 1, 0.1)
+        evaluate(tf.global_variables_initializer())
+        evaluate(tf.train.GradientDescentOptimizer(0.1).minimize(lambda: -weight))
+        for found, expected in [
+            ([one // 0.1, 1 // (one / 10), np.float32(1) // (one / 10), tf.floordiv(one, 0.1)], 10),
+            ([tf.cast(0.1, tf.float64), tf.to_double(0.1), weight], rounded),
+            (rate() if callable(rate) else rate, rounded),
+            (tf.global_norm([repeating()]), 39**0.5),
+            (tf.clip_by_global_norm([repeating()], 1)[1], 39**0.5),
+            (tf.clip_by_norm(repeating(), 1).values[0, 1], 5 / 39**0.5),
+            (tf.clip_by_value(repeating(), -1, 2).values[:, 1], [2, 0, -1, 1]),
+            ([mg.floordiv(one, 0.1), mg.global_norm([repeating()])], [9, 5]),
+            (mg.cast(0.1, mg.float64), 0.1),
+        ]:
+            found = np.array(evaluate(found))
+            assert_allclose(found, expected, 4 * np.finfo(found.dtype).eps)

@@ -34,6 +34,7 @@ from minigraph.backends.formulas.values import (
     expm1_to_88,
     in_order,
     operation,
+    select,
 )
 from minigraph.backends.groups import Group, Role, role_of
 from minigraph.core import dtypes
@@ -241,7 +242,7 @@ def _cross_entropy(logits: Any, labels: Any) -> list[Any]:
         is_the_label: Any = Load(BOOL, "i % width == x1[i / width]")
         labels = np.where(is_the_label, 1, 0)
     terms = np.where(labels == 0, 0, labels * logs)  # No share costs nothing, even at -inf.
-    slopes = np.where(labels == 1, expm1_to_88(logs), np.exp(logs) - labels)
+    slopes = select(labels == 1, expm1_to_88(logs), np.exp(logs) - labels)
     return [-OUR_OWN[reduce_sum_op](terms), slopes]
 
 

@@ -97,7 +97,7 @@ OUR_OWN: dict[Op, Formula] = {
     unary.tanh_op: np.tanh,
     unary.tanh_slope: _tanh_slope,
     unary.erf_op: _erf,
-    unary.normal_probability: unary.normal_single,
+    unary.normal_probability: lambda x: abs(np.where(x > 0, 1, 0) - unary.normal_tail(x)),
     unary.sigmoid_op: lambda x: 1 / (1 + np.exp(-x)),
     arithmetic.maximum_op: np.maximum,  # Of 0.0 and -0.0, NumPy may give either.
     arithmetic.minimum_op: np.minimum,
