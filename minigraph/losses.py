@@ -75,8 +75,10 @@ def _as(dtype: dtypes.DType, value: TensorLike) -> Tensor:
 
 
 def _matched(labels: TensorLike, predictions: TensorLike) -> tuple[Tensor, Tensor]:
-    """Return both as float32, as TensorFlow does. Broadcasting (n,) with (n, 1) is refused."""
-    labels, predictions = _as(dtypes.float32, labels), _as(dtypes.float32, predictions)
+    """Return both as float32, or as float64 predictions are. (n,) with (n, 1) is refused."""
+    is_wide = dtypes.float64 == getattr(predictions, "dtype", None)
+    dtype = dtypes.float64 if is_wide else dtypes.float32
+    labels, predictions = _as(dtype, labels), _as(dtype, predictions)
     try:
         return require_same_shape(labels, predictions), predictions
     except ValueError as error:
@@ -84,6 +86,15 @@ def _matched(labels: TensorLike, predictions: TensorLike) -> tuple[Tensor, Tenso
             error, "The labels and the predictions need one shape: reshape one, as in y[:, None]"
         )
         raise
+
+
+def _float32_loss(
+    losses: Tensor, weights: TensorLike, scope: str, collection: Hashable, reduction: str
+) -> Tensor:
+    """The dtype is TensorFlow's. Only the result is rounded, so gradients keep their digits."""
+    loss = cast(compute_weighted_loss(losses, weights, scope, None, reduction), dtypes.float32)
+    add_loss(loss, collection)
+    return loss
 
 
 def mean_squared_error(
@@ -98,7 +109,7 @@ def mean_squared_error(
     with name_scope(scope, "mean_squared_error", [labels, predictions, weights]) as scope:
         labels, predictions = _matched(labels, predictions)
         losses = square(predictions - labels)
-        return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+        return _float32_loss(losses, weights, scope, loss_collection, reduction)
 
 
 def absolute_difference(
@@ -113,7 +124,7 @@ def absolute_difference(
     with name_scope(scope, "absolute_difference", [labels, predictions, weights]) as scope:
         labels, predictions = _matched(labels, predictions)
         losses = abs_(predictions - labels)
-        return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+        return _float32_loss(losses, weights, scope, loss_collection, reduction)
 
 
 def huber_loss(
@@ -131,7 +142,7 @@ def huber_loss(
         error = predictions - labels  # Its absolute value would have a kink, which the loss lacks.
         near = clip_by_value(error, -delta, delta)
         losses = near * (error - 0.5 * near)
-        return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+        return _float32_loss(losses, weights, scope, loss_collection, reduction)
 
 
 def log_loss(
@@ -150,7 +161,7 @@ def log_loss(
         others = 1 - predictions + epsilon  # It rounds a small prediction off, so that is put back.
         logs = log(others) + stop_gradient(1 - others + (epsilon - predictions))
         losses = -positive - zero_or_product(1 - labels, logs)
-        return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+        return _float32_loss(losses, weights, scope, loss_collection, reduction)
 
 
 def hinge_loss(
@@ -165,7 +176,7 @@ def hinge_loss(
     with name_scope(scope, "hinge_loss", [labels, logits, weights]) as scope:
         labels, logits = _matched(labels, logits)
         losses = relu(1 - (2 * labels - 1) * logits)
-        return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+        return _float32_loss(losses, weights, scope, loss_collection, reduction)
 
 
 def sigmoid_cross_entropy(

@@ -391,7 +391,6 @@ DEFINITIONS = {
     ),
     "batch_norm": (batch_norm, lambda x: standardized(x, "1e-5"), LENGTHS[2:3] + LENGTHS[4:]),
 }
-IN_FLOAT32_ONLY = ["log_loss", "huber_loss", "squared_error"]  # They cast their inputs.
 # Their derivatives mix all the inputs, and so are right to a rounding of the largest element.
 MIXING = ["norm", "l2_normalize", "layer_norm", "exact_layer_norm", "batch_norm"]
 
@@ -429,7 +428,6 @@ def by_definition(name, point):
 @pytest.mark.parametrize("name", DEFINITIONS)
 def test_a_function_and_two_derivatives_keep_their_digits(name, dtype):
     (function, _, points), random = DEFINITIONS[name], np.random.default_rng(0)
-    limits = np.finfo(np.float32 if name in IN_FLOAT32_ONLY else dtype)
     for point in np.float32(points):
         with mg.eager_mode():
             x = mg.constant(point, dtype)
@@ -438,8 +436,9 @@ def test_a_function_and_two_derivatives_keep_their_digits(name, dtype):
             ]
         exact = by_definition(name, tuple(point.tolist()))
         # A point that is a thousand roundings away shows how much one of them moves a result.
-        nudges = 1 + 1000 * float(limits.eps) * random.uniform(-1, 1, (3, 3))
+        nudges = 1 + 1000 * float(np.finfo(dtype).eps) * random.uniform(-1, 1, (3, 3))
         for order, (got, right) in enumerate(zip(found, exact, strict=True)):
+            limits = np.finfo(got.dtype)
             size = abs(right).max() if name in MIXING else abs(right)
             allowed = limits.eps * size + max(limits.tiny, 1e-70)
             if not (abs(got - right) <= ROUNDINGS * allowed).all():

@@ -453,6 +453,7 @@ def test_a_python_float_reaches_float64_whole():
         (mg.cast([0.99999999, 2.0**24 + 1], mg.int32), [0, 2**24 + 1]),
         (mg.range(zero, 0.25, 0.1), [0, 0.1, 0.2]),
         (mg.clip_by_global_norm([zero + 1], 0.1, use_norm=0.3)[0][0], 1 / 3),
+        (mg.grad(lambda x: mg.losses.mean_squared_error([0.1] * 3, x))(np.zeros(3)), -0.2 / 3),
         (attended[0, 0], 1 / (1 + np.exp(-0.1))),
     ]:
         assert_allclose(evaluate(found), expected, 1e-15)
