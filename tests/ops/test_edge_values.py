@@ -102,7 +102,7 @@ def outputs_and_gradients(op, inputs, attributes, values, dtype, weigh=lambda x:
     return list(map(np.asarray, outputs)), list(map(np.asarray, itertools.chain(*grads)))
 
 
-def mismatches(op, inputs, attributes, values, dtype, random, order):
+def mismatches(op, inputs, attributes, values, dtype, random, order=1):
     def run(values, dtype, weigh=lambda x: x):
         outputs, grads = outputs_and_gradients(op, inputs, attributes, values, dtype, weigh, order)
         return outputs + grads
@@ -165,7 +165,7 @@ def test_an_op_and_its_gradient_give_what_float64_gives(trial):
     op, examples, random = trial
     for (inputs, attributes), dtype in itertools.product(examples, (np.float16, np.float32)):
         for values in edge_values(op, inputs, dtype, random):
-            assert list(mismatches(op, inputs, attributes, values, dtype, random, 1)) == []
+            assert list(mismatches(op, inputs, attributes, values, dtype, random)) == []
 
 
 @pytest.mark.parametrize("name", [name for name in PURE if OPS[name].gradient_function])

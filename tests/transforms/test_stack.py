@@ -77,7 +77,7 @@ def test_a_tape_sees_the_ops_at_its_own_level(place, agreed):
             above = mg.grad(lambda x: mg.reduce_sum(place(x)))(x)
         return mg.grad(swapped)(x), above
 
-    np.testing.assert_allclose(agreed(program, X), [np.cos(X), 1 - np.sin(X) ** 2])
+    np.testing.assert_allclose(agreed(program, X), [np.cos(X), np.cosh(X) ** -2])
 
 
 def test_under_a_transform_a_function_replays_its_trace():
