@@ -236,15 +236,15 @@ def sparse_softmax_cross_entropy(
     with name_scope(scope, "sparse_softmax_cross_entropy", [labels, logits, weights]) as scope:
         logits = convert_to_tensor(logits)
         labels = _without_column(labels, logits)
-        weights = _without_column(_as(parameter_dtype(logits.dtype), weights), logits)
+        weights = _without_column(weights, logits, parameter_dtype(logits.dtype))
         losses = cross_entropy.sparse_softmax_cross_entropy_with_logits(
             labels=labels, logits=logits
         )
         return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
 
 
-def _without_column(value: TensorLike, logits: Tensor) -> Tensor:
-    x = convert_to_tensor(value)
+def _without_column(value: TensorLike, logits: Tensor, dtype: dtypes.DType | None = None) -> Tensor:
+    x = convert_to_tensor(value, preferred_dtype=dtype)
     if x.shape.ndims == 1 and logits.shape.ndims is None:  # It is a batch, and keeps its shape.
         return x
     return without_column(x, logits, more=0)

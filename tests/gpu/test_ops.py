@@ -31,7 +31,7 @@ from tests.transforms.test_every_op import collected_calls
 EXAMPLES = examples.SMOOTH | examples.NARROW
 # Their results have sizes that depend on the data, or Python must read an input.
 WAITING = """
-    BooleanMask BooleanMaskGradient Coordinates FirstPositions StridedSlice StridedSliceGradient
+    BooleanMask BooleanMaskGradient Coordinates StridedSlice StridedSliceGradient
 """.split()  # noqa: SIM905
 
 

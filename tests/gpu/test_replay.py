@@ -50,13 +50,15 @@ def runner(request):
 
 
 @pytest.mark.parametrize("optimizer", [mg.train.AdamOptimizer, mg.train.RMSPropOptimizer])
-def test_a_step_is_one_graph_with_one_copy_each_way(optimizer, graphs, transfers):
+@pytest.mark.parametrize("repeats", [1, 200], ids=["few_ids", "many_ids"])
+def test_a_step_is_one_graph_with_one_copy_each_way(repeats, optimizer, graphs, transfers):
+    batch = np.tile(IDS, [repeats, 1]), np.tile(LABELS, repeats)
     ids, labels = mg.placeholder(mg.int32, [None, 2]), mg.placeholder(mg.int64, [None])
     fetches = classifier(optimizer(0.1))(ids, labels)
     with mg.Session() as session:
         session.run(mg.global_variables_initializer())
         for _ in range(3):
-            copies = transfers(lambda: session.run(fetches, {ids: IDS, labels: LABELS}))
+            copies = transfers(lambda: session.run(fetches, {ids: batch[0], labels: batch[1]}))
     assert (len(graphs), copies) == (1, (1, 1))
 
 

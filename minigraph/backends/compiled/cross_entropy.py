@@ -48,11 +48,9 @@ def _dense_rows(
         (top, excess), loss = _softmax(logits[row], slopes[row]), 0.0
         for j in range(logits.shape[1]):
             if labels[row, j]:  # A class without a share costs nothing, even at a logit of -inf.
-                cost = excess - (logits[row, j] - top)
-                loss += labels[row, j] * cost
-                slopes[row, j] = (
-                    np.expm1(-cost) if labels[row, j] == 1 else slopes[row, j] - labels[row, j]
-                )
+                label, cost = labels[row, j], excess - (logits[row, j] - top)
+                loss += label * cost
+                slopes[row, j] = np.expm1(-cost) if label == 1 else slopes[row, j] - label
         losses[row] = loss
 
 

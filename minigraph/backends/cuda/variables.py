@@ -122,6 +122,13 @@ def _order(indices: Array) -> Array:
     return order
 
 
+@replaces("FirstPositions")
+def _(indices: Array) -> Array:
+    search = "int p = 0; while (x[p] != x[i]) p++; first[i] = p;"
+    each(indices.size, search, x=indices, first=(first := cp.empty(indices.size, np.int64)))
+    return first
+
+
 @add_rows.register(cp.ndarray)
 def _add_rows(target: Array, indices: Array, rows: Array) -> None:
     _in_turn(target.shape, "x[at] += g;", indices, x=(wide := widen(target)), value=widen(rows))

@@ -41,9 +41,8 @@ class Place(NamedTuple):
 
     def fits(self, variable: Variable) -> bool:
         """An optimizer's own floats may have been saved with another precision."""
-        dtypes = (
-            FLOATS if variable.is_optimizer_state and variable.dtype in FLOATS else [variable.dtype]
-        )
+        is_lenient = variable.is_optimizer_state and variable.dtype in FLOATS
+        dtypes = FLOATS if is_lenient else [variable.dtype]
         return not self.misfit and self.entry in [(each, variable.spec.shape) for each in dtypes]
 
     def cut_from(self, array: Array) -> Array:
