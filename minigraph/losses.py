@@ -12,11 +12,13 @@ from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.ops import cross_entropy
 from minigraph.ops.activations import relu
-from minigraph.ops.arithmetic import add_n, div_no_nan, minimum
+from minigraph.ops.arithmetic import add_n, div_no_nan
+from minigraph.ops.clipping import clip_by_value
 from minigraph.ops.constants import constant
 from minigraph.ops.cross_entropy import without_column
-from minigraph.ops.identity import at_least_float32, cast
+from minigraph.ops.identity import at_least_float32, cast, stop_gradient
 from minigraph.ops.logic import not_equal, zero_or_product
+from minigraph.ops.normalization import parameter_dtype
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.shapes import require_same_shape, shape, size, weights_like
 from minigraph.ops.unary import abs_, log, square
@@ -73,8 +75,10 @@ def _as(dtype: dtypes.DType, value: TensorLike) -> Tensor:
 
 
 def _matched(labels: TensorLike, predictions: TensorLike) -> tuple[Tensor, Tensor]:
-    """Return both as float32, as TensorFlow does. Broadcasting (n,) with (n, 1) is refused."""
-    labels, predictions = _as(dtypes.float32, labels), _as(dtypes.float32, predictions)
+    """Return both as float32, or as float64 predictions are. (n,) with (n, 1) is refused."""
+    is_wide = dtypes.float64 == getattr(predictions, "dtype", None)
+    dtype = dtypes.float64 if is_wide else dtypes.float32
+    labels, predictions = _as(dtype, labels), _as(dtype, predictions)
     try:
         return require_same_shape(labels, predictions), predictions
     except ValueError as error:
@@ -82,6 +86,15 @@ def _matched(labels: TensorLike, predictions: TensorLike) -> tuple[Tensor, Tenso
             error, "The labels and the predictions need one shape: reshape one, as in y[:, None]"
         )
         raise
+
+
+def _float32_loss(
+    losses: Tensor, weights: TensorLike, scope: str, collection: Hashable, reduction: str
+) -> Tensor:
+    """The dtype is TensorFlow's. Only the result is rounded, so gradients keep their digits."""
+    loss = cast(compute_weighted_loss(losses, weights, scope, None, reduction), dtypes.float32)
+    add_loss(loss, collection)
+    return loss
 
 
 def mean_squared_error(
@@ -96,7 +109,7 @@ def mean_squared_error(
     with name_scope(scope, "mean_squared_error", [labels, predictions, weights]) as scope:
         labels, predictions = _matched(labels, predictions)
         losses = square(predictions - labels)
-        return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+        return _float32_loss(losses, weights, scope, loss_collection, reduction)
 
 
 def absolute_difference(
@@ -111,7 +124,7 @@ def absolute_difference(
     with name_scope(scope, "absolute_difference", [labels, predictions, weights]) as scope:
         labels, predictions = _matched(labels, predictions)
         losses = abs_(predictions - labels)
-        return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+        return _float32_loss(losses, weights, scope, loss_collection, reduction)
 
 
 def huber_loss(
@@ -126,10 +139,10 @@ def huber_loss(
     """Half the squared error up to `delta`, and a straight line from there on."""
     with name_scope(scope, "huber_loss", [labels, predictions, weights]) as scope:
         labels, predictions = _matched(labels, predictions)
-        error = abs_(predictions - labels)
-        near = minimum(error, delta)
+        error = predictions - labels  # Its absolute value would have a kink, which the loss lacks.
+        near = clip_by_value(error, -delta, delta)
         losses = near * (error - 0.5 * near)
-        return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+        return _float32_loss(losses, weights, scope, loss_collection, reduction)
 
 
 def log_loss(
@@ -145,8 +158,10 @@ def log_loss(
     with name_scope(scope, "log_loss", [labels, predictions, weights]) as scope:
         labels, predictions = _matched(labels, predictions)
         positive = zero_or_product(labels, log(predictions + epsilon))
-        losses = -positive - zero_or_product(1 - labels, log(1 - predictions + epsilon))
-        return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+        others = 1 - predictions + epsilon  # It rounds a small prediction off, so that is put back.
+        logs = log(others) + stop_gradient(1 - others + (epsilon - predictions))
+        losses = -positive - zero_or_product(1 - labels, logs)
+        return _float32_loss(losses, weights, scope, loss_collection, reduction)
 
 
 def hinge_loss(
@@ -161,7 +176,7 @@ def hinge_loss(
     with name_scope(scope, "hinge_loss", [labels, logits, weights]) as scope:
         labels, logits = _matched(labels, logits)
         losses = relu(1 - (2 * labels - 1) * logits)
-        return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
+        return _float32_loss(losses, weights, scope, loss_collection, reduction)
 
 
 def sigmoid_cross_entropy(
@@ -220,15 +235,16 @@ def sparse_softmax_cross_entropy(
     """
     with name_scope(scope, "sparse_softmax_cross_entropy", [labels, logits, weights]) as scope:
         logits = convert_to_tensor(logits)
-        labels, weights = _without_column(labels, logits), _without_column(weights, logits)
+        labels = _without_column(labels, logits)
+        weights = _without_column(weights, logits, parameter_dtype(logits.dtype))
         losses = cross_entropy.sparse_softmax_cross_entropy_with_logits(
             labels=labels, logits=logits
         )
         return compute_weighted_loss(losses, weights, scope, loss_collection, reduction)
 
 
-def _without_column(value: TensorLike, logits: Tensor) -> Tensor:
-    x = convert_to_tensor(value)
+def _without_column(value: TensorLike, logits: Tensor, dtype: dtypes.DType | None = None) -> Tensor:
+    x = convert_to_tensor(value, preferred_dtype=dtype)
     if x.shape.ndims == 1 and logits.shape.ndims is None:  # It is a batch, and keeps its shape.
         return x
     return without_column(x, logits, more=0)
