@@ -66,7 +66,7 @@ INTERNAL = {
     "GradientTape": "is_watching recorded_calls",
     "Variable": "anchor as_tensor cell fitting freeze make_trainable regularization_loss "
     "regularize withdraw",
-    "VariableScope": "note_chosen_name qualify reopened stem_of",
+    "VariableScope": "qualify reopened stem_of",
     "layers.AveragePooling2D": "pool",
     "layers.MaxPooling2D": "pool",
     "layers.Conv2D": "add_bias add_kernel_and_bias bias_and_activate check_channels input_channels",
@@ -76,7 +76,8 @@ INTERNAL = {
     "rnn.BasicRNNCell": "add_affine",
     "rnn.GRUCell": "add_affine",
     "rnn.LSTMCell": "add_affine is_plain",
-    "data.Iterator": "initializable one_shot",
+    "data.Dataset": "bookmark resume",
+    "data.Iterator": "bookmark initializable one_shot resume",
     "distribute.ParameterServers": "exchange resources_for tell",
     "testing.TestCase": "graph_of_set_up",
     "extend.Op": "chooser is_built_in kinds",

@@ -22,6 +22,7 @@ READS_OF_A_GRAPH = {
     "_end_blocks: blocks[0].graph",
     "_find: hasattr(sess, 'graph')",
     "_find: sess.graph",
+    "mode: session.graph",
     "_guard: self._pred.graph",
     "owns: x.graph",
     # These pass it on, or go through it to its store.

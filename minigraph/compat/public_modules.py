@@ -22,6 +22,8 @@ _MESSAGES = {
     name: Later(functools.partial(getattr, mg.summary, name)) for name in ("Summary", "Event")
 }
 _NEST = pick(nests, "assert_same_structure flatten is_nested map_structure pack_sequence_as")
+# TensorFlow's `Checkpoint` passes over what does not fit, and has files that ours cannot read.
+_TRAIN = {name: x for name, x in public(mg.train).items() if name != "Checkpoint"}
 
 PUBLIC: Table = {
     "tf": {
@@ -123,7 +125,7 @@ PUBLIC: Table = {
         ),
         "gpu_device_name": lambda: "" if why_no_gpu() else GPU,
     },
-    "tf.train": public(mg.train) | pick(spellings, "global_step"),
+    "tf.train": _TRAIN | pick(spellings, "global_step"),
     "tf.version": {"VERSION": VERSION},
 }  # fmt: skip
 

@@ -4,6 +4,7 @@ A variable's value lives in a *cell*, and ops reach the cell through a tensor ca
 A graph only describes these. Each session has its own cells and streams, and so has eager mode.
 """
 
+import copy
 import functools
 import sys
 import weakref
@@ -114,6 +115,7 @@ class Resources:
         self._seed = store.seed
         self._by_owner: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
         self._streams: dict[str, np.random.Generator] = {}
+        self._branch = ""
 
     def get_or_create(self, owner: object, create: Callable[[], Any]) -> Any:
         """Return the state of `owner`, such as a variable's cell. It is freed when `owner` is."""
@@ -146,8 +148,15 @@ class Resources:
         name, streams = f"{op_type}:{op_seed}", self.streams
         if name not in streams:
             seeded = (self._seed.value, op_seed) != (None, None)
-            streams.setdefault(name, new_stream(self._seed.value, name if seeded else None))
+            full_name = self._branch + name if seeded else None
+            streams.setdefault(name, new_stream(self._seed.value, full_name))
         return streams[name]
+
+    def branch(self, name: str) -> "Resources":
+        """Return resources with the same cells, and streams of their own that `name` seeds."""
+        twin = copy.copy(self)
+        twin._streams, twin._branch = {}, name
+        return twin
 
 
 def new_stream(graph_seed: int | None, name: str | None) -> "np.random.Generator":

@@ -12,7 +12,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from minigraph.core.context import guarding_lock
 
 if TYPE_CHECKING:
+    from minigraph.core.resources import Resources
     from minigraph.core.tensor import Tensor
+    from minigraph.graph.plan import Plan
+    from minigraph.graph.session import Session
     from minigraph.layers.base import Layer
     from minigraph.variables.calls import Update
 
@@ -56,6 +59,7 @@ class Names:
 # What a program has named and collected. A graph has one store, and its eager mode another.
 
 Part = TypeVar("Part")
+Planner = Callable[[], "Plan"]
 
 
 class GraphKeys:
@@ -92,6 +96,9 @@ class Listener:
     def note_save(self, cells: set[Any]) -> None:
         """Hear that the values in some variables' cells have been saved."""
 
+    def note_use(self, resources: Resources, session: Session | None, plan: Planner | None) -> None:
+        """Hear that a session will run a plan, or that Python will reach for a cell."""
+
 
 class Store:
     """Names and collections, for a graph: it is built once, and describes every step."""
@@ -101,6 +108,8 @@ class Store:
     allows_rebinding = False  # If so, `variable += x` turns the name into a tensor.
     guards_gradients = True  # If so, a tape refuses NumPy the tensors that it watches.
     checks_layers = True  # If so, a layer refuses to lose track of a layer or a variable.
+    defers_restores = False  # If so, restored values wait for variables yet to be made.
+    renews_orders = True  # If so, even a seeded shuffle has a new order for each iterator.
 
     def __init__(self) -> None:
         self.seed = Seed()
@@ -118,6 +127,12 @@ class Store:
 
     def set_seed(self, value: int | None) -> None:
         self.seed = Seed(value)
+
+    def announce_use(
+        self, resources: Resources, session: Session | None, plan: Planner | None = None
+    ) -> None:
+        for listener in list(self.listeners):
+            listener.note_use(resources, session, plan)
 
     def require_open(self) -> None:
         if self.finalized:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, ParamSpec
 
 import numpy as np
@@ -15,10 +15,12 @@ from minigraph.core import dtypes
 from minigraph.core.advice import advise
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, refuse_unsupported, shorten
+from minigraph.core.mode import current_mode
+from minigraph.core.resources import Resources
 from minigraph.core.spec import Spec
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.data import stages
-from minigraph.data.iterator import Iterator
+from minigraph.data.iterator import Bookmark, Iterator
 from minigraph.data.layout import Layout, convert_element
 from minigraph.data.stages import Elements, Padding, Run
 from minigraph.ops.external import strings_as_tensor
@@ -63,6 +65,13 @@ class _Count:
         return int(value)
 
 
+Cuts = set[tuple[str, int | None]]  # Such as ("take", 80), on orders that change in each pass.
+
+
+class _SeededCuts(dict[tuple[int, str], Cuts]):
+    """By op seed and dataset, since a function may build the same pipeline for each part."""
+
+
 class Dataset:
     """A sequence of elements: tensors, or tuples and dicts of them. Start with a `from_` method.
 
@@ -79,9 +88,15 @@ class Dataset:
         tensors: Iterable[Tensor],
         elements: Callable[[Run], Elements],
         length: float | None = None,
+        sources: Sequence[Dataset] = (),
+        seeds: Sequence[stages.Seeds] = (),
     ) -> None:
         self.layout, self.elements, self._length = layout, elements, length
-        self.tensors = list(dict.fromkeys(tensors))  # A run needs their values before it starts.
+        # A run needs the tensors' values before it starts, and a seed for each random stage.
+        self.tensors: list[Tensor] = [*dict.fromkeys(chain(*[x.tensors for x in sources], tensors))]
+        self.seeds: list[stages.Seeds] = [*dict.fromkeys(chain(*[x.seeds for x in sources], seeds))]
+        self._cuts: list[Cuts] = [cuts for x in sources for cuts in x._cuts]
+        self._cuts_of_shuffles: Cuts = set()
 
     # Sources
 
@@ -149,10 +164,9 @@ class Dataset:
             raise TypeError("needs a tuple or a dict of datasets")
         nesting = nest.map_structure(lambda source: source.layout.nesting, datasets)
         layout = Layout(nesting, tuple(spec for x in sources for spec in x.layout.specs))
-        tensors = [x for source in sources for x in source.tensors]
         lengths = [source._length for source in sources]
         length = None if None in lengths else min(lengths, default=0)
-        return Dataset(layout, tensors, lambda run: stages.zipped(sources, run), length)
+        return Dataset(layout, [], lambda run: stages.zipped(sources, run), length, sources)
 
     # Transformations
 
@@ -166,7 +180,8 @@ class Dataset:
         def elements(run: Run) -> Elements:
             return function.applied_to(self.elements(run), run)
 
-        return Dataset(function.layout, [*self.tensors, *function.captured], elements, self._length)
+        layout, tensors = function.layout, function.captured
+        return Dataset(layout, tensors, elements, self._length, [self], function.seeds)
 
     @_blamed
     def shuffle(
@@ -177,20 +192,25 @@ class Dataset:
     ) -> Dataset:
         """Draw each element at random from the next `buffer_size`.
 
-        Each pass of a `repeat` has a new order, unless `reshuffle_each_iteration` is False. If it
-        is, or with `seed` or the graph's seed, every iterator and loop gets the same orders.
+        Each pass has a new order, unless `reshuffle_each_iteration` is False. With `seed` or the
+        graph's seed, each run of the program gets the same orders.
         """
         size = _Count("buffer_size", buffer_size, positive=True)
         op_seed = None if seed is None else _Count("seed", seed)
         reshuffle = reshuffle_each_iteration is None or reshuffle_each_iteration
-        shuffle = stages.Shuffle(op_seed is not None, reshuffle)
+        shuffle = stages.Shuffle(op_seed.value_in if op_seed else None, reshuffle)
 
         def elements(run: Run) -> Elements:
-            pass_seed = shuffle.next_seed(run, op_seed.value_in(run) if op_seed else None)
-            return stages.shuffled(self.elements(run), size.value_in(run), pass_seed)
+            return stages.shuffled(self.elements(run), size.value_in(run), shuffle, run)
 
-        tensors = self.tensors + size.tensors + (op_seed.tensors if op_seed else [])
-        return Dataset(self.layout, tensors, elements, self._length)
+        tensors = size.tensors + (op_seed.tensors if op_seed else [])
+        result = Dataset(self.layout, tensors, elements, self._length, [self], [shuffle])
+        if shuffle.renews:
+            result._cuts.append(self._cuts_of_shuffles)
+            if op_seed and op_seed.known is not None:
+                by_seed = current_mode().store.part(_SeededCuts)
+                result._cuts.append(by_seed.setdefault((op_seed.known, repr(self)), set()))
+        return result
 
     @_blamed
     def batch(self, batch_size: ScalarLike, drop_remainder: bool = False) -> Dataset:
@@ -245,6 +265,7 @@ class Dataset:
             _Count("count", count),
             lambda run, stop: islice(self.elements(run), None if stop < 0 else stop),
             lambda n, stop: n if stop < 0 else min(n, stop),
+            cut="take",
         )
 
     @_blamed
@@ -254,6 +275,7 @@ class Dataset:
             _Count("count", count),
             lambda run, start: iter(()) if start < 0 else islice(self.elements(run), start, None),
             lambda n, start: 0 if start < 0 else max(0, n - start),
+            cut="skip",
         )
 
     def prefetch(self, buffer_size: ScalarLike) -> Dataset:
@@ -267,15 +289,48 @@ class Dataset:
         length: Callable[[float, int], float],
         layout: Layout | None = None,
         tensors: Sequence[Tensor] = (),
+        cut: str = "",
     ) -> Dataset:
         """Add a stage that takes a count. `length(n, count)` is how many it makes of n elements."""
         n, known = self._length, count.known
-        return Dataset(
+        result = Dataset(
             layout or self.layout,
-            [*self.tensors, *count.tensors, *tensors],
+            [*count.tensors, *tensors],
             lambda run: elements(run, count.value_in(run)),
             None if n is None or known is None else length(n, known),
+            [self],
         )
+        if cut and self._cuts and (known is None or known > 0):
+            self._refuse_leak(cut, known)
+            result._cuts = [set()]  # It is a part, which may be split again.
+        return result
+
+    def _refuse_leak(self, method: str, count: int | None) -> None:
+        """One `take` or `skip` does no harm. A `skip` beside another of them makes a split."""
+        for cuts in self._cuts:
+            others = {each for each, n in cuts if (each, n) != (method, count)}
+            if self._length in (None, _ENDLESS):  # A look at one batch, and a skip to resume.
+                others = {each for each, n in cuts if each != method and n == count}
+            if others and "skip" in {method, *others}:
+                raise ValueError(
+                    "this splits a dataset that is shuffled anew in each pass, so the parts would "
+                    "share rows. Split first and then shuffle a part, or give shuffle "
+                    "reshuffle_each_iteration=False"
+                )
+        for cuts in self._cuts:
+            cuts.add((method, count))
+
+    # For checkpoints
+
+    def bookmark(self, resources: Resources) -> Bookmark:
+        """Return what decides the orders of the passes to come."""
+        kind = f"a dataset of {self.layout.types} with {len(self.seeds)} random stages"
+        return {"kind": kind, "memories": [dict(each.memory(resources)) for each in self.seeds]}
+
+    def resume(self, bookmark: Bookmark, resources: Resources) -> None:
+        for each, saved in zip(self.seeds, bookmark["memories"], strict=True):
+            each.memory(resources).clear()
+            each.memory(resources).update(saved)
 
     # Reading
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Self
@@ -16,11 +17,11 @@ from minigraph.core.errors import (
 )
 from minigraph.core.mode import Mode, current_mode, use_mode
 from minigraph.core.op import Effect, define_op
-from minigraph.core.resources import Resources
+from minigraph.core.resources import Cell, Resources
 from minigraph.core.spec import UNCHECKED, Array, Spec, compatible
 from minigraph.core.tensor import Tensor
 from minigraph.data.layout import Layout
-from minigraph.data.stages import ON_THE_CPU, Element, Elements, Run
+from minigraph.data.stages import ON_THE_CPU, Element, Run
 from minigraph.eager.mode import EagerMode
 from minigraph.graph.compiler import Compiler
 from minigraph.graph.operation import Operation, ancestors
@@ -40,31 +41,56 @@ _iterator_op = functools.partial(
 )
 
 
+Bookmark = dict[str, Any]  # A position as JSON, for a checkpoint.
+
+
 class _Position:
     """How far one session, or eager mode, has come."""
 
     def __init__(self) -> None:
         self.lock = renewed_lock()
-        self.elements: Elements | None = None
-        self.failed = False
+        self.dataset: Dataset | None = None
+        self.run: Run | None = None
+        self.taken = 0
+        self.restored: Bookmark | None = None  # It takes effect when an element is asked for.
 
     def start(self, dataset: Dataset, values: Sequence[Array], resources: Resources) -> None:
         run = Run(dict(zip(dataset.tensors, values, strict=True)), resources)
-        self.elements, self.failed = dataset.elements(run), False
+        self._elements = dataset.elements(run)
+        self.dataset, self.run, self.taken, self._failed = dataset, run, 0, False
 
-    def advance(self) -> Element:
-        if self.elements is None:
+    def advance(self) -> Element | None:
+        """Return the next element, or None at the end."""
+        if not (self.dataset and self.run):
             raise FailedPreconditionError(
                 "the iterator is not initialized in this session; run its initializer first"
             )
-        if self.failed:  # A generator that has raised is over, which must not pass for the end.
+        if self.restored:
+            self._replay(self.restored, self.dataset, self.run)
+        if self._failed:  # A generator that has raised is over, which must not pass for the end.
             raise FailedPreconditionError("the iterator has failed before; start it again")
-        self.failed = True
-        element = next(self.elements, None)
-        self.failed = False
-        if element is None:
-            raise OutOfRangeError("the iterator has reached the end of its dataset")
+        self._failed = True
+        if not self.run.seeds:
+            self.run.seeds.update({each: each.draw(self.run) for each in self.dataset.seeds})
+        element = next(self._elements, None)
+        self._failed, self.taken = False, self.taken + (element is not None)
         return element
+
+    def _replay(self, bookmark: Bookmark, dataset: Dataset, run: Run) -> None:
+        """A generator's state cannot be saved. So start again, and pass over what was taken."""
+        self.start(dataset, list(run.values.values()), run.resources)
+        assert self.run
+        self.run.seeds.update(zip(dataset.seeds, bookmark["seeds"], strict=False))
+        cells: list[Any] = [x for x in run.values.values() if isinstance(x, Cell)]
+        before = {cell: cell.read() for cell in cells if cell.is_initialized}
+        try:
+            self.taken = sum(1 for _ in itertools.islice(self._elements, bookmark["taken"]))
+        finally:
+            run.resources.assign_all(before)  # A `map` may write to variables, and did so then.
+        if self.taken < bookmark["taken"]:
+            problem = f"was saved after {bookmark['taken']} elements, but there are {self.taken}"
+            raise FailedPreconditionError(f"the restored position {problem}")
+        self.restored = None
 
 
 @_iterator_op(lambda *tensors, dataset, key: None, UNCHECKED)
@@ -76,6 +102,15 @@ def _make_iterator(*values: Array, dataset: Dataset, key: Iterator, resources: R
             value if tensor.dtype.is_ref else value.copy()
             for tensor, value in zip(dataset.tensors, values, strict=True)
         ]
+        if (restored := position.restored) and restored["taken"] and dataset is position.dataset:
+            position.start(dataset, owned, resources)
+            if position.advance() is not None:
+                position.restored = restored
+                raise FailedPreconditionError(
+                    "it would wipe the position that was just restored. Run it before the restore; "
+                    "or, to go on with a new pass, give the Checkpoint the dataset instead"
+                )
+        position.restored = None
         position.start(dataset, owned, resources)
 
 
@@ -85,9 +120,10 @@ def _iterator_get_next(
 ) -> list[Array]:
     position = resources.get_or_create(key, _Position)
     with position.lock:
-        if one_shot and position.elements is None:
-            position.start(one_shot, _values_of(one_shot.tensors, resources), resources)
-        element = position.advance()
+        if not position.run and (dataset := one_shot or position.dataset):  # Or it was restored.
+            position.start(dataset, _values_of(dataset.tensors, resources), resources)
+        if (element := position.advance()) is None:
+            raise OutOfRangeError("the iterator has reached the end of its dataset")
     for array, spec in zip(element, specs, strict=True):
         if not compatible(array.shape, spec.shape):
             raise ValueError(f"promises the shape {spec.shape}, but an element has {array.shape}")
@@ -107,9 +143,8 @@ class Iterator:
     def __init__(self, layout: Layout, one_shot: Dataset | None = None) -> None:
         self._layout, self._one_shot = layout, one_shot
         self._mode = current_mode()
-        self._initializers: list[
-            Operation | None
-        ] = []  # One, if the iterator was made for one dataset.
+        self._dataset = one_shot  # If the iterator was made for one dataset.
+        self._initializer: Operation | None = None
 
     @classmethod
     def one_shot(cls, dataset: Dataset) -> Self:
@@ -134,7 +169,7 @@ class Iterator:
         """See `Dataset.make_initializable_iterator`."""
         with use_mode(current_mode().responsible_for(dataset.tensors)):
             iterator = cls(dataset.layout)
-            iterator._initializers.append(iterator.make_initializer(dataset))
+            iterator._dataset, iterator._initializer = dataset, iterator.make_initializer(dataset)
         return iterator
 
     @classmethod
@@ -156,10 +191,10 @@ class Iterator:
     @property
     def initializer(self) -> Any:
         """The op that starts the iterator. Eagerly it has already run, and this is None."""
-        if not self._initializers:
+        if self._one_shot or not self._dataset:
             problem = "has no initializer; use make_initializable_iterator or make_initializer"
             raise blame("This iterator", ValueError(problem))
-        return self._initializers[0]
+        return self._initializer
 
     def make_initializer(self, dataset: Dataset, name: str | None = None) -> Any:
         """Return an op that starts this iterator on `dataset`."""
@@ -176,6 +211,23 @@ class Iterator:
         with self._in_its_graph():
             parts = _iterator_get_next(specs=specs, key=self, one_shot=self._one_shot, name=name)
         return self._layout.pack(parts)
+
+    def bookmark(self, resources: Resources) -> Bookmark:
+        """Return the position, for a checkpoint."""
+        position = resources.get_or_create(self, _Position)
+        with position.lock:
+            if not (dataset := position.dataset or self._dataset):
+                raise blame("Checkpoint", ValueError("its iterator has no dataset; initialize it"))
+            seeds = list(position.run.seeds.values()) if position.run else []
+            place = position.restored or {"seeds": seeds, "taken": position.taken}
+            return place | dataset.bookmark(resources)
+
+    def resume(self, bookmark: Bookmark, resources: Resources) -> None:
+        position = resources.get_or_create(self, _Position)
+        with position.lock:
+            position.dataset = position.dataset or self._dataset
+            position.dataset.resume(bookmark, resources)
+            position.restored = {"seeds": [], "taken": 0} | bookmark
 
     def _in_its_graph(self) -> AbstractContextManager[Mode]:
         """Stay in a branch or a trace, but do not add ops to somebody else's graph."""

@@ -1,6 +1,7 @@
 """MNIST, or any data set in its four IDX files, read from a folder. Nothing is ever downloaded."""
 
 import gzip
+import io
 import math
 import os
 import re
@@ -165,14 +166,18 @@ def _read_pair(images_path: Path, labels_path: Path, source: str) -> tuple[Array
 
 def _parse_idx(content: bytes, what: str) -> Array:
     """An IDX file is 0, 0, the elements' type, the rank, each size in 32 bits, and the elements."""
+    file: io.BufferedIOBase = io.BytesIO(content)
     if content.startswith(b"\x1f\x8b"):  # Browsers unpack some downloads, and keep the name.
-        content = gzip.decompress(content)
-    first, second, code, rank = content[:4].ljust(4, b"\0")
-    start = 4 + 4 * rank
-    if first or second or code not in _ELEMENT_TYPES or not rank or len(content) < start:
+        file = gzip.GzipFile(fileobj=file)
+    first, second, code, rank = file.read(4).ljust(4, b"\0")
+    sizes = file.read(4 * rank)
+    if first or second or code not in _ELEMENT_TYPES or not rank or len(sizes) < 4 * rank:
         raise ValueError(f"it is no IDX file of {what}")
-    shape, stored = np.frombuffer(content, ">u4", rank, 4).tolist(), np.dtype(_ELEMENT_TYPES[code])
-    if (count := (len(content) - start) / stored.itemsize) != math.prod(shape):
-        raise ValueError(f"it should hold {math.prod(shape)} values, but has {count:.15g}")
-    array = np.frombuffer(content, stored, offset=start).reshape(shape)
-    return array.astype(stored.newbyteorder("="), copy=False)
+    shape, stored = np.frombuffer(sizes, ">u4").tolist(), np.dtype(_ELEMENT_TYPES[code])
+    size, data = math.prod(shape) * stored.itemsize, bytearray()
+    while len(data) <= size and (chunk := file.read(1 << 20)):  # Trust neither size to be small.
+        data += chunk
+    if len(data) != size:
+        count = "more" if len(data) > size else f"{len(data) / stored.itemsize:.15g}"
+        raise ValueError(f"it should hold {math.prod(shape)} values, but has {count}")
+    return np.frombuffer(data, stored).reshape(shape).astype(stored.newbyteorder("="), copy=False)

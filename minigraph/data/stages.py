@@ -1,7 +1,6 @@
 """The stages of a pipeline as they run: plain Python generators of arrays."""
 
 import contextvars
-import functools
 import itertools
 import random
 import weakref
@@ -17,6 +16,7 @@ from minigraph.core.devices import CPU, ConfigProto, device
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import UnknownError
 from minigraph.core.mode import current_mode, use_mode
+from minigraph.core.op import Effect
 from minigraph.core.resources import Resources, new_stream
 from minigraph.core.spec import Array, Shape, Size, Spec
 from minigraph.core.store import Seed
@@ -44,6 +44,7 @@ class Run:
 
     values: dict[Tensor, Array]  # Of the tensors that the dataset was made from.
     resources: Resources
+    seeds: dict["Seeds", str] = field(default_factory=dict)  # Drawn before the first element.
     kept: dict[Hashable, Any] = field(default_factory=dict)
     view: tuple[int, ...] = ()  # The side taken at each `zip`: one stage may be on several.
 
@@ -110,11 +111,14 @@ class ElementFunction(Subgraph):
         # The function may have called `set_shape` on its arguments, which only the data can prove.
         claimed = given.with_shapes(spec.shape for spec in self.parameter_specs)
         self._claimed = None if claimed.specs == given.specs else claimed
+        self.seeds = [Seeds("MapDataset", 0)] if self.effects & Effect.RANDOM else []
 
     def applied_to(self, elements: Elements, run: Run) -> Elements:
         def make_plan() -> Plan:
             parameters = [*self.parameters, *self.captured]
-            return Plan(run.resources).prune(self, parameters, self.results, self.required)
+            # With streams of its own, it draws the same again whatever the model has drawn.
+            resources = run.resources.branch(run.seeds[self.seeds[0]] if self.seeds else "")
+            return Plan(resources).prune(self, parameters, self.results, self.required)
 
         compiler = run.keep(self, lambda: Compiler(make_plan, ON_THE_CPU))
         captured = run.values_of(self.captured)
@@ -128,36 +132,58 @@ class ElementFunction(Subgraph):
 _numbers: "weakref.WeakKeyDictionary[Seed, itertools.count[int]]" = weakref.WeakKeyDictionary()
 
 
-class Shuffle:
-    """One call of `Dataset.shuffle`. It has a stream of seeds, with one seed for each pass.
+class Seeds:
+    """Gives a random stage one seed for each run. Given those, a run can be repeated exactly."""
 
-    Every iterator reads that stream from its start, and so does each side of a `zip`. That is why
-    `take` and `skip` can split a shuffled dataset, and why two views of it stay in step.
-    """
+    def __init__(self, op_type: str, op_seed: int | None = None) -> None:
+        self._stream = op_type, op_seed
+        self._fixed = ""
 
-    def __init__(self, has_op_seed: bool, reshuffle: bool) -> None:
-        seed = current_mode().store.seed
-        self._graph_seed, self._reshuffle = seed.value, reshuffle
-        self._stream_name = None
-        if seed.value is not None and not has_op_seed:  # Each shuffle must get its own order.
-            number = next(_numbers.setdefault(seed, itertools.count()))
-            self._stream_name = f"ShuffleDataset:{number or None}"
-        elif not reshuffle:
-            self._stream_name = f"shuffle {new_stream(None, None).integers(2**63)}"
+    def memory(self, resources: Resources) -> dict[str, int]:
+        """Return the seed that the stage is held to, if any, with how many runs have had it."""
+        return resources.get_or_create(self, lambda: {self._fixed: 0} if self._fixed else {})
 
-    def next_seed(self, run: Run, op_seed: int | None) -> int:
-        name = self._stream_name if op_seed is None else f"shuffle with seed {op_seed}"
-        if name is None:  # Nothing fixes the order, so each iterator gets a stream of its own.
-            draw = run.resources.stream("ShuffleDataset", None).integers
-            name = run.keep(self, lambda: f"shuffle {draw(2**63)}")
-        start = functools.partial(new_stream, self._graph_seed, name)
-        stream = run.keep((self, run.view), start) if self._reshuffle else start()
+    def draw(self, run: Run) -> str:
+        held = self.memory(run.resources)
+        return min(held) if held else str(run.resources.stream(*self._stream).integers(2**63))
+
+
+class Shuffle(Seeds):
+    """One call of `Dataset.shuffle`. A run's seed starts a stream, with a number for each pass."""
+
+    def __init__(self, op_seed: Callable[[Run], int] | None, reshuffle: bool) -> None:
+        super().__init__("ShuffleDataset")
+        store = current_mode().store
+        self._graph_seed, self._op_seed, self._reshuffle = store.seed.value, op_seed, reshuffle
+        self.renews = reshuffle and store.renews_orders
+        if not (op_seed or self.renews) and self._graph_seed is not None:
+            number = next(_numbers.setdefault(store.seed, itertools.count()))  # Each its own order.
+            self._fixed = f"{self._graph_seed}/ShuffleDataset:{number or None}"
+        elif not (op_seed or reshuffle):
+            self._fixed = str(new_stream(None, None).integers(2**63))
+
+    def draw(self, run: Run) -> str:
+        """Shuffles with one op seed count their runs apart, and so have the same orders."""
+        if not self._op_seed:
+            return super().draw(run)
+        name = f"{self._graph_seed}/shuffle with seed {self._op_seed(run)}"
+        memory = self.memory(run.resources)
+        runs = memory.get(name, 0)
+        memory.clear()
+        memory[name] = runs + self.renews
+        # In a `zip` they must stay in step, even if one of them has been looked at before.
+        return run.keep((name, self.renews), lambda: f"{name}/{runs}" if runs else name)
+
+    def next_seed(self, run: Run) -> int:
+        """Each side of a `zip` reads the stream from its start, so two views stay in step."""
+        start = np.random.default_rng(list(run.seeds[self].encode()))
+        stream = run.keep((self, run.view), lambda: start) if self._reshuffle else start
         return int(stream.integers(2**63))
 
 
-def shuffled(elements: Elements, buffer_size: int, seed: int) -> Elements:
+def shuffled(elements: Elements, buffer_size: int, shuffle: Shuffle, run: Run) -> Elements:
     """Keep a buffer full, and hand out a random one of its elements each time."""
-    pick = random.Random(seed).randrange  # For single draws, several times faster than NumPy.
+    pick = random.Random(shuffle.next_seed(run)).randrange  # For single draws, faster than NumPy.
     buffer = list(itertools.islice(elements, buffer_size))
     while buffer:
         index = pick(len(buffer))

@@ -18,6 +18,7 @@ class EagerStore(Store):
     """It holds variables weakly, computes their losses when asked, and keeps no step's results."""
 
     builds_as_it_runs = True
+    defers_restores = True
 
     def __init__(self) -> None:
         super().__init__()

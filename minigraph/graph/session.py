@@ -110,6 +110,8 @@ class Session:
                 prepared = self._runs[leaves, *feeds] = self.prepare(leaves, list(feeds))
             fed, compiler = prepared
             arrays = list(map(feed_value, fed, feeds.values()))
+            if self.graph.store.listeners:
+                self.graph.store.announce_use(self.resources, self, compiler.make_plan)
             self._checks.note_run(compiler, fed, arrays)
             results = [*compiler(arrays)]  # A list that nobody else has.
         except Exception as error:

@@ -44,13 +44,14 @@ from minigraph.variables.variable import (
     VariableAggregation,
     VariableSynchronization,
     is_trainable,
-    numbers,
 )
 from minigraph.variables.variable_scopes import (
     AUTO_REUSE,
+    Maker,
     Reuse,
     VariableScope,
     get_variable_scope,
+    numbers,
     reenter,
     variable_scope,
 )
@@ -102,7 +103,7 @@ class Layer(Stateful, LayerHints):
         _reuse: Reuse = None,
     ) -> None:
         self._stem = name or _snake_case(type(self).__name__)
-        self.built, self._is_named = False, bool(name)
+        self.built, self._maker = False, Maker(self._stem, self.has_variables)
         self.name = name or current_mode().store.part(_LayerNames).unique(self._stem)
         self._trainable, self._own, self._number = trainable, Records(), next(numbers)
         self.dtype = None if dtype is None else dtypes.as_dtype(dtype)
@@ -301,9 +302,7 @@ class Layer(Stateful, LayerHints):
                     if parent == outer.name:
                         outer.opened.reserve(name)
             with variable_scope(self._scope, self._stem, auxiliary_name_scope=False) as scope:
-                # Within another layer, the numbers are the same whenever that one is made.
-                if self._is_named and self._scope is None and outer.owned is None:
-                    scope.note_chosen_name(self._stem)
+                self._maker.take(scope)
                 self._scope = scope
             if not (outer.name or outer.reuse or self.is_functional):
                 scope.owned = self._own.kept

@@ -16,8 +16,8 @@ from minigraph.train.optimizers import (
 if _typing.TYPE_CHECKING:
     from minigraph.train.averaging import ExponentialMovingAverage
     from minigraph.train.checkpoints import (
-        NewCheckpointReader, Saver, checkpoint_exists, get_checkpoint_state, init_from_checkpoint,
-        latest_checkpoint, list_variables, load_checkpoint, load_variable,
+        Checkpoint, NewCheckpointReader, Saver, checkpoint_exists, get_checkpoint_state,
+        init_from_checkpoint, latest_checkpoint, list_variables, load_checkpoint, load_variable,
     )
     from minigraph.train.device_setter import replica_device_setter
     from minigraph.train.schedules import (
@@ -28,8 +28,8 @@ if _typing.TYPE_CHECKING:
 else:
     __getattr__, __dir__ = _namespaces.on_first_use(__name__, {
         ".train.averaging": "ExponentialMovingAverage",
-        ".train.checkpoints": "NewCheckpointReader Saver checkpoint_exists get_checkpoint_state "
-            "init_from_checkpoint latest_checkpoint list_variables "
+        ".train.checkpoints": "Checkpoint NewCheckpointReader Saver checkpoint_exists "
+            "get_checkpoint_state init_from_checkpoint latest_checkpoint list_variables "
             "load_checkpoint load_variable",
         ".train.device_setter": "replica_device_setter",
         ".train.schedules": "cosine_decay create_global_step exponential_decay get_global_step "
@@ -38,7 +38,7 @@ else:
     })
 
 __all__ = [
-    "AdagradOptimizer", "AdamOptimizer", "AdamWOptimizer", "ExponentialMovingAverage",
+    "AdagradOptimizer", "AdamOptimizer", "AdamWOptimizer", "Checkpoint", "ExponentialMovingAverage",
     "GradientDescentOptimizer", "MomentumOptimizer", "NewCheckpointReader", "Optimizer",
     "RMSPropOptimizer", "Saver", "checkpoint_exists", "cosine_decay", "create_global_step",
     "exponential_decay", "get_checkpoint_state", "get_global_step", "get_or_create_global_step",

@@ -190,8 +190,6 @@ class Optimizer(Stateful, OptimizerHints):
                 self._prepare()
                 updates = [self._update(gradient, variable) for gradient, variable in pairs]
                 done = self._finish(updates, scope if global_step is None else "update")
-                for variable in variables:
-                    variable.trained_with = variables[0].number
                 for listener in list(mode.store.listeners):
                     listener.note_training(variables)
                 if global_step is None:

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from minigraph.core import dtypes
 from minigraph.core.context import Binding
@@ -24,6 +24,9 @@ from minigraph.core.store import Store
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.variables.copying import DeepCopy
 from minigraph.variables.variable import Variable
+
+if TYPE_CHECKING:
+    from minigraph.train.checkpoints.checkpoint import SavedSlots
 
 Primary = Variable | Tensor  # A graph's tensor can have a moving average.
 Start = TensorLike | Callable[[], TensorLike]
@@ -43,6 +46,7 @@ class Slots:
         self.last_served: list[int] | None = None  # Variables, by number, that lack no slot.
         self._served: dict[int, tuple[weakref.ref[Any], dict[str, Variable]]] = {}  # By `id`.
         self._unpickled: list[Variable] = []
+        self.restored: SavedSlots | None = None  # A checkpoint's values for slots yet to be made.
 
     def of(self, primary: Primary) -> dict[str, Variable]:
         """Return the slots that serve `primary`, by name."""
@@ -68,10 +72,14 @@ class Slots:
             noted.setdefault(slots.get(name), initial_value)
         elif name not in slots:
             self._require_no_twin(primary, op_name)
-            slots[name] = make_slot(primary, initial_value, op_name, self.is_optimizer_state)
+            start = self._start(primary, name, initial_value)
+            slots[name] = make_slot(primary, start, op_name, self.is_optimizer_state)
             self._serve(primary, slots)
             self.variables_made += 1
         return slots.get(name)
+
+    def _start(self, primary: Primary | None, name: str, usual: Start) -> Start:
+        return self.restored.take(primary, name, usual) if self.restored else usual
 
     def _require_no_twin(self, primary: Any, op_name: str) -> None:
         """A new slot would throw away the state that came out of a pickle."""
@@ -89,12 +97,13 @@ class Slots:
             if key not in self.non_slots:
                 with colocate_with(beside):
                     self.non_slots[key] = Variable(
-                        initial_value,
+                        self._start(None, name, initial_value),
                         trainable=False,
                         name=name,
                         checkpoint_key=name,
                         is_optimizer_state=True,
                     )
+                self.non_slots[key].makers = (*beside.makers, (beside.number, name))  # For a Saver.
                 self.variables_made += 1
         if (noted := _noted.get()) is not None:
             noted.setdefault(self.non_slots[key], initial_value)
@@ -110,6 +119,7 @@ class Slots:
         """Return what each variable would start with, by having `create` ask for it again."""
         served = [v for v, _ in self.pairs() if v.store is current_mode().store]
         noted: dict[Variable | None, Start] = {}
+        self.restored = None
         if variables := self.variables():
             with Binding(_noted, noted):
                 create(served or variables)  # With no slots, any variable stands in.
@@ -118,6 +128,8 @@ class Slots:
     # A copy leaves the stores alone.
 
     def __getstate__(self) -> tuple[Any, ...]:
+        if self.restored and self.restored.values and not self.variables_made:
+            raise TypeError("its restored state waits for its first step; copy it after that")
         non_slots = [(name, variable) for (_, name), variable in self.non_slots.items()]
         return self.is_optimizer_state, self.pairs(), non_slots
 

@@ -19,8 +19,6 @@ class VariableTable:
         self.kept: list[Any] = []  # The shared ones that no layer object keeps alive.
         self.checkpoint_keys = Names()  # Of variables alone, and so the same in every mode.
         self.by_key: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
-        self.newest = -1  # The number of the latest variable: a clock, to tell what came first.
-        self.last_sweep = -1  # That clock, when a Saver last had the garbage collected.
 
 
 def variable_table() -> VariableTable:

@@ -35,6 +35,7 @@ from minigraph.variables.variable import (
     is_trainable,
 )
 from minigraph.variables.variable_scopes import (
+    Maker,
     VariableScope,
     get_variable_scope,
     template_call,
@@ -204,7 +205,7 @@ class Template(Stateful):
         unique_name: str | None,
         custom_getter: Callable[..., Any] | None,
     ) -> None:
-        self.name, self.func = name, func
+        self.name, self.func, self._maker = name, func, Maker(name)
         self._unique_name, self._custom_getter = unique_name, custom_getter
         self._scopes: weakref.WeakKeyDictionary[Store, VariableScope] = weakref.WeakKeyDictionary()
         self._called: weakref.WeakSet[Store] = weakref.WeakSet()
@@ -219,8 +220,7 @@ class Template(Stateful):
                 custom_getter=self._custom_getter,
                 auxiliary_name_scope=False,
             ) as self._scopes[store]:
-                if not (self._unique_name or layer_call.get()):
-                    self._scopes[store].note_chosen_name(self.name)
+                self._maker.take(self._scopes[store])
         return self._scopes[store]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

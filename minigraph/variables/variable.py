@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import enum
 import functools
-import itertools
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +30,7 @@ from minigraph.ops.control_flow import cond
 from minigraph.variables.collections import VariableTable
 from minigraph.variables.copying import DeepCopy, Stateful
 from minigraph.variables.regularizers import Penalty
-from minigraph.variables.variable_scopes import get_variable_scope, template_call
+from minigraph.variables.variable_scopes import get_variable_scope, numbers, template_call
 
 if TYPE_CHECKING:
     from minigraph.layers.base import Layer
@@ -58,8 +57,6 @@ def is_trainable(trainable: bool | None, synchronization: VariableSynchronizatio
 
 
 # The one kind of variable: a handle to a cell, which a session or eager mode owns.
-
-numbers = itertools.count()  # Of variables and layers, in the order in which they are made.
 
 
 class Variable(Operand, Stateful):
@@ -117,15 +114,12 @@ class Variable(Operand, Stateful):
         self.number, self.location = next(numbers), user_location()
         self._penalty: Penalty | None = None
         self.is_frozen = False  # Is it held by a layer that is not trainable?
-        # From these a Saver tells a model that has been replaced from one that is still in use.
-        self.used_at = -1  # The number of the newest variable when an op last asked for this one.
-        self.trained_with: int | None = None  # The same for all that an optimizer last updated.
         name = name or "Variable"
         with use_mode_of([initial_value]) as mode:
             scope = get_variable_scope()
             key = checkpoint_key or scope.qualify(name)
             self.stem = key if is_optimizer_state else scope.stem_of(key)  # With no number added.
-            self.repeats_a_name = scope.repeats_a_name
+            self.makers = scope.makers
             try:
                 if isinstance(initial_value, Tensor):
                     initial_value = mode.lift(initial_value)
@@ -143,7 +137,7 @@ class Variable(Operand, Stateful):
             for listener in list(self.store.listeners):
                 listener.note_variable(self)  # It may refuse, and then the key must stay free.
         self.checkpoint_key = checkpoint_keys.unique(key)
-        self._table.by_key[self.checkpoint_key], self._table.newest = self, self.number
+        self._table.by_key[self.checkpoint_key] = self
         for collection in self.collections:
             self.store.add_for(collection, self)
 
@@ -169,7 +163,6 @@ class Variable(Operand, Stateful):
     @property
     def handle(self) -> Tensor:
         """The tensor through which ops reach the cell. Tapes notice who asks for it."""
-        self.used_at = self._table.newest
         if transforms.get():
             announce_read(self)
         return self._handle
@@ -272,7 +265,9 @@ class Variable(Operand, Stateful):
 
     def cell(self, session: Any = None) -> Cell:
         current_mode().require_values(f"Variable {self.name!r}")
-        return self._declaration.cell_in(self.mode.resources(session))
+        resources = self.mode.resources(session)
+        self.store.announce_use(resources, session)
+        return self._declaration.cell_in(resources)
 
     def eval(self, session: Any = None) -> Any:
         """Return a copy of the value, as an array."""

@@ -5,11 +5,13 @@ from __future__ import annotations
 import copy
 import enum
 import functools
+import itertools
 import re
+import weakref
 from collections.abc import Callable, Generator
 from contextlib import nullcontext
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, ClassVar
 
 from minigraph import nest
 from minigraph.core import dtypes
@@ -37,6 +39,26 @@ entered_scope: Scoped[VariableScope | None] = Scoped("variable scope", None)
 # The name of the template that is running, and whether it has been called before.
 template_call: ContextVar[tuple[str, bool] | None] = ContextVar("template call", default=None)
 
+numbers = itertools.count()  # Of variables and layers, in the order in which they are made.
+
+
+class Maker:
+    """A layer's or a template's place in the order of making. Its scope comes with a first call."""
+
+    waiting: ClassVar[weakref.WeakSet[Maker]] = weakref.WeakSet()  # For that call.
+
+    def __init__(self, stem: str, waits: bool = True) -> None:
+        self.stem, self.number = stem, next(numbers)
+        if waits:
+            self.waiting.add(self)
+
+    def __reduce__(self) -> tuple[type[Maker], tuple[str, bool]]:
+        return Maker, (self.stem, self in self.waiting)
+
+    def take(self, scope: VariableScope) -> None:
+        self.waiting.discard(self)
+        scope.makers += ((self.number, self.stem),)
+
 
 class VariableScope:
     """What a `variable_scope` block has set, or inherited from the blocks around it."""
@@ -57,7 +79,7 @@ class VariableScope:
     ) -> None:
         self.name, self.original_name_scope = name, name_scope
         self.stem = name  # The name, without the numbers that made default names unique.
-        self.repeats_a_name = False  # Was one of those a name that the user had chosen?
+        self.makers: tuple[tuple[int, str], ...] = ()  # Of it and those around it, outer first.
         self.reuse: Any = reuse
         self.dtype: Any = dtype
         self.initializer: Any = initializer
@@ -75,10 +97,6 @@ class VariableScope:
         """Return a full name as it would be if this scope had needed no numbers."""
         is_inside = name.startswith(f"{self.name}/")
         return self.stem + name.removeprefix(self.name) if is_inside else name
-
-    def note_chosen_name(self, name: str) -> None:
-        """Hear that the default name of this scope was the user's choice."""
-        self.repeats_a_name |= self.name.rpartition("/")[2] != name.rpartition("/")[2]
 
     def reuse_variables(self) -> None:
         """Share existing variables for the rest of this block."""

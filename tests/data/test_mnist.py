@@ -129,6 +129,8 @@ def test_missing_files_are_named_with_where_to_get_them(tmp_path):
         (lambda content: gzip.compress(content)[:-12], "ended before"),
         (lambda content: gzip.compress(content)[:-8] + bytes(8), "CRC"),
         (lambda content: content[:-1], "should hold 12 values, but has 11"),
+        (lambda content: gzip.compress(content + bytes(1 << 22))[:-12], "but has more"),
+        (lambda content: content[:4] + b"\xff" * 4 + content[8:], "4294967295 values, but has 12"),
         (lambda content: b"<html>Forbidden</html>", "no IDX file of labels"),
         (lambda content: b"", "no IDX file of labels"),
         (lambda content: b"\0\0\x0a" + content[3:], "no IDX file of labels"),

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import minigraph as mg
-from minigraph.compat.behaviour import graphs, layers, losses, optimizers, sessions, writes
+from minigraph.compat.behaviour import graphs, layers, losses, optimizers, savers, sessions, writes
 from minigraph.compat.tables import Names
 
 REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
@@ -22,6 +22,9 @@ REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
     mg.train.GradientDescentOptimizer: optimizers.GradientDescentOptimizer,
     mg.train.MomentumOptimizer: optimizers.MomentumOptimizer,
     mg.train.RMSPropOptimizer: optimizers.RMSPropOptimizer,
+    mg.train.Saver: savers.Saver,
+    mg.train.init_from_checkpoint: savers.init_from_checkpoint,
+    mg.train.latest_checkpoint: savers.latest_checkpoint,
     mg.Graph: graphs.Graph,
     mg.enable_eager_execution: graphs.enable_eager_execution,
     mg.reset_default_graph: graphs.reset_default_graph,

@@ -18,7 +18,7 @@ from minigraph.core import dtypes
 from minigraph.core.dtypes import DType
 from minigraph.core.errors import DataLossError, NotFoundError, blame
 from minigraph.core.spec import Array
-from minigraph.train.checkpoints.archive import Checkpoint, Entry, Place, Region, Request
+from minigraph.train.checkpoints.archive import Entry, Place, Region, Request, SavedArrays
 
 _VERSION = 1
 _LARGEST_RANK = 64  # NumPy's.
@@ -35,7 +35,7 @@ _DTYPES |= {
 _UNREADABLE = {11: "qint8", 12: "quint8", 13: "qint32", 14: "bfloat16", 21: "variant"}
 
 
-class Bundle(Checkpoint):
+class Bundle(SavedArrays):
     """An open checkpoint of TensorFlow's. Opening it checks the index, and touches no shard."""
 
     def __init__(self, index: Path) -> None:

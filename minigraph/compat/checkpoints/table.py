@@ -192,7 +192,7 @@ def decompress(data: bytes) -> bytes:
     """
     cursor, result = Cursor(data), bytearray()
     size = cursor.varint()
-    while not cursor.at_end:
+    while not cursor.at_end and len(result) <= size:
         rest, kind = divmod(cursor.integer(1), 4)
         if kind == 0:
             result += cursor.take(1 + (rest if rest < 60 else cursor.integer(rest - 59)))

@@ -7,6 +7,7 @@ from typing import Any
 
 import minigraph as mg
 from minigraph import DTypeLike, GraphKeys, ShapeLike, Variable, get_collection
+from minigraph.compat.behaviour.savers import Saver
 from minigraph.compat.slim.arg_scopes import add_arg_scope
 from minigraph.core.devices import DeviceFunction, Node, merge_devices
 from minigraph.core.errors import blame
@@ -245,5 +246,5 @@ def assign_from_checkpoint_fn(
     """
     if not var_list:
         raise blame("assign_from_checkpoint_fn", ValueError("var_list is empty"))
-    saver = mg.train.Saver(var_list, reshape=reshape_variables)
+    saver = Saver(var_list, reshape=reshape_variables)
     return lambda session: saver.restore(session, model_path, partial=ignore_missing_vars)

@@ -3,6 +3,7 @@
 `docs/checkpoints.md` describes both.
 """
 
+from minigraph.train.checkpoints.checkpoint import Checkpoint
 from minigraph.train.checkpoints.folder import (
     NewCheckpointReader,
     checkpoint_exists,

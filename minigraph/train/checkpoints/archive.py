@@ -1,20 +1,23 @@
 """The checkpoint file: a NumPy `.npz` with one array for each variable, and a JSON description."""
 
+import io
 import json
 import math
 import os
 import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from minigraph.core.context import renewed_lock
 from minigraph.core.dtypes import DType, as_dtype
 from minigraph.core.errors import DataLossError, blame
 from minigraph.core.files import replacing
+from minigraph.core.resources import Resources
 from minigraph.core.spec import Array
 from minigraph.variables.variable import Variable
 
@@ -46,12 +49,44 @@ class Place(NamedTuple):
         return array[self.region] if self.region else array
 
 
-class Checkpoint(ABC):
+class Description(NamedTuple):
+    """What a checkpoint holds besides its arrays. `docs/checkpoints.md` explains each field."""
+
+    random_streams: Mapping[str, Mapping[str, Any]] = {}
+    seed: int | str | None = "unknown"
+    twins: Sequence[Sequence[str]] = ()
+    has_later_variables: bool = False
+    objects: Mapping[str, dict[str, Any]] = {}
+    save_counter: int = 0
+
+    @classmethod
+    def of(cls, resources: Resources, seed: int | None) -> Self:
+        streams = dict(resources.streams)
+        return cls({name: stream.bit_generator.state for name, stream in streams.items()}, seed)
+
+    def streams(self) -> "dict[str, np.random.Generator]":
+        streams = {name: np.random.Generator(np.random.PCG64()) for name in self.random_streams}
+        for name, state in self.random_streams.items():
+            streams[name].bit_generator.state = state
+        return streams
+
+    def restore_streams(self, resources: Resources, seed: int | None) -> None:
+        """A program with no seed, or with another, has asked for other numbers than the file's."""
+        if self.seed in (seed, "unknown"):
+            streams, saved = resources.streams, self.streams()
+            for name in {*streams, *saved}:
+                if seed is not None or not name.endswith(":None"):  # The op may have a seed.
+                    streams.pop(name, None)
+                    if name in saved:
+                        streams[name] = saved[name]
+
+
+class SavedArrays(ABC):
     """Named arrays, which are read one at a time."""
 
     subject: str  # What an error calls it.
     entries: dict[str, Entry]
-    streams: "dict[str, np.random.Generator] | None" = None  # TensorFlow saves none.
+    description = Description(seed="none saved")  # TensorFlow's have none.
 
     @abstractmethod
     def read(self, name: str) -> Array:
@@ -67,7 +102,7 @@ class Checkpoint(ABC):
         return [place.cut_from(arrays[place.name]) for place in places]
 
     def close(self) -> None:  # noqa: B027
-        """Let go of any open file."""
+        """Let go of any open file. A later `read` opens it again, for that moment."""
 
     def __enter__(self) -> Self:
         return self
@@ -80,8 +115,10 @@ class Checkpoint(ABC):
 
 FORMAT = 1
 DESCRIPTION = "__minigraph__"
-_LARGEST_DESCRIPTION = 1 << 24  # Bytes.
-_BEST_COMPRESSION = 1032  # No deflated member of a zip file is smaller by a larger factor.
+_LARGEST_DESCRIPTION = 1 << 24  # Bytes, unless the file itself is larger.
+_LARGEST_HEADER = 1 << 14
+# The most that a member can grow by. zipfile would unpack other methods without a limit.
+_GROWTH = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
 _ZIP_LISTING = b"PK\x01\x02"  # Starts each record of a zip file's table of contents.
 PathLike = str | os.PathLike[str]
 
@@ -91,44 +128,55 @@ def file_of(path: PathLike) -> Path:
     return Path(os.fspath(path).removesuffix(".npz") + ".npz")
 
 
-def write_archive(path: PathLike, arrays: Mapping[str, Array], streams: Mapping[str, Any]) -> None:
-    description = np.array(json.dumps({"format": FORMAT, "random_streams": streams}))
+def is_archive(file: Path) -> bool:
+    """Tell whether the file has a description, which its start names even if it is truncated."""
+    with file.open("rb") as data, suppress(zipfile.BadZipFile):
+        member = f"{DESCRIPTION}.npy"
+        return member.encode() in data.read(100) or member in zipfile.ZipFile(data).namelist()
+    return False
+
+
+def write_archive(path: PathLike, arrays: Mapping[str, Array], description: Description) -> None:
+    text = np.array(json.dumps({"format": FORMAT, **description._asdict()}))
     # Not `np.savez`: it takes the names as keywords, and a variable may be called "file".
     with replacing(file_of(path)) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in {DESCRIPTION: description, **arrays}.items():
+        for name, array in {DESCRIPTION: text, **arrays}.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-class Archive(Checkpoint):
+class Archive(SavedArrays):
     """An open checkpoint. Opening it checks the format and the headers, and reads no variable."""
 
     def __init__(self, file: Path) -> None:
-        self.file = file
-        self._size = self.file.stat().st_size
-        self.subject = f"The checkpoint {str(self.file)!r}"
+        self._file, self._size, self._lock = file.absolute(), file.stat().st_size, renewed_lock()
+        self.subject = f"The checkpoint {str(file)!r}"
         with self._reading(), ExitStack() as on_failure:
-            self._zip = on_failure.enter_context(zipfile.ZipFile(self.file))
-            self.streams = self._read_description()
+            self._handle = on_failure.enter_context(file.open("rb"))
+            self._zip = zipfile.ZipFile(self._handle)
+            self.description = self._read_description()
             self.entries = {name: self._entry(name) for name in self._variable_names()}
             on_failure.pop_all()
 
     def read(self, name: str) -> Array:
-        with self._reading():
+        with self._lock, self._reading(), ExitStack() as stack:
+            if self._handle.closed:  # The old table of contents has the checksums to be met.
+                self._zip.fp = stack.enter_context(self._file.open("rb"))
             return np.asarray(self._read_array(name), self.entries[name].dtype.numpy, order="C")
 
     def _refusal(self, problem: str) -> DataLossError:
         return blame(self.subject, DataLossError(problem))
 
-    def _read_description(self) -> "dict[str, np.random.Generator]":
-        """Check the format's number, and return the random streams."""
+    def _read_description(self) -> Description:
         if f"{DESCRIPTION}.npy" not in self._zip.namelist():
             raise self._refusal(
                 f"it has no {DESCRIPTION!r} entry, so it is damaged or no Saver wrote it; read a "
                 "plain .npz file with numpy.load, and give its arrays to Variable.load"
             )
         self._header(DESCRIPTION)
-        if self._zip.getinfo(f"{DESCRIPTION}.npy").file_size > _LARGEST_DESCRIPTION:
+        if self._zip.getinfo(f"{DESCRIPTION}.npy").file_size > max(
+            _LARGEST_DESCRIPTION, self._size
+        ):
             raise ValueError("its description is too large")
         description = json.loads(self._read_array(DESCRIPTION).item())
         if description["format"] > FORMAT:
@@ -136,11 +184,10 @@ class Archive(Checkpoint):
                 f"it has the newer format {description['format']}, and this version reads up to "
                 f"format {FORMAT}; upgrade minigraph"
             )
-        streams = {}
-        for name, state in description["random_streams"].items():
-            streams[name] = np.random.Generator(np.random.PCG64())
-            streams[name].bit_generator.state = state
-        return streams
+        known = Description(**{k: x for k, x in description.items() if k in Description._fields})
+        known.streams()  # Damage must show now, and not halfway through a restore.
+        twins = [(str(earlier), str(later), str(stem)) for earlier, later, stem in known.twins]
+        return known._replace(twins=twins, objects={k: dict(x) for k, x in known.objects.items()})
 
     def _variable_names(self) -> list[str]:
         """The table of contents has no checksum, so look for signs that it has lost a name."""
@@ -148,6 +195,8 @@ class Archive(Checkpoint):
             self._zip.open(member).close()  # This compares the name with its second copy.
             if _ZIP_LISTING in member.comment:  # A wrong length has swallowed the next record.
                 raise ValueError("its table of contents is broken")
+        if sum(member.compress_size for member in self._zip.infolist()) > self._size:
+            raise ValueError("its members claim more bytes than it has")
         names = [name[:-4] for name in self._zip.namelist() if name.endswith(".npy")]
         if len(set(names)) < len(names):
             raise ValueError("two entries have the same name")
@@ -160,19 +209,23 @@ class Archive(Checkpoint):
         except TypeError:
             raise self._refusal(f"{name!r} has the dtype {dtype}, which no variable has") from None
 
-    def _header(self, name: str) -> tuple[Any, tuple[int, ...]]:
+    def _header(self, name: str) -> tuple[np.dtype[np.generic], tuple[int, ...]]:
         """Return an array's dtype and shape, if the file really holds that much data."""
         member = self._zip.getinfo(f"{name}.npy")
-        with self._zip.open(member) as data:
-            if np.lib.format.read_magic(data) == (1, 0):
-                shape, _, dtype = np.lib.format.read_array_header_1_0(data)
-            else:
-                shape, _, dtype = np.lib.format.read_array_header_2_0(data)
-            size = member.file_size - data.tell()
+        if member.compress_type not in _GROWTH:
+            raise self._refusal(f"{name!r} is compressed otherwise than NumPy does it")
+        with self._zip.open(member) as data:  # NumPy would read a header of any claimed length.
+            start = io.BytesIO(data.read(_LARGEST_HEADER))
+        if np.lib.format.read_magic(start) == (1, 0):
+            shape, _, dtype = np.lib.format.read_array_header_1_0(start)
+        else:
+            shape, _, dtype = np.lib.format.read_array_header_2_0(start)
         if dtype.hasobject:
             raise self._refusal(f"{name!r} holds pickled objects, which are never loaded")
-        factor = 1 if member.compress_type == zipfile.ZIP_STORED else _BEST_COMPRESSION
-        if math.prod(shape) * dtype.itemsize != size or size > self._size * factor:
+        size = member.file_size - start.tell()
+        room = min(member.compress_size, self._size) * _GROWTH[member.compress_type]
+        is_possible = min(shape, default=0) >= 0 and math.prod(filter(None, shape)) < 2**58
+        if not is_possible or math.prod(shape) * dtype.itemsize != size or size > room:
             raise ValueError(f"{name!r} claims the shape {shape}, which is not what it holds")
         return dtype, shape
 
@@ -188,7 +241,9 @@ class Archive(Checkpoint):
             raise
         except Exception as error:  # Damaged bytes make zipfile and NumPy raise almost anything.
             cause = f"{type(error).__name__}: {error}"
-            raise self._refusal(f"it is truncated or damaged ({cause})") from error
+            raise self._refusal(
+                f"it is truncated or damaged, or changed while in use ({cause})"
+            ) from error
 
     def close(self) -> None:
-        self._zip.close()
+        self._handle.close()

@@ -1,17 +1,28 @@
 """Finding a checkpoint, in a folder or by its path, and looking into it."""
 
 import codecs
+import errno
 import ntpath
 import os
 import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from minigraph.core.context import renewed_lock
 from minigraph.core.dtypes import DType
 from minigraph.core.errors import DataLossError, NotFoundError, blame
 from minigraph.core.files import replacing
 from minigraph.core.spec import Array
-from minigraph.train.checkpoints.archive import Archive, Checkpoint, PathLike, file_of
+from minigraph.train.checkpoints.archive import (
+    Archive,
+    Description,
+    PathLike,
+    SavedArrays,
+    file_of,
+    is_archive,
+    write_archive,
+)
 
 # Finding the file that a checkpoint's path stands for, and opening it with the right reader.
 
@@ -25,8 +36,11 @@ def find_file(path: PathLike) -> Path | None:
     return next((file for file in candidates if file.is_file()), None)
 
 
-def open_checkpoint(path: PathLike) -> Checkpoint:
+def open_checkpoint(path: PathLike | None) -> SavedArrays:
     """Open a checkpoint of minigraph's or of TensorFlow's."""
+    if path is None:
+        problem = "the path is None, as latest_checkpoint gives for a folder with no checkpoint"
+        raise blame("restore", ValueError(problem))
     subject, file = f"The checkpoint {os.fspath(path)!r}", find_file(path)
     if file is None:
         raise blame(subject, NotFoundError(_why_not_found(path)))
@@ -71,6 +85,7 @@ def _why_not_found(path: PathLike) -> str:
 # The index holds names without their folder, so the folder can be moved.
 
 _LATEST, _ALL = "model_checkpoint_path", "all_model_checkpoint_paths"  # The index's two fields.
+WRITING = renewed_lock()  # Two saves into one folder would each rewrite its index.
 
 
 class CheckpointState(NamedTuple):
@@ -78,10 +93,6 @@ class CheckpointState(NamedTuple):
 
     model_checkpoint_path: str
     all_model_checkpoint_paths: list[str]
-
-
-def _index_of(folder: PathLike, latest_filename: str | None) -> Path:
-    return Path(folder, latest_filename or "checkpoint")
 
 
 def _quoted(name: str) -> str:
@@ -96,11 +107,60 @@ def _unquoted(text: bytes) -> str:
     return os.fsdecode(text[1:-1].decode("unicode_escape").encode("latin-1"))
 
 
-def write_index(folder: PathLike, names: list[str], latest_filename: str | None) -> None:
-    """List `names`, from the oldest to the latest, in the folder's index."""
+def write_checkpoint(
+    path: str,
+    arrays: Mapping[str, Array],
+    description: Description,
+    index_name: str | None = "checkpoint",
+    stale: Collection[str] = (),
+) -> None:
+    """Write the file, then list it as the latest, and only then delete the `stale` ones."""
+    if os.path.basename(path) in ("", ".", ".."):
+        raise blame("save", ValueError(f"{path!r} is a folder; add a name for the file"))
+    folder = Path(path).parent
+    with WRITING:
+        for file, is_ours in (file_of(path), is_archive), (folder / (index_name or ""), _is_index):
+            if file.is_file() and file.stat().st_size and not is_ours(file):
+                problem = (
+                    "Saving a checkpoint would replace another kind of file; choose a new path"
+                )
+                raise FileExistsError(errno.EEXIST, problem, str(file))
+        folder.mkdir(parents=True, exist_ok=True)
+        write_archive(path, arrays, description)
+        if index_name:
+            gone = (absolute(path), *stale)
+            older = [each for each in _listed(folder, index_name) if absolute(each) not in gone]
+            _write_index(folder / index_name, [os.path.relpath(p, folder) for p in (*older, path)])
+        for file in map(file_of, stale):
+            if file.is_file() and is_archive(file):
+                file.unlink()
+
+
+def absolute(path: str) -> str:
+    """Return one spelling for all the paths of a checkpoint, even through linked folders."""
+    folder, name = os.path.split(path.removesuffix(".npz"))
+    return os.path.join(os.path.realpath(folder), name)
+
+
+def _is_index(file: Path) -> bool:
+    """It may have been cut short, blanked by a crash, or saved as UTF-16 by an editor."""
+    with file.open("rb") as data:
+        text = data.read(4096).translate(None, b"\0\xfe\xff").strip()
+    return _LATEST.encode() in text or _LATEST.encode().startswith(text)
+
+
+def _listed(folder: Path, index_name: str) -> list[str]:
+    """Return the checkpoints that a folder's index lists, and that still exist."""
+    try:
+        state = get_checkpoint_state(folder, index_name)
+    except DataLossError:  # The index is about to be replaced anyway.
+        return []
+    return list(filter(checkpoint_exists, state.all_model_checkpoint_paths)) if state else []
+
+
+def _write_index(index: Path, names: list[str]) -> None:
     lines = [f"{_LATEST}: {_quoted(names[-1])}\n"]
-    lines += [f"{_ALL}: {_quoted(name)}\n" for name in names]
-    index, text = _index_of(folder, latest_filename), "".join(lines).encode()
+    text = "".join(lines + [f"{_ALL}: {_quoted(name)}\n" for name in names]).encode()
     if not index.is_file() or index.read_bytes() != text:
         with replacing(index) as file:
             file.write(text)
@@ -124,7 +184,7 @@ def get_checkpoint_state(
     checkpoint_dir: PathLike, latest_filename: str | None = None
 ) -> CheckpointState | None:
     """Return what the folder's index lists, or None if it has no index."""
-    index = _index_of(checkpoint_dir, latest_filename)
+    index = Path(checkpoint_dir, latest_filename or "checkpoint")
     if not index.is_file():
         return None
     paths: dict[str, list[str]] = {_LATEST: [], _ALL: []}
@@ -145,11 +205,11 @@ def checkpoint_exists(checkpoint_prefix: PathLike) -> bool:
 
 
 def latest_checkpoint(checkpoint_dir: PathLike, latest_filename: str | None = None) -> str | None:
-    """Return the path of the checkpoint that was saved last in a folder, or None."""
-    state = get_checkpoint_state(checkpoint_dir, latest_filename)
-    if state and checkpoint_exists(state.model_checkpoint_path):
-        return state.model_checkpoint_path
-    return None
+    """Return the path of the last saved checkpoint that a folder still has, or None."""
+    latest, listed = get_checkpoint_state(checkpoint_dir, latest_filename) or (None, [])
+    return next(
+        (path for path in (latest, *listed[::-1]) if path and checkpoint_exists(path)), None
+    )
 
 
 # Looking into a checkpoint, with no model.
@@ -158,7 +218,8 @@ def latest_checkpoint(checkpoint_dir: PathLike, latest_filename: str | None = No
 class CheckpointReader:
     """The arrays of a checkpoint, by name. Each is read when it is asked for."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: SavedArrays) -> None:
+        checkpoint.close()  # Windows can neither replace nor delete an open file.
         self._checkpoint, self._entries = checkpoint, dict(sorted(checkpoint.entries.items()))
 
     def get_variable_to_shape_map(self) -> dict[str, list[int]]:
@@ -195,7 +256,7 @@ def _as_text(name: str | bytes) -> str:
     return name.decode() if isinstance(name, bytes) else name
 
 
-def open_file_or_latest(path: PathLike) -> Checkpoint:
+def open_file_or_latest(path: PathLike) -> SavedArrays:
     """Open a checkpoint, or a folder's latest one."""
     if not Path(path).is_dir() or checkpoint_exists(path):
         return open_checkpoint(path)
@@ -217,8 +278,7 @@ def NewCheckpointReader(filepattern: PathLike) -> CheckpointReader:
 
 def list_variables(ckpt_dir_or_file: PathLike) -> list[tuple[str, list[int]]]:
     """Return the names and shapes in a checkpoint, or in a folder's latest one."""
-    with open_file_or_latest(ckpt_dir_or_file) as checkpoint:
-        return list(CheckpointReader(checkpoint).get_variable_to_shape_map().items())
+    return list(load_checkpoint(ckpt_dir_or_file).get_variable_to_shape_map().items())
 
 
 def load_variable(ckpt_dir_or_file: PathLike, name: str) -> Array:

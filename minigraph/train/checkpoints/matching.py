@@ -1,24 +1,47 @@
 """Matching a checkpoint's entries with variables, now or when eager mode makes them."""
 
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from __future__ import annotations
 
+import itertools
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from minigraph.core.context import Binding
 from minigraph.core.devices import device
-from minigraph.core.errors import InvalidArgumentError, NotFoundError, blame
-from minigraph.core.mode import current_mode, use_mode
-from minigraph.core.resources import VARIABLE_LOCK
+from minigraph.core.errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    blame,
+)
+from minigraph.core.mode import use_mode
+from minigraph.core.op import Effect
+from minigraph.core.resources import VARIABLE_LOCK, Resources
 from minigraph.core.scopes import init_scope, name_scope
-from minigraph.core.spec import Array
-from minigraph.core.store import GraphKeys, Listener, Store
+from minigraph.core.spec import Array, Spec
+from minigraph.core.store import GraphKeys, Listener, Planner, Store
 from minigraph.ops.external import py_func
 from minigraph.ops.handles import assign_variable_op
-from minigraph.train.checkpoints.archive import Checkpoint, PathLike, Place, Request
-from minigraph.train.checkpoints.doubts import SecondModel
+from minigraph.train.checkpoints.archive import PathLike, Place, Request, SavedArrays
 from minigraph.train.checkpoints.folder import open_file_or_latest
-from minigraph.variables.collections import VariableTable
+from minigraph.variables.collections import VariableTable, variable_table
 from minigraph.variables.partitioned import PartitionedVariable
+from minigraph.variables.state import load_all
 from minigraph.variables.variable import Variable
+from minigraph.variables.variable_scopes import Maker, numbers
+
+if TYPE_CHECKING:
+    from minigraph.graph.session import Session
+
+Parts = Variable | PartitionedVariable | Sequence[Variable]
+_BY_ORDER = (
+    "A Saver's keys are numbered in the order of first use. If a model was built twice, call "
+    "reset_default_graph() before building again. If not, use train.Checkpoint, give each model "
+    "its own `name`, or give the Saver a dict from names to variables."
+)
 
 
 def requests_for(name: str, item: Any) -> list[Request]:
@@ -46,7 +69,6 @@ def require_fit(
     subject: str,
     pairs: Sequence[tuple[Place, Variable]],
     summary: str = "it does not fit the variables, so nothing was restored",
-    doubt: str | None = None,
 ) -> None:
     """Raise one error that lists every variable that is missing or misshapen."""
     misfits = [(place, variable) for place, variable in pairs if not place.fits(variable)]
@@ -56,11 +78,80 @@ def require_fit(
     missing = any(place.entry is None for place, _ in misfits)
     if all(variable.is_optimizer_state for _, variable in misfits):
         lines.append("  These are only optimizer state; the model's own variables all fit.")
-    if doubt:
-        lines.append(f"  {doubt}")
+    if any(not place.entry and v.checkpoint_key != v.stem for place, v in misfits):
+        lines.append(f"  {_BY_ORDER}")
     if missing:
         lines.append("  To go on without the missing ones, restore with partial=True.")
     raise blame(subject, (NotFoundError if missing else InvalidArgumentError)("\n".join(lines)))
+
+
+# Twins: layers or variables that differ only in their numbers, as `dense` and `dense_1` may.
+#
+# Nothing would show if one got the other's values. So a file lists its twins in the order in which
+# they were made, and a restore demands that the program has them all, made in that order.
+
+
+def _order(variable: Variable) -> list[int]:
+    return [*(number for number, _ in variable.makers), variable.number]
+
+
+def find_twins(variables: Iterable[Variable]) -> list[tuple[str, str, str]]:
+    """Return for each pair of neighbouring twins the first key in each, and their stem."""
+    by_key = {v.checkpoint_key: v for v in sorted(variables, key=_order)}
+    firsts: dict[tuple[str, ...], tuple[str, str]] = {}
+    outlines: dict[tuple[str, ...], set[tuple[str, Spec]]] = defaultdict(set)
+    for key, variable in by_key.items():
+        names, is_slot = key.split("/"), key.rpartition("/")[0] in by_key
+        for depth, stem in enumerate(variable.stem.split("/")[: len(names)], 1):
+            if depth == len(names) or not is_slot:
+                firsts.setdefault(scope := tuple(names[:depth]), (key, stem))
+                outlines[scope].add(("/".join(names[depth:]), variable.spec))
+    groups = defaultdict(list)
+    for scope, (key, stem) in firsts.items():
+        groups[stem, scope[:-1], frozenset(outlines[scope])].append(key)
+    return [
+        (a, b, stem) for (stem, *_), keys in groups.items() for a, b in itertools.pairwise(keys)
+    ]
+
+
+class Twins:
+    """Checks a program's variables against the twins of the checkpoint that is being restored."""
+
+    def __init__(self, checkpoint: SavedArrays) -> None:
+        self._subject, self._start = checkpoint.subject, next(numbers)
+        self._neighbours = defaultdict(list)
+        for earlier, later, stem in checkpoint.description.twins:
+            self._neighbours[earlier].append((later, stem, True))
+            self._neighbours[later].append((earlier, stem, False))
+
+    def require_same(self, variable: Variable) -> None:
+        key, table = variable.checkpoint_key, variable.store.part(VariableTable)
+        for other_key, stem, is_later in self._neighbours.get(key, ()):
+            if (other := table.by_key.get(other_key)) is not None:
+                is_same = (_order(other) > _order(variable)) == is_later
+            else:
+                is_same = other_key in table.checkpoint_keys or self._may_come(
+                    variable, stem, is_later
+                )
+            if not is_same:
+                problem = (
+                    f"its {key!r} and {other_key!r} are alike, and this program has only one of "
+                    f"them or uses them in another order, so {key!r} may be the wrong one"
+                )
+                raise blame(self._subject, InvalidArgumentError(f"{problem}. {_BY_ORDER}"))
+
+    def _may_come(self, variable: Variable, stem: str, is_later: bool) -> bool:
+        """Tell whether a twin that has no variables yet could be made on that side of this one."""
+        number = max((n for n, each in variable.makers if each == stem), default=variable.number)
+        is_growing = number > self._start or variable.is_optimizer_state
+        if is_growing and is_later and variable.store.defers_restores:
+            return True
+        return any(m.stem == stem and (m.number > number) == is_later for m in Maker.waiting)
+
+
+def nothing_fits(subject: str) -> NotFoundError:
+    problem = "it has none of the model's variables, so nothing was restored; see list_variables"
+    return blame(subject, NotFoundError(problem))
 
 
 class WaitingValues(Listener):
@@ -68,79 +159,160 @@ class WaitingValues(Listener):
 
     A new variable that the checkpoint lacks is an error until training has resumed: that is, until
     no value waits and an optimizer has taken a step. If none ever waited, the model was complete,
-    and only optimizer state is still expected.
+    and only optimizer state is still expected, or a second model that was made to get the values.
     """
 
-    def __init__(self, checkpoint: Checkpoint, values: dict[str, Array], partial: bool) -> None:
+    def __init__(
+        self,
+        checkpoint: SavedArrays,
+        values: dict[str, Array],
+        restored: Iterable[Variable],
+        partial: bool,
+    ) -> None:
         self.values, self._checkpoint = values, checkpoint  # Closed, and kept only for its names.
         self._strict, self._model_was_complete = not partial, not values
-        self._second_model: SecondModel | None = None
+        self._twins, self._kinds = (
+            Twins(checkpoint),
+            {(v.stem, v.spec) for v in restored if v.trainable},
+        )
+        self._unbuilt = {maker.number for maker in Maker.waiting}
 
     @classmethod
-    def of(cls, store: Store) -> "WaitingValues | None":
+    def of(cls, store: Store) -> WaitingValues | None:
         return next((each for each in store.listeners if isinstance(each, cls)), None)
 
     def wait_in(self, store: Store) -> None:
         """Take the place of whatever an earlier restore left waiting."""
         if earlier := self.of(store):
             store.listeners.remove(earlier)
-        self._second_model = SecondModel(store, self._checkpoint.entries)
         store.listeners.append(self)
 
-    def note_variable(self, variable: Any) -> None:
+    def note_variable(self, variable: Variable) -> None:
         """Give a new variable its saved value, or refuse it."""
         if GraphKeys.GLOBAL_VARIABLES not in variable.collections:
             return
         subject, request = self._checkpoint.subject, (variable.checkpoint_key, variable)
         (place,) = self._checkpoint.locate([request], names_are_chosen=False)
-        expected = self._strict and (variable.is_optimizer_state or not self._model_was_complete)
-        watch = None if place.entry else self._second_model
-        doubt = watch.doubt_about(variable) if watch else None
-        if place.name in self.values or expected:
+        kind, model = (variable.stem, variable.spec), _order(variable)[0]
+        is_second_model = model in self._unbuilt and kind in self._kinds
+        expected = variable.is_optimizer_state or is_second_model or not self._model_was_complete
+        if place.name in self.values or (expected and self._strict):
             summary = "it was restored earlier, and does not fit a variable that is being made now"
-            require_fit(subject, [(place, variable)], summary, doubt)
+            require_fit(subject, [(place, variable)], summary)
+            self._twins.require_same(variable)
             array = self.values[place.name]
             variable.load(place.cut_from(array).astype(variable.dtype.numpy, copy=False))
+            self._kinds |= {kind} if variable.trainable else set()
             if all(
                 axis.stop == size for axis, size in zip(place.region, array.shape, strict=False)
             ):
                 del self.values[place.name]  # That was all of it, or its last part.
-        elif doubt:
-            self._second_model = None
-            message = f"{subject} was restored earlier, but not into this model. {doubt}"
-            warnings.warn_explicit(message, UserWarning, *variable.location)
+        self._unbuilt.discard(model)  # A model's first variable tells.
 
-    def note_training(self, variables: Sequence[Any]) -> None:
+    def note_training(self, variables: Sequence[Variable]) -> None:
         if not self.values:
-            self._strict, self._second_model = False, None
+            self._strict = False
+        elif not self._kinds:
+            raise nothing_fits(self._checkpoint.subject)
+
+
+_is_finishing = ContextVar("finishing a restore", default=False)  # Later ones must wait their turn.
+
+
+class FirstUse(Listener):
+    """Watches a graph's restore until its values are first used, lest an initializer wipe them.
+
+    A restore that lacked a session, or variables that were yet to be built, has a `finish`.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        resources: Resources | None,
+        variables: Collection[Variable],
+        finish: Callable[[Session | None], object] | None = None,
+    ) -> None:
+        self._store, self._variables, self._finish = store, variables, finish
+        self._resources = resources and weakref.ref(resources)
+        if not store.defers_restores and (variables or finish):
+            store.listeners.append(self)
+
+    def note_use(self, resources: Resources, session: Session | None, plan: Planner | None) -> None:
+        mine = self._resources() if self._resources else resources  # None once its session is gone.
+        if mine not in (None, resources) or _is_finishing.get():
+            return
+        if mine and plan:
+            made = plan()
+            operations = {step.operation for step in made.steps}
+            variables = self._variables or self._store.get(GraphKeys.GLOBAL_VARIABLES)
+            if variables and all(v.initializer in operations for v in variables):
+                if self._finish:
+                    return
+                problem = "the initializer would wipe all that was just restored; run it first"
+                raise blame("Session.run", FailedPreconditionError(problem))
+            reads = any(operation.effects & Effect.READS for operation in operations)
+            if not (self._finish or reads or set(made.results) - {None}):
+                return  # It may be another initializer.
+        with VARIABLE_LOCK, Binding(_is_finishing, True):
+            if self in self._store.listeners:
+                self._store.listeners.remove(self)
+                if mine and self._finish:
+                    self._finish(session)
 
 
 # Starting some of a new model's variables from a checkpoint's values, as fine-tuning does.
 
 _SUBJECT = "init_from_checkpoint"
+# From a scope, and a test for whether the checkpoint has a key's value, to the keys to load.
+ScopeMembers = Callable[[str, Callable[[str], bool]], list[str]]
 
 
-def init_from_checkpoint(ckpt_dir_or_file: PathLike, assignment_map: Mapping[str, Any]) -> None:
+def init_from_checkpoint(
+    ckpt_dir_or_file: PathLike, assignment_map: Mapping[str, Parts | str]
+) -> None:
     """Make variables start at saved values: in a graph when they are initialized, eagerly at once.
 
     `assignment_map` leads from names in the checkpoint to the model. A name leads to a variable, to
     its name, or to a list of its parts. A scope leads to a scope, as in `{"old/": "new/"}`, where
     `"/"` is the top. If anything is missing, misshapen or damaged, nothing changes.
     """
+    start_from(ckpt_dir_or_file, assignment_map, _scope_members)
+
+
+def _scope_members(scope: str, is_saved: Callable[[str], bool]) -> list[str]:
+    keys = [key for key in variable_table().by_key if key.startswith(scope)]
+    if not (keys := [key for key in keys if goes_by_name(key) or is_saved(key)]):
+        problem = f"found no variables in the scope {scope!r}; build the model first"
+        raise blame(_SUBJECT, ValueError(problem))
+    return keys
+
+
+def goes_by_name(key: str) -> bool:
+    """Tell whether a key is that of a slot, or of a variable from `get_variable` or a layer."""
+    table = variable_table()
+    is_slot = key.rpartition("/")[0] in table.by_key and not table.by_key[key].trainable
+    return is_slot or key in table.shared or key.rpartition("/part_")[0] in table.shared
+
+
+def start_from(
+    path: PathLike, assignment_map: Mapping[str, Parts | str], members: ScopeMembers
+) -> None:
     if not isinstance(assignment_map, Mapping) or not all(
         isinstance(n, str) for n in assignment_map
     ):
         raise blame(_SUBJECT, TypeError("assignment_map must be a dict whose keys are names"))
-    # Sorted, so that `a/b` overrules `a/` for a variable that both lead to.
-    names = {v: n for key in sorted(assignment_map) for n, v in _expand(key, assignment_map[key])}
-    checkpoint = open_file_or_latest(ckpt_dir_or_file)  # Initializers keep it open.
+    checkpoint = open_file_or_latest(path)
+    checkpoint.close()
+    names: dict[Variable, str] = {}
+    for key in sorted(assignment_map):  # So `a/b` overrules `a/` for a variable that both lead to.
+        names |= {v: name for name, v in _expand(key, assignment_map[key], checkpoint, members)}
     found = checkpoint.locate([(name, v) for v, name in names.items()], names_are_chosen=True)
     places = dict(zip(names, found, strict=True))
     if misfits := describe_misfits([(place, v) for v, place in places.items()]):
         problem = "\n".join(["it does not fit the variables of assignment_map", *misfits])
         raise blame(checkpoint.subject, ValueError(problem))
     if any(variable.initializer is None for variable in places):
-        _assign(checkpoint, places)
+        load_all(dict(zip(places, checkpoint.read_places(found), strict=True)))
         return
     for name in dict.fromkeys(place.name for place in found):
         checkpoint.read(name)  # Damage must show now, and not halfway through initializing.
@@ -148,14 +320,7 @@ def init_from_checkpoint(ckpt_dir_or_file: PathLike, assignment_map: Mapping[str
         _replace_initializer(variable, checkpoint, place)
 
 
-def _assign(checkpoint: Checkpoint, places: dict[Variable, Place]) -> None:
-    cells = [variable.cell() for variable in places]
-    values = dict(zip(cells, checkpoint.read_places([*places.values()]), strict=True))
-    with VARIABLE_LOCK:
-        next(iter(places)).mode.resources().assign_all(values)
-
-
-def _replace_initializer(variable: Variable, checkpoint: Checkpoint, place: Place) -> None:
+def _replace_initializer(variable: Variable, checkpoint: SavedArrays, place: Place) -> None:
     """The new one reads the file as it runs. A constant would keep a second copy in the graph."""
 
     def read() -> Array:
@@ -168,7 +333,9 @@ def _replace_initializer(variable: Variable, checkpoint: Checkpoint, place: Plac
         variable.initializer = assign_variable_op(variable.anchor, value)
 
 
-def _expand(name: str, target: Any) -> list[Request]:
+def _expand(
+    name: str, target: Parts | str, checkpoint: SavedArrays, members: ScopeMembers
+) -> list[Request]:
     """Return the names and variables that one item of the map stands for."""
     if not isinstance(target, str):
         requests = requests_for(name, target)
@@ -176,7 +343,7 @@ def _expand(name: str, target: Any) -> list[Request]:
             problem = f"{name!r} must lead to a variable, its parts or a name, not to {target!r}"
             raise blame(_SUBJECT, TypeError(problem))
         return requests
-    table = current_mode().store.part(VariableTable)
+    table = variable_table()
     if (variable := table.shared.get(target, table.by_key.get(target))) is not None:
         return requests_for(name, variable)
     if not name.endswith("/"):
@@ -184,18 +351,9 @@ def _expand(name: str, target: Any) -> list[Request]:
         raise blame(_SUBJECT, ValueError(problem))
     old = name.removeprefix("/")
     new = (target[: target.rindex("/") + 1] if "/" in target else f"{target}/").removeprefix("/")
-    requests = [
-        (old + key.removeprefix(new), v) for key, v in _by_name(table) if key.startswith(new)
-    ]
-    if not requests:
-        message = f"{_SUBJECT} found no variables in the scope {target!r}; build the model first"
-        warnings.warn(message, stacklevel=4)
-    return requests
 
+    def request(key: str) -> Request:
+        return old + key.removeprefix(new), table.by_key[key]
 
-def _by_name(table: VariableTable) -> Iterator[Request]:
-    """Yield what a scope can hold: the variables of `get_variable` and of layers, and slots."""
-    for key, variable in list(table.by_key.items()):
-        is_slot = key.rpartition("/")[0] in table.by_key and not variable.trainable
-        if is_slot or key in table.shared or key.rpartition("/part_")[0] in table.shared:
-            yield key, variable
+    keys = members(new, lambda key: bool(checkpoint.locate([request(key)], True)[0].entry))
+    return list(map(request, keys))

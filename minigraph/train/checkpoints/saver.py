@@ -1,49 +1,56 @@
-"""Saving variables, optimizer state and random streams, and restoring them in any mode."""
+"""`Saver`: saving variables by their names, and restoring them in any mode."""
+
+from __future__ import annotations
 
 import operator
 import os
-import warnings
+import re
 from collections.abc import Iterable, Mapping
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from minigraph import nest
-from minigraph.core.context import renewed_lock
 from minigraph.core.dtypes import ELEMENTS
-from minigraph.core.errors import DataLossError, OpError, blame, refuse_unsupported
-from minigraph.core.mode import Mode, current_mode, use_mode
-from minigraph.core.resources import VARIABLE_LOCK
+from minigraph.core.errors import OpError, blame, refuse_unsupported
+from minigraph.core.mode import Mode, current_mode
+from minigraph.core.resources import VARIABLE_LOCK, Resources
 from minigraph.core.spec import Array
-from minigraph.core.store import GraphKeys, announce_save
+from minigraph.core.store import GraphKeys, Store, announce_save
+from minigraph.core.tensor import Operand
 from minigraph.train.checkpoints.archive import (
     DESCRIPTION,
-    Checkpoint,
+    Description,
     PathLike,
     Place,
+    SavedArrays,
     file_of,
-    write_archive,
 )
-from minigraph.train.checkpoints.doubts import collect_garbage, doubt_about
-from minigraph.train.checkpoints.folder import (
-    checkpoint_exists,
-    get_checkpoint_state,
-    open_checkpoint,
-    write_index,
+from minigraph.train.checkpoints.folder import WRITING, absolute, open_checkpoint, write_checkpoint
+from minigraph.train.checkpoints.matching import (
+    FirstUse,
+    Twins,
+    WaitingValues,
+    find_twins,
+    nothing_fits,
+    requests_for,
+    require_fit,
 )
-from minigraph.train.checkpoints.matching import WaitingValues, requests_for, require_fit
 from minigraph.variables.partitioned import parts_of
 from minigraph.variables.state import global_variables
 from minigraph.variables.variable import Variable
+from minigraph.variables.variable_scopes import Maker
+
+if TYPE_CHECKING:
+    from minigraph.graph.session import Session
 
 _NEVER = 10000.0  # Hours: TensorFlow's way to say that none is kept for good.
-_WRITING = renewed_lock()  # Two saves into one folder would each rewrite its index.
+Pairs = list[tuple[Place, Variable]]
 
 
 class Saver:
     """Saves and restores `var_list`: a list of variables, or a dict from names to them.
 
-    By default that is the global variables: in a graph, those that exist now; eagerly, those that
-    exist at each save. It deletes all but the last `max_to_keep` checkpoints that it has saved.
+    By default that is the global variables at each call. Of each series of checkpoints that it
+    saves, such as `model-1`, `model-2`, it keeps the last `max_to_keep`.
     """
 
     def __init__(
@@ -55,8 +62,8 @@ class Saver:
         keep_checkpoint_every_n_hours: float = _NEVER,
         name: str | None = None,
         restore_sequentially: bool = False,
-        saver_def: Any = None,
-        builder: Any = None,
+        saver_def: None = None,
+        builder: None = None,
         defer_build: bool = False,
         allow_empty: bool = False,
         write_version: int = 2,
@@ -80,7 +87,7 @@ class Saver:
         self._allow_empty, self._step_format = allow_empty, "08d" if pad_step_number else "d"
         self._takes_all, self._chooses_names = var_list is None, isinstance(var_list, Mapping)
         if self._takes_all:
-            var_list = [] if current_mode().store.builds_as_it_runs else global_variables()
+            var_list = [] if current_mode().store.defers_restores else global_variables()
         self._variables = _by_name(var_list)
         # From the oldest on: the absolute path, which survives `chdir`, and the path as given.
         self._saved: dict[str, str] = {}
@@ -93,13 +100,13 @@ class Saver:
     def recover_last_checkpoints(self, checkpoint_paths: Iterable[PathLike]) -> None:
         """Count an earlier run's checkpoints, given from the oldest on, towards `max_to_keep`."""
         paths = [os.fspath(path) for path in checkpoint_paths if file_of(path).is_file()]
-        self._saved = {_absolute(path): path for path in paths}
+        self._saved = {absolute(path): path for path in paths}
 
     def save(
         self,
-        sess: Any,
+        sess: Session | None,
         save_path: PathLike,
-        global_step: Any = None,
+        global_step: SupportsIndex | Operand | None = None,
         latest_filename: str | None = None,
         meta_graph_suffix: str = "meta",
         write_meta_graph: bool = True,
@@ -115,75 +122,70 @@ class Saver:
         if os.path.dirname(latest_filename or ""):
             raise blame("Saver.save", ValueError("latest_filename must be a name, with no folder"))
         mode, variables = self._find("Saver.save", sess)
-        arrays, streams = self._snapshot(sess, mode, variables)
-        path = self._path(sess, save_path, global_step)
-        with _WRITING:
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-            write_archive(path, arrays, streams)
-            self._make_latest(path, latest_filename, write_state)
-        if doubt := self._doubt(mode, variables):  # Only now, since a warning may be an error.
-            warnings.warn(f"{path} may restore the wrong values. {doubt}", stacklevel=2)
+        later = self._later_variables(mode.store, variables)
+        later = {n: v for n, v in later.items() if getattr(v.cell(sess), "is_initialized", True)}
+        variables = variables | later
+        arrays, description = self._snapshot(sess, mode, variables)
         announce_save(variables.values(), sess)
+        twins = [] if self._chooses_names else find_twins(variables.values())
+        description = description._replace(twins=twins, has_later_variables=bool(later))
+        path = os.fspath(save_path).removesuffix(".npz")
+        if global_step is not None:
+            step = global_step.eval(session=sess) if hasattr(global_step, "eval") else global_step
+            path += f"-{_whole('Saver.save', 'global_step', step):{self._step_format}}"
+        with WRITING:
+            newest = absolute(path)
+            saved = {key: p for key, p in self._saved.items() if key != newest} | {newest: path}
+            series = [key for key in saved if self._series(key) == self._series(newest)]
+            stale = series[: -self._max_to_keep] if self._max_to_keep else []
+            index_name = (latest_filename or "checkpoint") if write_state else None
+            write_checkpoint(path, arrays, description, index_name, stale)
+            self._saved = {key: given for key, given in saved.items() if key not in stale}
         return path
 
-    def restore(self, sess: Any, save_path: PathLike | None, partial: bool = False) -> None:
-        """Load all the variables and the random streams, or raise and change nothing.
+    def restore(
+        self, sess: Session | None, save_path: PathLike | None, partial: bool = False
+    ) -> None:
+        """Load all the variables, and a seeded program's random streams; or raise, and load none.
 
         With `partial`, variables that the checkpoint lacks keep their values. Eagerly, `sess` is
         None, and without a `var_list`, values wait for variables that have yet to be made.
         The checkpoint may be one that TensorFlow 1.x wrote.
         """
-        if save_path is None:
-            problem = "the path is None, as latest_checkpoint gives for a folder with no checkpoint"
-            raise blame("Saver.restore", ValueError(problem))
         mode, variables = self._find("Saver.restore", sess)
-        waits = self._takes_all and mode.store.builds_as_it_runs
-        if not (variables or waits or self._allow_empty):
+        waits = self._takes_all and mode.store.defers_restores
+        if save_path is not None and not (variables or waits or self._allow_empty):
             raise blame("Saver.restore", ValueError("there are no variables; build them first"))
-        resources = mode.resources(sess)
-        cells = {variable: variable.cell(sess) for variable in variables.values()}
         with open_checkpoint(save_path) as checkpoint:
-            doubt = self._doubt(mode, variables)
+            resources = mode.resources(sess)
             places = checkpoint.locate([*variables.items()], self._chooses_names)
             pairs = [*zip(places, variables.values(), strict=True)]
             pairs = [(place, variable) for place, variable in pairs if place.entry or not partial]
-            require_fit(checkpoint.subject, pairs, doubt=doubt)
-            now = {cells[v]: value for v, value in _read_values(checkpoint, pairs).items()}
-            later = _read_the_rest(checkpoint, places) if waits else {}
-        if doubt:
-            warnings.warn(f"{save_path} may restore the wrong variables. {doubt}", stacklevel=2)
+            require_fit(checkpoint.subject, pairs)
+            pairs += _worth_restoring(checkpoint, self._later_variables(mode.store, variables))
+            self._require_sense(checkpoint, variables, [v for _, v in pairs], waits)
+            now = {v.cell(sess): value for v, value in _read_values(checkpoint, pairs).items()}
+            rest = _read_the_rest(checkpoint, places) if waits else {}
         with VARIABLE_LOCK:
             resources.assign_all(now)
-            if checkpoint.streams is not None:
-                resources.streams.clear()
-                resources.streams.update(checkpoint.streams)
+            self._resume(checkpoint, mode.store, resources, [v for _, v in pairs])
             if waits:
-                WaitingValues(checkpoint, later, partial).wait_in(mode.store)
+                WaitingValues(checkpoint, rest, [v for _, v in pairs], partial).wait_in(mode.store)
 
-    def _find(self, subject: str, sess: Any) -> tuple[Mode, dict[str, Variable]]:
+    def _find(self, subject: str, sess: Session | None) -> tuple[Mode, dict[str, Variable]]:
         """Return the mode that holds the variables, and those by their names in a checkpoint."""
         current_mode().require_values(subject)
         if sess is not None and not hasattr(sess, "graph"):
             problem = f"the first argument must be a Session, or None in eager mode, not {sess!r}"
             raise blame(subject, TypeError(problem))
         if self._variables:
-            mode = next(iter(self._variables.values())).mode
-            collect_garbage(mode.store)
-            return mode, self._variables
-        with use_mode(current_mode() if sess is None else sess.graph) as mode:
-            collect_garbage(mode.store)
-            return mode, _by_name(global_variables() if self._takes_all else [])
-
-    def _doubt(self, mode: Mode, variables: dict[str, Variable]) -> str | None:
-        """A Saver of all variables also answers for those that a graph has gained since."""
-        if self._chooses_names:
-            return None
-        everything = mode.store.get(GraphKeys.GLOBAL_VARIABLES) if self._takes_all else []
-        return doubt_about(mode.store, everything or variables.values())
+            return next(iter(self._variables.values())).mode, self._variables
+        mode = current_mode() if sess is None else sess.graph
+        return mode, _by_name(mode.store.get(GraphKeys.GLOBAL_VARIABLES) if self._takes_all else [])
 
     def _snapshot(
-        self, sess: Any, mode: Mode, variables: dict[str, Variable]
-    ) -> tuple[dict[str, Array], dict[str, Any]]:
+        self, sess: Session | None, mode: Mode, variables: dict[str, Variable]
+    ) -> tuple[dict[str, Array], Description]:
         """Return the values and the streams' states. Later training does not change them."""
         waiting = WaitingValues.of(mode.store) if self._takes_all else None
         with VARIABLE_LOCK:
@@ -194,49 +196,46 @@ class Saver:
                 arrays |= {name: v.cell(sess).read() for name, v in variables.items()}
             except OpError as error:
                 raise blame("Saver.save", error) from None
-            streams = dict(mode.resources(sess).streams)
-            return arrays, {name: stream.bit_generator.state for name, stream in streams.items()}
+            return arrays, Description.of(mode.resources(sess), mode.store.seed.value)
 
-    def _path(self, sess: Any, save_path: PathLike, global_step: Any) -> str:
-        path = os.fspath(save_path).removesuffix(".npz")
-        if global_step is not None:
-            step = global_step.eval(session=sess) if hasattr(global_step, "eval") else global_step
-            return f"{path}-{_whole('Saver.save', 'global_step', step):{self._step_format}}"
-        if os.path.basename(path) in ("", ".", ".."):
-            raise blame("Saver.save", ValueError(f"{path!r} is a folder; add a name for the file"))
-        return path
+    # TensorFlow's Saver overrides these.
 
-    def _make_latest(self, path: str, latest_filename: str | None, write_state: bool) -> None:
-        """List the new checkpoint first, and delete old ones only then."""
-        newest = _absolute(path)
-        saved = {key: given for key, given in self._saved.items() if key != newest} | {newest: path}
-        stale = list(saved)[: -self._max_to_keep] if self._max_to_keep else []
-        if write_state:
-            folder = os.path.dirname(path) or "."
-            older = [
-                p for p in _listed(folder, latest_filename) if _absolute(p) not in (*stale, newest)
-            ]
-            write_index(
-                folder, [os.path.relpath(p, folder) for p in (*older, path)], latest_filename
-            )
-        self._saved = {key: given for key, given in saved.items() if key not in stale}
-        for old in stale:
-            file_of(old).unlink(missing_ok=True)
+    def _series(self, path: str) -> str:
+        return re.sub(r"-\d+$", "-", path)
 
+    def _later_variables(self, store: Store, known: dict[str, Variable]) -> dict[str, Variable]:
+        """Return those that a graph has gained since this Saver was made."""
+        everything = store.get(GraphKeys.GLOBAL_VARIABLES) if self._takes_all else []
+        return {name: v for name, v in _by_name(everything).items() if name not in known}
 
-def _absolute(path: str) -> str:
-    """Return one spelling for all the paths of a checkpoint, even through linked folders."""
-    folder, name = os.path.split(path.removesuffix(".npz"))
-    return os.path.join(os.path.realpath(folder), name)
+    def _require_sense(
+        self,
+        checkpoint: SavedArrays,
+        asked: dict[str, Variable],
+        found: list[Variable],
+        waits: bool,
+    ) -> None:
+        """Refuse a restore that would load no weight, or perhaps another's."""
+        weights = {v for v in asked.values() if v.trainable} or {*asked.values()}
+        if weights and weights.isdisjoint(found) and not (waits and Maker.waiting):
+            raise nothing_fits(checkpoint.subject)
+        twins = Twins(checkpoint)
+        for variable in () if self._chooses_names else found:
+            twins.require_same(variable)
+
+    def _resume(
+        self, checkpoint: SavedArrays, store: Store, resources: Resources, found: list[Variable]
+    ) -> None:
+        checkpoint.description.restore_streams(resources, store.seed.value)
+        FirstUse(store, resources, found)
 
 
-def _listed(folder: str, latest_filename: str | None) -> list[str]:
-    """Return the checkpoints that a folder's index lists, and that still exist."""
-    try:
-        state = get_checkpoint_state(folder, latest_filename)
-    except DataLossError:  # The index is about to be replaced anyway.
-        return []
-    return list(filter(checkpoint_exists, state.all_model_checkpoint_paths)) if state else []
+def _worth_restoring(checkpoint: SavedArrays, later: dict[str, Variable]) -> Pairs:
+    """A Saver may be made early on purpose, to leave out a new head, an optimizer or a counter."""
+    places = checkpoint.locate([*later.items()], names_are_chosen=False)
+    pairs = [(place, v) for place, v in zip(places, later.values(), strict=True) if place.fits(v)]
+    is_oversight = checkpoint.description.has_later_variables or any(v.trainable for _, v in pairs)
+    return pairs if is_oversight else []
 
 
 def _whole(subject: str, name: str, value: Any) -> int:
@@ -246,9 +245,7 @@ def _whole(subject: str, name: str, value: Any) -> int:
         raise blame(subject, TypeError(f"{name} must be an integer, not {value!r}")) from None
 
 
-def _read_values(
-    checkpoint: Checkpoint, pairs: list[tuple[Place, Variable]]
-) -> dict[Variable, Array]:
+def _read_values(checkpoint: SavedArrays, pairs: Pairs) -> dict[Variable, Array]:
     """Return each variable's value. A dict may give one variable two names, which must agree."""
     values: dict[Variable, Array] = {}
     names: dict[Variable, str] = {}
@@ -262,7 +259,7 @@ def _read_values(
     return values
 
 
-def _read_the_rest(checkpoint: Checkpoint, places: list[Place]) -> dict[str, Array]:
+def _read_the_rest(checkpoint: SavedArrays, places: list[Place]) -> dict[str, Array]:
     """Return the arrays that no variable has taken, but that one could."""
     taken = {place.name for place in places}
     usable = [name for name, entry in checkpoint.entries.items() if entry.dtype in ELEMENTS]
@@ -271,7 +268,7 @@ def _read_the_rest(checkpoint: Checkpoint, places: list[Place]) -> dict[str, Arr
 
 def _by_name(var_list: Any) -> dict[str, Variable]:
     """Return the variables of a list or a dict, by their names in a checkpoint."""
-    pairs: list[tuple[Any, Any]] = []
+    pairs: list[tuple[str | None, Variable]]
     if isinstance(var_list, Mapping):
         pairs = [pair for name, item in var_list.items() for pair in requests_for(name, item)]
     else:

@@ -260,9 +260,17 @@ def test_each_form_of_assignment_map(session, source, recorded, form):
     assert other.eval() == 7
 
 
-def test_a_scope_includes_slots_but_not_the_powers_of_beta(source, recorded):
+def test_a_scope_includes_all_that_was_saved(source, recorded):
     programs.partitioned(mg)()
     init_from_checkpoint(source, {"/": "/"})
+    with mg.Session() as session:
+        initialize(session)
+        assert_values(recorded("partitioned"))
+
+
+def test_tensorflows_scope_includes_slots_but_not_the_powers_of_beta(tf, source, recorded):
+    programs.partitioned(mg)()
+    tf.train.init_from_checkpoint(source, {"/": "/"})
     expected = recorded("partitioned")
     with mg.Session() as session:
         initialize(session)
@@ -306,10 +314,10 @@ def test_a_wrong_map_changes_nothing(session, saved, wrong, error, message):
     assert not right.eval().any()
 
 
-def test_a_scope_with_no_variables_warns(saved):
-    with pytest.warns(UserWarning, match="no variables in the scope 'typo/'") as caught:
+def test_a_scope_with_no_variables_is_an_error_except_in_tensorflow(tf, saved):
+    tf.train.init_from_checkpoint(saved / "partitioned", {"net/": "typo/"})
+    with pytest.raises(ValueError, match="no variables in the scope 'typo/'"):
         init_from_checkpoint(saved / "partitioned", {"net/": "typo/"})
-    assert caught[0].filename == __file__
 
 
 def test_a_script_reads_them_under_the_run_command(saved, tmp_path):

@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import sys
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -193,6 +194,62 @@ def test_a_huge_claimed_shape_is_refused_before_reading(file, zip_agrees):
             archive.getinfo("huge.npy").file_size = header.tell() + 4 * 10**12
     with pytest.raises(DataLossError, match=r"'huge' claims the shape \(1000000, 1000000\)"):
         load_variable(file, "huge")
+
+
+def header_of(shape):
+    header = io.BytesIO()
+    fields = {"descr": "<f4", "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, fields)
+    return header.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "method"),
+    [
+        (header_of((0, 2**63)), zipfile.ZIP_STORED),
+        (header_of((-1, -1)) + bytes(4), zipfile.ZIP_STORED),
+        (header_of((1,)) + bytes(1 << 25), zipfile.ZIP_DEFLATED),
+        (b"\x93NUMPY\2\0" + (1 << 25).to_bytes(4, "little") + bytes(1 << 25), zipfile.ZIP_DEFLATED),
+        (header_of((1 << 21,)) + bytes(1 << 23), zipfile.ZIP_BZIP2),
+    ],
+    ids=["too wide", "negative", "more data", "long header", "bzip2"],
+)
+def test_a_member_that_lies_is_refused_without_being_unpacked(file, content, method):
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.writestr("odd.npy", content, method)
+    tracemalloc.start()
+    try:
+        with pytest.raises(DataLossError, match=r"model\.npz"):
+            mg.train.list_variables(file)
+        assert tracemalloc.get_traced_memory()[1] < 1 << 21
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("field", [{"twins": [[1]]}, {"random_streams": {"a": 1}}, {"objects": 5}])
+def test_a_description_that_makes_no_sense_is_refused_by_name(file, field):
+    rewrite(file, __minigraph__=json.dumps({"format": 1} | field))
+    with pytest.raises(DataLossError, match=r"model\.npz.*damaged"):
+        Saver().restore(None, file)
+
+
+def test_readers_and_initializers_keep_no_file_open(file, monkeypatch):
+    opened, path_open = [], Path.open
+    monkeypatch.setattr(Path, "open", lambda *a: opened.append(path_open(*a)) or opened[-1])
+    reader = mg.train.load_checkpoint(file)
+    with mg.graph_mode(), mg.Session() as session:
+        a = mg.Variable([0.0, 0.0])
+        mg.train.init_from_checkpoint(file, {"a": a})
+        session.run(a.initializer)
+        assert a.eval().tolist() == reader.get_tensor("a").tolist() == [1, 2]
+    assert opened and all(each.closed for each in opened)
+
+
+def test_a_reader_never_mixes_in_a_newer_file(file):
+    reader = mg.train.load_checkpoint(file)
+    Saver().save(None, file)
+    with pytest.raises(DataLossError, match=r"model\.npz.*changed while in use"):
+        reader.get_tensor("a")
 
 
 def test_a_misshapen_entry_is_refused_before_any_variable_is_read(file, monkeypatch):

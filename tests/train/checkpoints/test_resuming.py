@@ -67,6 +67,7 @@ def test_the_format_1_fixture_holds_its_exact_values():
 @pytest.mark.parametrize("mode", MODES)
 def test_training_resumes_from_the_format_1_fixture(mode):
     with mg.graph_mode() if mode == "session" else mg.eager_mode():
+        mg.set_random_seed(0)
         w, counter = mg.Variable(mg.zeros([2, 2]), name="w"), mg.train.get_or_create_global_step()
         optimizer = mg.train.MomentumOptimizer(0.5, 0.5)
 

@@ -178,6 +178,7 @@ def test_ctrl_c_in_the_middle_of_a_restore_changes_nothing(tmp_path, monkeypatch
 
 
 def test_a_restore_reaches_a_function_that_is_already_traced(tmp_path):
+    mg.set_random_seed(1)
     v = mg.Variable(0.0)
     step = mg.function(lambda: v.assign_add(mg.random_normal([])))
     step()

@@ -45,4 +45,4 @@ def train(mode, source, target, steps=10, seed=None):
 
 if __name__ == "__main__":
     for start in range(1, len(sys.argv), 3):
-        train(*sys.argv[start : start + 3])
+        train(*sys.argv[start : start + 3], seed=7)
