@@ -130,9 +130,8 @@ class Twins:
             if (other := table.by_key.get(other_key)) is not None:
                 is_same = (_order(other) > _order(variable)) == is_later
             else:
-                is_same = other_key in table.checkpoint_keys or self._may_come(
-                    variable, stem, is_later
-                )
+                was_freed = other_key in table.checkpoint_keys
+                is_same = was_freed or self._may_come(variable, stem, is_later)
             if not is_same:
                 problem = (
                     f"its {key!r} and {other_key!r} are alike, and this program has only one of "
@@ -171,10 +170,8 @@ class WaitingValues(Listener):
     ) -> None:
         self.values, self._checkpoint = values, checkpoint  # Closed, and kept only for its names.
         self._strict, self._model_was_complete = not partial, not values
-        self._twins, self._kinds = (
-            Twins(checkpoint),
-            {(v.stem, v.spec) for v in restored if v.trainable},
-        )
+        self._twins = Twins(checkpoint)
+        self._kinds = {(v.stem, v.spec) for v in restored if v.trainable}  # Of restored weights.
         self._unbuilt = {maker.number for maker in Maker.waiting}
 
     @classmethod
