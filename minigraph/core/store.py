@@ -13,7 +13,10 @@ from minigraph.core.context import guarding_lock
 from minigraph.core.errors import blame
 
 if TYPE_CHECKING:
+    from minigraph.core.resources import Resources
     from minigraph.core.tensor import Tensor
+    from minigraph.graph.plan import Plan
+    from minigraph.graph.session import Session
     from minigraph.layers.base import Layer
     from minigraph.variables.calls import Update
 
@@ -57,6 +60,7 @@ class Names:
 # What a program has named and collected. A graph has one store, and its eager mode another.
 
 Part = TypeVar("Part")
+Planner = Callable[[], "Plan"]
 
 
 class GraphKeys:
@@ -93,6 +97,9 @@ class Listener:
     def note_save(self, cells: set[Any]) -> None:
         """Hear that the values in some variables' cells have been saved."""
 
+    def note_use(self, resources: Resources, session: Session | None, plan: Planner | None) -> None:
+        """Hear that a session will run a plan, or that Python will reach for a cell."""
+
 
 class Store:
     """Names and collections, for a graph: it is built once, and describes every step."""
@@ -105,6 +112,8 @@ class Store:
     checks_layers = True  # If so, a layer refuses to lose track of a layer or a variable.
     checks_conversions = True  # If so, a value is never converted to one that is not its rounding.
     checks_intent = True  # If so, code that runs but cannot have been meant is an error.
+    defers_restores = False  # If so, restored values wait for variables yet to be made.
+    renews_orders = True  # If so, even a seeded shuffle has a new order for each iterator.
 
     def __init__(self) -> None:
         self.seed = Seed()
@@ -122,6 +131,12 @@ class Store:
 
     def set_seed(self, value: int | None) -> None:
         self.seed = Seed(value)
+
+    def announce_use(
+        self, resources: Resources, session: Session | None, plan: Planner | None = None
+    ) -> None:
+        for listener in list(self.listeners):
+            listener.note_use(resources, session, plan)
 
     def require_open(self) -> None:
         if self.finalized:

@@ -191,8 +191,6 @@ class Optimizer(Stateful, OptimizerHints):
                 checks = mistakes.check_schedules(values or {}, global_step)
                 with control_dependencies(checks) if checks else NOTHING:
                     done = self._finish(updates, scope if global_step is None else "update")
-                for variable in variables:
-                    variable.trained_with = variables[0].number
                 for listener in list(mode.store.listeners):
                     listener.note_training(variables)
                 if global_step is None:

@@ -14,6 +14,7 @@ from typing import Any
 import minigraph as mg
 from minigraph import train
 from minigraph.compat.behaviour import graphs, layers, losses, numbers, optimizers, sessions, writes
+from minigraph.compat.behaviour import savers
 from minigraph.compat.tables import Names
 from minigraph.ops.reductions import same_dtype_mean
 
@@ -25,6 +26,9 @@ REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
     mg.train.GradientDescentOptimizer: optimizers.GradientDescentOptimizer,
     mg.train.MomentumOptimizer: optimizers.MomentumOptimizer,
     mg.train.RMSPropOptimizer: optimizers.RMSPropOptimizer,
+    mg.train.Saver: savers.Saver,
+    mg.train.init_from_checkpoint: savers.init_from_checkpoint,
+    mg.train.latest_checkpoint: savers.latest_checkpoint,
     mg.Graph: graphs.Graph,
     mg.enable_eager_execution: graphs.enable_eager_execution,
     mg.reset_default_graph: graphs.reset_default_graph,

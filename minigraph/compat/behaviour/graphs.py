@@ -11,6 +11,7 @@ def follow_tensorflow(store: Store) -> None:
     store.checks_conversions = store.checks_intent = False
     store.allows_rebinding = True
     store.floor_division = floordiv
+    store.renews_orders = False
 
 
 def _in_both_modes(graph: mg.Graph) -> None:
