@@ -226,7 +226,8 @@ class Iterator:
         position = resources.get_or_create(self, _Position)
         with position.lock:
             position.dataset = position.dataset or self._dataset
-            position.dataset.resume(bookmark, resources)
+            if position.dataset is not None:
+                position.dataset.resume(bookmark, resources)
             position.restored = {"seeds": [], "taken": 0} | bookmark
 
     def _in_its_graph(self) -> AbstractContextManager[Mode]:
