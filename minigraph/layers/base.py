@@ -200,7 +200,7 @@ class Layer(Stateful, LayerHints):
         with Binding(layer_call, call):
             if outer and self.has_variables and not isinstance(self._scope, VariableScope):
                 self._take_scope_among(outer.layer._own.inner_scopes)
-            if outer and self.built and not mode.names_ops and self._makes_only_ops():
+            if outer and self.built and not (mode.names_ops or is_lost) and self._makes_only_ops():
                 return self.call(inputs, *args, **kwargs)  # It has nothing to name, or to adopt.
             op_names, variable_names = self._scopes()
             with op_names, variable_names:

@@ -103,6 +103,8 @@ class Restoration:
         mode, variables = objects.mode(session), objects.named_variables()
         restored = [variables[key] for key in self._values if key in variables]
         finish = self._load if len(restored) < len(self._values) else None
+        if finish:  # It loads everything again, so an initializer may come first.
+            mode.resources(session).loads.clear()
         FirstUse(mode.store, mode.resources(session), restored, finish)
 
     initialize_or_restore = run_restore_ops
