@@ -182,7 +182,7 @@ class Layer(Stateful, LayerHints):
             args = calling.settle_training(call, args, kwargs)
         with Binding(layer_call, call):
             if outer and self.has_variables and not isinstance(self._scope, VariableScope):
-                self._take_scope_among(outer.layer._own.inner_scopes)
+                self._take_scope_inside(outer)
             op_names, variable_names = self._scopes()
             with op_names, variable_names:
                 if not self.built:
@@ -196,7 +196,7 @@ class Layer(Stateful, LayerHints):
             if call.new_layers:
                 self._adopt(call.new_layers)
             if not self._trainable:
-                self._spread_freeze()
+                self._spread_freeze(everywhere=False)
         if is_lost:
             calling.refuse_lost(call)
         if not outer and call.undecided:
@@ -245,7 +245,7 @@ class Layer(Stateful, LayerHints):
         if outer and self in outer.new_layers and not outer.layer.trainable:
             self._trainable = False
         if not self._trainable:
-            self._spread_freeze()
+            self._spread_freeze(everywhere=False)
 
     def _withdraw(self, names: set[str], start: int) -> None:
         """Forget the variables that a failed `build` has got, so that it can be tried again."""
@@ -271,19 +271,15 @@ class Layer(Stateful, LayerHints):
         reuse = AUTO_REUSE if self.built else self._reuse
         return _op_names(scope.name.rpartition("/")[2]), reenter(scope, reuse)
 
-    def _take_scope_among(self, earlier: dict[str, bool]) -> None:
+    def _take_scope_inside(self, outer: LayerCall) -> None:
         """A layer that a call makes finds the last call's variables. One put in later must not."""
-        around = get_variable_scope()
-        for name, made_in_call in earlier.items():
-            parent, _, own_name = name.rpartition("/")
-            if parent == around.name and not made_in_call:
-                around.opened.reserve(own_name)
-        if self._scope is None and not self._made_in_call:
+        around, earlier = get_variable_scope(), outer.layer._own.inner_scopes
+        outer.taking_part.reserve_names(around)
+        name = around.opened.unique(self._stem, take=False)
+        if self._scope is None and not self._made_in_call and around.qualify(name) in earlier:
             names = Names(around.opened.counts)  # A copy, for the others will want their names.
-            first = name = names.unique(self._stem)
             while around.qualify(name) in earlier:
-                name = names.unique(self._stem)
-            self._scope = None if name == first else name
+                self._scope = name = names.unique(self._stem)
         earlier[self.scope.name] = self._made_in_call
 
     @property
@@ -295,16 +291,15 @@ class Layer(Stateful, LayerHints):
         """The layer's variable scope, inside the one that is current when it is first needed."""
         if not isinstance(self._scope, VariableScope):
             outer, call = get_variable_scope(), layer_call.get()
-            for sibling in call.taking_part if call else ():
-                if isinstance(sibling._scope, VariableScope):  # It may not have run in this call.
-                    parent, _, name = sibling._scope.name.rpartition("/")
-                    if parent == outer.name:
-                        outer.opened.reserve(name)
+            if call:
+                call.taking_part.reserve_names(outer)
             with variable_scope(self._scope, self._stem, auxiliary_name_scope=False) as scope:
                 # Within another layer, the numbers are the same whenever that one is made.
                 if self._is_named and self._scope is None and outer.owned is None:
                     scope.note_chosen_name(self._stem)
                 self._scope = scope
+            if call and self in call.taking_part:
+                call.taking_part.note_scopes(self)
             if not (outer.name or outer.reuse or self.is_functional):
                 scope.owned = self._own.kept
         return self._scope
@@ -407,10 +402,10 @@ class Layer(Stateful, LayerHints):
             if value and added.get(variable):  # It may have been made while the layer was frozen.
                 variable.make_trainable()
 
-    def _spread_freeze(self) -> None:
-        """Freeze what this frozen layer has come to hold since it was frozen."""
+    def _spread_freeze(self, everywhere: bool = True) -> None:
+        """Freeze what this frozen layer has come to hold. A frozen part does so as it is called."""
         assume(self, "_trainable")  # A tape must watch its variables once it thaws.
-        for layer, in_attributes in Contents(self).layers.items():
+        for layer, in_attributes in Contents(self, enters_frozen=everywhere).layers.items():
             if layer is self:
                 # What `add_weight` gave it is untrainable, or shared with a layer that learns.
                 for variable in (*in_attributes, *self._own.gathered):

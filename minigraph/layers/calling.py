@@ -29,7 +29,7 @@ def join(call: LayerCall) -> bool:
     for each in Contents(layer).layers:
         if each._own.step_losses and each not in call.taking_part:
             current_mode().store.forget_step(each._own.step_losses)  # Eagerly, the last step's.
-        call.taking_part.add(each)
+        call.taking_part[each] = None
     if not call.outer or layer.is_functional or not layer.has_variables:
         return False
     for other in call.outer.and_outer_ones():

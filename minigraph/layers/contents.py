@@ -11,7 +11,7 @@ import functools
 import inspect
 import types
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence, Set
 from itertools import compress, repeat
 from typing import TYPE_CHECKING, Any, TypeGuard
 
@@ -35,7 +35,8 @@ _FARTHEST = 4  # Steps from a layer, through objects that are no containers, to 
 class Contents:
     """The layers and variables of `model`, outer ones first."""
 
-    def __init__(self, model: Layer) -> None:
+    def __init__(self, model: Layer, enters_frozen: bool = True) -> None:
+        self._enters_frozen = enters_frozen
         self.layers: dict[Layer, list[Variable]] = {}  # With the variables in their attributes.
         self.places: list[tuple[Layer | Variable, Trail]] = []  # What is held twice has two.
         self._inside: set[int] = set()  # The containers on the way here, one of which may recur.
@@ -64,7 +65,8 @@ class Contents:
             variables.append(item)
             self.places.append((item, trail))
         elif is_layer(item):
-            self._search_layer(item, trail)
+            if self._enters_frozen or item._trainable:
+                self._search_layer(item, trail)
         elif (opener := _opener(item)) and id(item) not in self._inside:
             self._inside.add(id(item))
             for key, part in opener(item):
@@ -197,6 +199,7 @@ class Paths:
         owners = [layer._own for layer in (*self.layers, running) if layer]
         names = {id(v): name for owner in owners for name, v in owner.named.items()}
         self.variables: dict[str, Variable] = {}
+        self._by_prefix = {prefix: layer for layer, prefix in reversed(self.layers.items())}
         unlisted = parts_of([*running._own.named.values()] if running else [])
         for variable in dict.fromkeys([*contents.variables(), *unlisted]):
             if variable in starts:
@@ -207,15 +210,15 @@ class Paths:
                 problem = f"two variables have the path {path!r}; rename an attribute or a key"
                 raise blame(f"Layer {model.name!r}", ValueError(problem))
 
+    @functools.cached_property
+    def _scopes(self) -> dict[str, str]:
+        scoped = [x for x in reversed(self.layers) if isinstance(x._scope, VariableScope)]
+        return {f"{layer._scope.name}/": self.layers[layer] for layer in scoped}
+
     def _by_scope(self, name: str) -> str:
         """Put the path of the innermost layer whose scope has `name` in the place of that scope."""
-        scopes = {
-            f"{layer._scope.name}/": prefix
-            for layer, prefix in reversed(self.layers.items())
-            if isinstance(layer._scope, VariableScope)
-        }
-        scope = max(filter(name.startswith, scopes), key=len, default="")
-        return scopes.get(scope, "") + name.removeprefix(scope).replace("/", ".")
+        scope = _longest_start(name, "/", self._scopes)
+        return self._scopes.get(scope, "") + name.removeprefix(scope).replace("/", ".")
 
     def first_path(self, path: str) -> str:
         """Return the path under which a tied weight is listed, given any of its paths."""
@@ -226,8 +229,13 @@ class Paths:
 
     def layer_at(self, path: str) -> Layer:
         """Return the innermost layer that would hold a variable with this path."""
-        around = [layer for layer, prefix in self.layers.items() if path.startswith(prefix)]
-        return max(around, key=lambda layer: len(self.layers[layer]))
+        return self._by_prefix[_longest_start(path, ".", self._by_prefix)]
+
+
+def _longest_start(path: str, separator: str, starts: Container[str]) -> str:
+    while path and path not in starts:
+        path = path[: path.rfind(separator, 0, -1) + 1]
+    return path
 
 
 # What `print(model)` shows: each layer's settings and size, with nested layers indented.

@@ -81,6 +81,7 @@ class Loading(Transform):
         self.model, self.values = model, {path: np.array(x) for path, x in values.items()}
         self.loaded: dict[str, Array] = {}
         self._layers = Paths(model).layers
+        self._prefixes: dict[Layer, str] = {}  # During a call: of the layers found so far.
         self._left: tuple[str, ...] = ()  # The paths of layers that were replaced, or loaded again.
         self._settled: set[Tensor] = set()  # The handles of variables that are loaded, or used.
         self._before: dict[Variable, Any] = {}  # To go back to: an array, or an initializer.
@@ -109,8 +110,9 @@ class Loading(Transform):
     def _untie(self, paths: Paths) -> list[str]:
         """Put each tied weight under its first path, and list those whose values differ."""
         problems = []
+        self.loaded |= {paths.first_path(path): value for path, value in self.loaded.items()}
         for path in list(self.values):
-            if (first := paths.first_path(path)) != path:
+            if (first := paths.first_path(path)) != path or path in self.loaded:
                 known = self.loaded.get(first, self.values.get(first, self.values[path]))
                 if not np.array_equal(known, self.values[path], equal_nan=True):
                     problems.append(f"tied: {path} is {first}, but their values differ")
@@ -131,7 +133,8 @@ class Loading(Transform):
         self.values = {p: x for p, x in self.values.items() if not p.startswith(self._left)}
 
     def first_call(self, call: Callable[[], Any]) -> Any:
-        layers = Paths(self.model).layers
+        layers = self._prefixes = (paths := Paths(self.model)).layers
+        self._settled = {v.anchor for path, v in paths.variables.items() if path not in self.values}
         for layer in self._layers.keys() - layers.keys():  # A new head must not get the old values.
             self.leave(layer)
         waiting = [layer for layer in layers if layer._own.waiting is self]
@@ -145,9 +148,9 @@ class Loading(Transform):
                 layer._own.waiting = self
             raise
         finally:
-            used, self._settled = self._settled, set()
+            used, self._settled, self._prefixes = self._settled, set(), {}
         try:
-            self.require_fit(paths := self._load_what_exists(used), used)
+            self.require_fit(paths := self._load_into(self.model, used), used)
         except ValueError as error:
             error.add_note("The model keeps its initial weights. Load others before using it.")
             self._go_back()
@@ -161,13 +164,23 @@ class Loading(Transform):
     ) -> Any:
         if new := {x for x in inputs if x.dtype.is_ref} - self._settled:
             call = layer_call.get()
-            self._load_what_exists(self._settled, call.layer if call else None)
+            running = [each.layer for each in call.and_outer_ones()] if call else []
+            # A search of the whole model for each variable would be quadratic, so look nearby first.
+            near = next((layer for layer in running if layer in self._prefixes), self.model)
+            for part in (near, self.model):
+                if new - self._settled and not self._prefixes[near].startswith(self._left):
+                    self._load_into(part, self._settled, *running[:1])
             self._settled |= new
         return op(*inputs, name=name, **attributes)
 
-    def _load_what_exists(self, settled: set[Tensor], running: Layer | None = None) -> Paths:
-        self._untie(paths := Paths(self.model, running))
-        for path, variable in paths.variables.items():
+    def _load_into(self, part: Layer, settled: set[Tensor], running: Layer | None = None) -> Paths:
+        paths, prefix = Paths(part, running), self._prefixes.get(part, "")
+        for layer, rest in paths.layers.items():
+            self._prefixes.setdefault(layer, prefix + rest)
+        if part is self.model:
+            self._untie(paths)
+        for rest, variable in paths.variables.items():
+            path = prefix + rest
             waits = path in self.values and variable.anchor not in settled
             if waits and not misfit(path, variable, self.values[path]):
                 self.loaded[path] = self.values.pop(path)

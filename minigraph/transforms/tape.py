@@ -158,7 +158,8 @@ class GradientTape(Transform, Closing):
             if not self._open_blocks:  # A graph's tensors hold no memory.
                 forgotten = self._tracked.intersection(forget(self._calls, inputs[1]))
                 self._tracked -= forgotten
-                self._tracked_weakly = weakref.WeakSet([*(self._tracked_weakly or ()), *forgotten])
+                self._tracked_weakly = self._tracked_weakly or weakref.WeakSet()
+                self._tracked_weakly |= forgotten
 
     def _tracks(self, tensors: Sequence[Tensor]) -> bool:
         if not self._tracked.isdisjoint(tensors):

@@ -5,18 +5,23 @@ They are here, below the layers, because `get_variable` gives its variables to t
 
 from __future__ import annotations
 
+import functools
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
+    from minigraph.core.store import Names
     from minigraph.core.tensor import Tensor, TensorLike
     from minigraph.graph.operation import Operation
     from minigraph.layers.base import Layer
     from minigraph.layers.weights import Loading
     from minigraph.variables.partitioned import PartitionedVariable
     from minigraph.variables.variable import Variable
+    from minigraph.variables.variable_scopes import VariableScope
 
     Named = dict[str, Variable | PartitionedVariable]  # By full name.
 
@@ -50,6 +55,32 @@ class Records:
         return vars(self) | {"private_table": table, "step_losses": losses}
 
 
+class TakingPart(dict["Layer", None]):
+    """The layers of an outermost call, whether or not they have run yet, in order of joining."""
+
+    _listed = 0  # How many of them have been asked for their scopes.
+
+    @functools.cached_property
+    def _scopes(self) -> tuple[dict[str, list[str]], dict[Names, int]]:
+        """The names taken inside each scope, and how many of those each open block has heard of."""
+        return defaultdict(list), defaultdict(int)
+
+    def note_scopes(self, layer: Layer) -> None:
+        held = [name for name, made_in_call in layer._own.inner_scopes.items() if not made_in_call]
+        for name in filter(None, [getattr(layer._scope, "name", None), *held]):
+            parent, _, own_name = name.rpartition("/")
+            self._scopes[0][parent].append(own_name)
+
+    def reserve_names(self, around: VariableScope) -> None:
+        """Keep a new layer out of their scopes, and out of those of layers that they once held."""
+        for layer in itertools.islice(reversed(self), len(self) - self._listed):
+            self.note_scopes(layer)
+        self._listed, (taken, heard) = len(self), self._scopes
+        for name in taken[around.name][heard[around.opened] :]:
+            around.opened.reserve(name)
+        heard[around.opened] = len(taken[around.name])
+
+
 class LayerCall:
     """A call of a layer that is under way, inside the call `outer`."""
 
@@ -62,7 +93,7 @@ class LayerCall:
         self.layer, self.outer, self.arguments = layer, outer, arguments
         self.training: TensorLike | None = outer.training if outer else None
         self.is_default = False  # Was the layer's own parameter `training` left at its default?
-        self.taking_part: set[Layer] = outer.taking_part if outer else set()
+        self.taking_part: TakingPart = outer.taking_part if outer else TakingPart()
         self.undecided: list[Layer] = outer.undecided if outer else []  # They got no `training`.
         # What this call has made.
         self.new_layers: list[Layer] = []
@@ -70,8 +101,10 @@ class LayerCall:
         self.losses: list[Tensor] = []
 
     def and_outer_ones(self) -> Iterator[LayerCall]:
-        yield self
-        yield from self.outer.and_outer_ones() if self.outer else ()
+        call: LayerCall | None = self
+        while call:
+            yield call
+            call = call.outer
 
 
 layer_call: ContextVar[LayerCall | None] = ContextVar("innermost layer's call", default=None)
