@@ -41,6 +41,14 @@ def tenfold(make_work, size):
     return large / small / 10
 
 
+def in_eager_mode(work):
+    def run():
+        with mg.eager_mode():
+            work()
+
+    return run
+
+
 def variables_in_a_function(count):
     made = []
 
@@ -48,11 +56,7 @@ def variables_in_a_function(count):
     def build():
         made.extend(mg.Variable(mg.random_normal([2])) for _ in range(count - len(made)))
 
-    def build_eagerly():
-        with mg.eager_mode():
-            build()
-
-    return build_eagerly
+    return in_eager_mode(build)
 
 
 def sines(y, count):
@@ -80,6 +84,37 @@ def lookup_in_each_turn(turns):
         lambda i, _: i < turns, lambda i, y: (i + 1, y + mg.gather(table, i % 100)), start
     )
     return functools.partial(mg.Session().run, mg.gradients(y, table))
+
+
+def deep(count):
+    return mg.layers.Sequential([mg.layers.Dense(1, use_bias=False) for _ in range(count)])
+
+
+def first_call(count):
+    return functools.partial(deep(count), [[1.0]])
+
+
+def first_call_with_waiting_weights(count):
+    model, state = deep(count), {f"{n}.kernel": np.ones((1, 1)) for n in range(count)}
+
+    return in_eager_mode(lambda: (model.load_state_dict(state), model([[1.0]])))
+
+
+def nested_and_frozen(count):
+    model = deep(5)
+    for _ in range(count - 1):
+        model = mg.layers.Sequential([deep(5), model])
+    model.trainable = False
+    return in_eager_mode(lambda: model([[1.0]]))
+
+
+def recomputed_chain(count):
+    def chain(y):
+        for _ in range(count):
+            y = mg.recompute_grad(mg.sin)(y)
+        return y
+
+    return in_eager_mode(lambda: mg.grad(chain)(1.0))
 
 
 def inference_memory_ratio():
@@ -157,6 +192,10 @@ def main():
         ),
         ("The same in a loop's body", tenfold(long_loop_body, 2000), 1.5),
         ("For each turn with a lookup, 20,000 over 2,000", tenfold(lookup_in_each_turn, 2000), 1.5),
+        ("For each layer in a model's first call, 2,000 over 200", tenfold(first_call, 200), 1.5),
+        ("The same, with weights that wait", tenfold(first_call_with_waiting_weights, 200), 1.5),
+        ("For each level of a frozen model, 100 over 10", tenfold(nested_and_frozen, 10), 1.5),
+        ("For each recomputed segment, 10,000 over 1,000", tenfold(recomputed_chain, 1000), 1.5),
         (
             "Memory of inference with gradients in the graph, over without",
             inference_memory_ratio(),

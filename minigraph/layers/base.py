@@ -274,7 +274,7 @@ class Layer(Stateful, LayerHints):
     def _take_scope_inside(self, outer: LayerCall) -> None:
         """A layer that a call makes finds the last call's variables. One put in later must not."""
         around, earlier = get_variable_scope(), outer.layer._own.inner_scopes
-        outer.taking_part.reserve_names(around)
+        outer.taken_scopes().reserve_in(around)
         name = around.opened.unique(self._stem, take=False)
         if self._scope is None and not self._made_in_call and around.qualify(name) in earlier:
             names = Names(around.opened.counts)  # A copy, for the others will want their names.
@@ -292,14 +292,14 @@ class Layer(Stateful, LayerHints):
         if not isinstance(self._scope, VariableScope):
             outer, call = get_variable_scope(), layer_call.get()
             if call:
-                call.taking_part.reserve_names(outer)
+                call.taken_scopes().reserve_in(outer)
             with variable_scope(self._scope, self._stem, auxiliary_name_scope=False) as scope:
                 # Within another layer, the numbers are the same whenever that one is made.
                 if self._is_named and self._scope is None and outer.owned is None:
                     scope.note_chosen_name(self._stem)
                 self._scope = scope
             if call and self in call.taking_part:
-                call.taking_part.note_scopes(self)
+                call.taken_scopes().add([self])
             if not (outer.name or outer.reuse or self.is_functional):
                 scope.owned = self._own.kept
         return self._scope

@@ -26,10 +26,12 @@ if TYPE_CHECKING:
 def join(call: LayerCall) -> bool:
     """Take part in the outermost call. Tell whether the layers around this one have lost it."""
     layer = call.layer
-    for each in Contents(layer).layers:
+    for each in (layers := Contents(layer).layers):
         if each._own.step_losses and each not in call.taking_part:
             current_mode().store.forget_step(each._own.step_losses)  # Eagerly, the last step's.
-        call.taking_part[each] = None
+        call.taking_part.add(each)
+    if call.outer:
+        call.taken_scopes().add(layers)
     if not call.outer or layer.is_functional or not layer.has_variables:
         return False
     for other in call.outer.and_outer_ones():

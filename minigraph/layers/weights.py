@@ -165,7 +165,7 @@ class Loading(Transform):
         if new := {x for x in inputs if x.dtype.is_ref} - self._settled:
             call = layer_call.get()
             running = [each.layer for each in call.and_outer_ones()] if call else []
-            # A search of the whole model for each variable would be quadratic, so look nearby first.
+            # To search the whole model for each variable would be quadratic, so look nearby first.
             near = next((layer for layer in running if layer in self._prefixes), self.model)
             for part in (near, self.model):
                 if new - self._settled and not self._prefixes[near].startswith(self._left):

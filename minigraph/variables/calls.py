@@ -5,10 +5,8 @@ They are here, below the layers, because `get_variable` gives its variables to t
 
 from __future__ import annotations
 
-import functools
-import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -55,50 +53,52 @@ class Records:
         return vars(self) | {"private_table": table, "step_losses": losses}
 
 
-class TakingPart(dict["Layer", None]):
-    """The layers of an outermost call, whether or not they have run yet, in order of joining."""
+class TakenScopes:
+    """The variable scopes of the layers in a call, run or not, and of those that they once held."""
 
-    _listed = 0  # How many of them have been asked for their scopes.
+    def __init__(self, layers: Iterable[Layer]) -> None:
+        self._names: dict[str, list[str]] = defaultdict(list)  # By the scope around them.
+        self._reserved: dict[Names, int] = defaultdict(int)  # How many, in each open block.
+        self.add(layers)
 
-    @functools.cached_property
-    def _scopes(self) -> tuple[dict[str, list[str]], dict[Names, int]]:
-        """The names taken inside each scope, and how many of those each open block has heard of."""
-        return defaultdict(list), defaultdict(int)
+    def add(self, layers: Iterable[Layer]) -> None:
+        for layer in layers:
+            held = [name for name, in_call in layer._own.inner_scopes.items() if not in_call]
+            for name in filter(None, [getattr(layer._scope, "name", None), *held]):
+                parent, _, own_name = name.rpartition("/")
+                self._names[parent].append(own_name)
 
-    def note_scopes(self, layer: Layer) -> None:
-        held = [name for name, made_in_call in layer._own.inner_scopes.items() if not made_in_call]
-        for name in filter(None, [getattr(layer._scope, "name", None), *held]):
-            parent, _, own_name = name.rpartition("/")
-            self._scopes[0][parent].append(own_name)
-
-    def reserve_names(self, around: VariableScope) -> None:
-        """Keep a new layer out of their scopes, and out of those of layers that they once held."""
-        for layer in itertools.islice(reversed(self), len(self) - self._listed):
-            self.note_scopes(layer)
-        self._listed, (taken, heard) = len(self), self._scopes
-        for name in taken[around.name][heard[around.opened] :]:
+    def reserve_in(self, around: VariableScope) -> None:
+        """Keep a new layer from taking one of them."""
+        for name in self._names[around.name][self._reserved[around.opened] :]:
             around.opened.reserve(name)
-        heard[around.opened] = len(taken[around.name])
+        self._reserved[around.opened] = len(self._names[around.name])
 
 
 class LayerCall:
     """A call of a layer that is under way, inside the call `outer`."""
 
     __slots__ = (
-        "arguments", "is_default", "layer", "losses", "new_layers", "outer", "taking_part",
-        "training", "undecided", "updates",
+        "_scopes", "arguments", "is_default", "layer", "losses", "new_layers", "outer",
+        "taking_part", "training", "undecided", "updates",
     )  # fmt: skip
 
     def __init__(self, layer: Layer, outer: LayerCall | None, arguments: object = ()) -> None:
         self.layer, self.outer, self.arguments = layer, outer, arguments
         self.training: TensorLike | None = outer.training if outer else None
         self.is_default = False  # Was the layer's own parameter `training` left at its default?
-        self.taking_part: TakingPart = outer.taking_part if outer else TakingPart()
+        self.taking_part: set[Layer] = outer.taking_part if outer else set()
+        self._scopes: TakenScopes | None = None
         self.undecided: list[Layer] = outer.undecided if outer else []  # They got no `training`.
         # What this call has made.
         self.new_layers: list[Layer] = []
         self.updates: list[Update] = []
         self.losses: list[Tensor] = []
+
+    def taken_scopes(self) -> TakenScopes:
+        *_, outermost = self.and_outer_ones()
+        outermost._scopes = outermost._scopes or TakenScopes(self.taking_part)
+        return outermost._scopes
 
     def and_outer_ones(self) -> Iterator[LayerCall]:
         call: LayerCall | None = self
