@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from minigraph.core.op import Attributes, Call, Op
     from minigraph.graph.graph import Graph
     from minigraph.graph.session import Session
+    from minigraph.transforms.running_sums import Outcome
     from minigraph.variables.calls import Update
 
 Branch = Callable[[], Any]
@@ -38,6 +39,7 @@ class Mode(ABC):
     store: Store  # Where names, collections and shared variables live.
     root: Graph  # To which this mode belongs. Eager mode has one too.
     ready_type: type | None = None  # Tensors of exactly this class need no `adopt`.
+    outcomes: dict[Tensor, list[Outcome]] | None = None  # By gradient, where it has no value yet.
 
     # Ops
 
@@ -115,6 +117,14 @@ class Mode(ABC):
     def updates_behind(self, gradients: Sequence[Tensor]) -> list[Update]:
         """Return the layers' updates that a step with these gradients has yet to wait for."""
         return []
+
+    def outcomes_behind(self, gradients: Sequence[Tensor]) -> dict[Tensor, list[Outcome]]:
+        """Return, by source, what backward passes have said of the gradients behind these."""
+        return {}
+
+    def is_amid_step(self) -> bool:
+        """Tell whether what is recorded now belongs to a step, which runs after the initializer."""
+        return False
 
     def call_setting(self, setting: Callable[[], Any]) -> Any:
         """Return the value of a hyperparameter that was given as a function."""

@@ -55,6 +55,7 @@ class Cell:
         self.name, self.dtype, self.shape = name, dtype.numpy, shape
         self.array: Array | None = None
         self.on_gpu: Any = None  # CuPy's.
+        self.provisional: Array | None = None  # While this is `array`, nothing has written to it.
 
     @property
     def is_initialized(self) -> bool:

@@ -101,6 +101,7 @@ class Store:
     allows_rebinding = False  # If so, `variable += x` turns the name into a tensor.
     guards_gradients = True  # If so, a tape refuses NumPy the tensors that it watches.
     checks_layers = True  # If so, a layer refuses to lose track of a layer or a variable.
+    matches_eager_mode = True  # If not, a graph fills in zeros and makes its variables regardless.
 
     def __init__(self) -> None:
         self.seed = Seed()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -154,13 +155,16 @@ class Operand(ArrayMethods):
 TensorLike = Operand | TensorShape | ArrayLike  # Lists may hold operands too.
 ScalarLike = Operand | Number  # One number, such as a rate.
 
+moments = itertools.count()  # A clock. Each tensor, and each op of a graph, notes its moment.
+
 
 class Tensor(Operand):
     """An immutable array: its value in eager mode, the promise of one in a graph."""
 
-    __slots__ = ("__weakref__", "spec")
+    __slots__ = ("__weakref__", "moment", "spec")
 
     device = ""
+    moment: int
     name: str  # In a graph only, as is `op`.
     op: Operation  # That gives it.
     copy_of: Tensor | None = None  # Of a tensor that brings a value out of a branch or a loop.

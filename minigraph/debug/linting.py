@@ -18,7 +18,7 @@ from minigraph.graph.operation import Operation, ancestors
 from minigraph.graph.plan import Plan, Step
 from minigraph.graph.statistics import normalization_behind
 from minigraph.ops.control_flow import as_condition
-from minigraph.ops.handles import moving_average_op
+from minigraph.ops.handles import is_provisional, moving_average_op
 from minigraph.ops.identity import identity_op, nothing_op, placeholder_op
 
 
@@ -114,7 +114,7 @@ def _accesses(step: Step, owner: Operation, conditions: _Conditions) -> Iterator
 
 def _conflict(write: _Access, other: _Access) -> bool:
     """Can both happen in one run, with a result that depends on which comes first?"""
-    if write.operation.op is other.operation.op is moving_average_op:
+    if {write.operation.op, other.operation.op} <= {moving_average_op, is_provisional}:
         return False  # Either order gives an average that is as good.
     return not any((flag, not value) in other.conditions for flag, value in write.conditions)
 

@@ -10,7 +10,7 @@ from minigraph.core.devices import GPU
 from minigraph.core.hints import Missing
 from minigraph.core.resources import on_host
 from minigraph.core.spec import Array, Spec, is_on_gpu
-from minigraph.core.tensor import Tensor
+from minigraph.core.tensor import Tensor, moments
 
 
 class EagerTensor(Tensor):
@@ -22,7 +22,7 @@ class EagerTensor(Tensor):
         name = op = Missing("only a graph's tensors have that, and this one is eager")
 
     def __init__(self, array: Array, spec: Spec) -> None:
-        self.array, self.spec = array, spec
+        self.array, self.spec, self.moment = array, spec, next(moments)
 
     def static_value(self) -> Array:
         return self.array
@@ -68,7 +68,7 @@ class GpuTensor(EagerTensor):
     """Its value is on the GPU, and comes to the host when somebody first asks for `array`."""
 
     def __init__(self, on_gpu: Array, spec: Spec, device: str) -> None:
-        self.on_gpu, self.spec, self.device = on_gpu, spec, device
+        self.on_gpu, self.spec, self.device, self.moment = on_gpu, spec, device, next(moments)
 
     @functools.cached_property
     def array(self) -> Array:  # type: ignore[override]

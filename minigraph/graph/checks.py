@@ -4,7 +4,7 @@ import itertools
 import random
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container, Hashable, Iterable
 from contextvars import ContextVar
 from typing import Any
 
@@ -14,10 +14,12 @@ from minigraph.core.op import Effect
 from minigraph.core.tensor import Tensor
 from minigraph.graph.compiler import Compiler
 from minigraph.graph.graph import Graph
-from minigraph.graph.operation import Operation
+from minigraph.graph.operation import Operation, ancestors
 from minigraph.graph.plan import Plan
 from minigraph.graph.statistics import StatisticsCheck
+from minigraph.ops.handles import assign_op
 from minigraph.ops.identity import placeholder_op
+from minigraph.variables.collections import VariableTable
 
 # A session's warning about a loop that builds ops where it means to run them.
 
@@ -113,6 +115,32 @@ def shuffle_steps(plan: Plan, seed: int) -> None:
         each.steps = [steps[operation] for operation in order]
 
 
+# An initializer runs before the first step, where eager mode may make its variable amid that step.
+
+
+def require_starts_in_order(graph: Graph, operations: set[Operation], ran: set[Operation]) -> None:
+    """Refuse to run an op after an initial value that was made later, and that it would change."""
+    variables = list(graph.store.part(VariableTable).by_key.values())
+    if not graph.store.matches_eager_mode or any(v.initializer in operations for v in variables):
+        return
+    first: dict[Hashable, Operation] = {}
+    for operation in sorted(operations - ran, key=lambda operation: -operation.number):
+        if operation.op.effects & (Effect.WRITES | Effect.RANDOM):
+            first |= dict.fromkeys(operation.state(), operation)
+    involved = [v for v in variables if v.is_made_in_step or v.op in operations]
+    for variable in [v for v in involved if v.initializer.op is assign_op]:
+        for source in ancestors([variable.initial_value]):
+            for early in filter(None, map(first.get, source.state())):
+                if early.number <= source.number:
+                    problem = (
+                        f"its initial value comes after {early} ({early.location}), which changes "
+                        "it, but a session computes it first. Make the variable before that op; or "
+                        "give a random value as a function: Variable(lambda: random_normal(...))"
+                    )
+                    raise blame(repr(variable.name), ValueError(problem), variable.location)
+    ran |= operations
+
+
 class SessionChecks:
     """Looks for missing feeds, a growing graph and forgotten updates, and may shuffle the steps."""
 
@@ -120,6 +148,7 @@ class SessionChecks:
         self._operations, self._schedule_seed = graph.operations, schedule_seed
         self._growth, self._statistics = GrowthCheck(graph), StatisticsCheck(graph)
         self._has_run: set[Compiler] = set()
+        self._graph, self._planned = graph, set[Operation]()
         graph.store.has_session = True
 
     def note_plan(self, plan: Plan) -> None:
@@ -128,6 +157,8 @@ class SessionChecks:
             error = InvalidArgumentError(describe_need(plan, operation))
             error.op = operation
             raise blame(str(operation), error, operation.location)
+        operations = {step.operation for each in plan.walk() for step in each.steps}
+        require_starts_in_order(self._graph, operations, self._planned)
         if self._schedule_seed is not None:
             shuffle_steps(plan, self._schedule_seed)
 

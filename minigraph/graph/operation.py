@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Hashable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn, TypeGuard
 
@@ -15,7 +14,7 @@ from minigraph.core.dtypes import variant
 from minigraph.core.errors import Location, blame
 from minigraph.core.op import Attributes, Call, Effect, Op
 from minigraph.core.spec import Array, Shape, Size, Spec, is_known
-from minigraph.core.tensor import Tensor
+from minigraph.core.tensor import Tensor, moments
 from minigraph.ops.joining import concat_op, stack_op
 from minigraph.ops.shapes import expand_dims_op
 
@@ -24,8 +23,6 @@ if TYPE_CHECKING:
     from minigraph.graph.session import Session
 
 Feeds = Mapping[Any, Any]  # Values, by the tensors that they are for or by those tensors' names.
-
-_numbers = itertools.count()
 
 
 def refuse_copying(item: object, protocol: object) -> NoReturn:
@@ -48,7 +45,7 @@ class Operation(Call):
         location: Location,
     ) -> None:
         super().__init__(op, inputs, attributes, [])
-        self.graph, self.name, self.location, self.number = graph, name, location, next(_numbers)
+        self.graph, self.name, self.location, self.number = graph, name, location, next(moments)
         self.control_inputs: list[Operation] = []
         self.device = ""
         self.returns_list = False  # Even a list of one output is not the output itself.
@@ -70,6 +67,16 @@ class Operation(Call):
     def is_stateful(self) -> bool:
         """Would it matter if this op did not run, even though nothing uses its outputs?"""
         return bool(self.effects & (Effect.WRITES | Effect.RANDOM | Effect.EXTERNAL))
+
+    def state(self) -> set[Hashable]:
+        """Return the handles of the variables that it uses, and its seeded random streams."""
+        found: set[Hashable] = {x for x in self.inputs if x.dtype.is_ref}
+        seed = self.attributes.get("seed")
+        if self.op.effects & Effect.RANDOM and (seed, self.graph.store.seed.value) != (None, None):
+            found.add((self.op, seed))
+        for body in self.attributes.values() if self.op.is_control_flow else ():
+            found.update(*[inner.state() for inner in getattr(body, "operations", ())])
+        return found
 
     def add_output(self, spec: Spec) -> GraphTensor:
         self.outputs.append(GraphTensor(self, len(self.outputs), spec))
@@ -105,7 +112,7 @@ class GraphTensor(Tensor):
 
     def __init__(self, op: Operation, value_index: int, spec: Spec) -> None:
         self.graph, self.op, self.value_index, self.spec = op.graph, op, value_index, spec
-        self.copy_of = None
+        self.copy_of, self.moment = None, next(moments)
 
     @property
     def name(self) -> str:  # type: ignore[override]

@@ -16,6 +16,7 @@ from minigraph.core.scopes import name_prefix
 from minigraph.core.spec import Array, Shape, Spec
 from minigraph.core.store import Names, Store
 from minigraph.core.tensor import Operand, Tensor
+from minigraph.core.transform import is_transformed
 from minigraph.graph.operation import (
     Element,
     GraphTensor,
@@ -30,6 +31,7 @@ from minigraph.ops.identity import const
 if TYPE_CHECKING:
     from minigraph.graph.graph import Graph
     from minigraph.graph.session import Session
+    from minigraph.transforms.running_sums import Outcome
 
 _waiting_for: Scoped[tuple[Operation, ...]] = Scoped("control dependencies", ())
 
@@ -40,6 +42,7 @@ class GraphMode(Mode):
     def __init__(self, root: Graph, store: Store, names: Names) -> None:
         self.root, self.store, self.names = root, store, names
         self.operations: list[Operation] = []
+        self.outcomes: dict[Tensor, list[Outcome]] = {}
         # Other graphs whose tensors it may use, each with the function that brings one here.
         self.importers: dict[Mode | None, Callable[[Tensor], Tensor]] = {}
 
@@ -115,6 +118,9 @@ class GraphMode(Mode):
         self.require_member(element)
         return operation_of(element)
 
+    def is_amid_step(self) -> bool:
+        return self is not self.root or bool(_waiting_for.get(self)) or is_transformed()
+
     def scope_name(self, name: str) -> str:
         return self.names.unique(name)
 
@@ -147,6 +153,14 @@ class GraphMode(Mode):
 
     def updates_behind(self, gradients: Sequence[Tensor]) -> list[Any]:
         return updates_behind(self.store, gradients) if self.store.tied_updates else []
+
+    def outcomes_behind(self, gradients: Sequence[Tensor]) -> dict[Tensor, list[Outcome]]:
+        found: dict[Tensor, list[Outcome]] = {}
+        since = ancestors(gradients, fed=self.outcomes)  # Such as the ops that clip them.
+        for gradient in dict.fromkeys([*gradients, *(x for o in since for x in o.inputs)]):
+            for outcome in self.outcomes.get(gradient, ()):
+                found.setdefault(outcome.source, []).append(outcome)
+        return found if self.store.matches_eager_mode else {}
 
     def history(self, targets: Sequence[Tensor]) -> Sequence[Call]:
         try:

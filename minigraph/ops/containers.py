@@ -143,7 +143,9 @@ def from_list(items: LinkedList, item: Spec, reverse: bool) -> Array:
             problem = "vmap, map_fn and scan cannot stack rows of different shapes"
             raise ValueError(f"{problem}, such as {min(shapes)} and {max(shapes)}")
         return np.stack(rows[::-1] if reverse else rows)
-    return np.zeros((0, *(item.shape if is_known(item.shape) else ())), item.dtype.numpy)
+    if not is_known(item.shape):
+        raise ValueError("there are no rows to tell a row's shape; give it with set_shape")
+    return np.zeros((0, *item.shape), item.dtype.numpy)
 
 
 @define_op(_like_last, UNCHECKED, LIKE)

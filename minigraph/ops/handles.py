@@ -254,6 +254,19 @@ def blend(average: Array, value: Array, kept: Number, share: Number) -> Array:
     return blended
 
 
+@define_op(lambda handle, value: None, HANDLE, FLOAT, on_host=True, **WRITING_OP)
+def assign_provisionally(cell: Cell, value: Array) -> None:
+    cell.assign(value)
+    cell.provisional = cell.array
+
+
+@define_op(one_boolean, HANDLE, effects=Effect.READS, differentiable=False, on_host=True)
+def is_provisional(cell: Cell) -> Array:
+    if cell.array is not cell.provisional:
+        cell.provisional = None  # It has been written or restored since.
+    return np.array(cell.provisional is not None)
+
+
 def _moving_average_rule(handle: Spec, value: Spec, momentum: Spec, enabled: Spec) -> Spec | None:
     with_rank(momentum, 0, "the momentum")
     with_rank(enabled, 0, "the training flag")

@@ -15,20 +15,22 @@ import numpy as np
 from minigraph import nest
 from minigraph.core import dtypes
 from minigraph.core.annotations import Integer
+from minigraph.core.context import Binding
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame, refuse_unsupported
-from minigraph.core.mode import use_mode_of
+from minigraph.core.mode import current_mode, use_mode, use_mode_of
 from minigraph.core.op import define_op
 from minigraph.core.scopes import control_dependencies, name_scope
 from minigraph.core.spec import ANY, INDEX, Array, Shape, Size, Spec, library_of, merge
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike, TensorShape, as_shape
+from minigraph.core.transform import transforms
 from minigraph.ops import containers
 from minigraph.ops.arithmetic import maximum
 from minigraph.ops.buffers import contiguous
 from minigraph.ops.constants import range_
-from minigraph.ops.control_flow import constant_value, while_loop
+from minigraph.ops.control_flow import Diverging, constant_value, while_loop
 from minigraph.ops.identity import cast, identity, stop_gradient
 from minigraph.ops.joining import concat
 from minigraph.ops.reductions import reduce_max
@@ -177,7 +179,11 @@ class TensorArray(tuple[Tensor]):
 
     def stack(self, name: str | None = None) -> Tensor:
         """Return all the elements, along a new first axis."""
-        with use_mode_of([self.flow]):
+        with use_mode_of([self.flow]) as mode:
+            is_blank = self._known.element_shape is None and constant_value(self.size()) == 0
+            if is_blank and mode.store.matches_eager_mode:
+                problem = "nothing was written; to stack no elements, give an `element_shape`"
+                raise blame("TensorArray", ValueError(problem))
             return self.gather(range_(self._known.size or self.size()), name)
 
     def concat(self, name: str | None = None) -> Tensor:
@@ -255,8 +261,11 @@ def loop_over_rows(
     sequences = [convert_to_tensor(leaf) for leaf in nest.flatten(elems)]
     same_length, specs = containers.require_same_length(*sequences), nest.flatten(outputs)
     rows = [x.spec.with_shape(x.spec.shape and x.spec.shape[1:]) for x in sequences]
+    turns = 0
 
     def turn(state: State, unread: list[Tensor], written: list[Tensor]) -> Any:
+        nonlocal turns
+        turns += 1
         popped = [
             containers.pop(items, item=spec) for items, spec in zip(unread, rows, strict=True)
         ]
@@ -270,6 +279,15 @@ def loop_over_rows(
         unread = [containers.to_list(x, reverse=reverse) for x in sequences]
         start = state, unread, [containers.empty_list() for _ in specs]
     state, _, written = while_loop(lambda _, left, __: containers.has_items(left[0]), turn, start)
+    if not turns:  # Then record one, as a graph does, to learn the shapes. It never runs.
+        from minigraph.graph.control_flow.subgraph import Subgraph
+
+        batching = tuple(each for each in transforms.get() if isinstance(each, Diverging))
+        try:
+            with use_mode(Subgraph(current_mode(), op)) as aside, Binding(transforms, batching):
+                turn(state, [aside.add_parameter(x.spec) for x in unread], written)
+        except TypeError:  # The function needs values, so it is for eager mode alone.
+            specs = [Output(spec.dtype, spec.shape or ()) for spec in specs]
     results = []
     for items, spec in zip(written, specs, strict=True):
         result = containers.from_list(items, item=Spec(spec.dtype, spec.shape), reverse=not reverse)

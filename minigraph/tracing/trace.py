@@ -59,7 +59,8 @@ class Trace(Subgraph):
         self.reads = reads
         self._examples: dict[Tensor, Any] = {}  # The arguments of the call that is being traced.
         self._first_writes: dict[Tensor, int] = {}  # For each handle, an operation's number.
-        self._examined = 0  # How many operations have been searched for those.
+        self._examined = 0  # How many operations have been searched for those, and for draws.
+        self._draws: list[Operation] = []
         self._uses_gpu: dict[str, bool] = {}  # By the process's back end.
         uses = VariableUses()
         with Binding(keeps_effects, True), untransformed(), transforming(uses):
@@ -149,6 +150,7 @@ class Trace(Subgraph):
         for other in self.operations[self._examined :]:
             for handle in other.inputs if other.effects & Effect.WRITES else ():
                 self._first_writes.setdefault(handle, other.number)
+            self._draws += [other] if other.effects & Effect.RANDOM else []
         self._examined = len(self.operations)
         writes = [self._first_writes.get(x, math.inf) for x in operation.inputs if x.dtype.is_ref]
         reads_too_early = min(writes, default=math.inf) < operation.number
@@ -157,6 +159,11 @@ class Trace(Subgraph):
         return is_safe or not operation.outputs
 
     def lift_operation(self, operation: Operation, values: dict[Tensor, Tensor]) -> None:
+        if operation.effects & Effect.RANDOM:  # Earlier draws from its stream must come first.
+            for draw in self._draws[: self._draws.index(operation)]:
+                if self.store.matches_eager_mode and draw.state() & operation.state():
+                    self.lift(draw.output)
+            self._draws.remove(operation)
         if operation.outputs:  # The others are only waited for.
             repeat(operation, values)
         if operation.effects & Effect.RANDOM:  # It becomes a constant, so that it draws only once.

@@ -8,11 +8,13 @@ from minigraph.core import dtypes
 from minigraph.core.devices import colocate_with
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
-from minigraph.core.scopes import init_scope, name_scope
-from minigraph.core.store import GraphKeys
+from minigraph.core.mode import NOTHING
+from minigraph.core.scopes import control_dependencies, init_scope, name_scope
+from minigraph.core.store import GraphKeys, OnNewVariable
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.arithmetic import div_no_nan, minimum
 from minigraph.ops.constants import zeros
+from minigraph.ops.handles import assign_provisionally, is_provisional
 from minigraph.ops.identity import cast, group
 from minigraph.train.slots import Slots
 from minigraph.variables.collections import get_collection, shared_variables
@@ -99,7 +101,8 @@ class ExponentialMovingAverage(Stateful):
     def apply(self, var_list: Iterable[Any] | None = None) -> Any:
         """Update the averages of some variables, by default the trainable ones.
 
-        An average starts at its variable's value. A graph's tensors have one too, from zero.
+        An average starts at its variable's value in the first update. A graph's tensors have one
+        too, from zero.
         """
         values = _declared_trainable() if var_list is None else list(var_list)
         for value in values:
@@ -111,23 +114,33 @@ class ExponentialMovingAverage(Stateful):
             if self._num_updates is not None:
                 count = cast(self._num_updates, dtypes.float32)
                 decay = minimum(cast(decay, dtypes.float32), (1 + count) / (10 + count))
-            return group([self._update(x, decay) for x in dict.fromkeys(values)], name=scope)
+            starts = [self._start(x) for x in values if not self._averages.of(x)]
+            with control_dependencies(starts):
+                return group([self._update(x, decay) for x in dict.fromkeys(values)], name=scope)
 
     def _update(self, value: Any, decay: TensorLike) -> Any:
         is_debiased = not isinstance(value, Variable) and self._zero_debias
         assign = assign_debiased_average if is_debiased else assign_moving_average
-        return assign(self._average_for(value), value, decay)
+        return assign(self._averages.of(value)["average"], value, decay)
 
-    def _average_for(self, value: Any) -> Variable:
-        if not self._averages.of(value):
-            with init_scope():
-                if isinstance(value, Variable):
-                    start = value.initialized_value()
-                    value.store.add_for(GraphKeys.MOVING_AVERAGE_VARIABLES, value)
-                else:
-                    start = zeros(value.shape, value.dtype)
-                self._averages.slot(value, "average", start, self.name)
-        return self._averages.of(value)["average"]
+    def _start(self, value: Any) -> Any:
+        """Make the average. A graph initializes it before any step, so return an op to catch up."""
+        catches_up = isinstance(value, Variable) and value.store.matches_eager_mode
+
+        def start_provisionally(average: Variable) -> None:  # Before a restore gives it a value.
+            average.initializer = assign_provisionally(average.anchor, start)
+
+        with init_scope():
+            if isinstance(value, Variable):
+                start = value.initialized_value()
+                value.store.add_for(GraphKeys.MOVING_AVERAGE_VARIABLES, value)
+            else:
+                start = zeros(value.shape, value.dtype)
+            with OnNewVariable(value.store, start_provisionally) if catches_up else NOTHING:
+                average = self._averages.slot(value, "average", start, self.name)
+        if catches_up:
+            return assign_moving_average(average, value, 0, is_provisional(average.anchor))
+        return None
 
     def average(self, var: Any) -> Variable | None:
         """Return the variable that holds the average, or None."""

@@ -13,7 +13,12 @@ from minigraph.core.mode import current_mode
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.spec import merge
 from minigraph.core.tensor import Operand, Tensor
+from minigraph.ops.containers import all_present
+from minigraph.ops.external import Assert
 from minigraph.ops.gathering import require_rows_fit
+from minigraph.ops.logic import not_equal
+from minigraph.ops.reductions import reduce_all, reduce_any
+from minigraph.transforms.running_sums import Outcome
 from minigraph.variables.variable import Variable
 
 _RECORDING = (
@@ -75,6 +80,20 @@ def require_training_flag(optimizer: str, variable: Variable) -> None:
             )
             raise blame(optimizer, ValueError(problem))
     variable.undecided = ()
+
+
+def require_one_kind(outcome: Outcome, gradient: Operand, variable: Variable) -> Any:
+    """Return an op that fails if eager mode's gradient may be of the other kind, or None."""
+    problem = (
+        f"the gradient of {variable.name!r} is sparse on some paths through a branch or a loop and "
+        "dense on others, so a graph cannot tell which rows this optimizer should leave alone. "
+        "Look the rows up in `1 * variable`, whose gradient is always dense"
+    )
+    if outcome.may_be_sparse:  # That matters only if it has a row of zeros.
+        is_used = reduce_any(not_equal(outcome.total, 0), list(range(1, len(variable.shape))))
+        return Assert(reduce_all(is_used), [problem])
+    may_be_dense = outcome.zeroed and isinstance(gradient, IndexedSlices)
+    return Assert(all_present(outcome.total), [problem]) if may_be_dense else None
 
 
 def no_variables(loss: object, var_list: object) -> Exception:

@@ -20,6 +20,7 @@ from minigraph.core.scopes import control_dependencies, init_scope, name_scope
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.spec import Array
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
+from minigraph.core.transform import transforming
 from minigraph.ops.arithmetic import add_n
 from minigraph.ops.constants import zeros
 from minigraph.ops.gathering import sum_duplicates
@@ -29,6 +30,7 @@ from minigraph.train import mistakes
 from minigraph.train.mistakes import Pair, checked_pairs, require_same_mode
 from minigraph.train.slots import Slots, Start
 from minigraph.transforms.backward import gradients
+from minigraph.transforms.running_sums import Outcome, WritingOnlyWith
 from minigraph.transforms.tape import GradientTape
 from minigraph.variables.collections import unfrozen
 from minigraph.variables.copying import Stateful
@@ -53,6 +55,7 @@ class Optimizer(Stateful, OptimizerHints):
     """
 
     GATE_NONE, GATE_OP, GATE_GRAPH = range(3)  # No effect: all gradients precede all updates.
+    _spares_other_rows = False  # Would a sparse gradient act otherwise if it were made dense?
 
     def __init__(self, use_locking: bool, name: str) -> None:
         if not name:
@@ -177,6 +180,7 @@ class Optimizer(Stateful, OptimizerHints):
             if global_step is not None:
                 require_same_mode(self._name, global_step)
             pending = self._pending_updates(pairs)
+            outcomes = mode.outcomes and mode.outcomes_behind([g.anchor for g, _ in pairs])
             if (numbers := [v.number for v in variables]) != self.__slots.last_served:
                 with init_scope():
                     self._create_slots(variables)
@@ -188,7 +192,8 @@ class Optimizer(Stateful, OptimizerHints):
                 Binding(step_values, {}),
             ):
                 self._prepare()
-                updates = [self._update(gradient, variable) for gradient, variable in pairs]
+                update = functools.partial(self._update_as, outcomes) if outcomes else self._update
+                updates = [update(gradient, variable) for gradient, variable in pairs]
                 done = self._finish(updates, scope if global_step is None else "update")
                 for variable in variables:
                     variable.trained_with = variables[0].number
@@ -214,6 +219,18 @@ class Optimizer(Stateful, OptimizerHints):
         return current_mode().updates_behind(
             [g.values if isinstance(g, IndexedSlices) else g for g, _ in pairs]
         )
+
+    def _update_as(
+        self, by_source: dict[Tensor, list[Outcome]], grad: Tensor | IndexedSlices, var: Variable
+    ) -> Any:
+        """Update `var` as eager mode would, if only a run can tell whether it has a gradient."""
+        outcomes, checks = by_source.get(var.anchor, []), []
+        if self._spares_other_rows or not is_ours(self._resource_apply_sparse):
+            checks = [mistakes.require_one_kind(outcome, grad, var) for outcome in outcomes]
+        may_be_none = outcomes and all(x.total.spec.optional and not x.zeroed for x in outcomes)
+        gate = transforming(WritingOnlyWith(outcomes)) if may_be_none else NOTHING
+        with control_dependencies(checks), gate:
+            return self._update(grad, var)
 
     def _update(self, grad: Tensor | IndexedSlices, var: Variable) -> Any:
         _, has_new = hook_spellings(type(self).__mro__, isinstance(grad, IndexedSlices))

@@ -65,6 +65,8 @@ class MomentumOptimizer(Optimizer):
     gradient leaves the other rows, and their velocities, alone.
     """
 
+    _spares_other_rows = True
+
     def __init__(
         self,
         learning_rate: Hyperparameter,
@@ -150,6 +152,8 @@ class RMSPropOptimizer(Optimizer):
 
     If `centered`, the square of the gradient's moving mean is first subtracted from `rms`.
     """
+
+    _spares_other_rows = True
 
     def __init__(
         self,

@@ -27,6 +27,7 @@ from minigraph.ops.shapes import require_same_shape, shape
 from minigraph.transforms.custom import custom_gradient_op
 from minigraph.transforms.running_sums import (
     Gradient,
+    Outcome,
     absent_together,
     add_gradients,
     made_present,
@@ -36,6 +37,8 @@ from minigraph.transforms.segments import SegmentCall, with_segments
 
 if TYPE_CHECKING:
     from minigraph.graph.control_flow.subgraph import Body
+
+_PERHAPS_DENSE, _SPARSE, _DENSE = range(3)  # Of the terms of a sum. The highest counts.
 
 
 class BackwardPass:
@@ -47,6 +50,8 @@ class BackwardPass:
         self.sources, self.stops = set(filter(has_gradient, sources)), stops
         self.sums: dict[Tensor, Gradient] = {}
         self.wanted = set(self.sources)  # Only what depends on a source needs a gradient.
+        self.kinds: dict[Tensor, int] = {}  # See `note_kind`.
+        self.has_blocks = self.is_in_block = False
         self.calls = self._select(calls)
 
     def _select(self, calls: Sequence[Call]) -> list[Call]:
@@ -54,6 +59,7 @@ class BackwardPass:
         selected: list[Call] = []
         for call in with_segments(calls):
             if type(call) is BlockCall:
+                self.has_blocks = True
                 spread_through(call, self.wanted, self._select)
                 selected.append(call)
             elif call.op.differentiable and not self.wanted.isdisjoint(_carriers(call)):
@@ -103,8 +109,18 @@ class BackwardPass:
         inner = copy.copy(self)
         own = filter(block.graph.is_within_family, self.reached_in(block))
         inner.sums = {tensor: self.sums.pop(tensor) for tensor in own if tensor in self.sums}
-        inner.calls = self._select(block.calls)
+        inner.calls, inner.is_in_block = self._select(block.calls), True
         return inner
+
+    def note_kind(self, tensor: Tensor, term: Gradient, call: Call) -> None:
+        """A sum is sparse, unless it has a dense term. And only a run may tell whether it has."""
+        if isinstance(term, IndexedSlices):
+            kind = _SPARSE
+        elif call.op.gradient_function is pass_on:
+            kind = self.kinds.get(call.output, _PERHAPS_DENSE)
+        else:
+            kind = _PERHAPS_DENSE if self.is_in_block or term.spec.optional else _DENSE
+        self.kinds[tensor] = max(kind, self.kinds.get(tensor, kind))
 
     def keep_for_later(self, tensor: Tensor, gradient: Gradient) -> None:
         """Keep the sum for a tensor inside an earlier block, until the pass gets to that block."""
@@ -157,7 +173,9 @@ def _apply_gradient_function(call: Call, grads: list[Any], backward: BackwardPas
         if tensor in backward.wanted:
             result = result() if callable(result) else result
             if result is not None:
-                backward.add(tensor, fit(call.op.name, result, value))
+                backward.add(tensor, term := fit(call.op.name, result, value))
+                if backward.has_blocks:
+                    backward.note_kind(tensor, term, call)
 
 
 def _fitted(subject: str, gradient: TensorLike, tensor: Tensor) -> Gradient:
@@ -215,11 +233,18 @@ def differentiate(
             else:
                 backward.add(target, _checked("gradients", weight, target))
     backward.run()
+    outcomes = current_mode().outcomes
 
     def result(source: Tensor) -> Gradient | None:
-        if source in backward.sums:
-            return made_present(backward.sums[source], source)
-        return zeros_like(source) if unconnected == "zero" else None
+        if (total := backward.sums.get(source)) is None:
+            return zeros_like(source) if unconnected == "zero" else None
+        gradient = made_present(total, source)
+        if outcomes is not None:
+            is_mixed = isinstance(total, Tensor) and backward.kinds.get(source) == _SPARSE
+            zeroed = unconnected == "zero" and total.anchor.spec.optional
+            outcome = Outcome(source, total.anchor.bare, zeroed, is_mixed)
+            outcomes.setdefault(gradient.anchor.bare, []).append(outcome)
+        return gradient
 
     return list(map(result, sources))
 

@@ -1,13 +1,14 @@
 """The running sum of a tensor's gradients, which may be dense, sparse, or absent."""
 
+import functools
 import weakref
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from minigraph.core import dtypes
-from minigraph.core.op import Call, define_op
+from minigraph.core.op import Attributes, Call, Effect, Op, define_op
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.spec import (
     FLOAT,
@@ -22,6 +23,7 @@ from minigraph.core.spec import (
     merge,
 )
 from minigraph.core.tensor import Tensor
+from minigraph.core.transform import Transform
 from minigraph.ops.buffers import contiguous
 from minigraph.ops.constants import constant, zeros_like
 from minigraph.ops.containers import or_zeros
@@ -76,9 +78,32 @@ def absent_together(slices: IndexedSlices) -> IndexedSlices:
     return IndexedSlices(slices.values, indices, slices.dense_shape)
 
 
-@define_op(like_input, INDEX, LIKE)
-def along_with(indices: Array, values: Array) -> Array:
-    return indices
+@define_op(like_input, UNCHECKED, LIKE, differentiable=False)
+def along_with(x: Array, witness: Array) -> Array:
+    return x
+
+
+class Outcome(NamedTuple):
+    """What a graph's gradient cannot show, and an optimizer must know to act as it does eagerly."""
+
+    source: Tensor
+    total: Tensor  # It is absent in the runs in which eager mode finds no gradient.
+    zeroed: bool  # Eager mode then gives dense zeros, rather than None.
+    may_be_sparse: bool  # It is dense, but on some paths eager mode would give slices.
+
+
+class WritingOnlyWith(Transform):
+    """Has a run skip each write to a variable, unless one of these gradients is there."""
+
+    def __init__(self, outcomes: Sequence[Outcome]) -> None:
+        self._witness = functools.reduce(accumulate, [along_with(0.0, x.total) for x in outcomes])
+
+    def apply(
+        self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, name: str | None
+    ) -> Any:
+        if op.effects & Effect.WRITES:
+            inputs = [*inputs[:-1], along_with(inputs[-1], self._witness)]
+        return op(*inputs, name=name, **attributes)
 
 
 # Adding to a dense sum

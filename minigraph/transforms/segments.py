@@ -29,6 +29,7 @@ from minigraph.core.op import Call, Op, define_op
 from minigraph.core.spec import ANY, BOOL, Array, Spec
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import Transform, transforms
+from minigraph.ops.containers import as_optional
 from minigraph.ops.identity import pass_on
 from minigraph.ops.rules import like_input
 
@@ -107,7 +108,8 @@ def _repeatable(calls: Sequence[Call], start: int, end: int) -> Iterator[tuple[i
         call = calls[place]
         is_plain = not (isinstance(call, (KeptCall, SegmentCall)) or call.op.is_control_flow)
         is_pure = not call.op.effects and not any(y.dtype.is_ref for y in call.outputs)
-        if is_plain and is_pure and call.inputs and call.outputs and call.op is not end_segment:
+        is_border = call.op in (end_segment, as_optional)  # The second reaches into a branch.
+        if is_plain and is_pure and call.inputs and call.outputs and not is_border:
             yield place, call
 
 

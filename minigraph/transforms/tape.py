@@ -1,5 +1,6 @@
 """A tape is a transform that passes each op on, and keeps those that depend on what it watches."""
 
+import math
 import weakref
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, Self, TypeVar
@@ -12,7 +13,7 @@ from minigraph.core.op import Attributes, Call, Op
 from minigraph.core.scopes import name_scope
 from minigraph.core.slices import flatten_parts
 from minigraph.core.spec import Shape, compatible
-from minigraph.core.tensor import Operand, Tensor
+from minigraph.core.tensor import Operand, Tensor, moments
 from minigraph.core.transform import (
     Transform,
     dispatch_cond,
@@ -58,7 +59,9 @@ class GradientTape(Transform, Closing):
 
     def __init__(self, persistent: bool = False, watch_accessed_variables: bool = True) -> None:
         self._persistent, self._watches_variables = persistent, watch_accessed_variables
-        self._open_blocks = 0  # The branches and loops of a graph that it is now inside.
+        self._stopped_at = math.inf
+        # The branches and loops of a graph that it is now inside: each one's start and parameters.
+        self._open_blocks: list[tuple[int, list[Tensor]]] = []
         self.reset()
 
     def reset(self) -> None:
@@ -74,7 +77,7 @@ class GradientTape(Transform, Closing):
     def __enter__(self) -> Self:
         if self in transforms.get():
             raise blame("GradientTape", ValueError("this tape is already recording"))
-        recording = transforming(self)
+        recording = self._recording()
         try:
             recording.__enter__()
             self.close = recording.close
@@ -82,6 +85,15 @@ class GradientTape(Transform, Closing):
         except BaseException:
             remove_transform(self)
             raise
+
+    @block
+    def _recording(self) -> Generator[None, None, None]:
+        self._stopped_at = math.inf
+        with transforming(self):
+            try:
+                yield
+            finally:
+                self._stopped_at = next(moments)
 
     @block
     def stop_recording(self) -> Generator[None, None, None]:
@@ -94,7 +106,12 @@ class GradientTape(Transform, Closing):
     def watch(self, tensor: Any) -> None:
         """Record what depends on these tensors or variables from now on."""
         for leaf in nest.flatten(tensor):
-            self._tracked.add(as_anchor("watch", leaf))
+            anchor = as_anchor("watch", leaf)
+            is_late = self._open_blocks and anchor.bare.moment < self._open_blocks[-1][0]
+            if is_late and current_mode().store.guards_gradients and not self.is_watching(leaf):
+                problem = "a graph records a branch or loop once for all its runs; watch before it"
+                raise blame("watch", ValueError(problem))
+            self._tracked.add(anchor)
             if not isinstance(leaf, Tensor):
                 self._variables[leaf] = None
 
@@ -181,7 +198,7 @@ class GradientTape(Transform, Closing):
         A source that the target does not depend on, or that was not watched, gets None.
         """
         targets = anchors_in("GradientTape", target)
-        anchors, backward = self._backward_pass(sources)
+        anchors, backward = self._backward_pass(targets, sources)
         upstream = None if output_gradients is None else nest.flatten(output_gradients)
         with name_scope("gradients", values=targets):
             results = differentiate(backward, targets, upstream, anchors, unconnected_gradients)
@@ -200,7 +217,7 @@ class GradientTape(Transform, Closing):
         The results are nested as `sources` is, and have the shape `target.shape + source.shape`.
         """
         target = as_anchor("GradientTape.jacobian", target)
-        anchors, backward = self._backward_pass(sources)
+        anchors, backward = self._backward_pass([target], sources)
         results = jacobians(backward, target, anchors, unconnected_gradients)
         return nest.pack_sequence_as(sources, results)
 
@@ -220,7 +237,7 @@ class GradientTape(Transform, Closing):
 
         subject = "GradientTape.batch_jacobian"
         target, source = as_anchor(subject, target), as_anchor(subject, source)
-        sources, backward = self._backward_pass(source)
+        sources, backward = self._backward_pass([target], source)
         shapes = target.spec.shape, source.spec.shape
         if () in shapes or not compatible(*[sizes and sizes[:1] for sizes in shapes]):
             problem = "needs one batch size in the target and the source, but they are {} and {}"
@@ -237,16 +254,34 @@ class GradientTape(Transform, Closing):
                 return None
             return reshape(rows, concat([shape(target), shape(source)[1:]], 0))
 
-    def _backward_pass(self, sources: Any) -> tuple[list[Tensor], BackwardPass]:
+    def _backward_pass(
+        self, targets: list[Tensor], sources: Any
+    ) -> tuple[list[Tensor], BackwardPass]:
         if self._used_up:
             problem = "this tape has been used; for several gradients, pass persistent=True"
             raise blame("GradientTape", RuntimeError(problem))
         anchors = anchors_in("GradientTape", sources)
+        if current_mode().store.guards_gradients:
+            self._require_history(targets, anchors)
         backward = BackwardPass(self._calls, [x for x in anchors if self._tracks([x])])
         if not self._persistent:
             remove_transform(self)
             self._calls, self._tracked, self._used_up = [], set(), True
         return anchors, backward
+
+    def _require_history(self, targets: list[Tensor], sources: list[Tensor]) -> None:
+        """Refuse targets whose gradient would lack a part that the tape cannot see."""
+        if any(y.bare.moment > self._stopped_at and not self._tracks([y]) for y in targets):
+            problem = "the target was computed after the tape's block; move that line into it"
+            raise blame("GradientTape", ValueError(problem))
+        for start, parameters in self._open_blocks:
+            is_carried = not BackwardPass(self._calls, parameters).wanted.isdisjoint(targets)
+            if is_carried and any(x.bare.moment < start for x in sources):
+                problem = (
+                    "the target depends on a loop's earlier turns, and a graph records only one. "
+                    "Ask for the gradient after the loop, or open a tape inside its body"
+                )
+                raise blame("GradientTape", ValueError(problem))
 
     # Branches and loops. Eagerly, their calls stay on the tape like any others. In a graph, where
     # they may run any number of times, the calls of each branch or body become a block.
@@ -291,11 +326,14 @@ class GradientTape(Transform, Closing):
     ) -> tuple[Result, Block]:
         graph, start = current_mode(), len(self._calls)
         is_subgraph = graph is not outside
-        self._open_blocks += is_subgraph
+        if is_subgraph:
+            began = parameters[0].bare.moment if parameters else next(moments)
+            self._open_blocks.append((began, parameters))
         try:
             results = function()
         finally:
-            self._open_blocks -= is_subgraph
+            if is_subgraph:
+                self._open_blocks.pop()
             calls = self._calls[start:]
             if is_subgraph or self._segments:
                 self._calls[start:] = [] if is_subgraph else map(kept, calls)

@@ -6,7 +6,7 @@ import copy
 import enum
 import functools
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, DTypeLike, string
 from minigraph.core.errors import OpError, blame, refuse_unsupported, user_location
 from minigraph.core.mode import current_mode, use_mode, use_mode_of
+from minigraph.core.op import Attributes, Effect, Op
 from minigraph.core.resources import VARIABLE_LOCK, Cell
 from minigraph.core.scopes import init_scope, name_prefix, name_scope
 from minigraph.core.slices import IndexedSlices
@@ -25,9 +26,16 @@ from minigraph.core.spec import Array, merge
 from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike
-from minigraph.core.transform import announce_read, announce_value, transforms
+from minigraph.core.transform import (
+    Transform,
+    announce_read,
+    announce_value,
+    transforming,
+    transforms,
+)
 from minigraph.ops import handles
 from minigraph.ops.control_flow import cond
+from minigraph.ops.random import InitializerSeed
 from minigraph.variables.collections import VariableTable
 from minigraph.variables.copying import DeepCopy, Stateful
 from minigraph.variables.regularizers import Penalty
@@ -60,6 +68,24 @@ def is_trainable(trainable: bool | None, synchronization: VariableSynchronizatio
 # The one kind of variable: a handle to a cell, which a session or eager mode owns.
 
 numbers = itertools.count()  # Of variables and layers, in the order in which they are made.
+
+
+class _Starting(Transform):
+    """Watches an initial value being computed, which the modes do at different moments."""
+
+    def __init__(self) -> None:
+        self.handles: list[Tensor] = []  # Of the variables that it reads.
+        self.is_random = False
+
+    def apply(
+        self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, name: str | None
+    ) -> Any:
+        self.handles += [x for x in inputs if x.dtype.is_ref]
+        if op.effects & Effect.RANDOM and current_mode().store.matches_eager_mode:
+            self.is_random, seed = True, attributes.get("seed")
+            if isinstance(seed, int | None) and op.is_built_in:  # Keep it off the steps' streams.
+                attributes = attributes | {"seed": InitializerSeed(seed)}
+        return op(*inputs, name=name, **attributes)
 
 
 class Variable(Operand, Stateful):
@@ -127,10 +153,13 @@ class Variable(Operand, Stateful):
             self.stem = key if is_optimizer_state else scope.stem_of(key)  # With no number added.
             self.repeats_a_name = scope.repeats_a_name
             try:
+                self.is_made_in_step = mode.is_amid_step()
                 if isinstance(initial_value, Tensor):
                     initial_value = mode.lift(initial_value)
                 with init_scope():
-                    self._create(initial_value, name, dtype, shape)
+                    sources = self._create(initial_value, name, dtype, shape)
+                for source in sources:  # A trace refuses one that it has yet to write to.
+                    mode.lift(handles.read_op(source))
             except (TypeError, ValueError) as error:
                 blame(f"Variable {name!r}", error)
                 raise
@@ -147,11 +176,11 @@ class Variable(Operand, Stateful):
         for collection in self.collections:
             self.store.add_for(collection, self)
 
-    def _create(self, initial_value: Any, name: str, dtype: Any, shape: Any) -> None:
+    def _create(self, initial_value: Any, name: str, dtype: Any, shape: Any) -> list[Tensor]:
         self.mode = current_mode()
         self.store = self.mode.store
         name = self.store.names.unique(name_prefix.get(self.store) + name)
-        with name_scope(f"{name}/Initializer/"):
+        with name_scope(f"{name}/Initializer/"), transforming(_Starting()) as starting:
             value = initial_value() if callable(initial_value) else initial_value
             value = convert_to_tensor(value, dtype)
             value.set_shape(shape)
@@ -163,6 +192,8 @@ class Variable(Operand, Stateful):
         self.graph = self._handle.graph
         with name_scope(f"{name}/"):
             self.initializer = handles.assign_variable_op(self._handle, value)  # Eagerly, None.
+        self.starts_from_seed = starting.is_random and self.store.seed.value is not None
+        return starting.handles
 
     # What it is
 
@@ -205,6 +236,8 @@ class Variable(Operand, Stateful):
 
     def initialized_value(self) -> Tensor:
         """Return the value, or else the initial value: safe in another variable's initializer."""
+        if self.initializer is None:
+            return self.read_value()
         with use_mode_of([self]), init_scope():
             initialized = handles.var_is_initialized_op(self._handle)
             return cond(initialized, self.read_value, lambda: self.initial_value)

@@ -502,3 +502,17 @@ def test_the_example_learns_on_the_scheduler_that_it_is_given(client):
     command = [sys.executable, "examples/parameter_server.py", client.scheduler.address]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=240)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_a_variable_without_a_gradient_rests_and_its_average_starts_at_the_first_update(servers):
+    with mg.Graph().as_default(), mg.Session(servers) as session:
+        with mg.device(mg.train.replica_device_setter(ps_tasks=2)):
+            w, flag = mg.Variable(0.0), mg.placeholder(mg.bool, [])
+            averages = mg.train.ExponentialMovingAverage(0.5)
+            loss = mg.cond(flag, lambda: -w, lambda: 0.0)
+            with mg.control_dependencies([mg.train.MomentumOptimizer(1.0, 0.5).minimize(loss)]):
+                step = averages.apply([w])
+        session.run(mg.global_variables_initializer())
+        for taken in (True, False, True):
+            session.run(step, {flag: taken})
+        assert session.run([w, averages.average(w)]) == [2.5, 1.75]

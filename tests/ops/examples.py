@@ -6,6 +6,7 @@ import minigraph as mg
 from minigraph import nn
 from minigraph.distribute.batching import read_if_initialized
 from minigraph.ops import activations, contraction, joining, lstm, matmul
+from minigraph.ops.handles import assign_provisionally
 
 RANDOM = np.random.default_rng(0)
 
@@ -397,7 +398,11 @@ def on_variables():
     results += [
         update(rows) for update in (table.scatter_update, table.scatter_add, table.scatter_sub)
     ]
-    results.append(read_if_initialized(table.handle))
+    results += [
+        read_if_initialized(table.handle),
+        mg.train.ExponentialMovingAverage(0.5).apply([table]),
+    ]
+    results.append(assign_provisionally(table.handle, normal(4, 2)))
     for optimizer in [
         mg.train.GradientDescentOptimizer(0.1),
         mg.train.MomentumOptimizer(0.1, 0.9),

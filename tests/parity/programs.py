@@ -5,6 +5,8 @@ from the values so far, by the numbers a, b and c, and appends its results. Ever
 scalar, a row of three, or a batch of such rows, so any two broadcast.
 """
 
+from unittest import mock
+
 import numpy as np
 
 import minigraph as mg
@@ -34,7 +36,7 @@ ON_BATCHES = [
     lambda x: mg.gather(x, [0, 0, 1], axis=1),
     lambda x: mg.reduce_sum(mg.gather(x, [1, 0, 1]), 0),
     lambda x: mg.nn.moments(x, [0])[1],
-    lambda x: mg.reduce_mean(mg.nn.softmax_cross_entropy_with_logits_v2(mg.sigmoid(x), x)),
+    lambda x: mg.reduce_mean(mg.nn.softmax_cross_entropy_with_logits_v2(mg.sigmoid(x), 1 * x)),
 ]
 OPTIMIZERS = [
     lambda: mg.train.GradientDescentOptimizer(0.05),
@@ -50,9 +52,10 @@ LAYERS = [
     lambda: mg.layers.BatchNormalization(renorm=True),
 ]
 SIMPLE = ["unary", "binary", "binary", "on_batch", "read", "rows", "random", "custom"]
-WRITING = ["write", "scatter", "layer"]
+SIMPLE += ["tied"]
+WRITING = ["write", "scatter", "layer", "late_variable"]
 NESTING = ["cond", "cond", "loop", "scan", "gradient", "grad", "jvp", "jacobian", "vmap", "vmap"]
-NESTING += ["recompute", "rounding"]
+NESTING += ["recompute", "rounding", "no_rows", "tape_in_loop"]
 
 
 def random_block(choose, depth=2, writes=True, size=6):
@@ -69,11 +72,6 @@ def random_block(choose, depth=2, writes=True, size=6):
     return block
 
 
-def layers_used(block):
-    used = {b % len(LAYERS) for kind, _, b, *_ in block if kind == "layer"}
-    return used.union(*[layers_used(inner) for each in block for inner in each[4:]])
-
-
 class Model:
     """The variables and layers that a program may use, and the program's interpreter."""
 
@@ -82,26 +80,53 @@ class Model:
         self.block, self.dtype, self.optimizer = block, dtype, OPTIMIZERS[optimizer]()
         self.dense = [mg.get_variable(name, [3], dtype) for name in "ab"]
         self.table = mg.get_variable("table", [5, 3], dtype)
-        self.layers = {number: LAYERS[number]() for number in sorted(layers_used(block))}
-        for layer in self.layers.values():  # No variable may be made inside a branch.
-            layer(mg.zeros([2, 3], dtype))
-        self.trained = mg.trainable_variables()
+        self.scale = mg.get_variable("scale", [], dtype)  # So that each step has a gradient.
+        self.layers, self.late = [make() for make in LAYERS], {}  # Most are built on the way.
+        self.early = mg.layers.Dense(3, mg.tanh)  # For a loop that may take no turn.
+        self.early(mg.zeros([2, 3], dtype))
+        self.may_be_skipped = False
+        if block[0][3] % 3:  # Or too many programs would be refused.
+            self.layers[0](mg.zeros([2, 3], dtype))
+        self.averages = mg.train.ExponentialMovingAverage(0.75)
+        self.unconnected = "zero" if block[0][1] % 3 == 0 else "none"
+
+    def variables(self):
+        """Return the trained variables, by names that do not depend on the order of building."""
+        named = {"scale": self.scale, "table": self.table, "a": self.dense[0], "b": self.dense[1]}
+        for number, layer in enumerate([*self.layers, self.early]):
+            named |= {f"{number}.{path}": v for path, v in layer.named_variables().items()}
+        return named | self.late
+
+    def state(self):
+        """Return those with their slots and averages."""
+        state = {}
+        for name, variable in self.variables().items():
+            slots = self.optimizer.get_slot_names()
+            state |= {f"{name}/{slot}": self.optimizer.get_slot(variable, slot) for slot in slots}
+            state |= {name: variable, f"{name}/average": self.averages.average(variable)}
+        return {name: variable for name, variable in state.items() if variable is not None}
 
     def forward(self, x):
         """Return a loss, and the last few values."""
         self.x = x
         values = self.run(self.block, [x, self.dense[0].read_value()])[-3:]
-        # Each trained variable must get a gradient of one kind, whichever branches are taken.
-        terms = [v for v in self.trained if v is not self.table] + [mg.gather(self.table, [4])]
-        return mg.add_n([mg.reduce_sum(mg.sin(value)) for value in values + terms]), values
+        return mg.add_n([mg.reduce_sum(mg.sin(y)) for y in (*values, self.scale)]), values
 
     def step(self, x, forward):
         with mg.GradientTape() as tape:
             tape.watch(x)
             loss, values = forward(x)
-        slope, *gradients = tape.gradient(loss, [x, *self.trained], unconnected_gradients="zero")
+            loss += 0 * mg.reduce_sum(x)
+        trained = [self.scale, self.table, *self.dense]
+        if self.unconnected == "none":  # Else a layer would have to exist in order to get zeros.
+            trained = [variable for variable in self.variables().values() if variable.trainable]
+        slope, *gradients = tape.gradient(loss, [x, *trained], None, self.unconnected)
         results = [loss, values, mg.convert_to_tensor(slope), gradients[0]]
-        return results, self.optimizer.apply_gradients(zip(gradients, self.trained, strict=True))
+        if self.block[0][2] % 2:
+            gradients = [g if g is None else -g for g in gradients]
+        train = self.optimizer.apply_gradients(zip(gradients, trained, strict=True))
+        with mg.control_dependencies([train]):
+            return results, self.averages.apply([self.scale, *self.dense])
 
     def run(self, block, values):
         """Append the block's results. They wait for its effects, which a graph would prune."""
@@ -146,6 +171,24 @@ class Model:
         indices = np.array([b % 5, c % 5, b % 5], "int32" if c % 2 else "int64")
         return [mg.reduce_sum(mg.gather(self.table, indices), 0) * pick(values, a)]
 
+    def tied(self, values, a, b, c):
+        """The table's gradient is now dense, or, where a lookup shares the read, of both kinds."""
+        table = self.table.read_value()
+        row = mg.reduce_sum(mg.sin(table), 0) if b % 3 else mg.gather(table, c % 5)
+        return [row * pick(values, a)]
+
+    def late_variable(self, values, a, b, c):
+        """A variable that the first step makes on its way."""
+        name, draw = f"late {b % 5}", lambda: mg.random_normal([3], dtype=self.dtype)
+        if self.may_be_skipped:
+            return []
+        if name not in self.late:
+            source = self.dense[0]
+            starts = [lambda: draw, draw, lambda: source, source.initialized_value]
+            starts += [lambda: lambda: source + 1]
+            self.late[name] = mg.Variable(starts[b % 5]())
+        return [self.late[name] * pick(values, a)]
+
     def scatter(self, values, a, b, c):
         update, row = pick([mg.scatter_add, mg.scatter_update], c), self.row(pick(values, a))
         return self.effect(update(self.table, [b % 5, c % 5], mg.tanh([row, -row]))[0])
@@ -160,7 +203,7 @@ class Model:
     def layer(self, values, a, b, c):
         layer, x = self.layers[b % len(LAYERS)], self.batch(pick(values, a))
         if isinstance(layer, mg.layers.Dense):
-            return [layer(x)]
+            return [(self.early if self.may_be_skipped else layer)(x)]
         known = len(layer.updates)
         y = layer(x, training=pick([True, False, self.flag(x, c)], c))
         self.effect(*layer.updates[known:])
@@ -184,7 +227,8 @@ class Model:
 
     def loop(self, values, a, b, c, body):
         def turn(count, batch, row):
-            inner = self.run(body, [*values, row, batch])
+            with mock.patch.object(self, "may_be_skipped", self.may_be_skipped or c % 3 == 0):
+                inner = self.run(body, [*values, row, batch])
             return count + 1, self.batch(inner[-1]), self.row(pick(inner, c))
 
         turns = mg.cast(self.flag(pick(values, a), b), mg.int32) + c % 3
@@ -198,6 +242,28 @@ class Model:
 
         first = None if c % 3 == 0 else self.row(pick(values, b))
         return self.effect(mg.scan(turn, self.batch(pick(values, a)), first, reverse=c % 2))
+
+    def no_rows(self, values, a, b, c, body):
+        def turn(row):
+            return self.row(self.run(body, [*values, row])[-1])
+
+        rows = self.batch(pick(values, a))
+        return self.effect(mg.concat([mg.map_fn(turn, rows[:0]), rows], 0))
+
+    def tape_in_loop(self, values, a, b, c, body):
+        """A tape around a loop, which is told to watch, or asked for a gradient, inside it."""
+        x = self.row(pick(values, a))
+
+        def turn(count, row, slope):
+            y = self.row(self.run(body, [*values, x if b % 2 else row])[-1]) * x
+            if c % 3 == 0:
+                tape.watch(x)
+            return count + 1, y, slope + tape.gradient(y, x, unconnected_gradients="zero")
+
+        with mg.GradientTape(persistent=True) as tape:
+            tape.watch([x] if c % 6 else [])
+            start = 0, mg.ones_like(x), mg.zeros_like(x)
+            return self.effect(*mg.while_loop(lambda count, *_: count < 2, turn, start)[1:])
 
     def gradient(self, values, a, b, c, body):
         sources = [pick(values, a), pick(self.dense, b), self.table]

@@ -1,15 +1,22 @@
-"""The guarantee, tested by search: random programs give the same bits however they are run.
+"""The guarantee, tested by search: random programs give the same bits however run, or are refused.
 
 `PARITY_PROGRAMS=20000 PARITY_SEED=1 pytest tests/parity` searches further.
 """
 
 import os
 
-from hypothesis import HealthCheck, example, given, seed, settings
+from hypothesis import HealthCheck, assume, event, example, given, seed, settings
 from hypothesis import strategies as st
 
 from tests.parity.programs import OPTIMIZERS, random_block
-from tests.parity.ways import SESSIONS, bits, eagerly, under_function, with_a_tape_around_function
+from tests.parity.ways import (
+    SESSIONS,
+    agree,
+    bits,
+    eagerly,
+    under_function,
+    with_a_tape_around_function,
+)
 
 
 @st.composite
@@ -52,6 +59,9 @@ def blocks(draw):
     st.integers(0, 20),
 )
 def test_every_way_to_run_a_program_gives_the_same_bits(block, optimizer, dtype, data_seed):
-    expected = bits(eagerly, block, optimizer, dtype, data_seed)
+    program = block, optimizer, dtype, data_seed
+    assume(expected := bits(eagerly, *program))
     for way in (*SESSIONS, under_function, with_a_tape_around_function):
-        assert bits(way, block, optimizer, dtype, data_seed) == expected, way.__name__
+        found = bits(way, *program)
+        event(f"{way.__name__} {'ran' if found else 'refused'}")
+        assert found is None or agree(found, expected), way.__name__

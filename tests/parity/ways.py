@@ -45,15 +45,41 @@ def with_a_tape_around_function(model, batches):
 
 SESSIONS = in_a_session, fused_in_a_session
 
+# A graph may refuse a program that eager mode runs, but only for one of these reasons.
+FIXES = [
+    "Look the rows up in `1 * variable`",
+    "call its layer once, before the cond",
+    "Make the variable before that op",
+    "make the variable first, then assign to it",
+    "watch before it",
+    "Ask for the gradient after the loop",
+    "give it with set_shape",
+    "make layer objects outside the step",  # One line makes all the late variables.
+]
 
-def bits(way, block, optimizer, dtype, data_seed, steps=2):
+
+def bits(way, *program, **options):
+    """Return the bits of the results and the variables, or None if the program is refused."""
+    try:
+        return _bits(way, *program, **options)
+    except (ValueError, mg.errors.InvalidArgumentError) as error:
+        if not any(fix in str(error) for fix in FIXES):
+            raise
+        return None
+
+
+def agree(found, eager):
+    """Eager mode has not made the variables, or the slots, that no step has needed."""
+    return {key: found.get(key) for key in eager} == eager
+
+
+def _bits(way, block, optimizer, dtype, data_seed, steps=2):
     random = np.random.default_rng(data_seed)
     sizes = (4, 2) if data_seed % 4 == 3 else (4, 4)
     batches = [random.normal(size=(rows, 3)).astype(dtype) for rows in (sizes * steps)[:steps]]
     with mg.Graph().as_default(), mg.Session() if way in SESSIONS else mg.eager_mode():
         model = Model(block, optimizer, dtype)
         results = evaluate(way(model, batches))
-        variables = sorted(mg.global_variables(), key=lambda variable: variable.checkpoint_key)
         named = dict(enumerate(mg.nest.flatten(results)))
-        named |= {variable.checkpoint_key: variable.eval() for variable in variables}
+        named |= {name: variable.eval() for name, variable in model.state().items()}
     return {key: (x.dtype.name, x.shape, x.tobytes().hex()) for key, x in named.items()}

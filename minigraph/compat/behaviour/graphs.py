@@ -8,6 +8,7 @@ from minigraph.eager.switching import eager_mode_of
 def follow_tensorflow(store: Store) -> None:
     store.compares_values = store.checks_layers = store.guards_gradients = False
     store.allows_rebinding = True
+    store.matches_eager_mode = False
 
 
 def _in_both_modes(graph: mg.Graph) -> None:

@@ -10,6 +10,7 @@ from minigraph.core.mode import Branch, current_mode, use_mode
 from minigraph.core.op import Kernel
 from minigraph.core.slices import IndexedSlices, flatten_parts, map_parts, pack_parts
 from minigraph.core.spec import BOOL, UNCHECKED, Array, Spec, either
+from minigraph.core.store import OnNewVariable
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import Transform, dispatch_cond
 from minigraph.graph.control_flow.subgraph import Body, ControlFlow
@@ -21,6 +22,7 @@ from minigraph.ops.identity import identity
 from minigraph.ops.shapes import shape
 from minigraph.transforms.backward import BackwardPass, Block, BlockCall, calls_of, original
 from minigraph.transforms.running_sums import Gradient, add_gradients, map_rows
+from minigraph.variables.variable import Variable
 
 Result = TypeVar("Result")
 
@@ -28,7 +30,17 @@ Result = TypeVar("Result")
 def record_cond(mode: GraphMode, pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
     """Record both branches, and return the new op's outputs, nested as their results are."""
     true, false = (Body(mode, "a branch of cond") for _ in range(2))
-    returned = [_record_branch(true, true_fn), _record_branch(false, false_fn)]
+    made: list[Variable] = []
+    with OnNewVariable(mode.store, made.append):
+        returned = [_record_branch(true, true_fn), _record_branch(false, false_fn)]
+    for variable in made:
+        is_one_sided = (variable.anchor in true.captured) != (variable.anchor in false.captured)
+        if is_one_sided and (variable.starts_from_seed or true.lifts_state or false.lifts_state):
+            problem = (
+                f"only one branch makes {variable.name!r}, so eagerly, initial values would depend "
+                "on the branch taken. Make it, or call its layer once, before the cond"
+            )
+            raise blame("cond", ValueError(problem))
     outlines = list(map(_outline, returned))
     if outlines[0] != outlines[1]:
         problem = "the branches must return the same structure, not {} and {}".format(*outlines)

@@ -31,6 +31,7 @@ class Subgraph(GraphMode):
     def __init__(self, parent: Mode, label: str) -> None:
         super().__init__(parent.root, parent.store, getattr(parent, "names", None) or Names())
         self.parent, self.label = parent, label
+        self.outcomes = {} if parent.outcomes is None else parent.outcomes
         self.parameters: list[Tensor] = []
         self.captured: dict[Tensor, None] = {}  # Sets that keep their order.
         self.awaited: dict[Operand | Operation, None] = {}
@@ -155,6 +156,19 @@ class Body(Subgraph):
         self.family, self.is_gradient, self.runs_backwards = [self], False, False
         self.count = 0  # Of the results, those that are not just saved for a gradient.
         self.saved: dict[Tensor, GraphTensor] = {}  # Each with the owner's output that holds it.
+        self.lifts_state = False  # Has a variable made here started from a variable, or a draw?
+
+    def lift(self, tensor: Tensor) -> Tensor:
+        needed = ancestors([tensor]) if self.store.matches_eager_mode else []
+        if state := {each for operation in needed for each in operation.state()}:
+            self.lifts_state = True
+            for other in set(self.operations).difference(needed, self.lifted):
+                if other.is_stateful and state & other.state():
+                    raise ValueError(
+                        f"its initial value would be computed before {other} in {self.label}. "
+                        "Make the variable before that op"
+                    )
+        return super().lift(tensor)
 
     def follow(self, forward: "Body", fetch: Callable[["Body", Tensor], GraphTensor]) -> None:
         """Join a family. `fetch(member, tensor)` brings here a tensor of another member."""
