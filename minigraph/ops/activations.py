@@ -195,17 +195,21 @@ def leaky_relu(features: TensorLike, alpha: TensorLike = 0.2, name: str | None =
 
 
 def _gated(op: str, x: TensorLike, gate: Callable[[Tensor], Tensor], name: str | None) -> Tensor:
-    """Return `x * gate(x)`. Clipping keeps a huge `x` from making a slope of `inf * 0`."""
+    """Return `x * gate(x)`."""
     with name_scope(name, op, [x]):
         x = read_floats(op, x)
         wide = at_least_float32(x)
-        share = gate(clip_by_value(wide, -_SATURATED, _SATURATED))
-        return cast(zero_or_product(share, wide), x.dtype)
+        return cast(zero_or_product(gate(wide), wide), x.dtype)
+
+
+def _clipped(x: Tensor) -> Tensor:
+    """This keeps a huge `x` from giving a sigmoid gate the slope `inf * 0`."""
+    return clip_by_value(x, -_SATURATED, _SATURATED)
 
 
 def _nearly_normal_probability(x: Tensor) -> Tensor:
     """`(1 + tanh(u)) / 2` is `sigmoid(2 * u)`, which keeps its digits near zero."""
-    factor = 2 * math.sqrt(2 / math.pi)
+    x, factor = _clipped(x), 2 * math.sqrt(2 / math.pi)
     return sigmoid(x * (factor + factor * 0.044715 * square(x)))
 
 
@@ -222,7 +226,7 @@ def gelu(features: TensorLike, approximate: bool = False, name: str | None = Non
 
 def silu(features: TensorLike, name: str | None = None) -> Tensor:
     """Return `features * sigmoid(features)`. Its other name is `swish`."""
-    return _gated("silu", features, sigmoid, name)
+    return _gated("silu", features, lambda x: sigmoid(_clipped(x)), name)
 
 
 def selu(features: TensorLike, name: str | None = None) -> Tensor:

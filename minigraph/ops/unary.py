@@ -16,7 +16,7 @@ from minigraph.ops import buffers
 from minigraph.ops.buffers import universal_op
 from minigraph.ops.constants import zeros_like
 from minigraph.ops.deferred import deferrable
-from minigraph.ops.logic import zero_or_product, zero_or_quotient
+from minigraph.ops.logic import not_equal, select, zero_or_product, zero_or_quotient
 from minigraph.ops.rules import like_input
 from minigraph.ops.summation import widen
 
@@ -401,4 +401,6 @@ def normal_probability(x: Array) -> Array:
 
 @normal_probability.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_product(grad, (2 * math.pi) ** -0.5 * exp(-0.5 * square(call.input)))
+    """Far out the result is zero, even for GELU's `grad`, which grows with `x` to infinity."""
+    density = (2 * math.pi) ** -0.5 * exp(-0.5 * square(call.input))
+    return zero_or_product(select(not_equal(density, 0), grad, 0), density)

@@ -359,6 +359,11 @@ def test_a_limit_and_a_length_may_be_zero_and_a_limit_infinite(clip):
 @run_in_graph_and_eager_modes
 def test_infinite_inputs_have_their_limits():
     assert evaluate(mg.losses.huber_loss([0], [4], delta=inf)) == 8
+    for gated in nn.gelu, nn.silu, lambda x: nn.gelu(x, True):
+        assert_array_equal(
+            slope(lambda x, f=gated: 8 * f(x), [-inf, -3e38, 3e38, inf]), [0, 0, 8, 8]
+        )
+        assert_array_equal(slope(mg.vmap(mg.grad(gated)), [-inf, -3e38, 3e38, inf]), 0)
     assert_array_equal(evaluate(nn.softsign([-inf, inf])), [-1, 1])
     paths = slope(lambda x: mg.reduce_logsumexp(mg.reduce_logsumexp(x, 1)), [[-inf] * 2, [0, 0]])
     assert_array_equal(paths, [[0, 0], [0.5, 0.5]])
