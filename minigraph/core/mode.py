@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from minigraph.core.op import Attributes, Call, Op
     from minigraph.graph.graph import Graph
     from minigraph.graph.session import Session
+    from minigraph.transforms.running_sums import Outcome
     from minigraph.variables.calls import Update
 
 Branch = Callable[[], Any]
@@ -39,6 +40,7 @@ class Mode(ABC):
     root: Graph  # To which this mode belongs. Eager mode has one too.
     names_ops = True  # If not, name scopes matter only to new variables.
     ready_type: type | None = None  # Tensors of exactly this class need no `adopt`.
+    outcomes: dict[Tensor, list[Outcome]] | None = None  # By gradient, where it has no value yet.
 
     # Ops
 
@@ -120,6 +122,14 @@ class Mode(ABC):
     def call_setting(self, setting: Callable[[], Any]) -> tuple[Any, Any]:
         """Call a hyperparameter. Return its value, and that before any rounding to float32."""
         return (value := setting()), value
+
+    def outcomes_behind(self, gradients: Sequence[Tensor]) -> dict[Tensor, list[Outcome]]:
+        """Return, by source, what backward passes have said of the gradients behind these."""
+        return {}
+
+    def is_amid_step(self) -> bool:
+        """Tell whether what is recorded now belongs to a step, which runs after the initializer."""
+        return False
 
 
 active_mode: ContextVar[Mode | None] = ContextVar("mode", default=None)

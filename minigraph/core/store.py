@@ -114,6 +114,7 @@ class Store:
     checks_intent = True  # If so, code that runs but cannot have been meant is an error.
     defers_restores = False  # If so, restored values wait for variables yet to be made.
     renews_orders = True  # If so, even a seeded shuffle has a new order for each iterator.
+    matches_eager_mode = True  # If not, a graph fills in zeros and makes its variables regardless.
 
     def __init__(self) -> None:
         self.seed = Seed()

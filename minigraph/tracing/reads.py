@@ -298,6 +298,9 @@ class Reads:
             if listens:
                 sys.setprofile(None)
         after = Search(self.roots, deferred)
+        if deferred:  # A rate's function is tried once while tracing, but runs in every call.
+            for key in Search(self.roots).places.keys() - after.places.keys():
+                before.places.pop(key, None)
         for path in after.large:
             advice = f"function compares all of `{path}` in each call; use constant({path})"
             warnings.warn_explicit(advice, UserWarning, *user_location())

@@ -72,13 +72,14 @@ class Slots:
             noted.setdefault(slots.get(name), initial_value)
         elif name not in slots:
             self._require_no_twin(primary, op_name)
-            start = self._start(primary, name, initial_value)
+            start = self.saved_or(primary, name, initial_value)
             slots[name] = make_slot(primary, start, op_name, self.is_optimizer_state)
             self._serve(primary, slots)
             self.variables_made += 1
         return slots.get(name)
 
-    def _start(self, primary: Primary | None, name: str, usual: Start) -> Start:
+    def saved_or(self, primary: Primary | None, name: str, usual: Any) -> Any:
+        """Take the value that a checkpoint has for a new variable, if it has one."""
         return self.restored.take(primary, name, usual) if self.restored else usual
 
     def _require_no_twin(self, primary: Any, op_name: str) -> None:
@@ -97,7 +98,7 @@ class Slots:
             if key not in self.non_slots:
                 with colocate_with(beside):
                     self.non_slots[key] = Variable(
-                        self._start(None, name, initial_value),
+                        self.saved_or(None, name, initial_value),
                         trainable=False,
                         name=name,
                         checkpoint_key=name,

@@ -6,7 +6,8 @@ They are here, below the layers, because `get_variable` gives its variables to t
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -14,12 +15,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from minigraph.core.context import Binding
 
 if TYPE_CHECKING:
+    from minigraph.core.store import Names
     from minigraph.core.tensor import Tensor, TensorLike
     from minigraph.graph.operation import Operation
     from minigraph.layers.base import Layer
     from minigraph.layers.weights import Loading
     from minigraph.variables.partitioned import PartitionedVariable
     from minigraph.variables.variable import Variable
+    from minigraph.variables.variable_scopes import VariableScope
 
     Named = dict[str, Variable | PartitionedVariable]  # By full name.
 
@@ -56,12 +59,34 @@ class Records:
         return vars(self) | {"private_table": table, "step_losses": losses}
 
 
+class TakenScopes:
+    """The variable scopes of the layers in a call, run or not, and of those that they once held."""
+
+    def __init__(self, layers: Iterable[Layer]) -> None:
+        self._names: dict[str, list[str]] = defaultdict(list)  # By the scope around them.
+        self._reserved: dict[Names, int] = defaultdict(int)  # How many, in each open block.
+        self.add(layers)
+
+    def add(self, layers: Iterable[Layer]) -> None:
+        for layer in layers:
+            held = [name for name, in_call in layer._own.inner_scopes.items() if not in_call]
+            for name in filter(None, [getattr(layer._scope, "name", None), *held]):
+                parent, _, own_name = name.rpartition("/")
+                self._names[parent].append(own_name)
+
+    def reserve_in(self, around: VariableScope) -> None:
+        """Keep a new layer from taking one of them."""
+        for name in self._names[around.name][self._reserved[around.opened] :]:
+            around.opened.reserve(name)
+        self._reserved[around.opened] = len(self._names[around.name])
+
+
 class LayerCall:
     """A call of a layer that is under way, inside the call `outer`."""
 
     __slots__ = (
-        "arguments", "is_default", "layer", "losses", "new_layers", "outer", "taking_part",
-        "training", "undecided", "updates",
+        "_scopes", "arguments", "is_default", "layer", "losses", "new_layers", "outer",
+        "taking_part", "training", "undecided", "updates",
     )  # fmt: skip
 
     def __init__(self, layer: Layer, outer: LayerCall | None, arguments: object = ()) -> None:
@@ -69,15 +94,23 @@ class LayerCall:
         self.training: TensorLike | None = outer.training if outer else None
         self.is_default = False  # Was the layer's own parameter `training` left at its default?
         self.taking_part: set[Layer] = outer.taking_part if outer else set()
+        self._scopes: TakenScopes | None = None
         self.undecided: list[Layer] = outer.undecided if outer else []  # They got no `training`.
         # What this call has made.
         self.new_layers: list[Layer] = []
         self.updates: list[Update] = []
         self.losses: list[Tensor] = []
 
+    def taken_scopes(self) -> TakenScopes:
+        *_, outermost = self.and_outer_ones()
+        outermost._scopes = outermost._scopes or TakenScopes(self.taking_part)
+        return outermost._scopes
+
     def and_outer_ones(self) -> Iterator[LayerCall]:
-        yield self
-        yield from self.outer.and_outer_ones() if self.outer else ()
+        call: LayerCall | None = self
+        while call:
+            yield call
+            call = call.outer
 
     def run_traced(self, body: Callable[[], Result], training: TensorLike | None) -> Result:
         """Trace a function inside this call, which is left as it is until the trace has run."""

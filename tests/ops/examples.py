@@ -7,6 +7,7 @@ from minigraph import nn
 from minigraph.distribute.batching import read_if_initialized
 from minigraph.layers import whole_sequence  # noqa: F401 (It has the LSTM's second derivative.)
 from minigraph.ops import activations, contraction, joining, lstm, matmul
+from minigraph.ops.handles import assign_provisionally
 from minigraph.ops.reductions import same_dtype_mean
 
 RANDOM = np.random.default_rng(0)
@@ -400,7 +401,11 @@ def on_variables():
     results += [
         update(rows) for update in (table.scatter_update, table.scatter_add, table.scatter_sub)
     ]
-    results.append(read_if_initialized(table.handle))
+    results += [
+        read_if_initialized(table.handle),
+        mg.train.ExponentialMovingAverage(0.5).apply([table]),
+    ]
+    results.append(assign_provisionally(table.handle, normal(4, 2)))
     for optimizer in [
         mg.train.GradientDescentOptimizer(0.1),
         mg.train.MomentumOptimizer(0.1, 0.9),

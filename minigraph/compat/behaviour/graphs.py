@@ -12,6 +12,7 @@ def follow_tensorflow(store: Store) -> None:
     store.allows_rebinding = True
     store.floor_division = floordiv
     store.renews_orders = False
+    store.matches_eager_mode = False
 
 
 def _in_both_modes(graph: mg.Graph) -> None:
