@@ -20,6 +20,7 @@ from minigraph.graph.plan import Plan, Step
 from minigraph.ops.activations import log_softmax_op, relu_gradient, softmax_op
 from minigraph.ops.arithmetic import pow_op
 from minigraph.ops.buffers import empty
+from minigraph.ops.logic import zero_or_product
 from minigraph.ops.reductions import reduce_max_op, reduce_mean_op, reduce_sum_op, spread
 from minigraph.ops.shapes import broadcast_like, sum_like
 from minigraph.transforms.running_sums import accumulate
@@ -128,7 +129,7 @@ class InBlocks:
         body, shape = group.body, group.shape
         # A step's kernel is for its whole shape. Without one, a user's op is checked as it runs.
         steps = [replace(s, kernel=s.op.kernel if s.op.is_built_in else None) for s in body.steps]
-        program = Program(replace(body, steps=steps))
+        program = Program(replace(body, steps=_with_scalars_unspread(steps, body)))
         count = max(1, min(math.prod(shape) // BLOCK, shape[0] // 2))
         blocks = [slice(shape[0] * n // count, shape[0] * (n + 1) // count) for n in range(count)]
         is_cut = [len(x) == len(shape) and x[0] > 1 for x in map(sizes, body.parameter_specs)]
@@ -147,6 +148,20 @@ class InBlocks:
             return outputs
 
         return in_blocks
+
+
+def _with_scalars_unspread(steps: list[Step], body: Plan) -> list[Step]:
+    """A total's gradient is one number for all elements, and NumPy multiplies by a scalar sooner."""
+    scalars = {
+        step.output: step.input
+        for step in steps
+        if step.op is spread and not step.attributes.get("mean") and not body.spec(step.input).shape
+    }
+    for step in steps:
+        if step.op is zero_or_product and step.input in scalars:
+            grad, slope = step.inputs
+            step.inputs = [scalars[grad] if body.spec(slope) == body.spec(grad) else grad, slope]
+    return steps
 
 
 def _in_two_threads(work: Iterator[None]) -> None:

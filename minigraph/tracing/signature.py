@@ -78,7 +78,9 @@ def is_array(value: Any) -> bool:
 
 
 def items_of(container: Collection[Item]) -> list[Item]:
-    return [*container, *container.values()] if isinstance(container, Mapping) else [*container]
+    if type(container) is not list and isinstance(container, Mapping):  # Which is slow to ask.
+        return [*container, *container.values()]
+    return [*container]
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
