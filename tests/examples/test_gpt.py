@@ -13,6 +13,7 @@ def test_it_learns_to_recite_a_short_text():
 
 def test_no_logit_depends_on_a_later_token():
     with mg.Graph().as_default(), mg.eager_mode():
-        first, second = gpt.GPT(5, width=8)([[1, 2, 3], [1, 2, 4]]).numpy()
-    np.testing.assert_allclose(first[:2], second[:2], atol=1e-6)
+        model = gpt.GPT(5, width=8)  # Two calls, since BLAS may round a batch's rows differently.
+        first, second = (model([[1, 2, last]]).numpy()[0] for last in (3, 4))
+    np.testing.assert_array_equal(first[:2], second[:2])
     assert not np.allclose(first[2], second[2])
