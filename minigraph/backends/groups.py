@@ -151,7 +151,7 @@ class InBlocks:
 
 
 def _with_scalars_unspread(steps: list[Step], body: Plan) -> list[Step]:
-    """A total's gradient is one number for all elements, and NumPy multiplies by a scalar sooner."""
+    """A total's gradient is one number for all elements, and NumPy is quicker with a scalar."""
     scalars = {
         step.output: step.input
         for step in steps

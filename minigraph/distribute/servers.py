@@ -11,15 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from minigraph.core import errors
 from minigraph.core.devices import CPU, backend_for, parse_device
-from minigraph.core.errors import (
-    DeadlineExceededError,
-    InvalidArgumentError,
-    UnavailableError,
-    blame,
-    import_extra,
-    kernel_failure,
-)
+from minigraph.core.errors import DeadlineExceededError, InvalidArgumentError, UnavailableError
 from minigraph.core.resources import Cell, Resources
 from minigraph.core.spec import Array
 from minigraph.core.store import GraphKeys
@@ -49,15 +43,15 @@ class ParameterServers:
     def __init__(
         self, client: Client, count: int, workers: Sequence[str] | None = None, timeout: float = 5.0
     ) -> None:
-        import_extra("distributed", "distributed")
+        errors.import_extra("distributed", "distributed")
         addresses = sorted(client.nthreads())
         hosts = addresses if workers is None else list(workers)
         if not set(hosts) <= set(addresses):  # Dask would wait for such a worker to appear.
             problem = f"workers must be a list of addresses among {addresses}, not {workers!r}"
-            raise blame("ParameterServers", ValueError(problem))
+            raise errors.blame("ParameterServers", ValueError(problem))
         if count < 1 or not hosts:
             problem = f"needs a count of 1 or more, and workers, but got {count} and {len(hosts)}"
-            raise blame("ParameterServers", ValueError(problem))
+            raise errors.blame("ParameterServers", ValueError(problem))
         self._futures = [
             client.submit(Server, actor=True, pure=False, workers=[host])
             for host in itertools.islice(itertools.cycle(hosts), count)
@@ -143,7 +137,7 @@ class ParameterServers:
             if time.monotonic() > deadline:
                 names = ", ".join(cell.name for cell in waiting)
                 problem = f"after {timeout} seconds, no worker has initialized {names}"
-                raise blame("wait_until_initialized", DeadlineExceededError(problem))
+                raise errors.blame("wait_until_initialized", DeadlineExceededError(problem))
             time.sleep(_POLLING)
 
     def _uninitialized(self, cells: Sequence[RemoteCell]) -> list[RemoteCell]:
@@ -161,7 +155,7 @@ class ParameterServers:
 
 def _lost(task: int, reason: str) -> UnavailableError:
     problem = f"is lost ({reason}); start new servers, and restore the last checkpoint"
-    return blame(f"The parameter server /job:ps/task:{task}", UnavailableError(problem))
+    return errors.blame(f"The parameter server /job:ps/task:{task}", UnavailableError(problem))
 
 
 # A session's resources when some of its variables live on servers.
@@ -172,7 +166,7 @@ def _ask(servers: ParameterServers, tasks: Iterable[int], request: Request | Mov
     replies = servers.exchange(dict.fromkeys(tasks, request))
     for task, reply in replies.items():
         if reply.failure:
-            raise kernel_failure(f"The server /job:ps/task:{task}", reply.failure.error())
+            raise errors.kernel_failure(f"The server /job:ps/task:{task}", reply.failure.error())
     return [value for reply in replies.values() for value in reply.values]
 
 

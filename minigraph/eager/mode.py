@@ -5,16 +5,9 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+from minigraph.core import devices
 from minigraph.core.arrays import QUIET, quietly
-from minigraph.core.devices import (
-    ConfigProto,
-    Node,
-    backend_for,
-    device_stack,
-    gpu,
-    place,
-    require_available,
-)
+from minigraph.core.devices import ConfigProto, Node
 from minigraph.core.dtypes import as_dtype
 from minigraph.core.errors import OpError, blame, kernel_failure
 from minigraph.core.mode import NOTHING, Branch, LoopBody, LoopCondition, Mode
@@ -38,16 +31,16 @@ class EagerMode(Mode):
 
     def apply(self, op: Op, inputs: Sequence[Any], attributes: Attributes, name: str | None) -> Any:
         is_placed = (
-            device_stack.values.get()
+            devices.device_stack.values.get()
             or Op.backend == "cuda"
             or (op.uses_variable and inputs and inputs[0].device)
         )
         if is_placed:
             device = self._device(op, inputs, name)
-            backend = backend_for(device)
+            backend = devices.backend_for(device)
             specs, kernel = op.prepare(op.specs_of(inputs), attributes, backend)
-            is_on_gpu = backend == "cuda" and isinstance(kernel, gpu().GpuKernel)
-            arrays = gpu().arrays_of(inputs, op) if is_on_gpu else [x.array for x in inputs]
+            is_on_gpu = backend == "cuda" and isinstance(kernel, devices.gpu().GpuKernel)
+            arrays = devices.gpu().arrays_of(inputs, op) if is_on_gpu else [x.array for x in inputs]
         else:  # Nearly every eager op passes here, so this calls no function if it can help it.
             signature: tuple[Any, ...] = ()
             device, arrays = "", []
@@ -76,10 +69,10 @@ class EagerMode(Mode):
 
     def _device(self, op: Op, inputs: Sequence[Tensor], name: str | None) -> str:
         node = Node((name or op.name).rstrip("/"), op.name)
-        place(node, inputs, functions := device_stack.get(self.store))
+        devices.place(node, inputs, functions := devices.device_stack.get(self.store))
         if functions and not self.config.allow_soft_placement:
             try:
-                require_available(node.device)
+                devices.require_available(node.device)
             except OpError as error:
                 raise blame(op.name, error) from None
         return node.device

@@ -20,17 +20,11 @@ from minigraph.core.resources import Cell, Resources
 from minigraph.core.slices import flatten_parts, pack_parts
 from minigraph.core.spec import compatible
 from minigraph.core.tensor import Operand, Tensor
+from minigraph.graph import operation
 from minigraph.graph.checks import SessionChecks
 from minigraph.graph.compiler import Compiler
 from minigraph.graph.graph import Graph
-from minigraph.graph.operation import (
-    Element,
-    Feeds,
-    Operation,
-    entered_session,
-    interactive_sessions,
-    refuse_copying,
-)
+from minigraph.graph.operation import Element, Feeds, Operation
 from minigraph.graph.plan import Plan
 from minigraph.ops.buffers import hand_over
 from minigraph.ops.handles import read_op
@@ -151,14 +145,14 @@ class Session:
 
     def as_default(self) -> AbstractContextManager[Self]:
         """Let `eval()` and `run()` use this session within a `with` block."""
-        return Binding(entered_session, self)
+        return Binding(operation.entered_session, self)
 
     def close(self) -> None:
         """Free the variables. The session cannot run again."""
         self._resources, self._checks = None, SessionChecks(self.graph, None, {})
         self._runs.clear()
 
-    __reduce_ex__ = refuse_copying
+    __reduce_ex__ = operation.refuse_copying
 
     def __enter__(self) -> Self:
         self._entered.append(stack := ExitStack())
@@ -182,12 +176,12 @@ class InteractiveSession(Session):
         schedule_seed: int | None = None,
     ) -> None:
         super().__init__(target, graph, config, schedule_seed=schedule_seed)
-        interactive_sessions.append(self)
+        operation.interactive_sessions.append(self)
 
     def close(self) -> None:
         super().close()
-        if self in interactive_sessions:
-            interactive_sessions.remove(self)
+        if self in operation.interactive_sessions:
+            operation.interactive_sessions.remove(self)
 
 
 def _read_last(plan: Plan, handle: Tensor) -> Tensor:

@@ -27,11 +27,8 @@ from minigraph.ops.joining import concat
 from minigraph.ops.matmul import matmul
 from minigraph.ops.rules import static_ints
 from minigraph.ops.shapes import expand_dims, reshape, shape, transpose
+from minigraph.variables import initializers
 from minigraph.variables.constraints import Constraint
-from minigraph.variables.initializers import (
-    glorot_uniform_initializer,
-    variance_scaling_initializer,
-)
 from minigraph.variables.regularizers import Regularizer
 from minigraph.variables.variable_scopes import get_variable_scope
 
@@ -46,9 +43,9 @@ class _Projection(KernelLayer):
         inputs = [known_size(TensorShape(input_shape), axis) for axis in range(-self.axes, 0)]
         given = read_initializer("MultiHeadAttention", self.kernel_initializer)
         given = get_variable_scope().initializer if given is None else given
-        given = glorot_uniform_initializer if given is None else given
+        given = initializers.glorot_uniform_initializer if given is None else given
         given = given() if isinstance(given, type) else given
-        if isinstance(given, variance_scaling_initializer):
+        if isinstance(given, initializers.variance_scaling_initializer):
             # The kernel is a matrix, which by its shape would be taken for a convolution's.
             self.kernel_initializer = given = copy.copy(given)
             given.fans = math.prod(inputs), math.prod(self.sizes)

@@ -10,14 +10,8 @@ from minigraph.core.scopes import name_scope
 from minigraph.core.spec import Size
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike, TensorShape, as_shape
-from minigraph.layers.arguments import (
-    ActivationOrName,
-    CellOptions,
-    InitializerOrName,
-    known_size,
-    read_activation,
-    read_count,
-)
+from minigraph.layers import arguments
+from minigraph.layers.arguments import ActivationOrName, CellOptions, InitializerOrName
 from minigraph.layers.base import Inputs, Layer
 from minigraph.layers.whole_sequence import run_lstm
 from minigraph.ops.activations import bias_add
@@ -102,8 +96,10 @@ class UnitCell(RNNCell):
         **kwargs: Unpack[CellOptions],
     ) -> None:
         super().__init__(name=name, dtype=dtype, _reuse=reuse, **kwargs)
-        self.num_units = read_count(type(self).__name__, "num_units", num_units)
-        self.activation = read_activation(type(self).__name__, activation or "tanh") or _unchanged
+        self.num_units = arguments.read_count(type(self).__name__, "num_units", num_units)
+        self.activation = (
+            arguments.read_activation(type(self).__name__, activation or "tanh") or _unchanged
+        )
 
     @property
     def state_size(self) -> Any:
@@ -124,7 +120,7 @@ class UnitCell(RNNCell):
         """Make the kernel and the bias with which `_affine` gives `width` columns."""
         if not isinstance(input_shape, TensorShape) or input_shape.ndims != 2:
             raise ValueError(f"needs inputs of the shape [batch, features], not {input_shape}")
-        rows = known_size(input_shape, 1) + self.output_size
+        rows = arguments.known_size(input_shape, 1) + self.output_size
         return (
             self.add_weight(f"{prefix}kernel", [rows, width], initializer=kernel_initializer),
             self.add_weight(f"{prefix}bias", [width], initializer=bias_initializer),
@@ -237,7 +233,7 @@ class LSTMCell(UnitCell):
             "LSTMCell", num_unit_shards=num_unit_shards, num_proj_shards=num_proj_shards
         )
         super().__init__(num_units, activation, reuse, name, dtype, **kwargs)
-        self.num_proj = read_count("LSTMCell", "num_proj", num_proj or 0)
+        self.num_proj = arguments.read_count("LSTMCell", "num_proj", num_proj or 0)
         self.use_peepholes, self.cell_clip, self.proj_clip = use_peepholes, cell_clip, proj_clip
         self.initializer, self.forget_bias = initializer, forget_bias
         self.state_is_tuple = state_is_tuple

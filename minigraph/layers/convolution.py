@@ -8,19 +8,8 @@ from minigraph.core.annotations import Integers
 from minigraph.core.errors import blame, user_location
 from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import ShapeLike, TensorShape
-from minigraph.layers.arguments import (
-    ActivationOrName,
-    InitializerOrName,
-    KernelOptions,
-    add_configured_weight,
-    known_size,
-    op_format,
-    read_choice,
-    read_count,
-    read_data_format,
-    read_pair,
-    read_positive,
-)
+from minigraph.layers import arguments
+from minigraph.layers.arguments import ActivationOrName, InitializerOrName, KernelOptions
 from minigraph.layers.linear import ZEROS, KernelLayer
 from minigraph.ops.convolution import (
     conv1d,
@@ -84,15 +73,15 @@ class Conv2D(KernelLayer):
             name, **kwargs,
         )  # fmt: skip
         layer = type(self).__name__
-        self.filters = read_count(layer, "filters", filters)
-        self.groups = read_positive(layer, "groups", groups)
+        self.filters = arguments.read_count(layer, "filters", filters)
+        self.groups = arguments.read_positive(layer, "groups", groups)
         if self.filters % self.groups:
             raise blame(layer, ValueError(f"{filters} filters do not make {groups} equal groups"))
-        self.kernel_size = read_pair(layer, "kernel_size", kernel_size)[: self.rank]
-        self.strides = read_pair(layer, "strides", strides)[: self.rank]
-        self.dilation_rate = read_pair(layer, "dilation_rate", dilation_rate)[: self.rank]
-        self.padding = read_choice(layer, "padding", padding, *self.paddings)
-        self.data_format = read_data_format(layer, data_format)
+        self.kernel_size = arguments.read_pair(layer, "kernel_size", kernel_size)[: self.rank]
+        self.strides = arguments.read_pair(layer, "strides", strides)[: self.rank]
+        self.dilation_rate = arguments.read_pair(layer, "dilation_rate", dilation_rate)[: self.rank]
+        self.padding = arguments.read_choice(layer, "padding", padding, *self.paddings)
+        self.data_format = arguments.read_data_format(layer, data_format)
 
     def build(self, input_shape: ShapeLike) -> None:
         channels = self.input_channels(input_shape)
@@ -105,7 +94,7 @@ class Conv2D(KernelLayer):
         self.add_kernel_and_bias(kernel_shape, self.filters)
 
     def call(self, inputs: Tensor) -> Tensor:
-        layout = op_format(self.data_format)
+        layout = arguments.op_format(self.data_format)
         return self.bias_and_activate(self._convolve(inputs, self.padding.upper(), layout), layout)
 
     def _convolve(self, x: Tensor, padding: str, layout: str) -> Tensor:
@@ -127,7 +116,9 @@ class Conv2D(KernelLayer):
                 problem += f". The axes are (batch, {axes}, channels); "
                 problem += "x[..., None] adds one channel, and x[None] a batch"
             raise ValueError(problem)
-        return known_size(input_shape, 1 if self.data_format == "channels_first" else rank - 1)
+        return arguments.known_size(
+            input_shape, 1 if self.data_format == "channels_first" else rank - 1
+        )
 
     def _looks_channels_first(self, shape: ShapeLike) -> bool:
         """Is it a square picture of one or three colours, as PyTorch would have it?"""
@@ -139,7 +130,7 @@ class Conv2D(KernelLayer):
     def check_channels(self, inputs: Tensor) -> None:
         channels = int(self.kernel.shape[-2]) * self.groups
         try:
-            require_channels(inputs, self.rank + 2, op_format(self.data_format), channels)
+            require_channels(inputs, self.rank + 2, arguments.op_format(self.data_format), channels)
         except ValueError as error:
             raise blame(f"{type(self).__name__} {self.name!r}", error) from None
 
@@ -176,9 +167,9 @@ class Conv1D(Conv2D):
         groups: int = 1,
         **kwargs: Unpack[KernelOptions],
     ) -> None:
-        kernel_size = read_positive("Conv1D", "kernel_size", kernel_size)
-        strides = read_positive("Conv1D", "strides", strides)
-        dilation_rate = read_positive("Conv1D", "dilation_rate", dilation_rate)
+        kernel_size = arguments.read_positive("Conv1D", "kernel_size", kernel_size)
+        strides = arguments.read_positive("Conv1D", "strides", strides)
+        dilation_rate = arguments.read_positive("Conv1D", "dilation_rate", dilation_rate)
         super().__init__(
             filters, kernel_size, strides, padding, data_format, dilation_rate, activation,
             use_bias, kernel_initializer, bias_initializer, kernel_regularizer, bias_regularizer,
@@ -273,7 +264,7 @@ class DepthwiseConv2D(Conv2D):
             bias_constraint, trainable, name, **kwargs,
         )  # fmt: skip
         layer = type(self).__name__
-        self.depth_multiplier = read_positive(layer, "depth_multiplier", depth_multiplier)
+        self.depth_multiplier = arguments.read_positive(layer, "depth_multiplier", depth_multiplier)
         self.depthwise_initializer = depthwise_initializer
         self.depthwise_regularizer = depthwise_regularizer
         self.depthwise_constraint = depthwise_constraint
@@ -282,7 +273,9 @@ class DepthwiseConv2D(Conv2D):
         """Make the kernel, and return the number of channels that it gives."""
         channels = self.input_channels(input_shape)
         kernel_shape = [*self.kernel_size, channels, self.depth_multiplier]
-        self.depthwise_kernel = add_configured_weight(self, "depthwise_kernel", kernel_shape)
+        self.depthwise_kernel = arguments.add_configured_weight(
+            self, "depthwise_kernel", kernel_shape
+        )
         return channels * self.depth_multiplier
 
     def build(self, input_shape: ShapeLike) -> None:
@@ -331,14 +324,16 @@ class SeparableConv2D(DepthwiseConv2D):
             activity_regularizer, depthwise_constraint, bias_constraint,
             dilation_rate=dilation_rate, trainable=trainable, name=name, **kwargs,
         )  # fmt: skip
-        self.filters = read_count("SeparableConv2D", "filters", filters)
+        self.filters = arguments.read_count("SeparableConv2D", "filters", filters)
         self.pointwise_initializer = pointwise_initializer
         self.pointwise_regularizer = pointwise_regularizer
         self.pointwise_constraint = pointwise_constraint
 
     def build(self, input_shape: ShapeLike) -> None:
         kernel_shape = [1, 1, self.add_depthwise_kernel(input_shape), self.filters]
-        self.pointwise_kernel = add_configured_weight(self, "pointwise_kernel", kernel_shape)
+        self.pointwise_kernel = arguments.add_configured_weight(
+            self, "pointwise_kernel", kernel_shape
+        )
         self.add_bias(self.filters)
 
     def _convolve(self, x: Tensor, padding: str, layout: str) -> Tensor:

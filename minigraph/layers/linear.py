@@ -6,15 +6,8 @@ from minigraph.core.advice import advise, refuse_mistake
 from minigraph.core.errors import InvalidArgumentError, blame, refuse_unsupported
 from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import ShapeLike, TensorShape
-from minigraph.layers.arguments import (
-    ActivationOrName,
-    InitializerOrName,
-    KernelOptions,
-    add_configured_weight,
-    known_size,
-    read_activation,
-    read_count,
-)
+from minigraph.layers import arguments
+from minigraph.layers.arguments import ActivationOrName, InitializerOrName, KernelOptions
 from minigraph.layers.base import Layer
 from minigraph.ops.activations import bias_add
 from minigraph.ops.gathering import gather
@@ -47,7 +40,7 @@ class KernelLayer(Layer):
         **kwargs: Unpack[KernelOptions],
     ) -> None:
         super().__init__(trainable, name, activity_regularizer=activity_regularizer, **kwargs)
-        self.activation = read_activation(type(self).__name__, activation)
+        self.activation = arguments.read_activation(type(self).__name__, activation)
         self.use_bias = use_bias
         self.kernel_initializer, self.bias_initializer = kernel_initializer, bias_initializer
         self.kernel_regularizer, self.bias_regularizer = kernel_regularizer, bias_regularizer
@@ -56,12 +49,12 @@ class KernelLayer(Layer):
     def add_kernel_and_bias(self, kernel_shape: ShapeLike, outputs: int | list[int]) -> None:
         if not self.built and any(vars(self).get(x) is not None for x in ("kernel", "bias")):
             refuse_mistake(self.name, "its first call makes its weights; assign yours after that")
-        self.kernel = add_configured_weight(self, "kernel", kernel_shape)
+        self.kernel = arguments.add_configured_weight(self, "kernel", kernel_shape)
         self.add_bias(outputs)
 
     def add_bias(self, outputs: int | list[int]) -> None:
         sizes = outputs if isinstance(outputs, list) else [outputs]
-        self.bias = add_configured_weight(self, "bias", sizes) if self.use_bias else None
+        self.bias = arguments.add_configured_weight(self, "bias", sizes) if self.use_bias else None
         self.built = True
 
     def bias_and_activate(self, x: Tensor, data_format: str | None = None) -> Tensor:
@@ -98,7 +91,7 @@ class Dense(KernelLayer):
             bias_regularizer, activity_regularizer, kernel_constraint, bias_constraint, trainable,
             name, **kwargs,
         )  # fmt: skip
-        self.units = read_count("Dense", "units", units)
+        self.units = arguments.read_count("Dense", "units", units)
 
     def build(self, input_shape: ShapeLike) -> None:
         input_shape = TensorShape(input_shape)
@@ -107,7 +100,7 @@ class Dense(KernelLayer):
                 f"needs a batch of vectors, but the input has the shape {input_shape}. Write "
                 "x[None] for one example, or x[:, None] for examples of one number each"
             )
-        self.add_kernel_and_bias([known_size(input_shape, -1), self.units], self.units)
+        self.add_kernel_and_bias([arguments.known_size(input_shape, -1), self.units], self.units)
 
     def call(self, inputs: Tensor) -> Tensor:
         try:
@@ -148,15 +141,15 @@ class Embedding(Layer):
         kwargs["dtype"] = kwargs.get("dtype") or "float32"  # The inputs' dtype says nothing.
         super().__init__(trainable, name, activity_regularizer=activity_regularizer, **kwargs)
         refuse_unsupported("Embedding", mask_zero=mask_zero, input_length=input_length)
-        self.input_dim = read_count("Embedding", "input_dim", input_dim)
-        self.output_dim = read_count("Embedding", "output_dim", output_dim)
+        self.input_dim = arguments.read_count("Embedding", "input_dim", input_dim)
+        self.output_dim = arguments.read_count("Embedding", "output_dim", output_dim)
         self.embeddings_initializer = embeddings_initializer
         self.embeddings_regularizer = embeddings_regularizer
         self.embeddings_constraint = embeddings_constraint
 
     def build(self, input_shape: ShapeLike) -> None:
         table_shape = [self.input_dim, self.output_dim]
-        self.embeddings = add_configured_weight(self, "embeddings", table_shape)
+        self.embeddings = arguments.add_configured_weight(self, "embeddings", table_shape)
         self.built = True
 
     def call(self, inputs: Tensor) -> Tensor:

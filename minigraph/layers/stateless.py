@@ -6,13 +6,8 @@ from typing import Unpack
 from minigraph.core.annotations import Integers
 from minigraph.core.errors import blame
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
-from minigraph.layers.arguments import (
-    LayerOptions,
-    op_format,
-    read_choice,
-    read_data_format,
-    read_pair,
-)
+from minigraph.layers import arguments
+from minigraph.layers.arguments import LayerOptions
 from minigraph.layers.base import Layer
 from minigraph.ops.control_flow import smart_cond
 from minigraph.ops.images import interpolate
@@ -36,7 +31,7 @@ class Flatten(Layer):
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(name=name, **kwargs)
-        self.data_format = read_data_format("Flatten", data_format)
+        self.data_format = arguments.read_data_format("Flatten", data_format)
 
     def call(self, inputs: Tensor) -> Tensor:
         if self.data_format == "channels_first" and len(inputs.shape) > 2:
@@ -87,13 +82,13 @@ class _Pooling2D(Layer):
     ) -> None:
         super().__init__(name=name, **kwargs)
         layer = type(self).__name__
-        self.pool_size = read_pair(layer, "pool_size", pool_size)
-        self.strides = read_pair(layer, "strides", strides)
-        self.padding = read_choice(layer, "padding", padding, "valid", "same")
-        self.data_format = read_data_format(layer, data_format)
+        self.pool_size = arguments.read_pair(layer, "pool_size", pool_size)
+        self.strides = arguments.read_pair(layer, "strides", strides)
+        self.padding = arguments.read_choice(layer, "padding", padding, "valid", "same")
+        self.data_format = arguments.read_data_format(layer, data_format)
 
     def call(self, inputs: Tensor) -> Tensor:
-        padding, layout = self.padding.upper(), op_format(self.data_format)
+        padding, layout = self.padding.upper(), arguments.op_format(self.data_format)
         return self.pool(inputs, self.pool_size, self.strides, padding, layout)
 
 
@@ -123,7 +118,7 @@ class GlobalAveragePooling2D(Layer):
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         super().__init__(name=name, **kwargs)
-        self.data_format = read_data_format("GlobalAveragePooling2D", data_format)
+        self.data_format = arguments.read_data_format("GlobalAveragePooling2D", data_format)
         self.keepdims = keepdims
 
     def call(self, inputs: Tensor) -> Tensor:
@@ -147,16 +142,16 @@ class UpSampling2D(Layer):
     ) -> None:
         super().__init__(name=name, **kwargs)
         layer = "UpSampling2D"
-        self.size = read_pair(layer, "size", size)
-        self.data_format = read_data_format(layer, data_format)
-        self.interpolation = read_choice(
+        self.size = arguments.read_pair(layer, "size", size)
+        self.data_format = arguments.read_data_format(layer, data_format)
+        self.interpolation = arguments.read_choice(
             layer, "interpolation", interpolation, "nearest", "bilinear"
         )
         self.needs_floats = self.interpolation == "bilinear"
 
     def call(self, inputs: Tensor) -> Tensor:
         _require_images(self, inputs)
-        return in_format(op_format(self.data_format), inputs, self._enlarge)
+        return in_format(arguments.op_format(self.data_format), inputs, self._enlarge)
 
     def _enlarge(self, images: Tensor) -> Tensor:
         batch, height, width, channels = (size_along(images, axis) for axis in range(4))

@@ -14,7 +14,7 @@ from minigraph.core.op import Call, define_op
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import FLOAT, NUMBER, Array, Spec, compatible, merge
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.ops import buffers
+from minigraph.ops import buffers, rules
 from minigraph.ops.buffers import universal_op
 from minigraph.ops.clipping import clip_by_value
 from minigraph.ops.constants import constant, range_
@@ -22,20 +22,7 @@ from minigraph.ops.identity import at_least_float32, cast
 from minigraph.ops.logic import keep_where, not_equal, select, zero_or_product, zero_or_quotient
 from minigraph.ops.matmul import matmul
 from minigraph.ops.reductions import reduce_any, reduce_sum
-from minigraph.ops.rules import (
-    Gradients,
-    along_axis,
-    blaming,
-    either_name,
-    like_input,
-    read_floats,
-    require_axes,
-    require_either,
-    self_adjoint,
-    static_int,
-    stretchable,
-    with_rank,
-)
+from minigraph.ops.rules import Gradients
 from minigraph.ops.shapes import shape, sum_like, transpose
 from minigraph.ops.summation import add_up, extreme, log_sum_exp, widen
 from minigraph.ops.unary import exp, normal_probability, rsqrt, sigmoid, square
@@ -44,9 +31,9 @@ from minigraph.ops.unary import exp, normal_probability, rsqrt, sigmoid, square
 
 
 def _bias_add_rule(x: Spec, bias: Spec) -> Spec:
-    channels = with_rank(bias, 1, "the bias")
+    channels = rules.with_rank(bias, 1, "the bias")
     if x.shape is None:
-        return like_input(x)
+        return rules.like_input(x)
     last = merge(x.shape[-1:], channels, "the input's last size and the bias's")
     return x.with_shape(x.shape[:-1] + (last or ()))
 
@@ -61,14 +48,14 @@ def _(call: Call, grad: Tensor) -> Gradients:
 
 def _swap_channels_rule(x: Spec) -> Spec:
     if x.shape is None:
-        return like_input(x)
-    require_axes(x, 1)
+        return rules.like_input(x)
+    rules.require_axes(x, 1)
     sizes = list(x.shape)
     sizes[1], sizes[-1] = sizes[-1], sizes[1]
     return x.with_shape(tuple(sizes))
 
 
-@self_adjoint
+@rules.self_adjoint
 @define_op(_swap_channels_rule, NUMBER)
 def _swap_channels(x: Array) -> Array:
     """A `transpose` that needs no rank: axis 1 and the last trade places."""
@@ -81,7 +68,7 @@ def bias_add(
     """Add one number to each channel: the last axis, or axis 1 for the format "NCHW"."""
     if data_format in (None, "NHWC"):
         return bias_add_op(value, bias, name=name)
-    require_either("BiasAdd", "data_format", data_format, "NHWC", "NCHW")
+    rules.require_either("BiasAdd", "data_format", data_format, "NHWC", "NCHW")
     value = convert_to_tensor(value)
     if value.shape.ndims is None:
         return _swap_channels(bias_add_op(_swap_channels(value), bias), name=name)
@@ -93,7 +80,7 @@ def bias_add(
 # Activations that are one op
 
 
-@define_op(like_input, NUMBER, name="Relu", elementwise=True)
+@define_op(rules.like_input, NUMBER, name="Relu", elementwise=True)
 def relu_op(x: Array) -> Array:
     zeros = buffers.full(x.shape, 0, x.dtype, x)  # With a scalar, `maximum` is four times slower.
     return np.maximum(x, zeros, out=zeros)
@@ -104,7 +91,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
     return relu_gradient(grad, call.output)
 
 
-@self_adjoint
+@rules.self_adjoint
 @define_op(lambda grad, y: grad.with_shape(merge(grad.shape, y.shape)), FLOAT, FLOAT)
 def relu_gradient(grad: Array, y: Array) -> Array:
     return keep_where(y > 0, grad)
@@ -120,7 +107,7 @@ def relu(features: TensorLike, name: str | None = None) -> Tensor:
     return relu_op(features, name=name)
 
 
-@define_op(like_input, NUMBER, name="Relu6", elementwise=True)
+@define_op(rules.like_input, NUMBER, name="Relu6", elementwise=True)
 def relu6_op(x: Array) -> Array:
     return np.clip(x, 0, 6)
 
@@ -135,7 +122,7 @@ def relu6(features: TensorLike, name: str | None = None) -> Tensor:
     return relu6_op(features, name=name)
 
 
-@define_op(like_input, FLOAT, name="Elu", elementwise=True)
+@define_op(rules.like_input, FLOAT, name="Elu", elementwise=True)
 def elu_op(x: Array) -> Array:
     return np.where(x < 0, np.expm1(x), x)
 
@@ -150,7 +137,7 @@ def elu(features: TensorLike, name: str | None = None) -> Tensor:
     return elu_op(features, name=name)
 
 
-@define_op(like_input, FLOAT, name="Softplus", elementwise=True)
+@define_op(rules.like_input, FLOAT, name="Softplus", elementwise=True)
 def softplus_op(x: Array) -> Array:
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
@@ -165,7 +152,7 @@ def softplus(features: TensorLike, name: str | None = None) -> Tensor:
     return softplus_op(features, name=name)
 
 
-@define_op(like_input, FLOAT, name="Softsign", elementwise=True)
+@define_op(rules.like_input, FLOAT, name="Softsign", elementwise=True)
 def softsign_op(x: Array) -> Array:
     return np.where(np.isinf(x), np.sign(x), x / (1 + np.abs(x)))
 
@@ -197,7 +184,7 @@ def leaky_relu(features: TensorLike, alpha: TensorLike = 0.2, name: str | None =
 def _gated(op: str, x: TensorLike, gate: Callable[[Tensor], Tensor], name: str | None) -> Tensor:
     """Return `x * gate(x)`."""
     with name_scope(name, op, [x]):
-        x = read_floats(op, x)
+        x = rules.read_floats(op, x)
         wide = at_least_float32(x)
         return cast(zero_or_product(gate(wide), wide), x.dtype)
 
@@ -235,7 +222,7 @@ def selu(features: TensorLike, name: str | None = None) -> Tensor:
     With these constants, inputs from a standard normal give outputs of mean 0 and variance 1.
     """
     with name_scope(name, "selu", [features]):
-        x = read_floats("selu", features)
+        x = rules.read_floats("selu", features)
         wide = at_least_float32(x)
         return cast(_SELU_SCALE * select(wide > 0, wide, _SELU_ALPHA * elu(wide)), x.dtype)
 
@@ -255,7 +242,7 @@ def log_probabilities(logits: Array, axis: int = -1) -> Array:
     return shifted
 
 
-@define_op(along_axis, FLOAT, name="Softmax")
+@define_op(rules.along_axis, FLOAT, name="Softmax")
 def softmax_op(logits: Array, axis: int) -> Array:
     powers = np.exp(_below_maximum(logits, axis))
     powers /= add_up(powers, (axis,), True)
@@ -292,13 +279,13 @@ def softmax(
     ...     print(mg.nn.softmax([1.0, 1.0]).numpy())
     [0.5 0.5]
     """
-    axis = static_int("Softmax", "axis", either_name("Softmax", -1, axis=axis, dim=dim))
+    axis = rules.static_int("Softmax", "axis", rules.either_name("Softmax", -1, axis=axis, dim=dim))
     probabilities = softmax_op(logits, axis=axis, name=name)
     softmax_results.add(probabilities)
     return probabilities
 
 
-@define_op(along_axis, FLOAT, name="LogSoftmax")
+@define_op(rules.along_axis, FLOAT, name="LogSoftmax")
 def log_softmax_op(logits: Array, axis: int) -> Array:
     return log_probabilities(logits, axis).astype(logits.dtype, copy=False)
 
@@ -315,7 +302,9 @@ def log_softmax(
     dim: Integer | None = None,
 ) -> Tensor:
     """Return `log(softmax(logits))`, without its overflows."""
-    axis = static_int("LogSoftmax", "axis", either_name("LogSoftmax", -1, axis=axis, dim=dim))
+    axis = rules.static_int(
+        "LogSoftmax", "axis", rules.either_name("LogSoftmax", -1, axis=axis, dim=dim)
+    )
     return log_softmax_op(logits, axis=axis, name=name)
 
 
@@ -338,9 +327,9 @@ def scaled_dot_product_attention(
     """
     op = "scaled_dot_product_attention"
     with name_scope(name, "attention", [q, k, v, attn_mask]):
-        q = read_floats(op, q)
+        q = rules.read_floats(op, q)
         k, v = (convert_to_tensor(x, preferred_dtype=q.dtype) for x in (k, v))
-        with blaming(op):
+        with rules.blaming(op):
             check_attention_inputs(q, k, v)
             weights = attention_weights(q, k, attn_mask, is_causal)
         return cast(matmul(weights, at_least_float32(v)), v.dtype)
@@ -383,6 +372,6 @@ def _read_mask(value: TensorLike, scores: Tensor) -> Tensor:
     sizes, full = mask.spec.shape, scores.spec.shape
     if sizes == ():
         raise ValueError("a mask needs an axis for the keys, but is a scalar")
-    if sizes and full is not None and not compatible(stretchable(sizes), full[-len(sizes) :]):
+    if sizes and full is not None and not compatible(rules.stretchable(sizes), full[-len(sizes) :]):
         raise ValueError(f"a mask of {sizes} does not broadcast to the scores' shape {full}")
     return mask if mask.dtype is dtypes.bool else cast(value, scores.dtype)

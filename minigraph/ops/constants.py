@@ -17,18 +17,10 @@ from minigraph.core.spec import ANY, INDEX, LIKE, NUMBER, SIZES, Array, Kind, Sp
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike
 from minigraph.core.transform import announce_value
+from minigraph.ops import rules
 from minigraph.ops.buffers import contiguous
 from minigraph.ops.identity import cast
-from minigraph.ops.rules import (
-    Gradients,
-    blaming,
-    insert_axis,
-    size_in,
-    sizes_in,
-    static_int,
-    static_ints,
-    with_rank,
-)
+from minigraph.ops.rules import Gradients
 from minigraph.ops.shapes import shape as shape_of
 from minigraph.ops.shapes import sum_like
 
@@ -55,7 +47,7 @@ def constant(
             value, dtype = known, dtype or value.dtype
         array = to_array(value, None if dtype is None else as_dtype(dtype).base_dtype)
         if shape is not None:
-            array = _fit(array, static_ints("constant", "shape", shape), verify_shape)
+            array = _fit(array, rules.static_ints("constant", "shape", shape), verify_shape)
     except (TypeError, ValueError) as error:
         blame("constant", error)
         raise
@@ -75,8 +67,8 @@ def _fit(array: Array, shape: tuple[int, ...], exactly: bool) -> Array:
 
 
 def _fill_rule(shape: Spec, value: Spec) -> Spec:
-    with_rank(value, 0, "the value")
-    return value.with_shape(sizes_in(shape))
+    rules.with_rank(value, 0, "the value")
+    return value.with_shape(rules.sizes_in(shape))
 
 
 _ELEMENT = Kind("a number, a boolean or a string", ANY.accepts | {dtypes.string}, tied=True)
@@ -176,7 +168,7 @@ def _unit(start: Array, stop: Array) -> int:
 
 def _range_rule(start: Spec, limit: Spec, delta: Spec, count: int | None) -> Spec:
     for spec in (start, limit, delta):
-        with_rank(spec, 0, "each bound")
+        rules.with_rank(spec, 0, "each bound")
     return start.with_shape((count,))
 
 
@@ -204,13 +196,13 @@ def range_(
         tensors = [cast(bound, dtype or widest) for bound in bounds]
     values = (x.static_value() for x in tensors)
     known = [v for v in values if v is not None and v.dtype != object and v.shape == ()]
-    with blaming("Range"):
+    with rules.blaming("Range"):
         count = _count(*known) if len(known) == 3 else None
     return range_op(*tensors, count=count, name=name)
 
 
 def _linspace_rule(start: Spec, stop: Spec, num: Spec) -> Spec:
-    return start.with_shape(sizes_in(num, least=1) or (None,))
+    return start.with_shape(rules.sizes_in(num, least=1) or (None,))
 
 
 @define_op(_linspace_rule, NUMBER, NUMBER, SIZES, differentiable=False, on_host=True)
@@ -234,9 +226,9 @@ def linspace(
 
 def _one_hot_rule(indices: Spec, depth: Spec, on: Spec, off: Spec, axis: int) -> Spec:
     what = "each of depth, on_value and off_value"
-    with_rank(on, 0, what)
-    with_rank(off, 0, what)
-    return on.with_shape(insert_axis(indices.shape, axis, size_in(depth, what)))
+    rules.with_rank(on, 0, what)
+    rules.with_rank(off, 0, what)
+    return on.with_shape(rules.insert_axis(indices.shape, axis, rules.size_in(depth, what)))
 
 
 @define_op(_one_hot_rule, INDEX, SIZES, ANY, name="OneHot", differentiable=False)
@@ -266,7 +258,7 @@ def one_hot(
         dtype = dtype or (convert_to_tensor(given[0]).dtype if given else dtypes.float32)
         on = convert_to_tensor(1 if on_value is None else on_value, dtype)
         off = 0 if off_value is None else off_value
-        axis = -1 if axis is None else static_int("OneHot", "axis", axis)
+        axis = -1 if axis is None else rules.static_int("OneHot", "axis", axis)
         return one_hot_op(indices, depth, on, off, axis=axis, name=name)
 
 

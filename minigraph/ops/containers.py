@@ -28,23 +28,17 @@ from minigraph.core.spec import (
     merge,
 )
 from minigraph.core.tensor import Tensor
+from minigraph.ops import rules
 from minigraph.ops.constants import zeros_like
 from minigraph.ops.identity import pass_on
-from minigraph.ops.rules import (
-    Gradients,
-    common_shape,
-    insert_axis,
-    like_input,
-    one_boolean,
-    size_in,
-)
+from minigraph.ops.rules import Gradients
 from minigraph.ops.summation import require_in_range
 
 _CONTAINER = Spec(dtypes.variant, ())  # Of a list, and of an array's elements.
 
 
 def _like_last(*inputs: Spec, **_: bool) -> Spec:
-    return like_input(inputs[-1])
+    return rules.like_input(inputs[-1])
 
 
 # Tensors that hold a linked list, which lets a loop take or leave one item a turn without copying.
@@ -74,7 +68,7 @@ def empty_list() -> LinkedList:
     return LinkedList()
 
 
-@define_op(one_boolean, UNCHECKED, name="HasItems")
+@define_op(rules.one_boolean, UNCHECKED, name="HasItems")
 def has_items(items: LinkedList) -> np.bool_:
     return np.bool_(items.rest is not None)
 
@@ -109,7 +103,7 @@ def _(call: Call, grad_item: Tensor | None, grad_rest: Tensor | None) -> Tensor:
 def _same_length_rule(*sequences: Spec) -> None:
     if any(x.shape == () for x in sequences):
         raise ValueError("a scalar has no rows to loop over")
-    common_shape((x.shape and x.shape[:1] for x in sequences), "the numbers of rows")
+    rules.common_shape((x.shape and x.shape[:1] for x in sequences), "the numbers of rows")
 
 
 @define_op(_same_length_rule, LIKE, name="SameLength")
@@ -132,7 +126,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 
 def _from_list_rule(items: Spec, item: Spec, reverse: bool) -> Spec:
-    return item.with_shape(insert_axis(item.shape, 0, None))
+    return item.with_shape(rules.insert_axis(item.shape, 0, None))
 
 
 @define_op(_from_list_rule, UNCHECKED, name="FromList")
@@ -186,7 +180,7 @@ def as_present(x: Array) -> Array:
     return x
 
 
-@define_op(one_boolean, LIKE, takes_absent=True)
+@define_op(rules.one_boolean, LIKE, takes_absent=True)
 def all_present(*likes: Array | None) -> Array:
     return np.array(all(like is not None for like in likes))
 
@@ -270,7 +264,7 @@ class Elements:
 
 
 def _new_rule(size: Spec, grows: bool, is_uniform: bool) -> Spec:
-    size_in(size, "the size")
+    rules.size_in(size, "the size")
     return _CONTAINER
 
 

@@ -16,17 +16,10 @@ from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import LIKE, NUMBER, Array, Size, Spec, is_on_gpu, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.ops import rules
 from minigraph.ops.constants import ones_like
 from minigraph.ops.linear_algebra import trace
-from minigraph.ops.rules import (
-    Gradients,
-    blaming,
-    positive_axis,
-    shaped_like_second,
-    static_int,
-    static_ints,
-    with_rank,
-)
+from minigraph.ops.rules import Gradients
 from minigraph.ops.shapes import known_like
 from minigraph.ops.summation import for_sums, twins, widen
 
@@ -36,7 +29,7 @@ _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
 def _einsum_rule(*operands: Spec, terms: tuple[str, ...], result: str) -> Spec:
     sizes: dict[str, Size] = {}
     for term, operand in zip(terms, operands, strict=True):
-        shape = with_rank(operand, len(term), f"the input {term!r}")
+        shape = rules.with_rank(operand, len(term), f"the input {term!r}")
         for letter, size in zip(term, shape, strict=True):
             if sizes.get(letter) is None:
                 sizes[letter] = size
@@ -88,10 +81,10 @@ def einsum(equation: str, *inputs: TensorLike, name: str | None = None) -> Tenso
     with use_mode_of(inputs):
         dtype = next((x.dtype for x in inputs if isinstance(x, Operand)), None)
         tensors = [convert_to_tensor(x, preferred_dtype=dtype) for x in inputs]
-        with blaming(f"einsum {equation!r}"):
+        with rules.blaming(f"einsum {equation!r}"):
             terms, result = _parse(equation, tensors)
             if len(terms) == 1 and not result and re.fullmatch(r"(.)\1", terms[0]):
-                rows, columns = with_rank(tensors[0].spec, 2, "the input")
+                rows, columns = rules.with_rank(tensors[0].spec, 2, "the input")
                 merge((rows,), (columns,), "the numbers of rows and columns")
                 return trace(tensors[0], name)
             if any(len(set(term)) < len(term) for term in (*terms, result)):
@@ -135,7 +128,7 @@ def tensordot(a: TensorLike, b: TensorLike, axes: TensorLike, name: str | None =
     with use_mode_of([a, b]):
         a = convert_to_tensor(a, preferred_dtype=b.dtype if isinstance(b, Operand) else None)
         b = convert_to_tensor(b, preferred_dtype=a.dtype)
-        with blaming("tensordot"):
+        with rules.blaming("tensordot"):
             pairing = _read_axes(axes)
             if a.spec.shape is None or b.spec.shape is None:
                 return _tensordot(a, b, axes=pairing, name=name)
@@ -149,8 +142,8 @@ def _read_axes(axes: TensorLike) -> Pairing:
     if isinstance(axes, (list, tuple)) or (isinstance(axes, np.ndarray) and axes.ndim):
         if len(axes) != 2:
             raise ValueError(f"`axes` is a number or a pair, not {axes}")
-        return tuple(static_ints("tensordot", "axes", side) for side in axes)
-    return static_int("tensordot", "axes", axes)
+        return tuple(rules.static_ints("tensordot", "axes", side) for side in axes)
+    return rules.static_int("tensordot", "axes", axes)
 
 
 def _letters(axes: Pairing, rank_a: int, rank_b: int) -> tuple[str, str, str]:
@@ -161,7 +154,8 @@ def _letters(axes: Pairing, rank_a: int, rank_b: int) -> tuple[str, str, str]:
         axes = tuple(range(rank_a - axes, rank_a)), tuple(range(axes))
     of_a, of_b = axes
     pairs = {
-        positive_axis(j, rank_b): positive_axis(i, rank_a) for i, j in zip(of_a, of_b, strict=False)
+        rules.positive_axis(j, rank_b): rules.positive_axis(i, rank_a)
+        for i, j in zip(of_a, of_b, strict=False)
     }
     if not len(of_a) == len(of_b) == len(set(pairs.values())):
         raise ValueError(f"the axes {list(of_a)} and {list(of_b)} do not pair up one to one")
@@ -198,7 +192,7 @@ def _(call: Call, grad: Tensor) -> Gradients:
     )
 
 
-@define_op(shaped_like_second, NUMBER, LIKE, NUMBER)
+@define_op(rules.shaped_like_second, NUMBER, LIKE, NUMBER)
 def _tensordot_gradient(y: Array, like: Array, other: Array, axes: Pairing, first: bool) -> Array:
     if first:
         left, right, result = _letters(axes, like.ndim, other.ndim)

@@ -18,19 +18,10 @@ from minigraph.core.op import Call, define_op
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import FLOAT, LIKE, SIZES, Array, Spec, merge
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.ops import buffers
+from minigraph.ops import buffers, rules
 from minigraph.ops.matmul import matrix_product
 from minigraph.ops.pooling import Sliding, Windows, in_format, read_sliding
-from minigraph.ops.rules import (
-    Gradients,
-    blaming,
-    either_name,
-    read_floats,
-    shaped_like_second,
-    sizes_in,
-    static_ints,
-    with_rank,
-)
+from minigraph.ops.rules import Gradients
 from minigraph.ops.shapes import expand_dims, known_like, reshape, shape, size_along, squeeze
 from minigraph.ops.summation import add_up, widen
 
@@ -64,8 +55,8 @@ def _copy_as_matrix(patches: Array) -> Array:
 
 
 def _conv2d_rule(images: Spec, kernel: Spec, sliding: Sliding) -> Spec:
-    batch, *image, channels = with_rank(images, 4, "the input")
-    *window, inputs, outputs = with_rank(kernel, 4, "the kernel")
+    batch, *image, channels = rules.with_rank(images, 4, "the input")
+    *window, inputs, outputs = rules.with_rank(kernel, 4, "the kernel")
     if channels is not None and inputs is not None and channels != inputs:
         if not 0 < inputs < channels or channels % inputs:
             raise ValueError(
@@ -104,7 +95,7 @@ def _(call: Call, grad: Tensor) -> Gradients:
 
 
 def _transpose_rule(y: Spec, kernel: Spec, sizes: Spec, sliding: Sliding) -> Spec:
-    images = y.with_shape(with_rank(y.with_shape(sizes_in(sizes)), 4, "the output"))
+    images = y.with_shape(rules.with_rank(y.with_shape(rules.sizes_in(sizes)), 4, "the output"))
     expected = _conv2d_rule(images, kernel, sliding).shape
     merge(y.shape, expected, "the input's shape and that of a convolution of output_shape")
     return images
@@ -132,7 +123,7 @@ def _(call: Call, grad: Tensor) -> Gradients:
     )
 
 
-@define_op(shaped_like_second, FLOAT, LIKE, FLOAT, name="Conv2DKernelGradient")
+@define_op(rules.shaped_like_second, FLOAT, LIKE, FLOAT, name="Conv2DKernelGradient")
 def conv2d_kernel_gradient(images: Array, like: Array, y: Array, sliding: Sliding) -> Array:
     wide = widen(y.copy() if np.may_share_memory(images, y) else y)  # See `MatMul`.
     if images.shape[3] != like.shape[2]:
@@ -169,7 +160,7 @@ def conv2d(
     Images with `groups` times as many channels are convolved in groups: the channels and the
     outputs are each cut into that many runs, and an output sees only its own run.
     """
-    kernel = either_name("Conv2D", filter=filter, filters=filters)
+    kernel = rules.either_name("Conv2D", filter=filter, filters=filters)
     sliding = read_sliding("Conv2D", strides, padding, data_format, dilations)
     return in_format(data_format, input, lambda x: conv2d_op(x, kernel, sliding=sliding, name=name))
 
@@ -191,8 +182,8 @@ def conv2d_transpose(
     The kernel's shape is (height, width, output channels / groups, input channels).
     """
     op = conv2d_transpose_op
-    images = either_name(op.name, value=value, input=input)
-    kernel = either_name(op.name, filter=filter, filters=filters)
+    images = rules.either_name(op.name, value=value, input=input)
+    kernel = rules.either_name(op.name, filter=filter, filters=filters)
     sliding = read_sliding(op.name, strides, padding, data_format, dilations)
     if data_format == "NCHW" and output_shape is not None:
         output_shape = [convert_to_tensor(output_shape)[axis] for axis in (0, 2, 3, 1)]
@@ -277,7 +268,7 @@ _IMAGE_FORMATS = {None: "NHWC", "NWC": "NHWC", "NHWC": "NHWC", "NCW": "NCHW", "N
 
 def require_channels(x: Tensor, rank: int, data_format: str | None, channels: int | None) -> None:
     """Hold `x` to a number of channels. `conv2d` would take a multiple of it for groups."""
-    sizes = list(with_rank(x.spec, rank, "the input"))
+    sizes = list(rules.with_rank(x.spec, rank, "the input"))
     axis = 1 if data_format == "NCHW" else -1
     merge((sizes[axis],), (channels,), "the input's channels and the kernel's input channels")
     if sizes[axis] is None:
@@ -300,25 +291,25 @@ def conv1d(
 
     They are `[batch, width, channels]`, or with the format "NCW" `[batch, channels, width]`.
     """
-    op, value = "conv1d", either_name("conv1d", value=value, input=input)
+    op, value = "conv1d", rules.either_name("conv1d", value=value, input=input)
     if data_format not in _IMAGE_FORMATS:
         raise blame(op, ValueError(f"data_format is 'NWC' or 'NCW', not {data_format!r}"))
     layout = _IMAGE_FORMATS[data_format]
     height = layout.index("H")  # A sequence is an image of one line.
 
     def for_images(argument: str, given: Integers | None) -> list[int]:
-        numbers = list(static_ints(op, argument, 1 if given is None else given))
+        numbers = list(rules.static_ints(op, argument, 1 if given is None else given))
         if len(numbers) not in (1, 3):
             raise blame(op, ValueError(f"`{argument}` is one number or three, not {given}"))
         numbers.insert(height if len(numbers) == 3 else 0, 1)
         return numbers
 
     with name_scope(name, op, [value, filters]) as scope:
-        x = read_floats(op, value)
+        x = rules.read_floats(op, value)
         kernel = convert_to_tensor(filters, preferred_dtype=x.dtype)  # type: ignore[arg-type]
-        with blaming(op):
-            with_rank(x.spec, 3, "the input")
-            with_rank(kernel.spec, 3, "the kernel")
+        with rules.blaming(op):
+            rules.with_rank(x.spec, 3, "the input")
+            rules.with_rank(kernel.spec, 3, "the kernel")
         strides, gaps = for_images("stride", stride), for_images("dilations", dilations)
         images, kernel = expand_dims(x, height), expand_dims(kernel, 0)
         y = conv2d(images, kernel, strides, padding, data_format=layout, dilations=gaps)
@@ -340,12 +331,14 @@ def depthwise_conv2d(
     Output channel `c * multiplier + m` is input channel `c` under `filter[:, :, c, m]`.
     """
     op = "depthwise_conv2d"
-    rate = either_name(op, rate=rate, dilations=dilations)
+    rate = rules.either_name(op, rate=rate, dilations=dilations)
     with name_scope(name, "depthwise", [input, filter]):
-        images = read_floats(op, input)
+        images = rules.read_floats(op, input)
         kernel = convert_to_tensor(filter, preferred_dtype=images.dtype)
-        with blaming(op):
-            require_channels(images, 4, data_format, with_rank(kernel.spec, 4, "the kernel")[2])
+        with rules.blaming(op):
+            require_channels(
+                images, 4, data_format, rules.with_rank(kernel.spec, 4, "the kernel")[2]
+            )
         height, width, channels, multiplier = (size_along(kernel, axis) for axis in range(4))
         kernel = reshape(kernel, [height, width, 1, channels * multiplier])  # A group a channel.
         layout = data_format or "NHWC"
@@ -374,6 +367,6 @@ def separable_conv2d(
         )
         mixing = convert_to_tensor(pointwise_filter, preferred_dtype=y.dtype)
         needed = (1, 1, y.shape.as_list()[layout.index("C")], None)
-        with blaming(op):
+        with rules.blaming(op):
             merge(mixing.spec.shape, needed, "the pointwise kernel's shape and the one it needs")
         return conv2d(y, mixing, 1, "VALID", data_format=layout)

@@ -10,33 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core import dtypes
+from minigraph.core import dtypes, spec
 from minigraph.core.advice import advise, refuse_mistake
 from minigraph.core.annotations import Integer
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.hints import explaining
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, Op, define_op
-from minigraph.core.spec import (
-    FLOAT,
-    INDEX,
-    LIKE,
-    Array,
-    Spec,
-    compatible,
-    is_known,
-    library_of,
-    merge,
-)
+from minigraph.core.spec import FLOAT, INDEX, LIKE, Array, Spec
 from minigraph.core.tensor import Operand, Tensor, TensorLike
-from minigraph.ops.activations import (
-    balanced,
-    log_probabilities,
-    log_softmax,
-    softmax,
-    softmax_results,
-    softplus,
-)
+from minigraph.ops import activations
 from minigraph.ops.arithmetic import add
 from minigraph.ops.constants import ones
 from minigraph.ops.identity import cast, stop_gradient
@@ -67,19 +50,19 @@ def _logits_gradient(call: Call, grad: Tensor | None, grad_slope: Tensor | None)
     if grad is not None:
         terms.append(zero_or_product(expand_dims(grad, axis), call.outputs[1]))
     if grad_slope is not None:  # Only in a second derivative.
-        shares = softmax(call.input, axis)
-        terms.append(balanced(zero_or_product(grad_slope, shares), shares, axis))
+        shares = activations.softmax(call.input, axis)
+        terms.append(activations.balanced(zero_or_product(grad_slope, shares), shares, axis))
     return terms[0] if len(terms) == 1 else terms[0] + terms[1]
 
 
 def _dense_rule(logits: Spec, labels: Spec, axis: int) -> list[Spec]:
-    shape = merge(logits.shape, labels.shape, "the shapes of the logits and the labels")
+    shape = spec.merge(logits.shape, labels.shape, "the shapes of the logits and the labels")
     return [logits.with_shape(replace_axis(shape, axis)), logits.with_shape(shape)]
 
 
 @define_op(_dense_rule, FLOAT, FLOAT, name="SoftmaxCrossEntropy")
 def softmax_cross_entropy_op(logits: Array, labels: Array, axis: int) -> list[Array]:
-    logs = log_probabilities(logits, axis)
+    logs = activations.log_probabilities(logits, axis)
     slope = np.where(labels == 1, np.expm1(logs), np.exp(logs) - labels)
     results = -add_up(zero_or_product.kernel(labels, logs), (axis,)), slope
     return [result.astype(logits.dtype, copy=False) for result in results]
@@ -90,7 +73,7 @@ def _(call: Call, grad: Tensor | None, grad_slope: Tensor | None) -> Gradients:
     axis = call.attributes["axis"]
 
     def for_labels() -> Tensor:
-        logs = log_softmax(call.input, axis)
+        logs = activations.log_softmax(call.input, axis)
         direct = 0 if grad is None else zero_or_product(expand_dims(grad, axis), logs)
         return known_like(-add(direct, 0 if grad_slope is None else grad_slope), call.inputs[1])
 
@@ -102,13 +85,15 @@ def _stretched_rule(labels: Spec, logits: Spec, axis: int | None) -> Spec:
     if labels.shape is None or logits.shape is None:
         return labels.with_shape(logits.shape)
     sizes = (1,) * (len(logits.shape) - len(labels.shape)) + labels.shape
-    if not labels.shape or not compatible(stretchable(sizes), logits.shape):
+    if not labels.shape or not spec.compatible(stretchable(sizes), logits.shape):
         raise ValueError(f"labels of the shape {labels.shape} do not fit logits of {logits.shape}")
     if axis is not None:
-        is_one_each = is_known(labels.shape) and labels.shape == replace_axis(logits.shape, axis)
+        is_one_each = spec.is_known(labels.shape) and labels.shape == replace_axis(
+            logits.shape, axis
+        )
         if is_one_each or (sizes[axis] == 1 and logits.shape[axis] not in (1, None)):
             raise ValueError(f"the labels have the shape {labels.shape}. {_ONE_HOT}")
-    return labels.with_shape(merge(stretchable(sizes), logits.shape))
+    return labels.with_shape(spec.merge(stretchable(sizes), logits.shape))
 
 
 @define_op(_stretched_rule, FLOAT, LIKE, name="BroadcastLabels", changes_only_shape=True)
@@ -137,7 +122,7 @@ def softmax_cross_entropy_with_logits_v2(
         labels = cast(labels, logits.dtype) if isinstance(labels, Operand) else labels
         with _advising(op, labels, logits):
             labels = stretched = convert_to_tensor(labels, logits.dtype)
-            if labels.spec.shape != logits.spec.shape or not is_known(logits.spec.shape):
+            if labels.spec.shape != logits.spec.shape or not spec.is_known(logits.spec.shape):
                 classes = axis if mode.store.checks_intent else None
                 stretched = stretch_labels(labels, logits, axis=classes)
     return _losses(op, stretched, logits, axis=axis, name=name)
@@ -164,7 +149,9 @@ def row_by_row_cross_entropy(labels: Tensor, logits: Tensor) -> Tensor:
 
 def _sparse_rule(logits: Spec, labels: Spec) -> list[Spec]:
     rows = replace_axis(logits.shape, -1)
-    rows = merge(rows, labels.shape, "the shapes of the logits, less their last axis, and labels")
+    rows = spec.merge(
+        rows, labels.shape, "the shapes of the logits, less their last axis, and labels"
+    )
     return [logits.with_shape(rows), logits.with_shape(logits.shape)]
 
 
@@ -172,8 +159,8 @@ def _sparse_rule(logits: Spec, labels: Spec) -> list[Spec]:
 def sparse_softmax_cross_entropy_op(logits: Array, labels: Array) -> list[Array]:
     classes = logits.shape[-1]
     require_in_range(labels, classes, "label")
-    logs = log_probabilities(logits).reshape(-1)
-    targets = library_of(logs).arange(0, logs.size, classes or 1) + labels.reshape(-1)
+    logs = activations.log_probabilities(logits).reshape(-1)
+    targets = spec.library_of(logs).arange(0, logs.size, classes or 1) + labels.reshape(-1)
     slope, chosen = np.exp(logs), logs[targets]
     slope[targets] = np.expm1(chosen)
     results = -chosen.reshape(labels.shape), slope.reshape(logits.shape)
@@ -195,7 +182,9 @@ def sparse_softmax_cross_entropy_with_logits(
 
 
 def _sigmoid_rule(logits: Spec, labels: Spec) -> Spec:
-    return logits.with_shape(merge(logits.shape, labels.shape, "the shapes of logits and labels"))
+    return logits.with_shape(
+        spec.merge(logits.shape, labels.shape, "the shapes of logits and labels")
+    )
 
 
 @define_op(_sigmoid_rule, FLOAT, FLOAT)
@@ -239,8 +228,8 @@ def weighted_cross_entropy_with_logits(
         scores = convert_to_tensor(scores, labels.dtype if isinstance(labels, Operand) else None)
         positive = require_same_shape(convert_to_tensor(labels, scores.dtype), scores)
     return add(
-        zero_or_product(positive * pos_weight, softplus(-scores)),
-        zero_or_product(1 - positive, softplus(scores)),
+        zero_or_product(positive * pos_weight, activations.softplus(-scores)),
+        zero_or_product(1 - positive, activations.softplus(scores)),
         name,
     )
 
@@ -257,7 +246,7 @@ def _losses(
     op: Op, labels: TensorLike, logits: TensorLike, **attributes: int | str | None
 ) -> Tensor:
     """Apply one of the two softmax ops, and return its first output."""
-    if isinstance(logits, Tensor) and logits in softmax_results:
+    if isinstance(logits, Tensor) and logits in activations.softmax_results:
         problem = "these logits have been through a softmax, and the loss applies another"
         refuse_mistake(op.name, f"{problem}. Leave the softmax out of the model's last layer")
     with _advising(op, labels, logits):

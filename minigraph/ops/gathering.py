@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigraph.core import dtypes
+from minigraph.core import dtypes, spec
 from minigraph.core.annotations import Integer
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
@@ -17,52 +17,18 @@ from minigraph.core.errors import refuse_unsupported
 from minigraph.core.op import Call, define_op
 from minigraph.core.scopes import name_scope
 from minigraph.core.slices import IndexedSlices
-from minigraph.core.spec import (
-    ANY,
-    BOOL,
-    INDEX,
-    LIKE,
-    NUMBER,
-    SIZES,
-    Array,
-    Shape,
-    Spec,
-    library_of,
-    merge,
-)
+from minigraph.core.spec import ANY, BOOL, INDEX, LIKE, NUMBER, SIZES, Array, Shape, Spec
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.ops import buffers
+from minigraph.ops import buffers, rules, shapes
 from minigraph.ops.constants import range_, zeros
 from minigraph.ops.logic import select
-from minigraph.ops.rules import (
-    adjoint_of,
-    blaming,
-    positive_axis,
-    product,
-    replace_axis,
-    shaped_like_second,
-    size_in,
-    sizes_in,
-    static_int,
-    with_rank,
-)
-from minigraph.ops.shapes import (
-    expand_dims,
-    known_like,
-    require_same_shape,
-    reshape,
-    reshape_back,
-    shape,
-    size,
-    size_along,
-)
 from minigraph.ops.summation import add_rows, for_sums, repeats, require_in_range
 
 
 def gather_rule(params: Spec, indices: Spec, axis: int = 0) -> Spec:
     if indices.shape is None:
         return params.with_shape(None)
-    return params.with_shape(replace_axis(params.shape, axis, *indices.shape))
+    return params.with_shape(rules.replace_axis(params.shape, axis, *indices.shape))
 
 
 @define_op(gather_rule, ANY, INDEX, name="Gather")
@@ -77,11 +43,13 @@ def gather_gradient(call: Call, grad: Tensor) -> Tensor | IndexedSlices:
     params, indices = call.inputs
     if axis := call.attributes.get("axis", 0):
         return gather_gradient_op(grad, params, indices, axis=axis)
-    return IndexedSlices(as_rows(grad, params, indices), reshape(indices, [-1]), shape(params))
+    return IndexedSlices(
+        as_rows(grad, params, indices), shapes.reshape(indices, [-1]), shapes.shape(params)
+    )
 
 
 def _as_rows_rule(x: Spec, table: Spec, indices: Spec) -> Spec:
-    return x.with_shape(table.shape and (product(indices.shape), *table.shape[1:]))
+    return x.with_shape(table.shape and (rules.product(indices.shape), *table.shape[1:]))
 
 
 @define_op(_as_rows_rule, ANY, LIKE, LIKE)
@@ -89,16 +57,16 @@ def as_rows(x: Array, table: Array, indices: Array) -> Array:
     return x.reshape(indices.size, *table.shape[1:])
 
 
-as_rows.gradient(reshape_back)
+as_rows.gradient(shapes.reshape_back)
 
 
-@define_op(shaped_like_second, NUMBER, LIKE, INDEX, name="GatherGradient")
+@define_op(rules.shaped_like_second, NUMBER, LIKE, INDEX, name="GatherGradient")
 def gather_gradient_op(gathered: Array, like: Array, indices: Array, axis: int) -> Array:
     axis %= len(like.shape)
     before, after = like.shape[:axis], like.shape[axis + 1 :]
     sizes = math.prod(before), indices.size, math.prod(after)
     rows = gathered.reshape(sizes).swapaxes(0, 1).astype(for_sums(gathered.dtype), order="C")
-    sums = library_of(rows).zeros((like.shape[axis], *rows.shape[1:]), rows.dtype)
+    sums = spec.library_of(rows).zeros((like.shape[axis], *rows.shape[1:]), rows.dtype)
     add_rows(sums, indices.reshape(-1), rows)
     return sums.swapaxes(0, 1).astype(gathered.dtype, order="C").reshape(like.shape)
 
@@ -124,9 +92,9 @@ def gather(
     ...     print(mg.gather([10, 20, 30], [2, 0]).numpy())
     [30 10]
     """
-    axis = batch_dims if axis is None else static_int("Gather", "axis", axis)
+    axis = batch_dims if axis is None else rules.static_int("Gather", "axis", axis)
     if batch_dims:
-        with name_scope(name, "gather", [params, indices]) as scope, blaming("Gather"):
+        with name_scope(name, "gather", [params, indices]) as scope, rules.blaming("Gather"):
             params, indices = convert_to_tensor(params), convert_to_tensor(indices)
             return _gather_in_batches(params, indices, axis, batch_dims, scope)
     if axis == 0 and hasattr(params, "sparse_read"):  # A variable need not be read as a whole.
@@ -138,19 +106,21 @@ def _gather_in_batches(x: Tensor, indices: Tensor, axis: int, batch_dims: int, n
     """Merge the axes up to `axis` into one, and add to each index where its own part starts."""
     if x.spec.shape is None or indices.spec.shape is None:
         raise ValueError("with `batch_dims`, the ranks must be known; call set_shape")
-    sizes = [size_along(x, n) for n in range(len(x.shape))]
-    counts = [size_along(indices, n) for n in range(len(indices.shape))]
-    axis, batch = positive_axis(axis, len(sizes)), batch_dims + len(counts) * (batch_dims < 0)
+    sizes = [shapes.size_along(x, n) for n in range(len(x.shape))]
+    counts = [shapes.size_along(indices, n) for n in range(len(indices.shape))]
+    axis, batch = rules.positive_axis(axis, len(sizes)), batch_dims + len(counts) * (batch_dims < 0)
     if not 0 <= batch <= min(axis, len(counts)):
         raise ValueError(f"batch_dims={batch_dims} exceeds the axis, {axis}, or the indices' rank")
-    merge(x.spec.shape[:batch], indices.spec.shape[:batch], "the batch axes")
-    indices = require_same_shape(indices, zeros([*sizes[:batch], *counts[batch:]], dtypes.bool))
+    spec.merge(x.spec.shape[:batch], indices.spec.shape[:batch], "the batch axes")
+    indices = shapes.require_same_shape(
+        indices, zeros([*sizes[:batch], *counts[batch:]], dtypes.bool)
+    )
     indices = gather(range_(sizes[axis]), indices)  # Later, one out of range would go unnoticed.
     for _ in range(batch, axis):
-        indices = expand_dims(indices, batch)
+        indices = shapes.expand_dims(indices, batch)
     parts = math.prod(sizes[:axis])
-    starts = reshape(range_(parts) * sizes[axis], sizes[:axis] + [1] * (len(counts) - batch))
-    merged = reshape(x, [parts * sizes[axis], *sizes[axis + 1 :]])
+    starts = shapes.reshape(range_(parts) * sizes[axis], sizes[:axis] + [1] * (len(counts) - batch))
+    merged = shapes.reshape(x, [parts * sizes[axis], *sizes[axis + 1 :]])
     return gather_op(merged, starts + indices, axis=0, name=name)
 
 
@@ -160,7 +130,9 @@ def _gather_in_batches(x: Tensor, indices: Tensor, axis: int, batch_dims: int, n
 def _boolean_mask_rule(x: Spec, mask: Spec) -> Spec:
     if x.shape is None or mask.shape is None:
         return x.with_shape(None)
-    merge(x.shape[: len(mask.shape)], mask.shape, "the mask's shape and the start of the tensor's")
+    spec.merge(
+        x.shape[: len(mask.shape)], mask.shape, "the mask's shape and the start of the tensor's"
+    )
     return x.with_shape((None, *x.shape[len(mask.shape) :]))
 
 
@@ -169,10 +141,10 @@ def boolean_mask_op(x: Array, mask: Array) -> Array:
     return x[mask]
 
 
-@adjoint_of(boolean_mask_op)
-@define_op(shaped_like_second, ANY, LIKE, BOOL)
+@rules.adjoint_of(boolean_mask_op)
+@define_op(rules.shaped_like_second, ANY, LIKE, BOOL)
 def _boolean_mask_gradient(kept: Array, like: Array, mask: Array) -> Array:
-    whole = library_of(kept).zeros(like.shape, kept.dtype)
+    whole = spec.library_of(kept).zeros(like.shape, kept.dtype)
     whole[mask] = kept
     return whole
 
@@ -191,7 +163,7 @@ def boolean_mask(
 def _as_table(x: Array, coordinates: Array) -> tuple[Array, Array]:
     """Merge the axes that `coordinates` address into one; return that view and its row numbers."""
     depth = coordinates.shape[-1]
-    rows = library_of(x).zeros(coordinates.shape[:-1], np.intp)
+    rows = spec.library_of(x).zeros(coordinates.shape[:-1], np.intp)
     for axis, length in enumerate(x.shape[:depth]):
         require_in_range(coordinates[..., axis], length, f"along axis {axis}, index")
         rows = rows * length + coordinates[..., axis]
@@ -214,10 +186,10 @@ def gather_nd_op(params: Array, indices: Array) -> Array:
     return table.take(rows, 0)
 
 
-@adjoint_of(gather_nd_op)
-@define_op(shaped_like_second, NUMBER, LIKE, INDEX)
+@rules.adjoint_of(gather_nd_op)
+@define_op(rules.shaped_like_second, NUMBER, LIKE, INDEX)
 def _gather_nd_gradient(gathered: Array, like: Array, indices: Array) -> Array:
-    result = library_of(gathered).zeros(like.shape, for_sums(gathered.dtype))
+    result = spec.library_of(gathered).zeros(like.shape, for_sums(gathered.dtype))
     add_rows(*_as_table(result, indices), gathered.astype(result.dtype))
     return result.astype(gathered.dtype)
 
@@ -239,17 +211,17 @@ def require_rows_fit(table: Shape, indices: Spec, rows: Spec) -> None:
         raise ValueError("a scalar has no rows")
     if table is not None and indices.shape is not None:
         expected = indices.shape + table[1:]
-        merge(rows.shape, expected, "the shapes of the values and the indexed rows")
+        spec.merge(rows.shape, expected, "the shapes of the values and the indexed rows")
 
 
 def _densify_rule(values: Spec, indices: Spec, dense_shape: Spec) -> Spec:
-    require_rows_fit(sizes_in(dense_shape), indices, values)
-    return values.with_shape(sizes_in(dense_shape))
+    require_rows_fit(rules.sizes_in(dense_shape), indices, values)
+    return values.with_shape(rules.sizes_in(dense_shape))
 
 
 @define_op(_densify_rule, NUMBER, INDEX, SIZES, name="Densify")
 def densify(values: Array, indices: Array, dense_shape: Array) -> Array:
-    dense = library_of(values).zeros(dense_shape.tolist(), values.dtype)
+    dense = spec.library_of(values).zeros(dense_shape.tolist(), values.dtype)
     require_in_range(indices, len(dense))
     add_rows(dense, indices, values)
     return dense
@@ -261,10 +233,12 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 
 def _segment_sum_rule(data: Spec, ids: Spec, count: Spec, in_turn: bool = False) -> Spec:
-    segments = size_in(count, "num_segments")
+    segments = rules.size_in(count, "num_segments")
     if data.shape is None or ids.shape is None:
         return data.with_shape(None)
-    merge(data.shape[: len(ids.shape)], ids.shape, "the ids' shape and the start of the data's")
+    spec.merge(
+        data.shape[: len(ids.shape)], ids.shape, "the ids' shape and the start of the data's"
+    )
     return data.with_shape((segments, *data.shape[len(ids.shape) :]))
 
 
@@ -297,7 +271,7 @@ def pad_rank(mask: Array, like: Array) -> Array:
 def _(call: Call, grad: Tensor) -> Tensor:
     ids = call.inputs[1]
     rows = gather_op(grad, select(ids >= 0, ids, 0), axis=0)
-    return known_like(select(pad_rank(ids >= 0, rows), rows, 0), call.input)
+    return shapes.known_like(select(pad_rank(ids >= 0, rows), rows, 0), call.input)
 
 
 def unsorted_segment_sum(
@@ -318,7 +292,7 @@ class Unique(NamedTuple):
 
 
 def _unique_rule(x: Spec, dtype: DType) -> list[Spec]:
-    return [x.with_shape((None,)), Spec(dtype, with_rank(x, 1, "the input"))]
+    return [x.with_shape((None,)), Spec(dtype, rules.with_rank(x, 1, "the input"))]
 
 
 @define_op(_unique_rule, ANY, differentiable=False, on_host=True)
@@ -338,11 +312,11 @@ def unique(x: TensorLike, out_idx: DTypeLike = dtypes.int32, name: str | None = 
 def sum_duplicates(slices: IndexedSlices) -> IndexedSlices:
     """Return the same slices with one row for each index."""
     distinct, positions = unique(slices.indices)
-    rows = unsorted_segment_sum_op(slices.values, positions, size(distinct), in_turn=True)
+    rows = unsorted_segment_sum_op(slices.values, positions, shapes.size(distinct), in_turn=True)
     return IndexedSlices(rows, distinct, slices.dense_shape)
 
 
-@define_op(lambda indices: Spec(dtypes.int64, with_rank(indices, 1, "the indices")), INDEX)
+@define_op(lambda indices: Spec(dtypes.int64, rules.with_rank(indices, 1, "the indices")), INDEX)
 def _first_positions(indices: Array) -> Array:
     _, first, positions = np.unique(indices, return_index=True, return_inverse=True)
     return first[positions].astype(np.int64)
@@ -351,5 +325,5 @@ def _first_positions(indices: Array) -> Array:
 def sum_into_first_rows(slices: IndexedSlices) -> IndexedSlices:
     """Like `sum_duplicates`, but later rows stay, as zeros. So no shape depends on the data."""
     positions = _first_positions(slices.indices)
-    rows = unsorted_segment_sum_op(slices.values, positions, size(positions), in_turn=True)
+    rows = unsorted_segment_sum_op(slices.values, positions, shapes.size(positions), in_turn=True)
     return IndexedSlices(rows, slices.indices, slices.dense_shape)

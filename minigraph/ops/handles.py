@@ -9,24 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.core import spec
 from minigraph.core.annotations import Number
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.op import Effect, define_op
 from minigraph.core.resources import Cell, Resources
-from minigraph.core.spec import (
-    ANY,
-    BOOL,
-    FLOAT,
-    HANDLE,
-    HYPERPARAMETER,
-    INDEX,
-    NUMBER,
-    Array,
-    Spec,
-    is_known,
-    merge,
-)
+from minigraph.core.spec import ANY, BOOL, FLOAT, HANDLE, HYPERPARAMETER, INDEX, NUMBER, Array, Spec
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike, as_shape
 from minigraph.ops.gathering import gather_gradient, gather_rule, require_rows_fit
@@ -48,7 +37,7 @@ class Declaration:
 
 
 def _handle_rule(declaration: Declaration) -> Spec:
-    if not is_known(declaration.shape):
+    if not spec.is_known(declaration.shape):
         raise ValueError(f"a variable's shape must be fully known, but is {declaration.shape}")
     return Spec(declaration.dtype.ref, declaration.shape)
 
@@ -132,7 +121,7 @@ def var_is_initialized_op(resource: Tensor, name: str | None = None) -> Tensor:
 
 
 def _assign_rule(handle: Spec, value: Spec, returns: bool) -> Spec | None:
-    merge(handle.shape, value.shape, "the shapes of the variable and the value")
+    spec.merge(handle.shape, value.shape, "the shapes of the variable and the value")
     return like_input(handle) if returns else None
 
 

@@ -11,49 +11,21 @@ from typing import Any, Literal
 import numpy as np
 
 from minigraph import nest
-from minigraph.core import dtypes
+from minigraph.core import dtypes, spec
 from minigraph.core.annotations import Integer, Integers
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.op import Call, define_op
 from minigraph.core.scopes import name_scope
-from minigraph.core.spec import (
-    ANY,
-    LIKE,
-    NUMBER,
-    POSITION,
-    SIZES,
-    Array,
-    Size,
-    Spec,
-    is_known,
-    library_of,
-    merge,
-)
+from minigraph.core.spec import ANY, LIKE, NUMBER, POSITION, SIZES, Array, Size, Spec
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import TensorShape
+from minigraph.ops import rules
 from minigraph.ops.buffers import contiguous
 from minigraph.ops.constants import with_zeros, zeros_like
 from minigraph.ops.gathering import gather
 from minigraph.ops.identity import identity
-from minigraph.ops.rules import (
-    Gradients,
-    adjoint_of,
-    common_shape,
-    insert_axis,
-    positive_axis,
-    product,
-    replace_axis,
-    require_axes,
-    require_either,
-    self_adjoint,
-    shaped_like_second,
-    sizes_in,
-    static_int,
-    static_ints,
-    total,
-    with_rank,
-)
+from minigraph.ops.rules import Gradients
 from minigraph.ops.shapes import (
     broadcast_to,
     known_like,
@@ -71,10 +43,10 @@ from minigraph.ops.summation import add_up
 def _concat_rule(*parts: Spec, axis: int) -> Spec:
     if not parts:
         raise ValueError("needs at least one tensor")
-    others = (replace_axis(part.shape, axis, None) for part in parts)
-    common = common_shape(others, f"apart from axis {axis}, shapes")
-    length = total(tuple(None if part.shape is None else part.shape[axis] for part in parts))
-    return parts[0].with_shape(replace_axis(common, axis, length))
+    others = (rules.replace_axis(part.shape, axis, None) for part in parts)
+    common = rules.common_shape(others, f"apart from axis {axis}, shapes")
+    length = rules.total(tuple(None if part.shape is None else part.shape[axis] for part in parts))
+    return parts[0].with_shape(rules.replace_axis(common, axis, length))
 
 
 @define_op(_concat_rule, ANY, name="Concat", moves_elements=True)
@@ -94,7 +66,7 @@ def concat(values: Sequence[TensorLike], axis: Integer, name: str | None = None)
     (2, 8)
     """
     parts = values if isinstance(values, (list, tuple)) else [values]
-    return concat_op(*parts, axis=static_int("Concat", "axis", axis), name=name)
+    return concat_op(*parts, axis=rules.static_int("Concat", "axis", axis), name=name)
 
 
 def _cut(x: Array, sizes: Iterable[int], axis: int) -> list[Array]:
@@ -119,8 +91,10 @@ def _part_sizes(whole: Size, parts: int | tuple[int, ...]) -> Sequence[Any]:
 
 
 def _split_rule(x: Spec, parts: int | tuple[int, ...], axis: int) -> list[Spec]:
-    whole = None if x.shape is None else x.shape[positive_axis(axis, len(x.shape))]
-    return [x.with_shape(replace_axis(x.shape, axis, size)) for size in _part_sizes(whole, parts)]
+    whole = None if x.shape is None else x.shape[rules.positive_axis(axis, len(x.shape))]
+    return [
+        x.with_shape(rules.replace_axis(x.shape, axis, size)) for size in _part_sizes(whole, parts)
+    ]
 
 
 @define_op(_split_rule, ANY, name="Split")
@@ -129,12 +103,12 @@ def split_op(x: Array, parts: int | tuple[int, ...], axis: int) -> list[Array]:
 
 
 def _split_by_tensor_rule(x: Spec, sizes: Spec, count: int, axis: int) -> list[Spec]:
-    merge(sizes.shape, (count,), "the shape of the sizes and the number of parts")
-    parts = sizes_in(sizes, least=-1) or (None,) * count
-    if is_known(parts):
+    spec.merge(sizes.shape, (count,), "the shape of the sizes and the number of parts")
+    parts = rules.sizes_in(sizes, least=-1) or (None,) * count
+    if spec.is_known(parts):
         return _split_rule(x, parts, axis)
     lengths = [None if size == -1 else size for size in parts]
-    return [x.with_shape(replace_axis(x.shape, axis, size)) for size in lengths]
+    return [x.with_shape(rules.replace_axis(x.shape, axis, size)) for size in lengths]
 
 
 @define_op(_split_by_tensor_rule, ANY, SIZES)
@@ -158,17 +132,17 @@ def split(
 ) -> list[Tensor]:
     """Cut a tensor into a number of equal parts, or into parts of given sizes (one may be -1)."""
     sizes: Any = num_or_size_splits
-    axis = static_int("Split", "axis", axis)
+    axis = rules.static_int("Split", "axis", axis)
     is_list = isinstance(sizes, (list, tuple)) or np.shape(sizes) != ()
     if is_list and any(isinstance(size, Operand) for size in nest.flatten(sizes)):
         vector = convert_to_tensor(sizes)
-        sizes = sizes_in(vector.spec.holding(vector.static_value()), least=-1)
+        sizes = rules.sizes_in(vector.spec.holding(vector.static_value()), least=-1)
         if sizes is None and num is None:
             raise blame("Split", ValueError("the number of sizes is unknown, so give `num`"))
         if sizes is None or None in sizes:
             count = num or len(sizes or ())
             return _split_by_tensor(value, vector, count=count, axis=axis, name=name)
-    parts = (static_ints if is_list else static_int)("Split", "sizes", sizes)
+    parts = (rules.static_ints if is_list else rules.static_int)("Split", "sizes", sizes)
     return split_op(value, parts=parts, axis=axis, name=name)
 
 
@@ -178,8 +152,8 @@ def split(
 def _stack_rule(*parts: Spec, axis: int) -> Spec:
     if not parts:
         raise ValueError("needs at least one tensor")
-    common = common_shape(part.shape for part in parts)
-    return parts[0].with_shape(insert_axis(common, axis, len(parts)))
+    common = rules.common_shape(part.shape for part in parts)
+    return parts[0].with_shape(rules.insert_axis(common, axis, len(parts)))
 
 
 @define_op(_stack_rule, ANY, name="Stack", moves_elements=True)
@@ -194,7 +168,7 @@ def _(call: Call, grad: Tensor) -> Gradients:
 
 def stack(values: Iterable[TensorLike], axis: Integer = 0, name: str | None = None) -> Tensor:
     """Join tensors of one shape along a new axis."""
-    axis = static_int("Stack", "axis", axis)
+    axis = rules.static_int("Stack", "axis", axis)
     if isinstance(values, Operand) and not axis and values.shape[:1].num_elements() is None:
         return identity(values, name)  # Its rows cannot be counted, and are stacked already.
     if isinstance(values, TensorShape) and not axis:
@@ -203,12 +177,12 @@ def stack(values: Iterable[TensorLike], axis: Integer = 0, name: str | None = No
 
 
 def _unstack_rule(x: Spec, count: int | None, axis: int) -> list[Spec]:
-    size = None if x.shape is None else x.shape[positive_axis(axis, len(x.shape))]
+    size = None if x.shape is None else x.shape[rules.positive_axis(axis, len(x.shape))]
     if count is None and size is None:
         raise ValueError(f"axis {axis} of the shape {x.shape} is unknown, so give `num`")
     if None not in (count, size) and count != size:
         raise ValueError(f"axis {axis} of the shape {x.shape} does not have {count} parts")
-    return [x.with_shape(x.shape and replace_axis(x.shape, axis))] * (count or size or 0)
+    return [x.with_shape(x.shape and rules.replace_axis(x.shape, axis))] * (count or size or 0)
 
 
 @define_op(_unstack_rule, ANY, name="Unstack", moves_elements=True)
@@ -226,19 +200,19 @@ def unstack(
     value: TensorLike, num: int | None = None, axis: Integer = 0, name: str | None = None
 ) -> list[Tensor]:
     """Return the slices along an axis, each without that axis."""
-    count = None if num is None else static_int("Unstack", "num", num)
-    return unstack_op(value, count=count, axis=static_int("Unstack", "axis", axis), name=name)
+    count = None if num is None else rules.static_int("Unstack", "num", num)
+    return unstack_op(value, count=count, axis=rules.static_int("Unstack", "axis", axis), name=name)
 
 
 # Repeating and reversing
 
 
 def _tile_rule(x: Spec, multiples: Spec) -> Spec:
-    counts = sizes_in(multiples)
+    counts = rules.sizes_in(multiples)
     if counts is None:
         return x.with_shape(x.shape and (None,) * len(x.shape))
-    sizes = with_rank(x, len(counts), f"for {len(counts)} multiples, the input")
-    return x.with_shape(tuple(map(product, zip(sizes, counts, strict=True))))
+    sizes = rules.with_rank(x, len(counts), f"for {len(counts)} multiples, the input")
+    return x.with_shape(tuple(map(rules.product, zip(sizes, counts, strict=True))))
 
 
 @define_op(_tile_rule, ANY, SIZES, name="Tile")
@@ -246,8 +220,8 @@ def tile_op(x: Array, multiples: Array) -> Array:
     return np.tile(x, multiples.tolist())
 
 
-@adjoint_of(tile_op)
-@define_op(shaped_like_second, NUMBER, LIKE, POSITION)
+@rules.adjoint_of(tile_op)
+@define_op(rules.shaped_like_second, NUMBER, LIKE, POSITION)
 def tile_gradient(tiled: Array, like: Array, multiples: Array) -> Array:
     """Cut each axis in two, the copies and the elements of one, and add up the copies."""
     sizes = [*itertools.chain(*zip(multiples.ravel().tolist(), like.shape, strict=True))]
@@ -266,7 +240,7 @@ def meshgrid(
 
     `meshgrid([1, 2], [3, 4])` is `[[1, 2], [1, 2]]` and `[[3, 3], [4, 4]]`.
     """
-    require_either("meshgrid", "indexing", indexing, "xy", "ij")
+    rules.require_either("meshgrid", "indexing", indexing, "xy", "ij")
     axes = list(range(len(args)))
     if indexing == "xy":
         axes[:2] = reversed(axes[:2])
@@ -280,11 +254,11 @@ def meshgrid(
 
 
 def _reverse_rule(x: Spec, axes: tuple[int, ...]) -> Spec:
-    require_axes(x, *axes)
+    rules.require_axes(x, *axes)
     return x.with_shape(x.shape)
 
 
-@self_adjoint
+@rules.self_adjoint
 @define_op(_reverse_rule, ANY, name="Reverse")
 def reverse_op(x: Array, axes: tuple[int, ...]) -> Array:
     return np.flip(x, axes).copy()
@@ -292,14 +266,14 @@ def reverse_op(x: Array, axes: tuple[int, ...]) -> Array:
 
 def reverse(tensor: TensorLike, axis: Integers, name: str | None = None) -> Tensor:
     """Reverse the order of the elements along the listed axes."""
-    return reverse_op(tensor, axes=static_ints("Reverse", "axis", axis), name=name)
+    return reverse_op(tensor, axes=rules.static_ints("Reverse", "axis", axis), name=name)
 
 
 # Cutting a block out, and putting a margin around one
 
 
 def _slice_rule(x: Spec, begin: Spec, size: Spec) -> Spec:
-    starts, lengths = sizes_in(begin), sizes_in(size, least=-1)
+    starts, lengths = rules.sizes_in(begin), rules.sizes_in(size, least=-1)
     ranked = next((sizes for sizes in (starts, lengths, x.shape) if sizes is not None), None)
     if ranked is None:
         return x.with_shape(None)
@@ -325,7 +299,7 @@ def _block(begin: Array, size: Iterable[int]) -> tuple[slice, ...]:
 
 @define_op(_slice_rule, ANY, SIZES, SIZES, name="Slice")
 def slice_op(x: Array, begin: Array, size: Array) -> Array:
-    return library_of(x).asarray(x[_block(begin, size)], order="C")
+    return spec.library_of(x).asarray(x[_block(begin, size)], order="C")
 
 
 @slice_op.gradient
@@ -333,9 +307,9 @@ def _(call: Call, grad: Tensor) -> Tensor:
     return slice_gradient(grad, *call.inputs[:2])
 
 
-@define_op(shaped_like_second, ANY, LIKE, POSITION)
+@define_op(rules.shaped_like_second, ANY, LIKE, POSITION)
 def slice_gradient(part: Array, like: Array, begin: Array) -> Array:
-    whole = library_of(part).zeros(like.shape, part.dtype)
+    whole = spec.library_of(part).zeros(like.shape, part.dtype)
     whole[_block(begin, part.shape)] = part
     return whole
 
@@ -353,21 +327,21 @@ def slice_(
 
 
 def _pad_rule(x: Spec, paddings: Spec, value: Spec) -> Spec:
-    with_rank(value, 0, "constant_values")
+    rules.with_rank(value, 0, "constant_values")
     wanted = (None if x.shape is None else len(x.shape), 2)
-    rank, _ = merge(paddings.shape, wanted, "paddings and (rank, 2)") or wanted
+    rank, _ = spec.merge(paddings.shape, wanted, "paddings and (rank, 2)") or wanted
     if x.shape is None or paddings.shape is None or paddings.values is None:
         return x.with_shape(None if rank is None else (None,) * rank)
     if any(size is not None and size < 0 for size in paddings.values):
         raise ValueError("paddings cannot be negative")
     before, after = paddings.values[::2], paddings.values[1::2]
-    return x.with_shape(tuple(map(total, zip(before, x.shape, after, strict=True))))
+    return x.with_shape(tuple(map(rules.total, zip(before, x.shape, after, strict=True))))
 
 
 @define_op(_pad_rule, ANY, SIZES, ANY, name="Pad")
 def pad_op(x: Array, paddings: Array, value: Array) -> Array:
     margins = list(zip(x.shape, paddings.tolist(), strict=True))
-    padded = library_of(x).full([size + sum(pair) for size, pair in margins], value, x.dtype)
+    padded = spec.library_of(x).full([size + sum(pair) for size, pair in margins], value, x.dtype)
     padded[tuple(slice(before, before + size) for size, (before, _) in margins)] = x
     return padded
 
@@ -408,10 +382,10 @@ def pad(
 
 
 def _positions_rule(size: Spec, margins: Spec, mode: str) -> Spec:
-    (count,), widths = sizes_in(size) or (None,), sizes_in(margins) or (None,)
+    (count,), widths = rules.sizes_in(size) or (None,), rules.sizes_in(margins) or (None,)
     if count is not None and any(width and width > count - (mode == "REFLECT") for width in widths):
         raise ValueError(f"an axis of size {count} is too short to {mode}-pad by {list(widths)}")
-    return Spec(dtypes.int32, (total((count, *widths)),))
+    return Spec(dtypes.int32, (rules.total((count, *widths)),))
 
 
 @define_op(_positions_rule, SIZES, SIZES, name="MirroredPositions", on_host=True)

@@ -19,7 +19,7 @@ from minigraph.core.scopes import name_scope
 from minigraph.core.spec import FLOAT, LIKE, OTHER_FLOAT, Array, Spec, compatible, is_on_gpu, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import TensorShape
-from minigraph.ops import buffers
+from minigraph.ops import buffers, rules
 from minigraph.ops.arithmetic import maximum, squared_difference
 from minigraph.ops.constants import ones_like, with_zeros, zeros_like
 from minigraph.ops.identity import at_least_float32, cast, identity, stop_gradient
@@ -31,18 +31,7 @@ from minigraph.ops.reductions import (
     same_dtype_mean,
     scaled,
 )
-from minigraph.ops.rules import (
-    Gradients,
-    blaming,
-    broadcast_shapes,
-    either_name,
-    like_input,
-    positive_axis,
-    read_floats,
-    require_either,
-    self_adjoint,
-    static_int,
-)
+from minigraph.ops.rules import Gradients
 from minigraph.ops.shapes import reshape, reshape_like, size, sum_like
 from minigraph.ops.summation import sum_to, widen
 from minigraph.ops.unary import rsqrt, sqrt, square
@@ -64,13 +53,17 @@ def _inference_rule(x: Spec, *parameters: Spec, epsilon: float) -> Spec:
         if parameter.dtype is not dtype:
             raise TypeError(f"{x.dtype} inputs need {dtype} parameters, not {parameter.dtype}")
         merge(parameter.shape, parameters[0].shape, "the shapes of the parameters")
-        if not compatible(broadcast_shapes(x.shape, parameter.shape), x.shape):
+        if not compatible(rules.broadcast_shapes(x.shape, parameter.shape), x.shape):
             raise ValueError(f"parameters of the shape {parameter.shape} do not fit {x.shape}")
-    return x.with_shape(merge(x.shape, broadcast_shapes(x.shape, parameters[0].shape)))
+    return x.with_shape(merge(x.shape, rules.broadcast_shapes(x.shape, parameters[0].shape)))
 
 
 def _training_rule(x: Spec, gamma: Spec, beta: Spec, epsilon: float) -> list[Spec]:
-    return [_inference_rule(x, gamma, beta, epsilon=epsilon), like_input(gamma), like_input(gamma)]
+    return [
+        _inference_rule(x, gamma, beta, epsilon=epsilon),
+        rules.like_input(gamma),
+        rules.like_input(gamma),
+    ]
 
 
 def _count(x: Tensor, statistic: Tensor) -> Tensor:
@@ -120,7 +113,7 @@ def _(
 
 
 def _gradient_rule(grad: Spec, x: Spec, gamma: Spec, *_: Spec, epsilon: float) -> list[Spec]:
-    return [like_input(x), like_input(gamma), like_input(gamma)]
+    return [rules.like_input(x), rules.like_input(gamma), rules.like_input(gamma)]
 
 
 @define_op(_gradient_rule, FLOAT, FLOAT, OTHER_FLOAT, OTHER_FLOAT, OTHER_FLOAT)
@@ -194,8 +187,8 @@ def _(call: Call, grad: Tensor) -> Gradients:
     )
 
 
-@self_adjoint
-@define_op(like_input, FLOAT, LIKE, name="UnbiasedVariance")
+@rules.self_adjoint
+@define_op(rules.like_input, FLOAT, LIKE, name="UnbiasedVariance")
 def unbiased(variance: Array, x: Array) -> Array:
     """Bessel's correction, `n / (n - 1)`, for the variance of the batch `x`."""
     count = math.prod(x.shape) // max(variance.size, 1)
@@ -216,7 +209,7 @@ def moments(
     keepdims: bool | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return the mean and the biased variance along `axes`."""
-    keepdims = either_name("moments", keepdims=keepdims, keep_dims=keep_dims)
+    keepdims = rules.either_name("moments", keepdims=keepdims, keep_dims=keep_dims)
     with name_scope(name, "moments", [x]):
         if (x := convert_to_tensor(x)).dtype.is_integer:
             refuse_mistake("moments", f"those of {x.dtype} would lose their fractions; try cast()")
@@ -259,8 +252,8 @@ def align(vector: Tensor, x: Tensor, axis: int) -> Tensor:
 
 def _channel_vectors(op: str, x: Tensor, axis: int, vectors: Sequence[TensorLike]) -> list[Tensor]:
     """Convert and check arguments that hold one number for each channel."""
-    with blaming(op):
-        channels = TensorShape([x.shape[positive_axis(axis, len(x.shape))]])
+    with rules.blaming(op):
+        channels = TensorShape([x.shape[rules.positive_axis(axis, len(x.shape))]])
         tensors = [convert_to_tensor(vector, parameter_dtype(x.dtype)) for vector in vectors]
         for tensor in tensors:
             if not tensor.shape.is_compatible_with(channels):
@@ -288,7 +281,7 @@ def fused_batch_norm(
     takes `mean` and `variance`, and returns them. Those of an empty batch are NaN.
     """
     op = "fused_batch_norm"
-    axis = require_either(op, "data_format", data_format, "NHWC", "NCHW").index("C")
+    axis = rules.require_either(op, "data_format", data_format, "NHWC", "NCHW").index("C")
     if any((given is None) != bool(is_training) for given in (mean, variance)):
         raise blame(op, ValueError("give mean and variance if, and only if, is_training is False"))
     with name_scope(name, op, [x, scale, offset]):
@@ -329,7 +322,7 @@ def batch_norm(
     default.
     """
     op = "batch_norm"
-    axis = 1 if axis is None else static_int(op, "axis", axis)
+    axis = 1 if axis is None else rules.static_int(op, "axis", axis)
     epsilon = 1e-5 if epsilon is None else float(epsilon)
     momentum = 0.1 if momentum is None else float(momentum)
     if not 0 <= momentum <= 1:
@@ -386,7 +379,7 @@ def layer_norm(
     """
     op = "layer_norm"
     with name_scope(name, op, [x, gamma, beta]):
-        x = read_floats(op, x)
+        x = rules.read_floats(op, x)
         wide = at_least_float32(x)
         gamma, beta = (
             p if p is None else cast(convert_to_tensor(p, preferred_dtype=wide.dtype), wide.dtype)
@@ -420,7 +413,7 @@ def l2_normalize(
     dim: Integers | None = None,
 ) -> Tensor:
     """Return `x / sqrt(max(sum(x ** 2), epsilon))`."""
-    x, axis = convert_to_tensor(x), either_name("l2_normalize", axis=axis, dim=dim)
+    x, axis = convert_to_tensor(x), rules.either_name("l2_normalize", axis=axis, dim=dim)
     with name_scope(name, "l2_normalize", [x]) as scope:
         least = sqrt(cast(epsilon, dtypes.float64))
         return identity(scaled(x, 1 / maximum(euclidean_norm(x, axis, True), least)), scope)

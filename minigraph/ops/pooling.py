@@ -17,16 +17,8 @@ from minigraph.core.errors import blame
 from minigraph.core.op import Call, Op, define_op
 from minigraph.core.spec import FLOAT, LIKE, Array, Size, Spec
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.ops import buffers
+from minigraph.ops import buffers, rules
 from minigraph.ops.logic import keep_where
-from minigraph.ops.rules import (
-    adjoint_of,
-    either_name,
-    require_either,
-    shaped_like_second,
-    static_ints,
-    with_rank,
-)
 from minigraph.ops.shapes import transpose
 from minigraph.ops.summation import widen
 
@@ -95,7 +87,7 @@ class Windows:
 
 def _spatial_pair(op: str, argument: str, value: Integers | None, data_format: str | None) -> Pair:
     """Return (height, width) from one number, two, or one for each of the four axes."""
-    numbers = static_ints(op, argument, value)
+    numbers = rules.static_ints(op, argument, value)
     if len(numbers) == 4:
         batch, *rest = numbers
         if (batch, rest.pop(0 if data_format == "NCHW" else -1)) == (1, 1):
@@ -115,8 +107,8 @@ def read_sliding(
 ) -> Sliding:
     """Check the arguments that convolution and pooling share."""
     if data_format is not None:
-        require_either(op, "data_format", data_format, "NHWC", "NCHW")
-    padding = require_either(op, "padding", padding, "SAME", "VALID")
+        rules.require_either(op, "data_format", data_format, "NHWC", "NCHW")
+    padding = rules.require_either(op, "padding", padding, "SAME", "VALID")
     steps = _spatial_pair(op, "strides", 1 if strides is None else strides, data_format)
     gaps = _spatial_pair(op, "dilations", 1 if dilations is None else dilations, data_format)
     return Sliding(steps, padding, gaps)
@@ -135,7 +127,7 @@ _MOST_TAPS = 128  # In a window whose sum does not yet drift in float32.
 
 
 def _pool_rule(images: Spec, *_: Spec, window: Pair, sliding: Sliding) -> Spec:
-    batch, *image, channels = with_rank(images, 4, "the input")
+    batch, *image, channels = rules.with_rank(images, 4, "the input")
     size = [sliding.output_size(axis, image[axis], window[axis]) for axis in (0, 1)]
     return images.with_shape((batch, *size, channels))
 
@@ -180,7 +172,7 @@ def _winners(windows: Windows, images: Array, maxima: Array) -> Iterator[Array]:
         yield wins
 
 
-@define_op(shaped_like_second, FLOAT, FLOAT, FLOAT)
+@define_op(rules.shaped_like_second, FLOAT, FLOAT, FLOAT)
 def max_pool_gradient(
     grad: Array, images: Array, maxima: Array, window: Pair, sliding: Sliding
 ) -> Array:
@@ -218,7 +210,7 @@ def max_pool(
     input: TensorLike | None = None,
 ) -> Tensor:
     """Return the maximum of each window. Of tied elements, the first gets the gradient."""
-    images = either_name("MaxPool", value=value, input=input)
+    images = rules.either_name("MaxPool", value=value, input=input)
     return _pool(max_pool_op, images, ksize, strides, padding, data_format, name)
 
 
@@ -236,8 +228,8 @@ def avg_pool_op(images: Array, window: Pair, sliding: Sliding) -> Array:
     return np.ascontiguousarray(sums / _counts(windows, sums.dtype), images.dtype)
 
 
-@adjoint_of(avg_pool_op)
-@define_op(shaped_like_second, FLOAT, LIKE)
+@rules.adjoint_of(avg_pool_op)
+@define_op(rules.shaped_like_second, FLOAT, LIKE)
 def avg_pool_gradient(grad: Array, like: Array, window: Pair, sliding: Sliding) -> Array:
     windows, wide = Windows(like.shape, window, sliding), widen(grad)
     shares, padded = wide / _counts(windows, wide.dtype), np.zeros(windows.padded_shape, wide.dtype)
@@ -256,5 +248,5 @@ def avg_pool(
     input: TensorLike | None = None,
 ) -> Tensor:
     """Return the mean of each window."""
-    images = either_name("AvgPool", value=value, input=input)
+    images = rules.either_name("AvgPool", value=value, input=input)
     return _pool(avg_pool_op, images, ksize, strides, padding, data_format, name)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigraph.core import dtypes
+from minigraph.core import dtypes, spec
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame
@@ -16,18 +16,7 @@ from minigraph.core.hints import refusing
 from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.op import Effect, Op, define_op
 from minigraph.core.resources import Resources, new_stream
-from minigraph.core.spec import (
-    BOOL,
-    FLOAT,
-    INDEX,
-    LIKE,
-    NUMBER,
-    SIZES,
-    Array,
-    Spec,
-    compatible,
-    merge,
-)
+from minigraph.core.spec import BOOL, FLOAT, INDEX, LIKE, NUMBER, SIZES, Array, Spec
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.ops.arithmetic import add
 from minigraph.ops.gathering import gather
@@ -209,7 +198,7 @@ def random_shuffle(value: TensorLike, seed: Seed = None, name: str | None = None
 
 def _dropout_rule(x: Spec, keep: Spec, noise: Spec, seed: Seed) -> Spec:
     with_rank(keep, 0, "the probability")
-    if not compatible(broadcast_shapes(x.shape, sizes_in(noise)), x.shape):
+    if not spec.compatible(broadcast_shapes(x.shape, sizes_in(noise)), x.shape):
         raise ValueError(f"the noise_shape {sizes_in(noise)} does not broadcast to {x.shape}")
     return Spec(dtypes.bool, sizes_in(noise))
 
@@ -315,7 +304,9 @@ class Candidates(NamedTuple):
 def _candidates_rule(
     true: Spec, num_true: int, count: int, unique: bool, classes: int, seed: Seed
 ) -> list[Spec]:
-    shape = merge(true.shape, (None, num_true), "the shape of the labels and [batch, num_true]")
+    shape = spec.merge(
+        true.shape, (None, num_true), "the shape of the labels and [batch, num_true]"
+    )
     if min(count, classes) < 1 or (unique and count > classes):
         raise ValueError(f"cannot draw {count}{' distinct' * unique} classes out of {classes}")
     drawn = Spec(dtypes.int64, (count,))

@@ -19,22 +19,12 @@ from minigraph.core.op import Call, define_op
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import BOOL, FLOAT, INDEX, LIKE, NUMBER, Array, Spec, is_on_gpu, library_of
 from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops import rules
 from minigraph.ops.arithmetic import maximum, multiply
 from minigraph.ops.constants import ones_like
 from minigraph.ops.identity import at_least_float32, cast, identity, stop_gradient
 from minigraph.ops.logic import equal, is_finite, is_nan, select, zero_or_product, zeros_or_product
-from minigraph.ops.rules import (
-    Gradients,
-    along_axis,
-    broadcasting,
-    either_name,
-    like_input,
-    positive_axis,
-    replace_axis,
-    shaped_like_second,
-    static_int,
-    static_ints,
-)
+from minigraph.ops.rules import Gradients
 from minigraph.ops.shapes import reshape, reshape_like, sum_like
 from minigraph.ops.summation import add_up, extreme, for_sums, log_sum_exp, widen
 from minigraph.ops.unary import abs_, exp
@@ -46,7 +36,7 @@ def _reduction_rule(x: Spec, axes: Axes, keepdims: bool) -> Spec:
     if x.shape is None:
         return x.with_shape(() if axes is None and not keepdims else None)
     rank = len(x.shape)
-    gone = list(range(rank)) if axes is None else [positive_axis(axis, rank) for axis in axes]
+    gone = list(range(rank)) if axes is None else [rules.positive_axis(axis, rank) for axis in axes]
     if len(set(gone)) < len(gone):
         raise ValueError(f"the axes {axes} name one axis twice")
     kept = [(axis, size) for axis, size in enumerate(x.shape) if keepdims or axis not in gone]
@@ -57,7 +47,7 @@ def _count(shape: tuple[int, ...], axes: Axes) -> int:
     return math.prod(shape if axes is None else [shape[axis] for axis in axes])
 
 
-@define_op(shaped_like_second, FLOAT, LIKE)
+@define_op(rules.shaped_like_second, FLOAT, LIKE)
 def spread(reduced: Array, like: Array, axes: Axes, keepdims: bool, mean: bool = False) -> Array:
     """Give each element of `like` the value that it was reduced into, or its share of that."""
     if mean:
@@ -129,7 +119,7 @@ def balancing_exponents(x: Array, axes: Axes) -> Array:
     return np.moveaxis(exponents, first, along).astype(np.int32, order="C")
 
 
-@define_op(broadcasting, FLOAT, INDEX, elementwise=True)
+@define_op(rules.broadcasting, FLOAT, INDEX, elementwise=True)
 def times_power_of_two(x: Array, exponents: Array) -> Array:
     return np.ldexp(x, exponents)
 
@@ -248,9 +238,9 @@ def _public(op: Callable[..., Tensor], title: str, result: str) -> Reduction:
         reduction_indices: Integers | None = None,
         keep_dims: bool | None = None,
     ) -> Tensor:
-        axis = either_name(title, axis=axis, reduction_indices=reduction_indices)
-        keepdims = bool(either_name(title, keepdims=keepdims, keep_dims=keep_dims))
-        axes = None if axis is None else static_ints(title, "axis", axis)
+        axis = rules.either_name(title, axis=axis, reduction_indices=reduction_indices)
+        keepdims = bool(rules.either_name(title, keepdims=keepdims, keep_dims=keep_dims))
+        axes = None if axis is None else rules.static_ints(title, "axis", axis)
         return op(input_tensor, axes=axes, keepdims=keepdims, name=name)
 
     reduce.__name__ = reduce.__qualname__ = title
@@ -291,7 +281,7 @@ def count_nonzero(
     input: TensorLike | None = None,
 ) -> Tensor:
     """Count the elements that are not zero along one axis, a list of them, or all."""
-    x = either_name("count_nonzero", input_tensor=input_tensor, input=input)
+    x = rules.either_name("count_nonzero", input_tensor=input_tensor, input=input)
     with name_scope(name, "count_nonzero", [x]) as scope:
         ones = cast(cast(x, dtypes.bool), dtypes.int64)
         count = reduce_sum(ones, axis, keepdims, None, reduction_indices, keep_dims)
@@ -302,7 +292,7 @@ def count_nonzero(
 
 
 def _position_rule(x: Spec, axis: int, dtype: DType) -> Spec:
-    return Spec(dtype, replace_axis(x.shape, axis))
+    return Spec(dtype, rules.replace_axis(x.shape, axis))
 
 
 @define_op(_position_rule, NUMBER, name="ArgMax")
@@ -328,7 +318,9 @@ def argmax(
     ...     print(mg.argmax([[1, 9], [7, 2]], axis=1).numpy())
     [1 0]
     """
-    axis = static_int("ArgMax", "axis", either_name("ArgMax", 0, axis=axis, dimension=dimension))
+    axis = rules.static_int(
+        "ArgMax", "axis", rules.either_name("ArgMax", 0, axis=axis, dimension=dimension)
+    )
     return arg_max_op(input, axis=axis, dtype=as_dtype(output_type, "ArgMax"), name=name)
 
 
@@ -340,7 +332,9 @@ def argmin(
     output_type: DTypeLike = dtypes.int64,
 ) -> Tensor:
     """Return the position of the first minimum along `axis`, which is 0 unless given."""
-    axis = static_int("ArgMin", "axis", either_name("ArgMin", 0, axis=axis, dimension=dimension))
+    axis = rules.static_int(
+        "ArgMin", "axis", rules.either_name("ArgMin", 0, axis=axis, dimension=dimension)
+    )
     return arg_min_op(input, axis=axis, dtype=as_dtype(output_type, "ArgMin"), name=name)
 
 
@@ -352,7 +346,7 @@ def _in_order(x: Array, axis: int, reverse: bool) -> Array:
     return np.moveaxis(x, axis, 0)[:: -1 if reverse else 1]
 
 
-@define_op(along_axis, NUMBER, name="Cumsum")
+@define_op(rules.along_axis, NUMBER, name="Cumsum")
 def cumsum_op(x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
     result = np.zeros_like(x)
     source, target = _in_order(x, axis, reverse), _in_order(result, axis, reverse)
@@ -376,11 +370,11 @@ def cumsum(
     name: str | None = None,
 ) -> Tensor:
     """Return running sums: without the element itself if `exclusive`, from the end if `reverse`."""
-    axis = static_int("Cumsum", "axis", axis)
+    axis = rules.static_int("Cumsum", "axis", axis)
     return cumsum_op(x, axis=axis, exclusive=exclusive, reverse=reverse, name=name)
 
 
-@define_op(along_axis, NUMBER)
+@define_op(rules.along_axis, NUMBER)
 def exclusive_cumprod(x: Array, axis: int, reverse: bool) -> Array:
     """`y[0] = 1`, and `y[i + 1] = x[i] * y[i]`."""
     y = np.ones_like(x)
@@ -388,7 +382,7 @@ def exclusive_cumprod(x: Array, axis: int, reverse: bool) -> Array:
     return y
 
 
-@define_op(like_input, FLOAT, FLOAT)
+@define_op(rules.like_input, FLOAT, FLOAT)
 def recurrence(x: Array, terms: Array, axis: int, reverse: bool) -> Array:
     """`y[0] = 0`, and `y[i + 1] = x[i] * y[i] + terms[i]`."""
     result = np.zeros_like(x, for_sums(x.dtype))
@@ -418,7 +412,7 @@ def cumprod(
     name: str | None = None,
 ) -> Tensor:
     """Return running products. `exclusive` and `reverse` are as for `cumsum`."""
-    x, axis = convert_to_tensor(x), static_int("cumprod", "axis", axis)
+    x, axis = convert_to_tensor(x), rules.static_int("cumprod", "axis", axis)
     before = exclusive_cumprod(x, axis=axis, reverse=reverse, name=name if exclusive else None)
     return before if exclusive else multiply(before, x, name)
 
@@ -452,7 +446,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 def euclidean_norm(x: TensorLike, axis: Integers | None = None, keepdims: bool = False) -> Tensor:
     """Return `sqrt(sum(x ** 2))` as float64, so that `x` can be divided by it however long."""
-    axes = None if axis is None else static_ints("norm", "axis", axis)
+    axes = None if axis is None else rules.static_ints("norm", "axis", axis)
     return euclidean_norm_op(x, axes=axes, keepdims=keepdims)
 
 
@@ -475,7 +469,7 @@ def norm(
     At the origin, where a norm has a corner, the gradient is zero.
     """
     x = convert_to_tensor(tensor)
-    keepdims = bool(either_name("norm", keepdims=keepdims, keep_dims=keep_dims))
+    keepdims = bool(rules.either_name("norm", keepdims=keepdims, keep_dims=keep_dims))
     if ord in ("euclidean", "fro"):
         ord = 2
     elif isinstance(ord, str) or ord <= 0 or np.asarray(axis).size > 1:

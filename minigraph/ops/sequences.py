@@ -26,7 +26,7 @@ from minigraph.core.spec import ANY, INDEX, Array, Shape, Size, Spec, library_of
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike, TensorShape, as_shape
 from minigraph.core.transform import transforms
-from minigraph.ops import containers
+from minigraph.ops import containers, rules
 from minigraph.ops.arithmetic import maximum
 from minigraph.ops.buffers import contiguous
 from minigraph.ops.constants import range_
@@ -34,15 +34,6 @@ from minigraph.ops.control_flow import Diverging, constant_value, while_loop
 from minigraph.ops.identity import cast, identity, stop_gradient
 from minigraph.ops.joining import concat
 from minigraph.ops.reductions import reduce_max
-from minigraph.ops.rules import (
-    either_name,
-    like_input,
-    positive_axis,
-    replace_axis,
-    self_adjoint,
-    static_int,
-    with_rank,
-)
 from minigraph.ops.shapes import expand_dims, reshape, shape, size_along
 from minigraph.ops.summation import require_in_range
 
@@ -377,16 +368,18 @@ def sequence_mask(
 
 
 def _reverse_sequence_rule(x: Spec, lengths: Spec, time_axis: int, batch_axis: int) -> Spec:
-    batch = with_rank(lengths, 1, "the lengths")
+    batch = rules.with_rank(lengths, 1, "the lengths")
     if x.shape is not None:
-        if positive_axis(time_axis, len(x.shape)) == positive_axis(batch_axis, len(x.shape)):
+        if rules.positive_axis(time_axis, len(x.shape)) == rules.positive_axis(
+            batch_axis, len(x.shape)
+        ):
             raise ValueError("`seq_axis` and `batch_axis` must differ")
         count = merge(batch, (x.shape[batch_axis],), "the numbers of lengths and sequences")
-        return x.with_shape(replace_axis(x.shape, batch_axis, *count or batch))
-    return like_input(x)
+        return x.with_shape(rules.replace_axis(x.shape, batch_axis, *count or batch))
+    return rules.like_input(x)
 
 
-@self_adjoint
+@rules.self_adjoint
 @define_op(_reverse_sequence_rule, ANY, INDEX)
 def _reverse_sequence(x: Array, lengths: Array, time_axis: int, batch_axis: int) -> Array:
     require_in_range(lengths, x.shape[time_axis] + 1, "the length")
@@ -408,7 +401,7 @@ def reverse_sequence(
 ) -> Tensor:
     """Reverse each sequence within its length, and leave the padding after it where it is."""
     op = "ReverseSequence"
-    time = either_name(op, seq_axis=seq_axis, seq_dim=seq_dim)
-    batch = either_name(op, 0, batch_axis=batch_axis, batch_dim=batch_dim)
-    time, batch = static_int(op, "seq_axis", time), static_int(op, "batch_axis", batch)
+    time = rules.either_name(op, seq_axis=seq_axis, seq_dim=seq_dim)
+    batch = rules.either_name(op, 0, batch_axis=batch_axis, batch_dim=batch_dim)
+    time, batch = rules.static_int(op, "seq_axis", time), rules.static_int(op, "batch_axis", batch)
     return _reverse_sequence(input, seq_lengths, time_axis=time, batch_axis=batch, name=name)

@@ -16,21 +16,9 @@ from minigraph.core.op import Call, define_op
 from minigraph.core.spec import ANY, LIKE, NUMBER, SIZES, Array, Spec, compatible, library_of, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.transform import transforms
+from minigraph.ops import rules
 from minigraph.ops.buffers import contiguous
 from minigraph.ops.identity import pass_on
-from minigraph.ops.rules import (
-    blaming,
-    broadcast_shapes,
-    either_name,
-    insert_axis,
-    positive_axis,
-    product,
-    shaped_like_second,
-    sizes_in,
-    static_int,
-    static_ints,
-    stretchable,
-)
 from minigraph.ops.summation import sum_to
 
 # Measuring. These rules state their output's values too, so that `reshape(y, shape(x))` has a
@@ -57,7 +45,7 @@ def size_along(x: Operand, axis: int) -> int | Tensor:
     return known if isinstance(known, int) else shape(x)[axis]
 
 
-@define_op(lambda x, dtype: Spec(dtype, (), values=(product(x.shape),)), LIKE, name="Size")
+@define_op(lambda x, dtype: Spec(dtype, (), values=(rules.product(x.shape),)), LIKE, name="Size")
 def size_op(x: Array, dtype: DType) -> Array:
     return np.array(math.prod(x.shape), dtype.numpy)
 
@@ -104,11 +92,11 @@ def known_like(new: Tensor, like: Tensor) -> Tensor:
 
 
 def _reshape_rule(x: Spec, shape: Spec) -> Spec:
-    sizes = sizes_in(shape, least=-1)
+    sizes = rules.sizes_in(shape, least=-1)
     if sizes is None:
         return x.with_shape(None)
-    count, free = product(x.shape), None
-    given = product(tuple(size for size in sizes if size != -1))
+    count, free = rules.product(x.shape), None
+    given = rules.product(tuple(size for size in sizes if size != -1))
     if sizes.count(-1) > 1:
         raise ValueError(f"only one size can be -1, but the shape is {list(sizes)}")
     if count is not None and given is not None:
@@ -137,12 +125,14 @@ def reshape(tensor: TensorLike, shape: TensorLike, name: str | None = None) -> T
     return reshape_op(tensor, shape, name=name)
 
 
-@define_op(shaped_like_second, ANY, LIKE, changes_only_shape=True)
+@define_op(rules.shaped_like_second, ANY, LIKE, changes_only_shape=True)
 def reshape_like(x: Array, like: Array) -> Array:
     return x.reshape(like.shape)
 
 
-@define_op(lambda x, axis: x.with_shape(insert_axis(x.shape, axis, 1)), ANY, name="ExpandDims")
+@define_op(
+    lambda x, axis: x.with_shape(rules.insert_axis(x.shape, axis, 1)), ANY, name="ExpandDims"
+)
 def expand_dims_op(x: Array, axis: int) -> Array:
     axis %= x.ndim + 1
     return x.reshape(*x.shape[:axis], 1, *x.shape[axis:])
@@ -155,7 +145,9 @@ def expand_dims(
     dim: Integer | None = None,
 ) -> Tensor:
     """Insert an axis of size one."""
-    axis = static_int("ExpandDims", "axis", either_name("ExpandDims", axis=axis, dim=dim))
+    axis = rules.static_int(
+        "ExpandDims", "axis", rules.either_name("ExpandDims", axis=axis, dim=dim)
+    )
     return expand_dims_op(input, axis=axis, name=name)
 
 
@@ -164,7 +156,7 @@ def _squeeze_rule(x: Spec, axes: tuple[int, ...] | None) -> Spec:
         return x.with_shape(None)
     if axes is None:
         return x.with_shape(tuple(size for size in x.shape if size != 1))
-    dropped = {positive_axis(axis, len(x.shape)) for axis in axes}
+    dropped = {rules.positive_axis(axis, len(x.shape)) for axis in axes}
     if any(x.shape[axis] not in (1, None) for axis in dropped):
         raise ValueError(f"the axes {list(axes)} of the shape {x.shape} must have size 1")
     return x.with_shape(tuple(size for axis, size in enumerate(x.shape) if axis not in dropped))
@@ -182,14 +174,16 @@ def squeeze(
     squeeze_dims: Integers | None = None,
 ) -> Tensor:
     """Remove the given axes of size one, or all of them."""
-    axes = either_name("Squeeze", (), axis=axis, squeeze_dims=squeeze_dims)
-    return squeeze_op(input, axes=static_ints("Squeeze", "axis", axes) or None, name=name)
+    axes = rules.either_name("Squeeze", (), axis=axis, squeeze_dims=squeeze_dims)
+    return squeeze_op(input, axes=rules.static_ints("Squeeze", "axis", axes) or None, name=name)
 
 
 def _flatten_rule(x: Spec) -> Spec:
     if x.shape == ():
         raise ValueError("a scalar has no batch axis to keep")
-    return x.with_shape((None, None) if x.shape is None else (x.shape[0], product(x.shape[1:])))
+    return x.with_shape(
+        (None, None) if x.shape is None else (x.shape[0], rules.product(x.shape[1:]))
+    )
 
 
 @define_op(_flatten_rule, ANY, name="Flatten")
@@ -214,7 +208,7 @@ def _transpose_rule(x: Spec, perm: tuple[int, ...] | None) -> Spec:
     if perm is None:
         return x.with_shape(x.shape and x.shape[::-1])
     shape = (None,) * len(perm) if x.shape is None else x.shape
-    if sorted(positive_axis(axis, len(shape)) for axis in perm) != list(range(len(shape))):
+    if sorted(rules.positive_axis(axis, len(shape)) for axis in perm) != list(range(len(shape))):
         raise ValueError(f"{list(perm)} is not an order of the axes of the shape {shape}")
     return x.with_shape(tuple(shape[axis] for axis in perm))
 
@@ -235,19 +229,22 @@ def transpose(
 ) -> Tensor:
     """Put the axes in the order `perm`, by default in reverse."""
     refuse_unsupported("Transpose", conjugate=conjugate)
-    perm = None if perm is None else static_ints("Transpose", "perm", perm)
+    perm = None if perm is None else rules.static_ints("Transpose", "perm", perm)
     return transpose_op(a, perm=perm, name=name)
 
 
 def swap_axes(op: str, x: Tensor, first: int, second: int) -> Tensor:
     """Exchange two axes. Errors name `op`."""
-    with blaming(op):
+    with rules.blaming(op):
         if x.spec.shape is None:
             if first == second:
                 return x
             raise ValueError("the rank must be known; call set_shape")
         order = list(range(len(x.spec.shape)))
-        first, second = positive_axis(first, len(order)), positive_axis(second, len(order))
+        first, second = (
+            rules.positive_axis(first, len(order)),
+            rules.positive_axis(second, len(order)),
+        )
     order[first], order[second] = second, first
     return x if first == second else transpose(x, order)
 
@@ -257,8 +254,8 @@ def swap_axes(op: str, x: Tensor, first: int, second: int) -> Tensor:
 
 
 def _broadcast_to_rule(x: Spec, shape: Spec) -> Spec:
-    sizes = sizes_in(shape)
-    if not compatible(stretched := broadcast_shapes(x.shape, sizes), sizes):
+    sizes = rules.sizes_in(shape)
+    if not compatible(stretched := rules.broadcast_shapes(x.shape, sizes), sizes):
         raise ValueError(f"the shape {x.shape} does not broadcast to {sizes}")
     return x.with_shape(merge(stretched, sizes))
 
@@ -273,14 +270,14 @@ def broadcast_to(input: TensorLike, shape: TensorLike, name: str | None = None) 
     return broadcast_to_op(input, shape, name=name)
 
 
-@define_op(shaped_like_second, ANY, LIKE, changes_only_shape=True)
+@define_op(rules.shaped_like_second, ANY, LIKE, changes_only_shape=True)
 def broadcast_like(x: Array, like: Array) -> Array:
     return x if x.shape == like.shape else library_of(x).full(like.shape, x, x.dtype)
 
 
 def _weights_rule(weights: Spec, like: Spec) -> Spec:
     if weights.shape and like.shape is not None:
-        if not compatible(stretched := stretchable(weights.shape), like.shape):
+        if not compatible(stretched := rules.stretchable(weights.shape), like.shape):
             problem = f"weights of the shape {weights.shape} do not fit losses of {like.shape}"
             raise ValueError(problem)
         return weights.with_shape(merge(stretched, like.shape))
@@ -299,7 +296,7 @@ def sum_back(call: Call, grad: Tensor) -> Tensor:
     return sum_like(grad, call.input)
 
 
-@define_op(shaped_like_second, NUMBER, LIKE, changes_only_shape=True)
+@define_op(rules.shaped_like_second, NUMBER, LIKE, changes_only_shape=True)
 def sum_like(x: Array, like: Array) -> Array:
     return sum_to(x, like.shape)
 

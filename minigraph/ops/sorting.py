@@ -14,16 +14,9 @@ from minigraph.core.op import define_op
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import FLOAT, INDEX, LIKE, NUMBER, SIZES, Array, Spec, library_of, merge
 from minigraph.core.tensor import Tensor, TensorLike
+from minigraph.ops import rules
 from minigraph.ops.identity import identity
 from minigraph.ops.joining import reverse
-from minigraph.ops.rules import (
-    adjoint_of,
-    require_either,
-    shaped_like_second,
-    size_in,
-    static_int,
-    with_rank,
-)
 from minigraph.ops.shapes import size_along, swap_axes
 
 
@@ -35,7 +28,7 @@ class TopK(NamedTuple):
 
 
 def _top_k_rule(x: Spec, k: Spec) -> Spec:
-    count = size_in(k, "k")
+    count = rules.size_in(k, "k")
     if x.shape == ():
         raise ValueError("a scalar has no axis to rank along")
     if x.shape and (size := x.shape[-1]) is not None and (count or 0) > size:
@@ -51,13 +44,13 @@ def top_k_op(x: Array, k: Array) -> Array:
     return (x.shape[-1] - 1 - order[..., : int(k)]).astype(np.int32, order="C")
 
 
-@define_op(shaped_like_second, NUMBER, INDEX, name="TakeAlong")
+@define_op(rules.shaped_like_second, NUMBER, INDEX, name="TakeAlong")
 def take_along_op(x: Array, indices: Array) -> Array:
     return np.take_along_axis(x, indices, -1)
 
 
-@adjoint_of(take_along_op)
-@define_op(shaped_like_second, NUMBER, LIKE, INDEX)
+@rules.adjoint_of(take_along_op)
+@define_op(rules.shaped_like_second, NUMBER, LIKE, INDEX)
 def put_along(values: Array, like: Array, indices: Array) -> Array:
     result = library_of(values).zeros(like.shape, values.dtype)
     np.put_along_axis(result, indices, values, -1)  # No position occurs twice in a ranking.
@@ -74,9 +67,11 @@ def top_k(
 
 
 def _in_top_k_rule(predictions: Spec, targets: Spec, k: Spec) -> Spec:
-    with_rank(k, 0, "k")
-    rows = with_rank(predictions, 2, "the predictions")[:1]
-    batch = merge(rows, with_rank(targets, 1, "the targets"), "the numbers of rows and targets")
+    rules.with_rank(k, 0, "k")
+    rows = rules.with_rank(predictions, 2, "the predictions")[:1]
+    batch = merge(
+        rows, rules.with_rank(targets, 1, "the targets"), "the numbers of rows and targets"
+    )
     return Spec(dtypes.bool, batch)
 
 
@@ -103,9 +98,9 @@ Direction = Literal["ASCENDING", "DESCENDING"]
 
 
 def _sorted(op: str, values: TensorLike, axis: Integer, direction: str, name: str | None) -> Tensor:
-    require_either(op, "direction", direction, "ASCENDING", "DESCENDING")
+    rules.require_either(op, "direction", direction, "ASCENDING", "DESCENDING")
     with name_scope(name, op, [values]) as scope:
-        x, axis = convert_to_tensor(values), static_int(op, "axis", axis)
+        x, axis = convert_to_tensor(values), rules.static_int(op, "axis", axis)
         x = swap_axes(op, x, axis, -1)
         count = size_along(x, -1)
         if direction == "DESCENDING":

@@ -13,21 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core import dtypes
+from minigraph.core import dtypes, spec
 from minigraph.core.annotations import Number
 from minigraph.core.errors import refuse_unsupported
 from minigraph.core.op import Attributes, Op, define_op
 from minigraph.core.resources import Cell
-from minigraph.core.spec import (
-    FLOAT,
-    HANDLE,
-    HYPERPARAMETER,
-    INDEX,
-    OTHER_HANDLE,
-    Array,
-    Spec,
-    merge,
-)
+from minigraph.core.spec import FLOAT, HANDLE, HYPERPARAMETER, INDEX, OTHER_HANDLE, Array, Spec
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.gathering import densify, require_rows_fit
 from minigraph.ops.handles import WRITING_OP, blend, scaled, unless_zero
@@ -226,7 +217,7 @@ def _check(handles: Sequence[Spec], settings: Sequence[Spec]) -> None:
     dtype, slot_dtypes = variable.dtype.base_dtype, {slot.dtype.base_dtype for slot in slots}
     is_widened = dtype is dtypes.float16 and slot_dtypes == {dtypes.float32}
     for slot in slots:
-        merge(variable.shape, slot.shape, "the shapes of the variable and its slot")
+        spec.merge(variable.shape, slot.shape, "the shapes of the variable and its slot")
         if slot.dtype is not variable.dtype and not is_widened:
             raise TypeError(f"a {dtype} variable cannot have a {slot.dtype.base_dtype} slot")
     for setting in settings:
@@ -240,7 +231,9 @@ def _dense_op(name: str, formula: Formula, slots: int) -> Op:
 
     def rule(*inputs: Spec, **options: bool) -> None:
         _check(inputs[:count], inputs[count + 1 :])
-        merge(inputs[0].shape, inputs[count].shape, "the shapes of the variable and its gradient")
+        spec.merge(
+            inputs[0].shape, inputs[count].shape, "the shapes of the variable and its gradient"
+        )
 
     def kernel(*inputs: Any, **options: bool) -> None:
         _update_all(formula, inputs[:count], inputs[count], inputs[count + 1 :], options)

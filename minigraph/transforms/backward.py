@@ -24,15 +24,9 @@ from minigraph.ops.containers import or_zeros
 from minigraph.ops.gathering import sum_into_first_rows
 from minigraph.ops.identity import boundary, pass_on
 from minigraph.ops.shapes import require_same_shape, shape
+from minigraph.transforms import running_sums
 from minigraph.transforms.custom import custom_gradient_op
-from minigraph.transforms.running_sums import (
-    Gradient,
-    Outcome,
-    absent_together,
-    add_gradients,
-    made_present,
-    map_rows,
-)
+from minigraph.transforms.running_sums import Gradient, Outcome
 from minigraph.transforms.segments import SegmentCall, with_segments
 
 if TYPE_CHECKING:
@@ -71,7 +65,9 @@ class BackwardPass:
         """Add one term to the gradient of `tensor`."""
         if gradient is not None and tensor in self.wanted:
             earlier = self.sums.get(tensor)
-            self.sums[tensor] = gradient if earlier is None else add_gradients(earlier, gradient)
+            self.sums[tensor] = (
+                gradient if earlier is None else running_sums.add_gradients(earlier, gradient)
+            )
 
     def run(self) -> None:
         """Visit every call. Afterwards `sums` holds the gradients of the sources."""
@@ -165,7 +161,7 @@ def _apply_gradient_function(call: Call, grads: list[Any], backward: BackwardPas
             for grad, output in zip(grads, call.outputs, strict=True)
         ]
     if function is pass_on and call.attributes.get("boundary"):
-        grads = [map_rows(boundary, grads[0])]
+        grads = [running_sums.map_rows(boundary, grads[0])]
     results = function(call, *grads)
     results = results if isinstance(results, (list, tuple)) else [results]
     fit = _fitted if _is_ours(function) and call.op is not custom_gradient_op else _checked
@@ -184,7 +180,7 @@ def _fitted(subject: str, gradient: TensorLike, tensor: Tensor) -> Gradient:
     if isinstance(gradient, Tensor) and gradient.spec[:2] == (dtype, sizes):
         return gradient
     if isinstance(gradient, IndexedSlices):
-        gradient = absent_together(map_parts(convert_to_tensor, gradient))
+        gradient = running_sums.absent_together(map_parts(convert_to_tensor, gradient))
         if gradient.dense_shape is None:
             gradient.dense_shape = shape(tensor)
     elif not isinstance(gradient, Tensor):
@@ -238,7 +234,7 @@ def differentiate(
     def result(source: Tensor) -> Gradient | None:
         if (total := backward.sums.get(source)) is None:
             return zeros_like(source) if unconnected == "zero" else None
-        gradient = made_present(total, source)
+        gradient = running_sums.made_present(total, source)
         if outcomes is not None:
             is_mixed = isinstance(total, Tensor) and backward.kinds.get(source) == _SPARSE
             zeroed = unconnected == "zero" and total.anchor.spec.optional

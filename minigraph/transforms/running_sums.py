@@ -7,21 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigraph.core import dtypes
+from minigraph.core import dtypes, spec
 from minigraph.core.op import Attributes, Call, Effect, Op, define_op
 from minigraph.core.slices import IndexedSlices
-from minigraph.core.spec import (
-    FLOAT,
-    INDEX,
-    LIKE,
-    SIZES,
-    UNCHECKED,
-    Array,
-    Kind,
-    Spec,
-    library_of,
-    merge,
-)
+from minigraph.core.spec import FLOAT, INDEX, LIKE, SIZES, UNCHECKED, Array, Kind, Spec
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import Transform
 from minigraph.ops.buffers import contiguous
@@ -67,7 +56,7 @@ def made_present(gradient: Gradient, tensor: Tensor) -> Gradient:
 
 @define_op(lambda like: like.with_shape(like.shape and (0, *like.shape[1:])), LIKE)
 def _no_rows(like: Array) -> Array:
-    return library_of(like).zeros((0, *like.shape[1:]), like.dtype)
+    return spec.library_of(like).zeros((0, *like.shape[1:]), like.dtype)
 
 
 def absent_together(slices: IndexedSlices) -> IndexedSlices:
@@ -112,7 +101,7 @@ _ADDABLE = Kind("floats, or a TensorArray", FLOAT.accepts | {dtypes.variant}, ti
 
 
 def _accumulate_rule(a: Spec, b: Spec) -> Spec:
-    return Spec(a.dtype, merge(a.shape, b.shape), optional=a.optional and b.optional)
+    return Spec(a.dtype, spec.merge(a.shape, b.shape), optional=a.optional and b.optional)
 
 
 @define_op(_accumulate_rule, _ADDABLE, _ADDABLE, takes_absent=True)
@@ -155,7 +144,7 @@ def _join_rule(a: Spec, b: Spec, axis: int = 0) -> Spec:
     if a.shape is None or b.shape is None:
         return Spec(a.dtype, None, optional=optional)
     length = None if a.optional or b.optional else total((a.shape[axis], b.shape[axis]))
-    common: Any = merge(replace_axis(a.shape, axis, None), replace_axis(b.shape, axis, None))
+    common: Any = spec.merge(replace_axis(a.shape, axis, None), replace_axis(b.shape, axis, None))
     return Spec(a.dtype, replace_axis(common, axis, length), optional=optional)
 
 
@@ -174,7 +163,7 @@ def _appended(rows: Array, more: Array) -> Array:
     """A loop adds a few rows in each turn, so copying the others each time would be quadratic."""
     whole, end = _room.pop(id(rows), None), len(rows) + len(more)
     if whole is None or len(whole) < end:
-        whole = library_of(rows).empty((2 * end, *rows.shape[1:]), rows.dtype)
+        whole = spec.library_of(rows).empty((2 * end, *rows.shape[1:]), rows.dtype)
         whole[: len(rows)] = rows
     whole[len(rows) : end] = more
     joined = whole[:end]

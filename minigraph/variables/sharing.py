@@ -19,6 +19,7 @@ from minigraph.core.store import GraphKeys, Store
 from minigraph.core.tensor import TensorLike
 from minigraph.core.tensor_shape import ShapeLike, as_shape
 from minigraph.ops.joining import slice_
+from minigraph.variables import variable_scopes
 from minigraph.variables.calls import layer_call
 from minigraph.variables.collections import shared_variables, unfrozen, variable_table
 from minigraph.variables.constraints import Constraint
@@ -36,14 +37,7 @@ from minigraph.variables.variable import (
     VariableSynchronization,
     is_trainable,
 )
-from minigraph.variables.variable_scopes import (
-    Maker,
-    Reuse,
-    VariableScope,
-    get_variable_scope,
-    template_call,
-    variable_scope,
-)
+from minigraph.variables.variable_scopes import Maker, Reuse, VariableScope
 
 Getter = Callable[..., TensorLike]  # A custom one calls the true one, and may change its result.
 
@@ -75,7 +69,7 @@ def get_variable(
     True
     """
     refuse_unsupported("get_variable", validate_shape=not validate_shape)
-    scope = get_variable_scope()
+    scope = variable_scopes.get_variable_scope()
     initializer = scope.initializer if initializer is None else initializer
     arguments = {
         "name": scope.qualify(name),
@@ -118,7 +112,7 @@ def find_or_make(
         found = table.get(name)
         if found is None and reuse is not True:
             found = table[name] = _make(name, shape, dtype, **options)
-            scope = get_variable_scope()
+            scope = variable_scopes.get_variable_scope()
             (variable_table().kept if scope.owned is None else scope.owned).append(found)
         elif found is None:
             raise ValueError(
@@ -178,7 +172,7 @@ def _make(
                 dtype=dtype,
                 shape=shape,
                 checkpoint_key=name,
-                kept_by_store=get_variable_scope().owned is None,
+                kept_by_store=variable_scopes.get_variable_scope().owned is None,
                 **options,
             )
         if regularizer:
@@ -209,7 +203,7 @@ class Template(Stateful):
         """Return the template's scope, which lies in the one that is current the first time."""
         store = current_mode().store
         if store not in self._scopes:
-            with variable_scope(
+            with variable_scopes.variable_scope(
                 self._unique_name,
                 self.name,
                 custom_getter=self._custom_getter,
@@ -222,8 +216,8 @@ class Template(Stateful):
         store = current_mode().store
         repeated = store in self._called
         with (
-            variable_scope(self.open_scope(), reuse=repeated),
-            Binding(template_call, (self.name, repeated)),
+            variable_scopes.variable_scope(self.open_scope(), reuse=repeated),
+            Binding(variable_scopes.template_call, (self.name, repeated)),
         ):
             result = self.func(*args, **kwargs)
         self._called.add(store)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from minigraph.core import transform
 from minigraph.core.advice import assume
 from minigraph.core.arrays import to_array
 from minigraph.core.devices import Node
@@ -25,13 +26,7 @@ from minigraph.core.spec import Array, merge
 from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike
-from minigraph.core.transform import (
-    Transform,
-    announce_read,
-    announce_value,
-    transforming,
-    transforms,
-)
+from minigraph.core.transform import Transform
 from minigraph.ops import handles
 from minigraph.ops.control_flow import cond
 from minigraph.ops.random import InitializerSeed
@@ -181,7 +176,7 @@ class Variable(Operand, Stateful):
         self.mode = current_mode()
         self.store = self.mode.store
         name = self.store.names.unique(name_prefix.get(self.store) + name)
-        with name_scope(f"{name}/Initializer/"), transforming(_Starting()) as starting:
+        with name_scope(f"{name}/Initializer/"), transform.transforming(_Starting()) as starting:
             value = initial_value() if callable(initial_value) else initial_value
             value = convert_to_tensor(value, dtype)
             value.set_shape(shape)
@@ -201,8 +196,8 @@ class Variable(Operand, Stateful):
     @property
     def handle(self) -> Tensor:
         """The tensor through which ops reach the cell. Tapes notice who asks for it."""
-        if transforms.get():
-            announce_read(self)
+        if transform.transforms.get():
+            transform.announce_read(self)
         return self._handle
 
     @property
@@ -313,7 +308,7 @@ class Variable(Operand, Stateful):
 
     def eval(self, session: Any = None) -> Any:
         """Return a copy of the value, as an array."""
-        announce_value(self)
+        transform.announce_value(self)
         with VARIABLE_LOCK:
             try:
                 return np.array(self.cell(session).read())[()]

@@ -6,12 +6,8 @@ from minigraph.backends.compiled.columns import Columns, add_up, channels_are_la
 from minigraph.backends.compiled.kernels import FLOAT32, Known, compiled, replaces
 from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
+from minigraph.ops import normalization
 from minigraph.ops.buffers import empty
-from minigraph.ops.normalization import (
-    batch_norm_gradient,
-    normalize_by_batch,
-    normalize_by_statistics,
-)
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -102,7 +98,7 @@ def _normalize(
             out[j] = (row[j] - center[j]) * scale[j] + offset[j]
 
 
-@replaces(normalize_by_statistics)
+@replaces(normalization.normalize_by_statistics)
 def _(x: Known, gamma: Known, *_: Known, epsilon: float) -> Kernel | None:
     if not (columns := _columns(x, gamma)):
         return None
@@ -115,7 +111,7 @@ def _(x: Known, gamma: Known, *_: Known, epsilon: float) -> Kernel | None:
     return by_statistics
 
 
-@replaces(normalize_by_batch)
+@replaces(normalization.normalize_by_batch)
 def _(x: Known, gamma: Known, beta: Known, epsilon: float) -> Kernel | None:
     if not (columns := _columns(x, gamma)):
         return None
@@ -127,7 +123,7 @@ def _(x: Known, gamma: Known, beta: Known, epsilon: float) -> Kernel | None:
         mean, variance = np.empty(gamma.shape, FLOAT32), np.empty(gamma.shape, FLOAT32)
         block_moments(flat, moments)
         if not _combine_moments(moments, block, x.size, mean, variance):
-            return normalize_by_batch.kernel(x, gamma, beta, epsilon)
+            return normalization.normalize_by_batch.kernel(x, gamma, beta, epsilon)
         normalize(flat, gamma, beta, mean, variance, epsilon, y.ravel())
         return [y, mean, variance]
 
@@ -191,7 +187,7 @@ def _input_gradient(
             out[j] = (upstream[j] - (row[j] - center[j]) * slope[j] - offset[j]) * scale[j]
 
 
-@replaces(batch_norm_gradient)
+@replaces(normalization.batch_norm_gradient)
 def _(
     grad: Known, x: Known, gamma: Known, mean: Known, variance: Known, epsilon: float
 ) -> Kernel | None:
@@ -207,7 +203,7 @@ def _(
         grad: Array, x: Array, gamma: Array, mean: Array, variance: Array, epsilon: float
     ) -> list[Array]:
         if variance[variance.argmax()] == np.inf:
-            return batch_norm_gradient.kernel(grad, x, gamma, mean, variance, epsilon)
+            return normalization.batch_norm_gradient.kernel(grad, x, gamma, mean, variance, epsilon)
         grad, flat = grad.ravel(), x.ravel()
         dx, sums = empty(x.shape, FLOAT32), np.empty(parts)
         dgamma, dbeta = np.empty(gamma.shape, FLOAT32), np.empty(gamma.shape, FLOAT32)

@@ -15,27 +15,10 @@ import numpy as np
 
 from minigraph.backends.cuda.kernels import GpuKernel, formula_kernels
 from minigraph.backends.cuda.launching import THREADS, blocks_for, c_type, each, launch
-from minigraph.backends.formulas.steps import (
-    FORMULAS,
-    LONGEST_ROW,
-    ByFormulas,
-    inputs_read,
-    parameters_read,
-)
+from minigraph.backends.formulas import steps, values
+from minigraph.backends.formulas.steps import FORMULAS, LONGEST_ROW, ByFormulas
 from minigraph.backends.formulas.table import OUR_OWN
-from minigraph.backends.formulas.values import (
-    BOOL,
-    FLOAT,
-    Kind,
-    Literal,
-    Reduction,
-    Setting,
-    Value,
-    expm1_to_88,
-    in_order,
-    operation,
-    select,
-)
+from minigraph.backends.formulas.values import BOOL, FLOAT, Kind, Literal, Reduction, Setting, Value
 from minigraph.backends.groups import Group, Role, role_of
 from minigraph.core import dtypes
 from minigraph.core.op import Attributes, Kernel, Op
@@ -89,7 +72,7 @@ class Writer:
     def compute(self, results: Iterable[Value]) -> str:
         """Return the code that gives `results` their names. Reductions have theirs already."""
         lines = []
-        for value in in_order(results, stop=Reduction):
+        for value in values.in_order(results, stop=Reduction):
             code = self._expression(value)
             lines.append(f"{c_type(value.dtype)} {self.name(value)} = {code};\n")
             if value.dtype == FLOAT and isinstance(value, (Load, Setting)):
@@ -166,7 +149,7 @@ def formula_kernel(
     ]
     body = writer.store(list(zip(places, results, strict=True)))
     start = functools.partial(each, count, body)
-    if reductions := [x for x in in_order(results) if isinstance(x, Reduction)]:
+    if reductions := [x for x in values.in_order(results) if isinstance(x, Reduction)]:
         over_row = "for (int i = row * width + threadIdx.x % 32; i < (row + 1) * width; i += 32)"
         body = f"""int row = blockIdx.x * {THREADS // 32} + threadIdx.x / 32;
             if (row >= {writer.argument(count // width)}) return;
@@ -183,7 +166,7 @@ def formula_kernel(
 
 def _power(x: Any, y: Any) -> Any:
     """Eagerly an exponent may be known only to the GPU, so the kernel makes the CPU's choice."""
-    result = operation("power")(x, y)
+    result = values.operation("power")(x, y)
     for exponent in range(1, 5):
         result = np.where(y == exponent, x**exponent, result)
     return result
@@ -203,7 +186,7 @@ class InOneKernel(ByFormulas):
         return is_on_gpu and super().takes(step, plan, role)
 
     def kernel_for(self, group: Group) -> Kernel:
-        read = parameters_read(group.body)
+        read = steps.parameters_read(group.body)
         run = formula_kernel(
             group.shape,
             lambda *loads: self.results_of(group, dict(zip(read.values(), loads, strict=True))),
@@ -230,9 +213,9 @@ def _alone(op: Op, inputs: Sequence[Any], attributes: Attributes, output: Any) -
         return [_runner.apply(op, operands, attributes, output, role)]
 
     shape = output.shape if role is Role.ELEMENTS else inputs[0].shape
-    run = formula_kernel(shape, formula, inputs_read(op, inputs), [output])
+    run = formula_kernel(shape, formula, steps.inputs_read(op, inputs), [output])
     if LIKE in op.takes:
-        return lambda *arrays, **_: run(*inputs_read(op, arrays))[0]
+        return lambda *arrays, **_: run(*steps.inputs_read(op, arrays))[0]
     return lambda *arrays, **_: run(*arrays)[0]
 
 
@@ -242,7 +225,7 @@ def _cross_entropy(logits: Any, labels: Any) -> list[Any]:
         is_the_label: Any = Load(BOOL, "i % width == x1[i / width]")
         labels = np.where(is_the_label, 1, 0)
     terms = np.where(labels == 0, 0, labels * logs)  # No share costs nothing, even at -inf.
-    slopes = select(labels == 1, expm1_to_88(logs), np.exp(logs) - labels)
+    slopes = values.select(labels == 1, values.expm1_to_88(logs), np.exp(logs) - labels)
     return [-OUR_OWN[reduce_sum_op](terms), slopes]
 
 

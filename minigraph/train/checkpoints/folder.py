@@ -14,15 +14,8 @@ from minigraph.core.dtypes import DType
 from minigraph.core.errors import DataLossError, NotFoundError, blame
 from minigraph.core.files import replacing
 from minigraph.core.spec import Array
-from minigraph.train.checkpoints.archive import (
-    Archive,
-    Description,
-    PathLike,
-    SavedArrays,
-    file_of,
-    is_archive,
-    write_archive,
-)
+from minigraph.train.checkpoints import archive
+from minigraph.train.checkpoints.archive import Archive, Description, PathLike, SavedArrays
 
 # Finding the file that a checkpoint's path stands for, and opening it with the right reader.
 
@@ -32,7 +25,7 @@ _TENSORFLOW_SUFFIX = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
 
 def find_file(path: PathLike) -> Path | None:
     """Return the file that a checkpoint's path stands for, be it renamed or TensorFlow's."""
-    candidates = file_of(path), Path(f"{os.fspath(path)}.index"), Path(path)
+    candidates = archive.file_of(path), Path(f"{os.fspath(path)}.index"), Path(path)
     return next((file for file in candidates if file.is_file()), None)
 
 
@@ -77,7 +70,7 @@ def _why_not_found(path: PathLike) -> str:
     if _TENSORFLOW_SUFFIX.search(os.fspath(path)):
         return "there is no such file"
     index = f"{os.fspath(path)}.index"
-    return f"there is no file {str(file_of(path))!r}, nor TensorFlow's {index!r}"
+    return f"there is no file {str(archive.file_of(path))!r}, nor TensorFlow's {index!r}"
 
 
 # A folder of checkpoints, whose index file says which is the latest.
@@ -119,20 +112,23 @@ def write_checkpoint(
         raise blame("save", ValueError(f"{path!r} is a folder; add a name for the file"))
     folder = Path(path).parent
     with WRITING:
-        for file, is_ours in (file_of(path), is_archive), (folder / (index_name or ""), _is_index):
+        for file, is_ours in (
+            (archive.file_of(path), archive.is_archive),
+            (folder / (index_name or ""), _is_index),
+        ):
             if file.is_file() and file.stat().st_size and not is_ours(file):
                 problem = (
                     "Saving a checkpoint would replace another kind of file; choose a new path"
                 )
                 raise FileExistsError(errno.EEXIST, problem, str(file))
         folder.mkdir(parents=True, exist_ok=True)
-        write_archive(path, arrays, description)
+        archive.write_archive(path, arrays, description)
         if index_name:
             gone = (absolute(path), *stale)
             older = [each for each in _listed(folder, index_name) if absolute(each) not in gone]
             _write_index(folder / index_name, [os.path.relpath(p, folder) for p in (*older, path)])
-        for file in map(file_of, stale):
-            if file.is_file() and is_archive(file):
+        for file in map(archive.file_of, stale):
+            if file.is_file() and archive.is_archive(file):
                 file.unlink()
 
 

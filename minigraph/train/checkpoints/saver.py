@@ -16,6 +16,7 @@ from minigraph.core.resources import VARIABLE_LOCK, Resources
 from minigraph.core.spec import Array
 from minigraph.core.store import GraphKeys, Store, announce_save
 from minigraph.core.tensor import Operand
+from minigraph.train.checkpoints import matching
 from minigraph.train.checkpoints.archive import (
     DESCRIPTION,
     Description,
@@ -25,15 +26,7 @@ from minigraph.train.checkpoints.archive import (
     file_of,
 )
 from minigraph.train.checkpoints.folder import WRITING, absolute, open_checkpoint, write_checkpoint
-from minigraph.train.checkpoints.matching import (
-    FirstUse,
-    Twins,
-    WaitingValues,
-    find_twins,
-    nothing_fits,
-    requests_for,
-    require_fit,
-)
+from minigraph.train.checkpoints.matching import FirstUse, Twins, WaitingValues
 from minigraph.variables.partitioned import parts_of
 from minigraph.variables.state import global_variables
 from minigraph.variables.variable import Variable
@@ -127,7 +120,7 @@ class Saver:
         variables = variables | later
         arrays, description = self._snapshot(sess, mode, variables)
         announce_save(variables.values(), sess)
-        twins = [] if self._chooses_names else find_twins(variables.values())
+        twins = [] if self._chooses_names else matching.find_twins(variables.values())
         description = description._replace(twins=twins, has_later_variables=bool(later))
         path = os.fspath(save_path).removesuffix(".npz")
         if global_step is not None:
@@ -161,7 +154,7 @@ class Saver:
             places = checkpoint.locate([*variables.items()], self._chooses_names)
             pairs = [*zip(places, variables.values(), strict=True)]
             pairs = [(place, variable) for place, variable in pairs if place.entry or not partial]
-            require_fit(checkpoint.subject, pairs)
+            matching.require_fit(checkpoint.subject, pairs)
             pairs += _worth_restoring(checkpoint, self._later_variables(mode.store, variables))
             self._require_sense(checkpoint, variables, [v for _, v in pairs], waits)
             now = {v.cell(sess): value for v, value in _read_values(checkpoint, pairs).items()}
@@ -218,7 +211,7 @@ class Saver:
         """Refuse a restore that would load no weight, or perhaps another's."""
         weights = {v for v in asked.values() if v.trainable} or {*asked.values()}
         if weights and weights.isdisjoint(found) and not (waits and Maker.waiting):
-            raise nothing_fits(checkpoint.subject)
+            raise matching.nothing_fits(checkpoint.subject)
         twins = Twins(checkpoint)
         for variable in () if self._chooses_names else found:
             twins.require_same(variable)
@@ -270,7 +263,9 @@ def _by_name(var_list: Any) -> dict[str, Variable]:
     """Return the variables of a list or a dict, by their names in a checkpoint."""
     pairs: list[tuple[str | None, Variable]]
     if isinstance(var_list, Mapping):
-        pairs = [pair for name, item in var_list.items() for pair in requests_for(name, item)]
+        pairs = [
+            pair for name, item in var_list.items() for pair in matching.requests_for(name, item)
+        ]
     else:
         is_many = isinstance(var_list, Iterable) and not isinstance(var_list, (Variable, str))
         items = parts_of(nest.flatten(list(var_list) if is_many else var_list))
