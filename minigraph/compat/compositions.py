@@ -1,4 +1,6 @@
-"""TensorFlow's ops that minigraph lacks, each composed of a few that it has."""
+"""TensorFlow's ops and cells that minigraph lacks, each composed of a few that it has."""
+
+from collections.abc import Callable, Iterable
 
 import minigraph as mg
 from minigraph import ShapeLike, Tensor, TensorLike
@@ -6,8 +8,9 @@ from minigraph.core.annotations import Integers
 from minigraph.core.errors import blame
 from minigraph.ops.pooling import in_format
 from minigraph.ops.reductions import same_dtype_mean
-from minigraph.ops.rules import read_floats
+from minigraph.ops.rules import read_floats, require_either
 from minigraph.ops.shapes import size_along
+from minigraph.variables.variable_scopes import Reuse
 
 Name = str | None
 
@@ -63,7 +66,25 @@ def ensure_shape(x: TensorLike, shape: ShapeLike, name: Name = None) -> Tensor:
     return result
 
 
+def with_dependencies(
+    dependencies: Iterable[mg.Operation | Tensor], output_tensor: TensorLike, name: Name = None
+) -> Tensor:
+    """Return `output_tensor`, once `dependencies` have run."""
+    with mg.control_dependencies(dependencies):
+        return mg.identity(output_tensor, name)
+
+
 # Neural networks
+
+
+def relu_grad(gradients: TensorLike, features: TensorLike, name: Name = None) -> Tensor:
+    """Return `gradients` where `features` are positive, and zero elsewhere."""
+    return mg.where_v2(mg.greater(features, 0), gradients, mg.zeros_like(gradients), name)
+
+
+def elu_grad(gradients: TensorLike, outputs: Tensor, name: Name = None) -> Tensor:
+    """Return the gradient of `elu`'s input, given its output and that one's gradient."""
+    return mg.multiply(gradients, mg.minimum(outputs, 0) + 1, name)
 
 
 def crelu(features: TensorLike, name: Name = None, axis: int = -1) -> Tensor:
@@ -94,38 +115,58 @@ def local_response_normalization(
     return ensure_shape(x / (bias + alpha * mg.add_n(nearby)) ** beta, x.shape, name)
 
 
-def _move_blocks(op: str, input: TensorLike, block: int, name: Name, data_format: str) -> Tensor:
-    def move(images: Tensor) -> Tensor:
-        batch, height, width, depth = (size_along(images, axis) for axis in range(4))
-        if op == "depth_to_space":
-            parts = [height, width, block, block, depth // block**2]
-            whole = [height * block, width * block, depth // block**2]
-        else:
-            parts = [height // block, block, width // block, block, depth]
-            whole = [height // block, width // block, depth * block**2]
-        blocks = mg.transpose(mg.reshape(images, [batch, *parts]), [0, 1, 3, 2, 4, 5])
-        return mg.reshape(blocks, [batch, *whole], name)
+def _moving_blocks(op: str) -> Callable[..., Tensor]:
+    def move(
+        input: TensorLike, block_size: int, name: Name = None, data_format: str = "NHWC"
+    ) -> Tensor:
+        """Spread each pixel's channels over a square of pixels, or gather them from there."""
+        if (block := block_size) < 2:
+            raise blame(op, ValueError(f"needs a block_size above 1, not {block}"))
 
-    if block < 2 or data_format not in ("NHWC", "NCHW"):
-        problem = (
-            f"needs a block_size above 1, and 'NHWC' or 'NCHW', not {block} and {data_format!r}"
-        )
-        raise blame(op, ValueError(problem))
-    return in_format(data_format, ensure_shape(input, [None] * 4), move)
+        def move_channels_last(images: Tensor) -> Tensor:
+            batch, height, width, depth = (size_along(images, axis) for axis in range(4))
+            if op == "depth_to_space":
+                parts = [height, width, block, block, depth // block**2]
+                whole = [height * block, width * block, depth // block**2]
+            else:
+                parts = [height // block, block, width // block, block, depth]
+                whole = [height // block, width // block, depth * block**2]
+            blocks = mg.transpose(mg.reshape(images, [batch, *parts]), [0, 1, 3, 2, 4, 5])
+            return mg.reshape(blocks, [batch, *whole], name)
 
+        require_either(op, "data_format", data_format, "NHWC", "NCHW")
+        return in_format(data_format, ensure_shape(input, [None] * 4), move_channels_last)
 
-def depth_to_space(
-    input: TensorLike, block_size: int, name: Name = None, data_format: str = "NHWC"
-) -> Tensor:
-    """Spread each pixel's channels over a square of pixels."""
-    return _move_blocks("depth_to_space", input, block_size, name, data_format)
+    return move
 
 
-def space_to_depth(
-    input: TensorLike, block_size: int, name: Name = None, data_format: str = "NHWC"
-) -> Tensor:
-    """Undo `depth_to_space`."""
-    return _move_blocks("space_to_depth", input, block_size, name, data_format)
+depth_to_space, space_to_depth = _moving_blocks("depth_to_space"), _moving_blocks("space_to_depth")
+
+
+class LSTMBlockCell(mg.rnn.LSTMCell):
+    """An `LSTMCell` with fewer options, and the same variables. A negative clip is none."""
+
+    def __init__(
+        self,
+        num_units: int,
+        forget_bias: float = 1.0,
+        cell_clip: float | None = None,
+        use_peephole: bool = False,
+        dtype: mg.DTypeLike | None = None,
+        reuse: Reuse = None,
+        name: str | None = "lstm_cell",
+    ) -> None:
+        clip = cell_clip if cell_clip is not None and cell_clip > 0 else None
+        super().__init__(
+            num_units, use_peephole, clip, forget_bias=forget_bias, reuse=reuse, name=name,
+            dtype=dtype,
+        )  # fmt: skip
+
+    def _clip_cell(self, c: Tensor) -> Tensor:
+        """The gradient of TensorFlow's kernel passes through the clip as if there were none."""
+        if self.cell_clip is None:
+            return c
+        return mg.stop_gradient(super()._clip_cell(c)) + (c - mg.stop_gradient(c))
 
 
 # Triangular matrices, which are held and solved as any others are

@@ -8,9 +8,8 @@ import re
 import shutil
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import IO, NamedTuple, Self
+from typing import IO, NamedTuple
 
-from minigraph.compat.tables import Names
 from minigraph.core import errors
 
 Path = str | bytes | os.PathLike[str]
@@ -136,7 +135,7 @@ def Stat(filename: Path) -> FileStatistics:
     return FileStatistics(status.st_size, status.st_mtime_ns, IsDirectory(filename))
 
 
-class GFile:
+class GFile(Iterator[str | bytes], contextlib.AbstractContextManager["GFile"]):
     """A file that is opened when it is first used.
 
     It takes text or bytes in any mode, and gives bytes only if the mode has a `b`. Text is UTF-8,
@@ -196,16 +195,10 @@ class GFile:
         if self._file:
             self._file.close()
 
-    def __iter__(self) -> Self:
-        return self
-
     def __next__(self) -> str | bytes:
         if line := self.readline():
             return line
         raise StopIteration
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -213,9 +206,11 @@ class GFile:
 
 # The contents of `tf.gfile`, and of `tf.io.gfile`, whose functions and arguments have other names.
 _FUNCTIONS = Copy, DeleteRecursively, Exists, Glob, IsDirectory, ListDirectory, MakeDirs, MkDir
-NAMES: Names = {each.__name__: each for each in (*_FUNCTIONS, Remove, Rename, Stat, Walk)}
+NAMES: dict[str, object] = {
+    each.__name__: each for each in (*_FUNCTIONS, Remove, Rename, Stat, Walk)
+}
 NAMES |= dict.fromkeys(["GFile", "FastGFile", "Open"], GFile)
-IO_NAMES: Names = {
+IO_NAMES = {
     "GFile": GFile,
     "copy": lambda src, dst, overwrite=False: Copy(src, dst, overwrite),
     "exists": lambda path: Exists(path),

@@ -14,10 +14,10 @@ from typing import Any, NoReturn
 
 import minigraph as mg
 from minigraph.compat import methods, stand_ins
-from minigraph.compat.behaviour.graphs import follow_tensorflow
+from minigraph.compat.behaviour.classes import follow_tensorflow
 from minigraph.compat.modules import MODULES, exists, names_in
-from minigraph.compat.stand_ins import MissingModule, MissingName, StandIn, explain_missing
-from minigraph.compat.tables import Later, path_of
+from minigraph.compat.stand_ins import MissingModule, MissingName, StandIn, explain_missing, path_of
+from minigraph.compat.tables import Later
 
 # If this module exists, TensorBoard reads files by itself, and not with TensorFlow's help.
 _NO_TENSORFLOW = "tensorboard.compat.notf"
@@ -52,9 +52,9 @@ class _Module(ModuleType):
             return later.find()
         if exists(path := path_of(full_name)) and name[0] != "_":
             return importlib.import_module(full_name)
-        if stand_ins.is_out_of_scope(path) and stand_ins.is_named_in_the_source():
+        if stand_ins.out_of_scope(path) and stand_ins.callers_instruction() in stand_ins.NAMING:
             return stand_ins.stand_in_for(full_name)
-        if stand_ins.is_imported_from():  # Python would reword an `AttributeError`.
+        if stand_ins.callers_instruction() == "IMPORT_FROM":  # It rewords an `AttributeError`.
             raise MissingModule(explain_missing(path), name=full_name)
         raise MissingName(explain_missing(path))
 
@@ -90,7 +90,7 @@ class _Importer:
             return ModuleSpec(name, None, is_package=True)
         if name.partition(".")[0] != "tensorflow":
             return None
-        if exists(path_of(name)) or stand_ins.is_out_of_scope(path_of(name)):
+        if exists(path_of(name)) or stand_ins.out_of_scope(path_of(name)):
             loader: Any = cls
             return ModuleSpec(name, loader, is_package=True)
         return None
@@ -114,9 +114,11 @@ class _LastResort:
 
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> None:
-        if name in stand_ins.COMPANIONS and stand_ins.is_imported():
+        if stand_ins.callers_instruction() != "IMPORT_NAME":
+            return
+        if name in stand_ins.COMPANIONS:
             raise MissingModule(stand_ins.explain_companion(name), name=name)
-        if name.startswith("tensorflow.") and stand_ins.is_imported():
+        if name.startswith("tensorflow."):
             raise MissingModule(explain_missing(path_of(name)), name=name)
 
 

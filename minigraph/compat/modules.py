@@ -1,4 +1,4 @@
-"""Which modules `tensorflow` has, and the names in each: from two tables, and by one rule.
+"""Which modules `tensorflow` has, and the names in each: from the tables, and by one rule.
 
 TensorFlow defines its functions in hundreds of private modules, and gathers them under public
 names. Here it goes the other way: a private module holds the names of `tf`, and those of each
@@ -9,9 +9,7 @@ public module that a word of its path names. So `tf.python.ops.nn_ops` is `tf` w
 import re
 
 from minigraph.compat.behaviour import replaced
-from minigraph.compat.private_modules import PRIVATE
-from minigraph.compat.public_modules import CONTRIB, PUBLIC
-from minigraph.compat.tables import Names
+from minigraph.compat.tables import CONTRIB, PRIVATE, PUBLIC, Names
 
 _LISTED = PUBLIC | CONTRIB | PRIVATE
 # The paths of the listed modules, and of the packages on the way to them.

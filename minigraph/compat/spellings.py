@@ -1,34 +1,18 @@
 """TensorFlow's other names for what minigraph has, where they need a line more than an alias."""
 
 import functools
-import inspect
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import minigraph as mg
 from minigraph import DTypeLike, Tensor, TensorLike
-from minigraph.compat.behaviour.numbers import through_float32
-from minigraph.core.annotations import Integers
+from minigraph.compat.arguments import Function, also_named, respelled
+from minigraph.compat.behaviour.functions import through_float32
+from minigraph.core.devices import CPU, GPU, why_no_gpu
 from minigraph.core.tensor import Operand
 from minigraph.variables.initializers import Initializer
 
 Name = str | None
-Result = TypeVar("Result")
-
-
-def also_named(function: Callable[..., Result], /, **others: str) -> Callable[..., Result]:
-    """Let `function` take some of its arguments by other names too, given as `other="own"`."""
-
-    @functools.wraps(function)
-    def respelled(*args: Any, **kwargs: Any) -> Result:
-        renamed = {own: kwargs.pop(other) for other, own in others.items() if other in kwargs}
-        return function(*args, **kwargs, **renamed)
-
-    signature, keyword = inspect.signature(function), inspect.Parameter.KEYWORD_ONLY
-    added = [inspect.Parameter(other, keyword, default=None) for other in others]
-    parameters = [*signature.parameters.values(), *added]
-    vars(respelled)["__signature__"] = signature.replace(parameters=parameters)
-    return respelled
 
 
 class GraphKeys(mg.GraphKeys):
@@ -39,53 +23,32 @@ class GraphKeys(mg.GraphKeys):
 
 # Ops, with other names for their arguments, or with those in another order
 
+arg_max = respelled(mg.argmax, "input dimension=axis output_type name", 2)
+arg_min = respelled(mg.argmin, "input dimension=axis output_type name", 2)
+categorical = respelled(mg.multinomial, "logits num_samples dtype=output_dtype seed name", 2)
+max_pool2d = respelled(mg.nn.max_pool, "input=value ksize strides padding data_format name", 4)
+smart_cond = respelled(mg.smart_cond, "pred fn1=true_fn fn2=false_fn name", 3)
 
-def arg_max(
-    input: TensorLike, dimension: int, output_type: DTypeLike = mg.int64, name: Name = None
-) -> Tensor:
-    return mg.argmax(input, dimension, name=name, output_type=output_type)
-
-
-def arg_min(
-    input: TensorLike, dimension: int, output_type: DTypeLike = mg.int64, name: Name = None
-) -> Tensor:
-    return mg.argmin(input, dimension, name=name, output_type=output_type)
-
-
-def _cast_to(dtype: mg.DType) -> Callable[..., Tensor]:
-    return lambda x, name=None: through_float32("x", mg.cast)(x, dtype, name)
-
-
-to_float, to_double, to_int32, to_int64 = map(
-    _cast_to, [mg.float32, mg.float64, mg.int32, mg.int64]
+# In `contrib.framework` these call their first argument otherwise.
+list_variables, load_variable, init_from_checkpoint = (
+    also_named(function, checkpoint_dir="ckpt_dir_or_file")
+    for function in (mg.train.list_variables, mg.train.load_variable, mg.train.init_from_checkpoint)
 )
 
 
-def categorical(
-    logits: TensorLike,
-    num_samples: TensorLike,
-    dtype: DTypeLike | None = None,
-    seed: int | None = None,
-    name: Name = None,
-) -> Tensor:
-    return mg.multinomial(logits, num_samples, seed, name, dtype)
+def _cast_to(dtype: mg.DType) -> Callable[..., Tensor]:
+    cast = through_float32("x", mg.cast)
+    return lambda x, name=None: cast(x, dtype, name)
+
+
+to_float, to_double = _cast_to(mg.float32), _cast_to(mg.float64)
+to_int32, to_int64 = _cast_to(mg.int32), _cast_to(mg.int64)
 
 
 def atrous_conv2d(
     value: TensorLike, filters: TensorLike, rate: int, padding: str, name: Name = None
 ) -> Tensor:
     return mg.nn.conv2d(value, filters, 1, padding, dilations=rate, name=name)
-
-
-def max_pool2d(
-    input: TensorLike,
-    ksize: Integers,
-    strides: Integers,
-    padding: str,
-    data_format: str = "NHWC",
-    name: Name = None,
-) -> Tensor:
-    return mg.nn.max_pool(input, ksize, strides, padding, data_format, name)
 
 
 @functools.partial(also_named, input="t", mean="m", variance="v")
@@ -123,6 +86,26 @@ def lecun_uniform(seed: int | None = None) -> Initializer:
     return mg.variance_scaling_initializer(1.0, "fan_in", "uniform", seed)
 
 
+class _Device(NamedTuple):
+    name: str
+    device_type: str
+    physical_device_desc: str = ""
+
+
+def list_local_devices(session_config: mg.ConfigProto | None = None) -> list[_Device]:
+    return [_Device(CPU, "CPU")] + ([] if why_no_gpu() else [_Device(GPU, "GPU")])
+
+
+def executing_eagerly_outside_functions() -> bool:
+    with mg.init_scope():
+        return mg.executing_eagerly()
+
+
+def leave_as_it_is(*args: Any, **kwargs: Any) -> Callable[[Function], Function]:
+    """Stands for the decorators that only add to TensorFlow's documentation and warnings."""
+    return lambda decorated: decorated
+
+
 # Python's values
 
 
@@ -130,6 +113,12 @@ def global_step(sess: mg.Session, global_step_tensor: mg.Variable | Tensor) -> i
     return int(
         global_step_tensor.numpy() if mg.executing_eagerly() else sess.run(global_step_tensor)
     )
+
+
+def convert_n_to_tensor(
+    values: Iterable[TensorLike], dtype: DTypeLike | None = None, name: Name = None
+) -> list[Tensor]:
+    return [mg.convert_to_tensor(value, dtype, name) for value in values]
 
 
 def is_tensor(x: Any) -> bool:

@@ -13,10 +13,14 @@ import traceback
 from types import FrameType, ModuleType
 from typing import Any, NamedTuple, NoReturn
 
-from minigraph.compat.tables import path_of
 from minigraph.core.errors import OUR_FILES, Location, MissingExtra, user_location
 
 COMPANIONS = ("six", "absl")  # They came with TensorFlow, so its programs take them for granted.
+
+
+def path_of(module: str) -> str:
+    """`tensorflow.nn` and `tensorflow.compat.v1.nn` both have the path `tf.nn`."""
+    return re.sub(r"^tensorflow(\.compat\.v1\b)*", "tf", module)
 
 
 class Missing(Exception):
@@ -103,17 +107,16 @@ _OUT_OF_SCOPE = [
 _REFUSED_STRING = r"string tensors are out of scope|but got string;"
 
 
-def is_out_of_scope(path: str) -> bool:
-    return any(re.search(feature.pattern, path) for feature in _OUT_OF_SCOPE)
+def out_of_scope(path: str) -> _Feature | None:
+    return next((each for each in _OUT_OF_SCOPE if re.search(each.pattern, path)), None)
 
 
 # The line that says so
 
 
 def explain_missing(path: str, location: Location | None = None) -> str:
-    for feature in _OUT_OF_SCOPE:
-        if re.search(feature.pattern, path):
-            return _explain(path, feature, location)
+    if feature := out_of_scope(path):
+        return _explain(path, feature, location)
     return _at_the_users_line(f"{path} is not part of minigraph", location)
 
 
@@ -162,30 +165,17 @@ def _at_the_users_line(problem: str, location: Location | None = None) -> str:
 # `import six` should fail with advice, but `importlib.util.find_spec("six")` must return None.
 # `tf.keras.Model` should give a stand-in, but `hasattr(tf, "keras")` must be False. Python calls
 # the same hook for both of each pair, so the hook looks at the instruction that its caller is
-# running.
+# running: `IMPORT_NAME` finds the module of an `import` statement, `IMPORT_FROM` a name in it.
+
+NAMING = "IMPORT_NAME", "IMPORT_FROM", "LOAD_ATTR", "LOAD_METHOD"
 
 
-def _callers_instruction() -> str:
+def callers_instruction() -> str:
     """Return what the innermost code outside minigraph and Python's import system is doing."""
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code.co_filename.startswith((*OUR_FILES, "<frozen importlib")):
         frame = frame.f_back
     return dis.opname[frame.f_code.co_code[frame.f_lasti]] if frame else ""
-
-
-def is_imported() -> bool:
-    """As in `import tensorflow.name`, or the first half of `from tensorflow.name import x`."""
-    return _callers_instruction() == "IMPORT_NAME"
-
-
-def is_imported_from() -> bool:
-    """As in `from tensorflow import name`."""
-    return _callers_instruction() == "IMPORT_FROM"
-
-
-def is_named_in_the_source() -> bool:
-    """As in either of those, or in `tf.name`."""
-    return _callers_instruction() in ("IMPORT_NAME", "IMPORT_FROM", "LOAD_ATTR", "LOAD_METHOD")
 
 
 # The stand-ins
@@ -217,7 +207,7 @@ class StandIn(ModuleType):
     def __getattr__(self, name: str) -> "StandIn | type[ModeKeys]":
         if name.startswith("__"):
             raise AttributeError(name)
-        if is_named_in_the_source():
+        if callers_instruction() in NAMING:
             return stand_in_for(f"{self.__name__}.{name}")
         raise MissingName(explain_missing(path_of(f"{self.__name__}.{name}")))
 

@@ -1,4 +1,4 @@
-"""`training_ops`: the optimizers' update rules, as the optimizers that users write call them.
+"""What the optimizers that users write call: `training_ops`, `slot_creator` and moving averages.
 
 A rule has up to four names. `resource_apply_x` takes the handles of a variable and its slots, and
 returns the op. `apply_x` takes the variables, and returns the first one's new value. With
@@ -8,73 +8,50 @@ returns the op. `apply_x` takes the variables, and returns the first one's new v
 import functools
 import inspect
 from collections.abc import Callable
+from inspect import Parameter
 from typing import Any
 
 import minigraph as mg
-from minigraph import Tensor, TensorLike
-from minigraph.compat.tables import Names
+from minigraph import DTypeLike, Tensor, TensorLike, Variable
+from minigraph.compat.arguments import adapted
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.ops import updates
 from minigraph.ops.handles import assign_op, assign_sub_variable_op, read_op
+from minigraph.train.averaging import assign_debiased_average
+from minigraph.train.slots import make_slot
+from minigraph.variables import state
+from minigraph.variables.initializers import Initializer, InitializerLike
 
 Name = str | None
 Update = mg.Operation | None  # Eagerly it is done, and there is no op.
 
+_STATE = {"var", "accum", "accum_update", "m", "v", "mg", "ms", "mom"}
+_GRADIENT = {"delta", "grad", "indices"}
 
-def resource_apply_gradient_descent(
-    var: Tensor, alpha: TensorLike, delta: TensorLike, use_locking: bool = False, name: Name = None
-) -> Update:
-    return updates.apply_gradient_descent(var, delta, alpha, name=name)
-
-
-def resource_apply_adagrad(
-    var: Tensor, accum: Tensor, lr: TensorLike, grad: TensorLike,
-    use_locking: bool = False, update_slots: bool = True, name: Name = None,
-) -> Update:  # fmt: skip
-    refuse_unsupported("ApplyAdagrad", update_slots=not update_slots)
-    return updates.apply_adagrad(var, accum, grad, lr, name=name)
+# The rules that are ops of minigraph's, with their inputs in TensorFlow's order.
+_INPUTS = {
+    "apply_gradient_descent": "var alpha delta",
+    "apply_adagrad": "var accum lr grad",
+    "apply_rms_prop": "var ms mom lr rho momentum epsilon grad",
+    "apply_centered_rms_prop": "var mg ms mom lr rho momentum epsilon grad",
+}
+_INPUTS |= {f"sparse_{op}": f"{names} indices" for op, names in _INPUTS.items() if "grad" in names}
 
 
-def resource_sparse_apply_adagrad(
-    var: Tensor, accum: Tensor, lr: TensorLike, grad: TensorLike, indices: TensorLike,
-    use_locking: bool = False, update_slots: bool = True, name: Name = None,
-) -> Update:  # fmt: skip
-    refuse_unsupported("SparseApplyAdagrad", update_slots=not update_slots)
-    return updates.sparse_apply_adagrad(var, accum, grad, indices, lr, name=name)
+def _reordered(op_name: str) -> Callable[..., Update]:
+    """Return `resource_apply_x` for our op `apply_x`, which takes the settings last."""
+    op, names = getattr(updates, op_name), _INPUTS[op_name].split()
+    order = sorted(names, key=lambda name: 0 if name in _STATE else 1 if name in _GRADIENT else 2)
 
+    def rule(update_slots: bool = True, name: Name = None, **given: TensorLike) -> Update:
+        refuse_unsupported(op.name, update_slots=not update_slots)
+        return op(*(given[each] for each in order), name=name)
 
-def resource_apply_rms_prop(
-    var: Tensor, ms: Tensor, mom: Tensor, lr: TensorLike, rho: TensorLike, momentum: TensorLike,
-    epsilon: TensorLike, grad: TensorLike, use_locking: bool = False, name: Name = None,
-) -> Update:  # fmt: skip
-    return updates.apply_rms_prop(var, ms, mom, grad, lr, rho, momentum, epsilon, name=name)
-
-
-def resource_sparse_apply_rms_prop(
-    var: Tensor, ms: Tensor, mom: Tensor, lr: TensorLike, rho: TensorLike, momentum: TensorLike,
-    epsilon: TensorLike, grad: TensorLike, indices: TensorLike,
-    use_locking: bool = False, name: Name = None,
-) -> Update:  # fmt: skip
-    settings = lr, rho, momentum, epsilon
-    return updates.sparse_apply_rms_prop(var, ms, mom, grad, indices, *settings, name=name)
-
-
-def resource_apply_centered_rms_prop(
-    var: Tensor, mg: Tensor, ms: Tensor, mom: Tensor, lr: TensorLike, rho: TensorLike,
-    momentum: TensorLike, epsilon: TensorLike, grad: TensorLike,
-    use_locking: bool = False, name: Name = None,
-) -> Update:  # fmt: skip
-    settings = lr, rho, momentum, epsilon
-    return updates.apply_centered_rms_prop(var, mg, ms, mom, grad, *settings, name=name)
-
-
-def resource_sparse_apply_centered_rms_prop(
-    var: Tensor, mg: Tensor, ms: Tensor, mom: Tensor, lr: TensorLike, rho: TensorLike,
-    momentum: TensorLike, epsilon: TensorLike, grad: TensorLike, indices: TensorLike,
-    use_locking: bool = False, name: Name = None,
-) -> Update:  # fmt: skip
-    state, settings = (var, mg, ms, mom), (lr, rho, momentum, epsilon)
-    return updates.sparse_apply_centered_rms_prop(*state, grad, indices, *settings, name=name)
+    rule.__name__ = rule.__qualname__ = f"resource_{op_name}"
+    defaults: dict[str, Any] = dict.fromkeys(names, Parameter.empty) | {"use_locking": False}
+    defaults |= {"update_slots": True, "name": None} if "accum" in names else {"name": None}
+    kind = Parameter.POSITIONAL_OR_KEYWORD
+    return adapted(rule, dict, [Parameter(name, kind, default=x) for name, x in defaults.items()])
 
 
 # The rules that no optimizer of minigraph's has are written in ordinary ops.
@@ -131,18 +108,15 @@ def resource_apply_adadelta(
         return assign_sub_variable_op(var, lr * step, name)
 
 
-_STATE = {"var", "accum", "accum_update", "m", "v", "mg", "ms", "mom"}
-
-
-def _on_variables(rule: Callable[..., Update]) -> Callable[..., mg.Variable | Tensor]:
+def _on_variables(rule: Callable[..., Update]) -> Callable[..., Variable | Tensor]:
     """Make `apply_x` of `resource_apply_x`."""
 
     @functools.wraps(rule)
-    def apply(*args: Any, **kwargs: Any) -> mg.Variable | Tensor:
+    def apply(*args: Any, **kwargs: Any) -> Variable | Tensor:
         arguments = inspect.signature(rule).bind(*args, **kwargs).arguments
         var = arguments["var"]
         for name in sorted(_STATE.intersection(arguments)):
-            if not isinstance(arguments[name], mg.Variable):
+            if not isinstance(arguments[name], Variable):
                 problem = f"`{name}` must be a Variable, but is {arguments[name]!r}"
                 raise blame(rule.__name__.removeprefix("resource_"), TypeError(problem))
             arguments[name] = arguments[name].handle
@@ -156,6 +130,57 @@ def _on_variables(rule: Callable[..., Update]) -> Callable[..., mg.Variable | Te
 
 
 # The rules above, and momentum's two, which need no change.
-_FOUND = vars(updates) | globals()
-NAMES: Names = {name: rule for name, rule in _FOUND.items() if name.startswith("resource_")}
-NAMES |= {name.removeprefix("resource_"): _on_variables(rule) for name, rule in NAMES.items()}
+_FOUND = vars(updates) | globals() | {f"resource_{op}": _reordered(op) for op in _INPUTS}
+RULES = {name: rule for name, rule in _FOUND.items() if name.startswith("resource_")}
+RULES |= {name.removeprefix("resource_"): _on_variables(rule) for name, rule in RULES.items()}
+
+
+def assign_moving_average(
+    variable: Variable,
+    value: TensorLike,
+    decay: TensorLike,
+    zero_debias: bool = True,
+    name: str | None = None,
+) -> Tensor:
+    """Move `variable` towards `value` by the share `1 - decay`, and return its new value.
+
+    With `zero_debias`, its starting value has no weight in the average.
+    """
+    if not isinstance(variable, Variable):
+        raise blame("assign_moving_average", TypeError(f"needs a Variable, not {variable!r}"))
+    assign = assign_debiased_average if zero_debias else state.assign_moving_average
+    return assign(variable, value, decay, name=name)
+
+
+# Slots, for code that keeps track of them itself. Each is untrainable, is named `primary/name`, and
+# lives on the device of `primary`.
+
+
+def create_slot(
+    primary: Variable | Tensor, val: InitializerLike, name: str, colocate_with_primary: bool = True
+) -> Variable:
+    """Return a slot that starts at `val`."""
+    return make_slot(primary, val, name, colocate=colocate_with_primary)
+
+
+def create_slot_with_initializer(
+    primary: Variable | Tensor,
+    initializer: Initializer,
+    shape: mg.TensorShape,
+    dtype: DTypeLike,
+    name: str,
+    colocate_with_primary: bool = True,
+) -> Variable:
+    """Return a slot that starts at `initializer(shape, dtype)`."""
+    return create_slot(primary, lambda: initializer(shape, dtype), name, colocate_with_primary)
+
+
+def create_zeros_slot(
+    primary: Variable | Tensor,
+    name: str,
+    dtype: DTypeLike | None = None,
+    colocate_with_primary: bool = True,
+) -> Variable:
+    """Return a slot of zeros, shaped like `primary`."""
+    dtype = dtype or primary.dtype.base_dtype
+    return create_slot(primary, lambda: mg.zeros(primary.shape, dtype), name, colocate_with_primary)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import minigraph as mg
-from minigraph.compat.contrib import eager, layers
+from minigraph.contrib import eager, layers
 
 
 @pytest.fixture(autouse=True)

@@ -12,52 +12,40 @@ from collections.abc import Callable
 from typing import Any
 
 import minigraph as mg
-from minigraph import train
-from minigraph.compat.behaviour import graphs, layers, losses, numbers, optimizers, sessions, writes
-from minigraph.compat.behaviour import savers
-from minigraph.compat.tables import Names
+from minigraph import nn, train
+from minigraph.compat.arguments import adapted
+from minigraph.compat.behaviour import classes, functions, optimizers
 from minigraph.ops.reductions import same_dtype_mean
 
+_LAYERS = mg.layers.batch_normalization, mg.layers.dropout
+_LOSSES = nn.softmax_cross_entropy_with_logits, nn.softmax_cross_entropy_with_logits_v2
+_DECAYS = train.exponential_decay, train.natural_exp_decay, train.inverse_time_decay
+_CLIPS = mg.clip_by_value, mg.clip_by_norm, mg.global_norm, mg.clip_by_global_norm
+_WRITES = mg.assign, mg.assign_add, mg.assign_sub, mg.scatter_add, mg.scatter_sub, mg.scatter_update
+
 REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
-    mg.train.Optimizer: optimizers.Optimizer,
-    mg.train.AdagradOptimizer: optimizers.AdagradOptimizer,
-    mg.train.AdamOptimizer: optimizers.AdamOptimizer,
-    mg.train.AdamWOptimizer: optimizers.AdamWOptimizer,
-    mg.train.GradientDescentOptimizer: optimizers.GradientDescentOptimizer,
-    mg.train.MomentumOptimizer: optimizers.MomentumOptimizer,
-    mg.train.RMSPropOptimizer: optimizers.RMSPropOptimizer,
-    mg.train.Saver: savers.Saver,
-    mg.train.init_from_checkpoint: savers.init_from_checkpoint,
-    mg.train.latest_checkpoint: savers.latest_checkpoint,
-    mg.Graph: graphs.Graph,
-    mg.enable_eager_execution: graphs.enable_eager_execution,
-    mg.reset_default_graph: graphs.reset_default_graph,
-    mg.layers.batch_normalization: layers.not_training_by_default(mg.layers.batch_normalization),
-    mg.layers.dropout: layers.not_training_by_default(mg.layers.dropout),
-    mg.Session: sessions.Session,
-    mg.InteractiveSession: sessions.InteractiveSession,
-    mg.summary.FileWriter: sessions.FileWriter,
-    mg.nn.softmax_cross_entropy_with_logits: losses.softmax_cross_entropy_with_logits,
-    mg.nn.softmax_cross_entropy_with_logits_v2: losses.softmax_cross_entropy_with_logits_v2,
-    mg.nn.dropout: inspect.unwrap(mg.nn.dropout),  # Its second argument is `keep_prob`.
+    **optimizers.NAMESAKES,
+    train.Saver: classes.Saver,
+    train.init_from_checkpoint: classes.init_from_checkpoint,
+    train.latest_checkpoint: classes.latest_checkpoint,
+    mg.Graph: classes.Graph,
+    mg.enable_eager_execution: classes.enable_eager_execution,
+    mg.reset_default_graph: classes.reset_default_graph,
+    mg.Session: classes.Session,
+    mg.InteractiveSession: classes.InteractiveSession,
+    mg.summary.FileWriter: classes.FileWriter,
+    nn.dropout: inspect.unwrap(nn.dropout),  # Its second argument is `keep_prob`.
     mg.reduce_mean: same_dtype_mean,
-    mg.floordiv: numbers.floordiv,
-    mg.cast: numbers.through_float32("x", mg.cast),
-    **{
-        decay: numbers.through_float32("decay_rate", decay)
-        for decay in (train.exponential_decay, train.natural_exp_decay, train.inverse_time_decay)
-    },
-    **{clip: numbers.row_by_row(clip) for clip in (mg.clip_by_value, mg.clip_by_norm)},
-    **{f: numbers.each_row_by_row(f) for f in (mg.global_norm, mg.clip_by_global_norm)},
-    mg.assign: writes.chaining(mg.assign),
-    mg.assign_add: writes.chaining(mg.assign_add),
-    mg.assign_sub: writes.chaining(mg.assign_sub),
-    mg.scatter_add: writes.chaining(mg.scatter_add),
-    mg.scatter_sub: writes.chaining(mg.scatter_sub),
-    mg.scatter_update: writes.chaining(mg.scatter_update),
+    mg.floordiv: functions.floordiv,
+    mg.cast: functions.through_float32("x", mg.cast),
+    **{decay: functions.through_float32("decay_rate", decay) for decay in _DECAYS},
+    **{layer: functions.not_training_by_default(layer) for layer in _LAYERS},
+    **{loss: adapted(loss, functions.pair_rows) for loss in _LOSSES},
+    **{clip: functions.row_by_row(clip) for clip in _CLIPS},
+    **{write: functions.chaining(write) for write in _WRITES},
 }
 
 
-def replaced(names: Names) -> Names:
+def replaced(names: dict[str, Any]) -> dict[str, Any]:
     """Return a module's names, with each function or class that has a replacement swapped."""
     return {name: REPLACEMENTS.get(x, x) if callable(x) else x for name, x in names.items()}

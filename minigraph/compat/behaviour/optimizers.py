@@ -1,5 +1,6 @@
 """TensorFlow's optimizers: ours, with what a program's own subclasses expect of their base."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 
 import minigraph as mg
@@ -89,25 +90,9 @@ def op_of_an_eager_tensor(tensor: mg.Tensor) -> None:
         raise AttributeError(f"{type(tensor).__name__!r} object has no attribute 'op'; {problem}")
 
 
-class AdagradOptimizer(mg.train.AdagradOptimizer, Optimizer):
-    __doc__ = mg.train.AdagradOptimizer.__doc__
-
-
-class AdamOptimizer(mg.train.AdamOptimizer, Optimizer):
-    __doc__ = mg.train.AdamOptimizer.__doc__
-
-
-class AdamWOptimizer(mg.train.AdamWOptimizer, Optimizer):
-    __doc__ = mg.train.AdamWOptimizer.__doc__
-
-
-class GradientDescentOptimizer(mg.train.GradientDescentOptimizer, Optimizer):
-    __doc__ = mg.train.GradientDescentOptimizer.__doc__
-
-
-class MomentumOptimizer(mg.train.MomentumOptimizer, Optimizer):
-    __doc__ = mg.train.MomentumOptimizer.__doc__
-
-
-class RMSPropOptimizer(mg.train.RMSPropOptimizer, Optimizer):
-    __doc__ = mg.train.RMSPropOptimizer.__doc__
+# Each of minigraph's optimizers has a namesake here, which is also an `Optimizer` of TensorFlow's.
+NAMESAKES: dict[Callable[..., object], type] = {mg.train.Optimizer: Optimizer}
+for _name in mg.train.__all__:
+    if _name.endswith("Optimizer") and (_ours := getattr(mg.train, _name)) not in NAMESAKES:
+        _members = {"__doc__": _ours.__doc__, "__module__": __name__}
+        NAMESAKES[_ours] = globals()[_name] = type(_name, (_ours, Optimizer), _members)

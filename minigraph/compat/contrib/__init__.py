@@ -2,16 +2,10 @@
 
 from minigraph import data, rnn
 from minigraph.compat import slim
-from minigraph.compat.contrib import (
-    eager,
-    framework,
-    layers,
-    legacy_seq2seq,
-    metrics,
-    opt,
-    seq2seq,
-    training,
-)
+from minigraph.compat.contrib import eager, learning as metrics, opt, training
+
+framework = layers = slim  # It has their names. `tensorflow` tells them apart.
+legacy_seq2seq = seq2seq = rnn
 
 __all__ = [
     "data", "eager", "framework", "layers", "legacy_seq2seq", "metrics", "opt", "rnn", "seq2seq",

@@ -1,12 +1,12 @@
-"""Around the training of a slim model: the op for one step, and a count of the variables."""
+"""Around the training of a slim model: a step, a count of the variables, a batch's accuracy."""
 
 from collections.abc import Iterable, Mapping
 from types import EllipsisType
 
 import minigraph as mg
-from minigraph import IndexedSlices, Tensor, Variable
-from minigraph.compat.behaviour.numbers import row_by_row
-from minigraph.core.errors import refuse_unsupported
+from minigraph import IndexedSlices, Tensor, TensorLike, Variable
+from minigraph.compat.behaviour.functions import row_by_row
+from minigraph.core.errors import blame, refuse_unsupported
 
 
 def create_train_op(
@@ -70,3 +70,20 @@ def analyze_vars(variables: Iterable[Variable], print_info: bool = False) -> tup
     if print_info:
         print(f"{elements:>12,}  in all, which take {size:,} bytes")
     return elements, size
+
+
+def accuracy(
+    predictions: TensorLike,
+    labels: TensorLike,
+    weights: TensorLike | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """The share of right predictions. Unlike `minigraph.metrics`, it has no state."""
+    with mg.name_scope(name, "accuracy", [predictions, labels]):
+        if (labels := mg.convert_to_tensor(labels)).dtype.is_floating:
+            problem = f"needs class numbers as labels, not {labels.dtype.name}; try argmax()"
+            raise blame("accuracy", ValueError(problem))
+        correct = mg.cast(mg.equal(predictions, labels), mg.float32)
+        if weights is None:
+            return mg.reduce_mean(correct)
+        return mg.reduce_sum(correct * weights) / mg.reduce_sum(mg.ones_like(correct) * weights)

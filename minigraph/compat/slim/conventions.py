@@ -1,16 +1,26 @@
-"""What all of slim's layers have in common: their variables' names, and their collections."""
+"""What slim's layers have in common: their variables' names, their collections, and `utils`."""
 
 import collections
 import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from minigraph import DTypeLike, ShapeLike, Tensor, Variable, VariableScope, nest
+import minigraph as mg
+from minigraph import DTypeLike, ShapeLike, Tensor, TensorLike, TensorShape, Variable, VariableScope
 from minigraph.compat.slim.variables import model_variable
+from minigraph.core.annotations import Integers
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode
+from minigraph.core.tensor import Operand
 from minigraph.layers import Layer
-from minigraph.layers.arguments import Activation
+from minigraph.layers.arguments import Activation, known_size
+from minigraph.ops.rules import blaming, static_ints
+
+__all__ = [
+    "NamedOutputs", "append_tensor_alias", "channel_dimension", "collect_named_outputs",
+    "constant_value", "convert_collection_to_dict", "gather_tensors_aliases", "get_tensor_aliases",
+    "get_variable_collections", "last_dimension", "two_element_tuple",
+]  # fmt: skip
 
 Keys = str | Iterable[str] | None  # Of the collections to join.
 VariableKeys = Iterable[str] | Mapping[str, Iterable[str]] | None  # For all variables, or by name.
@@ -35,9 +45,9 @@ def get_variable_collections(
     return variables_collections
 
 
-def with_model_variables(
+def use_model_variables(
     layer: Layer, collections: VariableKeys, restore: bool | None, moving: Iterable[str] = ()
-) -> Layer:
+) -> None:
     """Have `layer` make its variables through `model_variable`, under slim's names.
 
     Its moving mean and variance also join the collections `moving`.
@@ -53,7 +63,6 @@ def with_model_variables(
         return model_variable(name, shape, dtype, **given)
 
     layer.make_variable = make
-    return layer
 
 
 # End points: a model's inner results, by the names of the layers that gave them.
@@ -94,7 +103,7 @@ def collect_named_outputs(collections: Keys, alias: str, outputs: Tensor) -> Ten
     if collections:
         store = current_mode().store
         append_tensor_alias(outputs, alias)
-        for key in dict.fromkeys(nest.flatten(collections)):
+        for key in dict.fromkeys(mg.nest.flatten(collections)):
             store.add_step_result(key, outputs)
             if store.builds_as_it_runs:
                 store.part(_EndPoints).latest.setdefault(key, {})[alias.removesuffix("/")] = outputs
@@ -122,3 +131,37 @@ def activated(
     """End a layer: apply its activation, and collect the result under the name of its scope."""
     outputs = activation_fn(outputs) if activation_fn else outputs
     return collect_named_outputs(collections, scope.name, outputs)
+
+
+# For writing a layer in slim's manner
+
+
+def channel_dimension(shape: ShapeLike, data_format: str, min_rank: int = 1) -> int:
+    """Return the size of axis 1 for "channels_first", else of the last. It must be known."""
+    shape = TensorShape(shape)
+    with blaming("slim.utils"):
+        if shape.ndims is not None and shape.ndims < min_rank:
+            raise ValueError(f"needs a rank of at least {min_rank}, but the shape is {shape}")
+        return known_size(shape, 1 if data_format == "channels_first" else -1)
+
+
+def last_dimension(shape: ShapeLike, min_rank: int = 1) -> int:
+    """Return the size of the last axis, which must be known."""
+    return channel_dimension(shape, "channels_last", min_rank)
+
+
+def two_element_tuple(int_or_tuple: Integers) -> tuple[int, ...]:
+    """Return a height and a width, from both or from one number."""
+    if isinstance(int_or_tuple, int):
+        return int_or_tuple, int_or_tuple
+    if len(pair := static_ints("two_element_tuple", "int_or_tuple", int_or_tuple)) != 2:
+        raise blame("two_element_tuple", ValueError(f"needs two sizes, not {int_or_tuple}"))
+    return tuple(pair)
+
+
+def constant_value(value_or_tensor_or_var: TensorLike, dtype: DTypeLike | None = None) -> Any:
+    """Return a value that is known without running the graph, or None. A tensor must be `dtype`."""
+    x = value_or_tensor_or_var
+    if x is None or (dtype and isinstance(x, Operand) and x.dtype != dtype):
+        raise blame("constant_value", ValueError(f"needs a value of {dtype or 'any type'}: {x!r}"))
+    return mg.constant_value(x)

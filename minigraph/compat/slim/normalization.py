@@ -4,8 +4,7 @@ All compute `gamma * (inputs - mean) / sqrt(variance + epsilon) + beta`. They di
 over which the mean and the variance are taken.
 """
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import minigraph as mg
@@ -19,7 +18,7 @@ from minigraph.core.mode import current_mode
 from minigraph.core.tensor import Operand
 from minigraph.layers.arguments import Activation, known_size, read_axis
 from minigraph.ops.normalization import read_epsilon, standardize
-from minigraph.ops.rules import read_floats
+from minigraph.ops.rules import blaming, read_floats
 from minigraph.ops.shapes import reshape_like
 from minigraph.train.averaging import assign_debiased_average
 from minigraph.variables.initializers import InitializerLike
@@ -114,7 +113,7 @@ def batch_norm(
             _scope=opened,
             **options,
         )
-        conventions.with_model_variables(layer, variables_collections, restore, moving)
+        conventions.use_model_variables(layer, variables_collections, restore, moving)
         outputs = layer(inputs, training=is_training)
         if updates_collections is None:
             with mg.control_dependencies(layer.pending):
@@ -127,44 +126,33 @@ def batch_norm(
 # Each example on its own, which needs no moving statistics and no `is_training`
 
 
-@contextlib.contextmanager
-def _checking(layer: str, inputs: TensorLike) -> Iterator[tuple[Tensor, int]]:
-    """Yield the input and its rank, and name the layer in an error about its axes."""
+def _ranked(layer: str, inputs: TensorLike) -> tuple[Tensor, int]:
     x = read_floats(layer, inputs)
-    try:
-        if x.shape.ndims is None:
-            raise ValueError("the input's rank must be known; give its placeholder a shape")
-        yield x, x.shape.ndims
-    except ValueError as error:
-        raise blame(layer, error) from None
+    if x.shape.ndims is None:
+        raise ValueError("the input's rank must be known; give its placeholder a shape")
+    return x, x.shape.ndims
 
 
-def _scale_and_shift(
-    y: Tensor,
-    dtype: mg.DType,
-    sizes: Sequence[int],
-    later_axes: int,
-    center: bool,
-    scale: bool,
-    initializers: Mapping[str, InitializerLike] | None,
-    collections: VariableKeys,
-    trainable: bool,
-) -> Tensor:
-    """Make `beta` and `gamma`, for axes of `y` that have these `sizes` and precede `later_axes`."""
+def _finish(y: Tensor, sizes: Sequence[int], later_axes: int, given: Mapping[str, Any]) -> Tensor:
+    """Scale, shift and activate `y`, as the `locals()` of a layer below say.
+
+    `beta` and `gamma` are for axes that have these `sizes`, and that precede `later_axes`.
+    """
+    dtype, trainable = given["x"].dtype, given["trainable"]
 
     def parameter(name: str, default: InitializerLike) -> Tensor:
-        initializer = (initializers or {}).get(name, default)
-        keys = conventions.get_variable_collections(collections, name)
+        start = (given.get("param_initializers") or {}).get(name, default)
+        keys = conventions.get_variable_collections(given["variables_collections"], name)
         made = model_variable(
-            name, sizes, dtype, initializer, trainable=trainable, collections=keys
+            name, sizes, dtype, initializer=start, trainable=trainable, collections=keys
         )
-        return mg.cast(
-            mg.reshape(made, [*sizes] + [1] * later_axes) if later_axes else made, y.dtype
-        )
+        aligned = mg.reshape(made, [*sizes] + [1] * later_axes) if later_axes else made
+        return mg.cast(aligned, y.dtype)
 
-    beta = parameter("beta", mg.zeros_initializer()) if center else None
-    y = y * parameter("gamma", mg.ones_initializer()) if scale else y
-    return mg.cast(y if beta is None else y + beta, dtype)
+    beta = parameter("beta", mg.zeros_initializer()) if given["center"] else None
+    y = y * parameter("gamma", mg.ones_initializer()) if given["scale"] else y
+    y = mg.cast(y if beta is None else y + beta, dtype)
+    return activated(y, given["activation_fn"], given["outputs_collections"], given["opened"])
 
 
 @add_arg_scope
@@ -187,15 +175,13 @@ def layer_norm(
     float16.
     """
     with mg.variable_scope(scope, "LayerNorm", [inputs], reuse=reuse) as opened:
-        with _checking("layer_norm", inputs) as (x, rank):
+        with blaming("layer_norm"):
+            x, rank = _ranked("layer_norm", inputs)
             axes = list(range(read_axis(begin_norm_axis, rank), rank))
             first = read_axis(begin_params_axis, rank)
             sizes = [known_size(x.shape, axis) for axis in range(first, rank)]
         y = standardize(x, axes, 1e-3 if x.dtype is mg.float16 else 1e-12)
-        y = _scale_and_shift(
-            y, x.dtype, sizes, 0, center, scale, None, variables_collections, trainable
-        )
-        return activated(y, activation_fn, outputs_collections, opened)
+        return _finish(y, sizes, 0, locals())
 
 
 @add_arg_scope
@@ -216,18 +202,15 @@ def instance_norm(
     """Normalize each channel of each example, over its positions."""
     is_first = layer_format(data_format) == "channels_first"
     with mg.variable_scope(scope, "InstanceNorm", [inputs], reuse=reuse) as opened:
-        with _checking("instance_norm", inputs) as (x, rank):
+        with blaming("instance_norm"):
+            x, rank = _ranked("instance_norm", inputs)
             if rank < 2:
                 raise ValueError(f"needs a batch axis and channels, but the shape is {x.shape}")
             axis = 1 if is_first else rank - 1
             channels = known_size(x.shape, axis)
         positions = [other for other in range(1, rank) if other != axis]
         y = standardize(x, positions, read_epsilon("instance_norm", epsilon))
-        y = _scale_and_shift(
-            y, x.dtype, [channels], rank - 1 - axis, center, scale, param_initializers,
-            variables_collections, trainable,
-        )  # fmt: skip
-        return activated(y, activation_fn, outputs_collections, opened)
+        return _finish(y, [channels], rank - 1 - axis, locals())
 
 
 @add_arg_scope
@@ -253,7 +236,8 @@ def group_norm(
     `mean_close_to_zero` allows a less exact formula for the variance, which is never used here.
     """
     with mg.variable_scope(scope, "GroupNorm", [inputs], reuse=reuse) as opened:
-        with _checking("group_norm", inputs) as (x, rank):
+        with blaming("group_norm"):
+            x, rank = _ranked("group_norm", inputs)
             axis = read_axis(channels_axis, rank)
             channels = known_size(x.shape, axis)
             positions = [read_axis(other, rank) for other in reduction_axes]
@@ -265,8 +249,4 @@ def group_norm(
         sizes[axis : axis + 1] = groups, channels // groups
         within = [axis + 1, *(other + (other > axis) for other in positions)]
         y = standardize(mg.reshape(x, sizes), within, read_epsilon("group_norm", epsilon))
-        y = _scale_and_shift(
-            reshape_like(y, x), x.dtype, [channels], rank - 1 - axis, center, scale,
-            param_initializers, variables_collections, trainable,
-        )  # fmt: skip
-        return activated(y, activation_fn, outputs_collections, opened)
+        return _finish(reshape_like(y, x), [channels], rank - 1 - axis, locals())

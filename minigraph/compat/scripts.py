@@ -1,13 +1,17 @@
-"""`tf.flags` and `tf.app.run`. They are absl's, except that unknown flags are left alone."""
+"""What a script starts with: `tf.flags`, `tf.app.run` and `tf.logging`.
+
+The flags are absl's, except that unknown ones are left alone. The logger is Python's "tensorflow".
+"""
 
 import functools
+import logging
 import sys
+from collections import Counter
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NoReturn
 
-from minigraph.compat.tables import Names
-from minigraph.core.errors import import_extra
+from minigraph.core.errors import Location, import_extra, user_location
 
 
 def _absl() -> ModuleType:
@@ -58,7 +62,7 @@ def _with_old_keywords(define: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @functools.cache
-def names() -> Names:
+def flags() -> dict[str, Any]:
     """Return the contents of `tf.flags`."""
     _absl().disclaim_key_flags()  # So that `--help` lists a flag under the script, and not here.
     found = {name: getattr(_absl(), name) for name in _absl().__all__}
@@ -73,3 +77,50 @@ def run(main: Callable[[list[str]], Any] | None = None, argv: list[str] | None =
         print(_absl().FLAGS.get_help(include_special_flags=False))
         sys.exit(0)
     sys.exit((main or sys.modules["__main__"].main)(remaining))
+
+
+@functools.cache
+def get_logger() -> logging.Logger:
+    logger = logging.getLogger("tensorflow")
+    if not logger.hasHandlers():
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter(logging.BASIC_FORMAT))
+        logger.addHandler(handler)
+    return logger
+
+
+_calls: Counter[Location] = Counter()
+
+
+def _earlier_calls() -> int:
+    """Count this call, and return how many the user's line has made before it."""
+    _calls[location := user_location()] += 1
+    return _calls[location] - 1
+
+
+def log_if(level: int, msg: str, condition: bool, *args: Any) -> None:
+    if condition:
+        get_logger().log(level, msg, *args)
+
+
+def log_every_n(level: int, msg: str, n: int, *args: Any) -> None:
+    log_if(level, msg, _earlier_calls() % n == 0, *args)
+
+
+def log_first_n(level: int, msg: str, n: int, *args: Any) -> None:
+    log_if(level, msg, _earlier_calls() < n, *args)
+
+
+def logs() -> dict[str, Any]:
+    """Return the contents of `tf.logging`."""
+    logger = get_logger()
+    return {
+        **{name: getattr(logging, name) for name in ("DEBUG", "INFO", "WARN", "ERROR", "FATAL")},
+        **{name: getattr(logger, name) for name in ("debug", "info", "warning", "error", "log")},
+        **{each.__name__: each for each in (log_if, log_every_n, log_first_n)},
+        "vlog": logger.log,
+        "warn": logger.warning,
+        "fatal": logger.critical,
+        "set_verbosity": lambda v: logger.setLevel(v),
+        "get_verbosity": logger.getEffectiveLevel,
+    }
