@@ -3,7 +3,7 @@ BIN := .venv/bin
 REQUIRE_PYTHON := import sys; sys.version_info >= (3, 11) or sys.exit('minigraph needs Python 3.11 \
 	or later, but this is %d.%d; choose another, as in: make PYTHON=python3.12' % sys.version_info[:2])
 
-.PHONY: demo test lint benchmark gpu-check wheel-check pretrained-check
+.PHONY: demo test lint benchmark gpu-check wheel wheel-check browser-check pretrained-check
 
 demo: .venv/examples.installed
 	$(BIN)/python examples/digits.py
@@ -34,17 +34,29 @@ gpu-check:
 pretrained-check: .venv/dev.installed
 	$(BIN)/python -m tests.pretrained.check $(FLAGS)
 
-# The wheel must work away from the checkout, with the required packages alone. Then a user's
-# programs are type-checked against it; `[nodejs]` saves pyright from downloading Node when it runs.
-wheel-check:
+# Our wheel, in `build/dist`, for the two checks below.
+wheel:
 	@$(PYTHON) -c "$(REQUIRE_PYTHON)"
 	rm -rf build
 	$(PYTHON) -m venv build/venv
 	build/venv/bin/python -m pip wheel --quiet --no-deps --wheel-dir build/dist .
+
+# The wheel must work away from the checkout, with the required packages alone. Then a user's
+# programs are type-checked against it; `[nodejs]` saves pyright from downloading Node when it runs.
+wheel-check: wheel
 	build/venv/bin/python -m pip install --quiet build/dist/*.whl
 	build/venv/bin/python -I tests/installed.py
 	build/venv/bin/python -m pip install --quiet mypy "pyright[nodejs]"
 	build/venv/bin/python -I tests/typing/check.py
+
+# The README's program, the first model and the labs must work in Pyodide, which is Python in
+# WebAssembly. This needs Node and npm. The platform is that of the Pyodide in `package.json`.
+browser-check: wheel
+	build/venv/bin/python -m pip download --quiet --dest build/pyodide --only-binary :all: \
+		--platform pyemscripten_2026_0_wasm32 --python-version 3.14 \
+		--constraint tests/browser/constraints.txt build/dist/*.whl
+	npm ci --prefix tests/browser --ignore-scripts --no-audit --no-fund
+	node tests/browser/run.mjs build/pyodide
 
 # Without pip, or with too old a Python, a half-made `.venv` would pass for a whole one next time.
 $(BIN)/python:

@@ -13,13 +13,24 @@ GAP = re.compile(
     r"^( +)(# ---- Your code for step (\d) begins\.\n)(.*?)^(\1# ---- Your code ends\.\n)",
     re.DOTALL | re.MULTILINE,
 )
+# Of this, Jupytext makes the choice of JupyterLite's kernel, and a first cell that runs the command.
+FOR_A_BROWSER = """\
+# ---
+# jupyter:
+#   kernelspec: {name: python, display_name: Python (Pyodide), language: python}
+# ---
+
+# %%
+# %pip install minigraph
+
+"""
 
 
 def with_empty_gaps(solution: str) -> str:
     return GAP.sub(r"\1\2\1raise NotImplementedError\n\5", solution)
 
 
-def write_labs(folder: pathlib.Path) -> None:
+def write_labs(folder: pathlib.Path, start: str = "") -> None:
     """Write each lab that `folder` lacks. One that is there may hold a student's work."""
     folder.mkdir(parents=True, exist_ok=True)
     for solution in sorted(SOLUTIONS.glob("*.py")):
@@ -27,11 +38,13 @@ def write_labs(folder: pathlib.Path) -> None:
         if lab.exists():
             print(f"Kept {lab}; delete it to start again")
         else:
-            lab.write_text(with_empty_gaps(solution.read_text("utf-8")), "utf-8")
+            lab.write_text(start + with_empty_gaps(solution.read_text("utf-8")), "utf-8")
             print(f"Wrote {lab}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Write the labs, with their gaps empty.")
     parser.add_argument("folder", nargs="?", type=pathlib.Path, default=LABS)
-    write_labs(parser.parse_args().folder)
+    parser.add_argument("--browser", action="store_true", help="for JupyterLite")
+    arguments = parser.parse_args()
+    write_labs(arguments.folder, FOR_A_BROWSER if arguments.browser else "")

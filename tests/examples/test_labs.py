@@ -75,6 +75,16 @@ def test_writing_the_labs_again_keeps_a_students_work(tmp_path, capsys):
     assert f"Kept {tmp_path / NAMES[0]}" in capsys.readouterr().out
 
 
+def test_for_a_browser_a_lab_begins_by_choosing_the_kernel_and_installing(labs, tmp_path):
+    script = ROOT / "examples" / "make_labs.py"
+    subprocess.run([sys.executable, script, "--browser", tmp_path], check=True)
+    start, found, rest = (
+        (tmp_path / NAMES[0]).read_text("utf-8").partition((labs / NAMES[0]).read_text("utf-8"))
+    )
+    assert found and not rest
+    assert "kernelspec: {name: python," in start and "# %%\n# %pip install minigraph\n" in start
+
+
 @each_lab
 def test_a_lab_differs_from_its_solution_only_in_the_gaps(name, labs):
     given = (labs / name).read_text("utf-8")
