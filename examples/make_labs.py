@@ -13,7 +13,7 @@ GAP = re.compile(
     r"^( +)(# ---- Your code for step (\d) begins\.\n)(.*?)^(\1# ---- Your code ends\.\n)",
     re.DOTALL | re.MULTILINE,
 )
-# Of this, Jupytext makes the choice of JupyterLite's kernel, and a first cell that runs the command.
+# From this, Jupytext takes the name of JupyterLite's kernel, and makes a first cell of the command.
 FOR_A_BROWSER = """\
 # ---
 # jupyter:
