@@ -6,8 +6,9 @@ import functools
 import itertools
 import re
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from minigraph.core.context import guarding_lock
 from minigraph.core.errors import blame
@@ -57,8 +58,6 @@ class Names:
             del self.counts[name]
 
 
-# What a program has named and collected. A graph has one store, and its eager mode another.
-
 Part = TypeVar("Part")
 Planner = Callable[[], "Plan"]
 
@@ -77,12 +76,24 @@ class GraphKeys:
     REGULARIZATION_LOSSES = "regularization_losses"
 
 
+# For a variable that a branch makes. Eager mode may make it later, or never, so its initializer
+# cannot be numbered in turn with the others.
+own_numbers: ContextVar[Iterator[str] | None] = ContextVar("a variable's numbers", default=None)
+
+
 class Seed:
     """One call of `set_random_seed`. A new `Seed` restarts every stream, even at the same value."""
 
+    layers_made: ClassVar[int] = 0  # See `Maker`.
+
     def __init__(self, value: int | None = None) -> None:
-        self.value = value
-        self.initializer_numbers = itertools.count()
+        self.value, self.layers_before = value, Seed.layers_made
+        self._numbers = itertools.count()
+
+    @property
+    def initializer_numbers(self) -> Iterator[int | str]:
+        """Each call of an initializer takes the next one, which names its stream."""
+        return own_numbers.get() or self._numbers
 
 
 class Listener:
@@ -123,6 +134,7 @@ class Store:
         self.collections: dict[Any, list[Any]] = {}
         self.listeners: list[Listener] = []
         self.tied_updates: dict[Tensor, list[tuple[Layer, list[Update]]]] = {}
+        self.skipped_a_path = False  # Has a `cond`, or a loop without a turn, run in this step?
         self._parts: dict[type, Any] = {}
         self._derivations: dict[int, Callable[[], Any]] = {}
 

@@ -7,21 +7,25 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Container, Hashable, Iterable
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from minigraph.core import dtypes
 from minigraph.core.errors import FailedPreconditionError, InvalidArgumentError, blame
 from minigraph.core.op import Effect
-from minigraph.core.resources import Loads
+from minigraph.core.resources import Loads, Resources
 from minigraph.core.tensor import Tensor
 from minigraph.graph.compiler import Compiler
 from minigraph.graph.graph import Graph
 from minigraph.graph.operation import Operation, ancestors
 from minigraph.graph.plan import Plan
 from minigraph.graph.statistics import StatisticsCheck
-from minigraph.ops.handles import assign_op
+from minigraph.ops.handles import assign_op, new_handle
 from minigraph.ops.identity import placeholder_op
+from minigraph.ops.random import stream_for
 from minigraph.variables.collections import VariableTable
+from minigraph.variables.variable import Variable
 
 # A session's warning about a loop that builds ops where it means to run them.
 
@@ -120,38 +124,93 @@ def shuffle_steps(plan: Plan, seed: int) -> None:
 # An initializer runs before the first step, where eager mode may make its variable amid that step.
 
 
-def require_starts_in_order(graph: Graph, operations: set[Operation], ran: set[Operation]) -> None:
-    """Refuse to run an op after an initial value that was made later, and that it would change."""
-    variables = list(graph.store.part(VariableTable).by_key.values())
-    if not graph.store.matches_eager_mode or any(v.initializer in operations for v in variables):
-        return
-    first: dict[Hashable, Operation] = {}
-    for operation in sorted(operations - ran, key=lambda operation: -operation.number):
-        if operation.op.effects & (Effect.WRITES | Effect.RANDOM):
-            first |= dict.fromkeys(operation.state(), operation)
-    involved = [v for v in variables if v.is_made_in_step or v.op in operations]
-    for variable in [v for v in involved if v.initializer.op is assign_op]:
-        for source in ancestors([variable.initial_value]):
-            for early in filter(None, map(first.get, source.state())):
-                if early.number <= source.number:
+class _Stream(NamedTuple):
+    generator: "np.random.Generator"
+    state: Any  # From before the initializer.
+    draws: set[Operation]  # The initializer's.
+
+
+class LateStarts:
+    """Finds the initial values that a run must compute again, each in its place among the ops.
+
+    One is *late* if the run has a write or a seeded draw that comes before it, and changes it. A
+    value that the program has already used, read or loaded stays as it is.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self._table, self._ran = graph.store.part(VariableTable), set[Operation]()
+        # The handles and streams behind each initial value, with the number of the last op on each.
+        self._needs: dict[Variable, dict[Hashable, int]] = {}
+        self._streams: dict[Hashable, _Stream] = {}
+        self._again: set[Operation] = set()
+
+    def note_initializers(self, operations: set[Operation], resources: Resources) -> bool:
+        """Prepare for the initializers among a run's `operations`. Tell whether there are any."""
+        first = operations - self._again
+        started = [v for v in list(self._table.by_key.values()) if v.initializer in first]
+        if any(variable.initializer in self._ran for variable in started):  # It starts afresh.
+            self._ran.clear()
+        for variable in (v for v in started if v.initializer.op is assign_op):
+            resources.get_or_create(Variable, set).discard(variable.anchor)
+            first -= set(sources := ancestors([variable.initial_value]))
+            uses = [(key, source) for source in sources for key in source.state()]
+            if any(isinstance(key, Tensor) or isinstance(key[1], int | None) for key, _ in uses):
+                self._needs[variable] = {key: source.number for key, source in uses}
+                for key, draw in (pair for pair in uses if isinstance(pair[0], tuple)):
+                    generator = stream_for(key[0].name, key[1], resources)
+                    fresh = _Stream(generator, generator.bit_generator.state, set())
+                    self._streams.setdefault(key, fresh).draws.add(draw)
+        self._ran.update(first if started else ())
+        return bool(started)
+
+    def note_step(self, operations: set[Operation], resources: Resources) -> list[Operation]:
+        """Return what this run must do besides its own `operations`."""
+        used = resources.get_or_create(Variable, set)  # Handles. `Variable.cell` adds some too.
+        late = self._find_late(operations - self._ran, used) if self._needs else []
+        self._again = {variable.initializer for variable in late}
+        joining, spent = list(self._again), {key for v in late for key in self._needs[v]}
+        for stream in filter(None, map(self._streams.get, spent)):
+            stream.generator.bit_generator.state = stream.state
+            joining += stream.draws
+        used.update(operation.output for operation in operations if operation.op is new_handle)
+        self._ran |= operations
+        spent = spent.union(*[o.state() for o in operations if o.op.effects & Effect.RANDOM])
+        self._streams = {key: each for key, each in self._streams.items() if key not in spent}
+        self._needs = {v: each for v, each in self._needs.items() if spent.isdisjoint(each)}
+        return joining
+
+    def _find_late(self, operations: set[Operation], used: set[Tensor]) -> list[Variable]:
+        first: dict[Hashable, Operation] = {}  # To change each handle or stream.
+        for operation in sorted(operations, key=lambda operation: -operation.number):
+            if operation.op.effects & (Effect.WRITES | Effect.RANDOM):
+                first |= dict.fromkeys(operation.state(), operation)
+        late = []
+        for variable, needs in self._needs.items():
+            early = [
+                first[key] for key in needs if key in first and first[key].number <= needs[key]
+            ]
+            if early and used.isdisjoint([variable.anchor, *needs]):
+                if any(o.effects & Effect.WRITES for o in ancestors([variable.initial_value])):
                     problem = (
-                        f"its initial value comes after {early} ({early.location}), which changes "
-                        "it, but a session computes it first. Make the variable before that op; or "
-                        "give a random value as a function: Variable(lambda: random_normal(...))"
+                        f"its initial value waits for {early[0]}, which the initializer and this "
+                        "run would both do. Make the variable before that op"
                     )
                     raise blame(repr(variable.name), ValueError(problem), variable.location)
-    ran |= operations
+                late.append(variable)
+                first[variable.anchor] = variable.initializer  # Its copies are late too.
+        return late
 
 
 class SessionChecks:
     """Looks for missing feeds, a growing graph and forgotten updates, and may shuffle the steps."""
 
     def __init__(self, graph: Graph, schedule_seed: int | None, loads: Loads) -> None:
-        self._operations, self._schedule_seed = graph.operations, schedule_seed
+        self._graph, self._schedule_seed, self._loads = graph, schedule_seed, loads
         self._growth, self._statistics = GrowthCheck(graph), StatisticsCheck(graph)
-        self._has_run: set[Compiler] = set()
-        self._loads, self._assignments = loads, functools.cache(_assignments)
-        self._graph, self._planned = graph, set[Operation]()
+        self._starts = LateStarts(graph)
+        self._settled: set[Compiler] = set()  # Those whose further runs can hold no surprise.
+        self._assigned: set[Operation] = set()
+        self._contents = functools.cache(_contents)
 
     def note_plan(self, plan: Plan) -> None:
         """Refuse a plan that lacks a feed, before any of it runs."""
@@ -159,36 +218,51 @@ class SessionChecks:
             error = InvalidArgumentError(describe_need(plan, operation))
             error.op = operation
             raise blame(str(operation), error, operation.location)
-        operations = {step.operation for each in plan.walk() for step in each.steps}
-        require_starts_in_order(self._graph, operations, self._planned)
         if self._schedule_seed is not None:
             shuffle_steps(plan, self._schedule_seed)
 
-    def note_run(self, compiler: Compiler, fed: list[Tensor], arrays: list[Any]) -> None:
-        if len(self._operations) != self._growth.seen:
+    def note_run(self, compiler: Compiler, fed: list[Tensor], arrays: list[Any]) -> list[Operation]:
+        """Check a run that is about to begin. Return any ops that must join it, just this once."""
+        if len(self._graph.operations) != self._growth.seen:
             self._growth.note_new_ops()
-        if self._loads:
-            self._refuse_wiping(self._assignments(compiler))
-        if compiler not in self._has_run or self._statistics.has_suspects:
-            self._has_run.add(compiler)
-            pairs = zip(fed, arrays, strict=True)
-            flags = {x: array for x, array in pairs if x.dtype is dtypes.bool and array.size == 1}
-            self._statistics.note_run(compiler.make_plan, flags)
+        if compiler in self._settled and not (self._loads or self._statistics.has_suspects):
+            return []
+        operations, resources = self._contents(compiler)
+        self._refuse_wiping(operations)
+        pairs = zip(fed, arrays, strict=True)
+        flags = {x: array for x, array in pairs if x.dtype is dtypes.bool and array.size == 1}
+        self._statistics.note_run(compiler.make_plan, flags)
+        if compiler in self._settled:
+            return []
+        self._assigned |= {operation for operation in operations if operation.op is assign_op}
+        if not self._graph.store.matches_eager_mode:
+            self._settled.add(compiler)
+        elif self._starts.note_initializers(operations, resources):
+            self._settled.clear()
+        else:
+            joining = self._starts.note_step(operations, resources)
+            self._settled.add(compiler)
+            return joining
+        return []
 
-    def _refuse_wiping(self, assignments: set[Operation]) -> None:
+    def _refuse_wiping(self, operations: set[Operation]) -> None:
         """To initialize loaded weights is a fresh start only after use, and with nothing new."""
         for initializers, was_used in list(self._loads.items()):
-            if not initializers <= assignments:
-                self._loads[initializers] = True
-            elif was_used and not assignments.difference(*map(self._assignments, self._has_run)):
+            if not initializers <= operations:
+                if not (was_used or operations.isdisjoint(o.input.op for o in initializers)):
+                    self._loads[initializers] = initializers.isdisjoint(operations)
+            elif was_used and all(
+                o in self._assigned for o in operations - initializers if o.op is assign_op
+            ):
                 del self._loads[initializers]
             else:
                 problem = (
-                    "it would overwrite the weights that were loaded. Run it before loading, or "
-                    "set only the rest, as with variables_initializer(optimizer.variables())"
+                    "it would wipe the values that were loaded; run it first, or set only the "
+                    "rest, as with variables_initializer(optimizer.variables())"
                 )
                 raise blame("The initializer", FailedPreconditionError(problem))
 
 
-def _assignments(compiler: Compiler) -> set[Operation]:
-    return {step.operation for step in compiler.make_plan().steps if step.op is assign_op}
+def _contents(compiler: Compiler) -> tuple[set[Operation], Resources]:
+    plan = compiler.make_plan()
+    return {step.operation for each in plan.walk() for step in each.steps}, plan.resources

@@ -16,7 +16,6 @@ from minigraph.core.scopes import name_prefix
 from minigraph.core.spec import Array, Shape, Spec
 from minigraph.core.store import Names, Store
 from minigraph.core.tensor import Operand, Tensor
-from minigraph.core.transform import is_transformed
 from minigraph.graph.operation import (
     Element,
     GraphTensor,
@@ -118,9 +117,6 @@ class GraphMode(Mode):
         self.require_member(element)
         return operation_of(element)
 
-    def is_amid_step(self) -> bool:
-        return self is not self.root or bool(_waiting_for.get(self)) or is_transformed()
-
     def scope_name(self, name: str) -> str:
         return self.names.unique(name)
 
@@ -148,6 +144,11 @@ class GraphMode(Mode):
         from minigraph.graph.control_flow.loop import record_loop
 
         return record_loop(self, condition, body, state, shapes)
+
+    def rehearse(self, body: LoopBody, state: list[Tensor]) -> None:
+        from minigraph.graph.control_flow.loop import rehearse
+
+        rehearse(body, state)
 
     # Gradients
 

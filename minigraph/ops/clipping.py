@@ -13,11 +13,12 @@ from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops.arithmetic import maximum, minimum
 from minigraph.ops.deferred import deferrable
 from minigraph.ops.gathering import sum_into_first_rows
-from minigraph.ops.identity import cast, identity
+from minigraph.ops.identity import cast, identity, stop_gradient
 from minigraph.ops.joining import stack
 from minigraph.ops.logic import equal, is_finite, is_inf, select
-from minigraph.ops.reductions import euclidean_norm, scaled
+from minigraph.ops.reductions import cumsum, euclidean_norm, reduce_max, scaled
 from minigraph.ops.shapes import reshape
+from minigraph.ops.unary import sqrt, square
 
 
 def _values(t: TensorLike) -> Tensor:
@@ -63,11 +64,21 @@ def clip_by_norm(
         return _on_values(t, clip)
 
 
+def _length_in_order(lengths: Tensor) -> Tensor:
+    """Add the squares one by one, so that a graph's zeros, where eager mode has None, move no bit.
+
+    `unit` is one, unless the squares would overflow or vanish.
+    """
+    largest = minimum(maximum(stop_gradient(reduce_max(lengths)), 1e-300), 1e300)
+    unit = largest / minimum(maximum(largest, 1e-100), 1e100)
+    return sqrt(cumsum(square(lengths / unit))[-1]) * unit
+
+
 def _global_norm(t_list: Iterable[TensorLike]) -> tuple[Tensor, Tensor]:
     """Return the norm in the tensors' dtype, and as float64."""
     if not (values := [_values(t) for t in t_list if t is not None]):
         raise blame("global_norm", ValueError("needs at least one tensor"))
-    length = euclidean_norm(stack([euclidean_norm(x) for x in values]))
+    length = _length_in_order(stack([euclidean_norm(x) for x in values]))
     return cast(length, max((x.dtype for x in values), key=lambda dtype: dtype.size)), length
 
 

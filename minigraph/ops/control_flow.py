@@ -8,24 +8,36 @@ terms in another order.
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from minigraph import nest
+from minigraph.core.context import Binding
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
-from minigraph.core.mode import Branch, LoopBody, LoopCondition
+from minigraph.core.mode import Branch, LoopBody, LoopCondition, current_mode
 from minigraph.core.op import Effect, Function, define_op
 from minigraph.core.scopes import control_dependencies, name_scope
 from minigraph.core.slices import map_parts
 from minigraph.core.spec import BOOL, Array, Shape, Spec, either
-from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.core.tensor import Operand, Tensor, TensorLike, moments
 from minigraph.core.tensor_shape import TensorShape, as_shape
 from minigraph.core.transform import Transform, dispatch_cond, dispatch_while_loop, transforms
 from minigraph.ops.identity import boundary, identity, stop_gradient
 from minigraph.ops.logic import equal
 from minigraph.ops.rules import either_name, no_output
+
+
+class Path(NamedTuple):
+    """Code that a graph records once, and that eager mode runs any number of times."""
+
+    start: int = -1  # The moment at which the innermost branch or loop began.
+    is_in_branch: bool = False
+
+
+path: ContextVar[Path] = ContextVar("branch or loop", default=Path())  # noqa: B039 (A tuple.)
 
 
 class Diverging(Transform):
@@ -94,11 +106,13 @@ def cond(
     no = _require_callable("cond", "false_fn", either_name("cond", false_fn=false_fn, fn2=fn2))
 
     def results_of(branch: Branch) -> Any:
-        results = _fresh(branch())
+        with Binding(path, Path(next(moments), True)):
+            results = _fresh(branch())
         is_single = type(results) in (list, tuple) and len(results) == 1
         return results[0] if is_single and not strict else results
 
     with name_scope(name, "cond", [pred]):
+        current_mode().store.skipped_a_path = True
         choose = transform.plain_cond if (transform := diverging()) else dispatch_cond
         return choose(as_condition(pred), lambda: results_of(yes), lambda: results_of(no))
 
@@ -126,7 +140,8 @@ def smart_cond(
         return yes() if pred else no()
     if (known := constant_value(as_condition(pred))) is None:
         return cond(pred, yes, no, strict=True, name=name)
-    return _fresh(yes() if known else no())
+    with Binding(path, Path(next(moments), True)):  # A graph may not have known it.
+        return _fresh(yes() if known else no())
 
 
 @define_op(no_output, BOOL, name="CaseIsExclusive", effects=Effect.EXTERNAL)
@@ -231,7 +246,8 @@ def while_loop(
     _require_callable("while_loop", "body", body)
     if not isinstance(loop_vars, (list, tuple)) or not loop_vars:
         raise blame("while_loop", TypeError("`loop_vars` must be a list or tuple, not empty"))
-    with name_scope(name, "while", [loop_vars, maximum_iterations]):
+    inside = Path(next(moments), path.get().is_in_branch)
+    with name_scope(name, "while", [loop_vars, maximum_iterations]), Binding(path, inside):
         start = [boundary(leaf) for leaf in nest.flatten(loop_vars)]
         shapes, count = _invariant_shapes(start, shape_invariants), len(start)
         if maximum_iterations is not None:  # One more loop variable counts the turns left.
@@ -242,12 +258,17 @@ def while_loop(
             return pred if maximum_iterations is None else pred & (state[-1] > 0)
 
         def advance(state: list[Tensor]) -> list[Tensor]:
+            nonlocal has_turned
+            has_turned = True
             results = body(*nest.pack_sequence_as(loop_vars, state))
             new = _next_state(results, loop_vars, start, shapes)
             return new + [turns - 1 for turns in state[count:]]
 
         loop = transform.plain_while_loop if (transform := diverging()) else dispatch_while_loop
+        has_turned = False
         final = loop(holds, advance, start, shapes)[:count]
+        if not has_turned:
+            current_mode().root.rehearse(advance, start)
         leaves = final if back_prop else map(stop_gradient, final)
         results = nest.pack_sequence_as(loop_vars, leaves)
     return results[0] if len(results) == 1 and not return_same_structure else results

@@ -2,12 +2,16 @@
 
 import functools
 import weakref
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minigraph.core import dtypes, spec
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.errors import blame
+from minigraph.core.mode import current_mode
 from minigraph.core.op import Attributes, Call, Effect, Op, define_op
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.spec import FLOAT, INDEX, LIKE, SIZES, UNCHECKED, Array, Kind, Spec
@@ -20,6 +24,7 @@ from minigraph.ops.gathering import densify, gather
 from minigraph.ops.identity import cast
 from minigraph.ops.rules import like_input, replace_axis, sizes_in, total
 from minigraph.ops.summation import add_rows, require_in_range
+from minigraph.variables.variable import Variable, stepped
 
 Gradient = Tensor | IndexedSlices
 
@@ -93,6 +98,44 @@ class WritingOnlyWith(Transform):
         if op.effects & Effect.WRITES:
             inputs = [*inputs[:-1], along_with(inputs[-1], self._witness)]
         return op(*inputs, name=name, **attributes)
+
+
+class _Missing(Counter[int]):
+    """How often each handle, by its moment, has got None since its last step, behind a branch."""
+
+
+def note_missing(source: Tensor, is_watched: bool) -> None:
+    """Hear that a tape has found no gradient for `source`."""
+    mode = current_mode()
+    if not is_watched and source.moment in stepped and mode.store.checks_intent:
+        problem = (
+            "a source is no longer a variable: `w = w - step` gives the name to a plain tensor, "
+            "which the tape does not watch. Write w.assign_sub(step), or else tape.watch(w)"
+        )
+        raise blame("GradientTape", ValueError(problem))
+    if mode.store.skipped_a_path and mode.outcomes is None and source.dtype.is_ref:
+        mode.store.part(_Missing)[source.moment] += 1
+
+
+def refuse_own_zeros(pairs: Sequence[tuple[Any, Variable]], has_slots: bool) -> None:
+    """Python puts them in the place of None, which it never sees in a graph's `cond`."""
+    store = current_mode().store
+    missing = store.part(_Missing)
+    for gradient, variable in pairs:
+        was_none = missing.pop(variable.anchor.moment, 0) == 1  # More would be an accumulation.
+        value = (
+            convert_to_tensor(gradient).static_value()
+            if was_none and gradient is not None
+            else None
+        )
+        if value is not None and not value.any() and has_slots and store.matches_eager_mode:
+            problem = (
+                "its gradient was None after a branch or a loop, and has become zeros, with which "
+                "a graph would take no step. Leave it None; or, for a step in every mode, ask the "
+                'tape for unconnected_gradients="zero"'
+            )
+            raise blame(repr(variable.name), ValueError(problem))
+    store.skipped_a_path = bool(missing)  # Another optimizer may have the rest.
 
 
 # Adding to a dense sum

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
@@ -15,9 +16,10 @@ from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.mode import current_mode
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import compatible, is_known
-from minigraph.core.store import GraphKeys, Store
+from minigraph.core.store import GraphKeys, Store, own_numbers
 from minigraph.core.tensor import TensorLike
 from minigraph.core.tensor_shape import ShapeLike, as_shape
+from minigraph.ops.control_flow import path
 from minigraph.ops.joining import slice_
 from minigraph.variables import variable_scopes
 from minigraph.variables.calls import layer_call
@@ -106,13 +108,14 @@ def find_or_make(
     **options: Any,
 ) -> Any:
     """The true getter, which a custom getter is given. It takes the variable's full name."""
-    table = shared_variables()
+    table, scope = shared_variables(), variable_scopes.get_variable_scope()
     try:
         shape, dtype = as_shape(shape), as_dtype(dtype).base_dtype if dtype else None
         found = table.get(name)
+        if scope.is_numbered_on_path and not (scope.is_held and found is None):
+            _require_every_path(reuse)
         if found is None and reuse is not True:
             found = table[name] = _make(name, shape, dtype, **options)
-            scope = variable_scopes.get_variable_scope()
             (variable_table().kept if scope.owned is None else scope.owned).append(found)
         elif found is None:
             raise ValueError(
@@ -120,15 +123,29 @@ def find_or_make(
             )
         elif not reuse:
             raise ValueError(
-                f"it already exists (made at {found.location}); to share it, open the scope with "
-                "reuse=True or reuse=AUTO_REUSE"
+                f"it already exists (made at {found.location}). To run that code again, as a "
+                "notebook's cell, start afresh with reset_default_graph() or in `with "
+                "Graph().as_default():`. Only to share it, use reuse=True or reuse=AUTO_REUSE"
             )
         elif not compatible(shape, found.spec.shape) or (dtype or found.dtype) is not found.dtype:
             raise ValueError(f"it is {found.dtype} {found.shape}, but {dtype} {shape} is asked for")
     except (TypeError, ValueError) as error:
         blame(f"get_variable {name!r}", error)
         raise
+    if getattr(found, "is_confined", False):
+        found.require_branch()
     return found
+
+
+def _require_every_path(reuse: Reuse) -> None:
+    """A graph numbers the layers of both branches and of one turn, and eager mode cannot."""
+    mode = current_mode()
+    matters = reuse or mode.store.seed.value is not None
+    if matters and mode.store.matches_eager_mode and not mode.names_ops:
+        raise ValueError(
+            "an unnamed layer in a branch or a loop would find other weights on each path. Give "
+            "it a `name`, or make a layer object outside"
+        )
 
 
 def _make(
@@ -165,14 +182,17 @@ def _make(
             offered = {"dtype": dtype, "partition_info": info}
             taken = {key: x for key, x in offered.items() if takes_keyword(initializer, key)}
             start = functools.partial(initializer, list(shape), **taken)
-        with name_scope(None):
+        scope = variable_scopes.get_variable_scope()
+        identity = f"{scope.identity}/{name.removeprefix(scope.qualify(''))}"
+        numbers = (f"{n} of {identity}" for n in itertools.count())
+        with name_scope(None), Binding(own_numbers, numbers if path.get().is_in_branch else None):
             variable = Variable(
                 start,
                 name=name,
                 dtype=dtype,
                 shape=shape,
                 checkpoint_key=name,
-                kept_by_store=variable_scopes.get_variable_scope().owned is None,
+                kept_by_store=scope.owned is None,
                 **options,
             )
         if regularizer:

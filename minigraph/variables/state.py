@@ -146,6 +146,12 @@ def load_all(values: Mapping[Variable, ArrayLike], session: "Session | None" = N
             next(iter(values)).mode.resources(session).assign_all(arrays)
 
 
+def guard_loaded(variables: Iterable[Variable], session: "Session | None" = None) -> None:
+    """Have a session refuse an initializer that would wipe the values which these just got."""
+    if guarded := [v for v in variables if v.initializer and v.store.checks_layers]:
+        guarded[0].mode.resources(session).loads[frozenset(v.initializer for v in guarded)] = False
+
+
 def _variable(op: str, ref: Variable) -> Variable:
     if not isinstance(ref, Variable):
         raise blame(op, TypeError(f"can only write to a Variable, not to {ref!r}"))

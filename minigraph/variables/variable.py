@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 import enum
 import functools
+import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -23,13 +24,14 @@ from minigraph.core.resources import VARIABLE_LOCK, Cell
 from minigraph.core.scopes import init_scope, name_prefix, name_scope
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.spec import Array, merge
-from minigraph.core.store import GraphKeys
+from minigraph.core.store import GraphKeys, own_numbers
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike
 from minigraph.core.transform import Transform
 from minigraph.ops import handles
-from minigraph.ops.control_flow import cond
+from minigraph.ops.control_flow import cond, path
 from minigraph.ops.random import InitializerSeed
+from minigraph.variables.calls import layer_call
 from minigraph.variables.collections import VariableTable
 from minigraph.variables.copying import DeepCopy, Stateful
 from minigraph.variables.regularizers import Penalty
@@ -59,8 +61,6 @@ def is_trainable(trainable: bool | None, synchronization: VariableSynchronizatio
     return bool(trainable)
 
 
-# The one kind of variable: a handle to a cell, which a session or eager mode owns.
-
 _NOT_SETTINGS = dict.fromkeys(["value", "data"], "write variable.assign(value)") | dict.fromkeys(
     ["trainable", "requires_grad"],
     "set `trainable` when you make the variable, or on its layer; or give minimize a `var_list`",
@@ -85,6 +85,20 @@ class _Starting(Transform):
         return op(*inputs, name=name, **attributes)
 
 
+# Tensors that may have taken a variable's name, as in `w = w - step`. Tapes explain that mistake.
+stepped: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+
+
+def _stepping(op: Callable[..., Tensor]) -> Callable[[Operand, TensorLike], Tensor]:
+    def operator(variable: Operand, other: TensorLike) -> Tensor:
+        result = op(variable, other)
+        if isinstance(other, Operand) and not transform.transforms.get():
+            stepped[result.moment] = result
+        return result
+
+    return operator
+
+
 class Variable(Operand, Stateful):
     """An array that outlives a step. Using it as a tensor takes a snapshot of its value.
 
@@ -98,6 +112,7 @@ class Variable(Operand, Stateful):
     """
 
     trainable: bool
+    is_confined = False  # See `confine_to_branches`.
     is_assigned = False  # Has the program written to it, or made an op that would?
     undecided: Iterable[Layer] = ()  # Layers that ran beside it, and were not told `training`.
 
@@ -149,7 +164,6 @@ class Variable(Operand, Stateful):
             self.stem = key if is_optimizer_state else scope.stem_of(key)  # With no number added.
             self.makers = scope.makers
             try:
-                self.is_made_in_step = mode.is_amid_step()
                 if isinstance(initial_value, Tensor):
                     initial_value = mode.lift(initial_value)
                 with init_scope():
@@ -188,16 +202,35 @@ class Variable(Operand, Stateful):
         self.graph = self._handle.graph
         with name_scope(f"{name}/"):
             self.initializer = handles.assign_variable_op(self._handle, value)  # Eagerly, None.
-        self.starts_from_seed = starting.is_random and self.store.seed.value is not None
+        self._is_seeded = starting.is_random and self.store.seed.value is not None
+        self._has_own_numbers = own_numbers.get() is not None
         return starting.handles
+
+    def confine_to_branches(self, starts_from_state: bool) -> None:
+        """Hear that only one branch has made it, so that eager mode may make it elsewhere."""
+        self.is_confined = self._is_seeded
+        if starts_from_state or (self._is_seeded and not self._has_own_numbers):
+            self._refuse_branch()
+
+    def require_branch(self) -> None:
+        if not path.get().is_in_branch:
+            self._refuse_branch()
+
+    def _refuse_branch(self) -> NoReturn:
+        problem = (
+            f"only one branch makes {self.name!r}, so eagerly, initial values would depend on the "
+            "branch taken. Make it, or call its layer once, before the cond"
+        )
+        raise blame("cond", ValueError(problem))
 
     # What it is
 
     @property
     def handle(self) -> Tensor:
         """The tensor through which ops reach the cell. Tapes notice who asks for it."""
-        if transform.transforms.get():
-            transform.announce_read(self)
+        transform.announce_read(self)
+        if self.is_confined and layer_call.get():
+            self.require_branch()
         return self._handle
 
     @property
@@ -225,7 +258,12 @@ class Variable(Operand, Stateful):
 
     def read_value(self) -> Tensor:
         """Return a snapshot, which later writes do not change."""
-        return handles.read_op(self.handle)
+        for each in reversed(transform.transforms.get()):  # As `handle` does, in two calls fewer.
+            if each.notice_variable(self):
+                break
+        if self.is_confined and layer_call.get():
+            self.require_branch()
+        return handles.read_op(self._handle)
 
     as_tensor = value = read_value
 
@@ -304,6 +342,8 @@ class Variable(Operand, Stateful):
         current_mode().require_values(f"Variable {self.name!r}")
         resources = self.mode.resources(session)
         self.store.announce_use(resources, session)
+        if self.initializer:  # The session will now leave its initial value as it is.
+            resources.get_or_create(Variable, set).add(self._handle)
         return self._declaration.cell_in(resources)
 
     def eval(self, session: Any = None) -> Any:
@@ -311,9 +351,12 @@ class Variable(Operand, Stateful):
         transform.announce_value(self)
         with VARIABLE_LOCK:
             try:
-                return np.array(self.cell(session).read())[()]
+                value = np.array(self.cell(session).read())[()]
             except OpError as error:
                 raise blame("ReadVariable", error) from None
+            loads = self.mode.resources(session).loads
+            loads |= {load: True for load in loads if self.initializer in load}
+        return value
 
     def numpy(self) -> Any:
         return self.eval()
@@ -332,6 +375,8 @@ class Variable(Operand, Stateful):
         self.is_assigned = True
         with VARIABLE_LOCK:
             self.cell(session).assign(self.fitting(value))
+
+    __add__, __sub__ = _stepping(Operand.__add__), _stepping(Operand.__sub__)
 
     if not TYPE_CHECKING:
 
@@ -407,7 +452,7 @@ class Variable(Operand, Stateful):
         return twin
 
     def _recipe(self, protocol: Any) -> Any:
-        if not self.store.builds_as_it_runs:
+        if self.initializer:
             problem = "cannot be pickled, since its value belongs to a session; use a Saver"
             raise blame(f"Variable {self.name!r}", TypeError(problem))
         return self._maker(self.checkpoint_key), (self.eval(),), self.__getstate__()

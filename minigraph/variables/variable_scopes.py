@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import enum
 import functools
-import itertools
 import re
 import weakref
 from collections.abc import Callable, Generator
@@ -20,7 +19,9 @@ from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.scopes import name_prefix, name_scope
-from minigraph.core.store import GraphKeys, Names
+from minigraph.core.store import GraphKeys, Names, Seed
+from minigraph.core.tensor import moments
+from minigraph.ops.control_flow import path
 from minigraph.variables.collections import get_collection, unfrozen
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.initializers import InitializerLike
@@ -39,7 +40,7 @@ entered_scope: Scoped[VariableScope | None] = Scoped("variable scope", None)
 # The name of the template that is running, and whether it has been called before.
 template_call: ContextVar[tuple[str, bool] | None] = ContextVar("template call", default=None)
 
-numbers = itertools.count()  # Of variables and layers, in the order in which they are made.
+numbers = moments  # Of variables and layers, in the order in which they are made.
 
 
 class Maker:
@@ -49,8 +50,11 @@ class Maker:
 
     def __init__(self, stem: str, waits: bool = True) -> None:
         self.stem, self.number = stem, next(numbers)
+        self._rank: int | None = None  # Among the layers that every path makes.
         if waits:
             self.waiting.add(self)
+            if not path.get().is_in_branch:
+                self._rank = Seed.layers_made = Seed.layers_made + 1
 
     def __reduce__(self) -> tuple[type[Maker], tuple[str, bool]]:
         return Maker, (self.stem, self in self.waiting)
@@ -58,6 +62,11 @@ class Maker:
     def take(self, scope: VariableScope) -> None:
         self.waiting.discard(self)
         scope.makers += ((self.number, self.stem),)
+        scope.is_held |= self.number < path.get().start
+        if self._rank and path.get().is_in_branch:  # The scope's name depends on the paths taken.
+            scope.identity = f"layer {self._rank - current_mode().store.seed.layers_before}"
+        elif self._rank == Seed.layers_made:  # It may be a functional layer, new in each step.
+            Seed.layers_made -= 1
 
 
 class VariableScope:
@@ -79,14 +88,14 @@ class VariableScope:
     ) -> None:
         self.name, self.original_name_scope = name, name_scope
         self.stem = name  # The name, without the numbers that made default names unique.
+        self.identity = name  # A name that is the same whichever branches have run.
+        self.opened_at = -1  # The moment at which its block began.
+        self.is_numbered_on_path = False  # Has a branch or a loop numbered it among outer scopes?
+        self.is_held = False  # Is it that of a layer from before the branch or the loop?
         self.makers: tuple[tuple[int, str], ...] = ()  # Of it and those around it, outer first.
-        self.reuse: Any = reuse
-        self.dtype: Any = dtype
-        self.initializer: Any = initializer
-        self.regularizer: Any = regularizer
-        self.partitioner: Any = partitioner
-        self.custom_getter: Any = custom_getter
-        self.constraint: Any = constraint
+        self.reuse, self.dtype, self.custom_getter = reuse, dtype, custom_getter
+        self.initializer, self.regularizer = initializer, regularizer
+        self.partitioner, self.constraint = partitioner, constraint
         self.opened = Names()  # The scopes opened in this one, so that default names are unique.
         self.owned: list[Any] | None = None  # A layer object's list, which keeps variables alive.
 
@@ -132,7 +141,8 @@ class VariableScope:
     def reopened(self) -> VariableScope:
         """Return a copy for a block to use, so that this one is as before when the block ends."""
         scope = VariableScope.__new__(VariableScope)
-        vars(scope).update(vars(self), opened=Names(self.opened.counts))
+        vars(scope).update(vars(self), opened=Names(self.opened.counts), opened_at=next(numbers))
+        scope.is_numbered_on_path &= path.get().start < self.opened_at
         return scope
 
     def __repr__(self) -> str:
@@ -196,8 +206,9 @@ def _open(outer: VariableScope, name: Any, default_name: str | None, reuse: Any)
     if isinstance(name, VariableScope):
         outer.note_entered(name)
         return name.reopened()
-    stem = default_name if name is None else name
-    if name is None:
+    is_default = name is None
+    stem = default_name if is_default else name
+    if is_default:
         if default_name is None or reuse:
             problem = "needs a name; a `default_name` will do, unless variables are to be reused"
             raise blame("variable_scope", ValueError(problem))
@@ -206,7 +217,9 @@ def _open(outer: VariableScope, name: Any, default_name: str | None, reuse: Any)
         raise blame("variable_scope", TypeError(f"needs a name or a scope, not {name!r}"))
     outer.opened.reserve(name)
     scope = copy.copy(outer)
-    scope.name, scope.opened = outer.qualify(name), Names()
+    scope.name, scope.opened, scope.opened_at = outer.qualify(name), Names(), next(numbers)
+    scope.identity = f"{outer.identity}/{name}"
+    scope.is_numbered_on_path |= is_default and outer.opened_at < path.get().start
     scope.stem = f"{outer.stem}/{stem}" if outer.name else f"{stem}"
     return scope
 

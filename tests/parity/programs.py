@@ -53,7 +53,7 @@ LAYERS = [
 ]
 SIMPLE = ["unary", "binary", "binary", "on_batch", "read", "rows", "random", "custom"]
 SIMPLE += ["tied"]
-WRITING = ["write", "scatter", "layer", "late_variable"]
+WRITING = ["write", "scatter", "layer", "layer", "functional", "late_variable"]
 NESTING = ["cond", "cond", "loop", "scan", "gradient", "grad", "jvp", "jacobian", "vmap", "vmap"]
 NESTING += ["recompute", "rounding", "no_rows", "tape_in_loop"]
 
@@ -82,10 +82,8 @@ class Model:
         self.table = mg.get_variable("table", [5, 3], dtype)
         self.scale = mg.get_variable("scale", [], dtype)  # So that each step has a gradient.
         self.layers, self.late = [make() for make in LAYERS], {}  # Most are built on the way.
-        self.early = mg.layers.Dense(3, mg.tanh)  # For a loop that may take no turn.
-        self.early(mg.zeros([2, 3], dtype))
-        self.may_be_skipped = False
-        if block[0][3] % 3:  # Or too many programs would be refused.
+        self.may_be_skipped, self.copy = False, None
+        if block[0][3] % 3 == 1:
             self.layers[0](mg.zeros([2, 3], dtype))
         self.averages = mg.train.ExponentialMovingAverage(0.75)
         self.unconnected = "zero" if block[0][1] % 3 == 0 else "none"
@@ -93,9 +91,10 @@ class Model:
     def variables(self):
         """Return the trained variables, by names that do not depend on the order of building."""
         named = {"scale": self.scale, "table": self.table, "a": self.dense[0], "b": self.dense[1]}
-        for number, layer in enumerate([*self.layers, self.early]):
+        for number, layer in enumerate(self.layers):
             named |= {f"{number}.{path}": v for path, v in layer.named_variables().items()}
-        return named | self.late
+        functional = [v for v in mg.global_variables("functional") if v.trainable]
+        return named | self.late | {v.checkpoint_key: v for v in functional}
 
     def state(self):
         """Return those with their slots and averages."""
@@ -104,6 +103,7 @@ class Model:
             slots = self.optimizer.get_slot_names()
             state |= {f"{name}/{slot}": self.optimizer.get_slot(variable, slot) for slot in slots}
             state |= {name: variable, f"{name}/average": self.averages.average(variable)}
+        state["copy"] = self.copy
         return {name: variable for name, variable in state.items() if variable is not None}
 
     def forward(self, x):
@@ -124,7 +124,15 @@ class Model:
         results = [loss, values, mg.convert_to_tensor(slope), gradients[0]]
         if self.block[0][2] % 2:
             gradients = [g if g is None else -g for g in gradients]
+        if self.block[0][2] % 7 == 0:
+            pairs = zip(gradients, trained, strict=True)
+            gradients = [
+                mg.zeros_like(v) if g is None and v is self.dense[1] else g for g, v in pairs
+            ]
+        results.append(mg.global_norm([*gradients, *[1 + loss * n for n in range(6)]]))
         train = self.optimizer.apply_gradients(zip(gradients, trained, strict=True))
+        if self.block[0][1] % 5 == 0 and self.copy is None:  # No step uses it.
+            self.copy = mg.Variable(self.scale, trainable=False)
         with mg.control_dependencies([train]):
             return results, self.averages.apply([self.scale, *self.dense])
 
@@ -203,11 +211,15 @@ class Model:
     def layer(self, values, a, b, c):
         layer, x = self.layers[b % len(LAYERS)], self.batch(pick(values, a))
         if isinstance(layer, mg.layers.Dense):
-            return [(self.early if self.may_be_skipped else layer)(x)]
+            return [layer(x)]
         known = len(layer.updates)
         y = layer(x, training=pick([True, False, self.flag(x, c)], c))
         self.effect(*layer.updates[known:])
         return [y]
+
+    def functional(self, values, a, b, c):
+        with mg.variable_scope("functional", reuse=mg.AUTO_REUSE):
+            return [mg.layers.dense(self.batch(pick(values, a)), 3, name=f"dense{b % 2}")]
 
     def custom(self, values, a, b, c):
         @mg.custom_gradient

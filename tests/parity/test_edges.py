@@ -82,6 +82,53 @@ def test_a_variable_rests_in_the_steps_that_give_it_no_gradient(optimizer, flow,
     assert later[1] < once[1]
 
 
+@pytest.mark.parametrize("flow", ["cond", "loop"])
+def test_zeros_in_the_place_of_none_are_refused_where_a_graph_would_take_no_step(flow):
+    def with_own_zeros(rule, is_always_used=False, is_ever_used=True):
+        def make():
+            rare, usual, count, optimizer = *map(mg.Variable, (1.0, 1.0, 0)), rule()
+
+            def loss():
+                term = only_at_first(count, lambda: rare * 2)[flow]() if is_ever_used else 0
+                return usual + term + (0 * rare if is_always_used else 0)
+
+            def step():
+                pairs = optimizer.compute_gradients(loss, [rare, usual])
+                pairs = [(mg.zeros_like(v) if g is None else g, v) for g, v in pairs]
+                return optimizer.apply_gradients(pairs, count)
+
+            return step, lambda: [rare, usual]
+
+        return make
+
+    with pytest.raises(ValueError, match='unconnected_gradients="zero"'):
+        after("eager", with_own_zeros(OPTIMIZERS["adam"]))
+    agreed(with_own_zeros(lambda: train.GradientDescentOptimizer(0.1)))
+    agreed(with_own_zeros(OPTIMIZERS["adam"], is_always_used=True))
+    agreed(with_own_zeros(OPTIMIZERS["adamw"], is_ever_used=False))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_global_norm_of_float64_gradients_does_not_depend_on_absent_ones(seed):
+    def make():
+        values = np.random.default_rng(seed).normal(size=(20, 3))
+        weights, out, flag = (
+            list(map(mg.Variable, values)),
+            mg.Variable(values[0, 0]),
+            mg.Variable(0),
+        )
+
+        def step():
+            with mg.GradientTape() as tape:
+                rare = mg.cond(flag > 0, lambda: mg.add_n(weights[::3]), lambda: values[0])
+                loss = rare + mg.add_n([w * w for n, w in enumerate(weights) if n % 3])
+            return out.assign(mg.global_norm(tape.gradient(loss, weights)))
+
+        return step, lambda: out
+
+    agreed(make, steps=1)
+
+
 def two_losses(unconnected, with_second):
     def make():
         w, count, rule = mg.Variable(0.0), mg.Variable(0), train.MomentumOptimizer(1.0, 0.5)
@@ -191,19 +238,72 @@ def test_a_function_for_an_initial_value_draws_from_a_stream_of_its_own():
 
 
 def test_a_random_tensor_as_an_initial_value_follows_the_draws_before_it():
-    make = made_late(noise, noise)
-    assert after("function", make) == after("eager", make)
-    refused(make, r"Variable\(lambda", ["session"])
-    after("session", make, seed=None)
+    agreed(made_late(noise, noise))
     agreed(made_late(noise, lambda source: source + 1))
 
 
-@pytest.mark.parametrize(
-    "start", [lambda v: v, lambda v: v * 2, lambda v: v.initialized_value(), lambda v: v.read_value]
-)
-def test_an_initial_value_cannot_follow_a_write_of_the_step(start):
-    refused(made_late(start, lambda v: v.assign_add([1.0])), "ake the variable (first|before)")
+def test_random_initial_values_keep_their_order_around_a_draw_whose_shape_is_fed():
+    def run(x, finish):
+        mg.set_random_seed(0)
+        first = mg.Variable(noise())
+        code = first + mg.random_normal(mg.shape(x))
+        second = mg.Variable(noise())
+        twin = mg.Variable(second.initialized_value())
+        return np.concatenate(finish([code * second + noise(), first, second, twin])).tolist()
+
+    with mg.Graph().as_default(), mg.eager_mode():
+        eager = run(mg.zeros([3]), evaluate)
+    for looks_first in (False, True):
+        with mg.Graph().as_default(), mg.Session() as session:
+            x = mg.placeholder(mg.float32, [None])
+
+            def finish(fetches, x=x, looks_first=looks_first):
+                session.run(mg.global_variables_initializer())
+                session.run(fetches[1] if looks_first else [])
+                return session.run(fetches, {x: np.zeros(3)})
+
+            assert run(x, finish) == eager
+
+
+@pytest.mark.parametrize("look", ["run", "eval", "load"])
+def test_an_initial_value_that_was_seen_or_replaced_stays(look):
+    with mg.Graph().as_default(), mg.Session() as session:
+        mg.set_random_seed(0)
+        y = noise() + (w := mg.Variable(noise()))
+        session.run(mg.global_variables_initializer())
+        seen = {"run": lambda: session.run(w), "eval": w.eval, "load": lambda: w.load([7]) or 7}
+        value = seen[look]()
+        session.run(y)
+        assert session.run(w) == value
+
+
+COPIES = [lambda v: v, lambda v: v * 2, lambda v: v.initialized_value(), lambda v: v.read_value]
+
+
+@pytest.mark.parametrize("start", COPIES)
+def test_an_initial_value_that_follows_a_write_of_the_step_has_it_or_is_refused(start):
+    make = made_late(start, lambda v: v.assign_add([1.0]))
+    refused(make, "make the variable first", ["function"])
+    if start is COPIES[1]:  # The product waits for the write, so the initializer would do it too.
+        refused(make, "Make the variable before", ["session"])
+    else:
+        assert after("session", make) == after("eager", make)
     agreed(made_late(start, lambda v: v + 1))
+
+
+@pytest.mark.parametrize("start", [*COPIES, lambda v: lambda: v + noise()])
+def test_a_copy_that_the_step_does_not_use_has_the_write_before_it(start):
+    def make():
+        source, copies = mg.Variable([1.0]), []
+
+        def step():
+            write = source.assign_add([1.0])
+            copies[:] = copies or [mg.Variable(start(source))]
+            return write
+
+        return step, lambda: [source, copies]
+
+    assert after("session", make) == after("eager", make)
 
 
 def test_a_graph_may_make_copies_and_further_models_after_its_training_op():
@@ -219,26 +319,86 @@ def test_a_graph_may_make_copies_and_further_models_after_its_training_op():
         assert session.run(start) == first != session.run(w)
 
 
-def with_a_branch(prepare, other=lambda layer, x: x):
+# Layers that only some paths build
+
+
+def with_paths(use):
+    """`use(count, first, second, x)` calls the two layers, and the steps count from 0."""
+
     def make():
-        inner, head, x = mg.layers.Dense(2), mg.layers.Dense(1), mg.ones([1, 2])
-        flag, y = mg.Variable(False), mg.Variable([[0.0]])
-        prepare(inner, x)
-        return lambda: y.assign(
-            head(mg.cond(flag, lambda: inner(x), lambda: other(inner, x)))
-        ), y.value
+        first, second, head = (mg.layers.Dense(2) for _ in range(3))
+        count, y = mg.Variable(0), mg.Variable([[0.0, 0.0]])
+
+        def step():
+            total = y.assign_add(head(use(count + 0, first, second, mg.ones([1, 2]))))
+            with mg.control_dependencies([total]):
+                return count.assign_add(1)
+
+        return step, y.value
 
     return make
 
 
-def test_a_seeded_layer_is_not_built_by_one_branch_alone():
-    def call(layer, x):
-        return layer(x)
+@pytest.mark.parametrize("steps", [1, 3])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda n, a, b, x: mg.cond(n > 0, lambda: a(x), lambda: x),
+        lambda n, a, b, x: mg.cond(n > 0, lambda: a(x), lambda: b(x)),
+        lambda n, a, b, x: mg.cond(n > 0, lambda: a(b(x)), lambda: b(a(x))) + a(x),
+        lambda n, a, b, x: mg.cond(
+            n < 1, lambda: b(x), lambda: mg.cond(n > 1, lambda: a(x), lambda: x)
+        ),
+        lambda n, a, b, x: mg.while_loop(lambda i, _: i < n, lambda i, y: (i + 1, a(y)), (0, x))[1],
+        lambda n, a, b, x: a(
+            mg.while_loop(lambda i, _: i < n, lambda i, y: (i + 1, a(y)), (0, x))[1]
+        ),
+    ],
+)
+def test_a_seeded_layer_may_be_built_on_one_path_alone(use, steps):
+    agreed(with_paths(use), steps=steps)
 
-    refused(with_a_branch(lambda *_: None), "before the cond")
-    after("session", with_a_branch(lambda *_: None), seed=None)
-    agreed(with_a_branch(call))
-    agreed(with_a_branch(lambda *_: None, call))
+
+def test_layers_that_branches_build_start_apart_and_follow_the_seed():
+    def kernels(seed):
+        mg.set_random_seed(seed)
+        blocks = [mg.layers.Dense(2) for _ in range(3)]
+        for block in blocks:
+            mg.cond(True, lambda block=block: block(mg.ones([1, 2])), lambda: mg.ones([1, 2]))
+        return [block.kernel.numpy().tobytes() for block in blocks]
+
+    with mg.Graph().as_default(), mg.eager_mode():
+        assert kernels(0) == kernels(0)
+        assert len({*kernels(0), *kernels(1)}) == 6
+
+
+def test_a_layer_that_one_branch_builds_is_refused_outside_it():
+    make = with_paths(lambda n, a, b, x: a(mg.cond(n > 0, lambda: a(x), lambda: x)))
+    refused(make, "before the cond")
+    after("session", make, seed=None)
+
+
+@pytest.mark.parametrize("flow", ["cond", "loop"])
+def test_functional_layers_on_a_path_need_names_in_eager_mode(flow):
+    def functional(*names):
+        def use(n, a, b, x):
+            def dense(name, y=x):
+                return mg.layers.dense(y, 2, name=name)
+
+            with mg.variable_scope("model", reuse=mg.AUTO_REUSE):
+                if flow == "cond":
+                    return dense(
+                        None, mg.cond(n > 0, lambda: dense(names[0]), lambda: dense(names[1]))
+                    )
+                turn = lambda i, y: (i + 1, dense(names[0], y))  # noqa: E731
+                return dense(None, mg.while_loop(lambda i, _: i < n, turn, (0, x))[1])
+
+        return with_paths(use)
+
+    agreed(functional("a", "b"))
+    assert after("session", functional(None, None)) == after("function", functional(None, None))
+    with pytest.raises(ValueError, match="Give it a `name`"):
+        after("eager", functional(None, None))
 
 
 # Tapes

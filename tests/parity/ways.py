@@ -45,12 +45,13 @@ def with_a_tape_around_function(model, batches):
 
 SESSIONS = in_a_session, fused_in_a_session
 
-# A graph may refuse a program that eager mode runs, but only for one of these reasons.
+# One way may refuse a program that another runs, but only for one of these reasons.
 FIXES = [
     "Look the rows up in `1 * variable`",
     "call its layer once, before the cond",
     "Make the variable before that op",
     "make the variable first, then assign to it",
+    "Leave it None",
     "watch before it",
     "Ask for the gradient after the loop",
     "give it with set_shape",

@@ -34,13 +34,8 @@ def record_cond(mode: GraphMode, pred: Tensor, true_fn: Branch, false_fn: Branch
     with OnNewVariable(mode.store, made.append):
         returned = [_record_branch(true, true_fn), _record_branch(false, false_fn)]
     for variable in made:
-        is_one_sided = (variable.anchor in true.captured) != (variable.anchor in false.captured)
-        if is_one_sided and (variable.starts_from_seed or true.lifts_state or false.lifts_state):
-            problem = (
-                f"only one branch makes {variable.name!r}, so eagerly, initial values would depend "
-                "on the branch taken. Make it, or call its layer once, before the cond"
-            )
-            raise blame("cond", ValueError(problem))
+        if (variable.anchor in true.captured) != (variable.anchor in false.captured):
+            variable.confine_to_branches(true.lifts_state or false.lifts_state)
     outlines = list(map(_outline, returned))
     if outlines[0] != outlines[1]:
         problem = "the branches must return the same structure, not {} and {}".format(*outlines)

@@ -20,16 +20,19 @@ from minigraph.core.slices import IndexedSlices
 from minigraph.core.spec import INDEX, UNCHECKED, Array, Shape, Spec, merge
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import Transform, dispatch_while_loop, transforms
-from minigraph.graph.control_flow.subgraph import Body, ControlFlow
+from minigraph.graph.control_flow.subgraph import Body, ControlFlow, Subgraph
 from minigraph.graph.operation import Element, GraphTensor, Operation
 from minigraph.graph.plan import Plan, Step
 from minigraph.graph.recording import GraphMode
 from minigraph.ops.constants import constant
 from minigraph.ops.containers import absent, as_optional
+from minigraph.ops.control_flow import Diverging
 from minigraph.ops.identity import cast
 from minigraph.ops.shapes import shape
 from minigraph.transforms.backward import BackwardPass, Block, BlockCall, calls_of, original
 from minigraph.transforms.running_sums import Gradient
+from minigraph.variables.calls import loss_log, withdraw_losses
+from minigraph.variables.variable_scopes import Maker, get_variable_scope, template_call
 
 
 def record_loop(
@@ -58,6 +61,23 @@ def record_loop(
         *final, turns = mode.apply(while_op, [*state, *turn.captured], attributes, None)
     turn.close(turns.op)
     return final
+
+
+def rehearse(body: LoopBody, state: list[Tensor]) -> None:
+    """Eagerly, a loop has taken no turn. Record one, if a graph's could draw initial values."""
+    mode = current_mode()
+    mode.store.skipped_a_path = True
+    may_build = Maker.waiting or get_variable_scope().reuse or template_call.get()
+    if may_build and mode.store.matches_eager_mode and mode.store.seed.value is not None:
+        batching = tuple(each for each in transforms.get() if isinstance(each, Diverging))
+        with (
+            use_mode(Subgraph(mode, "a loop's body")) as aside,
+            Binding(transforms, batching),
+            Binding(loss_log, []) as losses,
+            contextlib.suppress(Exception),  # A body that needs values is for eager mode alone.
+        ):
+            body([aside.add_parameter(x.spec) for x in state])
+        withdraw_losses(losses or [])
 
 
 # The op
