@@ -7,12 +7,6 @@ from minigraph import DTypeLike, Tensor, TensorLike
 from minigraph.core.errors import blame
 from minigraph.ops.shapes import size_along
 
-__all__ = [
-    "convert_image_dtype", "crop_to_bounding_box", "grayscale_to_rgb", "pad_to_bounding_box",
-    "per_image_standardization", "resize_image_with_crop_or_pad", "resize_with_crop_or_pad",
-    "total_variation",
-]  # fmt: skip
-
 Size = int | Tensor
 
 _IMAGE_AXES = -3, -2, -1

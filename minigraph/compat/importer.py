@@ -78,7 +78,7 @@ class _Guessed(_Module):
     """A private module that no table lists. The program may have meant a function of that name."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise MissingName(explain_missing(path_of(self.__name__)))
+        raise MissingName(explain_missing(self.__name__))
 
 
 class _Importer:
@@ -114,12 +114,9 @@ class _LastResort:
 
     @staticmethod
     def find_spec(name: str, path: Any = None, target: Any = None) -> None:
-        if stand_ins.callers_instruction() != "IMPORT_NAME":
-            return
-        if name in stand_ins.COMPANIONS:
-            raise MissingModule(stand_ins.explain_companion(name), name=name)
-        if name.startswith("tensorflow."):
-            raise MissingModule(explain_missing(path_of(name)), name=name)
+        is_ours = name in stand_ins.COMPANIONS or name.startswith("tensorflow.")
+        if is_ours and stand_ins.callers_instruction() == "IMPORT_NAME":
+            raise MissingModule(explain_missing(name), name=name)
 
 
 class _InstallsWhenUnpickled:

@@ -43,6 +43,9 @@ class _Feature(NamedTuple):
     pattern: str  # It finds the feature's names in a path such as `tf.train.Coordinator`.
     instead: str
 
+    def explain(self, subject: str) -> str:
+        return f"{subject} is out of scope: minigraph has no {self.name}. Instead, {self.instead}"
+
 
 _STRINGS = _Feature(
     "string ops except joining",
@@ -114,15 +117,15 @@ def out_of_scope(path: str) -> _Feature | None:
 # The line that says so
 
 
-def explain_missing(path: str, location: Location | None = None) -> str:
-    if feature := out_of_scope(path):
-        return _explain(path, feature, location)
-    return _at_the_users_line(f"{path} is not part of minigraph", location)
-
-
-def explain_companion(name: str, location: Location | None = None) -> str:
-    fix = 'in minigraph\'s folder, run: pip install ".[compat]"'
-    return _at_the_users_line(f"No module named {name!r}; {fix}", location)
+def explain_missing(name: str, location: Location | None = None) -> str:
+    """`name` is a companion's, or a full one such as `tensorflow.nn.conv3d`."""
+    if name in COMPANIONS:
+        problem = f'No module named {name!r}; in minigraph\'s folder, run: pip install ".[compat]"'
+    elif feature := out_of_scope(path_of(name)):
+        problem = feature.explain(path_of(name))
+    else:
+        problem = f"{path_of(name)} is not part of minigraph"
+    return _at(location or user_location(), problem)
 
 
 def one_line_for(error: Exception) -> str | None:
@@ -130,16 +133,15 @@ def one_line_for(error: Exception) -> str | None:
     if isinstance(error, Missing):
         return str(error)
     if isinstance(error, MissingExtra):
-        return _at_the_users_line(str(error), _where_raised(error))
+        return _at(_where_raised(error), str(error))
     if isinstance(error, ModuleNotFoundError) and error.name:  # From `importlib.import_module`.
-        location = _where_raised(error)
         if (package := error.name.partition(".")[0]) in COMPANIONS and not sys.modules.get(package):
-            return explain_companion(package, location)
+            return explain_missing(package, _where_raised(error))
         if package == "tensorflow":
-            return explain_missing(path_of(error.name), location)
+            return explain_missing(error.name, _where_raised(error))
     # Any op may be handed a string, so those are caught by the core's words for them.
     if hasattr(error, "location") and re.search(_REFUSED_STRING, str(error)):
-        return _explain("this tensor", _STRINGS, error.location)
+        return _at(error.location or user_location(), _STRINGS.explain("this tensor"))
     return None
 
 
@@ -150,13 +152,7 @@ def _where_raised(error: Exception) -> Location:
     return Location(last.filename, last.lineno or 0)
 
 
-def _explain(subject: str, feature: _Feature, location: Location | None) -> str:
-    problem = f"{subject} is out of scope: minigraph has no {feature.name}"
-    return _at_the_users_line(f"{problem}. Instead, {feature.instead}", location)
-
-
-def _at_the_users_line(problem: str, location: Location | None = None) -> str:
-    location = location or user_location()
+def _at(location: Location, problem: str) -> str:
     return f"{location.file}:{location.line}: {problem}"
 
 
@@ -198,7 +194,7 @@ class StandIn(ModuleType):
     """A module, class, function or value that can be imported, subclassed and decorated with."""
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise MissingName(explain_missing(path_of(self.__name__)))
+        raise MissingName(explain_missing(self.__name__))
 
     __iter__ = __getitem__ = __contains__ = __enter__ = __exit__ = _refuse
     __array__ = __index__ = __float__ = __fspath__ = __neg__ = _refuse
@@ -209,7 +205,7 @@ class StandIn(ModuleType):
             raise AttributeError(name)
         if callers_instruction() in NAMING:
             return stand_in_for(f"{self.__name__}.{name}")
-        raise MissingName(explain_missing(path_of(f"{self.__name__}.{name}")))
+        raise MissingName(explain_missing(f"{self.__name__}.{name}"))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if _REGISTERS.search(self.__name__):

@@ -1,6 +1,7 @@
 """The names in each module of `tensorflow`, apart from those that `modules.py` finds by rule."""
 
 import functools
+import inspect
 import unittest
 from collections.abc import Callable
 from types import ModuleType
@@ -45,6 +46,11 @@ def public(module: ModuleType) -> Names:
     }
 
 
+def defined_in(module: ModuleType) -> Names:
+    """Take a module's own functions and classes, and none that it imports."""
+    return {k: x for k, x in public(module).items() if inspect.getmodule(x) is module}
+
+
 def pick(module: ModuleType, names: str) -> Names:
     """Take some of a module's names. `new=old` renames one."""
     pairs = [name.split("=") for name in names.split()]
@@ -56,9 +62,10 @@ VERSION = "1.15.5"  # Scripts compare it, so it is the one whose meaning minigra
 _MESSAGES = {
     name: Later(functools.partial(getattr, mg.summary, name)) for name in ("Summary", "Event")
 }
-_NEST = pick(nests, "assert_same_structure flatten is_nested map_structure pack_sequence_as")
+_NEST = defined_in(nests)
 # TensorFlow's `Checkpoint` passes over what does not fit, and has files that ours cannot read.
 _TRAIN = {name: x for name, x in public(mg.train).items() if name != "Checkpoint"}
+_INITIALIZERS = {name: x for name, x in public(mg).items() if name.endswith("_initializer")}
 
 PUBLIC: Table = {
     "tf": {
@@ -111,17 +118,10 @@ PUBLIC: Table = {
     "tf.errors": public(mg.errors) | pick(gfile, "AlreadyExistsError PermissionDeniedError"),
     "tf.flags": scripts.flags,
     "tf.gfile": gfile.NAMES,
-    "tf.image": public(mg.image) | public(image_ops),
+    "tf.image": public(mg.image) | defined_in(image_ops),
     "tf.initializers": {
-        **{
-            name: getattr(mg, f"{name}_initializer")
-            for name in (
-                "constant", "glorot_normal", "glorot_uniform", "ones", "random_normal",
-                "random_uniform", "truncated_normal", "variance_scaling", "zeros",
-                "global_variables", "local_variables", "variables",
-            )
-        },
-        **pick(mg.initializers, "he_normal he_uniform orthogonal"),
+        **{name.removesuffix("_initializer"): x for name, x in _INITIALIZERS.items()},
+        **pick(mg.initializers, "he_normal he_uniform"),
         **pick(spellings, "lecun_normal lecun_uniform tables_initializer"),
     },
     "tf.io.gfile": gfile.IO_NAMES,
@@ -162,7 +162,7 @@ PUBLIC: Table = {
     },
     "tf.train": _TRAIN | pick(spellings, "global_step"),
     "tf.version": {"VERSION": VERSION},
-}  # fmt: skip
+}
 
 # In TensorFlow, slim gathers its names from these.
 _LAYERS = """
@@ -189,11 +189,11 @@ CONTRIB: Table = {
     "tf.contrib.framework.nest": public(mg.nest) | _NEST,
     "tf.contrib.layers": pick(slim, _LAYERS),
     "tf.contrib.layers.python.layers.utils": _UTILS,
-    "tf.contrib.learn.preprocessing": public(preprocessing),
+    "tf.contrib.learn.preprocessing": defined_in(preprocessing),
     "tf.contrib.learn.python.learn.datasets.mnist": pick(mnist, "read_data_sets"),
     "tf.contrib.legacy_seq2seq": pick(mg.rnn, "rnn_decoder sequence_loss_by_example"),
     "tf.contrib.metrics": pick(learning, "accuracy"),
-    "tf.contrib.opt": public(opt),
+    "tf.contrib.opt": defined_in(opt),
     "tf.contrib.rnn": public(mg.rnn) | pick(compositions, "LSTMBlockCell"),
     "tf.contrib.seq2seq": pick(mg.rnn, "sequence_loss"),
     "tf.contrib.slim": public(slim),
@@ -202,7 +202,7 @@ CONTRIB: Table = {
     "tf.contrib.slim.metrics": pick(learning, "accuracy"),
     "tf.contrib.slim.model_analyzer": pick(learning, "analyze_vars"),
     "tf.contrib.slim.utils": _UTILS,
-    "tf.contrib.training": public(training),
+    "tf.contrib.training": defined_in(training),
     "tf.contrib.util": pick(mg, "constant_value"),
     "tf.examples.tutorials.mnist.input_data": pick(mnist, "read_data_sets"),
 }
@@ -212,9 +212,9 @@ CONTRIB: Table = {
 for _file in ("initializers", "layers", "normalization", "regularizers"):
     CONTRIB[f"tf.contrib.slim.{_file}"] = pick(slim, _LAYERS)
 for _file in ("", ".text", ".categorical_vocabulary"):
-    CONTRIB[f"tf.contrib.learn.python.learn.preprocessing{_file}"] = public(preprocessing)
+    CONTRIB[f"tf.contrib.learn.python.learn.preprocessing{_file}"] = defined_in(preprocessing)
 
-_INITIALIZERS = """
+_CLASSES = """
     Zeros=zeros_initializer Ones=ones_initializer Constant=constant_initializer
     RandomUniform=random_uniform_initializer RandomNormal=random_normal_initializer
     TruncatedNormal=truncated_normal_initializer VarianceScaling=variance_scaling_initializer
@@ -255,7 +255,7 @@ PRIVATE: Table = {
     "tf.python.ops.gen_nn_ops": pick(
         compositions, "relu_grad _relu_grad=relu_grad elu_grad _elu_grad=elu_grad"
     ),
-    "tf.python.ops.init_ops": pick(mg, _INITIALIZERS),
+    "tf.python.ops.init_ops": pick(mg, _CLASSES),
     "tf.python.ops.math_ops": pick(mg, "neg=negative floor_mod=mod"),
     "tf.python.ops.resource_variable_ops": public(mg.resource_variable_ops),
     "tf.python.ops.rnn": {},

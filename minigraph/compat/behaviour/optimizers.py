@@ -1,5 +1,6 @@
 """TensorFlow's optimizers: ours, with what a program's own subclasses expect of their base."""
 
+import re
 from collections.abc import Callable
 from contextvars import ContextVar
 
@@ -11,35 +12,19 @@ from minigraph.train.optimizer import GradientsAndVariables, Hyperparameter, hoo
 from minigraph.variables.calls import Update
 
 _is_in_a_step = ContextVar("in a step of TensorFlow's optimizer", default=False)
-
-
-class _Setting:
-    """An attribute that holds a hyperparameter, until a subclass assigns something else to it."""
-
-    def __init__(self, name: str, as_tensor: bool) -> None:
-        self._name, self._as_tensor = name, as_tensor
-
-    def __get__(self, optimizer: "Optimizer | None", owner: type) -> Hyperparameter:
-        if optimizer is None or self._name not in vars(optimizer).get("_hyper", ()):
-            raise AttributeError(f"{owner.__name__} has no hyperparameter {self._name!r}")
-        return optimizer._get_hyper(self._name) if self._as_tensor else optimizer._hyper[self._name]
-
-
-def _settings(name: str) -> tuple[_Setting, _Setting, _Setting]:
-    """Return the attribute for the value as it was given, and two for it as a tensor."""
-    return _Setting(name, False), _Setting(name, True), _Setting(name, True)
+_SETTING = re.compile(r"_(lr|learning_rate|beta1|beta2|epsilon|momentum|decay)(_t|_tensor)?")
 
 
 class Optimizer(mg.train.Optimizer):
     __doc__ = mg.train.Optimizer.__doc__
 
-    _lr, _lr_t, _lr_tensor = _settings("learning_rate")
-    _learning_rate, _learning_rate_t, _learning_rate_tensor = _settings("learning_rate")
-    _beta1, _beta1_t, _beta1_tensor = _settings("beta1")
-    _beta2, _beta2_t, _beta2_tensor = _settings("beta2")
-    _epsilon, _epsilon_t, _epsilon_tensor = _settings("epsilon")
-    _momentum, _momentum_t, _momentum_tensor = _settings("momentum")
-    _decay, _decay_t, _decay_tensor = _settings("decay")
+    def __getattr__(self, name: str) -> Hyperparameter:
+        """`_beta1` is that setting as it was given, and `_beta1_t` is it as a tensor."""
+        found = _SETTING.fullmatch(name)
+        setting = found[1].replace("lr", "learning_rate") if found else ""
+        if not found or setting not in vars(self).get("_hyper", ()):
+            return self.__getattribute__(name)  # It raises the usual error.
+        return self._get_hyper(setting) if found[2] else self._hyper[setting]
 
     @with_short_traceback
     def apply_gradients(

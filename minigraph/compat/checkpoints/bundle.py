@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from minigraph.compat.checkpoints import table
 from minigraph.compat.checkpoints.names import Locator
-from minigraph.compat.checkpoints.table import Checksum, Cursor, parse, read_table, slice_key
 from minigraph.core import dtypes
 from minigraph.core.dtypes import DType
 from minigraph.core.errors import DataLossError, NotFoundError, blame
@@ -22,7 +22,7 @@ from minigraph.train.checkpoints.archive import Entry, Place, Region, Request, S
 
 _VERSION = 1
 _LARGEST_RANK = 64  # NumPy's.
-_CHUNK_SIZE = 1 << 20  # So many bytes are read at a time.
+_CHUNK_SIZE = 1 << 20  # So many bytes are copied at a time, for their checksum.
 
 # By TensorFlow's numbers. NumPy can hold those of the last group, though no variable can.
 _DTYPES = {1: dtypes.float32, 2: dtypes.float64, 3: dtypes.int32, 4: dtypes.uint8, 5: dtypes.int16}
@@ -43,9 +43,9 @@ class Bundle(SavedArrays):
         self._prefix = str(index.absolute()).removesuffix(".index")
         self._pieces: dict[str, list[tuple[Region, Any]]] = {}  # One for each slice of an array.
         with _blaming(index):
-            records = read_table(index.read_bytes())
+            records = table.read_table(index.read_bytes())
             self._shards = self._read_header(records.pop(b"", b""))
-            messages = {key: parse("Entry", value) for key, value in records.items()}
+            messages = {key: table.parse("Entry", value) for key, value in records.items()}
             _require_apart([message for message in messages.values() if not message.slices])
             for key in messages:
                 if not key.startswith(b"\0"):
@@ -87,7 +87,7 @@ class Bundle(SavedArrays):
 
     def _read_header(self, record: bytes) -> int:
         """Return the number of shards."""
-        header = parse("Header", record)
+        header = table.parse("Header", record)
         if header.shards < 1:
             raise ValueError("it has no header")
         if header.big_endian or header.version.oldest_reader > _VERSION:
@@ -107,7 +107,7 @@ class Bundle(SavedArrays):
                 else slice(0, size)
                 for extent, size in zip(extents, shape, strict=True)
             )
-            pieces.append((region, messages.get(slice_key(key, extents))))
+            pieces.append((region, messages.get(table.slice_key(key, extents))))
         dtype = _DTYPES.get(whole.dtype)
         for region, message in pieces:
             sizes = tuple(axis.stop - axis.start for axis in region)
@@ -139,12 +139,9 @@ class Bundle(SavedArrays):
             if dtype is dtypes.string:
                 strings = _strings(file.read(message.size), math.prod(shape), message.checksum)
                 return np.array(strings, object).reshape(shape)
-            data, checksum = np.empty(message.size, np.uint8), Checksum()
-            for start in range(0, message.size, _CHUNK_SIZE):
-                chunk = file.read(min(_CHUNK_SIZE, message.size - start))
-                checksum.add(chunk)
-                data[start : start + _CHUNK_SIZE] = np.frombuffer(chunk, np.uint8)
-            checksum.require(message.checksum)
+            data = np.fromfile(file, np.uint8, message.size)
+            chunks = np.split(data, range(_CHUNK_SIZE, data.size, _CHUNK_SIZE))
+            table.require_checksum(message.checksum, map(np.ndarray.tobytes, chunks))
             array = data.view(dtype.numpy.newbyteorder("<")).reshape(shape)
             return array.astype(dtype.numpy, copy=False)
 
@@ -199,12 +196,11 @@ def _tile(regions: list[Region], shape: tuple[int, ...]) -> bool:
 
 def _strings(data: bytes, count: int, stored: int) -> list[bytes]:
     """All the lengths come first, then four bytes that check those, and then the strings."""
-    cursor = Cursor(data)
+    cursor = table.Cursor(data)
     lengths = [cursor.varint() for _ in range(count)]
     if sum(lengths) > len(data):
         raise ValueError("a length points past the end")
-    checksum = Checksum(b"".join(n.to_bytes(4 if n < 2**32 else 8, "little") for n in lengths))
-    checksum.add(data[cursor.position :])
-    checksum.require(stored)
+    packed = b"".join(n.to_bytes(4 if n < 2**32 else 8, "little") for n in lengths)
+    table.require_checksum(stored, [packed, data[cursor.position :]])
     cursor.take(4)
     return [cursor.take(length) for length in lengths]

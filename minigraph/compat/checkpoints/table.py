@@ -9,7 +9,7 @@ Whatever is wrong with a file raises `ValueError`.
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from minigraph.core.errors import import_extra
@@ -25,10 +25,10 @@ def read_table(data: bytes) -> dict[bytes, bytes]:
     if len(data) < _FOOTER_SIZE or not data.endswith(TENSORFLOW_ENDING):
         raise ValueError("it does not end as an index does")
     footer = Cursor(data[-_FOOTER_SIZE:])
-    _extent(footer)  # Of a block that checkpoints leave empty.
+    footer.extent()  # Of a block that checkpoints leave empty.
     records, previous_end = {}, 0
-    for _, pointer in _records(_block(data, *_extent(footer))):
-        start, size = _extent(Cursor(pointer))
+    for _, pointer in _records(_block(data, *footer.extent())):
+        start, size = Cursor(pointer).extent()
         if start < previous_end:
             raise ValueError("two blocks overlap")
         previous_end = start + size
@@ -39,16 +39,11 @@ def read_table(data: bytes) -> dict[bytes, bytes]:
     return records
 
 
-def _extent(cursor: "Cursor") -> tuple[int, int]:
-    """Read the start and the size of a block."""
-    return cursor.varint(), cursor.varint()
-
-
 def _block(data: bytes, start: int, size: int) -> bytes:
     """A block is followed by a byte that tells its compression, and by the checksum of both."""
     cursor = Cursor(data[start : start + size + 5])
     block, compression = cursor.take(size), cursor.integer(1)
-    Checksum(block + bytes([compression])).require(cursor.integer(4))
+    require_checksum(cursor.integer(4), [block, bytes([compression])])
     if compression not in (_PLAIN, _SNAPPY):
         raise ValueError(f"a block has the unknown compression {compression}")
     return decompress(block) if compression == _SNAPPY else block
@@ -164,25 +159,16 @@ class Cursor:
                 return value
         raise ValueError("a number has more than 64 bits")
 
+    def extent(self) -> tuple[int, int]:
+        """Read the start and the size of a block."""
+        return self.varint(), self.varint()
 
-class Checksum:
-    """The CRC-32C of all the bytes that it has been given."""
 
-    def __init__(self, data: bytes = b"") -> None:
-        self._extend = import_extra("google_crc32c", "compat").extend
-        self._crc = self._extend(0, data)
-
-    def add(self, data: bytes) -> None:
-        self._crc = self._extend(self._crc, data)
-
-    @property
-    def masked(self) -> int:
-        """The form that files hold: rotated by 15 bits, plus a constant."""
-        return ((self._crc >> 15 | self._crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
-
-    def require(self, stored: int) -> None:
-        if self.masked != stored:
-            raise ValueError("the checksum does not match")
+def require_checksum(stored: int, parts: Iterable[bytes]) -> None:
+    """Files hold the CRC-32C of their bytes, rotated by 15 bits, plus a constant."""
+    crc = functools.reduce(import_extra("google_crc32c", "compat").extend, parts, 0)
+    if ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF != stored:
+        raise ValueError("the checksum does not match")
 
 
 def decompress(data: bytes) -> bytes:

@@ -14,8 +14,6 @@ from minigraph.core.spec import Array
 from minigraph.graph.operation import session_for
 from minigraph.variables.state import load_all
 
-__all__ = ["ScipyOptimizerInterface"]
-
 Bounds = Mapping[Variable, tuple[Number | None, Number | None]]
 
 

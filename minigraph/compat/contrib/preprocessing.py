@@ -16,8 +16,6 @@ import numpy as np
 from minigraph.core.errors import DataLossError
 from minigraph.core.spec import Array
 
-__all__ = ["CategoricalVocabulary", "VocabularyProcessor", "tokenizer"]
-
 Word = str | int
 
 _ACRONYM = "[A-Z][A-Z]+(?![a-z])"  # The HTTP of HTTPServer.

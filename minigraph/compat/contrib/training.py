@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 
 from minigraph.core.errors import blame, refuse_unsupported
 
-__all__ = ["HParams"]
-
 # `name=value` or `name=[value, ...]`, and the comma after it.
 _ASSIGNMENT = re.compile(r"([a-zA-Z][\w.]*)\s*=\s*(?:\[([^\]]*)\]|([^,\[]*))(?:$|,\s*)")
 _TRUTH = {"true": True, "True": True, "false": False, "False": False}

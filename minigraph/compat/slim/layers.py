@@ -310,9 +310,8 @@ class _Conv3D(KernelLayer):
         self.add_kernel_and_bias([*self.window, channels, self.filters], self.filters)
 
     def call(self, videos: Tensor) -> Tensor:
-        (length, *window), (stride, *strides), (rate, *rates) = (
-            self.window, self.strides, self.rates
-        )  # fmt: skip
+        (length, *window), (stride, *strides) = self.window, self.strides
+        rate, *rates = self.rates
         span, frames = (length - 1) * rate + 1, self.frames
         if self.padding == "SAME":
             missing = max((frames - 1) // stride * stride + span - frames, 0)
