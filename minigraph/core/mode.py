@@ -127,10 +127,6 @@ class Mode(ABC):
         """Return, by source, what backward passes have said of the gradients behind these."""
         return {}
 
-    def is_amid_step(self) -> bool:
-        """Tell whether what is recorded now belongs to a step, which runs after the initializer."""
-        return False
-
 
 active_mode: ContextVar[Mode | None] = ContextVar("mode", default=None)
 default_mode: list[Mode] = []  # One element, which all threads share.

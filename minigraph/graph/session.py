@@ -106,7 +106,8 @@ class Session:
             arrays = list(map(feed_value, fed, feeds.values()))
             if self.graph.store.listeners:
                 self.graph.store.announce_use(self.resources, self, compiler.make_plan)
-            self._checks.note_run(compiler, fed, arrays)
+            if joining := self._checks.note_run(compiler, fed, arrays):
+                return Session.run(self, [fetches, joining], feeds)[0]
             results = [*compiler(arrays)]  # A list that nobody else has.
         except Exception as error:
             shorten(error)

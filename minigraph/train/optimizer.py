@@ -29,7 +29,7 @@ from minigraph.train import mistakes
 from minigraph.train.mistakes import Pair, checked_pairs, require_same_mode
 from minigraph.train.slots import Slots, Start
 from minigraph.transforms.backward import gradients
-from minigraph.transforms.running_sums import Outcome, WritingOnlyWith
+from minigraph.transforms.running_sums import Outcome, WritingOnlyWith, refuse_own_zeros
 from minigraph.transforms.tape import GradientTape
 from minigraph.variables.collections import unfrozen
 from minigraph.variables.copying import Stateful
@@ -185,6 +185,8 @@ class Optimizer(Stateful, OptimizerHints):
                     self._create_slots(variables)
                 # A subclass may count on being asked in every step.
                 self.__slots.last_served = numbers if is_ours(self._create_slots) else None
+            if mode.store.skipped_a_path:
+                refuse_own_zeros(given, bool(self.__slots.names))
             with (
                 name_scope(name, self._name) as scope,
                 control_dependencies(pending) if pending else NOTHING,

@@ -36,7 +36,7 @@ from minigraph.transforms.backward import (
     differentiate,
     spread_through,
 )
-from minigraph.transforms.running_sums import Gradient
+from minigraph.transforms.running_sums import Gradient, note_missing
 from minigraph.transforms.segments import KeptCall, begin_segment, end_segment, forget, kept
 from minigraph.variables.variable import Variable
 
@@ -202,6 +202,9 @@ class GradientTape(Transform, Closing):
         upstream = None if output_gradients is None else nest.flatten(output_gradients)
         with name_scope("gradients", values=targets):
             results = differentiate(backward, targets, upstream, anchors, unconnected_gradients)
+        for anchor, result in zip(anchors, results, strict=True):
+            if result is None:
+                note_missing(anchor, anchor in backward.sources)
         return nest.pack_sequence_as(sources, results)
 
     def jacobian(
