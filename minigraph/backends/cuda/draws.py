@@ -6,22 +6,23 @@ Each of the GPU's threads then jumps to its own. Other distributions use up a va
 numbers, and so are drawn on the host.
 """
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import cupy as cp
 import numpy as np
 
-from minigraph.backends.cuda.kernels import replaces, to_gpu
-from minigraph.backends.cuda.launching import blocks_for, each, require
+from minigraph.backends.cuda.kernels import to_gpu
+from minigraph.backends.cuda.launching import blocks_for, each, replaces, require
 from minigraph.core import dtypes
 from minigraph.core.dtypes import DType
-from minigraph.core.op import define_op
+from minigraph.core.op import Kernel, Op, define_op
 from minigraph.core.resources import VARIABLE_LOCK, Resources
 from minigraph.core.spec import FLOAT, INDEX, SIZES, Array, Spec
-from minigraph.core.tensor import registry
-from minigraph.graph.plan import Plan, Step
-from minigraph.ops.random import RANDOM_OP, Seed, require_probability, stream_for
+from minigraph.graph.plan import Step
+from minigraph.ops import random
 from minigraph.ops.rules import sizes_in
 from minigraph.ops.summation import widen
 
@@ -59,12 +60,12 @@ _FLOAT32 = """unsigned halves[] = {{unsigned(start[5]), unsigned(bits), unsigned
     }}"""
 
 
-@define_op(lambda *_, **__: Spec(dtypes.int64, (6,)), SIZES, **RANDOM_OP)
+@define_op(lambda *_, **__: Spec(dtypes.int64, (6,)), SIZES, **random.RANDOM_OP)
 def _reserve_draws(
-    shape: Array, dtype: DType, kind: str, seed: Seed, resources: Resources
+    shape: Array, dtype: DType, kind: str, seed: random.Seed, resources: Resources
 ) -> Array:
     """Return a stream's state, and leave the stream as drawing the numbers would."""
-    stream, count = stream_for(kind, seed, resources), math.prod(shape.ravel().tolist())
+    stream, count = random.stream_for(kind, seed, resources), math.prod(shape.ravel().tolist())
     with VARIABLE_LOCK:
         generator = stream.bit_generator
         before = generator.state
@@ -96,23 +97,33 @@ def _uniform_from(start: Array, shape: Array, dtype: DType) -> Array:
 
 @define_op(lambda start, keep, shape: Spec(dtypes.bool, sizes_in(shape)), INDEX, FLOAT, SIZES)
 def _mask_from(start: Array, keep: Array, shape: Array) -> Array:
-    require(keep := widen(keep), "x[i] > 0 && x[i] <= 1", require_probability)
+    require(keep := widen(keep), "x[i] > 0 && x[i] <= 1", random.require_probability)
     return _drawn(start, shape, np.bool_, _FLOAT32.format("uniform < keep[0]"), keep=keep)
 
 
-replaces(_mask_from.name)(_mask_from.kernel)
+replaces(_mask_from)(_mask_from.kernel)
 
 
-@replaces("RandomUniform")
-def _(shape: Array, dtype: DType, seed: Seed, resources: Resources) -> Array:
-    start = _reserve_draws.kernel(shape, dtype, "RandomUniform", seed, resources)
-    return _uniform_from.kernel(start, shape, dtype)
+# A draw is two ops: the host's, and one that a CUDA graph can hold. `run` calls them.
 
 
-@replaces("DropoutMask")
-def _(x: Array, keep: Array, noise: Array, seed: Seed, resources: Resources) -> Array:
-    start = _reserve_draws.kernel(noise, dtypes.float32, "Dropout", seed, resources)
-    return _mask_from.kernel(start, keep, noise)
+def _uniform(run: Callable[..., Any], shape: Any, **options: Any) -> Any:
+    start = run(_reserve_draws, shape, kind="RandomUniform", **options)
+    return run(_uniform_from, start, shape, dtype=options["dtype"])
+
+
+def _mask(run: Callable[..., Any], x: Any, keep: Any, noise: Any, **options: Any) -> Any:
+    start = run(_reserve_draws, noise, dtype=dtypes.float32, kind="Dropout", **options)
+    return run(_mask_from, start, keep, noise)
+
+
+def _run_kernel(op: Op, *arrays: Array, **attributes: Any) -> Array:
+    return op.kernel(*arrays, **attributes)
+
+
+DRAWS: dict[Op, Kernel] = {random.random_uniform_op: _uniform, random.dropout_mask: _mask}
+for _op, _draw in DRAWS.items():
+    replaces(_op)(functools.partial(_draw, _run_kernel))
 
 
 class EarlyDraw:
@@ -126,28 +137,11 @@ class EarlyDraw:
 
         def noting(*arrays: Array, **options: Any) -> Any:
             kind = options.get("kind", step.op.name)
-            self._generator = stream_for(kind, options["seed"], options["resources"]).bit_generator
-            self._state = self._generator.state
+            self._stream = random.stream_for(kind, options["seed"], options["resources"])
+            self._state = self._stream.bit_generator.state
             return kernel(*arrays, **options)
 
         step.kernel = noting
 
     def take_back(self) -> None:
-        self._generator.state = self._state
-
-
-def split_draw(plan: Plan, step: Step) -> None:
-    """Make two steps of a draw: the host's, and one that a CUDA graph can hold."""
-    if step.op is registry["RandomUniform"]:
-        options = {**step.attributes, "kind": "RandomUniform"}
-        plan.rewrite(
-            step,
-            lambda shape: _uniform_from(
-                _reserve_draws(shape, **options), shape, dtype=options["dtype"]
-            ),
-        )
-    elif step.op is registry["DropoutMask"]:
-        options = {**step.attributes, "kind": "Dropout", "dtype": dtypes.float32}
-        plan.rewrite(
-            step, lambda x, keep, noise: _mask_from(_reserve_draws(noise, **options), keep, noise)
-        )
+        self._stream.bit_generator.state = self._state

@@ -20,14 +20,12 @@ from minigraph.backends.formulas.steps import FORMULAS, LONGEST_ROW, ByFormulas
 from minigraph.backends.formulas.table import OUR_OWN
 from minigraph.backends.formulas.values import BOOL, FLOAT, Kind, Literal, Reduction, Setting, Value
 from minigraph.backends.groups import Group, Role, role_of
-from minigraph.core import dtypes
 from minigraph.core.op import Attributes, Kernel, Op
 from minigraph.core.spec import LIKE, Array, Spec
-from minigraph.core.tensor import registry
 from minigraph.graph.plan import Plan, Step
-from minigraph.ops.activations import log_softmax_op
-from minigraph.ops.arithmetic import floor_divide_op, mod_op
-from minigraph.ops.reductions import reduce_sum_op
+from minigraph.ops import activations, reductions
+from minigraph.ops.arithmetic import floor_divide_op, mod_op, pow_op
+from minigraph.ops.cross_entropy import softmax_cross_entropy_op, sparse_softmax_cross_entropy_op
 from minigraph.ops.summation import require_in_range, widen
 
 Shape = tuple[int, ...]
@@ -139,21 +137,19 @@ def formula_kernel(
     """Return the kernel for `formula(*inputs)`. Each output has `shape`, or one number a row."""
     writer, count, width = Writer(), math.prod(shape), (shape or (1,))[-1]
     names = [f"x{n}" for n in range(len(inputs))] + [f"y{n}" for n in range(len(outputs))]
-    pairs = zip(names, inputs, strict=False)
-    results = formula(
-        *[Load(x.dtype.numpy, f"{n}[{writer.index(x.shape, shape)}]") for n, x in pairs]
-    )
+    codes = [f"x{n}[{writer.index(x.shape, shape)}]" for n, x in enumerate(inputs)]
+    results = formula(*map(Load, [x.dtype.numpy for x in inputs], codes))
     places = [
         f"y{n}[i]" if math.prod(y.shape) == count else f"if (i % width == 0) y{n}[i / width]"
         for n, y in enumerate(outputs)
     ]
     body = writer.store(list(zip(places, results, strict=True)))
     start = functools.partial(each, count, body)
-    if reductions := [x for x in values.in_order(results) if isinstance(x, Reduction)]:
+    if reduced := [x for x in values.in_order(results) if isinstance(x, Reduction)]:
         over_row = "for (int i = row * width + threadIdx.x % 32; i < (row + 1) * width; i += 32)"
         body = f"""int row = blockIdx.x * {THREADS // 32} + threadIdx.x / 32;
             if (row >= {writer.argument(count // width)}) return;
-            {"".join(writer.reduce(x, over_row) for x in reductions)}{over_row} {{ {body} }}"""
+            {"".join(writer.reduce(x, over_row) for x in reduced)}{over_row} {{ {body} }}"""
         start = functools.partial(launch, blocks_for(count // width, THREADS // 32), body)
 
     def run(*arrays: Array) -> list[Array]:
@@ -173,7 +169,7 @@ def _power(x: Any, y: Any) -> Any:
 
 
 class InOneKernel(ByFormulas):
-    backend, formulas = "cuda", ChainMap({registry["Pow"]: _power}, FORMULAS)
+    backend, formulas = "cuda", ChainMap({pow_op: _power}, FORMULAS)
     description, smallest, smallest_alone = "in one CUDA kernel", 0, 1 << 62
 
     def applies(self, op: Op, inputs: Sequence[Spec], output: Any, role: Role | None) -> bool:
@@ -206,10 +202,8 @@ def _alone(op: Op, inputs: Sequence[Any], attributes: Attributes, output: Any) -
         return None
 
     def formula(*loads: Value) -> list[Value]:
-        remaining, kinds = iter(loads), op.kinds(len(inputs))
-        operands = [
-            x if kind is LIKE else next(remaining) for x, kind in zip(inputs, kinds, strict=True)
-        ]
+        remaining, pairs = iter(loads), zip(inputs, op.kinds(len(inputs)), strict=True)
+        operands = [x if kind is LIKE else next(remaining) for x, kind in pairs]
         return [_runner.apply(op, operands, attributes, output, role)]
 
     shape = output.shape if role is Role.ELEMENTS else inputs[0].shape
@@ -220,24 +214,22 @@ def _alone(op: Op, inputs: Sequence[Any], attributes: Attributes, output: Any) -
 
 
 def _cross_entropy(logits: Any, labels: Any) -> list[Any]:
-    logs = OUR_OWN[log_softmax_op](logits, -1)
+    logs = OUR_OWN[activations.log_softmax_op](logits, -1)
     if labels.dtype != FLOAT:  # A class's number.
         is_the_label: Any = Load(BOOL, "i % width == x1[i / width]")
         labels = np.where(is_the_label, 1, 0)
     terms = np.where(labels == 0, 0, labels * logs)  # No share costs nothing, even at -inf.
     slopes = values.select(labels == 1, values.expm1_to_88(logs), np.exp(logs) - labels)
-    return [-OUR_OWN[reduce_sum_op](terms), slopes]
+    return [-OUR_OWN[reductions.reduce_sum_op](terms), slopes]
 
 
 @formula_kernels.append
 def _losses(op: Op, inputs: Sequence[Any], attributes: Attributes, outputs: Any) -> Kernel | None:
-    if op not in (registry["SoftmaxCrossEntropy"], registry["SparseSoftmaxCrossEntropy"]):
+    if op not in (softmax_cross_entropy_op, sparse_softmax_cross_entropy_op):
         return None
     logits, labels = inputs
     is_along_rows = attributes.get("axis", -1) in (-1, len(logits.shape) - 1)
-    if not (
-        is_along_rows and logits.dtype is dtypes.float32 and 0 < logits.shape[-1] <= LONGEST_ROW
-    ):
+    if not is_along_rows or logits.dtype.numpy != FLOAT or not 0 < logits.shape[-1] <= LONGEST_ROW:
         return None
     is_sparse = labels.dtype.is_integer
     inputs = logits, labels.with_shape((*labels.shape, 1)) if is_sparse else labels

@@ -17,37 +17,18 @@ from minigraph.backends.formulas import users_formulas
 from minigraph.backends.groups import fused
 from minigraph.core import dtypes
 from minigraph.core.errors import kernel_failure
-from minigraph.core.op import (
-    Attributes,
-    Effect,
-    Function,
-    Kernel,
-    Op,
-    Specs,
-    foreign_backends,
-    held_to,
-)
+from minigraph.core.op import Attributes, Effect, Kernel, Op, Specs, foreign_backends, held_to
 from minigraph.core.resources import VARIABLE_LOCK, on_host
 from minigraph.core.spec import LIKE, Array, Kind, Spec, is_known, is_on_gpu
-from minigraph.graph.all_ops import ALL_OPS
 from minigraph.graph.control_flow.loop import value_in_turn
 from minigraph.ops.containers import Elements, LinkedList, Tree
+from minigraph.ops.summation import twins
 
 _FEW = 1 << 10  # Integers or booleans, such as sizes and counters, that are quicker on the host.
+_ZERO = cp.zeros(1, np.int64)
 
-# Kernels in CUDA C. They get an input of rank 0 where it is, since `launch` takes it from there.
-own_kernels: dict[Op, Kernel] = {}
-formula_kernels: list[Callable[..., Kernel | None]] = []  # Chosen by specs, and tried first.
-
-
-def replaces(*op_names: str) -> Callable[[Function], Function]:
-    """Register a function as the GPU's kernel for some ops."""
-
-    def register(kernel: Function) -> Function:
-        own_kernels.update({ALL_OPS[name]: kernel for name in op_names})
-        return kernel
-
-    return register
+formula_kernels: list[Callable[..., Kernel | None]] = []  # Chosen by specs, before any twin.
+twins[fused] = fused.kernel
 
 
 class Container:
@@ -108,9 +89,6 @@ def _stand_in(shape: tuple[int, ...], dtype: Any) -> Array:
     return cp.broadcast_to(_ZERO.view(dtype)[0], shape)
 
 
-_ZERO = cp.zeros(1, np.int64)
-
-
 class GpuKernel:
     """An op's kernel for one signature. It takes its inputs from wherever they are."""
 
@@ -125,12 +103,11 @@ class GpuKernel:
     @functools.cached_property
     def _own(self) -> Kernel | None:
         """It is chosen on first use, since recording a graph asks for kernels that never run."""
-        op, inputs, attributes = self.op, self._inputs, self._attributes
-        if all(is_known(x.shape) for x in inputs):
+        if all(is_known(x.shape) for x in self._inputs):
             for choose in formula_kernels:
-                if kernel := choose(op, inputs, attributes, self._outputs):
+                if kernel := choose(self.op, self._inputs, self._attributes, self._outputs):
                     return kernel
-        return own_kernels.get(op)
+        return twins.get(self.op)
 
     @functools.cached_property
     def _shared(self) -> Kernel:
@@ -161,9 +138,6 @@ class GpuKernel:
             return _finished(kernel(*map(self.placed, self.kinds, arrays), **attributes))
 
 
-own_kernels[fused] = fused.kernel
-
-
 def passes_through(op: Op) -> bool:
     """Does it only hand values on, between a plan and its branches or loops, wherever they are?"""
     return op.is_control_flow or op is value_in_turn
@@ -174,15 +148,14 @@ def belongs_on_host(op: Op, specs: Sequence[Spec]) -> bool:
     if not op.is_built_in:
         return op not in users_formulas and not op.chooser("cuda")
     if op.effects & (Effect.EXTERNAL | Effect.RANDOM):
-        return op not in own_kernels
+        return op not in twins
     return op.on_host or any(x.dtype is dtypes.string for x in specs)
 
 
 def _choose(op: Op, inputs: Sequence[Spec], attributes: Attributes, outputs: Specs) -> Any:
     made = [outputs] if isinstance(outputs, Spec) else outputs or []
-    if passes_through(op) or belongs_on_host(op, [*inputs, *made]):
-        return None
-    return GpuKernel(op, inputs, attributes, outputs)
+    keeps_its_own = passes_through(op) or belongs_on_host(op, [*inputs, *made])
+    return None if keeps_its_own else GpuKernel(op, inputs, attributes, outputs)
 
 
 foreign_backends["cuda"] = _choose

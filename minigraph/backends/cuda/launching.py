@@ -18,6 +18,8 @@ from minigraph.core.spec import Array
 from minigraph.graph.operation import Operation
 from minigraph.ops.summation import require_in_range, twins
 
+Check = Callable[[Array], None]  # It raises, on the host, if an element is at fault.
+
 THREADS = 256  # In a block, of every kernel.
 PROCESSORS = 132  # That work is cut up for. Asking the card would change the order of sums.
 _MOST_ELEMENTS = 2**31 - 2**20  # Kernels count in `int`, and their last threads count a little on.
@@ -99,9 +101,7 @@ class Recording:
 
     fault: Array  # The number of the first check that failed, or 0; and the value at fault.
     operation: Operation  # Whose kernel is running.
-    checks: list[tuple[Operation, np.dtype[Any], Callable[[Array], None]]] = field(
-        default_factory=list
-    )
+    checks: list[tuple[Operation, np.dtype[Any], Check]] = field(default_factory=list)
     jobs: list[tuple[int, str, dict[str, Any]]] | None = None  # Those that `together` holds back.
 
 
@@ -131,7 +131,7 @@ def together() -> Iterator[None]:
         launch(blocks, code, **merged)
 
 
-def require(x: Array, is_fine: str, check: Callable[[Array], None], **arguments: Any) -> None:
+def require(x: Array, is_fine: str, check: Check, **arguments: Any) -> None:
     """Do `check(x)`, which raises on the host unless the C code `is_fine` holds for each `x[i]`.
 
     A CUDA graph cannot stop. It notes the first fault, and `check` sees that after the run.
@@ -156,17 +156,20 @@ def fault() -> Any:
     return recording[-1].fault if recording and recording[-1].checks else np.int64(0)
 
 
-def twin_of(function: Callable[..., object]) -> Callable[[Function], Function]:
-    """Register what a function of the ops' kernels does with the GPU's arrays."""
+def replaces(*originals: Callable[..., object]) -> Callable[[Function], Function]:
+    """Register the GPU's *twin* of some ops' kernels, or of functions that those call.
+
+    An op's twin gets an input of rank 0 where it is, since `launch` takes it from there.
+    """
 
     def register(twin: Function) -> Function:
-        twins[function] = twin
+        twins.update(dict.fromkeys(originals, twin))
         return twin
 
     return register
 
 
-@twin_of(require_in_range)
+@replaces(require_in_range)
 def _(indices: Array, size: int, what: str = "index") -> None:
     check = functools.partial(require_in_range, size=size, what=what)
     require(indices, "x[i] >= 0 && x[i] < size[0]", check, size=np.int64(size))

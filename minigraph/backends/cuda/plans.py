@@ -1,21 +1,26 @@
 """What a plan needs to run on the GPU: copies to the host, and steps that need not wait for it."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container
 from typing import Any
 
-from minigraph.backends.cuda.draws import split_draw
+from minigraph.backends.cuda.draws import DRAWS
 from minigraph.backends.cuda.kernels import GpuKernel, belongs_on_host, passes_through
 from minigraph.backends.cuda.replay import capture, to_host
+from minigraph.backends.cuda.variables import SPARSE_UPDATES
 from minigraph.backends.fusion import fuse
 from minigraph.core import dtypes
+from minigraph.core.dispatch import dispatch
 from minigraph.core.mode import current_mode
-from minigraph.core.op import Kernel
+from minigraph.core.op import Kernel, Op
 from minigraph.core.resources import on_host
 from minigraph.core.tensor import Tensor, registry
 from minigraph.graph.compiler import BUILT_IN_PASSES, LastStage, Runnable
 from minigraph.graph.plan import Plan, Step
 from minigraph.graph.warming import WarmingProgram
+from minigraph.ops.gathering import unsorted_segment_sum_op
+from minigraph.ops.shapes import size_op
 
 
 def compile_plan(plan: Plan, last_stage: LastStage | None, leaves_on_gpu: bool) -> Runnable:
@@ -28,8 +33,8 @@ def compile_plan(plan: Plan, last_stage: LastStage | None, leaves_on_gpu: bool) 
     for each in plan.walk():
         _leave_rows_unsummed(each)
         for step in list(each.steps):
-            if isinstance(step.kernel, GpuKernel):
-                split_draw(each, step)
+            if step.op in DRAWS and isinstance(step.kernel, GpuKernel):
+                each.rewrite(step, functools.partial(DRAWS[step.op], dispatch, **step.attributes))
     for rewrite in BUILT_IN_PASSES:
         rewrite(plan)
     for each in plan.walk():
@@ -53,15 +58,14 @@ def _fuse_and_capture(plan: Plan) -> None:
 
 def _is_on_gpu(step: Step) -> bool:
     specs = [x.spec for x in (*step.inputs, *step.outputs)]
-    return passes_through(step.op) or (
-        step.backend == "cuda" and not belongs_on_host(step.op, specs)
-    )
+    is_sent = step.backend == "cuda" and not belongs_on_host(step.op, specs)
+    return is_sent or passes_through(step.op)
 
 
 def _takes_any_arrays(step: Step) -> bool:
     """A kernel that a pass has chosen was written for NumPy's."""
     is_ours = step.kernel is None or isinstance(step.kernel, GpuKernel)
-    return _is_on_gpu(step) and (is_ours or passes_through(step.op))
+    return passes_through(step.op) or (is_ours and _is_on_gpu(step))
 
 
 def _copy_to_host(plan: Plan, results_too: bool) -> None:
@@ -98,24 +102,19 @@ def _leave_rows_unsummed(plan: Plan) -> None:
         for x in step.inputs:
             users[x].append(step)
 
-    def only_users(x: Tensor, *names: str) -> Sequence[Step]:
+    def only_users(x: Tensor, *wanted: Container[Op]) -> list[Step]:
         found = [] if x in plan.results or x.spec.optional else users[x]
-        is_match = len(found) == len(names) and all(
-            s.op.is_built_in and s.op.name.startswith(name) and _takes_any_arrays(s)
-            for s, name in zip(found, names, strict=True)
-        )
-        return found if is_match else []
+        fits = (s.op in ops and _takes_any_arrays(s) for s, ops in zip(found, wanted, strict=True))
+        return found if len(found) == len(wanted) and all(fits) else []
 
+    sizes, sums = [size_op], [unsorted_segment_sum_op]
     for unique in [step for step in plan.steps if step.op is registry["Unique"]]:
         distinct, positions = unique.outputs
-        match (
-            only_users(distinct, "Size", "SparseApply"),
-            only_users(positions, "UnsortedSegmentSum"),
-        ):
+        match only_users(distinct, sizes, SPARSE_UPDATES), only_users(positions, sums):
             case [size, update], [adding] if (
                 adding.attributes.get("in_turn")
-                and only_users(size.output, "UnsortedSegmentSum") == [adding]
-                and only_users(adding.output, "SparseApply") == [update]
+                and only_users(size.output, sums) == [adding]
+                and only_users(adding.output, SPARSE_UPDATES) == [update]
                 and adding.input.dtype is not dtypes.float16  # Its sums are rounded in between.
             ):
                 originals = {distinct: unique.input, adding.output: adding.input}

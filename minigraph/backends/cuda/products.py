@@ -11,24 +11,18 @@ from typing import Any, NamedTuple
 import cupy as cp
 import numpy as np
 
+from minigraph.backends.cuda import launching
 from minigraph.backends.cuda.elementwise import Load, Writer
-from minigraph.backends.cuda.kernels import replaces
-from minigraph.backends.cuda.launching import (
-    PROCESSORS,
-    THREADS,
-    blocks_for,
-    c_type,
-    each,
-    launch,
-    twin_of,
-)
+from minigraph.backends.cuda.launching import PROCESSORS, THREADS, blocks_for, replaces
 from minigraph.backends.cuda.sums import sums
 from minigraph.backends.formulas.values import FLOAT
 from minigraph.core.spec import Array
 from minigraph.ops import lstm
 from minigraph.ops.contraction import contract
-from minigraph.ops.matmul import matrix_product
+from minigraph.ops.matmul import matmul_op, matrix_product
 from minigraph.ops.summation import add_up, widen
+
+Sizes = tuple[int, int, int, int]
 
 _DEPTH = 32  # Of the slices of both operands that a block holds at a time.
 
@@ -41,22 +35,16 @@ class Operand(NamedTuple):
 
 
 def product(
-    sizes: tuple[int, int, int, int],
-    a: Operand,
-    b: Operand,
-    dtype: Any,
-    z_first: bool,
-    /,
-    **given: Any,
+    sizes: Sizes, a: Operand, b: Operand, dtype: Any, z_first: bool, /, **given: Any
 ) -> Array:
     """For `Z, M, N, K = sizes`, return the sum over `k` of `a * b`, at `[z, m, n]` or `[m, z, n]`.
 
     A block computes a tile of the result, and each of its threads a small square of that. The block
     copies slices of `a` and `b` to shared memory, so a number is fetched once and used often.
     """
-    (batch, rows, columns, depth), count, kind = sizes, math.prod(sizes[:3]), c_type(dtype)
+    (batch, rows, columns, depth), count = sizes, math.prod(sizes[:3])
     given |= dict(zip("ZMNK", sizes, strict=True))
-    prelude = f"""typedef {kind} T;
+    prelude = f"""typedef {launching.c_type(dtype)} T;
         auto left = [&](int z, int m, int k) -> T {{ {a.code} }};
         auto right = [&](int z, int k, int n) -> T {{ {b.code} }};\n"""
     y = cp.empty(count, dtype)
@@ -73,7 +61,7 @@ def product(
     down, across = blocks_for(rows, 16 * high), blocks_for(columns, 16 * wide)
     given |= {"down": down, "across": across, "span": span}
     body = prelude + _tile_code(high, wide, a.along_k, b.along_k, z_first)
-    launch(down * across * batch * splits, body, y=parts, **given)
+    launching.launch(down * across * batch * splits, body, y=parts, **given)
     if splits > 1:
         sums(count, splits, count, ["parts_[r * count + c]"], "y[c] = s[0];", parts_=parts, y=y)
     return y
@@ -96,13 +84,11 @@ def _tiling(batch: int, rows: int, columns: int, depth: int) -> tuple[int, int, 
 def _tile_code(high: int, wide: int, a_along_k: bool, b_along_k: bool, z_first: bool) -> str:
     def copying(tile: str, axis: str, side: int, along_k: bool, element: str) -> tuple[str, str]:
         """The next slice waits in registers while the threads work on this one."""
-        where = (
-            "place = e / 8 % {0}, d = e % 8 + e / (8 * {0}) * 8"
-            if along_k
-            else "place = e % {0}, d = e / {0}"
-        )
+        where = f"place = e % {16 * side}, d = e / {16 * side}"
+        if along_k:
+            where = f"place = e / 8 % {16 * side}, d = e % 8 + e / (8 * {16 * side}) * 8"
         loop = f"""_Pragma("unroll") for (int j = 0; j < {2 * side}; j++) {{
-            int e = t + {THREADS} * j, {where.format(16 * side)};
+            int e = t + {THREADS} * j, {where};
             int {axis} = {axis}0 + place, k = k0 + d;"""
         fetch = f"{loop} next_{tile}[j] = {axis} < {axis.upper()} && k < end ? {element} : 0; }}"
         return fetch, f"{loop} {tile}[d][place] = next_{tile}[j]; }}"
@@ -136,8 +122,7 @@ def _tile_code(high: int, wide: int, a_along_k: bool, b_along_k: bool, z_first: 
         }}"""
 
 
-@replaces("MatMul")
-@twin_of(matrix_product)
+@replaces(matmul_op, matrix_product)
 def _matmul(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = False) -> Array:
     if a.dtype.kind != "f":
         return cp.matmul(a.mT if transpose_a else a, b.mT if transpose_b else b)
@@ -146,24 +131,19 @@ def _matmul(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = F
     shape, count, dtype = (*batch, rows, columns), math.prod(batch), a.dtype
     if b.ndim == 2 and not transpose_a:  # The batch's rows make one tall matrix.
         count, rows = 1, count * rows
-    a, b = (
-        widen(
-            x if x.ndim == 2 or x.shape[:-2] == batch else cp.broadcast_to(x, batch + x.shape[-2:])
-        )
-        for x in (a, b)
-    )
-    left = Operand(
-        f"return a[z * each_a + {'k * M + m' if transpose_a else 'm * K + k'}];", not transpose_a
-    )
-    right = Operand(
-        f"return b[z * each_b + {'n * K + k' if transpose_b else 'k * N + n'}];", transpose_b
-    )
+    fits = (), batch  # Any other batch is first copied out in full.
+    a, b = (x if x.shape[:-2] in fits else cp.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b))
+    a, b = widen(a), widen(b)
+    in_a = "k * M + m" if transpose_a else "m * K + k"
+    in_b = "n * K + k" if transpose_b else "k * N + n"
+    left = Operand(f"return a[z * each_a + {in_a}];", not transpose_a)
+    right = Operand(f"return b[z * each_b + {in_b}];", transpose_b)
     steps = {"each_a": rows * depth * (a.ndim > 2), "each_b": depth * columns * (b.ndim > 2)}
     y = product((count, rows, columns, depth), left, right, a.dtype, True, a=a, b=b, **steps)
     return y.reshape(shape).astype(dtype, copy=False)
 
 
-@twin_of(contract)
+@replaces(contract)
 def _(*operands: Array, terms: tuple[str, ...], result: str) -> Array:
     """Take the operands in turn. With its axes in order, each pair is a batch of products."""
     pairs = list(zip(map(widen, operands), terms, strict=True))
@@ -181,9 +161,8 @@ def _(*operands: Array, terms: tuple[str, ...], result: str) -> Array:
     while pairs:
         b, of_b = pairs.pop(0)
         needed = result + "".join(term for _, term in pairs)
-        batch, inner = (
-            [x for x in of_a if x in of_b and (x in needed) == kept] for kept in (True, False)
-        )
+        batch = [x for x in of_a if x in of_b and x in needed]
+        inner = [x for x in of_a if x in of_b and x not in needed]
         rows = [x for x in of_a if x not in of_b and x in needed]
         columns = [x for x in of_b if x not in of_a and x in needed]
         a = _matmul(arranged(a, of_a, batch, rows, inner), arranged(b, of_b, batch, inner, columns))
@@ -206,15 +185,13 @@ def _lstm_steps() -> tuple[str, str]:
     logits = map(np.add, _loads("given", _GATES), _loads("from_h", _GATES))
     places = *(f"gates{place}" for place in _GATES), "c[i]", "h[i]"
     forward = zip(places, lstm.advance(list(logits), *_loads("old_c")), strict=True)
-    old_c, c, given_c, given_h, later_c, later_h = (
-        _loads(name)[0] for name in ("old_c", "c", "given_c", "given_h", "for_c", "for_h")
-    )
-    grads = lstm.retreat(_loads("gates", _GATES), old_c, c, given_c + later_c, given_h + later_h)
+    for_c, for_h = (Load(FLOAT, f"given_{x}[i]") + Load(FLOAT, f"for_{x}[i]") for x in "ch")
+    grads = lstm.retreat(_loads("gates", _GATES), *_loads("old_c"), *_loads("c"), for_c, for_h)
     backward = zip((*(f"for_given{place}" for place in _GATES), "for_c[i]"), grads, strict=True)
     return Writer().store(list(forward)), Writer().store(list(backward))
 
 
-@replaces("Lstm")
+@replaces(lstm.lstm_op)
 def _(given: Array, c: Array, h: Array, weights: Array) -> list[Array]:
     if c.dtype != FLOAT:
         return lstm.lstm_op.kernel(given, c, h, weights)
@@ -222,11 +199,12 @@ def _(given: Array, c: Array, h: Array, weights: Array) -> list[Array]:
     cs[0], hs[0], gates = c, h, cp.empty_like(given)
     for t in range(len(given)):
         now = {"given": given[t], "gates": gates[t], "old_c": cs[t], "c": cs[t + 1], "h": hs[t + 1]}
-        each(c.size, _lstm_steps()[0], from_h=_matmul(hs[t], weights), units=c.shape[1], **now)
+        from_h = _matmul(hs[t], weights)
+        launching.each(c.size, _lstm_steps()[0], from_h=from_h, units=c.shape[1], **now)
     return [cs, hs, gates]
 
 
-@replaces("LstmGradient")
+@replaces(lstm.lstm_gradient)
 def _(*arrays: Array) -> list[Array]:
     given, c, h, weights, for_cs, for_hs, cs, gates = arrays
     if c.dtype != FLOAT:
@@ -235,6 +213,6 @@ def _(*arrays: Array) -> list[Array]:
     for t in reversed(range(len(given))):
         now = {"gates": gates[t], "old_c": cs[t], "c": cs[t + 1], "for_given": for_given[t]}
         now |= {"given_c": for_cs[t + 1], "given_h": for_hs[t + 1], "for_c": for_c, "for_h": for_h}
-        each(c.size, _lstm_steps()[1], units=c.shape[1], **now)
+        launching.each(c.size, _lstm_steps()[1], units=c.shape[1], **now)
         for_h = _matmul(for_given[t], weights, transpose_b=True)
     return [for_given, for_c + for_cs[0], for_h + for_hs[0]]

@@ -7,7 +7,7 @@ input and each small result that the host wants. A run is one copy in, one launc
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import cupy as cp
@@ -15,11 +15,11 @@ import numpy as np
 
 from minigraph.backends.cuda.draws import EarlyDraw
 from minigraph.backends.cuda.kernels import GpuKernel
-from minigraph.backends.cuda.launching import Recording, recording, together
+from minigraph.backends.cuda.launching import Check, Recording, recording, together
 from minigraph.backends.cuda.variables import resident
 from minigraph.core import dtypes
 from minigraph.core.errors import OpError, kernel_failure
-from minigraph.core.mode import NOTHING, current_mode
+from minigraph.core.mode import NOTHING
 from minigraph.core.op import Effect, Op, define_op
 from minigraph.core.resources import VARIABLE_LOCK, Cell, on_host
 from minigraph.core.spec import INDEX, UNCHECKED, Array, Spec, is_known
@@ -60,9 +60,7 @@ def _can_be_captured(plan: Plan, step: Step, made: Collection[Tensor], writes: b
     if any((kind.on_host or x.dtype.is_ref) and x not in plan.constants for kind, x in pairs):
         return False
     specs = [plan.spec(x) for x in (*step.inputs, *step.outputs)]
-    return all(
-        is_known(x.shape) and not x.optional and x.dtype is not dtypes.variant for x in specs
-    )
+    return not any(x.optional or x.dtype is dtypes.variant or not is_known(x.shape) for x in specs)
 
 
 def capture(plan: Plan, except_for: Collection[Op] = ()) -> None:
@@ -76,16 +74,11 @@ def capture(plan: Plan, except_for: Collection[Op] = ()) -> None:
         taken = {x: None for step in held for x in step.inputs}
         inputs = [x for x in taken if x not in made and x not in plan.constants]
         outputs = [y for y in made if last_use.get(y, -1) >= now]
-        body = Plan(plan.resources, plan.constants, plan.specs, inputs, [*held], outputs)
-        graph = Replay(body, except_for, [*early])
-        [step] = plan.record(
-            lambda: current_mode().apply(_cuda_graph, [], {"graph": graph}, None), held[0].operation
-        )
+        body = Plan(plan.resources, plan.constants, plan.specs, inputs, held, outputs)
+        graph = Replay(body, except_for, early)
+        [step] = plan.record(lambda: _cuda_graph(graph=graph), held[0].operation)
         step.inputs, step.outputs, step.kernel = inputs, outputs, _cuda_graph.kernel
         steps.append(step)
-        held.clear()
-        early.clear()
-        made.clear()
 
     for number, step in enumerate(plan.steps):
         is_fetched = any(x in made and x.op.op is to_host for x in step.inputs)
@@ -101,31 +94,13 @@ def capture(plan: Plan, except_for: Collection[Op] = ()) -> None:
         can_go_first = step.effects in harmless and (step.effects or not writes)
         if held and not (can_go_first and made.keys().isdisjoint(step.inputs)):
             release(number)
-            writes = False
+            held, made, early, writes = [], {}, [], False
         elif held and Effect.RANDOM in step.effects and step.op.is_built_in:
             early.append(EarlyDraw(step, len(held)))
         steps.append(step)
     if held:
         release(len(plan.steps))
     plan.steps = steps
-
-
-class _Mailbox:
-    """Arrays side by side, on the GPU and on the host: first those that go in, then the others."""
-
-    def __init__(self, going_in: Sequence[Any], coming_out: Sequence[Any]) -> None:
-        self._specs = [*going_in, *coming_out]
-        self._starts = [0, *itertools.accumulate(-(-_bytes(x) // 16) * 16 for x in self._specs)]
-        middle, end = self._starts[len(going_in)], self._starts[-1]
-        self.there, self.here = cp.zeros(end + 16, np.uint8), np.zeros(end + 16, np.uint8)
-        self.inbox = self.there[:middle], self.here[:middle]
-        self.outbox = self.there[middle:end], self.here[middle:end]
-
-    def places(self, memory: Any) -> list[Any]:
-        return [
-            memory[start : start + _bytes(x)].view(x.dtype.numpy).reshape(x.shape)
-            for start, x in zip(self._starts, self._specs, strict=False)
-        ]
 
 
 class Replay:
@@ -167,9 +142,14 @@ class CudaGraph:
     def __init__(self, body: Plan) -> None:
         small = [x for x in body.parameters if _bytes(body.spec(x)) <= _SMALL]
         fetched = [step.output for step in body.steps if step.op is to_host]
-        going_in, coming_out = (list(map(body.spec, each)) for each in (small, fetched))
-        self._mailbox = mailbox = _Mailbox(going_in, [*coming_out, Spec(dtypes.int64, (2,))])
-        (*there, fault), (*here, self._fault) = map(mailbox.places, (mailbox.there, mailbox.here))
+        # The mailbox has the arrays side by side: those that go in, those that come out, a fault.
+        specs = [*map(body.spec, small + fetched), Spec(dtypes.int64, (2,))]
+        starts = [0, *itertools.accumulate(-(-_bytes(x) // 16) * 16 for x in specs)]
+        middle, end = starts[len(small)], starts[-1]
+        mailboxes = cp.zeros(end + 16, np.uint8), np.zeros(end + 16, np.uint8)
+        self._inbox = [memory[:middle] for memory in mailboxes]  # On the GPU, and on the host.
+        self._outbox = [memory[middle:end] for memory in mailboxes]
+        (*there, fault), (*here, self._fault) = (_places(x, starts, specs) for x in mailboxes)
         places, mail = (dict(zip(small + fetched, each, strict=True)) for each in (there, here))
         for x in set(body.parameters).difference(small):
             places[x] = cp.zeros(body.spec(x).shape, x.dtype.numpy)
@@ -186,33 +166,28 @@ class CudaGraph:
                 try:
                     recording.append(state)
                     stream.begin_capture()  # From here on nothing runs: launches are only noted.
-                    values = self._record(body, places, state)
+                    values = self._record(body, state)
                 finally:
                     recording.clear()
                     self._graph = stream.end_capture()
         except (RuntimeError, ValueError) as error:
-            raise CannotCapture(
-                next(s.op for s in body.steps if s.operation is state.operation)
-            ) from error
+            culprit = next(step for step in body.steps if step.operation is state.operation)
+            raise CannotCapture(culprit.op) from error
         self._results = [mail[y] if y in fetched else values[y] for y in body.results]
         self._checks, self._has_mail_out = state.checks, bool(state.checks or fetched)
 
-    def _record(
-        self, body: Plan, places: dict[Tensor, Array], state: Recording
-    ) -> dict[Tensor, Any]:
+    def _record(self, body: Plan, state: Recording) -> dict[Tensor, Any]:
         """Run the steps. A read of a variable is its very array, until that is about to change."""
         last_use: dict[Tensor, Step | None] = {x: s for s in body.steps for x in s.inputs}
         last_use |= dict.fromkeys(body.results)
-        values: dict[Tensor, Any] = {x: places[x] for x in body.parameters}
+        values: dict[Tensor, Any] = {x: self._places[x] for x in body.parameters}
         views: dict[Tensor, Cell] = {}
 
         def run(step: Step) -> None:
-            state.operation, constants = step.operation, self._constants[step]
-            inputs = [
-                constants[n] if n in constants else values[x] for n, x in enumerate(step.inputs)
-            ]
+            state.operation, known = step.operation, self._constants[step]
+            inputs = [known[n] if n in known else values[x] for n, x in enumerate(step.inputs)]
             if step.op is to_host:
-                return cp.copyto(places[step.output], cp.asarray(inputs[0]))
+                return cp.copyto(self._places[step.output], cp.asarray(inputs[0]))
             result = step.runnable()(*inputs, **body.keywords(step))
             cells = [views.get(x) or body.constants.get(x) for x in step.inputs]
             outputs = result if step.operation.returns_list else [result]
@@ -242,7 +217,7 @@ class CudaGraph:
         self._send(arrays)
         self._graph.launch()
         if self._has_mail_out:
-            there, here = self._mailbox.outbox
+            there, here = self._outbox
             there.get(out=here)
             if self._checks and (number := self._fault[0]):
                 self._raise(*self._checks[number - 1])
@@ -258,18 +233,23 @@ class CudaGraph:
             else:
                 here[...], has_mail = x, True
         if has_mail:
-            there, here = self._mailbox.inbox
+            there, here = self._inbox
             there.set(here)
         for there, x in on_gpu:
             cp.copyto(there, x)
 
-    def _raise(self, operation: Operation, dtype: Any, check: Callable[[Array], None]) -> None:
+    def _raise(self, operation: Operation, dtype: Any, check: Check) -> None:
         try:
             check(self._fault[1:].view(dtype)[0, ...])
         except ValueError as error:
             failure = kernel_failure(str(operation), error, operation.location)
             failure.op = operation
             raise failure  # noqa: B904 (It sets the cause itself.)
+
+
+def _places(memory: Array, starts: list[int], specs: list[Any]) -> list[Array]:
+    pairs = zip(starts, specs, strict=False)
+    return [memory[n : n + _bytes(x)].view(x.dtype.numpy).reshape(x.shape) for n, x in pairs]
 
 
 def _is_view(value: Any, cell: Cell) -> bool:
@@ -293,10 +273,9 @@ def _in_batches(plan: Plan) -> Iterator[list[Step]]:
     batch, cells, made = list[Step](), set[Cell](), set[Tensor]()
     for step in plan.steps:
         written = _written_by(plan, step)
-        is_one_launch = INDEX not in step.op.takes and all(
-            x.dtype.numpy != np.float16 for x in step.inputs
-        )
-        can_join = bool(written) and is_one_launch and step.op.is_built_in
+        is_narrow = any(x.dtype.numpy == np.float16 for x in step.inputs)
+        is_one_launch = step.op.is_built_in and not (is_narrow or INDEX in step.op.takes)
+        can_join = bool(written) and is_one_launch
         if batch and not (can_join and cells.isdisjoint(written) and made.isdisjoint(step.inputs)):
             yield batch
             batch, cells, made = [], set(), set()

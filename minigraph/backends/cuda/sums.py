@@ -3,17 +3,20 @@
 Atomic additions would be simpler, but they round in whatever order the threads arrive.
 """
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy as cp
 import numpy as np
 
-from minigraph.backends.cuda.kernels import replaces, to_gpu
-from minigraph.backends.cuda.launching import PROCESSORS, THREADS, blocks_for, each, launch, twin_of
+from minigraph.backends.cuda import launching
+from minigraph.backends.cuda.kernels import to_gpu
+from minigraph.backends.cuda.launching import PROCESSORS, THREADS, blocks_for, each, replaces
+from minigraph.core.op import Kernel, Op
 from minigraph.core.spec import Array
-from minigraph.core.tensor import registry
+from minigraph.ops import normalization, reductions
 from minigraph.ops.summation import add_up, extreme, sum_to, widen
 
 Axes = tuple[int, ...] | None
@@ -56,7 +59,7 @@ def sums(
         }}
         if (level == 0 && c < count) {{ {last} }}"""
     sizes = {"count": count, "length": length, "across": across, "strips": strips, "chunks": chunks}
-    launch(strips * chunks, given.pop("prelude", "") + body, **sizes, **given)
+    launching.launch(strips * chunks, given.pop("prelude", "") + body, **sizes, **given)
     if chunks > 1:
         parts = [f"parts[(r * {len(terms)} + {k}) * count + c]" for k in range(len(terms))]
         sums(count, chunks, count, parts, finish, **given)
@@ -67,9 +70,7 @@ def _summed(
 ) -> Array:
     """Add up `term` of each element. Each run of neighboring axes takes a pass, the last first."""
     gone = set(range(x.ndim)) if axes is None else {axis % x.ndim for axis in axes}
-    shape = [
-        1 if n in gone else size for n, size in enumerate(x.shape) if keepdims or n not in gone
-    ]
+    shape = [1 if k in gone else n for k, n in enumerate(x.shape) if keepdims or k not in gone]
     runs = [[1, 1]]  # Each is the size that is kept, and the size after it that is added up.
     for axis, size in enumerate(x.shape):
         if axis not in gone and size != 1 and runs[-1][1] != 1:
@@ -80,34 +81,22 @@ def _summed(
     while runs:
         kept, length = runs.pop()
         count = math.prod(map(math.prod, runs)) * kept * inner
-        y, element = (
-            cp.empty(count, np.float64 if runs else dtype),
-            "x[(c / inner * length + r) * inner + c % inner]",
-        )
-        finish = "y[c] = s[0] / divisor[0];"
-        sums(
-            count,
-            length,
-            inner,
-            [term.format(element)],
-            finish,
-            x=x,
-            y=y,
-            inner=inner,
-            divisor=np.float64(1 if runs else divisor),
-        )
+        y = cp.empty(count, np.float64 if runs else dtype)
+        terms = [term.format("x[(c / inner * length + r) * inner + c % inner]")]
+        given = {"x": x, "y": y, "inner": inner, "divisor": np.float64(1 if runs else divisor)}
+        sums(count, length, inner, terms, "y[c] = s[0] / divisor[0];", **given)
         x, inner, term = y, inner * kept, "{}"
     return x.reshape(shape)
 
 
-@twin_of(add_up)
+@replaces(add_up)
 def _(x: Array, axes: Axes, keepdims: bool = False) -> Array:
     if x.dtype.kind != "f":
         return x.sum(axes, x.dtype, keepdims=keepdims)
     return _summed(x, axes, keepdims, np.promote_types(x.dtype, np.float32))
 
 
-@twin_of(sum_to)
+@replaces(sum_to)
 def _(x: Array, shape: tuple[int, ...]) -> Array:
     if x.shape == shape:
         return x
@@ -116,20 +105,19 @@ def _(x: Array, shape: tuple[int, ...]) -> Array:
     return add_up(x, axes).reshape(shape).astype(x.dtype, copy=False)
 
 
-def _reduction(op_name: str) -> None:
-    @replaces(op_name)
-    def _(x: Array, axes: Axes, keepdims: bool) -> Array:
-        if (x := to_gpu(x)).dtype != np.float32:  # No sum of float32 overflows in float64.
-            return registry[op_name].kernel(x, axes, keepdims)
-        count = math.prod(x.shape if axes is None else [x.shape[axis] for axis in axes])
-        return _summed(x, axes, keepdims, x.dtype, divisor=count if "Mean" in op_name else 1)
+def _reduce(op: Op, x: Array, axes: Axes, keepdims: bool) -> Array:
+    if (x := to_gpu(x)).dtype != np.float32:  # No sum of float32 overflows in float64.
+        return op.kernel(x, axes, keepdims)
+    count = math.prod(x.shape if axes is None else [x.shape[axis] for axis in axes])
+    divisor = count if op is reductions.reduce_mean_op else 1
+    return _summed(x, axes, keepdims, x.dtype, divisor=divisor)
 
 
-_reduction("ReduceSum")
-_reduction("ReduceMean")
+for _op in reductions.reduce_sum_op, reductions.reduce_mean_op:
+    replaces(_op)(functools.partial(_reduce, _op))
 
 
-@replaces("EuclideanNorm")
+@replaces(reductions.euclidean_norm_op)
 def _(x: Array, axes: Axes, keepdims: bool) -> Array:
     if (x := to_gpu(x)).dtype != np.float64:
         return cp.sqrt(_summed(x, axes, keepdims, np.float64, "double({0}) * {0}"))
@@ -146,33 +134,30 @@ _INVERSE = "(1 / sqrt(variance[c] + epsilon[0]))"
 _NORMALIZE = f"int c = i % channels; y[i] = (x[i] - mean[c]) * (gamma[c] * {_INVERSE}) + beta[c];"
 
 
-def _batch_norm(op_name: str, *names: str) -> Any:
+def _batch_norm(op: Op, *names: str) -> Callable[[Kernel], None]:
     """Register a function of the inputs, by name, with the numbers of rows and channels."""
 
-    def register(kernel: Any) -> None:
-        @replaces(op_name)
+    def register(kernel: Kernel) -> None:
+        @replaces(op)
         def _(*arrays: Array, epsilon: float) -> Any:
             given = dict(zip(names, map(to_gpu, arrays), strict=True))
             x, gamma = given["x"], given["gamma"]
-            if (
-                not x.size
-                or x.dtype != gamma.dtype
-                or x.shape[x.ndim - gamma.ndim :] != gamma.shape
-            ):
-                return registry[op_name].kernel(*given.values(), epsilon=epsilon)
+            has_channels_last = x.shape[x.ndim - gamma.ndim :] == gamma.shape
+            if not (x.size and x.dtype == gamma.dtype and has_channels_last):
+                return op.kernel(*given.values(), epsilon=epsilon)
             sizes = {"rows": x.size // gamma.size, "channels": gamma.size}
             return kernel(x, gamma, given | sizes | {"epsilon": x.dtype.type(epsilon)})
 
     return register
 
 
-@_batch_norm("BatchNormInference", "x", "gamma", "beta", "mean", "variance")
+@_batch_norm(normalization.normalize_by_statistics, "x", "gamma", "beta", "mean", "variance")
 def _(x: Array, gamma: Array, given: dict[str, Any]) -> Array:
     each(x.size, _NORMALIZE, y=(y := cp.empty_like(x)), **given)
     return y
 
 
-@_batch_norm("BatchNorm", "x", "gamma", "beta")
+@_batch_norm(normalization.normalize_by_batch, "x", "gamma", "beta")
 def _(x: Array, gamma: Array, given: dict[str, Any]) -> list[Array]:
     """Measuring from the first row keeps the digits that E[x²] - E[x]² would cancel."""
     given |= {"mean": cp.empty_like(gamma), "variance": cp.empty_like(gamma)}
@@ -185,7 +170,7 @@ def _(x: Array, gamma: Array, given: dict[str, Any]) -> list[Array]:
     return [y, given["mean"], given["variance"]]
 
 
-@_batch_norm("BatchNormGradient", "grad", "x", "gamma", "mean", "variance")
+@_batch_norm(normalization.batch_norm_gradient, "grad", "x", "gamma", "mean", "variance")
 def _(x: Array, gamma: Array, given: dict[str, Any]) -> list[Array]:
     given |= {"dgamma": cp.empty_like(gamma), "dbeta": cp.empty_like(gamma)}
     terms = [f"grad{_HERE}", f"grad{_HERE} * (x{_HERE} - mean[c])"]

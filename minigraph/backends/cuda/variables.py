@@ -12,24 +12,17 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
+from minigraph.backends.cuda import launching
 from minigraph.backends.cuda.elementwise import Load, Writer
-from minigraph.backends.cuda.kernels import replaces, to_gpu
-from minigraph.backends.cuda.launching import (
-    THREADS,
-    blocks_for,
-    each,
-    fault,
-    launch,
-    recording,
-    require,
-    twin_of,
-)
+from minigraph.backends.cuda.kernels import to_gpu
+from minigraph.backends.cuda.launching import THREADS, each, fault, recording, replaces
 from minigraph.backends.formulas.values import DOUBLE
 from minigraph.core.resources import Cell
-from minigraph.core.spec import Array
-from minigraph.ops.handles import blend
+from minigraph.core.spec import INDEX, Array
+from minigraph.core.tensor import registry
+from minigraph.ops import gathering, handles
 from minigraph.ops.summation import add_rows, for_sums, require_in_range, widen
-from minigraph.ops.updates import FORMULAS
+from minigraph.ops.updates import FORMULAS, sparse_apply_adam
 
 _QUICK_TO_RANK = 1 << 13  # Indices. For more, comparing every pair is slower than sorting.
 
@@ -45,12 +38,12 @@ def resident(cell: Cell) -> Array:
     return cell.on_gpu
 
 
-@replaces("ReadVariable")
+@replaces(handles.read_op)
 def _snapshot(cell: Cell) -> Array:
     return resident(cell) if recording else resident(cell).copy()
 
 
-@replaces("ResourceGather")
+@replaces(handles.resource_gather_op)
 def _(cell: Cell, indices: Array) -> Array:
     require_in_range(indices, cell.shape[0])
     return resident(cell).take(to_gpu(indices), 0)
@@ -61,7 +54,7 @@ def _copy(target: Array, value: Array) -> None:
     each(target.size, "if (!fault[0]) x[i] = value[i];", x=target, value=value, fault=fault())
 
 
-@replaces("Assign")
+@replaces(handles.assign_op)
 def _(cell: Cell, value: Array, returns: bool) -> Array | None:
     target = cp.empty(cell.shape, cell.dtype) if cell.on_gpu is None else cell.on_gpu
     _copy(target, value)
@@ -119,60 +112,57 @@ def _order(indices: Array) -> Array:
         for (int lanes = 16; lanes; lanes /= 2) before += __shfl_xor_sync(~0u, before, lanes);
         order[before] = p;"""
     order = cp.empty(indices.size, np.int32)
-    launch(blocks_for(order.size, THREADS // 32), body, x=indices, order=order, count=order.size)
+    blocks = launching.blocks_for(order.size, THREADS // 32)
+    launching.launch(blocks, body, x=indices, order=order, count=order.size)
     return order
 
 
-@replaces("FirstPositions")
+@replaces(registry["FirstPositions"])
 def _(indices: Array) -> Array:
     search = "int p = 0; while (x[p] != x[i]) p++; first[i] = p;"
     each(indices.size, search, x=indices, first=(first := cp.empty(indices.size, np.int64)))
     return first
 
 
-@twin_of(add_rows)
+@replaces(add_rows)
 def _add_rows(target: Array, indices: Array, rows: Array) -> None:
     _in_turn(target.shape, "x[at] += g;", indices, x=(wide := widen(target)), value=widen(rows))
     if wide is not target:
         target[...] = wide
 
 
-@replaces("UnsortedSegmentSum")
+@replaces(gathering.unsorted_segment_sum_op)
 def _(data: Array, ids: Array, count: Array, in_turn: bool = False) -> Array:
     def check(ids: Array) -> None:  # Rows with a negative id are dropped.
         require_in_range(ids[ids >= 0], int(count), "segment id")
 
-    require(ids := to_gpu(ids), "x[i] < size", check, size=int(count))
+    launching.require(ids := to_gpu(ids), "x[i] < size", check, size=int(count))
     dtype = data.dtype if in_turn else for_sums(data.dtype)
     _add_rows(totals := cp.zeros((int(count), *data.shape[ids.ndim :]), dtype), ids, data)
     return totals.astype(data.dtype, copy=False)
 
 
-def _assignment(op_name: str, code: str) -> None:
-    @replaces(op_name)
-    def _(cell: Cell, *inputs: Array, returns: bool) -> Array | None:
-        *indices, value = inputs
-        if indices:
-            require_in_range(indices[0], cell.shape[0])
-        _write([cell], code, value, indices)
-        return _snapshot(cell) if returns else None
+def _change(code: str, cell: Cell, *inputs: Array, returns: bool) -> Array | None:
+    *indices, value = inputs
+    if indices:
+        require_in_range(indices[0], cell.shape[0])
+    _write([cell], code, value, indices)
+    return _snapshot(cell) if returns else None
 
 
-_assignment("AssignAdd", "x0[at] += g;")
-_assignment("AssignSub", "x0[at] -= g;")
-_assignment("ScatterAdd", "x0[at] += g;")
-_assignment("ScatterSub", "x0[at] -= g;")
-_assignment("ScatterUpdate", "x0[at] = g;")
+replaces(handles.assign_add_op, handles.scatter_add_op)(functools.partial(_change, "x0[at] += g;"))
+replaces(handles.assign_sub_op, handles.scatter_sub_op)(functools.partial(_change, "x0[at] -= g;"))
+replaces(handles.scatter_update_op)(functools.partial(_change, "x0[at] = g;"))
 
 
 @functools.cache
 def _blending() -> str:
     average, value, decay = (Load(DOUBLE, code) for code in ("x0[at]", "g", "decay[0]"))
-    blended: Any = blend(average, value, decay, 1 - decay)  # type: ignore[arg-type]
+    blended: Any = handles.blend(average, value, decay, 1 - decay)  # type: ignore[arg-type]
     return f"if (enabled[0]) {{ {Writer().store([('x0[at]', blended)])} }}"
 
 
-@replaces("MovingAverage")
+@replaces(handles.moving_average_op)
 def _(cell: Cell, value: Array, momentum: Array, enabled: Array) -> Array:
     _write([cell], _blending(), value, decay=widen(momentum), enabled=enabled)
     return _snapshot(cell)
@@ -199,10 +189,11 @@ def _update(op_name: str, *inputs: Any, summed: bool = False, **options: Any) ->
 
 
 for _name in FORMULAS:
-    replaces(_name)(functools.partial(_update, _name))
+    replaces(registry[_name])(functools.partial(_update, _name))
+SPARSE_UPDATES = {sparse_apply_adam, *(registry[n] for n in FORMULAS if INDEX in registry[n].takes)}
 
 
-@replaces("SparseApplyAdam")
+@replaces(sparse_apply_adam)
 def _(*inputs: Any, summed: bool = False) -> None:
     cells, (rows, indices, *settings) = inputs[:3], inputs[3:]
     require_in_range(indices, cells[0].shape[0])

@@ -9,10 +9,11 @@ from typing import Any
 
 import cupy as cp
 
-from minigraph.backends.cuda.kernels import replaces
-from minigraph.backends.cuda.launching import each
+from minigraph.backends.cuda.launching import each, replaces
 from minigraph.backends.cuda.products import Operand, product
+from minigraph.core.op import Op
 from minigraph.core.spec import Array
+from minigraph.ops import convolution, pooling
 from minigraph.ops.pooling import Pair, Sliding, Windows
 from minigraph.ops.summation import widen
 
@@ -41,9 +42,8 @@ def _geometry(shape: Any, window: Pair, sliding: Sliding) -> tuple[Any, dict[str
     """Return the shape of the positions, and the sizes that `_GEOMETRY` needs."""
     windows = Windows(shape, window, sliding)
     sizes = *shape[1:], *windows.size, *window, *sliding.strides, *sliding.dilations
-    return (shape[0], *windows.size), dict(
-        zip(_SIZES, (*sizes, windows.top, windows.left), strict=True)
-    )
+    named = zip(_SIZES, (*sizes, windows.top, windows.left), strict=True)
+    return (shape[0], *windows.size), dict(named)
 
 
 # Convolution. The products' batch `z` is the groups, each from `inputs` channels to `outputs`.
@@ -80,7 +80,7 @@ def _multiply(sizes: Any, a: Operand, b: Operand, x: Array, other: Array, given:
     return y.astype(x.dtype, copy=False)
 
 
-@replaces("Conv2D")
+@replaces(convolution.conv2d_op)
 def _(images: Array, kernel: Array, sliding: Sliding) -> Array:
     positions, groups, given = _convolution(images.shape, kernel.shape, sliding)
     sizes = groups, math.prod(positions), given["outputs"], math.prod(kernel.shape[:3])
@@ -88,14 +88,14 @@ def _(images: Array, kernel: Array, sliding: Sliding) -> Array:
     return y.reshape(*positions, kernel.shape[3])
 
 
-@replaces("Conv2DKernelGradient")
+@replaces(convolution.conv2d_kernel_gradient)
 def _(images: Array, like: Array, y: Array, sliding: Sliding) -> Array:
     positions, groups, given = _convolution(images.shape, like.shape, sliding)
     sizes = groups, math.prod(like.shape[:3]), given["outputs"], math.prod(positions)
     return _multiply(sizes, _PATCHES_TRANSPOSED, _MATRIX, images, y, given).reshape(like.shape)
 
 
-@replaces("Conv2DTranspose")
+@replaces(convolution.conv2d_transpose_op)
 def _(y: Array, kernel: Array, shape: Array, sliding: Sliding) -> Array:
     _, groups, given = _convolution(images := tuple(shape.tolist()), kernel.shape, sliding)
     depth = math.prod(kernel.shape[:2]) * given["outputs"]
@@ -105,16 +105,13 @@ def _(y: Array, kernel: Array, shape: Array, sliding: Sliding) -> Array:
 
 # Pooling. A thread finds the channel `c` of the position or pixel `here`, from all the taps.
 
-_POOLING = (
-    _GEOMETRY
-    + """int here = i / C, c = i % C, taps = tall * wide;
+_POOLING = """int here = i / C, c = i % C, taps = tall * wide;
     auto pixels_in = [&](int position) {
         int inside = 0;
         for (int tap = 0; tap < taps; tap++) inside += pixel_at(position, tap) >= 0;
         return inside;
     };
 """
-)
 _EACH_PIXEL = "for (int tap = 0, at; tap < taps; tap++) if ((at = pixel_at(here, tap)) >= 0)"
 # Only every `step_h`th row of taps, and every `step_w`th column, can reach a pixel.
 _EACH_POSITION = """for (int row = (here / W % H + top) % step_h, at; row < tall; row += step_h)
@@ -129,32 +126,32 @@ _WINNER = """auto winner = [&](int position) {
 """
 
 
-def _pooling(op_name: str, names: tuple[str, ...], gives_pixels: bool, body: str) -> None:
-    @replaces(op_name)
+def _pooling(op: Op, names: tuple[str, ...], gives_pixels: bool, body: str) -> None:
+    @replaces(op)
     def _(*arrays: Array, window: Pair, sliding: Sliding) -> Array:
         images = arrays[gives_pixels].shape
         positions, sizes = _geometry(images, window, sliding)
         given = dict(zip(names, map(widen, arrays[: len(names)]), strict=True))
         y = cp.empty(images if gives_pixels else (*positions, images[3]), given["x"].dtype)
-        each(y.size, _POOLING + body, y=y, **given, **sizes)
+        each(y.size, _GEOMETRY + _POOLING + body, y=y, **given, **sizes)
         return y.astype(arrays[0].dtype, copy=False)
 
 
 _WITH_MAXIMA = "x", "images", "maxima"
-_pooling("MaxPool", ("x",), False, f"""auto best = x[0]; bool any = false;
+_pooling(pooling.max_pool_op, ("x",), False, f"""auto best = x[0]; bool any = false;
     {_EACH_PIXEL} {{
         auto value = x[at * C + c];
         if (!any || value > best || value != value) best = value, any = true; }}
     y[i] = best;""")  # fmt: skip
-_pooling("MaxPoolGradient", _WITH_MAXIMA, True, f"""{_WINNER} double total = 0;
+_pooling(pooling.max_pool_gradient, _WITH_MAXIMA, True, f"""{_WINNER} double total = 0;
     {_EACH_POSITION}
         if (images[i] == maxima[at * C + c] && winner(at) == here) total += x[at * C + c];
     y[i] = total;""")  # fmt: skip
-_pooling("PickAtMaxima", _WITH_MAXIMA, False, f"""{_WINNER} int at = winner(here);
+_pooling(pooling.pick_at_maxima, _WITH_MAXIMA, False, f"""{_WINNER} int at = winner(here);
     y[i] = at < 0 ? 0 : x[at * C + c];""")  # fmt: skip
-_pooling("AvgPool", ("x",), False, f"""double total = 0;
+_pooling(pooling.avg_pool_op, ("x",), False, f"""double total = 0;
     {_EACH_PIXEL} total += x[at * C + c];
     y[i] = total / pixels_in(here);""")  # fmt: skip
-_pooling("AvgPoolGradient", ("x",), True, f"""double total = 0;
+_pooling(pooling.avg_pool_gradient, ("x",), True, f"""double total = 0;
     {_EACH_POSITION} total += x[at * C + c] / pixels_in(at);
     y[i] = total;""")  # fmt: skip
