@@ -121,7 +121,7 @@ class ArrayMethods(TensorHints):
     ) -> Tensor:
         """Return `sum((x - mean) ** 2) / (count - ddof)`."""
         x = _as(self, dtype, dtypes.float64)
-        return ops.identity.cast(_variance(x, axis, ddof, keepdims), x.dtype)
+        return _as(_variance(x, axis, ddof, keepdims), x.dtype)
 
     @explaining
     def std(
@@ -134,33 +134,25 @@ class ArrayMethods(TensorHints):
     ) -> Tensor:
         """Return the square root of `var`."""
         x = _as(self, dtype, dtypes.float64)
-        return ops.identity.cast(ops.unary.sqrt(_variance(x, axis, ddof, keepdims)), x.dtype)
+        return _as(ops.unary.sqrt(_variance(x, axis, ddof, keepdims)), x.dtype)
 
     @explaining
     def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         """Return the maximum along one axis, several, or all."""
-        return ops.identity.cast(
-            ops.reductions.reduce_max(_numbers(self), axis, keepdims), self.dtype
-        )
+        return _as(ops.reductions.reduce_max(_numbers(self), axis, keepdims), self.dtype)
 
     @explaining
     def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         """Return the minimum along one axis, several, or all."""
-        return ops.identity.cast(
-            ops.reductions.reduce_min(_numbers(self), axis, keepdims), self.dtype
-        )
+        return _as(ops.reductions.reduce_min(_numbers(self), axis, keepdims), self.dtype)
 
     def all(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         """Tell whether no element is zero or false."""
-        return ops.reductions.reduce_all(
-            ops.identity.cast(self.as_tensor(), dtypes.bool), axis, keepdims
-        )
+        return ops.reductions.reduce_all(_as(self, dtypes.bool), axis, keepdims)
 
     def any(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         """Tell whether some element is neither zero nor false."""
-        return ops.reductions.reduce_any(
-            ops.identity.cast(self.as_tensor(), dtypes.bool), axis, keepdims
-        )
+        return ops.reductions.reduce_any(_as(self, dtypes.bool), axis, keepdims)
 
     @explaining
     def argmax(self, axis: Integer | None = None, *, keepdims: bool = False) -> Tensor:
@@ -187,14 +179,12 @@ class ArrayMethods(TensorHints):
 def _as(x: ArrayMethods, dtype: NumPyDType, unless_float: DType | None = None) -> Tensor:
     """Cast to `dtype`, in which `float` and `int` have 64 bits, as for NumPy."""
     if dtype is None:
-        return ops.identity.cast(
-            x.as_tensor(), x.dtype if x.dtype.is_floating else unless_float or x.dtype
-        )
+        dtype = x.dtype if x.dtype.is_floating else unless_float or x.dtype
     return ops.identity.cast(x.as_tensor(), dtype if isinstance(dtype, DType) else np.dtype(dtype))
 
 
 def _numbers(x: ArrayMethods) -> Tensor:
-    return ops.identity.cast(x.as_tensor(), dtypes.uint8 if x.dtype is dtypes.bool else x.dtype)
+    return _as(x, dtypes.uint8 if x.dtype is dtypes.bool else x.dtype)
 
 
 def _position(
@@ -214,8 +204,6 @@ def _variance(x: Tensor, axis: Axes, ddof: float, keepdims: bool) -> Tensor:
     if not ddof:
         return variance
     axes = () if axis is None else ops.rules.static_ints("var", "axis", axis)
-    sizes: list[Any] = (
-        [ops.shapes.size(x)] if axis is None else [ops.shapes.size_along(x, n) for n in axes]
-    )
-    count = ops.identity.cast(math.prod(sizes), x.dtype)
+    sizes: list[Any] = [ops.shapes.size_along(x, n) for n in axes]
+    count = ops.identity.cast(ops.shapes.size(x) if axis is None else math.prod(sizes), x.dtype)
     return variance * (count / ops.arithmetic.maximum(count - ddof, 0))

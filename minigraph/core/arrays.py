@@ -1,6 +1,7 @@
 """The border with NumPy: how Python values become arrays, and how kernels are called."""
 
 import contextvars
+import os
 import reprlib
 from collections.abc import Callable
 from numbers import Number
@@ -54,7 +55,7 @@ def to_array(value: Any, dtype: DType | None = None, copy: bool = True) -> Array
     if type(value) is bool and dtype in (None, dtypes.bool):
         return array
     if array.dtype.kind not in "biuf":
-        if dtype is None and isinstance(next(array.flat, None), (str, bytes)):
+        if dtype is None and isinstance(next(array.flat, None), (str, bytes, os.PathLike)):
             return to_array(value, dtypes.string)
         array = _numbers_in(array)
     if dtype is None and not array.size and isinstance(value, TensorShape):
@@ -110,7 +111,9 @@ def _numbers_in(array: Array) -> Array:
     return array
 
 
-def _as_bytes(text: str | bytes) -> bytes:
+def _as_bytes(text: str | bytes | os.PathLike[str]) -> bytes:
+    if isinstance(text, os.PathLike):
+        return os.fsencode(text)
     if not isinstance(text, (str, bytes)):
         raise TypeError(f"a tensor of strings cannot hold {reprlib.repr(text)}")
     return text.encode() if isinstance(text, str) else text

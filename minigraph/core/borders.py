@@ -37,7 +37,7 @@ def compare(op: str, x: Operand, other: object, caller: FrameType) -> Any:
 
 def _has_values(other: object, like: Operand) -> bool:
     first = next(iter(nest.flatten(other)), 0) if isinstance(other, (list, tuple)) else other
-    kinds = (str, bytes) if like.dtype.name == "string" else (int, float)
+    kinds = (str, bytes) if like.dtype.name == "string" else (int, float, range)
     return isinstance(first, (Operand, *kinds)) or hasattr(type(first), "__array__")
 
 
@@ -45,7 +45,8 @@ class Comparison(Operand):
     """What a function gets that compares two operands. It may be `operator.eq`, or a search.
 
     A search, such as `in` or `list.remove`, asks for its truth while the caller is still at the
-    same instruction. For anybody else it is the comparison of the values.
+    same instruction. It looks for the very object, unless two integers meet, as in
+    `step in (10, 20)`. For anybody else it is the comparison of the values.
     """
 
     def __init__(self, op: str, x: Operand, other: object, caller: FrameType) -> None:
@@ -63,8 +64,9 @@ class Comparison(Operand):
 
     def __bool__(self) -> bool:
         caller = sys._getframe(1)
-        is_search = (id(caller), caller.f_lasti) == self._place
-        return self._op != "Equal" if is_search else bool(self.as_tensor())
+        is_search, (x, other) = (id(caller), caller.f_lasti) == self._place, self._operands
+        are_integers = x.dtype.is_integer and x.spec.shape == () and isinstance(other, int)
+        return self._op != "Equal" if is_search and not are_integers else bool(self.as_tensor())
 
 
 def floor_divide(x: TensorLike, y: TensorLike) -> Tensor:
@@ -108,8 +110,12 @@ def call_numpy(function: Callable[..., Any], name: str, args: Any, kwargs: dict[
     taken: list[Operand] = []
     with Binding(_taken, taken):
         result = function(*map(plain, args), **{key: plain(x) for key, x in kwargs.items()})
-    kinds = [np.asarray(y).dtype.kind for y in nest.flatten(result) if y is not None]
-    for x in taken if "f" in kinds and not name.endswith("_like") else ():
+    if result is None and args and isinstance(args[0], Operand):  # Such as `np.copyto`.
+        raise blame(f"np.{name}", TypeError("would change only a copy; use a Variable's `assign`"))
+    written = args[0] if result is None and args and isinstance(args[0], np.ndarray) else result
+    kinds = [np.asarray(y).dtype.kind for y in nest.flatten(written) if y is not None]
+    lends_shape = name.endswith("_like") and bool(args) and isinstance(args[0], Operand)
+    for x in taken[lends_shape:] if "f" in kinds else ():
         if x.graph:
             problem = (
                 "would freeze a graph's variable at its present value, with no gradient. Use "

@@ -10,7 +10,7 @@ import importlib
 import linecache
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType, TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
@@ -119,6 +119,16 @@ def blame(subject: str, error: Error, location: Location | None = None) -> Error
         location = vars(error)["location"] = location or user_location()
         error.args = (f"{subject}: {error}\n  at {location}",)
     return error
+
+
+@contextlib.contextmanager
+def blaming(subject: str) -> Iterator[None]:
+    """Have the `TypeError`s and `ValueError`s of a `with` block name `subject`."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        blame(subject, error)
+        raise
 
 
 def kernel_failure(subject: str, error: Exception, location: Location | None = None) -> OpError:

@@ -14,12 +14,13 @@ from minigraph.core.context import guarding_lock
 from minigraph.core.errors import blame
 
 if TYPE_CHECKING:
-    from minigraph.core.resources import Resources
+    from minigraph.core.resources import Cell, Resources
     from minigraph.core.tensor import Tensor
     from minigraph.graph.plan import Plan
     from minigraph.graph.session import Session
     from minigraph.layers.base import Layer
     from minigraph.variables.calls import Update
+    from minigraph.variables.variable import Variable
 
 # Unique names: `dense`, `dense_1`, `dense_2`.
 
@@ -104,9 +105,6 @@ class Listener:
 
     def note_training(self, variables: Sequence[Any]) -> None:
         """Hear that an optimizer has been applied to some variables."""
-
-    def note_save(self, cells: set[Any]) -> None:
-        """Hear that the values in some variables' cells have been saved."""
 
     def note_use(self, resources: Resources, session: Session | None, plan: Planner | None) -> None:
         """Hear that a session will run a plan, or that Python will reach for a cell."""
@@ -243,9 +241,13 @@ class OnNewVariable(Listener):
         self._listeners.remove(self)
 
 
-def announce_save(variables: Iterable[Any], session: Any) -> None:
-    """Let a session warn of values that it has left as they were made."""
+class SaveChecks(list[Callable[[set["Cell"]], None]]):
+    """The functions that a session wants called with the cells whose values have been saved."""
+
+
+def announce_save(variables: Iterable[Variable], session: Session | None) -> None:
+    """Let a session refuse values that it has left as they were made."""
     variables = list(variables)
-    for store in {variable.store for variable in variables}:
-        for listener in store.listeners:
-            listener.note_save({variable.cell(session) for variable in variables})
+    for mode in {variable.mode for variable in variables}:
+        for check in mode.resources(session).get_or_create(SaveChecks, SaveChecks):
+            check({variable.cell(session) for variable in variables})

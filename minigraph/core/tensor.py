@@ -210,11 +210,14 @@ class Tensor(Operand):
 
         def __len__(self) -> int: ...
 
+    def __contains__(self, value: TensorLike) -> bool:
+        return bool(registry["Equal"](self, value).any())
+
     def __float__(self) -> float:
-        return float(self.numpy().item())
+        return float(self.item())
 
     def __int__(self) -> int:
-        return int(self.numpy().item())
+        return int(self.item())
 
     def __bool__(self) -> bool:
         self._refuse(

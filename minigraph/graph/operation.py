@@ -19,6 +19,7 @@ from minigraph.ops.joining import concat_op, stack_op
 from minigraph.ops.shapes import expand_dims_op
 
 if TYPE_CHECKING:
+    from minigraph.graph.control_flow.subgraph import Body
     from minigraph.graph.recording import GraphMode
     from minigraph.graph.session import Session
 
@@ -56,11 +57,17 @@ class Operation(Call):
         return self.op.name
 
     @property
+    def bodies(self) -> list[Body]:
+        """Its branches, or its loop's condition and body."""
+        owned = self.attributes.values() if self.op.is_control_flow else ()
+        return [each for each in owned if hasattr(each, "operations")]
+
+    @property
     def effects(self) -> Effect:
         """The op's own effects, and those in any branch or body that it owns."""
         effects = self.op.effects
-        for attribute in self.attributes.values() if self.op.is_control_flow else ():
-            effects |= getattr(attribute, "effects", Effect.NONE)
+        for body in self.bodies:
+            effects |= body.effects
         return effects
 
     @property
@@ -74,9 +81,7 @@ class Operation(Call):
         seed = self.attributes.get("seed")
         if self.op.effects & Effect.RANDOM and (seed, self.graph.store.seed.value) != (None, None):
             found.add((self.op, seed))
-        for body in self.attributes.values() if self.op.is_control_flow else ():
-            found.update(*[inner.state() for inner in getattr(body, "operations", ())])
-        return found
+        return found.union(*[inner.state() for body in self.bodies for inner in body.operations])
 
     def add_output(self, spec: Spec) -> GraphTensor:
         self.outputs.append(GraphTensor(self, len(self.outputs), spec))

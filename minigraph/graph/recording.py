@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from minigraph.core.context import Scoped, block
 from minigraph.core.devices import device_stack, place
-from minigraph.core.errors import blame, user_location
+from minigraph.core.errors import blame, blaming, user_location
 from minigraph.core.mode import Branch, LoopBody, LoopCondition, Mode, differentiated, use_mode
 from minigraph.core.op import Attributes, Call, Op
 from minigraph.core.resources import Resources
@@ -16,21 +16,14 @@ from minigraph.core.scopes import name_prefix
 from minigraph.core.spec import Array, Shape, Spec
 from minigraph.core.store import Names, Store
 from minigraph.core.tensor import Operand, Tensor
-from minigraph.graph.operation import (
-    Element,
-    GraphTensor,
-    Operation,
-    ancestors,
-    operation_of,
-    session_for,
-)
-from minigraph.graph.updates import updates_behind
+from minigraph.graph.operation import Element, Operation, ancestors, operation_of, session_for
 from minigraph.ops.identity import const
 
 if TYPE_CHECKING:
     from minigraph.graph.graph import Graph
     from minigraph.graph.session import Session
     from minigraph.transforms.running_sums import Outcome
+    from minigraph.variables.calls import Update
 
 _waiting_for: Scoped[tuple[Operation, ...]] = Scoped("control dependencies", ())
 
@@ -68,7 +61,7 @@ class GraphMode(Mode):
             return operation
         return operation.output if isinstance(specs, Spec) else list(operation.outputs)
 
-    def constant(self, array: Array, name: str | None = None) -> GraphTensor:
+    def constant(self, array: Array, name: str | None = None) -> Tensor:
         return self.apply(const, [], {"value": array}, name)
 
     def adopt(self, tensor: Tensor) -> Tensor:
@@ -101,14 +94,12 @@ class GraphMode(Mode):
         if control_inputs is None:
             return _waiting_for.set(self, ())
         operations = dict.fromkeys(_waiting_for.get(self))
-        for item in (item for item in control_inputs if item is not None):
-            if not isinstance(item, (Operand, Operation)):
-                raise blame("control_dependencies", TypeError(f"{item!r} is no tensor or op"))
-            try:
+        with blaming("control_dependencies"):
+            for item in (item for item in control_inputs if item is not None):
+                if not isinstance(item, (Operand, Operation)):
+                    raise TypeError(f"{item!r} is no tensor or op")
                 if operation := self.wait_for(item):
                     operations[operation] = None
-            except ValueError as error:
-                raise blame("control_dependencies", error) from None
         return _waiting_for.set(self, tuple(operations))
 
     def wait_for(self, item: Operand | Operation) -> Operation | None:
@@ -152,8 +143,27 @@ class GraphMode(Mode):
 
     # Gradients
 
-    def updates_behind(self, gradients: Sequence[Tensor]) -> list[Any]:
-        return updates_behind(self.store, gradients) if self.store.tied_updates else []
+    def updates_behind(self, gradients: Sequence[Tensor]) -> list[Update]:
+        operations = ancestors(gradients) if self.store.tied_updates else []
+        return self._updates_among(ancestors([*operations, *(o.gradient_of for o in operations)]))
+
+    def _updates_among(self, operations: list[Operation]) -> list[Update]:
+        """Return the updates of the layer calls that these ops belong to, such as batch norm's.
+
+        Nothing can wait for an op inside a branch or a loop. So that op runs its own from now on,
+        and stands for them.
+        """
+        found: list[Update] = []
+        for operation in operations:
+            for y in operation.outputs:
+                for layer, updates in self.store.tied_updates.get(y, ()):
+                    found += updates if layer.trainable else ()
+            for body in operation.bodies:
+                inner = self._updates_among(ancestors(body.results, within=body))
+                waited = [body.wait_for(update) for update in inner if update.graph is body]
+                body.targets += [each for each in waited if each and each not in body.targets]
+                found += [operation] if waited else []
+        return list(dict.fromkeys(found))
 
     def outcomes_behind(self, gradients: Sequence[Tensor]) -> dict[Tensor, list[Outcome]]:
         found: dict[Tensor, list[Outcome]] = {}
@@ -164,7 +174,5 @@ class GraphMode(Mode):
         return found if self.store.matches_eager_mode else {}
 
     def history(self, targets: Sequence[Tensor]) -> Sequence[Call]:
-        try:
+        with blaming("gradients"):
             return ancestors([self.adopt(target) for target in targets])
-        except ValueError as error:
-            raise blame("gradients", error) from None

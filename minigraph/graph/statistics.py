@@ -1,6 +1,5 @@
 """Refusing batch norm's moving statistics if a step that was written by hand left them behind."""
 
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,7 +7,7 @@ from minigraph.core.errors import FailedPreconditionError, blame
 from minigraph.core.op import Effect
 from minigraph.core.resources import Cell
 from minigraph.core.spec import Array
-from minigraph.core.store import Listener
+from minigraph.core.store import SaveChecks
 from minigraph.core.tensor import Tensor
 from minigraph.graph.graph import Graph
 from minigraph.graph.operation import Operation
@@ -50,17 +49,23 @@ class StatisticsCheck:
         if any(operation.op is normalize_by_statistics for operation in running):
             for operation in running:
                 if operation.op is read_op and operation.input in self._skipped:
-                    self.refuse_if_new(operation.input, "inference reads")
+                    self._refuse_if_new(operation.input, "inference reads")
         if any(operation.effects & Effect.WRITES for operation in running):
             trained = {step.operation.gradient_of for each in plan.walk() for step in each.steps}
             for update, source in self._updates.items():
                 if source in running and source in trained and update not in running:
                     cell = update.input.op.attributes["declaration"].cell_in(plan.resources)
                     self._skipped.setdefault(update.input, (cell, cell.peek(), source))
-                    self._graph.store.part(_Suspicious).add(self, self._graph)
+                    plan.resources.get_or_create(SaveChecks, SaveChecks)[:] = [self._note_save]
         return len(self._skipped) > suspects
 
-    def refuse_if_new(self, handle: Tensor, subject: str) -> None:
+    def _note_save(self, cells: set[Cell]) -> None:
+        """Another session, which restores these values, could no longer tell what went wrong."""
+        for handle, (cell, _, _) in list(self._skipped.items()):
+            if cell in cells:
+                self._refuse_if_new(handle, "the saved file holds")
+
+    def _refuse_if_new(self, handle: Tensor, subject: str) -> None:
         cell, _, source = self._skipped[handle]
         layer = [(cell, array) for cell, array, other in self._skipped.values() if other is source]
         # Values other than zeros and ones were restored or chosen, so they may well be right.
@@ -72,25 +77,6 @@ class StatisticsCheck:
                 f"get_collection(GraphKeys.UPDATE_OPS)\n  the layer was called at {source.location}"
             )
             raise blame("Batch norm", FailedPreconditionError(problem))
-
-
-class _Suspicious(Listener):
-    """The checks of a graph's sessions that have skipped statistics."""
-
-    def __init__(self) -> None:
-        self._checks: weakref.WeakSet[StatisticsCheck] = weakref.WeakSet()
-
-    def add(self, check: StatisticsCheck, graph: Graph) -> None:
-        self._checks.add(check)
-        if self not in graph.store.listeners:
-            graph.store.listeners.append(self)
-
-    def note_save(self, cells: set[Cell]) -> None:
-        """Another session, which restores these values, could no longer tell what went wrong."""
-        for check in list(self._checks):
-            for handle, (cell, _, _) in list(check._skipped.items()):
-                if cell in cells:
-                    check.refuse_if_new(handle, "the saved file holds")
 
 
 def _is_cond(operation: Operation) -> bool:
@@ -129,6 +115,5 @@ def _certain_to_run(plan: Plan, feeds: dict[Tensor, Array]) -> Iterator[Operatio
                 flag = flag.op.input
             value = feeds.get(flag, flag.op.attributes["value"] if flag.op.op is const else None)
             if value is not None:
-                yield from _certain_to_run(
-                    step.attributes["true" if value.all() else "false"], feeds
-                )
+                branch = step.attributes["true" if value.all() else "false"]
+                yield from _certain_to_run(branch, feeds)

@@ -29,10 +29,8 @@ def _values(t: TensorLike) -> Tensor:
 
 
 def _on_values(t: TensorLike, function: Callable[[Tensor], Tensor]) -> Tensor | IndexedSlices:
-    result = function(_values(t))
-    return (
-        IndexedSlices(result, t.indices, t.dense_shape) if isinstance(t, IndexedSlices) else result
-    )
+    y = function(_values(t))
+    return IndexedSlices(y, t.indices, t.dense_shape) if isinstance(t, IndexedSlices) else y
 
 
 @deferrable
@@ -71,7 +69,8 @@ def _length_in_order(lengths: Tensor) -> Tensor:
     """
     largest = minimum(maximum(stop_gradient(reduce_max(lengths)), 1e-300), 1e300)
     unit = largest / minimum(maximum(largest, 1e-100), 1e100)
-    return sqrt(cumsum(square(lengths / unit))[-1]) * unit
+    total = cumsum(square(lengths / unit))[-1]
+    return sqrt(select(equal(total, 0), 0, total)) * unit  # The gradient at the origin is zero.
 
 
 def _global_norm(t_list: Iterable[TensorLike]) -> tuple[Tensor, Tensor]:

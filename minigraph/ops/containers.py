@@ -12,21 +12,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from minigraph.core import dtypes
+from minigraph.core import dtypes, spec
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import (
-    ANY,
-    LIKE,
-    POSITION,
-    SIZES,
-    UNCHECKED,
-    Array,
-    Shape,
-    Spec,
-    is_known,
-    library_of,
-    merge,
-)
+from minigraph.core.spec import ANY, LIKE, POSITION, SIZES, UNCHECKED, Array, Shape, Spec, merge
 from minigraph.core.tensor import Tensor
 from minigraph.ops import rules
 from minigraph.ops.constants import zeros_like
@@ -137,14 +125,14 @@ def from_list(items: LinkedList, item: Spec, reverse: bool) -> Array:
             problem = "vmap, map_fn and scan cannot stack rows of different shapes"
             raise ValueError(f"{problem}, such as {min(shapes)} and {max(shapes)}")
         return np.stack(rows[::-1] if reverse else rows)
-    if not is_known(item.shape):
+    if not spec.is_known(item.shape):
         raise ValueError("there are no rows to tell a row's shape; give it with set_shape")
     return np.zeros((0, *item.shape), item.dtype.numpy)
 
 
 @define_op(_like_last, UNCHECKED, LIKE)
 def from_list_like(items: LinkedList, like: Array, reverse: bool) -> Array:
-    rows = library_of(like).zeros(like.shape, like.dtype)
+    rows = spec.library_of(like).zeros(like.shape, like.dtype)
     for index, row in enumerate(items):
         rows[-1 - index if reverse else index] = row
     return rows
@@ -199,7 +187,7 @@ def or_zeros(
         return grad
     if isinstance(like, LinkedList):
         return LinkedList()
-    return library_of(like).zeros(like.shape, like.dtype)
+    return spec.library_of(like).zeros(like.shape, like.dtype)
 
 
 as_optional.gradient(pass_on)
@@ -325,7 +313,7 @@ def read_elements(array: Elements, indices: Array, item: Spec) -> Array:
             shape = merge(shape, row.shape, "to be stacked, the elements' shapes")
             if row.dtype != item.dtype.numpy:
                 raise TypeError(f"the elements must be {item.dtype}, but one is {row.dtype}")
-    if rows and not is_known(shape):
+    if rows and not spec.is_known(shape):
         raise ValueError("nothing was written there; to read zeros, give an `element_shape`")
     sizes = tuple(size or 0 for size in shape or ())
     return _stacked(rows, indices.shape, sizes, item.dtype.numpy)
@@ -338,7 +326,7 @@ def read_like(array: Elements, indices: Array, like: Array) -> Array:
 
 
 def _stacked(rows: list[Any], counts: tuple[int, ...], shape: tuple[int, ...], dtype: Any) -> Array:
-    xp = library_of(next((row for row in rows if row is not None), None))
+    xp = spec.library_of(next((row for row in rows if row is not None), None))
     zero = b"" if dtype == dtypes.string.numpy else 0
     rows = [xp.full(shape, zero, dtype) if row is None else row for row in rows]
     if not counts:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
 from minigraph import nest
 from minigraph.core.callbacks import taken_by
-from minigraph.core.errors import blame
+from minigraph.core.errors import blame, blaming
 from minigraph.core.hints import Explaining
 from minigraph.core.tensor import Operand
 
@@ -90,14 +90,12 @@ class DeepCopy:
         """Raise unless `item` can have a whole twin. `copied` has the ids of what has one."""
         if item in self.stateful:
             return
-        try:
+        with blaming(repr(item)):
             parts = _all_parts(item, copied)
             self.stateful.update(x for x in parts if isinstance(x, Stateful))
             self.functions += [x for x in parts if isinstance(x, types.FunctionType)]
             for function in self.functions:
                 self._refuse_sharing(function)
-        except TypeError as error:
-            raise blame(repr(item), error) from None
 
     def _refuse_sharing(self, function: types.FunctionType) -> None:
         """It may use only a setting outside the copy, such as the step that a schedule reads."""

@@ -21,16 +21,12 @@ from minigraph.core.tensor import TensorLike
 from minigraph.core.tensor_shape import ShapeLike, as_shape
 from minigraph.ops.control_flow import path
 from minigraph.ops.joining import slice_
-from minigraph.variables import variable_scopes
+from minigraph.variables import initializers, variable_scopes
 from minigraph.variables.calls import layer_call
 from minigraph.variables.collections import shared_variables, unfrozen, variable_table
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.copying import Stateful
-from minigraph.variables.initializers import (
-    InitializerLike,
-    glorot_uniform_initializer,
-    zeros_initializer,
-)
+from minigraph.variables.initializers import InitializerLike
 from minigraph.variables.partitioned import PartitionedVariable, PartitionInfo, partition, parts_of
 from minigraph.variables.regularizers import Regularizer
 from minigraph.variables.variable import (
@@ -167,7 +163,8 @@ def _make(
         shape, dtype = value.spec.shape, value.dtype
     dtype = dtype or as_dtype("float32")
     if initializer is None:
-        initializer = glorot_uniform_initializer if dtype.is_floating else zeros_initializer
+        for_floats = initializers.glorot_uniform_initializer
+        initializer = for_floats if dtype.is_floating else initializers.zeros_initializer
     if isinstance(initializer, type):
         initializer = initializer()
     needs_shape = value is not None or bool(inspect.signature(initializer).parameters)

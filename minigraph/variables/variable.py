@@ -17,7 +17,7 @@ from minigraph.core.arrays import to_array
 from minigraph.core.devices import Node
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, DTypeLike, string
-from minigraph.core.errors import OpError, blame, refuse_unsupported, user_location
+from minigraph.core.errors import OpError, blame, blaming, refuse_unsupported, user_location
 from minigraph.core.mode import current_mode, use_mode, use_mode_of
 from minigraph.core.op import Attributes, Effect, Op
 from minigraph.core.resources import VARIABLE_LOCK, Cell
@@ -61,10 +61,10 @@ def is_trainable(trainable: bool | None, synchronization: VariableSynchronizatio
     return bool(trainable)
 
 
-_NOT_SETTINGS = dict.fromkeys(["value", "data"], "write variable.assign(value)") | dict.fromkeys(
-    ["trainable", "requires_grad"],
-    "set `trainable` when you make the variable, or on its layer; or give minimize a `var_list`",
-)
+_FREEZE = "set `trainable` when you make the variable, or on its layer; or give minimize `var_list`"
+_NOT_SETTINGS = dict.fromkeys(["value", "data"], "write variable.assign(value)")
+_NOT_SETTINGS |= {"trainable": _FREEZE, "requires_grad": _FREEZE}
+_NOT_SETTINGS |= {"regularizer": "give it to the layer, or to get_variable"}
 
 
 class _Starting(Transform):
@@ -163,16 +163,13 @@ class Variable(Operand, Stateful):
             key = checkpoint_key or scope.qualify(name)
             self.stem = key if is_optimizer_state else scope.stem_of(key)  # With no number added.
             self.makers = scope.makers
-            try:
+            with blaming(f"Variable {name!r}"):
                 if isinstance(initial_value, Tensor):
                     initial_value = mode.lift(initial_value)
                 with init_scope():
                     sources = self._create(initial_value, name, dtype, shape)
                 for source in sources:  # A trace refuses one that it has yet to write to.
                     mode.lift(handles.read_op(source))
-            except (TypeError, ValueError) as error:
-                blame(f"Variable {name!r}", error)
-                raise
         self._table = self.store.part(VariableTable)
         checkpoint_keys = self._table.checkpoint_keys
         self.checkpoint_key = checkpoint_keys.unique(key, take=False)
@@ -249,9 +246,8 @@ class Variable(Operand, Stateful):
     @property
     def initial_value(self) -> Tensor:
         if self.initializer is None:
-            raise blame(
-                self.name, RuntimeError("an eager variable does not keep its initial value")
-            )
+            problem = "an eager variable does not keep its initial value"
+            raise blame(self.name, RuntimeError(problem))
         return self.initializer.inputs[1]
 
     # Reading
@@ -363,11 +359,9 @@ class Variable(Operand, Stateful):
 
     def fitting(self, value: Any) -> Array:
         """Return `value` as an array of this variable's dtype, or raise if it does not fit."""
-        try:
+        with blaming(f"Variable {self.name!r}"):
             array = to_array(value, self.dtype, copy=False)
             merge(self.spec.shape, array.shape, "the shapes of the variable and the value")
-        except (TypeError, ValueError) as error:
-            raise blame(f"Variable {self.name!r}", error) from None
         return array
 
     def load(self, value: Any, session: Any = None) -> None:

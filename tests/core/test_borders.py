@@ -33,6 +33,24 @@ def test_a_search_looks_for_the_very_object(make):
     assert len(items) == 3
 
 
+def test_a_search_among_integers_or_in_a_tensor_follows_the_values_or_is_refused():
+    with mg.eager_mode():
+        step, labels = mg.Variable(20), mg.constant([[1, 2], [3, 4]])
+        assert step in (10, 20) and step not in range(5) and list(labels[0]).count(2) == 1
+        assert 3 in labels and 5 not in labels and (labels[0] == range(1, 3)).all()
+        with pytest.raises(TypeError, match="cannot branch"):
+            mg.function(lambda: step in (10, 20))()
+
+
+def test_numpy_cannot_write_to_a_copy_of_a_variable():
+    with mg.eager_mode():
+        w = mg.Variable([1.0])
+        with pytest.raises(TypeError, match="assign"):
+            np.copyto(w, 0)
+        with mg.GradientTape(), pytest.raises(TypeError, match="no gradient"):
+            np.copyto(np.zeros(1), w)
+
+
 def test_a_branch_on_equality_follows_the_values_or_is_refused():
     def agree(a, b):
         return 1 if a == b else 0
@@ -45,6 +63,7 @@ def test_a_branch_on_equality_follows_the_values_or_is_refused():
 
 
 CUTTING = "sin(x) asarray(x) array([x,x]) mean(x) stack([x,x]) multiply(2,x) clip(x,0,1)"
+CUTTING += " full_like(x,x)"
 
 
 @pytest.mark.parametrize("call", CUTTING.split())

@@ -49,3 +49,12 @@ def test_the_environment_has_the_switch_too(setting, shown):
     environment = os.environ | {"MINIGRAPH_FULL_TRACEBACKS": setting}
     done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True)
     assert (b"session.py" in done.stderr) == shown
+
+
+def test_each_op_of_a_nested_model_knows_the_line_of_its_own_call():
+    model = mg.layers.Sequential([mg.layers.Sequential([mg.layers.Dense(1)])])
+    with mg.Graph().as_default():
+        first = model([[1.0]])
+        second = model([[1.0]])
+    assert first.op.location.file == __file__
+    assert second.op.location.line == first.op.location.line + 1

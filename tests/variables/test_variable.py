@@ -123,3 +123,40 @@ def test_a_zero_scale_gives_no_loss_and_a_negative_one_is_refused():
     assert mg.losses.get_regularization_losses() == []
     with pytest.raises(ValueError, match="negative"):
         regularizers.l1_regularizer(-1.0)
+
+
+def test_a_variable_that_a_step_has_replaced_by_a_tensor_is_explained():
+    def descend(watches):
+        w = mg.Variable(1.0)
+        for _ in range(2):
+            with mg.GradientTape() as tape:
+                tape.watch([w] * watches)
+                loss = w * w
+            w = w - 0.25 * tape.gradient(loss, w)
+        return w
+
+    with mg.eager_mode():
+        assert descend(watches=True) == 0.25
+        with pytest.raises(ValueError, match=r"no longer a variable.*assign_sub"):
+            descend(watches=False)
+
+
+def test_a_named_layer_that_is_made_again_says_how_to_start_afresh():
+    with mg.Graph().as_default():
+        mg.layers.dense([[1.0]], 1, name="head")
+        with pytest.raises(ValueError, match="start afresh with reset_default_graph"):
+            mg.layers.dense([[1.0]], 1, name="head")
+
+
+def test_a_regularizer_cannot_be_assigned():
+    with mg.eager_mode(), pytest.raises(AttributeError, match="give it to the layer"):
+        mg.Variable(1.0).regularizer = regularizers.l2(0.1)
+
+
+@pytest.mark.parametrize("size", [0.0, 1e-200, 1.0, 1e200])
+def test_the_global_norm_and_its_gradient_hold_at_any_size(size):
+    with mg.eager_mode():
+        x = mg.constant(np.array([3.0, 4.0]) * size)
+        norm, slope = mg.value_and_grad(lambda x: mg.global_norm([x[:1], x[1:]]))(x)
+    assert_allclose(norm, 5 * size, 1e-15)
+    assert_allclose(slope, [0.6, 0.8] if size else [0, 0], 1e-15)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from minigraph import nest
-from minigraph.core.errors import blame
+from minigraph.core.errors import blame, blaming
 from minigraph.core.mode import Branch, current_mode, use_mode
 from minigraph.core.op import Kernel
 from minigraph.core.slices import IndexedSlices, flatten_parts, map_parts, pack_parts
@@ -41,12 +41,9 @@ def record_cond(mode: GraphMode, pred: Tensor, true_fn: Branch, false_fn: Branch
         problem = "the branches must return the same structure, not {} and {}".format(*outlines)
         raise blame("cond", ValueError(problem))
     true.captured = false.captured = true.captured | false.captured
-    with mode.control_dependencies(true.awaited | false.awaited):
-        try:
-            inputs = [mode.adopt(pred), *true.captured]
-            taken, *outputs = mode.apply(cond_op, inputs, {"true": true, "false": false}, None)
-        except (TypeError, ValueError) as error:
-            raise blame(cond_op.name, error) from None
+    with mode.control_dependencies(true.awaited | false.awaited), blaming(cond_op.name):
+        inputs = [mode.adopt(pred), *true.captured]
+        taken, *outputs = mode.apply(cond_op, inputs, {"true": true, "false": false}, None)
     for branch in (true, false):
         branch.close(taken.op)
     remaining = iter(outputs)

@@ -8,7 +8,7 @@ from typing import Any
 from minigraph import nest
 from minigraph.core.context import Binding, block
 from minigraph.core.devices import colocate_with, device_stack
-from minigraph.core.errors import blame
+from minigraph.core.errors import blaming
 from minigraph.core.mode import NOTHING, Mode, current_mode, use_mode
 from minigraph.core.op import Effect, Op
 from minigraph.core.spec import Spec
@@ -238,7 +238,5 @@ class ControlFlow(Op):
     def __call__(
         self, *inputs: Tensor, pass_on: Callable[..., list[Tensor]], name: str | None = None
     ) -> list[Tensor]:
-        try:
+        with blaming(self.name):
             return pass_on(inputs)
-        except ValueError as error:
-            raise blame(self.name, error) from None
