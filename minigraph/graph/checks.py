@@ -5,7 +5,7 @@ import itertools
 import random
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Container, Hashable, Iterable
+from collections.abc import Container, Iterable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -18,14 +18,14 @@ from minigraph.core.resources import Loads, Resources
 from minigraph.core.tensor import Tensor
 from minigraph.graph.compiler import Compiler
 from minigraph.graph.graph import Graph
-from minigraph.graph.operation import Operation, ancestors
+from minigraph.graph.operation import Operation, State, ancestors
 from minigraph.graph.plan import Plan
 from minigraph.graph.statistics import StatisticsCheck
 from minigraph.ops.handles import assign_op, new_handle
 from minigraph.ops.identity import placeholder_op
 from minigraph.ops.random import stream_for
 from minigraph.variables.collections import VariableTable
-from minigraph.variables.variable import Variable
+from minigraph.variables.variable import Used, Variable
 
 # A session's warning about a loop that builds ops where it means to run them.
 
@@ -140,8 +140,8 @@ class LateStarts:
     def __init__(self, graph: Graph) -> None:
         self._table, self._ran = graph.store.part(VariableTable), set[Operation]()
         # The handles and streams behind each initial value, with the number of the last op on each.
-        self._needs: dict[Variable, dict[Hashable, int]] = {}
-        self._streams: dict[Hashable, _Stream] = {}
+        self._needs: dict[Variable, dict[State, int]] = {}
+        self._streams: dict[State, _Stream] = {}
         self._again: set[Operation] = set()
 
     def note_initializers(self, operations: set[Operation], resources: Resources) -> bool:
@@ -151,21 +151,22 @@ class LateStarts:
         if any(variable.initializer in self._ran for variable in started):  # It starts afresh.
             self._ran.clear()
         for variable in (v for v in started if v.initializer.op is assign_op):
-            resources.get_or_create(Variable, set).discard(variable.anchor)
+            resources.get_or_create(Used, Used).discard(variable.anchor)
             first -= set(sources := ancestors([variable.initial_value]))
             uses = [(key, source) for source in sources for key in source.state()]
             if any(isinstance(key, Tensor) or isinstance(key[1], int | None) for key, _ in uses):
                 self._needs[variable] = {key: source.number for key, source in uses}
-                for key, draw in (pair for pair in uses if isinstance(pair[0], tuple)):
-                    generator = stream_for(key[0].name, key[1], resources)
-                    fresh = _Stream(generator, generator.bit_generator.state, set())
-                    self._streams.setdefault(key, fresh).draws.add(draw)
+                for key, draw in uses:
+                    if isinstance(key, tuple):
+                        generator = stream_for(key[0].name, key[1], resources)
+                        fresh = _Stream(generator, generator.bit_generator.state, set())
+                        self._streams.setdefault(key, fresh).draws.add(draw)
         self._ran.update(first if started else ())
         return bool(started)
 
     def note_step(self, operations: set[Operation], resources: Resources) -> list[Operation]:
         """Return what this run must do besides its own `operations`."""
-        used = resources.get_or_create(Variable, set)  # Handles. `Variable.cell` adds some too.
+        used = resources.get_or_create(Used, Used)
         late = self._find_late(operations - self._ran, used) if self._needs else []
         self._again = {variable.initializer for variable in late}
         joining, spent = list(self._again), {key for v in late for key in self._needs[v]}
@@ -180,7 +181,7 @@ class LateStarts:
         return joining
 
     def _find_late(self, operations: set[Operation], used: set[Tensor]) -> list[Variable]:
-        first: dict[Hashable, Operation] = {}  # To change each handle or stream.
+        first: dict[State, Operation] = {}  # To change each handle or stream.
         for operation in sorted(operations, key=lambda operation: -operation.number):
             if operation.op.effects & (Effect.WRITES | Effect.RANDOM):
                 first |= dict.fromkeys(operation.state(), operation)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Hashable, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn, TypeGuard
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from minigraph.graph.session import Session
 
 Feeds = Mapping[Any, Any]  # Values, by the tensors that they are for or by those tensors' names.
+State = Tensor | tuple[Op, Any]  # A variable's handle, or a random op and its seed.
 
 
 def refuse_copying(item: object, protocol: object) -> NoReturn:
@@ -75,9 +76,9 @@ class Operation(Call):
         """Would it matter if this op did not run, even though nothing uses its outputs?"""
         return bool(self.effects & (Effect.WRITES | Effect.RANDOM | Effect.EXTERNAL))
 
-    def state(self) -> set[Hashable]:
+    def state(self) -> set[State]:
         """Return the handles of the variables that it uses, and its seeded random streams."""
-        found: set[Hashable] = {x for x in self.inputs if x.dtype.is_ref}
+        found: set[State] = {x for x in self.inputs if x.dtype.is_ref}
         seed = self.attributes.get("seed")
         if self.op.effects & Effect.RANDOM and (seed, self.graph.store.seed.value) != (None, None):
             found.add((self.op, seed))

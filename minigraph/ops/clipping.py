@@ -63,22 +63,22 @@ def clip_by_norm(
 
 
 def _length_in_order(lengths: Tensor) -> Tensor:
-    """Add the squares one by one, so that a graph's zeros, where eager mode has None, move no bit.
-
-    `unit` is one, unless the squares would overflow or vanish.
-    """
-    largest = minimum(maximum(stop_gradient(reduce_max(lengths)), 1e-300), 1e300)
-    unit = largest / minimum(maximum(largest, 1e-100), 1e100)
-    total = cumsum(square(lengths / unit))[-1]
-    return sqrt(select(equal(total, 0), 0, total)) * unit  # The gradient at the origin is zero.
+    """Add the squares one by one, so that a graph's zeros for absent gradients move no bit."""
+    total = cumsum(square(lengths))[-1]
+    return sqrt(maximum(0, total))  # A tie goes to the 0, so the origin's gradient is zero.
 
 
 def _global_norm(t_list: Iterable[TensorLike]) -> tuple[Tensor, Tensor]:
     """Return the norm in the tensors' dtype, and as float64."""
     if not (values := [_values(t) for t in t_list if t is not None]):
         raise blame("global_norm", ValueError("needs at least one tensor"))
-    length = _length_in_order(stack([euclidean_norm(x) for x in values]))
-    return cast(length, max((x.dtype for x in values), key=lambda dtype: dtype.size)), length
+    lengths = stack([euclidean_norm(x) for x in values])
+    dtype = max((x.dtype for x in values), key=lambda dtype: dtype.size)
+    if dtype is not dtypes.float64:
+        return cast(length := _length_in_order(lengths), dtype), length
+    largest = minimum(maximum(stop_gradient(reduce_max(lengths)), 1e-300), 1e300)
+    unit = largest / minimum(maximum(largest, 1e-100), 1e100)  # 1, unless squares would not fit.
+    return (length := _length_in_order(lengths / unit) * unit), length
 
 
 def global_norm(t_list: Iterable[TensorLike], name: str | None = None) -> Tensor:
@@ -106,5 +106,7 @@ def clip_by_global_norm(
             norm, length = convert_to_tensor(use_norm), cast(use_norm, dtypes.float64)
         scale = select(is_finite(length), _shrinkage(length, clip_norm), float("nan"))
         scale = reshape(scale, []) if scale.shape.ndims is None else scale
+        if use_norm is None and norm.dtype is not dtypes.float64:
+            scale = cast(scale, dtypes.float32)  # Once, rather than for each tensor.
         clipped = [t if t is None else _on_values(t, lambda x: scaled(x, scale)) for t in tensors]
         return clipped, norm

@@ -246,7 +246,7 @@ def while_loop(
     _require_callable("while_loop", "body", body)
     if not isinstance(loop_vars, (list, tuple)) or not loop_vars:
         raise blame("while_loop", TypeError("`loop_vars` must be a list or tuple, not empty"))
-    inside = Path(next(moments), path.get().is_in_branch)
+    inside, has_turned = Path(next(moments), path.get().is_in_branch), False
     with name_scope(name, "while", [loop_vars, maximum_iterations]), Binding(path, inside):
         start = [boundary(leaf) for leaf in nest.flatten(loop_vars)]
         shapes, count = _invariant_shapes(start, shape_invariants), len(start)
@@ -265,7 +265,6 @@ def while_loop(
             return new + [turns - 1 for turns in state[count:]]
 
         loop = transform.plain_while_loop if (transform := diverging()) else dispatch_while_loop
-        has_turned = False
         final = loop(holds, advance, start, shapes)[:count]
         if not has_turned:
             current_mode().root.rehearse(advance, start)

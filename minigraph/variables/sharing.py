@@ -69,7 +69,7 @@ def get_variable(
     refuse_unsupported("get_variable", validate_shape=not validate_shape)
     scope = variable_scopes.get_variable_scope()
     initializer = scope.initializer if initializer is None else initializer
-    arguments = {
+    arguments: dict[str, Any] = {
         "name": scope.qualify(name),
         "shape": shape,
         "dtype": dtype or (scope.dtype if initializer is None or callable(initializer) else None),
@@ -128,7 +128,7 @@ def find_or_make(
     except (TypeError, ValueError) as error:
         blame(f"get_variable {name!r}", error)
         raise
-    if getattr(found, "is_confined", False):
+    if isinstance(found, Variable) and found.is_confined:
         found.require_branch()
     return found
 

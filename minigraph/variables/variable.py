@@ -85,6 +85,10 @@ class _Starting(Transform):
         return op(*inputs, name=name, **attributes)
 
 
+class Used(set[Tensor]):
+    """The handles of the variables that a session has used since it initialized them."""
+
+
 # Tensors that may have taken a variable's name, as in `w = w - step`. Tapes explain that mistake.
 stepped: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 
@@ -209,8 +213,10 @@ class Variable(Operand, Stateful):
         if starts_from_state or (self._is_seeded and not self._has_own_numbers):
             self._refuse_branch()
 
-    def require_branch(self) -> None:
-        if not path.get().is_in_branch:
+    def require_branch(self, may_be_update: bool = False) -> None:
+        """Refuse a model's use of it outside the branches. An optimizer's does no harm."""
+        is_taped = any(hasattr(each, "watch") for each in transform.transforms.get())
+        if not path.get().is_in_branch and (is_taped or layer_call.get() or not may_be_update):
             self._refuse_branch()
 
     def _refuse_branch(self) -> NoReturn:
@@ -226,8 +232,8 @@ class Variable(Operand, Stateful):
     def handle(self) -> Tensor:
         """The tensor through which ops reach the cell. Tapes notice who asks for it."""
         transform.announce_read(self)
-        if self.is_confined and layer_call.get():
-            self.require_branch()
+        if self.is_confined:
+            self.require_branch(may_be_update=True)
         return self._handle
 
     @property
@@ -257,8 +263,8 @@ class Variable(Operand, Stateful):
         for each in reversed(transform.transforms.get()):  # As `handle` does, in two calls fewer.
             if each.notice_variable(self):
                 break
-        if self.is_confined and layer_call.get():
-            self.require_branch()
+        if self.is_confined:
+            self.require_branch(may_be_update=True)
         return handles.read_op(self._handle)
 
     as_tensor = value = read_value
@@ -339,7 +345,7 @@ class Variable(Operand, Stateful):
         resources = self.mode.resources(session)
         self.store.announce_use(resources, session)
         if self.initializer:  # The session will now leave its initial value as it is.
-            resources.get_or_create(Variable, set).add(self._handle)
+            resources.get_or_create(Used, Used).add(self._handle)
         return self._declaration.cell_in(resources)
 
     def eval(self, session: Any = None) -> Any:

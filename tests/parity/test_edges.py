@@ -377,6 +377,12 @@ def test_a_layer_that_one_branch_builds_is_refused_outside_it():
     refused(make, "before the cond")
     after("session", make, seed=None)
 
+    def decayed(n, a, b, x):
+        with mg.GradientTape():
+            return mg.cond(n > 0, lambda: a(x), lambda: x) + sum(map(mg.nn.l2_loss, a.variables))
+
+    refused(with_paths(decayed), "before the cond")
+
 
 @pytest.mark.parametrize("flow", ["cond", "loop"])
 def test_functional_layers_on_a_path_need_names_in_eager_mode(flow):

@@ -150,7 +150,7 @@ def test_a_named_layer_that_is_made_again_says_how_to_start_afresh():
 
 def test_a_regularizer_cannot_be_assigned():
     with mg.eager_mode(), pytest.raises(AttributeError, match="give it to the layer"):
-        mg.Variable(1.0).regularizer = regularizers.l2(0.1)
+        mg.Variable(1.0).regularizer = mg.nn.l2_loss
 
 
 @pytest.mark.parametrize("size", [0.0, 1e-200, 1.0, 1e200])
