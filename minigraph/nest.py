@@ -1,11 +1,25 @@
-"""Nested lists, tuples, named tuples and dicts. Anything else is a leaf."""
+"""Nested lists, tuples, named tuples, dicts and dataclasses. Anything else is a leaf."""
 
+import dataclasses
+import enum
+import functools
+import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 _VALUES: Any = type({}.values())  # As in `var_list=weights.values()`. It counts as a list.
-_SEQUENCES = list, tuple, _VALUES
-_NESTS = *_SEQUENCES, dict
+
+
+def _family_of(kind: type) -> str:
+    """A dataclass that is one of minigraph's own things, such as a layer, stays a leaf."""
+    if issubclass(kind, (list, tuple, _VALUES, dict)):
+        return "dict" if issubclass(kind, dict) else "list"
+    is_ours = any(base.__module__.startswith("minigraph.") for base in kind.__mro__)
+    is_leaf = is_ours or hasattr(kind, "__array__") or not dataclasses.is_dataclass(kind)
+    return "" if is_leaf else "dataclass"
+
+
+_family: Callable[[type], str] = functools.lru_cache(1024)(_family_of)  # Quicker than `isinstance`.
 
 
 def ordered_keys(mapping: Mapping[Any, Any]) -> list[Any]:
@@ -18,29 +32,25 @@ def ordered_keys(mapping: Mapping[Any, Any]) -> list[Any]:
 
 def flatten(structure: Any) -> list[Any]:
     """Return the leaves, in the order in which `map_structure` visits them."""
-    if isinstance(structure, dict):
-        structure = [structure[key] for key in ordered_keys(structure)]
-    if isinstance(structure, _SEQUENCES):
-        leaves = []
-        for item in structure:
-            leaves += flatten(item) if isinstance(item, _NESTS) else [item]
-        return leaves
-    return [structure]
+    if not (family := _family(type(structure))):
+        return [structure]
+    leaves = []
+    for item in structure if family == "list" else branches(structure).values():
+        leaves += flatten(item) if _family(type(item)) else [item]
+    return leaves
 
 
 def map_structure(function: Callable[[Any], Any], structure: Any) -> Any:
     """Return the same structure, with `function(leaf)` in the place of each leaf."""
-    if isinstance(structure, dict):
-        mapped = structure.copy()
-        mapped.update(
-            {key: map_structure(function, structure[key]) for key in ordered_keys(structure)}
-        )
-        return mapped
-    if isinstance(structure, _SEQUENCES):
-        items = [map_structure(function, item) for item in structure]
-        kind = list if isinstance(structure, _VALUES) else type(structure)
-        return getattr(structure, "_make", kind)(items)
-    return function(structure)
+    if not (family := _family(kind := type(structure))):
+        return function(structure)
+    if family == "list":
+        items = []
+        for item in structure:
+            items.append(map_structure(function, item) if _family(type(item)) else function(item))
+        return items if kind is list or kind is _VALUES else getattr(kind, "_make", kind)(items)
+    mapped = {key: map_structure(function, item) for key, item in branches(structure).items()}
+    return replace(structure, mapped)
 
 
 def pack_sequence_as(structure: Any, leaves: Iterable[Any]) -> Any:
@@ -51,8 +61,63 @@ def pack_sequence_as(structure: Any, leaves: Iterable[Any]) -> Any:
 
 def outline(structure: Any) -> Any:
     """Return a value that is equal for structures that nest alike. Lists count as tuples."""
-    if isinstance(structure, dict):
-        return {key: outline(item) for key, item in structure.items()}
-    if isinstance(structure, _SEQUENCES):
+    if not (family := _family(type(structure))):
+        return "tensor"
+    if family == "list":
         return [outline(item) for item in structure]
-    return "tensor"
+    inner = {key: outline(item) for key, item in branches(structure).items()}
+    return inner if family == "dict" else (type(structure).__name__, fields_of(structure) | inner)
+
+
+def branches(structure: Any) -> dict[Any, Any]:
+    """Return what is directly inside a structure, by index, key or name. A leaf has nothing."""
+    if (family := _family(type(structure))) == "dict":
+        return {key: structure[key] for key in ordered_keys(structure)}
+    if family == "dataclass":
+        declared = structure.__dataclass_fields__
+        return {k: x for k, x in fields_of(structure).items() if not _is_static(declared.get(k), x)}
+    return dict(enumerate(structure)) if family else {}
+
+
+def replace(structure: Any, items: Mapping[Any, Any]) -> Any:
+    """Return the structure with other `branches`. A dataclass's `__init__` does not run again."""
+    if (family := _family(kind := type(structure))) == "list":
+        return getattr(kind, "_make", list if kind is _VALUES else kind)(items.values())
+    if family == "dict":
+        (copy := structure.copy()).update(items)
+        return copy
+    if all(item is getattr(structure, name) for name, item in items.items()):
+        return structure
+    copy = object.__new__(kind)
+    for name, item in {**fields_of(structure), **items}.items():
+        object.__setattr__(copy, name, item)  # The class may be frozen.
+    return copy
+
+
+def settings(structure: Any, field: Any = None) -> list[Any]:
+    """For each leaf that is None or a Python number inside a dataclass, return its `Field`.
+
+    The other leaves get None. What needs tensors can leave such *settings* as they are.
+    """
+    if not _family(type(structure)):
+        return [field if structure is None or type(structure) in (bool, int, float) else None]
+    declared = getattr(structure, "__dataclass_fields__", {})
+    return [x for k, v in branches(structure).items() for x in settings(v, declared.get(k, field))]
+
+
+def fields_of(record: Any) -> dict[str, Any]:
+    """Return a dataclass's fields, with what `__post_init__` has added, but no cached values."""
+    kind, names = type(record), [field.name for field in dataclasses.fields(record)]
+    for name in getattr(record, "__dict__", ()):
+        is_cached = isinstance(getattr(kind, name, None), functools.cached_property)
+        if not (is_cached or name == "_traced_methods"):
+            names.append(name)
+    return {name: getattr(record, name) for name in names if hasattr(record, name)}
+
+
+def _is_static(field: dataclasses.Field[Any] | None, value: object) -> bool:
+    """Such a field is no leaf, but part of the structure, as the keys of a dict are."""
+    if field and (field.metadata.get("static") or (value is None and field.default is None)):
+        return True
+    is_function = callable(value) and not _family(type(value))
+    return is_function or isinstance(value, (str, enum.Enum, os.PathLike))

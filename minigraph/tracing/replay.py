@@ -4,7 +4,7 @@ A `function` does this with its trace under a tape, and `debug.draw_values` with
 """
 
 from collections import ChainMap
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from minigraph import nest
@@ -27,7 +27,7 @@ from minigraph.ops.constants import constant
 from minigraph.ops.containers import LinkedList, absent, empty_list
 from minigraph.ops.gathering import densify
 from minigraph.ops.identity import placeholder_op
-from minigraph.transforms.custom import custom_gradient_op
+from minigraph.transforms.custom import Backward, custom_gradient_op
 from minigraph.transforms.running_sums import accumulate_rows
 
 if TYPE_CHECKING:
@@ -35,7 +35,6 @@ if TYPE_CHECKING:
 
 # For each recorded tensor: an eager tensor, None if it is absent, or a loop's history of tensors.
 Values = ChainMap[Tensor, Any]
-Backward = Callable[..., list[Tensor]]  # A custom gradient.
 
 
 def replay(trace: "Trace", arguments: Sequence[Tensor]) -> list[Tensor]:
@@ -91,7 +90,7 @@ class Replay:
         elif None in inputs:
             outputs = _pick(operation, inputs)
         elif op is custom_gradient_op:
-            backward = _translated(operation.attributes["backward"], values)
+            backward = _Translating(values).around(operation.attributes["backward"])
             return repeat(operation, values, backward=backward)
         else:
             return repeat(operation, values)
@@ -156,17 +155,6 @@ def _pick(operation: Operation, inputs: list[Tensor | None]) -> list[Tensor | No
     return list(map(as_tensor, nest.flatten(operation.op.kernel(*arrays, **operation.attributes))))
 
 
-def _translated(backward: Backward, values: Values) -> Backward:
-    """A custom gradient is a closure over recorded tensors, but a tape will call it eagerly."""
-
-    def translated(*upstream: Tensor) -> list[Tensor]:
-        with transforming(_Translating(values)):
-            grads = backward(*upstream)
-        return map_parts(lambda x: values.get(x, x) if isinstance(x, Tensor) else x, grads)
-
-    return translated
-
-
 class _Translating(Transform):
     """Has a recorded tensor stand for the value that it had in one replay."""
 
@@ -176,4 +164,18 @@ class _Translating(Transform):
     def apply(
         self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, name: str | None
     ) -> Any:
-        return op(*[self._values.get(x, x) for x in inputs], name=name, **attributes)
+        if op is custom_gradient_op:
+            attributes = {**attributes, "backward": self.around(attributes["backward"])}
+        return op(*map(self._value_of, inputs), name=name, **attributes)
+
+    def around(self, backward: Backward) -> Backward:
+        """A custom gradient is a closure over recorded tensors, but a tape will call it eagerly."""
+
+        def translated(*upstream: Tensor) -> list[Any]:
+            with transforming(self):
+                return map_parts(self._value_of, backward(*upstream))
+
+        return translated
+
+    def _value_of(self, x: Any) -> Any:
+        return self._values.get(x, x) if isinstance(x, Tensor) else x

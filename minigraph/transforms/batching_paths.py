@@ -29,7 +29,7 @@ from minigraph.core.slices import flatten_parts, map_parts, pack_parts
 from minigraph.core.spec import ANY, BOOL, INDEX, Array, Shape, compatible
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import Transform, dispatch_cond, dispatch_while_loop, transforming
-from minigraph.ops.constants import range_, zeros_like
+from minigraph.ops.constants import constant, range_, zeros_like
 from minigraph.ops.containers import absent, as_present, or_zeros
 from minigraph.ops.identity import cast, group
 from minigraph.ops.joining import concat
@@ -73,7 +73,13 @@ def plain_while_loop(
             new = [_pick(active, *pair) for pair in zip(new, old, strict=True)]
         return [active & condition(new), *new]
 
-    if isinstance(first := condition(state), Batched):  # Then even a counter will come to differ.
+    # Eager mode must guard the first turn as a graph does, before it sees what a turn makes of the
+    # floats and flags. So here they count as batched, as the results of any branch do.
+    has_lists = any(x.dtype is dtypes.variant for x in state)
+    loose = [x for x in state if x.dtype.is_floating or (x.dtype.is_bool and not has_lists)]
+    spread = dict(zip(loose, dispatch_cond(constant(True), loose.copy, loose.copy), strict=True))
+    first = condition([spread.get(x, x) for x in state])
+    if isinstance(first, Batched):  # Then even a counter will come to differ.
         state = [
             where(first, x, x) if x.dtype in dtypes.ELEMENTS - dtypes.FLOATS else x for x in state
         ]

@@ -1,11 +1,16 @@
-"""Giving a whole Python function a gradient of one's own."""
+"""Giving a whole Python function a derivative of one's own, in reverse or in forward mode."""
 
 import functools
-from collections.abc import Callable
+import inspect
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
+from types import MethodType
 from typing import Any
 
 from minigraph import nest
 from minigraph.core.callbacks import takes_keyword
+from minigraph.core.context import Binding
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.mode import use_mode_of
@@ -14,6 +19,7 @@ from minigraph.core.spec import ANY, UNCHECKED, Array, Spec
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.transform import Transform, transforming
 from minigraph.ops.constants import zeros_like
+from minigraph.ops.identity import identity
 from minigraph.ops.rules import like_input
 from minigraph.variables.variable import Variable
 
@@ -87,3 +93,104 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
         return nest.pack_sequence_as(results, outputs)
 
     return wrapper
+
+
+# While a rule of `custom_jvp` runs: the ids of its function and arguments, and what that gave.
+_solved: ContextVar[tuple[list[int], Any]] = ContextVar("solved", default=([], None))
+
+
+class custom_jvp:
+    """Decorate a function, and give it a derivative with `defjvp`, which serves every transform.
+
+    The rule takes the arguments at `nondiff_argnums`, a tuple of the others (the *primals*), and a
+    tuple of their *tangents*. It returns the result and its tangent, which is linear in those.
+
+    >>> square = mg.custom_jvp(lambda x: x * x)
+    >>> rule = square.defjvp(lambda xs, dxs: (square(*xs), 2 * xs[0] * dxs[0]))
+    >>> with mg.eager_mode():
+    ...     print(mg.grad(square)(3.0).numpy(), mg.hessian(square)(3.0).numpy())
+    6.0 2.0
+    """
+
+    def __init__(self, fun: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
+        functools.update_wrapper(self, require_function("custom_jvp", fun), updated=())
+        if not isinstance(nondiff_argnums, Sequence):
+            raise blame("custom_jvp", TypeError("nondiff_argnums must be a tuple of positions"))
+        self._function, self._fixed = fun, sorted(nondiff_argnums)
+        self._rule: Callable[..., Any] | None = None
+
+    def defjvp(self, jvp: Callable[..., Any]) -> Callable[..., Any]:
+        """Set the rule, and return it, so that this can be its decorator."""
+        self._rule = jvp
+        return jvp
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        return self if instance is None else MethodType(self, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        from minigraph.transforms.derivatives import transpose  # That builds on this module.
+
+        try:
+            bound = inspect.signature(self._function).bind(*args, **kwargs)
+            bound.apply_defaults()
+            if (rule := self._rule) is None:
+                raise TypeError("the function has no rule yet; give it one with defjvp")
+            if bound.kwargs or not set(self._fixed) <= set(range(len(args := bound.args))):
+                raise TypeError("each argument, and each of nondiff_argnums, needs a position")
+        except TypeError as error:
+            raise blame("custom_jvp", error) from None
+        if _solved.get()[0] == list(map(id, nest.flatten([self, args]))):
+            return _solved.get()[1]  # The rule asks for the result, which may have cost a search.
+
+        def map_primals(function: Callable[[Tensor], Tensor]) -> tuple[Any, ...]:
+            pairs = enumerate(args)
+            return tuple(x if n in self._fixed else map_tensors(function, x) for n, x in pairs)
+
+        def backward(*upstream: Tensor) -> list[TensorLike | None]:
+            linear = functools.partial(rule, *[args[n] for n in self._fixed], primals)
+            with Binding(_solved, (list(map(id, nest.flatten([self, args]))), results)):
+                grads = transpose(linear, primals, results, upstream)
+            return grads + [grad if grad.dtype.is_floating else None for grad in upstream]
+
+        with use_mode_of(nest.flatten(args)):
+            args = map_primals(identity)
+            primals = tuple(x for n, x in enumerate(args) if n not in self._fixed)
+            # No tape follows the primals into the function. Whatever else that uses, such as a
+            # variable, gets its gradient from the function's own ops, so `values` are sources too.
+            values = tensors_in(
+                plain := map_tensors(identity, self._function(*map_primals(detach)))
+            )
+            sources = *tensors_in(primals), *values
+            outputs = custom_gradient_op(*values, *sources, count=len(values), backward=backward)
+        results = with_tensors(plain, outputs)
+        return with_tensors(plain, outputs)  # The caller may change its copy.
+
+
+def require_function(subject: str, f: Callable[..., Any]) -> Callable[..., Any]:
+    if not callable(f):
+        raise blame(subject, TypeError(f"needs a function, not {f!r}"))
+    return f
+
+
+# Nests of tensors. None stands for nothing, and a dataclass may have integers as settings.
+
+
+def map_tensors(function: Callable[[Any], Tensor], structure: Any) -> Any:
+    """Apply `function` to each leaf that can stand for a tensor."""
+    fields = iter(nest.settings(structure))
+
+    def visit(leaf: Any) -> Any:
+        is_setting = (field := next(fields)) and re.search(r"\b(int|bool)\b", str(field.type))
+        return leaf if leaf is None or is_setting else function(leaf)
+
+    return nest.map_structure(visit, structure)
+
+
+def tensors_in(structure: Any) -> list[Tensor]:
+    return [leaf for leaf in nest.flatten(structure) if isinstance(leaf, Tensor)]
+
+
+def with_tensors(structure: Any, values: Iterable[Any]) -> Any:
+    """Undo `tensors_in`."""
+    remaining = iter(values)
+    return nest.map_structure(lambda x: next(remaining) if isinstance(x, Tensor) else x, structure)

@@ -1,6 +1,7 @@
 """Functions that take a function and return its derivative, in reverse mode or in forward mode."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
@@ -14,18 +15,23 @@ from minigraph.core.scopes import name_scope
 from minigraph.core.spec import compatible
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.transform import transforming
-from minigraph.ops import arithmetic, logic, reductions
-from minigraph.ops.activations import bias_add_op, log_softmax_op, softmax_op
-from minigraph.ops.constants import zeros_like
+from minigraph.ops import activations, arithmetic, logic, reductions, shapes, unary
+from minigraph.ops.constants import range_, zeros_like
 from minigraph.ops.containers import has_items
 from minigraph.ops.contraction import einsum_op
 from minigraph.ops.convolution import conv2d_op
-from minigraph.ops.identity import cast_op, identity
+from minigraph.ops.identity import cast, cast_op, identity
 from minigraph.ops.matmul import matmul_op
-from minigraph.ops.unary import negative_op
+from minigraph.transforms import segments
 from minigraph.transforms.backward import BackwardPass, as_anchor, calls_of, gradients, has_gradient
-from minigraph.transforms.custom import VariableUses, detach
-from minigraph.transforms.segments import begin_segment, end_segment, recomputing
+from minigraph.transforms.custom import (
+    VariableUses,
+    detach,
+    map_tensors,
+    require_function,
+    tensors_in,
+    with_tensors,
+)
 from minigraph.transforms.tape import GradientTape, jacobians
 from minigraph.variables.variable import Variable
 
@@ -50,36 +56,16 @@ def grad(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Function
     ...     print(mg.grad(lambda x: x**3)(2.0).numpy())
     12.0
     """
-    both = _value_and_grad("grad", f, argnums, has_aux)
-
-    @functools.wraps(f, updated=())
-    def gradient(*args: Any, **kwargs: Any) -> Any:
-        value, slopes = both(*args, **kwargs)
-        return (slopes, value[1]) if has_aux else slopes
-
-    return gradient
+    return _wrapping("grad", f, argnums, has_aux, lambda call: call.with_aux(call.gradient()))
 
 
 def value_and_grad(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
     """Like `grad`, but the function returns `(value, gradient)`, or `((value, aux), gradient)`."""
-    return _value_and_grad("value_and_grad", f, argnums, has_aux)
 
+    def both(call: _Recording) -> tuple[Any, Any]:
+        return call.with_aux(call.outputs), call.gradient()
 
-def _value_and_grad(subject: str, f: Function, argnums: Positions, has_aux: bool) -> Function:
-    _require_function(subject, f)
-
-    @functools.wraps(f, updated=())
-    def both(*args: Any, **kwargs: Any) -> Any:
-        call = _Recording(subject, functools.partial(f, **kwargs), args, argnums, has_aux, False)
-        value = call.outputs
-        if not (isinstance(value, Tensor) and value.dtype.is_floating and not value.spec.shape):
-            found = f"{value.dtype} {value.shape}" if isinstance(value, Tensor) else "no tensor"
-            problem = f"the function must return one float, not {found}; reduce it, or use jacobian"
-            raise blame(subject, TypeError(problem))
-        value.set_shape(())  # If its rank is unknown, the run checks.
-        return (value, *call.aux) if has_aux else value, call.pull_back()
-
-    return both
+    return _wrapping("value_and_grad", f, argnums, has_aux, both)
 
 
 def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -88,12 +74,12 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     `J` is the Jacobian along one argument. With `has_aux`, `f` returns `(output, aux)`, and `aux`
     is a third result.
     """
-    recording = _Recording("vjp", f, primals, range(len(primals)), has_aux)
+    call = _Recording("vjp", f, primals, range(len(primals)), has_aux)
 
     def pull_back(cotangents: Any) -> Any:
-        return recording.pull_back(_shaped_as("vjp", "cotangent", recording.outputs, cotangents))
+        return call.pull_back(_shaped_as("vjp", "cotangent", call.outputs, cotangents))
 
-    return recording.outputs, pull_back, *recording.aux
+    return call.outputs, pull_back, *call.aux
 
 
 # Forward mode, from two backward passes, so that no op needs a rule for it.
@@ -113,53 +99,91 @@ def jvp(
 
         y, slope = jvp(sin, (0.0,), (2.0,))  # 0 and 2
     """
-    _require_function("jvp", f)
     if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
         raise blame("jvp", TypeError("needs two tuples, as in jvp(f, (x,), (tangent,))"))
-    recording = _Recording("jvp", f, primals, range(len(primals)), has_aux, persistent=False)
-    directions = _shaped_as("jvp", "tangent", recording.inputs, tangents)
-    with use_mode_of(nest.flatten([recording.inputs])):
-        weights = [zeros_like(y) for y in _tensors_in(recording.outputs)]
-        with _LinearTape() as tape:
+    call = _Recording("jvp", require_function("jvp", f), primals, range(len(primals)), has_aux)
+    directions = _shaped_as("jvp", "tangent", call.inputs, tangents)
+    with use_mode_of(tensors_in(call.inputs)):
+        weights = [zeros_like(y) for y in tensors_in(call.outputs)]
+        with _LinearTape(watch_accessed_variables=False) as tape:
             tape.watch(weights)
-            pulled = _tensors_in(recording.pull_back(weights))
+            pulled = tensors_in(call.pull_back(weights))
         slopes = tape.gradient(pulled, weights, directions, unconnected_gradients="zero")
-    derivative = _nested_as(recording.outputs, map(convert_to_tensor, slopes))
-    return recording.outputs, derivative, *recording.aux
+    return call.outputs, with_tensors(call.outputs, map(convert_to_tensor, slopes)), *call.aux
+
+
+def transpose(rule: Function, primals: Any, results: Any, upstream: Sequence[Tensor]) -> list[Any]:
+    """Return the primals' gradients, from a `rule` that maps tangents to `(results, J @ tangents)`.
+
+    That is linear too, so its backward pass gives `upstream @ J` at any tangents. But a rule may
+    loop until it converges, which zeros would do at once, so these are irregular numbers.
+    """
+    phases = itertools.count(0.5)
+
+    def irregular(x: Tensor) -> Tensor:
+        angles = cast(range_(shapes.size(x)), dtypes.float32) + next(phases)
+        return shapes.reshape(cast(unary.cos(angles), x.dtype), shapes.shape(x))
+
+    tangents = [irregular(x) if x.dtype.is_floating else zeros_like(x) for x in tensors_in(primals)]
+    with _RuleTape() as tape:
+        tape.watch(tangents)
+        pair = rule(with_tensors(primals, tangents))
+        if not (isinstance(pair, (tuple, list)) and len(pair) == 2):
+            raise blame("custom_jvp", TypeError("the rule must return a pair (result, tangent)"))
+        slopes = _shaped_as("custom_jvp", "tangent", results, pair[1])
+    if not BackwardPass(tape.recorded_calls() or [], tape.bent).wanted.isdisjoint(slopes):
+        raise blame("custom_jvp", ValueError("the rule must be linear in its tangents"))
+    return tape.gradient(slopes, tangents, upstream)
 
 
 class _LinearTape(GradientTape):
     """Refuses a gradient function that is not linear in its gradient, such as one that clips it."""
 
-    def __init__(self) -> None:
-        super().__init__(watch_accessed_variables=False)
-
     def record(self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, result: Any) -> None:
         pairs = enumerate(zip(op.kinds(len(inputs)), inputs, strict=True))
-        places = [n for n, (kind, x) in pairs if kind.carries_gradient and self._holds_gradient(x)]
-        outputs = [y for y in nest.flatten(result) if isinstance(y, Tensor)]
+        carried = [(n, x) for n, (kind, x) in pairs if kind.carries_gradient and has_gradient(x)]
+        places = [n for n, x in carried if self.is_watching(x)]
+        outputs = tensors_in(result)
         if places and outputs and not _may_be_linear(op, places, outputs[0]):
-            raise ValueError(
-                "jvp needs each gradient function to be linear in its gradient, and to have a "
-                "derivative, but one passes the gradient through this op"
-            )
+            self.refuse(op, outputs)
         super().record(op, inputs, attributes, result)
         if not places:  # It takes at most a shape from the gradient.
             self._tracked.difference_update(outputs)
 
-    def _holds_gradient(self, x: Tensor) -> bool:
-        return has_gradient(x) and self._tracks([x])
+    def refuse(self, op: Op, outputs: list[Tensor]) -> None:
+        raise ValueError(
+            "jvp needs each gradient function to be linear in its gradient, and to have a "
+            "derivative, but one passes the gradient through this op"
+        )
+
+
+class _RuleTape(_LinearTape):
+    """A rule may measure its tangents, to end a loop. What is `bent` so must not be its result."""
+
+    def __init__(self) -> None:
+        super().__init__(watch_accessed_variables=False)
+        self.bent: set[Tensor] = set()
+
+    def record(self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, result: Any) -> None:
+        super().record(op, inputs, attributes, result)
+        if op is logic.select and inputs[0] in self.bent:
+            self.bent.add(result)
+
+    def refuse(self, op: Op, outputs: list[Tensor]) -> None:
+        if not (outputs[0].dtype.is_bool or (op.differentiable and outputs[0].dtype.is_floating)):
+            raise ValueError("a rule of custom_jvp must be linear in its tangents; this op is not")
+        self.bent.update(outputs)
 
 
 _QUOTIENTS = {arithmetic.divide_op, logic.zero_or_quotient}
 _PRODUCTS = {arithmetic.multiply_op, logic.zero_or_product, logic.zeros_or_product}
 _PRODUCTS |= {matmul_op, einsum_op, conv2d_op}
 # Of the elementwise ops, few are linear; of the others, few are not.
-_LINEAR = {arithmetic.add_op, arithmetic.subtract_op, negative_op, bias_add_op, logic.select}
-_LINEAR |= {cast_op, recomputing, reductions.times_power_of_two}
+_LINEAR = {arithmetic.add_op, arithmetic.subtract_op, unary.negative_op, logic.select, cast_op}
+_LINEAR |= {activations.bias_add_op, segments.recomputing, reductions.times_power_of_two}
 _NOT_LINEAR = {reductions.reduce_max_op, reductions.reduce_min_op, reductions.reduce_prod_op}
 _NOT_LINEAR |= {reductions.reduce_logsumexp_op, reductions.euclidean_norm_op}
-_NOT_LINEAR |= {softmax_op, log_softmax_op}
+_NOT_LINEAR |= {activations.softmax_op, activations.log_softmax_op}
 
 
 def _may_be_linear(op: Op, places: list[int], output: Tensor) -> bool:
@@ -186,21 +210,7 @@ def jacobian(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Func
     For a result `y` and an argument `x`, that has the shape `y.shape + x.shape`. It is nested as
     the result is and, inside that, as the argument. `argnums` and `has_aux` are as for `grad`.
     """
-    _require_function("jacobian", f)
-
-    @functools.wraps(f, updated=())
-    def slopes(*args: Any, **kwargs: Any) -> Any:
-        call = _Recording("jacobian", functools.partial(f, **kwargs), args, argnums, has_aux)
-
-        def for_output(y: Tensor) -> Any:
-            if not y.dtype.is_floating:
-                raise blame("jacobian", TypeError(f"a result is {y.dtype}, not a float"))
-            return _nested_as(call.inputs, call.tape.jacobian(y, _tensors_in(call.inputs), "zero"))
-
-        result = _nested_as(call.outputs, map(for_output, _tensors_in(call.outputs)))
-        return (result, *call.aux) if has_aux else result
-
-    return slopes
+    return _wrapping("jacobian", f, argnums, has_aux, lambda call: call.with_aux(call.jacobian()))
 
 
 def hessian(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
@@ -240,20 +250,18 @@ def recompute_grad(f: Callable[Parameters, Result]) -> Callable[Parameters, Resu
     Results and gradients have the same bits as those of `f`. Its Python runs only once, and so do
     its random draws and its updates.
     """
-    _require_function("recompute_grad", f)
 
-    @functools.wraps(f, updated=())
+    @functools.wraps(require_function("recompute_grad", f), updated=())
     def recomputed(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         given = nest.flatten([args, kwargs])
         with use_mode_of(given):
-            segment = begin_segment()
+            segment = segments.begin_segment()
             results = f(*args, **kwargs)
             ended = {x: x for x in given if isinstance(x, Tensor)}  # They are not the segment's.
-            for y in nest.flatten(results):
-                if isinstance(y, Tensor) and y.dtype in dtypes.FLOATS and y not in ended:
-                    ended[y] = end_segment(y, segment)
-        leaves = [ended.get(y, y) if isinstance(y, Tensor) else y for y in nest.flatten(results)]
-        return nest.pack_sequence_as(results, leaves)
+            for y in tensors_in(results):
+                if y.dtype in dtypes.FLOATS and y not in ended:
+                    ended[y] = segments.end_segment(y, segment)
+        return with_tensors(results, [ended.get(y, y) for y in tensors_in(results)])
 
     return recomputed
 
@@ -261,34 +269,41 @@ def recompute_grad(f: Callable[Parameters, Result]) -> Callable[Parameters, Resu
 # Calling a function under a tape
 
 
+def _wrapping(
+    subject: str, f: Function, argnums: Positions, has_aux: bool, finish: Function
+) -> Function:
+    """Return a function that records a call of `f`, and gives what `finish` makes of that."""
+
+    @functools.wraps(require_function(subject, f), updated=())
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return finish(_Recording(subject, functools.partial(f, **kwargs), args, argnums, has_aux))
+
+    return wrapper
+
+
 class _Recording:
     """One call of `f` under a tape, which watches `inputs`: the arguments at `argnums`."""
 
     def __init__(
-        self,
-        subject: str,
-        f: Function,
-        args: Sequence[Any],
-        argnums: Positions,
-        has_aux: bool,
-        persistent: bool = True,
+        self, subject: str, f: Function, args: Sequence[Any], argnums: Positions, has_aux: bool
     ) -> None:
         positions, arguments = _positions(subject, argnums, len(args)), list(args)
+        persistent = subject in ("vjp", "jacobian")  # The others need just one backward pass.
         self.subject, self.tape = subject, GradientTape(persistent, watch_accessed_variables=False)
         others = [x for n, x in enumerate(args) if n not in positions]
         variables = _variables_in(args) - _variables_in(others)
         with use_mode_of(nest.flatten(args)):
             for position in positions:
-                arguments[position] = _map_tensors(self._as_input, args[position])
+                arguments[position] = map_tensors(self._as_input, args[position])
             chosen = tuple(arguments[position] for position in positions)
             self.inputs = chosen[0] if isinstance(argnums, int) else chosen
             with self.tape, transforming(VariableUses()) if variables else NOTHING as uses:
-                self.tape.watch(_tensors_in(self.inputs))
+                self.tape.watch(tensors_in(self.inputs))
                 results = f(*arguments)
                 if has_aux and not (isinstance(results, (tuple, list)) and len(results) == 2):
                     problem = "with has_aux, the function must return a pair (output, aux)"
                     raise blame(subject, TypeError(f"{problem}, not {nest.outline(results)}"))
-                self.outputs = _map_tensors(convert_to_tensor, results[0] if has_aux else results)
+                self.outputs = map_tensors(convert_to_tensor, results[0] if has_aux else results)
         for variable in variables.intersection(uses.variables) if uses else ():
             problem = (
                 f"the function reads {variable.name!r} itself, and not the argument that stands "
@@ -305,20 +320,35 @@ class _Recording:
             raise blame(self.subject, TypeError(problem))
         return x
 
+    def with_aux(self, result: Any) -> Any:
+        return (result, *self.aux) if self.aux else result
+
     def pull_back(self, weights: Sequence[Tensor] | None = None) -> Any:
         """Return the gradients of the weighted outputs: dense, and nested as the inputs are."""
-        outputs, inputs = _tensors_in(self.outputs), _tensors_in(self.inputs)
+        outputs, inputs = tensors_in(self.outputs), tensors_in(self.inputs)
         grads = self.tape.gradient(outputs, inputs, weights, unconnected_gradients="zero")
-        return _nested_as(self.inputs, map(convert_to_tensor, grads))
+        return with_tensors(self.inputs, map(convert_to_tensor, grads))
+
+    def gradient(self) -> Any:
+        value = self.outputs
+        if not (isinstance(value, Tensor) and value.dtype.is_floating and not value.spec.shape):
+            found = f"{value.dtype} {value.shape}" if isinstance(value, Tensor) else "no tensor"
+            problem = f"the function must return one float, not {found}; reduce it, or use jacobian"
+            raise blame(self.subject, TypeError(problem))
+        value.set_shape(())  # If its rank is unknown, the run checks.
+        return self.pull_back()
+
+    def jacobian(self) -> Any:
+        def for_output(y: Tensor) -> Any:
+            if not y.dtype.is_floating:
+                raise blame("jacobian", TypeError(f"a result is {y.dtype}, not a float"))
+            return with_tensors(self.inputs, self.tape.jacobian(y, tensors_in(self.inputs), "zero"))
+
+        return with_tensors(self.outputs, map(for_output, tensors_in(self.outputs)))
 
 
 def _variables_in(structure: Any) -> set[Variable]:
     return {leaf for leaf in nest.flatten(structure) if isinstance(leaf, Variable)}
-
-
-def _require_function(subject: str, f: Function) -> None:
-    if not callable(f):
-        raise blame(subject, TypeError(f"needs a function, not {f!r}"))
 
 
 def _positions(subject: str, argnums: Positions, count: int) -> list[int]:
@@ -333,34 +363,19 @@ def _positions(subject: str, argnums: Positions, count: int) -> list[int]:
     return [n % count for n in given]
 
 
-# Nests, in which None stands for nothing
-
-
-def _tensors_in(structure: Any) -> list[Tensor]:
-    return [leaf for leaf in nest.flatten(structure) if leaf is not None]
-
-
-def _map_tensors(function: Callable[[TensorLike], Tensor], structure: Any) -> Any:
-    return nest.map_structure(lambda x: None if x is None else function(x), structure)
-
-
-def _nested_as(structure: Any, leaves: Any) -> Any:
-    remaining = iter(leaves)
-    return _map_tensors(lambda _: next(remaining), structure)
-
-
 def _shaped_as(subject: str, noun: str, structure: Any, given: Any) -> list[Tensor]:
-    """Return the leaves of `given` as tensors, one like each float of `structure`."""
+    """Return the leaves of `given` as tensors, one like each tensor of `structure`."""
     if nest.outline(given) != nest.outline(structure):
         problem = f"the {noun}s must be nested as {nest.outline(structure)}"
         raise blame(subject, TypeError(f"{problem}, not as {nest.outline(given)}"))
     tensors = []
     for like, leaf in zip(nest.flatten(structure), nest.flatten(given), strict=True):
-        if like is not None and like.dtype.is_floating:
+        if isinstance(like, Tensor):
             with use_mode_of([like]):
+                leaf = leaf if like.dtype.is_floating else zeros_like(like)
                 leaf = convert_to_tensor(leaf, preferred_dtype=like.dtype)
             if leaf.dtype is not like.dtype or not compatible(leaf.spec.shape, like.spec.shape):
                 problem = f"a {noun} of {leaf.dtype} {leaf.shape} does not fit"
                 raise blame(subject, ValueError(f"{problem} {like.dtype} {like.shape}"))
-        tensors += [] if like is None else [leaf]
+            tensors.append(leaf)
     return tensors

@@ -8,7 +8,7 @@ import functools
 import itertools
 import numbers
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 from minigraph import nest
 from minigraph.core import dtypes
@@ -39,10 +39,15 @@ from minigraph.ops.shapes import rank_op, shape_op, size_op
 from minigraph.transforms import batching_paths
 from minigraph.transforms.batch import Batch, Leaf, move_axis
 from minigraph.transforms.batching_rules import apply_to_batch
-from minigraph.transforms.custom import Backward, custom_gradient_op
+from minigraph.transforms.custom import Backward, custom_gradient_op, require_function
 from minigraph.variables.variable import Variable
 
-Axes = Integer | Sequence["Axes"] | Mapping[Any, "Axes"] | None
+
+class _Dataclass(Protocol):
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+
+Axes = Integer | Sequence["Axes"] | Mapping[Any, "Axes"] | _Dataclass | None
 Result = TypeVar("Result")
 
 
@@ -61,14 +66,13 @@ def vmap(f: Callable[..., Any], in_axes: Axes = 0, out_axes: Axes = 0) -> Callab
     ...     print(mg.vmap(mg.reduce_sum)(mg.constant([[1, 2], [3, 4]])).numpy())
     [3 7]
     """
-    if not callable(f):
-        raise blame("vmap", TypeError(f"needs a function, not {f!r}"))
 
-    @functools.wraps(f, updated=())
+    @functools.wraps(require_function("vmap", f), updated=())
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        leaves = nest.flatten([args, kwargs])
+        leaves, shared = nest.flatten([args, kwargs]), nest.settings([args, kwargs])
         axes = _axes_for("in_axes", in_axes, args) + _axes_for("in_axes", 0, kwargs)
-        places = {n: a for n, a in enumerate(axes) if a is not None and leaves[n] is not None}
+        given = [n for n, x in enumerate(leaves) if x is not None and not shared[n]]
+        places = {n: axis for n in given if (axis := axes[n]) is not None}
         with use_mode_of(leaves):
             values = _examples_first([leaves[n] for n in places], list(places.values()))
             batch = Batch(values[0])
@@ -76,9 +80,9 @@ def vmap(f: Callable[..., Any], in_axes: Axes = 0, out_axes: Axes = 0) -> Callab
                 leaves[place] = batch.wrap(value)
             args, kwargs = nest.pack_sequence_as([args, kwargs], leaves)
             with transforming(Batching(batch)):
-                results = nest.map_structure(_as_result, f(*args, **kwargs))
-            result_axes = _axes_for("out_axes", out_axes, results)
-            pairs = zip(nest.flatten(results), result_axes, strict=True)
+                results = f(*args, **kwargs)
+                leaves = list(map(_as_result, nest.flatten(results), nest.settings(results)))
+            pairs = zip(leaves, _axes_for("out_axes", out_axes, results), strict=True)
             return nest.pack_sequence_as(results, [_with_examples(batch, *pair) for pair in pairs])
 
     return mapped
@@ -93,13 +97,11 @@ def _axes_for(argument: str, axes: Axes, structure: Any) -> list[int | None]:
     """Return an axis for each leaf. One axis may stand for a whole part of the structure."""
     if axes is None or (isinstance(axes, numbers.Integral) and not isinstance(axes, bool)):
         return [None if axes is None else int(axes)] * len(nest.flatten(structure))
-    if isinstance(axes, dict) and isinstance(structure, dict) and axes.keys() == structure.keys():
-        parts = {key: _axes_for(argument, axes[key], structure[key]) for key in structure}
-        return nest.flatten(parts)
-    is_sequence = isinstance(structure, (list, tuple))
-    if is_sequence and isinstance(axes, (list, tuple)) and len(axes) == len(structure):
-        pairs = zip(axes, structure, strict=True)
-        return [axis for pair in pairs for axis in _axes_for(argument, *pair)]
+    parts, given = nest.branches(structure), nest.branches(axes)
+    if hasattr(axes, "__dataclass_fields__"):  # A None in it may look like a static field.
+        given = {name: getattr(axes, name) for name in parts if hasattr(axes, name)}
+    if parts.keys() == given.keys() and (parts or not nest.flatten([axes, structure])):
+        return [axis for key in parts for axis in _axes_for(argument, given[key], parts[key])]
     problem = f"{argument} must be an integer, None, or nested as {nest.outline(structure)}"
     raise blame("vmap", ValueError(f"{problem}, but is {axes!r}"))
 
@@ -125,9 +127,9 @@ def _examples_first(arguments: list[TensorLike], axes: list[int]) -> list[Tensor
         return list(map(identity, values))
 
 
-def _as_result(leaf: TensorLike | Leaf) -> Leaf:
-    """None, and an op that has no value, go back as they are."""
-    return leaf if leaf is None or isinstance(leaf, Call) else convert_to_tensor(leaf)
+def _as_result(leaf: Any, setting: object) -> Leaf:
+    """None, a dataclass's setting, and an op that has no value, go back as they are."""
+    return leaf if leaf is None or setting or isinstance(leaf, Call) else convert_to_tensor(leaf)
 
 
 def _with_examples(batch: Batch, result: Leaf, axis: int | None) -> Leaf:
