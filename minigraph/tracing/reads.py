@@ -14,14 +14,16 @@ import operator
 import os
 import pickle
 import random
+import re
 import reprlib
 import sys
 import threading
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from contextvars import ContextVar
 from functools import cached_property, partial
-from itertools import compress, pairwise
+from itertools import pairwise
 from types import BuiltinMethodType, CellType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -36,14 +38,9 @@ from minigraph.core.op import is_ours
 from minigraph.core.tensor import Operand, Tensor
 from minigraph.layers.base import Layer
 from minigraph.layers.contents import Contents
-from minigraph.tracing.signature import (
-    CONTAINERS,
-    PLAIN,
-    attributes_of,
-    is_array,
-    items_of,
-    snapshot,
-)
+from minigraph.tracing import signature
+from minigraph.tracing.signature import CONTAINERS, PLAIN, attributes_of, items_of, snapshot
+from minigraph.transforms.custom import custom_jvp
 from minigraph.variables.copying import Stateful
 from minigraph.variables.variable import numbers
 
@@ -52,6 +49,7 @@ _WHOLE = "<whole>"  # The step after a name whose value is passed on, and may be
 _SURFACE = {"append", "extend", "len()", "shape", "dtype", "ndim", "size"}  # These read no item.
 _ANY_ATTRIBUTE = {"getattr", "attrgetter", "vars", "__dict__", "asdict", "astuple"}
 _BOOKKEEPING = {"built", "dtype", "_scope", "_traced_methods"}  # A layer's first call sets these.
+_FOR_BUILDING = re.compile(r".*initializer|_stem|_number|_maker|_own|_made_in_.*")  # Ours too.
 _NOT_IN_A_STEP = {"__init__", "__post_init__", "__repr__", "__str__", "__eq__", "__hash__"}
 _WRAPPERS = (BuiltinMethodType, partial, property, cached_property, staticmethod, classmethod)
 _WRAPPED = ("__self__", "__func__", "func", "args", "keywords", "fget")
@@ -69,6 +67,7 @@ class Place(NamedTuple):
     read: Callable[[], Any]
     value: Any
     write: Callable[..., None] | None = None
+    test: tuple[Any, ...] = ()  # A quick way to see no change: an expression, and its operands.
 
     def describe_change(self) -> str:
         old, new = reprlib.repr(self.value), reprlib.repr(self.read())
@@ -110,6 +109,12 @@ class Search:
             self.words.update(getattr(value, "__name__", "").split("."))  # It may have an alias.
         if isinstance(value, Tensor):
             self.tensors[id(value)] = value
+        elif isinstance(value, ContextVar):
+            self.places[id(value)] = place = _seen(path, partial(value.get, _MISSING))
+            self._found.append((path, _WHOLE, place.value))
+        elif isinstance(value, custom_jvp):
+            for key in ("_function", "_rule"):
+                self._follow(path, _WHOLE, vars(value), key)
         elif isinstance(value, (random.Random, np.random.Generator, np.random.RandomState)):
             if not isinstance(value, random.SystemRandom):
                 self.generators.append(_seen(path, partial(pickle.dumps, value)))
@@ -123,15 +128,15 @@ class Search:
         elif not isinstance(value, Operand):
             if isinstance(value, FunctionType):
                 self._open_function(path, value)
-            elif is_array(value) or isinstance(value, (*CONTAINERS, bytearray, array.array)):
+            elif signature.is_array(value) or isinstance(
+                value, (*CONTAINERS, bytearray, array.array)
+            ):
                 self._open_container(path, steps, value)
             self._open_object(path, steps, value)
 
     def _open_function(self, path: str, function: FunctionType) -> None:
         self._found.append((path, _WHOLE, (function.__defaults__, function.__kwdefaults__)))
-        if not self._is_users(
-            function.__globals__.get("__name__", "")
-        ):  # But it may wrap one of the user's.
+        if not self._is_users(function.__globals__.get("__name__", "")):  # It may wrap the user's.
             self._found += [(path, _WHOLE, content_of(cell)) for cell in function.__closure__ or ()]
             return
         code = self._follow(path, _WHOLE, function, "__code__")  # A notebook may reload it.
@@ -164,7 +169,9 @@ class Search:
                 self._follow(f"{path}[{step[1:-1]!r}]", step, value, step[1:-1])
         else:
             if not isinstance(value, tuple):
-                self.places[id(value), "items"] = _seen(path, partial(items_of, value))
+                self.places[id(value), "items"] = _seen(
+                    path, partial(items_of, value), _same_items(value)
+                )
             self._found += [(f"{path}[...]", _WHOLE, item) for item in items_of(value)]
 
     def _open_object(self, path: str, steps: set[str], value: Any) -> None:
@@ -190,7 +197,7 @@ class Search:
             unseen = set(attributes)
         names = (names | unseen) - (_BOOKKEEPING if isinstance(value, Layer) else set())
         for key in names.intersection(attributes):
-            holder = own if key in own else value
+            holder = own if key in own and not isinstance(value, threading.local) else value
             self._follow(f"{path}.{key}", _WHOLE if key in unseen else key, holder, key)
         for cls in classes:
             for key, member in vars(cls).items():
@@ -201,27 +208,28 @@ class Search:
             if hasattr(holder, "__dict__"):  # A new attribute may hide one of a base class.
                 absent = frozenset(names - vars(holder).keys())
                 check = partial(absent.isdisjoint, vars(holder))
-                self.places[id(holder), absent] = _seen(path, check)
+                self.places[id(holder), absent] = _seen(path, check, _no_new_keys(vars(holder)))
         if isinstance(value, Layer):
             self._open_layer(path, value, names, unseen)
 
     def _open_layer(self, path: str, layer: Layer, names: set[str], unseen: set[str]) -> None:
         """What a layer holds counts even if it is not mentioned, since `variables` lists it."""
         contents, attributes = Contents(layer), vars(layer)
-        variables, count = contents.variables(), len(attributes)
+        variables = contents.variables()
         is_watched = all(
             isinstance(value, (int, float, str))
             or key in unseen
             or key in _BOOKKEEPING
+            or _FOR_BUILDING.fullmatch(key)
             or (key in names and (_WHOLE in self._steps[key] or not isinstance(value, CONTAINERS)))
             for key, value in attributes.items()
         )
 
         def holds_the_same() -> bool:
-            needs_no_walk = is_watched and len(attributes) == count
-            return needs_no_walk or Contents(layer).variables() == variables
+            return Contents(layer).variables() == variables
 
-        self.places[id(layer), "contents"] = _seen(path, holds_the_same)
+        test = ("len({}) == {}", attributes, len(attributes)) if is_watched else ()
+        self.places[id(layer), "contents"] = _seen(path, holds_the_same, test)
         self._found += [(inner.name, _WHOLE, inner) for inner in contents.layers]
 
     def _follow(self, path: str, name: str, holder: Any, key: str) -> Any:
@@ -235,7 +243,10 @@ class Search:
             read = partial(vars(holder).get, key, _MISSING)
         else:
             read = partial(getattr, holder, key, _MISSING)
-        place = self.places.setdefault((id(holder), key), Place(path, read, read(), write))
+        test = (
+            ("{}[{}] is {}", holder, key, read()) if type(holder) is dict and key in holder else ()
+        )
+        place = self.places.setdefault((id(holder), key), Place(path, read, read(), write, test))
         self._found.append((path, name, place.value))
         return place.value
 
@@ -247,15 +258,31 @@ class Search:
         return package in (self._package, "__main__") or "-packages" not in str(file)
 
 
-def _seen(path: str, read: Callable[[], Any]) -> Place:
-    return Place(path, read, read())
+def _seen(path: str, read: Callable[[], Any], test: tuple[Any, ...] = ()) -> Place:
+    return Place(path, read, read(), None, test)
+
+
+def _same_items(container: Collection[Any]) -> tuple[Any, ...]:
+    length = f"len({{0}}) == {len(container)}"
+    if type(container) is list and len(container) < 20:
+        tests = [f"{{0}}[{n}] is {{{n + 1}}}" for n in range(len(container))]
+        return " and ".join([length, *tests]), container, *container
+    items = "[*{0}, *{0}.values()]" if isinstance(container, Mapping) else "{0}"
+    return f"{length} and all(map(is_, {items}, {{1}}))", container, items_of(container)
+
+
+def _no_new_keys(names: Any) -> tuple[Any, ...]:
+    """A new key would be the last one, even if another had gone to make room for it."""
+    test = f"len({{0}}) == {len(names)} and next(reversed({{0}}), None) is {{1}}"
+    return test, names, next(reversed(names), None)
 
 
 @functools.lru_cache(256)
 def _words_of(cls: type) -> set[str]:
     methods = [x for x in vars(cls).values() if isinstance(x, FunctionType)]
     codes = [code for method in methods for code in codes_in(inspect.unwrap(method).__code__)]
-    return {name for code in codes for name in code.co_names} - {"__init__"}
+    names = {name for code in codes for name in code.co_names} - {"__init__"}
+    return {name for name in names if not _FOR_BUILDING.fullmatch(name)}
 
 
 class Reads:
@@ -273,18 +300,35 @@ class Reads:
         self.is_repeatable = True
         self.counts = False  # Has it counted or drawn? Then it must not run twice for one call.
 
-    def first_change(self) -> Place | None:
-        """Return a place that has another value than the trace needs, if there is one."""
-        is_another = map(operator.is_not, map(operator.call, self._readers), self._values)
-        for place in compress(self._places, is_another):
-            if not _is_same(place.value, place.read()):
-                return place
-        return None
+    @cached_property
+    def first_change(self) -> Callable[[], Place | None]:
+        """A function that returns a place with another value than the trace needs, if there is one.
+
+        Each call asks, and a loop over the places would take longer than a small plan. So, like a
+        plan, it is written as Python. For each place it has a line such as
+
+            if not (x0[x1] is x2) and has_changed(x3): return x3
+        """
+        scope: dict[str, Any] = {"is_": operator.is_, "has_changed": _has_changed}
+
+        def named(value: object) -> str:
+            scope[name := f"x{len(scope)}"] = value
+            return name
+
+        lines = []
+        for place in self._places:
+            test, *operands = place.test or ("{}() is {}", place.read, place.value)
+            quick, name = test.format(*map(named, operands)), named(place)
+            lines.append(f"if not ({quick}) and has_changed({name}): return {name}")
+        slow = f"next(filter(has_changed, {named(self._places)}), None)"  # If a key has gone.
+        body = "\n        ".join([*lines, "return None"])
+        exec(f"def first():\n    try:\n        {body}\n    except KeyError: return {slow}", scope)
+        return scope.pop("first")
 
     def record(self, trace: Callable[[], set[int]]) -> None:
         """Search before and after `trace()`, which returns what `Search` is to defer."""
         before, start = Search(self.roots), next(numbers)
-        self.tensors = before.tensors
+        self.tensors, self.words = before.tensors, before.words
         if threading.active_count() == 1 or "random" in before.words:  # Another thread may draw.
             for path, draw in {"np.random": np.random.rand, "random": random.random}.items():
                 before.generators.append(_seen(path, partial(pickle.dumps, draw)))
@@ -316,8 +360,12 @@ class Reads:
         for owner, name, value in assumptions.values():
             if getattr(owner, "number", getattr(owner, "_number", -1)) > start:
                 value = getattr(owner, name)  # The trace has made this variable or layer.
+            if isinstance(owner, ContextVar):  # What counts is its value around the call.
+                taken[id(owner)] = _seen(owner.name, owner.get)
+                continue
             read, write = partial(getattr, owner, name), partial(setattr, owner, name)
-            taken[id(vars(owner)), name] = Place(name, read, value, write)
+            test = f"{{}}.{name} is {{}}", owner, value
+            taken[id(vars(owner)), name] = Place(name, read, value, write, test)
         places = after.places | taken
         for key, place in (taken | before.places).items():
             old, new = place.value, place.read()
@@ -334,8 +382,6 @@ class Reads:
             else:
                 self.is_repeatable = False
         self._places = list(places.values())
-        self._readers = [place.read for place in self._places]
-        self._values = [place.value for place in self._places]
 
     def _hear_call(self, frame: FrameType, event: str, function: Any) -> None:
         """A new generator with no seed leaves no state behind, but it asks the system for one."""
@@ -347,11 +393,14 @@ class Reads:
         self.effect, self.counts, self.is_repeatable = f"it draws from {source}", True, False
 
 
+def _has_changed(place: Place) -> bool:
+    return not _is_same(place.value, place.read())
+
+
 def _is_same(old: Any, new: Any) -> bool:
-    if old is new:
-        return True
     are_alike = type(old) is type(new) is list and len(old) == len(new)
-    return (are_alike and all(map(operator.is_, old, new))) or snapshot(old) == snapshot(new)
+    is_identical = old is new or (are_alike and all(map(operator.is_, old, new)))
+    return is_identical or snapshot(old) == snapshot(new)
 
 
 def _is_left_by_a_trace(value: Any) -> bool:

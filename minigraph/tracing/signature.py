@@ -2,12 +2,22 @@
 
 import array
 import inspect
+import operator
 import reprlib
 from collections import OrderedDict, deque
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence, Set, ValuesView
-from dataclasses import dataclass
+from collections.abc import (
+    Callable,
+    Collection,
+    Hashable,
+    Iterator,
+    Mapping,
+    Sequence,
+    Set,
+    ValuesView,
+)
+from dataclasses import dataclass, is_dataclass
 from types import MemberDescriptorType
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,7 +27,7 @@ from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.op import is_ours
-from minigraph.core.slices import IndexedSlices
+from minigraph.core.slices import IndexedSlices, flatten_parts
 from minigraph.core.spec import Array, Shape, Spec, compatible
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike, TensorShape
@@ -45,9 +55,6 @@ class ByIdentity:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ByIdentity) and other.value is self.value
 
-    def __repr__(self) -> str:
-        return reprlib.repr(self.value)
-
 
 def snapshot(value: Any, within: tuple[int, ...] = ()) -> Signature:
     """Return the type, the value or its identity, and snapshots of any parts."""
@@ -59,12 +66,12 @@ def snapshot(value: Any, within: tuple[int, ...] = ()) -> Signature:
     if is_array(value) or isinstance(value, (bytearray, memoryview, array.array)):
         data = np.asarray(value)
         contents = snapshot(data.tolist(), inside) if data.dtype == object else data.tobytes()
-        return kind, f"an array of {data.dtype} {data.shape}", contents
+        return kind, data.dtype, data.shape, contents
     has_identity = kind.__hash__ is object.__hash__ and not isinstance(value, CONTAINERS)
     if id(value) in within or has_identity or isinstance(value, Operand):
         return kind, ByIdentity(value)
     parts = items_of(value) if isinstance(value, CONTAINERS) else []
-    head = f"a {kind.__name__} of {len(value)}" if isinstance(value, CONTAINERS) else value
+    head = len(value) if isinstance(value, CONTAINERS) else value
     try:
         hash(head)  # A frozen dataclass, say, counts by its value.
     except TypeError:
@@ -95,6 +102,7 @@ def attributes_of(value: Any) -> dict[str, Any]:
 # A call's signature. Calls with equal signatures may share a trace.
 
 Input = Tensor | Array
+Path = tuple[Any, ...]  # Indices, keys and names of fields.
 
 
 class TensorSpec:
@@ -129,12 +137,11 @@ def conform(name: str, expected: NestedSpec, value: Any) -> Any:
     """Return the argument `value` with a `Declared` for each `TensorSpec` in `expected`."""
     if isinstance(expected, TensorSpec):
         return _declared(name, expected, value)
-    if isinstance(expected, dict) and isinstance(value, dict) and value.keys() == expected.keys():
-        return _like(value, [conform(name, expected[key], item) for key, item in value.items()])
-    is_sequence = isinstance(value, (list, tuple))
-    if is_sequence and isinstance(expected, (list, tuple)) and len(value) == len(expected):
-        return _like(value, [conform(name, *pair) for pair in zip(expected, value, strict=True)])
-    raise ValueError(f"`{name}` must be nested as {nest.outline(expected)}")
+    specs, parts = nest.branches(expected), nest.branches(value)
+    if specs.keys() != parts.keys():
+        raise ValueError(f"`{name}` must be nested as {nest.outline(expected)}")
+    conformed = {key: conform(name, specs[key], part) for key, part in parts.items()}
+    return nest.replace(value, conformed) if parts else value
 
 
 def _declared(name: str, expected: TensorSpec, value: TensorLike) -> Declared:
@@ -154,111 +161,100 @@ def _declared(name: str, expected: TensorSpec, value: TensorLike) -> Declared:
 
 
 def signature_of(value: Any, inputs: list[Input]) -> Signature:
-    """Return `(kind, *details)` for an argument, and add its tensors and arrays to `inputs`.
-
-    The details of a tensor or an array are its dtype and shape; of anything else, its value.
-    """
+    """Return what counts in an argument, and add its tensors and arrays to `inputs`."""
     if isinstance(value, Tensor):
         inputs.append(value)
-        return Tensor, value.spec.dtype, value.spec.shape
-    if type(value) is np.ndarray or _is_numbers(value):
-        inputs.append(value := np.asarray(value))
-        return Tensor, dtypes.as_dtype(value.dtype), value.shape
-    if isinstance(value, Declared):
+        return value.spec[:2]  # The dtype and the shape.
+    if (kind := type(value)) is list or kind is tuple:
+        return kind, *[signature_of(item, inputs) for item in value]
+    if kind is Declared:
         inputs.append(value.value)
-        return Tensor, value.spec.dtype, value.spec.shape
-    if isinstance(value, (list, tuple, dict)) and getattr(value, "__dict__", None):
-        # A subclass's object may have attributes as well as items.
-        items = dict(value) if isinstance(value, dict) else list(value)
-        return object, signature_of(items, inputs), (type(value), snapshot(vars(value)))
-    if isinstance(value, (list, tuple)):
-        return type(value), *[signature_of(item, inputs) for item in value]
-    if isinstance(value, dict):  # Its order counts: the body may loop over it.
-        return type(value), *[
-            (key, signature_of(item, inputs), _exactly(key)) for key, item in value.items()
-        ]
-    if isinstance(value, IndexedSlices):
-        return IndexedSlices, *[signature_of(part, inputs) for part in _parts(value)]
-    return type(value), snapshot(value)
+        return value.spec[:2]
+    if kind is np.ndarray or _is_input(value):
+        inputs.append(value := np.asarray(value))
+        return dtypes.as_dtype(value.dtype), value.shape
+    if (parts := parts_of(value)) is None:
+        return snapshot(value)
+    keys = [key if type(key) is str else snapshot(key) for key in parts]  # Since 1 == 1.0.
+    own = isinstance(value, CONTAINERS) and getattr(value, "__dict__", None)  # Of a subclass.
+    return kind, own and snapshot(own), *keys, *[signature_of(x, inputs) for x in parts.values()]
 
 
-def _is_numbers(value: Any) -> bool:
+def _is_input(value: Any) -> bool:
     """A table with text in it is no tensor, and so counts by its contents."""
+    if isinstance(value, (Tensor, Declared, np.ndarray)):
+        return True
     return is_array(value) and np.asarray(value).dtype.kind in "biuf"
+
+
+def parts_of(value: Any) -> Mapping[Any, Any] | None:
+    """Return what a structure holds, by key. A dataclass with no tensors is just an object."""
+    if isinstance(value, (dict, list, tuple)):  # A dict's order counts: the body may loop over it.
+        return value if isinstance(value, dict) else dict(enumerate(value))
+    if isinstance(value, IndexedSlices):
+        return {"values": value.values, "indices": value.indices, "dense_shape": value.dense_shape}
+    is_record = hasattr(type(value), "__dataclass_fields__") and not isinstance(value, Declared)
+    is_tree = is_record and any(map(_is_input, flatten_parts(nest.branches(value))))
+    return nest.fields_of(value) if is_tree else None
 
 
 def map_inputs(function: Callable[[Input, Spec], Tensor], value: Any) -> Any:
     """Replace each input that `signature_of` finds, in the same order, by `function(it, spec)`."""
-    if isinstance(value, (Tensor, Declared, np.ndarray)) or _is_numbers(value):
-        found: list[Input] = []
-        _, dtype, shape = signature_of(value, found)
-        return function(found[0], Spec(dtype, shape))
-    if isinstance(value, IndexedSlices):
-        return IndexedSlices(*map_inputs(function, _parts(value)))
-    if isinstance(value, (list, tuple, dict)):
-        old = list(value.values() if isinstance(value, dict) else value)
-        new = [map_inputs(function, item) for item in old]
-        if any(a is not b for a, b in zip(old, new, strict=True)):
-            return _like(value, new)
-    return value
+    if _is_input(value):
+        spec = Spec(*signature_of(value, found := list[Input]()))
+        return function(found[0], spec)
+    old = parts_of(value) or {}
+    new = {key: map_inputs(function, part) for key, part in old.items()}
+    if all(map(operator.is_, old.values(), new.values())):
+        return value
+    return IndexedSlices(**new) if isinstance(value, IndexedSlices) else nest.replace(value, new)
 
 
-def _exactly(key: Hashable) -> Signature | None:
-    """As keys, 1 and 1.0 are equal."""
-    return None if type(key) is str else snapshot(key)
+def walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Yield a value and all its parts, each with the keys that lead to it."""
+    yield path, value
+    for key, part in (parts_of(value) or {}).items():
+        yield from walk(part, (*path, key))
 
 
-def _parts(slices: IndexedSlices) -> tuple[Tensor, Tensor, Tensor | None]:
-    return slices.values, slices.indices, slices.dense_shape
+def describe(value: Any) -> str:
+    if _is_input(value):
+        return "{} {}".format(*signature_of(value, []))
+    parts = parts_of(value)
+    return reprlib.repr(value) if parts is None else f"a {type(value).__name__} of {len(parts)}"
 
 
-def _like(container: Any, items: list[Item]) -> Collection[Item]:
-    """Return a list, tuple or dict of the same type and keys, with other items."""
-    if isinstance(container, dict):
-        copy = container.copy()
-        copy.update(zip(container, items, strict=True))
-        return copy
-    return getattr(container, "_make", type(container))(items)
+# The body gets copies of the structures that hold tensors, so its edits must reach the caller's.
+
+_GONE = object()
 
 
-def describe_changes(name: str, old: Signature, new: Signature) -> list[str]:
-    """Say where two signatures of the argument `name` differ."""
-    if old == new:
-        return []
-    pairs = list(zip(_items(old), _items(new), strict=False))
-    if (
-        pairs
-        and old[0] is new[0]
-        and len(old) == len(new)
-        and all(a[::2] == b[::2] for a, b in pairs)
-    ):
-        return [
-            change
-            for (key, before, *_), (_, after, *_) in pairs
-            for change in describe_changes(f"{name}[{key!r}]", before, after)
-        ]
-    if _describe(old) == _describe(new):
-        return [f"`{name}` is another object, or has changed inside"]
-    return [f"`{name}` was {_describe(old)} and is now {_describe(new)}"]
+class Edited(NamedTuple):
+    """The `result` of a body that has changed its arguments, as in `cache["keys"] = keys`."""
+
+    result: Any
+    edits: dict[Path, dict[Any, Any]]  # For each structure, the new parts.
+
+    def carry_out(self, arguments: Sequence[Any]) -> Any:
+        structures = dict(walk(arguments))
+        for path, parts in self.edits.items():
+            _edit(structures[path], parts)
+        return self.result
 
 
-def _items(signature: Signature) -> list[Signature]:
-    kind, *details = signature
-    if issubclass(kind, (list, tuple, IndexedSlices)):
-        return list(enumerate(details))
-    return details if issubclass(kind, dict) else []
+def _difference(old: Mapping[Any, Any], new: Mapping[Any, Any]) -> dict[Any, Any]:
+    changed = {key: part for key, part in new.items() if part is not old.get(key, _GONE)}
+    return changed | {key: _GONE for key in old if key not in new}
 
 
-def _describe(signature: Signature) -> str:
-    kind, *details = signature
-    if kind is Tensor:
-        return f"{details[0]} {details[1]}"
-    if issubclass(kind, (list, tuple, dict, IndexedSlices)):
-        return f"a {kind.__name__} of {len(details)}"
-    if kind is object:
-        return "a container with attributes"
-    head = details[0][1]
-    return head if isinstance(head, str) and kind is not str else reprlib.repr(head)
+def _edit(structure: Any, parts: Mapping[Any, Any]) -> None:
+    for key, part in parts.items():
+        if isinstance(structure, list):
+            structure[key : None if part is _GONE else key + 1] = [] if part is _GONE else [part]
+        elif part is _GONE:
+            (operator.delitem if isinstance(structure, dict) else delattr)(structure, key)
+        else:
+            (operator.setitem if isinstance(structure, dict) else setattr)(structure, key, part)
 
 
 # Matching a call's arguments with the function's parameters, and with `input_signature`.
@@ -273,22 +269,25 @@ class Parameters(Generic[Result]):
         self.names = [parameter.name for parameter in self._all]
         self._input_signature = list(input_signature or ())
         self._is_variadic = any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in self._all)
-        self._valid_forms: set[tuple[Hashable, ...]] = set()  # Each is (len(args), *kwargs).
+        # For each `(len(args), *kwargs)` that has been seen to fit, the parameters after `args`.
+        self._forms: dict[Hashable, list[inspect.Parameter]] = {}
 
-    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    def bind(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], declare: bool = True
+    ) -> list[Any]:
         """Return the parameters' values. Those that `input_signature` covers become `Declared`."""
-        form = (len(args), *kwargs)
-        if form in self._valid_forms:  # `inspect` takes longer than a small plan, so ask it once.
-            values = list(args)
-            for parameter in self._all[len(args) :]:
+        form = (len(args), *kwargs) if kwargs else len(args)
+        if (rest := self._forms.get(form)) is not None:  # `inspect` takes longer than a small plan.
+            values = [*args]
+            for parameter in rest:
                 values.append(kwargs.get(parameter.name, parameter.default))
         else:
             bound = self._signature.bind(*args, **kwargs)
             bound.apply_defaults()
             values = list(bound.arguments.values())
             if not self._is_variadic:
-                self._valid_forms.add(form)
-        if self._input_signature:
+                self._forms[form] = self._all[len(args) :]
+        if self._input_signature and declare:
             self._declare(values)
         return values
 
@@ -302,8 +301,17 @@ class Parameters(Generic[Result]):
                 return
             values[number] = conform(name, expected, values[number])
 
-    def call(self, values: Sequence[Any]) -> Result:
-        """Call the body with one value for each parameter."""
+    def call(self, values: Sequence[Any]) -> Result | Edited:
+        """Call the body with one value for each parameter. Its edits are undone, and returned."""
+        found = [(path, x, parts_of(x)) for path, x in walk(values)]
+        before = [(path, x, dict(parts)) for path, x, parts in found if parts is not None]
         by_name = OrderedDict(zip(self.names, values, strict=True))
         bound = inspect.BoundArguments(self._signature, by_name)
-        return self._body(*bound.args, **bound.kwargs)
+        result, edits = self._body(*bound.args, **bound.kwargs), {}
+        for path, structure, old in before:
+            new = nest.fields_of(structure) if is_dataclass(structure) else parts_of(structure)
+            edit = _difference(old, new := dict(new or {}))
+            if edit and any(isinstance(x, Tensor) for x in flatten_parts([old, new])):
+                edits[path] = edit
+                _edit(structure, _difference(new, old))
+        return Edited(result, edits) if edits else result

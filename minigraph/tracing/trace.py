@@ -11,17 +11,18 @@ from typing import Any
 
 import numpy as np
 
+from minigraph import nest
 from minigraph.core import dtypes
 from minigraph.core.arrays import as_the_user, to_array
 from minigraph.core.context import Binding
 from minigraph.core.devices import gpu
 from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode
-from minigraph.core.op import Effect, Op, define_op
-from minigraph.core.slices import flatten_parts, pack_parts
+from minigraph.core.op import Call, Effect, Op, define_op
+from minigraph.core.slices import IndexedSlices, flatten_parts, pack_parts
 from minigraph.core.spec import Array, Spec, is_on_gpu
 from minigraph.core.tensor import Operand, ScalarLike, Tensor
-from minigraph.core.transform import is_transformed, transforming, untransformed
+from minigraph.core.transform import is_transformed, transforming, transforms, untransformed
 from minigraph.eager.mode import EagerMode
 from minigraph.eager.tensor import EagerTensor, tensor_of
 from minigraph.graph.compiler import Compiler
@@ -34,7 +35,7 @@ from minigraph.tracing.replay import all_operations, replay, schedule
 from minigraph.tracing.signature import Input
 from minigraph.transforms.custom import VariableUses
 from minigraph.variables.calls import LossLog, loss_log, repeat_losses, withdraw_losses
-from minigraph.variables.variable_scopes import get_variable_scope
+from minigraph.variables.variable_scopes import entered_scope, get_variable_scope
 
 Setting = Callable[[], ScalarLike]  # A hyperparameter that is given as a function.
 _probing: ContextVar[bool] = ContextVar("asking a hyperparameter", default=False)
@@ -48,6 +49,12 @@ def _setting_rule(setting: Setting, dtype: dtypes.DType, mode: EagerMode) -> Spe
 def _call_setting(setting: Setting, dtype: dtypes.DType, mode: EagerMode) -> Array:
     with use_mode(mode), as_the_user():
         return to_array(setting(), dtype).reshape(())
+
+
+def _scope() -> object:
+    """Return what decides which variables `get_variable` finds."""
+    scope = get_variable_scope()
+    return (scope.name, scope.custom_getter) if scope.name or scope.custom_getter else None
 
 
 class Trace(Subgraph):
@@ -67,6 +74,7 @@ class Trace(Subgraph):
         self._draws: list[Operation] = []
         self._uses_gpu: dict[str, bool] = {}  # By the process's back end.
         self._losses: LossLog = []
+        self.needs_graph = False  # Has the body done what it could not do eagerly?
         uses = VariableUses()
 
         def record() -> set[int]:
@@ -80,11 +88,13 @@ class Trace(Subgraph):
             super().__init__(eager, f"the trace of {name}")
             try:
                 reads.record(record)
+                self.needs_graph |= not reads.words.isdisjoint({"op", "graph", "name"})
                 self._repeats = self._repeats_in([*self._examples.values()])
             finally:
                 withdraw_losses(self._losses)
                 self._examples.clear()
-        self.variables, self._scope = list(uses.variables), get_variable_scope().name
+        self.variables, self._scope = list(uses.variables), _scope()
+        self._has_slices = any(isinstance(x, IndexedSlices) for x in nest.flatten(self.returned))
         # Only this trace's own tensors are computed. Other values go back as they are, ops as None.
         self._leaves: list[Any] = [
             None if isinstance(x, Operation) else x for x in flatten_parts(self.returned)
@@ -98,6 +108,7 @@ class Trace(Subgraph):
             raise blame(name, error) from None
         losses = [x for _, x in self._losses if x is not None and x.graph is self]
         self.outputs = self.results + losses  # A call computes the layers' losses too.
+        self._specs, self._has_losses = [x.spec for x in self.outputs], bool(losses)
         self.compiler = self._compiler_for(self.results)
         self._program = self._compiler_for(self.outputs) if losses else self.compiler
 
@@ -115,15 +126,20 @@ class Trace(Subgraph):
 
         Eagerly that is one tensor with one gradient, and so it is in the trace.
         """
-        known, ids = self.reads.tensors, list(map(id, inputs))
-        if len(set(ids)) == len(ids) and known.keys().isdisjoint(ids):
+        known, distinct = self.reads.tensors, set(map(id, inputs))
+        if len(distinct) == len(inputs) and distinct.isdisjoint(known):
             return {}
+        ids = list(map(id, inputs))
         firsts = [id(x) if id(x) in known else ids.index(id(x)) for x in inputs]
         return {n: k for n, k in enumerate(firsts) if k != n and isinstance(inputs[n], Tensor)}
 
     def fits(self, inputs: Sequence[Input]) -> bool:
         """Tell whether tracing a call with the same signature would give this trace again."""
-        if self.variables and get_variable_scope().name != self._scope:  # `get_variable` uses it.
+        if (
+            self.variables
+            and (self._scope or entered_scope.values.get())
+            and _scope() != self._scope
+        ):
             return False
         may_repeat = len(inputs) > 1 or self.reads.tensors
         if may_repeat and self._repeats_in(inputs) != self._repeats:
@@ -151,18 +167,19 @@ class Trace(Subgraph):
         """Return what the body returns, given an eager tensor or an array for each parameter."""
         for write in self.reads.writes:
             write()
-        if is_transformed() or type(current_mode()) is not EagerMode:  # They must see each op.
-            outputs = replay(self, [self._as_eager(x) for x in inputs])
+        if (transforms.get() and is_transformed()) or type(current_mode()) is not EagerMode:
+            outputs = replay(self, [self._as_eager(x) for x in inputs])  # They must see each op.
         else:
             outputs = self._run_plan(inputs)
         if self._losses:
-            repeat_losses(self._losses, dict(zip(self.outputs, outputs, strict=True)))
+            pairs = zip(self.outputs, outputs, strict=True) if self._has_losses else ()
+            repeat_losses(self._losses, dict(pairs))
         if isinstance(self.returned, Tensor) and self.results:
             return outputs[0]
-        leaves = list(self._leaves)
-        for number, output in zip(self._computed, outputs, strict=False):
-            leaves[number] = output
-        return pack_parts(self.returned, leaves)
+        leaves = self._leaves.copy()
+        for place, number in enumerate(self._computed):
+            leaves[number] = outputs[place]
+        return (pack_parts if self._has_slices else nest.pack_sequence_as)(self.returned, leaves)
 
     def _run_plan(self, inputs: Sequence[Input]) -> list[Tensor]:
         arrays, borrows = [], False
@@ -176,17 +193,19 @@ class Trace(Subgraph):
                 is_ready = type(x) is np.ndarray and x.flags.c_contiguous and x.dtype.isnative
                 arrays.append(x if is_ready else to_array(x))
                 borrows = True
-        outputs: list[Tensor] = []
-        for array, result in zip(self._program(arrays), self.outputs, strict=True):
-            # The user's arrays were not copied, and a result must not be a view of one.
-            is_safe = not borrows or is_on_gpu(array)
-            outputs.append(tensor_of(array if is_safe else array.copy(), result.spec))
-        return outputs
+        results = self._program(arrays)
+        if borrows:  # The user's arrays were not copied, and a result must not be a view of one.
+            results = [array if is_on_gpu(array) else array.copy() for array in results]
+        return [*map(tensor_of, results, self._specs)]
 
     def _as_eager(self, value: Input) -> Tensor:
         return value if isinstance(value, Tensor) else self.parent.constant(to_array(value))
 
     # What the body may ask of its mode
+
+    def history(self, targets: Sequence[Tensor]) -> Sequence[Call]:
+        self.needs_graph = True
+        return super().history(targets)
 
     def values_outside(self) -> dict[Tensor, Tensor]:
         """A new variable's initial value is computed now, from the arguments of the traced call."""

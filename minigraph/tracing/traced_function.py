@@ -6,7 +6,6 @@ import types
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, overload
 
 from minigraph import nest
@@ -27,19 +26,9 @@ from minigraph.graph.operation import Operation
 from minigraph.graph.recording import GraphMode
 from minigraph.ops.control_flow import diverging
 from minigraph.ops.identity import identity, no_op
+from minigraph.tracing import signature
 from minigraph.tracing.reads import Reads
-from minigraph.tracing.signature import (
-    ByIdentity,
-    Input,
-    Parameters,
-    Result,
-    Signature,
-    Specs,
-    TensorSpec,
-    describe_changes,
-    map_inputs,
-    signature_of,
-)
+from minigraph.tracing.signature import Edited, Input, Result, Signature, Specs, TensorSpec
 from minigraph.tracing.trace import Trace
 from minigraph.variables.calls import held_still, layer_call
 from minigraph.variables.variable import Variable
@@ -137,25 +126,14 @@ def inline(graph: Mode, body: Callable[[], Any]) -> Any:
 
 # The decorator: it finds or makes the trace for a call's signature, and runs it.
 
-_TRACES_BEFORE_WARNING = 5
+_FREE_TRACES = 5  # The last brings a warning. After it, a call with no trace runs eagerly,
+_CALLS_TO_EARN_A_TRACE = 30  # until so many like it have come. Tracing costs about as much.
 _KEPT = 16  # Traces for one key, which differ in what they have read. Older ones are dropped.
 _NEVER_SETTLES = (
     "makes variables, and so is traced twice, but changes Python's values each time: {}. Keep "
     "what changes in a Variable, or change it outside the function"
 )
 Key = tuple[Signature, ...]  # What a call inherits, and then each parameter's signature.
-
-
-@dataclass(slots=True)
-class _Call:
-    """A call's key, its parameters' values, and the tensors and arrays among those.
-
-    Inside a layer's call, that call's `training` is one more value.
-    """
-
-    key: Key
-    values: list[Any]
-    inputs: list[Input]
 
 
 class Function(Generic[Result]):
@@ -166,10 +144,10 @@ class Function(Generic[Result]):
         self.python_function, self.input_signature = body, input_signature
         self.last_trace: Trace | None = None  # The newest, for tools that look inside.
         self._name = getattr(body, "__name__", type(body).__name__)
-        self._parameters = Parameters(body, input_signature)
+        self._parameters = signature.Parameters(body, input_signature)
         self._traces: dict[Key, list[Trace]] = {}
-        self._last_key: Key = ()
-        self._counts = Counter[Store]()
+        self._counts, self._misses = Counter[Store](), Counter[int]()  # The latter by a key's hash.
+        self._last_call: dict[str, tuple[Signature, dict[signature.Path, str]]] = {}
         self._first_calls: dict[Trace, Trace] = {}  # Those that made variables, and have not run.
         self._methods: dict[Hashable, Function[Result]] = {}  # For objects that cannot keep theirs.
         self._lock = renewed_lock()
@@ -182,26 +160,37 @@ class Function(Generic[Result]):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Result:
         try:
             mode = current_mode()
-            if isinstance(mode, EagerMode):
-                call = self._examine(mode, args, kwargs)
-                trace = self._find(call) or self._add_trace(mode, call)
-                if self._first_calls:
-                    trace = self._first_calls.pop(trace, trace)
-                # The examples of a `vmap` may take different paths, which one trace cannot.
-                if not (transforms.get() and diverging() and trace.has_control_flow):
-                    return trace.run(call.inputs)
-            graph = mode.responsible_for(nest.flatten([args, kwargs]))
-            with use_mode(graph):
-                try:
-                    values = self._parameters.bind(args, kwargs)
-                    values = map_inputs(lambda value, _: convert_to_tensor(value), values)
-                except (TypeError, ValueError) as error:
-                    raise blame(self._name, error) from None
-            body = functools.partial(self._parameters.call, values)
-            return body() if isinstance(mode, EagerMode) else inline(graph, body)
+            if not isinstance(mode, EagerMode):
+                graph = mode.responsible_for(nest.flatten([args, kwargs]))
+                return inline(graph, lambda: self._run_python(args, kwargs))
+            key, values, inputs = self._examine(mode, args, kwargs)
+            if not (trace := self._find(key, inputs)):
+                if not self._is_worth_tracing(mode, key):
+                    return self._run_python(args, kwargs)
+                trace = self._add_trace(mode, key, values, inputs)
+            if self._first_calls:
+                trace = self._first_calls.pop(trace, trace)
+            if transforms.get() and diverging() and trace.has_control_flow:
+                return self._run_python(args, kwargs)  # A `vmap`'s examples may take other paths.
+            result = trace.run(inputs)
+            if type(result) is Edited:
+                return result.carry_out(self._parameters.bind(args, kwargs, declare=False))
+            return result
         except Exception as error:
             shorten(error)
             raise
+
+    def _run_python(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        try:
+            given = self._parameters.bind(args, kwargs)
+            values = signature.map_inputs(lambda value, _: convert_to_tensor(value), given)
+        except (TypeError, ValueError) as error:
+            raise blame(self._name, error) from None
+        if values is given:
+            return self.python_function(*args, **kwargs)
+        if isinstance(result := self._parameters.call(values), Edited):
+            return result.carry_out(self._parameters.bind(args, kwargs, declare=False))
+        return result
 
     def trace_for(self, /, *args: Any, **kwargs: Any) -> Trace:
         """Return the trace that repeated eager calls with these arguments run, without running it.
@@ -212,14 +201,14 @@ class Function(Generic[Result]):
         if not isinstance(mode, EagerMode):
             problem = "a function is inlined in a graph, and has no trace there; use eager_mode()"
             raise blame(self._name, RuntimeError(problem))
-        return self._add_trace(mode, self._examine(mode, args, kwargs))
+        return self._add_trace(mode, *self._examine(mode, args, kwargs))
 
     def __get__(self, instance: Any, owner: type | None = None) -> "Function[Result]":
         """As a method, it has its own traces for each object."""
         if instance is None:
             return self
         own = bound_methods(instance)
-        table, key = (self._methods, ByIdentity(instance)) if own is None else (own, self)
+        table, key = (self._methods, signature.ByIdentity(instance)) if own is None else (own, self)
         if key not in table:
             method = types.MethodType(self.python_function, instance)
             table.setdefault(key, Function(method, self.input_signature))
@@ -232,7 +221,13 @@ class Function(Generic[Result]):
     def __repr__(self) -> str:
         return f"<Function {self._name}, traced {self.trace_count} times>"
 
-    def _examine(self, mode: EagerMode, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Call:
+    def _examine(
+        self, mode: EagerMode, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[Key, list[Any], list[Input]]:
+        """Return a call's key, its parameters' values, and the tensors and arrays among those.
+
+        Inside a layer's call, that call's `training` is one more value.
+        """
         device, call = "", layer_call.get()
         if device_stack.values.get():  # A trace's ops stay on the device that they were given.
             place(node := Node(self._name, "Call"), [], device_stack.get(mode.store))
@@ -244,53 +239,67 @@ class Function(Generic[Result]):
             if call:
                 values.append(call.training)
             for value in values:
-                key += (signature_of(value, inputs),)
-            for item in inputs:
-                if type(item) is not mode.ready_type and isinstance(item, Tensor):
-                    mode.adopt(item.bare)  # It refuses a tensor that has no value.
+                if type(value) is mode.ready_type:
+                    inputs.append(value)
+                    key += (value.spec[:2],)
+                    continue
+                found: list[Input] = []
+                key += (signature.signature_of(value, found),)
+                for item in found:
+                    if type(item) is not mode.ready_type and isinstance(item, Tensor):
+                        mode.adopt(item.bare)  # It refuses a tensor that has no value.
+                inputs += found
         except (TypeError, ValueError) as error:
             raise blame(self._name, error) from None
-        return _Call(key, values, inputs)
+        return key, values, inputs
 
-    def _find(self, call: _Call) -> Trace | None:
-        for trace in self._traces.get(call.key, ()):
-            if trace.fits(call.inputs):
+    def _find(self, key: Key, inputs: list[Input]) -> Trace | None:
+        for trace in self._traces.get(key, ()):
+            if trace.fits(inputs):
                 return trace
         return None
 
-    def _add_trace(self, mode: EagerMode, call: _Call) -> Trace:
+    def _is_worth_tracing(self, mode: EagerMode, key: Key) -> bool:
+        """With shapes that keep changing, as a decoder's do, traces cost more than they save."""
+        if self._counts[mode.store] < _FREE_TRACES or not self.last_trace:
+            return True
+        if len(self._misses) > 10_000:
+            self._misses.clear()
+        self._misses[hash(key)] += 1
+        return self._misses[hash(key)] % _CALLS_TO_EARN_A_TRACE == 0 or self.last_trace.needs_graph
+
+    def _add_trace(
+        self, mode: EagerMode, key: Key, values: list[Any], inputs: list[Input]
+    ) -> Trace:
         """Trace the body, unless another thread just has.
 
         A call that makes variables is unlike later ones, so then the body is traced a second time.
         """
         with self._lock:
-            if later := self._find(call):
+            if later := self._find(key, inputs):
                 return later
+            arguments = dict(zip([*self._parameters.names, "outer.training"], values, strict=False))
             made: list[Variable] = []
             with OnNewVariable(mode.store, made.append):
-                first = later = self._record(mode, call)
+                first = later = self._record(mode, arguments)
             if made and not first.reads.counts:
                 with OnNewVariable(mode.store, self._refuse_variable):
-                    later = self._record(mode, call)
+                    later = self._record(mode, arguments)
                 if later.reads.effect:
                     raise blame(self._name, ValueError(_NEVER_SETTLES.format(later.reads.effect)))
                 self._first_calls[later] = first
             if later.reads.is_repeatable and not (made and later is first):
-                self._traces[call.key] = [later, *self._traces.get(call.key, ())][:_KEPT]
+                self._traces[key] = [later, *self._traces.get(key, ())][:_KEPT]
             self._counts[mode.store] += 1
-            if self._counts[mode.store] == _TRACES_BEFORE_WARNING and self.last_trace:
-                self._warn_of_retracing(call.key, self.last_trace.reads)
-            self._last_key, self.last_trace = call.key, later
+            if _FREE_TRACES - 1 <= self._counts[mode.store] <= _FREE_TRACES:
+                self._warn_of_retracing(mode, key, arguments)
+            self.last_trace = later
             return later
 
-    def _record(self, mode: EagerMode, call: _Call) -> Trace:
-        arguments = dict(
-            zip([*self._parameters.names, "outer.training"], call.values, strict=False)
-        )
-
-        def body(trace: Trace) -> Result:
+    def _record(self, mode: EagerMode, arguments: dict[str, Any]) -> Trace:
+        def body(trace: Trace) -> Result | Edited:
             symbolic = [
-                map_inputs(functools.partial(trace.add_input, name), value)
+                signature.map_inputs(functools.partial(trace.add_input, name), value)
                 for name, value in arguments.items()
             ]
             if outer := layer_call.get():
@@ -299,7 +308,7 @@ class Function(Generic[Result]):
             return self._parameters.call(symbolic)
 
         blank = convert_to_tensor(0)  # The trace does not depend on the values of its inputs.
-        roots = {"": self.python_function, **map_inputs(lambda *_: blank, arguments)}
+        roots = {"": self.python_function, **signature.map_inputs(lambda *_: blank, arguments)}
         return Trace(mode, self._name, body, Reads(roots))
 
     def _refuse_variable(self, variable: Variable) -> None:
@@ -310,13 +319,24 @@ class Function(Generic[Result]):
         )
         raise blame(self._name, ValueError(problem))
 
-    def _warn_of_retracing(self, key: Key, last: Reads) -> None:
-        triples = zip(self._parameters.names, self._last_key[1:], key[1:], strict=False)
-        changes = [change for triple in triples for change in describe_changes(*triple)]
-        stale = last.first_change()
+    def _warn_of_retracing(self, mode: EagerMode, key: Key, arguments: dict[str, Any]) -> None:
+        """Describe the arguments of the last two free traces, and then say how they differ."""
+        earlier, self._last_call, changes = self._last_call, {}, []
+        for (name, value), new in zip(arguments.items(), key[1:], strict=True):
+            now = {path: signature.describe(part) for path, part in signature.walk(value)}
+            self._last_call[name], (old, before) = (new, now), earlier.get(name, (new, now))
+            paths = [path for path in now if before.get(path, now[path]) != now[path]]
+            for path in paths:
+                place = name + "".join(f"[{step!r}]" for step in path)
+                changes.append(f"`{place}` was {before[path]} and is now {now[path]}")
+            if old != new and not paths:
+                changes.append(f"`{name}` is another object, or has changed inside")
+        if self._counts[mode.store] < _FREE_TRACES or not self.last_trace:
+            return
+        stale = (last := self.last_trace.reads).first_change()
         reason = "; ".join(changes) or last.effect or (stale and stale.describe_change())
         message = (
-            f"{self._name} has been traced {_TRACES_BEFORE_WARNING} times, which is slow: "
+            f"{self._name} has been traced {_FREE_TRACES} times, so new cases now run eagerly: "
             f"{reason or 'it is called in another context'}. Pass numbers that change as arrays, "
             "or keep them in variables; draw with ops such as random_normal; and give sizes that "
             "change as None in input_signature"
@@ -328,21 +348,11 @@ class Function(Generic[Result]):
 # since a parameter that is a `Tensor` in the body also takes an array.
 @overload
 def function(
-    func: Callable[..., Result],
-    input_signature: Specs | None = None,
-    autograph: bool = False,
-    experimental_autograph_options: None = None,
-    experimental_relax_shapes: bool = False,
-    experimental_compile: bool | None = None,
+    func: Callable[..., Result], input_signature: Specs | None = None, autograph: bool = False
 ) -> Function[Result]: ...
 @overload
 def function(
-    func: None = None,
-    input_signature: Specs | None = None,
-    autograph: bool = False,
-    experimental_autograph_options: None = None,
-    experimental_relax_shapes: bool = False,
-    experimental_compile: bool | None = None,
+    func: None = None, input_signature: Specs | None = None, autograph: bool = False
 ) -> Callable[[Callable[..., Result]], Function[Result]]: ...
 def function(
     func: Callable[..., Result] | None = None,

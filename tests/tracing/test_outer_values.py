@@ -54,6 +54,16 @@ CHANGES = {
         "f = lambda x: (o.minimize(lambda: v * x), v + 0)[1]",
         "o = mg.train.AdamOptimizer(0.5)",
     ),
+    "context variable": (
+        "import contextvars\nc = contextvars.ContextVar('c', default=1)\nf = lambda x: x * c.get()",
+        "c.set(2)",
+    ),
+    "deleted global": ("abs = mg.negative\nf = lambda x: abs(x)", "del abs"),
+    "one attribute for another": (
+        "c = types.SimpleNamespace(a=0, b=0)\nf = lambda x: x * getattr(c, 'n', 1)",
+        "del c.a; c.n = 2",
+    ),
+    "long list": ("c = [1] * 50\nf = lambda x: x * sum(c)", "c[40] = 2"),
     "helper": ("g = lambda x: x\nf = lambda x: g(x)", "g = lambda x: -x"),
     "helper's helper": ("n = 1\nh = lambda: n\ng = lambda: h()\nf = lambda x: x * g()", "n = 2"),
     "inner function": ("n = 1\ng = traced(lambda x: x * n)\nf = lambda x: g(x)", "n = 2"),
@@ -406,3 +416,49 @@ def test_a_list_that_is_used_up_is_right_or_refused():
     assert [float(take()), float(take())] == [4, 3]
     with pytest.raises(ValueError, match=r"traced twice.*`rates`.*in a Variable"):
         mg.function(lambda x: layer(x) * rates.pop())(X)
+
+
+EDITS = {
+    "item": ("c = {'k': x, 'kept': X}", "c['k'] = c['k'] + x"),
+    "array": ("c = {'k': X}", "c['k'] = mg.square(c['k'])"),
+    "new and gone": ("c = {'a': x}", "c['b' if 'a' in c else 'a'] = c.popitem()[1] * x"),
+    "empty list": ("c = []", "c.append(m(x) * len(c))"),
+    "queue": ("c = ([x, x + 1], 1)", "c[0].append(c[0].pop(0) * x)"),
+    "shrinking": ("c = [x + n for n in range(7)]", "del c[-2:]"),
+    "field": ("c = dataclasses.make_dataclass('C', ['k', 'n'])(x, 0)", "c.k *= x; c.n += 1"),
+}
+
+
+@pytest.mark.parametrize("name", EDITS)
+def test_a_body_that_edits_its_argument_edits_the_callers(name):
+    start, edit = EDITS[name]
+    traces_of(
+        f"x, m = mg.constant(X), mg.layers.Dense(1)\n{start}\n@traced\ndef f(c, x):\n  {edit}\n"
+        "for _ in range(3):\n  f(c, x)\n  for leaf in mg.nest.flatten(c): show(leaf)"
+    )
+
+
+def test_a_scopes_custom_getter_counts():
+    program = """
+        step = traced(lambda: mg.get_variable("v", []) + 0)
+        doubling = lambda get, *args, **kwargs: 2 * get(*args, **kwargs)
+        for getter in (None, doubling, None, doubling):
+            with mg.variable_scope("a", reuse=mg.AUTO_REUSE, custom_getter=getter):
+                show(step())
+    """
+    assert traces_of(program) == 2
+
+
+def test_an_attribute_of_a_thread_is_that_of_the_calling_one():
+    own, results = threading.local(), []
+    read = mg.function(lambda: mg.constant(own.n))
+
+    def work(n):
+        own.n = n
+        with mg.eager_mode():
+            results.append(int(read()))
+
+    work(1)
+    (thread := threading.Thread(target=work, args=[2])).start()
+    thread.join()
+    assert results == [1, 2]

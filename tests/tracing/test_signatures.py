@@ -273,3 +273,19 @@ def test_trace_for_gives_the_trace_without_running_it():
     assert (float(step(np.float32(3))), step.trace_count) == (6, 1)
     with mg.graph_mode(), pytest.raises(RuntimeError, match="eager_mode"):
         step.trace_for(np.float32(1))
+
+
+def test_shapes_that_keep_changing_run_eagerly_until_one_keeps_coming_back():
+    total = mg.function(lambda x: {"sum": mg.reduce_sum(x)})
+    with pytest.warns(UserWarning, match="now run eagerly"):
+        assert [float(total(ones(n))["sum"]) for n in range(60)] == list(range(60))
+    assert total.trace_count == 5
+    assert {float(total(ones(70))["sum"]) for _ in range(60)} == {70}
+    assert total.trace_count == 6
+
+
+@pytest.mark.parametrize("body", [lambda x: mg.gradients(x * x, x)[0], lambda x: 2 * x.op.output])
+def test_a_body_that_needs_a_graph_is_always_traced(body):
+    step = mg.function(body)
+    with pytest.warns(UserWarning):
+        assert all(step(ones(n)).numpy().tolist() == [2] * n for n in range(8))
