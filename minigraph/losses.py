@@ -17,7 +17,7 @@ from minigraph.ops.clipping import clip_by_value
 from minigraph.ops.constants import constant
 from minigraph.ops.cross_entropy import without_column
 from minigraph.ops.identity import at_least_float32, cast, stop_gradient
-from minigraph.ops.logic import not_equal, zero_or_product
+from minigraph.ops.logic import equal, not_equal, select, zero_or_product
 from minigraph.ops.normalization import parameter_dtype
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.shapes import require_same_shape, shape, size, weights_like
@@ -172,9 +172,11 @@ def hinge_loss(
     loss_collection: Hashable = GraphKeys.LOSSES,
     reduction: str = _DEFAULT,
 ) -> Tensor:
-    """The mean of `max(0, 1 - sign * logits)`, where a label of 0 has the sign -1."""
+    """The mean of `max(0, 1 - sign * logits)`, where a label of 0 or -1 has the sign -1."""
     with name_scope(scope, "hinge_loss", [labels, logits, weights]) as scope:
         labels, logits = _matched(labels, logits)
+        if current_mode().store.checks_intent:  # TensorFlow gives -1 the sign -3.
+            labels = select(equal(labels, -1), 0, labels)
         losses = relu(1 - (2 * labels - 1) * logits)
         return _float32_loss(losses, weights, scope, loss_collection, reduction)
 

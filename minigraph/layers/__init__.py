@@ -7,7 +7,7 @@ from minigraph.core import namespaces as _namespaces
 from minigraph.layers.base import Layer
 from minigraph.layers.linear import Dense, Embedding
 from minigraph.layers.normalization import (
-    BatchNormalization, GroupNormalization, LayerNormalization,
+    BatchNormalization, GroupNormalization, LayerNormalization, RMSNormalization,
 )
 from minigraph.layers.sequential import Sequential
 from minigraph.layers.stateless import (
@@ -35,7 +35,7 @@ __all__ = [
     "AveragePooling2D", "BatchNormalization", "Conv1D", "Conv2D", "Conv2DTranspose", "Dense",
     "DepthwiseConv2D", "Dropout", "Embedding", "Flatten", "GlobalAveragePooling2D",
     "GroupNormalization", "Layer", "LayerNormalization", "MaxPooling2D", "MultiHeadAttention",
-    "SeparableConv2D", "Sequential", "UpSampling2D", "average_pooling2d", "batch_normalization",
-    "conv1d", "conv2d", "conv2d_transpose", "dense", "dropout", "flatten", "max_pooling2d",
-    "separable_conv2d",
+    "RMSNormalization", "SeparableConv2D", "Sequential", "UpSampling2D", "average_pooling2d",
+    "batch_normalization", "conv1d", "conv2d", "conv2d_transpose", "dense", "dropout", "flatten",
+    "max_pooling2d", "separable_conv2d",
 ]

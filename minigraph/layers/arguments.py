@@ -1,23 +1,31 @@
-"""The arguments that several layers share: their types, their checks, and the weights they make."""
+"""What layers are given: the types and checks of their arguments, and the weights they make."""
 
+import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal, SupportsInt, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, SupportsInt, TypedDict
 
+import numpy as np
+
+from minigraph import nest
 from minigraph.core.annotations import Integers
-from minigraph.core.dtypes import DTypeLike
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.dtypes import DType, DTypeLike
 from minigraph.core.errors import blame
-from minigraph.core.tensor import Tensor
+from minigraph.core.hints import is_users_attribute
+from minigraph.core.mode import current_mode
+from minigraph.core.tensor import Operand, Tensor
 from minigraph.core.tensor_shape import ShapeLike, TensorShape
 from minigraph.ops import activations, unary
 from minigraph.ops.rules import positive_axis, static_int, static_ints
 from minigraph.variables import initializers
+from minigraph.variables.calls import layer_call
 from minigraph.variables.initializers import InitializerLike
 from minigraph.variables.regularizers import Regularizer
+from minigraph.variables.variable import Variable
 from minigraph.variables.variable_scopes import Reuse, VariableScope
 
 if TYPE_CHECKING:
     from minigraph.layers.base import Layer
-    from minigraph.variables.variable import Variable
 
 Activation = Callable[[Tensor], Tensor]
 ActivationName = Literal[
@@ -67,6 +75,21 @@ class CellOptions(TypedDict, total=False):
     activity_regularizer: Regularizer | None
     trainable: bool
     _scope: str | VariableScope | None
+
+
+def read_inputs(inputs: Any, dtype: DType | None) -> Any:
+    """Turn arrays, and plain lists of numbers, into tensors. Leave other structures nested."""
+    if isinstance(inputs, Operand):
+        return inputs.as_tensor()
+    leaves = nest.flatten(inputs)
+    if _is_array(inputs) or (leaves and all(isinstance(x, (int, float)) for x in leaves)):
+        floats = dtype and dtype.is_floating and np.asarray(inputs).dtype.kind in "fO"
+        return convert_to_tensor(inputs, dtype if floats else None)
+    return nest.map_structure(lambda x: read_inputs(x, dtype) if _is_array(x) else x, inputs)
+
+
+def _is_array(value: object) -> bool:
+    return hasattr(type(value), "__array__")
 
 
 def read_activation(layer: str, activation: ActivationOrName | None) -> Activation | None:
@@ -149,9 +172,36 @@ def known_size(shape: TensorShape, axis: int) -> int:
 
 def add_configured_weight(
     layer: "Layer", name: str, shape: ShapeLike, dtype: DTypeLike | None = None
-) -> "Variable":
+) -> Variable:
     """Make "bias", say, with the layer's `bias_initializer`, regularizer and constraint."""
     prefix = name.removesuffix("_kernel")  # "depthwise_kernel" has a `depthwise_initializer`.
     settings = "initializer", "regularizer", "constraint"
     options = {setting: getattr(layer, f"{prefix}_{setting}") for setting in settings}
     return layer.add_weight(name, shape, dtype, **options)
+
+
+# What an assignment could not change: no layer reads the first, and only `build` the others.
+_NOT_ATTRIBUTES = {
+    "training": "it is an argument of each call, as in layer(x, training=True)",
+    "requires_grad": "write layer.trainable = False",
+}
+_FOR_BUILD = re.compile(
+    r"(num_)?(units|heads)|filters|kernel_size|groups|depth_multiplier|use_bias|center|scale|dtype"
+    r"|axis|dropout|num_proj|\w+_dim|(?!activity)\w+_(initializer|regularizer|constraint)"
+)
+
+
+def check_assignment(layer: "Layer", name: str, value: object) -> None:
+    """Refuse an assignment to an attribute that would not do what it says."""
+    old, problem = vars(layer).get(name, value), ""
+    is_late = old is not value and vars(layer).get("built") and _FOR_BUILD.fullmatch(name)
+    if isinstance(old, Variable) and old in layer._own.weights and old is not value:
+        if isinstance(value, Variable) or value is None:
+            if sum(x is old for x in vars(layer).values()) == 1:
+                del layer._own.weights[old]
+        elif not layer_call.get():  # A call may put a tensor there that it computes from it.
+            problem = f"that would hide a variable; write layer.{name}.assign(value)"
+    elif (is_late or name in _NOT_ATTRIBUTES) and not is_users_attribute(type(layer), name):
+        problem = _NOT_ATTRIBUTES.get(name, "the layer is built already; make another")
+    if problem and current_mode().store.checks_layers:
+        raise blame(f"`{name}` of {type(layer).__name__}", AttributeError(problem))

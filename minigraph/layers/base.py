@@ -2,37 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-import numpy as np
-
 from minigraph import nest
-from minigraph.core import dtypes
 from minigraph.core.advice import assume
 from minigraph.core.annotations import ArrayLike, free_form
 from minigraph.core.context import Binding
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.dtypes import DTypeLike
+from minigraph.core.dtypes import DTypeLike, as_dtype
 from minigraph.core.errors import blame, with_short_traceback
-from minigraph.core.hints import LayerHints, is_users_attribute
-from minigraph.core.mode import NOTHING, current_mode, use_mode
-from minigraph.core.op import is_ours
-from minigraph.core.scopes import name_prefix, name_scope
+from minigraph.core.hints import LayerHints
+from minigraph.core.mode import current_mode, use_mode
 from minigraph.core.spec import Array
 from minigraph.core.store import GraphKeys, Names, announce_save
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike
 from minigraph.core.transform import is_transformed
-from minigraph.layers import calling
-from minigraph.layers.arguments import InitializerOrName, read_initializer
+from minigraph.layers import arguments, calling, weights
 from minigraph.layers.contents import Contents, Paths, describe
-from minigraph.layers.weights import PathLike, load, load_now, read_weights, write_weights
-from minigraph.ops.identity import cast
-from minigraph.ops.shapes import shape as shape_of
-from minigraph.variables.calls import LayerCall, Records, held_still, layer_call, loss_log
+from minigraph.layers.weights import PathLike, UnmatchedKeys, load_now
+from minigraph.ops import identity, shapes
+from minigraph.variables import variable_scopes as scopes
+from minigraph.variables.calls import LayerCall, Records, Update, held_still, layer_call, loss_log
 from minigraph.variables.collections import shared_variables, unfrozen
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.copying import Stateful
@@ -45,39 +40,17 @@ from minigraph.variables.variable import (
     VariableSynchronization,
     is_trainable,
 )
-from minigraph.variables.variable_scopes import (
-    AUTO_REUSE,
-    Maker,
-    Reuse,
-    VariableScope,
-    get_variable_scope,
-    numbers,
-    reenter,
-    variable_scope,
-)
+from minigraph.variables.variable_scopes import Maker, Reuse, VariableScope, numbers
 
 if TYPE_CHECKING:
     from minigraph.graph.session import Session
-    from minigraph.variables.calls import Update
 
 Inputs = TensorLike | Mapping[Any, Any]
-
-# What an assignment could not change: no layer reads the first, and only `build` the others.
-_NOT_ATTRIBUTES = {
-    "training": "it is an argument of each call, as in layer(x, training=True)",
-    "requires_grad": "write layer.trainable = False",
-}
-_FOR_BUILD = re.compile(
-    r"(num_)?(units|heads)|filters|kernel_size|groups|depth_multiplier|use_bias|center|scale|dtype"
-    r"|axis|dropout|num_proj|\w+_dim|(?!activity)\w+_(initializer|regularizer|constraint)"
-)
+Output = TypeVar("Output", covariant=True)
 
 
 class _LayerNames(Names):
     """The default names that a store's layers have taken."""
-
-
-Output = TypeVar("Output", covariant=True)
 
 
 class _Computing(Protocol[Output]):
@@ -103,6 +76,7 @@ class Layer(Stateful, LayerHints):
     needs_training = False  # If so, training it without ever saying `training` is an error.
     setting_names: tuple[str, ...] = ()  # Attributes in which a variable is only a setting.
     _list_name = ""  # An attribute that paths leave out, as in `head.1.bias`.
+    _hooks: tuple[calling.Hook, ...] = ()  # In an attribute, so that `function` watches them.
 
     def __init__(
         self,
@@ -117,38 +91,23 @@ class Layer(Stateful, LayerHints):
         self.built, self._maker = False, Maker(self._stem, self.has_variables)
         self.name = name or current_mode().store.part(_LayerNames).unique(self._stem)
         self._trainable, self._own, self._number = trainable, Records(), next(numbers)
-        self.dtype = None if dtype is None else dtypes.as_dtype(dtype)
+        self.dtype = None if dtype is None else as_dtype(dtype)
         self.activity_regularizer, self._reuse = activity_regularizer, _reuse
         self._scope: Any = _scope or (self._stem if _reuse else None)
         self.make_variable: Callable[..., Any] = get_variable
         self._made_in_call, self._made_in_step = False, is_transformed()
         if call := layer_call.get():
             self._made_in_call = call.layer.built  # Else `build` is making it, to keep.
+            self._trainable = trainable and (self._made_in_call or call.layer.trainable)
             call.new_layers.append(self)
 
     if not TYPE_CHECKING:
 
         def __setattr__(self, name: str, value: object) -> None:
-            if name in _NOT_ATTRIBUTES or name in vars(self):
-                self._check_assignment(name, value)
+            arguments.check_assignment(self, name, value)
             super().__setattr__(name, value)
             if "_own" in vars(self):
                 self._own.searched = None, []
-
-    def _check_assignment(self, name: str, value: object) -> None:
-        """Refuse an assignment that would not do what it says."""
-        old, problem = getattr(self, name, None), ""
-        is_late = vars(self).get("built") and old is not value and _FOR_BUILD.fullmatch(name)
-        if (is_late or name in _NOT_ATTRIBUTES) and not is_users_attribute(type(self), name):
-            problem = _NOT_ATTRIBUTES.get(name, "the layer is built already; make another")
-        elif isinstance(old, Variable) and old in self._own.weights and old is not value:
-            if isinstance(value, Variable) or value is None:
-                if sum(x is old for x in vars(self).values()) == 1:
-                    del self._own.weights[old]
-            elif not layer_call.get():  # A call may put a tensor there that it computes from it.
-                problem = f"that would hide a variable; write layer.{name}.assign(value)"
-        if problem and current_mode().store.checks_layers:
-            raise blame(f"`{name}` of {type(self).__name__}", AttributeError(problem))
 
     # What subclasses define
 
@@ -180,70 +139,63 @@ class Layer(Stateful, LayerHints):
         """
         assert isinstance(self, Layer)
         if waiting := self._own.waiting:
-            return waiting.first_call(
-                lambda: Layer.__call__(self, inputs, *args, scope=scope, **kwargs)
-            )
+            again = functools.partial(Layer.__call__, self, inputs, *args, scope=scope, **kwargs)
+            return waiting.first_call(again)
         mode, outer = current_mode(), layer_call.get()
         if type(inputs) is not mode.ready_type:
             if (responsible := mode.responsible_for(nest.flatten(inputs))) is not mode:
                 with use_mode(responsible):
                     return Layer.__call__(self, inputs, *args, scope=scope, **kwargs)
-            inputs = self._convert(inputs)
+            inputs = arguments.read_inputs(inputs, self.dtype)
         if scope is not None and not isinstance(self._scope, VariableScope):
             self._scope = scope
         call = LayerCall(self, outer, (inputs, args, kwargs))
-        if self not in call.taking_part and (log := loss_log.get()) is not None:
-            log += [(layer, None) for layer in self.all_layers()]
         is_lost = self not in call.taking_part and calling.join(call)
         if kwargs or args or calling.training_position(type(self).call) is not None:
             args = calling.settle_training(call, args, kwargs)
+        if outer and not (mode.names_ops or is_lost) and calling.makes_only_ops(self):
+            return self.call(inputs, *args, **kwargs)  # It has nothing to name, or to adopt.
         with Binding(layer_call, call):
-            if outer and self.has_variables and not isinstance(self._scope, VariableScope):
-                self._take_scope_inside(outer)
-            if outer and self.built and not (mode.names_ops or is_lost) and self._makes_only_ops():
-                return self.call(inputs, *args, **kwargs)  # It has nothing to name, or to adopt.
-            op_names, variable_names = self._scopes()
+            start, (op_names, variable_names) = next(numbers), calling.scopes_for(call)
             with op_names, variable_names:
                 if not self.built:
-                    self._build_for(inputs, outer)
-                    call.new_layers.clear()  # What `build` does not keep is never called.
+                    self._build_for(inputs, call)
                 outputs = self.call(inputs, *args, **kwargs)
                 if self.activity_regularizer:
                     self.add_loss(nest.map_structure(self._activity_loss, outputs))
+                if self._hooks:
+                    outputs = calling.run_hooks(self, (inputs, *args), outputs)
                 if call.updates:
                     outputs = calling.tie_updates(call, outputs)
             if call.new_layers:
                 self._adopt(call.new_layers)
             if not self._trainable:
-                self._spread_freeze(everywhere=False)
+                self._spread_freeze(start)
         if is_lost:
             calling.refuse_lost(call)
         if not outer and call.undecided:
-            calling.note_undecided(call)
+            calling.note_undecided(call, outputs)
         return outputs
 
     def apply(self, inputs: Inputs, *args: Any, **kwargs: Any) -> Any:
         """The same as calling the layer."""
         return self(inputs, *args, **kwargs)
 
+    def register_forward_hook(self, hook: calling.Hook) -> calling.HookHandle:
+        """Run `hook(layer, inputs, output)` after each call, until the result's `remove()`.
+
+        `inputs` is the tuple of positional arguments. A result other than None replaces the output.
+        """
+        return calling.HookHandle(self, hook)
+
     def _activity_loss(self, output: Tensor) -> Tensor | None:
         """The loss is for one example, so that it does not grow with the batch."""
         loss = self.activity_regularizer(output) if self.activity_regularizer else None
-        return None if loss is None else loss / cast(shape_of(output)[0], loss.dtype)
+        return None if loss is None else loss / identity.cast(shapes.shape(output)[0], loss.dtype)
 
-    def _convert(self, inputs: Any) -> Any:
-        """Turn arrays, and plain lists of numbers, into tensors. Leave other structures nested."""
-        if isinstance(inputs, Operand):
-            return inputs.as_tensor()
-        leaves = nest.flatten(inputs)
-        if _is_array(inputs) or (leaves and all(isinstance(x, (int, float)) for x in leaves)):
-            floats = self.dtype and self.dtype.is_floating and np.asarray(inputs).dtype.kind in "fO"
-            return convert_to_tensor(inputs, self.dtype if floats else None)
-        return nest.map_structure(lambda x: self._convert(x) if _is_array(x) else x, inputs)
-
-    def _build_for(self, inputs: Any, outer: LayerCall | None) -> None:
+    def _build_for(self, inputs: Any, call: LayerCall) -> None:
         # A twin's layers must not find the original's variables.
-        if outer and self._own.private_table is None:
+        if (outer := call.outer) and self._own.private_table is None:
             self._own.private_table = outer.layer._own.private_table
         tensors = [leaf for leaf in nest.flatten(inputs) if isinstance(leaf, Operand)]
         floats = bool(tensors) and tensors[0].dtype.is_floating
@@ -261,10 +213,13 @@ class Layer(Stateful, LayerHints):
                 blame(f"{type(self).__name__} {self.name!r}", error)
             raise
         self.built = self._own.was_built = True
-        if outer and self in outer.new_layers and not outer.layer.trainable:
-            self._trainable = False
+        call.new_layers.clear()  # What `build` does not keep is never called.
+        calling.inherit_undecided(call, tensors)
+        is_default = self._trainable and not self._own.got_trainable
+        if is_default and outer and self in outer.new_layers and not outer.layer.trainable:
+            self.trainable = False  # Only now, so that its variables can thaw with the outer layer.
         if not self._trainable:
-            self._spread_freeze(everywhere=False)
+            self._spread_freeze(start)
 
     def _withdraw(self, names: set[str], start: int) -> None:
         """Forget the variables that a failed `build` has got, so that it can be tried again."""
@@ -280,38 +235,6 @@ class Layer(Stateful, LayerHints):
                 for variable in parts:
                     variable.withdraw()
 
-    def _makes_only_ops(self) -> bool:
-        """Tell whether a call runs none of the user's code. It still takes its scope's name."""
-        activation, scope = vars(self).get("activation"), self._scope
-        if not (self.is_plain_call and self._trainable) or self.activity_regularizer:
-            return False
-        if not is_ours(self.call) or (activation and not is_ours(activation)):
-            return False
-        if isinstance(scope, VariableScope):
-            get_variable_scope().note_entered(scope)
-        return True
-
-    def _scopes(self) -> tuple[Any, Any]:
-        """Return the two blocks in which this layer's ops and its variables are named."""
-        if not self.has_variables:
-            return name_scope(self._stem), NOTHING
-        if (scope := self.scope) is get_variable_scope():  # The caller has opened it.
-            return NOTHING, NOTHING
-        # `call` may use get_variable or functional layers, which later calls must share.
-        reuse = AUTO_REUSE if self.built else self._reuse
-        return _op_names(scope.name.rpartition("/")[2]), reenter(scope, reuse)
-
-    def _take_scope_inside(self, outer: LayerCall) -> None:
-        """A layer that a call makes finds the last call's variables. One put in later must not."""
-        around, earlier = get_variable_scope(), outer.layer._own.inner_scopes
-        outer.taken_scopes().reserve_in(around)
-        name = around.opened.unique(self._stem, take=False)
-        if self._scope is None and not self._made_in_call and around.qualify(name) in earlier:
-            names = Names(around.opened.counts)  # A copy, for the others will want their names.
-            while around.qualify(name) in earlier:
-                self._scope = name = names.unique(self._stem)
-        earlier[self.scope.name] = self._made_in_call
-
     @property
     def scope_name(self) -> str:
         return self.scope.name
@@ -320,10 +243,12 @@ class Layer(Stateful, LayerHints):
     def scope(self) -> VariableScope:
         """The layer's variable scope, inside the one that is current when it is first needed."""
         if not isinstance(self._scope, VariableScope):
-            outer, call = get_variable_scope(), layer_call.get()
+            outer, call = scopes.get_variable_scope(), layer_call.get()
             if call:
                 call.taken_scopes().reserve_in(outer)
-            with variable_scope(self._scope, self._stem, auxiliary_name_scope=False) as scope:
+            with scopes.variable_scope(
+                self._scope, self._stem, auxiliary_name_scope=False
+            ) as scope:
                 self._maker.take(scope)
                 self._scope = scope
             if call and self in call.taking_part:
@@ -339,7 +264,7 @@ class Layer(Stateful, LayerHints):
         name: str,
         shape: ShapeLike = (),
         dtype: DTypeLike | None = None,
-        initializer: InitializerOrName | None = None,
+        initializer: arguments.InitializerOrName | None = None,
         regularizer: Regularizer | None = None,
         trainable: bool | None = None,
         constraint: Constraint | None = None,
@@ -349,16 +274,14 @@ class Layer(Stateful, LayerHints):
         partitioner: Callable[..., Any] | None = None,
     ) -> Variable | Any:
         """Return a new variable of this layer, or under `reuse` the one that has the name."""
-        trainable, scope = is_trainable(trainable, synchronization), get_variable_scope()
+        trainable, scope = is_trainable(trainable, synchronization), scopes.get_variable_scope()
         scope = scope if scope.name == self.scope.name else self.scope
-        initializer = read_initializer(type(self).__name__, initializer)
+        initializer = arguments.read_initializer(type(self).__name__, initializer)
         is_value = initializer is not None and not callable(initializer)
         call = layer_call.get()  # Unless it is another layer's, which must not list the variable.
         call = call if call and call.layer is self else LayerCall(self, None)
-        with (
-            variable_scope(scope, reuse=self._reuse, auxiliary_name_scope=False),
-            Binding(layer_call, call),
-        ):
+        inside = scopes.variable_scope(scope, reuse=self._reuse, auxiliary_name_scope=False)
+        with inside, Binding(layer_call, call):
             variable = self.make_variable(
                 name,
                 None if is_value else shape,
@@ -388,15 +311,12 @@ class Layer(Stateful, LayerHints):
     def _adopt(self, layers: Iterable[Layer]) -> None:
         """Take over from the layers that a call has made and not kept in an attribute."""
         own, nested = self._own, Contents(self).layers
-        for layer in (inner for each in layers for inner in each.all_layers()):
+        made = [part for each in layers for part in Contents(each).layers.items()]
+        for layer, in_attributes in made:
             if layer not in nested:
                 nested[layer] = []
                 own.named |= layer._own.named
-                variables = (
-                    *layer._own.weights,
-                    *Contents(layer).layers[layer],
-                    *layer._own.gathered,
-                )
+                variables = (*layer._own.weights, *in_attributes, *layer._own.gathered)
                 own.gathered |= dict.fromkeys(variables)
                 own.updates += layer._own.updates
                 self._keep_losses(layer._own_losses())
@@ -405,16 +325,16 @@ class Layer(Stateful, LayerHints):
 
     @property
     def trainable(self) -> bool:
-        """If it is False, the layer lists no trainable variables and makes no updates.
+        """If it is False, the layer and all that it then holds are frozen, and make no updates.
 
-        Optimizers then leave its variables alone, unless they are told to train them.
+        Optimizers leave their variables alone, unless they are told to train them. A layer or a
+        variable that you attach later, such as an adapter, trains.
         """
         return assume(self, "_trainable")
 
     @trainable.setter
     def trainable(self, value: bool) -> None:
         for layer, in_attributes in Contents(self).layers.items():
-            layer._own.got_trainable = True
             layer._set_trainable(value, in_attributes)
 
     def _set_trainable(self, value: bool, in_attributes: list[Variable]) -> None:
@@ -424,22 +344,26 @@ class Layer(Stateful, LayerHints):
             collected = graph.store.editable(GraphKeys.UPDATE_OPS)
             others = [op for op in collected if op not in updates]
             collected[:] = others + updates if value else others
-        self._trainable, added = value, self._own.weights
+        self._trainable, self._own.got_trainable, added = value, True, self._own.weights
         for variable in (*added, *in_attributes, *self._own.gathered):
             variable.freeze(not value)
             if value and added.get(variable):  # It may have been made while the layer was frozen.
                 variable.make_trainable()
 
-    def _spread_freeze(self, everywhere: bool = True) -> None:
-        """Freeze what this frozen layer has come to hold. A frozen part does so as it is called."""
+    def _spread_freeze(self, start: int) -> None:
+        """Freeze the variables that this frozen layer has made itself since the number `start`.
+
+        If it was frozen by its constructor, the first use freezes all that it has been given.
+        """
         assume(self, "_trainable")  # A tape must watch its variables once it thaws.
-        for layer, in_attributes in Contents(self, enters_frozen=everywhere).layers.items():
+        is_first, self._own.got_trainable = not self._own.got_trainable, True
+        for layer, in_attributes in Contents(self, enters_frozen=is_first).layers.items():
             if layer is self:
+                new = [v for v in in_attributes if is_first or v.number > start]
                 # What `add_weight` gave it is untrainable, or shared with a layer that learns.
-                for variable in (*in_attributes, *self._own.gathered):
-                    if variable not in self._own.weights:
-                        variable.freeze(True)
-            elif layer._trainable and not layer._own.got_trainable:
+                for variable in {*new, *self._own.gathered} - self._own.weights.keys():
+                    variable.freeze(True)
+            elif is_first and layer._trainable and not layer._own.got_trainable:
                 layer._set_trainable(False, in_attributes)
 
     # The variables that it holds
@@ -451,15 +375,17 @@ class Layer(Stateful, LayerHints):
 
     @property
     def trainable_variables(self) -> list[Variable]:
-        if not self._trainable:
-            self._spread_freeze()
-        # A trace notices a freeze through `unfrozen`, and a thaw through `trainable`.
-        return unfrozen(
-            variable
-            for variable, layer in Contents(self).variables().items()
-            if (layer._trainable or layer.trainable)
-            and layer._own.weights.get(variable, variable.trainable)
-        )
+        if not (self._trainable or self._own.got_trainable):
+            self._spread_freeze(0)
+        found = []
+        for variable, layer in Contents(self).variables().items():
+            own = layer._own
+            is_attached = own.got_trainable and variable not in own.weights  # It may be an adapter.
+            # A trace notices a thaw through `trainable`, and a freeze through `unfrozen`.
+            may_learn = layer._trainable or layer.trainable or is_attached
+            if may_learn and own.weights.get(variable, variable.trainable):
+                found.append(variable)
+        return unfrozen(found)
 
     @property
     def non_trainable_variables(self) -> list[Variable]:
@@ -483,16 +409,19 @@ class Layer(Stateful, LayerHints):
         `UPDATE_OPS`, and runs them with an optimizer's step that learns from this call. A frozen
         layer does not call the functions.
         """
-        if self.trainable and self not in held_still.get():
-            made = [update() if callable(update) else update for update in nest.flatten(updates)]
-            ops = [op for op in nest.flatten(made) if op is not None]
-            store, call = current_mode().store, layer_call.get()
-            if pending := store.add_update(ops, GraphKeys.UPDATE_OPS):
-                self._own.updates += pending
-                if call:
-                    call.updates += pending
-                else:  # They go with any step that uses the layer's variables.
-                    store.tie_updates([v.anchor for v in self.variables], self, pending)
+        if not self.trainable:
+            return
+        made = [update() if callable(update) else update for update in nest.flatten(updates)]
+        ops = [op for op in nest.flatten(made) if op is not None]
+        if self in held_still.get():  # `functional_call` or `stateful_call` has taken the writes.
+            return
+        store, call = current_mode().store, layer_call.get()
+        if pending := store.add_update(ops, GraphKeys.UPDATE_OPS):
+            self._own.updates += pending
+            if call:
+                call.updates += pending
+            else:  # They go with any step that uses the layer's variables.
+                store.tie_updates([v.anchor for v in self.variables], self, pending)
 
     @property
     def updates(self) -> list[Update]:
@@ -551,38 +480,32 @@ class Layer(Stateful, LayerHints):
 
     def state_dict(self, session: Session | None = None) -> dict[str, Array]:
         """Return copies of the values of `named_variables()`, and of any that wait for a call."""
-        paths = Paths(self)
-        state = {path: np.asarray(v.eval(session)) for path, v in paths.variables.items()}
-        for layer, prefix in paths.layers.items():
-            if waiting := layer._own.waiting:
-                there = Paths(waiting.model).layers[layer]
-                for path, value in waiting.values.items():
-                    if path.startswith(there):
-                        state[prefix + path.removeprefix(there)] = value.copy()
-        return state
+        return weights.state_of(Paths(self), session)
 
-    def load_state_dict(self, state: Mapping[str, Any], session: Session | None = None) -> None:
+    def load_state_dict(
+        self, state: Mapping[str, ArrayLike], session: Session | None = None, *, strict: bool = True
+    ) -> UnmatchedKeys:
         """Load all the values, or none and list each key that is missing, unexpected or misshapen.
 
-        Values for layers that are not built yet wait for the first call, which does the checking.
-        In a graph they become the variables' initial values.
+        With `strict=False`, the missing and the unexpected keys are returned instead. Values for
+        layers that are not built yet wait for the first call, which does the checking, and adds to
+        those two lists. In a graph they become the variables' initial values.
         """
-        if not isinstance(state, Mapping) or not all(isinstance(key, str) for key in state):
-            problem = "needs a dict of arrays by their paths, as `state_dict()` gives"
-            raise blame("load_state_dict", TypeError(problem))
-        load(self, state, session)
+        return weights.load(self, state, session, strict)
 
     def save_weights(self, path: PathLike, session: Session | None = None) -> None:
         """Write `state_dict()` to a `.safetensors` file. If that fails, the old file stays."""
         if not (state := self.state_dict(session)) and not self.built:
             problem = "has no weights to save yet; call it once to build it"
             raise blame(f"Layer {self.name!r}", ValueError(problem))
-        write_weights(state, path)
+        weights.write_weights(state, path)
         announce_save(self.variables, session)
 
-    def load_weights(self, path: PathLike, session: Session | None = None) -> None:
+    def load_weights(
+        self, path: PathLike, session: Session | None = None, *, strict: bool = True
+    ) -> UnmatchedKeys:
         """Do `load_state_dict` with a `.safetensors` file, or the shards of an `index.json`."""
-        self.load_state_dict(read_weights(path), session)
+        return self.load_state_dict(weights.read_weights(path), session, strict=strict)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A twin keeps its own variables, and not those of the model around the original."""
@@ -594,20 +517,9 @@ class Layer(Stateful, LayerHints):
         return describe(self) if "_own" in vars(self) else object.__repr__(self)
 
 
-def _op_names(name: str) -> Binding[Any]:
-    """Do just the part of `name_scope(name)` that a layer needs in each call."""
-    mode = current_mode()
-    prefix = name and mode.scope_name(name_prefix.get(mode.store) + name) + "/"
-    return name_prefix.set(mode.store, prefix)
-
-
 def _snake_case(name: str) -> str:
     """`MaxPooling2D` gives `max_pooling2d`, and `LSTMCell` gives `lstm_cell`."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[^_])(?=[A-Z][a-z])", "_", name).lower().lstrip("_")
-
-
-def _is_array(value: object) -> bool:
-    return hasattr(type(value), "__array__")
 
 
 class _LossFunction:

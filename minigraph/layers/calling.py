@@ -7,29 +7,41 @@ import inspect
 import sys
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Self
 
 from minigraph import nest
 from minigraph.core.errors import blame
-from minigraph.core.mode import current_mode
-from minigraph.core.tensor import Tensor
+from minigraph.core.mode import NOTHING, current_mode
+from minigraph.core.op import is_ours
+from minigraph.core.scopes import name_prefix, name_scope
+from minigraph.core.store import GraphKeys, Names
+from minigraph.core.tensor import Operand, Tensor
 from minigraph.layers.contents import Contents, find_route, is_layer
 from minigraph.ops.identity import identity
-from minigraph.variables.calls import LayerCall
+from minigraph.variables.calls import LayerCall, loss_log
+from minigraph.variables.variable_scopes import (
+    AUTO_REUSE,
+    VariableScope,
+    get_variable_scope,
+    reenter,
+)
 
 if TYPE_CHECKING:
-    pass
+    from minigraph.layers.base import Layer
 
 # Who holds the layer
 
 
 def join(call: LayerCall) -> bool:
     """Take part in the outermost call. Tell whether the layers around this one have lost it."""
-    layer = call.layer
-    for each in (layers := Contents(layer).layers):
+    layer, layers = call.layer, Contents(call.layer).layers
+    if (log := loss_log.get()) is not None:
+        log += [(each, None) for each in layers]
+    for each in layers:
         if each._own.step_losses and each not in call.taking_part:
             current_mode().store.forget_step(each._own.step_losses)  # Eagerly, the last step's.
-        call.taking_part.add(each)
+    call.taking_part.update(layers)
     if call.outer:
         call.taken_scopes().add(layers)
     if not call.outer or layer.is_functional or not layer.has_variables:
@@ -54,6 +66,50 @@ def refuse_lost(call: LayerCall) -> None:
             "belongs to another model, pass it as an argument of the call"
         )
         raise blame(f"Layer {call.outer.layer.name!r}", ValueError(problem))
+
+
+# The names of its ops and its variables
+
+
+def makes_only_ops(layer: Layer) -> bool:
+    """Tell whether a call runs none of the user's code. It still takes its scope's name."""
+    is_settled = layer.built and (layer._trainable or layer._own.got_trainable)
+    if not (layer.is_plain_call and is_settled) or layer.activity_regularizer or layer._hooks:
+        return False
+    activation = vars(layer).get("activation")
+    if not is_ours(layer.call) or (activation and not is_ours(activation)):
+        return False
+    if has_scope := isinstance(layer._scope, VariableScope):
+        get_variable_scope().note_entered(layer._scope)
+    return has_scope or not layer.has_variables
+
+
+def scopes_for(call: LayerCall) -> tuple[AbstractContextManager[Any], AbstractContextManager[Any]]:
+    """Return the two blocks in which the layer's ops and its variables are named."""
+    layer, mode = call.layer, current_mode()
+    if not layer.has_variables:
+        return name_scope(layer._stem), NOTHING
+    if call.outer and not isinstance(layer._scope, VariableScope):
+        _take_scope_inside(call.outer, layer)
+    if (scope := layer.scope) is get_variable_scope():  # The caller has opened it.
+        return NOTHING, NOTHING
+    name = scope.name.rpartition("/")[2]  # This is all of `name_scope(name)` that a call needs.
+    prefix = name and mode.scope_name(name_prefix.get(mode.store) + name) + "/"
+    # `call` may use get_variable or functional layers, which later calls must share.
+    reuse = AUTO_REUSE if layer.built else layer._reuse
+    return name_prefix.set(mode.store, prefix), reenter(scope, reuse)
+
+
+def _take_scope_inside(outer: LayerCall, layer: Layer) -> None:
+    """A layer that a call makes finds the last call's variables. One put in later must not."""
+    around, earlier = get_variable_scope(), outer.layer._own.inner_scopes
+    outer.taken_scopes().reserve_in(around)
+    name = around.opened.unique(layer._stem, take=False)
+    if layer._scope is None and not layer._made_in_call and around.qualify(name) in earlier:
+        names = Names(around.opened.counts)  # A copy, for the others will want their names.
+        while around.qualify(name) in earlier:
+            layer._scope = name = names.unique(layer._stem)
+    earlier[layer.scope.name] = layer._made_in_call
 
 
 # Whether it is training
@@ -95,11 +151,60 @@ def settle_training(
     return args
 
 
-def note_undecided(call: LayerCall) -> None:
-    """Have optimizers refuse this model, for as long as nobody has said `training`."""
-    if current_mode().store.may_differentiate():
-        for variable in call.layer.variables:
+class _Undecided(weakref.WeakKeyDictionary["Layer", list[Tensor]]):
+    """The last outputs of each dropout that has run outside any model, without `training`."""
+
+
+def note_undecided(call: LayerCall, outputs: object) -> None:
+    """Have optimizers refuse this model, for as long as nobody has said `training`.
+
+    A dropout on its own may follow any variable so far, and lead to a layer that is built later.
+    """
+    if (store := current_mode().store).may_differentiate():
+        if not (variables := call.layer.variables):
+            variables = store.get(GraphKeys.TRAINABLE_VARIABLES)
+            store.part(_Undecided).update(dict.fromkeys(call.undecided, _tensors_in(outputs)))
+        for variable in variables:
             variable.undecided = weakref.WeakSet([*variable.undecided, *call.undecided])
+
+
+def inherit_undecided(call: LayerCall, inputs: list[Operand]) -> None:
+    for layer, outputs in current_mode().store.part(_Undecided).items():
+        call.undecided += [layer] if set(outputs).intersection(inputs) else []
+
+
+# Its hooks
+
+Hook = Callable[[Any, tuple[Any, ...], Any], Any]  # It gets the layer, its inputs and its output.
+
+
+class HookHandle:
+    """A hook on a layer, until `remove` is called, or until a `with` block on this handle ends."""
+
+    def __init__(self, layer: Layer, hook: Hook) -> None:
+        if not callable(hook):
+            raise blame(layer.name, TypeError(f"a hook is a function, not {hook!r}"))
+        layer._hooks += (hook,)
+        self._layer, self._hook, self._is_removed = layer, hook, False
+
+    def remove(self) -> None:
+        hooks = list(self._layer._hooks)
+        if not self._is_removed:
+            hooks.remove(self._hook)
+        self._layer._hooks, self._is_removed = tuple(hooks), True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+def run_hooks(layer: Layer, inputs: tuple[Any, ...], outputs: Any) -> Any:
+    for hook in layer._hooks:
+        if (replacement := hook(layer, inputs, outputs)) is not None:
+            outputs = replacement
+    return outputs
 
 
 # Its updates

@@ -10,13 +10,14 @@ from minigraph.core.scopes import name_scope
 from minigraph.core.spec import Size
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike, TensorShape, as_shape
-from minigraph.layers import arguments
+from minigraph.layers import arguments, calling
 from minigraph.layers.arguments import ActivationOrName, CellOptions, InitializerOrName
 from minigraph.layers.base import Inputs, Layer
 from minigraph.layers.whole_sequence import run_lstm
 from minigraph.ops.activations import bias_add
 from minigraph.ops.clipping import clip_by_value
 from minigraph.ops.constants import zeros
+from minigraph.ops.identity import identity
 from minigraph.ops.joining import concat, split
 from minigraph.ops.matmul import matmul
 from minigraph.ops.random import dropout
@@ -24,7 +25,7 @@ from minigraph.ops.unary import sigmoid, tanh
 from minigraph.variables.variable import Variable
 from minigraph.variables.variable_scopes import Reuse, VariableScope, variable_scope
 
-_size_property: Any = property  # So a checker lets a subclass put a plain number in its place.
+_overridable: Any = property  # So a checker lets a subclass put a plain number in its place.
 
 
 class RNNCell(Layer):
@@ -33,11 +34,13 @@ class RNNCell(Layer):
     A size leaves out the batch axis. It is an integer, a `TensorShape`, or a nest of those.
     """
 
-    @_size_property
+    _runs_at_once = False  # If so, `call` takes the whole `sequence`: see `run_at_once`.
+
+    @_overridable
     def state_size(self) -> Any:
         raise blame(type(self).__name__, NotImplementedError("a cell must define `state_size`"))
 
-    @_size_property
+    @_overridable
     def output_size(self) -> Any:
         raise blame(type(self).__name__, NotImplementedError("a cell must define `output_size`"))
 
@@ -78,6 +81,12 @@ def require_state_fits(subject: str, cell: RNNCell, state: Inputs) -> None:
         raise blame(subject, ValueError(problem))
 
 
+def run_at_once(cell: RNNCell, features: int, state: Any, sequence: Sequence[Tensor]) -> Any:
+    """Give a cell its inputs for all time steps, and their mask if any. With neither, build it."""
+    no_rows = zeros([0, features], nest.flatten(state)[0].dtype)
+    return Layer.__call__(cell, no_rows, state, sequence=sequence)
+
+
 # The built-in cells
 
 
@@ -97,9 +106,8 @@ class UnitCell(RNNCell):
     ) -> None:
         super().__init__(name=name, dtype=dtype, _reuse=reuse, **kwargs)
         self.num_units = arguments.read_count(type(self).__name__, "num_units", num_units)
-        self.activation = (
-            arguments.read_activation(type(self).__name__, activation or "tanh") or _unchanged
-        )
+        activation = arguments.read_activation(type(self).__name__, activation or "tanh")
+        self.activation = activation or identity
 
     @property
     def state_size(self) -> Any:
@@ -130,10 +138,6 @@ class UnitCell(RNNCell):
 def _affine(inputs: Tensor, hidden: TensorLike, kernel: Variable, bias: Variable) -> Tensor:
     """Return `[inputs, hidden] @ kernel + bias`."""
     return bias_add(matmul(concat([inputs, hidden], 1), kernel), bias)
-
-
-def _unchanged(x: Tensor) -> Tensor:
-    return x
 
 
 class BasicRNNCell(UnitCell):
@@ -260,10 +264,10 @@ class LSTMCell(UnitCell):
                 "projection/kernel", [units, self.num_proj], initializer=initializer
             )
 
-    @property
-    def is_plain(self) -> bool:
+    @_overridable
+    def _runs_at_once(self) -> bool:
         """Does it compute just what `ops/lstm.py` does?"""
-        options = self.use_peepholes, self.num_proj, self.activity_regularizer
+        options = self.use_peepholes, self.num_proj, self.activity_regularizer, self._hooks
         return (
             type(self) in (LSTMCell, BasicLSTMCell)
             and not (any(options) or "call" in vars(self))
@@ -274,17 +278,13 @@ class LSTMCell(UnitCell):
     def call(
         self, inputs: Tensor, state: Any, *, sequence: Sequence[Tensor] | None = None
     ) -> tuple[Tensor, Tensor | LSTMStateTuple]:
-        """`dynamic_rnn` may give a plain cell the whole `sequence`, and its mask, at once."""
         require_state_fits(type(self).__name__, self, state)
-        if sequence == []:  # It only wants the cell built.
-            return inputs, state
-        if sequence:
-            outputs, *last = run_lstm(self, *state, *sequence)
+        if sequence is not None:
+            outputs, *last = run_lstm(self, *state, *sequence) if sequence else (inputs, *state)
             return outputs, LSTMStateTuple(*last)
         c, h = state if self.state_is_tuple else split(state, [self.num_units, -1], axis=1)
-        write, candidate, forget, read = split(
-            _affine(inputs, h, self.kernel, self.bias), 4, axis=1
-        )
+        logits = _affine(inputs, h, self.kernel, self.bias)
+        write, candidate, forget, read = split(logits, 4, axis=1)
         kept = self._gate("f", forget + self.forget_bias, c) * c
         c = self._clip_cell(kept + self._gate("i", write, c) * self.activation(candidate))
         h = self._gate("o", read, c) * self.activation(c)
@@ -354,14 +354,26 @@ class MultiRNNCell(RNNCell):
     def output_size(self) -> Any:
         return self.cells[-1].output_size
 
-    def call(self, inputs: Inputs, state: Any) -> tuple[Inputs, Inputs]:
+    @_overridable
+    def _runs_at_once(self) -> bool:
+        is_changed = type(self) is not MultiRNNCell or "call" in vars(self) or self._hooks
+        return not is_changed and all(getattr(x, "_runs_at_once", False) for x in self.cells)
+
+    def call(
+        self, inputs: Any, state: Any, *, sequence: Sequence[Tensor] | None = None
+    ) -> tuple[Inputs, Inputs]:
         require_state_fits("MultiRNNCell", self, state)
         if not self.state_is_tuple:
             state = split(state, [cell.state_size for cell in self.cells], axis=1)
         states = list(state)
         for number, cell in enumerate(self.cells):
             with variable_scope(f"cell_{number}"):
-                inputs, states[number] = cell(inputs, states[number])
+                if sequence is None:
+                    inputs, states[number] = cell(inputs, states[number])
+                else:  # Each cell goes through all of time before the next one starts.
+                    features = self.cells[number - 1].output_size if number else inputs.shape[1]
+                    inputs, states[number] = run_at_once(cell, features, states[number], sequence)
+                    sequence = sequence and [inputs, *sequence[1:]]
         return inputs, tuple(states) if self.state_is_tuple else concat(states, 1)
 
 
@@ -412,9 +424,10 @@ class DropoutWrapper(RNNCell):
     def __call__(  # type: ignore[override]
         self, inputs: Inputs, state: Inputs, scope: str | VariableScope | None = None
     ) -> Any:
-        inputs = self._drop(inputs, self.input_keep_prob)
-        output, state = self.wrapped_cell(inputs, state, *([] if scope is None else [scope]))
-        return self._drop(output, self.output_keep_prob), self._drop_state(state)
+        kept = self._drop(inputs, self.input_keep_prob)
+        output, new_state = self.wrapped_cell(kept, state, *([] if scope is None else [scope]))
+        results = self._drop(output, self.output_keep_prob), self._drop_state(new_state)
+        return calling.run_hooks(self, (inputs, state), results)
 
     def _drop(self, tensors: Inputs, keep: ScalarLike) -> Inputs:
         if not isinstance(keep, Operand) and keep == 1:

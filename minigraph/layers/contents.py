@@ -91,6 +91,8 @@ def _is_searched(layer: Layer, name: str) -> bool:
         return is_layer(value) and name not in layer.setting_names
     if isinstance(value, types.FunctionType):
         return hasattr(value, "__wrapped__")
+    if type(value) is tuple and all(isinstance(x, int | None) for x in value):  # Such as `strides`.
+        return False
     return isinstance(value, Variable) or is_layer(value) or bool(_opener(value))
 
 

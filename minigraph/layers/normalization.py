@@ -3,7 +3,8 @@
 The latter do the same in training as after it. `docs/batch-norm.md` has batch norm's conventions.
 """
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -14,17 +15,13 @@ from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.scopes import control_dependencies
-from minigraph.core.spec import merge
+from minigraph.core.spec import Shape, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike, TensorShape
-from minigraph.layers.arguments import (
-    InitializerOrName,
-    NormalizationOptions,
-    add_configured_weight,
-    known_size,
-    read_axis,
-)
+from minigraph.layers import arguments
+from minigraph.layers.arguments import InitializerOrName, add_configured_weight
 from minigraph.layers.base import Layer
+from minigraph.ops import normalization, rules, shapes
 from minigraph.ops.arithmetic import div_no_nan, maximum, minimum
 from minigraph.ops.constants import fill
 from minigraph.ops.control_flow import constant_value, smart_cond
@@ -32,18 +29,11 @@ from minigraph.ops.identity import at_least_float32, cast, stop_gradient
 from minigraph.ops.logic import select
 from minigraph.ops.normalization import (
     FUSED_EPSILON_FLOOR,
-    align,
-    moments,
     normalize_by_batch,
     normalize_by_statistics,
-    parameter_dtype,
-    read_epsilon,
-    standardize,
-    unbiased,
 )
-from minigraph.ops.rules import positive_axis, static_int, static_ints
-from minigraph.ops.shapes import reshape, reshape_like, shape, size
-from minigraph.ops.unary import sqrt, square
+from minigraph.ops.reductions import reduce_mean
+from minigraph.ops.unary import rsqrt, sqrt, square
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.initializers import ones_initializer, zeros_initializer
 from minigraph.variables.regularizers import Regularizer
@@ -71,9 +61,7 @@ class BatchNormalization(Layer):
     """
 
     needs_floats = needs_training = is_plain_call = True
-    setting_names = (
-        "momentum", "renorm_momentum", "renorm_clipping", "axis", "_shape", "_input_shape",
-    )  # fmt: skip
+    setting_names = ("momentum", "renorm_momentum", "renorm_clipping", "axis")
 
     def __init__(
         self,
@@ -98,13 +86,13 @@ class BatchNormalization(Layer):
         virtual_batch_size: int | None = None,
         adjustment: Callable[[Tensor], tuple[Tensor, Tensor]] | None = None,
         name: str | None = None,
-        **kwargs: Unpack[NormalizationOptions],
+        **kwargs: Unpack[arguments.NormalizationOptions],
     ) -> None:
         super().__init__(trainable, name, **kwargs)
         refuse_unsupported(
             "BatchNormalization", virtual_batch_size=virtual_batch_size, adjustment=adjustment
         )
-        self.axis = list(static_ints("BatchNormalization", "axis", axis))
+        self.axis = list(rules.static_ints("BatchNormalization", "axis", axis))
         self.momentum, self.epsilon, self.fused = momentum, float(epsilon), fused
         self.center, self.scale = center, scale
         self.beta_initializer, self.gamma_initializer = beta_initializer, gamma_initializer
@@ -120,9 +108,8 @@ class BatchNormalization(Layer):
         sizes, rank = _sizes_along(self.axis, input_shape), len(input_shape)
         self.axis, self._input_shape = list(sizes), tuple(map(sizes.get, range(rank)))
         self.fused = self.fused is not False and not self.renorm and self._can_fuse(rank)
-        shape = [sizes.get(axis, 1) for axis in (sizes if len(sizes) == 1 else range(rank))]
-        dtype = parameter_dtype(self.dtype or dtypes.float32)
-        self._shape, self._variable_dtype = shape, dtype
+        shape = tuple(sizes.get(axis, 1) for axis in (sizes if len(sizes) == 1 else range(rank)))
+        self._shape, dtype = shape, normalization.parameter_dtype(self.dtype or dtypes.float32)
         self.gamma = add_configured_weight(self, "gamma", shape, dtype) if self.scale else None
         self.beta = add_configured_weight(self, "beta", shape, dtype) if self.center else None
 
@@ -144,27 +131,24 @@ class BatchNormalization(Layer):
         return rank == 4 and self.axis in ([1], [3])
 
     def call(self, inputs: Tensor, training: TensorLike = False) -> Tensor:
-        try:
-            subject = "this input's shape and the first one's"
-            if (shape := merge(inputs.spec.shape, self._input_shape, subject)) != inputs.spec.shape:
-                inputs.set_shape(shape)
-        except ValueError as error:
-            raise blame(f"BatchNormalization {self.name!r}", error) from None
+        shape = _merged(self, inputs.spec.shape, self._input_shape, "shapes")
+        if shape != inputs.spec.shape:
+            inputs.set_shape(shape)
         training = False if training is None else training
         epsilon = max(self.epsilon, FUSED_EPSILON_FLOOR) if self.fused else self.epsilon
         gamma, beta = self._or_constant(self.gamma, 1), self._or_constant(self.beta, 0)
 
-        def aligned(*parameters: Operand) -> list[Tensor]:
-            tensors = [parameter.as_tensor() for parameter in parameters]
-            is_aligned = len(self.axis) > 1 or self.axis[0] == len(self._input_shape) - 1
-            return tensors if is_aligned else [align(x, inputs, self.axis[0]) for x in tensors]
+        def aligned(*parameters: Tensor) -> Sequence[Tensor]:
+            if len(self.axis) > 1 or self.axis[0] == len(self._input_shape) - 1:
+                return parameters
+            return [normalization.align(x, inputs, self.axis[0]) for x in parameters]
 
         def by_batch() -> list[Tensor]:
             parameters = self._renormalize(inputs, gamma, beta) if self.renorm else (gamma, beta)
             y, mean, variance = normalize_by_batch(inputs, *aligned(*parameters), epsilon=epsilon)
-            statistics = mean, unbiased(variance, inputs) if self.fused else variance
-            if len(mean.shape) != len(self._shape):
-                return [y, *(reshape(x, self._shape) for x in statistics)]
+            statistics = mean, normalization.unbiased(variance, inputs) if self.fused else variance
+            if mean.spec.shape != self._shape:
+                return [y, *(shapes.reshape(x, self._shape) for x in statistics)]
             return [y, *statistics]
 
         def by_moving_statistics() -> list[Tensor]:
@@ -180,7 +164,7 @@ class BatchNormalization(Layer):
 
     def _or_constant(self, variable: Variable | None, value: int) -> Tensor:
         if variable is None:
-            return fill(self._shape, self._variable_dtype.as_numpy_dtype(value))
+            return fill(self._shape, self.moving_mean.dtype.as_numpy_dtype(value))
         return variable.as_tensor()
 
     def _update_statistics(
@@ -209,7 +193,7 @@ class BatchNormalization(Layer):
         """
         batch_axes = [axis for axis in range(len(inputs.shape)) if axis not in self.axis]
         x = at_least_float32(stop_gradient(inputs))
-        mean, variance = moments(x, batch_axes, keepdims=len(self.axis) > 1)
+        mean, variance = normalization.moments(x, batch_axes, keepdims=len(self.axis) > 1)
         stddev, limits = sqrt(variance + self.epsilon), self.renorm_clipping or {}
         # The batch makes up the weight that the averages still lack.
         mixed_mean = self.renorm_mean + (1 - self.renorm_mean_weight) * mean
@@ -253,16 +237,76 @@ def _unless_empty(batch: Tensor, momentum: TensorLike) -> TensorLike:
         return momentum
     dtype = None if hasattr(momentum, "dtype") else dtypes.float64
     with use_mode_of([batch]):
-        return select(size(batch) > 0, convert_to_tensor(momentum, dtype), 1)
+        return select(shapes.size(batch) > 0, convert_to_tensor(momentum, dtype), 1)
 
 
-class LayerNormalization(Layer):
+class _PerExample(Layer):
+    """`standardize(inputs) * gamma + beta`, whose weights have the input's sizes along `axis`."""
+
+    needs_floats = is_plain_call = True
+    setting_names = ("axis",)
+    axis: list[int]
+
+    def _weights_shape(self, input_shape: ShapeLike) -> list[int]:
+        input_shape = TensorShape(input_shape)
+        sizes, rank = _sizes_along(self.axis, input_shape), len(input_shape)
+        # Counted from the end, the axes also fit an input with more or fewer leading axes.
+        self._axes = tuple(axis - rank for axis in sorted(sizes))
+        self._last = tuple(map(sizes.get, range(min(sizes), rank)))
+        return [sizes[axis] for axis in sorted(sizes)]
+
+    def standardize(self, inputs: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def _normalize(self, x: Tensor, gamma: Variable | None, beta: Variable | None) -> Tensor:
+        last = self._last
+        _merged(self, x.spec.shape and x.spec.shape[-len(last) :], last, "last sizes")
+
+        def aligned(weight: Variable) -> Operand:
+            return shapes.reshape(weight, [size or 1 for size in last]) if None in last else weight
+
+        y = self.standardize(x)
+        y = y if gamma is None else y * aligned(gamma)
+        return cast(y if beta is None else y + aligned(beta), x.dtype)
+
+
+class RMSNormalization(_PerExample):
+    """`scale * inputs / sqrt(mean(inputs ** 2) + epsilon)`, with the mean along `axis`.
+
+    `scale` has the sizes of those axes, and starts at one. See Zhang and Sennrich (2019).
+    """
+
+    def __init__(
+        self,
+        axis: Integers = -1,
+        epsilon: float = 1e-6,
+        name: str | None = None,
+        **kwargs: Unpack[arguments.LayerOptions],
+    ) -> None:
+        super().__init__(name=name, **kwargs)
+        self.axis = list(rules.static_ints("RMSNormalization", "axis", axis))
+        self.epsilon = normalization.read_epsilon("RMSNormalization", epsilon)
+
+    def build(self, input_shape: ShapeLike) -> None:
+        dtype = normalization.parameter_dtype(self.dtype or dtypes.float32)
+        self.scale = self.add_weight("scale", self._weights_shape(input_shape), dtype, "ones")
+
+    def standardize(self, inputs: Tensor) -> Tensor:
+        x, least = at_least_float32(inputs), math.sqrt(self.epsilon)
+        # A change of units changes nothing. In those of the mean size, the squares are in range.
+        unit = maximum(reduce_mean(abs(stop_gradient(x)), self._axes, True), least)
+        x /= unit
+        return x * rsqrt(reduce_mean(square(x), self._axes, True) + square(least / unit))
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self._normalize(inputs, self.scale, None)
+
+
+class LayerNormalization(_PerExample):
     """`gamma * (inputs - mean) / sqrt(variance + epsilon) + beta`, with the moments along `axis`.
 
     `gamma` and `beta` have the sizes of those axes. For float16 inputs they are float32.
     """
-
-    needs_floats = is_plain_call = True
 
     def __init__(
         self,
@@ -278,43 +322,28 @@ class LayerNormalization(Layer):
         gamma_constraint: Constraint | None = None,
         trainable: bool = True,
         name: str | None = None,
-        **kwargs: Unpack[NormalizationOptions],
+        **kwargs: Unpack[arguments.NormalizationOptions],
     ) -> None:
         super().__init__(trainable, name, **kwargs)
-        self.axis = list(static_ints(type(self).__name__, "axis", axis))
-        self.epsilon = read_epsilon(type(self).__name__, epsilon)
+        self.axis = list(rules.static_ints(type(self).__name__, "axis", axis))
+        self.epsilon = normalization.read_epsilon(type(self).__name__, epsilon)
         self.center, self.scale = center, scale
         self.beta_initializer, self.gamma_initializer = beta_initializer, gamma_initializer
         self.beta_regularizer, self.gamma_regularizer = beta_regularizer, gamma_regularizer
         self.beta_constraint, self.gamma_constraint = beta_constraint, gamma_constraint
 
     def build(self, input_shape: ShapeLike) -> None:
-        input_shape = TensorShape(input_shape)
-        sizes, rank = _sizes_along(self.axis, input_shape), len(input_shape)
-        # Counted from the end, the axes also fit an input with more or fewer leading axes.
-        self._sizes = {axis - rank: sizes[axis] for axis in sorted(sizes)}
-        shape, dtype = list(self._sizes.values()), parameter_dtype(self.dtype or dtypes.float32)
+        shape = self._weights_shape(input_shape)
+        dtype = normalization.parameter_dtype(self.dtype or dtypes.float32)
         self.gamma = add_configured_weight(self, "gamma", shape, dtype) if self.scale else None
         self.beta = add_configured_weight(self, "beta", shape, dtype) if self.center else None
         self.built = True
 
     def standardize(self, inputs: Tensor) -> Tensor:
-        return standardize(inputs, list(self._sizes), self.epsilon)
+        return normalization.standardize(inputs, list(self._axes), self.epsilon)
 
     def call(self, inputs: Tensor) -> Tensor:
-        last = [self._sizes.get(axis) for axis in range(min(self._sizes), 0)]
-        try:
-            given = inputs.spec.shape and inputs.spec.shape[-len(last) :]
-            merge(given, tuple(last), "the last sizes of this input and of the first one")
-        except ValueError as error:
-            raise blame(f"{type(self).__name__} {self.name!r}", error) from None
-
-        def aligned(weight: Variable) -> Operand:
-            return reshape(weight, [size or 1 for size in last]) if None in last else weight
-
-        y = self.standardize(inputs)
-        y = y if self.gamma is None else y * aligned(self.gamma)
-        return cast(y if self.beta is None else y + aligned(self.beta), inputs.dtype)
+        return self._normalize(inputs, self.gamma, self.beta)
 
 
 class GroupNormalization(LayerNormalization):
@@ -339,40 +368,47 @@ class GroupNormalization(LayerNormalization):
         gamma_constraint: Constraint | None = None,
         trainable: bool = True,
         name: str | None = None,
-        **kwargs: Unpack[NormalizationOptions],
+        **kwargs: Unpack[arguments.NormalizationOptions],
     ) -> None:
         super().__init__(
-            static_int("GroupNormalization", "axis", axis), epsilon, center, scale,
+            rules.static_int("GroupNormalization", "axis", axis), epsilon, center, scale,
             beta_initializer, gamma_initializer, beta_regularizer, gamma_regularizer,
             beta_constraint, gamma_constraint, trainable, name, **kwargs,
         )  # fmt: skip
-        self.groups = static_int("GroupNormalization", "groups", groups)
+        self.groups = rules.static_int("GroupNormalization", "groups", groups)
 
     def build(self, input_shape: ShapeLike) -> None:
         input_shape = TensorShape(input_shape)
         if rank := input_shape.ndims:
-            if (axis := positive_axis(self.axis[0], rank)) == 0:
+            if (axis := rules.positive_axis(self.axis[0], rank)) == 0:
                 raise ValueError(f"axis 0 of {input_shape} is the batch, and not the channels")
-            channels = known_size(input_shape, axis)
+            channels = arguments.known_size(input_shape, axis)
             groups = channels if self.groups == -1 else self.groups
             if groups < 1 or channels % groups:
                 raise ValueError(f"{channels} channels do not make {self.groups} equal groups")
-            self._split = [groups, channels // groups]
+            self._split = groups, channels // groups
         super().build(input_shape)
 
     def standardize(self, inputs: Tensor) -> Tensor:
-        sizes = [shape(inputs)[axis] for axis in range(len(inputs.shape))]
-        axis = min(self._sizes) + len(sizes)
-        grouped = reshape(inputs, [*sizes[:axis], *self._split, *sizes[axis + 1 :]])
+        sizes = [shapes.size_along(inputs, axis) for axis in range(len(inputs.shape))]
+        axis = self._axes[0] + len(sizes)
+        grouped = shapes.reshape(inputs, [*sizes[:axis], *self._split, *sizes[axis + 1 :]])
         others = [other for other in range(1, len(sizes) + 1) if other != axis]
-        return reshape_like(standardize(grouped, others, self.epsilon), inputs)
+        return shapes.reshape_like(normalization.standardize(grouped, others, self.epsilon), inputs)
+
+
+def _merged(layer: Layer, given: Shape, first: Shape, what: str) -> Shape:
+    try:
+        return merge(given, first, f"the {what} of this input and of the first one")
+    except ValueError as error:
+        raise blame(f"{type(layer).__name__} {layer.name!r}", error) from None
 
 
 def _sizes_along(axes: list[int], shape: TensorShape) -> dict[int, int]:
     """Return the size of each axis, by its number from the start."""
     if shape.ndims is None:
         raise ValueError("the input's rank must be known; give its placeholder a shape")
-    numbers = [read_axis(axis, shape.ndims) for axis in axes]
+    numbers = [arguments.read_axis(axis, shape.ndims) for axis in axes]
     if len(set(numbers)) < len(axes) or not axes:
         raise ValueError(f"the axes must be distinct, and at least one, but are {axes}")
-    return {axis: known_size(shape, axis) for axis in numbers}
+    return {axis: arguments.known_size(shape, axis) for axis in numbers}

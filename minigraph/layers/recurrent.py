@@ -16,10 +16,10 @@ from minigraph.core.errors import blame
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import merge
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.layers.base import Inputs, Layer
-from minigraph.layers.cells import LSTMCell, RNNCell, require_cell, require_state_fits, sizes_of
+from minigraph.layers.base import Inputs
+from minigraph.layers.cells import RNNCell, require_cell, require_state_fits, run_at_once, sizes_of
 from minigraph.ops.arithmetic import add_n, div_no_nan
-from minigraph.ops.constants import zeros, zeros_like
+from minigraph.ops.constants import zeros_like
 from minigraph.ops.control_flow import smart_cond
 from minigraph.ops.cross_entropy import sparse_softmax_cross_entropy_with_logits
 from minigraph.ops.identity import at_least_float32, cast
@@ -81,11 +81,11 @@ def dynamic_rnn(
             return loop_over_rows("dynamic_rnn", turn, state, (inputs, *masks), expected)
 
         def at_once(sequence: Sequence[Inputs] = (inputs, *masks)) -> tuple[Inputs, Inputs]:
-            no_rows = zeros([0, example.spec.shape[2] or 1], example.dtype)  # To build the cell.
-            return Layer.__call__(cell, no_rows, state, sequence=sequence)[::-1]
+            return run_at_once(cell, example.spec.shape[2] or 1, state, sequence)[::-1]
 
         if _can_run_at_once(cell, inputs) and example.dtype == output_dtype:
-            at_once([])  # What a custom getter computes must not be inside one of the branches.
+            if not cell.built:  # What a custom getter computes must not be inside a branch.
+                at_once([])
             time = example.spec.shape[0] or shape(example)[0]
             fits = (time >= _FEWEST_AT_ONCE) & (time <= _MOST_AT_ONCE)
             state, outputs = smart_cond(fits, at_once, in_a_loop)
@@ -131,7 +131,7 @@ def bidirectional_dynamic_rnn(
 
 
 def _can_run_at_once(cell: RNNCell, inputs: Inputs) -> bool:
-    if not (isinstance(cell, LSTMCell) and cell.is_plain and isinstance(inputs, Tensor)):
+    if not (getattr(cell, "_runs_at_once", False) and isinstance(inputs, Tensor)):
         return False
     has_features = len(inputs.shape) == 3 and (cell.built or bool(inputs.shape[2].value))
     return has_features and inputs.dtype in (dtypes.float32, dtypes.float64)

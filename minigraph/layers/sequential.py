@@ -31,9 +31,8 @@ class Sequential(Layer):
         **kwargs: Unpack[LayerOptions],
     ) -> None:
         if more or callable(name) or not isinstance(layers, Iterable):
-            raise blame(
-                "Sequential", TypeError("takes one list, as in Sequential([first, second])")
-            )
+            problem = "takes one list, as in Sequential([first, second])"
+            raise blame("Sequential", TypeError(problem))
         super().__init__(name=name, **kwargs)
         self.layers: list[Callable[..., Any]] = []
         for layer in layers:
@@ -45,8 +44,8 @@ class Sequential(Layer):
             fix = f"; write {layer.__name__}()" if isinstance(layer, type) else ""
             problem = f"needs layer objects or functions, not {layer!r}{fix}"
             raise blame("Sequential", TypeError(problem))
-        if isinstance(layer, Layer) and not self.trainable:
-            layer.trainable = False
+        if isinstance(layer, Layer) and not (self.trainable or self._own.got_trainable):
+            layer.trainable = False  # The constructor's `trainable` is for the whole list.
         self.layers.append(layer)
 
     def __getitem__(self, index: int | slice) -> Any:

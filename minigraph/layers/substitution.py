@@ -1,4 +1,4 @@
-"""Running a layer as a function of its weights, so that `grad` and `vmap` can reach those."""
+"""Running a layer as a function of its variables, so that `grad` and `vmap` can reach those."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -7,98 +7,198 @@ from minigraph import nest
 from minigraph.core.context import Binding
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
-from minigraph.core.mode import use_mode_of
+from minigraph.core.mode import Branch, LoopBody, LoopCondition, use_mode_of
 from minigraph.core.op import Attributes, Effect, Op
-from minigraph.core.spec import compatible
+from minigraph.core.spec import Shape, compatible
 from minigraph.core.tensor import Operand, Tensor, TensorLike
-from minigraph.core.transform import Transform, transforming
+from minigraph.core.transform import Transform, dispatch_cond, dispatch_while_loop, transforming
 from minigraph.layers.base import Layer
-from minigraph.ops import handles
-from minigraph.ops.gathering import gather
-from minigraph.ops.identity import identity
+from minigraph.ops import arithmetic, gathering, handles, logic, unary
+from minigraph.ops.identity import at_least_float32, cast, identity, stop_gradient
+from minigraph.ops.shapes import require_same_shape
 from minigraph.transforms.custom import custom_gradient_op
 from minigraph.variables.calls import held_still
 from minigraph.variables.variable import Variable
 
-
-class Substitution(Transform):
-    """Reads of some variables give other tensors, and writes to `protected` ones do nothing."""
-
-    def __init__(self, stand_ins: dict[Tensor, Tensor], protected: set[Tensor]) -> None:
-        self._stand_ins, self._protected = stand_ins, protected  # By the variables' handles.
-
-    def notice_variable(self, variable: Any) -> bool:
-        return variable.anchor in self._stand_ins
-
-    def notice_value(self, x: Operand, user: str | None) -> None:
-        if isinstance(x, Variable) and x.anchor in self._stand_ins:
-            problem = (
-                f"Python reads {x.name!r}, whose own value is not the one that was given. Use "
-                "the variable in ops instead, or read variable.read_value().numpy()"
-            )
-            raise blame("functional_call", TypeError(problem))
-
-    def apply(
-        self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, name: str | None
-    ) -> Any:
-        if op.effects & Effect.WRITES and inputs and inputs[0] in self._protected:
-            if not attributes.get("returns", op is handles.moving_average_op):
-                return None
-            op, inputs, attributes = handles.read_op, inputs[:1], {}
-        if op is custom_gradient_op:  # Its function runs later, and may read variables too.
-            attributes = {**attributes, "backward": self._around(attributes["backward"])}
-        replaced = [self._stand_ins.get(x, x) for x in inputs]
-        if op is handles.read_op and inputs[0] in self._stand_ins:
-            return identity(replaced[0], name=name)
-        if op.name == "ResourceGather" and inputs[0] in self._stand_ins:
-            return gather(replaced[0], replaced[1], name=name)
-        return op(*(inputs if op.effects else replaced), name=name, **attributes)
-
-    def _around(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arguments: Any) -> Any:
-            with transforming(self):
-                return function(*arguments)
-
-        return call
+State = Mapping[str, TensorLike]  # By the paths of `Layer.state_dict`.
 
 
-def functional_call(
-    layer: Layer, weights: Mapping[str, TensorLike], *args: Any, **kwargs: Any
-) -> Any:
+def functional_call(layer: Layer, weights: State, *args: Any, **kwargs: Any) -> Any:
     """Return `layer(*args, **kwargs)`, computed with `weights` in place of the layer's own.
 
     The keys are those of `layer.state_dict()`; a variable that has none keeps its part. Gradients
-    flow to `weights`. The layer's variables do not change, not even batch norm's statistics.
+    flow to `weights`. The layer's variables do not change, not even batch norm's statistics. An
+    update of one of the `weights` would be lost, so it is an error: use `stateful_call` for that.
 
         loss = lambda weights: reduce_mean(functional_call(model, weights, x) ** 2)
         slopes = grad(loss)(model.state_dict())
     """
-    if not isinstance(layer, Layer) or not isinstance(weights, Mapping):
-        raise blame("functional_call", TypeError("needs a layer, and a dict of tensors by path"))
-    variables = layer.named_variables()
-    if unknown := [path for path in weights if path not in variables]:
-        advice = f"its paths are {[*variables]}" if layer.built else "call it once to build it"
-        problem = f"{layer!r} has no variables at {unknown}; {advice}"
-        raise blame("functional_call", ValueError(problem))
-    with use_mode_of(nest.flatten([[*weights.values()], args, kwargs])):
-        stand_ins = {
-            variables[path].anchor: _stand_in(path, variables[path], value)
-            for path, value in weights.items()
-        }
-        protected = {variable.anchor for variable in variables.values()}
-        with (
-            transforming(Substitution(stand_ins, protected)),
-            Binding(held_still, held_still.get().union(layer.all_layers())),
-        ):
-            return layer(*args, **kwargs)
+    return Substitution(layer).run(weights, args, kwargs)
 
 
-def _stand_in(path: str, variable: Variable, value: TensorLike) -> Tensor:
-    tensor = convert_to_tensor(value, preferred_dtype=variable.dtype)
-    if tensor.dtype != variable.dtype or not compatible(tensor.spec.shape, variable.spec.shape):
-        problem = (
-            f"{path} needs {variable.dtype} {variable.shape}, not {tensor.dtype} {tensor.shape}"
+def stateful_call(
+    layer: Layer, state: State, *args: Any, **kwargs: Any
+) -> tuple[Any, dict[str, Tensor]]:
+    """Like `functional_call`, but return the outputs and the state after the layer's updates.
+
+    The new state has the keys of `state`, which must have every variable that the call updates.
+
+        logits, state = stateful_call(model, state, x, training=True)
+    """
+    outputs = (transform := Threading(layer)).run(state, args, kwargs)
+    return outputs, {path: transform.values[transform.variables[path].anchor] for path in state}
+
+
+class Substitution(Transform):
+    """Reads of some of a layer's variables give other tensors, and no write reaches any of them."""
+
+    subject = "functional_call"
+
+    def __init__(self, layer: Layer) -> None:
+        if not isinstance(layer, Layer):
+            raise blame(self.subject, TypeError(f"needs a layer first, not {layer!r}"))
+        self.layer, self.variables = layer, layer.named_variables()
+        self.paths = {variable.anchor: path for path, variable in self.variables.items()}
+        self.values: dict[Tensor, Tensor] = {}  # The stand-ins, by their variables' handles.
+
+    def run(self, state: State, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if not isinstance(state, Mapping):
+            raise blame(self.subject, TypeError("needs a layer, and a dict of tensors by path"))
+        with use_mode_of(nest.flatten([[*state.values()], args, kwargs])):
+            self._take(state)
+            held = held_still.get().union(self.layer.all_layers())
+            with transforming(self), Binding(held_still, held):
+                return self.layer(*args, **kwargs)
+
+    def _take(self, state: State) -> None:
+        if unknown := [path for path in state if path not in self.variables]:
+            paths = f"its paths are {[*self.variables]}"
+            advice = paths if self.layer.built else "call it once to build it"
+            problem = f"{self.layer!r} has no variables at {unknown}; {advice}"
+            raise blame(self.subject, ValueError(problem))
+        for path, value in state.items():
+            variable = self.variables[path]
+            x = convert_to_tensor(value, preferred_dtype=variable.dtype)
+            if x.dtype != variable.dtype or not compatible(x.spec.shape, variable.spec.shape):
+                problem = f"{path} needs {variable.dtype} {variable.shape}, not {x.dtype} {x.shape}"
+                raise blame(self.subject, ValueError(problem))
+            x.set_shape(variable.shape)
+            self.values[variable.anchor] = x
+
+    def notice_variable(self, variable: Variable) -> bool:
+        return variable.anchor in self.values
+
+    def notice_value(self, x: Operand, user: str | None) -> None:
+        if isinstance(x, Variable) and x.anchor in self.values:
+            problem = (
+                f"Python reads {x.name!r}, whose own value is not the one that was given. Use "
+                "the variable in ops instead, or read variable.read_value().numpy()"
+            )
+            raise blame(self.subject, TypeError(problem))
+
+    def apply(
+        self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, name: str | None
+    ) -> Any:
+        if op.effects & Effect.WRITES and inputs and inputs[0] in self.paths:
+            has_result = op.infer(op.specs_of(inputs), attributes) is not None
+            self.write(op, inputs[0], [self.values.get(x, x) for x in inputs[1:]])
+            return self.apply(handles.read_op, inputs[:1], {}, name) if has_result else None
+        if op is custom_gradient_op:  # Its function runs later, and may read variables too.
+            attributes = {**attributes, "backward": transforming(self)(attributes["backward"])}
+        replaced = [self.values.get(x, x) for x in inputs]
+        if op is handles.read_op and inputs[0] in self.values:
+            return identity(replaced[0], name=name)
+        if op is handles.resource_gather_op and inputs[0] in self.values:
+            return gathering.gather(replaced[0], replaced[1], name=name)
+        return op(*(inputs if op.effects else replaced), name=name, **attributes)
+
+    def write(self, op: Op, handle: Tensor, operands: list[Tensor]) -> None:
+        if handle in self.values:
+            problem = (
+                f"the layer updates {self.paths[handle]}, whose new value would be lost. To get "
+                "it, use stateful_call; to drop it, leave that key out of the weights"
+            )
+            raise blame(self.subject, ValueError(problem))
+
+
+class Threading(Substitution):
+    """A write makes a new stand-in. Branches and loops hand on those of what does not learn."""
+
+    subject = "stateful_call"
+    _writable: list[Tensor] | None = None  # The handles whose values can leave the current block.
+
+    def write(self, op: Op, handle: Tensor, operands: list[Tensor]) -> None:
+        path, problem = self.paths[handle], ""
+        if handle not in self.values:
+            problem = "which the state lacks; give it too, as state_dict() does"
+        elif op not in _NEW_VALUES:
+            problem = f"by {op.name}, which has no form without a variable; use assign"
+        elif self._writable is not None and handle not in self._writable:
+            problem = "in a cond or a loop, where only a body may, and only if it is not trainable"
+        if problem:
+            raise blame(self.subject, ValueError(f"the layer updates {path}, {problem}"))
+        old = self.values[handle]
+        new = require_same_shape(stop_gradient(_NEW_VALUES[op](old, *operands)), old)
+        # A variable gets the gradients of all its reads, also of those after a write.
+        learns = self.variables[path].trainable and old.dtype.is_floating
+        self.values[handle] = new + (old - stop_gradient(old)) if learns else new
+
+    def _carried(self) -> list[Tensor]:
+        return [x for x in self.values if not self.variables[self.paths[x]].trainable]
+
+    def _block(
+        self, function: Callable[..., Any], values: Sequence[Tensor], may_write: bool = True
+    ) -> tuple[Any, list[Tensor]]:
+        """Call a block's function on these carried values. Return its result, and the new ones."""
+        before, carried = (self.values, self._writable), self._carried()
+        self.values = self.values | dict(zip(carried, values, strict=True))
+        self._writable = carried if may_write and self._writable != [] else []
+        try:
+            return function(), [self.values[x] for x in carried]
+        finally:
+            self.values, self._writable = before
+
+    def cond(self, pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
+        old = [self.values[x] for x in self._carried()]
+        results, new = dispatch_cond(
+            pred, lambda: self._block(true_fn, old), lambda: self._block(false_fn, old)
         )
-        raise blame("functional_call", ValueError(problem))
-    tensor.set_shape(variable.shape)
-    return tensor
+        self.values.update(zip(self._carried(), new, strict=True))
+        return results
+
+    def while_loop(
+        self, condition: LoopCondition, body: LoopBody, state: list[Tensor], shapes: Sequence[Shape]
+    ) -> list[Tensor]:
+        count, old = len(state), [self.values[x] for x in self._carried()]
+
+        def holds(both: list[Tensor]) -> Tensor:
+            return self._block(lambda: condition(both[:count]), both[count:], may_write=False)[0]
+
+        def turn(both: list[Tensor]) -> list[Tensor]:
+            results, new = self._block(lambda: body(both[:count]), both[count:])
+            return [*results, *new]
+
+        all_shapes = [*shapes, *(x.spec.shape for x in old)]
+        final = dispatch_while_loop(holds, turn, [*state, *old], all_shapes)
+        self.values.update(zip(self._carried(), final[count:], strict=True))
+        return final[:count]
+
+
+def _moving_average(old: Tensor, value: Tensor, momentum: Tensor, enabled: Tensor) -> Tensor:
+    """Take the same one of two forms as `moving_average_op`, for the same bits."""
+    kept, wide = cast(momentum, "float64"), at_least_float32(old)
+    step = wide - at_least_float32(value)
+    fast = cast(wide - step * cast(1 - kept, step.dtype), old.dtype)
+    blend = logic.zero_or_product(kept, cast(old, "float64"))
+    blend += logic.zero_or_product(1 - kept, cast(value, "float64"))
+    is_sound = (kept >= 0.5) & logic.is_finite(unary.square(step).sum())
+    return logic.select(enabled, logic.select(is_sound, fast, cast(blend, old.dtype)), old)
+
+
+# What each op that writes would leave in its variable, given the old value and its other inputs.
+_NEW_VALUES: dict[Op, Callable[..., Tensor]] = {
+    handles.assign_op: lambda old, value: value,
+    handles.assign_add_op: arithmetic.add,
+    handles.assign_sub_op: arithmetic.subtract,
+    handles.moving_average_op: _moving_average,
+}

@@ -8,7 +8,7 @@ import re
 import zlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -43,14 +43,23 @@ _DTYPES = {
 
 
 def write_weights(arrays: dict[str, Array], path: PathLike) -> None:
-    library = import_extra("safetensors.numpy", "safetensors")
-    if Path(path).suffix != ".safetensors":
+    """The file has the length of a header in JSON, that header, and then the arrays' bytes."""
+    import_extra("ml_dtypes", "safetensors")
+    if (path := Path(path)).suffix != ".safetensors":
         raise ValueError(f"the file's name must end in .safetensors, unlike {str(path)!r}")
-    arrays = {key: np.asarray(array, order="C") for key, array in arrays.items()}
-    content = library.save(arrays, {_CHECKSUM: _checksum(arrays)})
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    with replacing(Path(path)) as file:
-        file.write(content)
+    codes = {np.dtype(dtype): code for code, dtype in _DTYPES.items()}
+    keys = sorted(arrays, key=lambda key: -arrays[key].itemsize)  # So each array is aligned.
+    entries: dict[str, object] = {"__metadata__": {_CHECKSUM: _checksum(arrays)}}
+    end = 0
+    for key in keys:
+        x, span = arrays[key], [end, end := end + arrays[key].nbytes]
+        entries[key] = {"dtype": codes[x.dtype], "shape": x.shape, "data_offsets": span}
+    header = json.dumps(entries, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as file:
+        file.write(len(header).to_bytes(8, "little") + header)
+        file.writelines(_bytes_of(arrays[key]) for key in keys)
 
 
 def read_weights(path: PathLike) -> dict[str, Array]:
@@ -62,18 +71,24 @@ def read_weights(path: PathLike) -> dict[str, Array]:
     try:
         if path.suffix == ".json":
             return _read_shards(path)
-        with library.safe_open(path, "numpy") as file:  # It reads and checks only the header.
-            checksum = (file.metadata() or {}).get(_CHECKSUM)
-        arrays = {}
-        for key, entry in library.deserialize(path.read_bytes()):
-            if entry["dtype"] not in _DTYPES:
-                raise TypeError(f"{path} holds {key} as {entry['dtype']}, which cannot be loaded")
-            arrays[key] = np.ndarray(entry["shape"], _DTYPES[entry["dtype"]], entry["data"])
+        with library.safe_open(path, "numpy") as header, path.open("rb") as file:  # It checks that.
+            file.seek(8 + int.from_bytes(file.read(8), "little"))
+            arrays, checksum = {}, (header.metadata() or {}).get(_CHECKSUM)
+            for key in header.offset_keys():
+                if (code := (entry := header.get_slice(key)).get_dtype()) not in _DTYPES:
+                    raise TypeError(f"{path} holds {key} as {code}, which cannot be loaded")
+                array = arrays[key] = np.empty(entry.get_shape(), _DTYPES[code])
+                if file.readinto(_bytes_of(array)) != array.nbytes:
+                    raise ValueError("it has shrunk while it was read")
         if checksum and checksum != _checksum(arrays):
             raise ValueError("its arrays have changed since save_weights wrote their checksum")
         return arrays
     except (library.SafetensorError, ValueError, RecursionError) as error:
         raise DataLossError(f"{path} is damaged, or is not a file of weights: {error}") from None
+
+
+def _bytes_of(array: Array) -> memoryview:
+    return array.ravel().view(np.uint8).data
 
 
 def _read_shards(index: Path) -> dict[str, Array]:
@@ -92,26 +107,58 @@ def _checksum(arrays: dict[str, Array]) -> str:
     total = 0
     for key, array in sorted(arrays.items()):
         total = zlib.crc32(json.dumps([key, array.dtype.name, array.shape]).encode(), total)
-        total = zlib.crc32(array.tobytes(), total)
+        total = zlib.crc32(_bytes_of(array), total)
     return f"{total:08x}"
 
 
 # Loading values into a model by path, all or none, though its variables may not exist yet.
 
 
-def load(model: Layer, values: Mapping[str, Any], session: Session | None) -> None:
-    loading, paths = Loading(model, values), Paths(model)
+class UnmatchedKeys(NamedTuple):
+    """The paths of the variables that a load had no value for, and the keys that are no path."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+def state_of(paths: Paths, session: Session | None) -> dict[str, Array]:
+    state = {path: np.asarray(v.eval(session)) for path, v in paths.variables.items()}
+    return state | {path: value.copy() for path, value in _waiting_values(paths).items()}
+
+
+def _waiting_values(paths: Paths) -> dict[str, Array]:
+    """Return what earlier loads, even into a part or a larger model, have left for a first call."""
+    values = {}
+    for layer, prefix in paths.layers.items():
+        if waiting := layer._own.waiting:
+            there = waiting.follow_changes().layers[layer]
+            found = [(path, x) for path, x in waiting.values.items() if path.startswith(there)]
+            values |= {prefix + path.removeprefix(there): x for path, x in found}
+    return values
+
+
+def load(
+    model: Layer, values: Mapping[str, ArrayLike], session: Session | None, strict: bool
+) -> UnmatchedKeys:
+    if not isinstance(values, Mapping) or not all(isinstance(key, str) for key in values):
+        problem = "needs a dict of arrays by their paths, as `state_dict()` gives"
+        raise blame("load_state_dict", TypeError(problem))
+    paths = Paths(model)
+    earlier = {} if strict else _waiting_values(paths)  # A partial load only adds to these.
+    loading = Loading(model, {**earlier, **values}, strict)
     loading.require_fit(paths)
     for layer in paths.layers:
-        if earlier := layer._own.waiting:
-            earlier.leave(layer)
-    loading.loaded = {path: loading.values.pop(path) for path in paths.variables}
-    now = {variable: loading.loaded[path] for path, variable in paths.variables.items()}
+        if layer._own.waiting:
+            layer._own.waiting.leave(layer)
+    loading.loaded = {p: loading.values.pop(p) for p in paths.variables if p in loading.values}
+    now = {paths.variables[path]: value for path, value in loading.loaded.items()}
     if model.built:
         load_now(now, session)
     else:
         loading.start_at(now, session)
+    loading.values = {path: x.copy() for path, x in loading.values.items()}  # The caller has them.
     loading.wait(paths)
+    return loading.unmatched
 
 
 def load_now(values: Mapping[Variable, ArrayLike], session: Session | None) -> None:
@@ -128,8 +175,9 @@ class Loading(Transform):
     paths. So this transform watches that call, and loads each variable just before its first use.
     """
 
-    def __init__(self, model: Layer, values: Mapping[str, Any]) -> None:
+    def __init__(self, model: Layer, values: Mapping[str, ArrayLike], strict: bool) -> None:
         self.model, self.values = model, {path: _widened(x) for path, x in values.items()}
+        self.strict, self.unmatched = strict, UnmatchedKeys([], [])
         self.loaded: dict[str, Array] = {}
         self._layers = Paths(model).layers
         self._prefixes: dict[Layer, str] = {}  # During a call: of the layers found so far.
@@ -142,7 +190,7 @@ class Loading(Transform):
 
     def require_fit(self, paths: Paths, used: Collection[Tensor] = ()) -> None:
         """Raise an error that lists every key that is wrong, as far as that can be known yet."""
-        problems = self._untie(paths)
+        problems, missing = self._untie(paths), []
         for path, variable in paths.variables.items():
             if path in self.values:
                 problems += (found := misfit(path, variable, self.values[path]))
@@ -150,13 +198,21 @@ class Loading(Transform):
                     late = "was used before the model held it; build, then load"
                     problems.append(f"too late: {path} {late}")
             elif path not in self.loaded and not path.startswith(self._left):
-                problems.append(f"missing: {path}")
-        for path in self.values:
-            if path not in paths.variables and paths.layer_at(path).built:
-                problems.append(f"unexpected: {path}")
+                missing.append(path)
+        unexpected = [
+            p for p in self.values if p not in paths.variables and paths.layer_at(p).built
+        ]
+        if self.strict:
+            problems += [f"missing: {p}" for p in missing] + [
+                f"unexpected: {p}" for p in unexpected
+            ]
         if problems:
             lines = "\n  ".join(["the weights do not fit, so none was loaded", *problems])
             raise blame(f"Layer {self.model.name!r}", ValueError(lines))
+        self.unmatched.missing_keys[:] = missing
+        self.unmatched.unexpected_keys.extend(unexpected)
+        for path in unexpected:
+            del self.values[path]
 
     def _untie(self, paths: Paths) -> list[str]:
         """Put each tied weight under its first path, and list those whose values differ."""
@@ -183,11 +239,19 @@ class Loading(Transform):
         self._left += (self._layers.get(layer) or Paths(self.model).layers.get(layer, ""),)
         self.values = {p: x for p, x in self.values.items() if not p.startswith(self._left)}
 
-    def first_call(self, call: Callable[[], Any]) -> Any:
-        layers = self._prefixes = (paths := Paths(self.model)).layers
-        self._settled = {v.anchor for path, v in paths.variables.items() if path not in self.values}
-        for layer in self._layers.keys() - layers.keys():  # A new head must not get the old values.
+    def follow_changes(self) -> Paths:
+        """A layer that has been put in since the load, such as a new head, starts afresh."""
+        paths = Paths(self.model)
+        for layer in self._layers.keys() - paths.layers.keys():
             self.leave(layer)
+        for layer, prefix in paths.layers.items():
+            if layer not in self._layers and not any(p.startswith(prefix) for p in self.values):
+                self._left += (prefix,)
+        return paths
+
+    def first_call(self, call: Callable[[], Any]) -> Any:
+        layers = self._prefixes = (paths := self.follow_changes()).layers
+        self._settled = {v.anchor for path, v in paths.variables.items() if path not in self.values}
         waiting = [layer for layer in layers if layer._own.waiting is self]
         try:
             for layer in waiting:
@@ -271,6 +335,6 @@ def misfit(path: str, variable: Variable, value: Array) -> list[str]:
 
 
 def _widened(value: ArrayLike) -> Array:
-    """Return a copy. bfloat16 and float8 become float32, which holds all their values."""
+    """bfloat16 and float8 become float32, which holds all their values."""
     array = np.asarray(value)
-    return array.astype(np.float32 if array.dtype.type.__module__ == "ml_dtypes" else array.dtype)
+    return array.astype(np.float32) if array.dtype.type.__module__ == "ml_dtypes" else array
