@@ -1,4 +1,4 @@
-"""What layers are given: the types and checks of their arguments, and the weights they make."""
+"""What layers are given: the types and checks of arguments, inputs and attributes."""
 
 import re
 from collections.abc import Callable
@@ -14,9 +14,9 @@ from minigraph.core.errors import blame
 from minigraph.core.hints import is_users_attribute
 from minigraph.core.mode import current_mode
 from minigraph.core.tensor import Operand, Tensor
-from minigraph.core.tensor_shape import ShapeLike, TensorShape
+from minigraph.core.tensor_shape import TensorShape
 from minigraph.ops import activations, unary
-from minigraph.ops.rules import positive_axis, static_int, static_ints
+from minigraph.ops.rules import positive_axis, static_ints
 from minigraph.variables import initializers
 from minigraph.variables.calls import layer_call
 from minigraph.variables.initializers import InitializerLike
@@ -39,6 +39,7 @@ InitializerName = Literal[
 ActivationOrName = Activation | ActivationName
 InitializerOrName = InitializerLike | InitializerName
 
+_NO_INPUT_SIZE = "a layer takes its input's size from its first call"
 _ACTIVATIONS = {
     name: getattr(activations, name)
     for name in ("relu", "relu6", "elu", "softmax", "softplus", "softsign", "gelu", "selu", "silu")
@@ -96,11 +97,8 @@ def read_activation(layer: str, activation: ActivationOrName | None) -> Activati
     if activation is None or callable(activation):
         return activation
     if isinstance(activation, int):
-        problem = (
-            f"an activation is a function or a name, not {activation}. Give the number of outputs "
-            "alone: a layer takes its input's size from its first call"
-        )
-        raise blame(layer, ValueError(problem))
+        problem = f"an activation is a function or a name, not {activation}. Give the number of "
+        raise blame(layer, ValueError(f"{problem}outputs alone: {_NO_INPUT_SIZE}"))
     if activation not in _ACTIVATIONS:
         problem = f"an activation is a function or one of {sorted(_ACTIVATIONS)}"
         raise blame(layer, ValueError(f"{problem}, not {activation!r}"))
@@ -123,16 +121,15 @@ def read_count(layer: str, argument: str, value: SupportsInt) -> int:
 
 
 def read_positive(layer: str, argument: str, value: Integers) -> int:
-    if (number := static_int(layer, argument, value)) < 1:
-        raise blame(layer, ValueError(f"`{argument}` is a positive integer, not {value}"))
-    return number
+    return read_sizes(layer, argument, value, 1)[0]
 
 
-def read_pair(layer: str, argument: str, value: Integers) -> tuple[int, int]:
+def read_sizes(layer: str, argument: str, value: Integers, rank: int = 2) -> tuple[int, ...]:
     numbers = static_ints(layer, argument, value)
-    if len(numbers) not in (1, 2) or min(numbers) < 1:
-        raise blame(layer, ValueError(f"`{argument}` is one or two positive integers, not {value}"))
-    return numbers[0], numbers[-1]
+    if len(numbers) not in (1, rank) or min(numbers) < 1:
+        expected = "one or two positive integers" if rank == 2 else "a positive integer"
+        raise blame(layer, ValueError(f"`{argument}` is {expected}, not {value}"))
+    return numbers if len(numbers) == rank else numbers * rank
 
 
 def read_choice(layer: str, argument: str, value: str, *choices: str) -> str:
@@ -154,10 +151,8 @@ def op_format(data_format: str) -> str:
 def read_axis(axis: int, rank: int) -> int:
     """Return the axis of a normalization, counted from the start."""
     if axis >= rank:
-        raise ValueError(
-            f"axis {axis} is out of range for rank {rank}. If that is the number of features, "
-            "leave it out: a layer takes its input's size from its first call"
-        )
+        fix = f"If that is the number of features, leave it out: {_NO_INPUT_SIZE}"
+        raise ValueError(f"axis {axis} is out of range for rank {rank}. {fix}")
     return positive_axis(axis, rank)
 
 
@@ -168,16 +163,6 @@ def known_size(shape: TensorShape, axis: int) -> int:
             f"the size of axis {axis} must be known, but the input has the shape {shape}"
         )
     return int(shape[axis])
-
-
-def add_configured_weight(
-    layer: "Layer", name: str, shape: ShapeLike, dtype: DTypeLike | None = None
-) -> Variable:
-    """Make "bias", say, with the layer's `bias_initializer`, regularizer and constraint."""
-    prefix = name.removesuffix("_kernel")  # "depthwise_kernel" has a `depthwise_initializer`.
-    settings = "initializer", "regularizer", "constraint"
-    options = {setting: getattr(layer, f"{prefix}_{setting}") for setting in settings}
-    return layer.add_weight(name, shape, dtype, **options)
 
 
 # What an assignment could not change: no layer reads the first, and only `build` the others.

@@ -11,13 +11,8 @@ from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.tensor_shape import TensorShape
-from minigraph.layers.arguments import (
-    InitializerOrName,
-    KernelOptions,
-    known_size,
-    read_initializer,
-    read_positive,
-)
+from minigraph.layers import arguments
+from minigraph.layers.arguments import InitializerOrName, KernelOptions, known_size, read_positive
 from minigraph.layers.base import Inputs, Layer
 from minigraph.layers.linear import KernelLayer
 from minigraph.layers.stateless import Dropout
@@ -41,7 +36,7 @@ class _Projection(KernelLayer):
 
     def build(self, input_shape: Any) -> None:
         inputs = [known_size(TensorShape(input_shape), axis) for axis in range(-self.axes, 0)]
-        given = read_initializer("MultiHeadAttention", self.kernel_initializer)
+        given = arguments.read_initializer("MultiHeadAttention", self.kernel_initializer)
         given = get_variable_scope().initializer if given is None else given
         given = initializers.glorot_uniform_initializer if given is None else given
         given = given() if isinstance(given, type) else given
@@ -99,9 +94,8 @@ class MultiHeadAttention(Layer):
         refuse_unsupported(layer, attention_axes=attention_axes)
         self.num_heads = read_positive(layer, "num_heads", num_heads)
         self.key_dim = read_positive(layer, "key_dim", key_dim)
-        self.value_dim = read_positive(
-            layer, "value_dim", key_dim if value_dim is None else value_dim
-        )
+        value_dim = key_dim if value_dim is None else value_dim
+        self.value_dim = read_positive(layer, "value_dim", value_dim)
         sizes = () if output_shape is None else static_ints(layer, "output_shape", output_shape)
         self.output_shape = [read_positive(layer, "output_shape", size) for size in sizes]
         self.dropout, self._dropout = dropout, Dropout(dropout, seed=seed, name="dropout")

@@ -302,6 +302,13 @@ class Layer(Stateful, LayerHints):
 
     add_variable = add_weight
 
+    def _add_as_set(self, name: str, shape: ShapeLike, dtype: DTypeLike | None = None) -> Variable:
+        """Make "bias", say, with the layer's `bias_initializer`, regularizer and constraint."""
+        prefix = name.removesuffix("_kernel")  # "depthwise_kernel" has a `depthwise_initializer`.
+        settings = "initializer", "regularizer", "constraint"
+        options = {setting: getattr(self, f"{prefix}_{setting}") for setting in settings}
+        return self.add_weight(name, shape, dtype, **options)
+
     # What it holds
 
     def all_layers(self) -> list[Layer]:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Unpack
 
+import numpy as np
+
 from minigraph import nest
 from minigraph.core.dtypes import DType, DTypeLike
 from minigraph.core.errors import blame, refuse_unsupported
@@ -10,15 +12,15 @@ from minigraph.core.scopes import name_scope
 from minigraph.core.spec import Size
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike, TensorShape, as_shape
-from minigraph.layers import arguments, calling
+from minigraph.layers import arguments, calling, whole_sequence  # noqa: F401
 from minigraph.layers.arguments import ActivationOrName, CellOptions, InitializerOrName
 from minigraph.layers.base import Inputs, Layer
-from minigraph.layers.whole_sequence import run_lstm
 from minigraph.ops.activations import bias_add
 from minigraph.ops.clipping import clip_by_value
 from minigraph.ops.constants import zeros
 from minigraph.ops.identity import identity
 from minigraph.ops.joining import concat, split
+from minigraph.ops.lstm import run_lstm
 from minigraph.ops.matmul import matmul
 from minigraph.ops.random import dropout
 from minigraph.ops.unary import sigmoid, tanh
@@ -260,9 +262,8 @@ class LSTMCell(UnitCell):
             if self.use_peepholes
         }
         if self.num_proj:
-            self.projection = self.add_weight(
-                "projection/kernel", [units, self.num_proj], initializer=initializer
-            )
+            shape = [units, self.num_proj]
+            self.projection = self.add_weight("projection/kernel", shape, initializer=initializer)
 
     @_overridable
     def _runs_at_once(self) -> bool:
@@ -279,9 +280,13 @@ class LSTMCell(UnitCell):
         self, inputs: Tensor, state: Any, *, sequence: Sequence[Tensor] | None = None
     ) -> tuple[Tensor, Tensor | LSTMStateTuple]:
         require_state_fits(type(self).__name__, self, state)
-        if sequence is not None:
-            outputs, *last = run_lstm(self, *state, *sequence) if sequence else (inputs, *state)
+        if sequence:
+            shift = np.repeat([0, 0, self.forget_bias, 0], self.num_units)
+            kernel, bias = self.kernel.as_tensor(), self.bias + shift.astype(self.bias.dtype.numpy)
+            outputs, *last = run_lstm(kernel, bias, *state, *sequence)
             return outputs, LSTMStateTuple(*last)
+        if sequence is not None:
+            return inputs, state
         c, h = state if self.state_is_tuple else split(state, [self.num_units, -1], axis=1)
         logits = _affine(inputs, h, self.kernel, self.bias)
         write, candidate, forget, read = split(logits, 4, axis=1)

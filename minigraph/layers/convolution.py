@@ -11,14 +11,7 @@ from minigraph.core.tensor_shape import ShapeLike, TensorShape
 from minigraph.layers import arguments
 from minigraph.layers.arguments import ActivationOrName, InitializerOrName, KernelOptions
 from minigraph.layers.linear import ZEROS, KernelLayer
-from minigraph.ops.convolution import (
-    conv1d,
-    conv2d,
-    conv2d_transpose,
-    depthwise_conv2d,
-    require_channels,
-    separable_conv2d,
-)
+from minigraph.ops import convolution
 from minigraph.ops.joining import pad
 from minigraph.ops.shapes import shape
 from minigraph.variables.constraints import Constraint
@@ -48,10 +41,10 @@ class Conv2D(KernelLayer):
         self,
         filters: int,
         kernel_size: Integers,
-        strides: Integers = (1, 1),
+        strides: Integers = 1,
         padding: str = "valid",
         data_format: str | None = "channels_last",
-        dilation_rate: Integers = (1, 1),
+        dilation_rate: Integers = 1,
         activation: ActivationOrName | None = None,
         use_bias: bool = True,
         kernel_initializer: InitializerOrName | None = None,
@@ -77,9 +70,9 @@ class Conv2D(KernelLayer):
         self.groups = arguments.read_positive(layer, "groups", groups)
         if self.filters % self.groups:
             raise blame(layer, ValueError(f"{filters} filters do not make {groups} equal groups"))
-        self.kernel_size = arguments.read_pair(layer, "kernel_size", kernel_size)[: self.rank]
-        self.strides = arguments.read_pair(layer, "strides", strides)[: self.rank]
-        self.dilation_rate = arguments.read_pair(layer, "dilation_rate", dilation_rate)[: self.rank]
+        self.kernel_size = arguments.read_sizes(layer, "kernel_size", kernel_size, self.rank)
+        self.strides = arguments.read_sizes(layer, "strides", strides, self.rank)
+        self.dilation_rate = arguments.read_sizes(layer, "dilation_rate", dilation_rate, self.rank)
         self.padding = arguments.read_choice(layer, "padding", padding, *self.paddings)
         self.data_format = arguments.read_data_format(layer, data_format)
 
@@ -98,9 +91,10 @@ class Conv2D(KernelLayer):
         return self.bias_and_activate(self._convolve(inputs, self.padding.upper(), layout), layout)
 
     def _convolve(self, x: Tensor, padding: str, layout: str) -> Tensor:
-        self.check_channels(x)
+        self._check_channels(x, layout)
+        rate = self.dilation_rate
         try:
-            return conv2d(x, self.kernel, self.strides, padding, True, layout, self.dilation_rate)
+            return convolution.conv2d(x, self.kernel, self.strides, padding, True, layout, rate)
         except ValueError as error:
             advise(error, f"The layer is {self!r}, and its input has the shape {x.shape}")
             if self._looks_channels_first(x.shape):
@@ -116,9 +110,7 @@ class Conv2D(KernelLayer):
                 problem += f". The axes are (batch, {axes}, channels); "
                 problem += "x[..., None] adds one channel, and x[None] a batch"
             raise ValueError(problem)
-        return arguments.known_size(
-            input_shape, 1 if self.data_format == "channels_first" else rank - 1
-        )
+        return arguments.known_size(input_shape, 1 if self.data_format == "channels_first" else -1)
 
     def _looks_channels_first(self, shape: ShapeLike) -> bool:
         """Is it a square picture of one or three colours, as PyTorch would have it?"""
@@ -127,10 +119,10 @@ class Conv2D(KernelLayer):
             return False
         return sizes[1] in (1, 3) and sizes[2] == sizes[3] and (sizes[3] or 0) > 4
 
-    def check_channels(self, inputs: Tensor) -> None:
+    def _check_channels(self, inputs: Tensor, layout: str) -> None:
         channels = int(self.kernel.shape[-2]) * self.groups
         try:
-            require_channels(inputs, self.rank + 2, arguments.op_format(self.data_format), channels)
+            convolution.require_channels(inputs, self.rank + 2, layout, channels)
         except ValueError as error:
             raise blame(f"{type(self).__name__} {self.name!r}", error) from None
 
@@ -144,47 +136,14 @@ class Conv1D(Conv2D):
     rank = 1
     paddings = ("valid", "same", "causal")
 
-    def __init__(
-        self,
-        filters: int,
-        kernel_size: Integers,
-        strides: Integers = 1,
-        padding: str = "valid",
-        data_format: str = "channels_last",
-        dilation_rate: Integers = 1,
-        activation: ActivationOrName | None = None,
-        use_bias: bool = True,
-        kernel_initializer: InitializerOrName | None = None,
-        bias_initializer: InitializerOrName | None = ZEROS,
-        kernel_regularizer: Regularizer | None = None,
-        bias_regularizer: Regularizer | None = None,
-        activity_regularizer: Regularizer | None = None,
-        kernel_constraint: Constraint | None = None,
-        bias_constraint: Constraint | None = None,
-        trainable: bool = True,
-        name: str | None = None,
-        *,
-        groups: int = 1,
-        **kwargs: Unpack[KernelOptions],
-    ) -> None:
-        kernel_size = arguments.read_positive("Conv1D", "kernel_size", kernel_size)
-        strides = arguments.read_positive("Conv1D", "strides", strides)
-        dilation_rate = arguments.read_positive("Conv1D", "dilation_rate", dilation_rate)
-        super().__init__(
-            filters, kernel_size, strides, padding, data_format, dilation_rate, activation,
-            use_bias, kernel_initializer, bias_initializer, kernel_regularizer, bias_regularizer,
-            activity_regularizer, kernel_constraint, bias_constraint, trainable, name,
-            groups=groups, **kwargs,
-        )  # fmt: skip
-
     def _convolve(self, x: Tensor, padding: str, layout: str) -> Tensor:
-        self.check_channels(x)
+        self._check_channels(x, layout)
         if padding == "CAUSAL":
             amounts, padding = [[0, 0], [0, 0], [0, 0]], "VALID"
             amounts[layout.index("H")][0] = (self.kernel_size[0] - 1) * self.dilation_rate[0]
             x = pad(x, amounts)
-        rate = self.dilation_rate
-        return conv1d(x, self.kernel, self.strides, padding, None, layout, dilations=rate)
+        stride, rate = self.strides, self.dilation_rate
+        return convolution.conv1d(x, self.kernel, stride, padding, None, layout, dilations=rate)
 
 
 class Conv2DTranspose(Conv2D):
@@ -226,8 +185,8 @@ class Conv2DTranspose(Conv2D):
         for axis, window, stride in zip("HW", self.kernel_size, self.strides, strict=True):
             overhang = max(window - stride, 0) if padding == "VALID" else 0
             output[axis] = sizes[layout.index(axis)] * stride + overhang
-        output_shape = [output[axis] for axis in layout]
-        return conv2d_transpose(x, self.kernel, output_shape, self.strides, padding, layout)
+        wanted = [output[axis] for axis in layout]
+        return convolution.conv2d_transpose(x, self.kernel, wanted, self.strides, padding, layout)
 
 
 class DepthwiseConv2D(Conv2D):
@@ -273,9 +232,7 @@ class DepthwiseConv2D(Conv2D):
         """Make the kernel, and return the number of channels that it gives."""
         channels = self.input_channels(input_shape)
         kernel_shape = [*self.kernel_size, channels, self.depth_multiplier]
-        self.depthwise_kernel = arguments.add_configured_weight(
-            self, "depthwise_kernel", kernel_shape
-        )
+        self.depthwise_kernel = self._add_as_set("depthwise_kernel", kernel_shape)
         return channels * self.depth_multiplier
 
     def build(self, input_shape: ShapeLike) -> None:
@@ -283,8 +240,8 @@ class DepthwiseConv2D(Conv2D):
         self.add_bias(self.filters)
 
     def _convolve(self, x: Tensor, padding: str, layout: str) -> Tensor:
-        kernel = self.depthwise_kernel
-        return depthwise_conv2d(x, kernel, self.strides, padding, self.dilation_rate, None, layout)
+        kernel, rate = self.depthwise_kernel, self.dilation_rate
+        return convolution.depthwise_conv2d(x, kernel, self.strides, padding, rate, None, layout)
 
 
 class SeparableConv2D(DepthwiseConv2D):
@@ -331,11 +288,9 @@ class SeparableConv2D(DepthwiseConv2D):
 
     def build(self, input_shape: ShapeLike) -> None:
         kernel_shape = [1, 1, self.add_depthwise_kernel(input_shape), self.filters]
-        self.pointwise_kernel = arguments.add_configured_weight(
-            self, "pointwise_kernel", kernel_shape
-        )
+        self.pointwise_kernel = self._add_as_set("pointwise_kernel", kernel_shape)
         self.add_bias(self.filters)
 
     def _convolve(self, x: Tensor, padding: str, layout: str) -> Tensor:
         kernels, rate = (self.depthwise_kernel, self.pointwise_kernel), self.dilation_rate
-        return separable_conv2d(x, *kernels, self.strides, padding, rate, None, layout)
+        return convolution.separable_conv2d(x, *kernels, self.strides, padding, rate, None, layout)

@@ -82,16 +82,11 @@ class _Functional(Protocol):
     ) -> Tensor: ...
 
 
-_WINDOW_OPTIONS = "filters kernel_size strides padding data_format dilation_rate"
-_KERNEL_OPTIONS = (
-    "activation use_bias kernel_initializer bias_initializer kernel_regularizer bias_regularizer "
-    "activity_regularizer kernel_constraint bias_constraint trainable name reuse"
-)
+def _functional(layer_class: type[Layer], title: str, order: str = "") -> _Functional:
+    """Return the function `title(inputs, ...)`, whose further parameters are those in `order`.
 
-
-def _functional(layer_class: type[Layer], title: str, order: str) -> _Functional:
-    """Return the function `title(inputs, ...)`, whose further parameters are those in `order`."""
-    names = order.split()
+    By default they are the class's own, with `reuse` before those that must be named.
+    """
 
     def function(inputs: TensorLike, *args: Any, **kwargs: Any) -> Tensor:
         try:
@@ -100,9 +95,8 @@ def _functional(layer_class: type[Layer], title: str, order: str) -> _Functional
             raise blame(title, error) from None
         del options["inputs"]
         call_options = {"training": options.pop("training")} if "training" in options else {}
-        layer = layer_class(
-            _scope=options.get("name"), _reuse=options.pop("reuse", None), **options
-        )
+        reuse = options.pop("reuse", None)
+        layer = layer_class(_scope=options.get("name"), _reuse=reuse, **options)
         layer.is_functional = True
         return layer(inputs, **call_options)
 
@@ -110,10 +104,13 @@ def _functional(layer_class: type[Layer], title: str, order: str) -> _Functional
     for each in reversed(layer_class.__mro__):
         parameters = inspect.signature(each.__init__).parameters  # type: ignore[misc]
         defaults |= {name: parameter.default for name, parameter in parameters.items()}
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    kind, own = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.signature(layer_class).parameters
+    names = [name for name, each in own.items() if each.kind is kind]
+    names += ["reuse"] if layer_class.has_variables else []
+    names += [name for name, each in own.items() if each.kind is each.KEYWORD_ONLY]
     signature = inspect.Signature(
         [inspect.Parameter("inputs", kind)]
-        + [inspect.Parameter(name, kind, default=defaults[name]) for name in names]
+        + [inspect.Parameter(name, kind, default=defaults[name]) for name in order.split() or names]
     )
     vars(function)["__signature__"] = signature
     function.__name__ = function.__qualname__ = title
@@ -121,28 +118,13 @@ def _functional(layer_class: type[Layer], title: str, order: str) -> _Functional
     return function
 
 
-dense = _functional(Dense, "dense", f"units {_KERNEL_OPTIONS}")
-conv1d = _functional(Conv1D, "conv1d", f"{_WINDOW_OPTIONS} {_KERNEL_OPTIONS} groups")
-conv2d = _functional(Conv2D, "conv2d", f"{_WINDOW_OPTIONS} {_KERNEL_OPTIONS} groups")
-separable_conv2d = _functional(
-    SeparableConv2D,
-    "separable_conv2d",
-    f"{_WINDOW_OPTIONS} depth_multiplier activation use_bias depthwise_initializer "
-    "pointwise_initializer bias_initializer depthwise_regularizer pointwise_regularizer "
-    "bias_regularizer activity_regularizer depthwise_constraint pointwise_constraint "
-    "bias_constraint trainable name reuse",
-)
-conv2d_transpose = _functional(
-    Conv2DTranspose,
-    "conv2d_transpose",
-    f"filters kernel_size strides padding data_format {_KERNEL_OPTIONS}",
-)
-max_pooling2d = _functional(
-    MaxPooling2D, "max_pooling2d", "pool_size strides padding data_format name"
-)
-average_pooling2d = _functional(
-    AveragePooling2D, "average_pooling2d", "pool_size strides padding data_format name"
-)
+dense = _functional(Dense, "dense")
+conv1d = _functional(Conv1D, "conv1d")
+conv2d = _functional(Conv2D, "conv2d")
+separable_conv2d = _functional(SeparableConv2D, "separable_conv2d")
+conv2d_transpose = _functional(Conv2DTranspose, "conv2d_transpose")
+max_pooling2d = _functional(MaxPooling2D, "max_pooling2d")
+average_pooling2d = _functional(AveragePooling2D, "average_pooling2d")
 flatten = _functional(Flatten, "flatten", "name data_format")
 dropout = _functional(Dropout, "dropout", "rate noise_shape seed training name")
 batch_normalization = _functional(

@@ -49,12 +49,12 @@ class KernelLayer(Layer):
     def add_kernel_and_bias(self, kernel_shape: ShapeLike, outputs: int | list[int]) -> None:
         if not self.built and any(vars(self).get(x) is not None for x in ("kernel", "bias")):
             refuse_mistake(self.name, "its first call makes its weights; assign yours after that")
-        self.kernel = arguments.add_configured_weight(self, "kernel", kernel_shape)
+        self.kernel = self._add_as_set("kernel", kernel_shape)
         self.add_bias(outputs)
 
     def add_bias(self, outputs: int | list[int]) -> None:
         sizes = outputs if isinstance(outputs, list) else [outputs]
-        self.bias = arguments.add_configured_weight(self, "bias", sizes) if self.use_bias else None
+        self.bias = self._add_as_set("bias", sizes) if self.use_bias else None
         self.built = True
 
     def bias_and_activate(self, x: Tensor, data_format: str | None = None) -> Tensor:
@@ -149,7 +149,7 @@ class Embedding(Layer):
 
     def build(self, input_shape: ShapeLike) -> None:
         table_shape = [self.input_dim, self.output_dim]
-        self.embeddings = arguments.add_configured_weight(self, "embeddings", table_shape)
+        self.embeddings = self._add_as_set("embeddings", table_shape)
         self.built = True
 
     def call(self, inputs: Tensor) -> Tensor:

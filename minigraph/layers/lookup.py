@@ -13,12 +13,9 @@ from minigraph.core.errors import blame
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import compatible
 from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.ops import cross_entropy
 from minigraph.ops.clipping import clip_by_norm
 from minigraph.ops.constants import ones_like, range_, zeros_like
-from minigraph.ops.cross_entropy import (
-    sigmoid_cross_entropy_with_logits,
-    softmax_cross_entropy_with_logits_v2,
-)
 from minigraph.ops.gathering import boolean_mask, gather, unsorted_segment_sum
 from minigraph.ops.identity import cast, stop_gradient
 from minigraph.ops.joining import concat
@@ -68,9 +65,7 @@ def _gather_from_parts(parts: Sequence[Operand], ids: TensorLike, strategy: str)
         owners = reduce_sum(cast(flat[:, None] >= starts[1:], dtypes.int64), 1)
         rows = flat - gather(starts, owners)
     masks = [equal(owners, number) for number in range(len(parts))]
-    found = [
-        gather(part, boolean_mask(rows, mask)) for part, mask in zip(parts, masks, strict=True)
-    ]
+    found = [gather(parts[number], boolean_mask(rows, mask)) for number, mask in enumerate(masks)]
     # The rows are now grouped by part. Put each back where its id stood.
     positions = range_(size(flat))
     origins = concat([boolean_mask(positions, mask) for mask in masks], 0)
@@ -104,7 +99,8 @@ def nce_loss(
         logits, targets = _logits_and_targets(
             weights, biases, labels, inputs, candidates, remove_accidental_hits, partition_strategy
         )
-        losses = sigmoid_cross_entropy_with_logits(labels=targets / num_true, logits=logits)
+        targets /= num_true
+        losses = cross_entropy.sigmoid_cross_entropy_with_logits(labels=targets, logits=logits)
         return reduce_sum(losses, 1)
 
 
@@ -134,7 +130,7 @@ def sampled_softmax_loss(
         logits, targets = _logits_and_targets(
             weights, biases, labels, inputs, candidates, remove_accidental_hits, partition_strategy
         )
-        return softmax_cross_entropy_with_logits_v2(targets / num_true, logits)
+        return cross_entropy.softmax_cross_entropy_with_logits_v2(targets / num_true, logits)
 
 
 def _read_labels(subject: str, labels: TensorLike, num_true: int) -> Tensor:

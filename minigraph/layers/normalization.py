@@ -19,7 +19,7 @@ from minigraph.core.spec import Shape, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike, TensorShape
 from minigraph.layers import arguments
-from minigraph.layers.arguments import InitializerOrName, add_configured_weight
+from minigraph.layers.arguments import InitializerOrName, NormalizationOptions
 from minigraph.layers.base import Layer
 from minigraph.ops import normalization, rules, shapes
 from minigraph.ops.arithmetic import div_no_nan, maximum, minimum
@@ -86,7 +86,7 @@ class BatchNormalization(Layer):
         virtual_batch_size: int | None = None,
         adjustment: Callable[[Tensor], tuple[Tensor, Tensor]] | None = None,
         name: str | None = None,
-        **kwargs: Unpack[arguments.NormalizationOptions],
+        **kwargs: Unpack[NormalizationOptions],
     ) -> None:
         super().__init__(trainable, name, **kwargs)
         refuse_unsupported(
@@ -110,8 +110,8 @@ class BatchNormalization(Layer):
         self.fused = self.fused is not False and not self.renorm and self._can_fuse(rank)
         shape = tuple(sizes.get(axis, 1) for axis in (sizes if len(sizes) == 1 else range(rank)))
         self._shape, dtype = shape, normalization.parameter_dtype(self.dtype or dtypes.float32)
-        self.gamma = add_configured_weight(self, "gamma", shape, dtype) if self.scale else None
-        self.beta = add_configured_weight(self, "beta", shape, dtype) if self.center else None
+        self.gamma = self._add_as_set("gamma", shape, dtype) if self.scale else None
+        self.beta = self._add_as_set("beta", shape, dtype) if self.center else None
 
         def add(name: str, start: InitializerOrName | None, shape: ShapeLike = shape) -> Variable:
             return self.add_weight(name, shape, dtype, start, trainable=False)
@@ -322,7 +322,7 @@ class LayerNormalization(_PerExample):
         gamma_constraint: Constraint | None = None,
         trainable: bool = True,
         name: str | None = None,
-        **kwargs: Unpack[arguments.NormalizationOptions],
+        **kwargs: Unpack[NormalizationOptions],
     ) -> None:
         super().__init__(trainable, name, **kwargs)
         self.axis = list(rules.static_ints(type(self).__name__, "axis", axis))
@@ -335,8 +335,8 @@ class LayerNormalization(_PerExample):
     def build(self, input_shape: ShapeLike) -> None:
         shape = self._weights_shape(input_shape)
         dtype = normalization.parameter_dtype(self.dtype or dtypes.float32)
-        self.gamma = add_configured_weight(self, "gamma", shape, dtype) if self.scale else None
-        self.beta = add_configured_weight(self, "beta", shape, dtype) if self.center else None
+        self.gamma = self._add_as_set("gamma", shape, dtype) if self.scale else None
+        self.beta = self._add_as_set("beta", shape, dtype) if self.center else None
         self.built = True
 
     def standardize(self, inputs: Tensor) -> Tensor:
@@ -368,7 +368,7 @@ class GroupNormalization(LayerNormalization):
         gamma_constraint: Constraint | None = None,
         trainable: bool = True,
         name: str | None = None,
-        **kwargs: Unpack[arguments.NormalizationOptions],
+        **kwargs: Unpack[NormalizationOptions],
     ) -> None:
         super().__init__(
             rules.static_int("GroupNormalization", "axis", axis), epsilon, center, scale,

@@ -82,8 +82,8 @@ class _Pooling2D(Layer):
     ) -> None:
         super().__init__(name=name, **kwargs)
         layer = type(self).__name__
-        self.pool_size = arguments.read_pair(layer, "pool_size", pool_size)
-        self.strides = arguments.read_pair(layer, "strides", strides)
+        self.pool_size = arguments.read_sizes(layer, "pool_size", pool_size)
+        self.strides = arguments.read_sizes(layer, "strides", strides)
         self.padding = arguments.read_choice(layer, "padding", padding, "valid", "same")
         self.data_format = arguments.read_data_format(layer, data_format)
 
@@ -142,11 +142,10 @@ class UpSampling2D(Layer):
     ) -> None:
         super().__init__(name=name, **kwargs)
         layer = "UpSampling2D"
-        self.size = arguments.read_pair(layer, "size", size)
+        self.size = arguments.read_sizes(layer, "size", size)
         self.data_format = arguments.read_data_format(layer, data_format)
-        self.interpolation = arguments.read_choice(
-            layer, "interpolation", interpolation, "nearest", "bilinear"
-        )
+        choices = "nearest", "bilinear"
+        self.interpolation = arguments.read_choice(layer, "interpolation", interpolation, *choices)
         self.needs_floats = self.interpolation == "bilinear"
 
     def call(self, inputs: Tensor) -> Tensor:

@@ -22,7 +22,7 @@ from minigraph.core.tensor import Tensor
 from minigraph.core.transform import Transform, transforming
 from minigraph.layers.contents import Paths
 from minigraph.variables.calls import layer_call
-from minigraph.variables.state import load_all
+from minigraph.variables.state import guard_loaded, load_all
 from minigraph.variables.variable import Variable
 
 if TYPE_CHECKING:
@@ -164,8 +164,7 @@ def load(
 def load_now(values: Mapping[Variable, ArrayLike], session: Session | None) -> None:
     """Set the variables, and have a session refuse to initialize them again by mistake."""
     load_all(values, session)
-    if guarded := [v for v in values if v.initializer and v.store.checks_layers]:
-        guarded[0].mode.resources(session).loads[frozenset(v.initializer for v in guarded)] = False
+    guard_loaded(values, session)
 
 
 class Loading(Transform):

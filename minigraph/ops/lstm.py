@@ -5,6 +5,7 @@ computed beforehand, and the weights' gradient afterwards, each as one large pro
 differently, which is why it is an op that every mode calls, and not a pass.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,38 @@ from minigraph.core import dtypes
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import Array, Kind, Spec, merge
 from minigraph.core.tensor import Tensor
+from minigraph.ops import constants, joining, shapes
+from minigraph.ops.activations import bias_add
 from minigraph.ops.buffers import empty
-from minigraph.ops.constants import zeros_like
-from minigraph.ops.identity import stop_gradient
+from minigraph.ops.gathering import gather_nd
+from minigraph.ops.identity import cast, stop_gradient
+from minigraph.ops.logic import select
 from minigraph.ops.matmul import matmul, matrix_product
+from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.rules import Gradients, like_input, total, with_rank
-from minigraph.ops.shapes import reshape
+from minigraph.ops.sequences import scan
+from minigraph.ops.unary import sigmoid, tanh
 
 _WIDE = Kind("float32 or float64", frozenset({dtypes.float32, dtypes.float64}), tied=True)
+
+
+def run_lstm(
+    kernel: Tensor, bias: Tensor, c: Tensor, h: Tensor, x: Tensor, running: Tensor | None = None
+) -> tuple[Tensor, ...]:
+    """Return the outputs for `[time, batch, features]` inputs, and the last `c` and `h`."""
+    units = int(bias.shape[0]) // 4
+    if running is not None:  # Padding that is NaN would reach the weights' gradients.
+        like = constants.zeros(shapes.shape(x)[:2], "bool")
+        running = shapes.require_same_shape(running, like, name="sequence_length")
+        x = select(running[..., None], x, 0)
+    cs, hs, _ = lstm_op(bias_add(matmul(x, kernel[:-units]), bias), c, h, kernel[-units:])
+    if running is None:
+        return hs[1:], cs[-1], hs[-1]
+    lengths = reduce_sum(cast(running, "int32"), 0)  # The steps past an end have run for nothing.
+    ends = joining.stack([lengths, constants.range_(shapes.shape(lengths)[0])], 1)
+    last = [shapes.known_like(gather_nd(states, ends), c) for states in (cs, hs)]
+    return select(running[..., None], hs[1:], 0), *last
+
 
 # One step's arithmetic, in terms that serve for arrays and for compiled loops alike.
 
@@ -82,12 +107,13 @@ def lstm_op(given: Array, c: Array, h: Array, weights: Array) -> list[Array]:
 @lstm_op.gradient
 def _(call: Call, for_cs: Tensor | None, for_hs: Tensor | None, _: Tensor | None) -> Gradients:
     cs, hs, gates = call.outputs
-    grads = [zeros_like(cs) if grad is None else grad for grad in (for_cs, for_hs)]
+    grads = [constants.zeros_like(cs) if grad is None else grad for grad in (for_cs, for_hs)]
     for_given, for_c, for_h = lstm_gradient(*call.inputs, *grads, *map(stop_gradient, (cs, gates)))
 
     def for_weights() -> Tensor:
         units, width = call.inputs[3].shape
-        return matmul(reshape(hs[:-1], [-1, units]), reshape(for_given, [-1, width]), True)
+        rows = shapes.reshape(hs[:-1], [-1, units])
+        return matmul(rows, shapes.reshape(for_given, [-1, width]), True)
 
     return for_given, for_c, for_h, for_weights
 
@@ -101,7 +127,7 @@ def _gradient_rule(*inputs: Spec) -> list[Spec]:
 
 @define_op(_gradient_rule, _WIDE)
 def lstm_gradient(*arrays: Array) -> list[Array]:
-    """Go back through time. `layers/whole_sequence.py` gives this op a gradient of its own."""
+    """Go back through time."""
     given, c, h, weights, for_cs, for_hs, cs, gates = arrays
     for_given, for_c, for_h = empty(given.shape, c.dtype, c), np.zeros_like(c), np.zeros_like(h)
     transposed = weights.T.copy()
@@ -110,3 +136,28 @@ def lstm_gradient(*arrays: Array) -> list[Array]:
         *for_logits, for_c = retreat(_quarters(gates[t]), cs[t], cs[t + 1], *grads)
         for_h = matrix_product(np.concatenate(for_logits, 1, out=for_given[t]), transposed)
     return [for_given, for_c + for_cs[0], for_h + for_hs[0]]
+
+
+# The same in plain ops, for whatever needs to see inside, such as a second derivative
+
+
+def lstm_as_a_loop(given: Tensor, c: Tensor, h: Tensor, weights: Tensor) -> list[Tensor]:
+    """Return every `c` and every `h`, as `lstm_op` does."""
+
+    def step(state: Sequence[Tensor], row: Tensor) -> Sequence[Tensor]:
+        write, candidate, forget, read = joining.split(row + matmul(state[1], weights), 4, axis=1)
+        c = sigmoid(forget) * state[0] + sigmoid(write) * tanh(candidate)
+        return c, sigmoid(read) * tanh(c)
+
+    cs, hs = scan(step, given, (c, h))
+    return [joining.concat([c[None], cs], 0), joining.concat([h[None], hs], 0)]
+
+
+@lstm_gradient.gradient
+def _(call: Call, *grads: Tensor | None) -> Sequence[Tensor]:
+    from minigraph.transforms.derivatives import vjp
+
+    def gradient_as_a_loop(*inputs: Tensor) -> list[Tensor]:
+        return list(vjp(lstm_as_a_loop, *inputs[:4])[1](list(inputs[4:6]))[:3])
+
+    return vjp(gradient_as_a_loop, *call.inputs[:6])[1](list(constants.with_zeros(call, grads)))
