@@ -3,47 +3,31 @@
 from __future__ import annotations
 
 import functools
+import glob
 import math
-from collections.abc import Callable, Iterable, Sequence
-from itertools import chain, islice
-from typing import Any, ParamSpec
+import os
+import sys
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
+from itertools import chain, islice, starmap
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from minigraph import nest
-from minigraph.core import dtypes
-from minigraph.core.advice import advise
+from minigraph.core import dtypes, errors, spec
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import blame, refuse_unsupported, shorten
 from minigraph.core.mode import current_mode
 from minigraph.core.resources import Resources
-from minigraph.core.spec import Spec
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.data import stages
 from minigraph.data.iterator import Bookmark, Iterator
-from minigraph.data.layout import Layout, convert_element
-from minigraph.data.stages import Elements, Padding, Run
-from minigraph.ops.external import strings_as_tensor
+from minigraph.data.layout import Described, Layout, blamed, convert_element, parts_of
+from minigraph.data.stages import Elements, Run
+from minigraph.ops.external import py_func
 
-Parameters = ParamSpec("Parameters")
 _ENDLESS = math.inf  # The length of a dataset that repeats for ever. None is an unknown length.
-
-
-def _blamed(method: Callable[Parameters, Dataset]) -> Callable[Parameters, Dataset]:
-    """Have the method's errors name it, and the user's line."""
-
-    @functools.wraps(method)
-    def call(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Dataset:
-        try:
-            return method(*arguments, **keywords)
-        except (TypeError, ValueError) as error:
-            blame(method.__qualname__, error)
-            if method.__name__.startswith("from_tensor") and len(arguments) > 1:
-                advise(error, "Put the arrays in one tuple: (x, y)")
-            shorten(error)
-            raise
-
-    return call
+PathLike = str | bytes | os.PathLike[str]
 
 
 class _Count:
@@ -54,7 +38,7 @@ class _Count:
         self.tensors = [value.as_tensor()] if isinstance(value, Operand) else []
         self.known = None if self.tensors else self._checked(value)
 
-    def value_in(self, run: Run) -> int:
+    def __call__(self, run: Run) -> int:
         return self._checked(run.values[self.tensors[0]]) if self.known is None else self.known
 
     def _checked(self, value: Any) -> int:
@@ -65,14 +49,60 @@ class _Count:
         return int(value)
 
 
-Cuts = set[tuple[str, int | None]]  # Such as ("take", 80), on orders that change in each pass.
+# Two parts of an order that changes in each pass would share rows, so such a split is refused.
+
+Way = tuple[tuple[str, Hashable], ...]  # The cuts that lead to a part, such as ("take", 80).
 
 
-class _SeededCuts(dict[tuple[int, str], Cuts]):
-    """By op seed and dataset, since a function may build the same pipeline for each part."""
+class _Origin(NamedTuple):
+    """A source of a dataset's rows, and what has been done to them since."""
+
+    parts: set[Way]  # All that have been cut from the source in a changing order.
+    way: Way = ()
+    changes: bool = False
+    repeats: bool = False
+
+    def cut(self, method: str, argument: Hashable) -> _Origin:
+        method = "resume" if method == "skip" and self.repeats else method
+        way = (*self.way, (method if self.changes else f"steady {method}", argument))
+        if self.changes:
+            if any(_is_split(way, other) for other in self.parts):
+                raise ValueError(
+                    "this splits a dataset that is shuffled anew in each pass, so the parts would "
+                    "share rows. Split first and then shuffle a part, or give shuffle "
+                    "reshuffle_each_iteration=False, or list_files shuffle=False"
+                )
+            self.parts.add(way)
+        return self._replace(way=way)
 
 
-class Dataset:
+def _is_split(one: Way, other: Way) -> bool:
+    """Two `take`s are two looks. Ways that fork make a split if one goes on to leave rows out."""
+    while one and other and one[0] == other[0]:
+        one, other = one[1:], other[1:]
+    if not (one and other) or "steady" in one[0][0] + other[0][0]:
+        return False
+    is_complement = {one[0], other[0]} == {("take", one[0][1]), ("resume", one[0][1])}
+    return is_complement or any(method in ("skip", "filter") for method, _ in one + other)
+
+
+class _Rebuilt(dict[Hashable, set[Way]]):
+    """By seed or by files, since a function may build the same pipeline for each part."""
+
+
+def _shared_origin(key: Hashable) -> _Origin:
+    return _Origin(current_mode().store.part(_Rebuilt).setdefault(key, set()))
+
+
+def _matching_files(patterns: spec.Array) -> spec.Array:
+    names = {name for each in np.ravel(patterns) for name in glob.glob(bytes(each), recursive=True)}
+    if not names:
+        problem = f"no files match {[os.fsdecode(each) for each in np.ravel(patterns)]}"
+        raise errors.blame("Dataset.list_files", errors.InvalidArgumentError(problem))
+    return np.array(sorted(names), object)
+
+
+class Dataset(Described):
     """A sequence of elements: tensors, or tuples and dicts of them. Start with a `from_` method.
 
     In eager mode, loop over it. In a graph, make an iterator and run its `get_next()`.
@@ -95,30 +125,29 @@ class Dataset:
         # A run needs the tensors' values before it starts, and a seed for each random stage.
         self.tensors: list[Tensor] = [*dict.fromkeys(chain(*[x.tensors for x in sources], tensors))]
         self.seeds: list[stages.Seeds] = [*dict.fromkeys(chain(*[x.seeds for x in sources], seeds))]
-        self._cuts: list[Cuts] = [cuts for x in sources for cuts in x._cuts]
-        self._cuts_of_shuffles: Cuts = set()
+        self._origins: list[_Origin] = [o for x in sources for o in x._origins] or [_Origin(set())]
 
     # Sources
 
     @staticmethod
-    @_blamed
+    @blamed
     def from_tensor_slices(tensors: Any) -> Dataset:
         """The rows of a tensor, or of a tuple or dict of tensors with equally many rows."""
         whole, parts = convert_element(tensors)
-        shapes = [spec.shape for spec in whole.specs]
+        shapes = [each.shape for each in whole.specs]
         length = stages.count_rows(shapes)
         layout = whole.with_shapes(shape and shape[1:] for shape in shapes)
         return Dataset(layout, parts, lambda run: stages.slices(run.values_of(parts)), length)
 
     @staticmethod
-    @_blamed
+    @blamed
     def from_tensors(tensors: Any) -> Dataset:
         """A single element."""
         layout, parts = convert_element(tensors)
         return Dataset(layout, parts, lambda run: iter([run.values_of(parts)]), 1)
 
     @staticmethod
-    @_blamed
+    @blamed
     def from_generator(
         generator: stages.UsersGenerator,
         output_types: Any,
@@ -128,9 +157,8 @@ class Dataset:
         """What `generator(*args)` yields, converted to `output_types`. Each pass calls it anew."""
         if not callable(generator):
             raise TypeError("needs the generator function itself, not the result of calling it")
-        layout = Layout.declared(output_types, output_shapes)
-        tensors = [] if args is None else [convert_to_tensor(strings_as_tensor(x)) for x in args]
-        store = current_mode().store
+        layout, store = Layout.declared(output_types, output_shapes), current_mode().store
+        tensors = [] if args is None else list(map(convert_to_tensor, args))
 
         def elements(run: Run) -> Elements:
             return stages.generated(generator, run.values_of(tensors), layout, store)
@@ -138,7 +166,31 @@ class Dataset:
         return Dataset(layout, tensors, elements)
 
     @staticmethod
-    @_blamed
+    @blamed
+    def list_files(
+        file_pattern: PathLike | TensorLike,
+        shuffle: bool | None = None,
+        seed: ScalarLike | None = None,
+    ) -> Dataset:
+        """The paths that match a pattern such as `photos/*.png`, or any of several, as strings.
+
+        Each pass has a new order. With `shuffle=False` they are sorted.
+        """
+        patterns = convert_to_tensor(file_pattern, dtypes.string)
+        if (known := patterns.static_value()) is None:
+            names = py_func(_matching_files, [patterns], dtypes.string, name="MatchingFiles")
+            names.set_shape([None])
+        else:
+            names = _matching_files(known)
+        files = Dataset.from_tensor_slices(names)
+        if shuffle is None or shuffle:
+            files._origins = [_shared_origin(patterns if known is None else hash(tuple(names)))]
+            files = files.shuffle(sys.maxsize, seed)
+            files.seeds[0].is_of_files = True
+        return files
+
+    @staticmethod
+    @blamed
     def range(*args: TensorLike) -> Dataset:
         """The int64 numbers of Python's `range(*args)`."""
         if not 1 <= len(args) <= 3:
@@ -146,45 +198,75 @@ class Dataset:
         limits = [_Count("each argument", value) for value in args]
 
         def elements(run: Run) -> Elements:
-            return ([np.int64(n)] for n in range(*[limit.value_in(run) for limit in limits]))
+            return ([np.int64(n)] for n in range(*[limit(run) for limit in limits]))
 
-        tensors = [x for limit in limits for x in limit.tensors]
+        tensors, length = [x for limit in limits for x in limit.tensors], None
         known = [limit.known for limit in limits if limit.known is not None]
-        length = None
         if not tensors and known[2:] != [0]:  # A step of zero fails when it runs.
             span = range(*known)  # Its `len` may overflow.
             length = max(0, -((span.start - span.stop) // span.step))
-        return Dataset(Layout(None, (Spec(dtypes.int64, ()),)), tensors, elements, length)
+        return Dataset(Layout(None, (spec.Spec(dtypes.int64, ()),)), tensors, elements, length)
 
     @staticmethod
-    @_blamed
+    @blamed
     def zip(datasets: Any) -> Dataset:
         """Tuples or dicts with an element from each dataset, until the shortest one ends."""
         sources = nest.flatten(datasets)
         if isinstance(datasets, list) or not all(isinstance(x, Dataset) for x in sources):
             raise TypeError("needs a tuple or a dict of datasets")
+
+        def elements(run: Run) -> Elements:
+            sides = [x.elements(replace(run, view=(*run.view, n))) for n, x in enumerate(sources)]
+            return ([*chain(*group)] for group in zip(*sides, strict=False))
+
         nesting = nest.map_structure(lambda source: source.layout.nesting, datasets)
-        layout = Layout(nesting, tuple(spec for x in sources for spec in x.layout.specs))
+        layout = Layout(nesting, tuple(each for x in sources for each in x.layout.specs))
         lengths = [source._length for source in sources]
         length = None if None in lengths else min(lengths, default=0)
-        return Dataset(layout, [], lambda run: stages.zipped(sources, run), length, sources)
+        return Dataset(layout, [], elements, length, sources)
 
     # Transformations
 
-    @_blamed
+    @blamed
     def map(
         self, map_func: Callable[..., Any], num_parallel_calls: ScalarLike | None = None
     ) -> Dataset:
         """Apply `map_func`, which is called once, on tensors. A tuple becomes several arguments."""
-        function = stages.ElementFunction(map_func, self.layout)
+        function = stages.ElementFunction(map_func, self.layout, "map")
 
         def elements(run: Run) -> Elements:
-            return function.applied_to(self.elements(run), run)
+            return map(function.bound_to(run), self.elements(run))
 
         layout, tensors = function.layout, function.captured
         return Dataset(layout, tensors, elements, self._length, [self], function.seeds)
 
-    @_blamed
+    @blamed
+    def filter(self, predicate: Callable[..., TensorLike]) -> Dataset:
+        """Keep the elements for which `predicate`, called as `map` calls its function, is true.
+
+        >>> with mg.eager_mode():
+        ...     print([int(n) for n in mg.data.Dataset.range(7).filter(lambda n: n % 3 == 0)])
+        [0, 3, 6]
+        """
+        function = stages.ElementFunction(predicate, self.layout, "filter")
+        answer = Layout(None, (spec.Spec(dtypes.bool, ()),))
+        if function.layout not in (answer, answer.with_shapes([None])):
+            raise ValueError(f"the predicate must give one boolean, not {function.results}")
+
+        def elements(run: Run) -> Elements:
+            test = function.bound_to(run)
+            return (x for x in self.elements(run) if answer.checked(test(x), "a filter gave")[0])
+
+        result = Dataset(self.layout, function.captured, elements, None, [self], function.seeds)
+        # It picks other rows in each pass if it draws, or sees them zipped with their positions.
+        draws = bool(function.seeds) and current_mode().store.renews_orders
+        if draws or not all(origin.changes for origin in self._origins):
+            ops = str([(each.type, draws or each.attributes) for each in function.operations])
+            origins = result._marked(changes=True)._origins if draws else self._origins
+            result._origins = [origin.cut("filter", ops) for origin in origins]
+        return result
+
+    @blamed
     def shuffle(
         self,
         buffer_size: ScalarLike,
@@ -199,26 +281,56 @@ class Dataset:
         size = _Count("buffer_size", buffer_size, positive=True)
         op_seed = None if seed is None else _Count("seed", seed)
         reshuffle = reshuffle_each_iteration is None or reshuffle_each_iteration
-        shuffle = stages.Shuffle(op_seed.value_in if op_seed else None, reshuffle)
+        shuffle = stages.Shuffle(op_seed, reshuffle)
 
         def elements(run: Run) -> Elements:
-            return stages.shuffled(self.elements(run), size.value_in(run), shuffle, run)
+            return shuffle.shuffled(self.elements(run), size(run), run)
 
         tensors = size.tensors + (op_seed.tensors if op_seed else [])
         result = Dataset(self.layout, tensors, elements, self._length, [self], [shuffle])
-        if shuffle.renews:
-            result._cuts.append(self._cuts_of_shuffles)
-            if op_seed and op_seed.known is not None:
-                by_seed = current_mode().store.part(_SeededCuts)
-                result._cuts.append(by_seed.setdefault((op_seed.known, repr(self)), set()))
-        return result
+        if shuffle.renews and op_seed and op_seed.known is not None:
+            result._origins.append(_shared_origin((op_seed.known, repr(self))))
+        return result._marked(changes=True) if shuffle.renews else result
 
-    @_blamed
+    @blamed
+    def cache(self, filename: PathLike = "") -> Dataset:
+        """Keep the elements in memory once a whole pass has computed them. Shuffle afterwards."""
+        errors.refuse_unsupported("Dataset.cache", filename=filename or None)
+        renewing = [each for each in self.seeds if isinstance(each, stages.Shuffle) and each.renews]
+        if not all(shuffle.is_of_files for shuffle in renewing):
+            raise ValueError(
+                "a cache repeats one order, but this dataset is shuffled anew in each pass. Cache "
+                "first and then shuffle, or give shuffle reshuffle_each_iteration=False"
+            )
+        for shuffle in renewing:
+            shuffle.settle()  # For all that use the listing, so that they stay in step.
+        cache = stages.Cache(self.tensors, self.seeds, self._length)
+        elements = functools.partial(cache.cached, self.elements)
+        result = Dataset(self.layout, [], elements, self._length, [self], self.seeds and [cache])
+        return result._marked(changes=False)
+
+    @blamed
+    def concatenate(self, dataset: Dataset) -> Dataset:
+        """These elements, and then those of `dataset`, which may differ only in their shapes."""
+        if not isinstance(dataset, Dataset):
+            raise TypeError(f"needs a Dataset, not {dataset!r}")
+        layout = self.layout.with_shapes(starmap(spec.either, self._pair_shapes(dataset)))
+
+        def elements(run: Run) -> Elements:
+            yield from self.elements(run)
+            yield from dataset.elements(run)
+
+        first, second = self._length, dataset._length
+        length = None if first is None or second is None else first + second
+        result = Dataset(layout, [], elements, length, [self, dataset])
+        return result._marked(changes=any(origin.changes for origin in result._origins))
+
+    @blamed
     def batch(self, batch_size: ScalarLike, drop_remainder: bool = False) -> Dataset:
         """Stack consecutive elements. The last batch may be smaller, unless it is dropped."""
-        return self._batched(batch_size, bool(drop_remainder), None)
+        return self._batched(batch_size, drop_remainder, [each.shape for each in self.layout.specs])
 
-    @_blamed
+    @blamed
     def padded_batch(
         self,
         batch_size: ScalarLike,
@@ -235,31 +347,51 @@ class Dataset:
         ...     print([batch.tolist() for batch in counts.padded_batch(2, [None])])
         [[[1, 0], [1, 2]], [[1, 2, 3]]]
         """
-        padding = Padding(self.layout, padded_shapes, padding_values)
-        return self._batched(batch_size, bool(drop_remainder), padding)
+        nesting = self.layout.nesting
+        shapes = parts_of(padded_shapes, nesting, "padded_shapes")
+        values = nesting if padding_values is None else padding_values
+        parts = self.layout.specs, shapes, parts_of(values, nesting, "padding_values")
+        sizes, fills = zip(*map(stages.read_padding, *parts), strict=True)
+        return self._batched(batch_size, drop_remainder, sizes, fills)
 
-    def _batched(self, batch_size: ScalarLike, drop: bool, padding: Padding | None) -> Dataset:
-        count = _Count("batch_size", batch_size, positive=True)
+    def _batched(
+        self, size: ScalarLike, drop: bool, shapes: Sequence[Any], fills: Sequence[Tensor] = ()
+    ) -> Dataset:
+        count = _Count("batch_size", size, positive=True)
         rows = count.known if drop else None
-        shapes = padding.shapes if padding else [spec.shape for spec in self.layout.specs]
-        return self._counted(
-            count,
-            lambda run, size: stages.batched(self.elements(run), size, drop, padding, run),
-            lambda n, size: n if n == _ENDLESS else (n if drop else n + size - 1) // size,
-            self.layout.with_shapes(None if shape is None else (rows, *shape) for shape in shapes),
-            padding.fills if padding else (),
-        )
 
-    @_blamed
+        def elements(run: Run, size: int) -> Elements:
+            batches = stages.batched(self.elements(run), size, drop)
+            if fills:
+                return ([*map(stages.padded, x, shapes, run.values_of(fills))] for x in batches)
+            return ([*map(stages.stacked, x)] for x in batches)
+
+        def length(n: float, size: int) -> float:
+            return n if n == _ENDLESS else (n if drop else n + size - 1) // size
+
+        result = self._counted(count, elements, length, fills)
+        result.layout = self.layout.with_shapes(None if x is None else (rows, *x) for x in shapes)
+        return result
+
+    @blamed
     def repeat(self, count: ScalarLike | None = None) -> Dataset:
         """Go through the elements `count` times; for None or -1, for ever."""
-        return self._counted(
-            _Count("count", -1 if count is None else count),
-            lambda run, times: stages.repeated(lambda: self.elements(run), times),
-            lambda n, times: n * (_ENDLESS if times < 0 else times) if n and times else 0,
-        )
 
-    @_blamed
+        def elements(run: Run, times: int) -> Elements:
+            for _ in range(sys.maxsize if times < 0 else times):
+                element = None
+                for element in self.elements(run):
+                    yield element
+                if element is None:  # Repeating an empty dataset for ever would never return.
+                    return
+
+        def length(n: float, times: int) -> float:
+            return n * (_ENDLESS if times < 0 else times) if n and times else 0
+
+        result = self._counted(_Count("count", -1 if count is None else count), elements, length)
+        return result._marked(repeats=result._length in (None, _ENDLESS))
+
+    @blamed
     def take(self, count: ScalarLike) -> Dataset:
         """Keep the first `count` elements; for -1, all."""
         return self._counted(
@@ -269,7 +401,7 @@ class Dataset:
             cut="take",
         )
 
-    @_blamed
+    @blamed
     def skip(self, count: ScalarLike) -> Dataset:
         """Leave out the first `count` elements; for -1, all."""
         return self._counted(
@@ -288,83 +420,58 @@ class Dataset:
         count: _Count,
         elements: Callable[[Run, int], Elements],
         length: Callable[[float, int], float],
-        layout: Layout | None = None,
         tensors: Sequence[Tensor] = (),
         cut: str = "",
     ) -> Dataset:
         """Add a stage that takes a count. `length(n, count)` is how many it makes of n elements."""
-        n, known = self._length, count.known
-        result = Dataset(
-            layout or self.layout,
-            [*count.tensors, *tensors],
-            lambda run: elements(run, count.value_in(run)),
-            None if n is None or known is None else length(n, known),
-            [self],
-        )
-        if cut and self._cuts and (known is None or known > 0):
-            self._refuse_leak(cut, known)
-            result._cuts = [set()]  # It is a part, which may be split again.
+        n, known, tensors = self._length, count.known, [*count.tensors, *tensors]
+        n = None if n is None or known is None else length(n, known)
+        result = Dataset(self.layout, tensors, lambda run: elements(run, count(run)), n, [self])
+        if cut and (known is None or known > 0):
+            result._origins = [origin.cut(cut, known) for origin in self._origins]
         return result
 
-    def _refuse_leak(self, method: str, count: int | None) -> None:
-        """One `take` or `skip` does no harm. A `skip` beside another of them makes a split."""
-        for cuts in self._cuts:
-            others = {each for each, n in cuts if (each, n) != (method, count)}
-            if self._length in (None, _ENDLESS):  # A look at one batch, and a skip to resume.
-                others = {each for each, n in cuts if each != method and n == count}
-            if others and "skip" in {method, *others}:
-                raise ValueError(
-                    "this splits a dataset that is shuffled anew in each pass, so the parts would "
-                    "share rows. Split first and then shuffle a part, or give shuffle "
-                    "reshuffle_each_iteration=False"
-                )
-        for cuts in self._cuts:
-            cuts.add((method, count))
+    def _marked(self, **facts: Any) -> Dataset:
+        self._origins = [origin._replace(**facts) for origin in self._origins]
+        return self
 
     # For checkpoints
 
     def bookmark(self, resources: Resources) -> Bookmark:
         """Return what decides the orders of the passes to come."""
-        kind = f"a dataset of {self.layout.types} with {len(self.seeds)} random stages"
+        kind = f"a dataset of {self.output_types} with {len(self.seeds)} random stages"
         return {"kind": kind, "memories": [dict(each.memory(resources)) for each in self.seeds]}
 
     def resume(self, bookmark: Bookmark, resources: Resources) -> None:
         for each, saved in zip(self.seeds, bookmark["memories"], strict=True):
-            each.memory(resources).clear()
-            each.memory(resources).update(saved)
+            (memory := each.memory(resources)).clear()
+            memory.update(saved)
 
     # Reading
 
-    @property
-    def output_types(self) -> Any:
-        return self.layout.types
-
-    @property
-    def output_shapes(self) -> Any:
-        return self.layout.shapes
-
+    @blamed
     def make_one_shot_iterator(self) -> Iterator:
         """Return an iterator that starts by itself, once in each session."""
         return Iterator.one_shot(self)
 
     def make_initializable_iterator(self, shared_name: str | None = None) -> Iterator:
         """Return an iterator that starts, or starts again, when its `initializer` runs."""
-        refuse_unsupported("make_initializable_iterator", shared_name=shared_name or None)
+        errors.refuse_unsupported("make_initializable_iterator", shared_name=shared_name or None)
         return Iterator.initializable(self)
 
     def __iter__(self) -> Iterator:
         return iter(self.make_one_shot_iterator())
 
+    @blamed
     def __len__(self) -> int:
         """The number of elements, found without running anything."""
         if self._length == _ENDLESS:
-            raise blame("len", TypeError("the dataset repeats for ever; `take` a part of it"))
+            raise TypeError("the dataset repeats for ever; `take` a part of it")
         if self._length is None:
-            problem = (
-                "the dataset's length is unknown until it runs: it depends on a generator, on a "
-                "count that is a tensor, or on a tensor with an unknown number of rows"
+            raise TypeError(
+                "the length is unknown until the dataset runs: it depends on a generator, a "
+                "filter, a count that is a tensor, or a tensor with an unknown number of rows"
             )
-            raise blame("len", TypeError(problem))
         return int(self._length)
 
     def __bool__(self) -> bool:

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
+
+from minigraph.core import errors
 from minigraph.core.context import renewed_lock
-from minigraph.core.errors import (
-    FailedPreconditionError,
-    OutOfRangeError,
-    blame,
-    refuse_unsupported,
-)
+from minigraph.core.errors import FailedPreconditionError, OutOfRangeError, blame
 from minigraph.core.mode import Mode, current_mode, use_mode
 from minigraph.core.op import Effect, define_op
 from minigraph.core.resources import Cell, Resources
 from minigraph.core.spec import UNCHECKED, Array, Spec, compatible
 from minigraph.core.tensor import Tensor
-from minigraph.data.layout import Layout
+from minigraph.data.layout import Described, Layout, blamed
 from minigraph.data.stages import ON_THE_CPU, Element, Run
 from minigraph.eager.mode import EagerMode
 from minigraph.graph.compiler import Compiler
@@ -32,32 +29,26 @@ from minigraph.ops.identity import placeholder_op
 if TYPE_CHECKING:
     from minigraph.data.dataset import Dataset
 
-_iterator_op = functools.partial(
-    define_op,
-    effects=Effect.EXTERNAL,
-    uses_resources=True,
-    plain_attributes=False,
-    differentiable=False,
-)
-
-
 Bookmark = dict[str, Any]  # A position as JSON, for a checkpoint.
+_iterator_op = functools.partial(
+    define_op, effects=Effect.EXTERNAL, uses_resources=True, plain_attributes=False
+)
 
 
 class _Position:
     """How far one session, or eager mode, has come."""
 
     def __init__(self) -> None:
-        self.lock = renewed_lock()
+        self.lock, self.taken = renewed_lock(), 0
         self.dataset: Dataset | None = None
         self.run: Run | None = None
-        self.taken = 0
         self.restored: Bookmark | None = None  # It takes effect when an element is asked for.
 
-    def start(self, dataset: Dataset, values: Sequence[Array], resources: Resources) -> None:
+    def start(self, dataset: Dataset, values: Iterable[Array], resources: Resources) -> Run:
         run = Run(dict(zip(dataset.tensors, values, strict=True)), resources)
         self._elements = dataset.elements(run)
         self.dataset, self.run, self.taken, self._failed = dataset, run, 0, False
+        return run
 
     def advance(self) -> Element | None:
         """Return the next element, or None at the end."""
@@ -78,9 +69,8 @@ class _Position:
 
     def _replay(self, bookmark: Bookmark, dataset: Dataset, run: Run) -> None:
         """A generator's state cannot be saved. So start again, and pass over what was taken."""
-        self.start(dataset, list(run.values.values()), run.resources)
-        assert self.run
-        self.run.seeds.update(zip(dataset.seeds, bookmark["seeds"], strict=False))
+        run = self.start(dataset, run.values.values(), run.resources)
+        run.seeds.update(zip(dataset.seeds, bookmark["seeds"], strict=False))
         cells: list[Any] = [x for x in run.values.values() if isinstance(x, Cell)]
         before = {cell: cell.read() for cell in cells if cell.is_initialized}
         try:
@@ -93,15 +83,12 @@ class _Position:
         self.restored = None
 
 
-@_iterator_op(lambda *tensors, dataset, key: None, UNCHECKED)
+@_iterator_op(lambda *tensors, dataset, key: None, UNCHECKED, differentiable=False)
 def _make_iterator(*values: Array, dataset: Dataset, key: Iterator, resources: Resources) -> None:
     position = resources.get_or_create(key, _Position)
     with position.lock:
         # A feed may be the user's own array, which they are free to change after this run.
-        owned = [
-            value if tensor.dtype.is_ref else value.copy()
-            for tensor, value in zip(dataset.tensors, values, strict=True)
-        ]
+        owned = [x.copy() if isinstance(x, np.ndarray) else x for x in values]
         if (restored := position.restored) and restored["taken"] and dataset is position.dataset:
             position.start(dataset, owned, resources)
             if position.advance() is not None:
@@ -114,7 +101,7 @@ def _make_iterator(*values: Array, dataset: Dataset, key: Iterator, resources: R
         position.start(dataset, owned, resources)
 
 
-@_iterator_op(lambda specs, key, one_shot: list(specs))
+@_iterator_op(lambda specs, key, one_shot: list(specs), differentiable=False)
 def _iterator_get_next(
     specs: tuple[Spec, ...], key: Iterator, one_shot: Dataset | None, resources: Resources
 ) -> list[Array]:
@@ -137,12 +124,11 @@ def _values_of(tensors: list[Tensor], resources: Resources) -> Sequence[Any]:
     return Compiler(lambda: Plan(resources).prune(graph, [], tensors, []), ON_THE_CPU)([])
 
 
-class Iterator:
+class Iterator(Described):
     """Gives a dataset's elements one by one, and then raises `OutOfRangeError`."""
 
     def __init__(self, layout: Layout, one_shot: Dataset | None = None) -> None:
-        self._layout, self._one_shot = layout, one_shot
-        self._mode = current_mode()
+        self.layout, self._one_shot, self._mode = layout, one_shot, current_mode()
         self._dataset = one_shot  # If the iterator was made for one dataset.
         self._initializer: Operation | None = None
 
@@ -150,15 +136,12 @@ class Iterator:
     def one_shot(cls, dataset: Dataset) -> Self:
         """See `Dataset.make_one_shot_iterator`."""
         with use_mode(current_mode().responsible_for(dataset.tensors)) as mode:
-            try:
-                for operation in ancestors(map(mode.adopt, dataset.tensors)):
-                    if operation.op in (placeholder_op, new_handle):
-                        raise ValueError(
-                            f"the dataset depends on {operation.name!r}, which needs a feed or "
-                            "an initializer; use make_initializable_iterator()"
-                        )
-            except ValueError as error:
-                raise blame("make_one_shot_iterator", error) from None
+            for operation in ancestors(map(mode.adopt, dataset.tensors)):
+                if operation.op in (placeholder_op, new_handle):
+                    raise ValueError(
+                        f"the dataset depends on {operation.name!r}, which needs a feed or "
+                        "an initializer; use make_initializable_iterator()"
+                    )
             if mode is not mode.root and not isinstance(mode, EagerMode):
                 problem = "make the iterator outside functions and loops, and call get_next() here"
                 raise blame("make_one_shot_iterator", RuntimeError(problem))
@@ -173,6 +156,7 @@ class Iterator:
         return iterator
 
     @classmethod
+    @blamed
     def from_structure(
         cls,
         output_types: Any,
@@ -181,12 +165,9 @@ class Iterator:
         output_classes: None = None,
     ) -> Self:
         """Return an iterator that `make_initializer` can point at any dataset of such elements."""
-        subject = "Iterator.from_structure"
-        refuse_unsupported(subject, shared_name=shared_name or None, output_classes=output_classes)
-        try:
-            return cls(Layout.declared(output_types, output_shapes))
-        except (TypeError, ValueError) as error:
-            raise blame(subject, error) from None
+        given = {"shared_name": shared_name or None, "output_classes": output_classes}
+        errors.refuse_unsupported("Iterator.from_structure", **given)
+        return cls(Layout.declared(output_types, output_shapes))
 
     @property
     def initializer(self) -> Any:
@@ -196,21 +177,20 @@ class Iterator:
             raise blame("This iterator", ValueError(problem))
         return self._initializer
 
+    @blamed
     def make_initializer(self, dataset: Dataset, name: str | None = None) -> Any:
         """Return an op that starts this iterator on `dataset`."""
-        try:
-            self._layout.require_fit(dataset.layout)
-        except (TypeError, ValueError) as error:
-            raise blame("Iterator.make_initializer", error) from None
-        with self._in_its_graph():
+        if not all(itertools.starmap(compatible, self._pair_shapes(dataset))):
+            raise TypeError(f"needs the shapes {self.output_shapes}, not {dataset.output_shapes}")
+        with use_mode(self._mode_for_ops()):
             return _make_iterator(*dataset.tensors, dataset=dataset, key=self, name=name)
 
     def get_next(self, name: str | None = None) -> Any:
         """Return the next element. In a graph, each run that needs the result moves on by one."""
-        specs = self._layout.specs
-        with self._in_its_graph():
+        specs = self.layout.specs
+        with use_mode(self._mode_for_ops()):
             parts = _iterator_get_next(specs=specs, key=self, one_shot=self._one_shot, name=name)
-        return self._layout.pack(parts)
+        return self.layout.pack(parts)
 
     def bookmark(self, resources: Resources) -> Bookmark:
         """Return the position, for a checkpoint."""
@@ -225,23 +205,14 @@ class Iterator:
     def resume(self, bookmark: Bookmark, resources: Resources) -> None:
         position = resources.get_or_create(self, _Position)
         with position.lock:
-            position.dataset = position.dataset or self._dataset
-            if position.dataset is not None:
-                position.dataset.resume(bookmark, resources)
+            if dataset := position.dataset or self._dataset:
+                position.dataset = dataset
+                dataset.resume(bookmark, resources)
             position.restored = {"seeds": [], "taken": 0} | bookmark
 
-    def _in_its_graph(self) -> AbstractContextManager[Mode]:
+    def _mode_for_ops(self) -> Mode:
         """Stay in a branch or a trace, but do not add ops to somebody else's graph."""
-        mode = current_mode()
-        return use_mode(mode if mode.store is self._mode.store else self._mode)
-
-    @property
-    def output_types(self) -> Any:
-        return self._layout.types
-
-    @property
-    def output_shapes(self) -> Any:
-        return self._layout.shapes
+        return current_mode() if current_mode().store is self._mode.store else self._mode
 
     def __iter__(self) -> Self:
         if not isinstance(current_mode(), EagerMode) or not isinstance(self._mode, EagerMode):

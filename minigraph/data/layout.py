@@ -3,21 +3,38 @@
 Tuples and dicts nest an element. A list does not: it is one tensor, or one shape.
 """
 
-import itertools
+import functools
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from minigraph import nest
+from minigraph.core import errors
 from minigraph.core.advice import advise
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, as_dtype
 from minigraph.core.spec import Array, Shape, Spec, compatible
 from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import TensorShape, as_shape
-from minigraph.ops.external import strings_as_tensor
 
 Nesting = tuple["Nesting", ...] | dict[Hashable, "Nesting"] | None  # With None for each tensor.
+
+
+def blamed(function: errors.Function) -> errors.Function:
+    """Have the errors for a function's bad arguments name it, and the user's line."""
+
+    @functools.wraps(function)
+    def call(*arguments: object, **keywords: object) -> object:
+        try:
+            return function(*arguments, **keywords)
+        except (TypeError, ValueError) as error:
+            errors.blame(function.__qualname__, error)
+            if function.__name__.startswith("from_tensor") and len(arguments) > 1:
+                advise(error, "Put the arrays in one tuple: (x, y)")
+            errors.shorten(error)
+            raise
+
+    return cast(errors.Function, call)
 
 
 @dataclass(frozen=True)
@@ -30,11 +47,11 @@ class Layout:
     @classmethod
     def declared(cls, types: Any, shapes: Any) -> Self:
         """Read the user's `output_types` and `output_shapes`."""
-        types = tuple(types) if isinstance(types, list) else types
-        nesting, dtypes = _nesting_of(types), map(as_dtype, nest.flatten(types))
-        if shapes is None:
-            return cls(nesting, tuple(Spec(dtype, None) for dtype in dtypes))
-        sizes = map(as_shape, parts_of(shapes, nesting, "output_shapes"))
+        nesting = _nesting_of(tuple(types) if isinstance(types, list) else types)
+        dtypes = map(as_dtype, nest.flatten(types))
+        sizes = map(
+            as_shape, parts_of(nesting if shapes is None else shapes, nesting, "output_shapes")
+        )
         return cls(nesting, tuple(map(Spec, dtypes, sizes)))
 
     def pack(self, parts: Iterable[Tensor | DType | TensorShape]) -> Any:
@@ -43,14 +60,6 @@ class Layout:
     def with_shapes(self, shapes: Iterable[Shape]) -> "Layout":
         return Layout(self.nesting, tuple(map(Spec.with_shape, self.specs, shapes)))
 
-    @property
-    def types(self) -> Any:
-        return self.pack(spec.dtype for spec in self.specs)
-
-    @property
-    def shapes(self) -> Any:
-        return self.pack(TensorShape(spec.shape) for spec in self.specs)
-
     def checked(self, element: Sequence[Array], source: str) -> Sequence[Array]:
         """Return `element`, or raise if it lacks the shapes that later stages count on."""
         for array, spec in zip(element, self.specs, strict=True):
@@ -58,23 +67,37 @@ class Layout:
                 raise ValueError(f"{source} the shape {array.shape}, not {spec.shape}")
         return element
 
-    def require_fit(self, other: "Layout") -> None:
-        """Raise unless `other`'s elements can be this layout's."""
-        if nest.outline(self.nesting) != nest.outline(other.nesting):
-            raise ValueError(f"needs elements nested as {self.types}, but got {other.types}")
-        pairs = list(zip(self.specs, other.specs, strict=True))
-        if any(mine.dtype is not theirs.dtype for mine, theirs in pairs):
-            raise TypeError(f"needs the dtypes {self.types}, but got {other.types}")
-        if not all(compatible(mine.shape, theirs.shape) for mine, theirs in pairs):
-            raise TypeError(f"needs the shapes {self.shapes}, but got {other.shapes}")
+
+class Described:
+    """A dataset or an iterator, whose elements have one layout."""
+
+    layout: Layout
+
+    @property
+    def output_types(self) -> Any:
+        return self.layout.pack(spec.dtype for spec in self.layout.specs)
+
+    @property
+    def output_shapes(self) -> Any:
+        return self.layout.pack(TensorShape(spec.shape) for spec in self.layout.specs)
+
+    def _pair_shapes(self, other: "Described") -> list[tuple[Shape, Shape]]:
+        """Return both shapes of each part, or raise if the elements differ in more than those."""
+        mine, theirs = self.output_types, other.output_types
+        if nest.outline(mine) != nest.outline(theirs):
+            raise ValueError(f"needs elements nested as {mine}, but got {theirs}")
+        if nest.flatten(mine) != nest.flatten(theirs):
+            raise TypeError(f"needs the dtypes {mine}, but got {theirs}")
+        return [
+            (a.shape, b.shape) for a, b in zip(self.layout.specs, other.layout.specs, strict=True)
+        ]
 
 
 def convert_element(element: Any) -> tuple[Layout, list[Tensor]]:
     """Return the layout of an element, and its parts as tensors."""
     nesting = _nesting_of(element)
     try:
-        parts = parts_of(element, nesting, "the element")
-        tensors = [convert_to_tensor(strings_as_tensor(part)) for part in parts]
+        tensors = list(map(convert_to_tensor, parts_of(element, nesting, "the element")))
     except (TypeError, ValueError) as error:
         if isinstance(element, list):
             advise(error, "A list is one tensor; for features and labels, pass a tuple: (x, y)")
@@ -89,13 +112,10 @@ def parts_of(value: Any, nesting: Nesting, what: str) -> list[Any]:
     if isinstance(nesting, dict):
         if not isinstance(value, dict) or value.keys() != nesting.keys():
             raise ValueError(f"{what} must be a dict with the keys {list(nesting)}")
-        # `nest` decides the order of the keys. To it, an iterator is a leaf.
-        groups = nest.flatten({k: iter(parts_of(value[k], nesting[k], what)) for k in nesting})
-    elif isinstance(value, (tuple, list)) and len(value) == len(nesting):
-        groups = [parts_of(item, inner, what) for item, inner in zip(value, nesting, strict=True)]
-    else:
+    elif not isinstance(value, (tuple, list)) or len(value) != len(nesting):
         raise ValueError(f"{what} must be a tuple of {len(nesting)} parts, one for each dtype")
-    return list(itertools.chain(*groups))
+    keys = nest.ordered_keys(nesting) if isinstance(nesting, dict) else range(len(nesting))
+    return [part for key in keys for part in parts_of(value[key], nesting[key], what)]
 
 
 def _nesting_of(element: Any) -> Nesting:
