@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from minigraph.core.dtypes import ELEMENTS
 from minigraph.core.errors import InvalidArgumentError, blame, kernel_failure
+from minigraph.core.mode import current_mode
 from minigraph.core.op import Effect, define_op
 from minigraph.core.resources import Cell
 from minigraph.core.spec import HANDLE, LIKE, UNCHECKED, Array, Spec
@@ -22,20 +23,14 @@ from minigraph.graph.control_flow.cond import cond_op
 from minigraph.graph.operation import GraphTensor
 from minigraph.graph.passes import remove_dead_steps
 from minigraph.graph.plan import Plan, Step
-from minigraph.ops.handles import (
-    assign_add_op,
-    assign_op,
-    assign_sub_op,
-    moving_average_op,
-    read_op,
-    scatter_update_op,
-)
+from minigraph.ops import external, handles, logic, reductions
 from minigraph.ops.rules import like_input
 
 if TYPE_CHECKING:
     from minigraph.distribute.servers import RemoteCell
 
 Needs = dict[Step, set[Step]]
+Places = dict[Tensor, int]  # For each tensor, the number of a step in its plan.
 
 # Sizes, in elements.
 _LARGE_VALUE = 1 << 22  # Such an initial value is sent at once, so that few are in memory.
@@ -55,8 +50,8 @@ def batch_remote_steps(plan: Plan) -> None:
 
 def _remote_cells(plan: Plan, step: Step) -> list["RemoteCell"]:
     """Return the step's cells if it reads or writes variables on a server, and else nothing."""
-    handles = [x for x in step.inputs if x.dtype.is_ref] if step.op.uses_variable else []
-    cells: list[Any] = [plan.constants.get(handle) for handle in handles]
+    inputs = step.inputs if step.op.uses_variable else []
+    cells: list[Any] = [plan.constants.get(x) for x in inputs if x.dtype.is_ref]
     tasks = {getattr(cell, "task", None) for cell in cells}
     if len(tasks) > 1:
         problem = "its variables are in different places; make slots with colocate_with(variable)"
@@ -74,8 +69,8 @@ def _needs(plan: Plan) -> Needs:
         before = needs[step] = {makers[x] for x in step.inputs if x in makers}
         effects = step.operation.effects
         pairs = zip(step.op.kinds(len(step.inputs)), step.inputs, strict=True)
-        handles = [x for kind, x in pairs if x.dtype.is_ref and kind is not LIKE]
-        uses: dict[Hashable, bool] = dict.fromkeys(handles, Effect.WRITES in effects)
+        variables = [x for kind, x in pairs if x.dtype.is_ref and kind is not LIKE]
+        uses: dict[Hashable, bool] = dict.fromkeys(variables, Effect.WRITES in effects)
         # The streams, and the world outside, are ordered as two more variables would be.
         if effects & Effect.RANDOM:
             uses[Effect.RANDOM] = True
@@ -122,7 +117,7 @@ def _schedule(steps: list[Step], needs: Needs, tasks: dict[Step, int]) -> Iterat
 
 
 def _sends_large_value(step: Step) -> bool:
-    return step.op is assign_op and (step.input.shape.num_elements() or 0) >= _LARGE_VALUE
+    return step.op is handles.assign_op and (step.input.shape.num_elements() or 0) >= _LARGE_VALUE
 
 
 # The step that replaces a batch of remote steps: one round trip to each of their servers.
@@ -195,32 +190,45 @@ def _instruction(step: Step, inputs: tuple[Named | int, ...]) -> Instruction:
 # Writes that are computed from their own variable, as by a constraint or `v.assign(v * beta)`.
 #
 # Between the read and the write another worker may write, and its update would be lost. So the
-# server reads again and computes the formula itself, in the request that writes.
+# server reads again and computes the formula itself, in the request that writes. If a part of the
+# formula must stay here, the server refuses the write when the variable has changed meanwhile.
 
-_ADDITIONS = assign_add_op, assign_sub_op
+_ADDITIONS = handles.assign_add_op, handles.assign_sub_op
+_REPLACEMENTS = handles.assign_op, handles.scatter_update_op
+_WOULD_BE_LOST = (
+    "another worker has written to this variable since it was read, and that update would be lost. "
+    "Compute the new value, or the constraint, without a branch, a loop, a py_func or an op of "
+    "your own, as with `where`; or use assign_add"
+)
 
 
 def redo_formulas(plan: Plan) -> None:
     for each in plan.walk():
         makers = {y: number for number, step in enumerate(each.steps) for y in step.outputs}
-        written: dict[Tensor, int] = {}  # The number of the last step that wrote each variable.
-        steps = []
+        written: Places = {}  # The last step that wrote each variable.
+        groups = [[step] for step in each.steps]  # What takes the place of each step.
         for number, step in enumerate(each.steps):
-            formula = _formula(each, step, makers, written) if _remote_cells(each, step) else []
-            steps.append(_with_copies(each, formula, step) if formula else step)
+            if _remote_cells(each, step):
+                formula = _formula(each, step, makers, written)
+                copies, checks = _with_copies(each, formula, step), []
+                for place in _uses_that_stay(each, copies, makers, written):
+                    checks += _require_unchanged(each, groups[place], each.steps[place], step)
+                if len(steps := checks + copies) > 1:
+                    made = {y for s in steps for y in s.outputs}
+                    inputs = [x for s in steps for x in s.inputs if x not in made]
+                    whole = Step(_exchange, inputs, {"steps": steps}, step.outputs, step.operation)
+                    groups[number] = [whole]
             if Effect.WRITES in step.effects:
                 written |= dict.fromkeys(step.inputs, number)
-        each.steps = steps
+        each.steps = [step for group in groups for step in group]
     remove_dead_steps(plan)
 
 
-def _formula(
-    plan: Plan, write: Step, makers: dict[Tensor, int], written: dict[Tensor, int]
-) -> list[Step]:
+def _formula(plan: Plan, write: Step, makers: Places, written: Places) -> list[Step]:
     """Return the steps behind a write that its server could run again, in their order."""
     # A debiased average is set, with a momentum of 0, from two variables beside it.
-    debiases = write.op is moving_average_op and plan.constants.get(write.inputs[2]) == 0
-    if not (debiases or write.op in (assign_op, scatter_update_op, *_ADDITIONS)):
+    debiases = write.op is handles.moving_average_op and plan.constants.get(write.inputs[2]) == 0
+    if not (debiases or write.op in (*_REPLACEMENTS, *_ADDITIONS)):
         return []
     found, tensors, task = set[int](), list(write.inputs), _remote_cells(plan, write)[0].task
     for number in (makers[x] for x in tensors if x in makers):
@@ -237,21 +245,53 @@ def _formula(
     return [plan.steps[number] for number in sorted(found)]
 
 
-def _with_copies(plan: Plan, formula: list[Step], write: Step) -> Step:
-    """Return one step that holds the write, after copies of what leads to it from a variable."""
+def _with_copies(plan: Plan, formula: list[Step], write: Step) -> list[Step]:
+    """Return copies of what leads from a variable to the write, and last of the write itself."""
     fresh, steps = dict[Tensor, Tensor](), list[Step]()
     for step in formula:
-        if Effect.WRITES in step.effects:  # It has returned its variable's value.
-            step = replace(step, op=read_op, inputs=[step.input], attributes={})
         if not step.is_pure or any(x in fresh for x in step.inputs):
-            fresh |= {y: GraphTensor(step.operation, 0, plan.spec(y)) for y in step.outputs}
-            steps.append(replace(step, outputs=[fresh[y] for y in step.outputs]))
-    for step in (steps := [*steps, replace(write)]):
-        step.inputs = [fresh.get(x, x) for x in step.inputs]
-    made = set(fresh.values())
-    inputs = [x for step in steps for x in step.inputs if x not in made]
-    whole = Step(_exchange, inputs, {"steps": steps}, write.outputs, write.operation)
-    return whole if fresh else write
+            steps.append(_again(plan, step))
+            fresh.update(zip(step.outputs, steps[-1].outputs, strict=True))
+    return [replace(s, inputs=[fresh.get(x, x) for x in s.inputs]) for s in (*steps, write)]
+
+
+def _again(plan: Plan, step: Step) -> Step:
+    if Effect.WRITES in step.effects:  # It has returned its variable's value.
+        step = replace(step, op=handles.read_op, inputs=[step.input], attributes={})
+    return replace(
+        step, outputs=[GraphTensor(step.operation, 0, plan.spec(y)) for y in step.outputs]
+    )
+
+
+def _uses_that_stay(plan: Plan, sent: list[Step], makers: Places, written: Places) -> list[int]:
+    """Return where this side uses a variable for its new value. A gradient may be a bit stale."""
+    variable, found = sent[-1].input, dict[int, Step]()
+    tensors = [x for step in sent for x in step.inputs] if sent[-1].op in _REPLACEMENTS else []
+    for number in (makers[x] for x in tensors if x in makers):
+        step, is_recent = plan.steps[number], number >= written.get(variable, 0)
+        if is_recent and number not in found and not step.operation.gradient_of:
+            found[number] = step
+            tensors += step.inputs
+    uses = {n: step for n, step in found.items() if variable in step.inputs and not step.is_pure}
+    return [
+        n for n, step in uses.items() if _remote_cells(plan, step) or written.get(variable) != n
+    ]
+
+
+def _require_unchanged(plan: Plan, group: list[Step], use: Step, write: Step) -> list[Step]:
+    """Return steps that read again what `use` has read, and fail if that differs."""
+    if use.op.is_control_flow:  # It reads inside. With the write's operation, this stays before it.
+        value = GraphTensor(write.operation, 0, like_input(write.input.spec))
+        use = Step(read_if_initialized, [write.input], {}, [value], write.operation)
+        group.insert(0, use)
+    again = _again(plan, use)
+
+    def compare() -> None:
+        old, new = map(current_mode().adopt, (use.outputs[0], again.outputs[0]))
+        is_same = logic.equal(old, new) | (logic.not_equal(old, old) & logic.not_equal(new, new))
+        external.Assert(reductions.reduce_all(is_same), [_WOULD_BE_LOST])
+
+    return [again, *plan.record(compare, write.operation)]
 
 
 # Reading a branch's small variables before its `cond`.
@@ -279,7 +319,7 @@ def _early_reads(cond: Step) -> list[Step]:
         _read_early(step, cells[0])
         for branch in cond.subplans
         for step in branch.steps
-        if step.op is read_op
+        if step.op is handles.read_op
         and (cells := _remote_cells(branch, step))
         and math.prod(cells[0].shape) <= _SMALL_VALUE
     ]

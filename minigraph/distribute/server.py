@@ -118,24 +118,21 @@ class Server:
     def serve(self, request: Request | Move, identity: str, backend: str) -> Reply:
         if identity != self._identity:  # Dask has replaced a lost actor by an empty one.
             return Reply(self._identity, [])
-        return QUIET.copy().run(self._answer, request, backend)
-
-    def _answer(self, request: Request | Move, backend: str) -> Reply:
-        number = 0
+        number, found = 0, []
         try:
             if isinstance(request, Move):
                 self._make(request)
-                return Reply(self._identity, [])
+                return Reply(identity, [])
             _load_backend(backend)
-            found = []  # All of them first, so that a request that cannot be read does nothing.
+            # All of them first, so that a request that cannot be read does nothing.
             for number, instruction in enumerate(request.instructions):  # noqa: B007
                 found.append(_find(instruction))
             values = aligned(request.values)
             for number, instruction in enumerate(request.instructions):
-                values += self._run(instruction, *found[number], values, backend)
-            return Reply(self._identity, [values[position] for position in request.wanted])
+                values += QUIET.copy().run(self._run, instruction, *found[number], values, backend)
+            return Reply(identity, [values[position] for position in request.wanted])
         except BaseException as error:  # Even a `SystemExit` must not end other tasks' process.
-            return Reply(self._identity, [], Failure(number, error))
+            return Reply(identity, [], Failure(number, error))
 
     def _run(
         self, instruction: Instruction, op: Op, attributes: Attributes, values: Values, backend: str

@@ -457,6 +457,12 @@ def counting_in_a_loop():
     return mg.while_loop(lambda i: i < 2, lambda i: i + 1 + 0 * count.assign(count + 1), [0])
 
 
+def stepping_by_hand():
+    w = mg.Variable([1.0, 2.0])
+    (gradient,) = mg.gradients(mg.reduce_sum(mg.abs(w)), w)
+    return w.assign(w + halved_in_python(gradient))
+
+
 STEPS = {
     **{n: lambda make=make: descending(make()) for n, make in OPTIMIZERS.items() if n != "adam"},
     "non_neg": lambda: descending(OPTIMIZERS["descent"](), constraint=mg.constraints.non_neg()),
@@ -468,6 +474,7 @@ STEPS = {
     "decay": decaying,
     "average": averaging,
     "rows": rewriting_rows,
+    "a gradient through Python": stepping_by_hand,
     "loop": counting_in_a_loop,
 }
 
@@ -495,6 +502,59 @@ def test_a_worker_that_comes_between_any_two_requests_loses_nothing(servers, ste
         for _ in range(3 + len(others)):
             local.run(train)
         assert state(session) == state(local)
+
+
+def halved_in_python(w):
+    return mg.reshape(mg.py_func(lambda array: array / 2, [w], w.dtype), w.shape)
+
+
+def rewriting(compute):
+    w = mg.Variable([8.0, np.nan])
+    return w.assign(compute(w))
+
+
+def rewriting_rows_in_python():
+    table = mg.Variable([1.0, 2.0, 3.0])
+    return mg.scatter_update(table, [2, 0], halved_in_python(table.sparse_read([2, 0])))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda: descending(OPTIMIZERS["descent"](), constraint=halved_in_python),
+        lambda: descending(
+            OPTIMIZERS["momentum"](),
+            constraint=lambda w: mg.cond(mg.reduce_sum(w) > 1, lambda: w / 2, lambda: w),
+        ),
+        lambda: rewriting(lambda w: mg.cond(mg.random_uniform([]) < 2, lambda: w / 2, lambda: w)),
+        lambda: rewriting(lambda w: w + halved_in_python(w)),
+        lambda: rewriting(
+            lambda w: mg.while_loop(lambda i, x: i < 2, lambda i, x: (i + 1, x / 2), [0, w + 0])[1]
+        ),
+        rewriting_rows_in_python,
+    ],
+)
+def test_a_formula_that_no_server_can_run_is_refused_once_it_would_lose_an_update(
+    servers, step, monkeypatch
+):
+    exchange = servers.exchange
+
+    def after_another_step(requests):
+        with monkeypatch.context() as patch:
+            patch.setattr(servers, "exchange", exchange)
+            session.run(train)
+        return exchange(requests)
+
+    with mg.Graph().as_default(), mg.Session(servers) as session, local_session() as local:
+        with mg.device("/job:ps"):
+            train = step()
+        for each in (session, local):
+            each.run(mg.global_variables_initializer())
+            each.run(train), each.run(train)
+        assert state(session) == state(local)
+        monkeypatch.setattr(servers, "exchange", after_another_step)
+        with pytest.raises(mg.errors.InvalidArgumentError, match=r"(?s)would be lost.*servers\.py"):
+            session.run(train)
 
 
 def test_a_debiased_average_ends_with_every_workers_value(servers, monkeypatch):
