@@ -1,23 +1,28 @@
 """The usual mistakes with an optimizer, and the error for each."""
 
+import dis
+import inspect
+import itertools
 import reprlib
 import traceback
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import NOT_THE_USERS, blame
+from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.spec import Array, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.containers import all_present
+from minigraph.ops.deferred import Deferred
 from minigraph.ops.external import Assert, py_func
 from minigraph.ops.gathering import require_rows_fit
 from minigraph.ops.logic import not_equal
 from minigraph.ops.reductions import reduce_all, reduce_any
 from minigraph.transforms.running_sums import Outcome
+from minigraph.variables.state import assign, assign_add
 from minigraph.variables.variable import Variable
 
 _RECORDING = (
@@ -111,20 +116,35 @@ def no_gradients(variables: Sequence[Variable]) -> Exception:
 _PATIENCE = 10
 
 
-class StepWatch:
-    """Sees a schedule's step in an optimizer's first updates, and refuses one that stands still."""
+class Schedule:
+    """What an optimizer knows of a schedule: its step, and how to get it with float64's digits."""
 
-    def __init__(self, step: TensorLike) -> None:
-        self.step, self._seen = step, list[float]()
+    def __init__(
+        self, step: TensorLike, is_watched: bool, in_float64: Callable[[], Tensor]
+    ) -> None:
+        self.step, self.is_watched, self.in_float64 = step, is_watched, in_float64
+        self._seen: list[float] = []
+
+    def __deepcopy__(self, memo: object) -> "Schedule":
+        return self  # A copy of an optimizer follows the same step.
+
+    @staticmethod
+    def behind(rate: object) -> "Schedule | None":
+        if isinstance(rate, Tensor):
+            return current_mode().store.part(RecordedSchedules).get(rate)
+        return getattr(rate, "schedule", None) if isinstance(rate, Deferred) else None
 
     def is_in_doubt(self) -> bool:
-        return len(self._seen) <= _PATIENCE and not getattr(self.step, "is_assigned", False)
+        is_early = self.is_watched and len(self._seen) <= _PATIENCE
+        return is_early and not getattr(self.step, "is_assigned", False)
 
     def look(self, value: Array) -> None:
+        """See the step in an optimizer's first updates, and refuse one that stands still."""
         if not self.is_in_doubt():
             return
         is_stuck = self._seen == [value.item()] * _PATIENCE
-        if is_stuck and not (isinstance(self.step, Variable) and _a_caller_assigns()):
+        # A count of epochs is first written after many updates, by a loop that is running now.
+        if is_stuck and not any(_writes(f, self.step) for f, _ in traceback.walk_stack(None)):
             raise ValueError(
                 f"a schedule's step is still {value} after {_PATIENCE} updates. Give it a "
                 "Variable, and pass that to minimize or apply_gradients as `global_step`; or, if "
@@ -133,27 +153,35 @@ class StepWatch:
         self._seen.append(value.item())
 
 
-def _a_caller_assigns() -> bool:
-    """A count of epochs is first written after many updates, by a loop that is running now."""
-    codes = [frame.f_code for frame, _ in traceback.walk_stack(None)]
-    users = [code for code in codes if not code.co_filename.startswith(NOT_THE_USERS)]
-    return any(name in code.co_names for code in users for name in ("assign", "assign_add"))
+def _writes(frame: types.FrameType, step: TensorLike) -> bool:
+    """Tell whether a running function has a write to this very variable, under whatever name."""
+    names, loaded = {**frame.f_globals, **frame.f_locals}, list[object]()
+    for each in dis.get_instructions(frame.f_code):
+        if each.opname in ("LOAD_ATTR", "LOAD_METHOD") and loaded:
+            if loaded[-1] is step and each.argval in ("assign", "assign_add", "load"):
+                return True
+            loaded[-1] = inspect.getattr_static(loaded[-1], each.argval, None)
+        elif each.opname.startswith("LOAD_"):
+            loaded.append(names.get(each.argval))
+    return any(
+        x is step and (f is assign or f is assign_add) for f, x in itertools.pairwise(loaded)
+    )
 
 
-class RecordedSchedules(dict[Tensor, StepWatch]):
+class RecordedSchedules(dict[Tensor, Schedule]):
     """Those that a graph has as tensors. The others are called in each step, and report to it."""
 
 
 def check_schedules(values: dict[Any, Any], counted: Variable | None) -> list[Any]:
     """Return ops that watch the schedules among a step's `values`, unless it counts for them."""
-    mode, watches = current_mode(), values.get(StepWatch, [])
+    mode, schedules = current_mode(), values.get(Schedule, [])
     if recorded := mode.store.part(RecordedSchedules):
         calls = mode.history([x for x in values.values() if isinstance(x, Tensor)])
-        watches += [recorded[y] for call in calls for y in call.outputs if y in recorded]
+        schedules += [recorded[y] for call in calls for y in call.outputs if y in recorded]
     return [
-        py_func(watch.look, [watch.step], [], name="schedule")
-        for watch in dict.fromkeys(watches)
-        if watch.step is not counted and watch.is_in_doubt()
+        py_func(each.look, [each.step], [], name="schedule")
+        for each in dict.fromkeys(schedules)
+        if each.step is not counted and each.is_in_doubt()
     ]
 
 

@@ -17,16 +17,11 @@ from minigraph.core.mode import current_mode, use_mode
 from minigraph.core.scopes import name_scope
 from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import ScalarLike, Tensor, TensorLike
-from minigraph.ops.arithmetic import maximum, minimum
+from minigraph.ops import arithmetic, external, gathering, logic, reductions, unary
 from minigraph.ops.control_flow import constant_value
 from minigraph.ops.deferred import Deferred, present_value
-from minigraph.ops.external import check_numerics
-from minigraph.ops.gathering import gather
 from minigraph.ops.identity import cast
-from minigraph.ops.logic import select
-from minigraph.ops.reductions import reduce_sum
-from minigraph.ops.unary import ceil, cos, exp, floor
-from minigraph.train.mistakes import RecordedSchedules, StepWatch
+from minigraph.train.mistakes import RecordedSchedules, Schedule
 from minigraph.train.optimizer import step_values
 from minigraph.variables.sharing import find_or_make
 from minigraph.variables.variable import Variable
@@ -65,56 +60,74 @@ def get_or_create_global_step(graph: Any = None) -> Variable:
 
 # Learning rates that follow the global step.
 
+Reader = Callable[[Any], Any]  # Gives the value of a rate, which may itself be a schedule.
+
 
 def _exactly(count: TensorLike) -> Tensor:
     """float16 ends at step 65504, and float32 skips steps from 2 ** 24 on."""
     return cast(count, dtypes.float64)
 
 
-def _rate_now(rate: Any) -> Tensor:
-    rate = present_value(rate)
+def _read_exactly(rate: TensorLike) -> Tensor:
+    schedule = Schedule.behind(rate)
+    return schedule.in_float64() if schedule else _exactly(present_value(rate))
+
+
+def _as_rate(rate: TensorLike) -> Tensor:
     return convert_to_tensor(rate, None if hasattr(rate, "dtype") else dtypes.float32)
 
 
-def _in_each_step(compute: Callable[[], Tensor], step: TensorLike) -> Any:
+def _in_each_step(name: str, step: TensorLike, compute: Callable[[Reader], Tensor]) -> Any:
     """Return a schedule. An optimizer that uses it learns which step it follows."""
-    store, watch = current_mode().store, StepWatch(step)
+    if step is None:
+        raise blame(name, ValueError("needs a global_step"))
+
+    def rate_now(read: Reader = present_value) -> Tensor:
+        if (values := step_values.get()) is not None:
+            values.setdefault(Schedule, []).append(schedule)
+        with name_scope(name, values=[step]):
+            return compute(read)
+
+    def in_float64() -> Tensor:
+        exact = rate_now(_read_exactly)
+        if isinstance(rate, Deferred):
+            return exact
+        return logic.select(logic.equal(rate, rate_now()), exact, _exactly(rate))  # It may be fed.
+
     # A step that is fed or computed is the program's business, as is a schedule made in an update.
     is_plain = isinstance(step, Variable) or constant_value(step) is not None
-    is_watched = is_plain and store.checks_intent and step_values.get() is None
-
-    def reporting() -> Tensor:
-        if is_watched and (values := step_values.get()) is not None:
-            values.setdefault(StepWatch, []).append(watch)
-        return compute()
-
-    if isinstance(rate := store.defer(Deferred(reporting)), Tensor) and is_watched:
-        store.part(RecordedSchedules)[rate] = watch
+    schedule = Schedule(step, is_plain and step_values.get() is None, in_float64)
+    store = current_mode().store
+    rate = store.defer(Deferred(rate_now))
+    if not store.checks_intent:
+        schedule.is_watched = False
+    elif isinstance(rate, Deferred):
+        vars(rate)["schedule"] = schedule
+    else:
+        store.part(RecordedSchedules)[rate] = schedule
     return rate
 
 
-def _schedule(
-    name: str,
+def _decay(
+    formula: Callable[[Tensor, Tensor], Tensor],
     rate: TensorLike,
     step: TensorLike,
     steps: TensorLike,
-    formula: Callable[[Tensor, Tensor], Tensor],
+    name: str | None,
     staircase: bool = False,
 ) -> Any:
-    """Defer `formula(rate, step / steps)`."""
-    if step is None:
-        raise blame(name, ValueError("needs a global_step"))
+    """Defer `formula(rate, step / steps)`, by default under the name of the function around it."""
+    name = name or formula.__qualname__.partition(".")[0]
     if (known := constant_value(steps)) is not None and not known > 0:
         refuse_mistake(name, f"decay_steps must be more than 0, but is {known}")
 
-    def compute() -> Tensor:
-        with name_scope(name, values=[step]):
-            start, progress = _rate_now(rate), _exactly(step) / _exactly(steps)
-            if known is None and current_mode().store.checks_intent:
-                progress = check_numerics(progress, "decay_steps must be more than 0")
-            return formula(start, cast(floor(progress) if staircase else progress, start.dtype))
+    def compute(read: Reader) -> Tensor:
+        start, progress = _as_rate(read(rate)), _exactly(step) / _exactly(steps)
+        if known is None and current_mode().store.checks_intent:
+            progress = external.check_numerics(progress, "decay_steps must be more than 0")
+        return formula(start, cast(unary.floor(progress) if staircase else progress, start.dtype))
 
-    return _in_each_step(compute, step)
+    return _in_each_step(name, step, compute)
 
 
 def linear_warmup(
@@ -131,8 +144,6 @@ def linear_warmup(
     step counts from the end of the warm-up: `then=lambda rate, step: cosine_decay(rate, step, 90)`.
     """
     name = name or "linear_warmup"
-    if global_step is None:
-        raise blame(name, ValueError("needs a global_step"))
     if isinstance(warmup_steps, Real) and not float(warmup_steps) >= 0:
         raise blame(name, ValueError(f"warmup_steps must be 0 or more, but is {warmup_steps}"))
     if isinstance(start_factor, Real) and not 0 <= float(start_factor) <= 1:
@@ -141,15 +152,14 @@ def linear_warmup(
         problem = "`then` must make a schedule, like `lambda rate, t: cosine_decay(rate, t, 90)`"
         raise blame(name, TypeError(problem))
 
-    def compute() -> Tensor:
-        with name_scope(name, values=[global_step]):
-            rate, first = _rate_now(learning_rate), _exactly(start_factor)
-            step, steps = _exactly(global_step), _exactly(warmup_steps)
-            rising = rate * cast(first + (1 - first) * step / steps, rate.dtype)
-            later = present_value(then(rate, maximum(step - steps, 0))) if then else rate
-            return select(step < steps, rising, later)
+    def compute(read: Reader) -> Tensor:
+        rate, first = _as_rate(read(learning_rate)), _exactly(start_factor)
+        step, steps = _exactly(global_step), _exactly(warmup_steps)
+        rising = rate * cast(first + (1 - first) * step / steps, rate.dtype)
+        later = read(then(rate, arithmetic.maximum(step - steps, 0))) if then else rate
+        return logic.select(step < steps, rising, later)
 
-    return _in_each_step(compute, global_step)
+    return _in_each_step(name, global_step, compute)
 
 
 def exponential_decay(
@@ -168,9 +178,7 @@ def exponential_decay(
     def formula(rate: Tensor, progress: Tensor) -> Tensor:
         return rate * cast(decay_rate, rate.dtype) ** progress
 
-    return _schedule(
-        name or "exponential_decay", learning_rate, global_step, decay_steps, formula, staircase
-    )
+    return _decay(formula, learning_rate, global_step, decay_steps, name, staircase)
 
 
 def natural_exp_decay(
@@ -187,11 +195,9 @@ def natural_exp_decay(
     """
 
     def formula(rate: Tensor, progress: Tensor) -> Tensor:
-        return rate * exp(-cast(decay_rate, rate.dtype) * progress)
+        return rate * unary.exp(-cast(decay_rate, rate.dtype) * progress)
 
-    return _schedule(
-        name or "natural_exp_decay", learning_rate, global_step, decay_steps, formula, staircase
-    )
+    return _decay(formula, learning_rate, global_step, decay_steps, name, staircase)
 
 
 def inverse_time_decay(
@@ -210,9 +216,7 @@ def inverse_time_decay(
     def formula(rate: Tensor, progress: Tensor) -> Tensor:
         return rate / (1 + cast(decay_rate, rate.dtype) * progress)
 
-    return _schedule(
-        name or "inverse_time_decay", learning_rate, global_step, decay_steps, formula, staircase
-    )
+    return _decay(formula, learning_rate, global_step, decay_steps, name, staircase)
 
 
 def polynomial_decay(
@@ -230,10 +234,12 @@ def polynomial_decay(
     """
 
     def formula(rate: Tensor, progress: Tensor) -> Tensor:
-        progress = progress / maximum(ceil(progress), 1) if cycle else minimum(progress, 1)
-        return (rate - end_learning_rate) * (1 - progress) ** power + end_learning_rate
+        if cycle:
+            progress = progress / arithmetic.maximum(unary.ceil(progress), 1)
+        end, left = cast(end_learning_rate, rate.dtype), 1 - arithmetic.minimum(progress, 1)
+        return (rate - end) * left ** cast(power, rate.dtype) + end
 
-    return _schedule(name or "polynomial_decay", learning_rate, global_step, decay_steps, formula)
+    return _decay(formula, learning_rate, global_step, decay_steps, name)
 
 
 def cosine_decay(
@@ -246,9 +252,10 @@ def cosine_decay(
     """Fall along half a cosine wave to `alpha * learning_rate`, and stay there."""
 
     def formula(rate: Tensor, progress: Tensor) -> Tensor:
-        return rate * ((1 - alpha) * (0.5 + 0.5 * cos(math.pi * minimum(progress, 1))) + alpha)
+        wave = 0.5 + 0.5 * unary.cos(math.pi * arithmetic.minimum(progress, 1))
+        return rate * (cast(1 - alpha, rate.dtype) * wave + cast(alpha, rate.dtype))
 
-    return _schedule(name or "cosine_decay", learning_rate, global_step, decay_steps, formula)
+    return _decay(formula, learning_rate, global_step, decay_steps, name)
 
 
 def piecewise_constant(
@@ -256,14 +263,11 @@ def piecewise_constant(
 ) -> Any:
     """`values[0]` while `x <= boundaries[0]`, then `values[1]` up to `boundaries[1]`, and so on."""
     if len(values) != len(boundaries) + 1:
-        problem = (
-            f"{len(boundaries)} boundaries need {len(boundaries) + 1} values, not {len(values)}"
-        )
+        problem = f"its boundaries need {len(boundaries) + 1} values, not {len(values)}"
         raise blame("piecewise_constant", ValueError(problem))
 
-    def compute() -> Tensor:
-        with name_scope(name, "piecewise_constant", [x]):
-            passed = cast(convert_to_tensor(x) > list(boundaries), dtypes.int32)
-            return gather(list(map(present_value, values)), reduce_sum(passed))
+    def compute(read: Reader) -> Tensor:
+        passed = cast(convert_to_tensor(x) > list(boundaries), dtypes.int32)
+        return gathering.gather(list(map(read, values)), reductions.reduce_sum(passed))
 
-    return _in_each_step(compute, x)
+    return _in_each_step(name or "piecewise_constant", x, compute)

@@ -70,7 +70,8 @@ def test_repeating_what_a_filter_has_emptied_ends():
 
 @run_in_graph_and_eager_modes
 def test_concatenate_adds_lengths_and_forgets_sizes_that_differ():
-    assert read(both := Dataset.range(2).concatenate(Dataset.range(5, 7))) == [0, 1, 5, 6]
+    both = Dataset.range(2).concatenate(Dataset.range(5, 7))
+    assert read(both) == [0, 1, 5, 6]
     assert len(both) == len(both.cache()) == 4
     wider = Dataset.from_tensors([[1, 2]]).concatenate(Dataset.from_tensors([[1, 2, 3]]))
     assert wider.output_shapes.as_list() == [1, None]
@@ -97,7 +98,8 @@ def test_a_cache_follows_its_feeds_and_is_safe_from_writes_to_what_was_fetched()
     element = iterator.get_next()
     for first in (1, 1, 1, 2):
         session.run(iterator.initializer, {x: [first, np.nan]})
-        assert (fetched := session.run(element))[0] == first
+        fetched = session.run(element)
+        assert fetched[0] == first
         fetched[0] = 7
     assert len(calls) == 2
 

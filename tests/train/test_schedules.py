@@ -1,3 +1,5 @@
+import types
+
 import numpy as np
 import pytest
 
@@ -136,6 +138,35 @@ def test_the_loop_may_advance_the_step_after_each_epoch(repeatable):
             update()
         evaluate(epoch.assign_add(1))
     assert weight.eval() == 45
+
+
+@pytest.mark.parametrize("way", ["attribute", "function"])
+def test_the_loop_may_write_to_the_step_under_any_name(repeatable, way):
+    weight, state = mg.Variable(0.0), types.SimpleNamespace(epoch=mg.Variable(0))
+    update = repeatable(ascent(weight, halving(state.epoch)))
+
+    def attribute():
+        for _ in range(30):
+            update()
+        evaluate(state.epoch.assign(1))
+
+    def function():
+        for _ in range(30):
+            update()
+        evaluate(mg.assign_add(state.epoch, 1))
+
+    attribute() if way == "attribute" else function()
+    update()
+    assert weight.eval() == 30.5
+
+
+def test_a_write_to_another_variable_does_not_excuse_a_step_that_stands_still(repeatable):
+    target, step = mg.Variable(0), mg.Variable(0)
+    update = repeatable(ascent(mg.Variable(0.0), halving(step)))
+    with pytest.raises(mg.errors.InvalidArgumentError, match="still 0"):
+        for _ in range(11):
+            update()
+        target.assign(step), mg.assign_add(target, step)
 
 
 def test_the_step_may_be_set_before_each_epoch(repeatable):
