@@ -3,26 +3,15 @@
 `docs/extending.md` shows each.
 """
 
-import difflib
+import difflib  # noqa: I001 (A namespace lists its names several to a line.)
 
+# fmt: off
 from minigraph.backends.fusion import formula_for, fuse
 from minigraph.core.errors import blame, user_location
 from minigraph.core.mode import Mode, current_mode, use_mode
 from minigraph.core.op import Call, Op, define_op
 from minigraph.core.spec import (
-    ANY,
-    BOOL,
-    FLOAT,
-    HANDLE,
-    INDEX,
-    LIKE,
-    NUMBER,
-    SIZES,
-    Array,
-    Effect,
-    Kind,
-    Shape,
-    Spec,
+    ANY, BOOL, FLOAT, HANDLE, INDEX, LIKE, NUMBER, SIZES, Array, Effect, Kind, Shape, Spec,
     is_known,
 )
 from minigraph.core.transform import Transform, transforming
@@ -37,57 +26,35 @@ from minigraph.transforms.tagging import Tagging
 
 __all__ = [  # noqa: RUF022 (They are in the order of the manual.)
     # Ops
-    "define_op",
-    "find_op",
-    "formula_for",
-    "Op",
-    "Call",
-    "Effect",
-    "Array",
-    "sum_like",
+    "define_op", "find_op", "list_ops", "formula_for", "Op", "Call", "Effect", "Array", "sum_like",
     "blame",
     # Kinds of input
-    "Kind",
-    "ANY",
-    "NUMBER",
-    "FLOAT",
-    "BOOL",
-    "INDEX",
-    "SIZES",
-    "LIKE",
-    "HANDLE",
+    "Kind", "ANY", "NUMBER", "FLOAT", "BOOL", "INDEX", "SIZES", "LIKE", "HANDLE",
     # Rules
-    "Spec",
-    "Shape",
-    "is_known",
-    "like_input",
-    "broadcasting",
-    "predicate",
-    "no_output",
+    "Spec", "Shape", "is_known", "like_input", "broadcasting", "predicate", "no_output",
     # Transforms
-    "Transform",
-    "transforming",
-    "Tagging",
+    "Transform", "transforming", "Tagging",
     # Passes
-    "rewriting",
-    "Pass",
-    "Plan",
-    "Step",
-    "compiling",
-    "Program",
-    "fuse",
+    "rewriting", "Pass", "Plan", "Step", "compiling", "Program", "fuse",
     # Modes
-    "Mode",
-    "EagerMode",
-    "use_mode",
-    "current_mode",
-    "user_location",
+    "Mode", "EagerMode", "use_mode", "current_mode", "user_location",
 ]
+# fmt: on
+
+
+def list_ops() -> list[Op]:
+    """Return the built-in ops and your own, sorted by type. `docs/ops.md` describes the former.
+
+    The few that only the GPU's back end has are listed once that is in use.
+    """
+    from minigraph import data, distribute, summary, tracing  # noqa: F401 (They define ops too.)
+
+    return [ALL_OPS[name] for name in sorted(ALL_OPS)]
 
 
 def find_op(name: str) -> Op:
     """Return the op of this type, such as "MatMul": to give it a kernel, or to use it in a pass."""
-    if name not in ALL_OPS:
+    if name not in ALL_OPS and name not in [op.name for op in list_ops()]:
         similar = difflib.get_close_matches(name, ALL_OPS)
         hint = f"; did you mean {' or '.join(map(repr, similar))}?" if similar else ""
         raise blame("find_op", LookupError(f"there is no op {name!r}{hint}"))

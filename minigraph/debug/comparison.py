@@ -3,38 +3,26 @@
 import functools
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 
+import minigraph as mg
 from minigraph import nest
 from minigraph.core.arrays import to_array
-from minigraph.core.errors import Location, blame
-from minigraph.core.mode import use_mode
-from minigraph.core.op import Effect
+from minigraph.core.errors import Location
 from minigraph.core.resources import Cell
 from minigraph.core.slices import flatten_parts
-from minigraph.core.spec import Array, either
-from minigraph.core.store import GraphKeys
+from minigraph.core.spec import either
 from minigraph.core.tensor import Operand
 from minigraph.debug.watching import Held, Site, Watching, watch_plan
 from minigraph.eager.switching import eager_mode_of
-from minigraph.graph.compiler import rewriting
-from minigraph.graph.graph import Graph
-from minigraph.graph.operation import Operation
-from minigraph.graph.session import Session
-from minigraph.ops.identity import placeholder
-from minigraph.variables.state import global_variables, local_variables, variables_initializer
-from minigraph.variables.variable import Variable
+from minigraph.extend import Array, Effect, blame, rewriting, use_mode
 
 MakeStep = Callable[[], Callable[..., Any]]
 Batch = list[Array | dict[str, Array]]  # One value for each parameter of the step.
-_ONLY_EAGERLY = (
-    "exists only eagerly, where each step makes its variables anew; "
-    "make them outside the step, or use make_template"
-)
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,11 +54,10 @@ def compare_modes(make_step: MakeStep, batches: Iterable[Any], seed: int = 0) ->
     batches = [_as_arrays(batch) for batch in batches]
     if not batches:
         raise blame("compare_modes", ValueError("needs at least one batch; () is one with no data"))
-    graphs = Graph(), Graph()
-    for graph in graphs:
-        graph.seed = seed
-    eager_step = _eagerly(make_step, graphs[0])
-    with Session(graph=graphs[1]) as session:
+    for_eager_mode, graph = mg.Graph(), mg.Graph()
+    for_eager_mode.seed = graph.seed = seed
+    eager_step = _eagerly(make_step, for_eager_mode)
+    with mg.Session(graph=graph) as session:
         session_step = _in_session(make_step, session, batches)
         for number, batch in enumerate(batches):
             if not (comparison := _compare(number, eager_step(batch), session_step(batch))):
@@ -79,61 +66,54 @@ def compare_modes(make_step: MakeStep, batches: Iterable[Any], seed: int = 0) ->
 
 
 def _as_arrays(batch: Any) -> Batch:
-    return [
-        {key: to_array(x) for key, x in value.items()}
-        if isinstance(value, dict)
-        else to_array(value)
-        for value in (batch if isinstance(batch, (tuple, list)) else [batch])
-    ]
+    values = batch if isinstance(batch, (tuple, list)) else [batch]
+    return [{k: to_array(x[k]) for k in x} if isinstance(x, dict) else to_array(x) for x in values]
 
 
-# The two runs. Each gives a function that takes one step, and returns its outcome.
+# The two runs. Each gives a function that takes one step, and returns its log.
 
 _Digest = tuple[str, tuple[int, ...], int] | None  # An array's dtype, shape and checksum.
 
 
-class _Event(NamedTuple):
-    site: Site
-    outputs: list[_Digest]  # Of a write, the variables' new values.
-    variable: str | None
-
-
-class _Outcome(NamedTuple):
-    results: list[_Digest]
-    variables: dict[str, tuple[Variable, _Digest]]  # By checkpoint key.
-    events: list[_Event]
+def _digest(x: Array | Cell | None) -> _Digest:
+    if not isinstance(x, (np.ndarray, np.generic)):
+        return None
+    content = repr(x.tolist()).encode() if x.dtype == object else x.tobytes()  # Not addresses.
+    return x.dtype.str, x.shape, zlib.crc32(content)
 
 
 class _Log:
+    """What each op gave in one mode's latest step, and how that step ended."""
+
     def __init__(self) -> None:
-        self._events: list[_Event] = []
+        self._running: list[tuple[Site, list[_Digest], str | None]] = []
         self.watch_plan = functools.partial(watch_plan, self.watch)
 
     def watch(self, site: Site, inputs: Held, outputs: Held) -> None:
+        """Note an op's outputs, or of a write the variables' new values, and its variable."""
         cells = [x for x in inputs if isinstance(x, Cell)]
         if site.op.effects & Effect.WRITES:
             outputs = [cell.peek() for cell in cells]
-        self._events.append(_Event(site, _digests(outputs), cells[0].name if cells else None))
+        self._running.append((site, [*map(_digest, outputs)], cells[0].name if cells else None))
 
-    def end_step(self, results: Held) -> _Outcome:
-        events, self._events = self._events, []
-        variables = global_variables() + local_variables()
-        pairs = zip(variables, _digests(v.eval() for v in variables), strict=True)
-        return _Outcome(_digests(results), {v.checkpoint_key: (v, x) for v, x in pairs}, events)
+    def end_step(self, results: Held) -> Self:
+        self.events, self._running = self._running, []
+        self.results = list(map(_digest, results))
+        self.variables = {v.checkpoint_key: v for v in mg.global_variables() + mg.local_variables()}
+        self.values = {key: _digest(variable.eval()) for key, variable in self.variables.items()}
+        self.by_site = defaultdict(list)
+        for site, outputs, _ in self.events:
+            self.by_site[site].append(outputs)
+        return self
 
 
-def _digests(values: Iterable[Array | Cell | None]) -> list[_Digest]:
-    arrays = (x if isinstance(x, (np.ndarray, np.generic)) else None for x in values)
-    return [None if x is None else (x.dtype.str, x.shape, zlib.crc32(x.tobytes())) for x in arrays]
-
-
-def _eagerly(make_step: MakeStep, graph: Graph) -> Callable[[Batch], _Outcome]:
+def _eagerly(make_step: MakeStep, graph: mg.Graph) -> Callable[[Batch], _Log]:
     mode, log = eager_mode_of(graph), _Log()
     watching = Watching(log.watch)
     with use_mode(mode), watching.at_the_bottom():
         step = make_step()
 
-    def take_step(batch: Batch) -> _Outcome:
+    def take_step(batch: Batch) -> _Log:
         with use_mode(mode):
             with watching.at_the_bottom(), rewriting(log.watch_plan):  # It may be a `function`.
                 results = flatten_parts(step(*nest.map_structure(mode.constant, batch)))
@@ -144,20 +124,20 @@ def _eagerly(make_step: MakeStep, graph: Graph) -> Callable[[Batch], _Outcome]:
 
 
 def _in_session(
-    make_step: MakeStep, session: Session, batches: Sequence[Batch]
-) -> Callable[[Batch], _Outcome]:
+    make_step: MakeStep, session: mg.Session, batches: list[Batch]
+) -> Callable[[Batch], _Log]:
     log = _Log()
     inputs = [
-        placeholder(arrays[0].dtype, functools.reduce(either, [x.shape for x in arrays]))
+        mg.placeholder(arrays[0].dtype, functools.reduce(either, [x.shape for x in arrays]))
         for arrays in zip(*map(nest.flatten, batches), strict=True)
     ]
     with rewriting(log.watch_plan):
         results = make_step()(*nest.pack_sequence_as(batches[0], inputs))
-        session.run(variables_initializer(global_variables() + local_variables()))
-    fetches = [x for x in flatten_parts(results) if isinstance(x, (Operand, Operation))]
-    updates = session.graph.get_collection(GraphKeys.UPDATE_OPS)  # Eager mode has none to return.
+        session.run(mg.variables_initializer(mg.global_variables() + mg.local_variables()))
+    fetches = [x for x in flatten_parts(results) if isinstance(x, (Operand, mg.Operation))]
+    updates = mg.get_collection(mg.GraphKeys.UPDATE_OPS)  # Eager mode has none to return.
 
-    def take_step(batch: Batch) -> _Outcome:
+    def take_step(batch: Batch) -> _Log:
         with rewriting(log.watch_plan):
             values = session.run(fetches, dict(zip(inputs, nest.flatten(batch), strict=True)))
         pairs = zip(fetches, values, strict=True)
@@ -169,48 +149,33 @@ def _in_session(
 # Finding the culprit
 
 
-def _compare(step: int, eagerly: _Outcome, in_session: _Outcome) -> Comparison:
-    variable, problem = _first_different_variable(eagerly, in_session)
-    if variable is None and eagerly.results == in_session.results:
+def _compare(step: int, eagerly: _Log, in_session: _Log) -> Comparison:
+    ours, theirs = eagerly.values, in_session.values
+    key = next((key for key in theirs | ours if ours.get(key) != theirs.get(key)), None)
+    if key is None and eagerly.results == in_session.results:
         return Comparison()
-    key = None if variable is None else variable.checkpoint_key
-    site, fault = _first_different_op(eagerly.events, in_session.events)
-    if site and problem != _ONLY_EAGERLY:  # The first write to such a variable is no culprit.
+    site, fault = _first_different_op(eagerly, in_session)
+    if site and (key is None or key in theirs):  # The first write to a new variable is no culprit.
         return Comparison(step, site.op.name, key, site.location, f"{site} {fault}")
-    if variable is not None:
-        return Comparison(step, None, key, variable.location, f"{key!r} {problem}")
-    return Comparison(step, problem="the results differ, although no op that both ran does")
+    if key is None:
+        return Comparison(step, problem="the results differ, although no op that both ran does")
+    problem = "ends with different values" if key in ours else "exists only in the graph"
+    if key not in theirs:
+        problem = "exists only eagerly, where each step makes its variables anew; "
+        problem += "make them outside the step, or use make_template"
+    location = (in_session.variables | eagerly.variables)[key].location
+    return Comparison(step, None, key, location, f"{key!r} {problem}")
 
 
-def _first_different_variable(ours: _Outcome, theirs: _Outcome) -> tuple[Variable | None, str]:
-    eagerly, in_session = ours.variables, theirs.variables
-    for key, (variable, _) in (in_session | eagerly).items():
-        if key not in eagerly or key not in in_session:
-            return variable, _ONLY_EAGERLY if key in eagerly else "exists only in the graph"
-        if eagerly[key][1] != in_session[key][1]:
-            return variable, "ends with different values"
-    return None, ""
-
-
-def _first_different_op(eagerly: list[_Event], in_session: list[_Event]) -> tuple[Site | None, str]:
+def _first_different_op(eagerly: _Log, in_session: _Log) -> tuple[Site | None, str]:
     """A plan leaves ops out, so the logs are matched by each op's site, and not by position."""
-    eager_outputs, session_outputs = _by_site(eagerly), _by_site(in_session)
-    for site, outputs, variable in eagerly:
-        ours, theirs = eager_outputs[site], session_outputs[site]
+    for site, outputs, variable in eagerly.events:
+        ours, theirs = eagerly.by_site[site], in_session.by_site[site]
         if outputs in theirs:
             continue
         if any(other not in ours for other in theirs):
             return site, "gives different values" + (f" for {variable!r}" if variable else "")
         if site.op.effects & Effect.WRITES and len(theirs) < len(ours):
-            return site, (
-                f"writes {variable!r} eagerly, but the session never runs it; return it from the "
-                "step, or wait for it with control_dependencies"
-            )
+            fix = "return it from the step, or wait for it with control_dependencies"
+            return site, f"writes {variable!r} eagerly, but the session never runs it; {fix}"
     return None, ""
-
-
-def _by_site(events: list[_Event]) -> dict[Site, list[list[_Digest]]]:
-    outputs = defaultdict(list)
-    for event in events:
-        outputs[event.site].append(event.outputs)
-    return outputs

@@ -5,27 +5,26 @@ A loop or a `cond` can be *opened*, to show the ops inside. A name scope can be 
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
+import networkx
+
+from minigraph import Graph, Operation, Tensor
 from minigraph.core.errors import blame
-from minigraph.core.tensor import Tensor
 from minigraph.debug.subject import Subject, bodies_of, examine, variable_name, with_nested
 from minigraph.graph.checks import as_digraph
 from minigraph.graph.control_flow.loop import while_op
 from minigraph.graph.control_flow.subgraph import Body
-from minigraph.graph.graph import Graph
-from minigraph.graph.operation import Operation, ancestors
+from minigraph.graph.operation import ancestors
 from minigraph.ops.containers import as_optional
 from minigraph.ops.control_flow import as_condition
 from minigraph.ops.handles import new_handle
 from minigraph.ops.identity import const, identity_op
 
-if TYPE_CHECKING:
-    import networkx
-
 Digraph: TypeAlias = "networkx.DiGraph[Operation]"
 Path = tuple[str, ...]  # The scopes around something, from the outside in, and then its name.
 Boxes = dict[Path, list[Operation]]  # A box's path, less its last part, is an open scope.
+Owners = dict[Path, Operation]  # Loops and conds, by the scopes of their open bodies.
 
 BOXES_ON_A_SCREEN = 26
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -110,11 +109,9 @@ def open_as_asked(digraph: Digraph, depth: int | None, names: Iterable[str]) -> 
     return scopes
 
 
-def open_bodies(
-    digraph: Digraph, wanted: Callable[[Operation, Path], bool]
-) -> dict[Path, Operation]:
+def open_bodies(digraph: Digraph, wanted: Callable[[Operation, Path], bool]) -> Owners:
     """Open each loop and `cond` that is `wanted`. Return the new scopes, each with its owner."""
-    scopes: dict[Path, Operation] = {}
+    scopes: Owners = {}
     pending = [operation for operation in digraph if operation.op.is_control_flow]
     while pending:
         owner = pending.pop(0)
@@ -181,13 +178,12 @@ def _wire_loop(digraph: Digraph, owner: Operation, path: Path) -> None:
     """The condition and the body each have a parameter for a loop variable. It gets one box."""
     condition, body = bodies_of(owner).values()
     _hand_on(digraph, condition.results[0], owner, role="go on?")
-    for start, twin, variable, result in zip(
-        owner.inputs, condition.parameters, body.parameters, body.results, strict=False
-    ):
+    parts = zip(owner.inputs, condition.parameters, body.parameters, body.results, strict=False)
+    for number, (start, twin, variable, result) in enumerate(parts):
         for _, user, edge in list(digraph.out_edges(twin.op, data=True)):
             digraph.add_edge(variable.op, user, **edge)
         digraph.remove_node(twin.op)
-        title = f"loop variable {body.parameters.index(variable)}"
+        title = f"loop variable {number}"
         digraph.add_node(variable.op, path=_beside(owner, path, title), title=title, kind="state")
         _hand_on(digraph, start, variable.op, role="start")
         _hand_on(digraph, result, variable.op, role="next turn", returns=True)

@@ -7,29 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core.errors import blame, user_location
+from minigraph import GradientTape, Operation, Session, Tensor
 from minigraph.core.resources import Cell
-from minigraph.core.spec import Array
-from minigraph.core.tensor import Tensor
-from minigraph.debug.digraph import (
-    TIMES,
-    Digraph,
-    count_shown,
-    digraph_of,
-    fold,
-    open_as_asked,
-    open_bodies,
-)
+from minigraph.debug import digraph as digraphs
+from minigraph.debug.digraph import TIMES, Digraph, digraph_of, fold
 from minigraph.debug.dry_run import DryRun, Gradients
 from minigraph.debug.linting import findings_in
 from minigraph.debug.picture import Picture, lay_out
 from minigraph.debug.subject import Subject, bodies_of, examine, with_nested
 from minigraph.debug.taped import Taped
+from minigraph.extend import Array, blame, user_location
 from minigraph.graph.control_flow.loop import while_op
-from minigraph.graph.operation import Operation
-from minigraph.graph.session import Session
 from minigraph.ops.identity import const
-from minigraph.transforms.tape import GradientTape
 
 MOST_BOXES = 500  # Beyond that, Graphviz may take minutes.
 MOST_OPS_OF_A_TAPE = 200  # Nothing folds them, and the backward pass doubles them.
@@ -65,7 +54,7 @@ def draw(
         return lay_out(taped.digraph, fold(taped.digraph, math.inf))
     subject = examine(target, args, kwargs)
     digraph = digraph_of(subject)
-    asked = open_as_asked(digraph, depth, [expand] if isinstance(expand, str) else expand)
+    asked = digraphs.open_as_asked(digraph, depth, [expand] if isinstance(expand, str) else expand)
     _drop_constants(digraph)
     _mark_findings(digraph, subject)
     boxes = fold(digraph, depth, asked)
@@ -92,16 +81,13 @@ def draw_values(
         _drop_constants(taped.digraph, keep_operands=True)
         return lay_out(taped.digraph, fold(taped.digraph, math.inf), _add_tapes_values(taped))
     subject = examine(target, args, kwargs, session)
-    if subject.unfed:
-        call = "function, *arguments" if subject.is_function else "fetches, feed_dict"
-        problem = f"needs a value for {subject.unfed[0].name!r}, as in draw_values({call})"
-        raise blame("draw_values", ValueError(problem))
-    if (count := count_shown(subject.operations)) > MOST_OPS_WITH_VALUES:
+    subject.require_runnable("draw_values")
+    if (count := digraphs.count_shown(subject.operations)) > MOST_OPS_WITH_VALUES:
         problem = f"shows up to {MOST_OPS_WITH_VALUES} ops, but this run has {count:,}"
         fix = "fetch an earlier tensor, or feed a later one, to draw a part"
         raise blame("draw_values", ValueError(f"{problem}; {fix}"))
     digraph = digraph_of(subject)
-    open_bodies(digraph, lambda owner, path: True)
+    digraphs.open_bodies(digraph, lambda owner, path: True)
     _drop_constants(digraph, keep_operands=True)
     return lay_out(digraph, fold(digraph, math.inf), _add_graphs_values(digraph, subject))
 
@@ -128,9 +114,8 @@ def _mark_findings(digraph: Digraph, subject: Subject) -> None:
     involved = [o for finding in findings for o in finding.operations if o.graph is subject.graph]
     missed = [operation for operation in involved if operation not in digraph]
     digraph.add_nodes_from(missed, kind="idle", notes=["never runs"])
-    digraph.add_edges_from(
-        [(x.op, o) for o in missed for x in o.inputs if x.op in digraph], control=False, shape=""
-    )
+    edges = [(x.op, o) for o in missed for x in o.inputs if x.op in digraph]
+    digraph.add_edges_from(edges, control=False, shape="")
     for operation, node in digraph.nodes.items():
         hidden = {o for o in with_nested([operation]) if o is operation or o not in digraph}
         node["findings"] = {f.kind for f in findings if not hidden.isdisjoint(f.operations)}
@@ -143,7 +128,8 @@ def _add_tapes_values(taped: Taped) -> list[str]:
     """Fill in the nodes of a tape's digraph, and return a caption."""
     results = [y for call in taped.calls for y in call.outputs if _is_float(y)]
     loss = results[-1] if taped.loss is None and results else taped.loss
-    gradients, caption = _gradients(loss, taped.names.get(loss, "the last result"), taped.gradients)
+    name = taped.names.get(loss, "the last result") if loss is not None else ""
+    gradients, caption = _gradients(loss, name, taped.gradients)
     for tensor, twin in taped.twins.items():
         if twin.op in taped.digraph:
             array = taped.array_of(tensor)

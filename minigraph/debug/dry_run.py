@@ -6,23 +6,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from minigraph import nest
+from minigraph import ConfigProto, Operation, Tensor, nest
 from minigraph.core.context import Binding
-from minigraph.core.devices import ConfigProto
-from minigraph.core.errors import blame, kernel_failure
-from minigraph.core.mode import current_mode, use_mode
-from minigraph.core.op import Attributes, Call, Effect, Op
+from minigraph.core.errors import kernel_failure
+from minigraph.core.op import Attributes
 from minigraph.core.resources import Cell, Resources
 from minigraph.core.store import Seed
-from minigraph.core.tensor import Tensor
-from minigraph.core.transform import Transform, transforms
+from minigraph.core.transform import transforms
 from minigraph.debug.subject import Subject, steps_in, with_nested
-from minigraph.eager.mode import EagerMode
 from minigraph.eager.store import EagerStore
 from minigraph.eager.tensor import EagerTensor, tensor_of
+from minigraph.extend import Call, EagerMode, Effect, Op, Transform, blame, current_mode, use_mode
 from minigraph.graph.control_flow.loop import while_op
 from minigraph.graph.control_flow.subgraph import Body
-from minigraph.graph.operation import Operation
 from minigraph.graph.recording import GraphMode
 from minigraph.ops.handles import new_handle
 from minigraph.ops.identity import identity_op
@@ -84,7 +80,7 @@ class DryRun(Replay):
     """
 
     def __init__(self, subject: Subject) -> None:
-        resources, plan = subject.local_resources("draw_values"), subject.plan
+        resources, plan = subject.resources, subject.plan
         self._sandbox = Sandbox(resources, subject.graph.store.seed)
         self._planned = [step.operation for step in steps_in(plan)]
         fed = zip(subject.parameters, subject.arguments, strict=True)

@@ -1,29 +1,18 @@
 """Reports in text: a plan as Python source, and a table of a model's layers."""
 
-import functools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Iterable
+from contextlib import ExitStack
+from typing import Any
 
-from minigraph import nest
-from minigraph.backends.fusion import fuse
+from minigraph import GraphKeys, Variable, nest
 from minigraph.backends.groups import Group
-from minigraph.core.errors import blame
-from minigraph.core.op import Effect
-from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import Operand
 from minigraph.debug.subject import Subject, examine, steps_in
 from minigraph.debug.text import Text, counted, printable, some, table
-from minigraph.graph.compiler import passes_for
-from minigraph.graph.emit import Program
-from minigraph.graph.passes import BUILT_IN_PASSES
-from minigraph.graph.plan import Pass, Plan
-from minigraph.layers.base import Layer
-from minigraph.variables.variable import Variable
-
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
+from minigraph.extend import Effect, Pass, Plan, Program, blame, fuse
+from minigraph.graph.compiler import BUILT_IN_PASSES, passes_for
+from minigraph.layers import Layer
 
 
 def explain(target: Any, /, *args: Any, **kwargs: Any) -> str:
@@ -86,8 +75,14 @@ def summary(layer: Layer, /, *args: Any, **kwargs: Any) -> str:
     if not isinstance(layer, Layer):
         raise blame("summary", TypeError(f"needs a Layer, not {layer!r}"))
     outputs: dict[Layer, str] = {}
+
+    def note(each: Layer, inputs: Any, y: Any) -> None:
+        outputs[each] = ", ".join(str(x.shape) for x in nest.flatten(y) if isinstance(x, Operand))
+
     if args or kwargs:
-        with _noting_outputs(layer.all_layers(), outputs):
+        with ExitStack() as hooks:
+            for each in layer.all_layers():
+                hooks.enter_context(each.register_forward_hook(note))
             layer(*args, **kwargs)
     elif not layer.built:
         problem = f"{layer.name!r} is not built yet; give it an input, as in summary(layer, x)"
@@ -113,29 +108,3 @@ def summary(layer: Layer, /, *args: Any, **kwargs: Any) -> str:
 
 def _size(variables: Iterable[Variable]) -> int:
     return sum(variable.shape.num_elements() or 0 for variable in variables)
-
-
-@contextmanager
-def _noting_outputs(layers: list[Layer], outputs: dict[Layer, str]) -> Iterator[None]:
-    """For the length of a block, put a wrapper in front of each layer's `call`."""
-
-    def noting(layer: Layer, call: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-        @functools.wraps(call)
-        def noted(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-            result = call(*args, **kwargs)
-            tensors = [y for y in nest.flatten(result) if isinstance(y, Operand)]
-            outputs[layer] = ", ".join(str(y.shape) for y in tensors)
-            return result
-
-        return noted
-
-    originals = {layer: vars(layer).get("call") for layer in layers}
-    for layer in layers:
-        vars(layer)["call"] = noting(layer, layer.call)
-    try:
-        yield
-    finally:
-        for layer, original in originals.items():
-            del vars(layer)["call"]
-            if original:
-                vars(layer)["call"] = original

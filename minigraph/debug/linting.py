@@ -5,17 +5,18 @@ from collections.abc import Container, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import networkx
+
+from minigraph import GraphKeys, Operation, Tensor
 from minigraph.core.errors import Location
-from minigraph.core.op import Effect
 from minigraph.core.slices import flatten_parts
-from minigraph.core.store import GraphKeys
-from minigraph.core.tensor import Operand, Tensor
+from minigraph.core.tensor import Operand
 from minigraph.debug.subject import Subject, examine, steps_in, variable_name, with_nested
 from minigraph.debug.text import some
+from minigraph.extend import Effect, Plan, Step
 from minigraph.graph.checks import as_digraph
 from minigraph.graph.control_flow.cond import cond_op
-from minigraph.graph.operation import Operation, ancestors
-from minigraph.graph.plan import Plan, Step
+from minigraph.graph.operation import ancestors
 from minigraph.graph.statistics import normalization_behind
 from minigraph.ops.control_flow import as_condition
 from minigraph.ops.handles import is_provisional, moving_average_op
@@ -67,18 +68,23 @@ class _Access(NamedTuple):
     conditions: _Conditions
 
 
-def _races(subject: Subject) -> list[Finding]:
-    """Return one finding for each pair of source lines, however many variables they share."""
+def _races(subject: Subject) -> Iterator[Finding]:
+    """Yield one finding for each pair of source lines, however many variables they share."""
     by_lines = defaultdict(list)
     for plan in subject.plan.walk():
         for first, second in _unordered_pairs(plan):
             by_lines[first.operation.location, second.operation.location].append((first, second))
-    return [_describe(pairs) for pairs in by_lines.values()]
+    for pairs in by_lines.values():
+        operations = [access.operation for pair in pairs for access in pair]
+        a, b = (f"the {'write' if _writes(o) else 'read'} {o.name!r}" for o in operations[:2])
+        names = some(repr(variable_name(access.handle)) for access, _ in pairs)
+        problem = f"no path leads from {a} to {b}, so only creation order decides (for {names})"
+        fix = "make the later op inside `with control_dependencies([earlier]):`, "
+        fix += "or run them separately"
+        yield Finding("race", problem, fix, tuple(dict.fromkeys(operations)))
 
 
 def _unordered_pairs(plan: Plan) -> Iterator[tuple[_Access, _Access]]:
-    import networkx
-
     if not plan.steps or getattr(plan.steps[0].operation.graph, "keeps_effects", False):
         return  # Inside a function, the order of the source is a promise.
     digraph = as_digraph([step.operation for step in plan.steps], set(plan.parameters))
@@ -124,19 +130,6 @@ def _is_differentiated_for(read: _Access, write: _Access) -> bool:
     return read.owner in ancestors(o.gradient_of for o in ancestors([write.owner]))
 
 
-def _describe(pairs: list[tuple[_Access, _Access]]) -> Finding:
-    first, second = (
-        f"the {'write' if _writes(x.operation) else 'read'} {x.operation.name!r}" for x in pairs[0]
-    )
-    names = some(repr(variable_name(access.handle)) for access, _ in pairs)
-    return Finding(
-        "race",
-        f"no path leads from {first} to {second}, so only creation order decides (for {names})",
-        "make the later op inside `with control_dependencies([earlier]):`, or run them separately",
-        tuple(dict.fromkeys(access.operation for pair in pairs for access in pair)),
-    )
-
-
 # Update ops: which ones belong to a loss, which a step forgets, and which it should leave out.
 
 
@@ -161,7 +154,7 @@ def update_ops_for(loss: Any, collection: Hashable = GraphKeys.UPDATE_OPS) -> li
     return [x for x in tensors[0].graph.store.get(collection) if belongs(_operation_of(x))]
 
 
-def _missed_updates(subject: Subject) -> list[Finding]:
+def _missed_updates(subject: Subject) -> Iterator[Finding]:
     running = {step.operation for step in steps_in(subject.plan)}
     training = _training_ops(subject.operations)
     passed = set(with_nested(_sources(training))) & running
@@ -182,20 +175,15 @@ def _missed_updates(subject: Subject) -> list[Finding]:
         source = normalization_behind(update)
         if source in passed and update.input not in written and is_trained_here(source):
             by_line[update.location].append(update)
-    return [
-        Finding(
-            "missed-update",
-            "this run trains through a batch norm, but never updates "
-            + some(repr(variable_name(update.input)) for update in updates),
-            "fetch debug.update_ops_for(loss) too, or build the training op inside "
-            "`with control_dependencies(debug.update_ops_for(loss)):`",
-            (*updates, training[0]),
-        )
-        for updates in by_line.values()
-    ]
+    for updates in by_line.values():
+        names = some(repr(variable_name(update.input)) for update in updates)
+        problem = f"this run trains through a batch norm, but never updates {names}"
+        fix = "fetch debug.update_ops_for(loss) too, or build the training op inside "
+        fix += "`with control_dependencies(debug.update_ops_for(loss)):`"
+        yield Finding("missed-update", problem, fix, (*updates, training[0]))
 
 
-def _foreign_updates(subject: Subject) -> list[Finding]:
+def _foreign_updates(subject: Subject) -> Iterator[Finding]:
     collected = set(map(_operation_of, subject.graph.store.get(GraphKeys.UPDATE_OPS)))
     updates = [o for o in subject.operations if o in collected or normalization_behind(o)]
     fetched = [x for x in subject.ends if isinstance(x, Tensor) and x.op not in updates]
@@ -207,16 +195,11 @@ def _foreign_updates(subject: Subject) -> list[Finding]:
         for source in _sources(values, fed):
             if source.op is placeholder_op and source not in used:
                 users[source].append(update)
-    return [
-        Finding(
-            "foreign-update",
-            f"the placeholder {placeholder.name!r}, which the loss does not use, is needed by "
-            + some(repr(update.name) for update in foreign),
-            "run debug.update_ops_for(loss) in place of the whole collection UPDATE_OPS",
-            (placeholder, *foreign),
-        )
-        for placeholder, foreign in users.items()
-    ]
+    for source, foreign in users.items():
+        problem = f"the placeholder {source.name!r}, which the loss does not use, is needed by "
+        problem += some(repr(update.name) for update in foreign)
+        fix = "run debug.update_ops_for(loss) in place of the whole collection UPDATE_OPS"
+        yield Finding("foreign-update", problem, fix, (source, *foreign))
 
 
 # Following a graph's edges

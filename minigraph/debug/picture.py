@@ -12,6 +12,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import networkx
+
 from minigraph.core.errors import blame, import_extra
 from minigraph.core.op import Effect
 from minigraph.debug.digraph import BOXES_ON_A_SCREEN, Boxes, Digraph, Path, scopes_of
@@ -114,8 +116,6 @@ class _Drawing:
 
     def _is_better_sideways(self, edges: list[Edge]) -> bool:
         """Guess the picture's size in both directions, and see which fills a 16:9 slide better."""
-        import networkx
-
         layout = networkx.DiGraph([(tail, head) for tail, head, _ in edges])
         layout.add_nodes_from(self._boxes)
         parts = networkx.condensation(layout)

@@ -1,25 +1,21 @@
 """Where a run spends its time and memory."""
 
 import copy
+import operator
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
 
-from minigraph import nest
-from minigraph.core.errors import blame
+from minigraph import Operation, Session, nest
 from minigraph.core.op import Kernel
 from minigraph.core.resources import Cell, on_host
-from minigraph.core.spec import Array
 from minigraph.debug.subject import examine, steps_in
 from minigraph.debug.text import table
-from minigraph.graph.compiler import rewriting
-from minigraph.graph.operation import Operation
-from minigraph.graph.plan import Plan
-from minigraph.graph.session import Session
+from minigraph.extend import Array, Plan, blame, rewriting
 
 _ROWS_SHOWN = 12
 
@@ -33,9 +29,7 @@ class Cost:
     bytes: float = 0
 
     def __add__(self, other: "Cost") -> "Cost":
-        return Cost(
-            self.calls + other.calls, self.seconds + other.seconds, self.bytes + other.bytes
-        )
+        return Cost(*map(operator.add, astuple(self), astuple(other)))
 
 
 @dataclass(repr=False)
@@ -95,14 +89,11 @@ def profile(
     if runs < 1:
         raise blame("profile", ValueError(f"needs at least one run, not {runs}"))
     subject = examine(target, args, kwargs, session)
-    if subject.unfed and not subject.is_function:
-        problem = f"needs a value for {subject.unfed[0].name!r}, as in profile(fetches, feed_dict)"
-        raise blame("profile", ValueError(problem))
-    arguments = subject.arguments + [
-        np.zeros([1 if size is None else size for size in x.spec.shape or ()], x.dtype.numpy)
-        for x in subject.unfed
-    ]
-    resources = subject.local_resources("profile")
+    for x in subject.unfed if subject.is_function else ():
+        shape = [1 if size is None else size for size in x.spec.shape or ()]
+        subject.arguments.append(np.zeros(shape, x.dtype.numpy))
+    subject.require_runnable("profile")
+    arguments, resources = subject.arguments, subject.resources
     costs: dict[Operation, Cost] = defaultdict(Cost)
     streams, arrays = copy.deepcopy(resources.streams), dict[Cell, Array | None]()
 
@@ -125,9 +116,7 @@ def profile(
             cell.array = array
         resources.streams.clear()
         resources.streams.update(streams)
-    return Profile(
-        {o: Cost(c.calls / runs, c.seconds / runs, c.bytes / runs) for o, c in costs.items()}
-    )
+    return Profile({o: Cost(*(x / runs for x in astuple(cost))) for o, cost in costs.items()})
 
 
 def _measured(kernel: Kernel, operation: Operation, costs: dict[Operation, Cost]) -> Kernel:
@@ -136,16 +125,12 @@ def _measured(kernel: Kernel, operation: Operation, costs: dict[Operation, Cost]
         result = kernel(*arrays, **keywords)
         outputs = list(map(on_host, nest.flatten(result)))  # This waits for the GPU.
         seconds = time.perf_counter() - start
+        # A view of an input, or a snapshot of a variable, takes no memory of its own.
         old = [x.array if isinstance(x, Cell) else x for x in arrays]
-        costs[operation] += Cost(1, seconds, sum(_new_bytes(y, old) for y in outputs))
+        old = [x for x in old if isinstance(x, np.ndarray)]
+        made = [y for y in outputs if isinstance(y, (np.ndarray, np.generic))]
+        size = sum(y.nbytes for y in made if not any(np.may_share_memory(x, y) for x in old))
+        costs[operation] += Cost(1, seconds, size)
         return result
 
     return measured
-
-
-def _new_bytes(output: Array | None, inputs: list[Array]) -> int:
-    """A view of an input, or a snapshot of a variable, takes no memory of its own."""
-    if not isinstance(output, (np.ndarray, np.generic)):
-        return 0
-    shared = any(isinstance(x, np.ndarray) and np.may_share_memory(x, output) for x in inputs)
-    return 0 if shared else output.nbytes

@@ -7,21 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from minigraph import Graph, Operation, Session, Tensor, eager_mode, get_default_session
 from minigraph.core.arrays import to_array
-from minigraph.core.errors import blame
-from minigraph.core.mode import current_mode
 from minigraph.core.resources import Resources
 from minigraph.core.slices import flatten_parts
-from minigraph.core.spec import Array
-from minigraph.core.tensor import Tensor
-from minigraph.eager.switching import eager_mode
+from minigraph.extend import Array, Plan, Step, blame, current_mode
 from minigraph.graph.compiler import Compiler, Remote
 from minigraph.graph.control_flow.subgraph import Body
-from minigraph.graph.graph import Graph
-from minigraph.graph.operation import Operation, ancestors, get_default_session
-from minigraph.graph.plan import Plan, Step
+from minigraph.graph.operation import ancestors
 from minigraph.graph.recording import GraphMode
-from minigraph.graph.session import Session, feed_value, resolve, resolve_feed
+from minigraph.graph.session import feed_value, resolve, resolve_feed
 from minigraph.ops.identity import placeholder_op
 from minigraph.tracing import Function
 from minigraph.tracing.signature import Parameters, signature_of
@@ -50,20 +45,22 @@ class Subject:
     def operations(self) -> list[Operation]:
         """The top-level operations that the run needs, with those of its parameters."""
         needed = ancestors(self.ends, set(self.parameters), within=self.graph)
-        inputs = [x.op for x in self.parameters]
-        return sorted({*needed, *inputs}, key=lambda operation: operation.number)
+        return sorted({*needed, *(x.op for x in self.parameters)}, key=lambda o: o.number)
 
     @functools.cached_property
     def plan(self) -> Plan:
         """The plan in the order of creation, before any pass."""
         return Plan(self.resources).prune(self.graph, self.parameters, [], self.ends)
 
-    def local_resources(self, tool: str) -> Resources:
+    def require_runnable(self, tool: str) -> None:
         """For a tool that runs ops, but must leave the variables as they are."""
+        if self.unfed:
+            call = "function, *arguments" if self.is_function else "fetches, feed_dict"
+            problem = f"needs a value for {self.unfed[0].name!r}, as in {tool}({call})"
+            raise blame(tool, ValueError(problem))
         if isinstance(self.resources, Remote):
             problem = "cannot copy variables that live on servers; use a local session"
             raise blame(tool, ValueError(problem))
-        return self.resources
 
 
 def examine(

@@ -2,26 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 
-from minigraph.core.errors import blame, user_location
-from minigraph.core.op import Call, Op
-from minigraph.core.spec import Array
-from minigraph.core.tensor import Operand, Tensor
+from minigraph import GradientTape, Graph, Operation, Tensor, get_default_graph
+from minigraph.core.tensor import Operand
 from minigraph.debug.digraph import Digraph, connect, shape_text
 from minigraph.debug.dry_run import Gradients, Sandbox
 from minigraph.debug.subject import variable_name
-from minigraph.eager.switching import eager_mode_of, get_default_graph
+from minigraph.eager.switching import eager_mode_of
 from minigraph.eager.tensor import EagerTensor
+from minigraph.extend import Array, Call, Op, blame, user_location
 from minigraph.graph.checks import as_digraph
-from minigraph.graph.graph import Graph
-from minigraph.graph.operation import Operation
 from minigraph.ops.handles import new_handle, read_op
 from minigraph.ops.identity import const, identity_op, placeholder_op
 from minigraph.transforms.backward import BackwardPass, as_anchor
 from minigraph.transforms.segments import Forgotten, begin_segment, with_segments
-from minigraph.transforms.tape import GradientTape
 
 _PARTIAL = "\N{PARTIAL DIFFERENTIAL}"
 Names = Mapping[str, Operand]
+Tensors = Sequence[Tensor]
 
 
 class Taped:
@@ -37,9 +34,7 @@ class Taped:
         self.calls = list(with_segments(self._recorded))
         self._tensors = dict.fromkeys(x for c in self.calls for x in [*c.inputs, *c.outputs])
         self.loss = self._on_tape("the loss", args[0]) if args else None
-        self.names: dict[Tensor | None, str] = {
-            self._on_tape(f"`{name}`", x): name for name, x in names.items()
-        }
+        self.names = {self._on_tape(f"`{name}`", x): name for name, x in names.items()}
         if self.loss is not None:
             self.names.setdefault(self.loss, "loss")
         self.digraph: Digraph = as_digraph([])
@@ -52,10 +47,8 @@ class Taped:
 
     def _on_tape(self, what: str, value: Operand) -> Tensor:
         if (tensor := as_anchor(self._tool, value)) not in self._tensors:
-            problem = (
-                f"{what} is not on this tape. Compute it inside the tape's `with` block, from a "
-                "variable or from what `tape.watch` was given"
-            )
+            problem = f"{what} is not on this tape. Compute it inside the tape's `with` block, "
+            problem += "from a variable or from what `tape.watch` was given"
             raise blame(self._tool, ValueError(problem))
         return tensor
 
@@ -73,10 +66,8 @@ class Taped:
                 self._add(const, [], [x], const.name)
         return self.twins[x]
 
-    def _add(
-        self, op: Op, inputs: list[Tensor], outputs: Sequence[Tensor], title: str
-    ) -> Operation:
-        operation = Operation(self._graph, title, op, inputs, {}, user_location())
+    def _add(self, op: Op, inputs: Tensors, outputs: Tensors, title: str) -> Operation:
+        operation = Operation(self._graph, title, op, list(inputs), {}, user_location())
         if names := [self.names[y] for y in outputs if y in self.names]:
             title = f"{', '.join(names)} = {title}" if inputs else names[0]
         path = (str(len(self.digraph)),)  # Eager ops have no names, and so no scopes.
@@ -130,22 +121,16 @@ def _calls_on(tool: str, tape: GradientTape, most: int) -> list[Call]:
     calls = tape.recorded_calls()
     tensors = [x for call in calls or () for x in [*call.inputs, *call.outputs]]
     if calls is None:
-        problem = (
-            "this tape has been used, and has let go of its ops; draw it before you call "
-            "`gradient`, or make it with persistent=True"
-        )
+        problem = "this tape has been used, and has let go of its ops; draw it before you call "
+        problem += "`gradient`, or make it with persistent=True"
     elif not calls:
-        problem = (
-            "this tape is empty: it records only the ops in its `with` block that depend on a "
-            "trainable variable, or on what `tape.watch` was given"
-        )
+        problem = "this tape is empty: it records only the ops in its `with` block that depend on "
+        problem += "a trainable variable, or on what `tape.watch` was given"
     elif any(x.bare.graph is not None for x in tensors):
         problem = f"this tape recorded in a graph; draw the graph's tensors, as in {tool}(loss)"
     elif len(calls) > most:
-        problem = (
-            f"shows up to {most} ops of a tape, but this one has {len(calls):,}; record a part, "
-            "or give `draw` a function, which it folds by name scopes"
-        )
+        problem = f"shows up to {most} ops of a tape, but this one has {len(calls):,}; record a "
+        problem += "part, or give `draw` a function, which it folds by name scopes"
     elif not all(isinstance(x, (EagerTensor, Forgotten)) for x in tensors):
         problem = "this tape recorded inside a transform such as vmap; put the tape around it"
     else:

@@ -9,21 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minigraph import nest
+from minigraph import Operation, Tensor, executing_eagerly, nest
 from minigraph.core.context import Binding, block
-from minigraph.core.errors import InvalidArgumentError, Location, blame, user_location
+from minigraph.core.errors import InvalidArgumentError, Location, user_location
 from minigraph.core.mode import differentiated
-from minigraph.core.op import Attributes, Effect, Kernel, Op
+from minigraph.core.op import Attributes, Kernel
 from minigraph.core.resources import Cell, on_host
-from minigraph.core.spec import Array
-from minigraph.core.tensor import Tensor
-from minigraph.core.transform import Transform, transforms
+from minigraph.core.transform import transforms
 from minigraph.debug.subject import steps_in
-from minigraph.eager.switching import executing_eagerly
-from minigraph.graph.compiler import rewriting
+from minigraph.extend import Array, Effect, Op, Plan, Step, Transform, blame, rewriting
 from minigraph.graph.control_flow.subgraph import Body
-from minigraph.graph.operation import Operation
-from minigraph.graph.plan import Plan, Step
 
 
 class Site(NamedTuple):

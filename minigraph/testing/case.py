@@ -10,24 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from minigraph import nest
-from minigraph.core.devices import GPU, ConfigProto, device, why_no_gpu
+import minigraph as mg
+from minigraph import ConfigProto, Graph, Session, executing_eagerly, get_default_graph, nest
+from minigraph.core.devices import GPU, why_no_gpu
 from minigraph.core.errors import blame
 from minigraph.core.mode import use_mode
 from minigraph.core.slices import flatten_parts
 from minigraph.core.spec import Array
-from minigraph.eager.switching import (
-    eager_mode_of,
-    executing_eagerly,
-    get_default_graph,
-    temporary_default,
-)
-from minigraph.graph.graph import Graph
-from minigraph.graph.operation import get_default_session
-from minigraph.graph.session import Session
+from minigraph.eager.switching import eager_mode_of, temporary_default
 from minigraph.testing.evaluation import evaluate
 
 Test = Callable[..., Any]
+Raised = list[tuple[str, BaseException]]  # By the halves of a test, each with its mode.
 
 
 class EagerSession:
@@ -63,7 +57,7 @@ class TestCase(unittest.TestCase):
         return evaluate(tensors, self._shared_session(None))
 
     def _shared_session(self, config: ConfigProto | None) -> Session:
-        graph, default = get_default_graph(), get_default_session()
+        graph, default = get_default_graph(), mg.get_default_session()
         if default and default.graph is graph and config is None:
             return default
         cached = self._cached
@@ -179,7 +173,7 @@ def _placement(use_gpu: bool, force_gpu: bool) -> AbstractContextManager[Any]:
     if (lack := why_no_gpu()) and force_gpu:
         problem = f"needs a GPU, but {lack}. With use_gpu=True, the test falls back to the CPU"
         raise blame("force_gpu=True", RuntimeError(problem))
-    return nullcontext() if lack else device(GPU)
+    return nullcontext() if lack else mg.device(GPU)
 
 
 def _is_ragged(value: Any) -> bool:
@@ -228,18 +222,20 @@ def run_in_graph_and_eager_modes(
             case = args[0] if args and isinstance(args[0], unittest.TestCase) else None
             # Our TestCase has already made a fresh graph, in which setUp may have built things.
             own = case.graph_of_set_up if isinstance(case, TestCase) else None
-            halves = _Halves()
-            with halves.noting("graph"), Session(graph=graph or own or Graph(), config=config):
+            raised: Raised = []
+            half = functools.partial(_holding_back, raised)
+            with half("graph"), Session(graph=graph or own or Graph(), config=config):
                 in_graph = placed()
             if case and reset_test:
-                with halves.noting("graph"):
+                with half("graph"):
                     case.tearDown()
             enter = temporary_default if case else use_mode  # A setUp may reset the default graph.
-            with halves.noting("eager"), enter(eager_mode_of(Graph(), config or ConfigProto())):
+            with half("eager"), enter(eager_mode_of(Graph(), config or ConfigProto())):
                 if case and reset_test:
                     _set_up_again(case)
                 eagerly = placed()
-            halves.raise_the_worst()
+            if raised:
+                raise _the_worst(raised)
             _assert_modes_agree(in_graph, eagerly)
 
         return in_both_modes
@@ -274,36 +270,30 @@ def _set_up_again(case: unittest.TestCase) -> None:
         raise
 
 
-class _Halves:
-    """Holds back what the halves raise, until both have run."""
+@contextmanager
+def _holding_back(raised: Raised, mode: str) -> Iterator[None]:
+    """Note what a half raises, so that the other one runs too."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # Those of pytest are no `Exception`s.
+        raised.append((mode, error))
 
-    def __init__(self) -> None:
-        self._raised: list[tuple[str, BaseException]] = []
 
-    @contextmanager
-    def noting(self, mode: str) -> Iterator[None]:
-        try:
-            yield
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:  # Those of pytest are no `Exception`s.
-            self._raised.append((mode, error))
-
-    def raise_the_worst(self) -> None:
-        """Raise the first failure, or else the first skip, and have it name its mode."""
-        if not self._raised:
-            return
-        (mode, error), *others = sorted(self._raised, key=lambda pair: _is_excuse(pair[1]))
-        if not _is_excuse(error):
-            error.add_note(f"The test failed in {mode} mode.")
-            if isinstance(error, AssertionError):  # Test runners' one-line summaries omit notes.
-                error.args = (f"[{mode} mode] {error}",)
-        elif all(other_mode == mode for other_mode, _ in others):
-            error.args = (f"[{mode} mode only; the other half passed] {error}",)
-            vars(error)["msg"] = error.args[0]  # That is where pytest reads the reason.
-        for other_mode, other in others:
-            error.add_note(f"In {other_mode} mode it also raised {type(other).__name__}: {other}")
-        raise error
+def _the_worst(raised: Raised) -> BaseException:
+    """Return the first failure, or else the first skip, and have it name its mode."""
+    (mode, error), *others = sorted(raised, key=lambda pair: _is_excuse(pair[1]))
+    if not _is_excuse(error):
+        error.add_note(f"The test failed in {mode} mode.")
+        if isinstance(error, AssertionError):  # Test runners' one-line summaries omit notes.
+            error.args = (f"[{mode} mode] {error}",)
+    elif all(other_mode == mode for other_mode, _ in others):
+        error.args = (f"[{mode} mode only; the other half passed] {error}",)
+        vars(error)["msg"] = error.args[0]  # That is where pytest reads the reason.
+    for other_mode, other in others:
+        error.add_note(f"In {other_mode} mode it also raised {type(other).__name__}: {other}")
+    return error
 
 
 def _is_excuse(error: BaseException) -> bool:

@@ -5,20 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from minigraph import nest
-from minigraph.core import dtypes
+import minigraph as mg
+from minigraph import Operation, Session, Tensor, constant, nest
 from minigraph.core.context import Binding
-from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.slices import flatten_parts, pack_parts
 from minigraph.core.spec import Array
-from minigraph.core.tensor import Operand, Tensor
+from minigraph.core.tensor import Operand
 from minigraph.graph.checks import growth_is_intended
-from minigraph.graph.operation import Operation, get_default_session
-from minigraph.graph.session import Session
-from minigraph.ops.constants import constant
-from minigraph.ops.identity import cast
-from minigraph.ops.reductions import reduce_sum
-from minigraph.transforms.tape import GradientTape
 from minigraph.variables.partitioned import PartitionedVariable
 
 
@@ -41,7 +34,7 @@ def evaluate(tensors: Any, session: Session | None = None) -> Any:
 
 
 def _run(fetches: list[Any], session: Session | None) -> list[Array | None]:
-    if session := session or get_default_session():
+    if session := session or mg.get_default_session():
         with Binding(growth_is_intended, True):
             return session.run(fetches)
     with Session(graph=fetches[0].graph.root) as temporary:
@@ -87,9 +80,8 @@ def check_gradients(f: Checked, inputs: Any, order: int = 2, seed: int = 0) -> N
         directions = {n: random.normal(size=points[n].shape) for n in floats}
         for number, direction in directions.items():
             computed = _value(_slope(scalar, {number: direction}), points)
-            above, below = (
-                _value(scalar, _moved(points, number, d * direction)) for d in (step, -step)
-            )
+            above = _value(scalar, points, number, step * direction)
+            below = _value(scalar, points, number, -step * direction)
             estimate = (above - below) / (2 * step)
             rounding = 20 * np.finfo(f"f{min(sizes)}").eps.item() * (1 + abs(above)) / step
             if not abs(computed - estimate) <= tolerance * abs(estimate) + rounding:
@@ -109,10 +101,10 @@ def _projection(f: Checked, weights: Sequence[Array]) -> Scalar:
     """Reduce the outputs to one number. The square makes their gradients depend on the inputs."""
 
     def scalar(inputs: Sequence[Tensor]) -> Tensor:
-        total = constant(0, dtypes.float64)
+        total = constant(0, mg.float64)
         for output, (linear, quadratic) in zip(_float_outputs(f, inputs), weights, strict=True):
-            y = cast(output, dtypes.float64)
-            total += reduce_sum(y * linear + y * y * (0.1 * quadratic))
+            y = mg.cast(output, mg.float64)
+            total += mg.reduce_sum(y * linear + y * y * (0.1 * quadratic))
         return total
 
     return scalar
@@ -123,21 +115,19 @@ def _slope(scalar: Scalar, directions: dict[int, Array]) -> Scalar:
 
     def slope(inputs: Sequence[Tensor]) -> Tensor:
         sources = [inputs[number] for number in directions]
-        with GradientTape() as tape:
+        with mg.GradientTape() as tape:
             tape.watch(sources)
             y = scalar(inputs)
-        total = constant(0, dtypes.float64)
-        for gradient, direction in zip(tape.gradient(y, sources), directions.values(), strict=True):
-            if gradient is not None:
-                total += reduce_sum(cast(convert_to_tensor(gradient), dtypes.float64) * direction)
+        total = constant(0, mg.float64)
+        for grad, direction in zip(tape.gradient(y, sources), directions.values(), strict=True):
+            if grad is not None:
+                total += mg.reduce_sum(mg.cast(mg.convert_to_tensor(grad), mg.float64) * direction)
         return total
 
     return slope
 
 
-def _moved(points: Sequence[Array], number: int, change: Array) -> list[Array]:
-    return [(x + change).astype(x.dtype) if n == number else x for n, x in enumerate(points)]
-
-
-def _value(scalar: Scalar, points: Sequence[Array]) -> float:
-    return float(evaluate(scalar([constant(x) for x in points])))
+def _value(scalar: Scalar, points: list[Array], number: int = -1, change: Array | int = 0) -> float:
+    """Return `scalar` at `points`, with `change` added to the one of this `number`."""
+    moved = [(x + change).astype(x.dtype) if n == number else x for n, x in enumerate(points)]
+    return float(evaluate(scalar(list(map(constant, moved)))))

@@ -8,18 +8,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from minigraph import nest
-from minigraph.core.devices import ConfigProto
-from minigraph.core.mode import use_mode
-from minigraph.core.op import Attributes, Call, Op
-from minigraph.core.spec import Array
-from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.core.transform import Transform, transforming
+from minigraph import ConfigProto, Graph, Session, Tensor, TensorLike, constant, nest, placeholder
+from minigraph.core.op import Attributes
 from minigraph.eager.switching import eager_mode_of
-from minigraph.graph.graph import Graph
-from minigraph.graph.session import Session
-from minigraph.ops.constants import constant
-from minigraph.ops.identity import placeholder
+from minigraph.extend import Array, Call, Op, Transform, transforming, use_mode
 
 Check = Callable[[], None]
 Result = TypeVar("Result")
