@@ -98,3 +98,11 @@ def test_a_step_that_keeps_making_variables_is_told_to_use_a_template():
     assert (report.step, report.variable) == (1, "dense_1/kernel")
     assert "use make_template" in str(report) and "mg.layers.dense" in str(report)
     assert debug.compare_modes(lambda: mg.make_template("step", step), BATCHES)
+
+
+def test_strings_are_compared_by_their_letters():
+    def joining(suffixes):
+        return lambda x: mg.string_join([mg.constant(["left", "right"]), next(suffixes)])
+
+    assert debug.compare_modes(lambda: joining(itertools.repeat("ward")), BATCHES)
+    assert debug.compare_modes(lambda: joining(iter("abc")), BATCHES).op == "StringJoin"

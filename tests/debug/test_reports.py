@@ -87,7 +87,7 @@ def test_summary_lists_shapes_and_parameters(mode, batch):
         assert "conv2d_1 Conv2D (4, 4, 4, 32) kernel (3, 3, 16, 32) 4,608" in lines
         assert lines[-1] == "6,234 parameters: 6,138 trainable, 96 not"
         assert "kernel (128, 10)" in debug.summary(model)
-        assert "call" not in vars(model)
+        assert not any(layer._hooks for layer in model.all_layers())
 
 
 def test_reprs_say_what_a_thing_is(graph):
