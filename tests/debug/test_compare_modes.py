@@ -105,4 +105,4 @@ def test_strings_are_compared_by_their_letters():
         return lambda x: mg.string_join([mg.constant(["left", "right"]), next(suffixes)])
 
     assert debug.compare_modes(lambda: joining(itertools.repeat("ward")), BATCHES)
-    assert debug.compare_modes(lambda: joining(iter("abc")), BATCHES).op == "StringJoin"
+    assert debug.compare_modes(lambda: joining(iter("abc")), BATCHES).step == 1
