@@ -111,3 +111,9 @@ def test_one_row_of_labels_serves_a_batch(row, batch):
 
     both = evaluate([loss(mg.zeros([batch, 2])), mg.vmap(loss)(mg.zeros([1, batch, 2]))[0]])
     np.testing.assert_allclose(both, np.full((2, batch), np.log(2)), 1e-6)
+
+
+@run_in_graph_and_eager_modes
+def test_the_hinge_loss_takes_a_label_of_minus_one_as_it_takes_zero():
+    found = [mg.losses.hinge_loss([label, 1], [0.5, 0.5]) for label in (-1, 0)]
+    assert evaluate(found) == [1, 1]

@@ -185,13 +185,17 @@ class HookHandle:
         if not callable(hook):
             raise blame(layer.name, TypeError(f"a hook is a function, not {hook!r}"))
         layer._hooks += (hook,)
-        self._layer, self._hook, self._is_removed = layer, hook, False
+        self._layer: Layer | None = layer
+        self._hook = hook
 
     def remove(self) -> None:
-        hooks = list(self._layer._hooks)
-        if not self._is_removed:
+        layer, self._layer = self._layer, None
+        if layer is not None:
+            hooks = list(layer._hooks)
             hooks.remove(self._hook)
-        self._layer._hooks, self._is_removed = tuple(hooks), True
+            layer._hooks = tuple(hooks)
+            if not hooks:
+                del layer._hooks  # The layer is just as it was, and so older traces serve again.
 
     def __enter__(self) -> Self:
         return self

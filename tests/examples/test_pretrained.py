@@ -10,10 +10,11 @@ import pytest
 import tokenizers
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import ExifTags, Image
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 import minigraph as mg
 from examples import pretrained_gpt2 as gpt2
+from examples import pretrained_lora as lora
 from examples import pretrained_resnet as resnet
 
 WORDS = ["<end>", "a", "b", "c", "d", "e", "f", "g"]
@@ -21,7 +22,7 @@ WORDS = ["<end>", "a", "b", "c", "d", "e", "f", "g"]
 
 @pytest.fixture(autouse=True)
 def eagerly_and_offline(monkeypatch):
-    for example in (gpt2, resnet):
+    for example in (gpt2, lora, resnet):
         monkeypatch.delattr(example, "hf_hub_download")
     with mg.Graph().as_default(), mg.eager_mode():
         yield
@@ -67,11 +68,32 @@ def gpt2_folder(tmp_path):
     config = {"n_embd": 4, "n_head": 2, "n_layer": 1, "n_positions": 6, "vocab_size": 8}
     config |= {"layer_norm_epsilon": 1e-5, "eos_token_id": 0}
     (tmp_path / "config.json").write_text(json.dumps(config))
+    write_tokenizer(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def llama_folder(tmp_path):
+    shapes = {"model.embed_tokens.weight": (len(WORDS), 16), "model.norm.weight": (16,)}
+    block = {"input_layernorm": (16,), "post_attention_layernorm": (16,)}
+    block |= {f"self_attn.{x}_proj": (8 if x in "kv" else 16, 16) for x in "qkvo"}
+    block |= {"mlp.gate_proj": (6, 16), "mlp.up_proj": (6, 16), "mlp.down_proj": (16, 6)}
+    for number in range(2):
+        shapes |= {f"model.layers.{number}.{key}.weight": shape for key, shape in block.items()}
+    write_weights(tmp_path, shapes)
+    config = {"hidden_size": 16, "intermediate_size": 6, "num_hidden_layers": 2}
+    config |= {"num_attention_heads": 4, "num_key_value_heads": 2, "rms_norm_eps": 1e-5}
+    config |= {"rope_theta": 100, "vocab_size": len(WORDS), "eos_token_id": 0}
+    (tmp_path / "config.json").write_text(json.dumps(config | {"tie_word_embeddings": True}))
+    write_tokenizer(tmp_path)
+    return tmp_path
+
+
+def write_tokenizer(folder):
     vocabulary = {word: number for number, word in enumerate(WORDS)}
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "<end>"))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    tokenizer.save(tmp_path / "tokenizer.json")
-    return tmp_path
+    tokenizer.save(folder / "tokenizer.json")
 
 
 def test_a_picture_is_classified_by_number_or_by_the_folders_names(resnet_folder, capsys):
@@ -138,7 +160,43 @@ def test_generation_outgrows_the_context_and_stops_at_the_end_token(gpt2_folder)
     assert (len(tokens), tokens[2]) == (11, likeliest)
 
 
-@pytest.mark.parametrize("example", [resnet, gpt2])
+def test_the_cache_gives_the_logits_of_the_whole_text(llama_folder):
+    model, _ = lora.load_model(llama_folder)
+    tokens = np.int32([[1, 5, 2, 7, 3], [4, 4, 6, 1, 2]])
+    parts, cache = [], None
+    for piece in np.split(tokens, [2, 4], 1):
+        logits, cache = model(piece, cache)
+        parts.append(logits.numpy())
+    assert_allclose(np.concatenate(parts, 1), model(tokens)[0], atol=1e-5)
+
+
+def test_only_the_adapters_learn_and_their_file_restores_them(llama_folder):
+    (model, tokenizer), tokens = lora.load_model(llama_folder), np.int32([[1, 2, 3]])
+    base, untouched = model.state_dict(), model(tokens)[0]
+    mg.set_random_seed(0)
+    lora.add_adapters(model)
+    assert_array_equal(model(tokens)[0], untouched)
+    losses = lora.fine_tune(model, tokenizer, {"a": "b c", "d e": "f"}, steps=10)
+    assert losses[-1] < losses[0]
+    lora.save_adapters(model, path := llama_folder / "adapters.safetensors")
+    np.testing.assert_equal(model.state_dict(), base | load_file(path))
+    assert len(load_file(path)) == len(model.trainable_variables) == 8
+    lora.add_adapters(twin := lora.load_model(llama_folder)[0])
+    lora.load_adapters(twin, path)
+    assert_array_equal(twin(tokens)[0], model(tokens)[0])
+    with pytest.raises(ValueError, match="does not have this model's adapters"):
+        lora.load_adapters(twin, llama_folder / "model.safetensors")
+
+
+def test_the_chat_model_answers_before_and_after_its_lessons(llama_folder, capsys):
+    path, common = str(llama_folder / "a.safetensors"), ["--folder", str(llama_folder)]
+    lora.main([*common, "--steps", "1", "--tokens", "3", "--save", path])
+    after = capsys.readouterr().out.partition("Answer after training:")[2]
+    lora.main([*common, "--steps", "0", "--tokens", "3", "--load", path])
+    assert capsys.readouterr().out == f"Answer:{after}"
+
+
+@pytest.mark.parametrize("example", [resnet, gpt2, lora])
 @pytest.mark.parametrize("is_damaged", [False, True])
 def test_a_bad_folder_gets_a_message(example, is_damaged, gpt2_folder, capsys):
     (gpt2_folder / "model.safetensors").write_bytes(b"half a download")
@@ -147,7 +205,7 @@ def test_a_bad_folder_gets_a_message(example, is_damaged, gpt2_folder, capsys):
     assert ("header" if is_damaged else "absent") in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("example", [resnet, gpt2])
+@pytest.mark.parametrize("example", [resnet, gpt2, lora])
 def test_another_kind_of_model_gets_a_message(example, tmp_path, capsys):
     write_weights(tmp_path, {"encoder.weight": (2, 2)})
     (tmp_path / "config.json").write_text("{}")
@@ -156,7 +214,7 @@ def test_another_kind_of_model_gets_a_message(example, tmp_path, capsys):
     assert "model is not a" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("example", [resnet, gpt2])
+@pytest.mark.parametrize("example", [resnet, gpt2, lora])
 @pytest.mark.parametrize("kind", [OSError, RuntimeError, Exception])
 def test_a_failed_download_gets_one_line(example, kind, monkeypatch):
     def broken(model, name):

@@ -259,3 +259,30 @@ def test_attentions_kernels_start_at_the_scale_of_matrices(initializer, variance
     fans = [(200, 64), (100, 64), (100, 128), (128, 96)]
     assert_allclose(found, [variance(*pair) for pair in fans], 0.1)
     assert getattr(initializer, "fans", None) is None
+
+
+@pytest.mark.parametrize("axis", [-1, 1, (1, 2)])
+@pytest.mark.parametrize(("dtype", "size"), [("float32", 1), ("float32", 1e30), ("float16", 1e3)])
+def test_rms_normalization_follows_its_formula_at_any_size(axis, dtype, size):
+    x = (size * np.random.default_rng(0).normal(size=(2, 3, 4))).astype(dtype)
+    x[0] = 0
+    with mg.Graph().as_default(), mg.eager_mode():
+        (norm := layers.RMSNormalization(axis))(x)
+        scale = np.arange(1.0, norm.count_params() + 1).reshape(norm.scale.shape)
+        norm.load_state_dict({"scale": scale})
+        found = norm(x).numpy()
+    expected = x / np.sqrt(np.mean(np.float64(x) ** 2, axis, keepdims=True) + 1e-6)
+    expected *= scale[:, None] if axis == 1 else scale
+    assert found.dtype == dtype
+    np.testing.assert_allclose(found, expected, rtol=4 * np.finfo(dtype).eps)
+
+
+def test_rms_normalization_has_the_gradient_of_its_formula():
+    def formula(x):
+        return x * mg.rsqrt(mg.reduce_mean(x * x, -1, True) + 0.1)
+
+    x = np.random.default_rng(0).normal(size=(2, 3))
+    with mg.Graph().as_default(), mg.eager_mode():
+        ways = layers.RMSNormalization(epsilon=0.1), formula
+        slopes = [mg.grad(lambda x, f=f: mg.sin(f(x)).sum())(x) for f in ways]
+    np.testing.assert_allclose(*slopes, rtol=1e-12)

@@ -144,3 +144,24 @@ def test_a_layer_takes_whatever_numpy_can_read():
             return X
 
     assert layers.Dense(2)(Frame()).shape == [4, 2]
+
+
+@pytest.mark.parametrize("place", ["first", "last"])
+@run_in_graph_and_eager_modes
+def test_training_through_a_lone_dropout_needs_the_flag_too(place):
+    dense, dropout, optimizer = layers.Dense(2), layers.Dropout(), mg.train.AdamOptimizer()
+
+    def loss(**flag):
+        return dense(dropout(X, **flag)) if place == "first" else dropout(dense(X) ** 2, **flag)
+
+    with pytest.raises(ValueError, match="no call has told the Dropout layer"):
+        optimizer.minimize(loss)
+    optimizer.minimize(lambda: loss(training=True))
+
+
+@run_in_graph_and_eager_modes
+def test_a_lone_dropout_does_not_stop_a_model_that_is_made_later_from_other_inputs():
+    (dropout := layers.Dropout())(X)
+    dense = layers.Dense(2)
+    mg.train.AdamOptimizer().minimize(lambda: dense(X))
+    assert not any(dropout in variable.undecided for variable in dense.variables)

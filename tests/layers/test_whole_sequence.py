@@ -98,3 +98,24 @@ def test_a_built_cell_needs_no_known_size_to_give_the_same_bits():
 
         expected = run(x)
         np.testing.assert_array_equal(mg.function(run, [mg.TensorSpec([None] * 3)])(x), expected)
+
+
+@pytest.mark.parametrize("lengths", [None, LENGTHS], ids=["whole", "padded"])
+def test_a_stack_runs_layer_by_layer_and_gives_what_the_steps_give(lengths):
+    def results(kind, time):
+        with mg.Graph().as_default(), mg.Session() as session:
+            mg.set_random_seed(0)
+            x = mg.placeholder(mg.float64, [3, time, 2])
+            stack = mg.rnn.MultiRNNCell([kind(5, name="cell"), kind(4, name="cell")])
+            outputs, state = mg.nn.dynamic_rnn(stack, x, lengths, dtype=x.dtype)
+            slopes = mg.gradients([mg.sin(outputs), state[0].c], [x, *stack.variables])
+            session.run(mg.global_variables_initializer())
+            feeds, names = {x: arrays("float64")[0]}, [v.name for v in stack.variables]
+            count = mg.debug.explain(outputs, feeds).count("= Lstm(")
+            return count, names, session.run(mg.nest.flatten([outputs, state, slopes]), feeds)
+
+    (count, names, found), expected = results(mg.rnn.LSTMCell, 11), results(Stepwise, 11)
+    assert (count, names) == (2, expected[1])
+    for x, y in zip(found, expected[2], strict=True):
+        np.testing.assert_allclose(x, y, rtol=0, atol=1e-13)
+    np.testing.assert_equal(results(mg.rnn.LSTMCell, None)[2], found)

@@ -1,6 +1,6 @@
 """Downloads the examples' real models, and compares their logits with PyTorch's, in every mode.
 
-Run it from the repository's root: `python -m tests.pretrained.check [--gpt2]`.
+Run it from the repository's root: `python -m tests.pretrained.check [--gpt2] [--lora]`.
 """
 
 import argparse
@@ -9,8 +9,8 @@ import sys
 import numpy as np
 
 import minigraph as mg
-from examples import pretrained_gpt2, pretrained_resnet
-from tests.pretrained.record import ANSWERS, KEPT, PROMPT, images
+from examples import pretrained_gpt2, pretrained_lora, pretrained_resnet
+from tests.pretrained.record import ANSWERS, KEPT, LORA_ANSWERS, PROMPT, images
 
 TOLERANCE = 1e-5  # Of the largest logit. float32 rounds to 6e-8, in each of many sums.
 
@@ -35,9 +35,21 @@ def agrees(name, results, expected, kept=slice(None)):
     return identical and error <= TOLERANCE * largest
 
 
+def chat_model_agrees():
+    def load():
+        model, tokenizer = pretrained_lora.load_model()
+        assert tokenizer.encode(pretrained_lora.CHAT.format(PROMPT)).ids == tokens.tolist()
+        return lambda tokens: model(tokens)[0]
+
+    answers = np.load(LORA_ANSWERS)
+    tokens = answers["tokens"]
+    return agrees("SmolLM2", in_all_modes(load, np.int32([tokens])), answers["logits"], KEPT)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpt2", action="store_true", help="check distilgpt2 too (350 MB)")
+    parser.add_argument("--lora", action="store_true", help="check SmolLM2 too (270 MB)")
     options, answers = parser.parse_args(), np.load(ANSWERS)
     results = in_all_modes(pretrained_resnet.load_model, images())
     passed = agrees("ResNet-18", results, answers["resnet"])
@@ -46,6 +58,8 @@ def main():
         assert tokens == answers["tokens"].tolist()
         results = in_all_modes(lambda: pretrained_gpt2.load_model()[0], np.int32([tokens]))
         passed &= agrees("distilgpt2", results, answers["gpt2"], KEPT)
+    if options.lora:
+        passed &= chat_model_agrees()
     return 0 if passed else 1
 
 

@@ -1,12 +1,17 @@
-"""Records PyTorch's logits for `check.py`. Run it with a Python that has timm and transformers."""
+"""Records PyTorch's logits for `check.py`. Run it with a Python that has timm and transformers.
+
+With `--lora`, it records those of the chat model, which have a file of their own.
+"""
 
 import pathlib
+import sys
 
 import numpy as np
 
 ANSWERS = pathlib.Path(__file__).with_name("logits.npz")
+LORA_ANSWERS = ANSWERS.with_name("lora_logits.npz")
 PROMPT = "A graph and an eager program should agree, bit for bit, on every number"
-KEPT = slice(None, None, 101)  # Of GPT-2's 50,257 logits for each token.
+KEPT = slice(None, None, 101)  # Of the 50,000 or so logits for each token.
 
 
 def images():
@@ -16,7 +21,21 @@ def images():
     return np.float32(pixels - 128) / 64
 
 
-if __name__ == "__main__":
+def record_the_chat_model():
+    import torch
+    import transformers
+
+    name, chat = "HuggingFaceTB/SmolLM2-135M-Instruct", [{"role": "user", "content": PROMPT}]
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    tokens = tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
+    with torch.no_grad():
+        logits = model(torch.tensor([tokens])).logits[..., KEPT].numpy()
+    versions = [f"{x.__name__} {x.__version__}" for x in (torch, transformers)]
+    np.savez_compressed(LORA_ANSWERS, versions=versions, tokens=tokens, logits=logits)
+
+
+def record_the_others():
     import timm
     import torch
     import transformers
@@ -32,3 +51,7 @@ if __name__ == "__main__":
             tokens=tokens,
             gpt2=gpt2(torch.tensor([tokens])).logits[..., KEPT].numpy(),
         )
+
+
+if __name__ == "__main__":
+    record_the_chat_model() if "--lora" in sys.argv else record_the_others()
