@@ -24,8 +24,9 @@ from minigraph.eager.switching import (
 from minigraph.graph.graph import Graph
 from minigraph.graph.operation import Operation, get_default_session
 from minigraph.graph.session import InteractiveSession, Session
+from minigraph.ops.activations import log_sigmoid
 from minigraph.ops.arithmetic import (
-    add, add_n, div, div_no_nan, divide, floordiv, maximum, minimum, mod, multiply,
+    add, add_n, atan2, div, div_no_nan, divide, floordiv, maximum, minimum, mod, multiply,
     squared_difference, subtract, divide as truediv, pow_ as pow,
 )
 from minigraph.ops.clipping import clip_by_global_norm, clip_by_norm, clip_by_value, global_norm
@@ -41,9 +42,12 @@ from minigraph.ops.identity import (
     tuple_ as tuple,
 )
 from minigraph.ops.images import random_crop
-from minigraph.ops.indexing import confusion_matrix, scatter_nd
+from minigraph.ops.indexing import (
+    confusion_matrix, scatter_nd, tensor_scatter_nd_add, tensor_scatter_nd_update,
+    unsorted_segment_max, unsorted_segment_mean,
+)
 from minigraph.ops.joining import (
-    concat, meshgrid, pad, reverse, split, stack, tile, unstack, slice_ as slice,
+    concat, meshgrid, pad, repeat, reverse, roll, split, stack, tile, unstack, slice_ as slice,
 )
 from minigraph.ops.logic import (
     equal, greater, greater_equal, is_finite, is_inf, is_nan, less, less_equal, logical_and,
@@ -61,8 +65,9 @@ from minigraph.ops.shapes import (
     broadcast_to, expand_dims, rank, reshape, shape, size, squeeze, transpose,
 )
 from minigraph.ops.unary import (
-    abs_ as abs, ceil, cos, erf, erfc, exp, expm1, floor, log, log1p, negative, reciprocal, rsqrt,
-    sigmoid, sign, sin, sqrt, square, tan, tanh, round_ as round,
+    acos, acosh, asin, asinh, atan, atanh, ceil, cos, cosh, digamma, erf, erfc, exp, expm1, floor,
+    lgamma, log, log1p, negative, reciprocal, rsqrt, sigmoid, sign, sin, sinh, sqrt, square, tan,
+    tanh, abs_ as abs, round_ as round,
 )
 from minigraph.transforms.backward import gradients
 from minigraph.transforms.tape import GradientTape
@@ -100,7 +105,8 @@ if _typing.TYPE_CHECKING:
     from minigraph.ops.external import Assert, Print, check_numerics, py_func, string_join
     from minigraph.ops.linear_algebra import (
         cholesky, cross, diag, diag_part, matrix_band_part, matrix_determinant, matrix_diag,
-        matrix_diag_part, matrix_inverse, matrix_solve, matrix_transpose, self_adjoint_eig, trace,
+        matrix_diag_part, matrix_inverse, matrix_solve, matrix_transpose, matrix_triangular_solve,
+        qr, self_adjoint_eig, svd, trace,
     )
     from minigraph.ops.sequences import TensorArray, map_fn, reverse_sequence, scan, sequence_mask
     from minigraph.ops.sorting import argsort, sort
@@ -119,7 +125,7 @@ else:
         ".ops.external": "Assert Print check_numerics py_func string_join",
         ".ops.linear_algebra": "cholesky cross diag diag_part matrix_band_part matrix_determinant "
             "matrix_diag matrix_diag_part matrix_inverse matrix_solve "
-            "matrix_transpose self_adjoint_eig trace",
+            "matrix_transpose matrix_triangular_solve qr self_adjoint_eig svd trace",
         ".ops.sequences": "TensorArray map_fn reverse_sequence scan sequence_mask",
         ".ops.sorting": "argsort sort",
         ".tracing": "TensorSpec function",
@@ -135,13 +141,14 @@ __all__ = [
     "AUTO_REUSE", "Assert", "ConfigProto", "DType", "DTypeLike", "Dimension", "GPUOptions",
     "GradientTape", "Graph", "GraphKeys", "IndexedSlices", "InteractiveSession", "Operation",
     "Print", "Session", "ShapeLike", "Tensor", "TensorArray", "TensorLike", "TensorShape",
-    "TensorSpec", "Variable", "VariableScope", "abs", "add", "add_n", "add_to_collection",
-    "add_to_collections", "argmax", "argmin", "argsort", "as_dtype", "assign", "assign_add",
-    "assign_sub", "bool", "boolean_mask", "broadcast_to", "case", "cast", "ceil", "check_numerics",
-    "cholesky", "clip_by_global_norm", "clip_by_norm", "clip_by_value", "colocate_with", "concat",
-    "cond", "confusion_matrix", "constant", "constant_initializer", "constant_value", "constraints",
-    "control_dependencies", "convert_to_tensor", "cos", "count_nonzero", "cross", "cumprod",
-    "cumsum", "custom_gradient", "device", "diag", "diag_part", "disable_eager_execution", "div",
+    "TensorSpec", "Variable", "VariableScope", "abs", "acos", "acosh", "add", "add_n",
+    "add_to_collection", "add_to_collections", "argmax", "argmin", "argsort", "as_dtype", "asin",
+    "asinh", "assign", "assign_add", "assign_sub", "atan", "atan2", "atanh", "bool", "boolean_mask",
+    "broadcast_to", "case", "cast", "ceil", "check_numerics", "cholesky", "clip_by_global_norm",
+    "clip_by_norm", "clip_by_value", "colocate_with", "concat", "cond", "confusion_matrix",
+    "constant", "constant_initializer", "constant_value", "constraints", "control_dependencies",
+    "convert_to_tensor", "cos", "cosh", "count_nonzero", "cross", "cumprod", "cumsum",
+    "custom_gradient", "device", "diag", "diag_part", "digamma", "disable_eager_execution", "div",
     "div_no_nan", "divide", "double", "eager_mode", "einsum", "enable_eager_execution", "equal",
     "erf", "erfc", "errors", "executing_eagerly", "exp", "expand_dims", "expm1", "eye", "fill",
     "fixed_size_partitioner", "float16", "float32", "float64", "floor", "floordiv", "function",
@@ -151,29 +158,30 @@ __all__ = [
     "glorot_uniform_initializer", "grad", "gradients", "graph_mode", "greater", "greater_equal",
     "group", "half", "hessian", "hessians", "identity", "init_scope", "initializers", "int8",
     "int16", "int32", "int64", "is_finite", "is_inf", "is_nan", "is_variable_initialized",
-    "jacobian", "jvp", "layers", "less", "less_equal", "linspace", "local_variables",
-    "local_variables_initializer", "log", "log1p", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "losses", "make_template", "map_fn", "matmul", "matrix_band_part",
+    "jacobian", "jvp", "layers", "less", "less_equal", "lgamma", "linspace", "local_variables",
+    "local_variables_initializer", "log", "log1p", "log_sigmoid", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "losses", "make_template", "map_fn", "matmul", "matrix_band_part",
     "matrix_determinant", "matrix_diag", "matrix_diag_part", "matrix_inverse", "matrix_solve",
-    "matrix_transpose", "maximum", "meshgrid", "metrics", "minimum", "mod", "model_variables",
-    "moving_average_variables", "multinomial", "multiply", "name_scope", "negative", "nest",
-    "newaxis", "nn", "no_op", "norm", "not_equal", "one_hot", "ones", "ones_initializer",
-    "ones_like", "orthogonal_initializer", "pad", "placeholder", "placeholder_with_default", "pow",
-    "py_func", "random_crop", "random_normal", "random_normal_initializer", "random_shuffle",
-    "random_uniform", "random_uniform_initializer", "range", "rank", "reciprocal", "recompute_grad",
-    "reduce_all", "reduce_any", "reduce_logsumexp", "reduce_max", "reduce_mean", "reduce_min",
-    "reduce_prod", "reduce_sum", "regularizers", "reset_default_graph", "reshape",
-    "resource_variable_ops", "reverse", "reverse_sequence", "rnn", "round", "rsqrt", "scan",
-    "scatter_add", "scatter_nd", "scatter_sub", "scatter_update", "self_adjoint_eig",
-    "sequence_mask", "set_backend", "set_random_seed", "shape", "sigmoid", "sign", "sin", "size",
-    "slice", "smart_cond", "sort", "split", "sqrt", "square", "squared_difference", "squeeze",
-    "stack", "stop_gradient", "string", "string_join",
-    "subtract", "switch_case", "tan", "tanh", "tensordot", "tile",
-    "trace", "train", "trainable_variables", "transpose", "truediv", "truncated_normal",
-    "truncated_normal_initializer", "tuple", "uint8", "uint16", "unique", "unsorted_segment_sum",
-    "unstack", "value_and_grad", "variable_scope", "variables_initializer",
-    "variance_scaling_initializer", "vectorized_map", "vjp", "vmap", "where", "where_v2",
-    "while_loop", "zeros", "zeros_initializer", "zeros_like",
+    "matrix_transpose", "matrix_triangular_solve", "maximum", "meshgrid", "metrics", "minimum",
+    "mod", "model_variables", "moving_average_variables", "multinomial", "multiply", "name_scope",
+    "negative", "nest", "newaxis", "nn", "no_op", "norm", "not_equal", "one_hot", "ones",
+    "ones_initializer", "ones_like", "orthogonal_initializer", "pad", "placeholder",
+    "placeholder_with_default", "pow", "py_func", "qr", "random_crop", "random_normal",
+    "random_normal_initializer", "random_shuffle", "random_uniform", "random_uniform_initializer",
+    "range", "rank", "reciprocal", "recompute_grad", "reduce_all", "reduce_any", "reduce_logsumexp",
+    "reduce_max", "reduce_mean", "reduce_min", "reduce_prod", "reduce_sum", "regularizers",
+    "repeat", "reset_default_graph", "reshape", "resource_variable_ops", "reverse",
+    "reverse_sequence", "rnn", "roll", "round", "rsqrt", "scan", "scatter_add", "scatter_nd",
+    "scatter_sub", "scatter_update", "self_adjoint_eig", "sequence_mask", "set_backend",
+    "set_random_seed", "shape", "sigmoid", "sign", "sin", "sinh", "size", "slice", "smart_cond",
+    "sort", "split", "sqrt", "square", "squared_difference", "squeeze", "stack", "stop_gradient",
+    "string", "string_join", "subtract", "svd", "switch_case", "tan", "tanh",
+    "tensor_scatter_nd_add", "tensor_scatter_nd_update", "tensordot", "tile", "trace", "train",
+    "trainable_variables", "transpose", "truediv", "truncated_normal",
+    "truncated_normal_initializer", "tuple", "uint8", "uint16", "unique", "unsorted_segment_max",
+    "unsorted_segment_mean", "unsorted_segment_sum", "unstack", "value_and_grad", "variable_scope",
+    "variables_initializer", "variance_scaling_initializer", "vectorized_map", "vjp", "vmap",
+    "where", "where_v2", "while_loop", "zeros", "zeros_initializer", "zeros_like",
 ]
 
 __version__ = "0.1.0"

@@ -38,7 +38,6 @@ where, exp, log = partial(node, "Where"), partial(node, "Exp"), partial(node, "L
 RULES[unary.square_op] = lambda x: x * x
 RULES[unary.reciprocal_op] = lambda x: node("Reciprocal", x)
 RULES[unary.rsqrt_op] = lambda x: node("Reciprocal", node("Sqrt", x))
-RULES[unary.tan_op] = lambda x: node("Tan", in_float32(x))
 RULES[unary.round_op] = lambda x: node("Round", x) if x.dtype.is_floating else x
 RULES[unary.sigmoid_op] = lambda x: node("Reciprocal", 1 + exp(-x))
 RULES[unary.tanh_slope] = lambda x: node("Pow", 2 / (exp(x) + exp(-x)), 2)
@@ -313,4 +312,9 @@ def in_float32(x: Value) -> Value:
     return x
 
 
-RULES[matrix_determinant_op] = lambda x: node("Det", in_float32(x))
+_ALIKE_IN_FLOAT32 = {
+    unary.tan_op: "Tan", unary.asin_op: "Asin", unary.acos_op: "Acos", unary.atan_op: "Atan",
+    unary.sinh_op: "Sinh", unary.cosh_op: "Cosh", unary.asinh_op: "Asinh", unary.acosh_op: "Acosh",
+    unary.atanh_op: "Atanh", matrix_determinant_op: "Det",
+}  # fmt: skip
+RULES(*_ALIKE_IN_FLOAT32)(lambda x: node(_ALIKE_IN_FLOAT32[current_step().op], in_float32(x)))

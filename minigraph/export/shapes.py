@@ -5,9 +5,16 @@ from functools import partial, reduce
 import numpy as np
 
 from minigraph.core.dtypes import float64
-from minigraph.export import writer
 from minigraph.export.arithmetic import select, where
-from minigraph.export.writer import Input, Rules, Value
+from minigraph.export.writer import (
+    Input,
+    Rules,
+    Value,
+    constant,
+    current_step,
+    current_writer,
+    node,
+)
 from minigraph.ops import constants, gathering, handles, identity, indexing, joining, shapes
 from minigraph.ops.containers import as_present, require_same_length
 from minigraph.ops.control_flow import as_condition
@@ -27,49 +34,49 @@ RULES(
 RULES[identity.nothing_op] = RULES[require_same_length] = lambda *_: []
 RULES[custom_gradient_op] = lambda *inputs, count, backward: inputs[:count]
 RULES[shapes.shape_op] = lambda x, dtype: x.sizes()
-RULES[shapes.size_op] = lambda x, dtype: writer.node("Size", x)
-RULES[shapes.rank_op] = lambda x: writer.constant(x.rank)
-RULES[shapes.reshape_like] = lambda x, like: writer.node("Reshape", x, like.sizes(), allowzero=1)
-RULES[shapes.reshape_op] = lambda x, sizes: writer.node("Reshape", x, _vector(sizes), allowzero=1)
-RULES[as_condition] = lambda x: writer.node("Reshape", x, [])
-RULES[shapes.expand_dims_op] = lambda x, axis: writer.node("Unsqueeze", x, [axis])
-RULES[shapes.squeeze_op] = lambda x, axes: writer.node("Squeeze", x, *[axes] if axes else [])
-RULES[shapes.flatten] = partial(writer.node, "Flatten", axis=1)
-RULES[shapes.broadcast_to_op] = lambda x, sizes: writer.node("Expand", x, _vector(sizes))
-RULES[shapes.broadcast_like] = lambda x, like: writer.node("Expand", x, like.sizes())
-RULES[constants.fill_op] = lambda sizes, x: writer.node("Expand", x, _vector(sizes))
-RULES[constants.fill_like] = lambda x, value, dtype: writer.node(
-    "Expand", writer.constant(value, dtype), x.sizes()
+RULES[shapes.size_op] = lambda x, dtype: node("Size", x)
+RULES[shapes.rank_op] = lambda x: constant(x.rank)
+RULES[shapes.reshape_like] = lambda x, like: node("Reshape", x, like.sizes(), allowzero=1)
+RULES[shapes.reshape_op] = lambda x, sizes: node("Reshape", x, _vector(sizes), allowzero=1)
+RULES[as_condition] = lambda x: node("Reshape", x, [])
+RULES[shapes.expand_dims_op] = lambda x, axis: node("Unsqueeze", x, [axis])
+RULES[shapes.squeeze_op] = lambda x, axes: node("Squeeze", x, *[axes] if axes else [])
+RULES[shapes.flatten] = partial(node, "Flatten", axis=1)
+RULES[shapes.broadcast_to_op] = lambda x, sizes: node("Expand", x, _vector(sizes))
+RULES[shapes.broadcast_like] = lambda x, like: node("Expand", x, like.sizes())
+RULES[constants.fill_op] = lambda sizes, x: node("Expand", x, _vector(sizes))
+RULES[constants.fill_like] = lambda x, value, dtype: node(
+    "Expand", constant(value, dtype), x.sizes()
 )
-RULES[joining.tile_op] = lambda x, multiples: writer.node("Tile", x, _vector(multiples))
+RULES[joining.tile_op] = lambda x, multiples: node("Tile", x, _vector(multiples))
 RULES[joining.reverse_op] = lambda x, axes: reduce(Value.flipped, axes, x)
-RULES[joining.concat_op] = partial(writer.node, "Concat")
-RULES[gathering.gather_op] = RULES[handles.resource_gather_op] = partial(writer.node, "Gather")
-RULES[gathering.gather_nd_op] = partial(writer.node, "GatherND")
+RULES[joining.concat_op] = partial(node, "Concat")
+RULES[gathering.gather_op] = RULES[handles.resource_gather_op] = partial(node, "Gather")
+RULES[gathering.gather_nd_op] = partial(node, "GatherND")
 
 
 def _vector(sizes: Input) -> Input:
     """One size may stand for a list of one."""
     if isinstance(sizes, Value):
-        return sizes if sizes.shape else writer.node("Reshape", sizes, [-1])
+        return sizes if sizes.shape else node("Reshape", sizes, [-1])
     return [sizes] if isinstance(sizes, int) else sizes
 
 
 @RULES(shapes.transpose_op)
 def _transpose(x: Value, perm: tuple[int, ...] | None) -> Value:
-    return writer.node("Transpose", x, perm=[axis % len(perm) for axis in perm] if perm else None)
+    return node("Transpose", x, perm=[axis % len(perm) for axis in perm] if perm else None)
 
 
 @RULES(constants.range_op)
 def _range(start: Value, limit: Value, delta: Value, count: int | None) -> Value:
     """ONNX would count floats in float64, and add up their steps one by one."""
     if start.dtype.is_integer:
-        return writer.node("Range", start, limit, delta)
-    dtype = writer.current_step().output.dtype
+        return node("Range", start, limit, delta)
+    dtype = current_step().output.dtype
     steps = ((limit - start).cast(dtype).widened() / delta).cast(dtype).cast(float64)
     start, limit, delta = (bound.cast(float64) for bound in (start, limit, delta))
-    steps = where(writer.node("IsInf", steps), limit / delta - start / delta, steps)
-    return (start / 2 + writer.node("Range", 0, writer.node("Ceil", steps), 1) * (delta / 2)) * 2
+    steps = where(node("IsInf", steps), limit / delta - start / delta, steps)
+    return (start / 2 + node("Range", 0, node("Ceil", steps), 1) * (delta / 2)) * 2
 
 
 @RULES(constants.one_hot_op)
@@ -77,21 +84,19 @@ def _one_hot(indices: Value, depth: Value, on: Value, off: Value, axis: int) -> 
     """ONNX's own would count a negative index from the end."""
     rank = indices.rank + 1
     sizes = [-1 if number == axis % rank else 1 for number in range(rank)]
-    classes = writer.node("Reshape", writer.node("Range", 0, depth, 1), sizes)
-    return select(writer.node("Unsqueeze", indices, [axis]).equals(classes), on, off)
+    classes = node("Reshape", node("Range", 0, depth, 1), sizes)
+    return select(node("Unsqueeze", indices, [axis]).equals(classes), on, off)
 
 
 @RULES(joining.stack_op)
 def _stack(*parts: Value, axis: int) -> Value:
-    return writer.node(
-        "Concat", *[writer.node("Unsqueeze", part, [axis]) for part in parts], axis=axis
-    )
+    return node("Concat", *[node("Unsqueeze", part, [axis]) for part in parts], axis=axis)
 
 
 @RULES(joining.unstack_op)
 def _unstack(x: Value, count: int | None, axis: int) -> list[Value]:
-    rows = range(len(writer.current_step().outputs))
-    return [writer.node("Gather", x, writer.constant(row), axis=axis) for row in rows]
+    rows = range(len(current_step().outputs))
+    return [node("Gather", x, constant(row), axis=axis) for row in rows]
 
 
 @RULES(joining.split_op)
@@ -100,29 +105,44 @@ def _split(x: Value, parts: int | tuple[int, ...], axis: int) -> list[Value]:
         sizes: list[Input] = [x.sizes(axis) / parts] * parts
     else:
         sizes = [x.sizes(axis) - (sum(parts) + 1) if size == -1 else [size] for size in parts]
-    inputs = [x, writer.node("Concat", *sizes, axis=0)]
-    return writer.current_writer.get().add("Split", inputs, [x.dtype] * len(sizes), axis=axis)
+    inputs = [x, node("Concat", *sizes, axis=0)]
+    return current_writer.get().add("Split", inputs, [x.dtype] * len(sizes), axis=axis)
+
+
+@RULES(joining.repeat_op)
+def _repeat(x: Value, repeats: Value, axis: int) -> Value:
+    if repeats.shape not in ((), (1,)):
+        raise NotImplementedError("ONNX needs one number of repeats for all the elements")
+    times = node("Reshape", repeats, [])
+    count = node("Squeeze", x.sizes(axis)) * times
+    return node("Gather", x, node("Range", 0, count, 1) / node("Max", times, 1), axis=axis)
+
+
+@RULES(joining.roll_op)
+def _roll(x: Value, shifts: Value, axes: tuple[int, ...]) -> Value:
+    for number, axis in enumerate(axes):
+        size, shift = node("Squeeze", x.sizes(axis)), node("Gather", _vector(shifts), [number])
+        x = node("Gather", x, (node("Range", 0, size, 1) - shift) % node("Max", size, 1), axis=axis)
+    return x
 
 
 @RULES(joining.pad_op)
 def _pad(x: Value, paddings: Value, value: Value) -> Value:
-    margins = writer.node("Reshape", writer.node("Transpose", paddings), [-1])
-    return x if x.shape == () else writer.node("Pad", x.widened(), margins, value.widened())
+    margins = node("Reshape", node("Transpose", paddings), [-1])
+    return x if x.shape == () else node("Pad", x.widened(), margins, value.widened())
 
 
 @RULES(joining.positions_op)
 def _mirrored_positions(size: Value, margins: Value, mode: str) -> Value:
     """Count on beyond both ends, and fold back at each."""
-    before, after = (writer.node("Gather", margins, writer.constant(side)) for side in (0, 1))
-    places, repeated = writer.node("Range", -before, size + after, 1), int(mode == "SYMMETRIC")
-    return writer.node(
-        "Min", writer.node("Max", places, -places - repeated), 2 * size - 2 + repeated - places
-    )
+    before, after = (node("Gather", margins, constant(side)) for side in (0, 1))
+    places, repeated = node("Range", -before, size + after, 1), int(mode == "SYMMETRIC")
+    return node("Min", node("Max", places, -places - repeated), 2 * size - 2 + repeated - places)
 
 
 @RULES(joining.slice_op)
 def _slice(x: Value, begin: Value, size: Value) -> Value:
-    return writer.node("Slice", x, begin, where(size < 0, _END, begin + size))
+    return node("Slice", x, begin, where(size < 0, _END, begin + size))
 
 
 @RULES(indexing.strided_slice_op)
@@ -133,10 +153,10 @@ def _subscript(x: Value, *inputs: Value, index: indexing.Index) -> Value:
         if entry is ...:
             axis += x.rank - sum(other not in (None, ...) for other in index)
         elif entry is None:
-            value, axis = writer.node("Unsqueeze", value, [axis]), axis + 1
+            value, axis = node("Unsqueeze", value, [axis]), axis + 1
         elif not isinstance(entry, tuple):
-            row = next(remaining) if isinstance(entry, str) else writer.constant(entry)
-            value = writer.node("Gather", value, row, axis=axis)
+            row = next(remaining) if isinstance(entry, str) else constant(entry)
+            value = node("Gather", value, row, axis=axis)
         elif isinstance(entry[2], str):
             raise NotImplementedError("ONNX needs the step of a slice to be a constant")
         else:
@@ -147,18 +167,18 @@ def _subscript(x: Value, *inputs: Value, index: indexing.Index) -> Value:
             start, stop = (
                 _vector(end if b is None else b) for b, end in zip(bounds, (0, _END), strict=True)
             )
-            value, axis = writer.node("Slice", value, start, stop, [axis], [abs(step)]), axis + 1
+            value, axis = node("Slice", value, start, stop, [axis], [abs(step)]), axis + 1
     return value
 
 
 @RULES(gathering.boolean_mask_op)
 def _boolean_mask(x: Value, mask: Value) -> Value:
     if mask.shape == ():
-        x, mask = writer.node("Unsqueeze", x, [0]), writer.node("Unsqueeze", mask, [0])
-    return writer.node("GatherND", x, writer.node("Transpose", writer.node("NonZero", mask)))
+        x, mask = node("Unsqueeze", x, [0]), node("Unsqueeze", mask, [0])
+    return node("GatherND", x, node("Transpose", node("NonZero", mask)))
 
 
 @RULES(matrix_band_part_op)
 def _band(x: Value, below: int, above: int) -> Value:
-    x = x if below < 0 else writer.node("Trilu", x.widened(), writer.constant(-below), upper=1)
-    return x if above < 0 else writer.node("Trilu", x.widened(), writer.constant(above), upper=0)
+    x = x if below < 0 else node("Trilu", x.widened(), constant(-below), upper=1)
+    return x if above < 0 else node("Trilu", x.widened(), constant(above), upper=0)

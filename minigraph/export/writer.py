@@ -137,9 +137,7 @@ class Writer:
         self._constants: dict[Hashable, tuple[str, Array]] = {}  # With their names in the file.
         self._origins: dict[str, Step] = {}  # By the name of a node.
         self._nodes: list[NodeProto] = []  # Of the graph or subgraph that is being written.
-        self.steps: list[
-            Step
-        ] = []  # The one being written, after the loops and branches around it.
+        self.steps: list[Step] = []  # The one being written, after the loops and branches it is in.
 
     def model(
         self, plan: Plan, inputs: list[str], outputs: list[str]
@@ -205,15 +203,13 @@ class Writer:
     ) -> GraphProto:
         """Return a graph of the nodes that `compute` adds. Its outputs may be given `names`."""
         outer, self._nodes = self._nodes, []
-        outputs = []
+        outputs, helper = [], import_onnx().helper
         for number, result in enumerate(compute()):
             name = names[number] if names else self.names.unique("result")
-            self._nodes.append(
-                import_onnx().helper.make_node("Identity", [self._name_of(result)], [name])
-            )
+            self._nodes.append(helper.make_node("Identity", [self._name_of(result)], [name]))
             outputs.append(_describe(replace(result, name=name)))
         nodes, self._nodes = self._nodes, outer
-        return import_onnx().helper.make_graph(nodes, "minigraph", map(_describe, inputs), outputs)
+        return helper.make_graph(nodes, "minigraph", map(_describe, inputs), outputs)
 
     def add(
         self, kind: str, inputs: Sequence[Value], gives: Sequence[DType], **attributes: Any
@@ -221,10 +217,8 @@ class Writer:
         """Add a node that has an output for each dtype in `gives`."""
         names = [self.names.unique(self.steps[-1].operation.name) for _ in gives]
         self._origins[names[0]] = self.steps[-1]
-        given = list(map(self._name_of, inputs))
-        self._nodes.append(
-            import_onnx().helper.make_node(kind, given, names, names[0], **attributes)
-        )
+        given, helper = list(map(self._name_of, inputs)), import_onnx().helper
+        self._nodes.append(helper.make_node(kind, given, names, names[0], **attributes))
         return list(map(Value, names, gives))
 
     def _name_of(self, value: Value) -> str:

@@ -25,7 +25,7 @@ from minigraph.ops.reductions import reduce_any, reduce_sum
 from minigraph.ops.rules import Gradients
 from minigraph.ops.shapes import shape, sum_like, transpose
 from minigraph.ops.summation import add_up, extreme, log_sum_exp, widen
-from minigraph.ops.unary import exp, normal_probability, rsqrt, sigmoid, square
+from minigraph.ops.unary import exp, negative, normal_probability, rsqrt, sigmoid, square
 
 # The bias
 
@@ -173,6 +173,11 @@ def softsign(features: TensorLike, name: str | None = None) -> Tensor:
 
 _SATURATED = 1000  # From here on, each gate is exactly 0 or 1, even in float64.
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
+
+def log_sigmoid(x: TensorLike, name: str | None = None) -> Tensor:
+    """Return `log(sigmoid(x))`, which stays finite where the sigmoid rounds to zero."""
+    return negative(softplus(negative(x)), name or "LogSigmoid")
 
 
 def leaky_relu(features: TensorLike, alpha: TensorLike = 0.2, name: str | None = None) -> Tensor:

@@ -13,16 +13,16 @@ from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import NUMBER, Array, Kind, Spec, is_on_gpu
+from minigraph.core.spec import FLOAT, NUMBER, Array, Kind, Spec, is_on_gpu
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.buffers import universal_op
 from minigraph.ops.deferred import deferrable
 from minigraph.ops.identity import cast
 from minigraph.ops.logic import equal, not_equal, select, zero_or_product, zero_or_quotient
-from minigraph.ops.rules import Gradients, broadcast_shapes, broadcasting, common_shape
+from minigraph.ops.rules import Gradients, binary, broadcast_shapes, broadcasting, common_shape
 from minigraph.ops.shapes import sum_like, unbroadcast
 from minigraph.ops.summation import widen
-from minigraph.ops.unary import log, square
+from minigraph.ops.unary import hypot, log, square
 
 
 def _unbroadcast(call: Call, for_x: Callable[[], Tensor], for_y: Callable[[], Tensor]) -> Gradients:
@@ -71,6 +71,7 @@ def add_n(inputs: Iterable[TensorLike], name: str | None = None) -> Tensor:
 
 
 subtract_op = universal_op(np.subtract, broadcasting, NUMBER, NUMBER)
+subtract = deferrable(binary(subtract_op, "subtract", "Return `x - y`."))
 
 
 @subtract_op.gradient
@@ -78,25 +79,14 @@ def _(call: Call, grad: Tensor) -> Gradients:
     return _unbroadcast(call, lambda: grad, lambda: -grad)
 
 
-@deferrable
-def subtract(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Return `x - y`."""
-    return subtract_op(x, y, name=name)
-
-
 multiply_op = universal_op(np.multiply, broadcasting, NUMBER, NUMBER)
+multiply = deferrable(binary(multiply_op, "multiply", "Return `x * y`."))
 
 
 @multiply_op.gradient
 def _(call: Call, grad: Tensor) -> Gradients:
     x, y = call.inputs
     return _unbroadcast(call, lambda: zero_or_product(grad, y), lambda: zero_or_product(grad, x))
-
-
-@deferrable
-def multiply(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Return `x * y`."""
-    return multiply_op(x, y, name=name)
 
 
 # Division
@@ -174,9 +164,7 @@ def _(call: Call, grad: Tensor) -> Gradients:
     return _unbroadcast(call, lambda: grad, lambda: zero_or_product(-grad, floordiv(x, y)))
 
 
-def mod(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Return `x % y`, which has the sign of `y`."""
-    return mod_op(x, y, name=name)
+mod = binary(mod_op, "mod", "Return `x % y`, which has the sign of `y`.")
 
 
 def div(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
@@ -212,6 +200,7 @@ def _power(x: Array, y: Array, out: Array | None = None) -> Array:
 
 
 pow_op = universal_op(_power, broadcasting, NUMBER, NUMBER, name="Pow")
+pow_ = deferrable(binary(pow_op, "pow_", "Return `x ** y`."))
 
 
 @pow_op.gradient
@@ -227,47 +216,44 @@ def _(call: Call, grad: Tensor) -> Gradients:
     )
 
 
-@deferrable
-def pow_(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Return `x ** y`."""
-    return pow_op(x, y, name=name)
-
-
 def squared_difference(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `(x - y) ** 2`."""
     return square(subtract(x, y), name)
 
 
-def _route(call: Call, grad: Tensor, first_wins: Tensor) -> Gradients:
-    """Give each element's gradient to the input that it was taken from."""
-    return _unbroadcast(
-        call, lambda: select(first_wins, grad, 0), lambda: select(first_wins, 0, grad)
-    )
-
-
 maximum_op = universal_op(np.maximum, broadcasting, NUMBER, NUMBER)
+maximum = deferrable(binary(maximum_op, "maximum", "Take the larger. `x` gets a tie's gradient."))
+
+minimum_op = universal_op(np.minimum, broadcasting, NUMBER, NUMBER)
+minimum = deferrable(binary(minimum_op, "minimum", "Take the smaller. `x` gets a tie's gradient."))
 
 
 @maximum_op.gradient
-def _(call: Call, grad: Tensor) -> Gradients:
-    return _route(call, grad, call.inputs[0] >= call.inputs[1])
-
-
-@deferrable
-def maximum(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Return the larger of each pair. In a tie, `x` gets the gradient."""
-    return maximum_op(x, y, name=name)
-
-
-minimum_op = universal_op(np.minimum, broadcasting, NUMBER, NUMBER)
-
-
 @minimum_op.gradient
 def _(call: Call, grad: Tensor) -> Gradients:
-    return _route(call, grad, call.inputs[0] <= call.inputs[1])
+    """Each element's gradient goes to the input that it was taken from."""
+    x, y = call.inputs
+    x_wins = x >= y if call.op is maximum_op else x <= y
+    return _unbroadcast(call, lambda: select(x_wins, grad, 0), lambda: select(x_wins, 0, grad))
 
 
-@deferrable
-def minimum(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Return the smaller of each pair. In a tie, `x` gets the gradient."""
-    return minimum_op(x, y, name=name)
+# The angle of a point
+
+atan2_op = universal_op(np.arctan2, broadcasting, FLOAT, FLOAT, name="Atan2")
+
+
+@atan2_op.gradient
+def _(call: Call, grad: Tensor) -> Gradients:
+    y, x = call.inputs
+    radius = hypot(x, y)
+
+    def times(side: Tensor) -> Tensor:
+        """`grad * side / radius ** 2`, in steps that do not overflow."""
+        return zero_or_quotient(zero_or_product(grad, zero_or_quotient(side, radius)), radius)
+
+    return _unbroadcast(call, lambda: times(x), lambda: -times(y))
+
+
+def atan2(y: TensorLike, x: TensorLike, name: str | None = None) -> Tensor:
+    """Return the angle of the point `(x, y)`, from -pi to pi. At the origin, its slopes are 0."""
+    return atan2_op(y, x, name=name)

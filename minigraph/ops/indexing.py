@@ -1,4 +1,4 @@
-"""`x[key]`, with NumPy's meaning, and its opposite: putting values at their coordinates.
+"""`x[key]`, with NumPy's meaning, and its opposites: putting values in their places.
 
 The integers and slices in a key are one op. Its arrays then become one `gather`: for
 `x[rows, columns]`, the two axes are merged, and `rows * width + columns` are looked up there.
@@ -12,37 +12,29 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core import dtypes
+from minigraph.core import dtypes, spec
 from minigraph.core.advice import refuse_mistake
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DTypeLike
 from minigraph.core.errors import blame
 from minigraph.core.mode import use_mode_of
-from minigraph.core.op import define_op
+from minigraph.core.op import Call, define_op
+from minigraph.core.resources import Cell
 from minigraph.core.scopes import name_scope
-from minigraph.core.spec import (
-    ANY,
-    LIKE,
-    POSITION,
-    Array,
-    Kind,
-    Size,
-    Spec,
-    is_known,
-    library_of,
-    merge,
-)
+from minigraph.core.spec import ANY, INDEX, LIKE, NUMBER, POSITION, Array, Kind, Size, Spec, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
-from minigraph.ops import shapes
-from minigraph.ops.arithmetic import maximum
-from minigraph.ops.constants import ones_like, range_, zeros
-from minigraph.ops.gathering import boolean_mask, gather, gather_nd, unsorted_segment_sum
-from minigraph.ops.identity import cast
-from minigraph.ops.joining import concat, stack, unstack
-from minigraph.ops.logic import select, where
-from minigraph.ops.reductions import reduce_max, reduce_prod
-from minigraph.ops.rules import adjoint_of, blaming, shaped_like_second, with_rank
+from minigraph.ops import gathering, rules, shapes
+from minigraph.ops.arithmetic import divide, maximum
+from minigraph.ops.constants import ones_like, range_, zeros, zeros_like
+from minigraph.ops.gathering import gather, gather_nd, unsorted_segment_sum
+from minigraph.ops.handles import WRITING_OP
+from minigraph.ops.identity import at_least_float32, cast
+from minigraph.ops.joining import stack, unstack
+from minigraph.ops.logic import equal, select, where
+from minigraph.ops.reductions import reduce_max
+from minigraph.ops.rules import Gradients, blaming
 from minigraph.ops.shapes import require_same_shape, reshape, size_along, squeeze, transpose
+from minigraph.ops.summation import add_rows, for_sums, require_in_range
 
 Part = Tensor | slice | EllipsisType | None  # Of a key, once its arrays are tensors.
 
@@ -50,7 +42,7 @@ Part = Tensor | slice | EllipsisType | None  # Of a key, once its arrays are ten
 def subscript(x: Operand, key: Any) -> Tensor:
     """Return `x[key]`, for integers, slices, None, `...`, and arrays of integers or booleans."""
     if hasattr(key, "__array__") and (key := _unwrapped(key)).dtype == np.dtype(bool):
-        return boolean_mask(x, key)
+        return gathering.boolean_mask(x, key)
     parts = [*map(_unwrapped, key)] if isinstance(key, tuple) else [key]
     if not any(map(_is_array, parts)):
         if bool in map(type, parts):
@@ -83,10 +75,10 @@ Index = tuple[Any, ...]
 _SLICED = Kind("numbers, booleans or strings", ANY.accepts | {dtypes.string}, tied=True)
 
 
-def _fill_in(index: Index, numbers: Iterator[int]) -> Index:
+def _fill_in(index: Index, numbers: Iterator[int | Array]) -> Index:
     """Return the index as NumPy takes it, with the next of `numbers` for each mark."""
 
-    def number(part: Entry) -> Entry:
+    def number(part: Entry) -> Entry | Array:
         return next(numbers) if part == _INPUT else part
 
     return tuple(slice(*map(number, e)) if isinstance(e, tuple) else number(e) for e in index)
@@ -101,8 +93,8 @@ def _sliced_size(size: Size, part: slice) -> Size:
 
 
 def _strided_slice_rule(x: Spec, *inputs: Spec, index: Index) -> Spec:
-    for spec in inputs:
-        with_rank(spec, 0, "a slice's bound, or an index whose rank was unknown,")
+    for number in inputs:
+        rules.with_rank(number, 0, "a slice's bound, or an index whose rank was unknown,")
     if index.count(...) > 1:
         raise ValueError("an index can hold only one ellipsis")
     if x.shape is None:
@@ -125,55 +117,52 @@ def _strided_slice_rule(x: Spec, *inputs: Spec, index: Index) -> Spec:
 
 @define_op(_strided_slice_rule, _SLICED, POSITION, name="StridedSlice", moves_elements=True)
 def strided_slice_op(x: Array, *inputs: Array, index: Index) -> Array:
-    return library_of(x).asarray(x[_fill_in(index, map(int, inputs))], x.dtype, order="C")
+    return spec.library_of(x).asarray(x[_fill_in(index, map(int, inputs))], x.dtype, order="C")
 
 
-@adjoint_of(strided_slice_op)
-@define_op(shaped_like_second, ANY, LIKE, POSITION)
+@rules.adjoint_of(strided_slice_op)
+@define_op(rules.shaped_like_second, ANY, LIKE, POSITION)
 def strided_slice_gradient(part: Array, like: Array, *inputs: Array, index: Index) -> Array:
-    whole = library_of(part).zeros(like.shape, part.dtype)
+    whole = spec.library_of(part).zeros(like.shape, part.dtype)
     whole[_fill_in(index, map(int, inputs))] = part
     return whole
+
+
+def _encode(part: Any, inputs: list[Operand]) -> Entry | Index:
+    """Return the entry for a part of a key, and add its tensors to `inputs`."""
+    if isinstance(part, slice):
+        return tuple(_encode(bound, inputs) for bound in (part.start, part.stop, part.step))
+    if isinstance(part, Operand):
+        inputs.append(part)
+        return _INPUT
+    try:
+        return part if part is None or part is ... else operator.index(part)
+    except TypeError:
+        problem = f"{part!r} is no integer, slice, None or ..."
+        raise blame("StridedSlice", TypeError(problem)) from None
 
 
 def _by_slices(x: Operand, key: Sequence[Part]) -> Tensor:
     """Return `x[key]`, for a key of integers, slices, None and `...`."""
     inputs: list[Operand] = []
-
-    def encode(part: Any) -> Entry | Index:
-        if isinstance(part, slice):
-            return tuple(map(encode, (part.start, part.stop, part.step)))
-        if isinstance(part, Operand):
-            inputs.append(part)
-            return _INPUT
-        try:
-            return part if part is None or part is ... else operator.index(part)
-        except TypeError:
-            problem = f"{part!r} is no integer, slice, None or ..."
-            raise blame("StridedSlice", TypeError(problem)) from None
-
-    index = tuple(map(encode, key))
+    index = tuple([_encode(part, inputs) for part in key])
     result = strided_slice_op(x, *inputs, index=index)
-    if inputs and not is_known(result.spec.shape):
-        known = _with_known_bounds(index, iter(inputs))
+    if inputs and not spec.is_known(result.spec.shape):
+        known = tuple(_encode(_with_known_bounds(part), []) for part in key)
         result.set_shape(_strided_slice_rule(x.spec, index=known).shape)
     return result
 
 
-def _with_known_bounds(index: Index, inputs: Iterator[Operand]) -> Index:
+def _with_known_bounds(part: Part) -> Part:
     """In `x[: shape(y)[0]]` the bound may be known now, and with it the result's size."""
 
-    def bound(part: Entry) -> Entry:
-        x = next(inputs) if part == _INPUT else None
+    def bound(x: Any) -> Any:
         value = x.static_value() if isinstance(x, Tensor) and x.spec.shape == () else None
-        return part if value is None else int(value)
+        return x if value is None else int(value)
 
-    entries = []
-    for entry in index:
-        if entry == _INPUT:  # Which row it is does not change the shape.
-            next(inputs)
-        entries.append(tuple(map(bound, entry)) if isinstance(entry, tuple) else entry)
-    return tuple(entries)
+    if isinstance(part, slice):
+        return slice(bound(part.start), bound(part.stop), bound(part.step))
+    return part
 
 
 # Arrays of integers or booleans
@@ -252,7 +241,99 @@ def _look_up(x: Operand, indices: list[Tensor], first: int) -> Tensor:
     return gather(x, merged, axis=first)
 
 
+# Writing to a part of a variable
+
+
+def _assign_rule(
+    handle: Spec, value: Spec, *inputs: Spec, index: Index, part: spec.Shape, returns: bool
+) -> Spec:
+    if not spec.compatible(rules.broadcast_shapes(value.shape, part), part):
+        raise ValueError(f"a value of the shape {value.shape} does not fit a part of {part}")
+    return rules.like_input(handle)
+
+
+@define_op(_assign_rule, spec.HANDLE, ANY, spec.UNCHECKED, on_host=True, **WRITING_OP)
+def strided_slice_assign(cell: Cell, value: Array, *inputs: Array, index: Index, **_: Any) -> Array:
+    """Here the marks may stand for arrays too, which NumPy checks before it writes."""
+    cell.writable()[_fill_in(index, iter(inputs))] = value
+    return cell.read()
+
+
+def assign_to_slice(
+    handle: Tensor, key: Any, shape: spec.Shape, value: TensorLike, name: str | None = None
+) -> Tensor:
+    """Serve `variable[key].assign(value)`, where that part has `shape`."""
+    inputs: list[Operand] = []
+    parts = map(_unwrapped, key if isinstance(key, tuple) else [key])
+    with use_mode_of([handle]):
+        index = tuple(_encode(_as_index(x) if _is_array(x) else x, inputs) for x in parts)
+    attributes = {"index": index, "part": shape, "returns": True}
+    return strided_slice_assign(handle, value, *inputs, name=name, **attributes)
+
+
 # Putting values at their coordinates, which undoes `gather_nd`
+
+
+def _scatter_rule(x: Spec, indices: Spec, updates: Spec) -> Spec:
+    places: Any = gathering.gather_nd_op.rule(x, indices)
+    merge(updates.shape, places.shape, "the shapes of the updates and their places")
+    return rules.like_input(x)
+
+
+@define_op(_scatter_rule, NUMBER, INDEX, NUMBER)
+def scatter_nd_add(x: Array, indices: Array, updates: Array) -> Array:
+    sums = x.astype(for_sums(x.dtype))
+    add_rows(*gathering._as_table(sums, indices), updates.astype(sums.dtype))
+    return sums.astype(x.dtype, copy=False)
+
+
+@scatter_nd_add.gradient
+def _(call: Call, grad: Tensor) -> Gradients:
+    _, indices, updates = call.inputs
+    return grad, None, lambda: shapes.known_like(gather_nd(grad, indices), updates)
+
+
+@define_op(_scatter_rule, ANY, INDEX, ANY)
+def scatter_nd_update(x: Array, indices: Array, updates: Array) -> Array:
+    """A GPU writes in no fixed order. So all the updates for one place first become the last."""
+    result, xp = spec.library_of(x).array(x), spec.library_of(x)
+    table, rows = gathering._as_table(result, indices)
+    rows, last = rows.reshape(-1), xp.zeros(len(table), np.int32)
+    xp.maximum.at(last, rows, xp.arange(rows.size, dtype=np.int32))
+    table[rows] = updates.reshape(rows.size, *table.shape[1:]).take(last[rows], 0)
+    return result
+
+
+@scatter_nd_update.gradient
+def _(call: Call, grad: Tensor) -> Gradients:
+    """What was overwritten gets none. To find the updates that stayed, scatter their numbers."""
+    x, indices, updates = call.inputs
+
+    def for_updates() -> Tensor:
+        numbers = shapes.reshape_like(range_(shapes.size(updates)), updates)
+        stayed = gather_nd(scatter_nd_update(zeros_like(x, "int32"), indices, numbers), indices)
+        return shapes.known_like(
+            select(equal(stayed, numbers), gather_nd(grad, indices), 0), updates
+        )
+
+    return lambda: scatter_nd_update(grad, indices, zeros_like(updates)), None, for_updates
+
+
+def tensor_scatter_nd_update(
+    tensor: TensorLike, indices: TensorLike, updates: TensorLike, name: str | None = None
+) -> Tensor:
+    """Return `tensor` with an update at each `[i, j, ...]` in `indices`. Of several, the last wins.
+
+    `tensor_scatter_nd_update([1, 2, 3], [[2], [0]], [7, 8])` is `[8, 2, 7]`.
+    """
+    return scatter_nd_update(tensor, indices, updates, name=name)
+
+
+def tensor_scatter_nd_add(
+    tensor: TensorLike, indices: TensorLike, updates: TensorLike, name: str | None = None
+) -> Tensor:
+    """Return `tensor` with an update added at each `[i, j, ...]` in `indices`."""
+    return scatter_nd_add(tensor, indices, updates, name=name)
 
 
 def scatter_nd(
@@ -263,18 +344,8 @@ def scatter_nd(
     `scatter_nd([[0], [2], [0]], [1, 2, 3], [4])` is `[4, 0, 2, 0]`.
     """
     with name_scope(name, "scatter_nd", [indices, updates, shape]) as scope:
-        indices, updates, shape = map(convert_to_tensor, (indices, updates, shape))
-        with blaming("scatter_nd"):
-            if indices.spec.shape == ():
-                raise ValueError("the indices need a last axis that holds coordinates")
-            depth = size_along(indices, -1)
-            count = reduce_prod(shape[:depth])
-            # Number the places that the coordinates can address, and look those numbers up.
-            places = gather_nd(reshape(range_(count), shape[:depth]), indices)
-            like = zeros(concat([shapes.shape(places, None, shape.dtype), shape[depth:]], 0), bool)
-            merge(updates.spec.shape, like.spec.shape, "the shapes of the updates and their places")
-        sums = unsorted_segment_sum(require_same_shape(updates, like), places, count)
-        return reshape(sums, shape, scope)
+        updates = convert_to_tensor(updates)
+        return scatter_nd_add(zeros(shape, updates.dtype), indices, updates, name=scope)
 
 
 def confusion_matrix(
@@ -305,3 +376,55 @@ def _as_classes(x: TensorLike) -> Tensor:
     """A column counts as a vector."""
     classes = cast(x, dtypes.int64)
     return squeeze(classes, 1) if (classes.spec.shape or ())[1:] == (1,) else classes
+
+
+# Reducing the rows that share an id, as `unsorted_segment_sum` does
+
+
+@define_op(gathering.unsorted_segment_sum_op.rule, NUMBER, INDEX, spec.SIZES, on_host=True)
+def segment_max(data: Array, ids: Array, count: Array) -> Array:
+    lowest = dtypes.as_dtype(data.dtype).min
+    maxima = np.full((int(count), *data.shape[ids.ndim :]), lowest, data.dtype)
+    if not (kept := ids >= 0).all():
+        ids, data = ids[kept], data[kept]
+    require_in_range(ids, len(maxima), "segment id")
+    width = math.prod(maxima.shape[1:])  # NumPy's `at` is quick only on vectors.
+    places = ids.astype(np.intp).reshape(-1, 1) * width + np.arange(width)
+    np.maximum.at(maxima.reshape(-1), places.reshape(-1), data.reshape(-1))
+    return maxima
+
+
+@segment_max.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    """Elements that tie for a maximum share its gradient."""
+    data, ids, count = call.inputs
+    rows = maximum(ids, 0)
+    wins = equal(data, gather(call.output, rows)) & gathering.pad_rank(ids >= 0, data)
+    winners = unsorted_segment_sum(cast(wins, grad.dtype), ids, count)
+    return shapes.known_like(select(wins, gather(grad / maximum(winners, 1), rows), 0), data)
+
+
+def unsorted_segment_max(
+    data: TensorLike, segment_ids: TensorLike, num_segments: TensorLike, name: str | None = None
+) -> Tensor:
+    """Return the maxima of the rows of `data` that share an id. A negative id drops its row.
+
+    Each starts from the dtype's lowest finite number, which is what an empty segment gives.
+    """
+    return segment_max(data, segment_ids, num_segments, name=name)
+
+
+def unsorted_segment_mean(
+    data: TensorLike, segment_ids: TensorLike, num_segments: TensorLike, name: str | None = None
+) -> Tensor:
+    """Return the mean of the rows of `data` that share an id, or zeros if there are none.
+
+    A negative id drops its row. Integers give float64.
+    """
+    with name_scope(name, "unsorted_segment_mean", [data, segment_ids, num_segments]):
+        data = convert_to_tensor(data)
+        data = cast(data, dtypes.float64) if data.dtype.is_integer else data
+        sums = unsorted_segment_sum(at_least_float32(data), segment_ids, num_segments)
+        counts = unsorted_segment_sum(ones_like(segment_ids, "int32"), segment_ids, num_segments)
+        counts = shapes.reshape_like(maximum(counts, 1), gathering.pad_rank(counts > 0, sums))
+        return cast(divide(sums, cast(counts, sums.dtype)), data.dtype)

@@ -20,21 +20,13 @@ from minigraph.core.scopes import name_scope
 from minigraph.core.spec import ANY, LIKE, NUMBER, POSITION, SIZES, Array, Size, Spec
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import TensorShape
-from minigraph.ops import rules
+from minigraph.ops import rules, shapes
 from minigraph.ops.buffers import contiguous
 from minigraph.ops.constants import with_zeros, zeros_like
-from minigraph.ops.gathering import gather
-from minigraph.ops.identity import identity
+from minigraph.ops.gathering import gather, gather_gradient_op
+from minigraph.ops.identity import cast, identity
 from minigraph.ops.rules import Gradients
-from minigraph.ops.shapes import (
-    broadcast_to,
-    known_like,
-    reshape,
-    shape,
-    size,
-    size_along,
-    sum_like,
-)
+from minigraph.ops.shapes import known_like, reshape, shape, size_along, sum_like
 from minigraph.ops.summation import add_up
 
 # Along an existing axis
@@ -91,10 +83,8 @@ def _part_sizes(whole: Size, parts: int | tuple[int, ...]) -> Sequence[Any]:
 
 
 def _split_rule(x: Spec, parts: int | tuple[int, ...], axis: int) -> list[Spec]:
-    whole = None if x.shape is None else x.shape[rules.positive_axis(axis, len(x.shape))]
-    return [
-        x.with_shape(rules.replace_axis(x.shape, axis, size)) for size in _part_sizes(whole, parts)
-    ]
+    sizes = _part_sizes(rules.size_of_axis(x, axis), parts)
+    return [x.with_shape(rules.replace_axis(x.shape, axis, size)) for size in sizes]
 
 
 @define_op(_split_rule, ANY, name="Split")
@@ -177,7 +167,7 @@ def stack(values: Iterable[TensorLike], axis: Integer = 0, name: str | None = No
 
 
 def _unstack_rule(x: Spec, count: int | None, axis: int) -> list[Spec]:
-    size = None if x.shape is None else x.shape[rules.positive_axis(axis, len(x.shape))]
+    size = rules.size_of_axis(x, axis)
     if count is None and size is None:
         raise ValueError(f"axis {axis} of the shape {x.shape} is unknown, so give `num`")
     if None not in (count, size) and count != size:
@@ -204,7 +194,7 @@ def unstack(
     return unstack_op(value, count=count, axis=rules.static_int("Unstack", "axis", axis), name=name)
 
 
-# Repeating and reversing
+# Repeating and reordering
 
 
 def _tile_rule(x: Spec, multiples: Spec) -> Spec:
@@ -233,6 +223,43 @@ def tile(input: TensorLike, multiples: TensorLike, name: str | None = None) -> T
     return tile_op(input, multiples, name=name)
 
 
+def _repeat_rule(x: Spec, repeats: Spec, axis: int) -> Spec:
+    counts, size = rules.sizes_in(repeats), rules.size_of_axis(x, axis)
+    if counts is not None and len(counts) != 1:
+        spec.merge((len(counts),), (size,), "the numbers of repeats and of elements")
+    length = rules.product((*counts, size)) if counts and len(counts) == 1 else rules.total(counts)
+    return x.with_shape(rules.replace_axis(x.shape, axis, length))
+
+
+@define_op(_repeat_rule, ANY, SIZES, name="Repeat")
+def repeat_op(x: Array, repeats: Array, axis: int) -> Array:
+    return x.repeat(repeats.tolist(), axis)
+
+
+@rules.adjoint_of(repeat_op)
+@define_op(rules.shaped_like_second, NUMBER, LIKE, POSITION)
+def repeat_gradient(copies: Array, like: Array, repeats: Array, axis: int) -> Array:
+    """Add up each element's copies. If all have as many, those can get an axis of their own."""
+    if repeats.size != 1:
+        sources = spec.library_of(copies).arange(len(repeats)).repeat(repeats.tolist())
+        return gather_gradient_op.kernel(copies, like, sources, axis)
+    after = axis % copies.ndim + 1
+    sizes = *like.shape[:after], repeats.item(), *like.shape[after:]
+    return add_up(copies.reshape(sizes), (after,)).astype(copies.dtype, copy=False)
+
+
+def repeat(
+    input: TensorLike, repeats: TensorLike, axis: Integer | None = None, name: str | None = None
+) -> Tensor:
+    """Repeat each element along an axis or, without one, of the flattened input.
+
+    `repeats` is one number, or one for each element: `repeat([7, 8], [1, 2])` is `[7, 8, 8]`.
+    """
+    if axis is None:
+        input, axis = reshape(input, [-1]), 0
+    return repeat_op(input, repeats, axis=rules.static_int("Repeat", "axis", axis), name=name)
+
+
 def meshgrid(
     *args: TensorLike, indexing: Literal["xy", "ij"] = "xy", name: str | None = None
 ) -> list[Tensor]:
@@ -246,9 +273,9 @@ def meshgrid(
         axes[:2] = reversed(axes[:2])
     with name_scope(name, "meshgrid", args):
         vectors = [convert_to_tensor(x) for x in args]
-        grid = [size(vectors[axis]) for axis in axes]
+        grid = [shapes.size(vectors[axis]) for axis in axes]
         return [
-            broadcast_to(reshape(x, [-1] + [1] * (len(axes) - 1 - axis)), grid)
+            shapes.broadcast_to(reshape(x, [-1] + [1] * (len(axes) - 1 - axis)), grid)
             for x, axis in zip(vectors, axes, strict=True)
         ]
 
@@ -267,6 +294,29 @@ def reverse_op(x: Array, axes: tuple[int, ...]) -> Array:
 def reverse(tensor: TensorLike, axis: Integers, name: str | None = None) -> Tensor:
     """Reverse the order of the elements along the listed axes."""
     return reverse_op(tensor, axes=rules.static_ints("Reverse", "axis", axis), name=name)
+
+
+def _roll_rule(x: Spec, shifts: Spec, axes: tuple[int, ...]) -> Spec:
+    spec.merge(shifts.shape if shifts.shape != () else (1,), (len(axes),), "`shift` and `axis`")
+    return _reverse_rule(x, axes)
+
+
+@define_op(_roll_rule, ANY, POSITION, name="Roll")
+def roll_op(x: Array, shifts: Array, axes: tuple[int, ...]) -> Array:
+    return np.roll(x, shifts.ravel().tolist(), axes)
+
+
+@roll_op.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return roll_op(grad, -cast(call.inputs[1], dtypes.int64), **call.attributes)
+
+
+def roll(input: TensorLike, shift: TensorLike, axis: Integers, name: str | None = None) -> Tensor:
+    """Move the elements on by a `shift` for each axis. Those that pass the end come in again.
+
+    `roll([1, 2, 3], 1, 0)` is `[3, 1, 2]`.
+    """
+    return roll_op(input, shift, axes=rules.static_ints("Roll", "axis", axis), name=name)
 
 
 # Cutting a block out, and putting a margin around one
@@ -292,8 +342,8 @@ def _slice_rule(x: Spec, begin: Spec, size: Spec) -> Spec:
     return x.with_shape(tuple(result))
 
 
-def _block(begin: Array, size: Iterable[int]) -> tuple[slice, ...]:
-    pairs = zip(begin.tolist(), map(int, size), strict=True)
+def _block(begin: Array, size: Array) -> tuple[slice, ...]:
+    pairs = zip(begin.tolist(), size.tolist(), strict=True)
     return tuple(slice(start, None if n == -1 else start + n) for start, n in pairs)
 
 
@@ -302,21 +352,12 @@ def slice_op(x: Array, begin: Array, size: Array) -> Array:
     return spec.library_of(x).asarray(x[_block(begin, size)], order="C")
 
 
-@slice_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return slice_gradient(grad, *call.inputs[:2])
-
-
+@rules.adjoint_of(slice_op)
 @define_op(rules.shaped_like_second, ANY, LIKE, POSITION)
-def slice_gradient(part: Array, like: Array, begin: Array) -> Array:
+def slice_gradient(part: Array, like: Array, begin: Array, size: Array) -> Array:
     whole = spec.library_of(part).zeros(like.shape, part.dtype)
-    whole[_block(begin, part.shape)] = part
+    whole[_block(begin, size)] = part
     return whole
-
-
-@slice_gradient.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return slice_op(grad, call.inputs[2], shape(call.input))
 
 
 def slice_(

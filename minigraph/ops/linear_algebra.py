@@ -5,6 +5,7 @@ needs to know how it does that.
 """
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +15,17 @@ from minigraph.core.errors import refuse_unsupported
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import ANY, LIKE, NUMBER, Array, Kind, Spec, library_of, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
+from minigraph.ops import rules
 from minigraph.ops.arithmetic import add_n, div_no_nan
 from minigraph.ops.buffers import contiguous
+from minigraph.ops.constants import with_zeros
 from minigraph.ops.identity import cast
+from minigraph.ops.joining import concat
+from minigraph.ops.logic import select
 from minigraph.ops.matmul import matmul
 from minigraph.ops.reductions import reduce_sum
-from minigraph.ops.rules import Gradients, like_input, self_adjoint, shaped_like_second, static_int
+from minigraph.ops.rules import Gradients, like_input, self_adjoint, static_int
+from minigraph.ops.shapes import known_like, size_along
 from minigraph.ops.summation import widen
 
 # Rearranging matrices around their diagonals
@@ -54,13 +60,7 @@ def matrix_diag_op(diagonal: Array) -> Array:
     return _with_diagonal((*diagonal.shape, diagonal.shape[-1]), diagonal)
 
 
-@define_op(shaped_like_second, ANY, LIKE)
-def matrix_diag_like(diagonal: Array, like: Array) -> Array:
-    return _with_diagonal(like.shape, diagonal)
-
-
 @matrix_diag_op.gradient
-@matrix_diag_like.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     return matrix_diag_part_op(grad)
 
@@ -96,9 +96,10 @@ def matrix_diag_part_op(x: Array) -> Array:
     return x.diagonal(0, -2, -1).copy()
 
 
-@matrix_diag_part_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return matrix_diag_like(grad, call.input)
+@rules.adjoint_of(matrix_diag_part_op)
+@define_op(rules.shaped_like_second, ANY, LIKE)
+def matrix_diag_like(diagonal: Array, like: Array) -> Array:
+    return _with_diagonal(like.shape, diagonal)
 
 
 def matrix_diag_part(
@@ -232,6 +233,31 @@ def matrix_determinant(input: TensorLike, name: str | None = None) -> Tensor:
     return matrix_determinant_op(input, name=name)
 
 
+class Slogdet(NamedTuple):
+    """A determinant is `sign * exp(log_abs_determinant)`."""
+
+    sign: Tensor
+    log_abs_determinant: Tensor
+
+
+@define_op(lambda x: [_without_last_axes(x, 2)] * 2, _MATRIX, name="Slogdet", on_host=True)
+def slogdet_op(x: Array) -> list[Array]:
+    return list(np.linalg.slogdet(x))
+
+
+@slogdet_op.gradient
+def _(call: Call, *grads: Tensor | None) -> Tensor:
+    return with_zeros(call, grads)[1][..., None, None] * matrix_inverse(call.input, adjoint=True)
+
+
+def slogdet(input: TensorLike, name: str | None = None) -> Slogdet:
+    """Return each determinant's sign and the logarithm of its size, which does not overflow.
+
+    A singular matrix gives 0 and -inf, and has no gradient.
+    """
+    return Slogdet(*slogdet_op(input, name=name))
+
+
 @define_op(_square_matrices, _MATRIX, name="MatrixInverse", on_host=True)
 def matrix_inverse_op(x: Array) -> Array:
     return np.ascontiguousarray(np.linalg.inv(x))
@@ -248,7 +274,7 @@ def matrix_inverse(input: TensorLike, adjoint: bool = False, name: str | None = 
     return matrix_inverse_op(matrix_transpose(input) if adjoint else input, name=name)
 
 
-def _solve_rule(matrix: Spec, rhs: Spec) -> Spec:
+def _solve_rule(matrix: Spec, rhs: Spec, **_: bool) -> Spec:
     left, right = _square_matrices(matrix).shape, _matrices(rhs).shape
     rows = merge(left and left[:-1], right and right[:-1], "the batch and rows of the two sides")
     return rhs.with_shape(rows and (*rows, right[-1] if right else None))
@@ -270,6 +296,44 @@ def matrix_solve(
 ) -> Tensor:
     """Return the `x` for which `matrix @ x == rhs`. With `adjoint`, `matrix` is transposed."""
     return matrix_solve_op(matrix_transpose(matrix) if adjoint else matrix, rhs, name=name)
+
+
+def _substitute(upper: Array, rhs: Array) -> Array:
+    """NumPy lacks LAPACK's routine for triangles. Solve the last rows, and then the rest."""
+    if (half := rhs.shape[-2] // 2) <= 16:
+        return np.linalg.solve(np.triu(upper), rhs)
+    last = _substitute(upper[..., half:, half:], rhs[..., half:, :])
+    rest = rhs[..., :half, :] - upper[..., :half, half:] @ last
+    return np.concatenate([_substitute(upper[..., :half, :half], rest), last], -2)
+
+
+@define_op(_solve_rule, _MATRIX, _MATRIX, name="TriangularSolve", on_host=True)
+def triangular_solve_op(matrix: Array, rhs: Array, lower: bool) -> Array:
+    """With its rows and columns in reverse, a lower triangle is an upper one."""
+    order = slice(None, None, -1 if lower else 1)
+    solution = _substitute(contiguous(matrix[..., order, order]), rhs[..., order, :])
+    return contiguous(solution[..., order, :])
+
+
+@triangular_solve_op.gradient
+def _(call: Call, grad: Tensor) -> Gradients:
+    lower = call.attributes["lower"]
+    for_rhs = matrix_triangular_solve(call.input, grad, lower, adjoint=True)
+    band = (-1, 0) if lower else (0, -1)
+    return lambda: matrix_band_part(matmul(-for_rhs, call.output, transpose_b=True), *band), for_rhs
+
+
+def matrix_triangular_solve(
+    matrix: TensorLike,
+    rhs: TensorLike,
+    lower: bool = True,
+    adjoint: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Like `matrix_solve`, but faster: only the lower, or else the upper, triangle is read."""
+    if adjoint:
+        matrix, lower = matrix_transpose(matrix), not lower
+    return triangular_solve_op(matrix, rhs, lower=bool(lower), name=name)
 
 
 def _lower_half(x: Tensor) -> Tensor:
@@ -328,6 +392,115 @@ def self_adjoint_eig(tensor: TensorLike, name: str | None = None) -> tuple[Tenso
     """
     values, vectors = self_adjoint_eig_op(tensor, name=name)
     return values, vectors
+
+
+# Factors of matrices of any shape. With `k = min(rows, columns)`, they have `k` orthonormal
+# columns, or with `full` as many more as make them square.
+
+
+def _factors(x: Spec, full: bool) -> list[Spec]:
+    """Return the specs of `q`, `r`, `s` and `v`. That of `u` is the same as `q`'s."""
+    if (diagonal := _matrix_diag_part_rule(x).shape) is None or x.shape is None:
+        return [like_input(x)] * 4
+    (*batch, rows, columns), k = x.shape, diagonal[-1]
+    left, right = (rows, columns) if full else (k, k)
+    tails = (rows, left), (left, columns), (k,), (columns, right)
+    return [x.with_shape((*batch, *tail)) for tail in tails]
+
+
+def _first_columns(basis: Tensor, grad: Tensor, k: int | Tensor) -> tuple[Tensor, Tensor]:
+    """Return `k` columns and their gradient. The others follow them, so as to stay orthogonal."""
+    first, others = basis[..., :k], basis[..., k:]
+    return first, grad[..., :k] - others @ matmul(grad[..., k:], first, transpose_a=True)
+
+
+class Qr(NamedTuple):
+    """A matrix with orthonormal columns, and an upper triangular one."""
+
+    q: Tensor
+    r: Tensor
+
+
+@define_op(lambda x, full: _factors(x, full)[:2], _MATRIX, name="Qr", on_host=True)
+def qr_op(x: Array, full: bool) -> list[Array]:
+    return list(map(contiguous, np.linalg.qr(x, "complete" if full else "reduced")))
+
+
+@qr_op.gradient
+def _(call: Call, *grads: Tensor | None) -> Tensor:
+    """The first `k` columns of the input settle `q`. Any further ones only give `q.T @ those`."""
+    (q, r), (grad_q, grad_r) = call.outputs, with_zeros(call, grads)
+    k = size_along(matrix_diag_part(r), -1)
+    if call.attributes["full"]:
+        (q, grad_q), r, grad_r = _first_columns(q, grad_q, k), r[..., :k, :], grad_r[..., :k, :]
+    triangle, grad_further = r[..., :k], grad_r[..., k:]
+    grad_q += matmul(call.input[..., k:], grad_further, transpose_b=True)
+    middle = matmul(triangle, grad_r[..., :k], transpose_b=True) - matmul(grad_q, q, True)
+    half = _lower_half(middle)
+    rhs = matrix_transpose(grad_q + q @ (half + matrix_transpose(half)))
+    first = matrix_transpose(matrix_triangular_solve(triangle, rhs, lower=False))
+    return known_like(concat([first, q @ grad_further], -1), call.input)
+
+
+def qr(input: TensorLike, full_matrices: bool = False, name: str | None = None) -> Qr:
+    """Return an orthonormal `q` and an upper triangular `r`, for which `q @ r` is the input.
+
+    `q` has `k = min(rows, columns)` columns, or with `full_matrices` is square. The gradient needs
+    the input's first `k` columns to be independent.
+    """
+    return Qr(*qr_op(input, full=bool(full_matrices), name=name))
+
+
+def _svd_rule(x: Spec, full: bool, with_vectors: bool) -> list[Spec]:
+    u, _, s, v = _factors(x, full)
+    return [s, u, v] if with_vectors else [s]
+
+
+@define_op(_svd_rule, _MATRIX, name="Svd", on_host=True)
+def svd_op(x: Array, full: bool, with_vectors: bool) -> list[Array]:
+    if not np.isfinite(x).all():  # LAPACK might never return.
+        raise ValueError("the matrix holds NaN or an infinity")
+    if not with_vectors:
+        return [np.linalg.svd(x, compute_uv=False)]
+    u, s, transposed = np.linalg.svd(x, full)
+    return [s, contiguous(u), contiguous(transposed.mT)]
+
+
+@svd_op.gradient
+def _(call: Call, grad_s: Tensor | None, *for_vectors: Tensor | None) -> Tensor:
+    """`u` and `v` turn within the space of their columns, and unless square also out of it."""
+    if grad_s is not None and not for_vectors:
+        _, u, v = svd_op(call.input, full=False, with_vectors=True)
+        return known_like(matmul(u * grad_s[..., None, :], v, transpose_b=True), call.input)
+    (s, u, v), (grad_s, grad_u, grad_v) = call.outputs, with_zeros(call, [grad_s, *for_vectors])
+    k, across, down = size_along(s, -1), s[..., None, :], s[..., None]
+
+    def turns(basis: Tensor, grad: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        if call.attributes["full"]:
+            basis, grad = _first_columns(basis, grad, k)
+        within = matmul(basis, grad, transpose_a=True)
+        outward = select(size_along(basis, -2) > k, grad - basis @ within, 0)
+        return basis, (within - matrix_transpose(within)) / 2, div_no_nan(outward, across)
+
+    (u, turn_u, out_u), (v, turn_v, out_v) = turns(u, grad_u), turns(v, grad_v)
+    middle = div_no_nan(turn_u + turn_v, across - down) + div_no_nan(turn_u - turn_v, across + down)
+    left = u @ (matrix_diag(grad_s) + middle) + out_u
+    return known_like(matmul(left, v, False, True) + matmul(u, out_v, False, True), call.input)
+
+
+def svd(
+    tensor: TensorLike,
+    full_matrices: bool = False,
+    compute_uv: bool = True,
+    name: str | None = None,
+) -> Any:
+    """Return `s, u, v`, for which `u @ diag(s) @ v.T` is the input; without `compute_uv`, only `s`.
+
+    The singular values `s` descend. `u` and `v` have `min(rows, columns)` orthonormal columns, or
+    with `full_matrices` are square. NumPy and PyTorch return `u, s, v.T` instead.
+    """
+    parts = svd_op(tensor, full=bool(full_matrices), with_vectors=bool(compute_uv), name=name)
+    return tuple(parts) if compute_uv else parts[0]
 
 
 # Vectors in space

@@ -16,7 +16,7 @@ from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import buffers
 from minigraph.ops.buffers import universal_op
 from minigraph.ops.constants import zeros_like
-from minigraph.ops.rules import Gradients, broadcast_shapes, broadcasting, predicate
+from minigraph.ops.rules import Gradients, binary, broadcast_shapes, broadcasting, predicate, unary
 from minigraph.ops.shapes import sum_like
 
 # Comparisons and logic
@@ -35,70 +35,19 @@ is_nan_op = universal_op(np.isnan, predicate, FLOAT, name="IsNan")
 is_inf_op = universal_op(np.isinf, predicate, FLOAT, name="IsInf")
 is_finite_op = universal_op(np.isfinite, predicate, FLOAT, name="IsFinite")
 
-
-def equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Compare values, element by element. `x == y` only asks if they are one object."""
-    return equal_op(x, y, name=name)
-
-
-def not_equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Tell where the elements differ."""
-    return not_equal_op(x, y, name=name)
-
-
-def less(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Return `x < y`."""
-    return less_op(x, y, name=name)
-
-
-def less_equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Return `x <= y`."""
-    return less_equal_op(x, y, name=name)
-
-
-def greater(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Return `x > y`."""
-    return greater_op(x, y, name=name)
-
-
-def greater_equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Return `x >= y`."""
-    return greater_equal_op(x, y, name=name)
-
-
-def logical_and(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Return `x & y`."""
-    return logical_and_op(x, y, name=name)
-
-
-def logical_or(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Return `x | y`."""
-    return logical_or_op(x, y, name=name)
-
-
-def logical_xor(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Return `x ^ y`."""
-    return logical_xor_op(x, y, name=name)
-
-
-def logical_not(x: TensorLike, name: str | None = None) -> Tensor:
-    """Return `~x`."""
-    return logical_not_op(x, name=name)
-
-
-def is_nan(x: TensorLike, name: str | None = None) -> Tensor:
-    """Tell which elements are not a number."""
-    return is_nan_op(x, name=name)
-
-
-def is_inf(x: TensorLike, name: str | None = None) -> Tensor:
-    """Tell which elements are infinite."""
-    return is_inf_op(x, name=name)
-
-
-def is_finite(x: TensorLike, name: str | None = None) -> Tensor:
-    """Tell which elements are neither infinite nor NaN."""
-    return is_finite_op(x, name=name)
+equal = binary(equal_op, "equal", "Tell where the elements are the same.")
+not_equal = binary(not_equal_op, "not_equal", "Tell where the elements differ.")
+less = binary(less_op, "less", "Return `x < y`.")
+less_equal = binary(less_equal_op, "less_equal", "Return `x <= y`.")
+greater = binary(greater_op, "greater", "Return `x > y`.")
+greater_equal = binary(greater_equal_op, "greater_equal", "Return `x >= y`.")
+logical_and = binary(logical_and_op, "logical_and", "Return `x & y`.")
+logical_or = binary(logical_or_op, "logical_or", "Return `x | y`.")
+logical_xor = binary(logical_xor_op, "logical_xor", "Return `x ^ y`.")
+logical_not = unary(logical_not_op, "logical_not", "Return `~x`.")
+is_nan = unary(is_nan_op, "is_nan", "Tell which elements are not a number.")
+is_inf = unary(is_inf_op, "is_inf", "Tell which elements are infinite.")
+is_finite = unary(is_finite_op, "is_finite", "Tell which elements are neither infinite nor NaN.")
 
 
 # Choosing elements

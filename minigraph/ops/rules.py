@@ -9,15 +9,16 @@ import itertools
 import math
 import operator
 import reprlib
+import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
-from minigraph.core.op import Op
+from minigraph.core.op import Function, Op
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.spec import Shape, Size, Spec, is_known, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
@@ -98,10 +99,13 @@ def positive_axis(axis: int, rank: int) -> int:
     return axis % rank
 
 
+def size_of_axis(x: Spec, axis: int) -> Size:
+    return None if x.shape is None else x.shape[positive_axis(axis, len(x.shape))]
+
+
 def require_axes(x: Spec, *axes: int) -> None:
-    if x.shape is not None:
-        for axis in axes:
-            positive_axis(axis, len(x.shape))
+    for axis in axes:
+        size_of_axis(x, axis)
 
 
 def sizes_in(vector: Spec, least: int = 0) -> Shape:
@@ -172,6 +176,42 @@ def self_adjoint(op: Op) -> Op:
     """Make an op its own gradient, as one is that scales elements or swaps them in pairs."""
     op.gradient(lambda call, grad: op(grad, *call.inputs[1:], **call.attributes))
     return op
+
+
+# The public function of an op that needs nothing but its inputs
+
+
+class Unary(Protocol):
+    def __call__(self, x: TensorLike, name: str | None = None) -> Tensor: ...
+
+
+class Binary(Protocol):
+    def __call__(self, x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor: ...
+
+
+def unary(op: Op, title: str, docstring: str) -> Unary:
+    """Return what `def title(x, name=None): return op(x, name=name)` would define."""
+
+    def function(x: TensorLike, name: str | None = None) -> Tensor:
+        return op(x, name=name)
+
+    return _as_if_defined_by_caller(function, title, docstring)
+
+
+def binary(op: Op, title: str, docstring: str) -> Binary:
+    """Like `unary`, for an op of `x` and `y`."""
+
+    def function(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+        return op(x, y, name=name)
+
+    return _as_if_defined_by_caller(function, title, docstring)
+
+
+def _as_if_defined_by_caller(function: Function, title: str, docstring: str) -> Function:
+    """`help` shows these, and `pickle` finds a layer's activation by them."""
+    function.__name__, function.__qualname__, function.__doc__ = title, title, docstring
+    function.__module__ = sys._getframe(2).f_globals["__name__"]
+    return function
 
 
 # Reading arguments. An error names the op and the user's line.

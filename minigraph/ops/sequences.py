@@ -256,7 +256,6 @@ def loop_over_rows(
 
     def turn(state: State, unread: list[Tensor], written: list[Tensor]) -> Any:
         nonlocal turns
-        turns += 1
         popped = [
             containers.pop(items, item=spec) for items, spec in zip(unread, rows, strict=True)
         ]
@@ -264,6 +263,7 @@ def loop_over_rows(
         if (given := nest.outline(output)) != (wanted := nest.outline(outputs)):
             raise blame(op, ValueError(f"the function must return {wanted}, not {given}"))
         items = [spec.take(op, x) for spec, x in zip(specs, nest.flatten(output), strict=True)]
+        turns += 1
         return state, [rest for _, rest in popped], list(map(containers.push, items, written))
 
     with control_dependencies([same_length]):
@@ -370,9 +370,8 @@ def sequence_mask(
 def _reverse_sequence_rule(x: Spec, lengths: Spec, time_axis: int, batch_axis: int) -> Spec:
     batch = rules.with_rank(lengths, 1, "the lengths")
     if x.shape is not None:
-        if rules.positive_axis(time_axis, len(x.shape)) == rules.positive_axis(
-            batch_axis, len(x.shape)
-        ):
+        rules.require_axes(x, time_axis, batch_axis)
+        if (time_axis - batch_axis) % len(x.shape) == 0:
             raise ValueError("`seq_axis` and `batch_axis` must differ")
         count = merge(batch, (x.shape[batch_axis],), "the numbers of lengths and sequences")
         return x.with_shape(rules.replace_axis(x.shape, batch_axis, *count or batch))

@@ -241,10 +241,7 @@ def swap_axes(op: str, x: Tensor, first: int, second: int) -> Tensor:
                 return x
             raise ValueError("the rank must be known; call set_shape")
         order = list(range(len(x.spec.shape)))
-        first, second = (
-            rules.positive_axis(first, len(order)),
-            rules.positive_axis(second, len(order)),
-        )
+        first, second = (rules.positive_axis(axis, len(order)) for axis in (first, second))
     order[first], order[second] = second, first
     return x if first == second else transpose(x, order)
 

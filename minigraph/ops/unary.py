@@ -9,230 +9,19 @@ from collections.abc import Callable
 
 import numpy as np
 
-from minigraph.core.op import Call, define_op
-from minigraph.core.spec import FLOAT, NUMBER, Array
+from minigraph.core.op import Call, Kernel, Op, define_op
+from minigraph.core.spec import FLOAT, NUMBER, Array, Kind
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import buffers
 from minigraph.ops.buffers import universal_op
 from minigraph.ops.constants import zeros_like
 from minigraph.ops.deferred import deferrable
 from minigraph.ops.logic import not_equal, select, zero_or_product, zero_or_quotient
-from minigraph.ops.rules import like_input
+from minigraph.ops.rules import Gradients, broadcasting, like_input, unary
+from minigraph.ops.shapes import sum_like
 from minigraph.ops.summation import widen
 
-negative_op = universal_op(np.negative, like_input, NUMBER)
-
-
-@negative_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return -grad
-
-
-def negative(x: TensorLike, name: str | None = None) -> Tensor:
-    """Return `-x`."""
-    return negative_op(x, name=name)
-
-
-abs_op = universal_op(np.abs, like_input, NUMBER, name="Abs")
-
-
-@abs_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_product(grad, sign(call.input))
-
-
-def abs_(x: TensorLike, name: str | None = None) -> Tensor:
-    """Return the absolute value. Its slope at zero is zero."""
-    return abs_op(x, name=name)
-
-
-sign_op = universal_op(np.sign, like_input, NUMBER)
-
-
-@sign_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return zeros_like(grad)
-
-
-def sign(x: TensorLike, name: str | None = None) -> Tensor:
-    """Return -1, 0 or 1."""
-    return sign_op(x, name=name)
-
-
-square_op = universal_op(np.square, like_input, NUMBER)
-
-
-@square_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_product(grad, 2 * call.input)
-
-
-def square(x: TensorLike, name: str | None = None) -> Tensor:
-    """Return `x * x`."""
-    return square_op(x, name=name)
-
-
-sqrt_op = universal_op(np.sqrt, like_input, FLOAT)
-
-
-@sqrt_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_quotient(0.5 * grad, call.output)
-
-
-@deferrable
-def sqrt(x: TensorLike, name: str | None = None) -> Tensor:
-    """Return the square root."""
-    return sqrt_op(x, name=name)
-
-
-@define_op(like_input, FLOAT, name="Rsqrt", elementwise=True)
-def rsqrt_op(x: Array) -> Array:
-    return np.reciprocal(np.sqrt(x))
-
-
-@rsqrt_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_quotient(zero_or_product(-0.5 * grad, call.output), call.input)
-
-
-@deferrable
-def rsqrt(x: TensorLike, name: str | None = None) -> Tensor:
-    """Return `1 / sqrt(x)`."""
-    return rsqrt_op(x, name=name)
-
-
-reciprocal_op = universal_op(np.reciprocal, like_input, FLOAT)
-
-
-@reciprocal_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_quotient(zero_or_product(-grad, call.output), call.input)
-
-
-def reciprocal(x: TensorLike, name: str | None = None) -> Tensor:
-    """Return `1 / x`."""
-    return reciprocal_op(x, name=name)
-
-
-exp_op = universal_op(np.exp, like_input, FLOAT)
-
-
-@exp_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_product(grad, call.output)
-
-
-@deferrable
-def exp(x: TensorLike, name: str | None = None) -> Tensor:
-    """Return `e ** x`."""
-    return exp_op(x, name=name)
-
-
-expm1_op = universal_op(np.expm1, like_input, FLOAT)
-
-
-@expm1_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_product(grad, exp(call.input))
-
-
-def expm1(x: TensorLike, name: str | None = None) -> Tensor:
-    """Return `exp(x) - 1`, accurately for small `x`."""
-    return expm1_op(x, name=name)
-
-
-log_op = universal_op(np.log, like_input, FLOAT)
-
-
-@log_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_quotient(grad, call.input)
-
-
-@deferrable
-def log(x: TensorLike, name: str | None = None) -> Tensor:
-    """Return the natural logarithm."""
-    return log_op(x, name=name)
-
-
-log1p_op = universal_op(np.log1p, like_input, FLOAT, name="Log1p")
-
-
-@log1p_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_quotient(grad, 1 + call.input)
-
-
-def log1p(x: TensorLike, name: str | None = None) -> Tensor:
-    """Return `log(1 + x)`, accurately for small `x`."""
-    return log1p_op(x, name=name)
-
-
-sin_op = universal_op(np.sin, like_input, FLOAT)
-
-
-@sin_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_product(grad, cos(call.input))
-
-
-def sin(x: TensorLike, name: str | None = None) -> Tensor:
-    """Return the sine."""
-    return sin_op(x, name=name)
-
-
-cos_op = universal_op(np.cos, like_input, FLOAT)
-
-
-@cos_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_product(-grad, sin(call.input))
-
-
-@deferrable
-def cos(x: TensorLike, name: str | None = None) -> Tensor:
-    """Return the cosine."""
-    return cos_op(x, name=name)
-
-
-tan_op = universal_op(np.tan, like_input, FLOAT)
-
-
-@tan_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_product(grad, 1 + square(call.output))
-
-
-def tan(x: TensorLike, name: str | None = None) -> Tensor:
-    """Return the tangent."""
-    return tan_op(x, name=name)
-
-
-tanh_op = universal_op(np.tanh, like_input, FLOAT)
-
-
-@tanh_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_product(grad, tanh_slope(call.input))
-
-
-def tanh(x: TensorLike, name: str | None = None) -> Tensor:
-    """Return the hyperbolic tangent."""
-    return tanh_op(x, name=name)
-
-
-@define_op(like_input, FLOAT, elementwise=True)
-def tanh_slope(x: Array) -> Array:
-    """`1 / cosh(x) ** 2`. As `1 - tanh(x) ** 2` it would be zero wherever tanh rounds to one."""
-    slope = np.cosh(widen(x))
-    slope *= slope
-    return np.divide(1, slope, slope if x.ndim else None).astype(x.dtype, copy=False)
-
-
-@tanh_slope.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_product(grad, -2 * tanh(call.input) * call.output)
+# An op has a kernel, a gradient, and a public function.
 
 
 @define_op(like_input, FLOAT, name="Sigmoid", elementwise=True)
@@ -251,20 +40,45 @@ def sigmoid(x: TensorLike, name: str | None = None) -> Tensor:
     return sigmoid_op(x, name=name)
 
 
+# Most of the others differ only in NumPy's function and in the slope. So they form a table.
+
+Formula = Callable[[Tensor, Tensor], Tensor]  # Of the input `x` and the output `y`.
+
+
+def _sloped(op: Op, times: Formula | None = None, over: Formula | None = None) -> Op:
+    """Give an op the gradient `grad * times(x, y) / over(x, y)`."""
+
+    @op.gradient
+    def _(call: Call, grad: Tensor) -> Tensor:
+        x, y = call.input, call.output
+        grad = zero_or_product(grad, times(x, y)) if times else grad
+        return zero_or_quotient(grad, over(x, y)) if over else grad
+
+    return op
+
+
+def _numpy(kernel: Kernel, name: str = "", takes: Kind = FLOAT, **slope: Formula) -> Op:
+    return _sloped(universal_op(kernel, like_input, takes, name=name), **slope)
+
+
+# Signs and rounding
+
+negative_op = universal_op(np.negative, like_input, NUMBER)
+negative_op.gradient(lambda call, grad: -grad)
+negative = unary(negative_op, "negative", "Return `-x`.")
+
+sign_op = universal_op(np.sign, like_input, NUMBER)
+sign_op.gradient(lambda call, grad: zeros_like(grad))
+sign = unary(sign_op, "sign", "Return -1, 0 or 1.")
+
+abs_op = _numpy(np.abs, "Abs", NUMBER, times=lambda x, y: sign(x))
+abs_ = unary(abs_op, "abs_", "Return the absolute value. Its slope at zero is zero.")
+
 floor_op = universal_op(np.floor, like_input, FLOAT, differentiable=False)
-
-
-def floor(x: TensorLike, name: str | None = None) -> Tensor:
-    """Round down. No gradient passes."""
-    return floor_op(x, name=name)
-
+floor = unary(floor_op, "floor", "Round down. No gradient passes.")
 
 ceil_op = universal_op(np.ceil, like_input, FLOAT, differentiable=False)
-
-
-def ceil(x: TensorLike, name: str | None = None) -> Tensor:
-    """Round up. No gradient passes."""
-    return ceil_op(x, name=name)
+ceil = unary(ceil_op, "ceil", "Round up. No gradient passes.")
 
 
 @define_op(like_input, NUMBER, name="Round", differentiable=False, elementwise=True)
@@ -272,9 +86,100 @@ def round_op(x: Array) -> Array:
     return np.round(x)
 
 
-def round_(x: TensorLike, name: str | None = None) -> Tensor:
-    """Round to the nearest whole number, and halves to the even one. No gradient passes."""
-    return round_op(x, name=name)
+round_ = unary(round_op, "round_", "Round to the nearest, and halves to even. No gradient passes.")
+
+
+# Powers and logarithms
+
+
+@define_op(like_input, FLOAT, name="Rsqrt", elementwise=True)
+def rsqrt_op(x: Array) -> Array:
+    return np.reciprocal(np.sqrt(x))
+
+
+_sloped(rsqrt_op, times=lambda x, y: -0.5 * y, over=lambda x, y: x)
+rsqrt = deferrable(unary(rsqrt_op, "rsqrt", "Return `1 / sqrt(x)`."))
+
+sqrt_op = _numpy(np.sqrt, over=lambda x, y: 2 * y)
+sqrt = deferrable(unary(sqrt_op, "sqrt", "Return the square root."))
+
+square_op = _numpy(np.square, takes=NUMBER, times=lambda x, y: 2 * x)
+square = unary(square_op, "square", "Return `x * x`.")
+
+reciprocal_op = _numpy(np.reciprocal, times=lambda x, y: -y, over=lambda x, y: x)
+reciprocal = unary(reciprocal_op, "reciprocal", "Return `1 / x`.")
+
+exp_op = _numpy(np.exp, times=lambda x, y: y)
+exp = deferrable(unary(exp_op, "exp", "Return `e ** x`."))
+
+expm1_op = _numpy(np.expm1, times=lambda x, y: exp(x))
+expm1 = unary(expm1_op, "expm1", "Return `exp(x) - 1`, accurately for small `x`.")
+
+log_op = _numpy(np.log, over=lambda x, y: x)
+log = deferrable(unary(log_op, "log", "Return the natural logarithm."))
+
+log1p_op = _numpy(np.log1p, "Log1p", over=lambda x, y: 1 + x)
+log1p = unary(log1p_op, "log1p", "Return `log(1 + x)`, accurately for small `x`.")
+
+# Functions of angles, and their inverses
+
+sin_op = _numpy(np.sin, times=lambda x, y: cos(x))
+sin = unary(sin_op, "sin", "Return the sine.")
+
+cos_op = _numpy(np.cos, times=lambda x, y: -sin(x))
+cos = deferrable(unary(cos_op, "cos", "Return the cosine."))
+
+tan_op = _numpy(np.tan, times=lambda x, y: 1 + square(y))
+tan = unary(tan_op, "tan", "Return the tangent.")
+
+asin_op = _numpy(np.arcsin, "Asin", over=lambda x, y: sqrt(1 - square(x)))
+asin = unary(asin_op, "asin", "Return the angle from -pi / 2 to pi / 2 whose sine is `x`.")
+
+acos_op = _numpy(np.arccos, "Acos", over=lambda x, y: -sqrt(1 - square(x)))
+acos = unary(acos_op, "acos", "Return the angle from 0 to pi whose cosine is `x`.")
+
+atan_op = _numpy(np.arctan, "Atan", over=lambda x, y: 1 + square(x))
+atan = unary(atan_op, "atan", "Return the angle from -pi / 2 to pi / 2 whose tangent is `x`.")
+
+# Hyperbolic functions, and their inverses
+
+sinh_op = _numpy(np.sinh, times=lambda x, y: cosh(x))
+sinh = unary(sinh_op, "sinh", "Return the hyperbolic sine, `(exp(x) - exp(-x)) / 2`.")
+
+cosh_op = _numpy(np.cosh, times=lambda x, y: sinh(x))
+cosh = unary(cosh_op, "cosh", "Return the hyperbolic cosine, `(exp(x) + exp(-x)) / 2`.")
+
+tanh_op = _numpy(np.tanh, times=lambda x, y: tanh_slope(x))
+tanh = unary(tanh_op, "tanh", "Return the hyperbolic tangent.")
+
+asinh_op = _numpy(np.arcsinh, "Asinh", over=lambda x, y: hypot(x, 1))
+asinh = unary(asinh_op, "asinh", "Undo `sinh`.")
+
+acosh_op = _numpy(np.arccosh, "Acosh", over=lambda x, y: sqrt(x - 1) * sqrt(x + 1))
+acosh = unary(acosh_op, "acosh", "Undo `cosh`, for `x` of at least 1.")
+
+atanh_op = _numpy(np.arctanh, "Atanh", over=lambda x, y: 1 - square(x))
+atanh = unary(atanh_op, "atanh", "Undo `tanh`, for `x` from -1 to 1.")
+
+
+@define_op(like_input, FLOAT, elementwise=True)
+def tanh_slope(x: Array) -> Array:
+    """`1 / cosh(x) ** 2`. As `1 - tanh(x) ** 2` it would be zero wherever tanh rounds to one."""
+    slope = np.cosh(widen(x))
+    slope *= slope
+    return np.divide(1, slope, slope if x.ndim else None).astype(x.dtype, copy=False)
+
+
+_sloped(tanh_slope, times=lambda x, y: -2 * tanh(x) * y)
+
+# `sqrt(x * x + y * y)`, for slopes in which the squares would overflow.
+hypot = universal_op(np.hypot, broadcasting, FLOAT, FLOAT)
+
+
+@hypot.gradient
+def _(call: Call, grad: Tensor) -> Gradients:
+    cosines = [zero_or_quotient(x, call.output) for x in call.inputs]
+    return list(map(sum_like, [zero_or_product(grad, x) for x in cosines], call.inputs))
 
 
 # The error function, which NumPy lacks. The kernels compute it from fitted polynomials.
@@ -357,23 +262,9 @@ def _in_blocks(function: Callable[[Array], Array], x: Array) -> Array:
     return result
 
 
-def _erf_slope(x: Tensor) -> Tensor:
-    return 2 / math.sqrt(math.pi) * exp(-square(x))
-
-
 @define_op(like_input, FLOAT, name="Erf", elementwise=True)
 def erf_op(x: Array) -> Array:
     return _in_blocks(_erf_double if x.dtype == np.float64 else _erf_single, x)
-
-
-@erf_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_product(grad, _erf_slope(call.input))
-
-
-def erf(x: TensorLike, name: str | None = None) -> Tensor:
-    """Return the error function: `2 / sqrt(pi)` times the integral of `exp(-t * t)` from 0 to x."""
-    return erf_op(x, name=name)
 
 
 @define_op(like_input, FLOAT, name="Erfc", elementwise=True)
@@ -381,14 +272,11 @@ def erfc_op(x: Array) -> Array:
     return _in_blocks(_erfc_double, x)
 
 
-@erfc_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_product(-grad, _erf_slope(call.input))
+_sloped(erf_op, times=lambda x, y: 2 / math.sqrt(math.pi) * exp(-square(x)))
+erf = unary(erf_op, "erf", "Return `2 / sqrt(pi)` times the integral of `exp(-t * t)` from 0 to x.")
 
-
-def erfc(x: TensorLike, name: str | None = None) -> Tensor:
-    """Return `1 - erf(x)`, accurately for large `x`."""
-    return erfc_op(x, name=name)
+_sloped(erfc_op, times=lambda x, y: -2 / math.sqrt(math.pi) * exp(-square(x)))
+erfc = unary(erfc_op, "erfc", "Return `1 - erf(x)`, accurately for large `x`.")
 
 
 @define_op(like_input, FLOAT, elementwise=True)
@@ -404,3 +292,63 @@ def _(call: Call, grad: Tensor) -> Tensor:
     """Far out the result is zero, even for GELU's `grad`, which grows with `x` to infinity."""
     density = (2 * math.pi) ** -0.5 * exp(-0.5 * square(call.input))
     return zero_or_product(select(not_equal(density, 0), grad, 0), density)
+
+
+# The logarithm of the gamma function, which NumPy lacks too. `order` counts its derivatives.
+
+_FAR = 10  # From here on, Stirling's series has all the digits of float64.
+_BERNOULLI = {14: 7 / 6, 12: -691 / 2730, 10: 5 / 66, 8: -1 / 30, 6: 1 / 42, 4: -1 / 30, 2: 1 / 6}
+
+
+def _stirling(x: Array, order: int) -> Array:
+    """`(x - 1/2) log(x) - x + log(2 pi) / 2`, plus `B[k] / (k (k - 1) x ** (k - 1))` for even k."""
+    terms = [b * math.factorial(k + order - 2) / math.factorial(k) for k, b in _BERNOULLI.items()]
+    series = _polynomial(tuple(terms), 1 / (x * x)) / x
+    if order == 0:
+        return (x - 0.5) * (np.log(x) - 1) + (math.log(2 * math.pi) - 1) / 2 + series
+    first = -np.log(x) if order == 1 else math.factorial(order - 2) / x ** (order - 1)
+    return (-1) ** order * (first + (math.factorial(order - 1) / 2 + series) / x**order)
+
+
+def _log_gamma_of_positive(x: Array, order: int) -> Array:
+    """A small `x` is moved far out first, by `gamma(x + 1) = x * gamma(x)`."""
+    is_near, near = x < _FAR, np.minimum(x, _FAR)
+    if order == 0:
+        steps = -np.log(math.prod(near + k for k in range(_FAR)))
+    else:
+        powers = sum((1 / (near + k)) ** order for k in range(_FAR))
+        steps = (-1) ** order * math.factorial(order - 1) * powers
+    return _stirling(x + _FAR * is_near, order) + is_near * steps
+
+
+def _log_gamma(x: Array, order: int) -> Array:
+    """`gamma(x) * gamma(1 - x)` is `pi / sin(pi x)`, so its size is the same at `x % 1`."""
+    x, mirror = x.astype(np.float64), (-1) ** order
+    result = _log_gamma_of_positive(abs(x), order)
+    if (is_negative := x < 0).any():
+        left = np.maximum(x[is_negative], -(2.0**53))  # Those beyond are integers too.
+        points = np.stack([left - np.floor(left), np.floor(left) + 1 - left, 1 - left])
+        rest, complement, mirrored = _log_gamma_of_positive(points, order)
+        rest[(points[0] == 0) & (order % 2 == 1)] = np.nan  # A pole of both signs.
+        result[is_negative] = rest + mirror * (complement - mirrored)
+    return result if order else np.where((x == 1) | (x == 2), 0, result)
+
+
+@define_op(like_input, FLOAT, name="LogGamma", elementwise=True, on_host=True)
+def log_gamma_op(x: Array, order: int) -> Array:
+    return _in_blocks(lambda block: _log_gamma(block, order), x)
+
+
+@log_gamma_op.gradient
+def _(call: Call, grad: Tensor) -> Tensor:
+    return zero_or_product(grad, log_gamma_op(call.input, order=call.attributes["order"] + 1))
+
+
+def lgamma(x: TensorLike, name: str | None = None) -> Tensor:
+    """Return `log(abs(gamma(x)))`. For a whole number, that is `log((x - 1)!)`."""
+    return log_gamma_op(x, order=0, name=name)
+
+
+def digamma(x: TensorLike, name: str | None = None) -> Tensor:
+    """Return the slope of `lgamma`."""
+    return log_gamma_op(x, order=1, name=name)

@@ -156,7 +156,8 @@ def _sum_like(batch: Batch, op: Op, x: Tensor, like: Tensor) -> Results:
     linear_algebra.matrix_diag_part_op, linear_algebra.matrix_band_part_op,
     linear_algebra.matrix_transpose_op, linear_algebra.matrix_determinant_op,
     linear_algebra.matrix_inverse_op, linear_algebra.matrix_solve_op,
-    linear_algebra.cholesky_op, linear_algebra.self_adjoint_eig_op,
+    linear_algebra.cholesky_op, linear_algebra.self_adjoint_eig_op, linear_algebra.slogdet_op,
+    linear_algebra.triangular_solve_op, linear_algebra.qr_op, linear_algebra.svd_op,
     reductions.reduce_sum_op, reductions.reduce_mean_op, reductions.reduce_prod_op,
     reductions.reduce_max_op, reductions.reduce_min_op, reductions.reduce_logsumexp_op,
     reductions.reduce_all_op, reductions.reduce_any_op, reductions.euclidean_norm_op,
@@ -166,13 +167,13 @@ def _sum_like(batch: Batch, op: Op, x: Tensor, like: Tensor) -> Results:
     shapes.require_same_shape, shapes.reshape_like, shapes.expand_dims_op,
 )  # fmt: skip
 @_batches(running_sums.join_slices, running_sums.separate_slices, axis=0)
-@_batches(sorting.top_k_op, constants.one_hot_op, data=1)
+@_batches(sorting.top_k_op, constants.one_hot_op, joining.repeat_op, joining.roll_op, data=1)
 @_batches(normalize_by_statistics, segments.end_segment, data=1)
-@_batches(gathering.gather_gradient_op, data=2)
+@_batches(gathering.gather_gradient_op, joining.repeat_gradient, data=2)
 @_batches(joining.tile_op, data=1, firsts=[[1]])
 @_batches(joining.tile_gradient, data=2, firsts=[[1]])
 @_batches(joining.slice_op, data=1, firsts=[[0], [-1]])
-@_batches(joining.slice_gradient, data=2, firsts=[[0]])
+@_batches(joining.slice_gradient, data=2, firsts=[[0], [-1]])
 @_batches(joining.pad_op, data=1, firsts=[[[0, 0]]])
 def _leading_axis(
     batch: Batch,

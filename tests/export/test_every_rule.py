@@ -35,6 +35,7 @@ STRUCTURAL = """
     ReadVariable ResourceGather
 """.split()  # noqa: SIM905
 NOT_IN_FLOAT64 = ["Conv2D", "Conv2DTranspose", "AvgPool", "MatrixDeterminant", "Tan"]
+NOT_IN_FLOAT64 += ["Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"]
 ON_IMAGES = ["Conv2D", "MaxPool", "AvgPool"]
 # These get no numbers whose sums or products leave the dtype's range on the way.
 MODERATE = [
@@ -78,6 +79,7 @@ def corners():
     long = mg.ones([3, 37])  # Runtimes take long rows several elements at a time.
     nn.softmax(long), nn.log_softmax(long), nn.log_softmax(long, 0), nn.top_k(long, 1)
     mg.reduce_max(long, 1), mg.reduce_min(long, 0), mg.argmin(long, 1), nn.top_k(long, 9)
+    mg.repeat(x, 0, 1), mg.repeat(x, [3], -2), mg.roll(x, [-7], [-1])
     shapes.require_same_shape(x, x), logic.zero_or_quotient(x, x)
     for padding in "SAME", "VALID":
         for window, strides in ((1, 2), (4, 5)), ((3, 2), (2, 1)):
@@ -284,6 +286,7 @@ def is_refused(op, dtype, sizes):
         (op.name in NOT_IN_FLOAT64 and dtype is mg.float64)
         or (op.name in ON_IMAGES and 0 in sizes[0][1:])
         or (op.name.startswith("Conv2D") and 0 in sizes[1])
+        or (op.name == "Repeat" and tuple(sizes[1]) not in ((), (1,)))
         or (op.name == "GatherNd" and sizes[1][-1] == 0)
     )
 

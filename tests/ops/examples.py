@@ -6,7 +6,7 @@ import minigraph as mg
 from minigraph import nn
 from minigraph.distribute.batching import read_if_initialized
 from minigraph.layers import whole_sequence  # noqa: F401 (It has the LSTM's second derivative.)
-from minigraph.ops import activations, contraction, joining, lstm, matmul
+from minigraph.ops import activations, contraction, indexing, joining, lstm, matmul
 from minigraph.ops.handles import assign_provisionally
 from minigraph.ops.reductions import same_dtype_mean
 
@@ -334,6 +334,12 @@ def through_a_tensor_array(x):
     return written.write(1, written.read(1) * x[2]).gather([1, 2, 1])
 
 
+def singular_parts(x):
+    """The vectors are squared, since their signs are arbitrary."""
+    s, u, v = mg.svd(x, full_matrices=True)
+    return s, u**2, v**2, mg.svd(x, compute_uv=False)
+
+
 WAVE = np.cos(np.arange(1.0, 7.0)).reshape(3, 2)
 SMOOTH |= {
     "erf": (lambda x: [mg.erf(x), mg.erfc(x)], [2 * WAVE]),
@@ -354,6 +360,31 @@ SMOOTH |= {
         ],
     ),
     "tensor_array": (through_a_tensor_array, [WAVE]),
+    "inverse_angles": (lambda x: [mg.asin(x), mg.acos(x), mg.atan(x)], [0.7 * WAVE]),
+    "hyperbolic": (
+        lambda x: [mg.sinh(x), mg.cosh(x), mg.asinh(x), mg.acosh(x + 2), mg.atanh(x)],
+        [0.7 * WAVE],
+    ),
+    "atan2": (mg.atan2, [WAVE, WAVE[0] * 2]),
+    "gamma": (lambda x: [mg.lgamma(x), mg.digamma(x)], [np.array([-1.55, -0.5, 0.7, 3, 12])]),
+    "roll": (lambda x: [mg.roll(x, -4, 0), mg.roll(x, [1, 5, 3], [0, -1, 0])], [WAVE]),
+    "repeat_elements": (lambda x: [mg.repeat(x, 2, -1), mg.repeat(x, [2, 0, 1], 0)], [WAVE]),
+    "segment_max": (lambda x: mg.unsorted_segment_max(x, [0, -1, 0], 1), [WAVE]),
+    "segment_mean": (lambda x: mg.unsorted_segment_mean(x, [1, -1, 1], 3), [WAVE]),
+    "scatter_into": (
+        lambda x, y: [
+            scatter(x, [[2], [0], [2]], y)
+            for scatter in (mg.tensor_scatter_nd_update, mg.tensor_scatter_nd_add)
+        ],
+        [WAVE, WAVE**2],
+    ),
+    "slogdet": (lambda x: mg.linalg.slogdet(x)[1], [WAVE[:2] - 2 * np.eye(2)]),
+    "triangles": (
+        lambda a, b: [mg.matrix_triangular_solve(a, b, lower) for lower in (True, False)],
+        [WAVE[:2] + 2 * np.eye(2), WAVE.T],
+    ),
+    "qr": (lambda x: [mg.qr(x, True), mg.qr(mg.transpose(x))], [WAVE + 2 * np.eye(3, 2)]),
+    "svd": (singular_parts, [WAVE + np.eye(3, 2) * [3, 1]]),
 }
 
 
@@ -405,6 +436,7 @@ def on_variables():
         read_if_initialized(table.handle),
         mg.train.ExponentialMovingAverage(0.5).apply([table]),
     ]
+    results.append(indexing.assign_to_slice(table.handle, ([0, 2], 1), (2,), [1.0, 2.0]))
     results.append(assign_provisionally(table.handle, normal(4, 2)))
     for optimizer in [
         mg.train.GradientDescentOptimizer(0.1),
