@@ -12,9 +12,9 @@ import numpy as np
 from minigraph.core.dtypes import DType, float32, float64, int32, int64
 from minigraph.export.control_flow import choose, repeat
 from minigraph.export.writer import Rules, Value, constant, current_step, current_writer, node
-from minigraph.ops import activations, arithmetic, logic, reductions, sorting, unary
+from minigraph.ops import activations, arithmetic, logic, reductions, shapes, sorting, unary
 from minigraph.ops.contraction import einsum_op
-from minigraph.ops.linear_algebra import matrix_determinant_op, matrix_transpose_op
+from minigraph.ops.linear_algebra import matrix_determinant_op
 from minigraph.ops.matmul import matmul_op
 from minigraph.ops.normalization import normalize_by_statistics
 from minigraph.ops.reductions import Axes
@@ -277,9 +277,11 @@ def _top_k(x: Value, k: Value) -> Value:
 # Products
 
 
-@RULES(matrix_transpose_op)
-def _transposed(x: Value) -> Value:
-    return node("Transpose", x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
+@RULES(shapes.swap_axes_op)
+def _transposed(x: Value, axes: tuple[int, int] = (-2, -1)) -> Value:
+    order, (first, second) = list(range(x.rank)), axes
+    order[first], order[second] = order[second], order[first]
+    return node("Transpose", x, perm=order)
 
 
 @RULES(matmul_op)

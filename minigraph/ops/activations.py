@@ -19,13 +19,13 @@ from minigraph.ops.buffers import universal_op
 from minigraph.ops.clipping import clip_by_value
 from minigraph.ops.constants import constant, range_
 from minigraph.ops.identity import at_least_float32, cast
-from minigraph.ops.logic import keep_where, not_equal, select, zero_or_product, zero_or_quotient
+from minigraph.ops.logic import keep_where, not_equal, select, zero_or_product
 from minigraph.ops.matmul import matmul
 from minigraph.ops.reductions import reduce_any, reduce_sum
 from minigraph.ops.rules import Gradients
-from minigraph.ops.shapes import shape, sum_like, transpose
+from minigraph.ops.shapes import shape, sum_like, swap_axes, swap_axes_op
 from minigraph.ops.summation import add_up, extreme, log_sum_exp, widen
-from minigraph.ops.unary import exp, negative, normal_probability, rsqrt, sigmoid, square
+from minigraph.ops.unary import exp, negative, normal_probability, rsqrt, sigmoid, sloped, square
 
 # The bias
 
@@ -46,22 +46,6 @@ def _(call: Call, grad: Tensor) -> Gradients:
     return grad, lambda: sum_like(grad, call.inputs[1])
 
 
-def _swap_channels_rule(x: Spec) -> Spec:
-    if x.shape is None:
-        return rules.like_input(x)
-    rules.require_axes(x, 1)
-    sizes = list(x.shape)
-    sizes[1], sizes[-1] = sizes[-1], sizes[1]
-    return x.with_shape(tuple(sizes))
-
-
-@rules.self_adjoint
-@define_op(_swap_channels_rule, NUMBER)
-def _swap_channels(x: Array) -> Array:
-    """A `transpose` that needs no rank: axis 1 and the last trade places."""
-    return buffers.contiguous(x.swapaxes(1, -1))
-
-
 def bias_add(
     value: TensorLike, bias: TensorLike, data_format: str | None = None, name: str | None = None
 ) -> Tensor:
@@ -69,12 +53,8 @@ def bias_add(
     if data_format in (None, "NHWC"):
         return bias_add_op(value, bias, name=name)
     rules.require_either("BiasAdd", "data_format", data_format, "NHWC", "NCHW")
-    value = convert_to_tensor(value)
-    if value.shape.ndims is None:
-        return _swap_channels(bias_add_op(_swap_channels(value), bias), name=name)
-    swap = list(range(len(value.shape)))
-    swap[1], swap[-1] = swap[-1], swap[1]
-    return transpose(bias_add_op(transpose(value, swap), bias), swap, name)
+    channels_last = swap_axes("BiasAdd", convert_to_tensor(value), 1, -1)
+    return swap_axes_op(bias_add_op(channels_last, bias), axes=(1, -1), name=name)
 
 
 # Activations that are one op
@@ -127,9 +107,7 @@ def elu_op(x: Array) -> Array:
     return np.where(x < 0, np.expm1(x), x)
 
 
-@elu_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_product(grad, exp(select(call.input < 0, call.input, 0)))
+sloped(elu_op, times=lambda x, y: exp(select(x < 0, x, 0)))
 
 
 def elu(features: TensorLike, name: str | None = None) -> Tensor:
@@ -142,9 +120,7 @@ def softplus_op(x: Array) -> Array:
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
-@softplus_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return zero_or_product(grad, sigmoid(call.input))
+sloped(softplus_op, times=lambda x, y: sigmoid(x))
 
 
 def softplus(features: TensorLike, name: str | None = None) -> Tensor:
@@ -157,10 +133,7 @@ def softsign_op(x: Array) -> Array:
     return np.where(np.isinf(x), np.sign(x), x / (1 + np.abs(x)))
 
 
-@softsign_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    divisor = 1 + abs(call.input)
-    return zero_or_quotient(zero_or_quotient(grad, divisor), divisor)
+sloped(softsign_op, times=lambda x, y: 1 / (1 + abs(x)), over=lambda x, y: 1 + abs(x))
 
 
 def softsign(features: TensorLike, name: str | None = None) -> Tensor:
@@ -307,10 +280,8 @@ def log_softmax(
     dim: Integer | None = None,
 ) -> Tensor:
     """Return `log(softmax(logits))`, without its overflows."""
-    axis = rules.static_int(
-        "LogSoftmax", "axis", rules.either_name("LogSoftmax", -1, axis=axis, dim=dim)
-    )
-    return log_softmax_op(logits, axis=axis, name=name)
+    axis = rules.either_name("LogSoftmax", -1, axis=axis, dim=dim)
+    return log_softmax_op(logits, axis=rules.static_int("LogSoftmax", "axis", axis), name=name)
 
 
 # Attention: each query takes a mean of the values, weighted by how well it matches their keys.

@@ -17,12 +17,12 @@ from minigraph.core.spec import FLOAT, NUMBER, Array, Kind, Spec, is_on_gpu
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.buffers import universal_op
 from minigraph.ops.deferred import deferrable
-from minigraph.ops.identity import cast
+from minigraph.ops.identity import cast, stop_gradient
 from minigraph.ops.logic import equal, not_equal, select, zero_or_product, zero_or_quotient
 from minigraph.ops.rules import Gradients, binary, broadcast_shapes, broadcasting, common_shape
 from minigraph.ops.shapes import sum_like, unbroadcast
 from minigraph.ops.summation import widen
-from minigraph.ops.unary import hypot, log, square
+from minigraph.ops.unary import log, square
 
 
 def _unbroadcast(call: Call, for_x: Callable[[], Tensor], for_y: Callable[[], Tensor]) -> Gradients:
@@ -244,14 +244,15 @@ atan2_op = universal_op(np.arctan2, broadcasting, FLOAT, FLOAT, name="Atan2")
 
 @atan2_op.gradient
 def _(call: Call, grad: Tensor) -> Gradients:
-    y, x = call.inputs
-    radius = hypot(x, y)
-
-    def times(side: Tensor) -> Tensor:
-        """`grad * side / radius ** 2`, in steps that do not overflow."""
-        return zero_or_quotient(zero_or_product(grad, zero_or_quotient(side, radius)), radius)
-
-    return _unbroadcast(call, lambda: times(x), lambda: -times(y))
+    """`(x, -y) / (x * x + y * y)`, in a unit in which the squares neither overflow nor vanish."""
+    unit = stop_gradient(maximum(*map(abs, call.inputs)))
+    y, x = (zero_or_quotient(side, unit) for side in call.inputs)
+    divisor = (square(x) + square(y)) * unit
+    return _unbroadcast(
+        call,
+        lambda: zero_or_product(grad, zero_or_quotient(x, divisor)),
+        lambda: zero_or_product(grad, zero_or_quotient(-y, divisor)),
+    )
 
 
 def atan2(y: TensorLike, x: TensorLike, name: str | None = None) -> Tensor:

@@ -11,11 +11,12 @@ import numpy as np
 
 from minigraph.core import dtypes
 from minigraph.core.annotations import Integer
-from minigraph.core.errors import refuse_unsupported
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import ANY, LIKE, NUMBER, Array, Kind, Spec, library_of, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
-from minigraph.ops import rules
+from minigraph.ops import rules, shapes
 from minigraph.ops.arithmetic import add_n, div_no_nan
 from minigraph.ops.buffers import contiguous
 from minigraph.ops.constants import with_zeros
@@ -25,7 +26,7 @@ from minigraph.ops.logic import select
 from minigraph.ops.matmul import matmul
 from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.rules import Gradients, like_input, self_adjoint, static_int
-from minigraph.ops.shapes import known_like, size_along
+from minigraph.ops.shapes import known_like, reshape, size_along, swap_axes_op
 from minigraph.ops.summation import widen
 
 # Rearranging matrices around their diagonals
@@ -115,25 +116,12 @@ def trace(x: TensorLike, name: str | None = None) -> Tensor:
     return reduce_sum(matrix_diag_part_op(x), -1, name=name or "Trace")
 
 
-def _diag_rule(diagonal: Spec) -> Spec:
-    if diagonal.shape == ():
-        raise ValueError("a diagonal needs at least one axis")
-    return diagonal.with_shape(diagonal.shape and diagonal.shape * 2)
-
-
-@define_op(_diag_rule, ANY)
-def _diag(diagonal: Array) -> Array:
-    return np.diag(diagonal.ravel()).reshape(diagonal.shape * 2)
-
-
-@_diag.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return _diag_part(grad)
-
-
 def diag(diagonal: TensorLike, name: str | None = None) -> Tensor:
     """Return zeros of twice the rank, but `result[i, j, ..., i, j, ...] = diagonal[i, j, ...]`."""
-    return _diag(diagonal, name=name)
+    if (x := convert_to_tensor(diagonal)).spec.shape == ():
+        raise blame("Diag", ValueError("a diagonal needs at least one axis"))
+    matrix = matrix_diag_op(reshape(x, [-1]))
+    return reshape(matrix, concat([shapes.shape(x)] * 2, 0), name or "Diag")
 
 
 def _diag_part_rule(x: Spec) -> Spec:
@@ -153,7 +141,7 @@ def _diag_part(x: Array) -> Array:
 
 @_diag_part.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return _diag(grad)
+    return diag(grad)
 
 
 def diag_part(input: TensorLike, name: str | None = None) -> Tensor:
@@ -177,21 +165,10 @@ def matrix_band_part(
     return matrix_band_part_op(input, below=below, above=above, name=name)
 
 
-def _matrix_transpose_rule(x: Spec) -> Spec:
-    shape = _matrices(x).shape
-    return x.with_shape(shape and (*shape[:-2], shape[-1], shape[-2]))
-
-
-@self_adjoint
-@define_op(_matrix_transpose_rule, ANY, name="MatrixTranspose")
-def matrix_transpose_op(x: Array) -> Array:
-    return contiguous(x.mT)
-
-
 def matrix_transpose(a: TensorLike, name: str | None = None, conjugate: bool = False) -> Tensor:
     """Swap the last two axes."""
     refuse_unsupported("MatrixTranspose", conjugate=conjugate)
-    return matrix_transpose_op(a, name=name)
+    return swap_axes_op(a, axes=(-2, -1), name=name)
 
 
 # Inverses and factors
@@ -414,6 +391,10 @@ def _first_columns(basis: Tensor, grad: Tensor, k: int | Tensor) -> tuple[Tensor
     return first, grad[..., :k] - others @ matmul(grad[..., k:], first, transpose_a=True)
 
 
+# NumPy factors in float64 anyway, and the gradient of `qr` needs the digits: its terms cancel.
+_DOUBLE = Kind("float64", frozenset({dtypes.float64}), tied=True)
+
+
 class Qr(NamedTuple):
     """A matrix with orthonormal columns, and an upper triangular one."""
 
@@ -421,7 +402,7 @@ class Qr(NamedTuple):
     r: Tensor
 
 
-@define_op(lambda x, full: _factors(x, full)[:2], _MATRIX, name="Qr", on_host=True)
+@define_op(lambda x, full: _factors(x, full)[:2], _DOUBLE, name="Qr", on_host=True)
 def qr_op(x: Array, full: bool) -> list[Array]:
     return list(map(contiguous, np.linalg.qr(x, "complete" if full else "reduced")))
 
@@ -448,7 +429,9 @@ def qr(input: TensorLike, full_matrices: bool = False, name: str | None = None) 
     `q` has `k = min(rows, columns)` columns, or with `full_matrices` is square. The gradient needs
     the input's first `k` columns to be independent.
     """
-    return Qr(*qr_op(input, full=bool(full_matrices), name=name))
+    x = rules.read_floats("Qr", input)
+    q, r = qr_op(cast(x, dtypes.float64), full=bool(full_matrices), name=name)
+    return Qr(cast(q, x.dtype), cast(r, x.dtype))
 
 
 def _svd_rule(x: Spec, full: bool, with_vectors: bool) -> list[Spec]:

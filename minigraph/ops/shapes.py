@@ -145,10 +145,8 @@ def expand_dims(
     dim: Integer | None = None,
 ) -> Tensor:
     """Insert an axis of size one."""
-    axis = rules.static_int(
-        "ExpandDims", "axis", rules.either_name("ExpandDims", axis=axis, dim=dim)
-    )
-    return expand_dims_op(input, axis=axis, name=name)
+    axis = rules.either_name("ExpandDims", axis=axis, dim=dim)
+    return expand_dims_op(input, axis=rules.static_int("ExpandDims", "axis", axis), name=name)
 
 
 def _squeeze_rule(x: Spec, axes: tuple[int, ...] | None) -> Spec:
@@ -181,9 +179,7 @@ def squeeze(
 def _flatten_rule(x: Spec) -> Spec:
     if x.shape == ():
         raise ValueError("a scalar has no batch axis to keep")
-    return x.with_shape(
-        (None, None) if x.shape is None else (x.shape[0], rules.product(x.shape[1:]))
-    )
+    return x.with_shape((rules.size_of_axis(x, 0), rules.product(x.shape and x.shape[1:])))
 
 
 @define_op(_flatten_rule, ANY, name="Flatten")
@@ -233,17 +229,25 @@ def transpose(
     return transpose_op(a, perm=perm, name=name)
 
 
+def _swap_rule(x: Spec, axes: tuple[int, int]) -> Spec:
+    first, second = axes
+    swapped = rules.replace_axis(x.shape, first, rules.size_of_axis(x, second))
+    return x.with_shape(rules.replace_axis(swapped, second, rules.size_of_axis(x, first)))
+
+
+@rules.self_adjoint
+@define_op(_swap_rule, ANY, name="SwapAxes")
+def swap_axes_op(x: Array, axes: tuple[int, int]) -> Array:
+    """Unlike `transpose`, this need not know the rank."""
+    return contiguous(x.swapaxes(*axes))
+
+
 def swap_axes(op: str, x: Tensor, first: int, second: int) -> Tensor:
-    """Exchange two axes. Errors name `op`."""
+    """Exchange two axes, unless they are one. Errors name `op`."""
     with rules.blaming(op):
-        if x.spec.shape is None:
-            if first == second:
-                return x
-            raise ValueError("the rank must be known; call set_shape")
-        order = list(range(len(x.spec.shape)))
-        first, second = (rules.positive_axis(axis, len(order)) for axis in (first, second))
-    order[first], order[second] = second, first
-    return x if first == second else transpose(x, order)
+        rules.require_axes(x.spec, first, second)
+    is_idle = abs(first - second) in (0, x.shape.ndims)
+    return x if is_idle else swap_axes_op(x, axes=(first, second))
 
 
 # Broadcasting and its gradient. Gradients use `sum_like` even where shapes are known to match:

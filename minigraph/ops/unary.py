@@ -17,8 +17,7 @@ from minigraph.ops.buffers import universal_op
 from minigraph.ops.constants import zeros_like
 from minigraph.ops.deferred import deferrable
 from minigraph.ops.logic import not_equal, select, zero_or_product, zero_or_quotient
-from minigraph.ops.rules import Gradients, broadcasting, like_input, unary
-from minigraph.ops.shapes import sum_like
+from minigraph.ops.rules import Unary, like_input, unary
 from minigraph.ops.summation import widen
 
 # An op has a kernel, a gradient, and a public function.
@@ -45,7 +44,7 @@ def sigmoid(x: TensorLike, name: str | None = None) -> Tensor:
 Formula = Callable[[Tensor, Tensor], Tensor]  # Of the input `x` and the output `y`.
 
 
-def _sloped(op: Op, times: Formula | None = None, over: Formula | None = None) -> Op:
+def sloped(op: Op, times: Formula | None = None, over: Formula | None = None) -> Op:
     """Give an op the gradient `grad * times(x, y) / over(x, y)`."""
 
     @op.gradient
@@ -58,7 +57,7 @@ def _sloped(op: Op, times: Formula | None = None, over: Formula | None = None) -
 
 
 def _numpy(kernel: Kernel, name: str = "", takes: Kind = FLOAT, **slope: Formula) -> Op:
-    return _sloped(universal_op(kernel, like_input, takes, name=name), **slope)
+    return sloped(universal_op(kernel, like_input, takes, name=name), **slope)
 
 
 # Signs and rounding
@@ -97,7 +96,7 @@ def rsqrt_op(x: Array) -> Array:
     return np.reciprocal(np.sqrt(x))
 
 
-_sloped(rsqrt_op, times=lambda x, y: -0.5 * y, over=lambda x, y: x)
+sloped(rsqrt_op, times=lambda x, y: -0.5 * y, over=lambda x, y: x)
 rsqrt = deferrable(unary(rsqrt_op, "rsqrt", "Return `1 / sqrt(x)`."))
 
 sqrt_op = _numpy(np.sqrt, over=lambda x, y: 2 * y)
@@ -127,7 +126,7 @@ sin_op = _numpy(np.sin, times=lambda x, y: cos(x))
 sin = unary(sin_op, "sin", "Return the sine.")
 
 cos_op = _numpy(np.cos, times=lambda x, y: -sin(x))
-cos = deferrable(unary(cos_op, "cos", "Return the cosine."))
+cos: Unary = deferrable(unary(cos_op, "cos", "Return the cosine."))
 
 tan_op = _numpy(np.tan, times=lambda x, y: 1 + square(y))
 tan = unary(tan_op, "tan", "Return the tangent.")
@@ -143,24 +142,6 @@ atan = unary(atan_op, "atan", "Return the angle from -pi / 2 to pi / 2 whose tan
 
 # Hyperbolic functions, and their inverses
 
-sinh_op = _numpy(np.sinh, times=lambda x, y: cosh(x))
-sinh = unary(sinh_op, "sinh", "Return the hyperbolic sine, `(exp(x) - exp(-x)) / 2`.")
-
-cosh_op = _numpy(np.cosh, times=lambda x, y: sinh(x))
-cosh = unary(cosh_op, "cosh", "Return the hyperbolic cosine, `(exp(x) + exp(-x)) / 2`.")
-
-tanh_op = _numpy(np.tanh, times=lambda x, y: tanh_slope(x))
-tanh = unary(tanh_op, "tanh", "Return the hyperbolic tangent.")
-
-asinh_op = _numpy(np.arcsinh, "Asinh", over=lambda x, y: hypot(x, 1))
-asinh = unary(asinh_op, "asinh", "Undo `sinh`.")
-
-acosh_op = _numpy(np.arccosh, "Acosh", over=lambda x, y: sqrt(x - 1) * sqrt(x + 1))
-acosh = unary(acosh_op, "acosh", "Undo `cosh`, for `x` of at least 1.")
-
-atanh_op = _numpy(np.arctanh, "Atanh", over=lambda x, y: 1 - square(x))
-atanh = unary(atanh_op, "atanh", "Undo `tanh`, for `x` from -1 to 1.")
-
 
 @define_op(like_input, FLOAT, elementwise=True)
 def tanh_slope(x: Array) -> Array:
@@ -170,16 +151,32 @@ def tanh_slope(x: Array) -> Array:
     return np.divide(1, slope, slope if x.ndim else None).astype(x.dtype, copy=False)
 
 
-_sloped(tanh_slope, times=lambda x, y: -2 * tanh(x) * y)
-
-# `sqrt(x * x + y * y)`, for slopes in which the squares would overflow.
-hypot = universal_op(np.hypot, broadcasting, FLOAT, FLOAT)
+sloped(tanh_slope, times=lambda x, y: -2 * tanh(x) * y)
 
 
-@hypot.gradient
-def _(call: Call, grad: Tensor) -> Gradients:
-    cosines = [zero_or_quotient(x, call.output) for x in call.inputs]
-    return list(map(sum_like, [zero_or_product(grad, x) for x in cosines], call.inputs))
+def _hypotenuse(x: Tensor) -> Tensor:
+    """`sqrt(1 + x * x)`. Long before the square overflows, that rounds to `abs(x)`."""
+    root = sqrt(1 + square(x))
+    return select(root < math.inf, root, abs(x))
+
+
+sinh_op = _numpy(np.sinh, times=lambda x, y: cosh(x))
+sinh = unary(sinh_op, "sinh", "Return the hyperbolic sine, `(exp(x) - exp(-x)) / 2`.")
+
+cosh_op = _numpy(np.cosh, times=lambda x, y: sinh(x))
+cosh: Unary = unary(cosh_op, "cosh", "Return the hyperbolic cosine, `(exp(x) + exp(-x)) / 2`.")
+
+tanh_op = _numpy(np.tanh, times=lambda x, y: tanh_slope(x))
+tanh: Unary = unary(tanh_op, "tanh", "Return the hyperbolic tangent.")
+
+asinh_op = _numpy(np.arcsinh, "Asinh", over=lambda x, y: _hypotenuse(x))
+asinh = unary(asinh_op, "asinh", "Undo `sinh`.")
+
+acosh_op = _numpy(np.arccosh, "Acosh", over=lambda x, y: sqrt(x - 1) * sqrt(x + 1))
+acosh = unary(acosh_op, "acosh", "Undo `cosh`, for `x` of at least 1.")
+
+atanh_op = _numpy(np.arctanh, "Atanh", over=lambda x, y: 1 - square(x))
+atanh = unary(atanh_op, "atanh", "Undo `tanh`, for `x` from -1 to 1.")
 
 
 # The error function, which NumPy lacks. The kernels compute it from fitted polynomials.
@@ -272,10 +269,10 @@ def erfc_op(x: Array) -> Array:
     return _in_blocks(_erfc_double, x)
 
 
-_sloped(erf_op, times=lambda x, y: 2 / math.sqrt(math.pi) * exp(-square(x)))
+sloped(erf_op, times=lambda x, y: 2 / math.sqrt(math.pi) * exp(-square(x)))
 erf = unary(erf_op, "erf", "Return `2 / sqrt(pi)` times the integral of `exp(-t * t)` from 0 to x.")
 
-_sloped(erfc_op, times=lambda x, y: -2 / math.sqrt(math.pi) * exp(-square(x)))
+sloped(erfc_op, times=lambda x, y: -2 / math.sqrt(math.pi) * exp(-square(x)))
 erfc = unary(erfc_op, "erfc", "Return `1 - erf(x)`, accurately for large `x`.")
 
 

@@ -154,7 +154,7 @@ def _sum_like(batch: Batch, op: Op, x: Tensor, like: Tensor) -> Results:
     joining.reverse_op,
     linear_algebra.matrix_diag_op, linear_algebra.matrix_diag_like, linear_algebra.cross_op,
     linear_algebra.matrix_diag_part_op, linear_algebra.matrix_band_part_op,
-    linear_algebra.matrix_transpose_op, linear_algebra.matrix_determinant_op,
+    linear_algebra.matrix_determinant_op,
     linear_algebra.matrix_inverse_op, linear_algebra.matrix_solve_op,
     linear_algebra.cholesky_op, linear_algebra.self_adjoint_eig_op, linear_algebra.slogdet_op,
     linear_algebra.triangular_solve_op, linear_algebra.qr_op, linear_algebra.svd_op,
@@ -164,7 +164,7 @@ def _sum_like(batch: Batch, op: Op, x: Tensor, like: Tensor) -> Results:
     reductions.arg_max_op, reductions.arg_min_op, reductions.cumsum_op, reductions.spread,
     reductions.balancing_exponents, reductions.exclusive_cumprod, reductions.recurrence,
     running_sums.accumulate, running_sums.along_with, sorting.take_along_op, sorting.put_along,
-    shapes.require_same_shape, shapes.reshape_like, shapes.expand_dims_op,
+    shapes.require_same_shape, shapes.reshape_like, shapes.expand_dims_op, shapes.swap_axes_op,
 )  # fmt: skip
 @_batches(running_sums.join_slices, running_sums.separate_slices, axis=0)
 @_batches(sorting.top_k_op, constants.one_hot_op, joining.repeat_op, joining.roll_op, data=1)

@@ -6,7 +6,7 @@ import minigraph as mg
 from minigraph import nn
 from minigraph.distribute.batching import read_if_initialized
 from minigraph.layers import whole_sequence  # noqa: F401 (It has the LSTM's second derivative.)
-from minigraph.ops import activations, contraction, indexing, joining, lstm, matmul
+from minigraph.ops import contraction, indexing, joining, lstm, matmul
 from minigraph.ops.handles import assign_provisionally
 from minigraph.ops.reductions import same_dtype_mean
 
@@ -55,7 +55,6 @@ def for_unknown_shapes(x, y):
     """Eager mode knows every shape, so no public function would choose these ops there."""
     return [
         contraction._tensordot(x, y, axes=((1,), (0,))),
-        activations._swap_channels(x),
         matmul._stacked(x, y),
         *joining._split_by_tensor(x, [1, -1], count=2, axis=1),
     ]
@@ -96,9 +95,9 @@ def on_one_example(x, row):
 
 
 def with_an_absent_gradient(x):
-    """`diag` has no rule for batches either, and here a run may skip its gradient."""
-    matrix = mg.diag(mg.sin(x))
-    return mg.cond(x[0] > 0, lambda: mg.reduce_sum(matrix**3), lambda: x[1] ** 4)
+    """`gather_nd` has no rule for batches either, and here a run may skip its gradient."""
+    rows = mg.gather_nd(mg.sin(x), [[0], [1]])
+    return mg.cond(x[0] > 0, lambda: mg.reduce_sum(rows**3), lambda: x[1] ** 4)
 
 
 # A function and its inputs. Their derivatives are checked to the third order.

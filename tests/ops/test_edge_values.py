@@ -35,7 +35,7 @@ MODERATE = {
     # They add up terms in float32, as BLAS and LAPACK do.
     np.float32: """
         MatMul Einsum Conv2D Conv2DTranspose Conv2DKernelGradient Cross SelfAdjointEig AddN AvgPool
-        BatchNorm BatchNormGradient BatchNormInference FloorDivide
+        BatchNorm BatchNormGradient BatchNormInference FloorDivide TriangularSolve
     """,
     # They round at each step: a sparse gradient must, to give the bits of a dense one.
     None: "Densify AccumulateRows Pow",
@@ -43,12 +43,12 @@ MODERATE = {
 # These subtract numbers near one, and so are right to a rounding of one, not of a tiny result.
 SATURATING = ["BatchNorm", "BatchNormGradient"]
 # Their second derivatives mix all the inputs, so they are right to a rounding of the largest one.
-MIXED_CURVATURES = ["EuclideanNorm", "BatchNorm", "SelfAdjointEig"]
+MIXED_CURVATURES = ["EuclideanNorm", "BatchNorm", "SelfAdjointEig", "Svd"]
 # Each result mixes many inputs, so one that is not finite spoils the gradients of the others.
 SPREADING = """
     MatMul Einsum Cross Conv2D Conv2DTranspose Conv2DKernelGradient BatchNorm BatchNormGradient
     BatchNormInference MatrixDeterminant MatrixInverse MatrixSolve Cholesky SelfAdjointEig
-    Tensordot TensordotGradient
+    Tensordot TensordotGradient Slogdet TriangularSolve Qr Svd
 """.split()  # noqa: SIM905
 
 
