@@ -100,7 +100,7 @@ if _typing.TYPE_CHECKING:
         linalg as linalg, math as math, random as random, summary as summary, testing as testing,
     )
     from minigraph.compat import contrib as contrib, slim as slim
-    from minigraph.layers.substitution import functional_call
+    from minigraph.layers.substitution import functional_call, stateful_call
     from minigraph.ops.contraction import einsum, tensordot
     from minigraph.ops.external import Assert, Print, check_numerics, py_func, string_join
     from minigraph.ops.linear_algebra import (
@@ -111,7 +111,7 @@ if _typing.TYPE_CHECKING:
     from minigraph.ops.sequences import TensorArray, map_fn, reverse_sequence, scan, sequence_mask
     from minigraph.ops.sorting import argsort, sort
     from minigraph.tracing import TensorSpec, function
-    from minigraph.transforms.custom import custom_gradient
+    from minigraph.transforms.custom import custom_gradient, custom_jvp
     from minigraph.transforms.derivatives import (
         grad, hessian, hessians, jacobian, jvp, recompute_grad, value_and_grad, vjp,
     )
@@ -120,7 +120,7 @@ else:
     __getattr__, __dir__ = _namespaces.on_first_use(__name__, {
         "": "losses metrics rnn compat data debug distribute export extend image linalg math "
             "random summary testing contrib slim",
-        ".layers.substitution": "functional_call",
+        ".layers.substitution": "functional_call stateful_call",
         ".ops.contraction": "einsum tensordot",
         ".ops.external": "Assert Print check_numerics py_func string_join",
         ".ops.linear_algebra": "cholesky cross diag diag_part matrix_band_part matrix_determinant "
@@ -129,7 +129,7 @@ else:
         ".ops.sequences": "TensorArray map_fn reverse_sequence scan sequence_mask",
         ".ops.sorting": "argsort sort",
         ".tracing": "TensorSpec function",
-        ".transforms.custom": "custom_gradient",
+        ".transforms.custom": "custom_gradient custom_jvp",
         ".transforms.derivatives": "grad hessian hessians jacobian jvp recompute_grad "
             "value_and_grad vjp",
         ".transforms.vmap": "vectorized_map vmap",
@@ -148,22 +148,23 @@ __all__ = [
     "clip_by_norm", "clip_by_value", "colocate_with", "concat", "cond", "confusion_matrix",
     "constant", "constant_initializer", "constant_value", "constraints", "control_dependencies",
     "convert_to_tensor", "cos", "cosh", "count_nonzero", "cross", "cumprod", "cumsum",
-    "custom_gradient", "device", "diag", "diag_part", "digamma", "disable_eager_execution", "div",
-    "div_no_nan", "divide", "double", "eager_mode", "einsum", "enable_eager_execution", "equal",
-    "erf", "erfc", "errors", "executing_eagerly", "exp", "expand_dims", "expm1", "eye", "fill",
-    "fixed_size_partitioner", "float16", "float32", "float64", "floor", "floordiv", "function",
-    "functional_call", "gather", "gather_nd", "get_backend", "get_collection", "get_collection_ref",
-    "get_default_graph", "get_default_session", "get_variable", "get_variable_scope", "global_norm",
-    "global_variables", "global_variables_initializer", "glorot_normal_initializer",
-    "glorot_uniform_initializer", "grad", "gradients", "graph_mode", "greater", "greater_equal",
-    "group", "half", "hessian", "hessians", "identity", "init_scope", "initializers", "int8",
-    "int16", "int32", "int64", "is_finite", "is_inf", "is_nan", "is_variable_initialized",
-    "jacobian", "jvp", "layers", "less", "less_equal", "lgamma", "linspace", "local_variables",
-    "local_variables_initializer", "log", "log1p", "log_sigmoid", "logical_and", "logical_not",
-    "logical_or", "logical_xor", "losses", "make_template", "map_fn", "matmul", "matrix_band_part",
-    "matrix_determinant", "matrix_diag", "matrix_diag_part", "matrix_inverse", "matrix_solve",
-    "matrix_transpose", "matrix_triangular_solve", "maximum", "meshgrid", "metrics", "minimum",
-    "mod", "model_variables", "moving_average_variables", "multinomial", "multiply", "name_scope",
+    "custom_gradient", "custom_jvp", "device", "diag", "diag_part", "digamma",
+    "disable_eager_execution", "div", "div_no_nan", "divide", "double", "eager_mode", "einsum",
+    "enable_eager_execution", "equal", "erf", "erfc", "errors", "executing_eagerly", "exp",
+    "expand_dims", "expm1", "eye", "fill", "fixed_size_partitioner", "float16", "float32",
+    "float64", "floor", "floordiv", "function", "functional_call", "gather", "gather_nd",
+    "get_backend", "get_collection", "get_collection_ref", "get_default_graph",
+    "get_default_session", "get_variable", "get_variable_scope", "global_norm", "global_variables",
+    "global_variables_initializer", "glorot_normal_initializer", "glorot_uniform_initializer",
+    "grad", "gradients", "graph_mode", "greater", "greater_equal", "group", "half", "hessian",
+    "hessians", "identity", "init_scope", "initializers", "int8", "int16", "int32", "int64",
+    "is_finite", "is_inf", "is_nan", "is_variable_initialized", "jacobian", "jvp", "layers", "less",
+    "less_equal", "lgamma", "linspace", "local_variables", "local_variables_initializer", "log",
+    "log1p", "log_sigmoid", "logical_and", "logical_not", "logical_or", "logical_xor", "losses",
+    "make_template", "map_fn", "matmul", "matrix_band_part", "matrix_determinant", "matrix_diag",
+    "matrix_diag_part", "matrix_inverse", "matrix_solve", "matrix_transpose",
+    "matrix_triangular_solve", "maximum", "meshgrid", "metrics", "minimum", "mod",
+    "model_variables", "moving_average_variables", "multinomial", "multiply", "name_scope",
     "negative", "nest", "newaxis", "nn", "no_op", "norm", "not_equal", "one_hot", "ones",
     "ones_initializer", "ones_like", "orthogonal_initializer", "pad", "placeholder",
     "placeholder_with_default", "pow", "py_func", "qr", "random_crop", "random_normal",
@@ -174,8 +175,8 @@ __all__ = [
     "reverse_sequence", "rnn", "roll", "round", "rsqrt", "scan", "scatter_add", "scatter_nd",
     "scatter_sub", "scatter_update", "self_adjoint_eig", "sequence_mask", "set_backend",
     "set_random_seed", "shape", "sigmoid", "sign", "sin", "sinh", "size", "slice", "smart_cond",
-    "sort", "split", "sqrt", "square", "squared_difference", "squeeze", "stack", "stop_gradient",
-    "string", "string_join", "subtract", "svd", "switch_case", "tan", "tanh",
+    "sort", "split", "sqrt", "square", "squared_difference", "squeeze", "stack", "stateful_call",
+    "stop_gradient", "string", "string_join", "subtract", "svd", "switch_case", "tan", "tanh",
     "tensor_scatter_nd_add", "tensor_scatter_nd_update", "tensordot", "tile", "trace", "train",
     "trainable_variables", "transpose", "truediv", "truncated_normal",
     "truncated_normal_initializer", "tuple", "uint8", "uint16", "unique", "unsorted_segment_max",

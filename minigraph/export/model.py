@@ -25,9 +25,8 @@ from minigraph.graph.compiler import Compiler, compiling
 from minigraph.graph.operation import get_default_session
 from minigraph.graph.plan import Plan
 from minigraph.graph.session import Session
-from minigraph.layers.whole_sequence import lstm_as_a_loop
 from minigraph.ops.identity import identity, placeholder
-from minigraph.ops.lstm import lstm_op
+from minigraph.ops.lstm import lstm_as_a_loop, lstm_op
 from minigraph.tracing import Function, TensorSpec
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from minigraph.core.scopes import name_scope
 from minigraph.core.spec import Size
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike, TensorShape, as_shape
-from minigraph.layers import arguments, calling, whole_sequence  # noqa: F401
+from minigraph.layers import arguments, calling
 from minigraph.layers.arguments import ActivationOrName, CellOptions, InitializerOrName
 from minigraph.layers.base import Inputs, Layer
 from minigraph.ops.activations import bias_add

@@ -245,7 +245,7 @@ atan2_op = universal_op(np.arctan2, broadcasting, FLOAT, FLOAT, name="Atan2")
 @atan2_op.gradient
 def _(call: Call, grad: Tensor) -> Gradients:
     """`(x, -y) / (x * x + y * y)`, in a unit in which the squares neither overflow nor vanish."""
-    unit = stop_gradient(maximum(*map(abs, call.inputs)))
+    unit = stop_gradient(maximum(abs(call.inputs[0]), abs(call.inputs[1])))
     y, x = (zero_or_quotient(side, unit) for side in call.inputs)
     divisor = (square(x) + square(y)) * unit
     return _unbroadcast(

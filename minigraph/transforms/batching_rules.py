@@ -43,6 +43,7 @@ from minigraph.ops.external import check_numerics_op
 from minigraph.ops.handles import resource_gather_op
 from minigraph.ops.identity import group, identity, identity_op, stop_gradient_op, with_default_op
 from minigraph.ops.logic import select, where_op
+from minigraph.ops.lstm import lstm_gradient, lstm_op
 from minigraph.ops.matmul import matmul_op
 from minigraph.ops.normalization import normalize_by_statistics, unbiased
 from minigraph.ops.sequences import Output, loop_over_rows
@@ -271,6 +272,27 @@ def _on_images(batch: Batch, op: Op, *inputs: Tensor, data: int, **attributes: A
     images = list(map(merge_first_axes, values))
     others[1:] = [prepend(shape(images[0])[:1], sizes[1:]) for sizes in others[1:]]
     return split_first_axis(op(*images, *others, **attributes), values[0])
+
+
+@_batches(lstm_op, lstm_gradient)
+def _lstm(batch: Batch, op: Op, *inputs: Tensor) -> Results:
+    """Sequences that share their weights can join the op's own batch."""
+    if batch.owns(inputs[3]):
+        return NotImplemented
+
+    def joined(x: Tensor) -> Tensor:
+        value = batch.stack(x)
+        if rank_of(x) == 2:
+            return merge_first_axes(value)
+        return _swap(merge_first_axes(move_axis(value, 2, 1)))
+
+    def parted(y: Tensor) -> Tensor:
+        if rank_of(y) == 2:
+            return split_first_axis(y, like)
+        return move_axis(split_first_axis(_swap(y), like), 1, 2)
+
+    like = batch.stack(inputs[1])
+    return list(map(parted, op(*[x if n == 3 else joined(x) for n, x in enumerate(inputs)])))
 
 
 # Rows by index. Where each example has a table of its own, the tables become one.

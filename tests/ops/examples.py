@@ -5,7 +5,6 @@ import numpy as np
 import minigraph as mg
 from minigraph import nn
 from minigraph.distribute.batching import read_if_initialized
-from minigraph.layers import whole_sequence  # noqa: F401 (It has the LSTM's second derivative.)
 from minigraph.ops import contraction, indexing, joining, lstm, matmul
 from minigraph.ops.handles import assign_provisionally
 from minigraph.ops.reductions import same_dtype_mean
