@@ -127,7 +127,7 @@ def inline(graph: Mode, body: Callable[[], Any]) -> Any:
 # The decorator: it finds or makes the trace for a call's signature, and runs it.
 
 _FREE_TRACES = 5  # The last brings a warning. After it, a call with no trace runs eagerly,
-_CALLS_TO_EARN_A_TRACE = 30  # until so many like it have come. Tracing costs about as much.
+_CALLS_TO_EARN_A_TRACE = 100  # until so many like it have come. A trace costs as much as 20 or 30.
 _KEPT = 16  # Traces for one key, which differ in what they have read. Older ones are dropped.
 _NEVER_SETTLES = (
     "makes variables, and so is traced twice, but changes Python's values each time: {}. Keep "
@@ -146,7 +146,7 @@ class Function(Generic[Result]):
         self._name = getattr(body, "__name__", type(body).__name__)
         self._parameters = signature.Parameters(body, input_signature)
         self._traces: dict[Key, list[Trace]] = {}
-        self._counts, self._misses = Counter[Store](), Counter[int]()  # The latter by a key's hash.
+        self._counts, self._misses = Counter[Store](), dict[int, int]()
         self._last_call: dict[str, tuple[Signature, dict[signature.Path, str]]] = {}
         self._first_calls: dict[Trace, Trace] = {}  # Those that made variables, and have not run.
         self._methods: dict[Hashable, Function[Result]] = {}  # For objects that cannot keep theirs.
@@ -166,6 +166,8 @@ class Function(Generic[Result]):
             key, values, inputs = self._examine(mode, args, kwargs)
             if not (trace := self._find(key, inputs)):
                 if not self._is_worth_tracing(mode, key):
+                    if not self.input_signature and {*map(type, inputs)} <= {mode.ready_type}:
+                        return self.python_function(*args, **kwargs)
                     return self._run_python(args, kwargs)
                 trace = self._add_trace(mode, key, values, inputs)
             if self._first_calls:
@@ -265,8 +267,9 @@ class Function(Generic[Result]):
             return True
         if len(self._misses) > 10_000:
             self._misses.clear()
-        self._misses[hash(key)] += 1
-        return self._misses[hash(key)] % _CALLS_TO_EARN_A_TRACE == 0 or self.last_trace.needs_graph
+        number = hash(key)  # The key itself would keep objects alive.
+        count = self._misses[number] = self._misses.get(number, 0) + 1
+        return count % _CALLS_TO_EARN_A_TRACE == 0 or self.last_trace.needs_graph
 
     def _add_trace(
         self, mode: EagerMode, key: Key, values: list[Any], inputs: list[Input]

@@ -280,7 +280,7 @@ def test_shapes_that_keep_changing_run_eagerly_until_one_keeps_coming_back():
     with pytest.warns(UserWarning, match="now run eagerly"):
         assert [float(total(ones(n))["sum"]) for n in range(60)] == list(range(60))
     assert total.trace_count == 5
-    assert {float(total(ones(70))["sum"]) for _ in range(60)} == {70}
+    assert {float(total(ones(70))["sum"]) for _ in range(150)} == {70}
     assert total.trace_count == 6
 
 
