@@ -19,9 +19,11 @@ import reprlib
 import sys
 import threading
 import warnings
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextvars import ContextVar
+from dataclasses import is_dataclass
 from functools import cached_property, partial
 from itertools import pairwise
 from types import BuiltinMethodType, CellType, FrameType, FunctionType, MethodType, ModuleType
@@ -35,12 +37,12 @@ from minigraph.core.callbacks import chains_in, codes_in, content_of, outer_vari
 from minigraph.core.context import Binding
 from minigraph.core.errors import user_location
 from minigraph.core.op import is_ours
+from minigraph.core.slices import IndexedSlices
 from minigraph.core.tensor import Operand, Tensor
 from minigraph.layers.base import Layer
 from minigraph.layers.contents import Contents
 from minigraph.tracing import signature
 from minigraph.tracing.signature import CONTAINERS, PLAIN, attributes_of, items_of, snapshot
-from minigraph.transforms.custom import custom_jvp
 from minigraph.variables.copying import Stateful
 from minigraph.variables.variable import numbers
 
@@ -112,9 +114,8 @@ class Search:
         elif isinstance(value, ContextVar):
             self.places[id(value)] = place = _seen(path, partial(value.get, _MISSING))
             self._found.append((path, _WHOLE, place.value))
-        elif isinstance(value, custom_jvp):
-            for key in ("_function", "_rule"):
-                self._follow(path, _WHOLE, vars(value), key)
+        elif type(value) is weakref.ref:
+            self._found.append((path, _WHOLE, value()))
         elif isinstance(value, (random.Random, np.random.Generator, np.random.RandomState)):
             if not isinstance(value, random.SystemRandom):
                 self.generators.append(_seen(path, partial(pickle.dumps, value)))
@@ -125,7 +126,11 @@ class Search:
             self._found += [(path, _WHOLE, value.__func__), (path, first[0], value.__self__)]
         elif isinstance(value, _WRAPPERS):
             self._found += [(path, _WHOLE, getattr(value, part, None)) for part in _WRAPPED]
-        elif not isinstance(value, Operand):
+        elif isinstance(value, Operand):
+            for key in ("values", "indices") if isinstance(value, IndexedSlices) else ():
+                self._follow(path, _WHOLE, vars(value), key)
+            self._found.append((path, _WHOLE, getattr(value, "constraint", None)))
+        else:
             if isinstance(value, FunctionType):
                 self._open_function(path, value)
             elif signature.is_array(value) or isinstance(
@@ -156,7 +161,7 @@ class Search:
                         self._steps[name].add(step)
 
     def _open_container(self, path: str, steps: set[str], value: Any) -> None:
-        if steps <= _SURFACE:
+        if steps <= ({"len()"} if isinstance(value, Mapping) else _SURFACE):  # Keys may be attributes.
             if "len()" in steps:
                 self.places[id(value), "len()"] = _seen(f"len({path})", partial(len, value))
         elif not isinstance(value, CONTAINERS):
@@ -177,7 +182,7 @@ class Search:
     def _open_object(self, path: str, steps: set[str], value: Any) -> None:
         """Follow the attributes that are mentioned: its own, and those of the user's classes."""
         is_class, own = isinstance(value, type), getattr(value, "__dict__", {})
-        lineage = value.__mro__ if is_class else type(value).__mro__
+        lineage = (value.__mro__ if is_class else ()) + value.__class__.__mro__
         classes = [cls for cls in lineage if self._is_users(cls.__module__)]
         self._found.append((path, _WHOLE, own.get("__wrapped__")))
         is_library = is_class or (
@@ -185,11 +190,18 @@ class Search:
         )
         is_opaque = is_ours(type(value)) and not isinstance(value, Stateful)
         if not classes and (is_library or is_opaque):
+            for key, x in own.items() if is_opaque and callable(value) else ():
+                if callable(x) or type(x) is float:  # An initializer's scale, or an op's gradient.
+                    self._follow(f"{path}.{key}", _WHOLE, own, key)
             return
+        if classes and not is_class:  # A notebook that reloads a module swaps the class.
+            self.places[id(value), "class"] = _seen(path, partial(type, value))
         attributes = {} if is_class else attributes_of(value)
         names = steps | self._steps[""] | (self._steps["self"] if classes else set())
         if _WHOLE in steps or "__dict__" in names or (classes and _WHOLE in self._steps["self"]):
             names |= self._all_steps | (attributes.keys() if self.words & _ANY_ATTRIBUTE else set())
+        if _WHOLE in steps and is_dataclass(value) and not is_class:  # It may be used as a tree.
+            names = names.union(signature.parts_of(value) or ())
         unseen: set[str] = set()  # What a library's own code may read.
         if isinstance(value, Stateful):
             unseen = unseen.union(*[_words_of(cls) for cls in lineage if cls not in classes])

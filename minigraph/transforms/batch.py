@@ -25,10 +25,10 @@ class Batched(Tensor):
     graph: Any  # Its `Batch`, and no mode's graph, so that no mode takes it by mistake.
     name = "a batched tensor"
 
-    def __init__(self, batch: "Batch", value: Tensor) -> None:
+    def __init__(self, batch: "Batch", value: Tensor, known: Shape) -> None:
         self.graph, self.value = batch, value
         sizes = value.spec.shape
-        self.spec = Spec(value.dtype, sizes and sizes[1:], optional=value.spec.optional)
+        self.spec = Spec(value.dtype, merge(sizes and sizes[1:], known), None, value.spec.optional)
 
     @property
     def bare(self) -> Tensor:
@@ -67,9 +67,7 @@ class Batch:
         return any(map(self.owns, tensors))
 
     def wrap(self, value: Tensor, known: Shape = None) -> Tensor:
-        x = Batched(self, value)
-        x.spec = x.spec._replace(shape=merge(x.spec.shape, known))
-        return x
+        return Batched(self, value, known)
 
     def unwrap(self, x: Tensor) -> Tensor:
         """Return all the examples of `x`, or `x` itself if they share it."""
@@ -82,19 +80,19 @@ class Batch:
         """
         if self.owns(x) or x.dtype is dtypes.variant:
             return self.unwrap(x)
-        return broadcast_to(x, self.shape_for(shape(x)))
+        return broadcast_to(x, self._shape_of_all(x))
 
     def like_all(self, x: Tensor) -> Tensor:
         """Return something with the shape of `stack(x)`. Here `x` may be a variable's handle."""
         if self.owns(x) or x.dtype is dtypes.variant:
             return self.unwrap(x)
-        return zeros(self.shape_for(shape(x)), x.dtype.base_dtype)
+        return zeros(self._shape_of_all(x), x.dtype.base_dtype)
 
     def like_one(self, x: Tensor) -> Tensor:
         """Return something with the shape of one example of `x`."""
         if not self.owns(x) or x.dtype is dtypes.variant:
             return self.unwrap(x)
-        return zeros(shape(x.value)[1:], x.dtype)
+        return zeros(_sizes_of(x.value)[1:], x.dtype)
 
     def align(self, x: Tensor, rank: int) -> Tensor:
         """Like `unwrap`, with axes of size one after the batch's, up to an example of this rank."""
@@ -106,6 +104,11 @@ class Batch:
     def shape_for(self, example: Tensor) -> Tensor:
         """Return the shape of a batch, given that of one example."""
         return prepend(self._sizes, example)
+
+    def _shape_of_all(self, x: Tensor) -> TensorLike:
+        if isinstance(sizes := _sizes_of(x), tuple) and self.size is not None:
+            return self.size, *sizes
+        return self.shape_for(shape(x))
 
     def count(self) -> Tensor:
         return self._sizes[0]
@@ -119,6 +122,12 @@ class Batch:
 
 
 # Arithmetic on the shapes of batches
+
+
+def _sizes_of(x: Tensor) -> tuple[Any, ...] | Tensor:
+    """Python's own numbers, where they are known, save most of the ops that eager `vmap` runs."""
+    is_known = x.spec.shape is not None and None not in x.spec.shape and not x.spec.optional
+    return tuple(x.spec.shape or ()) if is_known else shape(x)
 
 
 def rank_of(x: Tensor) -> int:
@@ -141,10 +150,14 @@ def prepend(first: TensorLike, sizes: Tensor) -> Tensor:
 
 def merge_first_axes(value: Tensor) -> Tensor:
     """Turn a batch of examples, each of several rows, into one long run of rows."""
-    sizes = shape(value)
+    if isinstance(sizes := _sizes_of(value), tuple):
+        return reshape(value, [sizes[0] * sizes[1], *sizes[2:]])
     return reshape(value, concat([sizes[:1] * sizes[1:2], sizes[2:]], 0))
 
 
 def split_first_axis(rows: Tensor, like: Tensor) -> Tensor:
     """Undo `merge_first_axes(like)`, on rows that may have changed their shape."""
+    outer, inner = _sizes_of(like), _sizes_of(rows)
+    if isinstance(outer, tuple) and isinstance(inner, tuple):
+        return reshape(rows, outer[:2] + inner[1:])
     return reshape(rows, concat([shape(like)[:2], shape(rows)[1:]], 0))

@@ -177,6 +177,8 @@ def require_function(subject: str, f: Callable[..., Any]) -> Callable[..., Any]:
 
 def map_tensors(function: Callable[[Any], Tensor], structure: Any) -> Any:
     """Apply `function` to each leaf that can stand for a tensor."""
+    if isinstance(structure, Tensor):
+        return function(structure)
     fields = iter(nest.settings(structure))
 
     def visit(leaf: Any) -> Any:
