@@ -48,7 +48,8 @@ def map_structure(function: Callable[[Any], Any], structure: Any) -> Any:
         items = []
         for item in structure:
             items.append(map_structure(function, item) if _family(type(item)) else function(item))
-        return items if kind is list or kind is _VALUES else getattr(kind, "_make", kind)(items)
+        is_list = kind is list or kind is _VALUES
+        return items if is_list else getattr(structure, "_make", kind)(items)
     mapped = {key: map_structure(function, item) for key, item in branches(structure).items()}
     return replace(structure, mapped)
 
@@ -82,7 +83,7 @@ def branches(structure: Any) -> dict[Any, Any]:
 def replace(structure: Any, items: Mapping[Any, Any]) -> Any:
     """Return the structure with other `branches`. A dataclass's `__init__` does not run again."""
     if (family := _family(kind := type(structure))) == "list":
-        return getattr(kind, "_make", list if kind is _VALUES else kind)(items.values())
+        return getattr(structure, "_make", list if kind is _VALUES else kind)(items.values())
     if family == "dict":
         (copy := structure.copy()).update(items)
         return copy

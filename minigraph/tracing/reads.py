@@ -161,7 +161,9 @@ class Search:
                         self._steps[name].add(step)
 
     def _open_container(self, path: str, steps: set[str], value: Any) -> None:
-        if steps <= ({"len()"} if isinstance(value, Mapping) else _SURFACE):  # Keys may be attributes.
+        if steps <= (
+            {"len()"} if isinstance(value, Mapping) else _SURFACE
+        ):  # Keys may be attributes.
             if "len()" in steps:
                 self.places[id(value), "len()"] = _seen(f"len({path})", partial(len, value))
         elif not isinstance(value, CONTAINERS):

@@ -64,6 +64,32 @@ CHANGES = {
         "del c.a; c.n = 2",
     ),
     "long list": ("c = [1] * 50\nf = lambda x: x * sum(c)", "c[40] = 2"),
+    "key as an attribute": (
+        "class A(dict): __getattr__ = dict.get\na = A(size=1)\nf = lambda x: x * a.size",
+        "a['size'] = 2",
+    ),
+    "weak reference": (
+        "import weakref\nclass A: n = 1\na = A(); r = weakref.ref(a)\nf = lambda x: x * r().n",
+        "a.n = 2",
+    ),
+    "reloaded class": (
+        "class A: n = 1\nclass B: n = 2\na = A()\nf = lambda x: x * a.n",
+        "a.__class__ = B",
+    ),
+    "dataclass as a tree": (
+        "a = dataclasses.make_dataclass('A', 'w')(mg.ones([]))\nf = lambda x: mg.nest.flatten(a)",
+        "a.w += 1",
+    ),
+    "slices": (
+        "s = mg.IndexedSlices(mg.ones([1]), [0], [3])\nf = lambda x: x + s",
+        "s.values *= 2",
+    ),
+    "initializer": ("i = mg.constant_initializer(1.0)\nf = lambda x: x * i([])", "i.value = 2.0"),
+    "constraint": (
+        "n = 1.0\nv = mg.Variable(1.0, constraint=lambda w: w * n)\n"
+        "o = mg.train.AdamOptimizer()\nf = lambda x: (o.minimize(lambda: v * x), v + 0)[1]",
+        "n = 2.0",
+    ),
     "helper": ("g = lambda x: x\nf = lambda x: g(x)", "g = lambda x: -x"),
     "helper's helper": ("n = 1\nh = lambda: n\ng = lambda: h()\nf = lambda x: x * g()", "n = 2"),
     "inner function": ("n = 1\ng = traced(lambda x: x * n)\nf = lambda x: g(x)", "n = 2"),
