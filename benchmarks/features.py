@@ -4,6 +4,7 @@ A row is a *builder* and its arguments, among which a tuple stands for normal nu
 The builder returns the row's *sides*: for each interface, minigraph's step and the peer's.
 """
 
+import dataclasses
 import os
 import subprocess
 import sys
@@ -457,6 +458,14 @@ def transforms(sizes):
     def jvp(f, x, w):
         return f.jvp(partial(mlp, f, x, w), (w,), (w,))
 
+    def dataclass_grad(f, x, w):
+        slopes = f.grad(lambda p: mlp(f, x, p.first, p.second).sum())(Weights(w, w))
+        return slopes.first, slopes.second
+
+    def custom_jvp(f, x, w):
+        squash = f.with_jvp(f.tanh, lambda y, dx: (1 - y * y) * dx)
+        return f.grad(lambda w: squash(squash(x @ w) @ w).sum())(w)
+
     return {
         "while_loop": [transform, loop, (width,)],
         "scan_grad": [transform, scan_grad, (2 * length, 2, channels), (channels, channels)],
@@ -464,12 +473,35 @@ def transforms(sizes):
         "jacobian": [transform, jacobian, (4, width), (width, width)],
         "hessian": [transform, hessian, (2, width), (width, width)],
         "jvp": [transform, jvp, (sizes.rows, width), (width, width)],
+        "dataclass_grad": [transform, dataclass_grad, (sizes.rows, width), (width, width)],
+        "custom_jvp": [transform, custom_jvp, (sizes.rows, width), (width, width)],
     }
+
+
+@dataclasses.dataclass(frozen=True)
+class Weights:
+    first: object
+    second: object
+
+
+jax.tree_util.register_dataclass(Weights, ["first", "second"], [])
+torch.utils._pytree.register_pytree_node(
+    Weights, lambda w: ([w.first, w.second], None), lambda parts, _: Weights(*parts)
+)
 
 
 def _names(library, **others):
     shared = {name: getattr(library, name) for name in ("grad", "hessian", "jvp", "vmap")}
-    return SimpleNamespace(**shared, **others)
+    return SimpleNamespace(**shared, **others, with_jvp=partial(_with_jvp, library))
+
+
+def _with_jvp(library, function, tangent):
+    """PyTorch has no `custom_jvp`, and gets the plain function."""
+    if library is torch.func:
+        return function
+    custom = library.custom_jvp(lambda x: function(x))
+    custom.defjvp(lambda xs, dxs: (y := custom(*xs), tangent(y, dxs[0])))
+    return custom
 
 
 def _repeat_in_minigraph(count, body, x):
@@ -518,6 +550,7 @@ def programs(sizes):
         "varying_length": [varying_length, shapes],
         "sampling": [sampling, sizes.words // 10, sizes.width, sizes.length],
         "dataset": [dataset, sizes.examples, sizes.side**2 // 2],
+        "dataset_stages": [dataset_stages, sizes.examples, sizes.side**2 // 2],
         "saver": [saving, elements, False],
         "safetensors": [saving, elements, True],
         "first_call": [first_call, sizes.sequences, sizes.width],
@@ -574,6 +607,10 @@ def sampling(words, width, length):
     return repeated(run, ours, theirs, shapes, np.int64([0]), normal((1, width)), *weights)
 
 
+def total(batches):
+    return sum(float(x.numpy()[:, 0].sum()) for x, _ in batches)
+
+
 def dataset(count, width):
     """One epoch of shuffle, map and batch, beside a `DataLoader` that maps each row too."""
     x, y = random.integers(256, size=(count, width), dtype=np.uint8), np.arange(count)
@@ -589,14 +626,27 @@ def dataset(count, width):
         def __getitem__(self, row):
             return pixels[row].float() / 255, labels[row]
 
-    def total(batches):
-        return sum(float(x.numpy()[:, 0].sum()) for x, _ in batches)
-
     peer = partial(total, torch.utils.data.DataLoader(Rows(), 100, True))
     return {
         "eager": (partial(total, batches), peer),
         "function": (lambda: total(get_next() for _ in range(count // 100)), peer),
     }
+
+
+def dataset_stages(count, width):
+    """One epoch of a cache, a concatenation and a filter, beside PyTorch's iterable datasets."""
+    x, y = random.integers(256, size=(count // 2, width), dtype=np.uint8), np.arange(count // 2)
+    rows = mg.data.Dataset.from_tensor_slices((x, y))
+    rows = rows.map(lambda x, y: (mg.cast(x, "float32") / 255, y)).cache()
+    batches = rows.concatenate(rows).filter(lambda x, y: y % 4 > 0).batch(100)
+    cached = list(zip(torch.tensor(x).float() / 255, torch.tensor(y), strict=True))
+
+    class Kept(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return (row for row in cached if row[1] % 4 > 0)
+
+    loader = torch.utils.data.DataLoader(Kept() + Kept(), 100)
+    return {"eager": (partial(total, batches), partial(total, loader))}
 
 
 def saving(elements, as_safetensors):
