@@ -2,10 +2,14 @@
 
 The output is linear in the images and in the kernel. So three ops, each of which finds one of
 (images, kernel, output) from the other two, are each other's gradients, to any order.
-Where the images have more channels than the kernel takes, each leaves the work to the routines for
-groups.
+
+In a *grouped* convolution, the input channels and the output channels are each cut into as many
+runs, and run `g` of the output comes from run `g` of the input. So each group has a product of its
+own, and the usual convolution is one group. With one channel in each it is *depthwise*. Those
+matrices would be too small for BLAS, so it multiplies element by element.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -19,8 +23,7 @@ from minigraph.core.scopes import name_scope
 from minigraph.core.spec import FLOAT, LIKE, SIZES, Array, Spec, merge
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import buffers, rules
-from minigraph.ops.matmul import matrix_product
-from minigraph.ops.pooling import Sliding, Windows, in_format, read_sliding
+from minigraph.ops.pooling import Sliding, Windows, in_format, read_sliding, windows_on
 from minigraph.ops.rules import Gradients
 from minigraph.ops.shapes import expand_dims, known_like, reshape, shape, size_along, squeeze
 from minigraph.ops.summation import add_up, widen
@@ -28,30 +31,51 @@ from minigraph.ops.summation import add_up, widen
 _BLOCK = 1 << 20  # Elements. All the patches at once would be many times as large as the images.
 
 
-def _as_matrix(x: Array, leading: int) -> Array:
-    return x.reshape(math.prod(x.shape[:leading]), math.prod(x.shape[leading:]))
+def _geometry(
+    images: tuple[int, ...], kernel: tuple[int, ...], sliding: Sliding
+) -> tuple[Windows, int, bool]:
+    """From two shapes, return the windows, the number of products, and whether it is depthwise.
+
+    For the windows, each product's channels are images of their own, one batch after another.
+    """
+    (batch, height, width, channels), inputs, outputs = images, *kernel[2:]
+    is_depthwise = inputs == 1 < channels == outputs
+    groups = 1 if is_depthwise or not inputs else channels // inputs
+    shape = (groups * batch, height, width, channels // groups)
+    return windows_on(shape, kernel[:2], sliding), groups, is_depthwise
 
 
-def _patch_matrices(images: Array, windows: Windows) -> Iterator[tuple[tuple[slice, ...], Array]]:
-    """Yield each block of the output, as an index, and a row for each window's view in it.
+def _by_group(x: Array, groups: int) -> Array:
+    """Return a view with a matrix for each group, which has all the leading axes as its rows."""
+    return x.reshape(math.prod(x.shape[:-1]), groups, x.shape[-1] // groups).swapaxes(0, 1)
+
+
+def _patch_matrices(
+    images: Array, windows: Windows, groups: int
+) -> Iterator[tuple[tuple[slice, ...], Array]]:
+    """Yield each block of the output, as an index, and for each group a row for each window in it.
 
     A block is several images or, if they are large, several lines of one.
     """
-    patches = windows.patches(windows.pad(widen(images)))
-    lines = _BLOCK // (math.prod(patches.shape[2:]) or 1) or 1
+    apart = buffers.contiguous(_by_group(widen(images), groups)).reshape(windows.shape)
+    patches = windows.patches(windows.pad(apart))
+    lines = _BLOCK // (groups * math.prod(patches.shape[2:]) or 1) or 1
     count = lines // (patches.shape[1] or 1) or 1
-    for first in range(0, len(patches), count):
-        for top in range(0, patches.shape[1], lines):
+    patches = patches.reshape(groups, len(images), *patches.shape[1:])
+    for first in range(0, len(images), count):
+        for top in range(0, windows.size[0], lines):
             block = np.s_[first : first + count, top : top + lines]
-            yield block, _copy_as_matrix(patches[block])
+            yield block, _copy_as_matrices(patches[:, *block])
 
 
-def _copy_as_matrix(patches: Array) -> Array:
+def _copy_as_matrices(patches: Array) -> Array:
     """NumPy copies short runs slowly, so with few channels it goes along the image's lines."""
-    _, _, width, _, window_width, channels = patches.shape
+    groups, _, _, width, _, window_width, channels = patches.shape
+    rows, columns = math.prod(patches.shape[1:4]), math.prod(patches.shape[4:])
     if window_width * channels < min(width, 16):
-        return _as_matrix(buffers.contiguous(patches.transpose(3, 4, 5, 0, 1, 2)), 3).T
-    return _as_matrix(buffers.contiguous(patches), 3)
+        transposed = buffers.contiguous(patches.transpose(0, 4, 5, 6, 1, 2, 3))
+        return transposed.reshape(groups, columns, rows).mT
+    return buffers.contiguous(patches).reshape(groups, rows, columns)
 
 
 def _conv2d_rule(images: Spec, kernel: Spec, sliding: Sliding) -> Spec:
@@ -74,14 +98,18 @@ def _conv2d_rule(images: Spec, kernel: Spec, sliding: Sliding) -> Spec:
 
 @define_op(_conv2d_rule, FLOAT, FLOAT, name="Conv2D")
 def conv2d_op(images: Array, kernel: Array, sliding: Sliding) -> Array:
-    if images.shape[3] != kernel.shape[2]:
-        y = _convolve_in_groups(widen(images), widen(kernel), sliding)
-        return y.astype(images.dtype, copy=False)
-    windows = Windows(images.shape, kernel.shape[:2], sliding)
-    weights = _as_matrix(widen(kernel), 3)
-    y = buffers.empty((len(images), *windows.size, kernel.shape[3]), weights.dtype)
-    for block, patches in _patch_matrices(images, windows):
-        np.matmul(patches, weights, out=_as_matrix(y[block], 3))
+    windows, groups, is_depthwise = _geometry(images.shape, kernel.shape, sliding)
+    y = buffers.empty((len(images), *windows.size, kernel.shape[3]), widen(kernel).dtype)
+    if is_depthwise:
+        patches = windows.patches(windows.pad(widen(images))).transpose(0, 1, 3, 4, 2, 5)
+        arrays = [patches, widen(kernel).repeat(windows.size[1], 2), y]
+        if sliding.strides[1] == 1:  # Columns and channels then make one axis, for one long loop.
+            arrays = [x.reshape(*x.shape[:-2], math.prod(x.shape[-2:])) for x in arrays]
+        np.einsum("nhij...,ij...->nh...", *arrays[:2], out=arrays[2])
+    else:
+        weights = _by_group(widen(kernel), groups)
+        for block, patches in _patch_matrices(images, windows, groups):
+            np.matmul(patches, weights, out=_by_group(y[block], groups))
     return y.astype(images.dtype, copy=False)
 
 
@@ -103,15 +131,22 @@ def _transpose_rule(y: Spec, kernel: Spec, sizes: Spec, sliding: Sliding) -> Spe
 
 @define_op(_transpose_rule, FLOAT, FLOAT, SIZES, name="Conv2DTranspose")
 def conv2d_transpose_op(y: Array, kernel: Array, sizes: Array, sliding: Sliding) -> Array:
-    windows = Windows(tuple(sizes.tolist()), kernel.shape[:2], sliding)
-    if windows.shape[3] != kernel.shape[2]:
-        return _spread_in_groups(widen(y), widen(kernel), windows).astype(y.dtype, copy=False)
-    rows = _as_matrix(widen(y), 3)
-    padded = buffers.full(windows.padded_shape, 0, rows.dtype)
-    weights = widen(kernel).reshape(math.prod(windows.window), *kernel.shape[2:])
-    for tap, matrix in zip(windows.taps(padded), weights, strict=True):
-        tap += matrix_product(rows, matrix.T.copy()).reshape(tap.shape)
-    return buffers.contiguous(windows.inside(padded)).astype(y.dtype, copy=False)
+    windows, groups, is_depthwise = _geometry(tuple(sizes.tolist()), kernel.shape, sliding)
+    keeps_size = sliding[:2] == ((1, 1), "SAME") and math.prod(windows.window) % 2
+    if is_depthwise and keeps_size and np.isfinite(kernel).all():  # Padding times inf is NaN.
+        return conv2d_op.kernel(y, kernel[::-1, ::-1], sliding)
+    wide = widen(y)
+    padded, rows = buffers.full(windows.padded_shape, 0, wide.dtype), _by_group(wide, groups)
+    part = buffers.empty((*rows.shape[:2], windows.shape[3]), wide.dtype)
+    for tap, weights in zip(windows.taps(padded), itertools.chain(*widen(kernel)), strict=True):
+        if is_depthwise:
+            np.multiply(rows, weights, out=part)
+        else:
+            np.matmul(rows, _by_group(weights, groups).mT.copy(), out=part)
+        tap += part.reshape(tap.shape)
+    apart = windows.inside(padded).reshape(groups, len(y), *windows.shape[1:])
+    images = buffers.contiguous(apart.transpose(1, 2, 3, 0, 4))
+    return images.reshape(sizes).astype(y.dtype, copy=False)
 
 
 @conv2d_transpose_op.gradient
@@ -126,11 +161,13 @@ def _(call: Call, grad: Tensor) -> Gradients:
 @define_op(rules.shaped_like_second, FLOAT, LIKE, FLOAT, name="Conv2DKernelGradient")
 def conv2d_kernel_gradient(images: Array, like: Array, y: Array, sliding: Sliding) -> Array:
     wide = widen(y.copy() if np.may_share_memory(images, y) else y)  # See `MatMul`.
-    if images.shape[3] != like.shape[2]:
-        return _correlate_in_groups(widen(images), like.shape, wide, sliding).astype(y.dtype)
-    total = buffers.full(like.shape, 0, wide.dtype)
-    for block, patches in _patch_matrices(images, Windows(images.shape, like.shape[:2], sliding)):
-        total += matrix_product(patches.T, _as_matrix(wide[block], 3)).reshape(like.shape)
+    windows, groups, is_depthwise = _geometry(images.shape, like.shape, sliding)
+    if is_depthwise:  # `einsum` adds one by one, which drifts, so it gets only one line at a time.
+        lines = np.einsum("nhwijc,nhwc->nhijc", windows.patches(windows.pad(widen(images))), wide)
+        return add_up(lines, (0, 1)).astype(y.dtype, order="C").reshape(like.shape)
+    sums = _by_group(total := buffers.full(like.shape, 0, wide.dtype), groups)
+    for block, patches in _patch_matrices(images, windows, groups):
+        sums += patches.mT @ _by_group(wide[block], groups)
     return total.astype(y.dtype, copy=False)
 
 
@@ -190,75 +227,6 @@ def conv2d_transpose(
     return in_format(
         data_format, images, lambda y: op(y, kernel, output_shape, sliding=sliding, name=name)
     )
-
-
-# The NumPy routines of a grouped convolution, in which an output sees only some of the channels.
-#
-# The input channels and the output channels are each cut into as many runs, and run `g` of the
-# output comes from run `g` of the input. With one input channel in each it is a *depthwise*
-# convolution, whose matrices would be too small for BLAS, so it multiplies element by element.
-
-
-def _by_group(x: Array, groups: int) -> Array:
-    """Return a matrix for each group, with all the leading axes as its rows."""
-    return x.reshape(math.prod(x.shape[:-1]), groups, x.shape[-1] // groups).swapaxes(0, 1)
-
-
-def _joined(matrices: Array, shape: tuple[int, ...]) -> Array:
-    """Undo `_by_group`."""
-    return np.ascontiguousarray(matrices.swapaxes(0, 1)).reshape(shape)
-
-
-def _taps(images: Array, windows: Windows, groups: int) -> Iterator[Array]:
-    for tap in windows.taps(windows.pad(images)):
-        yield _by_group(tap.copy(), groups)
-
-
-def _patches_by_output(images: Array, kernel_shape: tuple[int, ...], sliding: Sliding) -> Array:
-    """Return the patches, with each channel once for each output that it feeds."""
-    if (copies := kernel_shape[3] // images.shape[3]) != 1:
-        images = images.repeat(copies, 3)
-    windows = Windows(images.shape, (kernel_shape[0], kernel_shape[1]), sliding)
-    return windows.patches(windows.pad(images))
-
-
-def _convolve_in_groups(images: Array, kernel: Array, sliding: Sliding) -> Array:
-    height, width, inputs, outputs = kernel.shape
-    if inputs == 1:
-        patches = _patches_by_output(images, kernel.shape, sliding)
-        return np.ascontiguousarray(np.einsum("nhwijc,ijc->nhwc", patches, kernel[:, :, 0]))
-    windows, groups = Windows(images.shape, (height, width), sliding), images.shape[3] // inputs
-    shape = (len(images), *windows.size, outputs)
-    y = np.zeros((groups, math.prod(shape[:3]), outputs // groups), images.dtype)
-    for tap, place in zip(_taps(images, windows, groups), np.ndindex(height, width), strict=True):
-        y += tap @ _by_group(kernel[place], groups)
-    return _joined(y, shape)
-
-
-def _spread_in_groups(y: Array, kernel: Array, windows: Windows) -> Array:
-    """Return the gradient for the images, given `y` as that for the output."""
-    channels, outputs = windows.shape[3], kernel.shape[3]
-    groups, padded = channels // kernel.shape[2], np.zeros(windows.padded_shape, y.dtype)
-    for tap, place in zip(windows.taps(padded), np.ndindex(windows.window), strict=True):
-        if groups == channels == outputs:
-            tap += y * kernel[place]
-        else:
-            tap += _joined(_by_group(y, groups) @ _by_group(kernel[place], groups).mT, tap.shape)
-    return np.ascontiguousarray(windows.inside(padded))
-
-
-def _correlate_in_groups(
-    images: Array, shape: tuple[int, ...], y: Array, sliding: Sliding
-) -> Array:
-    height, width, inputs, outputs = shape
-    if inputs == 1:  # `einsum` adds one by one, which drifts, so it gets only one line at a time.
-        lines = np.einsum("nhwijc,nhwc->nhijc", _patches_by_output(images, shape, sliding), y)
-        return np.ascontiguousarray(add_up(lines, (0, 1))).reshape(shape)
-    windows, groups = Windows(images.shape, (height, width), sliding), images.shape[3] // inputs
-    total = np.empty(shape, y.dtype)
-    for tap, place in zip(_taps(images, windows, groups), np.ndindex(height, width), strict=True):
-        total[place] = _joined(tap.mT @ _by_group(y, groups), (inputs, outputs))
-    return total
 
 
 # Convolutions that are `conv2d` in another shape: over sequences, and channel by channel.
@@ -336,9 +304,8 @@ def depthwise_conv2d(
         images = rules.read_floats(op, input)
         kernel = convert_to_tensor(filter, preferred_dtype=images.dtype)
         with rules.blaming(op):
-            require_channels(
-                images, 4, data_format, rules.with_rank(kernel.spec, 4, "the kernel")[2]
-            )
+            sizes = rules.with_rank(kernel.spec, 4, "the kernel")
+            require_channels(images, 4, data_format, sizes[2])
         height, width, channels, multiplier = (size_along(kernel, axis) for axis in range(4))
         kernel = reshape(kernel, [height, width, 1, channels * multiplier])  # A group a channel.
         layout = data_format or "NHWC"
@@ -362,9 +329,8 @@ def separable_conv2d(
     """
     op, layout = "separable_conv2d", data_format or "NHWC"
     with name_scope(name, op, [input, depthwise_filter, pointwise_filter]):
-        y = depthwise_conv2d(
-            input, depthwise_filter, strides, padding, rate, None, layout, dilations
-        )
+        rate = rules.either_name(op, rate=rate, dilations=dilations)
+        y = depthwise_conv2d(input, depthwise_filter, strides, padding, rate, data_format=layout)
         mixing = convert_to_tensor(pointwise_filter, preferred_dtype=y.dtype)
         needed = (1, 1, y.shape.as_list()[layout.index("C")], None)
         with rules.blaming(op):

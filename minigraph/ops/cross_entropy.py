@@ -19,25 +19,14 @@ from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, Op, define_op
 from minigraph.core.spec import FLOAT, INDEX, LIKE, Array, Spec
 from minigraph.core.tensor import Operand, Tensor, TensorLike
-from minigraph.ops import activations
+from minigraph.ops import activations, buffers, rules, shapes
 from minigraph.ops.arithmetic import add
 from minigraph.ops.constants import ones
 from minigraph.ops.identity import cast, stop_gradient
 from minigraph.ops.joining import concat
 from minigraph.ops.logic import equal, zero_or_product
-from minigraph.ops.rules import Gradients, either_name, replace_axis, static_int, stretchable
-from minigraph.ops.shapes import (
-    broadcast_like,
-    expand_dims,
-    known_like,
-    rank,
-    require_same_shape,
-    reshape,
-    shape,
-    squeeze,
-    sum_back,
-)
-from minigraph.ops.summation import add_up, require_in_range
+from minigraph.ops.rules import Gradients
+from minigraph.ops.summation import add_up, require_in_range, widen
 from minigraph.ops.unary import sigmoid
 
 # The two softmax ops have a second output, the slope of each loss along its logits. It is nearly
@@ -48,7 +37,7 @@ from minigraph.ops.unary import sigmoid
 def _logits_gradient(call: Call, grad: Tensor | None, grad_slope: Tensor | None) -> Tensor:
     axis, terms = call.attributes.get("axis", -1), []
     if grad is not None:
-        terms.append(zero_or_product(expand_dims(grad, axis), call.outputs[1]))
+        terms.append(zero_or_product(shapes.expand_dims(grad, axis), call.outputs[1]))
     if grad_slope is not None:  # Only in a second derivative.
         shares = activations.softmax(call.input, axis)
         terms.append(activations.balanced(zero_or_product(grad_slope, shares), shares, axis))
@@ -57,7 +46,7 @@ def _logits_gradient(call: Call, grad: Tensor | None, grad_slope: Tensor | None)
 
 def _dense_rule(logits: Spec, labels: Spec, axis: int) -> list[Spec]:
     shape = spec.merge(logits.shape, labels.shape, "the shapes of the logits and the labels")
-    return [logits.with_shape(replace_axis(shape, axis)), logits.with_shape(shape)]
+    return [logits.with_shape(rules.replace_axis(shape, axis)), logits.with_shape(shape)]
 
 
 @define_op(_dense_rule, FLOAT, FLOAT, name="SoftmaxCrossEntropy")
@@ -74,8 +63,10 @@ def _(call: Call, grad: Tensor | None, grad_slope: Tensor | None) -> Gradients:
 
     def for_labels() -> Tensor:
         logs = activations.log_softmax(call.input, axis)
-        direct = 0 if grad is None else zero_or_product(expand_dims(grad, axis), logs)
-        return known_like(-add(direct, 0 if grad_slope is None else grad_slope), call.inputs[1])
+        direct = 0 if grad is None else zero_or_product(shapes.expand_dims(grad, axis), logs)
+        return shapes.known_like(
+            -add(direct, 0 if grad_slope is None else grad_slope), call.inputs[1]
+        )
 
     return lambda: _logits_gradient(call, grad, grad_slope), for_labels
 
@@ -85,23 +76,22 @@ def _stretched_rule(labels: Spec, logits: Spec, axis: int | None) -> Spec:
     if labels.shape is None or logits.shape is None:
         return labels.with_shape(logits.shape)
     sizes = (1,) * (len(logits.shape) - len(labels.shape)) + labels.shape
-    if not labels.shape or not spec.compatible(stretchable(sizes), logits.shape):
+    if not labels.shape or not spec.compatible(rules.stretchable(sizes), logits.shape):
         raise ValueError(f"labels of the shape {labels.shape} do not fit logits of {logits.shape}")
     if axis is not None:
-        is_one_each = spec.is_known(labels.shape) and labels.shape == replace_axis(
-            logits.shape, axis
-        )
+        rows = rules.replace_axis(logits.shape, axis)
+        is_one_each = spec.is_known(rows) and labels.shape == rows
         if is_one_each or (sizes[axis] == 1 and logits.shape[axis] not in (1, None)):
             raise ValueError(f"the labels have the shape {labels.shape}. {_ONE_HOT}")
-    return labels.with_shape(spec.merge(stretchable(sizes), logits.shape))
+    return labels.with_shape(spec.merge(rules.stretchable(sizes), logits.shape))
 
 
 @define_op(_stretched_rule, FLOAT, LIKE, name="BroadcastLabels", changes_only_shape=True)
 def stretch_labels(labels: Array, logits: Array, axis: int | None) -> Array:
-    return broadcast_like.kernel(labels, logits)
+    return shapes.broadcast_like.kernel(labels, logits)
 
 
-stretch_labels.gradient(sum_back)
+stretch_labels.gradient(shapes.sum_back)
 
 
 def softmax_cross_entropy_with_logits_v2(
@@ -116,7 +106,7 @@ def softmax_cross_entropy_with_logits_v2(
     The labels broadcast to the shape of the logits, so `[1, classes]` can serve a whole batch.
     """
     op = softmax_cross_entropy_op
-    axis = static_int(op.name, "axis", either_name(op.name, -1, axis=axis, dim=dim))
+    axis = rules.static_int(op.name, "axis", rules.either_name(op.name, -1, axis=axis, dim=dim))
     with use_mode_of([labels, logits]) as mode:
         logits = convert_to_tensor(logits)
         labels = cast(labels, logits.dtype) if isinstance(labels, Operand) else labels
@@ -148,23 +138,29 @@ def row_by_row_cross_entropy(labels: Tensor, logits: Tensor) -> Tensor:
 
 
 def _sparse_rule(logits: Spec, labels: Spec) -> list[Spec]:
-    rows = replace_axis(logits.shape, -1)
-    rows = spec.merge(
-        rows, labels.shape, "the shapes of the logits, less their last axis, and labels"
-    )
+    what = "the shapes of the logits, less their last axis, and labels"
+    rows = spec.merge(rules.replace_axis(logits.shape, -1), labels.shape, what)
     return [logits.with_shape(rows), logits.with_shape(logits.shape)]
 
 
 @define_op(_sparse_rule, FLOAT, INDEX, name="SparseSoftmaxCrossEntropy")
 def sparse_softmax_cross_entropy_op(logits: Array, labels: Array) -> list[Array]:
-    classes = logits.shape[-1]
-    require_in_range(labels, classes, "label")
-    logs = activations.log_probabilities(logits).reshape(-1)
-    targets = spec.library_of(logs).arange(0, logs.size, classes or 1) + labels.reshape(-1)
-    slope, chosen = np.exp(logs), logs[targets]
-    slope[targets] = np.expm1(chosen)
-    results = -chosen.reshape(labels.shape), slope.reshape(logits.shape)
-    return [result.astype(logits.dtype, copy=False) for result in results]
+    require_in_range(labels, logits.shape[-1], "label")
+    rows = widen(logits).reshape(labels.size, logits.shape[-1] or 1)
+    starts = spec.library_of(rows).arange(0, rows.size, rows.shape[1])
+    tops, targets = starts + rows.argmax(1), starts + labels.ravel()
+    slope = np.subtract(rows, rows.take(tops[:, None]), out=buffers.like(rows))
+    flat = slope.ravel()
+    chosen = flat[targets]
+    np.exp(slope, out=slope)
+    flat[tops] -= 1  # The largest power is 1. In the sum, it would round the others away.
+    others = add_up(slope, (1,))
+    flat[tops] += 1
+    slope /= (1 + others)[:, None]
+    losses = np.log1p(others) - chosen
+    flat[targets] = np.expm1(-losses)
+    results = [losses.reshape(labels.shape), slope.reshape(logits.shape)]
+    return results if rows.dtype == logits.dtype else [x.astype(logits.dtype) for x in results]
 
 
 sparse_softmax_cross_entropy_op.gradient(_logits_gradient)
@@ -182,9 +178,8 @@ def sparse_softmax_cross_entropy_with_logits(
 
 
 def _sigmoid_rule(logits: Spec, labels: Spec) -> Spec:
-    return logits.with_shape(
-        spec.merge(logits.shape, labels.shape, "the shapes of logits and labels")
-    )
+    shape = spec.merge(logits.shape, labels.shape, "the shapes of logits and labels")
+    return logits.with_shape(shape)
 
 
 @define_op(_sigmoid_rule, FLOAT, FLOAT)
@@ -201,8 +196,8 @@ def _(call: Call, grad: Tensor) -> Gradients:
     side = 1 - 2 * above
     slope = above - labels + side * sigmoid(side * logits)
     return (
-        known_like(zero_or_product(grad, slope), call.output),
-        lambda: known_like(zero_or_product(-grad, logits), call.output),
+        shapes.known_like(zero_or_product(grad, slope), call.output),
+        lambda: shapes.known_like(zero_or_product(-grad, logits), call.output),
     )
 
 
@@ -222,11 +217,11 @@ def weighted_cross_entropy_with_logits(
     targets: TensorLike | None = None,
 ) -> Tensor:
     """Like the sigmoid cross-entropy, with its first term multiplied by `pos_weight`."""
-    labels = either_name("weighted_cross_entropy_with_logits", labels=labels, targets=targets)
+    labels = rules.either_name("weighted_cross_entropy_with_logits", labels=labels, targets=targets)
     scores: Any = logits  # It is required, though TensorFlow's signature gives it a default.
     with use_mode_of([labels, scores, pos_weight]):
         scores = convert_to_tensor(scores, labels.dtype if isinstance(labels, Operand) else None)
-        positive = require_same_shape(convert_to_tensor(labels, scores.dtype), scores)
+        positive = shapes.require_same_shape(convert_to_tensor(labels, scores.dtype), scores)
     return add(
         zero_or_product(positive * pos_weight, activations.softplus(-scores)),
         zero_or_product(1 - positive, activations.softplus(scores)),
@@ -293,9 +288,9 @@ def without_column(x: Tensor, other: Tensor, more: int = 1) -> Tensor:
     if sizes is not None and sizes[-1:] not in ((1,), (None,)):
         return x
     if sizes is not None and others is not None:
-        return squeeze(x, -1) if len(sizes) == len(others) + more else x
-    dropped = cast(equal(rank(x), rank(other) + more), dtypes.int32)
-    return reshape(x, shape(x)[: rank(x) - dropped])
+        return shapes.squeeze(x, -1) if len(sizes) == len(others) + more else x
+    dropped = cast(equal(shapes.rank(x), shapes.rank(other) + more), dtypes.int32)
+    return shapes.reshape(x, shapes.shape(x)[: shapes.rank(x) - dropped])
 
 
 def with_column(x: Tensor, other: Tensor) -> Tensor:
@@ -304,6 +299,6 @@ def with_column(x: Tensor, other: Tensor) -> Tensor:
     if sizes == ():
         return x
     if sizes is not None and others is not None:
-        return expand_dims(x, -1) if len(sizes) + 1 == len(others) else x
-    added = cast(equal(rank(x) + 1, rank(other)), dtypes.int32)
-    return reshape(x, concat([shape(x), ones([added], dtypes.int32)], 0))
+        return shapes.expand_dims(x, -1) if len(sizes) + 1 == len(others) else x
+    added = cast(equal(shapes.rank(x) + 1, shapes.rank(other)), dtypes.int32)
+    return shapes.reshape(x, concat([shapes.shape(x), ones([added], dtypes.int32)], 0))

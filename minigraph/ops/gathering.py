@@ -17,12 +17,12 @@ from minigraph.core.errors import refuse_unsupported
 from minigraph.core.op import Call, define_op
 from minigraph.core.scopes import name_scope
 from minigraph.core.slices import IndexedSlices
-from minigraph.core.spec import ANY, BOOL, INDEX, LIKE, NUMBER, SIZES, Array, Shape, Spec
+from minigraph.core.spec import ANY, BOOL, INDEX, LIKE, NUMBER, SIZES, Array, Shape, Size, Spec
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import buffers, rules, shapes
 from minigraph.ops.constants import range_, zeros
 from minigraph.ops.logic import select
-from minigraph.ops.summation import add_rows, for_sums, repeats, require_in_range
+from minigraph.ops.summation import add_rows, repeats, require_in_range, sum_by_index
 
 
 def gather_rule(params: Spec, indices: Spec, axis: int = 0) -> Spec:
@@ -43,9 +43,8 @@ def gather_gradient(call: Call, grad: Tensor) -> Tensor | IndexedSlices:
     params, indices = call.inputs
     if axis := call.attributes.get("axis", 0):
         return gather_gradient_op(grad, params, indices, axis=axis)
-    return IndexedSlices(
-        as_rows(grad, params, indices), shapes.reshape(indices, [-1]), shapes.shape(params)
-    )
+    rows = as_rows(grad, params, indices)
+    return IndexedSlices(rows, shapes.reshape(indices, [-1]), shapes.shape(params))
 
 
 def _as_rows_rule(x: Spec, table: Spec, indices: Spec) -> Spec:
@@ -62,13 +61,7 @@ as_rows.gradient(shapes.reshape_back)
 
 @define_op(rules.shaped_like_second, NUMBER, LIKE, INDEX, name="GatherGradient")
 def gather_gradient_op(gathered: Array, like: Array, indices: Array, axis: int) -> Array:
-    axis %= len(like.shape)
-    before, after = like.shape[:axis], like.shape[axis + 1 :]
-    sizes = math.prod(before), indices.size, math.prod(after)
-    rows = gathered.reshape(sizes).swapaxes(0, 1).astype(for_sums(gathered.dtype), order="C")
-    sums = spec.library_of(rows).zeros((like.shape[axis], *rows.shape[1:]), rows.dtype)
-    add_rows(sums, indices.reshape(-1), rows)
-    return sums.swapaxes(0, 1).astype(gathered.dtype, order="C").reshape(like.shape)
+    return sum_by_index(gathered, indices, like.shape, axis % len(like.shape))
 
 
 @gather_gradient_op.gradient
@@ -112,9 +105,8 @@ def _gather_in_batches(x: Tensor, indices: Tensor, axis: int, batch_dims: int, n
     if not 0 <= batch <= min(axis, len(counts)):
         raise ValueError(f"batch_dims={batch_dims} exceeds the axis, {axis}, or the indices' rank")
     spec.merge(x.spec.shape[:batch], indices.spec.shape[:batch], "the batch axes")
-    indices = shapes.require_same_shape(
-        indices, zeros([*sizes[:batch], *counts[batch:]], dtypes.bool)
-    )
+    expected = zeros([*sizes[:batch], *counts[batch:]], dtypes.bool)
+    indices = shapes.require_same_shape(indices, expected)
     indices = gather(range_(sizes[axis]), indices)  # Later, one out of range would go unnoticed.
     for _ in range(batch, axis):
         indices = shapes.expand_dims(indices, batch)
@@ -127,13 +119,16 @@ def _gather_in_batches(x: Tensor, indices: Tensor, axis: int, batch_dims: int, n
 # By a mask
 
 
-def _boolean_mask_rule(x: Spec, mask: Spec) -> Spec:
-    if x.shape is None or mask.shape is None:
+def _rows_rule(x: Spec, keys: Spec, count: Size, what: str) -> Spec:
+    """`keys` has an element for each row of `x`, and `count` rows take the place of those."""
+    if x.shape is None or keys.shape is None:
         return x.with_shape(None)
-    spec.merge(
-        x.shape[: len(mask.shape)], mask.shape, "the mask's shape and the start of the tensor's"
-    )
-    return x.with_shape((None, *x.shape[len(mask.shape) :]))
+    spec.merge(x.shape[: len(keys.shape)], keys.shape, what)
+    return x.with_shape((count, *x.shape[len(keys.shape) :]))
+
+
+def _boolean_mask_rule(x: Spec, mask: Spec) -> Spec:
+    return _rows_rule(x, mask, None, "the mask's shape and the start of the tensor's")
 
 
 @define_op(_boolean_mask_rule, ANY, BOOL, name="BooleanMask")
@@ -160,7 +155,7 @@ def boolean_mask(
 # By coordinates along several axes at once
 
 
-def _as_table(x: Array, coordinates: Array) -> tuple[Array, Array]:
+def as_table(x: Array, coordinates: Array) -> tuple[Array, Array]:
     """Merge the axes that `coordinates` address into one; return that view and its row numbers."""
     depth = coordinates.shape[-1]
     rows = spec.library_of(x).zeros(coordinates.shape[:-1], np.intp)
@@ -182,16 +177,15 @@ def _gather_nd_rule(params: Spec, indices: Spec) -> Spec:
 
 @define_op(_gather_nd_rule, ANY, INDEX, name="GatherNd")
 def gather_nd_op(params: Array, indices: Array) -> Array:
-    table, rows = _as_table(params, indices)
+    table, rows = as_table(params, indices)
     return table.take(rows, 0)
 
 
 @rules.adjoint_of(gather_nd_op)
 @define_op(rules.shaped_like_second, NUMBER, LIKE, INDEX)
 def _gather_nd_gradient(gathered: Array, like: Array, indices: Array) -> Array:
-    result = spec.library_of(gathered).zeros(like.shape, for_sums(gathered.dtype))
-    add_rows(*_as_table(result, indices), gathered.astype(result.dtype))
-    return result.astype(gathered.dtype)
+    table, rows = as_table(like, indices)
+    return sum_by_index(gathered, rows, table.shape).reshape(like.shape)
 
 
 def gather_nd(
@@ -234,12 +228,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 def _segment_sum_rule(data: Spec, ids: Spec, count: Spec, in_turn: bool = False) -> Spec:
     segments = rules.size_in(count, "num_segments")
-    if data.shape is None or ids.shape is None:
-        return data.with_shape(None)
-    spec.merge(
-        data.shape[: len(ids.shape)], ids.shape, "the ids' shape and the start of the data's"
-    )
-    return data.with_shape((segments, *data.shape[len(ids.shape) :]))
+    return _rows_rule(data, ids, segments, "the ids' shape and the start of the data's")
 
 
 @define_op(_segment_sum_rule, NUMBER, INDEX, SIZES, name="UnsortedSegmentSum")
@@ -247,13 +236,14 @@ def unsorted_segment_sum_op(data: Array, ids: Array, count: Array, in_turn: bool
     """`in_turn` rounds after each row, as `densify` does: a gradient's form must not show."""
     if ids.shape == (int(count),) and np.array_equal(ids, np.arange(len(ids))):  # No repeats.
         return data + 0  # As in any sum, -0.0 turns into 0.0.
-    dtype = data.dtype if in_turn else for_sums(data.dtype)
-    sums = buffers.full((int(count), *data.shape[ids.ndim :]), 0, dtype)
+    shape = (int(count), *data.shape[ids.ndim :])
     if not (kept := ids >= 0).all():
         ids, data = ids[kept], data[kept]
-    require_in_range(ids, len(sums), "segment id")
-    add_rows(sums, ids, data.astype(dtype, copy=False))
-    return sums.astype(data.dtype, copy=False)
+    require_in_range(ids, shape[0], "segment id")
+    if not in_turn:
+        return sum_by_index(data, ids, shape)
+    add_rows(sums := buffers.full(shape, 0, data.dtype), ids, data)
+    return sums
 
 
 def _pad_rank_rule(mask: Spec, like: Spec) -> Spec:
@@ -295,8 +285,8 @@ def _unique_rule(x: Spec, dtype: DType) -> list[Spec]:
     return [x.with_shape((None,)), Spec(dtype, rules.with_rank(x, 1, "the input"))]
 
 
-@define_op(_unique_rule, ANY, differentiable=False, on_host=True)
-def _unique(x: Array, dtype: DType) -> list[Array]:
+@define_op(_unique_rule, ANY, name="Unique", differentiable=False, on_host=True)
+def unique_op(x: Array, dtype: DType) -> list[Array]:
     if x.dtype.kind != "f" and not repeats(x).size:
         return [x, np.arange(len(x), dtype=dtype.numpy)]
     values, first, positions = np.unique(x, return_index=True, return_inverse=True)
@@ -306,7 +296,7 @@ def _unique(x: Array, dtype: DType) -> list[Array]:
 
 def unique(x: TensorLike, out_idx: DTypeLike = dtypes.int32, name: str | None = None) -> Unique:
     """Return a vector's distinct values in order of appearance, and where each element went."""
-    return Unique(*_unique(x, dtype=as_dtype(out_idx), name=name))
+    return Unique(*unique_op(x, dtype=as_dtype(out_idx), name=name))
 
 
 def sum_duplicates(slices: IndexedSlices) -> IndexedSlices:
@@ -317,13 +307,13 @@ def sum_duplicates(slices: IndexedSlices) -> IndexedSlices:
 
 
 @define_op(lambda indices: Spec(dtypes.int64, rules.with_rank(indices, 1, "the indices")), INDEX)
-def _first_positions(indices: Array) -> Array:
+def first_positions(indices: Array) -> Array:
     _, first, positions = np.unique(indices, return_index=True, return_inverse=True)
     return first[positions].astype(np.int64)
 
 
 def sum_into_first_rows(slices: IndexedSlices) -> IndexedSlices:
     """Like `sum_duplicates`, but later rows stay, as zeros. So no shape depends on the data."""
-    positions = _first_positions(slices.indices)
+    positions = first_positions(slices.indices)
     rows = unsorted_segment_sum_op(slices.values, positions, shapes.size(positions), in_turn=True)
     return IndexedSlices(rows, slices.indices, slices.dense_shape)

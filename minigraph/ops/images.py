@@ -4,7 +4,6 @@ An image is `[height, width, channels]`, and most of these take a batch of them 
 """
 
 import enum
-from collections.abc import Callable
 
 import numpy as np
 
@@ -12,8 +11,9 @@ from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.scopes import name_scope
+from minigraph.core.spec import Array
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.ops.arithmetic import maximum, minimum
+from minigraph.ops.arithmetic import minimum
 from minigraph.ops.constants import range_
 from minigraph.ops.control_flow import constant_value
 from minigraph.ops.gathering import gather
@@ -22,8 +22,8 @@ from minigraph.ops.joining import reverse, slice_
 from minigraph.ops.logic import select
 from minigraph.ops.random import random_uniform
 from minigraph.ops.rules import blaming, sizes_in, with_rank
-from minigraph.ops.shapes import reshape, shape, size_along
-from minigraph.ops.unary import ceil, floor, round_
+from minigraph.ops.shapes import shape, size_along
+from minigraph.ops.unary import round_
 
 _HEIGHT, _WIDTH = -3, -2
 
@@ -47,41 +47,30 @@ def _as_images(op: str, value: TensorLike) -> Tensor:
 
 def _places(
     old: int | Tensor, new: int | Tensor, align_corners: bool, half_pixel_centers: bool
-) -> Tensor:
-    """Return the positions of `new` pixels on a ruler that counts `old` ones."""
-    pixels = cast(range_(new), dtypes.float32)
-    if align_corners:
-        old, new = old - 1, maximum(new - 1, 1)
-    scale = cast(old, dtypes.float32) / cast(new, dtypes.float32)
+) -> Array | Tensor:
+    """Return the positions of `new` pixels on a ruler that counts `old` ones.
+
+    If both sizes are known, they are an array, so that no op need compute them.
+    """
+    numbers: list[Array | Tensor]
+    if isinstance(old, int) and isinstance(new, int):
+        numbers = [np.asarray(x, np.float32) for x in (np.arange(new), old, new)]
+    else:
+        numbers = [cast(x, dtypes.float32) for x in (range_(new), old, new)]
+    pixels, length, steps = numbers
+    scale = (length - 1) / (steps - 1).clip(1) if align_corners else length / steps
     return (pixels + 0.5 if half_pixel_centers else pixels) * scale
 
 
-def _pixels_at(images: Tensor, places: Tensor, axis: int) -> Tensor:
-    """Places beyond the edge get the pixel at the edge."""
-    indices = minimum(maximum(cast(places, dtypes.int32), 0), size_along(images, axis) - 1)
-    return gather(images, indices, axis=axis)
-
-
-def _nearest(images: Tensor, places: Tensor, axis: int, align_corners: bool, _: bool) -> Tensor:
-    return _pixels_at(images, places + 0.5 if align_corners else places, axis)
-
-
-def _linear(images: Tensor, places: Tensor, axis: int, _: bool, half_pixel_centers: bool) -> Tensor:
-    places = places - 0.5 if half_pixel_centers else places
-    before, after = _pixels_at(images, floor(places), axis), _pixels_at(images, ceil(places), axis)
-    share = reshape(cast(places - floor(places), images.dtype), [-1] + [1] * (3 - axis))
-    return before + (after - before) * share
-
-
 def _resize(
-    op: str,
-    along_axis: Callable[[Tensor, Tensor, int, bool, bool], Tensor],
+    mixes: bool,
     images: TensorLike,
     size: TensorLike,
     align_corners: bool,
     half_pixel_centers: bool,
     name: str | None,
 ) -> Tensor:
+    op = "resize_bilinear" if mixes else "resize_nearest_neighbor"
     with name_scope(name, op, [images, size]) as scope:
         images, size = convert_to_tensor(images), convert_to_tensor(size)
         with blaming(op):
@@ -94,7 +83,16 @@ def _resize(
         for axis in (2, 1):
             old, new = size_along(images, axis), known[axis - 1] or size[axis - 1]
             places = _places(old, new, align_corners, half_pixel_centers)
-            images = along_axis(images, places, axis, align_corners, half_pixel_centers)
+            shift = -0.5 * half_pixel_centers if mixes else 0.5 * align_corners
+            places = (places + shift).clip(0)
+            before = places.astype(np.int32)
+            pixels = gather(images, before.clip(None, old - 1), axis=axis)
+            if mixes:
+                share = places - before.astype(np.float32)
+                after = (before + (share > 0).astype(np.int32)).clip(None, old - 1)
+                weights = cast(share.reshape([-1] + [1] * (3 - axis)), images.dtype)
+                pixels += (gather(images, after, axis=axis) - pixels) * weights
+            images = pixels
         images = identity(images, scope)
     images.set_shape((batch, *known, channels))
     return images
@@ -108,8 +106,7 @@ def resize_nearest_neighbor(
     half_pixel_centers: bool = False,
 ) -> Tensor:
     """Resize `[batch, height, width, channels]` to `size = [height, width]` by copying pixels."""
-    op = "resize_nearest_neighbor"
-    return _resize(op, _nearest, images, size, align_corners, half_pixel_centers, name)
+    return _resize(False, images, size, align_corners, half_pixel_centers, name)
 
 
 def resize_bilinear(
@@ -123,19 +120,13 @@ def resize_bilinear(
 
     Each new pixel mixes the four around it. `half_pixel_centers` gives PyTorch's `interpolate`.
     """
-    return interpolate(cast(images, dtypes.float32), size, align_corners, name, half_pixel_centers)
+    floats = cast(images, dtypes.float32)
+    return _resize(True, floats, size, align_corners, half_pixel_centers, name)
 
 
-def interpolate(
-    images: TensorLike,
-    size: TensorLike,
-    align_corners: bool = False,
-    name: str | None = None,
-    half_pixel_centers: bool = False,
-) -> Tensor:
+def interpolate(images: Tensor, size: TensorLike, half_pixel_centers: bool = False) -> Tensor:
     """Like `resize_bilinear`, for floats, which keep their dtype."""
-    op = "resize_bilinear"
-    return _resize(op, _linear, images, size, align_corners, half_pixel_centers, name)
+    return _resize(True, images, size, False, half_pixel_centers, None)
 
 
 class ResizeMethod(enum.IntEnum):

@@ -283,7 +283,7 @@ def _scatter_rule(x: Spec, indices: Spec, updates: Spec) -> Spec:
 @define_op(_scatter_rule, NUMBER, INDEX, NUMBER)
 def scatter_nd_add(x: Array, indices: Array, updates: Array) -> Array:
     sums = x.astype(for_sums(x.dtype))
-    add_rows(*gathering._as_table(sums, indices), updates.astype(sums.dtype))
+    add_rows(*gathering.as_table(sums, indices), updates.astype(sums.dtype))
     return sums.astype(x.dtype, copy=False)
 
 
@@ -297,7 +297,7 @@ def _(call: Call, grad: Tensor) -> Gradients:
 def scatter_nd_update(x: Array, indices: Array, updates: Array) -> Array:
     """A GPU writes in no fixed order. So all the updates for one place first become the last."""
     result, xp = spec.library_of(x).array(x), spec.library_of(x)
-    table, rows = gathering._as_table(result, indices)
+    table, rows = gathering.as_table(result, indices)
     rows, last = rows.reshape(-1), xp.zeros(len(table), np.int32)
     xp.maximum.at(last, rows, xp.arange(rows.size, dtype=np.int32))
     table[rows] = updates.reshape(rows.size, *table.shape[1:]).take(last[rows], 0)

@@ -45,6 +45,8 @@ def matrix_product(a: Array, b: Array) -> Array:
         return twins[matrix_product](a, b)
     if a.ndim > 2 and b.ndim == 2 and a.flags.c_contiguous:  # One tall product is faster than many.
         return matrix_product(_stacked.kernel(a, b), b).reshape(*a.shape[:-1], b.shape[1])
+    if a.shape[-1] == 1 and a.size * b.shape[-1] * a.itemsize >= buffers.LARGE:
+        return np.einsum("...ij,...jk->...ik", a, b, order="C")  # Outer products, without BLAS.
     if a.ndim != 2 or b.ndim != 2:
         return np.matmul(a, b)
     if len(a) * b.shape[1] * a.itemsize < buffers.LARGE and a.size > 1 < b.size:

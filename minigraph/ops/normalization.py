@@ -6,6 +6,7 @@ each example. The first is an op with a gradient of its own, to save passes over
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -19,18 +20,12 @@ from minigraph.core.scopes import name_scope
 from minigraph.core.spec import FLOAT, LIKE, OTHER_FLOAT, Array, Spec, compatible, is_on_gpu, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import TensorShape
-from minigraph.ops import buffers, rules
+from minigraph.ops import buffers, reductions, rules
 from minigraph.ops.arithmetic import maximum, squared_difference
 from minigraph.ops.constants import ones_like, with_zeros, zeros_like
 from minigraph.ops.identity import at_least_float32, cast, identity, stop_gradient
 from minigraph.ops.logic import select
-from minigraph.ops.reductions import (
-    euclidean_norm,
-    reduce_mean,
-    reduce_sum,
-    same_dtype_mean,
-    scaled,
-)
+from minigraph.ops.reductions import reduce_mean_op, same_dtype_mean
 from minigraph.ops.rules import Gradients
 from minigraph.ops.shapes import reshape, reshape_like, size, sum_like
 from minigraph.ops.summation import sum_to, widen
@@ -59,11 +54,8 @@ def _inference_rule(x: Spec, *parameters: Spec, epsilon: float) -> Spec:
 
 
 def _training_rule(x: Spec, gamma: Spec, beta: Spec, epsilon: float) -> list[Spec]:
-    return [
-        _inference_rule(x, gamma, beta, epsilon=epsilon),
-        rules.like_input(gamma),
-        rules.like_input(gamma),
-    ]
+    statistic = rules.like_input(gamma)
+    return [_inference_rule(x, gamma, beta, epsilon=epsilon), statistic, statistic]
 
 
 def _count(x: Tensor, statistic: Tensor) -> Tensor:
@@ -73,16 +65,17 @@ def _count(x: Tensor, statistic: Tensor) -> Tensor:
 
 def _tiled(values: Array, x: Array) -> Array:
     """Repeat each channel's value over one image, since NumPy broadcasts short rows slowly."""
-    is_slow = x.ndim > max(values.ndim, 2) and len(x) > 1
-    return buffers.full(x.shape[1:], values, values.dtype, x) if is_slow else values
+    if x.ndim > 2 and x.ndim > values.ndim and len(x) > 1:
+        return buffers.full(x.shape[1:], values, values.dtype, x)
+    return values
 
 
 def _deviation(centered: Array, variance: Array, epsilon: float) -> Array:
     """Return `sqrt(variance + epsilon)`, which may fit where the variance has overflowed."""
     if not is_on_gpu(variance) and variance.size and variance.item(variance.argmax()) == math.inf:
         squares = sum_to(np.square(centered, dtype=np.float64), variance.shape)
-        variance = squares * (variance.size / centered.size)
-    return np.sqrt(variance + epsilon).astype(centered.dtype, copy=False)
+        return np.sqrt(squares * (variance.size / centered.size) + epsilon).astype(centered.dtype)
+    return np.sqrt(variance + epsilon)
 
 
 @define_op(_training_rule, FLOAT, OTHER_FLOAT, OTHER_FLOAT, name="BatchNorm")
@@ -123,14 +116,14 @@ def batch_norm_gradient(
     """`dx = gamma / deviation * (grad - mean(grad) - normal * mean(grad * normal))`."""
     grad, count = widen(grad), x.size // gamma.size if x.size else 1
     centered = np.subtract(x, _tiled(mean, x), out=buffers.like(grad))
-    inverse = 1 / _deviation(centered, variance, epsilon)
+    deviation = _deviation(centered, variance, epsilon)
     dbeta = sum_to(grad, gamma.shape)
-    dgamma = sum_to(np.multiply(grad, centered, out=buffers.like(grad)), gamma.shape) * inverse
+    dgamma = sum_to(np.multiply(grad, centered, out=buffers.like(grad)), gamma.shape) / deviation
     dx = centered
-    dx *= _tiled(dgamma * inverse / -count, x)
+    dx *= _tiled(dgamma / deviation / -count, x)
     dx += grad
     dx -= _tiled(dbeta / count, x)
-    dx *= _tiled(gamma * inverse, x)
+    dx *= _tiled(gamma / deviation, x)
     return [dx.astype(x.dtype, copy=False), dgamma, dbeta]
 
 
@@ -349,14 +342,14 @@ def batch_norm(
 
 def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
     """Return `(x - mean) / sqrt(variance + epsilon)` along `axes`, in float32 at least."""
-    x = at_least_float32(x)
+    x, mean = at_least_float32(x), partial(reduce_mean_op, axes=tuple(axes), keepdims=True)
     # A large mean is rounded coarsely, so take it out twice. A shift changes no slope.
-    x -= stop_gradient(reduce_mean(x, axes, True))
-    x -= reduce_mean(x, axes, True)
+    x -= stop_gradient(mean(x))
+    x -= mean(x)
     # Nor does a change of units. In those of the mean size, the squares are in range.
-    unit = stop_gradient(maximum(reduce_mean(abs(x), axes, True), least := math.sqrt(epsilon)))
+    unit = stop_gradient(maximum(mean(abs(x)), least := math.sqrt(epsilon)))
     x /= unit
-    return x * rsqrt(reduce_mean(square(x), axes, True) + square(least / unit))
+    return x * rsqrt(mean(square(x)) + square(least / unit))
 
 
 def read_epsilon(subject: str, epsilon: float) -> float:
@@ -402,7 +395,9 @@ def layer_norm(
 def l2_loss(t: TensorLike, name: str | None = None) -> Tensor:
     """Return `sum(t ** 2) / 2`."""
     t = convert_to_tensor(t)
-    return identity(cast(reduce_sum(square(at_least_float32(t))) * 0.5, t.dtype), name or "L2Loss")
+    return identity(
+        cast(reductions.reduce_sum(square(at_least_float32(t))) * 0.5, t.dtype), name or "L2Loss"
+    )
 
 
 def l2_normalize(
@@ -416,4 +411,7 @@ def l2_normalize(
     x, axis = convert_to_tensor(x), rules.either_name("l2_normalize", axis=axis, dim=dim)
     with name_scope(name, "l2_normalize", [x]) as scope:
         least = sqrt(cast(epsilon, dtypes.float64))
-        return identity(scaled(x, 1 / maximum(euclidean_norm(x, axis, True), least)), scope)
+        return identity(
+            reductions.scaled(x, 1 / maximum(reductions.euclidean_norm(x, axis, True), least)),
+            scope,
+        )

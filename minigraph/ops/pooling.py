@@ -5,7 +5,6 @@ A loop over the window's positions would be slow in Python. So the kernels loop 
 """
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -76,13 +75,23 @@ class Windows:
         (down, across), (gap_down, gap_across) = self.sliding.strides, self.sliding.dilations
         strides = (batch, row * down, column * across, row * gap_down, column * gap_across, channel)
         shape = (len(padded), *self.size, *self.window, padded.shape[3])
-        return np.lib.stride_tricks.as_strided(padded, shape, strides)
+        return np.ndarray(shape, padded.dtype, padded, 0, strides)
 
     def taps(self, padded: Array) -> Iterator[Array]:
         """For each place in the window, yield a view of what it sees from every position."""
-        patches = self.patches(padded)
-        for row, column in itertools.product(*map(range, self.window)):
-            yield patches[:, :, :, row, column]
+        for row in self.patches(padded).transpose(3, 4, 0, 1, 2, 5):
+            yield from row
+
+    def combine(self, function: np.ufunc, padded: Array) -> Array:
+        """Return the sum or the maximum of each window, for `np.add` or `np.maximum`."""
+        first, *others = self.taps(padded)
+        result = buffers.full(first.shape, first, first.dtype)
+        for tap in others:
+            function(result, tap, out=result)
+        return result
+
+
+windows_on = functools.lru_cache(256)(Windows)  # For kernels, which meet the same shapes again.
 
 
 def _spatial_pair(op: str, argument: str, value: Integers | None, data_format: str | None) -> Pair:
@@ -149,12 +158,8 @@ def _pool(
 
 @define_op(_pool_rule, FLOAT, name="MaxPool")
 def max_pool_op(images: Array, window: Pair, sliding: Sliding) -> Array:
-    windows = Windows(images.shape, window, sliding)
-    first, *others = windows.taps(windows.pad(images, -np.inf))
-    maxima = buffers.full(first.shape, first, first.dtype)
-    for tap in others:
-        np.maximum(maxima, tap, out=maxima)
-    return maxima
+    windows = windows_on(images.shape, window, sliding)
+    return windows.combine(np.maximum, windows.pad(images, -np.inf))
 
 
 @max_pool_op.gradient
@@ -176,7 +181,7 @@ def _winners(windows: Windows, images: Array, maxima: Array) -> Iterator[Array]:
 def max_pool_gradient(
     grad: Array, images: Array, maxima: Array, window: Pair, sliding: Sliding
 ) -> Array:
-    windows = Windows(images.shape, window, sliding)
+    windows = windows_on(images.shape, window, sliding)
     padded = buffers.full(windows.padded_shape, 0, grad.dtype)
     for tap, wins in zip(windows.taps(padded), _winners(windows, images, maxima), strict=True):
         tap += keep_where(wins, grad)
@@ -190,7 +195,7 @@ def _(call: Call, grad: Tensor) -> Tensor:
 
 @define_op(_pool_rule, FLOAT, FLOAT, FLOAT)
 def pick_at_maxima(x: Array, images: Array, maxima: Array, window: Pair, sliding: Sliding) -> Array:
-    windows = Windows(images.shape, window, sliding)
+    windows = windows_on(images.shape, window, sliding)
     pairs = zip(windows.taps(windows.pad(x)), _winners(windows, images, maxima), strict=True)
     return np.ascontiguousarray(sum(keep_where(wins, tap) for tap, wins in pairs))
 
@@ -214,28 +219,31 @@ def max_pool(
     return _pool(max_pool_op, images, ksize, strides, padding, data_format, name)
 
 
+@functools.lru_cache(32)
 def _counts(windows: Windows, dtype: np.dtype) -> Array:
     """Return how many real pixels the window covers at each position."""
     single = Windows((1, *windows.shape[1:3], 1), windows.window, windows.sliding)
-    return functools.reduce(np.add, single.taps(single.pad(np.ones(single.shape, dtype))))
+    return single.combine(np.add, single.pad(np.ones(single.shape, dtype)))
 
 
 @define_op(_pool_rule, FLOAT, name="AvgPool")
 def avg_pool_op(images: Array, window: Pair, sliding: Sliding) -> Array:
-    windows = Windows(images.shape, window, sliding)
+    windows = windows_on(images.shape, window, sliding)
     wide = widen(images) if math.prod(window) <= _MOST_TAPS else images.astype(np.float64)
-    sums = functools.reduce(np.add, windows.taps(windows.pad(wide)))
-    return np.ascontiguousarray(sums / _counts(windows, sums.dtype), images.dtype)
+    sums = windows.combine(np.add, windows.pad(wide))
+    sums /= _counts(windows, sums.dtype)
+    return sums.astype(images.dtype, copy=False)
 
 
 @rules.adjoint_of(avg_pool_op)
 @define_op(rules.shaped_like_second, FLOAT, LIKE)
 def avg_pool_gradient(grad: Array, like: Array, window: Pair, sliding: Sliding) -> Array:
-    windows, wide = Windows(like.shape, window, sliding), widen(grad)
-    shares, padded = wide / _counts(windows, wide.dtype), np.zeros(windows.padded_shape, wide.dtype)
+    windows, wide = windows_on(like.shape, window, sliding), widen(grad)
+    shares = np.divide(wide, _counts(windows, wide.dtype), out=buffers.like(wide))
+    padded = buffers.full(windows.padded_shape, 0, wide.dtype)
     for tap in windows.taps(padded):
         tap += shares
-    return np.ascontiguousarray(windows.inside(padded), grad.dtype)
+    return buffers.contiguous(windows.inside(padded)).astype(grad.dtype, copy=False)
 
 
 def avg_pool(

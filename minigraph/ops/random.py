@@ -14,7 +14,7 @@ from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame
 from minigraph.core.hints import refusing
 from minigraph.core.mode import current_mode, use_mode_of
-from minigraph.core.op import Effect, Op, define_op
+from minigraph.core.op import Effect, define_op
 from minigraph.core.resources import Resources, new_stream
 from minigraph.core.spec import BOOL, FLOAT, INDEX, LIKE, NUMBER, SIZES, Array, Spec
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
@@ -78,19 +78,6 @@ def _drawn_as(dtype: DType) -> type[np.float32 | np.float64]:
     return np.float64 if dtype is dtypes.float64 else np.float32
 
 
-def _scaled(
-    op: Op,
-    shape: TensorLike,
-    offset: TensorLike,
-    scale: TensorLike,
-    dtype: DTypeLike,
-    seed: Seed,
-    name: str,
-) -> Tensor:
-    with use_mode_of([shape, offset, scale]):
-        return add(op(shape, dtype=as_dtype(dtype, op.name), seed=seed) * scale, offset, name)
-
-
 @define_op(_draw_rule, SIZES, name="RandomNormal", **RANDOM_OP)
 def random_normal_op(shape: Array, dtype: DType, seed: Seed, resources: Resources) -> Array:
     stream = stream_for("RandomNormal", seed, resources)
@@ -107,7 +94,9 @@ def random_normal(
     name: str | None = None,
 ) -> Tensor:
     """Draw from a normal distribution."""
-    return _scaled(random_normal_op, shape, mean, stddev, dtype, seed, name or "random_normal")
+    with use_mode_of([shape, mean, stddev]):
+        sample = random_normal_op(shape, dtype=as_dtype(dtype, "RandomNormal"), seed=seed)
+        return add(sample * stddev, mean, name or "random_normal")
 
 
 @define_op(_draw_rule, SIZES, name="TruncatedNormal", **RANDOM_OP)
@@ -131,9 +120,9 @@ def truncated_normal(
     name: str | None = None,
 ) -> Tensor:
     """Draw from a normal distribution, and again where a value is over two deviations out."""
-    return _scaled(
-        truncated_normal_op, shape, mean, stddev, dtype, seed, name or "truncated_normal"
-    )
+    with use_mode_of([shape, mean, stddev]):
+        sample = truncated_normal_op(shape, dtype=as_dtype(dtype, "TruncatedNormal"), seed=seed)
+        return add(sample * stddev, mean, name or "truncated_normal")
 
 
 @define_op(_draw_rule, SIZES, name="RandomUniform", **RANDOM_OP)
@@ -172,7 +161,7 @@ def random_uniform(
         low, name = convert_to_tensor(minval, dtype), name or "random_uniform"
         if low.dtype.is_floating:
             width = (1 if maxval is None else maxval) - low
-            return _scaled(random_uniform_op, shape, low, width, dtype, seed, name)
+            return add(random_uniform_op(shape, dtype=low.dtype, seed=seed) * width, low, name)
         if maxval is None:
             raise blame("random_uniform", ValueError("integers need a `maxval`"))
         return random_integers(shape, low, maxval, seed=seed, name=name)
@@ -304,9 +293,7 @@ class Candidates(NamedTuple):
 def _candidates_rule(
     true: Spec, num_true: int, count: int, unique: bool, classes: int, seed: Seed
 ) -> list[Spec]:
-    shape = spec.merge(
-        true.shape, (None, num_true), "the shape of the labels and [batch, num_true]"
-    )
+    shape = spec.merge(true.shape, (None, num_true), "the labels' shape and [batch, num_true]")
     if min(count, classes) < 1 or (unique and count > classes):
         raise ValueError(f"cannot draw {count}{' distinct' * unique} classes out of {classes}")
     drawn = Spec(dtypes.int64, (count,))

@@ -17,9 +17,9 @@ from minigraph.core.dtypes import DType, DTypeLike, as_dtype
 from minigraph.core.errors import blame
 from minigraph.core.op import Call, define_op
 from minigraph.core.scopes import name_scope
-from minigraph.core.spec import BOOL, FLOAT, INDEX, LIKE, NUMBER, Array, Spec, is_on_gpu, library_of
+from minigraph.core.spec import BOOL, FLOAT, INDEX, LIKE, NUMBER, Array, Spec, is_on_gpu
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.ops import rules
+from minigraph.ops import buffers, rules
 from minigraph.ops.arithmetic import maximum, multiply
 from minigraph.ops.constants import ones_like
 from minigraph.ops.identity import at_least_float32, cast, identity, stop_gradient
@@ -54,7 +54,7 @@ def spread(reduced: Array, like: Array, axes: Axes, keepdims: bool, mean: bool =
         reduced = (widen(reduced) / _count(like.shape, axes)).astype(reduced.dtype)
     if axes is not None and not keepdims:
         reduced = np.expand_dims(reduced, axes)
-    return library_of(reduced).full(like.shape, reduced, reduced.dtype)
+    return buffers.full(like.shape, reduced, reduced.dtype, reduced)
 
 
 @spread.gradient
@@ -256,6 +256,8 @@ def _mean(x: TensorLike, **attributes: Axes | bool | str) -> Tensor:
 reduce_sum = _public(reduce_sum_op, "reduce_sum", "the sum")
 reduce_sum.__doc__ = f"""{reduce_sum.__doc__}
 
+Integers keep their dtype, and so may wrap around. The method `x.sum()` adds them up in int64.
+
 >>> with mg.eager_mode():
 ...     print(mg.reduce_sum([[1, 2], [3, 4]], axis=1).numpy())
 [3 7]
@@ -318,10 +320,9 @@ def argmax(
     ...     print(mg.argmax([[1, 9], [7, 2]], axis=1).numpy())
     [1 0]
     """
-    axis = rules.static_int(
-        "ArgMax", "axis", rules.either_name("ArgMax", 0, axis=axis, dimension=dimension)
-    )
-    return arg_max_op(input, axis=axis, dtype=as_dtype(output_type, "ArgMax"), name=name)
+    axis = rules.either_name("ArgMax", 0, axis=axis, dimension=dimension)
+    along = rules.static_int("ArgMax", "axis", axis)
+    return arg_max_op(input, axis=along, dtype=as_dtype(output_type, "ArgMax"), name=name)
 
 
 def argmin(
@@ -332,27 +333,34 @@ def argmin(
     output_type: DTypeLike = dtypes.int64,
 ) -> Tensor:
     """Return the position of the first minimum along `axis`, which is 0 unless given."""
-    axis = rules.static_int(
-        "ArgMin", "axis", rules.either_name("ArgMin", 0, axis=axis, dimension=dimension)
-    )
-    return arg_min_op(input, axis=axis, dtype=as_dtype(output_type, "ArgMin"), name=name)
+    axis = rules.either_name("ArgMin", 0, axis=axis, dimension=dimension)
+    along = rules.static_int("ArgMin", "axis", axis)
+    return arg_min_op(input, axis=along, dtype=as_dtype(output_type, "ArgMin"), name=name)
 
 
 # Running sums and products
 
+_WIDE = 512  # Elements in a row, for which a turn of a Python loop costs little.
+
 
 def _in_order(x: Array, axis: int, reverse: bool) -> Array:
     """Return a view whose rows are the steps."""
-    return np.moveaxis(x, axis, 0)[:: -1 if reverse else 1]
+    return x.swapaxes(0, axis)[:: -1 if reverse else 1]
 
 
 @define_op(rules.along_axis, NUMBER, name="Cumsum")
 def cumsum_op(x: Array, axis: int, exclusive: bool, reverse: bool) -> Array:
-    result = np.zeros_like(x)
+    result = buffers.full(x.shape, 0, x.dtype, x)
     source, target = _in_order(x, axis, reverse), _in_order(result, axis, reverse)
     if exclusive:
         source, target = source[:-1], target[1:]
-    target[...] = np.cumsum(source, 0, for_sums(x.dtype))
+    if is_on_gpu(x) or math.prod(x.shape[axis:][1:]) < _WIDE:
+        target[...] = source.cumsum(0, for_sums(x.dtype))
+    else:  # `cumsum` would take one column after another, and one element at a time.
+        total = np.zeros(source.shape[1:], for_sums(x.dtype))
+        for step, row in enumerate(source):
+            total += row
+            target[step] = total
     return result
 
 

@@ -7,17 +7,19 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from minigraph.core import dtypes
+from minigraph.core import dtypes, spec
 from minigraph.core.annotations import Integer
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.op import define_op
 from minigraph.core.scopes import name_scope
-from minigraph.core.spec import FLOAT, INDEX, LIKE, NUMBER, SIZES, Array, Spec, library_of, merge
+from minigraph.core.spec import FLOAT, INDEX, LIKE, NUMBER, SIZES, Array, Spec
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import rules
 from minigraph.ops.identity import identity
 from minigraph.ops.joining import reverse
 from minigraph.ops.shapes import size_along, swap_axes
+
+_FEW = 4096  # Elements, which are sorted sooner than a few of them are picked out.
 
 
 class TopK(NamedTuple):
@@ -38,10 +40,21 @@ def _top_k_rule(x: Spec, k: Spec) -> Spec:
 
 @define_op(_top_k_rule, NUMBER, SIZES, name="TopK", differentiable=False)
 def top_k_op(x: Array, k: Array) -> Array:
+    count, size = int(k), x.shape[-1]
+    if 0 < 4 * count < size and x.size > _FEW and not spec.is_on_gpu(x):
+        return _top_few(x.reshape(-1, size), count).reshape(*x.shape[:-1], count)
     # Sorting the mirror image puts the first of equal elements first. So would sorting `-x`, but
     # not every integer has a negative.
     order = x[..., ::-1].argsort(kind="stable")[..., ::-1]
-    return (x.shape[-1] - 1 - order[..., : int(k)]).astype(np.int32, order="C")
+    return (size - 1 - order[..., :count]).astype(np.int32, order="C")
+
+
+def _top_few(rows: Array, count: int) -> Array:
+    """A partition finds each row's `count`th largest, and only what is not below that is sorted."""
+    least = np.partition(rows, -count)[:, -count, None]
+    row, column = np.divmod(np.flatnonzero(~(rows < least)), rows.shape[1])
+    ascending = column[np.lexsort((-column, rows[row, column], row))].astype(np.int32)
+    return ascending[np.bincount(row).cumsum()[:, None] - 1 - np.arange(count)]
 
 
 @define_op(rules.shaped_like_second, NUMBER, INDEX, name="TakeAlong")
@@ -52,7 +65,7 @@ def take_along_op(x: Array, indices: Array) -> Array:
 @rules.adjoint_of(take_along_op)
 @define_op(rules.shaped_like_second, NUMBER, LIKE, INDEX)
 def put_along(values: Array, like: Array, indices: Array) -> Array:
-    result = library_of(values).zeros(like.shape, values.dtype)
+    result = spec.library_of(values).zeros(like.shape, values.dtype)
     np.put_along_axis(result, indices, values, -1)  # No position occurs twice in a ranking.
     return result
 
@@ -69,10 +82,8 @@ def top_k(
 def _in_top_k_rule(predictions: Spec, targets: Spec, k: Spec) -> Spec:
     rules.with_rank(k, 0, "k")
     rows = rules.with_rank(predictions, 2, "the predictions")[:1]
-    batch = merge(
-        rows, rules.with_rank(targets, 1, "the targets"), "the numbers of rows and targets"
-    )
-    return Spec(dtypes.bool, batch)
+    count = rules.with_rank(targets, 1, "the targets")
+    return Spec(dtypes.bool, spec.merge(rows, count, "the numbers of rows and targets"))
 
 
 @define_op(_in_top_k_rule, FLOAT, INDEX, INDEX)
@@ -104,11 +115,11 @@ def _sorted(op: str, values: TensorLike, axis: Integer, direction: str, name: st
         x = swap_axes(op, x, axis, -1)
         count = size_along(x, -1)
         if direction == "DESCENDING":
-            elements, places = top_k(x, count)
+            places = top_k_op(x, count)
         else:  # Reversing before as well as after keeps equal elements in their order.
-            elements, places = (reverse(part, -1) for part in top_k(reverse(x, -1), count))
-            places = count - 1 - places
-        return identity(swap_axes(op, elements if op == "sort" else places, axis, -1), scope)
+            places = count - 1 - reverse(top_k_op(reverse(x, -1), count), -1)
+        result = take_along_op(x, places) if op == "sort" else places
+        return identity(swap_axes(op, result, axis, -1), scope)
 
 
 def sort(

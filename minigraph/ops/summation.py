@@ -5,19 +5,21 @@ Some have a twin for the GPU's arrays, in `backends/cuda/`.
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from minigraph.core.spec import Array, is_on_gpu
+from minigraph.core.spec import Array, is_on_gpu, library_of
+from minigraph.ops import buffers
 
-_FEW = 512  # Elements, for which calling BLAS costs more than it saves.
+_FEW = 512  # Elements. BLAS adds up so short a row without drift, and so small an array is quick.
+_SHORT = 32  # Elements. NumPy's loops take longer to start than to pass over so short a row.
 _MOST_ROWS = 128  # That are added one after another. Each addition rounds, and the errors pile up.
 _FOLDS = 32
 _FLOAT64 = np.dtype(np.float64)
 _add_reduce: Callable[..., Array] = np.add.reduce  # It starts sooner than `sum`.
-
+_dot_rows: Callable[..., Array] = np.vecdot  # BLAS, for one row at a time.
 
 twins: dict[Callable[..., object], Callable[..., Any]] = {}  # `backends/cuda/` enters them.
 
@@ -36,9 +38,22 @@ def add_up(x: Array, axes: tuple[int, ...] | None, keepdims: bool = False) -> Ar
     """Like `x.sum`, but without drift. Floats may come back in a wider dtype."""
     if type(x) is not np.ndarray and is_on_gpu(x):
         return twins[add_up](x, axes, keepdims)
+    kind = x.dtype.char
+    if kind in "fd" and x.ndim > 1 and axes in ((-1,), (x.ndim - 1,)) and x.shape[-1] <= _FEW:
+        return _dot_rows(x, _ones(x.shape[-1], x.dtype), keepdims=keepdims)
     # Only along the last axis does NumPy add in pairs, then pairs of pairs, and so on.
-    in_pairs = x.dtype.char == "f" and axes in (None, (-1,), (x.ndim - 1,))
-    return _add_reduce(x, axes, None if in_pairs else for_sums(x.dtype), None, keepdims)
+    if kind == "f" and axes in (None, (-1,), (x.ndim - 1,)):
+        return _add_reduce(x, axes, None, None, keepdims)
+    if not axes or x.size <= _FEW or x.shape[-1] >= _SHORT or kind not in "efd":
+        return _add_reduce(x, axes, for_sums(x.dtype), None, keepdims)
+    # With short rows, it is quicker to take one axis at a time, the longest first.
+    for axis in sorted((axis % x.ndim for axis in axes), key=x.shape.__getitem__, reverse=True):
+        before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+        if length > 1 and math.prod(after) < _SHORT:
+            x = (np.ones(length) @ x.reshape(*before, length, -1)).reshape(*before, 1, *after)
+        elif length > 1:
+            x = _add_reduce(x, axis, _FLOAT64, None, True)
+    return (x if keepdims else x.squeeze(axes)).astype(_FLOAT64, copy=False)
 
 
 def log_sum_exp(shifted: Array, axes: tuple[int, ...] | None) -> Array:
@@ -67,15 +82,15 @@ def _ones(count: int, dtype: np.dtype) -> Array:
     return np.ones(count, dtype)
 
 
-def _folded(rows: Array) -> Array:
-    """Return a matrix with the same sums of columns, and only a few rows."""
+def _sum_of_rows(rows: Array) -> Array:
+    """BLAS is several times faster at this than `sum`. Many rows are first folded into a few."""
     while len(rows) > _MOST_ROWS:
         count = len(rows) - len(rows) % _FOLDS
         even, rest = rows[:count], rows[count:]
         rows = _ones(_FOLDS, rows.dtype).dot(even.reshape(_FOLDS, -1)).reshape(-1, rows.shape[1])
         if len(rest):
             rows[0] += rest.sum(0, rows.dtype)
-    return rows
+    return _ones(len(rows), rows.dtype).dot(rows)
 
 
 def sum_to(x: Array, shape: tuple[int, ...]) -> Array:
@@ -85,18 +100,14 @@ def sum_to(x: Array, shape: tuple[int, ...]) -> Array:
     if (given := x.shape) == shape:
         return x
     extra = len(given) - len(shape)
-    if shape and given[extra:] == shape and x.size:
-        rows = widen(x) if len(given) == 2 else widen(x).reshape(-1, math.prod(shape))
-        if len(rows) > _MOST_ROWS:
-            rows = _folded(rows)
-        if rows.size > _FEW:  # BLAS adds up columns several times faster than `sum` does.
-            sums = _ones(len(rows), rows.dtype).dot(rows)
-        else:
-            sums = _add_reduce(rows, 0, rows.dtype)
-    else:
+    if not (shape and given[extra:] == shape and x.size):
         axes = [extra + axis for axis, size in enumerate(shape) if size == 1]
         sums = add_up(x, (*range(extra), *axes) if shape else None)
-    return (sums if sums.shape == shape else sums.reshape(shape)).astype(x.dtype, copy=False)
+        return sums.reshape(shape).astype(x.dtype, copy=False)
+    if len(given) > 2 or x.dtype.char == "e":
+        rows = widen(x).reshape(-1, math.prod(shape))
+        return _sum_of_rows(rows).reshape(shape).astype(x.dtype, copy=False)
+    return _sum_of_rows(x)
 
 
 # Rows by index
@@ -125,13 +136,55 @@ def add_rows(target: Array, indices: Array, rows: Array) -> None:
     """Do `target[i] += row` for each index and row in turn, repeated indices included."""
     if type(target) is not np.ndarray and is_on_gpu(target):
         return twins[add_rows](target, indices, rows)
-    width = math.prod(target.shape[1:])
     if rows.shape != indices.shape + target.shape[1:]:
         rows = np.broadcast_to(rows, indices.shape + target.shape[1:])
-    table, indices = target.reshape(len(target), width), indices.astype(np.intp).reshape(-1)
-    rows, later = rows.reshape(len(indices), width), repeats(indices)
-    first = np.delete(np.arange(len(indices)), later) if later.size else slice(None)
-    table[indices[first]] = table.take(indices[first], 0) + rows[first]
-    if later.size:  # `add.at` takes one element at a time, and is bearable only on flat arrays.
-        places = indices[later, None] * width + np.arange(width)
-        np.add.at(table.reshape(-1), places.reshape(-1), rows[later].reshape(-1))
+    width, indices = math.prod(target.shape[1:]), indices.astype(np.intp, copy=False).ravel()
+    table, rows = target.reshape(len(target), width), rows.reshape(len(indices), width)
+    if _is_worth_sorting(indices, rows.size):
+        for distinct, positions in _by_frequency(indices):
+            terms = rows.take(positions, 0)
+            terms[0] += table.take(distinct, 0)
+            table[distinct] = _add_reduce(terms, 0, terms.dtype, initial=None)
+    else:  # `add.at` takes one element at a time, and is bearable only on flat arrays.
+        places = indices if width == 1 else indices[:, None] * width + np.arange(width)
+        np.add.at(table.reshape(-1), places.ravel(), rows.ravel())
+
+
+def sum_by_index(x: Array, indices: Array, shape: tuple[int, ...], axis: int = 0) -> Array:
+    """Undo `take`: add up the slices of `x` that share an index, as an array of `shape`.
+
+    Unlike `add_rows`, this rounds only once, at the end.
+    """
+    before, after = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    x, indices = x.reshape(before, indices.size, after), indices.reshape(-1)
+    if is_on_gpu(x) or not _is_worth_sorting(indices, x.size + math.prod(shape)):
+        sums = library_of(x).zeros((shape[axis], before, after), for_sums(x.dtype))
+        add_rows(sums, indices, x.swapaxes(0, 1).astype(sums.dtype, order="C"))
+        return sums.swapaxes(0, 1).astype(x.dtype, order="C").reshape(shape)
+    sums = buffers.full((before, shape[axis], after), 0, x.dtype)
+    for distinct, positions in _by_frequency(indices):
+        terms = x.take(positions, 1)
+        if len(positions) > 2:
+            sums[:, distinct] = _add_reduce(terms, 1, for_sums(x.dtype))
+        else:  # One addition rounds once in any dtype.
+            sums[:, distinct] = terms[:, 0] + terms[:, 1] if len(positions) == 2 else terms[:, 0]
+    return sums.reshape(shape)
+
+
+def _is_worth_sorting(indices: Array, elements: int) -> bool:
+    """Sorting costs as much as adding 16 elements for each index, and takes a while to start."""
+    return elements > 16 * len(indices) + (1 << 14)
+
+
+def _by_frequency(indices: Array) -> Iterator[tuple[Array, Array]]:
+    """Yield the indices that occur once, those that occur twice, and so on, with their positions.
+
+    Those are a matrix, with a column for each index. So whole slices are added in a few calls.
+    """
+    count = len(indices)  # Sorting the pairs as one number is far quicker than a stable `argsort`.
+    ordered, order = np.divmod(np.sort(indices.astype(np.int64) * count + np.arange(count)), count)
+    starts = np.flatnonzero(np.diff(ordered, prepend=-1))
+    frequencies = np.diff(starts, append=count)
+    for frequency in np.flatnonzero(np.bincount(frequencies)):
+        firsts = starts[frequencies == frequency]
+        yield ordered[firsts], order[firsts + np.arange(frequency)[:, None]]
