@@ -83,7 +83,8 @@ def read_inputs(inputs: Any, dtype: DType | None) -> Any:
     if isinstance(inputs, Operand):
         return inputs.as_tensor()
     leaves = nest.flatten(inputs)
-    if _is_array(inputs) or (leaves and all(isinstance(x, (int, float)) for x in leaves)):
+    are_numbers = leaves and all(isinstance(x, (int, float)) for x in leaves)
+    if _is_array(inputs) or (are_numbers and not any(nest.settings(inputs))):
         floats = dtype and dtype.is_floating and np.asarray(inputs).dtype.kind in "fO"
         return convert_to_tensor(inputs, dtype if floats else None)
     return nest.map_structure(lambda x: read_inputs(x, dtype) if _is_array(x) else x, inputs)

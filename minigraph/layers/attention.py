@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from minigraph.core import dtypes
 from minigraph.core.annotations import Integers
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import blame, refuse_unsupported
+from minigraph.core.errors import refuse_unsupported
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.tensor_shape import TensorShape
 from minigraph.layers import arguments
@@ -20,7 +20,7 @@ from minigraph.ops.activations import attention_weights, check_attention_inputs
 from minigraph.ops.identity import at_least_float32, cast
 from minigraph.ops.joining import concat
 from minigraph.ops.matmul import matmul
-from minigraph.ops.rules import static_ints
+from minigraph.ops.rules import blaming, static_ints
 from minigraph.ops.shapes import expand_dims, reshape, shape, transpose
 from minigraph.variables import initializers
 from minigraph.variables.constraints import Constraint
@@ -141,7 +141,7 @@ class MultiHeadAttention(Layer):
         """
         value = convert_to_tensor(value, preferred_dtype=query.dtype)
         key = value if key is None else convert_to_tensor(key, preferred_dtype=query.dtype)
-        try:
+        with blaming(f"MultiHeadAttention {self.name!r}"):
             if {x.shape.ndims for x in (query, key, value)} not in ({2}, {3}):
                 shapes = f"{query.shape}, {value.shape} and {key.shape}"
                 raise ValueError(f"needs [batch, time, features], but the inputs have {shapes}")
@@ -150,8 +150,6 @@ class MultiHeadAttention(Layer):
             v = _swap_time_and_heads(self.value_dense(value))
             check_attention_inputs(q, k, v)
             weights = attention_weights(q, k, _for_all_heads(attention_mask, q), use_causal_mask)
-        except (TypeError, ValueError) as error:
-            raise blame(f"MultiHeadAttention {self.name!r}", error) from None
         kept = self._dropout(weights, training=training) if self.dropout else weights
         heads = cast(matmul(kept, at_least_float32(v)), v.dtype)
         output = self.output_dense(_swap_time_and_heads(heads))

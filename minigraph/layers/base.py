@@ -18,7 +18,7 @@ from minigraph.core.errors import blame, with_short_traceback
 from minigraph.core.hints import LayerHints
 from minigraph.core.mode import current_mode, use_mode
 from minigraph.core.spec import Array
-from minigraph.core.store import GraphKeys, Names, announce_save
+from minigraph.core.store import GraphKeys, Names
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike
 from minigraph.core.transform import is_transformed
@@ -487,7 +487,7 @@ class Layer(Stateful, LayerHints):
 
     def state_dict(self, session: Session | None = None) -> dict[str, Array]:
         """Return copies of the values of `named_variables()`, and of any that wait for a call."""
-        return weights.state_of(Paths(self), session)
+        return weights.state_of(self, lambda variable: variable.eval(session))
 
     def load_state_dict(
         self, state: Mapping[str, ArrayLike], session: Session | None = None, *, strict: bool = True
@@ -502,11 +502,7 @@ class Layer(Stateful, LayerHints):
 
     def save_weights(self, path: PathLike, session: Session | None = None) -> None:
         """Write `state_dict()` to a `.safetensors` file. If that fails, the old file stays."""
-        if not (state := self.state_dict(session)) and not self.built:
-            problem = "has no weights to save yet; call it once to build it"
-            raise blame(f"Layer {self.name!r}", ValueError(problem))
-        weights.write_weights(state, path)
-        announce_save(self.variables, session)
+        weights.save(self, path, session)
 
     def load_weights(
         self, path: PathLike, session: Session | None = None, *, strict: bool = True

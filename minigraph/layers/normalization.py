@@ -176,11 +176,10 @@ class BatchNormalization(Layer):
         momentum = _unless_empty(inputs, self.momentum)
         if type(momentum) is float and enabled is True:  # The two updates share these constants.
             momentum, enabled = map(current_mode().constant, (np.array(momentum), np.array(True)))
+        settings = momentum, enabled
         return [
-            assign_moving_average(self.moving_mean, mean, momentum, enabled, "update_mean"),
-            assign_moving_average(
-                self.moving_variance, variance, momentum, enabled, "update_variance"
-            ),
+            assign_moving_average(self.moving_mean, mean, *settings, "update_mean"),
+            assign_moving_average(self.moving_variance, variance, *settings, "update_variance"),
         ]
 
     # Batch renormalization, after Ioffe (2017), keeps averages of the mean and the deviation. They
@@ -199,12 +198,8 @@ class BatchNormalization(Layer):
         mixed_mean = self.renorm_mean + (1 - self.renorm_mean_weight) * mean
         mixed_stddev = self.renorm_stddev + (1 - self.renorm_stddev_weight) * stddev
         r, d = stddev / mixed_stddev, (mean - mixed_mean) / mixed_stddev
-        if "rmin" in limits:
-            r = maximum(r, limits["rmin"])
-        if "rmax" in limits:
-            r = minimum(r, limits["rmax"])
-        if "dmax" in limits:
-            d = minimum(maximum(d, -limits["dmax"]), limits["dmax"])
+        r = minimum(maximum(r, limits.get("rmin", -np.inf)), limits.get("rmax", np.inf))
+        d = minimum(maximum(d, -limits.get("dmax", np.inf)), limits.get("dmax", np.inf))
         return gamma * stop_gradient(r), gamma * stop_gradient(d) + beta
 
     def _update_renorm(

@@ -26,7 +26,7 @@ from minigraph.ops.identity import at_least_float32, cast
 from minigraph.ops.joining import concat, reverse, stack, unstack
 from minigraph.ops.logic import not_equal, where, zero_or_product
 from minigraph.ops.reductions import reduce_sum
-from minigraph.ops.rules import with_rank
+from minigraph.ops.rules import blaming, with_rank
 from minigraph.ops.sequences import Output, loop_over_rows, reverse_sequence, sequence_mask
 from minigraph.ops.shapes import reshape, shape, transpose
 from minigraph.variables.variable_scopes import (
@@ -80,10 +80,10 @@ def dynamic_rnn(
         def in_a_loop() -> tuple[Inputs, Inputs]:
             return loop_over_rows("dynamic_rnn", turn, state, (inputs, *masks), expected)
 
-        def at_once(sequence: Sequence[Inputs] = (inputs, *masks)) -> tuple[Inputs, Inputs]:
+        def at_once(sequence: Sequence[Any] = (inputs, *masks)) -> tuple[Inputs, Inputs]:
             return run_at_once(cell, example.spec.shape[2] or 1, state, sequence)[::-1]
 
-        if _can_run_at_once(cell, inputs) and example.dtype == output_dtype:
+        if inputs is example and example.dtype == output_dtype and _can_run_at_once(cell, example):
             if not cell.built:  # What a custom getter computes must not be inside a branch.
                 at_once([])
             time = example.spec.shape[0] or shape(example)[0]
@@ -130,11 +130,10 @@ def bidirectional_dynamic_rnn(
         return (forward, nest.map_structure(reverse_time, backward)), (state_fw, state_bw)
 
 
-def _can_run_at_once(cell: RNNCell, inputs: Inputs) -> bool:
-    if not (getattr(cell, "_runs_at_once", False) and isinstance(inputs, Tensor)):
+def _can_run_at_once(cell: RNNCell, x: Tensor) -> bool:
+    if not getattr(cell, "_runs_at_once", False) or len(x.shape) != 3:
         return False
-    has_features = len(inputs.shape) == 3 and (cell.built or bool(inputs.shape[2].value))
-    return has_features and inputs.dtype in (dtypes.float32, dtypes.float64)
+    return x.dtype in (dtypes.float32, dtypes.float64) and (cell.built or bool(x.shape[2].value))
 
 
 def _read_sequences(value: TensorLike) -> Tensor:
@@ -328,8 +327,11 @@ def sequence_loss(
     with name_scope(name, "sequence_loss", [logits, targets, weights]):
         logits, targets = convert_to_tensor(logits), convert_to_tensor(targets)
         weights = at_least_float32(convert_to_tensor(weights, logits.dtype))
-        _require_shapes_fit(logits, targets, weights)
-        loss_of = softmax_loss_function or sparse_softmax_cross_entropy_with_logits
+        with blaming("sequence_loss"):
+            steps = with_rank(logits.spec, 3, "`logits`")[:2]
+            for what, x in (("`targets`", targets), ("`weights`", weights)):
+                merge(steps, with_rank(x.spec, 2, what), f"[batch, time] in `logits` and {what}")
+        loss_of = softmax_loss_function or _cross_entropy
         rows = reshape(logits, [-1, shape(logits)[2]])
         losses = at_least_float32(loss_of(labels=reshape(targets, [-1]), logits=rows))
         losses = reshape(zero_or_product(reshape(weights, [-1]), losses), shape(logits)[:2])
@@ -339,15 +341,6 @@ def sequence_loss(
             return cast(losses, logits.dtype)
         counts = cast(not_equal(weights, 0), losses.dtype) if any(sums) else weights
         return cast(div_no_nan(reduce_sum(losses, axes), reduce_sum(counts, axes)), logits.dtype)
-
-
-def _require_shapes_fit(logits: Tensor, targets: Tensor, weights: Tensor) -> None:
-    try:
-        steps = with_rank(logits.spec, 3, "`logits`")[:2]
-        for what, x in (("`targets`", targets), ("`weights`", weights)):
-            merge(steps, with_rank(x.spec, 2, what), f"[batch, time] in `logits` and {what}")
-    except ValueError as error:
-        raise blame("sequence_loss", error) from None
 
 
 def sequence_loss_by_example(

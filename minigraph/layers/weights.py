@@ -16,8 +16,10 @@ from minigraph.core.annotations import ArrayLike
 from minigraph.core.errors import DataLossError, NotFoundError, blame, import_extra
 from minigraph.core.files import replacing
 from minigraph.core.op import Attributes, Op
+from minigraph.core.resources import VARIABLE_LOCK
 from minigraph.core.scopes import init_scope
 from minigraph.core.spec import Array
+from minigraph.core.store import announce_save
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import Transform, transforming
 from minigraph.layers.contents import Paths
@@ -63,7 +65,7 @@ def write_weights(arrays: dict[str, Array], path: PathLike) -> None:
 
 
 def read_weights(path: PathLike) -> dict[str, Array]:
-    """Return the arrays of one file, or of all the shards that a `.json` index lists."""
+    """Return views of the arrays in one file, or in all the shards that a `.json` index lists."""
     library = import_extra("safetensors", "safetensors")
     import_extra("ml_dtypes", "safetensors")  # It teaches NumPy bfloat16 and float8.
     if not (path := Path(path)).is_file():
@@ -71,15 +73,16 @@ def read_weights(path: PathLike) -> dict[str, Array]:
     try:
         if path.suffix == ".json":
             return _read_shards(path)
-        with library.safe_open(path, "numpy") as header, path.open("rb") as file:  # It checks that.
-            file.seek(8 + int.from_bytes(file.read(8), "little"))
-            arrays, checksum = {}, (header.metadata() or {}).get(_CHECKSUM)
-            for key in header.offset_keys():
-                if (code := (entry := header.get_slice(key)).get_dtype()) not in _DTYPES:
-                    raise TypeError(f"{path} holds {key} as {code}, which cannot be loaded")
-                array = arrays[key] = np.empty(entry.get_shape(), _DTYPES[code])
-                if file.readinto(_bytes_of(array)) != array.nbytes:
-                    raise ValueError("it has shrunk while it was read")
+        with library.safe_open(path, "numpy") as header:  # It reads and checks only the header.
+            checksum = (header.metadata() or {}).get(_CHECKSUM)
+            entries = {key: header.get_slice(key) for key in header.offset_keys()}
+        content, arrays = np.memmap(path, mode="r"), {}
+        start = 8 + int.from_bytes(content[:8], "little")
+        for key, entry in entries.items():
+            if (code := entry.get_dtype()) not in _DTYPES:
+                raise TypeError(f"{path} holds {key} as {code}, which cannot be loaded")
+            arrays[key] = np.ndarray(entry.get_shape(), _DTYPES[code], content.data, start)
+            start += arrays[key].nbytes
         if checksum and checksum != _checksum(arrays):
             raise ValueError("its arrays have changed since save_weights wrote their checksum")
         return arrays
@@ -121,14 +124,25 @@ class UnmatchedKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-def state_of(paths: Paths, session: Session | None) -> dict[str, Array]:
-    state = {path: np.asarray(v.eval(session)) for path, v in paths.variables.items()}
+def state_of(model: Layer, read: Callable[[Variable], Array]) -> dict[str, Array]:
+    paths = Paths(model)
+    state = {path: np.asarray(read(variable)) for path, variable in paths.variables.items()}
     return state | {path: value.copy() for path, value in _waiting_values(paths).items()}
+
+
+def save(model: Layer, path: PathLike, session: Session | None) -> None:
+    with VARIABLE_LOCK:  # These are snapshots, and need no copy.
+        state = state_of(model, lambda variable: variable.cell(session).read())
+    if not (state or model.built):
+        problem = "has no weights to save yet; call it once to build it"
+        raise blame(f"Layer {model.name!r}", ValueError(problem))
+    write_weights(state, path)
+    announce_save(model.variables, session)
 
 
 def _waiting_values(paths: Paths) -> dict[str, Array]:
     """Return what earlier loads, even into a part or a larger model, have left for a first call."""
-    values = {}
+    values: dict[str, Array] = {}
     for layer, prefix in paths.layers.items():
         if waiting := layer._own.waiting:
             there = waiting.follow_changes().layers[layer]
@@ -156,7 +170,6 @@ def load(
         load_now(now, session)
     else:
         loading.start_at(now, session)
-    loading.values = {path: x.copy() for path, x in loading.values.items()}  # The caller has them.
     loading.wait(paths)
     return loading.unmatched
 
@@ -175,10 +188,11 @@ class Loading(Transform):
     """
 
     def __init__(self, model: Layer, values: Mapping[str, ArrayLike], strict: bool) -> None:
-        self.model, self.values = model, {path: _widened(x) for path, x in values.items()}
-        self.strict, self.unmatched = strict, UnmatchedKeys([], [])
+        self.model, self.strict, self.unmatched = model, strict, UnmatchedKeys([], [])
         self.loaded: dict[str, Array] = {}
         self._layers = Paths(model).layers
+        may_wait = not all(layer.built for layer in self._layers)  # And the caller's may change.
+        self.values = {path: _widened(value, copy=may_wait) for path, value in values.items()}
         self._prefixes: dict[Layer, str] = {}  # During a call: of the layers found so far.
         self._left: tuple[str, ...] = ()  # The paths of layers that were replaced, or loaded again.
         self._settled: set[Tensor] = set()  # The handles of variables that are loaded, or used.
@@ -333,7 +347,7 @@ def misfit(path: str, variable: Variable, value: Array) -> list[str]:
     return []
 
 
-def _widened(value: ArrayLike) -> Array:
+def _widened(value: ArrayLike, copy: bool) -> Array:
     """bfloat16 and float8 become float32, which holds all their values."""
-    array = np.asarray(value)
-    return array.astype(np.float32) if array.dtype.type.__module__ == "ml_dtypes" else array
+    dtype = (array := np.asarray(value)).dtype
+    return array.astype(np.float32 if dtype.type.__module__ == "ml_dtypes" else dtype, copy=copy)
