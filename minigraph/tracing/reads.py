@@ -41,8 +41,15 @@ from minigraph.core.slices import IndexedSlices
 from minigraph.core.tensor import Operand, Tensor
 from minigraph.layers.base import Layer
 from minigraph.layers.contents import Contents
-from minigraph.tracing import signature
-from minigraph.tracing.signature import CONTAINERS, PLAIN, attributes_of, items_of, snapshot
+from minigraph.tracing.signature import (
+    CONTAINERS,
+    PLAIN,
+    attributes_of,
+    is_array,
+    items_of,
+    parts_of,
+    snapshot,
+)
 from minigraph.variables.copying import Stateful
 from minigraph.variables.variable import numbers
 
@@ -133,9 +140,7 @@ class Search:
         else:
             if isinstance(value, FunctionType):
                 self._open_function(path, value)
-            elif signature.is_array(value) or isinstance(
-                value, (*CONTAINERS, bytearray, array.array)
-            ):
+            elif is_array(value) or isinstance(value, (*CONTAINERS, bytearray, array.array)):
                 self._open_container(path, steps, value)
             self._open_object(path, steps, value)
 
@@ -202,8 +207,10 @@ class Search:
         names = steps | self._steps[""] | (self._steps["self"] if classes else set())
         if _WHOLE in steps or "__dict__" in names or (classes and _WHOLE in self._steps["self"]):
             names |= self._all_steps | (attributes.keys() if self.words & _ANY_ATTRIBUTE else set())
-        if _WHOLE in steps and is_dataclass(value) and not is_class:  # It may be used as a tree.
-            names = names.union(signature.parts_of(value) or ())
+        if (
+            is_dataclass(value) and _WHOLE in steps and steps is not self._steps["self"]
+        ):  # As a tree.
+            names |= {key for key, x in (parts_of(value) or {}).items() if type(x) not in PLAIN}
         unseen: set[str] = set()  # What a library's own code may read.
         if isinstance(value, Stateful):
             unseen = unseen.union(*[_words_of(cls) for cls in lineage if cls not in classes])
