@@ -25,10 +25,6 @@ def scalar_mul(scalar: TensorLike, x: TensorLike, name: Name = None) -> Tensor |
     return mg.multiply(factor, x, name)
 
 
-def log_sigmoid(x: TensorLike, name: Name = None) -> Tensor:
-    return mg.negative(mg.nn.softplus(mg.negative(x)), name)
-
-
 def reduce_variance(
     input_tensor: TensorLike,
     axis: Integers | None = None,
@@ -170,18 +166,6 @@ class LSTMBlockCell(mg.rnn.LSTMCell):
 
 
 # Triangular matrices, which are held and solved as any others are
-
-
-def matrix_triangular_solve(
-    matrix: TensorLike,
-    rhs: TensorLike,
-    lower: bool = True,
-    adjoint: bool = False,
-    name: Name = None,
-) -> Tensor:
-    """Like `matrix_solve`, but only the lower, or else the upper, triangle is read."""
-    triangle = mg.matrix_band_part(matrix, *((-1, 0) if lower else (0, -1)))
-    return mg.matrix_solve(triangle, rhs, adjoint, name)
 
 
 class LinearOperatorLowerTriangular:

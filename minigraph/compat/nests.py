@@ -1,4 +1,4 @@
-"""`tf.nest`, which does more than `minigraph.nest`: it pairs structures up, and checks them."""
+"""`tf.nest`, which pairs structures up and checks them. Here a dataclass is a leaf."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -8,24 +8,29 @@ from minigraph.core.errors import blame, refuse_unsupported
 
 
 def is_nested(seq: Any) -> bool:
-    leaves = nest.flatten(seq)
-    return len(leaves) != 1 or leaves[0] is not seq
+    return isinstance(seq, (list, tuple, dict, type({}.values())))
+
+
+def _mapped(function: Callable[[Any], Any], structure: Any) -> Any:
+    if not is_nested(structure):
+        return function(structure)
+    items = nest.branches(structure).items()
+    return nest.replace(structure, {key: _mapped(function, item) for key, item in items})
 
 
 def flatten(structure: Any, expand_composites: bool = False) -> list[Any]:
     refuse_unsupported("flatten", expand_composites=expand_composites)
-    return nest.flatten(structure)
+    if not is_nested(structure):
+        return [structure]
+    return [leaf for item in nest.branches(structure).values() for leaf in flatten(item)]
 
 
-def _containers(structure: Any) -> list[Any]:
+def _containers(structure: Any) -> list[str]:
     """List what kind each container is. Dicts are all of a kind, and named tuples go by name."""
     if not is_nested(structure):
         return []
-    if isinstance(structure, dict):
-        kind, items = "dict", [structure[key] for key in sorted(structure, key=repr)]
-    else:
-        kind, items = type(structure).__name__, list(structure)
-    return [kind, *(each for item in items for each in _containers(item))]
+    kind = "dict" if isinstance(structure, dict) else type(structure).__name__
+    return [kind, *(x for item in nest.branches(structure).values() for x in _containers(item))]
 
 
 def assert_same_structure(
@@ -33,7 +38,7 @@ def assert_same_structure(
 ) -> None:
     """Require that two structures nest alike. Without `check_types`, lists count as tuples."""
     refuse_unsupported("assert_same_structure", expand_composites=expand_composites)
-    first, second = nest.outline(nest1), nest.outline(nest2)
+    first, second = (nest.outline(_mapped(id, each)) for each in (nest1, nest2))
     if first != second:
         raise blame("nest", ValueError(f"the structures differ: {first} and {second}"))
     if check_types and _containers(nest1) != _containers(nest2):
@@ -49,7 +54,8 @@ def pack_sequence_as(
     if len(leaves) != wanted:
         problem = f"the structure has {wanted} leaves, but the sequence has {len(leaves)}"
         raise blame("pack_sequence_as", ValueError(problem))
-    return nest.pack_sequence_as(structure, leaves)
+    remaining = iter(leaves)
+    return _mapped(lambda _: next(remaining), structure)
 
 
 def map_structure(
@@ -64,4 +70,4 @@ def map_structure(
     for other in structures[1:]:
         assert_same_structure(structures[0], other, check_types)
     columns = [flatten(each, expand_composites) for each in structures]
-    return nest.pack_sequence_as(structures[0], [func(*row) for row in zip(*columns, strict=True)])
+    return pack_sequence_as(structures[0], [func(*row) for row in zip(*columns, strict=True)])

@@ -1,5 +1,7 @@
 """Where minigraph is right by default, `tensorflow` keeps TensorFlow's ways, side by side."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -46,3 +48,10 @@ def test_a_layer_may_run_another_and_a_function_does_not_inherit_training(tf):
             return other(x), tf.layers.dropout(tf.ones([99]))
 
     assert tf.Session().run(Model()(X, training=True)[1]).all()
+
+
+def test_a_dataclass_is_a_leaf_only_in_tensorflows_nests(tf):
+    point = dataclasses.make_dataclass("Point", ["x", "y"])(1, 2)
+    assert mg.nest.flatten([point, 3]) == [1, 2, 3]
+    assert tf.nest.flatten([point, 3]) == [point, 3] and not tf.nest.is_nested(point)
+    assert tf.nest.map_structure(lambda p, n: p.y + n, {"a": [point]}, {"a": [5]}) == {"a": [7]}

@@ -148,3 +148,10 @@ def test_install_refuses_to_mix_with_a_real_tensorflow(monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorflow", types.ModuleType("tensorflow"))
     with pytest.raises(RuntimeError, match="already imported"):
         install()
+
+
+def test_the_scatters_and_roll_have_their_other_spellings(tf):
+    x = tf.tensor_scatter_add(tf.tensor_scatter_update([1, 2, 3], [[0]], [5]), [[1]], [5])
+    assert tf.Session().run(tf.manip.roll(x, 1, 0)).tolist() == [3, 5, 7]
+    assert tf.math.log_sigmoid is tf.log_sigmoid is mg.log_sigmoid
+    assert tf.linalg.triangular_solve is tf.matrix_triangular_solve is mg.matrix_triangular_solve

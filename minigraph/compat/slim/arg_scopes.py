@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
+from minigraph.core.advice import assume
 from minigraph.core.context import Binding
 from minigraph.core.errors import blame
 
@@ -54,7 +55,7 @@ def arg_scope(list_ops_or_scope: Sequence[Function] | Defaults, **kwargs: Any) -
 
 def current_arg_scope() -> Defaults:
     """Return the defaults that are in force, under each function's `arg_scope_func_key`."""
-    return _defaults.get() or {}
+    return assume(_defaults, "get")() or {}  # A `function` traces again under other defaults.
 
 
 def arg_scope_func_key(op: Function) -> Function:

@@ -105,7 +105,7 @@ def collect_named_outputs(collections: Keys, alias: str, outputs: Tensor) -> Ten
         append_tensor_alias(outputs, alias)
         for key in dict.fromkeys(mg.nest.flatten(collections)):
             store.add_step_result(key, outputs)
-            if store.builds_as_it_runs:
+            if store.defers_restores:  # As does every store that runs each step anew.
                 store.part(_EndPoints).latest.setdefault(key, {})[alias.removesuffix("/")] = outputs
     return outputs
 

@@ -127,3 +127,14 @@ def test_frozen_or_inferring_batch_norm_makes_no_updates(given):
 def test_batch_norm_refuses_what_it_lacks(argument):
     with pytest.raises(NotImplementedError, match=argument):
         slim.batch_norm(X, **{argument: True})
+
+
+def test_a_function_is_traced_again_under_other_defaults():
+    with mg.Graph().as_default(), mg.eager_mode():
+        mg.set_random_seed(0)
+        dropped, ones = mg.function(lambda x: slim.dropout(x)), mg.ones([99])
+        for _ in range(2):
+            assert not dropped(ones).numpy().all()
+            with slim.arg_scope([slim.dropout], is_training=False):
+                assert dropped(ones).numpy().all()
+        assert dropped.trace_count == 2
