@@ -124,6 +124,8 @@ class Embedding(Layer):
     is an error. The gradient holds only the rows that were used.
     """
 
+    is_plain_call = True
+
     def __init__(
         self,
         input_dim: int,

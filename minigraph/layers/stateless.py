@@ -18,10 +18,12 @@ from minigraph.ops.reductions import reduce_mean
 from minigraph.ops.shapes import flatten, reshape, size_along, transpose
 
 
-class Flatten(Layer):
-    """Keeps the batch axis and joins the others, with the channels last."""
+class _Stateless(Layer):
+    has_variables, is_plain_call = False, True
 
-    has_variables = False
+
+class Flatten(_Stateless):
+    """Keeps the batch axis and joins the others, with the channels last."""
 
     def __init__(
         self,
@@ -39,10 +41,9 @@ class Flatten(Layer):
         return flatten(inputs)
 
 
-class Dropout(Layer):
+class Dropout(_Stateless):
     """In training, zeroes the share `rate` of the elements, and scales up the rest."""
 
-    has_variables = False
     setting_names = ("rate", "noise_shape")
 
     def __init__(
@@ -67,8 +68,7 @@ class Dropout(Layer):
         )
 
 
-class _Pooling2D(Layer):
-    has_variables = False
+class _Pooling2D(_Stateless):
     pool: Callable[..., Tensor]
 
     def __init__(
@@ -104,10 +104,9 @@ class AveragePooling2D(_Pooling2D):
     pool = staticmethod(avg_pool)
 
 
-class GlobalAveragePooling2D(Layer):
+class GlobalAveragePooling2D(_Stateless):
     """Takes each channel's mean over the whole image, which gives `[batch, channels]`."""
 
-    has_variables = False
     needs_floats = True
 
     def __init__(
@@ -127,10 +126,8 @@ class GlobalAveragePooling2D(Layer):
         return reduce_mean(inputs, axes, self.keepdims)
 
 
-class UpSampling2D(Layer):
+class UpSampling2D(_Stateless):
     """Enlarges images `size` times. "nearest" repeats their pixels, and "bilinear" mixes them."""
-
-    has_variables = False
 
     def __init__(
         self,

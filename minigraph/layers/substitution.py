@@ -1,6 +1,7 @@
 """Running a layer as a function of its variables, so that `grad` and `vmap` can reach those."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from minigraph import nest
@@ -13,9 +14,9 @@ from minigraph.core.spec import Shape, compatible
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.transform import Transform, dispatch_cond, dispatch_while_loop, transforming
 from minigraph.layers.base import Layer
-from minigraph.ops import arithmetic, gathering, handles, logic, unary
+from minigraph.ops import arithmetic, gathering, handles, indexing, logic, unary
 from minigraph.ops.identity import at_least_float32, cast, identity, stop_gradient
-from minigraph.ops.shapes import require_same_shape
+from minigraph.ops.shapes import broadcast_like, require_same_shape
 from minigraph.transforms.custom import custom_gradient_op
 from minigraph.variables.calls import held_still
 from minigraph.variables.variable import Variable
@@ -134,7 +135,7 @@ class Threading(Substitution):
         elif op not in _NEW_VALUES:
             problem = f"by {op.name}, which has no form without a variable; use assign"
         elif self._writable is not None and handle not in self._writable:
-            problem = "in a cond or a loop, where only a body may, and only if it is not trainable"
+            problem = "in a loop's condition, or in a branch or a loop although it is trainable"
         if problem:
             raise blame(self.subject, ValueError(f"the layer updates {path}, {problem}"))
         old = self.values[handle]
@@ -195,10 +196,18 @@ def _moving_average(old: Tensor, value: Tensor, momentum: Tensor, enabled: Tenso
     return logic.select(enabled, logic.select(is_sound, fast, cast(blend, old.dtype)), old)
 
 
+def _scatter(put: Callable[..., Tensor], old: Tensor, indices: Tensor, rows: Tensor) -> Tensor:
+    return put(old, indices[..., None], broadcast_like(rows, gathering.gather(old, indices)))
+
+
+_add_rows = partial(_scatter, indexing.tensor_scatter_nd_add)
 # What each op that writes would leave in its variable, given the old value and its other inputs.
 _NEW_VALUES: dict[Op, Callable[..., Tensor]] = {
     handles.assign_op: lambda old, value: value,
     handles.assign_add_op: arithmetic.add,
     handles.assign_sub_op: arithmetic.subtract,
+    handles.scatter_update_op: partial(_scatter, indexing.tensor_scatter_nd_update),
+    handles.scatter_add_op: _add_rows,
+    handles.scatter_sub_op: lambda old, at, rows: _add_rows(old, at, -rows),
     handles.moving_average_op: _moving_average,
 }

@@ -15,7 +15,7 @@ import numpy as np
 from minigraph.core.annotations import ArrayLike
 from minigraph.core.errors import DataLossError, NotFoundError, blame, import_extra
 from minigraph.core.files import replacing
-from minigraph.core.op import Attributes, Op
+from minigraph.core.op import Attributes, Op, is_ours
 from minigraph.core.resources import VARIABLE_LOCK
 from minigraph.core.scopes import init_scope
 from minigraph.core.spec import Array
@@ -131,8 +131,11 @@ def state_of(model: Layer, read: Callable[[Variable], Array]) -> dict[str, Array
 
 
 def save(model: Layer, path: PathLike, session: Session | None) -> None:
-    with VARIABLE_LOCK:  # These are snapshots, and need no copy.
-        state = state_of(model, lambda variable: variable.cell(session).read())
+    if is_ours(model.state_dict):
+        with VARIABLE_LOCK:  # A read is a snapshot, and so needs no copy.
+            state = state_of(model, lambda variable: variable.cell(session).read())
+    else:
+        state = {path: np.asarray(value) for path, value in model.state_dict(session).items()}
     if not (state or model.built):
         problem = "has no weights to save yet; call it once to build it"
         raise blame(f"Layer {model.name!r}", ValueError(problem))

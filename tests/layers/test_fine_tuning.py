@@ -192,3 +192,13 @@ def test_a_copy_has_the_hooks_and_adapters_of_its_own(eager):
     expected, twin = model(X), copy.deepcopy(model)
     model[0].adapter.kernel.assign(mg.zeros([3, 2]))
     np.testing.assert_array_equal(twin(X), expected)
+
+
+def test_a_subclass_chooses_what_is_saved_by_its_state_dict(eager, tmp_path):
+    class OnlyBias(layers.Dense):
+        def state_dict(self, session=None):
+            return {"bias": super().state_dict(session)["bias"]}
+
+    (layer := OnlyBias(2))(X)
+    layer.save_weights(path := tmp_path / "bias.safetensors")
+    assert layer.load_weights(path, strict=False) == (["kernel"], [])

@@ -3,7 +3,6 @@ import pytest
 
 import minigraph as mg
 from minigraph import layers
-from minigraph.layers.substitution import stateful_call
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.normal(3, 2, (16, 3)).astype("f"), RANDOM.normal(size=(16, 1)).astype("f")
@@ -31,6 +30,15 @@ class Halving(layers.Dense):
         return super().call(x)
 
 
+class Remembering(layers.Layer):
+    def build(self, input_shape):
+        self.rows = self.add_weight("rows", [16, 4], trainable=False)
+
+    def call(self, x):
+        mg.scatter_update(self.rows, [3, 1, 3], x[:3]), mg.scatter_sub(self.rows, [0], 1.0)
+        return x + mg.scatter_add(self.rows, [5, 2], x[3:5])
+
+
 MIDDLES = {
     "norm": layers.BatchNormalization,
     "quick": lambda: layers.BatchNormalization(momentum=0.1),
@@ -38,6 +46,7 @@ MIDDLES = {
     "traced": lambda: mg.function(layers.BatchNormalization()),
     "recomputed": lambda: mg.recompute_grad(layers.BatchNormalization()),
     "loop": Repeating,
+    "rows": Remembering,
     "trainable": lambda: Halving(4),
 }
 
@@ -74,7 +83,7 @@ def test_it_gives_the_outputs_state_and_gradient_of_a_model_with_that_state(mode
         state = random_state(model := make(middle))
 
         def loss(kernel):
-            outputs, new = stateful_call(model, state | {"0.kernel": kernel}, X, training=True)
+            outputs, new = mg.stateful_call(model, state | {"0.kernel": kernel}, X, training=True)
             return mg.reduce_sum(outputs**2), new
 
         return lambda: mg.value_and_grad(loss, has_aux=True)(state["0.kernel"])
@@ -87,11 +96,11 @@ def test_it_gives_the_outputs_state_and_gradient_of_a_model_with_that_state(mode
     np.testing.assert_equal(run(mode, program), expected)
 
 
-@pytest.mark.parametrize("middle", ["norm", "renorm", "loop"])
+@pytest.mark.parametrize("middle", ["norm", "renorm", "loop", "rows"])
 def test_vmap_gives_each_member_its_own_state_alike_in_every_mode(middle):
     def program(mapping):
         states = random_state(model := make(middle), 3)
-        call = mapping(lambda state: stateful_call(model, state, X, training=True))
+        call = mapping(lambda state: mg.stateful_call(model, state, X, training=True))
         return lambda: call(states)
 
     def one_by_one(f):
@@ -108,7 +117,7 @@ def test_vmap_gives_each_member_its_own_state_alike_in_every_mode(middle):
 def test_a_tensor_decides_on_the_updates_and_the_layer_keeps_its_own_values(training):
     with mg.Graph().as_default(), mg.eager_mode():
         state, before = random_state(model := make()), model.state_dict()
-        traced = mg.function(lambda flag: stateful_call(model, state, X, training=flag))
+        traced = mg.function(lambda flag: mg.stateful_call(model, state, X, training=flag))
         found = mg.nest.map_structure(np.asarray, traced(mg.constant(training)))
         np.testing.assert_equal(model.state_dict(), before)
         model.load_state_dict(state)
@@ -118,7 +127,9 @@ def test_a_tensor_decides_on_the_updates_and_the_layer_keeps_its_own_values(trai
 def test_a_gradient_passes_a_write_as_it_does_for_a_variable():
     with mg.Graph().as_default(), mg.eager_mode():
         (layer := Halving(1))(X)
-        slopes = mg.grad(lambda state: stateful_call(layer, state, X)[0].sum())(layer.state_dict())
+        slopes = mg.grad(lambda state: mg.stateful_call(layer, state, X)[0].sum())(
+            layer.state_dict()
+        )
         np.testing.assert_allclose(slopes["kernel"][:, 0], X.sum(0), rtol=1e-6)
 
 
@@ -132,5 +143,5 @@ def test_no_update_is_lost_without_a_word(mode):
     with pytest.raises(ValueError, match=r"updates 1\.moving_variance.*use stateful_call"):
         run(mode, lambda: program(mg.functional_call, "mean"))
     with pytest.raises(ValueError, match=r"updates 1\.moving_mean, which the state lacks"):
-        run(mode, lambda: program(stateful_call, "mean"))
+        run(mode, lambda: program(mg.stateful_call, "mean"))
     assert run(mode, lambda: program(mg.functional_call, "moving")).shape == Y.shape
