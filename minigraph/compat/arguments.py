@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from inspect import Parameter
 from typing import Any, TypeVar, cast
 
-from minigraph.core.errors import blame
+from minigraph.core.errors import blaming
 
 Arguments = dict[str, Any]  # Those of one call, by name.
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -28,16 +28,19 @@ def adapted(
     By default they are those of `function`.
     """
     signature = inspect.Signature(parameters) if parameters else inspect.signature(function)
+    taken = signature.parameters
+    places = [name for name in taken if taken[name].kind is not Parameter.KEYWORD_ONLY]
+    known, required = {*taken}, {name for name in taken if taken[name].default is Parameter.empty}
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Result:
-        try:
-            given = signature.bind(*args, **kwargs).arguments
-        except TypeError as error:
-            if parameters is None:
-                return function(*args, **kwargs)  # It says what is wrong with the call.
-            raise blame(call.__name__, error) from None
-        return function(**adapt(given))
+        given = dict(zip(places, args, strict=False), **kwargs)  # Far quicker than `bind`.
+        if len(given) == len(args) + len(kwargs) and required <= given.keys() <= known:
+            return function(**adapt(given))
+        if parameters:  # The call is wrong, and this or else the function itself will say how.
+            with blaming(call.__name__):
+                signature.bind(*args, **kwargs)
+        return function(*args, **kwargs)
 
     vars(call)["__signature__"] = signature
     return call
@@ -74,7 +77,7 @@ def spelled_out(**after: str) -> Callable[[Function], Function]:
 
     So several functions can share a long list of them. The function gets them all: the default is
     None, or is written `Annotated[type, default]`. `own="key"` puts one of the function's own
-    keywords among them, after that key.
+    parameters among them, after that key.
     """
 
     def decorate(function: Function) -> Function:
@@ -86,7 +89,6 @@ def spelled_out(**after: str) -> Callable[[Function], Function]:
             names.insert(names.index(key) + 1, name)
         parameters = [each for each in own if each.name not in after]
         parameters += [Parameter(name, kind, default=defaults.get(name)) for name in names]
-        parameters.sort(key=lambda each: each.kind)  # Those that are only keywords come last.
         return cast(Function, adapted(function, defaults.__or__, parameters))
 
     return decorate

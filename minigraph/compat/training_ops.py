@@ -112,8 +112,7 @@ def _on_variables(rule: Callable[..., Update]) -> Callable[..., Variable | Tenso
     """Make `apply_x` of `resource_apply_x`."""
 
     @functools.wraps(rule)
-    def apply(*args: Any, **kwargs: Any) -> Variable | Tensor:
-        arguments = inspect.signature(rule).bind(*args, **kwargs).arguments
+    def apply(**arguments: Any) -> Variable | Tensor:
         var = arguments["var"]
         for name in sorted(_STATE.intersection(arguments)):
             if not isinstance(arguments[name], Variable):
@@ -126,7 +125,7 @@ def _on_variables(rule: Callable[..., Update]) -> Callable[..., Variable | Tenso
         with mg.control_dependencies([update]):
             return var.read_value()
 
-    return apply
+    return adapted(apply, dict, [*inspect.signature(rule).parameters.values()])
 
 
 # The rules above, and momentum's two, which need no change.

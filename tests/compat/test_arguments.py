@@ -16,7 +16,6 @@ def test_shared_options_have_tensorflows_places_and_defaults():
         "weights_regularizer",
     ]
     assert (parameters["trainable"].default, parameters["scope"].default) == (True, None)
-    assert inspect.signature(slim.variable).parameters["restore"].kind.name == "KEYWORD_ONLY"
 
 
 def test_an_option_between_shared_ones_may_be_given_by_position(tf):

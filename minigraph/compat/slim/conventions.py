@@ -9,12 +9,12 @@ import minigraph as mg
 from minigraph import DTypeLike, ShapeLike, Tensor, TensorLike, TensorShape, Variable, VariableScope
 from minigraph.compat.slim.variables import model_variable
 from minigraph.core.annotations import Integers
-from minigraph.core.errors import blame
+from minigraph.core.errors import blame, blaming
 from minigraph.core.mode import current_mode
 from minigraph.core.tensor import Operand
 from minigraph.layers import Layer
 from minigraph.layers.arguments import Activation, known_size
-from minigraph.ops.rules import blaming, static_ints
+from minigraph.ops.rules import static_ints
 
 __all__ = [
     "NamedOutputs", "append_tensor_alias", "channel_dimension", "collect_named_outputs",

@@ -13,12 +13,12 @@ from minigraph.compat.slim import conventions
 from minigraph.compat.slim.arg_scopes import add_arg_scope
 from minigraph.compat.slim.conventions import Keys, VariableKeys, activated, layer_format
 from minigraph.compat.slim.variables import Scope, model_variable
-from minigraph.core.errors import blame, refuse_unsupported
+from minigraph.core.errors import blame, blaming, refuse_unsupported
 from minigraph.core.mode import current_mode
 from minigraph.core.tensor import Operand
 from minigraph.layers.arguments import Activation, known_size, read_axis
 from minigraph.ops.normalization import read_epsilon, standardize
-from minigraph.ops.rules import blaming, read_floats
+from minigraph.ops.rules import read_floats
 from minigraph.ops.shapes import reshape_like
 from minigraph.train.averaging import assign_debiased_average
 from minigraph.variables.initializers import InitializerLike
@@ -143,9 +143,7 @@ def _finish(y: Tensor, sizes: Sequence[int], later_axes: int, given: Mapping[str
     def parameter(name: str, default: InitializerLike) -> Tensor:
         start = (given.get("param_initializers") or {}).get(name, default)
         keys = conventions.get_variable_collections(given["variables_collections"], name)
-        made = model_variable(
-            name, sizes, dtype, initializer=start, trainable=trainable, collections=keys
-        )
+        made = model_variable(name, sizes, dtype, start, trainable=trainable, collections=keys)
         aligned = mg.reshape(made, [*sizes] + [1] * later_axes) if later_axes else made
         return mg.cast(aligned, y.dtype)
 

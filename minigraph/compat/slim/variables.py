@@ -3,11 +3,10 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Annotated, Any, TypedDict, Unpack
+from typing import Any
 
 import minigraph as mg
 from minigraph import DTypeLike, GraphKeys, ShapeLike, Variable, get_collection
-from minigraph.compat.arguments import spelled_out
 from minigraph.compat.behaviour.classes import Saver
 from minigraph.compat.slim.arg_scopes import add_arg_scope
 from minigraph.core.devices import DeviceFunction, Node, merge_devices
@@ -30,62 +29,76 @@ _MADE_BY_MODEL_VARIABLE = "slim_model_variables"
 # Making variables
 
 
-class _Options(TypedDict, total=False):
-    """The further arguments of a variable, and their defaults other than None."""
-
-    initializer: InitializerLike | None
-    regularizer: Regularizer | None
-    trainable: Annotated[bool, True]
-    collections: Iterable[str] | None
-    caching_device: Device
-    device: Device
-    partitioner: Callable[..., Sequence[int]] | None
-    custom_getter: Callable[..., mg.TensorLike] | None
-    use_resource: bool | None
-    synchronization: Annotated[VariableSynchronization, VariableSynchronization.AUTO]
-    aggregation: Annotated[VariableAggregation, VariableAggregation.NONE]
-
-
 @add_arg_scope
-@spelled_out()
 def variable(
     name: str,
     shape: ShapeLike = None,
     dtype: DTypeLike | None = None,
+    initializer: InitializerLike | None = None,
+    regularizer: Regularizer | None = None,
+    trainable: bool = True,
+    collections: Iterable[str] | None = None,
+    caching_device: Device = None,
+    device: Device = None,
+    partitioner: Callable[..., Sequence[int]] | None = None,
+    custom_getter: Callable[..., mg.TensorLike] | None = None,
+    use_resource: bool | None = None,
+    synchronization: VariableSynchronization = VariableSynchronization.AUTO,
+    aggregation: VariableAggregation = VariableAggregation.NONE,
     *,
     restore: bool = True,
     constraint: Constraint | None = None,
-    **options: Unpack[_Options],
 ) -> Variable | Any:
     """Like `get_variable`, on a `device`, and always among the global and the model variables.
 
     With `restore`, `get_variables_to_restore` lists it too. `synchronization` and `aggregation`
     are about a variable's copies on several devices, and here it has only one.
     """
-    keys = [*(options["collections"] or ()), GraphKeys.GLOBAL_VARIABLES, MODEL_VARIABLES]
+    keys = [*(collections or ()), GraphKeys.GLOBAL_VARIABLES, MODEL_VARIABLES]
     keys += [VARIABLES_TO_RESTORE] * bool(restore)
-    passed = "initializer", "regularizer", "trainable", "partitioner", "custom_getter"
-    given: dict[str, Any] = {key: x for key, x in options.items() if key in passed}
-    with _placement(options["device"], name, options["partitioner"] is not None):
-        return mg.get_variable(name, shape, dtype, collections=keys, constraint=constraint, **given)
+    with _placement(device, name, partitioner is not None):
+        return mg.get_variable(
+            name,
+            shape,
+            dtype,
+            initializer,
+            regularizer,
+            trainable,
+            keys,
+            partitioner=partitioner,
+            custom_getter=custom_getter,
+            constraint=constraint,
+        )
 
 
 @add_arg_scope
-@spelled_out()
 def model_variable(
     name: str,
     shape: ShapeLike = None,
     dtype: DTypeLike | None = None,
+    initializer: InitializerLike | None = None,
+    regularizer: Regularizer | None = None,
+    trainable: bool = True,
+    collections: Iterable[str] | None = None,
+    caching_device: Device = None,
+    device: Device = None,
+    partitioner: Callable[..., Sequence[int]] | None = None,
+    custom_getter: Callable[..., mg.TensorLike] | None = None,
+    use_resource: bool | None = None,
+    synchronization: VariableSynchronization = VariableSynchronization.AUTO,
+    aggregation: VariableAggregation = VariableAggregation.NONE,
     *,
     restore: bool | None = None,
     constraint: Constraint | None = None,
-    **options: Unpack[_Options],
 ) -> Variable | Any:
     """`variable`, as slim's layers call it. An `arg_scope` on this reaches just their variables."""
-    options["collections"] = [*(options["collections"] or ()), _MADE_BY_MODEL_VARIABLE]
-    given: dict[str, Any] = {**options, "restore": restore, "constraint": constraint}
+    keys = [*(collections or ()), _MADE_BY_MODEL_VARIABLE]
+    options: dict[str, Any] = {"device": device, "partitioner": partitioner}
+    options |= {"custom_getter": custom_getter, "restore": restore, "constraint": constraint}
+    options |= {"initializer": initializer, "regularizer": regularizer}
     # What is not given is left to an `arg_scope` on `variable`.
-    return variable(name, shape, dtype, **{key: x for key, x in given.items() if x is not None})
+    given = {key: value for key, value in options.items() if value is not None}
+    return variable(name, shape, dtype, trainable=trainable, collections=keys, **given)
 
 
 @add_arg_scope
