@@ -50,8 +50,9 @@ class Sizes(NamedTuple):
 
 def table(sizes):
     """Return the rows by their names."""
-    families = (convolutions, on_images, on_sequences, by_index, on_matrices, training, transforms)
-    return {name: row for rows in (*families, programs) for name, row in rows(sizes).items()}
+    families = [convolutions, on_images, on_sequences, by_index, on_matrices, rarer_ops]
+    families += [training, transforms, programs]
+    return {name: row for family in families for name, row in family(sizes).items()}
 
 
 def checked(sides):
@@ -241,6 +242,8 @@ def on_sequences(sizes):
             lambda x, gamma, beta: functional.layer_norm(x, [width], gamma, beta),
             *[(8 * sizes.rows, width), (width,), (width,)],
         ],
+        "rms_norm": [rms_norm, (8 * sizes.rows, width)],
+        "stateful_ensemble": [ensemble, (sizes.rows, width)],
         "attention_causal": [backward, *causal, *heads],
         "attention_masked": [backward, attend, attend_in_torch, *heads, mask],
         "attention_long": [backward, *causal, *long],
@@ -254,6 +257,28 @@ def on_sequences(sizes):
             *[(len(labels), sizes.words), labels],
         ],
     }
+
+
+def rms_norm(shape):
+    layer, net = mg.layers.RMSNormalization(), torch.nn.RMSNorm(shape[-1], 1e-6)
+    return backward(layer, net, shape, layers=[layer], net=net)
+
+
+def ensemble(shape):
+    """Eight batch norms, each with its own input, return their outputs and new means."""
+    layer, paths = mg.layers.BatchNormalization(), ("moving_mean", "moving_variance")
+    layer(mg.zeros(shape))
+
+    def ours(x, *statistics):
+        state = dict(zip(paths, statistics, strict=True))
+        y, state = mg.stateful_call(layer, state, x, training=True)
+        return y, state["moving_mean"]
+
+    def theirs(x, *statistics):
+        mean, variance = (each.clone() for each in statistics)
+        return functional.batch_norm(x, mean, variance, None, None, True, 0.01, 1e-3), mean
+
+    return forward(mg.vmap(ours), torch.vmap(theirs), (8, *shape), *[(8, shape[1])] * 2)
 
 
 def recurrent(kind, shape, depth, both_ways):
@@ -344,6 +369,79 @@ def on_matrices(sizes):
         ],
         "mlp_float64": mlp_in(np.float64),
         "mlp_float16": mlp_in(np.float16),
+    }
+
+
+def rarer_ops(sizes):
+    rows, width, image = sizes.rows, sizes.width, sizes.image
+    ids = random.integers(rows, size=8 * rows)
+    places = random.permutation(8 * rows)[:rows, None]
+    inside = random.uniform(0.05, 0.95, image).astype(np.float32)
+    side = min(2 * width, 8 * sizes.channels)
+    scales = np.linspace(1, 3, side, dtype=np.float32)  # Singular values that lie well apart.
+    square = np.linalg.qr(normal((side, side)))[0] * scales
+    triangle = normal((2 * side, 2 * side)) / side + np.eye(2 * side, dtype=np.float32)
+
+    def segments(x, i, reduction):
+        index = i[:, None].expand_as(x)
+        return torch.zeros(rows, width).scatter_reduce(0, index, x, reduction, include_self=False)
+
+    functions = ["asin", "acos", "atan", "sinh", "cosh", "asinh", "atanh", "lgamma", "digamma"]
+    return {
+        **{f: [backward, getattr(mg, f), getattr(torch, f), inside] for f in functions},
+        "acosh": [backward, mg.acosh, torch.acosh, inside + 1],
+        "atan2": [backward, mg.atan2, torch.atan2, image, image],
+        "log_sigmoid": [backward, mg.log_sigmoid, functional.logsigmoid, image],
+        "segment_max": [
+            backward,
+            lambda x, i: mg.unsorted_segment_max(x, i, rows),
+            lambda x, i: segments(x, i, "amax"),
+            *[(len(ids), width), np.concatenate([np.arange(rows), ids[rows:]])],
+        ],
+        "segment_mean": [
+            backward,
+            lambda x, i: mg.unsorted_segment_mean(x, i, rows),
+            lambda x, i: segments(x, i, "mean"),
+            *[(len(ids), width), ids],
+        ],
+        "scatter_update": [
+            backward,
+            lambda x, y, i: mg.tensor_scatter_nd_update(x, i, y),
+            lambda x, y, i: x.index_put(i.unbind(1), y),
+            *[(8 * rows, width), (rows, width), places],
+        ],
+        "scatter_add": [
+            backward,
+            lambda x, y, i: mg.tensor_scatter_nd_add(x, i, y),
+            lambda x, y, i: x.index_put(i.unbind(1), y, True),
+            *[(8 * rows, width), (rows, width), places],
+        ],
+        "repeat": [
+            backward,
+            lambda x: mg.repeat(x, 3, 1),
+            lambda x: x.repeat_interleave(3, 1),
+            image,
+        ],
+        "roll": [
+            backward,
+            lambda x: mg.roll(x, [3, 3], [1, 2]),
+            lambda x: x.roll([3, 3], [1, 2]),
+            image,
+        ],
+        "svd": [
+            backward,
+            lambda x: mg.svd(x)[1] ** 2,
+            lambda x: torch.linalg.svd(x, False)[0] ** 2,
+            square,
+        ],
+        "qr": [backward, lambda x: mg.qr(x)[0], lambda x: torch.linalg.qr(x)[0], (2 * side, side)],
+        "slogdet": [backward, lambda x: mg.linalg.slogdet(x)[1], lambda x: x.slogdet()[1], square],
+        "triangular_solve": [
+            backward,
+            mg.linalg.triangular_solve,
+            partial(torch.linalg.solve_triangular, upper=False),
+            *[triangle, (2 * side, 16)],
+        ],
     }
 
 
