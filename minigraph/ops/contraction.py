@@ -38,15 +38,10 @@ def _einsum_rule(*operands: Spec, terms: tuple[str, ...], result: str) -> Spec:
     return operands[0].with_shape(tuple(sizes[letter] for letter in result))
 
 
-@define_op(_einsum_rule, NUMBER, name="Einsum")
-def einsum_op(*operands: Array, terms: tuple[str, ...], result: str) -> Array:
-    return contract(*operands, terms=terms, result=result)
-
-
 def contract(*operands: Array, terms: tuple[str, ...], result: str) -> Array:
-    # As in `matmul`, BLAS rounds differently when two operands share their memory.
-    if type(operands[0]) is not np.ndarray and is_on_gpu(operands[0]):
+    if is_on_gpu(operands[0]):
         return twins[contract](*operands, terms=terms, result=result)
+    # As in `matmul`, BLAS rounds differently when two operands share their memory.
     arrays = [
         widen(x.copy() if any(np.may_share_memory(x, y) for y in operands[:number]) else x)
         for number, x in enumerate(operands)
@@ -55,6 +50,9 @@ def contract(*operands: Array, terms: tuple[str, ...], result: str) -> Array:
         arrays = [arrays[0].astype(for_sums(arrays[0].dtype))]
     sums = np.einsum(f"{','.join(terms)}->{result}", *arrays, optimize=len(arrays) > 1)
     return np.asarray(sums, operands[0].dtype, order="C")
+
+
+einsum_op = define_op(_einsum_rule, NUMBER, name="Einsum")(contract)
 
 
 @einsum_op.gradient
@@ -167,45 +165,34 @@ def _letters(axes: Pairing, rank_a: int, rank_b: int) -> tuple[str, str, str]:
     return left, right, "".join(x for x in left + right if (x in left) != (x in right))
 
 
-# Where a rank is unknown, only a run can choose the letters.
+# Where a rank is unknown, only a run can choose the letters. As for `einsum`, a gradient is the
+# same sum with an input and the result trading places. `roles` says which of `a`, `b` and their
+# result `y` are the two inputs and the output. Unless that is `y`, a third input lends its shape.
 
 
-def _tensordot_rule(a: Spec, b: Spec, axes: Pairing) -> Spec:
-    if a.shape is None or b.shape is None:
-        return a.with_shape(None)
-    left, right, result = _letters(axes, len(a.shape), len(b.shape))
-    return _einsum_rule(a, b, terms=(left, right), result=result)
+def _terms(axes: Pairing, roles: str, *ranks: int) -> list[str]:
+    of_role = _letters(axes, ranks[roles.index("a")], ranks[roles.index("b")])
+    return [of_role["aby".index(role)] for role in roles]
 
 
-@define_op(_tensordot_rule, NUMBER, NUMBER)
-def _tensordot(a: Array, b: Array, axes: Pairing) -> Array:
-    left, right, result = _letters(axes, a.ndim, b.ndim)
-    return contract(a, b, terms=(left, right), result=result)
+def _tensordot_rule(a: Spec, b: Spec, *like: Spec, axes: Pairing, roles: str = "aby") -> Spec:
+    if like or a.shape is None or b.shape is None:
+        return a.with_shape(like[0].shape if like else None)
+    *terms, result = _terms(axes, roles, len(a.shape), len(b.shape))
+    return _einsum_rule(a, b, terms=tuple(terms), result=result)
+
+
+@define_op(_tensordot_rule, NUMBER, NUMBER, LIKE)
+def _tensordot(*inputs: Array, axes: Pairing, roles: str = "aby") -> Array:
+    *terms, result = _terms(axes, roles, *(x.ndim for x in inputs))
+    return contract(*inputs[:2], terms=tuple(terms), result=result)
 
 
 @_tensordot.gradient
 def _(call: Call, grad: Tensor) -> Gradients:
-    a, b = call.inputs
+    (p, q), axes = call.inputs[:2], call.attributes["axes"]
+    first, second, output = call.attributes.get("roles", "aby")
     return (
-        lambda: _tensordot_gradient(grad, a, b, first=True, **call.attributes),
-        lambda: _tensordot_gradient(grad, b, a, first=False, **call.attributes),
-    )
-
-
-@define_op(rules.shaped_like_second, NUMBER, LIKE, NUMBER)
-def _tensordot_gradient(y: Array, like: Array, other: Array, axes: Pairing, first: bool) -> Array:
-    if first:
-        left, right, result = _letters(axes, like.ndim, other.ndim)
-        return contract(y, other, terms=(result, right), result=left)
-    left, right, result = _letters(axes, other.ndim, like.ndim)
-    return contract(other, y, terms=(left, result), result=right)
-
-
-@_tensordot_gradient.gradient
-def _(call: Call, grad: Tensor) -> Gradients:
-    (y, _, other), axes, first = call.inputs, call.attributes["axes"], call.attributes["first"]
-    return (
-        lambda: _tensordot(*((grad, other) if first else (other, grad)), axes=axes),
-        None,
-        lambda: _tensordot_gradient(y, other, grad, axes=axes, first=not first),
+        lambda: _tensordot(grad, q, p, axes=axes, roles=output + second + first),
+        lambda: _tensordot(p, grad, q, axes=axes, roles=first + output + second),
     )

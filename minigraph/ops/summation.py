@@ -13,7 +13,7 @@ import numpy as np
 from minigraph.core.spec import Array, is_on_gpu, library_of
 from minigraph.ops import buffers
 
-_FEW = 512  # Elements. BLAS adds up so short a row without drift, and so small an array is quick.
+_FEW = 512  # Elements, which can be added up in any way without drift or delay.
 _SHORT = 32  # Elements. NumPy's loops take longer to start than to pass over so short a row.
 _MOST_ROWS = 128  # That are added one after another. Each addition rounds, and the errors pile up.
 _FOLDS = 32
@@ -44,7 +44,7 @@ def add_up(x: Array, axes: tuple[int, ...] | None, keepdims: bool = False) -> Ar
     # Only along the last axis does NumPy add in pairs, then pairs of pairs, and so on.
     if kind == "f" and axes in (None, (-1,), (x.ndim - 1,)):
         return _add_reduce(x, axes, None, None, keepdims)
-    if not axes or x.size <= _FEW or x.shape[-1] >= _SHORT or kind not in "efd":
+    if not axes or x.size <= _FEW or x.shape[-1] >= _SHORT or kind not in "ef":
         return _add_reduce(x, axes, for_sums(x.dtype), None, keepdims)
     # With short rows, it is quicker to take one axis at a time, the longest first.
     for axis in sorted((axis % x.ndim for axis in axes), key=x.shape.__getitem__, reverse=True):
@@ -95,12 +95,10 @@ def _sum_of_rows(rows: Array) -> Array:
 
 def sum_to(x: Array, shape: tuple[int, ...]) -> Array:
     """Undo broadcasting: add up `x` along the axes on which `shape` would be stretched."""
-    if type(x) is not np.ndarray and is_on_gpu(x):
-        return twins[sum_to](x, shape)
     if (given := x.shape) == shape:
         return x
     extra = len(given) - len(shape)
-    if not (shape and given[extra:] == shape and x.size):
+    if not (shape and given[extra:] == shape and x.size and type(x) is np.ndarray):
         axes = [extra + axis for axis, size in enumerate(shape) if size == 1]
         sums = add_up(x, (*range(extra), *axes) if shape else None)
         return sums.reshape(shape).astype(x.dtype, copy=False)
