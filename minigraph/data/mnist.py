@@ -6,7 +6,6 @@ import math
 import os
 import re
 import zlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ import numpy as np
 
 from minigraph.core import dtypes
 from minigraph.core.dtypes import DTypeLike
-from minigraph.core.errors import blame, refuse_unsupported
+from minigraph.core.errors import blame, blaming, refuse_unsupported
 from minigraph.core.mode import current_mode
 from minigraph.core.resources import new_stream
 from minigraph.core.spec import Array
@@ -49,7 +48,7 @@ class DataSet:
         if batch_size < 0 or (batch_size and not self.num_examples):
             problem = f"cannot take {batch_size} of {self.num_examples} examples"
             raise blame("next_batch", ValueError(problem))
-        new_order: Callable[[int], Array] = self._stream.permutation if shuffle else np.arange
+        new_order = self._stream.permutation if shuffle else np.arange
         order = new_order(self.num_examples) if self._remaining is None else self._remaining
         while len(order) < batch_size:
             order = np.concatenate([order, new_order(self.num_examples)])
@@ -64,6 +63,7 @@ class Datasets(NamedTuple):
     test: DataSet
 
 
+@blaming("read_data_sets")
 def read_data_sets(
     train_dir: str | os.PathLike[str],
     fake_data: bool = False,
@@ -81,21 +81,15 @@ def read_data_sets(
     `source_url` only says where missing files can be found.
     """
     refuse_unsupported("read_data_sets", fake_data=fake_data)
-    try:
-        if dtypes.as_dtype(dtype) not in (dtypes.float32, dtypes.uint8):
-            raise TypeError(f"dtype must be float32 or uint8, but is {dtype}")
-        source = source_url or _SOURCE
-        paths = _find_files(Path(train_dir), source)
-        train, test = _read_pair(paths[0], paths[1], source), _read_pair(paths[2], paths[3], source)
-        if not 0 <= validation_size <= len(train[0]):
-            raise ValueError(
-                f"validation_size is {validation_size}, but there are {len(train[0])} examples"
-            )
-        if dtypes.uint8 == dtype and not train[0].dtype == test[0].dtype == np.uint8:
-            raise TypeError("dtype is uint8, but the images are not bytes; use float32")
-        classes = _count_classes(train[1], test[1]) if one_hot else 0
-    except (TypeError, ValueError, FileNotFoundError) as error:
-        raise blame("read_data_sets", error) from None
+    if (dtype := dtypes.as_dtype(dtype)) not in (dtypes.float32, dtypes.uint8):
+        raise TypeError(f"dtype must be float32 or uint8, but is {dtype}")
+    paths = _find_files(Path(train_dir), source := source_url or _SOURCE)
+    train, test = _read_pair(paths[:2], source), _read_pair(paths[2:], source)
+    if not 0 <= validation_size <= (count := len(train[0])):
+        raise ValueError(f"validation_size is {validation_size}, but there are {count} examples")
+    if dtype is dtypes.uint8 and not train[0].dtype == test[0].dtype == np.uint8:
+        raise TypeError("dtype is uint8, but the images are not bytes; use float32")
+    classes = _count_classes(train[1], test[1]) if one_hot else 0
     graph_seed = current_mode().store.seed.value
 
     def data_set(name: str, images: Array, labels: Array, rows: slice) -> DataSet:
@@ -104,7 +98,7 @@ def read_data_sets(
             images = images.reshape(len(images), math.prod(images.shape[1:]))
         elif images.ndim == 3:  # Gray images have one channel.
             images = images[..., None]
-        if dtypes.float32 == dtype and images.dtype == np.uint8:
+        if dtype is dtypes.float32 and images.dtype == np.uint8:
             images = images * np.float32(1 / 255)
         else:
             images = images.astype(dtypes.as_dtype(dtype).numpy)
@@ -142,26 +136,25 @@ def _find_files(folder: Path, source: str) -> list[Path]:
     found = by_prefix[min(by_prefix)] if by_prefix else {}
     parts = {name: name.partition("-idx")[0] for name in _FILES}
     if missing := [f"{name}.gz" for name, part in parts.items() if part not in found]:
-        raise FileNotFoundError(
+        problem = (
             f"{folder.resolve()} lacks {', '.join(missing)}; minigraph downloads nothing, so get "
             f"each from {source}<name> and put it there, gzipped or not"
         )
+        raise blame("read_data_sets", FileNotFoundError(problem))
     return [found[part] for part in parts.values()]
 
 
-def _read_pair(images_path: Path, labels_path: Path, source: str) -> tuple[Array, Array]:
+def _read_pair(paths: list[Path], source: str) -> tuple[Array, Array]:
     arrays = []
-    for path, what in ((images_path, "images"), (labels_path, "labels")):
+    for path, what in zip(paths, ("images", "labels"), strict=True):
         try:
             arrays.append(_parse_idx(path.read_bytes(), what))
         except (ValueError, EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise ValueError(f"{path} is damaged ({error}); get it again from {source}") from None
     images, labels = arrays
     if len(images) != len(labels):
-        raise ValueError(
-            f"{images_path} has {len(images)} images, but {labels_path} has {len(labels)} labels; "
-            f"get both again from {source}"
-        )
+        problem = f"{paths[0]} has {len(images)} images, but {paths[1]} has {len(labels)} labels"
+        raise ValueError(f"{problem}; get both again from {source}")
     return images, labels
 
 

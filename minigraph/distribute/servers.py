@@ -93,9 +93,7 @@ class ParameterServers:
         self.round_trips[task] += 1
         return self._call(task, "serve", request, self._identities[task], backend_for(CPU))
 
-    def _call(
-        self, task: int, method: str, *arguments: Request | Move | str
-    ) -> BaseActorFuture[Any]:
+    def _call(self, task: int, method: str, *arguments: object) -> BaseActorFuture[Any]:
         try:
             return getattr(self._actors[task], method)(*arguments)
         except RuntimeError as error:
@@ -105,17 +103,14 @@ class ParameterServers:
         """Wait for as long as the server shows that it is alive."""
         try:
             while True:
-                try:
-                    reply = future.result(_PATIENCE)
-                    break
-                except TimeoutError:
-                    self._require_same(task, self._call(task, "identify").result(self.timeout))
+                with suppress(TimeoutError):
+                    self._require_same(task, (reply := future.result(_PATIENCE)).identity)
+                    return reply
+                self._require_same(task, self._call(task, "identify").result(self.timeout))
         except TimeoutError as error:
             raise _lost(task, f"no answer for {self.timeout} seconds") from error
         except OSError as error:
             raise _lost(task, str(error)) from error
-        self._require_same(task, reply.identity)
-        return reply
 
     def _require_same(self, task: int, identity: str) -> None:
         if identity != self._identities[task]:
@@ -133,21 +128,12 @@ class ParameterServers:
         cells = [variable.cell(session) for variable in parts_of(list(var_list))]
         waiting = [cell for cell in cells if isinstance(cell, RemoteCell)]
         deadline = time.monotonic() + timeout
-        while waiting := self._uninitialized(waiting):
+        while waiting := list(itertools.dropwhile(lambda cell: cell.is_initialized, waiting)):
             if time.monotonic() > deadline:
-                names = ", ".join(cell.name for cell in waiting)
+                names = ", ".join(cell.name for cell in waiting if not cell.is_initialized)
                 problem = f"after {timeout} seconds, no worker has initialized {names}"
                 raise errors.blame("wait_until_initialized", DeadlineExceededError(problem))
             time.sleep(_POLLING)
-
-    def _uninitialized(self, cells: Sequence[RemoteCell]) -> list[RemoteCell]:
-        missing = []
-        for task in sorted({cell.task for cell in cells}):
-            held = [cell for cell in cells if cell.task == task]
-            questions = [Instruction("IsInitialized", (cell.named,)) for cell in held]
-            answers = _ask(self, [task], Request(questions, [], list(range(len(held)))))
-            missing += [cell for cell, answer in zip(held, answers, strict=True) if not answer]
-        return missing
 
     def __repr__(self) -> str:
         return f"<{self.count} ParameterServers>"
@@ -179,9 +165,16 @@ class RemoteCell:
         self.servers, self.task, self.named = servers, task, named
         self.name, self.dtype, self.shape = named.name, named.dtype.numpy, named.shape
 
+    def _get(self, op: str) -> Array:
+        request = Request([Instruction(op, (self.named,))], [], [0])
+        return _ask(self.servers, [self.task], request)[0]
+
+    @property
+    def is_initialized(self) -> bool:
+        return bool(self._get("IsInitialized"))
+
     def read(self) -> Array:
-        read = Instruction(read_op.name, (self.named,))
-        return _ask(self.servers, [self.task], Request([read], [], [0]))[0]
+        return self._get(read_op.name)
 
     def peek(self) -> None:
         return None

@@ -4,10 +4,8 @@ That is a protocol buffer, which TensorBoard reads and tensorboardX defines.
 """
 
 import collections
-import functools
 import io
 import re
-import sys
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
@@ -21,7 +19,7 @@ from minigraph.core.scopes import name_scope
 from minigraph.core.spec import NUMBER, Array, Kind, Spec
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.eager.store import EagerStore
-from minigraph.ops.external import STRING, strings_as_tensor
+from minigraph.ops.external import STRING
 
 SUMMARIES = "summaries"  # The collection that `merge_all` reads.
 Keys = Iterable[Hashable] | None  # Of collections.
@@ -44,7 +42,7 @@ def _summary_of(*values: dict[str, Any]) -> Array:
 
 
 def _summarize(
-    op: Op, name: str, tensor: TensorLike, keys: Keys, family: str | None, **options: int
+    op: Op, name: str, tensor: TensorLike | str, keys: Keys, family: str | None, **options: int
 ) -> Tensor:
     """Add the op, with the name that it gets in the graph as its tag."""
     if not isinstance(name, str):
@@ -53,13 +51,13 @@ def _summarize(
     prefix = f"{family}/" if family else ""  # TensorBoard groups tags by their first part.
     with name_scope(prefix + name or op.name, values=[tensor]) as scope:
         summary = op(tensor, tag=prefix + scope.rstrip("/"), name=scope, **options)
-        _collect(summary, [SUMMARIES] if keys is None else keys)
-    return summary
+        return _collect(summary, [SUMMARIES] if keys is None else keys)
 
 
-def _collect(summary: Tensor, keys: Iterable[Hashable]) -> None:
+def _collect(summary: Tensor, keys: Iterable[Hashable]) -> Tensor:
     for key in [keys] if isinstance(keys, str) else keys:
         current_mode().store.add_step_result(key, summary)
+    return summary
 
 
 def _scalar_rule(x: Spec, tag: str) -> Spec:
@@ -80,31 +78,26 @@ def scalar(
     return _summarize(_scalar_summary, name, tensor, collections, family)
 
 
-@functools.cache
-def _bucket_limits() -> Array:
-    """Buckets grow by a tenth from 1e-12 to 1e20, on both sides of zero, as TensorFlow's do."""
-    limits = [1e-12]
-    while limits[-1] * 1.1 < 1e20:
-        limits.append(limits[-1] * 1.1)
-    limits.append(sys.float_info.max)
-    return np.array([*(-limit for limit in reversed(limits)), 0, *limits])
+# Buckets grow by a tenth from 1e-12 to 1e20, on both sides of zero, as TensorFlow's do.
+_POSITIVE_LIMITS = np.append(np.cumprod([1e-12] + [1.1] * 773), np.finfo(np.float64).max)
+_LIMITS = np.concatenate([-_POSITIVE_LIMITS[::-1], [0], _POSITIVE_LIMITS])
 
 
 @define_op(lambda x, tag: _SUMMARY, NUMBER, differentiable=False)
 def _histogram_summary(x: Array, tag: str) -> Array:
-    values, limits = np.sort(x, axis=None).astype(np.float64), _bucket_limits()
+    values = np.sort(x, axis=None).astype(np.float64)
     if not np.isfinite(values).all():
         raise ValueError(f"the values hold {'NaN' if np.isnan(values).any() else 'Inf'}")
-    counts = np.diff(np.searchsorted(values, limits), prepend=0)
+    counts = np.diff(np.searchsorted(values, _LIMITS), prepend=0)
     # A run of empty buckets is written as one, by leaving out all but its last.
     kept = (counts > 0) | np.append(counts[1:] > 0, True)
     fields = {
-        "min": values.min(initial=limits[-1]),
-        "max": values.max(initial=limits[0]),
+        "min": values.min(initial=_LIMITS[-1]),
+        "max": values.max(initial=_LIMITS[0]),
         "num": len(values),
         "sum": values.sum(),
         "sum_squares": np.einsum("i,i", values, values),
-        "bucket_limit": limits[kept].tolist(),
+        "bucket_limit": _LIMITS[kept].tolist(),
         "bucket": counts[kept].tolist(),
     }
     return _summary_of({"tag": tag, "histo": fields})
@@ -120,9 +113,8 @@ def histogram(
 def _image_rule(x: Spec, tag: str, max_outputs: int) -> Spec:
     if max_outputs < 1:
         raise ValueError(f"max_outputs must be at least 1, but is {max_outputs}")
-    if x.shape is not None and (
-        len(x.shape) != 4 or x.shape[3] not in (None, 1, 3, 4) or 0 in x.shape[1:]
-    ):
+    shape = (None,) * 4 if x.shape is None else x.shape
+    if len(shape) != 4 or shape[3] not in (None, 1, 3, 4) or 0 in shape[1:]:
         raise ValueError(f"needs the shape (batch, height, width, 1 or 3 or 4), but got {x.shape}")
     return _SUMMARY
 
@@ -171,7 +163,7 @@ def _text_summary(x: Array, tag: str) -> Array:
 
 def text(name: str, tensor: TensorLike | str, collections: Keys = None) -> Tensor:
     """Summarize a string, which TensorBoard shows as Markdown, or a table of them."""
-    return _summarize(_text_summary, name, strings_as_tensor(tensor), collections, None)
+    return _summarize(_text_summary, name, tensor, collections, None)
 
 
 @define_op(lambda *summaries: _SUMMARY, _A_SUMMARY, differentiable=False)
@@ -187,9 +179,7 @@ def _merge_summary(*summaries: Array) -> Array:
 def merge(inputs: Sequence[Tensor], collections: Keys = None, name: str | None = None) -> Tensor:
     """Combine summaries, so that one fetch gets them all."""
     with use_mode_of(inputs), name_scope(name, "Merge"):
-        merged = _merge_summary(*inputs)
-        _collect(merged, collections or ())
-    return merged
+        return _collect(_merge_summary(*inputs), collections or ())
 
 
 def merge_all(

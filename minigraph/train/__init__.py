@@ -15,10 +15,13 @@ from minigraph.train.optimizers import (
 
 if _typing.TYPE_CHECKING:
     from minigraph.train.averaging import ExponentialMovingAverage
-    from minigraph.train.checkpoints import (
-        Checkpoint, NewCheckpointReader, Saver, checkpoint_exists, get_checkpoint_state,
-        init_from_checkpoint, latest_checkpoint, list_variables, load_checkpoint, load_variable,
+    from minigraph.train.checkpoints.checkpoint import Checkpoint
+    from minigraph.train.checkpoints.folder import (
+        NewCheckpointReader, checkpoint_exists, get_checkpoint_state, latest_checkpoint,
+        list_variables, load_checkpoint, load_variable,
     )
+    from minigraph.train.checkpoints.matching import init_from_checkpoint
+    from minigraph.train.checkpoints.saver import Saver
     from minigraph.train.device_setter import replica_device_setter
     from minigraph.train.schedules import (
         cosine_decay, create_global_step, exponential_decay, get_global_step,
@@ -28,9 +31,11 @@ if _typing.TYPE_CHECKING:
 else:
     __getattr__, __dir__ = _namespaces.on_first_use(__name__, {
         ".train.averaging": "ExponentialMovingAverage",
-        ".train.checkpoints": "Checkpoint NewCheckpointReader Saver checkpoint_exists "
-            "get_checkpoint_state init_from_checkpoint latest_checkpoint list_variables "
-            "load_checkpoint load_variable",
+        ".train.checkpoints.checkpoint": "Checkpoint",
+        ".train.checkpoints.folder": "NewCheckpointReader checkpoint_exists get_checkpoint_state "
+            "latest_checkpoint list_variables load_checkpoint load_variable",
+        ".train.checkpoints.matching": "init_from_checkpoint",
+        ".train.checkpoints.saver": "Saver",
         ".train.device_setter": "replica_device_setter",
         ".train.schedules": "cosine_decay create_global_step exponential_decay get_global_step "
             "get_or_create_global_step inverse_time_decay linear_warmup "

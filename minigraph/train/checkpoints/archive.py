@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.lib import format as npy
 
 from minigraph.core.context import renewed_lock
-from minigraph.core.dtypes import FLOATS, DType, as_dtype
+from minigraph.core.dtypes import ELEMENTS, FLOATS, DType
 from minigraph.core.errors import DataLossError, blame
 from minigraph.core.files import replacing
 from minigraph.core.resources import Resources
@@ -93,7 +94,7 @@ class SavedArrays(ABC):
 
     @abstractmethod
     def read(self, name: str) -> Array:
-        """Return one array, after checking it against its checksum."""
+        """Return one array, which may be read-only, after checking it against its checksum."""
 
     def locate(self, requests: Sequence[Request], names_are_chosen: bool) -> list[Place]:
         """Return a place for each request. Its name is the variable's key, or the user's choice."""
@@ -107,19 +108,14 @@ class SavedArrays(ABC):
     def close(self) -> None:  # noqa: B027
         """Let go of any open file. A later `read` opens it again, for that moment."""
 
-    def __enter__(self) -> Self:
-        return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-
-# The checkpoint file: a NumPy `.npz` with one array for each variable, and a JSON description.
+# minigraph's own format.
 
 FORMAT = 1
 DESCRIPTION = "__minigraph__"
 _LARGEST_DESCRIPTION = 1 << 24  # Bytes, unless the file itself is larger.
 _LARGEST_HEADER = 1 << 14
+_DTYPES = {each.numpy: each for each in ELEMENTS}
 # The most that a member can grow by. zipfile would unpack other methods without a limit.
 _GROWTH = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
 _ZIP_LISTING = b"PK\x01\x02"  # Starts each record of a zip file's table of contents.
@@ -145,7 +141,7 @@ def write_archive(path: PathLike, arrays: Mapping[str, Array], description: Desc
     with replacing(file_of(path)) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in {DESCRIPTION: text, **arrays}.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+                npy.write_array(member, array, allow_pickle=False)
 
 
 class Archive(SavedArrays):
@@ -158,95 +154,91 @@ class Archive(SavedArrays):
             self._handle = on_failure.enter_context(file.open("rb"))
             self._zip = zipfile.ZipFile(self._handle)
             self.description = self._read_description()
-            self.entries = {name: self._entry(name) for name in self._variable_names()}
+            self._headers = {name: self._read_header(name) for name in self._variable_names()}
+            self.entries = {
+                name: Entry(_DTYPES[dtype.newbyteorder("=")], shape)
+                for name, (shape, _, dtype, _) in self._headers.items()
+            }
             on_failure.pop_all()
 
     def read(self, name: str) -> Array:
         with self._lock, self._reading(), ExitStack() as stack:
             if self._handle.closed:  # The old table of contents has the checksums to be met.
                 self._zip.fp = stack.enter_context(self._file.open("rb"))
-            return np.asarray(self._read_array(name), self.entries[name].dtype.numpy, order="C")
+            shape, is_fortran, dtype, start = self._headers[name]
+            stored = np.frombuffer(self._content(name), dtype, offset=start)
+            stored = stored.reshape(shape, order="F" if is_fortran else "C")
+        return np.asarray(stored, self.entries[name].dtype.numpy, order="C")
 
-    def _refusal(self, problem: str) -> DataLossError:
-        return blame(self.subject, DataLossError(problem))
+    def close(self) -> None:
+        self._handle.close()
+
+    def _content(self, name: str) -> bytes:
+        with self._zip.open(member := self._zip.getinfo(f"{name}.npy")) as data:
+            return data.read(member.file_size)  # Whatever follows is never unpacked.
 
     def _read_description(self) -> Description:
-        if f"{DESCRIPTION}.npy" not in self._zip.namelist():
-            raise self._refusal(
+        if (member := f"{DESCRIPTION}.npy") not in self._zip.namelist():
+            raise DataLossError(
                 f"it has no {DESCRIPTION!r} entry, so it is damaged or no Saver wrote it; read a "
                 "plain .npz file with numpy.load, and give its arrays to Variable.load"
             )
-        self._header(DESCRIPTION)
-        if self._zip.getinfo(f"{DESCRIPTION}.npy").file_size > max(
-            _LARGEST_DESCRIPTION, self._size
-        ):
+        self._read_header(DESCRIPTION)
+        if self._zip.getinfo(member).file_size > max(_LARGEST_DESCRIPTION, self._size):
             raise ValueError("its description is too large")
-        description = json.loads(self._read_array(DESCRIPTION).item())
-        if description["format"] > FORMAT:
-            raise self._refusal(
-                f"it has the newer format {description['format']}, and this version reads up to "
-                f"format {FORMAT}; upgrade minigraph"
-            )
-        known = Description(**{k: x for k, x in description.items() if k in Description._fields})
+        fields = json.loads(npy.read_array(io.BytesIO(self._content(DESCRIPTION))).item())
+        if fields["format"] > FORMAT:
+            raise DataLossError(f"it has the newer format {fields['format']}; upgrade minigraph")
+        known = Description(**{key: x for key, x in fields.items() if key in Description._fields})
         known.streams()  # Damage must show now, and not halfway through a restore.
         twins = [(str(earlier), str(later), str(stem)) for earlier, later, stem in known.twins]
         return known._replace(twins=twins, objects={k: dict(x) for k, x in known.objects.items()})
 
     def _variable_names(self) -> list[str]:
         """The table of contents has no checksum, so look for signs that it has lost a name."""
-        for member in self._zip.infolist():
+        members = self._zip.infolist()
+        for member in (each for each in members if not each.filename.endswith(".npy")):
             self._zip.open(member).close()  # This compares the name with its second copy.
-            if _ZIP_LISTING in member.comment:  # A wrong length has swallowed the next record.
-                raise ValueError("its table of contents is broken")
-        if sum(member.compress_size for member in self._zip.infolist()) > self._size:
+        # A wrong length makes a comment swallow the next record.
+        if any(_ZIP_LISTING in member.comment for member in members):
+            raise ValueError("its table of contents is broken")
+        if sum(member.compress_size for member in members) > self._size:
             raise ValueError("its members claim more bytes than it has")
         names = [name[:-4] for name in self._zip.namelist() if name.endswith(".npy")]
         if len(set(names)) < len(names):
             raise ValueError("two entries have the same name")
         return [name for name in names if name != DESCRIPTION]
 
-    def _entry(self, name: str) -> Entry:
-        dtype, shape = self._header(name)
-        try:
-            return Entry(as_dtype(dtype.newbyteorder("=")), shape)
-        except TypeError:
-            raise self._refusal(f"{name!r} has the dtype {dtype}, which no variable has") from None
-
-    def _header(self, name: str) -> tuple[np.dtype[np.generic], tuple[int, ...]]:
-        """Return an array's dtype and shape, if the file really holds that much data."""
+    def _read_header(self, name: str) -> tuple[tuple[int, ...], bool, np.dtype[np.generic], int]:
+        """Return an array's shape, order and dtype, and where it starts, if it is all there."""
         member = self._zip.getinfo(f"{name}.npy")
         if member.compress_type not in _GROWTH:
-            raise self._refusal(f"{name!r} is compressed otherwise than NumPy does it")
+            raise DataLossError(f"{name!r} is compressed otherwise than NumPy does it")
         with self._zip.open(member) as data:  # NumPy would read a header of any claimed length.
             start = io.BytesIO(data.read(_LARGEST_HEADER))
-        if np.lib.format.read_magic(start) == (1, 0):
-            shape, _, dtype = np.lib.format.read_array_header_1_0(start)
-        else:
-            shape, _, dtype = np.lib.format.read_array_header_2_0(start)
+        is_first = npy.read_magic(start) == (1, 0)
+        read = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+        shape, is_fortran, dtype = read(start)
         if dtype.hasobject:
-            raise self._refusal(f"{name!r} holds pickled objects, which are never loaded")
+            raise DataLossError(f"{name!r} holds pickled objects, which are never loaded")
+        if name != DESCRIPTION and dtype.newbyteorder("=") not in _DTYPES:
+            raise DataLossError(f"{name!r} has the dtype {dtype}, which no variable has")
         size = member.file_size - start.tell()
         room = min(member.compress_size, self._size) * _GROWTH[member.compress_type]
         is_possible = min(shape, default=0) >= 0 and math.prod(filter(None, shape)) < 2**58
         if not is_possible or math.prod(shape) * dtype.itemsize != size or size > room:
             raise ValueError(f"{name!r} claims the shape {shape}, which is not what it holds")
-        return dtype, shape
-
-    def _read_array(self, name: str) -> Array:
-        with self._zip.open(f"{name}.npy") as data:
-            return np.lib.format.read_array(data, allow_pickle=False)
+        return shape, is_fortran, dtype, start.tell()
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (DataLossError, MemoryError, PermissionError, FileNotFoundError):
+        except (MemoryError, PermissionError, FileNotFoundError):
             raise
+        except DataLossError as error:
+            raise blame(self.subject, error) from None
         except Exception as error:  # Damaged bytes make zipfile and NumPy raise almost anything.
             cause = f"{type(error).__name__}: {error}"
-            raise self._refusal(
-                f"it is truncated or damaged, or changed while in use ({cause})"
-            ) from error
-
-    def close(self) -> None:
-        self._handle.close()
+            problem = f"it is truncated or damaged, or changed while in use ({cause})"
+            raise blame(self.subject, DataLossError(problem)) from error

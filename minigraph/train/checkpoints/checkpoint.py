@@ -7,24 +7,28 @@ from __future__ import annotations
 
 import os
 import re
+import weakref
 from collections.abc import Mapping
+from contextlib import closing
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
 
+from minigraph.core.context import Binding
 from minigraph.core.errors import InvalidArgumentError, blame
 from minigraph.core.mode import Mode, current_mode, use_mode
-from minigraph.core.resources import VARIABLE_LOCK
+from minigraph.core.resources import VARIABLE_LOCK, Resources
 from minigraph.core.spec import Array
-from minigraph.core.store import announce_save
+from minigraph.core.store import GraphKeys, Listener, Planner, announce_save
 from minigraph.layers.base import Layer
 from minigraph.layers.contents import Paths
 from minigraph.train.averaging import ExponentialMovingAverage
 from minigraph.train.checkpoints.archive import Description, PathLike
 from minigraph.train.checkpoints.folder import open_checkpoint, write_checkpoint
-from minigraph.train.checkpoints.matching import FirstUse, nothing_fits
+from minigraph.train.checkpoints.matching import nothing_fits
 from minigraph.train.optimizer import Optimizer
 from minigraph.train.slots import Primary, Slots, Start
 from minigraph.variables.partitioned import PartitionedVariable
-from minigraph.variables.state import load_all
+from minigraph.variables.state import guard_loaded, load_all
 from minigraph.variables.variable import Variable
 
 if TYPE_CHECKING:
@@ -77,22 +81,29 @@ class Checkpoint:
         return Restoration(self, save_path, session, partial)
 
 
-class Restoration:
-    """What `restore` returns. Its methods are TensorFlow's, and no program needs to call them."""
+_is_finishing = ContextVar("finishing a restore", default=False)  # Later ones must wait their turn.
+
+
+class Restoration(Listener):
+    """What `restore` returns. Its methods are TensorFlow's, and no program needs to call them.
+
+    If a graph's restore lacks a session, or variables yet to be built, it listens for a first run.
+    """
 
     def __init__(
         self, owner: Checkpoint, path: PathLike | None, session: Session | None, partial: bool
     ) -> None:
         self._owner, self._partial = owner, partial
-        objects = _Objects(owner)
-        mode = objects.mode(session)
-        with open_checkpoint(path) as self._file:
+        mode = (objects := _Objects(owner)).mode(session)
+        self._store, self._variables = mode.store, objects.variables
+        self._awaited: weakref.WeakSet[Resources] | None = None  # Any session, or those of these.
+        with closing(open_checkpoint(path)) as self._file:
             wanted = [key for key in self._file.entries if re.split("[./]", key)[0] in vars(owner)]
             self._values = {key: self._file.read(key) for key in wanted}
         try:
             mode.resources(session)
         except ValueError:  # There is no session yet.
-            FirstUse(mode.store, None, objects.named_variables().values(), self._load)
+            self._store.listeners.append(self)
         else:
             self.run_restore_ops(session)
         owner.save_counter = self._file.description.save_counter
@@ -100,14 +111,32 @@ class Restoration:
     def run_restore_ops(self, session: Session | None = None) -> None:
         """Restore into a session now."""
         objects = self._load(session)
-        mode, variables = objects.mode(session), objects.named_variables()
-        restored = [variables[key] for key in self._values if key in variables]
-        finish = self._load if len(restored) < len(self._values) else None
-        if finish:  # It loads everything again, so an initializer may come first.
-            mode.resources(session).loads.clear()
-        FirstUse(mode.store, mode.resources(session), restored, finish)
+        resources, variables = objects.mode(session).resources(session), objects.named_variables()
+        self._variables = [variables[key] for key in self._values if key in variables]
+        if len(self._variables) == len(self._values):
+            guard_loaded(self._variables, session)
+        elif not self._store.defers_restores:
+            resources.loads.clear()  # All is loaded again then, so an initializer may come first.
+            self._awaited = weakref.WeakSet([resources, *(self._awaited or ())])
+            self._store.listeners.append(self)
 
     initialize_or_restore = run_restore_ops
+
+    def note_use(self, resources: Resources, session: Session | None, plan: Planner | None) -> None:
+        is_mine = self._awaited is None or resources in self._awaited
+        if _is_finishing.get() or (self._awaited and not is_mine):
+            return
+        if is_mine and plan:  # The initializer comes first.
+            operations = {step.operation for step in plan().steps}
+            variables = self._variables or self._store.get(GraphKeys.GLOBAL_VARIABLES)
+            if variables and all(v.initializer in operations for v in variables):
+                return
+        with VARIABLE_LOCK, Binding(_is_finishing, True):
+            if self in self._store.listeners:
+                self._store.listeners.remove(self)
+                self._awaited = self._awaited and self._awaited.difference([resources])
+                if is_mine:  # Or else its session is gone.
+                    self._load(session)
 
     def _load(self, session: Session | None) -> _Objects:
         objects, description = _Objects(self._owner), self._file.description
@@ -205,17 +234,13 @@ class _Objects(Layer):
         for name, optimizer in self.optimizers.items():
             slots = _slots_of(optimizer)
             keys = {variable: key for (_, key), variable in slots.non_slots.items()}
-            for primary, served in slots.pairs():
-                keys |= {
-                    v: f"{key}/{paths[primary]}" for key, v in served.items() if primary in paths
-                }
+            for primary, served in (pair for pair in slots.pairs() if pair[0] in paths):
+                keys |= {slot: f"{key}/{paths[primary]}" for key, slot in served.items()}
             for variable in slots.variables():
                 if variable in keys:
                     self.parts[f"{name}/{keys[variable]}"] = variable
                 elif strict:
-                    problem = (
-                        f"{name!r} has {variable.name!r}; give the variable that it serves too"
-                    )
+                    problem = f"{name!r} has {variable.name!r}; give the variable it serves too"
                     raise blame("Checkpoint", ValueError(problem))
 
     def snapshot(self, session: Session | None, count: int) -> tuple[dict[str, Array], Description]:

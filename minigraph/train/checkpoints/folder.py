@@ -6,8 +6,11 @@ import ntpath
 import os
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from minigraph.core.context import renewed_lock
 from minigraph.core.dtypes import DType
@@ -17,10 +20,13 @@ from minigraph.core.spec import Array
 from minigraph.train.checkpoints import archive
 from minigraph.train.checkpoints.archive import Archive, Description, PathLike, SavedArrays
 
-# Finding the file that a checkpoint's path stands for, and opening it with the right reader.
-
 TENSORFLOW_ENDING = bytes.fromhex("57fb808b247547db")  # Of its `.index` and one-file checkpoints.
 _TENSORFLOW_SUFFIX = re.compile(r"\.(index|meta|data-\d+-of-\d+)$")
+_IS_V1 = (
+    "it is in TensorFlow's old one-file format, V1, which minigraph does not read; restore it in "
+    "TensorFlow 1.x and save it again, which writes .index and .data files"
+)
+_IS_A_GRAPH = "it is a graph; a SavedModel's checkpoint is `variables/variables`, in that folder"
 
 
 def find_file(path: PathLike) -> Path | None:
@@ -34,43 +40,26 @@ def open_checkpoint(path: PathLike | None) -> SavedArrays:
     if path is None:
         problem = "the path is None, as latest_checkpoint gives for a folder with no checkpoint"
         raise blame("restore", ValueError(problem))
-    subject, file = f"The checkpoint {os.fspath(path)!r}", find_file(path)
-    if file is None:
-        raise blame(subject, NotFoundError(_why_not_found(path)))
+    subject = f"The checkpoint {(path := os.fspath(path))!r}"
+    if (file := find_file(path)) is None:
+        problem = f"there is no file {str(archive.file_of(path))!r}, nor {path + '.index'!r}"
+        if os.path.isdir(path):
+            problem = "it is a folder; pass latest_checkpoint(folder), which is None if it is empty"
+        problem = "there is no such file" if _TENSORFLOW_SUFFIX.search(path) else problem
+        raise blame(subject, NotFoundError(problem))
     with file.open("rb") as data:
-        is_zip = data.read(2) == b"PK"
+        is_zip = data.read(2) == b"PK"  # Then it is ours, whatever it is called.
         data.seek(max(0, file.stat().st_size - len(TENSORFLOW_ENDING)))
         is_table = data.read() == TENSORFLOW_ENDING
     index = Path(_TENSORFLOW_SUFFIX.sub(".index", str(file)))
-    if is_zip and (index == file or not index.is_file()):  # Ours, whatever it is called.
-        return Archive(file)
-    if index.suffix == ".index":
+    if index.suffix == ".index" and (not is_zip or (index != file and index.is_file())):
         # A leaf that builds on this package, and is imported only when such a file turns up.
         from minigraph.compat.checkpoints.bundle import Bundle
 
         return Bundle(index)
-    if is_table:
-        problem = (
-            "it is in TensorFlow's old one-file format, V1, which minigraph does not read; restore "
-            "it in TensorFlow 1.x and save it again, which writes .index and .data files"
-        )
-        raise blame(subject, DataLossError(problem))
-    if file.suffix == ".pb":
-        problem = (
-            "it is a graph in TensorFlow's format, and no checkpoint; "
-            "a SavedModel's checkpoint is `variables/variables`, in the same folder"
-        )
-        raise blame(subject, DataLossError(problem))
+    if not is_zip and (is_table or file.suffix == ".pb"):
+        raise blame(subject, DataLossError(_IS_V1 if is_table else _IS_A_GRAPH))
     return Archive(file)
-
-
-def _why_not_found(path: PathLike) -> str:
-    if Path(path).is_dir():
-        return "it is a folder; pass latest_checkpoint(folder), which is None if it holds none"
-    if _TENSORFLOW_SUFFIX.search(os.fspath(path)):
-        return "there is no such file"
-    index = f"{os.fspath(path)}.index"
-    return f"there is no file {str(archive.file_of(path))!r}, nor TensorFlow's {index!r}"
 
 
 # A folder of checkpoints, whose index file says which is the latest.
@@ -110,26 +99,19 @@ def write_checkpoint(
     """Write the file, then list it as the latest, and only then delete the `stale` ones."""
     if os.path.basename(path) in ("", ".", ".."):
         raise blame("save", ValueError(f"{path!r} is a folder; add a name for the file"))
-    folder = Path(path).parent
+    file, index = archive.file_of(path), Path(path).parent / (index_name or "")
     with WRITING:
-        for file, is_ours in (
-            (archive.file_of(path), archive.is_archive),
-            (folder / (index_name or ""), _is_index),
-        ):
-            if file.is_file() and file.stat().st_size and not is_ours(file):
-                problem = (
-                    "Saving a checkpoint would replace another kind of file; choose a new path"
-                )
-                raise FileExistsError(errno.EEXIST, problem, str(file))
-        folder.mkdir(parents=True, exist_ok=True)
+        for each, is_ours in ((file, archive.is_archive), (index, _is_index)):
+            if each.is_file() and each.stat().st_size and not is_ours(each):
+                problem = "A checkpoint would replace another kind of file; choose a new path"
+                raise FileExistsError(errno.EEXIST, problem, str(each))
+        file.parent.mkdir(parents=True, exist_ok=True)
         archive.write_archive(path, arrays, description)
         if index_name:
-            gone = (absolute(path), *stale)
-            older = [each for each in _listed(folder, index_name) if absolute(each) not in gone]
-            _write_index(folder / index_name, [os.path.relpath(p, folder) for p in (*older, path)])
-        for file in map(archive.file_of, stale):
-            if file.is_file() and archive.is_archive(file):
-                file.unlink()
+            _list_as_latest(index, path, stale)
+        for old in map(archive.file_of, stale):
+            if old.is_file() and archive.is_archive(old):
+                old.unlink()
 
 
 def absolute(path: str) -> str:
@@ -145,21 +127,16 @@ def _is_index(file: Path) -> bool:
     return _LATEST.encode() in text or _LATEST.encode().startswith(text)
 
 
-def _listed(folder: Path, index_name: str) -> list[str]:
-    """Return the checkpoints that a folder's index lists, and that still exist."""
-    try:
-        state = get_checkpoint_state(folder, index_name)
-    except DataLossError:  # The index is about to be replaced anyway.
-        return []
-    return list(filter(checkpoint_exists, state.all_model_checkpoint_paths)) if state else []
-
-
-def _write_index(index: Path, names: list[str]) -> None:
-    lines = [f"{_LATEST}: {_quoted(names[-1])}\n"]
-    text = "".join(lines + [f"{_ALL}: {_quoted(name)}\n" for name in names]).encode()
-    if not index.is_file() or index.read_bytes() != text:
+def _list_as_latest(index: Path, path: str, stale: Collection[str]) -> None:
+    listed, gone = list[str](), (absolute(path), *stale)
+    with suppress(DataLossError):  # The index is about to be replaced anyway.
+        _, listed = get_checkpoint_state(index.parent, index.name) or (None, listed)
+    older = [each for each in listed if checkpoint_exists(each) and absolute(each) not in gone]
+    names = [_quoted(os.path.relpath(each, index.parent)) for each in (*older, path)]
+    text = f"{_LATEST}: {names[-1]}\n" + "".join(f"{_ALL}: {name}\n" for name in names)
+    if not index.is_file() or index.read_bytes() != text.encode():
         with replacing(index) as file:
-            file.write(text)
+            file.write(text.encode())
 
 
 def _locate(folder: PathLike, name: str) -> str:
@@ -167,8 +144,8 @@ def _locate(folder: PathLike, name: str) -> str:
 
     By then the old place may hold another run, so the checkpoint beside the index comes first.
     """
-    own_name = ntpath.basename(name)  # `ntpath` splits at slashes, and at Windows' backslashes.
-    listed, here = os.path.join(folder, name), os.path.join(folder, own_name)
+    # `ntpath` splits at slashes, and at Windows' backslashes.
+    listed, here = os.path.join(folder, name), os.path.join(folder, ntpath.basename(name))
     listed_file, file_here = find_file(listed), find_file(here)
     if listed_file and file_here:
         is_tensorflows = os.path.isabs(name) and file_here.suffix == ".index"
@@ -203,9 +180,7 @@ def checkpoint_exists(checkpoint_prefix: PathLike) -> bool:
 def latest_checkpoint(checkpoint_dir: PathLike, latest_filename: str | None = None) -> str | None:
     """Return the path of the last saved checkpoint that a folder still has, or None."""
     latest, listed = get_checkpoint_state(checkpoint_dir, latest_filename) or (None, [])
-    return next(
-        (path for path in (latest, *listed[::-1]) if path and checkpoint_exists(path)), None
-    )
+    return next((x for x in (latest, *reversed(listed)) if x and checkpoint_exists(x)), None)
 
 
 # Looking into a checkpoint, with no model.
@@ -228,15 +203,14 @@ class CheckpointReader:
 
     def has_tensor(self, tensor_str: str | bytes) -> bool:
         """Tell whether there is an array of this name."""
-        return _as_text(tensor_str) in self._entries
+        return os.fsdecode(tensor_str) in self._entries
 
     def get_tensor(self, tensor_str: str | bytes) -> Array:
         """Return one array."""
-        name = _as_text(tensor_str)
-        if name not in self._entries:
+        if (name := os.fsdecode(tensor_str)) not in self._entries:
             problem = f"it has no {name!r}; see list_variables"
             raise blame(self._checkpoint.subject, NotFoundError(problem))
-        return self._checkpoint.read(name)[()]
+        return np.require(self._checkpoint.read(name), requirements="W")[()]
 
     def debug_string(self) -> bytes:
         """Return a line for each array, with its name, dtype and shape."""
@@ -246,10 +220,6 @@ class CheckpointReader:
             f"[{','.join(map(str, shape))}]\n"
             for name, (dtype, shape) in self._entries.items()
         ).encode()
-
-
-def _as_text(name: str | bytes) -> str:
-    return name.decode() if isinstance(name, bytes) else name
 
 
 def open_file_or_latest(path: PathLike) -> SavedArrays:
@@ -279,6 +249,5 @@ def list_variables(ckpt_dir_or_file: PathLike) -> list[tuple[str, list[int]]]:
 
 def load_variable(ckpt_dir_or_file: PathLike, name: str) -> Array:
     """Return one value from a checkpoint, or from a folder's latest one."""
-    with open_file_or_latest(ckpt_dir_or_file) as checkpoint:
-        name = name if name in checkpoint.entries else name.removesuffix(":0")
-        return CheckpointReader(checkpoint).get_tensor(name)
+    reader = load_checkpoint(ckpt_dir_or_file)
+    return reader.get_tensor(name if reader.has_tensor(name) else name.removesuffix(":0"))

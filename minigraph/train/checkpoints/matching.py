@@ -3,28 +3,18 @@
 from __future__ import annotations
 
 import itertools
-import weakref
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
-from minigraph.core.context import Binding
 from minigraph.core.devices import device
-from minigraph.core.errors import (
-    FailedPreconditionError,
-    InvalidArgumentError,
-    NotFoundError,
-    blame,
-)
+from minigraph.core.dtypes import ELEMENTS
+from minigraph.core.errors import InvalidArgumentError, NotFoundError, blame, blaming
 from minigraph.core.mode import use_mode
-from minigraph.core.op import Effect
-from minigraph.core.resources import VARIABLE_LOCK, Resources
 from minigraph.core.scopes import init_scope, name_scope
 from minigraph.core.spec import Array, Spec
-from minigraph.core.store import GraphKeys, Listener, Planner, Store
-from minigraph.ops.external import py_func
-from minigraph.ops.handles import assign_variable_op
+from minigraph.core.store import GraphKeys, Listener, Store
+from minigraph.ops import external, handles
 from minigraph.train.checkpoints.archive import PathLike, Place, Request, SavedArrays
 from minigraph.train.checkpoints.folder import open_file_or_latest
 from minigraph.variables.collections import VariableTable, variable_table
@@ -33,9 +23,7 @@ from minigraph.variables.state import load_all
 from minigraph.variables.variable import Variable
 from minigraph.variables.variable_scopes import Maker, numbers
 
-if TYPE_CHECKING:
-    from minigraph.graph.session import Session
-
+Pairs = list[tuple[Place, Variable]]
 Parts = Variable | PartitionedVariable | Sequence[Variable]
 _BY_ORDER = (
     "A Saver's keys are numbered in the order of first use. If a model was built twice, call "
@@ -55,7 +43,7 @@ def requests_for(name: str, item: Any) -> list[Request]:
     return [(name, item)]
 
 
-def describe_misfits(pairs: Sequence[tuple[Place, Variable]]) -> list[str]:
+def describe_misfits(pairs: Pairs) -> list[str]:
     """Return a line for each variable that is missing or misshapen."""
     lines = [f"    {place.name}: missing" for place, _ in pairs if place.entry is None]
     for place, variable in pairs:
@@ -65,24 +53,18 @@ def describe_misfits(pairs: Sequence[tuple[Place, Variable]]) -> list[str]:
     return list(dict.fromkeys(lines))
 
 
-def require_fit(
-    subject: str,
-    pairs: Sequence[tuple[Place, Variable]],
-    summary: str = "it does not fit the variables, so nothing was restored",
-) -> None:
+def require_fit(subject: str, pairs: Pairs, summary: str) -> None:
     """Raise one error that lists every variable that is missing or misshapen."""
-    misfits = [(place, variable) for place, variable in pairs if not place.fits(variable)]
-    if not misfits:
-        return
-    lines = [summary, *describe_misfits(misfits)]
-    missing = any(place.entry is None for place, _ in misfits)
-    if all(variable.is_optimizer_state for _, variable in misfits):
-        lines.append("  These are only optimizer state; the model's own variables all fit.")
-    if any(not place.entry and v.checkpoint_key != v.stem for place, v in misfits):
-        lines.append(f"  {_BY_ORDER}")
-    if missing:
-        lines.append("  To go on without the missing ones, restore with partial=True.")
-    raise blame(subject, (NotFoundError if missing else InvalidArgumentError)("\n".join(lines)))
+    if misfits := [(place, variable) for place, variable in pairs if not place.fits(variable)]:
+        lines = [summary, *describe_misfits(misfits)]
+        if all(variable.is_optimizer_state for _, variable in misfits):
+            lines.append("  These are only optimizer state; the model's own variables all fit.")
+        missing = [variable for place, variable in misfits if not place.entry]
+        if any(variable.checkpoint_key != variable.stem for variable in missing):
+            lines.append(f"  {_BY_ORDER}")
+        if missing:
+            lines.append("  To go on without the missing ones, restore with partial=True.")
+        raise blame(subject, (NotFoundError if missing else InvalidArgumentError)("\n".join(lines)))
 
 
 # Twins: layers or variables that differ only in their numbers, as `dense` and `dense_1` may.
@@ -109,9 +91,7 @@ def find_twins(variables: Iterable[Variable]) -> list[tuple[str, str, str]]:
     groups = defaultdict(list)
     for scope, (key, stem) in firsts.items():
         groups[stem, scope[:-1], frozenset(outlines[scope])].append(key)
-    return [
-        (a, b, stem) for (stem, *_), keys in groups.items() for a, b in itertools.pairwise(keys)
-    ]
+    return [(*pair, kind[0]) for kind, keys in groups.items() for pair in itertools.pairwise(keys)]
 
 
 class Twins:
@@ -161,17 +141,13 @@ class WaitingValues(Listener):
     and only optimizer state is still expected, or a second model that was made to get the values.
     """
 
-    def __init__(
-        self,
-        checkpoint: SavedArrays,
-        values: dict[str, Array],
-        restored: Iterable[Variable],
-        partial: bool,
-    ) -> None:
-        self.values, self._checkpoint = values, checkpoint  # Closed, and kept only for its names.
-        self._strict, self._model_was_complete = not partial, not values
-        self._twins = Twins(checkpoint)
-        self._kinds = {(v.stem, v.spec) for v in restored if v.trainable}  # Of restored weights.
+    def __init__(self, checkpoint: SavedArrays, restored: Pairs, partial: bool) -> None:
+        usable = [name for name, entry in checkpoint.entries.items() if entry.dtype in ELEMENTS]
+        taken = {place.name for place, _ in restored}
+        self.values = {name: checkpoint.read(name) for name in usable if name not in taken}
+        self._checkpoint, self._twins = checkpoint, Twins(checkpoint)
+        self._strict, self._model_was_complete = not partial, not self.values
+        self._kinds = {(v.stem, v.spec) for _, v in restored if v.trainable}  # Of restored weights.
         self._unbuilt = {maker.number for maker in Maker.waiting}
 
     @classmethod
@@ -180,9 +156,7 @@ class WaitingValues(Listener):
 
     def wait_in(self, store: Store) -> None:
         """Take the place of whatever an earlier restore left waiting."""
-        if earlier := self.of(store):
-            store.listeners.remove(earlier)
-        store.listeners.append(self)
+        store.listeners[:] = [*(x for x in store.listeners if not isinstance(x, type(self))), self]
 
     def note_variable(self, variable: Variable) -> None:
         """Give a new variable its saved value, or refuse it."""
@@ -200,9 +174,7 @@ class WaitingValues(Listener):
             array = self.values[place.name]
             variable.load(place.cut_from(array).astype(variable.dtype.numpy, copy=False))
             self._kinds |= {kind} if variable.trainable else set()
-            if all(
-                axis.stop == size for axis, size in zip(place.region, array.shape, strict=False)
-            ):
+            if tuple(axis.stop for axis in place.region) in ((), array.shape):
                 del self.values[place.name]  # That was all of it, or its last part.
         self._unbuilt.discard(model)  # A model's first variable tells.
 
@@ -213,53 +185,8 @@ class WaitingValues(Listener):
             raise nothing_fits(self._checkpoint.subject)
 
 
-_is_finishing = ContextVar("finishing a restore", default=False)  # Later ones must wait their turn.
-
-
-class FirstUse(Listener):
-    """Watches a graph's restore until its values are first used, lest an initializer wipe them.
-
-    A restore that lacked a session, or variables that were yet to be built, has a `finish`.
-    """
-
-    def __init__(
-        self,
-        store: Store,
-        resources: Resources | None,
-        variables: Collection[Variable],
-        finish: Callable[[Session | None], object] | None = None,
-    ) -> None:
-        self._store, self._variables, self._finish = store, variables, finish
-        self._resources = resources and weakref.ref(resources)
-        if not store.defers_restores and (variables or finish):
-            store.listeners.append(self)
-
-    def note_use(self, resources: Resources, session: Session | None, plan: Planner | None) -> None:
-        mine = self._resources() if self._resources else resources  # None once its session is gone.
-        if mine not in (None, resources) or _is_finishing.get():
-            return
-        if mine and plan:
-            made = plan()
-            operations = {step.operation for step in made.steps}
-            variables = self._variables or self._store.get(GraphKeys.GLOBAL_VARIABLES)
-            if variables and all(v.initializer in operations for v in variables):
-                if self._finish:
-                    return
-                problem = "the initializer would wipe all that was just restored; run it first"
-                raise blame("Session.run", FailedPreconditionError(problem))
-            reads = any(operation.effects & Effect.READS for operation in operations)
-            if not (self._finish or reads or set(made.results) - {None}):
-                return  # It may be another initializer.
-        with VARIABLE_LOCK, Binding(_is_finishing, True):
-            if self in self._store.listeners:
-                self._store.listeners.remove(self)
-                if mine and self._finish:
-                    self._finish(session)
-
-
 # Starting some of a new model's variables from a checkpoint's values, as fine-tuning does.
 
-_SUBJECT = "init_from_checkpoint"
 # From a scope, and a test for whether the checkpoint has a key's value, to the keys to load.
 ScopeMembers = Callable[[str, Callable[[str], bool]], list[str]]
 
@@ -279,8 +206,7 @@ def init_from_checkpoint(
 def _scope_members(scope: str, is_saved: Callable[[str], bool]) -> list[str]:
     keys = [key for key in variable_table().by_key if key.startswith(scope)]
     if not (keys := [key for key in keys if goes_by_name(key) or is_saved(key)]):
-        problem = f"found no variables in the scope {scope!r}; build the model first"
-        raise blame(_SUBJECT, ValueError(problem))
+        raise ValueError(f"found no variables in the scope {scope!r}; build the model first")
     return keys
 
 
@@ -291,29 +217,25 @@ def goes_by_name(key: str) -> bool:
     return is_slot or key in table.shared or key.rpartition("/part_")[0] in table.shared
 
 
-def start_from(
-    path: PathLike, assignment_map: Mapping[str, Parts | str], members: ScopeMembers
-) -> None:
-    if not isinstance(assignment_map, Mapping) or not all(
-        isinstance(n, str) for n in assignment_map
-    ):
-        raise blame(_SUBJECT, TypeError("assignment_map must be a dict whose keys are names"))
+@blaming("init_from_checkpoint")
+def start_from(path: PathLike, targets: Mapping[str, Parts | str], members: ScopeMembers) -> None:
+    if not isinstance(targets, Mapping) or not all(isinstance(name, str) for name in targets):
+        raise TypeError("assignment_map must be a dict whose keys are names")
     checkpoint = open_file_or_latest(path)
     checkpoint.close()
     names: dict[Variable, str] = {}
-    for key in sorted(assignment_map):  # So `a/b` overrules `a/` for a variable that both lead to.
-        names |= {v: name for name, v in _expand(key, assignment_map[key], checkpoint, members)}
+    for key in sorted(targets):  # So `a/b` overrules `a/` for a variable that both lead to.
+        names |= {v: name for name, v in _expand(key, targets[key], checkpoint, members)}
     found = checkpoint.locate([(name, v) for v, name in names.items()], names_are_chosen=True)
-    places = dict(zip(names, found, strict=True))
-    if misfits := describe_misfits([(place, v) for v, place in places.items()]):
+    if misfits := describe_misfits(pairs := [*zip(found, names, strict=True)]):
         problem = "\n".join(["it does not fit the variables of assignment_map", *misfits])
         raise blame(checkpoint.subject, ValueError(problem))
-    if any(variable.initializer is None for variable in places):
-        load_all(dict(zip(places, checkpoint.read_places(found), strict=True)))
+    if any(variable.initializer is None for variable in names):
+        load_all(dict(zip(names, checkpoint.read_places(found), strict=True)))
         return
     for name in dict.fromkeys(place.name for place in found):
         checkpoint.read(name)  # Damage must show now, and not halfway through initializing.
-    for variable, place in places.items():
+    for place, variable in pairs:
         _replace_initializer(variable, checkpoint, place)
 
 
@@ -325,9 +247,9 @@ def _replace_initializer(variable: Variable, checkpoint: SavedArrays, place: Pla
 
     with use_mode(variable.mode), init_scope(), name_scope(f"{variable.op.name}/"):
         with device(None):  # The file is on this machine, wherever the variable lives.
-            value = py_func(read, [], variable.dtype, name="checkpoint_initializer")
+            value = external.py_func(read, [], variable.dtype, name="checkpoint_initializer")
         value.set_shape(variable.shape)
-        variable.initializer = assign_variable_op(variable.anchor, value)
+        variable.initializer = handles.assign_variable_op(variable.anchor, value)
 
 
 def _expand(
@@ -337,15 +259,17 @@ def _expand(
     if not isinstance(target, str):
         requests = requests_for(name, target)
         if not all(isinstance(variable, Variable) for _, variable in requests):
-            problem = f"{name!r} must lead to a variable, its parts or a name, not to {target!r}"
-            raise blame(_SUBJECT, TypeError(problem))
+            raise TypeError(
+                f"{name!r} must lead to a variable, its parts or a name, not {target!r}"
+            )
         return requests
     table = variable_table()
     if (variable := table.shared.get(target, table.by_key.get(target))) is not None:
         return requests_for(name, variable)
     if not name.endswith("/"):
-        problem = f"there is no variable {target!r}; to map a whole scope, end both names with '/'"
-        raise blame(_SUBJECT, ValueError(problem))
+        raise ValueError(
+            f"there is no variable {target!r}; to map a scope, end both names with '/'"
+        )
     old = name.removeprefix("/")
     new = (target[: target.rindex("/") + 1] if "/" in target else f"{target}/").removeprefix("/")
 

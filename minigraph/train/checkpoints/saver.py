@@ -6,29 +6,20 @@ import operator
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from minigraph import nest
-from minigraph.core.dtypes import ELEMENTS
-from minigraph.core.errors import OpError, blame, refuse_unsupported
+from minigraph.core.errors import OpError, blame, blaming, refuse_unsupported
 from minigraph.core.mode import Mode, current_mode
-from minigraph.core.resources import VARIABLE_LOCK, Resources
+from minigraph.core.resources import VARIABLE_LOCK
 from minigraph.core.spec import Array
 from minigraph.core.store import GraphKeys, Store, announce_save
 from minigraph.core.tensor import Operand
-from minigraph.train.checkpoints import matching
-from minigraph.train.checkpoints.archive import (
-    DESCRIPTION,
-    Description,
-    PathLike,
-    Place,
-    SavedArrays,
-    file_of,
-)
-from minigraph.train.checkpoints.folder import WRITING, absolute, open_checkpoint, write_checkpoint
-from minigraph.train.checkpoints.matching import FirstUse, Twins, WaitingValues
+from minigraph.train.checkpoints import archive, folder, matching
+from minigraph.train.checkpoints.archive import PathLike, SavedArrays
 from minigraph.variables.partitioned import parts_of
-from minigraph.variables.state import global_variables
+from minigraph.variables.state import global_variables, guard_loaded
 from minigraph.variables.variable import Variable
 from minigraph.variables.variable_scopes import Maker
 
@@ -36,7 +27,7 @@ if TYPE_CHECKING:
     from minigraph.graph.session import Session
 
 _NEVER = 10000.0  # Hours: TensorFlow's way to say that none is kept for good.
-Pairs = list[tuple[Place, Variable]]
+Named = dict[str, Variable]  # By their names in a checkpoint.
 
 
 class Saver:
@@ -92,8 +83,8 @@ class Saver:
 
     def recover_last_checkpoints(self, checkpoint_paths: Iterable[PathLike]) -> None:
         """Count an earlier run's checkpoints, given from the oldest on, towards `max_to_keep`."""
-        paths = [os.fspath(path) for path in checkpoint_paths if file_of(path).is_file()]
-        self._saved = {absolute(path): path for path in paths}
+        paths = [os.fspath(path) for path in checkpoint_paths if archive.file_of(path).is_file()]
+        self._saved = {folder.absolute(path): path for path in paths}
 
     def save(
         self,
@@ -116,9 +107,18 @@ class Saver:
             raise blame("Saver.save", ValueError("latest_filename must be a name, with no folder"))
         mode, variables = self._find("Saver.save", sess)
         later = self._later_variables(mode.store, variables)
-        later = {n: v for n, v in later.items() if getattr(v.cell(sess), "is_initialized", True)}
+        later = {name: v for name, v in later.items() if v.cell(sess).is_initialized}
         variables = variables | later
-        arrays, description = self._snapshot(sess, mode, variables)
+        waiting = matching.WaitingValues.of(mode.store) if self._takes_all else None
+        with VARIABLE_LOCK:  # Later training changes none of these arrays.
+            arrays = dict(waiting.values) if waiting else {}  # Or a resumed run would lose them.
+            try:
+                arrays |= {name: v.cell(sess).read() for name, v in variables.items()}
+            except OpError as error:
+                raise blame("Saver.save", error) from None
+            description = archive.Description.of(mode.resources(sess), mode.store.seed.value)
+        if not (arrays or self._allow_empty):
+            raise blame("Saver.save", ValueError("there are no variables to save"))
         announce_save(variables.values(), sess)
         twins = [] if self._chooses_names else matching.find_twins(variables.values())
         description = description._replace(twins=twins, has_later_variables=bool(later))
@@ -126,13 +126,13 @@ class Saver:
         if global_step is not None:
             step = global_step.eval(session=sess) if hasattr(global_step, "eval") else global_step
             path += f"-{_whole('Saver.save', 'global_step', step):{self._step_format}}"
-        with WRITING:
-            newest = absolute(path)
+        with folder.WRITING:
+            newest = folder.absolute(path)
             saved = {key: p for key, p in self._saved.items() if key != newest} | {newest: path}
             series = [key for key in saved if self._series(key) == self._series(newest)]
             stale = series[: -self._max_to_keep] if self._max_to_keep else []
             index_name = (latest_filename or "checkpoint") if write_state else None
-            write_checkpoint(path, arrays, description, index_name, stale)
+            folder.write_checkpoint(path, arrays, description, index_name, stale)
             self._saved = {key: given for key, given in saved.items() if key not in stale}
         return path
 
@@ -149,24 +149,28 @@ class Saver:
         waits = self._takes_all and mode.store.defers_restores
         if save_path is not None and not (variables or waits or self._allow_empty):
             raise blame("Saver.restore", ValueError("there are no variables; build them first"))
-        with open_checkpoint(save_path) as checkpoint:
+        with closing(folder.open_checkpoint(save_path)) as checkpoint:
             resources = mode.resources(sess)
-            places = checkpoint.locate([*variables.items()], self._chooses_names)
-            pairs = [*zip(places, variables.values(), strict=True)]
+            pairs = _located(checkpoint, variables, self._chooses_names)
             pairs = [(place, variable) for place, variable in pairs if place.entry or not partial]
-            matching.require_fit(checkpoint.subject, pairs)
-            pairs += _worth_restoring(checkpoint, self._later_variables(mode.store, variables))
-            self._require_sense(checkpoint, variables, [v for _, v in pairs], waits)
-            now = {v.cell(sess): value for v, value in _read_values(checkpoint, pairs).items()}
-            rest = _read_the_rest(checkpoint, places) if waits else {}
+            summary = "it does not fit the variables, so nothing was restored"
+            matching.require_fit(checkpoint.subject, pairs, summary)
+            # A Saver may be made early on purpose, to leave out a new head or an optimizer.
+            later = _located(checkpoint, self._later_variables(mode.store, variables))
+            later = [(place, variable) for place, variable in later if place.fits(variable)]
+            if checkpoint.description.has_later_variables or any(v.trainable for _, v in later):
+                pairs += later
+            self._require_sense(checkpoint, variables, found := [v for _, v in pairs], waits)
+            values = {v.cell(sess): value for v, value in _read_values(checkpoint, pairs).items()}
+            waiting = matching.WaitingValues(checkpoint, pairs, partial) if waits else None
         with VARIABLE_LOCK:
-            resources.assign_all(now)
-            self._resume(checkpoint, mode.store, resources, [v for _, v in pairs])
-            if waits:
-                WaitingValues(checkpoint, rest, [v for _, v in pairs], partial).wait_in(mode.store)
+            resources.assign_all(values)
+            self._resume(checkpoint, mode, sess, found)
+            if waiting:
+                waiting.wait_in(mode.store)
 
-    def _find(self, subject: str, sess: Session | None) -> tuple[Mode, dict[str, Variable]]:
-        """Return the mode that holds the variables, and those by their names in a checkpoint."""
+    def _find(self, subject: str, sess: Session | None) -> tuple[Mode, Named]:
+        """Return the mode that holds the variables, and those."""
         current_mode().require_values(subject)
         if sess is not None and not hasattr(sess, "graph"):
             problem = f"the first argument must be a Session, or None in eager mode, not {sess!r}"
@@ -176,59 +180,37 @@ class Saver:
         mode = current_mode() if sess is None else sess.graph
         return mode, _by_name(mode.store.get(GraphKeys.GLOBAL_VARIABLES) if self._takes_all else [])
 
-    def _snapshot(
-        self, sess: Session | None, mode: Mode, variables: dict[str, Variable]
-    ) -> tuple[dict[str, Array], Description]:
-        """Return the values and the streams' states. Later training does not change them."""
-        waiting = WaitingValues.of(mode.store) if self._takes_all else None
-        with VARIABLE_LOCK:
-            arrays = dict(waiting.values) if waiting else {}  # Or a resumed run would lose them.
-            if not (variables or arrays or self._allow_empty):
-                raise blame("Saver.save", ValueError("there are no variables to save"))
-            try:
-                arrays |= {name: v.cell(sess).read() for name, v in variables.items()}
-            except OpError as error:
-                raise blame("Saver.save", error) from None
-            return arrays, Description.of(mode.resources(sess), mode.store.seed.value)
-
     # TensorFlow's Saver overrides these.
 
     def _series(self, path: str) -> str:
         return re.sub(r"-\d+$", "-", path)
 
-    def _later_variables(self, store: Store, known: dict[str, Variable]) -> dict[str, Variable]:
+    def _later_variables(self, store: Store, known: Named) -> Named:
         """Return those that a graph has gained since this Saver was made."""
         everything = store.get(GraphKeys.GLOBAL_VARIABLES) if self._takes_all else []
         return {name: v for name, v in _by_name(everything).items() if name not in known}
 
     def _require_sense(
-        self,
-        checkpoint: SavedArrays,
-        asked: dict[str, Variable],
-        found: list[Variable],
-        waits: bool,
+        self, checkpoint: SavedArrays, asked: Named, found: list[Variable], waits: bool
     ) -> None:
         """Refuse a restore that would load no weight, or perhaps another's."""
         weights = {v for v in asked.values() if v.trainable} or {*asked.values()}
         if weights and weights.isdisjoint(found) and not (waits and Maker.waiting):
             raise matching.nothing_fits(checkpoint.subject)
-        twins = Twins(checkpoint)
+        twins = matching.Twins(checkpoint)
         for variable in () if self._chooses_names else found:
             twins.require_same(variable)
 
     def _resume(
-        self, checkpoint: SavedArrays, store: Store, resources: Resources, found: list[Variable]
+        self, checkpoint: SavedArrays, mode: Mode, sess: Session | None, found: list[Variable]
     ) -> None:
-        checkpoint.description.restore_streams(resources, store.seed.value)
-        FirstUse(store, resources, found)
+        checkpoint.description.restore_streams(mode.resources(sess), mode.store.seed.value)
+        guard_loaded(found, sess)
 
 
-def _worth_restoring(checkpoint: SavedArrays, later: dict[str, Variable]) -> Pairs:
-    """A Saver may be made early on purpose, to leave out a new head, an optimizer or a counter."""
-    places = checkpoint.locate([*later.items()], names_are_chosen=False)
-    pairs = [(place, v) for place, v in zip(places, later.values(), strict=True) if place.fits(v)]
-    is_oversight = checkpoint.description.has_later_variables or any(v.trainable for _, v in pairs)
-    return pairs if is_oversight else []
+def _located(checkpoint: SavedArrays, variables: Named, are_chosen: bool = False) -> matching.Pairs:
+    places = checkpoint.locate([*variables.items()], are_chosen)
+    return [*zip(places, variables.values(), strict=True)]
 
 
 def _whole(subject: str, name: str, value: Any) -> int:
@@ -238,47 +220,33 @@ def _whole(subject: str, name: str, value: Any) -> int:
         raise blame(subject, TypeError(f"{name} must be an integer, not {value!r}")) from None
 
 
-def _read_values(checkpoint: SavedArrays, pairs: Pairs) -> dict[Variable, Array]:
+def _read_values(checkpoint: SavedArrays, pairs: matching.Pairs) -> dict[Variable, Array]:
     """Return each variable's value. A dict may give one variable two names, which must agree."""
-    values: dict[Variable, Array] = {}
-    names: dict[Variable, str] = {}
+    found: dict[Variable, tuple[str, Array]] = {}
     arrays = checkpoint.read_places([place for place, _ in pairs])
     for (place, variable), array in zip(pairs, arrays, strict=True):
-        if variable in values and values[variable].tobytes() != array.tobytes():
-            both = f"{names[variable]!r} and {place.name!r}"
-            problem = f"{both} differ, but are for one variable; list it once"
+        name, first = found.setdefault(variable, (place.name, array))
+        if first is not array and first.tobytes() != array.tobytes():
+            problem = f"{name!r} and {place.name!r} differ, but are for one variable; list it once"
             raise blame("Saver.restore", ValueError(problem))
-        values[variable], names[variable] = array, place.name
-    return values
+    return {variable: array for variable, (_, array) in found.items()}
 
 
-def _read_the_rest(checkpoint: SavedArrays, places: list[Place]) -> dict[str, Array]:
-    """Return the arrays that no variable has taken, but that one could."""
-    taken = {place.name for place in places}
-    usable = [name for name, entry in checkpoint.entries.items() if entry.dtype in ELEMENTS]
-    return {name: checkpoint.read(name) for name in usable if name not in taken}
-
-
-def _by_name(var_list: Any) -> dict[str, Variable]:
-    """Return the variables of a list or a dict, by their names in a checkpoint."""
-    pairs: list[tuple[str | None, Variable]]
+@blaming("Saver")
+def _by_name(var_list: Any) -> Named:
     if isinstance(var_list, Mapping):
-        pairs = [
-            pair for name, item in var_list.items() for pair in matching.requests_for(name, item)
-        ]
+        pairs = [pair for item in var_list.items() for pair in matching.requests_for(*item)]
     else:
         is_many = isinstance(var_list, Iterable) and not isinstance(var_list, (Variable, str))
         items = parts_of(nest.flatten(list(var_list) if is_many else var_list))
-        pairs = [(getattr(item, "checkpoint_key", None), item) for item in items]
-    variables: dict[str, Variable] = {}
+        pairs = [(getattr(item, "checkpoint_key", ""), item) for item in items]
+    variables: Named = {}
     for name, variable in pairs:
         if not isinstance(variable, Variable) or not isinstance(name, str):
-            problem = f"var_list must hold variables, by name or in a list, not {variable!r}"
-            raise blame("Saver", TypeError(problem))
+            raise TypeError(f"var_list must hold variables, by name or in a list, not {variable!r}")
         is_taken = variables.setdefault(name, variable) is not variable
-        if is_taken or name == DESCRIPTION or "\0" in name:
-            problem = f"the name {name!r} is taken or not allowed; give var_list as a dict"
-            raise blame("Saver", ValueError(problem))
+        if is_taken or name == archive.DESCRIPTION or "\0" in name:
+            raise ValueError(f"the name {name!r} is taken or not allowed; give var_list as a dict")
     if len({variable.store for variable in variables.values()}) > 1:
-        raise blame("Saver", ValueError("var_list mixes variables of different graphs or modes"))
+        raise ValueError("var_list mixes variables of different graphs or modes")
     return variables

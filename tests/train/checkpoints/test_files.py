@@ -17,6 +17,7 @@ import pytest
 import minigraph as mg
 from minigraph.errors import DataLossError
 from minigraph.train import Saver, latest_checkpoint, load_variable
+from minigraph.train.checkpoints.archive import Archive
 
 SECOND_SAVE = """
 import os, resource, signal, sys
@@ -254,16 +255,9 @@ def test_a_reader_never_mixes_in_a_newer_file(file):
 
 def test_a_misshapen_entry_is_refused_before_any_variable_is_read(file, monkeypatch):
     rewrite(file, b=np.zeros(100_000))
-    read, sizes = np.lib.format.read_array, []
-
-    def counting(*args, **kwargs):
-        sizes.append((array := read(*args, **kwargs)).size)
-        return array
-
-    monkeypatch.setattr(np.lib.format, "read_array", counting)
+    monkeypatch.setattr(Archive, "read", lambda self, name: pytest.fail(f"{name} was read"))
     with pytest.raises(mg.errors.InvalidArgumentError, match="b: saved as float64"):
         Saver().restore(None, file)
-    assert sizes == [1]  # The description.
 
 
 def test_a_file_that_numpy_has_rewritten_is_restored(file, variables):
