@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from itertools import chain, islice, starmap
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -176,7 +176,7 @@ class Dataset(Described):
 
         Each pass has a new order. With `shuffle=False` they are sorted.
         """
-        patterns = convert_to_tensor(file_pattern, dtypes.string)
+        patterns = convert_to_tensor(cast(TensorLike, file_pattern), dtypes.string)
         if (known := patterns.static_value()) is None:
             names = py_func(_matching_files, [patterns], dtypes.string, name="MatchingFiles")
             names.set_shape([None])

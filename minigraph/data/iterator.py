@@ -15,7 +15,7 @@ from minigraph.core.errors import FailedPreconditionError, OutOfRangeError, blam
 from minigraph.core.mode import Mode, current_mode, use_mode
 from minigraph.core.op import Effect, define_op
 from minigraph.core.resources import Cell, Resources
-from minigraph.core.spec import UNCHECKED, Array, Spec, compatible
+from minigraph.core.spec import UNCHECKED, Array, compatible
 from minigraph.core.tensor import Tensor
 from minigraph.data.layout import Described, Layout, blamed
 from minigraph.data.stages import ON_THE_CPU, Element, Run
@@ -38,9 +38,8 @@ _iterator_op = functools.partial(
 class _Position:
     """How far one session, or eager mode, has come."""
 
-    def __init__(self) -> None:
-        self.lock, self.taken = renewed_lock(), 0
-        self.dataset: Dataset | None = None
+    def __init__(self, dataset: Dataset | None) -> None:
+        self.lock, self.dataset, self.taken = renewed_lock(), dataset, 0
         self.run: Run | None = None
         self.restored: Bookmark | None = None  # It takes effect when an element is asked for.
 
@@ -85,8 +84,7 @@ class _Position:
 
 @_iterator_op(lambda *tensors, dataset, key: None, UNCHECKED, differentiable=False)
 def _make_iterator(*values: Array, dataset: Dataset, key: Iterator, resources: Resources) -> None:
-    position = resources.get_or_create(key, _Position)
-    with position.lock:
+    with (position := key._position_in(resources)).lock:
         # A feed may be the user's own array, which they are free to change after this run.
         owned = [x.copy() if isinstance(x, np.ndarray) else x for x in values]
         if (restored := position.restored) and restored["taken"] and dataset is position.dataset:
@@ -101,17 +99,15 @@ def _make_iterator(*values: Array, dataset: Dataset, key: Iterator, resources: R
         position.start(dataset, owned, resources)
 
 
-@_iterator_op(lambda specs, key, one_shot: list(specs), differentiable=False)
-def _iterator_get_next(
-    specs: tuple[Spec, ...], key: Iterator, one_shot: Dataset | None, resources: Resources
-) -> list[Array]:
-    position = resources.get_or_create(key, _Position)
-    with position.lock:
-        if not position.run and (dataset := one_shot or position.dataset):  # Or it was restored.
+@_iterator_op(lambda key: list(key.layout.specs), differentiable=False)
+def _iterator_get_next(key: Iterator, resources: Resources) -> Element:
+    with (position := key._position_in(resources)).lock:
+        starts_itself = key._is_one_shot or position.restored
+        if starts_itself and not position.run and (dataset := position.dataset):
             position.start(dataset, _values_of(dataset.tensors, resources), resources)
         if (element := position.advance()) is None:
             raise OutOfRangeError("the iterator has reached the end of its dataset")
-    for array, spec in zip(element, specs, strict=True):
+    for array, spec in zip(element, key.layout.specs, strict=True):
         if not compatible(array.shape, spec.shape):
             raise ValueError(f"promises the shape {spec.shape}, but an element has {array.shape}")
     return list(element)
@@ -128,7 +124,7 @@ class Iterator(Described):
     """Gives a dataset's elements one by one, and then raises `OutOfRangeError`."""
 
     def __init__(self, layout: Layout, one_shot: Dataset | None = None) -> None:
-        self.layout, self._one_shot, self._mode = layout, one_shot, current_mode()
+        self.layout, self._is_one_shot, self._mode = layout, bool(one_shot), current_mode()
         self._dataset = one_shot  # If the iterator was made for one dataset.
         self._initializer: Operation | None = None
 
@@ -172,7 +168,7 @@ class Iterator(Described):
     @property
     def initializer(self) -> Any:
         """The op that starts the iterator. Eagerly it has already run, and this is None."""
-        if self._one_shot or not self._dataset:
+        if self._is_one_shot or not self._dataset:
             problem = "has no initializer; use make_initializable_iterator or make_initializer"
             raise blame("This iterator", ValueError(problem))
         return self._initializer
@@ -187,28 +183,26 @@ class Iterator(Described):
 
     def get_next(self, name: str | None = None) -> Any:
         """Return the next element. In a graph, each run that needs the result moves on by one."""
-        specs = self.layout.specs
         with use_mode(self._mode_for_ops()):
-            parts = _iterator_get_next(specs=specs, key=self, one_shot=self._one_shot, name=name)
-        return self.layout.pack(parts)
+            return self.layout.pack(_iterator_get_next(key=self, name=name))
 
     def bookmark(self, resources: Resources) -> Bookmark:
         """Return the position, for a checkpoint."""
-        position = resources.get_or_create(self, _Position)
-        with position.lock:
-            if not (dataset := position.dataset or self._dataset):
+        with (position := self._position_in(resources)).lock:
+            if not position.dataset:
                 raise blame("Checkpoint", ValueError("its iterator has no dataset; initialize it"))
             seeds = list(position.run.seeds.values()) if position.run else []
             place = position.restored or {"seeds": seeds, "taken": position.taken}
-            return place | dataset.bookmark(resources)
+            return place | position.dataset.bookmark(resources)
 
     def resume(self, bookmark: Bookmark, resources: Resources) -> None:
-        position = resources.get_or_create(self, _Position)
-        with position.lock:
-            if dataset := position.dataset or self._dataset:
-                position.dataset = dataset
-                dataset.resume(bookmark, resources)
+        with (position := self._position_in(resources)).lock:
+            if position.dataset:
+                position.dataset.resume(bookmark, resources)
             position.restored = {"seeds": [], "taken": 0} | bookmark
+
+    def _position_in(self, resources: Resources) -> _Position:
+        return resources.get_or_create(self, lambda: _Position(self._dataset))
 
     def _mode_for_ops(self) -> Mode:
         """Stay in a branch or a trace, but do not add ops to somebody else's graph."""

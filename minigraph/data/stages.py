@@ -199,7 +199,7 @@ class Cache(Seeds):
             each: run.seeds[each] if each.is_steady else f"{run.seeds[self]}/{number}"
             for number, each in enumerate(self._before)
         }
-        causes = [*seeds.values(), *run.values_of(self._tensors)]
+        causes: list[Any] = [*seeds.values(), *run.values_of(self._tensors)]
         if (kept := self._kept.get(run.resources)) and all(map(_is_same, causes, kept[0])):
             yield from kept[1]
             return
@@ -241,7 +241,8 @@ def padded(rows: Element, sizes: Sizes, fill: Array) -> Array:
     shape = [most if size is None else size for size, most in zip(sizes, largest, strict=True)]
     batch = np.full((len(rows), *shape), fill)
     for number, row in enumerate(rows):
-        batch[number, *map(slice, row.shape), ...] = row
+        corner: Any = (number, *map(slice, row.shape), ...)
+        batch[corner] = row
     return batch
 
 
@@ -253,7 +254,7 @@ def read_padding(spec: Spec, shape: Any, value: Any) -> tuple[Sizes, Tensor]:
         shape = [None if size == -1 else size for size in np.ravel(np.array(shape, object))]
     if (sizes := as_shape(shape)) is None:
         raise ValueError("a padded shape needs a rank; write [None] for a vector of any length")
-    zero = b"" if spec.dtype is dtypes.string else np.zeros((), spec.dtype.numpy)
+    zero: Any = b"" if spec.dtype is dtypes.string else np.zeros((), spec.dtype.numpy)
     fill = convert_to_tensor(zero if value is None else value, spec.dtype)
     require_padding(sizes if spec.shape is None else spec.shape, sizes, fill.spec.shape)
     return sizes, fill

@@ -6,6 +6,7 @@ import itertools
 import reprlib
 import traceback
 import types
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -116,6 +117,10 @@ def no_gradients(variables: Sequence[Variable]) -> Exception:
 _PATIENCE = 10
 
 
+class _Seen(weakref.WeakKeyDictionary[Variable, list[float]]):
+    """Each step's first values. An eager program may make its schedule anew for each update."""
+
+
 class Schedule:
     """What an optimizer knows of a schedule: its step, and how to get it with float64's digits."""
 
@@ -123,7 +128,8 @@ class Schedule:
         self, step: TensorLike, is_watched: bool, in_float64: Callable[[], Tensor]
     ) -> None:
         self.step, self.is_watched, self.in_float64 = step, is_watched, in_float64
-        self._seen: list[float] = []
+        seen = current_mode().store.part(_Seen)
+        self._seen = seen.setdefault(step, []) if isinstance(step, Variable) else []
 
     def __deepcopy__(self, memo: object) -> "Schedule":
         return self  # A copy of an optimizer follows the same step.
@@ -178,11 +184,8 @@ def check_schedules(values: dict[Any, Any], counted: Variable | None) -> list[An
     if recorded := mode.store.part(RecordedSchedules):
         calls = mode.history([x for x in values.values() if isinstance(x, Tensor)])
         schedules += [recorded[y] for call in calls for y in call.outputs if y in recorded]
-    return [
-        py_func(each.look, [each.step], [], name="schedule")
-        for each in dict.fromkeys(schedules)
-        if each.step is not counted and each.is_in_doubt()
-    ]
+    doubtful = {id(x.step): x for x in schedules if x.step is not counted and x.is_in_doubt()}
+    return [py_func(each.look, [each.step], [], name="schedule") for each in doubtful.values()]
 
 
 # Checking the `(gradient, variable)` pairs of a step, so that a bad one changes no variable.

@@ -94,16 +94,13 @@ def _in_each_step(name: str, step: TensorLike, compute: Callable[[Reader], Tenso
             return exact
         return logic.select(logic.equal(rate, rate_now()), exact, _exactly(rate))  # It may be fed.
 
-    # A step that is fed or computed is the program's business, as is a schedule made in an update.
-    is_plain = isinstance(step, Variable) or constant_value(step) is not None
-    schedule = Schedule(step, is_plain and step_values.get() is None, in_float64)
-    store = current_mode().store
-    rate = store.defer(Deferred(rate_now))
-    if not store.checks_intent:
-        schedule.is_watched = False
-    elif isinstance(rate, Deferred):
-        vars(rate)["schedule"] = schedule
-    else:
+    # A step that is fed or computed is the program's business, as is a number made in an update.
+    is_fixed = step_values.get() is None and constant_value(step) is not None
+    store, is_plain = current_mode().store, is_fixed or isinstance(step, Variable)
+    schedule = Schedule(step, is_plain and store.checks_intent, in_float64)
+    if isinstance(rate := store.defer(Deferred(rate_now)), Deferred):
+        vars(rate)["schedule"] = schedule if store.checks_intent else None
+    elif store.checks_intent:
         store.part(RecordedSchedules)[rate] = schedule
     return rate
 

@@ -5,6 +5,7 @@ import pytest
 
 import minigraph as mg
 from minigraph import train
+from minigraph.ops.deferred import present_value
 from minigraph.testing import evaluate, run_in_graph_and_eager_modes
 
 
@@ -108,6 +109,19 @@ def test_a_schedule_that_nothing_advances_is_refused(repeatable, schedule, count
     for _ in range(2):
         with pytest.raises(mg.errors.InvalidArgumentError, match=r"still 0 .*`global_step`"):
             update()
+
+
+@pytest.mark.parametrize("where", ["function", "step"])
+def test_a_schedule_that_is_made_anew_for_each_update_is_watched_too(repeatable, where):
+    weight, step = mg.Variable(0.0), mg.Variable(0)
+    in_a_function = ascent(weight, lambda: present_value(halving(step)))
+    update = repeatable(
+        in_a_function if where == "function" else lambda: ascent(weight, halving(step))()
+    )
+    for _ in range(10):
+        update()
+    with pytest.raises(mg.errors.InvalidArgumentError, match="still 0"):
+        update()
 
 
 def test_a_step_that_was_computed_eagerly_is_one_that_nothing_advances():

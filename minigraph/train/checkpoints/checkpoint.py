@@ -44,6 +44,7 @@ class Checkpoint:
     graph's values are in the `session` that a method is given, or in the default one.
     """
 
+    __slots__ = ("__dict__", "__weakref__", "_in_file")  # So `vars` has only the objects.
     save_counter = 0  # How often `save` was called, here and in the runs that were restored.
 
     def __init__(self, **objects: object) -> None:
@@ -52,10 +53,15 @@ class Checkpoint:
         vars(self).update(objects)
         _Objects(self)  # It refuses what cannot be saved.
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in getattr(self, "_in_file", ()) and name not in vars(self):
+            problem = f"{name!r} would not get its saved values; assign it before any restore"
+            raise blame("Checkpoint", AttributeError(problem))
+        super().__setattr__(name, value)
+
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
-        def __setattr__(self, name: str, value: object) -> None: ...
 
     def save(self, file_prefix: PathLike, session: Session | None = None) -> str:
         """Write `file_prefix-N.npz` as the folder's latest, for the Nth save. Return its path."""
@@ -107,6 +113,7 @@ class Restoration(Listener):
         else:
             self.run_restore_ops(session)
         owner.save_counter = self._file.description.save_counter
+        owner._in_file = {name.partition(".")[0] for name in self._file.description.objects}
 
     def run_restore_ops(self, session: Session | None = None) -> None:
         """Restore into a session now."""

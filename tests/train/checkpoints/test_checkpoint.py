@@ -220,6 +220,15 @@ def test_misuse_is_named(path):
         Checkpoint(v=v).restore(mg.train.Saver().save(None, path))
 
 
+def test_an_object_that_comes_too_late_for_its_saved_values_is_refused(path):
+    Checkpoint(a=mg.Variable(1), models=[built()]).write(path)
+    (checkpoint := Checkpoint(a=mg.Variable(0))).restore(path)
+    with pytest.raises(AttributeError, match="'models' would not get its saved values"):
+        checkpoint.models = [built()]
+    checkpoint.new = mg.Variable(2)
+    assert [name for name, _ in mg.train.list_variables(checkpoint.write(path))] == ["a", "new"]
+
+
 def test_an_optimizer_whose_state_waits_is_not_copied_without_it(path):
     (old := Learner()).step()
     Checkpoint(model=old.dense, optimizer=old.optimizer).write(path)
