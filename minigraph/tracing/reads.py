@@ -8,7 +8,6 @@ Searching is slow, and is done only around a trace. A call just looks again at t
 """
 
 import array
-import functools
 import inspect
 import operator
 import os
@@ -24,7 +23,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import is_dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import pairwise
 from types import BuiltinMethodType, CellType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -41,15 +40,8 @@ from minigraph.core.slices import IndexedSlices
 from minigraph.core.tensor import Operand, Tensor
 from minigraph.layers.base import Layer
 from minigraph.layers.contents import Contents
-from minigraph.tracing.signature import (
-    CONTAINERS,
-    PLAIN,
-    attributes_of,
-    is_array,
-    items_of,
-    parts_of,
-    snapshot,
-)
+from minigraph.tracing import signature
+from minigraph.tracing.signature import CONTAINERS, PLAIN, attributes_of, items_of, snapshot
 from minigraph.variables.copying import Stateful
 from minigraph.variables.variable import numbers
 
@@ -140,7 +132,9 @@ class Search:
         else:
             if isinstance(value, FunctionType):
                 self._open_function(path, value)
-            elif is_array(value) or isinstance(value, (*CONTAINERS, bytearray, array.array)):
+            elif signature.is_array(value) or isinstance(
+                value, (*CONTAINERS, bytearray, array.array)
+            ):
                 self._open_container(path, steps, value)
             self._open_object(path, steps, value)
 
@@ -192,11 +186,9 @@ class Search:
         lineage = (value.__mro__ if is_class else ()) + value.__class__.__mro__
         classes = [cls for cls in lineage if self._is_users(cls.__module__)]
         self._found.append((path, _WHOLE, own.get("__wrapped__")))
-        is_library = is_class or (
-            isinstance(value, ModuleType) and not self._is_users(value.__name__)
-        )
+        is_library = isinstance(value, ModuleType) and not self._is_users(value.__name__)
         is_opaque = is_ours(type(value)) and not isinstance(value, Stateful)
-        if not classes and (is_library or is_opaque):
+        if not classes and (is_class or is_library or is_opaque):
             for key, x in own.items() if is_opaque and callable(value) else ():
                 if callable(x) or type(x) is float:  # An initializer's scale, or an op's gradient.
                     self._follow(f"{path}.{key}", _WHOLE, own, key)
@@ -207,10 +199,10 @@ class Search:
         names = steps | self._steps[""] | (self._steps["self"] if classes else set())
         if _WHOLE in steps or "__dict__" in names or (classes and _WHOLE in self._steps["self"]):
             names |= self._all_steps | (attributes.keys() if self.words & _ANY_ATTRIBUTE else set())
-        if (
-            is_dataclass(value) and _WHOLE in steps and steps is not self._steps["self"]
-        ):  # As a tree.
-            names |= {key for key, x in (parts_of(value) or {}).items() if type(x) not in PLAIN}
+        is_passed_on = _WHOLE in steps and steps is not self._steps["self"]
+        if is_passed_on and is_dataclass(value):  # It may be used as a tree.
+            fields = signature.parts_of(value) or {}
+            names |= {key for key in fields if type(fields[key]) not in PLAIN}
         unseen: set[str] = set()  # What a library's own code may read.
         if isinstance(value, Stateful):
             unseen = unseen.union(*[_words_of(cls) for cls in lineage if cls not in classes])
@@ -264,9 +256,8 @@ class Search:
             read = partial(vars(holder).get, key, _MISSING)
         else:
             read = partial(getattr, holder, key, _MISSING)
-        test = (
-            ("{}[{}] is {}", holder, key, read()) if type(holder) is dict and key in holder else ()
-        )
+        is_entry = type(holder) is dict and key in holder and key.isidentifier()
+        test = (f"{{}}[{key!r}] is {{}}", holder, read()) if is_entry else ()
         place = self.places.setdefault((id(holder), key), Place(path, read, read(), write, test))
         self._found.append((path, name, place.value))
         return place.value
@@ -298,7 +289,7 @@ def _no_new_keys(names: Any) -> tuple[Any, ...]:
     return test, names, next(reversed(names), None)
 
 
-@functools.lru_cache(256)
+@lru_cache(256)
 def _words_of(cls: type) -> set[str]:
     methods = [x for x in vars(cls).values() if isinstance(x, FunctionType)]
     codes = [code for method in methods for code in codes_in(inspect.unwrap(method).__code__)]
@@ -321,30 +312,31 @@ class Reads:
         self.is_repeatable = True
         self.counts = False  # Has it counted or drawn? Then it must not run twice for one call.
 
+    def first_change(self) -> Place | None:
+        """Return a place that has another value than the trace needs, if there is one."""
+        try:
+            return self._quick_search()
+        except KeyError:  # A global or an attribute has gone.
+            return next(filter(None, map(_if_changed, self._places)), None)
+
     @cached_property
-    def first_change(self) -> Callable[[], Place | None]:
-        """A function that returns a place with another value than the trace needs, if there is one.
+    def _quick_search(self) -> Callable[[], Place | None]:
+        """Each call asks, and a loop over the places would take longer than a small plan.
 
-        Each call asks, and a loop over the places would take longer than a small plan. So, like a
-        plan, it is written as Python. For each place it has a line such as
-
-            if not (x0[x1] is x2) and has_changed(x3): return x3
+        So, like a plan, this is written as Python: `not (x0['a'] is x1) and if_changed(x2) or ...`.
         """
-        scope: dict[str, Any] = {"is_": operator.is_, "has_changed": _has_changed}
+        scope: dict[str, Any] = {"is_": operator.is_, "if_changed": _if_changed}
 
         def named(value: object) -> str:
             scope[name := f"x{len(scope)}"] = value
-            return name
+            return "None" if value is None else name
 
-        lines = []
+        terms = []
         for place in self._places:
             test, *operands = place.test or ("{}() is {}", place.read, place.value)
-            quick, name = test.format(*map(named, operands)), named(place)
-            lines.append(f"if not ({quick}) and has_changed({name}): return {name}")
-        slow = f"next(filter(has_changed, {named(self._places)}), None)"  # If a key has gone.
-        body = "\n        ".join([*lines, "return None"])
-        exec(f"def first():\n    try:\n        {body}\n    except KeyError: return {slow}", scope)
-        return scope.pop("first")
+            is_same = test.format(*map(named, operands))
+            terms.append(f"not ({is_same}) and if_changed({named(place)})")
+        return eval("lambda: " + " or ".join([*terms, "None"]), scope)
 
     def record(self, trace: Callable[[], set[int]]) -> None:
         """Search before and after `trace()`, which returns what `Search` is to defer."""
@@ -414,8 +406,8 @@ class Reads:
         self.effect, self.counts, self.is_repeatable = f"it draws from {source}", True, False
 
 
-def _has_changed(place: Place) -> bool:
-    return not _is_same(place.value, place.read())
+def _if_changed(place: Place) -> Place | None:
+    return None if _is_same(place.value, place.read()) else place
 
 
 def _is_same(old: Any, new: Any) -> bool:

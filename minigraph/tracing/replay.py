@@ -8,17 +8,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from minigraph import nest
+from minigraph.core import transform
 from minigraph.core.mode import current_mode
 from minigraph.core.op import Attributes, Op
 from minigraph.core.slices import map_parts
 from minigraph.core.tensor import Tensor
-from minigraph.core.transform import (
-    Transform,
-    announce_read,
-    dispatch_cond,
-    dispatch_while_loop,
-    transforming,
-)
+from minigraph.core.transform import Transform, dispatch_cond, dispatch_while_loop, transforming
 from minigraph.graph.control_flow.cond import cond_op
 from minigraph.graph.control_flow.loop import History, value_in_turn, while_op
 from minigraph.graph.control_flow.subgraph import Body, Subgraph, repeat
@@ -40,7 +35,7 @@ Values = ChainMap[Tensor, Any]
 def replay(trace: "Trace", arguments: Sequence[Tensor]) -> list[Tensor]:
     """Return the trace's results for these arguments."""
     for variable in trace.variables:
-        announce_read(variable)
+        transform.announce_read(variable)
     run = Replay().run
     values: Values = ChainMap(dict(zip(trace.parameters, arguments, strict=True)))
     for operation, unneeded in trace.replayed:

@@ -16,7 +16,7 @@ from collections.abc import (
     ValuesView,
 )
 from dataclasses import dataclass, is_dataclass
-from types import MemberDescriptorType
+from types import MemberDescriptorType, MethodType
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -36,24 +36,15 @@ from minigraph.core.tensor_shape import ShapeLike, TensorShape
 
 Signature = tuple[Any, ...]  # A type, and then the details that count for that type.
 
-Item = TypeVar("Item")
 Result = TypeVar("Result", covariant=True)
 
 PLAIN = {type(None), bool, int, float, str, bytes}
 CONTAINERS = (list, tuple, deque, Set, Mapping, ValuesView)
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class ByIdentity:
-    """Stands for an object in a dict's key, and keeps it alive so that no other gets its id."""
-
-    value: Any
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, ByIdentity) and other.value is self.value
+def _by_identity(value: object) -> Hashable:
+    """A bound method compares its object by identity, and keeps it alive so that the id lasts."""
+    return MethodType(id, value)
 
 
 def snapshot(value: Any, within: tuple[int, ...] = ()) -> Signature:
@@ -69,13 +60,13 @@ def snapshot(value: Any, within: tuple[int, ...] = ()) -> Signature:
         return kind, data.dtype, data.shape, contents
     has_identity = kind.__hash__ is object.__hash__ and not isinstance(value, CONTAINERS)
     if id(value) in within or has_identity or isinstance(value, Operand):
-        return kind, ByIdentity(value)
+        return kind, _by_identity(value)
     parts = items_of(value) if isinstance(value, CONTAINERS) else []
     head = len(value) if isinstance(value, CONTAINERS) else value
     try:
         hash(head)  # A frozen dataclass, say, counts by its value.
     except TypeError:
-        return kind, ByIdentity(value)
+        return kind, _by_identity(value)
     return kind, head, *[snapshot(x, inside) for x in (*parts, *attributes_of(value).items())]
 
 
@@ -84,10 +75,8 @@ def is_array(value: Any) -> bool:
     return hasattr(type(value), "__array__") and not (isinstance(value, Operand) or is_ours(value))
 
 
-def items_of(container: Collection[Item]) -> list[Item]:
-    if type(container) is not list and isinstance(container, Mapping):  # Which is slow to ask.
-        return [*container, *container.values()]
-    return [*container]
+def items_of(container: Collection[Any]) -> list[Any]:
+    return [*container, *(container.values() if isinstance(container, Mapping) else ())]
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
@@ -217,11 +206,16 @@ def walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield from walk(part, (*path, key))
 
 
-def describe(value: Any) -> str:
-    if _is_input(value):
-        return "{} {}".format(*signature_of(value, []))
-    parts = parts_of(value)
-    return reprlib.repr(value) if parts is None else f"a {type(value).__name__} of {len(parts)}"
+def describe(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    """Yield an argument's parts, each as an expression and a few words."""
+    for path, part in walk(value):
+        if _is_input(part):
+            words = "{} {}".format(*signature_of(part, []))
+        elif (parts := parts_of(part)) is not None:
+            words = f"a {type(part).__name__} of {len(parts)}"
+        else:
+            words = reprlib.repr(part)
+        yield name + "".join(f"[{key!r}]" for key in path), words
 
 
 # The body gets copies of the structures that hold tensors, so its edits must reach the caller's.
@@ -234,9 +228,10 @@ class Edited(NamedTuple):
 
     result: Any
     edits: dict[Path, dict[Any, Any]]  # For each structure, the new parts.
+    parameters: "Parameters[Any]"
 
-    def carry_out(self, arguments: Sequence[Any]) -> Any:
-        structures = dict(walk(arguments))
+    def carry_out(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        structures = dict(walk(self.parameters.bind(args, kwargs, declare=False)))
         for path, parts in self.edits.items():
             _edit(structures[path], parts)
         return self.result
@@ -267,7 +262,10 @@ class Parameters(Generic[Result]):
         self._body, self._signature = body, inspect.signature(body)
         self._all = list(self._signature.parameters.values())
         self.names = [parameter.name for parameter in self._all]
-        self._input_signature = list(input_signature or ())
+        specs, kinds = list(input_signature or ()), [p.kind for p in self._all]
+        if (star := inspect.Parameter.VAR_POSITIONAL) in kinds[: len(specs)]:  # It takes the rest.
+            specs[kinds.index(star) :] = [specs[kinds.index(star) :]]
+        self._declared = list(enumerate(specs))
         self._is_variadic = any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in self._all)
         # For each `(len(args), *kwargs)` that has been seen to fit, the parameters after `args`.
         self._forms: dict[Hashable, list[inspect.Parameter]] = {}
@@ -287,19 +285,11 @@ class Parameters(Generic[Result]):
             values = list(bound.arguments.values())
             if not self._is_variadic:
                 self._forms[form] = self._all[len(args) :]
-        if self._input_signature and declare:
-            self._declare(values)
-        return values
-
-    def _declare(self, values: list[Any]) -> None:
-        for number, expected in enumerate(self._input_signature):
+        for number, specs in self._declared if declare else ():
             if number == len(values):
                 raise TypeError("input_signature has more entries than the function has parameters")
-            name = self.names[number]
-            if self._is_variadic and self._all[number].kind is inspect.Parameter.VAR_POSITIONAL:
-                values[number] = conform(name, self._input_signature[number:], values[number])
-                return
-            values[number] = conform(name, expected, values[number])
+            values[number] = conform(self.names[number], specs, values[number])
+        return values
 
     def call(self, values: Sequence[Any]) -> Result | Edited:
         """Call the body with one value for each parameter. Its edits are undone, and returned."""
@@ -314,4 +304,4 @@ class Parameters(Generic[Result]):
             if edit and any(isinstance(x, Tensor) for x in flatten_parts([old, new])):
                 edits[path] = edit
                 _edit(structure, _difference(new, old))
-        return Edited(result, edits) if edits else result
+        return Edited(result, edits, self) if edits else result

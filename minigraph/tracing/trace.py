@@ -5,6 +5,7 @@ So it uses eager mode's variables, names and random streams, as a branch uses it
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -38,6 +39,7 @@ from minigraph.variables.calls import LossLog, loss_log, repeat_losses, withdraw
 from minigraph.variables.variable_scopes import entered_scope, get_variable_scope
 
 Setting = Callable[[], ScalarLike]  # A hyperparameter that is given as a function.
+_SCOPE = operator.attrgetter("name", "custom_getter")  # These decide what `get_variable` gives.
 _probing: ContextVar[bool] = ContextVar("asking a hyperparameter", default=False)
 
 
@@ -51,12 +53,6 @@ def _call_setting(setting: Setting, dtype: dtypes.DType, mode: EagerMode) -> Arr
         return to_array(setting(), dtype).reshape(())
 
 
-def _scope() -> object:
-    """Return what decides which variables `get_variable` finds."""
-    scope = get_variable_scope()
-    return (scope.name, scope.custom_getter) if scope.name or scope.custom_getter else None
-
-
 class Trace(Subgraph):
     """Records `body(trace)`, and then runs that as often as asked.
 
@@ -67,7 +63,7 @@ class Trace(Subgraph):
     def __init__(
         self, eager: EagerMode, name: str, body: Callable[["Trace"], Any], reads: Reads
     ) -> None:
-        self.reads, self._config = reads, eager.config
+        self.reads = reads
         self._examples: dict[Tensor, Input] = {}  # The arguments of the call that is being traced.
         self._first_writes: dict[Tensor, int] = {}  # For each handle, an operation's number.
         self._examined = 0  # How many operations have been searched for those, and for draws.
@@ -93,7 +89,7 @@ class Trace(Subgraph):
             finally:
                 withdraw_losses(self._losses)
                 self._examples.clear()
-        self.variables, self._scope = list(uses.variables), _scope()
+        self.variables, self._scope = list(uses.variables), _SCOPE(get_variable_scope())
         self._has_slices = any(isinstance(x, IndexedSlices) for x in nest.flatten(self.returned))
         # Only this trace's own tensors are computed. Other values go back as they are, ops as None.
         self._leaves: list[Any] = [
@@ -109,8 +105,9 @@ class Trace(Subgraph):
         losses = [x for _, x in self._losses if x is not None and x.graph is self]
         self.outputs = self.results + losses  # A call computes the layers' losses too.
         self._specs, self._has_losses = [x.spec for x in self.outputs], bool(losses)
-        self.compiler = self._compiler_for(self.results)
-        self._program = self._compiler_for(self.outputs) if losses else self.compiler
+        plans = [functools.partial(self._make_plan, x) for x in (self.results, self.outputs)]
+        self.compiler, whole = (Compiler(x, eager.config, leaves_on_gpu=True) for x in plans)
+        self._program = whole if losses else self.compiler
 
     def add_input(self, name: str, example: Input, spec: Spec) -> Tensor:
         """Return a new parameter, which stands for `example` and for later calls' arguments."""
@@ -127,7 +124,7 @@ class Trace(Subgraph):
         Eagerly that is one tensor with one gradient, and so it is in the trace.
         """
         known, distinct = self.reads.tensors, set(map(id, inputs))
-        if len(distinct) == len(inputs) and distinct.isdisjoint(known):
+        if len(distinct) == len(inputs) and not (known and known.keys() & distinct):
             return {}
         ids = list(map(id, inputs))
         firsts = [id(x) if id(x) in known else ids.index(id(x)) for x in inputs]
@@ -135,20 +132,13 @@ class Trace(Subgraph):
 
     def fits(self, inputs: Sequence[Input]) -> bool:
         """Tell whether tracing a call with the same signature would give this trace again."""
-        if (
-            self.variables
-            and (self._scope or entered_scope.values.get())
-            and _scope() != self._scope
-        ):
+        in_a_scope = self.variables and (self._scope[0] or entered_scope.values.get())
+        if in_a_scope and _SCOPE(get_variable_scope()) != self._scope:
             return False
         may_repeat = len(inputs) > 1 or self.reads.tensors
         if may_repeat and self._repeats_in(inputs) != self._repeats:
             return False
         return not self.reads.first_change()
-
-    def _compiler_for(self, outputs: list[Tensor]) -> Compiler:
-        make_plan = functools.partial(self._make_plan, outputs)
-        return Compiler(make_plan, self._config, leaves_on_gpu=True)
 
     def _make_plan(self, outputs: list[Tensor]) -> Plan:
         return Plan(self.parent.resources()).prune(self, self.parameters, outputs, self.required)

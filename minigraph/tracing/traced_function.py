@@ -33,32 +33,12 @@ from minigraph.tracing.trace import Trace
 from minigraph.variables.calls import held_still, layer_call
 from minigraph.variables.variable import Variable
 
-# Where a traced method keeps each object's traces: with the object, so both are freed together.
 
-_ATTRIBUTE = "_traced_methods"
-
-
-class BoundMethods(dict[Hashable, "Function[Any]"]):
-    """One object's traced methods. A copy of the object, or a pickle, starts with none."""
-
-    def __init__(self, owner: Any = None) -> None:
-        self.owner = owner
+class BoundMethods(dict[Hashable, Any]):
+    """One object's traced methods, kept in that object so that both are freed together."""
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return BoundMethods, ()
-
-
-def bound_methods(instance: Any) -> BoundMethods | None:
-    """Return the object's own table, or None if it has no place for one, as with `__slots__`."""
-    attributes = getattr(instance, "__dict__", None)
-    if not isinstance(attributes, dict):
-        return None
-    table = attributes.get(_ATTRIBUTE)
-    if table is None:
-        table = attributes.setdefault(_ATTRIBUTE, BoundMethods(instance))
-    if table.owner is not instance:  # It came with a copy of another object's attributes.
-        table = attributes[_ATTRIBUTE] = BoundMethods(instance)
-    return table
+        return BoundMethods, ()  # A deep copy of the object, or a pickle, starts with none.
 
 
 # Calling a `function` while a graph is being built: its body simply adds its ops there.
@@ -124,7 +104,7 @@ def inline(graph: Mode, body: Callable[[], Any]) -> Any:
         return no_op() if results is None else map_parts(waiting, results)
 
 
-# The decorator: it finds or makes the trace for a call's signature, and runs it.
+# The decorator
 
 _FREE_TRACES = 5  # The last brings a warning. After it, a call with no trace runs eagerly,
 _CALLS_TO_EARN_A_TRACE = 100  # until so many like it have come. A trace costs as much as 20 or 30.
@@ -147,9 +127,9 @@ class Function(Generic[Result]):
         self._parameters = signature.Parameters(body, input_signature)
         self._traces: dict[Key, list[Trace]] = {}
         self._counts, self._misses = Counter[Store](), dict[int, int]()
-        self._last_call: dict[str, tuple[Signature, dict[signature.Path, str]]] = {}
+        self._last_call: tuple[Key, dict[str, str]] = (), {}  # For the warning.
         self._first_calls: dict[Trace, Trace] = {}  # Those that made variables, and have not run.
-        self._methods: dict[Hashable, Function[Result]] = {}  # For objects that cannot keep theirs.
+        self._homeless: dict[int, dict[str, Any]] = {}  # For objects that have no `__dict__`.
         self._lock = renewed_lock()
 
     @property
@@ -175,9 +155,7 @@ class Function(Generic[Result]):
             if transforms.get() and diverging() and trace.has_control_flow:
                 return self._run_python(args, kwargs)  # A `vmap`'s examples may take other paths.
             result = trace.run(inputs)
-            if type(result) is Edited:
-                return result.carry_out(self._parameters.bind(args, kwargs, declare=False))
-            return result
+            return result.carry_out(args, kwargs) if type(result) is Edited else result
         except Exception as error:
             shorten(error)
             raise
@@ -190,9 +168,8 @@ class Function(Generic[Result]):
             raise blame(self._name, error) from None
         if values is given:
             return self.python_function(*args, **kwargs)
-        if isinstance(result := self._parameters.call(values), Edited):
-            return result.carry_out(self._parameters.bind(args, kwargs, declare=False))
-        return result
+        result = self._parameters.call(values)
+        return result.carry_out(args, kwargs) if type(result) is Edited else result
 
     def trace_for(self, /, *args: Any, **kwargs: Any) -> Trace:
         """Return the trace that repeated eager calls with these arguments run, without running it.
@@ -209,12 +186,19 @@ class Function(Generic[Result]):
         """As a method, it has its own traces for each object."""
         if instance is None:
             return self
-        own = bound_methods(instance)
-        table, key = (self._methods, signature.ByIdentity(instance)) if own is None else (own, self)
-        if key not in table:
+        own = getattr(instance, "__dict__", None)
+        if not isinstance(own, dict):
+            own = self._homeless.setdefault(id(instance), {})
+        if (table := own.get("_traced_methods")) is None:
+            table = own.setdefault("_traced_methods", BoundMethods(owner=instance))
+        if (
+            table.get("owner") is not instance
+        ):  # It came with a copy of another object's attributes.
+            table = own["_traced_methods"] = BoundMethods(owner=instance)
+        if self not in table:
             method = types.MethodType(self.python_function, instance)
-            table.setdefault(key, Function(method, self.input_signature))
-        return table[key]
+            table.setdefault(self, Function(method, self.input_signature))
+        return table[self]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Function[Result]":
         """The traces hold the original's variables, so a copy must make its own."""
@@ -294,8 +278,11 @@ class Function(Generic[Result]):
             if later.reads.is_repeatable and not (made and later is first):
                 self._traces[key] = [later, *self._traces.get(key, ())][:_KEPT]
             self._counts[mode.store] += 1
-            if _FREE_TRACES - 1 <= self._counts[mode.store] <= _FREE_TRACES:
-                self._warn_of_retracing(mode, key, arguments)
+            if (count := self._counts[mode.store]) in (_FREE_TRACES - 1, _FREE_TRACES):
+                words = dict(x for pair in arguments.items() for x in signature.describe(*pair))
+                if count == _FREE_TRACES and self.last_trace:
+                    self._warn_of_retracing(key, words, self.last_trace.reads)
+                self._last_call = key, words
             self.last_trace = later
             return later
 
@@ -322,22 +309,14 @@ class Function(Generic[Result]):
         )
         raise blame(self._name, ValueError(problem))
 
-    def _warn_of_retracing(self, mode: EagerMode, key: Key, arguments: dict[str, Any]) -> None:
-        """Describe the arguments of the last two free traces, and then say how they differ."""
-        earlier, self._last_call, changes = self._last_call, {}, []
-        for (name, value), new in zip(arguments.items(), key[1:], strict=True):
-            now = {path: signature.describe(part) for path, part in signature.walk(value)}
-            self._last_call[name], (old, before) = (new, now), earlier.get(name, (new, now))
-            paths = [path for path in now if before.get(path, now[path]) != now[path]]
-            for path in paths:
-                place = name + "".join(f"[{step!r}]" for step in path)
-                changes.append(f"`{place}` was {before[path]} and is now {now[path]}")
-            if old != new and not paths:
-                changes.append(f"`{name}` is another object, or has changed inside")
-        if self._counts[mode.store] < _FREE_TRACES or not self.last_trace:
-            return
-        stale = (last := self.last_trace.reads).first_change()
-        reason = "; ".join(changes) or last.effect or (stale and stale.describe_change())
+    def _warn_of_retracing(self, key: Key, words: dict[str, str], last: Reads) -> None:
+        (old_key, old), stale = self._last_call, last.first_change()
+        triples = zip(self._parameters.names, old_key[1:], key[1:], strict=False)
+        differing = [name for name, before, now in triples if before != now]
+        others = [f"`{x}` is another object, or has changed inside" for x in differing]
+        changed = [x for x in words if x in old and old[x] != words[x]]
+        changes = [f"`{x}` was {old[x]} and is now {words[x]}" for x in changed]
+        reason = "; ".join(changes or others) or last.effect or (stale and stale.describe_change())
         message = (
             f"{self._name} has been traced {_FREE_TRACES} times, so new cases now run eagerly: "
             f"{reason or 'it is called in another context'}. Pass numbers that change as arrays, "

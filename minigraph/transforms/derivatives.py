@@ -22,16 +22,9 @@ from minigraph.ops.contraction import einsum_op
 from minigraph.ops.convolution import conv2d_op
 from minigraph.ops.identity import cast, cast_op, identity
 from minigraph.ops.matmul import matmul_op
-from minigraph.transforms import segments
+from minigraph.transforms import custom, segments
 from minigraph.transforms.backward import BackwardPass, as_anchor, calls_of, gradients, has_gradient
-from minigraph.transforms.custom import (
-    VariableUses,
-    detach,
-    map_tensors,
-    require_function,
-    tensors_in,
-    with_tensors,
-)
+from minigraph.transforms.custom import map_tensors, require_function, tensors_in, with_tensors
 from minigraph.transforms.tape import GradientTape, jacobians
 from minigraph.variables.variable import Variable
 
@@ -105,7 +98,7 @@ def jvp(
     directions = _shaped_as("jvp", "tangent", call.inputs, tangents)
     with use_mode_of(tensors_in(call.inputs)):
         weights = [zeros_like(y) for y in tensors_in(call.outputs)]
-        with _LinearTape(watch_accessed_variables=False) as tape:
+        with _LinearTape(_BAD_GRADIENT) as tape:
             tape.watch(weights)
             pulled = tensors_in(call.pull_back(weights))
         slopes = tape.gradient(pulled, weights, directions, unconnected_gradients="zero")
@@ -125,56 +118,47 @@ def transpose(rule: Function, primals: Any, results: Any, upstream: Sequence[Ten
         return shapes.reshape(cast(unary.cos(angles), x.dtype), shapes.shape(x))
 
     tangents = [irregular(x) if x.dtype.is_floating else zeros_like(x) for x in tensors_in(primals)]
-    with _RuleTape() as tape:
+    with _LinearTape(_BAD_RULE, may_measure=True) as tape:
         tape.watch(tangents)
         pair = rule(with_tensors(primals, tangents))
         if not (isinstance(pair, (tuple, list)) and len(pair) == 2):
             raise blame("custom_jvp", TypeError("the rule must return a pair (result, tangent)"))
         slopes = _shaped_as("custom_jvp", "tangent", results, pair[1])
     if not BackwardPass(tape.recorded_calls() or [], tape.bent).wanted.isdisjoint(slopes):
-        raise blame("custom_jvp", ValueError("the rule must be linear in its tangents"))
+        raise blame("custom_jvp", ValueError(_BAD_RULE))
     return tape.gradient(slopes, tangents, upstream)
 
 
 class _LinearTape(GradientTape):
-    """Refuses a gradient function that is not linear in its gradient, such as one that clips it."""
+    """Refuses an op that is not linear in what it watches, such as one that clips a gradient.
+
+    A rule `may_measure` its tangents, to end a loop. What is `bent` so must not be its result.
+    """
+
+    def __init__(self, problem: str, may_measure: bool = False) -> None:
+        super().__init__(watch_accessed_variables=False)
+        self._problem, self._may_measure, self.bent = problem, may_measure, set[Tensor]()
 
     def record(self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, result: Any) -> None:
         pairs = enumerate(zip(op.kinds(len(inputs)), inputs, strict=True))
         carried = [(n, x) for n, (kind, x) in pairs if kind.carries_gradient and has_gradient(x)]
         places = [n for n, x in carried if self.is_watching(x)]
-        outputs = tensors_in(result)
-        if places and outputs and not _may_be_linear(op, places, outputs[0]):
-            self.refuse(op, outputs)
+        outputs, picks = tensors_in(result), op is logic.select and inputs[0] in self.bent
+        if picks or (places and outputs and not _may_be_linear(op, places, outputs[0])):
+            is_traceable = op.differentiable and outputs[0].dtype.is_floating
+            if not (self._may_measure and (is_traceable or outputs[0].dtype.is_bool)):
+                raise ValueError(self._problem)
+            self.bent.update(outputs)
         super().record(op, inputs, attributes, result)
         if not places:  # It takes at most a shape from the gradient.
             self._tracked.difference_update(outputs)
 
-    def refuse(self, op: Op, outputs: list[Tensor]) -> None:
-        raise ValueError(
-            "jvp needs each gradient function to be linear in its gradient, and to have a "
-            "derivative, but one passes the gradient through this op"
-        )
 
-
-class _RuleTape(_LinearTape):
-    """A rule may measure its tangents, to end a loop. What is `bent` so must not be its result."""
-
-    def __init__(self) -> None:
-        super().__init__(watch_accessed_variables=False)
-        self.bent: set[Tensor] = set()
-
-    def record(self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, result: Any) -> None:
-        super().record(op, inputs, attributes, result)
-        if op is logic.select and inputs[0] in self.bent:
-            self.bent.add(result)
-
-    def refuse(self, op: Op, outputs: list[Tensor]) -> None:
-        if not (outputs[0].dtype.is_bool or (op.differentiable and outputs[0].dtype.is_floating)):
-            raise ValueError("a rule of custom_jvp must be linear in its tangents; this op is not")
-        self.bent.update(outputs)
-
-
+_BAD_RULE = "the rule of a custom_jvp must be linear in its tangents"
+_BAD_GRADIENT = (
+    "jvp needs each gradient function to be linear in its gradient, and to have a derivative, but "
+    "one passes the gradient through this op"
+)
 _QUOTIENTS = {arithmetic.divide_op, logic.zero_or_quotient}
 _PRODUCTS = {arithmetic.multiply_op, logic.zero_or_product, logic.zeros_or_product}
 _PRODUCTS |= {matmul_op, einsum_op, conv2d_op}
@@ -191,7 +175,7 @@ def _may_be_linear(op: Op, places: list[int], output: Tensor) -> bool:
     if output.dtype.is_integer or output.dtype.is_bool:
         return op is has_items
     if not op.differentiable:
-        return op is detach
+        return op is custom.detach
     if not op.is_built_in or op.is_identity:
         return True
     if op in _PRODUCTS:
@@ -297,7 +281,7 @@ class _Recording:
                 arguments[position] = map_tensors(self._as_input, args[position])
             chosen = tuple(arguments[position] for position in positions)
             self.inputs = chosen[0] if isinstance(argnums, int) else chosen
-            with self.tape, transforming(VariableUses()) if variables else NOTHING as uses:
+            with self.tape, transforming(custom.VariableUses()) if variables else NOTHING as uses:
                 self.tape.watch(tensors_in(self.inputs))
                 results = f(*arguments)
                 if has_aux and not (isinstance(results, (tuple, list)) and len(results) == 2):

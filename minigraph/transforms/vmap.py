@@ -23,14 +23,8 @@ from minigraph.core.spec import Shape, Spec
 from minigraph.core.store import OnNewVariable
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.transform import dispatch_cond, dispatch_while_loop, transforming
-from minigraph.ops.containers import (
-    all_present,
-    count_elements,
-    empty_list,
-    has_items,
-    new_elements,
-    require_same_length,
-)
+from minigraph.ops import containers
+from minigraph.ops.containers import all_present, count_elements, has_items, require_same_length
 from minigraph.ops.control_flow import Diverging
 from minigraph.ops.gathering import gather
 from minigraph.ops.identity import identity
@@ -49,6 +43,7 @@ class _Dataclass(Protocol):
 
 Axes = Integer | Sequence["Axes"] | Mapping[Any, "Axes"] | _Dataclass | None
 Result = TypeVar("Result")
+_NEW_LISTS = containers.empty_list, containers.new_elements
 
 
 def vmap(f: Callable[..., Any], in_axes: Axes = 0, out_axes: Axes = 0) -> Callable[..., Any]:
@@ -164,7 +159,7 @@ class Batching(Diverging):
             )
         if op is custom_gradient_op:
             return self._custom_gradient(inputs, **attributes)
-        starts_batched = op.effects & Effect.RANDOM or op in (empty_list, new_elements)
+        starts_batched = op.effects & Effect.RANDOM or op in _NEW_LISTS
         if not (starts_batched or batch.owns_any(inputs)):
             return op(*inputs, name=name, **attributes)
         if op is batching_paths.guard:
