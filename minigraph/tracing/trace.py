@@ -84,7 +84,7 @@ class Trace(Subgraph):
             super().__init__(eager, f"the trace of {name}")
             try:
                 reads.record(record)
-                self.needs_graph |= not reads.words.isdisjoint({"op", "graph", "name"})
+                self.needs_graph |= not reads.words.isdisjoint({"op", "graph", "name", "gradients"})
                 self._repeats = self._repeats_in([*self._examples.values()])
             finally:
                 withdraw_losses(self._losses)

@@ -130,6 +130,7 @@ class Function(Generic[Result]):
         self._last_call: tuple[Key, dict[str, str]] = (), {}  # For the warning.
         self._first_calls: dict[Trace, Trace] = {}  # Those that made variables, and have not run.
         self._homeless: dict[int, dict[str, Any]] = {}  # For objects that have no `__dict__`.
+        self._needs_graph = False
         self._lock = renewed_lock()
 
     @property
@@ -247,13 +248,13 @@ class Function(Generic[Result]):
 
     def _is_worth_tracing(self, mode: EagerMode, key: Key) -> bool:
         """With shapes that keep changing, as a decoder's do, traces cost more than they save."""
-        if self._counts[mode.store] < _FREE_TRACES or not self.last_trace:
+        if self._counts[mode.store] < _FREE_TRACES or self._needs_graph:
             return True
         if len(self._misses) > 10_000:
             self._misses.clear()
         number = hash(key)  # The key itself would keep objects alive.
         count = self._misses[number] = self._misses.get(number, 0) + 1
-        return count % _CALLS_TO_EARN_A_TRACE == 0 or self.last_trace.needs_graph
+        return count % _CALLS_TO_EARN_A_TRACE == 0
 
     def _add_trace(
         self, mode: EagerMode, key: Key, values: list[Any], inputs: list[Input]
@@ -283,7 +284,7 @@ class Function(Generic[Result]):
                 if count == _FREE_TRACES and self.last_trace:
                     self._warn_of_retracing(key, words, self.last_trace.reads)
                 self._last_call = key, words
-            self.last_trace = later
+            self.last_trace, self._needs_graph = later, self._needs_graph or later.needs_graph
             return later
 
     def _record(self, mode: EagerMode, arguments: dict[str, Any]) -> Trace:

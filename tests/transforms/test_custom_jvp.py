@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import minigraph as mg
-from minigraph.transforms.custom import custom_jvp
 
 RNG = np.random.default_rng(0)
 W, X, V = RNG.normal(size=(3, 3)) * 0.3, RNG.normal(size=3), RNG.normal(size=3)
@@ -29,7 +28,7 @@ def unrolled(w, x):
 
 
 def implicit(solver):
-    @functools.partial(custom_jvp, nondiff_argnums=(0,))
+    @functools.partial(mg.custom_jvp, nondiff_argnums=(0,))
     def fixed_point(f, w, x):
         return mg.stop_gradient(iterate(lambda z: f(z, w, x), x))
 
@@ -102,7 +101,7 @@ def test_an_implicit_layer_has_the_derivatives_of_the_unrolled_one(name, solver,
 def test_the_rule_is_used_and_the_function_runs_once(run):
     calls = []
 
-    @custom_jvp
+    @mg.custom_jvp
     def rounded(x, scale=2.0):
         calls.append(x)
         return {"y": mg.round(x) * scale, "sign": x > 0}
@@ -119,7 +118,7 @@ def test_what_the_function_takes_from_outside_gets_its_ordinary_gradient(agreed)
     def program(x, outer):
         v = mg.Variable(3.0) if not made or made[0] is not mg.get_default_graph() else made[1]
         made[:] = mg.get_default_graph(), v
-        f = custom_jvp(lambda x: x * v * outer)
+        f = mg.custom_jvp(lambda x: x * v * outer)
         f.defjvp(lambda xs, dxs: (f(*xs), 100 * dxs[0]))
         with mg.GradientTape() as tape:
             tape.watch([x, outer])
@@ -131,7 +130,7 @@ def test_what_the_function_takes_from_outside_gets_its_ordinary_gradient(agreed)
 
 
 def test_a_trace_follows_the_rule_and_what_it_reads():
-    f, scale = custom_jvp(lambda x: x), 2.0
+    f, scale = mg.custom_jvp(lambda x: x), 2.0
     f.defjvp(lambda xs, dxs: (xs[0], dxs[0] * scale))
     slope, x = mg.function(mg.grad(f)), np.float32(1)
     with mg.eager_mode():
@@ -155,7 +154,7 @@ def test_a_trace_follows_the_rule_and_what_it_reads():
     ],
 )
 def test_a_bad_rule_is_refused(rule, message, run):
-    f = custom_jvp(lambda x: x)
+    f = mg.custom_jvp(lambda x: x)
     f.defjvp(rule)
     with pytest.raises((TypeError, ValueError), match=message):
         run(lambda x: mg.vjp(f, x)[1](x), X)
