@@ -3,9 +3,9 @@
 import functools
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -56,11 +56,10 @@ def compare_modes(make_step: MakeStep, batches: Iterable[Any], seed: int = 0) ->
         raise blame("compare_modes", ValueError("needs at least one batch; () is one with no data"))
     for_eager_mode, graph = mg.Graph(), mg.Graph()
     for_eager_mode.seed = graph.seed = seed
-    eager_step = _eagerly(make_step, for_eager_mode)
     with mg.Session(graph=graph) as session:
-        session_step = _in_session(make_step, session, batches)
-        for number, batch in enumerate(batches):
-            if not (comparison := _compare(number, eager_step(batch), session_step(batch))):
+        runs = _eagerly(make_step, for_eager_mode, batches), _fed(make_step, session, batches)
+        for number, logs in enumerate(zip(*runs, strict=True)):
+            if not (comparison := _compare(number, *logs)):
                 return comparison
     return Comparison()
 
@@ -70,7 +69,7 @@ def _as_arrays(batch: Any) -> Batch:
     return [{k: to_array(x[k]) for k in x} if isinstance(x, dict) else to_array(x) for x in values]
 
 
-# The two runs. Each gives a function that takes one step, and returns its log.
+# The two runs. Each yields its log after every step.
 
 _Digest = tuple[str, tuple[int, ...], int] | None  # An array's dtype, shape and checksum.
 
@@ -96,7 +95,7 @@ class _Log:
             outputs = [cell.peek() for cell in cells]
         self._running.append((site, [*map(_digest, outputs)], cells[0].name if cells else None))
 
-    def end_step(self, results: Held) -> Self:
+    def end_step(self, results: Held) -> None:
         self.events, self._running = self._running, []
         self.results = list(map(_digest, results))
         self.variables = {v.checkpoint_key: v for v in mg.global_variables() + mg.local_variables()}
@@ -104,28 +103,23 @@ class _Log:
         self.by_site = defaultdict(list)
         for site, outputs, _ in self.events:
             self.by_site[site].append(outputs)
-        return self
 
 
-def _eagerly(make_step: MakeStep, graph: mg.Graph) -> Callable[[Batch], _Log]:
+def _eagerly(make_step: MakeStep, graph: mg.Graph, batches: list[Batch]) -> Iterator[_Log]:
     mode, log = eager_mode_of(graph), _Log()
     watching = Watching(log.watch)
     with use_mode(mode), watching.at_the_bottom():
         step = make_step()
-
-    def take_step(batch: Batch) -> _Log:
+    for batch in batches:
         with use_mode(mode):
             with watching.at_the_bottom(), rewriting(log.watch_plan):  # It may be a `function`.
                 results = flatten_parts(step(*nest.map_structure(mode.constant, batch)))
                 arrays = [np.asarray(x) for x in results if isinstance(x, Operand)]
-            return log.end_step(arrays)
+            log.end_step(arrays)
+        yield log
 
-    return take_step
 
-
-def _in_session(
-    make_step: MakeStep, session: mg.Session, batches: list[Batch]
-) -> Callable[[Batch], _Log]:
+def _fed(make_step: MakeStep, session: mg.Session, batches: list[Batch]) -> Iterator[_Log]:
     log = _Log()
     inputs = [
         mg.placeholder(arrays[0].dtype, functools.reduce(either, [x.shape for x in arrays]))
@@ -136,14 +130,12 @@ def _in_session(
         session.run(mg.variables_initializer(mg.global_variables() + mg.local_variables()))
     fetches = [x for x in flatten_parts(results) if isinstance(x, (Operand, mg.Operation))]
     updates = mg.get_collection(mg.GraphKeys.UPDATE_OPS)  # Eager mode has none to return.
-
-    def take_step(batch: Batch) -> _Log:
+    for batch in batches:
         with rewriting(log.watch_plan):
             values = session.run(fetches, dict(zip(inputs, nest.flatten(batch), strict=True)))
         pairs = zip(fetches, values, strict=True)
-        return log.end_step([value for x, value in pairs if value is not None and x not in updates])
-
-    return take_step
+        log.end_step([value for x, value in pairs if value is not None and x not in updates])
+        yield log
 
 
 # Finding the culprit

@@ -37,7 +37,11 @@ FILLS = {
     "backward pass": "#f7a85c",
     "update": "#62bba5",
 }
-_FINDING, _BACKWARD, _CONTROL, _DATA, _FAINT = "#b00020", "#a84a00", "#1f6f3f", "#555555", "#a8a8a8"
+_BACKWARD, _DATA, _FAINT = "#a84a00", "#555555", "#a8a8a8"
+_PLAIN = {"color": "#444444", "fontcolor": "black", "penwidth": "1"}
+_IDLE = _PLAIN | {"color": _FAINT, "fontcolor": "#666666"}
+_MARKED = _PLAIN | {"color": "#b00020", "penwidth": "3"}  # For a finding of `lint`.
+_WAITING = {"style": "dashed", "color": "#1f6f3f"}
 _FONT = "DejaVu Sans,Verdana,sans-serif"  # Of one width, so a browser keeps the text centred.
 _SCREEN = "19,10.5"  # Inches, of 96 pixels each.
 _SLIDE = 1150  # Points. What is narrower reads well on a slide, and goes from left to right.
@@ -229,15 +233,9 @@ class _Drawing:
         elif len(kinds) > 1:
             style["style"] = "striped"
         is_idle = len(nodes) == 1 and nodes[0].get("kind") == "idle"
-        dot.node(
-            self._nodes[path],
-            f"<{label}>",
-            fillcolor=":".join(FILLS[kind] for kind in kinds),
-            color=_FINDING if findings else _FAINT if is_idle else "#444444",
-            fontcolor="#666666" if is_idle and not findings else "black",
-            penwidth="3" if findings else "1",
-            **style,
-        )
+        style |= _MARKED if findings else _IDLE if is_idle else _PLAIN
+        fills = ":".join(FILLS[kind] for kind in kinds)
+        dot.node(self._nodes[path], f"<{label}>", fillcolor=fills, **style)
 
     # Edges
 
@@ -256,8 +254,7 @@ class _Drawing:
         for (scope, head, control), tails in bundles.items():
             if len(tails) >= _EDGES_TO_BUNDLE and len(self._boxes[head]) > 1:
                 last = max(tails, key=lambda tail: self._boxes[tail][-1].number)
-                style = {"style": "dashed", "color": _CONTROL} if control else {}
-                style["label"] = "" if control else f" from {len(tails)} boxes"
+                style = _WAITING if control else {"label": f" from {len(tails)} boxes"}
                 edges.append((last, head, style | {"ltail": self._frames[scope], "penwidth": "2"}))
             else:
                 edges += [self._edge(tail, head, joined[tail, head, control]) for tail in tails]
@@ -266,7 +263,7 @@ class _Drawing:
     def _edge(self, tail: Path, head: Path, edges: list[dict[str, Any]]) -> Edge:
         """The backward pass runs against the forward one, so that each op is near its gradient."""
         if edges[0]["control"]:
-            return tail, head, {"style": "dashed", "color": _CONTROL}
+            return tail, head, _WAITING
         texts = [e.get("role") or ("" if self._has_values else e["shape"]) for e in edges]
         texts = [text for text in dict.fromkeys(texts) if text not in ("", "scalar")]
         label = ", ".join(texts) if len(texts) < 3 else f"{len(texts)} shapes"

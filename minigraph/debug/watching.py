@@ -3,6 +3,7 @@
 Eagerly a transform sees them, and in a plan a pass wraps each step's kernel.
 """
 
+import functools
 import weakref
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple
@@ -70,21 +71,16 @@ class Watching(Transform):
 
 def watch_plan(watcher: Watcher, plan: Plan) -> None:
     """A pass that has each step show its arrays to `watcher`."""
-    for step in steps_in(plan):
-        if not step.subplans:
-            step.kernel = _watched(watcher, step)
 
-
-def _watched(watcher: Watcher, step: Step) -> Kernel:
-    kernel, site = step.runnable(), Site.of(step.operation)
-    several, count = step.operation.returns_list, len(step.outputs)
-
-    def watched(*arrays: Array, **keywords: Any) -> Any:
+    def watched(step: Step, site: Site, kernel: Kernel, /, *arrays: Array, **keywords: Any) -> Any:
         result = kernel(*arrays, **keywords)
-        watcher(site, arrays, list(map(on_host, result if several else [result] * count)))
+        outputs = result if step.operation.returns_list else [result] * len(step.outputs)
+        watcher(site, arrays, list(map(on_host, outputs)))
         return result
 
-    return watched
+    for step in steps_in(plan):
+        if not step.subplans:
+            step.kernel = functools.partial(watched, step, Site.of(step.operation), step.runnable())
 
 
 # Stopping at the first op that makes a NaN or an infinity.
