@@ -53,9 +53,10 @@ MEANINGS = {
     "TanhSlope": "Return `1 / cosh(x) ** 2`, the slope of `tanh`.",
     "NormalProbability": "Return the chance that a standard normal draw is below `x`.",
     "TimesPowerOfTwo": "Return `x * 2 ** exponents`.",
+    "LogGamma": "Return `log(abs(gamma(x)))`, or its derivative of some `order`.",
     "BiasAdd": "Add one number to each channel, along the last axis.",
     "ReluGradient": "Return `grad` where the ReLU's result `y` is positive, and zero elsewhere.",
-    "SwapChannels": "Let axis 1 and the last axis trade places.",
+    "SwapAxes": "Let the two `axes` trade places.",
     # Parts of tensors
     "Split": "Cut `x` along `axis` into so many equal `parts`, or into parts of those sizes.",
     "SplitByTensor": "Cut `x` along `axis` into `count` parts of the given `sizes`.",
@@ -69,6 +70,11 @@ MEANINGS = {
     "GatherNdGradient": "Add each slice of `gathered` to zeros like `like`, at its indices.",
     "BooleanMask": "Return the rows of `x` at which `mask` is true.",
     "BooleanMaskGradient": "Return zeros like `like`, with the rows `kept` where `mask` is true.",
+    "ScatterNdAdd": "Return `x`, with each of `updates` added at its vector of `indices`.",
+    "ScatterNdUpdate": "Return `x`, with `updates` at `indices`. For one place, the last wins.",
+    "SegmentMax": "Return the maximum of the rows that share an id, for each id below `count`.",
+    "Roll": "Move the elements along `axes` by `shifts`. Those that fall off come round again.",
+    "RepeatGradient": "Add up the copies that `Repeat` made of each element of `like`.",
     "Densify": "Add each row of `values` to zeros of `dense_shape`, at its index.",
     "FirstPositions": "Return, for each of `indices`, the position at which it first occurs.",
     "TakeAlong": "Pick the elements at `indices` along the last axis, in each row on its own.",
@@ -81,6 +87,8 @@ MEANINGS = {
     "MatrixDiagLike": "Return matrices of the shape of `like`, with `diagonal` and else zeros.",
     "MatrixInverse": "Return the inverse of each matrix.",
     "MatrixSolve": "Return the `x` for which `matrix @ x == rhs`.",
+    "Svd": "Return each matrix's singular values and, `with_vectors`, its `u` and `v`.",
+    "TriangularSolve": "`MatrixSolve`, for a matrix that is a `lower` or an upper triangle.",
     "Orthonormalize": "Make the columns of a matrix orthonormal, or its rows if it is wide.",
     "TensordotGradient": "Return the gradient of `Tensordot` for its input `like`.",
     # Networks
@@ -90,6 +98,7 @@ MEANINGS = {
     "AvgPoolGradient": "Share each window's `grad` among its pixels.",
     "PickAtMaxima": "Return, for each window, the element of `x` where `images` has its maximum.",
     "BatchNorm": "Return `x` normalized by the batch's mean and variance, and those two.",
+    "UnbiasedVariance": "Return `variance * n / (n - 1)`, where the batch `x` has `n` rows.",
     "BatchNormInference": "Return `(x - mean) / sqrt(variance + epsilon) * gamma + beta`.",
     "BatchNormGradient": "Return the gradients of `BatchNorm` for `x`, `gamma` and `beta`.",
     "SoftmaxCrossEntropy": "Return each row's loss, and the slope of that for the logits.",
@@ -117,6 +126,7 @@ MEANINGS = {
     "ScatterUpdate": "Do `variable[indices] = rows`. For a repeated index, the last row wins.",
     "ScatterAdd": "Do `variable[indices[i]] += rows[i]` for each `i` in turn.",
     "ScatterSub": "Do `variable[indices[i]] -= rows[i]` for each `i` in turn.",
+    "StridedSliceAssign": "Do `variable[index] = value`. Further inputs fill the gaps in `index`.",
     "AssignProvisionally": "Assign a value that counts as provisional until the next write.",
     "IsProvisional": "Tell whether the variable still has the value of `AssignProvisionally`.",
     "MovingAverage": "If `enabled`, do `variable = momentum * variable + (1 - momentum) * value`.",
@@ -197,6 +207,8 @@ for _name, (_slots, _settings) in _OPTIMIZERS.items():
     MEANINGS[f"Apply{_name}"] = f"Take one step of [{_name}](optimizers.md), in place."
     MEANINGS[f"SparseApply{_name}"] = f"`Apply{_name}`, for a gradient of `rows` at `indices`."
 
+# A kernel's docstring that opens otherwise is taken for a remark on how it works.
+_OPENINGS = "`", "Return ", "Give ", "Put ", "Read ", "Write ", "Like "
 _EFFECTS = {
     Effect.READS: "reads",
     Effect.WRITES: "writes",
@@ -267,7 +279,7 @@ def parameters(op: Op) -> tuple[list[str], list[str]]:
             inputs.append(f"*{each.name}")
         elif each.kind is not each.KEYWORD_ONLY and (number < len(op.takes) or is_array):
             inputs.append("variable" if each.name == "cell" else each.name)
-        elif each.name not in ("resources", "out"):  # The run supplies those.
+        elif each.name not in ("resources", "out", "_"):  # The run supplies the first two.
             attributes.append(each.name)
     return (spoken_of or inputs)[: len(inputs)], attributes
 
@@ -280,7 +292,9 @@ def meaning(op: Op) -> str:
     for source in filter(inspect.isfunction, [_public_function(op, _home(op)), op.kernel]):
         text = " ".join((source.__doc__ or "").split("\n\n")[0].split())
         quoted = set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", text))))
-        if text and not quoted & inspect.signature(source).parameters.keys() - own:
+        is_remark = source is op.kernel and not text.startswith(_OPENINGS)
+        foreign = quoted & inspect.signature(source).parameters.keys() - own
+        if text and not is_remark and not foreign:
             return text
     return ""
 
@@ -300,8 +314,8 @@ def table() -> str:
     if missing := [op.name for op in ops if not meaning(op)]:
         raise LookupError(
             f"nothing says what these ops do: {', '.join(missing)}. Give each one's kernel a "
-            'docstring, or add a line such as "Name": "Return ...", to MEANINGS in '
-            "docs/make_ops.py. Then run `python -m docs.make_ops`"
+            'docstring that opens with "Return", or add a line such as "Name": "Return ...", to '
+            "MEANINGS in docs/make_ops.py. Then run `python -m docs.make_ops`"
         )
     families: dict[str, list[str]] = defaultdict(list)
     for op in ops:

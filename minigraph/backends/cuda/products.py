@@ -185,8 +185,9 @@ def _lstm_steps() -> tuple[str, str]:
     logits = map(np.add, _loads("given", _GATES), _loads("from_h", _GATES))
     places = *(f"gates{place}" for place in _GATES), "c[i]", "h[i]"
     forward = zip(places, lstm.advance(list(logits), *_loads("old_c")), strict=True)
-    for_c, for_h = (Load(FLOAT, f"given_{x}[i]") + Load(FLOAT, f"for_{x}[i]") for x in "ch")
-    grads = lstm.retreat(_loads("gates", _GATES), *_loads("old_c"), *_loads("c"), for_c, for_h)
+    names = "old_c", "c", "given_c", "given_h", "for_c", "for_h"
+    old_c, c, given_c, given_h, later_c, later_h = (_loads(name)[0] for name in names)
+    grads = lstm.retreat(_loads("gates", _GATES), old_c, c, given_c + later_c, given_h + later_h)
     backward = zip((*(f"for_given{place}" for place in _GATES), "for_c[i]"), grads, strict=True)
     return Writer().store(list(forward)), Writer().store(list(backward))
 

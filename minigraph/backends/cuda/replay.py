@@ -146,7 +146,7 @@ class CudaGraph:
         specs = [*map(body.spec, small + fetched), Spec(dtypes.int64, (2,))]
         starts = [0, *itertools.accumulate(-(-_bytes(x) // 16) * 16 for x in specs)]
         middle, end = starts[len(small)], starts[-1]
-        mailboxes = cp.zeros(end + 16, np.uint8), np.zeros(end + 16, np.uint8)
+        mailboxes: list[Any] = [cp.zeros(end + 16, np.uint8), np.zeros(end + 16, np.uint8)]
         self._inbox = [memory[:middle] for memory in mailboxes]  # On the GPU, and on the host.
         self._outbox = [memory[middle:end] for memory in mailboxes]
         (*there, fault), (*here, self._fault) = (_places(x, starts, specs) for x in mailboxes)
