@@ -59,6 +59,7 @@ MEANINGS = {
     "SwapAxes": "Let the two `axes` trade places.",
     # Parts of tensors
     "Split": "Cut `x` along `axis` into so many equal `parts`, or into parts of those sizes.",
+    "Repeat": "Repeat each element along `axis`, as often as `repeats` says.",
     "SplitByTensor": "Cut `x` along `axis` into `count` parts of the given `sizes`.",
     "SplitLike": "Cut `x` along `axis` into parts with the sizes of `likes`.",
     "SliceGradient": "Return zeros of the shape of `like`, with `part` put in at `begin`.",
@@ -81,8 +82,7 @@ MEANINGS = {
     "PutAlong": "Undo `TakeAlong`: return zeros like `like`, with `values` at `indices`.",
     # Matrices
     "EuclideanNorm": "Return `sqrt(sum(x * x))` along `axes`, with no overflow in between.",
-    "Diag": "Return a tensor of twice the rank, with `diagonal` on its diagonal.",
-    "DiagPart": "Undo `Diag`.",
+    "DiagPart": "Return the elements `x[i, j, ..., i, j, ...]`, as a tensor of half the rank.",
     "MatrixDiagPart": "Return the main diagonal of each matrix.",
     "MatrixDiagLike": "Return matrices of the shape of `like`, with `diagonal` and else zeros.",
     "MatrixInverse": "Return the inverse of each matrix.",

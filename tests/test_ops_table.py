@@ -37,7 +37,7 @@ def test_the_page_is_not_stale():
 
 def test_the_generator_has_no_entry_for_an_op_that_is_gone():
     entries = {*make_ops.MEANINGS, *make_ops.PARAMETERS} - rows().keys()
-    assert {name for name in entries if "Apply" not in name} == set()
+    assert not [name for name in entries if "Apply" not in name], "delete it in docs/make_ops.py"
 
 
 def test_list_ops_has_all_but_the_gpus_own_in_a_new_program():
