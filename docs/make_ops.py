@@ -190,6 +190,7 @@ MEANINGS = {
 # For kernels that take `*inputs`: the names of the inputs, and after a `;` those of the attributes.
 PARAMETERS = {
     "LstmGradient": "given c h weights for_cs for_hs cs gates",
+    "StridedSliceAssign": "variable value *inputs; index part returns",
 }
 # Each optimizer's op, with its slots and its settings. Its sparse twin has `indices` too.
 _OPTIMIZERS = {

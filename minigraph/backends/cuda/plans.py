@@ -15,11 +15,11 @@ from minigraph.core.dispatch import dispatch
 from minigraph.core.mode import current_mode
 from minigraph.core.op import Kernel, Op
 from minigraph.core.resources import on_host
-from minigraph.core.tensor import Tensor, registry
+from minigraph.core.tensor import Tensor
 from minigraph.graph.compiler import BUILT_IN_PASSES, LastStage, Runnable
 from minigraph.graph.plan import Plan, Step
 from minigraph.graph.warming import WarmingProgram
-from minigraph.ops.gathering import unsorted_segment_sum_op
+from minigraph.ops.gathering import unique_op, unsorted_segment_sum_op
 from minigraph.ops.shapes import size_op
 
 
@@ -108,7 +108,7 @@ def _leave_rows_unsummed(plan: Plan) -> None:
         return found if len(found) == len(wanted) and all(fits) else []
 
     sizes, sums = [size_op], [unsorted_segment_sum_op]
-    for unique in [step for step in plan.steps if step.op is registry["Unique"]]:
+    for unique in [step for step in plan.steps if step.op is unique_op]:
         distinct, positions = unique.outputs
         match only_users(distinct, sizes, SPARSE_UPDATES), only_users(positions, sums):
             case [size, update], [adding] if (

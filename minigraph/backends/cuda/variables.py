@@ -117,7 +117,7 @@ def _order(indices: Array) -> Array:
     return order
 
 
-@replaces(registry["FirstPositions"])
+@replaces(gathering.first_positions)
 def _(indices: Array) -> Array:
     search = "int p = 0; while (x[p] != x[i]) p++; first[i] = p;"
     each(indices.size, search, x=indices, first=(first := cp.empty(indices.size, np.int64)))
