@@ -186,7 +186,7 @@ class Threading(Substitution):
 
 
 def _moving_average(old: Tensor, value: Tensor, momentum: Tensor, enabled: Tensor) -> Tensor:
-    """Take the same one of two forms as `moving_average_op`, for the same bits."""
+    """Choose between two forms as the NumPy kernel of `moving_average_op` does."""
     kept, wide = cast(momentum, "float64"), at_least_float32(old)
     step = wide - at_least_float32(value)
     fast = cast(wide - step * cast(1 - kept, step.dtype), old.dtype)
