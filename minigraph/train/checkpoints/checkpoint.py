@@ -28,7 +28,6 @@ from minigraph.train.checkpoints.matching import nothing_fits
 from minigraph.train.optimizer import Optimizer
 from minigraph.train.slots import Primary, Slots, Start
 from minigraph.variables.partitioned import PartitionedVariable
-from minigraph.variables.state import guard_loaded, load_all
 from minigraph.variables.variable import Variable
 
 if TYPE_CHECKING:
@@ -102,7 +101,7 @@ class Restoration(Listener):
         self._owner, self._partial = owner, partial
         mode = (objects := _Objects(owner)).mode(session)
         self._store, self._variables = mode.store, objects.variables
-        self._awaited: weakref.WeakSet[Resources] | None = None  # Any session, or those of these.
+        self._awaited: weakref.WeakSet[Resources] | None = None  # Sessions' resources; None is any.
         with closing(open_checkpoint(path)) as self._file:
             wanted = [key for key in self._file.entries if re.split("[./]", key)[0] in vars(owner)]
             self._values = {key: self._file.read(key) for key in wanted}
@@ -120,9 +119,7 @@ class Restoration(Listener):
         objects = self._load(session)
         resources, variables = objects.mode(session).resources(session), objects.named_variables()
         self._variables = [variables[key] for key in self._values if key in variables]
-        if len(self._variables) == len(self._values):
-            guard_loaded(self._variables, session)
-        elif not self._store.defers_restores:
+        if len(self._variables) < len(self._values) and not self._store.defers_restores:
             resources.loads.clear()  # All is loaded again then, so an initializer may come first.
             self._awaited = weakref.WeakSet([resources, *(self._awaited or ())])
             self._store.listeners.append(self)
@@ -273,15 +270,11 @@ class _Objects(Layer):
             if not keys and isinstance(optimizer, Optimizer) and optimizer.variables():
                 fresh.append(optimizer)  # It was saved before its first step.
                 self.parts = {k: x for k, x in self.parts.items() if not k.startswith(f"{name}/")}
-        if partial:
-            if not all(getattr(part, "built", True) for part in self.parts.values()):
-                raise blame(subject, ValueError("partial=True needs built layers; call them once"))
-            found = {key: v for key, v in self.named_variables().items() if key in values}
-            if not found:
-                raise nothing_fits(subject)
-            load_all({v: values[key] for key, v in found.items()}, session)
-        else:
-            self.load_state_dict(values, session)
+        if partial and not all(getattr(part, "built", True) for part in self.parts.values()):
+            raise blame(subject, ValueError("partial=True needs built layers; call them once"))
+        if partial and values.keys().isdisjoint(self.named_variables()):
+            raise nothing_fits(subject)
+        self.load_state_dict(values, session, strict=not partial)
         for name, optimizer in self.optimizers.items():
             _slots_of(optimizer).restored = SavedSlots(self, later[name]) if later[name] else None
         for reset in filter(None, [optimizer.reset() for optimizer in fresh]):
