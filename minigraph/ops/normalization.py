@@ -340,13 +340,16 @@ def batch_norm(
 # Normalizing each example by its own mean and variance, so that the batch plays no part.
 
 
-def standardize(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
-    """Return `(x - mean) / sqrt(variance + epsilon)` along `axes`, in float32 at least."""
+def standardize(x: Tensor, axes: Sequence[int], epsilon: float, centered: bool = True) -> Tensor:
+    """Return `(x - mean) / sqrt(variance + epsilon)` along `axes`, in float32 at least.
+
+    Unless `centered`, the mean counts as zero.
+    """
     x, mean = at_least_float32(x), partial(reduce_mean_op, axes=tuple(axes), keepdims=True)
-    # A large mean is rounded coarsely, so take it out twice. A shift changes no slope.
-    x -= stop_gradient(mean(x))
-    x -= mean(x)
-    # Nor does a change of units. In those of the mean size, the squares are in range.
+    if centered:  # A large mean is rounded coarsely, so take it out twice.
+        x -= stop_gradient(mean(x))
+        x -= mean(x)
+    # A change of units changes no slope. In those of the mean size, the squares are in range.
     unit = stop_gradient(maximum(mean(abs(x)), least := math.sqrt(epsilon)))
     x /= unit
     return x * rsqrt(mean(square(x)) + square(least / unit))

@@ -171,7 +171,7 @@ def sum_by_index(x: Array, indices: Array, shape: tuple[int, ...], axis: int = 0
 
 def _is_worth_sorting(indices: Array, elements: int) -> bool:
     """Sorting costs as much as adding 16 elements for each index, and takes a while to start."""
-    return elements > 16 * len(indices) + (1 << 14)
+    return len(indices) > 0 and elements > 16 * len(indices) + (1 << 14)
 
 
 def _by_frequency(indices: Array) -> Iterator[tuple[Array, Array]]:
@@ -181,8 +181,8 @@ def _by_frequency(indices: Array) -> Iterator[tuple[Array, Array]]:
     """
     count = len(indices)  # Sorting the pairs as one number is far quicker than a stable `argsort`.
     ordered, order = np.divmod(np.sort(indices.astype(np.int64) * count + np.arange(count)), count)
-    starts = np.flatnonzero(np.diff(ordered, prepend=-1))
-    frequencies = np.diff(starts, append=count)
-    for frequency in np.flatnonzero(np.bincount(frequencies)):
+    edges = np.concatenate(([True], ordered[1:] != ordered[:-1], [True])).nonzero()[0]
+    starts, frequencies = edges[:-1], edges[1:] - edges[:-1]
+    for frequency in np.bincount(frequencies).nonzero()[0]:
         firsts = starts[frequencies == frequency]
         yield ordered[firsts], order[firsts + np.arange(frequency)[:, None]]
