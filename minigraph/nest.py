@@ -34,8 +34,10 @@ def flatten(structure: Any) -> list[Any]:
     """Return the leaves, in the order in which `map_structure` visits them."""
     if not (family := _family(type(structure))):
         return [structure]
+    if family == "dict":
+        structure = [structure[key] for key in ordered_keys(structure)]
     leaves = []
-    for item in structure if family == "list" else branches(structure).values():
+    for item in branches(structure).values() if family == "dataclass" else structure:
         leaves += flatten(item) if _family(type(item)) else [item]
     return leaves
 
@@ -50,6 +52,11 @@ def map_structure(function: Callable[[Any], Any], structure: Any) -> Any:
             items.append(map_structure(function, item) if _family(type(item)) else function(item))
         is_list = kind is list or kind is _VALUES
         return items if is_list else getattr(structure, "_make", kind)(items)
+    if family == "dict":
+        copy = structure.copy()
+        for key in ordered_keys(structure):
+            copy[key] = map_structure(function, structure[key])
+        return copy
     mapped = {key: map_structure(function, item) for key, item in branches(structure).items()}
     return replace(structure, mapped)
 
