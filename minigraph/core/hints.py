@@ -59,7 +59,7 @@ class TensorHints(Hinting):
         dot = mm = Missing("write x @ y")
         copy = clone = Missing("leave it out: a tensor never changes, so it needs no copy")
         data = Missing("write x.numpy() for the value, or variable.assign(value) to change it")
-        assign = assign_add = assign_sub = Missing("only a Variable can change")
+        assign_add = assign_sub = Missing("only a Variable can change, or v[index].assign(value)")
 
 
 class LayerHints(Hinting):

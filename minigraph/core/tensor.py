@@ -123,8 +123,8 @@ class Operand(ArrayMethods):
 
         def __setitem__(self, index: object, value: object) -> NoReturn:
             problem = (
-                "a tensor never changes: compute a new one, as with where(mask, new, old). For a "
-                "variable, write v.assign(whole_value), or scatter_update(v, rows, values)"
+                "a tensor never changes: compute a new one, as with tensor_scatter_nd_update. For "
+                "a variable, write v[index].assign(value), or scatter_update(v, rows, values)"
             )
             raise blame("x[index] = value", TypeError(problem))
 
@@ -168,13 +168,21 @@ moments = itertools.count()  # A clock. Each tensor, and each op of a graph, not
 class Tensor(Operand):
     """An immutable array: its value in eager mode, the promise of one in a graph."""
 
-    __slots__ = ("__weakref__", "moment", "spec")
+    __slots__ = ("__weakref__", "moment", "spec", "writer")
 
     device = ""
     moment: int
     name: str  # In a graph only, as is `op`.
     op: Operation  # That gives it.
     copy_of: Tensor | None = None  # Of a tensor that brings a value out of a branch or a loop.
+    writer: Callable[..., Tensor]  # Only a part of a variable has one.
+
+    @property
+    def assign(self) -> Callable[..., Tensor]:
+        """Of a part of a variable: `v[1:3].assign(x)` writes there, and returns all of `v`."""
+        if not hasattr(self, "writer"):
+            raise AttributeError("a tensor has no `assign`; only a Variable can change")
+        return self.writer
 
     def as_tensor(self) -> Tensor:
         return self

@@ -21,6 +21,7 @@ from minigraph.ops.identity import const
 
 if TYPE_CHECKING:
     from minigraph.graph.graph import Graph
+    from minigraph.graph.operation import GraphTensor
     from minigraph.graph.session import Session
     from minigraph.transforms.running_sums import Outcome
     from minigraph.variables.calls import Update
@@ -61,7 +62,7 @@ class GraphMode(Mode):
             return operation
         return operation.output if isinstance(specs, Spec) else list(operation.outputs)
 
-    def constant(self, array: Array, name: str | None = None) -> Tensor:
+    def constant(self, array: Array, name: str | None = None) -> GraphTensor:
         return self.apply(const, [], {"value": array}, name)
 
     def adopt(self, tensor: Tensor) -> Tensor:

@@ -48,7 +48,7 @@ class Records:
     # The attributes that may hold something, until one is assigned; and which `vars` they are of.
     searched: tuple[object, list[str]] = (None, [])
     was_built: bool = False
-    got_trainable: bool = False  # Has that been assigned? If not, an outer layer may decide.
+    got_trainable: bool = False  # Assigned, or spread to its parts? If not, an outer layer decides.
     got_training: bool = False  # Has any call said whether it is training?
 
     def __getstate__(self) -> dict[str, object]:
@@ -124,7 +124,7 @@ class LayerCall:
 
 layer_call: ContextVar[LayerCall | None] = ContextVar("innermost layer's call", default=None)
 
-# The layers that are running on other weights than their own, and so make no updates.
+# The layers that are running on other weights than their own, whose updates are not collected.
 held_still: ContextVar[frozenset[Layer]] = ContextVar("held still", default=frozenset())
 
 # While a function is traced: each loss that a layer gets, and None where one starts a new step.

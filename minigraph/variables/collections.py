@@ -46,8 +46,9 @@ def add_to_collections(names: str | Iterable[Any], value: Any) -> None:
 
 def get_collection(key: Any, scope: str | None = None) -> list[Any]:
     """Return a copy of a collection. `scope` is a regular expression for the start of names."""
-    if assumed.get() is not None and key == GraphKeys.TRAINABLE_VARIABLES:
-        assume(_Collection(current_mode().store, key), "size")
+    if assumed.get() is not None:  # To count the regularizers' losses would compute them.
+        counted = GraphKeys.GLOBAL_VARIABLES if key == GraphKeys.REGULARIZATION_LOSSES else key
+        assume(_Collection(current_mode().store, counted), "size")
     return current_mode().store.get(key, scope, fresh=is_transformed())
 
 
@@ -64,7 +65,7 @@ def unfrozen(variables: Iterable[Any]) -> list[Any]:
 
 @dataclass
 class _Collection:
-    """A trace that has listed the variables is stale once there are more."""
+    """A trace that has read a collection is stale once that has grown."""
 
     store: Store
     key: str

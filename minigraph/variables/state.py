@@ -64,15 +64,15 @@ def is_variable_initialized(variable: Variable) -> Tensor:
 
 
 def assign(
-    ref: Variable,
+    ref: Variable | Tensor,
     value: TensorLike,
     validate_shape: bool | None = None,
     use_locking: bool | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Replace a variable's value, and return the new one."""
+    """Replace the value of a variable, or of a part such as `v[1:3]`. Return all the new value."""
     refuse_unsupported("assign", validate_shape=validate_shape is False)
-    return _variable("assign", ref).assign(value, name=name)
+    return (ref if hasattr(ref, "writer") else _variable("assign", ref)).assign(value, name=name)
 
 
 def assign_add(
@@ -152,7 +152,7 @@ def guard_loaded(variables: Iterable[Variable], session: "Session | None" = None
         guarded[0].mode.resources(session).loads[frozenset(v.initializer for v in guarded)] = False
 
 
-def _variable(op: str, ref: Variable) -> Variable:
+def _variable(op: str, ref: object) -> Variable:
     if not isinstance(ref, Variable):
         raise blame(op, TypeError(f"can only write to a Variable, not to {ref!r}"))
     return ref

@@ -28,7 +28,7 @@ from minigraph.core.store import GraphKeys, own_numbers
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike
 from minigraph.core.transform import Transform
-from minigraph.ops import handles
+from minigraph.ops import handles, indexing
 from minigraph.ops.control_flow import cond, path
 from minigraph.ops.random import InitializerSeed
 from minigraph.variables.calls import layer_call
@@ -276,6 +276,13 @@ class Variable(Operand, Stateful):
         with use_mode_of([self]), init_scope():
             initialized = handles.var_is_initialized_op(self._handle)
             return cond(initialized, self.read_value, lambda: self.initial_value)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        """Read a part. `v[1:3].assign(x)` writes there, and returns the whole new value."""
+        part = indexing.subscript(self, key)  # If its writer held it, each write would copy.
+        shape = part.spec.shape
+        part.writer = functools.partial(indexing.assign_to_slice, self._handle, key, shape)
+        return part
 
     def sparse_read(self, indices: TensorLike, name: str | None = None) -> Tensor:
         """Return some rows. Their gradient is an `IndexedSlices`."""

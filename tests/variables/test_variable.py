@@ -160,3 +160,22 @@ def test_the_global_norm_and_its_gradient_hold_at_any_size(size):
         norm, slope = mg.value_and_grad(lambda x: mg.global_norm([x[:1], x[1:]]))(x)
     assert_allclose(norm, 5 * size, 1e-15)
     assert_allclose(slope, [0.6, 0.8] if size else [0, 0], 1e-15)
+
+
+@run_in_graph_and_eager_modes
+def test_assign_takes_a_part_of_a_variable_but_no_other_tensor():
+    v = mg.Variable([1, 2, 3])
+    evaluate(v.initializer)
+    assert evaluate(mg.assign(v[1:], [7, 8])).tolist() == [1, 7, 8]
+    with pytest.raises(TypeError, match="only write to a Variable"):
+        mg.assign(v[1:] + 0, [7, 8])
+
+
+def test_a_function_follows_the_collections_that_it_reads():
+    with mg.Graph().as_default(), mg.eager_mode():
+        total = mg.function(lambda: mg.add_n([mg.constant(0.0), *mg.get_collection("terms")]))
+        penalty = mg.function(mg.losses.get_regularization_loss)
+        assert total() == penalty() == 0
+        mg.add_to_collection("terms", mg.constant(2.0))
+        mg.get_variable("w", initializer=[2.0], regularizer=mg.nn.l2_loss)
+        assert total() == penalty() == 2

@@ -174,7 +174,7 @@ class Body(Subgraph):
         """Join a family. `fetch(member, tensor)` brings here a tensor of another member."""
         self.label, self.is_gradient = f"the gradient of {forward.label}", True
         self.family, self.runs_backwards = forward.family, not forward.runs_backwards
-        copies: dict[Tensor, Tensor] = {}
+        copies: dict[Tensor, GraphTensor] = {}
 
         def copy(member: Body, tensor: Tensor) -> Tensor:
             if tensor not in copies:
