@@ -1,8 +1,6 @@
 """A model that is a list of layers."""
 
-import weakref
 from collections.abc import Callable, Iterable, Iterator
-from types import FunctionType
 from typing import Any, Never, Unpack
 
 from minigraph.core.callbacks import takes_keyword
@@ -66,18 +64,7 @@ class Sequential(Layer):
     def call(self, inputs: Any, training: TensorLike | None = None) -> Tensor | Any:
         for layer in self.layers:
             is_told = type(layer).__call__ is Layer.__call__  # By the call that is under way.
-            wanted = training is not None and not is_told and _takes_training(layer)
+            wanted = training is not None and not is_told
+            wanted = wanted and takes_keyword(getattr(layer, "call", layer), "training")
             inputs = layer(inputs, training=training) if wanted else layer(inputs)
         return inputs
-
-
-# Reading a function's signature takes longer than running a small layer.
-_answers = weakref.WeakKeyDictionary[FunctionType, bool]()
-
-
-def _takes_training(layer: Callable[..., Any]) -> bool:
-    if not isinstance(layer, FunctionType):
-        return takes_keyword(getattr(layer, "call", layer), "training")
-    if layer not in _answers:
-        _answers[layer] = takes_keyword(getattr(layer, "call", layer), "training")
-    return _answers[layer]
