@@ -3,7 +3,6 @@
 The latter do the same in training as after it. `docs/batch-norm.md` has batch norm's conventions.
 """
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
@@ -32,8 +31,7 @@ from minigraph.ops.normalization import (
     normalize_by_batch,
     normalize_by_statistics,
 )
-from minigraph.ops.reductions import reduce_mean
-from minigraph.ops.unary import rsqrt, sqrt, square
+from minigraph.ops.unary import sqrt, square
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.initializers import ones_initializer, zeros_initializer
 from minigraph.variables.regularizers import Regularizer
@@ -287,11 +285,7 @@ class RMSNormalization(_PerExample):
         self.scale = self.add_weight("scale", self._weights_shape(input_shape), dtype, "ones")
 
     def standardize(self, inputs: Tensor) -> Tensor:
-        x, least = at_least_float32(inputs), math.sqrt(self.epsilon)
-        # A change of units changes nothing. In those of the mean size, the squares are in range.
-        unit = maximum(reduce_mean(abs(stop_gradient(x)), self._axes, True), least)
-        x /= unit
-        return x * rsqrt(reduce_mean(square(x), self._axes, True) + square(least / unit))
+        return normalization.standardize(inputs, self._axes, self.epsilon, centered=False)
 
     def call(self, inputs: Tensor) -> Tensor:
         return self._normalize(inputs, self.scale, None)
@@ -335,7 +329,7 @@ class LayerNormalization(_PerExample):
         self.built = True
 
     def standardize(self, inputs: Tensor) -> Tensor:
-        return normalization.standardize(inputs, list(self._axes), self.epsilon)
+        return normalization.standardize(inputs, self._axes, self.epsilon)
 
     def call(self, inputs: Tensor) -> Tensor:
         return self._normalize(inputs, self.gamma, self.beta)
