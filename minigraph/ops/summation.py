@@ -84,6 +84,8 @@ def _ones(count: int, dtype: np.dtype) -> Array:
 
 def _sum_of_rows(rows: Array) -> Array:
     """BLAS is several times faster at this than `sum`. Many rows are first folded into a few."""
+    if len(rows) <= _MOST_ROWS and rows.size <= _FEW:
+        return _add_reduce(rows, 0, rows.dtype)
     while len(rows) > _MOST_ROWS:
         count = len(rows) - len(rows) % _FOLDS
         even, rest = rows[:count], rows[count:]
