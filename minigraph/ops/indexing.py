@@ -282,7 +282,7 @@ def _scatter_rule(x: Spec, indices: Spec, updates: Spec) -> Spec:
 
 @define_op(_scatter_rule, NUMBER, INDEX, NUMBER)
 def scatter_nd_add(x: Array, indices: Array, updates: Array) -> Array:
-    sums = x.astype(for_sums(x.dtype))
+    sums = spec.library_of(x).array(x, for_sums(x.dtype))
     add_rows(*gathering.as_table(sums, indices), updates.astype(sums.dtype))
     return sums.astype(x.dtype, copy=False)
 
