@@ -24,7 +24,7 @@ from minigraph.core.scopes import name_scope
 from minigraph.core.spec import ANY, INDEX, LIKE, NUMBER, POSITION, Array, Kind, Size, Spec, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops import gathering, rules, shapes
-from minigraph.ops.arithmetic import divide, maximum
+from minigraph.ops.arithmetic import maximum
 from minigraph.ops.constants import ones_like, range_, zeros, zeros_like
 from minigraph.ops.gathering import gather, gather_nd, unsorted_segment_sum
 from minigraph.ops.handles import WRITING_OP
@@ -34,7 +34,7 @@ from minigraph.ops.logic import equal, select, where
 from minigraph.ops.reductions import reduce_max
 from minigraph.ops.rules import Gradients, blaming
 from minigraph.ops.shapes import require_same_shape, reshape, size_along, squeeze, transpose
-from minigraph.ops.summation import add_rows, for_sums, require_in_range
+from minigraph.ops.summation import require_in_range, sum_by_index
 
 Part = Tensor | slice | EllipsisType | None  # Of a key, once its arrays are tensors.
 
@@ -282,9 +282,9 @@ def _scatter_rule(x: Spec, indices: Spec, updates: Spec) -> Spec:
 
 @define_op(_scatter_rule, NUMBER, INDEX, NUMBER)
 def scatter_nd_add(x: Array, indices: Array, updates: Array) -> Array:
-    sums = spec.library_of(x).array(x, for_sums(x.dtype))
-    add_rows(*gathering.as_table(sums, indices), updates.astype(sums.dtype))
-    return sums.astype(x.dtype, copy=False)
+    table, rows = gathering.as_table(x, indices)
+    sums = sum_by_index(updates, rows, table.shape).reshape(x.shape)
+    return np.add(x, sums, out=sums)
 
 
 @scatter_nd_add.gradient
@@ -312,9 +312,8 @@ def _(call: Call, grad: Tensor) -> Gradients:
     def for_updates() -> Tensor:
         numbers = shapes.reshape_like(range_(shapes.size(updates)), updates)
         stayed = gather_nd(scatter_nd_update(zeros_like(x, "int32"), indices, numbers), indices)
-        return shapes.known_like(
-            select(equal(stayed, numbers), gather_nd(grad, indices), 0), updates
-        )
+        slopes = select(equal(stayed, numbers), gather_nd(grad, indices), 0)
+        return shapes.known_like(slopes, updates)
 
     return lambda: scatter_nd_update(grad, indices, zeros_like(updates)), None, for_updates
 
@@ -427,4 +426,4 @@ def unsorted_segment_mean(
         sums = unsorted_segment_sum(at_least_float32(data), segment_ids, num_segments)
         counts = unsorted_segment_sum(ones_like(segment_ids, "int32"), segment_ids, num_segments)
         counts = shapes.reshape_like(maximum(counts, 1), gathering.pad_rank(counts > 0, sums))
-        return cast(divide(sums, cast(counts, sums.dtype)), data.dtype)
+        return cast(sums / cast(counts, sums.dtype), data.dtype)

@@ -23,11 +23,11 @@ from minigraph.core.tensor_shape import TensorShape
 from minigraph.ops import rules, shapes
 from minigraph.ops.buffers import contiguous
 from minigraph.ops.constants import with_zeros, zeros_like
-from minigraph.ops.gathering import gather, gather_gradient_op
+from minigraph.ops.gathering import gather
 from minigraph.ops.identity import cast, identity
 from minigraph.ops.rules import Gradients
 from minigraph.ops.shapes import known_like, reshape, shape, size_along, sum_like
-from minigraph.ops.summation import add_up
+from minigraph.ops.summation import add_up, sum_by_index
 
 # Along an existing axis
 
@@ -240,12 +240,12 @@ def repeat_op(x: Array, repeats: Array, axis: int) -> Array:
 @define_op(rules.shaped_like_second, NUMBER, LIKE, POSITION)
 def repeat_gradient(copies: Array, like: Array, repeats: Array, axis: int) -> Array:
     """Add up each element's copies. If all have as many, those can get an axis of their own."""
+    axis %= copies.ndim
     if repeats.size != 1:
         sources = spec.library_of(copies).arange(len(repeats)).repeat(repeats.tolist())
-        return gather_gradient_op.kernel(copies, like, sources, axis)
-    after = axis % copies.ndim + 1
-    sizes = *like.shape[:after], repeats.item(), *like.shape[after:]
-    return add_up(copies.reshape(sizes), (after,)).astype(copies.dtype, copy=False)
+        return sum_by_index(copies, sources, like.shape, axis)
+    sizes = *like.shape[: axis + 1], repeats.item(), *like.shape[axis + 1 :]
+    return add_up(copies.reshape(sizes), (axis + 1,)).astype(copies.dtype, copy=False)
 
 
 def repeat(

@@ -68,8 +68,8 @@ def _select_rule(condition: Spec, x: Spec, y: Spec) -> Spec:
 
 @define_op(_select_rule, BOOL, ANY, ANY, elementwise=True)
 def select(condition: Array, x: Array, y: Array) -> Array:
-    is_large = type(x) is np.ndarray and x.size > 1000
-    if is_large and x.shape == condition.shape and x.dtype.kind == "f" and _is_plain_zero(y):
+    is_large = type(x) is np.ndarray and x.size > 1000 and x.dtype.kind == "f"
+    if is_large and _is_plain_zero(y) and np.broadcast(condition, x).shape == x.shape:
         return keep_where(condition, x)
     return np.where(condition, x, y)
 

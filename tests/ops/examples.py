@@ -366,7 +366,7 @@ SMOOTH |= {
     "atan2": (mg.atan2, [WAVE, WAVE[0] * 2]),
     "gamma": (lambda x: [mg.lgamma(x), mg.digamma(x)], [np.array([-1.55, -0.5, 0.7, 3, 12])]),
     "roll": (lambda x: [mg.roll(x, -4, 0), mg.roll(x, [1, 5, 3], [0, -1, 0])], [WAVE]),
-    "repeat_elements": (lambda x: [mg.repeat(x, 2, -1), mg.repeat(x, [2, 0, 1], 0)], [WAVE]),
+    "repeat_elements": (lambda x: [mg.repeat(x, 2, -1), mg.repeat(x, [0, 3], -1)], [WAVE]),
     "segment_max": (lambda x: mg.unsorted_segment_max(x, [0, -1, 0], 1), [WAVE]),
     "segment_mean": (lambda x: mg.unsorted_segment_mean(x, [1, -1, 1], 3), [WAVE]),
     "scatter_into": (
