@@ -5,7 +5,7 @@ import numpy as np
 import minigraph as mg
 from minigraph import nn
 from minigraph.distribute.batching import read_if_initialized
-from minigraph.ops import contraction, indexing, joining, lstm, matmul
+from minigraph.ops import contraction, joining, lstm, matmul
 from minigraph.ops.handles import assign_provisionally
 from minigraph.ops.reductions import same_dtype_mean
 
@@ -434,7 +434,7 @@ def on_variables():
         read_if_initialized(table.handle),
         mg.train.ExponentialMovingAverage(0.5).apply([table]),
     ]
-    results.append(indexing.assign_to_slice(table.handle, ([0, 2], 1), (2,), [1.0, 2.0]))
+    results.append(table[[0, 2], 1].assign([1.0, 2.0]))
     results.append(assign_provisionally(table.handle, normal(4, 2)))
     for optimizer in [
         mg.train.GradientDescentOptimizer(0.1),
