@@ -123,8 +123,8 @@ class Operand(ArrayMethods):
 
         def __setitem__(self, index: object, value: object) -> NoReturn:
             problem = (
-                "a tensor never changes: compute a new one, as with tensor_scatter_nd_update. For "
-                "a variable, write v[index].assign(value), or scatter_update(v, rows, values)"
+                "a tensor never changes: compute a new one, as with where(mask, new, old). For a "
+                "variable, write v[index].assign(value), or scatter_update(v, rows, values)"
             )
             raise blame("x[index] = value", TypeError(problem))
 

@@ -73,3 +73,7 @@ class _Collection:
     @property
     def size(self) -> int:
         return len(self.store.get(self.key))
+
+    @size.setter
+    def size(self, size: int) -> None:
+        """A trace repeats the changes that its body made, but this one has lasted."""

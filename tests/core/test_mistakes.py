@@ -154,7 +154,7 @@ def graph():
 @pytest.mark.parametrize(("mode", "mistake", "fix"), CASES)
 def test_a_mistake_is_told_its_fix(mode, mistake, fix):
     with mode(), pytest.raises(Exception, match=fix):  # A warning is an error in these tests.
-        exec(mistake, vars(mg) | globals())
+        exec(mistake, vars(mg) | globals() | {"losses": mg.losses})  # It loads on first use.
 
 
 def test_many_steps_may_be_taken_or_recorded():

@@ -179,3 +179,9 @@ def test_a_function_follows_the_collections_that_it_reads():
         mg.add_to_collection("terms", mg.constant(2.0))
         mg.get_variable("w", initializer=[2.0], regularizer=mg.nn.l2_loss)
         assert total() == penalty() == 2
+
+
+def test_a_function_may_make_the_global_step_that_it_first_looks_for():
+    with mg.Graph().as_default(), mg.eager_mode():
+        count = mg.function(lambda: mg.train.get_or_create_global_step().assign_add(1))
+        assert [int(count()) for _ in range(3)] == [1, 2, 3]
