@@ -28,6 +28,7 @@ from minigraph.ops import (
     indexing,
     joining,
     linear_algebra,
+    normalization,
     pooling,
     random,
     reductions,
@@ -45,7 +46,6 @@ from minigraph.ops.identity import group, identity, identity_op, stop_gradient_o
 from minigraph.ops.logic import select, where_op
 from minigraph.ops.lstm import lstm_gradient, lstm_op
 from minigraph.ops.matmul import matmul_op
-from minigraph.ops.normalization import normalize_by_statistics, unbiased
 from minigraph.ops.sequences import Output, loop_over_rows
 from minigraph.ops.shapes import broadcast_like, expand_dims, reshape, reshape_like, shape
 from minigraph.ops.summation import require_in_range
@@ -140,11 +140,21 @@ def _sum_like(batch: Batch, op: Op, x: Tensor, like: Tensor) -> Results:
     return reshape_like(op(batch.stack(x), batch.align(batch.wrap(wanted), rank_of(x))), wanted)
 
 
+@_batches(normalization.normalize_by_batch, normalization.normalize_by_statistics, data=1)
+@_batches(normalization.batch_norm_gradient, data=2)
+def _batch_norm(batch: Batch, op: Op, *inputs: Tensor, data: int, epsilon: float) -> Results:
+    """Once the parameters have the examples' axis too, each example gets its own statistics."""
+    values, rank = list(map(batch.stack, inputs)), rank_of(inputs[0])
+    parameters = [batch.align(batch.wrap(value), rank) for value in values[data:]]
+    y, *by_channel = nest.flatten(op(*values[:data], *parameters, epsilon=epsilon))
+    return [y, *[reshape_like(each, values[data]) for each in by_channel]] if by_channel else y
+
+
 # Ops that leave leading axes alone, or name the axes that they work on
 
 
 @_batches(
-    add_n_op, check_numerics_op, unbiased, constants.fill_like,
+    add_n_op, check_numerics_op, normalization.unbiased, constants.fill_like,
     identity_op, stop_gradient_op, detach, segments.recomputing,
     containers.or_zeros, containers.as_optional, containers.as_present, containers.empty_list,
     containers.push,
@@ -169,7 +179,7 @@ def _sum_like(batch: Batch, op: Op, x: Tensor, like: Tensor) -> Results:
 )  # fmt: skip
 @_batches(running_sums.join_slices, running_sums.separate_slices, axis=0)
 @_batches(sorting.top_k_op, constants.one_hot_op, joining.repeat_op, joining.roll_op, data=1)
-@_batches(normalize_by_statistics, segments.end_segment, data=1)
+@_batches(segments.end_segment, data=1)
 @_batches(gathering.gather_gradient_op, joining.repeat_gradient, data=2)
 @_batches(joining.tile_op, data=1, firsts=[[1]])
 @_batches(joining.tile_gradient, data=2, firsts=[[1]])
