@@ -14,6 +14,7 @@ import pytest
 
 import minigraph as mg
 from minigraph.core import devices
+from tests.hot import at_once
 
 STAND_IN = pathlib.Path(__file__).parent / "gpu" / "stand_in"
 
@@ -50,6 +51,13 @@ def backend(request):
     mg.set_backend(getattr(request, "param", before))
     yield
     mg.set_backend(before)
+
+
+@pytest.fixture
+def hot():
+    """Plans are hot from their first run, and eager mode replays its work from the second."""
+    with at_once():
+        yield
 
 
 @pytest.fixture

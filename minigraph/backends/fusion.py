@@ -11,10 +11,20 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from minigraph.backends.formulas import inputs_read, users_formulas
-from minigraph.backends.groups import Group, InBlocks, Role, Runner, Sizes, fused, role_of, sizes
+from minigraph.backends.groups import (
+    Group,
+    InBlocks,
+    Role,
+    Runner,
+    Sizes,
+    fused,
+    joint_step,
+    role_of,
+    sizes,
+)
+from minigraph.backends.joint_updates import join_updates
 from minigraph.core.devices import gpu
 from minigraph.core.errors import blame
-from minigraph.core.mode import current_mode
 from minigraph.core.op import Effect, Function, Kernel, Op
 from minigraph.core.spec import LIKE, Spec, is_known
 from minigraph.core.tensor import Tensor
@@ -33,6 +43,21 @@ def fuse(plan: Plan) -> None:
             for part in _in_groups(each, runner):
                 steps += [part] if isinstance(part, Step) else _joined(each, part, uses, runner)
             each.steps = steps
+
+
+def speed_up(plan: Plan) -> None:
+    """Do all that a hot plan gets on the CPU."""
+    fuse(plan)
+    leave_python(plan)
+
+
+def leave_python(plan: Plan) -> None:
+    """Join a fused plan's steps into as few calls as the back end allows."""
+    if any(step.backend == "numba" for step in plan.steps):
+        from minigraph.backends.compiled.replay import replay
+
+        replay(plan)
+    join_updates(plan)
 
 
 def _runners(backends: set[str]) -> Iterator[Runner]:
@@ -101,14 +126,13 @@ def _role(plan: Plan, step: Step) -> Role | None:
 def _as_member(plan: Plan, step: Step, runner: Runner) -> _Member | None:
     """Return None if the step must run by itself."""
     specs, role = [plan.spec(x) for x in (*step.inputs, *step.outputs)], _role(plan, step)
-    if role is None or not step.verified or step.claimed or len(step.outputs) != 1:
+    is_plain = step.verified and not (step.claimed or step.has_chosen_kernel)
+    if role is None or not is_plain or len(step.outputs) != 1:
         return None
     is_full = all(is_known(x.shape) and all(x.shape) and not x.optional for x in specs)
     if not (is_full and runner.takes(step, plan, role)):
         return None
     *inputs, output = specs
-    if step.kernel is not step.op.prepare(inputs, step.attributes, step.backend).kernel:
-        return None  # A pass has chosen its kernel.
     shape = sizes(output if role is Role.ELEMENTS else inputs[0])
     stretches = any(x.shape not in (shape, ()) for x in inputs_read(step.op, inputs))
     return _Member(step, role, shape, stretches)
@@ -140,12 +164,8 @@ def _joined(
     outputs = [y for y in made if uses[y] > inside[y] or y in plan.awaited] or made[-1:]
     body = Plan(plan.resources, plan.constants, plan.specs, inputs, steps, outputs)
     group = Group(body, shape, [m.role for m in members], runner)
-    [step] = plan.record(
-        lambda: fused(current_mode().adopt(made[0]), group=group), steps[0].operation
-    )
-    step.inputs, step.outputs = inputs, outputs
-    step.kernel = fused.prepare(body.parameter_specs, step.attributes, step.backend).kernel
-    return [step]
+    kernel = fused.prepare(body.parameter_specs, {"group": group}, steps[0].backend).kernel
+    return [joint_step(plan, fused, body, kernel, group=group)]
 
 
 def formula_for(op: Op) -> Callable[[Function], Function]:
@@ -159,9 +179,9 @@ def formula_for(op: Op) -> Callable[[Function], Function]:
         raise blame("formula_for", ValueError(problem))
 
     def choose(*inputs: Spec, **attributes: Any) -> Kernel | None:
-        from minigraph.backends.compiled.fusing import kernel_alone  # Only now is Numba needed.
+        from minigraph.backends.compiled.fusing import follow_formula  # Only now is Numba needed.
 
-        return kernel_alone(op, inputs, attributes)
+        return follow_formula(op, *inputs, **attributes)
 
     def register(formula: Function) -> Function:
         users_formulas[op] = formula

@@ -10,10 +10,14 @@ import math
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
+
+import numpy as np
 
 from minigraph.core import dtypes
+from minigraph.core.mode import current_mode
 from minigraph.core.op import Attributes, Kernel, Op, define_op
+from minigraph.core.resources import Cell
 from minigraph.core.spec import UNCHECKED, Array, Spec, is_known
 from minigraph.graph.emit import Program
 from minigraph.graph.plan import Plan, Step
@@ -73,6 +77,7 @@ class Group:
     shape: Sizes
     roles: list[Role]
     runner: "Runner"
+    loop: Any = None  # What the runner has compiled.
 
     def __post_init__(self) -> None:
         self.run: Kernel = self.runner.kernel_for(self)
@@ -86,6 +91,22 @@ class Group:
 def fused(*arrays: Array, group: Group) -> list[Array]:
     """The op that stands for a group in a plan."""
     return group.run(*arrays)
+
+
+def cells_of(plan: Plan, step: Step) -> set[Cell | None]:
+    """Return those of the variables that a step uses, with None if only a run will tell one."""
+    cells = [plan.constants.get(x) for x in step.inputs if x.dtype.is_ref]
+    return {cell for cell in cells if not isinstance(cell, np.ndarray)}  # That only has its shape.
+
+
+def joint_step(plan: Plan, op: Op, body: Plan, kernel: Kernel, **attributes: Any) -> Step:
+    """Return a step of `op` that stands for all those of `body`."""
+    [step] = plan.record(
+        lambda: current_mode().apply(op, [], attributes, None), body.steps[0].operation
+    )
+    step.inputs, step.outputs = body.parameters, body.results
+    step.kernel = step.usual_kernel = kernel
+    return step
 
 
 class Runner(Protocol):

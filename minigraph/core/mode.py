@@ -7,7 +7,7 @@ running an op and recording it is a method here.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -113,11 +113,21 @@ class Mode(ABC):
     def history(self, targets: Sequence[Tensor]) -> Sequence[Call]:
         """Return the calls that led to `targets`, in order, for gradients that have no tape."""
 
+    def run_backward(self, work: Callable[..., Any], calls: list[Call], *tensors: Any) -> Any:
+        """Return `work(calls, *tensors)`, a backward pass. Eager mode may have a plan of it."""
+        return work(calls, *tensors)
+
     # Steps. What one is, the store decides: `Store` and `EagerStore` have the two policies.
 
     def updates_behind(self, gradients: Sequence[Tensor]) -> list[Update]:
         """Return the layers' updates that a step with these gradients has yet to wait for."""
         return []
+
+    def run_step(
+        self, key: Hashable, step: Callable[[list[Any]], Any], inputs: list[Any], *owners: object
+    ) -> Any:
+        """Return `step(inputs)`. While its `owners` last, the same key means the same ops."""
+        return step(inputs)
 
     def call_setting(self, setting: Callable[[], Any]) -> tuple[Any, Any]:
         """Call a hyperparameter. Return its value, and that before any rounding to float32."""

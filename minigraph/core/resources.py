@@ -96,19 +96,16 @@ class Cell:
 
     def writable(self) -> Array:
         """Return the array, for changing in place."""
-        if self.array is None or self._references() > _UNSHARED:
+        if self.array is None or sys.getrefcount(self.array) > _UNSHARED:
             self.array = self.read().copy()
         return self.array
-
-    def _references(self) -> int:
-        return sys.getrefcount(self.array)
 
 
 def _count_unshared() -> int:
     """What `getrefcount` says of an array that only its cell holds varies between Pythons."""
     cell = Cell.__new__(Cell)
     cell.array = np.zeros(())
-    return cell._references()
+    return sys.getrefcount(cell.array)
 
 
 _UNSHARED = _count_unshared()

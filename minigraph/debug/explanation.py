@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from minigraph import GraphKeys, Variable, nest
+from minigraph.backends.fusion import leave_python
 from minigraph.backends.groups import Group
 from minigraph.core.tensor import Operand
 from minigraph.debug.subject import Subject, examine, steps_in
@@ -35,6 +36,14 @@ def explain(target: Any, /, *args: Any, **kwargs: Any) -> str:
             steps = f"{len(group.roles)} steps on {group.shape} {group.runner.description}"
             notes.append(f"fuse, once the plan is hot: {name} runs {steps}")
             groups += Program(group.body).source.replace("def run", f"def {name}", 1) + "\n"
+    leave_python(plan)
+    program = Program(plan)
+    for step in steps_in(plan):
+        if replay := step.attributes.get("replay"):
+            name = next(name for name, value in program.namespace.items() if value is replay)
+            notes += map(
+                printable, f"replay, once the plan is hot: {name} runs {replay.label}".split("\n")
+            )
     return Text("".join(f"# {note}\n" for note in notes) + "\n" + groups + program.source)
 
 

@@ -1,7 +1,7 @@
 """The interpreter that runs each op at once. Python itself supplies order and control flow."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -16,6 +16,7 @@ from minigraph.core.resources import Resources
 from minigraph.core.spec import Array, Shape, Spec
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import transforms
+from minigraph.eager.replay import Replays, Work
 from minigraph.eager.store import EagerStore
 from minigraph.eager.tensor import EagerTensor, tensor_of
 
@@ -118,6 +119,14 @@ class EagerMode(Mode):
             "GradientTape, or give the optimizer a function, as in minimize(lambda: loss(x))"
         )
         raise blame("gradients", RuntimeError(problem))
+
+    # Shortcuts, which change no result
+
+    def run_backward(self, work: Callable[..., Any], calls: list[Call], *tensors: Any) -> Any:
+        return self.store.part(Replays).run_backward(self, work, calls, *tensors)
+
+    def run_step(self, key: Hashable, step: Work, inputs: list[Any], *owners: object) -> Any:
+        return self.store.part(Replays).run(self, key, step, inputs, owners)
 
 
 @functools.lru_cache(256)

@@ -22,7 +22,8 @@ Pipeline = tuple[tuple[Pass, ...], LastStage | None]  # The user's passes and la
 
 _pipeline: ContextVar[Pipeline] = ContextVar("pipeline", default=((), None))
 _SPECIALIZATIONS = 8  # Programs kept for one plan, besides the general one.
-_RUNS_TO_EARN_A_PLACE = 50  # Once those are taken. Compiling costs as much as many runs.
+_FOR_FREE = 2  # Of those. Compiling costs as much as many runs, so the others must earn a place:
+_RUNS_TO_EARN_A_PLACE = 50  # by so many runs, which make up an eighth of the general program's.
 _shape_of = operator.attrgetter("shape")
 
 
@@ -36,7 +37,9 @@ class Compiler:
         self, make_plan: Callable[[], Plan], config: ConfigProto, leaves_on_gpu: bool = False
     ) -> None:
         self.make_plan, self._config, self._leaves_on_gpu = make_plan, config, leaves_on_gpu
-        self._programs: dict[Hashable, Runnable] = {}  # By back end, pipeline and fed shapes.
+        self._programs: dict[
+            tuple[Any, ...], Runnable
+        ] = {}  # By back end, pipeline and fed shapes.
         self._general: tuple[Hashable, Runnable] | None = None  # For any shapes.
         self._sightings: Counter[Hashable] = Counter()  # Of shapes that have no program yet.
 
@@ -45,8 +48,8 @@ class Compiler:
         return (self._programs.get(key) or self._program_for(key))(arguments)
 
     def _program_for(self, key: tuple[Any, ...]) -> Runnable:
-        if len(self._programs) >= _SPECIALIZATIONS:
-            if len(self._sightings) > 1000:
+        if sum(known[:2] == key[:2] for known in self._programs) >= _FOR_FREE:
+            if self._sightings.total() >= _SPECIALIZATIONS * _RUNS_TO_EARN_A_PLACE:
                 self._sightings.clear()
             self._sightings[key] += 1
             if self._sightings[key] < _RUNS_TO_EARN_A_PLACE:
@@ -92,6 +95,11 @@ def passes_for(plan: Plan) -> Iterator[Pass]:
     for rewrite in _pipeline.get()[0]:
         yield from (rewrite, *BUILT_IN_PASSES)
     yield from plan.resources.passes if isinstance(plan.resources, Remote) else ()
+
+
+def is_customized() -> bool:
+    """Tell whether the user's passes or last stage apply now."""
+    return _pipeline.get() != ((), None)
 
 
 def rewriting(*passes: Pass) -> Binding[Pipeline]:

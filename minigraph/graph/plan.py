@@ -41,6 +41,12 @@ class Step(Call):
     kernel: Kernel | None = None
     # The outputs' shapes, if the graph claims more than the rule can prove, as by `set_shape`.
     claimed: list[Shape] | None = None
+    usual_kernel: Kernel | None = None  # The one that the op would have in any mode.
+
+    @property
+    def has_chosen_kernel(self) -> bool:
+        """Has a pass given it another kernel than the usual one?"""
+        return self.kernel is not self.usual_kernel
 
     @property
     def verified(self) -> bool:

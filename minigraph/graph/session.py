@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from minigraph import nest
 from minigraph.core.arrays import as_declared
 from minigraph.core.context import Binding
 from minigraph.core.devices import ConfigProto
@@ -99,6 +100,12 @@ class Session:
             except TypeError:  # A fetch has no hash. `prepare` will say what is wrong with it.
                 prepared = None
             if prepared is None:
+                if any(kept := nest.settings(fetches)):  # A dataclass's numbers stay as they are.
+                    pairs = list(zip(nest.flatten(fetches), kept, strict=True))
+                    found = iter(Session.run(self, [x for x, field in pairs if not field], feeds))
+                    return nest.pack_sequence_as(
+                        fetches, [x if k else next(found) for x, k in pairs]
+                    )
                 if any(isinstance(key, tuple) for key in feeds):
                     return Session.run(self, fetches, _flatten_feeds(feeds))
                 prepared = self._runs[leaves, *feeds] = self.prepare(leaves, list(feeds))

@@ -14,11 +14,15 @@ SECONDS_PER_STEP = 0.0005  # and this much for each of its steps, since those ta
 class WarmingProgram:
     """Runs a plan as it is until it is hot, and fused from then on."""
 
-    def __init__(self, plan: Plan, when_hot: Pass | None = None) -> None:
+    def __init__(self, plan: Plan, when_hot: Pass | None = None, is_hot: bool = False) -> None:
         self._when_hot = when_hot
-        self._program, self._plans = Program(plan), [plan]  # Only one thread can pop the plan.
+        self._plans = [plan]  # Only one thread can pop it.
         steps = sum(len(each.steps) for each in plan.walk())
         self._runs, self._seconds = RUNS, SECONDS + SECONDS_PER_STEP * steps
+        if is_hot:
+            self._fuse()
+        else:
+            self._program = Program(plan)
 
     @property
     def source(self) -> str:
@@ -39,7 +43,7 @@ class WarmingProgram:
             plan = self._plans.pop()
         except IndexError:
             return
-        from minigraph.backends.fusion import fuse  # A program that never gets hot never loads it.
+        from minigraph.backends.fusion import speed_up  # Only a program that gets hot loads it.
 
-        (self._when_hot or fuse)(plan)
+        (self._when_hot or speed_up)(plan)
         self._program = Program(plan)

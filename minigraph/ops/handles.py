@@ -233,8 +233,7 @@ def unless_zero(weight: Number, x: Array) -> Array:
 
 
 def scaled(weight: Number, x: Array) -> Array:
-    is_plain = type(weight) is np.ndarray and weight  # As nearly always.
-    return x * weight if is_plain else unless_zero(weight, x * weight)
+    return unless_zero(weight, x * weight)
 
 
 def blend(average: Array, value: Array, kept: Number, share: Number) -> Array:
@@ -273,10 +272,10 @@ def moving_average_op(cell: Cell, value: Array, momentum: Array, enabled: Array)
     if enabled:
         average, decay = cell.writable(), float(momentum)
         step = widen(average) - value
-        if decay >= 0.5 and math.isfinite(np.vdot(step, step)):  # Then the faster form is sound.
-            step *= 1 - decay
+        step *= 1 - decay
+        if decay >= 0.5 and math.isfinite(np.vdot(step, step)):  # Then this faster form is sound.
             average -= step
         else:
-            wide = average.astype(np.float64), value.astype(np.float64)
-            average[...] = blend(*wide, decay, 1 - decay)
+            wide = blend(average.astype(np.float64), value.astype(np.float64), decay, 1 - decay)
+            average[...] = np.where(np.isfinite(step) & (decay >= 0.5), average - step, wide)
     return cell.read()

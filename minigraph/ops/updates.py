@@ -16,7 +16,7 @@ import numpy as np
 from minigraph.core import dtypes, spec
 from minigraph.core.annotations import Number
 from minigraph.core.errors import refuse_unsupported
-from minigraph.core.op import Attributes, Op, define_op
+from minigraph.core.op import Attributes, Op
 from minigraph.core.resources import Cell
 from minigraph.core.spec import FLOAT, HANDLE, HYPERPARAMETER, INDEX, OTHER_HANDLE, Array, Spec
 from minigraph.core.tensor import Tensor, TensorLike
@@ -60,26 +60,26 @@ def _descend_by_root(variable: Array, grad: Array, rate: Number, root: Array) ->
     return np.subtract(variable, unless_zero(rate, step), out=memory)
 
 
-@functools.lru_cache(4, typed=True)
-def _adam_weights(
-    power1: np.floating,
-    power2: np.floating,
-    rate: np.floating,
-    beta1: np.floating,
-    beta2: np.floating,
-) -> Arrays:
-    """A step's variables share these. NumPy multiplies by arrays sooner than by scalars."""
-    rate *= np.sqrt(1 - power2) / (1 - power1)
-    weights = rate, beta1, 1 - beta1, beta2, 1 - beta2
-    return [np.asarray(x) if isinstance(x, np.generic) else x for x in weights]
+def _adam_step(variable: Array, m: Array, v: Array, grad: Array, *settings: np.floating) -> Arrays:
+    rate, beta1, beta2, epsilon = settings
+    m, v = blend(m, grad, beta1, 1 - beta1), _blend_square(v, grad, beta2, 1 - beta2)
+    root = np.sqrt(v)
+    root += epsilon
+    return _descend_by_root(variable, m, rate, root), m, v
 
 
 def _adam(variable: Array, m: Array, v: Array, grad: Array, *settings: np.floating) -> Arrays:
-    rate, kept1, share1, kept2, share2 = _adam_weights(*settings[:-1])
-    m, v = blend(m, grad, kept1, share1), _blend_square(v, grad, kept2, share2)
-    root = np.sqrt(v)
-    root += settings[-1]  # Epsilon.
-    return _descend_by_root(variable, m, rate, root), m, v
+    power1, power2, rate, *others = settings
+    return _adam_step(variable, m, v, grad, rate * (np.sqrt(1 - power2) / (1 - power1)), *others)
+
+
+def _adam_w(variable: Array, m: Array, v: Array, grad: Array, *settings: np.floating) -> Arrays:
+    """It takes the betas' logarithms too: `1 - beta ** t` would keep only four digits at first."""
+    t, rate, decay, beta1, beta2, log1, log2, epsilon = settings
+    root = np.sqrt(-np.expm1(t * log2))
+    corrected = rate * root / -np.expm1(t * log1)
+    shrunk = variable - scaled(rate * decay, variable)
+    return _adam_step(shrunk, m, v, grad, corrected, beta1, beta2, epsilon * root)
 
 
 def _adagrad(variable: Array, squares: Array, grad: Array, rate: Number) -> Arrays:
@@ -201,7 +201,8 @@ def _update_all(
 
 # Making the ops of a formula
 
-FORMULAS: dict[str, tuple[Formula, int]] = {}  # By op, with the number of variables that it writes.
+# Each op's formula, the number of variables that it writes, and whether it spares unlisted rows.
+FORMULAS: dict[Op, tuple[Formula, int, bool]] = {}
 
 
 def _rounds(indices: Array, grad: Array) -> Iterator[tuple[Array, Array]]:
@@ -227,7 +228,6 @@ def _check(handles: Sequence[Spec], settings: Sequence[Spec]) -> None:
 def _dense_op(name: str, formula: Formula, slots: int) -> Op:
     """Return the op `(variable, *slots, grad, *hyperparameters)`."""
     count = 1 + slots
-    FORMULAS[name] = formula, count
 
     def rule(*inputs: Spec, **options: bool) -> None:
         _check(inputs[:count], inputs[count + 1 :])
@@ -239,13 +239,13 @@ def _dense_op(name: str, formula: Formula, slots: int) -> Op:
         _update_all(formula, inputs[:count], inputs[count], inputs[count + 1 :], options)
 
     takes = HANDLE, *[OTHER_HANDLE] * slots, FLOAT, HYPERPARAMETER
-    return Op(name, kernel, rule, takes, **WRITING_OP)
+    FORMULAS[op := Op(name, kernel, rule, takes, **WRITING_OP)] = formula, count, False
+    return op
 
 
-def _sparse_op(name: str, formula: Formula, slots: int) -> Op:
+def _sparse_op(dense: Op, spares_rows: bool = True) -> Op:
     """Return the op `(variable, *slots, rows, indices, *hyperparameters)`."""
-    count = 1 + slots
-    FORMULAS[name] = formula, count
+    formula, count, _ = FORMULAS[dense]
 
     def rule(*inputs: Spec, **options: bool) -> None:
         _check(inputs[:count], inputs[count + 2 :])
@@ -254,34 +254,37 @@ def _sparse_op(name: str, formula: Formula, slots: int) -> Op:
 
     def kernel(*inputs: Any, **options: bool) -> None:
         cells, (grad, indices, *settings) = inputs[:count], inputs[count:]
+        if not spares_rows:  # Adam moves them all. Its gradient is made dense next to the variable.
+            grad = densify.kernel(grad, indices, np.array(cells[0].shape))
+            return _update_all(formula, cells, grad, settings, options)
         require_in_range(indices, cells[0].shape[0])
         arrays = [cell.writable() for cell in cells]
         _update_parts(formula, arrays, list(_rounds(indices, grad)), settings, options)
 
-    takes = HANDLE, *[OTHER_HANDLE] * slots, FLOAT, INDEX, HYPERPARAMETER
-    return Op(name, kernel, rule, takes, **WRITING_OP)
+    op = Op(
+        f"Sparse{dense.name}",
+        kernel,
+        rule,
+        (*dense.takes[:-1], INDEX, HYPERPARAMETER),
+        **WRITING_OP,
+    )
+    FORMULAS[op] = formula, count, spares_rows
+    return op
 
 
 apply_gradient_descent = _dense_op("ApplyGradientDescent", _descend, slots=0)
 apply_momentum = _dense_op("ApplyMomentum", _momentum, slots=1)
 apply_adam = _dense_op("ApplyAdam", _adam, slots=2)
+apply_adam_w = _dense_op("ApplyAdamW", _adam_w, slots=2)
 apply_adagrad = _dense_op("ApplyAdagrad", _adagrad, slots=1)
 apply_rms_prop = _dense_op("ApplyRMSProp", _rms_prop, slots=2)
 apply_centered_rms_prop = _dense_op("ApplyCenteredRMSProp", _centered_rms_prop, slots=3)
-sparse_apply_momentum = _sparse_op("SparseApplyMomentum", _momentum, slots=1)
-sparse_apply_adagrad = _sparse_op("SparseApplyAdagrad", _adagrad, slots=1)
-sparse_apply_rms_prop = _sparse_op("SparseApplyRMSProp", _rms_prop, slots=2)
-sparse_apply_centered_rms_prop = _sparse_op(
-    "SparseApplyCenteredRMSProp", _centered_rms_prop, slots=3
-)
-
-
-@define_op(sparse_apply_rms_prop.rule, *sparse_apply_rms_prop.takes, **WRITING_OP)
-def sparse_apply_adam(*inputs: Any) -> None:
-    """Adam moves every row, so here the gradient is made dense, next to the variable."""
-    cells, (rows, indices, *settings) = inputs[:3], inputs[3:]
-    grad = densify.kernel(rows, indices, np.array(cells[0].shape))
-    _update_all(_adam, cells, grad, settings, {})
+sparse_apply_momentum = _sparse_op(apply_momentum)
+sparse_apply_adam = _sparse_op(apply_adam, spares_rows=False)
+sparse_apply_adam_w = _sparse_op(apply_adam_w, spares_rows=False)
+sparse_apply_adagrad = _sparse_op(apply_adagrad)
+sparse_apply_rms_prop = _sparse_op(apply_rms_prop)
+sparse_apply_centered_rms_prop = _sparse_op(apply_centered_rms_prop)
 
 
 # The public functions, for optimizers that users write

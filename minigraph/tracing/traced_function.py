@@ -21,6 +21,7 @@ from minigraph.core.store import OnNewVariable, Store
 from minigraph.core.tensor import Operand, Tensor
 from minigraph.core.transform import Transform, transforms
 from minigraph.eager.mode import EagerMode
+from minigraph.graph.compiler import is_customized
 from minigraph.graph.control_flow.subgraph import keeps_effects
 from minigraph.graph.operation import Operation
 from minigraph.graph.recording import GraphMode
@@ -248,7 +249,7 @@ class Function(Generic[Result]):
 
     def _is_worth_tracing(self, mode: EagerMode, key: Key) -> bool:
         """With shapes that keep changing, as a decoder's do, traces cost more than they save."""
-        if self._counts[mode.store] < _FREE_TRACES or self._needs_graph:
+        if self._counts[mode.store] < _FREE_TRACES or self._needs_graph or is_customized():
             return True
         if len(self._misses) > 10_000:
             self._misses.clear()

@@ -6,8 +6,9 @@ from typing import Any
 
 from minigraph.core import dtypes
 from minigraph.core.devices import colocate_with
+from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
-from minigraph.core.mode import NOTHING
+from minigraph.core.mode import NOTHING, current_mode
 from minigraph.core.scopes import control_dependencies, init_scope, name_scope
 from minigraph.core.store import GraphKeys, OnNewVariable
 from minigraph.core.tensor import Tensor, TensorLike
@@ -28,8 +29,6 @@ from minigraph.variables.state import (
 from minigraph.variables.variable import Variable
 from minigraph.variables.variable_scopes import get_variable_scope
 
-# A moving average without its bias towards zero.
-#
 # An average that starts at zero has, after `n` steps, given all the values together only the weight
 # `1 - decay ** n`. Dividing by that weight undoes the pull towards zero, as Adam does.
 
@@ -61,7 +60,7 @@ class _States(weakref.WeakKeyDictionary[Variable, tuple[Variable, Variable]]):
 def _state_of(variable: Variable) -> tuple[Variable, Variable]:
     """A graph's second update of a variable counts for itself, unless its scope reuses."""
     scope, states = get_variable_scope(), variable.store.part(_States)
-    if variable not in states or not (scope.reuse or variable.store.builds_as_it_runs):
+    if variable not in states or not (scope.reuse or variable.initializer is None):
         path = scope.qualify(variable.op.name)
         with init_scope(), colocate_with(variable):
             biased = _new_zeros(f"{path}/biased", variable.shape, variable.dtype)
@@ -74,9 +73,6 @@ def _new_zeros(stem: str, shape: object, dtype: dtypes.DType) -> Variable:
     while name in shared_variables():
         name = f"{stem}_{(number := number + 1)}"
     return find_or_make(name, shape, dtype, initializer=zeros_initializer(), trainable=False)
-
-
-# Moving averages of variables, which often do better at test time than the last values.
 
 
 class ExponentialMovingAverage(Stateful):
@@ -114,8 +110,18 @@ class ExponentialMovingAverage(Stateful):
                 count = cast(self._num_updates, dtype)
                 decay = minimum(cast(decay, dtype), (1 + count) / (10 + count))
             starts = [self._start(x) for x in values if not self._averages.of(x)]
+
+            def step(inputs: list[Tensor]) -> Any:
+                return group(
+                    [self._update(x, inputs[0]) for x in dict.fromkeys(values)], name=scope
+                )
+
             with control_dependencies(starts):
-                return group([self._update(x, decay) for x in dict.fromkeys(values)], name=scope)
+                decay = convert_to_tensor(
+                    decay, None if hasattr(decay, "dtype") else dtypes.float64
+                )
+                owners = self._averages, *values
+                return current_mode().run_step(tuple(map(id, owners)), step, [decay], *owners)
 
     def _update(self, value: Any, decay: TensorLike) -> Any:
         is_debiased = not isinstance(value, Variable) and self._zero_debias

@@ -1,7 +1,7 @@
 """What all optimizers share: from a loss to gradients to updates, and the hooks for subclasses."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from minigraph.core.hints import OptimizerHints, is_users_attribute
 from minigraph.core.mode import NOTHING, current_mode, use_mode_of
 from minigraph.core.op import is_ours
 from minigraph.core.scopes import control_dependencies, init_scope, name_scope
-from minigraph.core.slices import IndexedSlices
+from minigraph.core.slices import IndexedSlices, flatten_parts, pack_parts
 from minigraph.core.spec import Array
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.core.transform import transforming
@@ -56,6 +56,7 @@ class Optimizer(Stateful, OptimizerHints):
 
     GATE_NONE, GATE_OP, GATE_GRAPH = range(3)  # No effect: all gradients precede all updates.
     _spares_other_rows = False  # Would a sparse gradient act otherwise if it were made dense?
+    _repeats = False  # Does a step call only built-in ops? It is not inherited.
 
     def __init__(self, use_locking: bool, name: str) -> None:
         if not name:
@@ -187,23 +188,61 @@ class Optimizer(Stateful, OptimizerHints):
                 self.__slots.last_served = numbers if is_ours(self._create_slots) else None
             if mode.store.skipped_a_path:
                 refuse_own_zeros(given, bool(self.__slots.names))
-            with (
-                name_scope(name, self._name) as scope,
-                control_dependencies(pending) if pending else NOTHING,
-                Binding(step_values, {}) as values,
-            ):
-                self._prepare()
-                update = functools.partial(self._update_as, outcomes) if outcomes else self._update
-                updates = [update(gradient, variable) for gradient, variable in pairs]
-                checks = mistakes.check_schedules(values or {}, global_step)
-                with control_dependencies(checks) if checks else NOTHING:
-                    done = self._finish(updates, scope if global_step is None else "update")
-                for listener in list(mode.store.listeners):
-                    listener.note_training(variables)
-                if global_step is None:
-                    return done
-                with control_dependencies([done]):
-                    return global_step.assign_add(1, name=scope, read_value=False)
+            with Binding(step_values, {}), control_dependencies(pending) if pending else NOTHING:
+                step = functools.partial(self._step, outcomes, global_step, name)
+                is_plain = vars(type(self)).get("_repeats") and not outcomes
+                done = self._repeat(step, pairs, global_step) if is_plain else step(pairs)
+            for listener in list(mode.store.listeners):
+                listener.note_training(variables)
+            return done
+
+    def _step(
+        self, outcomes: Any, counter: Variable | None, name: str | None, pairs: list[Pair]
+    ) -> Any:
+        with name_scope(name, self._name) as scope:
+            self._prepare()
+            update = functools.partial(self._update_as, outcomes) if outcomes else self._update
+            updates = [update(gradient, variable) for gradient, variable in pairs]
+            checks = mistakes.check_schedules(step_values.get() or {}, counter)
+            with control_dependencies(checks) if checks else NOTHING:
+                done = self._finish(updates, scope if counter is None else "update")
+            if counter is None:
+                return done
+            with control_dependencies([done]):
+                return counter.assign_add(1, name=scope, read_value=False)
+
+    def _repeat(
+        self, step: Callable[[list[Pair]], Any], pairs: list[Pair], counter: Variable | None
+    ) -> Any:
+        """Offer the mode a built-in step as a function of all that may differ from the last one."""
+        grads, variables = zip(*pairs, strict=True)
+        numbers = tuple([x if type(x) in (int, float) else None for x in self._hyper.values()])
+        asked = {
+            (self, (name, dtype)): self._get_hyper(name, dtype)
+            for name, number in zip(self._hyper, numbers, strict=True)
+            if number is None
+            for dtype in [None, *{v.dtype for v in variables} & {dtypes.float64}]
+        }
+        schedules = (step_values.get() or {}).get(mistakes.Schedule, ())
+        is_watched = any(each.step is not counter and each.is_in_doubt() for each in schedules)
+        if is_watched or any(v.constraint for v in variables):
+            return step(pairs)
+        kinds = tuple(map(type, grads))
+        inputs = [*asked.values(), *(flatten_parts(grads) if IndexedSlices in kinds else grads)]
+
+        def on(given: list[Tensor]) -> Any:
+            if given is inputs:
+                return step(pairs)
+            with Binding(step_values, dict(zip(asked, given, strict=False))):
+                return step([*zip(pack_parts(grads, given[len(asked) :]), variables, strict=True)])
+
+        owners = self.__slots, *variables, *([] if counter is None else [counter])
+        key = numbers, kinds, self._choices(variables), *map(id, owners)
+        return current_mode().run_step(key, on, inputs, *owners)
+
+    def _choices(self, variables: Sequence[Variable]) -> Hashable:
+        """Return whatever else decides the ops of a step."""
+        return None
 
     def _merge_repeats(self, pairs: list[Pair]) -> list[Pair]:
         """A variable with several gradients takes one step, with their sum."""
@@ -234,8 +273,10 @@ class Optimizer(Stateful, OptimizerHints):
             return self._update(grad, var)
 
     def _update(self, grad: Tensor | IndexedSlices, var: Variable) -> Any:
-        _, has_new = hook_spellings(type(self).__mro__, isinstance(grad, IndexedSlices))
-        return self._update_by(not has_new, grad, var)
+        has_old, has_new = hook_spellings(type(self).__mro__, isinstance(grad, IndexedSlices))
+        if isinstance(grad, IndexedSlices) and not (has_old or has_new):
+            return self._update(grad.as_tensor(), var)
+        return self._update_by(has_old and not has_new, grad, var)
 
     def _update_by(self, old: bool, grad: Tensor | IndexedSlices, var: Variable) -> Any:
         if isinstance(grad, IndexedSlices):
@@ -263,9 +304,11 @@ class Optimizer(Stateful, OptimizerHints):
         )
 
     def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
-        """Update the rows `indices`, all different, whose gradients are the rows of `grad`."""
-        problem = "a gradient is sparse, so the subclass must define _resource_apply_sparse"
-        raise blame(self._name, NotImplementedError(problem))
+        """Update the rows `indices`, all different, whose gradients are the rows of `grad`.
+
+        Unless a subclass defines this, the dense hook gets a gradient with zeros in the other rows.
+        """
+        return self._update(IndexedSlices(grad, indices, var.spec.shape).as_tensor(), var)
 
     def _resource_apply_sparse_duplicate_indices(
         self, grad: Tensor, var: Variable, indices: Tensor
@@ -337,6 +380,8 @@ class Optimizer(Stateful, OptimizerHints):
             problem = f"has no hyperparameter {name!r}; _set_hyper has kept {sorted(self._hyper)}"
             raise blame(type(self).__name__, ValueError(problem))
         value = unrounded = given = self._hyper[name]
+        if dtypes.float64 == dtype and (schedule := mistakes.Schedule.behind(given)):
+            return current_mode().call_setting(schedule.in_float64)[0]
         if callable(given):
             ask = functools.partial(current_mode().call_setting, given)
             value, unrounded = self._once_per_step(("call", name), ask)
@@ -365,6 +410,10 @@ class Optimizer(Stateful, OptimizerHints):
         return current_mode().call_setting(param)[0] if callable(param) else param
 
     # Slots
+
+    def _handles(self, var: Variable, *slot_names: str) -> list[Tensor]:
+        """Return the handles of `var` and of some of its slots, as the update ops take them."""
+        return [var.handle, *[self.get_slot(var, name).anchor for name in slot_names]]
 
     def _zeros_slot(self, var: Variable, slot_name: str, op_name: str) -> Variable:
         """Return a slot like `var`, made of zeros if it is new. It is named `var/op_name`."""
@@ -419,4 +468,4 @@ def hook_spellings(classes: tuple[type, ...], is_sparse: bool) -> tuple[bool, bo
         has_new = any(f"_resource{name}" in vars(each) for name in old)
         if each is not Optimizer and (has_old or has_new):
             return has_old, has_new
-    return False, True
+    return False, False

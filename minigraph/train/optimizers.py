@@ -2,40 +2,30 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from numbers import Real
 from typing import Any
 
 from minigraph.core import dtypes
 from minigraph.core.errors import blame
-from minigraph.core.op import Op
 from minigraph.core.scopes import control_dependencies
 from minigraph.core.tensor import Tensor
 from minigraph.ops import updates
-from minigraph.ops.constants import ones, zeros
+from minigraph.ops.constants import constant, ones, zeros
 from minigraph.ops.handles import resource_scatter_sub
 from minigraph.ops.identity import at_least_float32, cast, group
 from minigraph.ops.logic import zero_or_product
-from minigraph.ops.unary import sqrt
-from minigraph.ops.updates import (
-    apply_adagrad,
-    apply_adam,
-    apply_gradient_descent,
-    resource_apply_momentum,
-    resource_sparse_apply_momentum,
-    sparse_apply_adagrad,
-    sparse_apply_adam,
-)
+from minigraph.ops.unary import log
 from minigraph.train.optimizer import Hyperparameter, Optimizer
 from minigraph.train.slots import dtype_for_squares
 from minigraph.variables.initializers import constant_initializer
 from minigraph.variables.variable import Variable
 
-# Plain gradient descent.
-
 
 class GradientDescentOptimizer(Optimizer):
     """`variable -= learning_rate * grad`."""
+
+    _repeats = True
 
     def __init__(
         self,
@@ -47,15 +37,13 @@ class GradientDescentOptimizer(Optimizer):
         self._set_hyper("learning_rate", learning_rate)
 
     def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
-        return apply_gradient_descent(var.handle, grad, *self._hypers_for(var, "learning_rate"))
+        [rate] = self._hypers_for(var, "learning_rate")
+        return updates.apply_gradient_descent(var.handle, grad, rate)
 
     def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
         wide = at_least_float32(grad)  # float16 would round a small rate away.
         step = zero_or_product(cast(self._hypers_for(var, "learning_rate")[0], wide.dtype), wide)
         return resource_scatter_sub(var.handle, indices, cast(step, var.dtype))
-
-
-# Gradient descent with momentum.
 
 
 class MomentumOptimizer(Optimizer):
@@ -65,7 +53,7 @@ class MomentumOptimizer(Optimizer):
     gradient leaves the other rows, and their velocities, alone.
     """
 
-    _spares_other_rows = True
+    _spares_other_rows = _repeats = True
 
     def __init__(
         self,
@@ -78,38 +66,30 @@ class MomentumOptimizer(Optimizer):
         super().__init__(use_locking, name)
         self._set_hyper("learning_rate", learning_rate)
         self._set_hyper("momentum", momentum)
-        self._use_nesterov = use_nesterov
+        self._use_nesterov = bool(use_nesterov)
 
     def _create_slots(self, var_list: Sequence[Variable]) -> None:
         for variable in var_list:
             self._zeros_slot(variable, "momentum", self._name)
 
     def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
-        velocity = self.get_slot(var, "momentum")
-        rate, momentum = self._hypers_for(var, "learning_rate", "momentum")
-        return resource_apply_momentum(
-            var.handle, velocity.handle, rate, grad, momentum, use_nesterov=self._use_nesterov
-        )
+        settings = self._hypers_for(var, "learning_rate", "momentum")
+        handles = self._handles(var, "momentum")
+        return updates.apply_momentum(*handles, grad, *settings, nesterov=self._use_nesterov)
 
     def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
-        velocity = self.get_slot(var, "momentum")
-        rate, momentum = self._hypers_for(var, "learning_rate", "momentum")
-        return resource_sparse_apply_momentum(
-            var.handle,
-            velocity.handle,
-            rate,
-            grad,
-            indices,
-            momentum,
-            use_nesterov=self._use_nesterov,
-        )
-
-
-# Adagrad, after Duchi, Hazan and Singer (2011).
+        inputs = grad, indices, *self._hypers_for(var, "learning_rate", "momentum")
+        handles = self._handles(var, "momentum")
+        return updates.sparse_apply_momentum(*handles, *inputs, nesterov=self._use_nesterov)
 
 
 class AdagradOptimizer(Optimizer):
-    """`accumulator += grad ** 2`, then `variable -= learning_rate * grad / sqrt(accumulator)`."""
+    """`accumulator += grad ** 2`, then `variable -= learning_rate * grad / sqrt(accumulator)`.
+
+    After Duchi, Hazan and Singer (2011).
+    """
+
+    _repeats = True
 
     def __init__(
         self,
@@ -130,17 +110,12 @@ class AdagradOptimizer(Optimizer):
             self._get_or_make_slot(variable, start, "accumulator", self._name)
 
     def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
-        squares, [rate] = self.get_slot(var, "accumulator"), self._hypers_for(var, "learning_rate")
-        return apply_adagrad(var.handle, squares.handle, grad, rate)
+        [rate] = self._hypers_for(var, "learning_rate")
+        return updates.apply_adagrad(*self._handles(var, "accumulator"), grad, rate)
 
     def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
-        squares, [rate] = self.get_slot(var, "accumulator"), self._hypers_for(var, "learning_rate")
-        return sparse_apply_adagrad(var.handle, squares.handle, grad, indices, rate)
-
-
-# RMSProp, after Tieleman and Hinton (2012).
-
-_RMSPROP_SETTINGS = ("learning_rate", "decay", "momentum", "epsilon")
+        [rate] = self._hypers_for(var, "learning_rate")
+        return updates.sparse_apply_adagrad(*self._handles(var, "accumulator"), grad, indices, rate)
 
 
 class RMSPropOptimizer(Optimizer):
@@ -151,9 +126,10 @@ class RMSPropOptimizer(Optimizer):
         variable -= velocity
 
     If `centered`, the square of the gradient's moving mean is first subtracted from `rms`.
+    After Tieleman and Hinton (2012).
     """
 
-    _spares_other_rows = True
+    _spares_other_rows = _repeats = True
 
     def __init__(
         self,
@@ -166,10 +142,10 @@ class RMSPropOptimizer(Optimizer):
         name: str = "RMSProp",
     ) -> None:
         super().__init__(use_locking, name)
-        for setting, value in zip(
-            _RMSPROP_SETTINGS, (learning_rate, decay, momentum, epsilon), strict=True
-        ):
-            self._set_hyper(setting, value)
+        self._set_hyper("learning_rate", learning_rate)
+        self._set_hyper("decay", decay)
+        self._set_hyper("momentum", momentum)
+        self._set_hyper("epsilon", epsilon)
         self._centered = centered
 
     def _create_slots(self, var_list: Sequence[Variable]) -> None:
@@ -179,24 +155,19 @@ class RMSPropOptimizer(Optimizer):
                 start = functools.partial(fill, variable.shape, dtype_for_squares(variable))
                 self._get_or_make_slot(variable, start, slot, self._name)
 
-    def _handles(self, var: Variable) -> list[Tensor]:
+    def _inputs(self, var: Variable, *gradient: Tensor) -> list[Tensor]:
         slots = ("mg", "rms", "momentum") if self._centered else ("rms", "momentum")
-        return [var.handle, *(self.get_slot(var, slot).handle for slot in slots)]
+        settings = self._hypers_for(var, "learning_rate", "decay", "momentum", "epsilon")
+        return [*self._handles(var, *slots), *gradient, *settings]
 
     def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
         op = updates.apply_centered_rms_prop if self._centered else updates.apply_rms_prop
-        return op(*self._handles(var), grad, *self._hypers_for(var, *_RMSPROP_SETTINGS))
+        return op(*self._inputs(var, grad))
 
     def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
-        op = (
-            updates.sparse_apply_centered_rms_prop
-            if self._centered
-            else updates.sparse_apply_rms_prop
-        )
-        return op(*self._handles(var), grad, indices, *self._hypers_for(var, *_RMSPROP_SETTINGS))
-
-
-# Adam, after Kingma and Ba, "Adam: A Method for Stochastic Optimization" (2015).
+        if self._centered:
+            return updates.sparse_apply_centered_rms_prop(*self._inputs(var, grad, indices))
+        return updates.sparse_apply_rms_prop(*self._inputs(var, grad, indices))
 
 
 class AdamOptimizer(Optimizer):
@@ -207,7 +178,8 @@ class AdamOptimizer(Optimizer):
         rate = learning_rate * sqrt(1 - beta2 ** t) / (1 - beta1 ** t)
         variable -= rate * m / (sqrt(v) + epsilon)
 
-    A sparse gradient counts as zero in the other rows, which therefore keep moving.
+    A sparse gradient counts as zero in the other rows, which therefore keep moving. After Kingma
+    and Ba, "Adam: A Method for Stochastic Optimization" (2015).
 
     >>> with mg.eager_mode():
     ...     w, adam = mg.Variable(3.0), mg.train.AdamOptimizer(0.1)
@@ -215,6 +187,8 @@ class AdamOptimizer(Optimizer):
     ...     print(f"{w:.2f}")
     2.90
     """
+
+    _repeats = True
 
     def __init__(
         self,
@@ -245,9 +219,6 @@ class AdamOptimizer(Optimizer):
 
         return self._once_per_step(var.dtype, read)
 
-    def _handles(self, var: Variable) -> list[Tensor]:
-        return [var.handle, self.get_slot(var, "m").anchor, self.get_slot(var, "v").anchor]
-
     def _create_slots(self, var_list: Sequence[Variable]) -> None:
         widest = max(var_list, key=lambda variable: variable.dtype.size)
         for beta in ("beta1", "beta2"):
@@ -260,10 +231,11 @@ class AdamOptimizer(Optimizer):
             self._get_or_make_slot(variable, start, "v", self._name)
 
     def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
-        return apply_adam(*self._handles(var), grad, *self._settings(var))
+        return updates.apply_adam(*self._handles(var, "m", "v"), grad, *self._settings(var))
 
     def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
-        return sparse_apply_adam(*self._handles(var), grad, indices, *self._settings(var))
+        handles = self._handles(var, "m", "v")
+        return updates.sparse_apply_adam(*handles, grad, indices, *self._settings(var))
 
     def _finish(self, update_ops: Sequence[Any], name_scope: str) -> Any:
         advances = []
@@ -273,8 +245,6 @@ class AdamOptimizer(Optimizer):
                 advances.append(power.assign(advanced, read_value=False))
         return group(advances, name=name_scope)
 
-
-# AdamW, after Loshchilov and Hutter, "Decoupled Weight Decay Regularization" (2019).
 
 _ADAMW_SETTINGS = ("learning_rate", "weight_decay", "beta1", "beta2", "epsilon")
 
@@ -293,7 +263,10 @@ class AdamWOptimizer(Optimizer):
     `lambda v: v.ndim < 2 or any(name in v.name for name in ("/bias", "/beta", "/gamma"))`.
 
     A sparse gradient counts as zero in the other rows, which therefore keep moving and shrinking.
+    After Loshchilov and Hutter, "Decoupled Weight Decay Regularization" (2019).
     """
+
+    _repeats = True
 
     def __init__(
         self,
@@ -331,25 +304,26 @@ class AdamWOptimizer(Optimizer):
             self._get_or_make_slot(variable, none_yet, "step", self._name)
 
     def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
-        return self._step(apply_adam, var, grad)
+        return updates.apply_adam_w(*self._handles(var, "m", "v"), grad, *self._settings(var))
 
     def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
-        return self._step(sparse_apply_adam, var, grad, indices)
+        handles = self._handles(var, "m", "v")
+        return updates.sparse_apply_adam_w(*handles, grad, indices, *self._settings(var))
 
-    def _step(self, adam: Op, var: Variable, *gradient: Tensor) -> Any:
-        # In float32, `1 - beta2 ** t` would keep only four digits in the first steps.
-        rate, decay, beta1, beta2, epsilon = self._once_per_step(
-            var.dtype,
-            lambda: [cast(x, dtypes.float64) for x in self._hypers_for(var, *_ADAMW_SETTINGS)],
-        )
-        shrinking = []
-        if not (self._is_excluded and self._is_excluded(var)):
-            shrinking.append(var.assign_sub(cast(rate * decay, var.dtype) * var, read_value=False))
-        # Adam's op adds epsilon to `sqrt(v)` before it corrects for the start at zero. So it gets
-        # powers of 0, which turn its correction off, and a rate and an epsilon that include ours.
-        t = self.get_slot(var, "step").assign_add(1)
-        root = sqrt(1 - beta2**t)
-        settings = 0.0, 0.0, rate * root / (1 - beta1**t), beta1, beta2, epsilon * root
-        m, v = self.get_slot(var, "m"), self.get_slot(var, "v")
-        with control_dependencies(shrinking):
-            return adam(var.handle, m.handle, v.handle, *gradient, *settings)
+    def _choices(self, variables: Sequence[Variable]) -> Hashable:
+        return self._is_excluded and tuple([bool(self._is_excluded(v)) for v in variables])
+
+    def _settings(self, var: Variable) -> list[Tensor]:
+        def read() -> list[Tensor]:
+            rate, decay, *betas, epsilon = self._hypers_for(var, *_ADAMW_SETTINGS)
+            logarithms = [log(cast(beta, dtypes.float64)) for beta in betas]
+            return [rate, decay, constant(0.0, decay.dtype), *betas, *logarithms, epsilon]
+
+        rate, decay, zero, *others = self._once_per_step(var.dtype, read)
+        is_spared = self._is_excluded and self._is_excluded(var)
+        return [
+            self.get_slot(var, "step").assign_add(1),
+            rate,
+            zero if is_spared else decay,
+            *others,
+        ]

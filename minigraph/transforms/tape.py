@@ -1,5 +1,6 @@
 """A tape is a transform that passes each op on, and keeps those that depend on what it watches."""
 
+import functools
 import math
 import weakref
 from collections.abc import Callable, Generator, Sequence
@@ -34,6 +35,7 @@ from minigraph.transforms.backward import (
     anchors_in,
     as_anchor,
     differentiate,
+    has_gradient,
     spread_through,
 )
 from minigraph.transforms.running_sums import Gradient, note_missing
@@ -198,13 +200,15 @@ class GradientTape(Transform, Closing):
         A source that the target does not depend on, or that was not watched, gets None.
         """
         targets = anchors_in("GradientTape", target)
-        anchors, backward = self._backward_pass(targets, sources)
-        upstream = None if output_gradients is None else nest.flatten(output_gradients)
-        with name_scope("gradients", values=targets):
-            results = differentiate(backward, targets, upstream, anchors, unconnected_gradients)
+        calls, watched, anchors = self._hand_over(targets, sources)
+        upstream = (
+            [None] * len(targets) if output_gradients is None else nest.flatten(output_gradients)
+        )
+        work = _backward_pass(unconnected_gradients)
+        results = current_mode().run_backward(work, calls, watched, targets, upstream, anchors)
         for anchor, result in zip(anchors, results, strict=True):
             if result is None:
-                note_missing(anchor, anchor in backward.sources)
+                note_missing(anchor, anchor in set(watched) and has_gradient(anchor))
         return nest.pack_sequence_as(sources, results)
 
     def jacobian(
@@ -220,8 +224,8 @@ class GradientTape(Transform, Closing):
         The results are nested as `sources` is, and have the shape `target.shape + source.shape`.
         """
         target = as_anchor("GradientTape.jacobian", target)
-        anchors, backward = self._backward_pass([target], sources)
-        results = jacobians(backward, target, anchors, unconnected_gradients)
+        calls, watched, anchors = self._hand_over([target], sources)
+        results = jacobians(BackwardPass(calls, watched), target, anchors, unconnected_gradients)
         return nest.pack_sequence_as(sources, results)
 
     def batch_jacobian(
@@ -240,8 +244,8 @@ class GradientTape(Transform, Closing):
 
         subject = "GradientTape.batch_jacobian"
         target, source = as_anchor(subject, target), as_anchor(subject, source)
-        sources, backward = self._backward_pass([target], source)
-        shapes = target.spec.shape, source.spec.shape
+        calls, watched, sources = self._hand_over([target], source)
+        backward, shapes = BackwardPass(calls, watched), (target.spec.shape, source.spec.shape)
         if () in shapes or not compatible(*[sizes and sizes[:1] for sizes in shapes]):
             problem = "needs one batch size in the target and the source, but they are {} and {}"
             raise blame("batch_jacobian", ValueError(problem.format(*shapes)))
@@ -257,20 +261,20 @@ class GradientTape(Transform, Closing):
                 return None
             return reshape(rows, concat([shape(target), shape(source)[1:]], 0))
 
-    def _backward_pass(
-        self, targets: list[Tensor], sources: Any
-    ) -> tuple[list[Tensor], BackwardPass]:
+    def _hand_over(self, targets: list[Tensor], sources: Any) -> tuple[list[Any], ...]:
+        """Return the calls for a backward pass, the watched ones among the sources, and all."""
         if self._used_up:
             problem = "this tape has been used; for several gradients, pass persistent=True"
             raise blame("GradientTape", RuntimeError(problem))
         anchors = anchors_in("GradientTape", sources)
         if current_mode().store.guards_gradients:
             self._require_history(targets, anchors)
-        backward = BackwardPass(self._calls, [x for x in anchors if self._tracks([x])])
+        watched = [x for x in anchors if x in self._tracked or self._tracks([x])]
+        calls = list(self._calls) if self._persistent else self._calls
         if not self._persistent:
             remove_transform(self)
             self._calls, self._tracked, self._used_up = [], set(), True
-        return anchors, backward
+        return calls, watched, anchors
 
     def _require_history(self, targets: list[Tensor], sources: list[Tensor]) -> None:
         """Refuse targets whose gradient would lack a part that the tape cannot see."""
@@ -373,6 +377,17 @@ class GradientTape(Transform, Closing):
             if x is not y and self._tracks([x]):
                 self._tracked.add(y)
                 self._calls.append(KeptCall(identity_op, [x], {}, [y]))
+
+
+@functools.cache
+def _backward_pass(unconnected: str) -> Callable[..., list[Gradient | None]]:
+    def run(calls: list[Call], watched: list[Tensor], targets: list[Tensor], *others: Any) -> Any:
+        backward = BackwardPass(calls, watched)
+        calls.clear()  # The pass lets go of each call as soon as it can.
+        with name_scope("gradients", values=targets):
+            return differentiate(backward, targets, *others, unconnected)
+
+    return run
 
 
 def _tensors_in(structure: Any) -> list[Tensor]:

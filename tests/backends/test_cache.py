@@ -15,12 +15,12 @@ import pytest
 from numba.core.caching import IndexDataCacheFile
 
 import minigraph as mg
-from minigraph.backends.compiled import columns, kernels, tile
+from minigraph.backends.compiled import columns, intrinsics, kernels
 from minigraph.backends.compiled.kernels import compiled
 
 
 def lanes():
-    return tile.LANES
+    return intrinsics.LANES
 
 
 @pytest.fixture(autouse=True)
@@ -32,13 +32,13 @@ def folder(tmp_path, monkeypatch):
 def is_from_disk():
     """Compile `lanes` as a new process would, check it, and tell where it came from."""
     function = compiled(lanes)
-    assert function() == tile.LANES
+    assert function() == intrinsics.LANES
     return bool(function.stats.cache_hits)
 
 
 @pytest.mark.parametrize(
     ("owner", "name", "value"),
-    [(tile, "LANES", 4), (columns, "_BLOCK", 8), (numba.config, "BOUNDSCHECK", 1)],
+    [(intrinsics, "LANES", 4), (columns, "_BLOCK", 8), (numba.config, "BOUNDSCHECK", 1)],
 )
 def test_other_constants_or_settings_get_other_code(owner, name, value, monkeypatch):
     assert [is_from_disk(), is_from_disk()] == [False, True]
@@ -77,7 +77,7 @@ def test_cached_code_uses_nothing_of_ours_that_the_key_leaves_out():
             elif home.startswith("minigraph"):
                 assert inspect.isfunction(used), name
                 pending += {used} - seen
-    assert tile._write_tile in seen
+    assert intrinsics._write_tile in seen
 
 
 def test_a_save_that_fails_halfway_leaves_no_stale_code(monkeypatch):
@@ -85,7 +85,7 @@ def test_a_save_that_fails_halfway_leaves_no_stale_code(monkeypatch):
         raise OSError("no space left")
 
     is_from_disk()
-    monkeypatch.setattr(tile, "LANES", 4)
+    monkeypatch.setattr(intrinsics, "LANES", 4)
     with monkeypatch.context() as full:
         full.setattr(IndexDataCacheFile, "_save_data", fill_the_disk)
         assert not is_from_disk()
@@ -104,7 +104,7 @@ def test_a_folder_that_is_lost_later_is_done_without(folder):
     function = compiled(lanes)
     shutil.rmtree(folder)
     folder.touch()
-    assert function() == tile.LANES
+    assert function() == intrinsics.LANES
 
 
 def test_an_edit_to_a_called_function_shows_and_no_folder_is_needed(tmp_path, folder):

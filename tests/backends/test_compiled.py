@@ -9,7 +9,7 @@ import pytest
 
 import minigraph as mg
 from minigraph import nn
-from minigraph.backends.compiled import threads
+from minigraph.backends.compiled import driver
 from minigraph.core.op import Op
 from minigraph.core.spec import FLOAT
 from minigraph.testing import evaluate
@@ -95,7 +95,7 @@ def results(program, backend):
 def test_compiled_kernels_agree_with_numpy_and_ignore_their_thread_count(name, monkeypatch):
     expected, runs = results(PROGRAMS[name], "numpy"), []
     for count in (1, 3):
-        monkeypatch.setattr(threads, "thread_count", count)
+        monkeypatch.setattr(driver, "thread_count", count)
         runs.append(results(PROGRAMS[name], "numba"))
     for right, one, several in zip(expected, *runs, strict=True):
         np.testing.assert_allclose(one, right, rtol=1e-4, atol=1e-5 * abs(right).max())

@@ -18,6 +18,7 @@ SAME, STRIDED, VALID = Sliding((1, 1), "SAME"), Sliding((2, 3), "SAME"), Sliding
 IMAGES, KERNEL, POOLED, ROW, TABLE = (2, 5, 7, 3), (3, 2, 3, 4), (2, 3, 3, 3), (3,), (5, 3)
 POOLING, EPSILON = {"window": (3, 2), "sliding": STRIDED}, {"epsilon": 1e-3}
 INDICES, SIZES, COUNT = np.int32([4, 0, 4, 1, 4]), np.int32(IMAGES), np.array(6, np.int32)
+TABLE_SIZES = np.int32(TABLE)
 EDGES = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-42, 1e25, -3e38]
 FREE_AXES = {  # Of an op's input, those whose sizes the other inputs do not determine.
     ("Conv2DKernelGradient", 1): [0, 1],
@@ -30,6 +31,10 @@ SETTINGS = {  # For each rule, its number of variables, and hyperparameters to t
     "GradientDescent": (1, [[0.1], [0.0]]),
     "Momentum": (2, [[0.1, 0.9], [0.1, 0.0], [0.0, 0.9]]),
     "Adam": (3, [[0.5, 0.5, 0.1, 0.9, 0.99, 1e-8], [0, 0, 0.1, 0, 0, 0], [0.5, 0.5, 0, 1, 1, 1]]),
+    "AdamW": (
+        3,
+        [[3, 0.1, 0.01, 0.5, 0.5, -0.7, -0.7, 1e-8], [1, 0, 0, 0, 0, -np.inf, -np.inf, 0]],
+    ),
     "Adagrad": (2, [[0.1], [0.0]]),
     "RMSProp": (3, [[0.1, 0.9, 0.5, 1e-10], [0.1, 0, 0, 0], [0, 1, 0, 1]]),
     "CenteredRMSProp": (4, [[0.1, 0.9, 0.5, 1e-10], [0.1, 0, 0, 0], [0, 1, 0, 1]]),
@@ -48,6 +53,9 @@ def uses():
         yield name, {"axis": -1}, [IMAGES]
     for name, axes in ("ReduceSum", None), ("ReduceMean", (-1,)), ("ReduceMax", (3,)):
         yield name, {"axes": axes, "keepdims": False}, [IMAGES]
+    for name in "ReduceSum", "ReduceMean":
+        yield name, {"axes": (1, 2), "keepdims": True}, [IMAGES]
+    yield "Densify", {}, [TABLE, INDICES, TABLE_SIZES]
     lstm = [(2, 5, 12), TABLE, TABLE, (3, 12)]
     yield "UnsortedSegmentSum", {"in_turn": True}, [TABLE, INDICES, COUNT]
     yield "SparseSoftmaxCrossEntropy", {}, [(2, *TABLE), np.stack([INDICES % 3] * 2)]
@@ -80,7 +88,7 @@ def uses():
         for settings, attributes in itertools.product(choices, options):
             start, settings = [[*TABLE]] * count + [TABLE], list(map(np.array, settings))
             yield f"Apply{rule}", attributes, start + settings
-            if rule not in ("GradientDescent", "Adam"):
+            if rule != "GradientDescent":
                 yield f"SparseApply{rule}", attributes, [*start, INDICES, *settings]
 
 
@@ -105,7 +113,9 @@ def choose(name, attributes, forms, arrays, backend):
     for form, array in zip(forms, arrays, strict=True):
         dtype = mg.as_dtype(array.dtype)
         spec = Spec(dtype.ref if isinstance(form, list) else dtype, array.shape)
-        specs.append(spec.holding(array) if array is SIZES or array is COUNT else spec)
+        specs.append(
+            spec.holding(array) if id(array) in map(id, [SIZES, TABLE_SIZES, COUNT]) else spec
+        )
     return registry[name].prepare(specs, attributes, backend).kernel
 
 

@@ -12,8 +12,11 @@ import pytest
 from numba.core import event
 
 import minigraph as mg
-from minigraph.backends.compiled import threads
+from minigraph.backends.compiled import driver
+from minigraph.backends.compiled.intrinsics import add, load
 from minigraph.backends.compiled.kernels import compiled
+from minigraph.backends.compiled.launches import Launches, new
+from minigraph.backends.compiled.running import Runnable
 from minigraph.core.resources import Cell
 from minigraph.core.spec import Spec
 from minigraph.core.tensor import registry
@@ -99,7 +102,7 @@ def run_interrupted(function, moment, error):
 )
 @pytest.mark.parametrize("name", NAMES)
 def test_an_interrupt_at_any_point_leaves_all_or_nothing(name, backend, width, dtype, monkeypatch):
-    monkeypatch.setattr(threads, "thread_count", 3)
+    monkeypatch.setattr(driver, "thread_count", 3)
     update = Update(name, width, mg.get_backend(), dtype)
     for moment, error in enumerate(itertools.cycle([KeyboardInterrupt, TimeoutError])):
         update.reset()
@@ -112,7 +115,7 @@ def test_an_interrupt_at_any_point_leaves_all_or_nothing(name, backend, width, d
 
 @pytest.mark.parametrize("backend", ["numpy", "numba"], indirect=True)
 def test_real_signals_tear_nothing_and_leave_the_threads_usable(backend, monkeypatch):
-    monkeypatch.setattr(threads, "thread_count", 3)
+    monkeypatch.setattr(driver, "thread_count", 3)
     update = Update("ApplyAdam", 200_000, mg.get_backend())
 
     def interrupt(*_):
@@ -134,9 +137,29 @@ def test_real_signals_tear_nothing_and_leave_the_threads_usable(backend, monkeyp
     assert_helpers_help()
 
 
+@compiled
+def meet(first, last, count, fails, arrived):
+    """Each task waits, though not for ever, until `count` threads are in a task at once."""
+    for task in range(first, last):
+        add(arrived.ctypes.data, 1)
+        for _ in range(1 << 31):
+            if load(arrived.ctypes.data) >= count:
+                break
+        else:
+            return True
+        if task == fails:
+            raise MemoryError
+    return False
+
+
+def run_together(count, fails=-1):
+    code, arrived = Launches(), new((1,), np.int64)
+    code.launch(meet, count, 1 << 30, count, fails, arrived)
+    return Runnable(code, [arrived], 0, "met", lambda _: "gave up").run(np.zeros(1, np.int64))
+
+
 def assert_helpers_help():
-    together = threading.Barrier(3)
-    threads.over_tasks(lambda first, last: first == last or together.wait(30), 30, 1 << 30)()
+    assert run_together(3) == "met"
 
 
 def in_a_child(function):
@@ -147,24 +170,16 @@ def in_a_child(function):
     return child.exitcode
 
 
-def test_a_helpers_error_reaches_the_caller(monkeypatch):
-    monkeypatch.setattr(threads, "thread_count", 3)
-    together = threading.Barrier(3)
-
-    def loop(first, last):
-        if first != last:
-            together.wait(30)
-        if first:
-            raise MemoryError
-
-    with pytest.raises(MemoryError):
-        threads.over_tasks(loop, 30, 1 << 30)()
+@pytest.mark.parametrize("task", range(3))
+def test_a_failure_in_any_thread_leaves_the_work_to_python(task, monkeypatch):
+    monkeypatch.setattr(driver, "thread_count", 3)
+    assert run_together(3, fails=task) == "gave up"
     assert_helpers_help()
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_has_helpers_of_its_own(monkeypatch):
-    monkeypatch.setattr(threads, "thread_count", 3)
+    monkeypatch.setattr(driver, "thread_count", 3)
     assert_helpers_help()
     assert in_a_child(assert_helpers_help) == 0
 

@@ -10,7 +10,8 @@ import pytest
 
 import minigraph as mg
 from minigraph import extend
-from minigraph.backends.compiled import threads
+from minigraph.backends.compiled import driver
+from tests.backends.test_interrupts import run_together
 
 
 @pytest.fixture
@@ -27,11 +28,11 @@ def allow_threads(monkeypatch):
             start(thread)
 
         monkeypatch.setattr(threading.Thread, "start", start_or_refuse)
-        threads._start_helpers.cache_clear()
+        driver.team_of.cache_clear()
 
-    monkeypatch.setattr(threads, "thread_count", 3)
+    monkeypatch.setattr(driver, "thread_count", 3)
     yield allow
-    threads._start_helpers.cache_clear()
+    driver.team_of.cache_clear()
 
 
 @pytest.mark.parametrize("backend", ["numpy", "numba"], indirect=True)
@@ -49,10 +50,8 @@ def test_a_large_group_runs_where_no_thread_can_start(backend, allow_threads):
 @pytest.mark.parametrize("helpers", [0, 1])
 def test_tasks_are_shared_only_among_the_threads_that_did_start(helpers, allow_threads):
     allow_threads(helpers)
-    shares = []
-    threads.over_tasks(lambda first, last: shares.append(range(first, last)), 30, 1 << 30)()
-    assert sorted(task for share in shares for task in share) == list(range(30))
-    assert len(list(filter(None, shares))) == 1 + helpers
+    assert run_together(1 + helpers) == "met"
+    assert len(driver.team_of(3).bells) == helpers
 
 
 WITHOUT_FMA = """
@@ -64,8 +63,10 @@ binding.get_host_cpu_features, binding.get_host_cpu_name = lambda: features, lam
 
 import numpy as np
 import minigraph as mg
+import minigraph.backends.compiled
 from minigraph import extend, nn
 from minigraph.ops.lstm import lstm_op
+from minigraph.ops.matmul import matmul_op
 from tests.backends import test_fusion as fusion
 
 @extend.define_op(extend.like_input, extend.FLOAT, elementwise=True)
@@ -81,6 +82,8 @@ def value_and_slope(f, backend):
         tape.watch(x := mg.constant(abs(fusion.normal(40, 100))))
         y = f(x)
         return y, tape.gradient(y, x) if f is lstm else y
+
+matmul_op.kernel_for("numba")(lambda *_, **__: None)  # The LSTM's gradient has a product too.
 
 extend.formula_for(mish)(mish.kernel)
 for f in mg.exp, mg.tanh, mg.log, mg.erf, mg.sigmoid, nn.softmax, nn.log_softmax, mish, lstm:

@@ -31,7 +31,7 @@ def test_a_total_over_losses_that_were_not_collected_raises():
         mg.losses.get_total_loss()
 
 
-def test_training_steps_leave_no_objects_behind():
+def test_training_steps_leave_no_objects_behind(hot):
     model = mg.layers.Sequential([mg.layers.Dense(2), mg.layers.BatchNormalization()])
     optimizer, x = mg.train.AdamOptimizer(), mg.ones([4, 2])
 

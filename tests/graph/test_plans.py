@@ -77,11 +77,11 @@ def test_any_name_is_safe_in_a_plan(session, name):
 def test_programs_for_fed_shapes_are_bounded_in_number_and_agree(session):
     x = mg.placeholder(mg.float32, [None])
     mean = mg.reduce_sum(x) / mg.cast(mg.size(x), mg.float32)
-    for size in [*range(1, 30), *[40] * 60]:
+    for size in [*range(1, 30), *[n for n in range(31, 41) for _ in range(100)]]:
         assert session.run(mean, {x: np.full(size, 3.0)}) == 3
     ((_, compiler),) = session._runs.values()
     assert len(compiler._programs) == 8
-    assert (40,) in [key[-1] for key in compiler._programs]
+    assert [key[-1] for key in compiler._programs] == [(n,) for n in range(33, 41)]
 
 
 def test_closing_a_session_frees_its_variables(session):

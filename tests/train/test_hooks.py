@@ -105,11 +105,21 @@ def test_of_both_spellings_in_one_class_every_mode_calls_the_newer():
     assert_allclose(evaluate([v for _, v in pairs]), [[1, 2], [2, 5]])
 
 
-@pytest.mark.parametrize(("which", "hook"), [(0, "dense"), (1, "sparse")])
+@pytest.mark.parametrize("which", [0, 1])
 @run_in_graph_and_eager_modes
-def test_a_missing_hook_is_named(which, hook):
-    with pytest.raises(NotImplementedError, match=f"must define _resource_apply_{hook}"):
+def test_a_missing_hook_is_named(which):
+    with pytest.raises(NotImplementedError, match="must define _resource_apply_dense"):
         train.Optimizer(False, "Empty").apply_gradients([dense_and_sparse()[which]])
+
+
+@pytest.mark.parametrize("hook", ["_resource_apply_dense", "_apply_dense"])
+@run_in_graph_and_eager_modes
+def test_an_optimizer_with_only_a_dense_hook_gets_a_sparse_gradient_made_dense(hook):
+    rule = {hook: lambda self, grad, var: var.assign_sub(mg.sign(grad) + 0.5)}
+    table, optimizer = mg.Variable(mg.zeros([3, 1])), type("Sign", (train.Optimizer,), rule)
+    evaluate(table.initializer)
+    evaluate(optimizer(False, "Sign").minimize(lambda: mg.gather(table, [2, 2])))
+    assert evaluate(table).tolist() == [[-0.5], [-0.5], [-1.5]]
 
 
 @pytest.mark.parametrize("make", [float, np.float64, mg.constant, mg.Variable, lambda x: lambda: x])

@@ -1,8 +1,8 @@
 """The "numba" back end: compiled, threaded kernels for the heavy ops on float32.
 
-Importing a module here registers its kernels. Other ops and dtypes keep their NumPy kernels.
-Formulas, the updates' included, become machine code in `loops.py` and `machine_code.py`. The other
-kernels are loops in Python, which Numba compiles.
+Importing a module here registers its ops' builders, which add loops to a list (`launches.py`) for
+the driver (`driver.py`). Formulas become loops in `loops.py`, and Numba compiles the others from
+Python. Other ops and dtypes keep their NumPy kernels.
 """
 
 from minigraph.backends.compiled import (

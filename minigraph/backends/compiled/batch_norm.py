@@ -2,19 +2,21 @@
 
 import numpy as np
 
-from minigraph.backends.compiled.columns import Columns, add_up, channels_are_last, fold, repeated
-from minigraph.backends.compiled.kernels import FLOAT32, Known, compiled, replaces
-from minigraph.core.op import Kernel
+from minigraph.backends.compiled.builders import joins, replaces
+from minigraph.backends.compiled.columns import Columns, add_up, add_up_parts, fold, repeated
+from minigraph.backends.compiled.fusing import elementwise
+from minigraph.backends.compiled.kernels import compiled
+from minigraph.backends.compiled.launches import FLOAT32, Buffer, Launches, known, new, require
+from minigraph.backends.formulas.values import Value
 from minigraph.core.spec import Array
 from minigraph.ops import normalization
-from minigraph.ops.buffers import empty
 
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def _columns(x: Known, gamma: Known) -> Columns | None:
-    fits = len(gamma.shape) == 1 and channels_are_last(x, gamma)
-    return Columns(x.shape, gamma.shape) if fits else None
+def _columns(x: Buffer, *per_channel: Buffer) -> Columns:
+    require(x.shape and all(y.shape == x.shape[-1:] and y.dtype == FLOAT32 for y in per_channel))
+    return Columns(x, x.shape[-1])
 
 
 @compiled
@@ -49,85 +51,52 @@ def _block_moments(
 
 
 @compiled
-def _combine_moments(moments: Array, block: int, size: int, mean: Array, variance: Array) -> bool:
+def _combine_moments(
+    first: int, last: int, moments: Array, block: int, size: int, mean: Array, variance: Array
+) -> bool:
     """The variance is that within the blocks plus that between their means.
 
-    Tell whether all the sums are finite in float32.
+    Tell whether any of the sums is not finite in float32.
     """
     rows, finite = size // len(mean), True
-    for channel in range(len(mean)):
-        center = spread = 0.0
-        for task in range(len(moments)):
-            center += min(block, size - task * block) / size * moments[task, 0, channel]
-        for task in range(len(moments)):
-            between = (moments[task, 0, channel] - center) ** 2
-            within = moments[task, 1, channel] / rows
-            spread += min(block, size - task * block) / size * between + within
-        mean[channel], variance[channel] = center, spread
-        finite = finite and (abs(center) + spread) * rows <= _LARGEST
-    return finite
+    center, spread = np.zeros(len(mean)), np.zeros(len(mean))
+    for task in range(len(moments)):
+        for j in range(len(mean)):
+            center[j] += min(block, size - task * block) / size * moments[task, 0, j]
+    for task in range(len(moments)):
+        share = min(block, size - task * block) / size
+        for j in range(len(mean)):
+            spread[j] += share * (moments[task, 0, j] - center[j]) ** 2 + moments[task, 1, j] / rows
+    for j in range(len(mean)):
+        mean[j], variance[j] = center[j], spread[j]
+        finite &= (abs(center[j]) + spread[j]) * rows <= _LARGEST
+    return not finite
 
 
-@compiled
-def _scales(gamma: Array, variance: Array, epsilon: float) -> Array:
-    scales = np.empty(len(gamma), np.float32)
-    for channel in range(len(gamma)):
-        scales[channel] = gamma[channel] / np.sqrt(variance[channel] + np.float32(epsilon))
-    return scales
+def _scale(gamma: Value, variance: Value, epsilon: Value) -> list[Value]:
+    return [gamma / np.sqrt(variance + epsilon)]
 
 
-@compiled
-def _normalize(
-    first: int,
-    last: int,
-    block: int,
-    period: int,
-    x: Array,
-    gamma: Array,
-    beta: Array,
-    mean: Array,
-    variance: Array,
-    epsilon: float,
-    y: Array,
-) -> None:
-    center, offset = repeated(mean, period), repeated(beta, period)
-    scale = repeated(_scales(gamma, variance, epsilon), period)
-    for start in range(first * block, min(last * block, len(x)), period):
-        row, out = x[start : start + period], y[start:]
-        for j in range(len(row)):
-            out[j] = (row[j] - center[j]) * scale[j] + offset[j]
+def _shift_and_scale(x: Value, mean: Value, scale: Value, beta: Value) -> list[Value]:
+    return [(x - mean) * scale + beta]
 
 
 @replaces(normalization.normalize_by_statistics)
-def _(x: Known, gamma: Known, *_: Known, epsilon: float) -> Kernel | None:
-    if not (columns := _columns(x, gamma)):
-        return None
-    normalize = columns.loop(_normalize)
-
-    def by_statistics(x: Array, *parameters: Array, epsilon: float) -> Array:
-        normalize(x.ravel(), *parameters, epsilon, (y := empty(x.shape, FLOAT32)).ravel())
-        return y
-
-    return by_statistics
+def _normalize(code: Launches, x: Buffer, *per_channel: Buffer, epsilon: float) -> Buffer:
+    _columns(x, *per_channel)
+    (gamma, beta, mean, variance), scale, y = per_channel, new(x.shape[-1:]), new(x.shape)
+    elementwise(code, _scale, [gamma, variance, known(epsilon, FLOAT32)], [scale])
+    elementwise(code, _shift_and_scale, [x, mean, scale, beta], [y])
+    return y
 
 
 @replaces(normalization.normalize_by_batch)
-def _(x: Known, gamma: Known, beta: Known, epsilon: float) -> Kernel | None:
-    if not (columns := _columns(x, gamma)):
-        return None
-    block_moments, normalize = columns.loop(_block_moments), columns.loop(_normalize)
-    block, parts = columns.block, (columns.tasks, 2, columns.channels)
-
-    def by_batch(x: Array, gamma: Array, beta: Array, epsilon: float) -> list[Array]:
-        flat, y, moments = x.ravel(), empty(x.shape, FLOAT32), np.empty(parts)
-        mean, variance = np.empty(gamma.shape, FLOAT32), np.empty(gamma.shape, FLOAT32)
-        block_moments(flat, moments)
-        if not _combine_moments(moments, block, x.size, mean, variance):
-            return normalization.normalize_by_batch.kernel(x, gamma, beta, epsilon)
-        normalize(flat, gamma, beta, mean, variance, epsilon, y.ravel())
-        return [y, mean, variance]
-
-    return by_batch
+def _(code: Launches, x: Buffer, gamma: Buffer, beta: Buffer, epsilon: float) -> list[Buffer]:
+    columns, mean, variance = _columns(x, gamma, beta), new(gamma.shape), new(gamma.shape)
+    moments = new((columns.tasks, 2, gamma.size), np.float64)
+    columns.launch(code, _block_moments, x.ravel(), moments)
+    code.check(_combine_moments, moments, columns.block, x.size, mean, variance)
+    return [_normalize(code, x, gamma, beta, mean, variance, epsilon=epsilon), mean, variance]
 
 
 @compiled
@@ -148,68 +117,45 @@ def _block_sums(
 
 
 @compiled
-def _combine_sums(
-    sums: Array, variance: Array, epsilon: float, dgamma: Array, dbeta: Array
-) -> None:
-    for channel in range(len(variance)):
-        plain = weighted = 0.0
-        for task in range(len(sums)):
-            plain += sums[task, 0, channel]
-            weighted += sums[task, 1, channel]
-        deviation = np.sqrt(variance[channel] + np.float32(epsilon))
-        dgamma[channel], dbeta[channel] = np.float32(weighted) / deviation, plain
+def _any_infinite(first: int, last: int, x: Array) -> bool:
+    return np.isinf(x).any()
 
 
-@compiled
-def _input_gradient(
-    first: int,
-    last: int,
-    block: int,
-    period: int,
-    grad: Array,
-    x: Array,
-    gamma: Array,
-    mean: Array,
-    variance: Array,
-    epsilon: float,
-    dgamma: Array,
-    dbeta: Array,
-    dx: Array,
-) -> None:
-    center, scale = repeated(mean, period), repeated(_scales(gamma, variance, epsilon), period)
-    slope, offset = repeated(_scales(dgamma, variance, epsilon), period), repeated(dbeta, period)
-    share = np.float32(len(gamma) / len(x))
-    for j in range(period):
-        slope[j], offset[j] = slope[j] * share, offset[j] * share
-    for start in range(first * block, min(last * block, len(x)), period):
-        row, upstream, out = x[start : start + period], grad[start:], dx[start:]
-        for j in range(len(row)):
-            out[j] = (upstream[j] - (row[j] - center[j]) * slope[j] - offset[j]) * scale[j]
+def _per_channel(
+    plain: Value, weighted: Value, gamma: Value, variance: Value, epsilon: Value, share: Value
+) -> list[Value]:
+    deviation = np.sqrt(variance + epsilon)
+    dgamma = weighted / deviation
+    return [dgamma, plain, dgamma / deviation * share, plain * share, gamma / deviation]
+
+
+def _input_gradient(grad: Value, x: Value, mean: Value, *factors: Value) -> list[Value]:
+    slope, offset, scale = factors
+    return [(grad - (x - mean) * slope - offset) * scale]
 
 
 @replaces(normalization.batch_norm_gradient)
-def _(
-    grad: Known, x: Known, gamma: Known, mean: Known, variance: Known, epsilon: float
-) -> Kernel | None:
-    fits = grad.shape == x.shape and gamma.shape == mean.shape == variance.shape
-    if not fits or any(spec.dtype is not x.dtype for spec in (gamma, mean, variance)):
-        return None
-    if not (columns := _columns(x, gamma)):
-        return None
-    block_sums, input_gradient = columns.loop(_block_sums), columns.loop(_input_gradient)
-    parts = (columns.tasks, 2, columns.channels)
+def _(code: Launches, grad: Buffer, x: Buffer, *given: Buffer, epsilon: float) -> list[Buffer]:
+    require(grad.shape == x.shape)
+    (gamma, mean, variance), columns, dx = given, _columns(x, *given), new(x.shape)
+    code.check(_any_infinite, variance)
+    parts = new((columns.tasks, 2, gamma.size), np.float64)
+    columns.launch(code, _block_sums, grad.ravel(), x.ravel(), mean, parts)
+    sums = add_up_parts(code, parts, (2, gamma.size)).rows()
+    settings = [known(number, FLOAT32) for number in (epsilon, gamma.size / x.size)]
+    dgamma, dbeta, *factors = outputs = [new(gamma.shape) for _ in range(5)]
+    elementwise(code, _per_channel, [*sums, gamma, variance, *settings], outputs)
+    elementwise(code, _input_gradient, [grad, x, mean, *factors], [dx])
+    return [dx, dgamma, dbeta]
 
-    def gradient(
-        grad: Array, x: Array, gamma: Array, mean: Array, variance: Array, epsilon: float
-    ) -> list[Array]:
-        if variance[variance.argmax()] == np.inf:
-            return normalization.batch_norm_gradient.kernel(grad, x, gamma, mean, variance, epsilon)
-        grad, flat = grad.ravel(), x.ravel()
-        dx, sums = empty(x.shape, FLOAT32), np.empty(parts)
-        dgamma, dbeta = np.empty(gamma.shape, FLOAT32), np.empty(gamma.shape, FLOAT32)
-        block_sums(grad, flat, mean, sums)
-        _combine_sums(sums, variance, epsilon, dgamma, dbeta)
-        input_gradient(grad, flat, gamma, mean, variance, epsilon, dgamma, dbeta, dx.ravel())
-        return [dx, dgamma, dbeta]
 
-    return gradient
+def _times(x: Value, factor: Value) -> list[Value]:
+    return [x * factor]
+
+
+@joins(normalization.unbiased)
+def _(code: Launches, variance: Buffer, x: Buffer) -> Buffer:
+    require(variance.dtype == FLOAT32)
+    count, y = x.size // variance.size, new(variance.shape)
+    elementwise(code, _times, [variance, known(count / max(count - 1, 1), FLOAT32)], [y])
+    return y

@@ -1,45 +1,39 @@
-"""Loops over a tensor whose last axes hold channels, with one number for each channel.
+"""Sums over a tensor whose last axes hold channels, with one number for each channel.
 
 Rows of a few channels are too short for vector instructions. So several count as one long row, a
 *period*, for which the channels' numbers are repeated.
 """
 
-import functools
 import math
+from typing import Any
 
 import numpy as np
 
-from minigraph.backends.compiled.kernels import FLOAT32, Known, compiled, count_tasks, replaces
-from minigraph.backends.compiled.machine_code import Loop
-from minigraph.backends.compiled.threads import over_tasks
-from minigraph.core.op import Kernel
+from minigraph.backends.compiled.builders import replaces
+from minigraph.backends.compiled.kernels import compiled
+from minigraph.backends.compiled.launches import Buffer, Launches, count_tasks, new, require
+from minigraph.backends.groups import Sizes
 from minigraph.core.spec import Array
-from minigraph.ops.activations import bias_add_op
-from minigraph.ops.buffers import empty
+from minigraph.ops.reductions import Axes, reduce_mean_op, reduce_sum_op
 from minigraph.ops.shapes import sum_like
 
-_BLOCK = 1 << 15  # The elements in one task. They fit in a core's cache.
+_BLOCK = 1 << 14  # The elements in one task. They fit in a core's cache.
 _SHORTEST_PERIOD = 64
 _MOST_PERIODS = 128  # In a task. A longer float32 sum would drift, so the rest is done in float64.
 
 
 class Columns:
-    """How a tensor of one shape is cut into tasks, which are whole numbers of periods."""
+    """How a tensor is cut into tasks, which are whole numbers of periods."""
 
-    def __init__(self, shape: tuple[int, ...], channel_shape: tuple[int, ...]) -> None:
-        self.size, self.channels = math.prod(shape), math.prod(channel_shape)
-        shortest = max(_SHORTEST_PERIOD, min(self.size, _BLOCK) // _MOST_PERIODS)
-        self.period = self.channels * count_tasks(shortest, self.channels)
+    def __init__(self, x: Buffer, channels: int) -> None:
+        self.size, shortest = x.size, max(_SHORTEST_PERIOD, min(x.size, _BLOCK) // _MOST_PERIODS)
+        self.period = channels * count_tasks(shortest, channels)
         self.block = self.period * max(count_tasks(_BLOCK, self.period), 16)
         self.tasks = count_tasks(self.size, self.block)
 
-    def loop(self, loop: Loop) -> Loop:
-        """Return a function of `arguments` that runs `loop(first, last, block, period, ...)`."""
-        return functools.partial(over_tasks(loop, self.tasks, self.size), self.block, self.period)
-
-
-def channels_are_last(x: Known, channels: Known) -> bool:
-    return bool(channels.shape) and x.shape[len(x.shape) - len(channels.shape) :] == channels.shape
+    def launch(self, code: Launches, function: Any, *arguments: Buffer) -> None:
+        """Add a call of `function(first, last, block, period, *arguments)`."""
+        code.launch(function, self.tasks, self.size, self.block, self.period, *arguments)
 
 
 @compiled
@@ -47,7 +41,7 @@ def repeated(values: Array, period: int) -> Array:
     result = np.empty(period, np.float32)
     for start in range(0, period, len(values)):
         for channel in range(len(values)):
-            result[start + channel] = values[channel]
+            result[np.uint64(start + channel)] = values[channel]
     return result
 
 
@@ -74,40 +68,56 @@ def add_up(x: Array, period: int, sums: Array) -> None:
 @compiled
 def _add_up_blocks(first: int, last: int, block: int, period: int, x: Array, sums: Array) -> None:
     for task in range(first, last):
-        add_up(x[task * block : (task + 1) * block], period, sums[task])
-
-
-@replaces(sum_like)
-def _(x: Known, like: Known) -> Kernel | None:
-    if x.shape == like.shape or not channels_are_last(x, like):
-        return None
-    columns = Columns(x.shape, like.shape)
-    add_up_blocks, parts = columns.loop(_add_up_blocks), (columns.tasks, columns.channels)
-
-    def sum_columns(x: Array, like: Array) -> Array:
-        add_up_blocks(x.ravel(), sums := np.empty(parts))
-        return (sums.sum(0) if len(sums) > 1 else sums).astype(FLOAT32).reshape(like.shape)
-
-    return sum_columns
+        part, n = divmod(task, len(x))
+        add_up(x[n, part * block : (part + 1) * block], period, sums[part, n])
 
 
 @compiled
-def _add_bias(
-    first: int, last: int, block: int, period: int, x: Array, bias: Array, y: Array
-) -> None:
-    offset = repeated(bias, period)
-    for start in range(first * block, min(last * block, len(x)), period):
-        row, out = x[start : start + period], y[start:]
-        for j in range(len(row)):
-            out[j] = row[j] + offset[j]
+def _add_up_parts(first: int, last: int, parts: Array, count: int, y: Array) -> None:
+    sums = np.zeros(len(y))
+    for part in parts:
+        for j in range(len(y)):
+            sums[j] += part[j]
+    for j in range(len(y)):
+        y[j] = sums[j] if count == 1 else sums[j] / count
 
 
-@replaces(bias_add_op)
-def _(x: Known, bias: Known) -> Kernel:
-    add_bias = Columns(x.shape, bias.shape).loop(_add_bias)
+def add_up_parts(code: Launches, parts: Buffer, shape: Sizes, count: int = 1) -> Buffer:
+    """Return their sum, found in float64, over `count`."""
+    code.launch(
+        _add_up_parts, 1, 0, parts.reshape(parts.shape[0], -1), count, (y := new(shape)).ravel()
+    )
+    return y
 
-    def bias_add(x: Array, bias: Array) -> Array:
-        add_bias(x.ravel(), bias, (y := empty(x.shape, FLOAT32)).ravel())
-        return y
 
-    return bias_add
+def _sum(code: Launches, x: Buffer, axes: list[int], shape: Sizes, is_mean: bool = False) -> Buffer:
+    """The axes must be neighbors, and not the last. Those before them make a batch of sums."""
+    require(axes and axes == list(range(axes[0], axes[-1] + 1)) and axes[-1] + 1 < len(x.shape))
+    x = x.reshape(batch := math.prod(x.shape[: axes[0]]), *x.shape[axes[0] :])
+    channels = math.prod(shape) // batch
+    columns = Columns(next(x.rows()), channels)
+    sums, sizes = new((columns.tasks, batch, channels), np.float64), (columns.block, columns.period)
+    code.launch(_add_up_blocks, columns.tasks * batch, x.size, *sizes, x.reshape(batch, -1), sums)
+    return add_up_parts(code, sums, shape, columns.size // channels if is_mean else 1)
+
+
+@replaces(sum_like)
+def _(code: Launches, x: Buffer, like: Buffer) -> Buffer:
+    require(len(like.shape) <= len(x.shape))
+    padded = (None,) * (len(x.shape) - len(like.shape)) + like.shape
+    require(all(size in (None, 1, own) for size, own in zip(padded, x.shape, strict=True)))
+    return _sum(code, x, [n for n, size in enumerate(padded) if size != x.shape[n]], like.shape)
+
+
+def _reducing(is_mean: bool) -> Any:
+    def build(code: Launches, x: Buffer, axes: Axes, keepdims: bool) -> Buffer:
+        summed = sorted(axis % len(x.shape) for axis in axes or ())
+        shape = [1 if n in summed else size for n, size in enumerate(x.shape)]
+        shape = [size for n, size in enumerate(shape) if keepdims or n not in summed]
+        return _sum(code, x, summed, tuple(shape), is_mean)
+
+    return build
+
+
+replaces(reduce_sum_op)(_reducing(is_mean=False))
+replaces(reduce_mean_op)(_reducing(is_mean=True))

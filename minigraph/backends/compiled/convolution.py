@@ -1,90 +1,96 @@
 """Convolution as a product that reads the patches where they lie, in the padded images."""
 
 import math
+import operator
 
 import numpy as np
 
-from minigraph.backends.compiled.kernels import FLOAT32, Known, compiled, replaces
+from minigraph.backends.compiled.builders import replaces
+from minigraph.backends.compiled.kernels import compiled
+from minigraph.backends.compiled.launches import Buffer, Launches, require
+from minigraph.backends.compiled.moving import move
 from minigraph.backends.compiled.products import Offsets, product
-from minigraph.core.op import Kernel
+from minigraph.backends.groups import Sizes
 from minigraph.core.spec import Array
-from minigraph.ops.buffers import full
 from minigraph.ops.convolution import conv2d_kernel_gradient, conv2d_op, conv2d_transpose_op
 from minigraph.ops.pooling import Pair, Sliding, Windows
 
 
-def _grid(padded: tuple[int, ...], size: Pair, steps: Pair) -> Array:
+def _grid(padded: Sizes, size: Pair, steps: Pair) -> Array:
     """Return the offsets of a grid of pixels in one image."""
     _, _, width, channels = padded
     rows, columns = np.ogrid[: size[0], : size[1]]
     return ((rows * steps[0] * width + columns * steps[1]) * channels).ravel().astype(np.int64)
 
 
-def _positions(padded: tuple[int, ...], size: Pair, strides: Pair) -> Offsets:
+def _positions(padded: Sizes, size: Pair, strides: Pair) -> Offsets:
     """Where the window starts, for each pixel of the output."""
     return Offsets(padded[0] * math.prod(size), math.prod(padded[1:]), _grid(padded, size, strides))
 
 
-def _taps(padded: tuple[int, ...], pixels: Array) -> Offsets:
+def _taps(padded: Sizes, pixels: Array) -> Offsets:
     """Where each element of a patch lies, from the window's start, given where its pixels do."""
     table = (pixels[:, None] + np.arange(padded[3])).ravel()
     return Offsets(len(table), 0, table)
 
 
-def _patches(windows: Windows) -> tuple[Offsets, Offsets]:
+def _pad(code: Launches, images: Buffer, padded: Sizes, top: int, left: int) -> Buffer:
+    below, right = padded[1] - images.shape[1] - top, padded[2] - images.shape[2] - left
+    return move(code, lambda x: np.pad(x, [(0, 0), (top, below), (left, right)]), images, whole=1)
+
+
+def _patches(code: Launches, images: Buffer, windows: Windows) -> tuple[Buffer, Offsets, Offsets]:
     padded, sliding = windows.padded_shape, windows.sliding
+    require(all(windows.size))
     taps = _taps(padded, _grid(padded, windows.window, sliding.dilations))
-    return _positions(padded, windows.size, sliding.strides), taps
+    images = _pad(code, images, padded, windows.top, windows.left)
+    return images, _positions(padded, windows.size, sliding.strides), taps
 
 
 @replaces(conv2d_op)
-def _(images: Known, kernel: Known, sliding: Sliding) -> Kernel | None:
+def _(code: Launches, images: Buffer, kernel: Buffer, sliding: Sliding) -> Buffer:
     height, width, inputs, outputs = kernel.shape
-    if images.shape[3] != inputs:
-        return None
+    require(images.shape[3] == inputs)
     windows = Windows(images.shape, (height, width), sliding)
-    multiply = product(*_patches(windows), outputs, (images.shape[0], *windows.size, outputs))
-    return lambda images, kernel, sliding: multiply(windows.pad(images), kernel)
+    shape = images.shape[0], *windows.size, outputs
+    return product(code, *_patches(code, images, windows), kernel, shape)
 
 
 @replaces(conv2d_kernel_gradient)
-def _(images: Known, kernel: Known, y: Known, sliding: Sliding) -> Kernel | None:
-    if len(images.shape) != 4 or len(kernel.shape) != 4 or images.shape[3] != kernel.shape[2]:
-        return None
-    windows = Windows(images.shape, (kernel.shape[0], kernel.shape[1]), sliding)
-    if y.shape != (images.shape[0], *windows.size, kernel.shape[3]):
-        return None
-    positions, taps = _patches(windows)
-    multiply = product(taps, positions, kernel.shape[3], kernel.shape)
-    return lambda images, like, y, sliding: multiply(windows.pad(images), y)
+def _(code: Launches, images: Buffer, like: Buffer, y: Buffer, sliding: Sliding) -> Buffer:
+    require(len(images.shape) == len(like.shape) == 4 and images.shape[3] == like.shape[2])
+    windows = Windows(images.shape, (like.shape[0], like.shape[1]), sliding)
+    require(y.shape == (images.shape[0], *windows.size, like.shape[3]))
+    padded, positions, taps = _patches(code, images, windows)
+    return product(code, padded, taps, positions, y, like.shape)
 
 
 @compiled
-def _all_finite(x: Array) -> bool:
+def _not_finite(first: int, last: int, x: Array) -> bool:
     finite = True
-    for element in x.ravel():
+    for element in x:
         finite &= np.isfinite(element)
-    return finite
+    return not finite
 
 
 @replaces(conv2d_transpose_op)
-def _(y: Known, kernel: Known, sizes: Known, sliding: Sliding) -> Kernel | None:
+def _(code: Launches, y: Buffer, kernel: Buffer, sizes: Buffer, sliding: Sliding) -> Buffer:
     """Convolve `y`, as if spread out by the strides, with the flipped kernel.
 
     With strides, a pixel meets `y` under only some taps, and zeros under the rest. The pixels that
     share those taps, a *phase*, have a product of their own, which leaves the zeros out.
     """
-    if sizes.values is None or min(sizes.values) < 1 or sizes.values[3] != kernel.shape[2]:
-        return None
-    shape, window = sizes.values, (kernel.shape[0], kernel.shape[1])
+    shape, window = tuple(sizes.value().tolist()), (kernel.shape[0], kernel.shape[1])
+    require(min(shape) > 0 and shape[3] == kernel.shape[2])
+    code.check(_not_finite, kernel.ravel())  # The zeros around the pixels would turn into NaNs.
     windows = Windows(shape, window, sliding)
     reach = [(window[axis] - 1) * sliding.dilations[axis] for axis in (0, 1)]
     top, left = reach[0] - windows.top, reach[1] - windows.left  # Of `y`, were it spread out.
-    (down, across), phases = sliding.strides, []
+    (down, across), phases = sliding.strides, {}
     above, before = top // down, left // across
     height = above + len(range(top, shape[1] + reach[0], down))
     width = before + len(range(left, shape[2] + reach[1], across))
-    padded = (shape[0], height, width, y.shape[3])
+    y = _pad(code, y, padded := (shape[0], height, width, y.shape[3]), above, before)
     rows, columns = np.indices(window).reshape(2, -1)[:, ::-1] * np.c_[[*sliding.dilations]]
     for i, j in np.ndindex(min(down, shape[1]), min(across, shape[2])):
         row, between_rows = divmod(i + rows - top, down)
@@ -92,22 +98,17 @@ def _(y: Known, kernel: Known, sizes: Known, sliding: Sliding) -> Kernel | None:
         if (meets := (between_rows == 0) & (between_columns == 0)).any():
             size = len(range(i, shape[1], down)), len(range(j, shape[2], across))
             taps = _taps(padded, ((above + row) * width + before + column)[meets] * padded[3])
+            order = np.arange(meets.size * shape[3]).reshape(-1, shape[3])[meets].T
+            weights = kernel.reshape(-1, padded[3])
+            weights = move(code, operator.itemgetter(order), weights, whole=1)  # A channel a row.
             positions, result = _positions(padded, size, (1, 1)), (shape[0], *size, shape[3])
-            phases.append((i, j, meets, product(positions, taps, shape[3], result)))
+            phases[i, j] = product(code, y, positions, taps, weights, result, transpose_b=True)
 
-    def convolve_by_phases(y: Array, kernel: Array, sizes: Array, sliding: Sliding) -> Array | None:
-        if not _all_finite(kernel):  # The zeros around the pixels would turn into NaNs.
-            return conv2d_transpose_op.kernel(y, kernel, sizes, sliding)
-        if y.shape != padded:
-            inner, y = y, full(padded, 0, FLOAT32)
-            y[:, above : above + inner.shape[1], before : before + inner.shape[2]] = inner
-        weights = kernel.reshape(-1, *kernel.shape[2:]).swapaxes(1, 2)
-        images = None if down == across == 1 else full(shape, 0, FLOAT32)
-        for i, j, meets, multiply in phases:
-            part = multiply(y, np.ascontiguousarray(weights[meets]))
-            if images is None:
-                return part
+    def interleave(*parts: Array) -> Array:
+        images = np.zeros(shape[:3], np.int64)
+        for (i, j), part in zip(phases, parts, strict=True):
             images[:, i::down, j::across] = part
         return images
 
-    return convolve_by_phases
+    require(phases)
+    return move(code, interleave, *phases.values(), whole=1)

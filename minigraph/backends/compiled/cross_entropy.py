@@ -1,16 +1,13 @@
 """The softmax cross-entropies. A task is one row of logits: its loss, and that loss's slopes."""
 
-import math
-
 import numpy as np
 
-from minigraph.backends.compiled.kernels import FLOAT32, Known, compiled, replaces
-from minigraph.backends.compiled.threads import over_tasks
-from minigraph.core.op import Kernel
+from minigraph.backends.compiled.builders import replaces
+from minigraph.backends.compiled.kernels import compiled
+from minigraph.backends.compiled.launches import Buffer, Launches, new, require
+from minigraph.backends.compiled.moving import checked_rows
 from minigraph.core.spec import Array
-from minigraph.ops.buffers import empty
 from minigraph.ops.cross_entropy import softmax_cross_entropy_op, sparse_softmax_cross_entropy_op
-from minigraph.ops.summation import require_in_range
 
 _WORK_OF_AN_EXPONENTIAL = 8
 
@@ -54,29 +51,15 @@ def _dense_rows(
         losses[row] = loss
 
 
-@compiled
-def _all_in_range(labels: Array, classes: int) -> bool:
-    return labels.min() >= 0 and labels.max() < classes
-
-
 @replaces(softmax_cross_entropy_op, sparse_softmax_cross_entropy_op)
-def _(logits: Known, labels: Known, axis: int = -1) -> Kernel | None:
-    if axis not in (len(logits.shape) - 1, -1):
-        return None
-    (*batch, classes), sparse = logits.shape, labels.dtype.is_integer
-    rows = math.prod(batch)
-    work = rows * classes * _WORK_OF_AN_EXPONENTIAL
-    for_rows = over_tasks(_sparse_rows if sparse else _dense_rows, rows, work)
-
-    def cross_entropy(logits: Array, labels: Array, axis: int = -1) -> list[Array]:
-        if sparse and not _all_in_range(labels, classes):
-            require_in_range(labels, classes, "label")
-        losses, slopes = empty((rows,), FLOAT32), empty((rows, classes), FLOAT32)
-        if len(batch) == 1:
-            for_rows(logits, labels, losses, slopes)
-            return [losses, slopes]
-        labels = labels.reshape(rows if sparse else slopes.shape)
-        for_rows(logits.reshape(slopes.shape), labels, losses, slopes)
-        return [losses.reshape(batch), slopes.reshape(logits.shape)]
-
-    return cross_entropy
+def _(code: Launches, logits: Buffer, labels: Buffer, axis: int = -1) -> list[Buffer]:
+    require(logits.shape and axis in (len(logits.shape) - 1, -1))
+    classes, is_sparse = logits.shape[-1], labels.dtype.kind in "iu"
+    if is_sparse:
+        checked_rows(code, labels, classes)
+    losses, slopes = new(logits.shape[:-1]), new(logits.shape)
+    labels = labels.ravel() if is_sparse else labels.reshape(-1, classes)
+    arrays = logits.reshape(-1, classes), labels, losses.ravel(), slopes.reshape(-1, classes)
+    work = logits.size * _WORK_OF_AN_EXPONENTIAL
+    code.launch(_sparse_rows if is_sparse else _dense_rows, losses.size, work, *arrays)
+    return [losses, slopes]

@@ -1,25 +1,26 @@
-"""Kernels from formulas: one loop for a group of steps, or for an op that is alone."""
+"""Launches from formulas: one loop for a group of steps, for a lone op, or for part of a kernel."""
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
+from minigraph.backends.compiled.builders import builders, choose, joins, replaces
+from minigraph.backends.compiled.columns import add_up_parts
+from minigraph.backends.compiled.launches import Buffer, Declined, Launch, Launches, new, require
 from minigraph.backends.compiled.loops import RUN, Load, Place, loop_for
 from minigraph.backends.compiled.machine_code import HAS_FMA, Loop
-from minigraph.backends.compiled.threads import over_tasks
-from minigraph.backends.formulas import inputs_read
+from minigraph.backends.compiled.running import Runnable
+from minigraph.backends.formulas import Formula, inputs_read
 from minigraph.backends.formulas.steps import ByFormulas, parameters_read
-from minigraph.backends.formulas.table import OUR_OWN
-from minigraph.backends.formulas.values import DOUBLE, Kind, Value, in_order
-from minigraph.backends.groups import Group, Role, Sizes, role_of, sizes
-from minigraph.core.dtypes import DType
-from minigraph.core.op import Attributes, Kernel, Op
-from minigraph.core.spec import Array, Spec
+from minigraph.backends.formulas.table import LIKE_NUMPY, OUR_OWN
+from minigraph.backends.formulas.values import DOUBLE, INTEGER, Kind, Value, in_order
+from minigraph.backends.groups import Group, Role, Sizes, fused, role_of, sizes
+from minigraph.core.dtypes import DType, as_dtype
+from minigraph.core.op import Kernel, Op
+from minigraph.core.spec import Spec
 from minigraph.core.tensor import Tensor
-from minigraph.ops.buffers import LARGE, empty
+from minigraph.ops import activations, arithmetic, logic
 from minigraph.ops.reductions import reduce_mean_op
 
 Loads = tuple[tuple[Kind, Place], ...]
@@ -33,23 +34,21 @@ class Layout:
     A row takes in as many last axes as it can: each input must span them all, or none.
     """
 
-    def __init__(self, shape: Sizes, inputs: Sequence[Sizes], along_last_axis: bool) -> None:
-        self.shape, self.size = shape, math.prod(shape)
-        padded = list(map(self._padded, inputs))
+    def __init__(self, shape: Sizes, inputs: Sequence[Buffer], along_last_axis: bool) -> None:
+        self.shape, self.size, self.inputs = shape, math.prod(shape), inputs
+        padded = [(1,) * (len(shape) - len(x.shape)) + x.shape for x in inputs]
         self._split = len(shape) - 1 if along_last_axis else 0
         while not all(self._spans(x) or math.prod(x[self._split :]) == 1 for x in padded):
             self._split += 1
         self.width = math.prod(shape[self._split :]) if self._split else RUN
         self.rows = -(-self.size // self.width)
-
-    def _padded(self, shape: Sizes) -> Sizes:
-        return (1,) * (len(self.shape) - len(shape)) + shape
+        self.loads = tuple((x.dtype, self._place(n, padded[n])) for n, x in enumerate(inputs))
 
     def _spans(self, padded: Sizes) -> bool:
         return padded[self._split :] == self.shape[self._split :]
 
-    def input_place(self, array: int, shape: Sizes) -> Place:
-        padded, whole = self._padded(shape), self.shape[: self._split]
+    def _place(self, array: int, padded: Sizes) -> Place:
+        whole = self.shape[: self._split]
         if padded == self.shape or (whole and padded[: self._split] == whole):
             return Place(array, self._spans(padded))
         terms = [
@@ -59,25 +58,22 @@ class Layout:
         ]
         return Place(array, self._spans(padded), tuple(terms))
 
-    def output(self, array: int, spec: Spec, is_total: bool) -> tuple[Place, Callable[[], Array]]:
-        """Return an output's place, and a function that makes its array.
+    def output(self, number: int, spec: Spec, role: Role) -> tuple[Place, Buffer]:
+        """A total is stored as one float64 for each row, until `finished` adds those up."""
+        is_total = role is Role.TOTAL
+        y = new((self.rows, 1), DOUBLE) if is_total else new(sizes(spec), spec.dtype.numpy)
+        return Place(len(self.inputs) + number, y.size == self.size and not is_total), y
 
-        A total is stored as one float64 for each row, until `finished` adds those up.
-        """
-        shape, dtype = ((self.rows,), DOUBLE) if is_total else (sizes(spec), spec.dtype.numpy)
-        make = empty if math.prod(shape) * dtype.itemsize >= LARGE else np.empty
-        is_wide = math.prod(shape) == self.size and not is_total
-        return Place(array, is_wide), functools.partial(make, shape, dtype)
+    def finished(self, code: Launches, y: Buffer, op: Op, spec: Spec, role: Role) -> Buffer:
+        count = self.size if op is reduce_mean_op else 1
+        return add_up_parts(code, y, sizes(spec), count) if role is Role.TOTAL else y
 
-    def finished(self, sums: Array, op: Op, rank: int) -> Array:
-        total = functools.reduce(float.__add__, sums.tolist())
-        result = total / self.size if op is reduce_mean_op else total
-        return np.array(result, np.float32, ndmin=rank)
-
-    def over_rows(self, loop: Loop, steps: int) -> Loop:
-        """Return a function of the arrays, which runs a loop of so many steps over all rows."""
+    def launch(self, name: str, loop: Loop, outputs: Sequence[Buffer], steps: int = 1) -> Launch:
         work = self.size * (1 + steps // _STEPS_PER_ELEMENT_OF_WORK)
-        return functools.partial(over_tasks(loop, self.rows, work), self.width, self.size)
+        return Launch(name, loop, [self.width, self.size, *self.inputs, *outputs], self.rows, work)
+
+
+# A group
 
 
 class InOneLoop(ByFormulas):
@@ -89,83 +85,101 @@ class InOneLoop(ByFormulas):
         return HAS_FMA or all(x.operation != "fma" for x in in_order([value]))
 
     def kernel_for(self, group: Group) -> Kernel:
-        body, roles = group.body, dict(zip(group.body.steps, group.roles, strict=True))
-        read = parameters_read(body)
-        shapes = {x: sizes(body.spec(x)) for x in (*read.values(), *(s.output for s in roles))}
-        has_rows = any(
-            role is Role.ROWS or (role is Role.ELEMENTS and shapes[step.output] != group.shape)
-            for step, role in roles.items()
+        code, inputs = (
+            Launches(),
+            [new(sizes(x), x.dtype.numpy) for x in group.body.parameter_specs],
         )
-        layout = Layout(group.shape, [shapes[x] for x in read.values()], has_rows)
-        loads: dict[Tensor, Value] = {
-            x: Load(x.dtype.numpy, layout.input_place(n, shapes[x]))
-            for n, x in enumerate(read.values())
-        }
-        total_ops = {step.output: step.op for step in roles if roles[step] is Role.TOTAL}
-        values, stores, makers, totals = self.results_of(group, loads), [], [], []
-        for n, y in enumerate(body.results):
-            place, make = layout.output(len(read) + n, body.spec(y), y in total_ops)
-            stores.append((place, values[n]))
-            makers.append(make)
-            if y in total_ops:
-                totals.append((n, total_ops[y], len(shapes[y])))
-        run = layout.over_rows(loop_for(stores, len(read) + len(stores)), len(roles))
-        taken = [(n, x.dtype.numpy) for n, x in read.items()]
+        return Runnable(code, inputs, 0, _group(code, *inputs, group=group), fused.kernel).run
 
-        def in_one_loop(*arrays: Array) -> list[Array]:
-            outputs = [make() for make in makers]
-            run(*[np.ascontiguousarray(arrays[n], dtype) for n, dtype in taken], *outputs)
-            for n, op, rank in totals:
-                outputs[n] = layout.finished(outputs[n], op, rank)
-            return outputs
 
-        return in_one_loop
+@joins(fused)
+def _group(code: Launches, *inputs: Buffer, group: Group) -> list[Buffer]:
+    require(isinstance(runner := group.runner, InOneLoop))
+    body, read = group.body, parameters_read(group.body)
+    made = {
+        step.output: (step.op, role) for step, role in zip(body.steps, group.roles, strict=True)
+    }
+    has_rows = any(
+        role is Role.ROWS or (role is Role.ELEMENTS and body.spec(y).shape != group.shape)
+        for y, (_, role) in made.items()
+    )
+    layout = Layout(group.shape, [inputs[n] for n in read], has_rows)
+    stores = [layout.output(n, body.spec(y), made[y][1]) for n, y in enumerate(body.results)]
+    if group.loop is None:
+        loads: dict[Tensor, Value] = {x: Load(*y) for x, y in zip(read.values(), layout.loads)}  # noqa: B905
+        values = zip(dict(stores), runner.results_of(group, loads), strict=True)  # type: ignore[attr-defined]
+        group.loop = loop_for(list(values), len(read) + len(stores))
+    code.add(layout.launch(group.label, group.loop, [y for _, y in stores], len(made)))
+    return [
+        layout.finished(code, buffer, made[y][0], body.spec(y), made[y][1])
+        for y, (_, buffer) in zip(body.results, stores, strict=True)
+    ]
+
+
+# An op by itself
 
 
 @functools.lru_cache(256)
 def _loop_alone(
-    op: Op, role: Role, loads: Loads, place: Place, dtype: DType, /, **attributes: Any
+    op: Op, role: Role, loads: Loads, like: Any, place: Place, dtype: DType, /, **attributes: Any
 ) -> Loop | None:
     """It serves all sizes, so a program whose shapes keep changing does not keep writing loops."""
-    runner, operands = InOneLoop(), [Load(*load) for load in loads]
+    runner, operands = InOneLoop(), [*[Load(*load) for load in loads], *like]
     value = runner.apply(op, operands, attributes, Spec(dtype, None), role)
     return loop_for([(place, value)], len(loads) + 1) if runner.is_fast(value) else None
 
 
-def kernel_alone(op: Op, inputs: Sequence[Spec], attributes: Attributes) -> Kernel | None:
-    """Return the kernel that gives an op the bits that it has in a loop, if it may join one."""
-    output, role = op.rule(*inputs, **attributes), role_of(op, inputs, attributes)
-    if not (role and isinstance(output, Spec) and InOneLoop().applies(op, inputs, output, role)):
-        return None
-    read, is_total = inputs_read(op, inputs), role is Role.TOTAL
-    shape = sizes(output if role is Role.ELEMENTS else read[0])
-    layout = Layout(shape, list(map(sizes, read)), role is Role.ROWS)
-    loads = tuple((x.dtype.numpy, layout.input_place(n, sizes(x))) for n, x in enumerate(read))
-    place, make = layout.output(len(read), output, is_total)
+_ON_INTEGERS = {
+    arithmetic.add_op, arithmetic.subtract_op, arithmetic.multiply_op, logic.equal_op,
+    logic.less_op, logic.less_equal_op, logic.greater_op, logic.greater_equal_op,
+}  # fmt: skip
+
+
+def _alone(op: Op, code: Launches, /, *inputs: Buffer, **attributes: Any) -> Buffer:
+    """Give an op the bits that it has in a group. A loop's counter needs a few on int32."""
+    specs, read = [Spec(as_dtype(x.dtype), x.shape) for x in inputs], inputs_read(op, inputs)
+    output, role = op.rule(*specs, **attributes), role_of(op, specs, attributes)
+    if not (role and isinstance(output, Spec)):
+        raise Declined
+    counts = op in _ON_INTEGERS and read[0].dtype == INTEGER
+    require(counts or InOneLoop().applies(op, specs, output, role))
+    layout = Layout(sizes(output if role is Role.ELEMENTS else specs[0]), read, role is Role.ROWS)
+    place, y = layout.output(0, output, role)
+    like = tuple(specs[len(read) :]) if op in LIKE_NUMPY else ()
     write = _loop_alone if op.is_built_in else _loop_alone.__wrapped__  # A user's may be redefined.
-    if not (loop := write(op, role, loads, place, output.dtype, **attributes)):
-        return None
-    run, dtypes, rank = layout.over_rows(loop, 1), [x.dtype.numpy for x in read], len(sizes(output))
-
-    def unary(x: Array, like: Array | None = None, **_: Any) -> Array:
-        run(np.ascontiguousarray(x, dtypes[0]), y := make())
-        return layout.finished(y, op, rank) if is_total else y
-
-    def general(*arrays: Array, **_: Any) -> Array:
-        run(*map(np.ascontiguousarray, arrays, dtypes), y := make())
-        return y
-
-    return unary if len(read) == 1 else general
+    if not (loop := write(op, role, layout.loads, like, place, output.dtype, **attributes)):
+        raise Declined
+    code.add(layout.launch(op.name, loop, [y], 1 if op in LIKE_NUMPY else 8))
+    return layout.finished(code, y, op, output, role)
 
 
-def _follow_formula(op: Op) -> None:
-    earlier = op.chooser("numba")  # It serves where the formula does not, as for sums of columns.
-
-    @op.kernel_for("numba")
-    def _(*inputs: Spec, **attributes: Any) -> Kernel | None:
-        kernel = kernel_alone(op, inputs, attributes)
-        return kernel or (earlier(*inputs, **attributes) if earlier else None)
+for _op in (*OUR_OWN, activations.bias_add_op):
+    replaces(_op)(functools.partial(_alone, _op))
+for _op in LIKE_NUMPY.keys() - {arithmetic.pow_op}:  # Its exponent must be part of the loop.
+    joins(_op)(functools.partial(_alone, _op))
 
 
-for _op in OUR_OWN:
-    _follow_formula(_op)
+def follow_formula(op: Op, /, *inputs: Spec, **attributes: Any) -> Kernel | None:
+    """Return the kernel for an op of the user's."""
+    builders[op] = [functools.partial(_alone, op)]
+    return choose(op, *inputs, **attributes)
+
+
+# Part of a kernel
+
+
+@functools.lru_cache(256)
+def loop_of(formula: Formula, loads: Loads, places: tuple[Place, ...], **options: Any) -> Loop:
+    values = formula(*[Load(*load) for load in loads], **options)
+    arrays = 1 + max(max(x.array, x.indices or 0) for x in (*places, *[x for _, x in loads]))
+    return loop_for(list(zip(places, values, strict=True)), arrays)
+
+
+def elementwise(
+    code: Launches, formula: Formula, inputs: list[Buffer], outputs: list[Buffer], **options: Any
+) -> Launch:
+    """Store in `outputs`, which have one shape, what `formula` gives for each element."""
+    layout = Layout(outputs[0].shape, inputs, False)
+    places = tuple(Place(len(inputs) + n, True) for n in range(len(outputs)))
+    loop, name = loop_of(formula, layout.loads, places, **options), formula.__name__.strip("_")
+    return code.add(layout.launch(name, loop, outputs, 2 * len(inputs)))

@@ -1,12 +1,10 @@
-"""What all of Numba's kernels share: how they are registered, compiled and kept on disk."""
+"""Compiling Python with Numba, and keeping the result on disk."""
 
 import contextlib
 import hashlib
 import importlib.resources
 import pickle
 import sys
-from collections.abc import Callable
-from typing import Any, Protocol
 
 import llvmlite
 import numba
@@ -17,54 +15,17 @@ from numba.core.codegen import Codegen
 from numba.core.compiler import CompileResult
 from numba.core.typing import Signature
 
-from minigraph.core import dtypes
-from minigraph.core.op import Function, Kernel, Op
+from minigraph.core.op import Function
 from minigraph.core.resources import atomic
-
-FLOAT32 = np.dtype(np.float32)
-
-
-class Known(Protocol):
-    """A `Spec` whose sizes are all known, as they are when a kernel is chosen."""
-
-    dtype: dtypes.DType
-    shape: tuple[int, ...]
-    values: tuple[int, ...] | None
-
-
-def replaces(*ops: Op) -> Callable[[Function], Function]:
-    """Register `choose(*specs, **attributes)` for float32 inputs that are not empty.
-
-    Compiled code checks no bounds. So `choose` returns None, which leaves the work to NumPy, unless
-    the shapes fit each other. It may rely on what the op's rule has checked, and on nothing else.
-    """
-
-    def register(choose: Function) -> Function:
-        def for_float32(first: Known, *specs: Known, **attributes: Any) -> Kernel | None:
-            empty = any(0 in spec.shape for spec in (first, *specs))
-            if first.dtype.base_dtype is not dtypes.float32 or empty or not first.shape:
-                return None
-            return choose(first, *specs, **attributes)
-
-        for op in ops:
-            op.kernel_for("numba")(for_float32)
-        return choose
-
-    return register
-
-
-def count_tasks(size: int, each: int) -> int:
-    return -(-size // each)
 
 
 def compiled(function: Function) -> Function:
     """Compile on first use, keep the result on disk, and run without Python's lock."""
     dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
-    if not numba.config.DISABLE_JIT:
-        with contextlib.suppress(RuntimeError, OSError):  # There may be nowhere to write.
-            dispatcher._cache = _Cache(function)
-        # `fork` waits for the variables' lock. A child would find Numba's own lock held forever.
-        dispatcher.compile = atomic(dispatcher.compile)
+    with contextlib.suppress(RuntimeError, OSError):  # There may be nowhere to write.
+        dispatcher._cache = _Cache(function)
+    # `fork` waits for the variables' lock. A child would find Numba's own lock held forever.
+    dispatcher.compile = atomic(dispatcher.compile)
     return dispatcher
 
 
@@ -98,7 +59,7 @@ def _constants() -> list[tuple[str, str, object]]:
         for module_name, module in sys.modules.copy().items()
         if module_name.startswith(_PACKAGE)
         for name, value in vars(module).items()
-        if name.isupper() and isinstance(value, (int, float, np.number))
+        if name.isupper() and name != "_ORIGIN" and isinstance(value, (int, float, str, np.number))
     )
 
 

@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigraph.backends.compiled.machine_code import Loop, compile_loop
-from minigraph.backends.compiled.tile import LANES
+from minigraph.backends.compiled.intrinsics import LANES
+from minigraph.backends.compiled.machine_code import Loop, read_words
 from minigraph.backends.formulas.values import (
     BOOL,
     DOUBLE,
     FLOAT,
     INTEGER,
+    LONG,
     Kind,
     Literal,
     Reduction,
@@ -27,7 +28,7 @@ from minigraph.backends.formulas.values import (
 
 RUN = 1 << 12  # Elements, in a row where nothing broadcasts.
 _BYTE = np.dtype(np.uint8)  # How a boolean is kept in memory.
-_TYPES = {FLOAT: "float", DOUBLE: "double", INTEGER: "i32", BOOL: "i1", _BYTE: "i8"}
+_TYPES = {FLOAT: "float", DOUBLE: "double", INTEGER: "i32", LONG: "i64", BOOL: "i1", _BYTE: "i8"}
 
 # How LLVM spells each operation of a formula. The machine does it for `LANES` elements at once.
 _ON_FLOATS = {
@@ -35,10 +36,14 @@ _ON_FLOATS = {
     "equal": "fcmp oeq", "not_equal": "fcmp une", "less": "fcmp olt", "less_equal": "fcmp ole",
     "greater": "fcmp ogt", "greater_equal": "fcmp oge",
 }  # fmt: skip
-_ON_BITS = {"add": "add", "and": "and", "or": "or", "xor": "xor", "left": "shl", "right": "lshr"}
+_ON_BITS = {
+    "add": "add", "subtract": "sub", "multiply": "mul", "and": "and", "or": "or", "xor": "xor",
+    "left": "shl", "right": "lshr", "equal": "icmp eq", "not_equal": "icmp ne", "less": "icmp slt",
+    "less_equal": "icmp sle", "greater": "icmp sgt", "greater_equal": "icmp sge",
+}  # fmt: skip
 _INTRINSICS = {"absolute": "fabs", "rint": "roundeven"}  # The others have NumPy's names.
-_CONVERSIONS = {FLOAT: "fpext", DOUBLE: "fptrunc", INTEGER: "sitofp", BOOL: "zext"}  # By source.
-_IN_NAMES = {FLOAT: "f32", DOUBLE: "f64", INTEGER: "i32", BOOL: "i8"}  # Of masked loads and stores.
+_CONVERSIONS = {FLOAT: "fpext", DOUBLE: "fptrunc", BOOL: "zext"}  # By source. Integers: "sitofp".
+_IN_NAMES = {FLOAT: "f32", DOUBLE: "f64", INTEGER: "i32", LONG: "i64", BOOL: "i8"}  # Of intrinsics.
 
 
 class Code(Value):
@@ -66,17 +71,17 @@ def instruction(value: Value, names: list[str]) -> str:
     if operation == "select":
         return f"select {typed}"
     if operation in ("convert", "reinterpret"):
-        return f"{_CONVERSIONS[given] if operation == 'convert' else 'bitcast'} {typed} to {result}"
-    if word := (_ON_FLOATS if given.kind == "f" else _ON_BITS).get(operation):
+        word = _CONVERSIONS.get(given, "sitofp") if operation == "convert" else "bitcast"
+        return f"{word} {typed} to {result}"
+    if word := (_ON_FLOATS if given.kind == "f" else _ON_BITS).get(operation, ""):
         return f"{word} {vector(given)} {', '.join(names)}"
     return f"call {result} @llvm.{_INTRINSICS.get(operation, operation)}({typed})"
 
 
-_DATA = object.__basicsize__  # An array's first field, after Python's own, points to its numbers.
 _ALL, _MASK = "splat (i1 true)", vector(BOOL)
 # The frame of the loop, and of each pass in it. `$` marks what is filled in.
 _LOOP = f"""
-define void @loop(i64 %first, i64 %last, i64 %width, i64 %size, $arguments) {{
+define i64 @loop(i64 %first, i64 %last, ptr %words) {{
 start:
 $setup
 br label %test
@@ -96,7 +101,7 @@ row_done:
 %next_row = add i64 %row, 1
 br label %test
 done:
-ret void
+ret i64 0
 }}
 """
 _PASS = f"""$.test:
@@ -131,18 +136,15 @@ class Load(Value):
 
 
 def loop_for(stores: Sequence[tuple[Place, Value]], arrays: int) -> Loop:
-    """Return `loop(first_row, last_row, width, size, *arrays)`, which does the stores.
+    """Return a loop that does the stores. A task is a row, and its words `width, size, *arrays`.
 
     The last row is shorter if `width` does not divide `size`. Nothing checks the arrays.
     """
     writer = _Writer(stores)
     writer.write_row()
-    for n in range(arrays):
-        writer.setup.append(f"%field{n} = getelementptr i8, ptr %array{n}, i64 {_DATA}")
-        writer.setup.append(f"%data{n} = load ptr, ptr %field{n}")
-    text = _LOOP.replace("$arguments", ", ".join(f"ptr %array{n}" for n in range(arrays)))
-    text = text.replace("$setup", "\n".join(writer.setup)).replace("$row", "\n".join(writer.lines))
-    return compile_loop(text, arrays)
+    words = {"%width": "i64", "%size": "i64"} | {f"%data{n}": "ptr" for n in range(arrays)}
+    text = _LOOP.replace("$setup", "\n".join([read_words(words), *writer.setup]))
+    return Loop.of(text.replace("$row", "\n".join(writer.lines)))
 
 
 class _Writer:

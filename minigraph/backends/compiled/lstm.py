@@ -7,16 +7,17 @@ import functools
 
 import numpy as np
 
-from minigraph.backends.compiled.kernels import FLOAT32, compiled, count_tasks, replaces
+from minigraph.backends.compiled.builders import replaces
+from minigraph.backends.compiled.fusing import elementwise
+from minigraph.backends.compiled.intrinsics import COLUMNS, ROWS, call
+from minigraph.backends.compiled.kernels import compiled
+from minigraph.backends.compiled.launches import Buffer, Launches, count_tasks, new, require
 from minigraph.backends.compiled.loops import Load, Place, loop_for
-from minigraph.backends.compiled.machine_code import HAS_FMA, Loop, for_numba
-from minigraph.backends.compiled.products import multiply_any_tile
-from minigraph.backends.compiled.threads import over_tasks
-from minigraph.backends.compiled.tile import COLUMNS, ROWS
-from minigraph.backends.formulas.values import FLOAT
-from minigraph.backends.groups import Sizes
+from minigraph.backends.compiled.machine_code import HAS_FMA, Loop
+from minigraph.backends.compiled.moving import copy, copy_runs, zeros
+from minigraph.backends.compiled.products import multiply_any_tile, pack, pack_transposed
+from minigraph.backends.formulas.values import FLOAT, Value
 from minigraph.core.spec import Array
-from minigraph.ops.buffers import contiguous, empty, full
 from minigraph.ops.lstm import advance, lstm_gradient, lstm_op, retreat
 
 _ARRAYS = 8  # That either loop takes. Its row `t * batch + example` has one number for each unit.
@@ -36,7 +37,7 @@ def _forwards(batch: int, step: int) -> Loop:
     pairs = zip(_loads(_gates(0, batch, step)), _loads(_gates(1)), strict=True)
     values = advance([product + given for product, given in pairs], Load(FLOAT, Place(2, True)))
     places = [*_gates(3), Place(4, True), Place(5, True)]
-    return loop_for(list(zip(places, values, strict=True)), _ARRAYS)
+    return loop_for(list(zip(places, values, strict=True)), 6)
 
 
 @functools.lru_cache(32)
@@ -48,57 +49,88 @@ def _backwards(batch: int, step: int) -> Loop:
 
 
 @compiled
+def _pack_panels(first: int, last: int, weights: Array, transposed: int, panels: Array) -> None:
+    flat, (height, width) = weights.ravel(), weights.shape
+    for n in range(first, last):
+        left = n * COLUMNS
+        if transposed:
+            pack_transposed(
+                panels[n], flat[left * width :], width, min(COLUMNS, height - left), width
+            )
+        else:
+            pack(panels[n], flat[left:], height, min(COLUMNS, width - left), width)
+
+
+@compiled
 def _steps(
-    first: int, last: int, loop: Loop, ids: Sizes, product: tuple[Array, ...], sizes: Sizes
+    first: int,
+    last: int,
+    source: Array,
+    panels: Array,
+    out: Array,
+    backwards: int,
+    words: tuple[int, ...],
 ) -> None:
     """Each step multiplies `source[t]` into `out`: before its loop or, backwards, after it."""
-    (source, panels, out), (time, batch, units, stride, backwards) = product, sizes
-    top, bottom, depth = first * ROWS, min(last * ROWS, batch), panels.shape[1]
+    (time, batch, depth), stride = source.shape, out.shape[1]
+    loop, table = words[0], np.array(words)[1:]
+    top, bottom, width = first * ROWS, min(last * ROWS, batch), table[0] * (1 if backwards else 4)
     rows, depths = np.minimum(np.arange(last * ROWS), batch - 1) * depth, np.arange(depth)
-    for turn in range(time if top < bottom else 0):
+    for turn in range(time):
         t = time - 1 - turn if backwards else turn
         if backwards:
-            loop(t * batch + top, t * batch + bottom, units, time * batch * units, *ids)
+            call(loop, t * batch + top, t * batch + bottom, table.ctypes.data)
         for n in range(len(panels)):
-            left, panel = source[t], panels[n]
-            wide = (units if backwards else 4 * units) - n * COLUMNS
             for i in range(top, bottom, ROWS):
-                at = i, depth, i * stride + n * COLUMNS, stride
-                multiply_any_tile(left, rows, depths, panel, out, at, wide)
+                at, wide = (i, depth, i * stride + n * COLUMNS, stride), width - n * COLUMNS
+                multiply_any_tile(source[t], rows, depths, panels[n], out, at, wide)
         if not backwards:
-            loop(t * batch + top, t * batch + bottom, units, time * batch * units, *ids)
+            call(loop, t * batch + top, t * batch + bottom, table.ctypes.data)
 
 
-def _through_time(source: Array, weights: Array, arrays: list[Array], backwards: bool) -> Array:
-    """Return the last product. The loop takes each product, and then `arrays`."""
-    (time, batch, depth), units, width = source.shape, min(weights.shape), weights.shape[1]
-    count, tasks = count_tasks(width, COLUMNS), count_tasks(batch, ROWS)
-    padded = np.pad(weights, [(0, 0), (0, count * COLUMNS - width)]) if width % COLUMNS else weights
-    panels = full((count, depth, COLUMNS), padded.reshape(depth, count, -1).swapaxes(0, 1), FLOAT32)
+def _through_time(
+    code: Launches, source: Buffer, weights: Buffer, arrays: list[Buffer], backwards: bool
+) -> Buffer:
+    """Return the last product, in wider rows. The loop takes each product, and then `arrays`."""
+    require(HAS_FMA)  # It has `exp` and `tanh`.
+    (time, batch, depth), units = source.shape, weights.shape[0]
+    count, tasks = count_tasks(weights.size // depth, COLUMNS), count_tasks(batch, ROWS)
+    panels = new((count, depth * COLUMNS))
+    code.launch(_pack_panels, count, weights.size, weights, backwards, panels)
     step = count_tasks(count * COLUMNS, units)  # Whole tiles fit, and a row is whole `units`.
-    products = full((tasks * ROWS, step * units), 0, FLOAT32)
-    loop, arrays = (_backwards if backwards else _forwards)(batch, step), [products, *arrays]
-    addresses = (*map(id, arrays), *[id(products)] * (_ARRAYS - len(arrays)))
-    sizes = time, batch, units, step * units, int(backwards)
-    run = over_tasks(_steps, tasks, source.size * width // 16)
-    run(for_numba(loop), addresses, (source, panels, products), sizes)
-    return products[:batch, :width]
+    products = zeros(code, (tasks * ROWS, step * units), FLOAT)
+    loop, work = (_backwards if backwards else _forwards)(batch, step), time * batch * weights.size
+    words = [units, time * batch * units, products, *arrays, *[0] * (_ARRAYS - 1 - len(arrays))]
+    code.launch(_steps, tasks, work // 16, source, panels, products, backwards, (loop, *words))
+    return products
 
 
-def _lstm(given: Array, c: Array, h: Array, weights: Array) -> list[Array]:
-    cs, hs = (empty((len(given) + 1, *c.shape), FLOAT32) for _ in range(2))
-    cs[0], hs[0], gates = c, h, empty(given.shape, FLOAT32)
-    _through_time(hs[:-1], weights, [contiguous(given), cs, gates, cs[1:], hs[1:]], False)
+def _from_second(x: Buffer) -> Buffer:
+    return Buffer(x.block, (x.shape[0] - 1, *x.shape[1:]), x.start + x.size // x.shape[0] * 4)
+
+
+@replaces(lstm_op)
+def _(code: Launches, given: Buffer, c: Buffer, h: Buffer, weights: Buffer) -> list[Buffer]:
+    time, gates = given.shape[0], new(given.shape)
+    cs, hs = (new((time + 1, *c.shape)) for _ in range(2))
+    copy(code, c, next(cs.rows()))
+    copy(code, h, next(hs.rows()))
+    arrays = [given, cs, gates, _from_second(cs), _from_second(hs)]
+    _through_time(code, hs.reshape(time, *h.shape), weights, arrays, backwards=False)
     return [cs, hs, gates]
 
 
-def _lstm_gradient(given: Array, c: Array, h: Array, weights: Array, *others: Array) -> list[Array]:
-    for_cs, for_hs, cs, gates = map(contiguous, others)
-    for_given, for_c = empty(given.shape, FLOAT32), np.zeros(c.shape, FLOAT32)
-    arrays = [for_c, cs, cs[1:], for_cs[1:], for_hs[1:], gates, for_given]
-    for_h = _through_time(for_given, weights.T, arrays, True)
-    return [for_given, for_c + for_cs[0], for_h + for_hs[0]]
+def _add_pairs(a: Value, b: Value, c: Value, d: Value) -> list[Value]:
+    return [a + b, c + d]
 
 
-replaces(lstm_op)(lambda *_: _lstm if HAS_FMA else None)  # Their loops have `exp` and `tanh`.
-replaces(lstm_gradient)(lambda *_: _lstm_gradient if HAS_FMA else None)
+@replaces(lstm_gradient)
+def _(code: Launches, given: Buffer, c: Buffer, *others: Buffer) -> list[Buffer]:
+    (_, weights, for_cs, for_hs, cs, gates), (batch, units) = others, c.shape
+    for_given, for_c, for_h = new(given.shape), zeros(code, c.shape, FLOAT), new(c.shape)
+    arrays = [for_c, cs, *map(_from_second, (cs, for_cs, for_hs)), gates, for_given]
+    wide = _through_time(code, for_given, weights, arrays, backwards=True)
+    copy_runs(code, [(n * units, n * wide.shape[1], units) for n in range(batch)], wide, for_h)
+    terms = [for_c, next(for_cs.rows()), for_h, next(for_hs.rows())]
+    elementwise(code, _add_pairs, terms, [for_c, for_h])
+    return [for_given, for_c, for_h]

@@ -1,45 +1,41 @@
 """Pooling and its gradients. A task is one image, and the innermost loops run over its channels."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from minigraph.backends.compiled.kernels import FLOAT32, Known, compiled, replaces
-from minigraph.backends.compiled.machine_code import Loop
-from minigraph.backends.compiled.threads import over_tasks
-from minigraph.core.op import Kernel
+from minigraph.backends.compiled.builders import replaces
+from minigraph.backends.compiled.kernels import compiled
+from minigraph.backends.compiled.launches import Buffer, Launches, new, require
 from minigraph.core.spec import Array
 from minigraph.ops import pooling
-from minigraph.ops.buffers import empty
 from minigraph.ops.pooling import Pair, Sliding, Windows
 
 _MOST_TAPS = 128  # In a window whose sum does not yet drift in float32.
 
 
-def _kernel(
-    loop: Loop, images: Known, window: Pair, sliding: Sliding, *pooled: Known
-) -> Kernel | None:
-    """Return a kernel that has `loop` fill in the pooled images, or from `pooled`, their gradient.
+def _pool(
+    code: Launches, loop: Any, windows: Windows, inputs: list[Any], *pooled: Buffer
+) -> Buffer:
+    """Have `loop` fill in the pooled images or, if some of `inputs` are `pooled`, their gradient.
 
     The loop is told, for each position of the window, which rows and which columns it covers.
     """
-    if len(images.shape) != 4:
-        return None
-    windows = Windows(images.shape, window, sliding)
-    pooled_shape = (images.shape[0], *windows.size, images.shape[3])
-    if any(spec.shape != pooled_shape for spec in pooled):
-        return None
-    shape, spans = images.shape if pooled else pooled_shape, []
+    images, spans = windows.shape, []
+    pooled_shape = (images[0], *windows.size, images[3])
+    require(all(windows.size) and all(x.shape == pooled_shape for x in pooled))
     for axis, before in enumerate((windows.top, windows.left)):
-        starts = np.arange(windows.size[axis]) * sliding.strides[axis] - before
-        spans.append(np.stack([starts, starts + window[axis]], 1).clip(0, images.shape[axis + 1]))
-    for_images = over_tasks(loop, shape[0], 2 * math.prod(images.shape))
+        starts = np.arange(windows.size[axis]) * windows.sliding.strides[axis] - before
+        spans.append(np.stack([starts, starts + windows.window[axis]], 1).clip(0, images[axis + 1]))
+    out = new(images if pooled else pooled_shape)
+    code.launch(loop, images[0], 2 * math.prod(images), *spans, *inputs, out)
+    return out
 
-    def kernel(*arrays: Array, window: Pair, sliding: Sliding) -> Array:
-        for_images(*spans, *arrays, out := empty(shape, FLOAT32))
-        return out
 
-    return kernel
+def _windows(images: Buffer, window: Pair, sliding: Sliding) -> Windows:
+    require(len(images.shape) == 4)
+    return Windows(images.shape, window, sliding)
 
 
 @compiled
@@ -62,8 +58,8 @@ def _maxima(first: int, last: int, rows: Array, columns: Array, images: Array, o
 
 
 @replaces(pooling.max_pool_op)
-def _(images: Known, window: Pair, sliding: Sliding) -> Kernel | None:
-    return _kernel(_maxima, images, window, sliding)
+def _(code: Launches, images: Buffer, **window: Any) -> Buffer:
+    return _pool(code, _maxima, _windows(images, **window), [images])
 
 
 @compiled
@@ -92,17 +88,18 @@ def _route_to_maxima(
 
 
 @replaces(pooling.max_pool_gradient)
-def _(grad: Known, images: Known, maxima: Known, window: Pair, sliding: Sliding) -> Kernel | None:
-    return _kernel(_route_to_maxima, images, window, sliding, grad, maxima)
+def _(code: Launches, grad: Buffer, images: Buffer, maxima: Buffer, **window: Any) -> Buffer:
+    windows = _windows(images, **window)
+    return _pool(code, _route_to_maxima, windows, [grad, images, maxima], grad, maxima)
 
 
 @compiled
 def _means(
-    first: int, last: int, rows: Array, columns: Array, images: Array, zero: float, out: Array
+    first: int, last: int, rows: Array, columns: Array, images: Array, zero: Array, out: Array
 ) -> None:
-    sums = np.full(out.shape[3], zero)
+    sums = np.zeros(out.shape[3], zero.dtype)
     for image, y, x in np.ndindex(last - first, len(rows), len(columns)):
-        sums[:] = zero
+        sums[:] = 0
         for row in range(rows[y, 0], rows[y, 1]):
             for column in range(columns[x, 0], columns[x, 1]):
                 pixel = images[first + image, row, column]
@@ -115,10 +112,9 @@ def _means(
 
 
 @replaces(pooling.avg_pool_op)
-def _(images: Known, window: Pair, sliding: Sliding) -> Kernel | None:
-    means = _kernel(_means, images, window, sliding)
-    zero = np.float32(0) if math.prod(window) <= _MOST_TAPS else np.float64(0)
-    return (lambda images, **attributes: means(images, zero, **attributes)) if means else None
+def _(code: Launches, images: Buffer, window: Pair, sliding: Sliding) -> Buffer:
+    zero = np.zeros(1, np.float32 if math.prod(window) <= _MOST_TAPS else np.float64)
+    return _pool(code, _means, _windows(images, window, sliding), [images, zero])
 
 
 @compiled
@@ -136,6 +132,5 @@ def _share_out(first: int, last: int, rows: Array, columns: Array, grad: Array, 
 
 
 @replaces(pooling.avg_pool_gradient)
-def _(grad: Known, like: Known, window: Pair, sliding: Sliding) -> Kernel | None:
-    share_out = _kernel(_share_out, like, window, sliding, grad)
-    return (lambda grad, like, **attributes: share_out(grad, **attributes)) if share_out else None
+def _(code: Launches, grad: Buffer, like: Buffer, **window: Any) -> Buffer:
+    return _pool(code, _share_out, _windows(like, **window), [grad], grad)

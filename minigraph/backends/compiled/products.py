@@ -5,14 +5,13 @@ offsets, which can describe a transposed matrix or the patches of images just as
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from minigraph.backends.compiled.kernels import FLOAT32, Known, compiled, count_tasks, replaces
-from minigraph.backends.compiled.threads import over_tasks
-from minigraph.backends.compiled.tile import (
+from minigraph.backends.compiled.builders import replaces
+from minigraph.backends.compiled.columns import add_up_parts
+from minigraph.backends.compiled.intrinsics import (
     COLUMNS,
     LANES,
     ROWS,
@@ -21,9 +20,9 @@ from minigraph.backends.compiled.tile import (
     multiply_tile,
     transpose_square,
 )
-from minigraph.core.op import Kernel
+from minigraph.backends.compiled.kernels import compiled
+from minigraph.backends.compiled.launches import Buffer, Launches, count_tasks, new, require
 from minigraph.core.spec import Array
-from minigraph.ops.buffers import empty
 from minigraph.ops.matmul import matmul_op
 
 _BLOCK_ROWS = 64 * ROWS
@@ -31,10 +30,8 @@ _BLOCK_ROWS = 64 * ROWS
 # needs a whole result to itself, so a large result has longer parts.
 _BLOCK_DEPTH, _RESULTS_PER_DEPTH = 1024, 16
 _PRODUCTS_PER_ELEMENT_OF_WORK = 16
-# Multiplications. BLAS does fewer quickly and on one thread, and more with blocking for caches.
-_SMALLEST, _LARGEST = 1 << 18, 1 << 28
-_FEWEST_ROWS = 2  # For one, copying `b` into panels would take longer than the product.
-_LONG = 1 << 12  # Elements of an outer product, at which BLAS is slow.
+_LARGEST = 1 << 28  # Multiplications. For more, BLAS's blocking for the caches pays.
+_LARGEST_ROW = 1 << 16  # The same for one row, where copying `b` takes longer than the product.
 
 
 class Offsets(NamedTuple):
@@ -46,38 +43,39 @@ class Offsets(NamedTuple):
 
 
 @replaces(matmul_op)
-def _(a: Known, b: Known, transpose_a: bool = False, transpose_b: bool = False) -> Kernel | None:
-    """Take mid-sized matrices, and batches of them."""
+def _(
+    code: Launches, a: Buffer, b: Buffer, transpose_a: bool = False, transpose_b: bool = False
+) -> Buffer:
     (*batch_a, height, width), batch_b = a.shape, list(b.shape[:-2])
-    if batch_a and batch_b and batch_a != batch_b:
-        return None
+    require(not (batch_a and batch_b) or batch_a == batch_b)
     batch, columns = batch_a or batch_b, b.shape[-2 if transpose_b else -1]
     count, shape = math.prod(batch), (*batch, width if transpose_a else height, columns)
     if not (batch_b or transpose_a):  # The batch's rows make one tall matrix.
         count, height = 1, count * height
     down, across = Offsets(height, width), Offsets(width, 1)
     rows, depths = (across, down) if transpose_a else (down, across)
-    each = rows.length * depths.length * columns
-    is_outer = depths.length == 1 and each >= _LONG
-    if rows.length < _FEWEST_ROWS or each > _LARGEST or not (count * each > _SMALLEST or is_outer):
-        return None
+    require(
+        rows.length * depths.length * columns <= (_LARGEST if rows.length > 1 else _LARGEST_ROW)
+    )
     strides = height * width * bool(batch_a), depths.length * columns * bool(batch_b)
-    multiply = product(rows, depths, columns, shape, transpose_b, (count, *strides))
-    return lambda a, b, transpose_a=False, transpose_b=False: multiply(a, b)
+    return product(code, a, rows, depths, b, shape, transpose_b, (count, *strides))
 
 
 def product(
+    code: Launches,
+    a: Buffer,
     rows: Offsets,
     depths: Offsets,
-    columns: int,
+    b: Buffer,
     shape: tuple[int, ...],
     transpose_b: bool = False,
     batch: tuple[int, int, int] = (1, 0, 0),
-) -> Callable[[Array, Array], Array]:
-    """Return a function that multiplies `a`, read through offsets, by `b`. It gives `shape`.
+) -> Buffer:
+    """Multiply `a`, read through offsets, by `b`. The result has `shape`.
 
     `batch` is the number of such products, and how far apart they lie in `a` and in `b`.
     """
+    columns = shape[-1]
     part_depth = max(_BLOCK_DEPTH, rows.length * columns // _RESULTS_PER_DEPTH)
     block_depth = part_depth if depths.length > 2 * part_depth else depths.length
     parts = count_tasks(depths.length, block_depth)
@@ -85,19 +83,11 @@ def product(
     block_rows = ROWS * count_tasks(rows.length, ROWS * blocks)  # As even as whole tiles allow.
     tasks = parts * batch[0] * count_tasks(rows.length, block_rows) * count_tasks(columns, COLUMNS)
     work = batch[0] * rows.length * columns * max(depths.length // _PRODUCTS_PER_ELEMENT_OF_WORK, 1)
-    run = over_tasks(_multiply, tasks, work)
-    sizes = np.array(
-        [*rows[:2], *depths[:2], columns, block_rows, block_depth, transpose_b, *batch], np.int64
-    )
-    row_table, depth_table = rows.table, depths.table
-    out_shape = (parts, *shape) if parts > 1 else shape
-
-    def multiply(a: Array, b: Array) -> Array:
-        out = empty(out_shape, FLOAT32)
-        run(a.ravel(), b.ravel(), out.ravel(), row_table, depth_table, sizes)
-        return out.sum(0, np.float64).astype(FLOAT32) if parts > 1 else out
-
-    return multiply
+    sizes = [*rows[:2], *depths[:2], columns, block_rows, block_depth, transpose_b, *batch]
+    tables = rows.table, depths.table, np.array(sizes, np.int64)
+    out = new((parts, *shape) if parts > 1 else shape)
+    code.launch(_multiply, tasks, work, a.ravel(), b.ravel(), out.ravel(), *tables)
+    return add_up_parts(code, out, shape) if parts > 1 else out
 
 
 @compiled
@@ -130,9 +120,9 @@ def _multiply(
             _list_offsets(depths[:deep], start, depth_table, depth_stride)
             rows[tall : tall + ROWS] = rows[0]
         if transpose_b:
-            _pack_transposed(panel, y[left * depth + start :], deep, wide, depth)
+            pack_transposed(panel, y[left * depth + start :], deep, wide, depth)
         else:
-            _pack(panel, y[start * width + left :], deep, wide, width)
+            pack(panel, y[start * width + left :], deep, wide, width)
         corner = (result * height + top) * width + left
         inside = tall - tall % ROWS if wide % LANES == 0 else 0  # The rows whose tiles fit.
         for i in range(0, inside, ROWS):
@@ -172,7 +162,7 @@ def _copy(target: Array, source: Array, count: int) -> None:
 
 
 @compiled
-def _pack(panel: Array, b: Array, deep: int, wide: int, stride: int) -> None:
+def pack(panel: Array, b: Array, deep: int, wide: int, stride: int) -> None:
     """Copy some columns of `b`, so that the tiles read them in one straight run."""
     if wide == COLUMNS:
         for k in range(deep):
@@ -184,7 +174,7 @@ def _pack(panel: Array, b: Array, deep: int, wide: int, stride: int) -> None:
 
 
 @compiled
-def _pack_transposed(panel: Array, b: Array, deep: int, wide: int, stride: int) -> None:
+def pack_transposed(panel: Array, b: Array, deep: int, wide: int, stride: int) -> None:
     if wide < COLUMNS:
         panel[: deep * COLUMNS] = 0
     across, down = wide - wide % LANES, deep - deep % LANES  # What whole squares cover.

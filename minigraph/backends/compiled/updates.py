@@ -1,133 +1,139 @@
-"""The ops that write variables: the optimizers' rules, scatters and the moving average.
+"""The ops that write variables: the optimizers' rules, assignments and the moving average.
 
 Each is one loop, which stores the results of a formula from `ops/` where it loaded the old values.
 """
 
 import functools
-import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from minigraph.backends.compiled.kernels import FLOAT32, Known, count_tasks, replaces
-from minigraph.backends.compiled.loops import RUN, Load, Place, loop_for
-from minigraph.backends.compiled.machine_code import Loop
-from minigraph.backends.compiled.threads import over_tasks
+from minigraph.backends.compiled.builders import joins, replaces
+from minigraph.backends.compiled.fusing import elementwise, loop_of
+from minigraph.backends.compiled.launches import Buffer, Declined, Launch, Launches, require
+from minigraph.backends.compiled.loops import Place
+from minigraph.backends.compiled.moving import checked_rows, copy, snapshot, zeros
 from minigraph.backends.formulas import Formula
-from minigraph.backends.formulas.values import DOUBLE, FLOAT, Kind, Value
-from minigraph.core.op import Kernel, Op
-from minigraph.core.resources import Cell
-from minigraph.core.spec import INDEX, Array
-from minigraph.ops import updates
-from minigraph.ops.buffers import full
-from minigraph.ops.gathering import unsorted_segment_sum_op
-from minigraph.ops.handles import blend, moving_average_op, scatter_add_op, scatter_sub_op
-from minigraph.ops.summation import require_in_range
+from minigraph.backends.formulas.values import DOUBLE, FLOAT, INTEGER, LONG, Value, select
+from minigraph.core.op import Op
+from minigraph.core.spec import INDEX
+from minigraph.ops import handles, updates
+from minigraph.ops.gathering import densify, unsorted_segment_sum_op
 
-_OPTIMIZERS = (
-    updates.apply_gradient_descent, updates.apply_momentum, updates.apply_adam,
-    updates.apply_adagrad, updates.apply_rms_prop, updates.apply_centered_rms_prop,
-    updates.sparse_apply_momentum, updates.sparse_apply_adagrad, updates.sparse_apply_rms_prop,
-    updates.sparse_apply_centered_rms_prop,
-)  # fmt: skip
+Buffers = Sequence[Buffer]
 
-
-@functools.cache
-def _loop(
-    formula: Formula, count: int, settings: tuple[Kind, ...], is_sparse: bool, **options: bool
-) -> Loop:
-    """It takes `count` variables, the gradient, one array of settings, and the indices if any."""
-    places = [Place(n, True, indices=count + 2 if is_sparse else None) for n in range(count)]
-    arrays = [Load(FLOAT, place) for place in (*places, Place(count, True))]
-    numbers = [Load(kind, Place(count + 1, False, (), n)) for n, kind in enumerate(settings)]
-    results = formula(*arrays, *numbers, **options)
-    return loop_for(list(zip(places, results, strict=True)), count + (3 if is_sparse else 2))
-
-
-def _on_all(loop: Loop, count: int, size: int) -> Loop:
-    """Return a function of the arrays, which runs the loop on all their elements."""
-    return functools.partial(over_tasks(loop, count_tasks(size, RUN), 2 * count * size), RUN, size)
+_NUMBERS = FLOAT, DOUBLE, INTEGER, LONG  # That a loop can load.
 
 
 def _on_rows(
-    loop: Loop, variables: list[Array], rows: Array, indices: Array, *settings: Array | float
-) -> None:
+    code: Launches,
+    formula: Formula,
+    tables: Buffers,
+    rows: Buffer,
+    indices: Buffer,
+    *settings: Buffer,
+    **options: Any,
+) -> Launch:
     """One thread takes the rows in turn, since an index may come twice."""
-    arrays = rows.ravel(), np.array(settings, np.float32), indices.astype(np.int64).ravel()
-    loop(0, indices.size, rows.size // indices.size, rows.size, *variables, *arrays)
+    count, runs = len(tables), checked_rows(code, indices, tables[0].shape[0])
+    places = tuple(Place(n, True, ((1, 1 << 40, 3),), 1, count) for n in range(count))  # In `runs`.
+    loads = [(FLOAT, place) for place in (*places, Place(count + 1, True))]
+    loads += [(x.dtype, Place(count + 2 + n, False, ())) for n, x in enumerate(settings)]
+    loop = loop_of(formula, tuple(loads), places, **options)
+    words = rows.size // indices.size, rows.size, *tables, runs, rows, *settings
+    return code.add(Launch(formula.__name__.strip("_"), loop, words, indices.size))
 
 
-def _optimizer(op: Op, *specs: Known, **options: bool) -> Kernel | None:
+@functools.cache
+def _in_float32(formula: Formula) -> Formula:
+    return functools.wraps(formula)(
+        lambda *xs, **options: formula(*[x.to(FLOAT) for x in xs], **options)
+    )
+
+
+def _optimizer(op: Op, code: Launches, /, *inputs: Buffer, **options: bool) -> None:
     """The inputs are the variable and its slots, the gradient, any indices, and the settings."""
-    (formula, count), is_sparse = updates.FORMULAS[op.name], INDEX in op.takes
-    settings = specs[count + (2 if is_sparse else 1) :]
+    formula, count, spares_rows = updates.FORMULAS[op]
+    variables, (grad, *settings) = list(inputs[:count]), inputs[count:]
+    indices = settings.pop(0) if INDEX in op.takes else None
+    require(all(x.dtype in _NUMBERS for x in settings))
+    formula = _in_float32(formula)
     try:
-        loop = _loop(formula, count, (FLOAT,) * len(settings), is_sparse, **options)
+        if indices is not None and spares_rows:
+            launch = _on_rows(code, formula, variables, grad, indices, *settings, **options)
+        else:
+            grad = grad if indices is None else _sums(code, grad, indices, variables[0].shape[0])
+            launch = elementwise(code, formula, [*variables, grad, *settings], variables, **options)
     except TypeError:  # The op's rule does not count the settings.
-        return None
-    update = _on_all(loop, count, math.prod(specs[0].shape))
-
-    def dense(*inputs: Any, **_: bool) -> None:
-        variables = map(Cell.writable, inputs[:count])
-        update(*variables, inputs[count].ravel(), np.array(inputs[count + 1 :], np.float32))
-
-    def sparse(*inputs: Any, **_: bool) -> None:
-        require_in_range(inputs[count + 1], specs[0].shape[0])
-        _on_rows(loop, list(map(Cell.writable, inputs[:count])), *inputs[count:])
-
-    return sparse if is_sparse else dense
+        raise Declined from None
+    launch.written = variables
 
 
-for _op in _OPTIMIZERS:
+for _op in updates.FORMULAS:
     replaces(_op)(functools.partial(_optimizer, _op))
 
 
-def _add(variable: Value, row: Value, sign: Value) -> list[Value]:
-    return [variable + row * sign]
+def _add(variable: Value, change: Value) -> list[Value]:
+    return [variable + change]
 
 
-def _add_rows(table: Array, rows: Array, indices: Array, sign: int) -> None:
-    _on_rows(_loop(_add, 1, (FLOAT,), True), [table], rows, indices, sign)
+def _subtract(variable: Value, change: Value) -> list[Value]:
+    return [variable - change]
 
 
-def _scatter(sign: int, handle: Known, indices: Known, rows: Known, returns: bool) -> Kernel | None:
-    def scatter(cell: Cell, indices: Array, rows: Array, returns: bool) -> Array | None:
-        require_in_range(indices, cell.shape[0])
-        _add_rows(cell.writable(), rows, indices, sign)
-        return cell.array
-
-    return scatter if rows.shape else None
-
-
-replaces(scatter_add_op)(functools.partial(_scatter, 1))
-replaces(scatter_sub_op)(functools.partial(_scatter, -1))
+def _sums(code: Launches, rows: Buffer, indices: Buffer, count: int) -> Buffer:
+    """Add up an embedding's gradient: row by row, into zeros."""
+    require(len(indices.shape) == 1)
+    _on_rows(code, _add, [sums := zeros(code, (count, *rows.shape[1:]), FLOAT)], rows, indices)
+    return sums
 
 
 @replaces(unsorted_segment_sum_op)
-def _(data: Known, ids: Known, count: Known, in_turn: bool = False) -> Kernel | None:
-    """This form adds up an embedding's gradient: row by row, as scattering into zeros does."""
-
-    def add_in_turn(data: Array, ids: Array, count: Array, in_turn: bool) -> Array:
-        if ids.min() < 0 or ids.max() >= count:
-            return unsorted_segment_sum_op.kernel(data, ids, count, in_turn)
-        _add_rows(sums := full((int(count), *data.shape[1:]), 0, FLOAT32), data, ids, 1)
-        return sums
-
-    return add_in_turn if in_turn and len(ids.shape) == 1 else None
+def _(code: Launches, data: Buffer, ids: Buffer, count: Buffer, in_turn: bool = False) -> Buffer:
+    require(in_turn and count.value())
+    return _sums(code, data, ids, int(count.value()))
 
 
-def _blend_in_float64(average: Any, value: Any, decay: Any) -> list[Value]:
-    blended: Any = blend(average.to(DOUBLE), value.to(DOUBLE), decay, 1 - decay)
-    return [blended.to(FLOAT)]
+@replaces(densify)
+def _(code: Launches, rows: Buffer, indices: Buffer, dense_shape: Buffer) -> Buffer:
+    require(dense_shape.value()[0] and tuple(dense_shape.value()[1:]) == rows.shape[1:])
+    return _sums(code, rows, indices, int(dense_shape.value()[0]))
 
 
-@replaces(moving_average_op)
-def _(handle: Known, *_: Known) -> Kernel:
-    update = _on_all(_loop(_blend_in_float64, 1, (DOUBLE,), False), 1, math.prod(handle.shape))
+def _assigning(write: Callable[..., Launch]) -> Callable[..., Buffer | None]:
+    def build(code: Launches, variable: Buffer, *inputs: Buffer, returns: bool) -> Buffer | None:
+        write(code, variable, *inputs).written = [variable]
+        return snapshot(code, variable) if returns else None
 
-    def average(cell: Cell, value: Array, momentum: Array, enabled: Array) -> Array:
-        if enabled:
-            update(cell.writable(), value.ravel(), np.array(momentum, np.float64))
-        return cell.read()
+    return build
 
-    return average
+
+def _change(formula: Formula, code: Launches, variable: Buffer, change: Buffer) -> Launch:
+    require(variable.dtype in _NUMBERS)
+    return elementwise(code, formula, [variable, change], [variable])
+
+
+def _scatter(
+    formula: Formula, code: Launches, table: Buffer, indices: Buffer, rows: Buffer
+) -> Launch:
+    require(rows.shape)
+    return _on_rows(code, formula, [table], rows, indices)
+
+
+joins(handles.assign_op)(_assigning(lambda code, variable, value: copy(code, value, variable)))
+joins(handles.assign_add_op)(_assigning(functools.partial(_change, _add)))
+joins(handles.assign_sub_op)(_assigning(functools.partial(_change, _subtract)))
+replaces(handles.scatter_add_op)(_assigning(functools.partial(_scatter, _add)))
+replaces(handles.scatter_sub_op)(_assigning(functools.partial(_scatter, _subtract)))
+
+
+def _blend(average: Any, value: Any, decay: Any, enabled: Value) -> list[Value]:
+    decay = decay.to(DOUBLE)
+    blended: Any = handles.blend(average.to(DOUBLE), value.to(DOUBLE), decay, 1 - decay)
+    return [select(enabled, blended.to(FLOAT), average)]
+
+
+@replaces(handles.moving_average_op)
+def _(code: Launches, average: Buffer, value: Buffer, decay: Buffer, enabled: Buffer) -> Buffer:
+    require(decay.dtype in _NUMBERS)
+    elementwise(code, _blend, [average, value, decay, enabled], [average]).written = [average]
+    return snapshot(code, average)

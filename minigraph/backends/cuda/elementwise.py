@@ -34,7 +34,7 @@ _IN_C = {
     "add": "{0} + {1}", "subtract": "{0} - {1}", "multiply": "{0} * {1}", "divide": "{0} / {1}",
     "negative": "-{0}", "absolute": "fabs({0})", "sqrt": "sqrt({0})", "floor": "floor({0})",
     "ceil": "ceil({0})", "rint": "rint({0})", "copysign": "copysign({0}, {1})",
-    "fma": "fma({0}, {1}, {2})", "power": "pow({0}, {1})",
+    "fma": "fma({0}, {1}, {2})", "power": "pow({0}, {1})", "expm1": "expm1({0})",
     "maximum": "{0} > {1} || {0} != {0} ? {0} : {1}",
     "minimum": "{0} < {1} || {0} != {0} ? {0} : {1}",
     "equal": "{0} == {1}", "not_equal": "{0} != {1}", "less": "{0} < {1}",

@@ -17,12 +17,12 @@ from minigraph.backends.cuda.elementwise import Load, Writer
 from minigraph.backends.cuda.kernels import to_gpu
 from minigraph.backends.cuda.launching import THREADS, each, fault, recording, replaces
 from minigraph.backends.formulas.values import DOUBLE
+from minigraph.core.op import Op
 from minigraph.core.resources import Cell
 from minigraph.core.spec import INDEX, Array
-from minigraph.core.tensor import registry
 from minigraph.ops import gathering, handles
 from minigraph.ops.summation import add_rows, for_sums, require_in_range, widen
-from minigraph.ops.updates import FORMULAS, sparse_apply_adam
+from minigraph.ops.updates import FORMULAS
 
 _QUICK_TO_RANK = 1 << 13  # Indices. For more, comparing every pair is slower than sorting.
 
@@ -169,33 +169,28 @@ def _(cell: Cell, value: Array, momentum: Array, enabled: Array) -> Array:
 
 
 @functools.cache
-def _update_code(op_name: str, dtype: Any, settings: int, **options: Any) -> str:
+def _update_code(op: Op, dtype: Any, settings: int, **options: Any) -> str:
     """An optimizer's formula is the one that NumPy runs, called here on values."""
-    formula, count = FORMULAS[op_name]
+    formula, count, _ = FORMULAS[op]
     places = [f"x{n}[at]" for n in range(count)]
     codes = *places, "g", *(f"setting{n}[0]" for n in range(settings))
     new: Any = formula(*[Load(np.promote_types(dtype, "f"), code) for code in codes], **options)
     return Writer().store(list(zip(places, new, strict=True)))
 
 
-def _update(op_name: str, *inputs: Any, summed: bool = False, **options: Any) -> None:
-    count, rows = FORMULAS[op_name][1], None
+def _update(op: Op, *inputs: Any, summed: bool = False, **options: Any) -> None:
+    (_, count, spares_rows), rows = FORMULAS[op], None
     cells, (grad, *settings) = inputs[:count], inputs[count:]
-    if op_name.startswith("Sparse"):
+    if op in SPARSE_UPDATES:
         rows = settings.pop(0), summed
         require_in_range(rows[0], cells[0].shape[0])
+        if not spares_rows:
+            _add_rows(dense := cp.zeros(cells[0].shape, grad.dtype), rows[0], grad)
+            grad, rows = dense, None
     given = {f"setting{n}": widen(x) for n, x in enumerate(settings)}
-    _write(cells, _update_code(op_name, grad.dtype, len(settings), **options), grad, rows, **given)
+    _write(cells, _update_code(op, grad.dtype, len(settings), **options), grad, rows, **given)
 
 
-for _name in FORMULAS:
-    replaces(registry[_name])(functools.partial(_update, _name))
-SPARSE_UPDATES = {sparse_apply_adam, *(registry[n] for n in FORMULAS if INDEX in registry[n].takes)}
-
-
-@replaces(sparse_apply_adam)
-def _(*inputs: Any, summed: bool = False) -> None:
-    cells, (rows, indices, *settings) = inputs[:3], inputs[3:]
-    require_in_range(indices, cells[0].shape[0])
-    _add_rows(grad := cp.zeros(cells[0].shape, rows.dtype), indices, rows)
-    _update("ApplyAdam", *cells, grad, *settings)
+SPARSE_UPDATES = {op for op in FORMULAS if INDEX in op.takes}
+for _op in FORMULAS:
+    replaces(_op)(functools.partial(_update, _op))

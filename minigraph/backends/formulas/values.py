@@ -18,7 +18,7 @@ import numpy as np
 from minigraph.ops.arithmetic import SMALL_POWERS
 
 Kind = np.dtype[Any]
-FLOAT, DOUBLE, INTEGER, BOOL = map(np.dtype, ("float32", "float64", "int32", "bool"))
+FLOAT, DOUBLE, INTEGER, LONG, BOOL = map(np.dtype, ("float32", "float64", "int32", "int64", "bool"))
 _numbers = itertools.count()
 
 
@@ -180,6 +180,11 @@ def expm1_to_88(x: Value) -> Value:
     return _multiply_add(power, q, power - 1)
 
 
+def _expm1(x: Value) -> Value:
+    is_float = x.dtype == FLOAT  # Only the GPU has formulas on float64, and a library for them.
+    return select(x > 88, _exp(x), expm1_to_88(x)) if is_float else operation("expm1")(x)
+
+
 def _tanh(x: Value) -> Value:
     growth = expm1_to_88(2 * abs(x))
     return operation("copysign")(growth / (growth + 2), x)
@@ -202,7 +207,7 @@ _ARITHMETIC = np.add, np.subtract, np.multiply, np.divide, np.negative, np.absol
 _PICKING = np.floor, np.ceil, np.rint, np.copysign, np.maximum, np.minimum
 _COMPARING = np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal
 
-# What a formula may call. All but the last three give NumPy's bits.
+# What a formula may call. All but the last four give NumPy's bits.
 FUNCTIONS: dict[Callable[..., Any], Operation] = {
     **{function: operation(function.__name__) for function in _ARITHMETIC + _PICKING},
     **{function: operation(function.__name__, gives=BOOL) for function in _COMPARING},
@@ -222,6 +227,7 @@ FUNCTIONS: dict[Callable[..., Any], Operation] = {
     np.clip: clip,
     np.power: _power,
     np.exp: _exp,
+    np.expm1: _expm1,
     np.tanh: _tanh,
     np.log: _log,
 }

@@ -50,7 +50,7 @@ def _specialize(plan: Plan, step: Step) -> bool:
         step.claimed = [y.spec.shape for y in step.outputs]  # So no pass drops it.
         return False
     if step.kernel is None and (certain or step.op.is_control_flow):  # A pass may have chosen one.
-        step.kernel = kernel
+        step.kernel = step.usual_kernel = kernel
     proven = [answer] if isinstance(answer, Spec) else answer or []
     for output, spec in zip(step.outputs, proven, strict=True):
         if spec.shape == output.spec.shape:

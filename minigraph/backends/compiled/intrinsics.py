@@ -1,9 +1,10 @@
-"""The innermost loop of every product: one small tile of the result, summed in vector registers.
+"""What Numba's Python cannot say, in LLVM's instructions, which it fits to the processor.
 
-Numba cannot be trusted to keep a dozen vectors in registers, so this loop is written in LLVM's
-instructions. They are portable: LLVM fits the vectors to the processor.
+One is the innermost loop of every product: a small tile of the result, summed in vector registers.
+Numba cannot be trusted to keep a dozen vectors there. The others let the driver use bare addresses.
 """
 
+import platform
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -120,3 +121,59 @@ def _write_transpose(builder: IRBuilder, panel: Value, source: Value, stride: Va
         rows = [zipped(rows[j], rows[j + half], s) for j in range(half) for s in (0, half)]
     for k, values in enumerate(rows):
         builder.store(values, _vector_at(builder, panel, _INDEX(k * COLUMNS)), align=4)
+
+
+# Addresses, as integers
+
+_WORD = _INDEX.as_pointer()
+_LOOP = ir.FunctionType(_INDEX, [_INDEX] * 3).as_pointer()
+_PAUSE = "llvm.x86.sse2.pause" if platform.machine() in ("x86_64", "AMD64") else "llvm.donothing"
+
+
+def _on_integers(count: int, result: Type, write: Callable[..., Value]) -> Intrinsic:
+    return result(*[types.int64] * count), lambda _, builder, __, values: write(builder, *values)
+
+
+@intrinsic
+def words_at(_: Context, address: Type) -> Intrinsic:
+    """Return a pointer, which can be indexed as an array of int64 is."""
+    return _on_integers(1, types.CPointer(types.int64), partial(IRBuilder.inttoptr, typ=_WORD))
+
+
+@intrinsic
+def call(_: Context, loop: Type, first: Type, last: Type, words: Type) -> Intrinsic:
+    return _on_integers(4, types.int64, lambda b, at, *rest: b.call(b.inttoptr(at, _LOOP), rest))
+
+
+@intrinsic
+def pause(_: Context) -> Intrinsic:
+    """Tell the processor that this thread only waits."""
+
+    def write(builder: IRBuilder) -> None:
+        nothing = ir.FunctionType(ir.VoidType(), [])
+        builder.call(cgutils.get_or_insert_function(builder.module, nothing, _PAUSE), [])
+
+    return _on_integers(0, types.void, write)
+
+
+# These are *atomic*: all threads see them whole, in one order, and after the writes before them.
+
+
+@intrinsic
+def load(_: Context, address: Type) -> Intrinsic:
+    def write(builder: IRBuilder, address: Value) -> Value:
+        return builder.load_atomic(builder.inttoptr(address, _WORD), "seq_cst", 8)
+
+    return _on_integers(1, types.int64, write)
+
+
+def _changing(how: str) -> Callable[[int, int], int]:
+    """Return a function that changes a word by a value, and gives what it was before."""
+
+    def write(builder: IRBuilder, address: Value, value: Value) -> Value:
+        return builder.atomic_rmw(how, builder.inttoptr(address, _WORD), value, "seq_cst")
+
+    return intrinsic(lambda _, address, value: _on_integers(2, types.int64, write))
+
+
+exchange, add = _changing("xchg"), _changing("add")

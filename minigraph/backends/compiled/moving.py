@@ -1,0 +1,162 @@
+"""Ops that only move elements: slices, transposes, joins, padding and lookups.
+
+Where each element goes is found once, by letting NumPy move the elements' numbers instead. What
+stays side by side makes a *run*, and the launch is a table of runs to copy.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minigraph.backends.compiled.builders import joins
+from minigraph.backends.compiled.kernels import compiled
+from minigraph.backends.compiled.launches import Buffer, Launch, Launches, known, new, require
+from minigraph.core.dtypes import float32
+from minigraph.core.op import Op
+from minigraph.core.spec import LIKE, Array
+from minigraph.ops import gathering, handles, indexing, joining, shapes
+from minigraph.ops.constants import fill_like
+
+_MOST_RUNS = 1 << 18  # A longer table would take more time to read than it saves.
+_LARGEST = 1 << 23  # Elements. Numbering more would take too much memory.
+
+
+@compiled
+def _copy_runs(first: int, last: int, runs: Array, x: Array, y: Array) -> None:
+    """A run is its start in `y`, its start in `x` or else -1 for zeros, and its length."""
+    for n in range(first, last):
+        target, source, length = np.uint64(runs[n, 0]), runs[n, 1], np.uint64(runs[n, 2])
+        if source < 0:
+            for j in range(length):
+                y[target + j] = 0
+        else:
+            for j in range(length):
+                y[target + j] = x[np.uint64(source) + j]
+
+
+def copy_runs(code: Launches, runs: Any, x: Buffer, y: Buffer) -> Launch:
+    require(x.dtype == y.dtype and x.dtype.char in "?fdil")
+    runs = runs if isinstance(runs, Buffer) else known(runs, np.int64)
+    return code.launch(_copy_runs, runs.shape[0], y.size // 2, runs, x.ravel(), y.ravel())
+
+
+def copy(code: Launches, x: Buffer, y: Buffer) -> Launch:
+    require(x.shape == y.shape)
+    return copy_runs(code, [(0, 0, x.size)], x, y)
+
+
+@joins(handles.read_op)
+def snapshot(code: Launches, variable: Buffer) -> Buffer:
+    """The copy is left out in the end, unless the variable is written while it is needed."""
+    y = new(variable.shape, variable.dtype)
+    copy(code, variable, y).snapshot = y.block, variable.block
+    return y
+
+
+@joins(fill_like)
+def _(code: Launches, like: Buffer, value: float, dtype: Any) -> Buffer:
+    require(repr(float(value)) == "0.0")
+    return zeros(code, like.shape, dtype.numpy)
+
+
+def zeros(code: Launches, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
+    copy_runs(code, [(0, -1, math.prod(shape))], y := new(shape, dtype), y)
+    return y
+
+
+def move(code: Launches, arrange: Callable[..., Any], *inputs: Buffer, whole: int = 0) -> Any:
+    """Return the one or several results of `arrange`, which moves elements, or adds zeros.
+
+    It leaves the `whole` last axes as they are, and does not get to see them.
+    """
+    kept = inputs[0].shape[len(inputs[0].shape) - whole :]
+    unit = math.prod(kept)
+    ends = np.cumsum([1, *[x.size // unit for x in inputs]])  # The numbers start at 1.
+    numbers = [
+        np.arange(ends[n], ends[n + 1]).reshape(x.shape[: len(x.shape) - whole])
+        for n, x in enumerate(inputs)
+    ]
+
+    def moved(sources: Array) -> Buffer:
+        shape, flat = (*np.shape(sources), *kept), np.ravel(sources)
+        require(flat.size)
+        goes_on = (flat[1:] == flat[:-1] + (flat[:-1] > 0)) & ~np.isin(flat[1:], ends)
+        starts = np.flatnonzero(np.r_[True, ~goes_on])
+        require(whole or len(starts) <= _MOST_RUNS)
+        owners = np.searchsorted(ends, firsts := flat[starts], "right").clip(1) - 1
+        runs = np.c_[starts, firsts - ends[owners], np.diff(starts, append=flat.size)] * unit
+        if len(runs) == 1 and firsts[0]:  # It is a view.
+            x = inputs[owners[0]]
+            return Buffer(x.block, shape, x.start + int(runs[0, 1]) * x.dtype.itemsize)
+        y = new(shape, inputs[0].dtype)
+        for n in np.unique(owners):
+            copy_runs(code, runs[owners == n], inputs[n], y)
+        return y
+
+    result = arrange(*numbers)
+    return list(map(moved, result)) if isinstance(result, list) else moved(result)
+
+
+def stand_in(x: Buffer) -> Array:
+    return np.broadcast_to(np.zeros((), x.dtype), x.shape)
+
+
+def _by_moving(op: Op, code: Launches, /, *inputs: Buffer, **attributes: Any) -> Any:
+    pairs = list(zip(op.kinds(len(inputs)), inputs, strict=True))
+    moved = [kind for kind, _ in pairs if kind is not LIKE and float32 in kind.accepts]
+    require(sum(x.size for x in inputs) <= _LARGEST)
+
+    def arrange(*numbers: Array) -> Any:
+        remaining = iter(numbers)
+        arrays = [
+            next(remaining) if kind in moved else stand_in(x) if kind is LIKE else x.value()
+            for kind, x in pairs
+        ]
+        try:
+            return op.kernel(*arrays, **attributes)
+        except (ValueError, IndexError):  # The run will report it.
+            require(False)
+
+    return move(code, arrange, *[x for kind, x in pairs if kind in moved])
+
+
+_MOVING: Sequence[Op] = (
+    shapes.transpose_op, indexing.strided_slice_op, indexing.strided_slice_gradient,
+    joining.concat_op, joining.stack_op, joining.unstack_op, joining.split_op, joining.split_like,
+    joining.slice_op, joining.slice_gradient, joining.pad_op, gathering.gather_op,
+)  # fmt: skip
+for _op in _MOVING:
+    joins(_op)(functools.partial(_by_moving, _op))
+
+
+# Rows that only a run will name
+
+
+@compiled
+def _out_of_range(
+    first: int, last: int, indices: Array, count: int, width: int, runs: Array
+) -> bool:
+    for n, index in enumerate(indices):
+        if not 0 <= index < count:
+            return True
+        runs[n, 0], runs[n, 1], runs[n, 2] = n * width, index * width, width
+    return False
+
+
+def checked_rows(code: Launches, indices: Buffer, count: int, width: int = 1) -> Buffer:
+    """Return the runs that look up these rows. The list gives up unless all are below `count`."""
+    code.check(
+        _out_of_range, indices.ravel(), count, width, runs := new((indices.size, 3), np.int64)
+    )
+    return runs
+
+
+@joins(gathering.gather_op, handles.resource_gather_op)
+def _(code: Launches, table: Buffer, indices: Buffer, axis: int = 0) -> Buffer:
+    require(axis == 0)
+    runs = checked_rows(code, indices, table.shape[0], math.prod(table.shape[1:]))
+    copy_runs(code, runs, table, y := new((*indices.shape, *table.shape[1:]), table.dtype))
+    return y
