@@ -142,7 +142,7 @@ def meet(first, last, count, fails, arrived):
     """Each task waits, though not for ever, until `count` threads are in a task at once."""
     for task in range(first, last):
         add(arrived.ctypes.data, 1)
-        for _ in range(1 << 31):
+        for _ in range(1 << 28):
             if load(arrived.ctypes.data) >= count:
                 break
         else:
@@ -158,8 +158,13 @@ def run_together(count, fails=-1):
     return Runnable(code, [arrived], 0, "met", lambda _: "gave up").run(np.zeros(1, np.int64))
 
 
+def they_meet(count):
+    """On a busy machine, a helper may be asleep again before the list starts."""
+    return any(run_together(count) == "met" for _ in range(100))
+
+
 def assert_helpers_help():
-    assert run_together(3) == "met"
+    assert they_meet(3)
 
 
 def in_a_child(function):

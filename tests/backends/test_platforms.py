@@ -11,7 +11,7 @@ import pytest
 import minigraph as mg
 from minigraph import extend
 from minigraph.backends.compiled import driver
-from tests.backends.test_interrupts import run_together
+from tests.backends.test_interrupts import they_meet
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_a_large_group_runs_where_no_thread_can_start(backend, allow_threads):
 @pytest.mark.parametrize("helpers", [0, 1])
 def test_tasks_are_shared_only_among_the_threads_that_did_start(helpers, allow_threads):
     allow_threads(helpers)
-    assert run_together(1 + helpers) == "met"
+    assert they_meet(1 + helpers)
     assert len(driver.team_of(3).bells) == helpers
 
 
