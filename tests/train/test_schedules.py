@@ -210,3 +210,33 @@ def test_a_step_may_be_fed():
         for _ in range(30):
             session.run(update, {epoch: 1})
         assert weight.eval() == 15
+
+
+@pytest.mark.parametrize(
+    ("schedule", "expected"),  # At step 3.
+    [
+        (lambda t: train.exponential_decay(0.1, t, 7, 0.3), 0.1 * 0.3 ** (3 / 7)),
+        (lambda t: train.polynomial_decay(0.1, t, 7, 0.01), 0.09 * 4 / 7 + 0.01),
+        (lambda t: train.piecewise_constant(t, [1], [0.3, 0.1]), 0.1),
+        (lambda t: train.inverse_time_decay(train.linear_warmup(0.1, t, 7), t, 1, 1), 0.3 / 28),
+        (
+            lambda t: train.linear_warmup(1, t, 2, then=lambda r, t: train.cosine_decay(0.1, t, 3)),
+            0.075,
+        ),
+    ],
+)
+def test_a_float64_variable_gets_all_of_a_schedules_digits(repeatable, schedule, expected):
+    wide, narrow, step = mg.Variable(np.float64(0)), mg.Variable(0.0), mg.Variable(3)
+    optimizer = train.GradientDescentOptimizer(schedule(step))
+    repeatable(lambda: optimizer.apply_gradients([(-1.0, wide), (-1.0, narrow)], step))()
+    assert wide.eval() == pytest.approx(expected, rel=1e-14, abs=0)
+    assert narrow.eval() == pytest.approx(expected, rel=1e-6)
+
+
+def test_a_float64_variable_follows_a_schedule_that_is_fed():
+    with mg.Graph().as_default(), mg.Session() as session:
+        weight, rate = mg.Variable(np.float64(0)), halving(mg.Variable(0))
+        update = ascent(weight, rate)()
+        session.run(mg.global_variables_initializer())
+        session.run(update, {rate: 0.25})
+        assert weight.eval() == 0.25
