@@ -22,6 +22,7 @@ benchmark: .venv/benchmarks.installed
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/transforms.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/sweep.py
 
 # On a machine with a GPU, where `$(PYTHON)` has CuPy, pytest, PyTorch and JAX. It installs nothing.
 # The tests mostly wait for NVIDIA's compiler, so their files run side by side.
@@ -30,7 +31,8 @@ gpu-check:
 	printf '%s\n' $(GPU_TESTS) | OMP_NUM_THREADS=1 xargs -n 1 -P 8 $(PYTHON) -m pytest -q --gpu -m gpu
 	PYTHONPATH=. $(PYTHON) benchmarks/gpu.py
 
-# Downloads ResNet-18, and compares its logits with PyTorch's. `FLAGS=--gpt2` adds distilgpt2.
+# Downloads ResNet-18, and compares its logits with PyTorch's. `FLAGS=--gpt2` adds distilgpt2,
+# and `FLAGS=--lora` SmolLM2.
 pretrained-check: .venv/dev.installed
 	$(BIN)/python -m tests.pretrained.check $(FLAGS)
 

@@ -90,7 +90,8 @@ MEANINGS = {
     "Svd": "Return each matrix's singular values and, `with_vectors`, its `u` and `v`.",
     "TriangularSolve": "`MatrixSolve`, for a matrix that is a `lower` or an upper triangle.",
     "Orthonormalize": "Make the columns of a matrix orthonormal, or its rows if it is wide.",
-    "TensordotGradient": "Return the gradient of `Tensordot` for its input `like`.",
+    "Tensordot": "`tensordot` for unknown ranks. With other `roles`, it is that op's gradient, "
+    "and a third input lends its rank.",
     # Networks
     "Conv2DTranspose": "Spread `y` out to `sizes`. It is the gradient of `Conv2D` for its images.",
     "Conv2DKernelGradient": "Return the gradient of `Conv2D` for its kernel, given that of `y`.",

@@ -17,7 +17,7 @@ from minigraph.backends.cuda.launching import PROCESSORS, THREADS, blocks_for, e
 from minigraph.core.op import Kernel, Op
 from minigraph.core.spec import Array
 from minigraph.ops import normalization, reductions
-from minigraph.ops.summation import add_up, extreme, sum_to, widen
+from minigraph.ops.summation import add_up, extreme, widen
 
 Axes = tuple[int, ...] | None
 
@@ -94,15 +94,6 @@ def _(x: Array, axes: Axes, keepdims: bool = False) -> Array:
     if x.dtype.kind != "f":
         return x.sum(axes, x.dtype, keepdims=keepdims)
     return _summed(x, axes, keepdims, np.promote_types(x.dtype, np.float32))
-
-
-@replaces(sum_to)
-def _(x: Array, shape: tuple[int, ...]) -> Array:
-    if x.shape == shape:
-        return x
-    extra = x.ndim - len(shape)
-    axes = *range(extra), *[extra + axis for axis, size in enumerate(shape) if size == 1]
-    return add_up(x, axes).reshape(shape).astype(x.dtype, copy=False)
 
 
 def _reduce(op: Op, x: Array, axes: Axes, keepdims: bool) -> Array:
