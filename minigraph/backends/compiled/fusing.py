@@ -21,7 +21,7 @@ from minigraph.core.op import Kernel, Op
 from minigraph.core.spec import Spec
 from minigraph.core.tensor import Tensor
 from minigraph.ops import activations, arithmetic, logic
-from minigraph.ops.reductions import reduce_mean_op
+from minigraph.ops.reductions import reduce_mean_op, spread
 
 Loads = tuple[tuple[Kind, Place], ...]
 
@@ -159,6 +159,13 @@ for _op in LIKE_NUMPY.keys() - {arithmetic.pow_op}:  # Its exponent must be part
     joins(_op)(functools.partial(_alone, _op))
 
 
+@joins(spread)
+def _(code: Launches, x: Buffer, like: Buffer, axes: Any, keepdims: bool, **mean: bool) -> Buffer:
+    summed = [axis % len(like.shape) for axis in (range(len(like.shape)) if axes is None else axes)]
+    x = x.reshape(*[1 if axis in summed else size for axis, size in enumerate(like.shape)])
+    return _alone(spread, code, x, like, axes=axes, keepdims=True, **mean)
+
+
 def follow_formula(op: Op, /, *inputs: Spec, **attributes: Any) -> Kernel | None:
     """Return the kernel for an op of the user's."""
     builders[op] = [functools.partial(_alone, op)]
@@ -176,10 +183,15 @@ def loop_of(formula: Formula, loads: Loads, places: tuple[Place, ...], **options
 
 
 def elementwise(
-    code: Launches, formula: Formula, inputs: list[Buffer], outputs: list[Buffer], **options: Any
+    code: Launches,
+    formula: Formula,
+    inputs: list[Buffer],
+    outputs: list[Buffer],
+    along_rows: bool = False,
+    **options: Any,
 ) -> Launch:
-    """Store in `outputs`, which have one shape, what `formula` gives for each element."""
-    layout = Layout(outputs[0].shape, inputs, False)
-    places = tuple(Place(len(inputs) + n, True) for n in range(len(outputs)))
+    """Store in `outputs` what `formula` gives for each element or, `along_rows`, for each row."""
+    layout = Layout(outputs[0].shape, inputs, along_rows)
+    places = tuple(Place(len(inputs) + n, y.size == layout.size) for n, y in enumerate(outputs))
     loop, name = loop_of(formula, layout.loads, places, **options), formula.__name__.strip("_")
-    return code.add(layout.launch(name, loop, outputs, 2 * len(inputs)))
+    return code.add(layout.launch(name, loop, outputs, 2 * len(inputs) + 8 * along_rows))

@@ -38,11 +38,16 @@ def _softmax(x: Value, axis: int) -> Value:
     return powers / _sum(powers)
 
 
+def exponentials(x: Value) -> tuple[Value, Value, Value]:
+    """As in `log_sum_exp`: `exp(x - top)`, the row's `top`, and their sum less the top's own 1."""
+    is_top, powers = (shifted := x - (top := _maximum(x))) == 0, np.exp(shifted)
+    return powers, top, _sum(select(is_top, 0, powers)) + (_sum(select(is_top, 1, 0)) - 1)
+
+
 def _log_softmax(x: Value, axis: int) -> Value:
-    """As in `log_sum_exp`. What `1 + others` rounds off, times the slope of `log`, is put back."""
-    is_top = (shifted := x - _maximum(x)) == 0
-    others = _sum(select(is_top, 0, np.exp(shifted))) + (_sum(select(is_top, 1, 0)) - 1)
-    total = 1 + others
+    """What `1 + others` rounds off, times the slope of `log`, is put back."""
+    _, top, others = exponentials(x)
+    shifted, total = x - top, 1 + others
     return shifted - (np.log(total) + (others - (total - 1)) / total)
 
 
