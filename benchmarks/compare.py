@@ -23,7 +23,7 @@ HERE = pathlib.Path(__file__).parent
 MINIGRAPH = [
     f"minigraph:{b}:{m}" for b in ("numpy", "numba") for m in ("graph", "function", "eager")
 ]
-PEERS = ["tensorflow:graph", "tensorflow:eager", "pytorch:eager", "jax:jit"]
+PEERS = ["tensorflow:graph", "tensorflow:eager", "pytorch:eager", "pytorch:compile", "jax:jit"]
 
 _MODELS = ["tiny", "mlp", "cnn", "chain", "pinn", "lstm", "gpt", "resnet"]
 _AS_FAST = dict.fromkeys(["run", "op", "bn_fetched", *_MODELS], 1.1)
@@ -33,12 +33,14 @@ TARGETS = [
     ("minigraph:numpy:graph", "tensorflow:graph", {"run": 0.05, "op": 0.5, "tiny": 0.7}),
     ("minigraph:numpy:graph", "tensorflow:graph", {"mlp": 1.0, "sparse": 0.5}),
     ("minigraph:numpy:graph", "tensorflow:graph", {"chain": 1.0, "lstm": 0.85, "gpt": 0.9}),
-    ("minigraph:numpy:eager", "pytorch:eager", {"op": 1.0, "tiny": 2.0}),
+    ("minigraph:numpy:eager", "pytorch:eager", {"op": 1.0, "tiny": 1.4}),
+    ("minigraph:numba:eager", "pytorch:eager", {"tiny": 1.0}),
     ("minigraph:numpy:eager", "tensorflow:eager", {"tiny": 0.1, "cnn": 1.0}),
-    ("minigraph:numba:graph", "jax:jit", {"tiny": 1.0, "mlp": 1.0}),
-    ("minigraph:numba:graph", "jax:jit", {"chain": 1.0, "lstm": 0.8, "gpt": 1.15}),
-    ("minigraph:numba:graph", "pytorch:eager", {"cnn": 1.0, "bn": 0.8, "adam": 0.9}),
-    ("minigraph:numba:graph", "pytorch:eager", {"lstm": 1.5, "gpt": 0.75, "resnet": 0.8}),
+    ("minigraph:numba:graph", "jax:jit", {"tiny": 0.5, "pinn": 0.6, "chain": 0.9, "mlp": 0.85}),
+    ("minigraph:numba:graph", "jax:jit", {"lstm": 0.7, "gpt": 0.9, "loop": 2, "scan": 2}),
+    ("minigraph:numba:graph", "pytorch:eager", {"cnn": 0.5, "bn": 0.8, "adam": 0.9}),
+    ("minigraph:numba:graph", "pytorch:eager", {"lstm": 0.7, "gpt": 0.9, "resnet": 0.75}),
+    ("minigraph:numba:graph", "pytorch:compile", {"cnn": 0.5, "gpt": 0.9, "resnet": 0.75}),
     ("minigraph:numba:graph", "tensorflow:graph", {"pinn": 0.8, "bn_fetched": 1.0}),
     ("minigraph:numpy:function", "minigraph:numpy:graph", _AS_FAST),
     ("minigraph:numba:function", "minigraph:numba:graph", _AS_FAST),

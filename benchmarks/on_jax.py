@@ -33,6 +33,29 @@ def op(size):
     return step, (), normal(size)
 
 
+def loop(sizes):
+    turns, width = sizes
+
+    def step(state, x, turns):
+        return state, jax.lax.fori_loop(0, turns[0], lambda _, y: jnp.tanh(y) / 2 + x, x)
+
+    return step, (), normal(width), [turns]
+
+
+def scan(sizes):
+    turns, batch, width = sizes
+
+    def loss(weights, x):
+        start = jnp.zeros((batch, width))
+        return jax.lax.scan(lambda y, row: (jnp.tanh(y @ weights + row),) * 2, start, x)[1].sum()
+
+    def step(weights, x):
+        value, grad = jax.value_and_grad(loss)(weights, x)
+        return weights - 1e-6 * grad, value
+
+    return step, normal(width, width) / width, normal(turns, batch, width)
+
+
 def _normalize(x, gamma, beta):
     axes = tuple(range(x.ndim - 1))
     mean, variance = x.mean(axes), x.var(axes)

@@ -41,6 +41,30 @@ def op(size):
     return step, normal(size)
 
 
+def loop(sizes):
+    turns, width = sizes
+
+    def step(x, turns):
+        x = mg.reshape(x, [width])
+        return mg.while_loop(
+            lambda i, _: i < turns[0], lambda i, y: (i + 1, mg.tanh(y) / 2 + x), (0, x)
+        )[1]
+
+    return step, normal(width), np.int32([turns])
+
+
+def scan(sizes):
+    turns, batch, width = sizes
+    weights = mg.Variable(normal(width, width) / width)
+
+    def loss(x):
+        start = mg.zeros([batch, width])
+        return mg.reduce_sum(mg.scan(lambda y, row: mg.tanh(y @ weights + row), x, start))
+
+    optimizer = mg.train.GradientDescentOptimizer(1e-6)
+    return _descend(optimizer, loss, lambda: [weights]), normal(turns, batch, width)
+
+
 def _training(layers, optimizer, inputs):
     model = mg.layers.Sequential(layers)
 

@@ -1,4 +1,7 @@
-"""The workloads on PyTorch, eagerly, with fused optimizers and the channels last."""
+"""The workloads on PyTorch, with fused optimizers and the channels last.
+
+They run eagerly, or with the loss under `torch.compile`, which then compiles its gradient too.
+"""
 
 import itertools
 
@@ -7,7 +10,11 @@ from torch import nn
 from workloads import integers, normal
 
 
+COMPILING = []
+
+
 def make(workload, sizes, mode):
+    COMPILING[:] = [True] * (mode == "compile")
     step, *arrays = globals()[workload](sizes)
     tensors = [torch.tensor(array) for array in arrays]
     tensors = [x.permute(0, 3, 1, 2) if x.ndim == 4 else x for x in tensors]
@@ -28,6 +35,7 @@ def op(size):
 
 
 def _descend(optimizer, loss_of):
+    loss_of = torch.compile(loss_of) if COMPILING else loss_of
     for group in optimizer.param_groups:
         group["capturable"] = group["params"][0].is_cuda  # For a CUDA graph.
 

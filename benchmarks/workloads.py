@@ -17,6 +17,8 @@ STANDARD = {
     "lstm": (32, 50, 64, 128),  # The batch, the time steps, the features and the units.
     "gpt": (16, 64, 100, 128, 4, 2),  # The batch, tokens, vocabulary, width, heads and blocks.
     "resnet": (32, 32, [16, 32, 64]),  # The batch, the side, and each block's channels.
+    "loop": (200, 16),  # The turns, which are fed, and the width.
+    "scan": (100, 4, 16),  # The turns, the batch and the width.
 }
 # A second set, to show that nothing is tuned to the first.
 OTHER = {
@@ -34,6 +36,8 @@ OTHER = {
     "lstm": (24, 70, 50, 100),
     "gpt": (12, 80, 90, 96, 3, 3),
     "resnet": (24, 28, [24, 40, 56]),
+    "loop": (700, 50),
+    "scan": (37, 3, 20),
 }
 NAMES = list(STANDARD)
 SIZES = {"standard": STANDARD, "other": OTHER}
