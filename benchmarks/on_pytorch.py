@@ -9,7 +9,6 @@ import torch
 from torch import nn
 from workloads import integers, normal
 
-
 COMPILING = []
 
 

@@ -77,6 +77,9 @@ def uses():
         yield "Conv2DKernelGradient", {"sliding": sliding}, [IMAGES, KERNEL, y]
     yield "MaxPool", POOLING, [IMAGES]
     yield "MaxPoolGradient", POOLING, [POOLED, IMAGES, POOLED]
+    tiling, tiled = {"window": (2, 3), "sliding": STRIDED}, (2, 6, 9, 3)
+    yield "MaxPool", tiling, [tiled]
+    yield "MaxPoolGradient", tiling, [POOLED, tiled, POOLED]
     yield "AvgPool", POOLING, [IMAGES]
     yield "AvgPoolGradient", POOLING, [POOLED, IMAGES]
     for name in "ScatterAdd", "ScatterSub":

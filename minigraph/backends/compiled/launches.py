@@ -150,7 +150,7 @@ class Launches:
             else:
                 words.append(int(x))
                 kinds.append(numba.int64)
-        loop, words = adapter(-(-len(words) // 16) * 16), [_address(function, *kinds), *words]
+        loop, words = adapter(8 * count_tasks(len(words), 8)), [_address(function, *kinds), *words]
         return self.add(Launch(function.__name__.strip("_"), loop, words, tasks, work))
 
     def check(self, function: Any, *arguments: Any) -> None:

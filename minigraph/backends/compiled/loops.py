@@ -27,6 +27,7 @@ from minigraph.backends.formulas.values import (
 )
 
 RUN = 1 << 12  # Elements, in a row where nothing broadcasts.
+LOADABLE = FLOAT, DOUBLE, INTEGER, LONG, BOOL
 _BYTE = np.dtype(np.uint8)  # How a boolean is kept in memory.
 _TYPES = {FLOAT: "float", DOUBLE: "double", INTEGER: "i32", LONG: "i64", BOOL: "i1", _BYTE: "i8"}
 

@@ -14,7 +14,7 @@ from minigraph.backends.compiled.kernels import compiled
 from minigraph.backends.compiled.launches import Buffer, Launches, count_tasks, new, require
 from minigraph.backends.compiled.loops import Load, Place, loop_for
 from minigraph.backends.compiled.machine_code import HAS_FMA, Loop
-from minigraph.backends.compiled.moving import copy, copy_runs, zeros
+from minigraph.backends.compiled.moving import copy, copy_runs, full
 from minigraph.backends.compiled.products import multiply_any_tile, pack, pack_transposed
 from minigraph.backends.formulas.values import FLOAT, Value
 from minigraph.core.spec import Array
@@ -98,7 +98,7 @@ def _through_time(
     panels = new((count, depth * COLUMNS))
     code.launch(_pack_panels, count, weights.size, weights, backwards, panels)
     step = count_tasks(count * COLUMNS, units)  # Whole tiles fit, and a row is whole `units`.
-    products = zeros(code, (tasks * ROWS, step * units), FLOAT)
+    products = full(code, (tasks * ROWS, step * units), 0, FLOAT)
     loop, work = (_backwards if backwards else _forwards)(batch, step), time * batch * weights.size
     words = [units, time * batch * units, products, *arrays, *[0] * (_ARRAYS - 1 - len(arrays))]
     code.launch(_steps, tasks, work // 16, source, panels, products, backwards, (loop, *words))
@@ -127,7 +127,7 @@ def _add_pairs(a: Value, b: Value, c: Value, d: Value) -> list[Value]:
 @replaces(lstm_gradient)
 def _(code: Launches, given: Buffer, c: Buffer, *others: Buffer) -> list[Buffer]:
     (_, weights, for_cs, for_hs, cs, gates), (batch, units) = others, c.shape
-    for_given, for_c, for_h = new(given.shape), zeros(code, c.shape, FLOAT), new(c.shape)
+    for_given, for_c, for_h = new(given.shape), full(code, c.shape, 0, FLOAT), new(c.shape)
     arrays = [for_c, cs, *map(_from_second, (cs, for_cs, for_hs)), gates, for_given]
     wide = _through_time(code, for_given, weights, arrays, backwards=True)
     copy_runs(code, [(n * units, n * wide.shape[1], units) for n in range(batch)], wide, for_h)

@@ -12,8 +12,11 @@ from typing import Any
 import numpy as np
 
 from minigraph.backends.compiled.builders import joins
+from minigraph.backends.compiled.fusing import elementwise
 from minigraph.backends.compiled.kernels import compiled
 from minigraph.backends.compiled.launches import Buffer, Launch, Launches, known, new, require
+from minigraph.backends.compiled.loops import LOADABLE
+from minigraph.backends.formulas.values import Value
 from minigraph.core.dtypes import float32
 from minigraph.core.op import Op
 from minigraph.core.spec import LIKE, Array
@@ -38,14 +41,18 @@ def _copy_runs(first: int, last: int, runs: Array, x: Array, y: Array) -> None:
 
 
 def copy_runs(code: Launches, runs: Any, x: Buffer, y: Buffer) -> Launch:
-    require(x.dtype == y.dtype and x.dtype.char in "?fdil")
+    require(x.dtype == y.dtype and x.dtype in LOADABLE)
     runs = runs if isinstance(runs, Buffer) else known(runs, np.int64)
     return code.launch(_copy_runs, runs.shape[0], y.size // 2, runs, x.ravel(), y.ravel())
 
 
+def _same(x: Value) -> list[Value]:
+    return [x]
+
+
 def copy(code: Launches, x: Buffer, y: Buffer) -> Launch:
-    require(x.shape == y.shape)
-    return copy_runs(code, [(0, 0, x.size)], x, y)
+    require(x.shape in ((), y.shape) and x.dtype == y.dtype and x.dtype in LOADABLE)
+    return elementwise(code, _same, [x], [y])
 
 
 @joins(handles.read_op)
@@ -56,15 +63,12 @@ def snapshot(code: Launches, variable: Buffer) -> Buffer:
     return y
 
 
-@joins(fill_like)
-def _(code: Launches, like: Buffer, value: float, dtype: Any) -> Buffer:
-    require(repr(float(value)) == "0.0")
-    return zeros(code, like.shape, dtype.numpy)
-
-
-def zeros(code: Launches, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
-    copy_runs(code, [(0, -1, math.prod(shape))], y := new(shape, dtype), y)
+def full(code: Launches, shape: tuple[int, ...], value: Any, dtype: np.dtype) -> Buffer:
+    copy(code, known(value, dtype), y := new(shape, dtype))
     return y
+
+
+joins(fill_like)(lambda code, like, value, dtype: full(code, like.shape, value, dtype.numpy))
 
 
 def move(code: Launches, arrange: Callable[..., Any], *inputs: Buffer, whole: int = 0) -> Any:

@@ -1,16 +1,23 @@
 """Pooling and its gradients. A task is one image, and the innermost loops run over its channels."""
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
 from minigraph.backends.compiled.builders import replaces
+from minigraph.backends.compiled.fusing import loop_of
 from minigraph.backends.compiled.kernels import compiled
-from minigraph.backends.compiled.launches import Buffer, Launches, new, require
+from minigraph.backends.compiled.launches import FLOAT32, Buffer, Launch, Launches, new, require
+from minigraph.backends.compiled.loops import Place
+from minigraph.backends.formulas import Formula
+from minigraph.backends.formulas.values import Value, select
 from minigraph.core.spec import Array
 from minigraph.ops import pooling
 from minigraph.ops.pooling import Pair, Sliding, Windows
+
+Places = tuple[Place, ...]
 
 _MOST_TAPS = 128  # In a window whose sum does not yet drift in float32.
 
@@ -38,6 +45,44 @@ def _windows(images: Buffer, window: Pair, sliding: Sliding) -> Windows:
     return Windows(images.shape, window, sliding)
 
 
+# Small windows that tile the images, as most do, need no loops over them. A row is one pixel.
+
+
+def _tiles(windows: Windows) -> tuple[Place, ...]:
+    """Return the place of each pixel of the window, in the first array."""
+    (down, across), (rows, columns), width = windows.window, windows.size, windows.shape[2]
+    require(windows.window == windows.sliding.strides and down * across <= 16)
+    require(windows.shape[1:3] == (rows * down, columns * across))
+    terms = (columns, 1 << 40, down * width), (1, columns, across)
+    return tuple(Place(0, True, terms, i * width + j) for i, j in np.ndindex(down, across))
+
+
+def _over_tiles(
+    code: Launches,
+    formula: Formula,
+    loads: Places,
+    stores: Places,
+    inputs: list[Buffer],
+    out: Buffer,
+) -> Buffer:
+    size, width = min(x.size for x in (*inputs, out)), out.shape[3]
+    loop = loop_of(formula, tuple((FLOAT32, place) for place in loads), stores)
+    code.add(Launch("max_pool", loop, [width, size, *inputs, out], size // width, inputs[0].size))
+    return out
+
+
+def _largest(*pixels: Value) -> list[Value]:
+    return [functools.reduce(np.maximum, pixels)]
+
+
+def _to_first(grad: Value, maximum: Value, *pixels: Value) -> list[Value]:
+    shares = []
+    for pixel in pixels:
+        shares.append(select(pixel == maximum, grad, 0))
+        grad = select(pixel == maximum, 0, grad)
+    return shares
+
+
 @compiled
 def _unsigned_range(start: int, stop: int) -> range:
     """Indices that cannot be negative spare Numba its test for counting from the end."""
@@ -59,7 +104,11 @@ def _maxima(first: int, last: int, rows: Array, columns: Array, images: Array, o
 
 @replaces(pooling.max_pool_op)
 def _(code: Launches, images: Buffer, **window: Any) -> Buffer:
-    return _pool(code, _maxima, _windows(images, **window), [images])
+    windows = _windows(images, **window)
+    with code.attempt():
+        taps, out = _tiles(windows), new((images.shape[0], *windows.size, images.shape[3]))
+        return _over_tiles(code, _largest, taps, (Place(1, True),), [images], out)
+    return _pool(code, _maxima, windows, [images])
 
 
 @compiled
@@ -90,6 +139,13 @@ def _route_to_maxima(
 @replaces(pooling.max_pool_gradient)
 def _(code: Launches, grad: Buffer, images: Buffer, maxima: Buffer, **window: Any) -> Buffer:
     windows = _windows(images, **window)
+    with code.attempt():
+        taps, pooled = _tiles(windows), (images.shape[0], *windows.size, images.shape[3])
+        require(grad.shape == maxima.shape == pooled)
+        loads, stores = (Place(1, True), Place(2, True), *taps), [x._replace(array=3) for x in taps]
+        return _over_tiles(
+            code, _to_first, loads, (*stores,), [images, grad, maxima], new(images.shape)
+        )
     return _pool(code, _route_to_maxima, windows, [grad, images, maxima], grad, maxima)
 
 

@@ -260,8 +260,7 @@ class _Recorder:
         require(items and all(x.shape[0] == len(items) for x in like))
         rows = list(map(self._buffer, items[::-1] if reverse else items))
         stacked = new((len(rows), *rows[0].shape), rows[0].dtype)
-        for row, place in zip(rows, stacked.rows(), strict=True):
-            copy(self.code, row, place)
+        self._assign(list(stacked.rows()), rows)
         return stacked
 
     # Branches and loops
@@ -291,6 +290,7 @@ class _Recorder:
         buffers = list(map(self._buffer, values))
         places = places or [new(x.shape, x.dtype) for x in buffers]
         for x, place in zip(buffers, places, strict=True):
+            require(x.shape == place.shape)
             if x is not place:
                 copy(self.code, x, place)
         return places

@@ -74,7 +74,7 @@ class Runnable:
         starts, end = dict[Launch | None, int](), driver.HEADER + len(self._used)
         for x in self.launches:
             starts[x], end = end, end + (driver.PAIRS + 2 * len(x.words) if x.loop else 0)
-        widest = 16 + max((len(x.words) for x in self.launches), default=0)  # An adapter reads on.
+        widest = 8 + max((len(x.words) for x in self.launches), default=0)  # An adapter reads on.
         words = [end, id(np.ndarray), len(self.numbers) + 1, widest, len(self._used), *self._used]
         for x in self.launches:
             if x.loop:

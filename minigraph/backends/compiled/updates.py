@@ -10,18 +10,16 @@ from typing import Any
 from minigraph.backends.compiled.builders import joins, replaces
 from minigraph.backends.compiled.fusing import elementwise, loop_of
 from minigraph.backends.compiled.launches import Buffer, Declined, Launch, Launches, require
-from minigraph.backends.compiled.loops import Place
-from minigraph.backends.compiled.moving import checked_rows, copy, snapshot, zeros
+from minigraph.backends.compiled.loops import LOADABLE, Place
+from minigraph.backends.compiled.moving import checked_rows, copy, full, snapshot
 from minigraph.backends.formulas import Formula
-from minigraph.backends.formulas.values import DOUBLE, FLOAT, INTEGER, LONG, Value, select
+from minigraph.backends.formulas.values import DOUBLE, FLOAT, Value, select
 from minigraph.core.op import Op
 from minigraph.core.spec import INDEX
 from minigraph.ops import handles, updates
 from minigraph.ops.gathering import densify, unsorted_segment_sum_op
 
 Buffers = Sequence[Buffer]
-
-_NUMBERS = FLOAT, DOUBLE, INTEGER, LONG  # That a loop can load.
 
 
 def _on_rows(
@@ -55,7 +53,7 @@ def _optimizer(op: Op, code: Launches, /, *inputs: Buffer, **options: bool) -> N
     formula, count, spares_rows = updates.FORMULAS[op]
     variables, (grad, *settings) = list(inputs[:count]), inputs[count:]
     indices = settings.pop(0) if INDEX in op.takes else None
-    require(all(x.dtype in _NUMBERS for x in settings))
+    require(all(x.dtype in LOADABLE for x in settings))
     formula = _in_float32(formula)
     try:
         if indices is not None and spares_rows:
@@ -83,7 +81,7 @@ def _subtract(variable: Value, change: Value) -> list[Value]:
 def _sums(code: Launches, rows: Buffer, indices: Buffer, count: int) -> Buffer:
     """Add up an embedding's gradient: row by row, into zeros."""
     require(len(indices.shape) == 1)
-    _on_rows(code, _add, [sums := zeros(code, (count, *rows.shape[1:]), FLOAT)], rows, indices)
+    _on_rows(code, _add, [sums := full(code, (count, *rows.shape[1:]), 0, FLOAT)], rows, indices)
     return sums
 
 
@@ -108,7 +106,7 @@ def _assigning(write: Callable[..., Launch]) -> Callable[..., Buffer | None]:
 
 
 def _change(formula: Formula, code: Launches, variable: Buffer, change: Buffer) -> Launch:
-    require(variable.dtype in _NUMBERS)
+    require(variable.dtype in LOADABLE)
     return elementwise(code, formula, [variable, change], [variable])
 
 
@@ -134,6 +132,6 @@ def _blend(average: Any, value: Any, decay: Any, enabled: Value) -> list[Value]:
 
 @replaces(handles.moving_average_op)
 def _(code: Launches, average: Buffer, value: Buffer, decay: Buffer, enabled: Buffer) -> Buffer:
-    require(decay.dtype in _NUMBERS)
+    require(decay.dtype in LOADABLE)
     elementwise(code, _blend, [average, value, decay, enabled], [average]).written = [average]
     return snapshot(code, average)
