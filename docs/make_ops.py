@@ -183,6 +183,8 @@ MEANINGS = {
     "ReadIfInitialized": "Read a server's variable early, with no error if it has no value yet.",
     # Back ends
     "Fused": "Run the steps of a [fused](fusion.md) `group` as one kernel.",
+    "JointUpdate": "Run several small updates of an optimizer, which `joint` holds, as one.",
+    "Replayed": "Run the steps of `replay` as one list of compiled kernels, without Python.",
     "CudaGraph": "Run the steps of `graph` on the GPU, as one [CUDA graph](gpu.md).",
     "ToHost": "Copy a tensor from the GPU.",
     "UniformFrom": "Draw evenly from [0, 1) on the GPU, from the state that `ReserveDraws` gave.",
@@ -220,9 +222,10 @@ _EFFECTS = {
 }
 _INTRODUCTION = """# Ops
 
-These are all the built-in ops, and so all that a [transform or a pass](extending.md) can meet. A
-function such as `nn.dropout` calls several of them. `extend.list_ops()` returns them, and
-`extend.find_op("MatMul")` one. Call one as `op(*inputs, **attributes)`.
+These are all the built-in ops, and so all that a plan can hold, or a [transform](extending.md) meet.
+A function such as `nn.dropout` calls several of them. `extend.list_ops()` returns them, and
+`extend.find_op("MatMul")` one. Call one as `op(*inputs, **attributes)`. Those of `backends/` enter a
+plan only after the last pass, and most are listed only once their back end has loaded them.
 
 An input with a `*` is any number of tensors, and one in parentheses only lends its shape. A
 `variable` or a slot is a handle. An op's [effects](extending.md#an-op) stand beside its name. Where

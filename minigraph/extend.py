@@ -45,7 +45,7 @@ __all__ = [  # noqa: RUF022 (They are in the order of the manual.)
 def list_ops() -> list[Op]:
     """Return the built-in ops and your own, sorted by type. `docs/ops.md` describes the former.
 
-    The few that only the GPU's back end has are listed once that is in use.
+    The few that a back end makes for itself are listed once it has loaded them.
     """
     from minigraph import data, distribute, summary, tracing  # noqa: F401 (They define ops too.)
 

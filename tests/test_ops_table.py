@@ -40,11 +40,13 @@ def test_the_generator_has_no_entry_for_an_op_that_is_gone():
     assert not [name for name in entries if "Apply" not in name], "delete it in docs/make_ops.py"
 
 
-def test_list_ops_has_all_but_the_gpus_own_in_a_new_program():
+def test_list_ops_has_all_but_the_back_ends_own_in_a_new_program():
     program = "from minigraph import extend; print(*[op.name for op in extend.list_ops()])"
     listed = in_a_new_python(program).split()
-    gpus = {"CudaGraph", "MaskFrom", "ReserveDraws", "ToHost", "UniformFrom"}
-    assert listed == sorted(rows().keys() - gpus)
+    sections = PAGE.read_text("utf-8").split("\n## ")
+    of_back_ends = "".join(each for each in sections if each.startswith("[`backends/"))
+    assert listed == sorted(rows().keys() & listed)
+    assert [name for name in rows().keys() - listed if f"| `{name}`" not in of_back_ends] == []
 
 
 def test_find_op_finds_one_of_a_package_that_is_not_yet_imported():
