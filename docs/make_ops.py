@@ -222,10 +222,10 @@ _EFFECTS = {
 }
 _INTRODUCTION = """# Ops
 
-These are all the built-in ops, and so all that a plan can hold, or a [transform](extending.md) meet.
-A function such as `nn.dropout` calls several of them. `extend.list_ops()` returns them, and
-`extend.find_op("MatMul")` one. Call one as `op(*inputs, **attributes)`. Those of `backends/` enter a
-plan only after the last pass, and most are listed only once their back end has loaded them.
+These are all the built-in ops, so a plan holds no others but your own. A function such as
+`nn.dropout` calls several of them. [`extend.list_ops()`](extending.md) returns them, and
+`extend.find_op("MatMul")` one. Call one as `op(*inputs, **attributes)`. Those of `backends/` enter
+a plan after the last pass, and most are listed only once their back end has loaded them.
 
 An input with a `*` is any number of tensors, and one in parentheses only lends its shape. A
 `variable` or a slot is a handle. An op's [effects](extending.md#an-op) stand beside its name. Where
