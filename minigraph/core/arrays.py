@@ -49,6 +49,8 @@ def to_array(value: Any, dtype: DType | None = None, copy: bool = True) -> Array
     """Return a C-contiguous array. Python numbers become 32-bit; only floats are ever rounded."""
     if type(value) in (float, int) and dtype and dtype.is_floating and abs(value) < 65504:
         return np.array(value, dtype.numpy)  # The usual constant, as in `x * 2`, fits any float.
+    if type(value) is int and dtype is dtypes.int32 and abs(value) < 1 << 31:
+        return np.array(value, dtype.numpy)
     if dtype is dtypes.string:
         return np.asarray(np.frompyfunc(_as_bytes, 1, 1)(np.asarray(value, object)), object, "C")
     array = np.asarray(value)

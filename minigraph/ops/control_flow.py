@@ -286,7 +286,7 @@ def _invariant_shapes(start: list[Tensor], invariants: Any) -> list[Shape]:
 
 
 def _require_within(number: int, x: Tensor, shape: Shape) -> None:
-    if either(x.spec.shape, shape) != shape:
+    if x.spec.shape != shape and either(x.spec.shape, shape) != shape:
         problem = (
             f"loop variable {number} must keep the shape {shape}, but gets {x.shape}; "
             "to let a size vary, give None for it in `shape_invariants`"

@@ -24,6 +24,7 @@ FREE_AXES = {  # Of an op's input, those whose sizes the other inputs do not det
     ("Conv2DKernelGradient", 1): [0, 1],
     ("Conv2DTranspose", 1): [0, 1],
     ("SparseSoftmaxCrossEntropy", 0): [-1],
+    ("GatherGradient", 1): [1],
     ("ScatterAdd", 0): [0],
     ("ScatterSub", 0): [0],
 }
@@ -58,6 +59,8 @@ def uses():
     yield "Densify", {}, [TABLE, INDICES, TABLE_SIZES]
     lstm = [(2, 5, 12), TABLE, TABLE, (3, 12)]
     yield "UnsortedSegmentSum", {"in_turn": True}, [TABLE, INDICES, COUNT]
+    yield "UnsortedSegmentSum", {}, [TABLE, INDICES, COUNT]
+    yield "GatherGradient", {"axis": 1}, [IMAGES, (2, 6, 7, 3), INDICES]
     yield "SparseSoftmaxCrossEntropy", {}, [(2, *TABLE), np.stack([INDICES % 3] * 2)]
     yield "Lstm", {}, lstm
     yield "LstmGradient", {}, [*lstm, *[(3, *TABLE)] * 3, (2, 5, 12)]

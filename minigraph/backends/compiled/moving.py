@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.backends.compiled.builders import joins
+from minigraph.backends.compiled.builders import joins, replaces
 from minigraph.backends.compiled.fusing import elementwise
 from minigraph.backends.compiled.kernels import compiled
 from minigraph.backends.compiled.launches import Buffer, Launch, Launches, known, new, require
@@ -163,4 +163,31 @@ def _(code: Launches, table: Buffer, indices: Buffer, axis: int = 0) -> Buffer:
     require(axis == 0)
     runs = checked_rows(code, indices, table.shape[0], math.prod(table.shape[1:]))
     copy_runs(code, runs, table, y := new((*indices.shape, *table.shape[1:]), table.dtype))
+    return y
+
+
+@compiled
+def _add_to_rows(first: int, last: int, runs: Array, x: Array, y: Array) -> None:
+    """A task adds up one `x[task]` in float64. Here a run's start in the table is just its row."""
+    sums = np.empty(y.shape[1:])
+    for task in range(first, last):
+        sums[:] = 0
+        for n in range(len(runs)):
+            row = np.uint64(runs[n, 1])
+            for j in range(x.shape[2]):
+                sums[row, j] += x[task, n, j]
+        totals, target = sums.ravel(), y[task].ravel()
+        for j in range(len(totals)):
+            target[j] = totals[j]
+
+
+@replaces(gathering.gather_gradient_op)
+def scatter_sum(code: Launches, x: Buffer, like: Buffer, indices: Buffer, axis: int) -> Buffer:
+    """Add each slice of `x` to the one that its index names, in zeros that are `like` a table."""
+    axis %= len(like.shape)
+    before, count, after = like.shape[:axis], like.shape[axis], like.shape[axis + 1 :]
+    require(x.shape == (*before, *indices.shape, *after))
+    tasks, runs, y = math.prod(before), checked_rows(code, indices, count), new(like.shape)
+    slices = x.reshape(tasks, indices.size, -1), y.reshape(tasks, count, -1)
+    code.launch(_add_to_rows, tasks, 2 * x.size, runs, *slices)
     return y

@@ -9,9 +9,9 @@ from typing import Any
 
 from minigraph.backends.compiled.builders import joins, replaces
 from minigraph.backends.compiled.fusing import elementwise, loop_of
-from minigraph.backends.compiled.launches import Buffer, Declined, Launch, Launches, require
+from minigraph.backends.compiled.launches import Buffer, Declined, Launch, Launches, new, require
 from minigraph.backends.compiled.loops import LOADABLE, Place
-from minigraph.backends.compiled.moving import checked_rows, copy, full, snapshot
+from minigraph.backends.compiled.moving import checked_rows, copy, full, scatter_sum, snapshot
 from minigraph.backends.formulas import Formula
 from minigraph.backends.formulas.values import DOUBLE, FLOAT, Value, select
 from minigraph.core.op import Op
@@ -87,8 +87,11 @@ def _sums(code: Launches, rows: Buffer, indices: Buffer, count: int) -> Buffer:
 
 @replaces(unsorted_segment_sum_op)
 def _(code: Launches, data: Buffer, ids: Buffer, count: Buffer, in_turn: bool = False) -> Buffer:
-    require(in_turn and count.value())
-    return _sums(code, data, ids, int(count.value()))
+    require(count.value())
+    like = new((int(count.value()), *data.shape[len(ids.shape) :]))
+    return (
+        _sums(code, data, ids, like.shape[0]) if in_turn else scatter_sum(code, data, like, ids, 0)
+    )
 
 
 @replaces(densify)
