@@ -48,7 +48,7 @@ def _convert_inputs(op: Op, values: Sequence[Any], mode: Mode, adopt: bool) -> l
     for number, value in enumerate(values):
         if type(value) is mode.ready_type:
             inputs.append(value)
-            tied = tied or (value.spec.dtype.base_dtype if kinds[number].tied else None)
+            tied = tied or (inputs[-1].spec.dtype.base_dtype if kinds[number].tied else None)
             continue
         if tied and type(value) in (int, float) and kinds[number].tied:  # As in `x * 2`.
             inputs.append(mode.constant(to_array(value, tied)))

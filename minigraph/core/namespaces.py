@@ -17,19 +17,13 @@ def on_first_use(
     `__getattr__` would accept any misspelt name.
     """
     home_of = {name: home for home, names in homes.items() for name in names.split()}
-    loaded = vars(module := sys.modules[namespace])
+    module = sys.modules[namespace]
 
     def find(name: str) -> object:
         if name not in home_of:
             raise missing_name(namespace, name)
         home = importlib.import_module(home_of[name] or f".{name}", "minigraph")
-        found = loaded[name] = getattr(home, name, home) if home_of[name] else home
+        found = vars(module)[name] = getattr(home, name, home) if home_of[name] else home
         return found
 
-    def with_all_functions(_: object) -> dict[str, object]:
-        loaded.update({name: find(name) for name in home_of.keys() - loaded if home_of[name]})
-        return loaded
-
-    # So that `vars(module)` has them too, whether or not they have been used.
-    module.__class__ = type("module", (type(module),), {"__dict__": property(with_all_functions)})
-    return find, lambda: sorted({*loaded, *home_of})
+    return find, lambda: sorted({*vars(module), *home_of})

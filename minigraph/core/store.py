@@ -113,7 +113,6 @@ class Listener:
 class Store:
     """Names and collections, for a graph: it is built once, and describes every step."""
 
-    builds_as_it_runs = False  # May variables still be made after a restore, or a training step?
     compares_values = True  # If not, `==` on its tensors asks whether they are one object.
     allows_rebinding = False  # If so, `variable += x` turns the name into a tensor.
     floor_division: Callable[..., Tensor] | None = None  # What `//` calls, if not `floordiv`.

@@ -37,13 +37,9 @@ def explain(target: Any, /, *args: Any, **kwargs: Any) -> str:
             notes.append(f"fuse, once the plan is hot: {name} runs {steps}")
             groups += Program(group.body).source.replace("def run", f"def {name}", 1) + "\n"
     leave_python(plan)
-    program = Program(plan)
-    for step in steps_in(plan):
-        if replay := step.attributes.get("replay"):
-            name = next(name for name, value in program.namespace.items() if value is replay)
-            notes += map(
-                printable, f"replay, once the plan is hot: {name} runs {replay.label}".split("\n")
-            )
+    if replays := [s.attributes["replay"] for s in steps_in(plan) if "replay" in s.attributes]:
+        notes.append(f"replay, once hot: Python calls {' '.join(s.op.name for s in plan.steps)}")
+        notes += [printable(line) for each in replays for line in each.label.split("\n")]
     return Text("".join(f"# {note}\n" for note in notes) + "\n" + groups + program.source)
 
 

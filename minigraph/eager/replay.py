@@ -36,7 +36,7 @@ class Replays:
     """A store's plans, and the runs and seconds that other work has had so far."""
 
     def __init__(self) -> None:
-        self.plans: dict[Hashable, Work] = {}
+        self.plans: dict[Hashable, _Compiled] = {}
         self._spent: dict[
             int, tuple[int, float]
         ] = {}  # By the key's hash, which keeps nothing alive.
@@ -88,10 +88,8 @@ class Replays:
             tensors += call.inputs
             tensors += call.outputs
             if op.sees_values:  # Shapes follow from such an input, so a plan is for one value.
-                sizes = itertools.compress(
-                    call.inputs, [x.static for x in op.kinds(len(call.inputs))]
-                )
-                fixed.update(sizes := list(sizes))
+                pairs = zip(call.inputs, op.kinds(len(call.inputs)), strict=True)
+                fixed.update(sizes := [x for x, kind in pairs if kind.static])
                 key += [x.array.tobytes() if type(x) is EagerTensor else None for x in sizes]
         for group in groups:
             key.append(len(group))
@@ -111,7 +109,7 @@ class Replays:
                 return work(calls, *groups)
             if not all(map(_is_plain, calls)):
                 raise NotImplementedError
-            twins = {x: x if x in fixed else y for x, y in zip(inputs, given, strict=True)}.get
+            twins: Any = {x: x if x in fixed else y for x, y in zip(inputs, given, strict=True)}.get
             copies = [
                 Call(c.op, [*map(twins, c.inputs)], c.attributes, [*map(twins, c.outputs)])
                 for c in calls

@@ -17,7 +17,6 @@ from minigraph.variables.variable_scopes import get_variable_scope
 class EagerStore(Store):
     """It holds variables weakly, computes their losses when asked, and keeps no step's results."""
 
-    builds_as_it_runs = True
     defers_restores = True
 
     def __init__(self) -> None:

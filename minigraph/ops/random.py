@@ -172,7 +172,8 @@ def random_uniform(
 
 @define_op(lambda count, seed: Spec(dtypes.int64, sizes_in(count)), SIZES, **RANDOM_OP)
 def _random_permutation(count: Array, seed: Seed, resources: Resources) -> Array:
-    return stream_for("RandomPermutation", seed, resources).permutation(int(count))
+    numbers = np.arange(int(count), dtype=np.int64)  # In a browser, NumPy's default is int32.
+    return stream_for("RandomPermutation", seed, resources).permutation(numbers)
 
 
 def random_shuffle(value: TensorLike, seed: Seed = None, name: str | None = None) -> Tensor:

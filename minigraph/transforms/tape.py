@@ -381,11 +381,12 @@ class GradientTape(Transform, Closing):
 
 @functools.cache
 def _backward_pass(unconnected: str) -> Callable[..., list[Gradient | None]]:
-    def run(calls: list[Call], watched: list[Tensor], targets: list[Tensor], *others: Any) -> Any:
+    def run(calls: list[Call], *tensors: list[Any]) -> list[Gradient | None]:
+        watched, targets, upstream, sources = tensors
         backward = BackwardPass(calls, watched)
         calls.clear()  # The pass lets go of each call as soon as it can.
         with name_scope("gradients", values=targets):
-            return differentiate(backward, targets, *others, unconnected)
+            return differentiate(backward, targets, upstream, sources, unconnected)
 
     return run
 

@@ -1,5 +1,6 @@
 """A hot plan on Numba runs as lists of launches, and nothing but its speed shows that."""
 
+import re
 import signal
 import threading
 
@@ -27,8 +28,7 @@ def normal(*shape, seed=0):
 
 def calls_left(fetches, feeds):
     """Return the ops that Python still calls in a hot run."""
-    lines = debug.explain(fetches, feed_dict=feeds).rpartition("def run")[2].splitlines()[1:-1]
-    return [line.partition("(")[0].split()[-1].partition("_")[0] for line in lines]
+    return re.findall("Python calls (.*)", debug.explain(fetches, feed_dict=feeds))[0].split()
 
 
 def check(function, *batches, is_whole=True):

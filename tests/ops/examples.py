@@ -440,6 +440,7 @@ def on_variables():
         mg.train.GradientDescentOptimizer(0.1),
         mg.train.MomentumOptimizer(0.1, 0.9),
         mg.train.AdamOptimizer(),
+        mg.train.AdamWOptimizer(),
         mg.train.AdagradOptimizer(0.1),
         mg.train.RMSPropOptimizer(0.1),
         mg.train.RMSPropOptimizer(0.1, centered=True),

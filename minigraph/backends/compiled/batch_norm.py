@@ -4,6 +4,7 @@ import numpy as np
 
 from minigraph.backends.compiled.builders import joins, replaces
 from minigraph.backends.compiled.columns import Columns, add_up, add_up_parts, fold, repeated
+from minigraph.backends.compiled.convolution import not_finite
 from minigraph.backends.compiled.fusing import elementwise
 from minigraph.backends.compiled.kernels import compiled
 from minigraph.backends.compiled.launches import FLOAT32, Buffer, Launches, known, new, require
@@ -116,11 +117,6 @@ def _block_sums(
         fold(weighted, sums[task, 1])
 
 
-@compiled
-def _any_infinite(first: int, last: int, x: Array) -> bool:
-    return np.isinf(x).any()
-
-
 def _per_channel(
     plain: Value, weighted: Value, gamma: Value, variance: Value, epsilon: Value, share: Value
 ) -> list[Value]:
@@ -138,7 +134,7 @@ def _input_gradient(grad: Value, x: Value, mean: Value, *factors: Value) -> list
 def _(code: Launches, grad: Buffer, x: Buffer, *given: Buffer, epsilon: float) -> list[Buffer]:
     require(grad.shape == x.shape)
     (gamma, mean, variance), columns, dx = given, _columns(x, *given), new(x.shape)
-    code.check(_any_infinite, variance)
+    code.check(not_finite, variance)
     parts = new((columns.tasks, 2, gamma.size), np.float64)
     columns.launch(code, _block_sums, grad.ravel(), x.ravel(), mean, parts)
     sums = add_up_parts(code, parts, (2, gamma.size)).rows()

@@ -66,7 +66,7 @@ def _(code: Launches, images: Buffer, like: Buffer, y: Buffer, sliding: Sliding)
 
 
 @compiled
-def _not_finite(first: int, last: int, x: Array) -> bool:
+def not_finite(first: int, last: int, x: Array) -> bool:
     finite = True
     for element in x:
         finite &= np.isfinite(element)
@@ -82,7 +82,7 @@ def _(code: Launches, y: Buffer, kernel: Buffer, sizes: Buffer, sliding: Sliding
     """
     shape, window = tuple(sizes.value().tolist()), (kernel.shape[0], kernel.shape[1])
     require(min(shape) > 0 and shape[3] == kernel.shape[2])
-    code.check(_not_finite, kernel.ravel())  # The zeros around the pixels would turn into NaNs.
+    code.check(not_finite, kernel.ravel())  # The zeros around the pixels would turn into NaNs.
     windows = Windows(shape, window, sliding)
     reach = [(window[axis] - 1) * sliding.dilations[axis] for axis in (0, 1)]
     top, left = reach[0] - windows.top, reach[1] - windows.left  # Of `y`, were it spread out.

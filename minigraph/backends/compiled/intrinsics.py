@@ -13,6 +13,7 @@ from llvmlite.ir import IRBuilder, Value
 from numba.core import cgutils, types
 from numba.core.base import BaseContext
 from numba.core.types import Type
+from numba.core.types.misc import CPointer
 from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
@@ -137,7 +138,7 @@ def _on_integers(count: int, result: Type, write: Callable[..., Value]) -> Intri
 @intrinsic
 def words_at(_: Context, address: Type) -> Intrinsic:
     """Return a pointer, which can be indexed as an array of int64 is."""
-    return _on_integers(1, types.CPointer(types.int64), partial(IRBuilder.inttoptr, typ=_WORD))
+    return _on_integers(1, CPointer(types.int64), partial(IRBuilder.inttoptr, typ=_WORD))
 
 
 @intrinsic

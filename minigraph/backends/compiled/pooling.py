@@ -71,7 +71,7 @@ def _over_tiles(
     return out
 
 
-def _largest(*pixels: Value) -> list[Value]:
+def _largest(*pixels: Any) -> list[Value]:
     return [functools.reduce(np.maximum, pixels)]
 
 

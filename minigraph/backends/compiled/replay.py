@@ -79,7 +79,7 @@ class Replay:
             name = [*names, "scratch"][number].removesuffix(":0")
             return f"{name}[{offset}:{offset + x.size * x.dtype.itemsize}]" if number else name
 
-        lines = [f"{len(self.body.steps)} steps, in {run.scratch:,} bytes of scratch memory"]
+        lines = [f"a list for {len(self.body.steps)} steps, with {run.scratch:,} bytes of scratch:"]
         for n, x in enumerate(run.launches):
             jump = f", then perhaps to {run.launches.index(x.target)}" if x.target else ""
             shared = f", in {x.shares} shares" * (x.shares > 1)
@@ -123,7 +123,9 @@ class _Recorder:
     ) -> tuple[list[Step], list[Step], int]:
         """Return the steps that can go before the list, those in it, and where the next begins."""
         before, held, made = list[Step](), list[Step](), set[Tensor]()
-        borrowed = set[Cell]()  # Python holds a snapshot of these, so a write would copy them.
+        borrowed = set[
+            Cell | None
+        ]()  # Python holds a snapshot of these, so a write would copy them.
         open_until, closed = -1.0, (0, 0, 0, start)  # Python can be given arrays, but not lists.
         for number in range(start, len(self.plan.steps)):
             step, outputs = self.plan.steps[number], None

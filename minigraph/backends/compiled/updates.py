@@ -37,7 +37,7 @@ def _on_rows(
     loads = [(FLOAT, place) for place in (*places, Place(count + 1, True))]
     loads += [(x.dtype, Place(count + 2 + n, False, ())) for n, x in enumerate(settings)]
     loop = loop_of(formula, tuple(loads), places, **options)
-    words = rows.size // indices.size, rows.size, *tables, runs, rows, *settings
+    words: list[Any] = [rows.size // indices.size, rows.size, *tables, runs, rows, *settings]
     return code.add(Launch(formula.__name__.strip("_"), loop, words, indices.size))
 
 

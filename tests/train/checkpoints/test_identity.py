@@ -44,7 +44,9 @@ OBJECTS = {
     "loose": lambda: loose(4, 4, 4),
     "made in build": MadeInBuild,
     "copies": lambda: layers.Sequential([first := layers.Dense(4), copy.deepcopy(first)]),
-    "template": lambda: mg.make_template("net", slim.fully_connected, num_outputs=2),
+    "template": lambda: mg.make_template(
+        "net", slim.fully_connected, num_outputs=2, activation_fn=mg.tanh
+    ),
 }
 MODELS = OBJECTS | {"raw": raw}
 each_object = pytest.mark.parametrize("make", OBJECTS.values(), ids=OBJECTS)
