@@ -14,6 +14,7 @@ from tests.parity.ways import (
     agree,
     bits,
     eagerly,
+    replayed_eagerly,
     under_function,
     with_a_tape_around_function,
 )
@@ -61,7 +62,7 @@ def blocks(draw):
 def test_every_way_to_run_a_program_gives_the_same_bits(block, optimizer, dtype, data_seed):
     program = block, optimizer, dtype, data_seed
     assume(expected := bits(eagerly, *program))
-    for way in (*SESSIONS, under_function, with_a_tape_around_function):
+    for way in (*SESSIONS, replayed_eagerly, under_function, with_a_tape_around_function):
         found = bits(way, *program)
         event(f"{way.__name__} {'ran' if found else 'refused'}")
         assert found is None or agree(found, expected), way.__name__

@@ -6,8 +6,8 @@ import numpy as np
 
 import minigraph as mg
 from minigraph.backends.groups import InBlocks
-from minigraph.graph import warming
 from minigraph.testing import evaluate
+from tests.hot import at_once
 from tests.parity.programs import Model
 
 
@@ -21,7 +21,7 @@ def in_a_session(model, batches):
 def fused_in_a_session(model, batches):
     """Even these small arrays count as large, and the plan as hot."""
     with (
-        mock.patch.multiple(warming, RUNS=0, SECONDS=-np.inf),
+        at_once(),
         mock.patch.object(InBlocks, "smallest", 2),
         mock.patch("minigraph.backends.groups.BLOCK", 1),
     ):
@@ -30,6 +30,11 @@ def fused_in_a_session(model, batches):
 
 def eagerly(model, batches):
     return [model.step(mg.constant(batch), model.forward)[0] for batch in batches]
+
+
+def replayed_eagerly(model, batches):
+    with at_once(eager_runs=0):
+        return eagerly(model, batches)
 
 
 def under_function(model, batches):
