@@ -205,3 +205,16 @@ def test_a_kernel_that_a_pass_has_chosen_is_not_fused_away():
 
     with mg.eager_mode(), extend.rewriting(halve_tanh, extend.fuse):
         assert_same_bits(mg.function(lambda x: -mg.tanh(-x))(normal(500)), normal(500) / 2)
+
+
+def test_only_updates_of_one_kind_are_joined(hot):
+    grad, variables = mg.placeholder(mg.float32, [1]), [mg.Variable([1.0]) for _ in range(5)]
+    plain, nesterov = (mg.train.MomentumOptimizer(0.25, 0.5, use_nesterov=x) for x in (False, True))
+    optimizers = plain, plain, nesterov, nesterov, mg.train.GradientDescentOptimizer(0.5)
+    steps = [
+        each.apply_gradients([(grad, v)]) for each, v in zip(optimizers, variables, strict=True)
+    ]
+    with mg.Session() as session:
+        session.run(mg.global_variables_initializer())
+        session.run(steps, {grad: [1]})
+        assert np.ravel(session.run(variables)).tolist() == [0.75, 0.75, 0.625, 0.625, 0.5]
