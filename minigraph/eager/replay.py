@@ -7,6 +7,7 @@ skipped. Under a transform or in a `device` block, eager mode takes the plain wa
 """
 
 import itertools
+import math
 import operator
 import time
 import weakref
@@ -36,22 +37,13 @@ class Replays:
     """A store's plans, and the runs and seconds that other work has had so far."""
 
     def __init__(self) -> None:
-        self.plans: dict[Hashable, _Compiled] = {}
-        self._spent: dict[
-            int, tuple[int, float]
-        ] = {}  # By the key's hash, which keeps nothing alive.
+        self.plans: dict[Hashable, _Replay] = {}
+        self._spent: dict[int, tuple[float, float]] = {}  # By hash, which keeps nothing alive.
 
-    def run(
-        self,
-        mode: Mode,
-        key: Hashable,
-        work: Work,
-        inputs: list[Any],
-        owners: Sequence[object] = (),
-    ) -> Any:
-        """Return `work(inputs)`, which follows from the key and the inputs' specs.
+    def run(self, mode: Mode, key: Hashable, work: Work, inputs: list[Any], owners: Any) -> Any:
+        """Return `work(inputs)`, whose ops follow from the key and the inputs' specs.
 
-        Its plan lasts as long as all the `owners` do.
+        To be recorded, it gets another list, of a graph's tensors. The plan dies with any owner.
         """
         is_placed = devices.device_stack.values.get() or Op.backend == "cuda"
         if is_placed or transforms.get() or set(map(type, inputs)) - {EagerTensor}:
@@ -60,14 +52,16 @@ class Replays:
             plan = self.plans.get(key := (key, Op.backend, *map(_spec_of, inputs)))
         except TypeError:  # An attribute is a list or an array.
             return work(inputs)
-        if plan:
+        if plan and plan.is_current():
             return plan(inputs)
         runs, seconds = self._spent.pop(hash(key), (0, 0.0))
         if runs >= RUNS and seconds >= SECONDS + SECONDS_PER_INPUT * len(inputs):
-            runs = -(1 << 62)  # If it cannot be recorded, it is not tried again.
-            if plan := _compiled(mode, work, inputs, is_hot=bool(owners)):
-                forget = weakref.WeakMethod(self._forget)
-                plan.owners = [weakref.ref(x, lambda _: (f := forget()) and f(key)) for x in owners]
+            try:
+                plan = _Replay(mode, work, inputs, is_hot=bool(owners))
+            except Exception:  # It needs what only eager mode has, so it is not tried again.
+                runs = -math.inf
+            else:
+                plan.owners = [weakref.ref(x, lambda _: self.plans.pop(key, None)) for x in owners]
                 self.plans = dict([*self.plans.items(), (key, plan)][-_MOST_PLANS:])
                 return plan(inputs)
         if len(self._spent) > _MOST_WATCHED:
@@ -76,82 +70,85 @@ class Replays:
         self._spent[hash(key)] = runs + 1, seconds + time.perf_counter() - start
         return results
 
-    def _forget(self, key: Hashable) -> None:
-        self.plans.pop(key, None)
-
     def run_backward(self, mode: Mode, work: Any, calls: list[Call], *groups: Sequence[Any]) -> Any:
         """Return `work(calls, *groups)`. Each group is tensors, or None for some."""
-        key, tensors, fixed = [work], list[Any](), set[Tensor]()
-        for call in calls:
-            op = call.op
-            key += op, op.gradient_function, type(call), len(call.inputs), *call.attributes.items()
-            tensors += call.inputs
-            tensors += call.outputs
-            if op.sees_values:  # Shapes follow from such an input, so a plan is for one value.
-                pairs = zip(call.inputs, op.kinds(len(call.inputs)), strict=True)
-                fixed.update(sizes := [x for x, kind in pairs if kind.static])
-                key += [x.array.tobytes() if type(x) is EagerTensor else None for x in sizes]
-        for group in groups:
-            key.append(len(group))
-            tensors += group
         try:
-            places = dict(zip(tensors, itertools.count()))
+            key, inputs = _describe(calls, groups)
         except TypeError:  # A given gradient is an array.
             return work(calls, *groups)
-        key += map(places.get, tensors)
-        key.append(places.pop(None, None))
-        inputs = list(places)
 
         def on(given: list[Any]) -> Any:
             if given is inputs:
-                for each in (tensors, places, inputs):
-                    each.clear()  # So that the pass can free the forward values as it goes.
+                inputs.clear()  # So that the pass can free the forward values as it goes.
                 return work(calls, *groups)
-            if not all(map(_is_plain, calls)):
-                raise NotImplementedError
-            twins: Any = {x: x if x in fixed else y for x, y in zip(inputs, given, strict=True)}.get
-            copies = [
-                Call(c.op, [*map(twins, c.inputs)], c.attributes, [*map(twins, c.outputs)])
-                for c in calls
-            ]
-            return work(copies, *[list(map(twins, group)) for group in groups])
+            twins = dict(zip(inputs, given, strict=True))
+            twins |= {x: x for call in calls for x in _sizes_given_to(call)}
+            copies = [_on_twins(call, twins) for call in calls]
+            return work(copies, *[list(map(twins.get, group)) for group in groups])
 
-        return self.run(mode, tuple(key), on, inputs)
+        return self.run(mode, (work, *key), on, inputs, ())
 
 
-def _is_plain(call: Call) -> bool:
+def _describe(calls: list[Call], groups: Sequence[Sequence[Any]]) -> tuple[list[Any], list[Any]]:
+    """Return a tape's ops, attributes and wiring, and the distinct tensors that they connect."""
+    key, tensors = list[Any](), list[Any]()
+    for call in calls:
+        op = call.op
+        key += op, op.gradient_function, type(call), len(call.inputs), *call.attributes.items()
+        tensors += call.inputs
+        tensors += call.outputs
+        if op.sees_values:
+            key += [type(x) is EagerTensor and x.array.tobytes() for x in _sizes_given_to(call)]
+    for group in groups:
+        key.append(len(group))
+        tensors += group
+    places = dict(zip(tensors, itertools.count()))  # Two uses of one tensor get one number.
+    key += map(places.get, tensors)
+    key.append(places.pop(None, None))
+    return key, list(places)
+
+
+def _sizes_given_to(call: Call) -> list[Tensor]:
+    """Shapes follow from the values of such inputs, so a plan has them as constants."""
+    pairs = zip(call.inputs, call.op.kinds(len(call.inputs)), strict=True)
+    return [x for x, kind in pairs if kind.static]
+
+
+def _on_twins(call: Call, twins: dict[Tensor, Tensor]) -> Call:
     op, function = call.op, call.op.gradient_function
     is_built_in = op.is_built_in and not op.backward and (not function or is_ours(function))
-    return type(call) is Call and op.plain_attributes and is_built_in
+    if not (type(call) is Call and op.plain_attributes and is_built_in):
+        raise NotImplementedError("the user's Python may be involved")
+    inputs, outputs = ([twins[x] for x in each] for each in (call.inputs, call.outputs))
+    return Call(op, inputs, call.attributes, outputs)
 
 
-class _Compiled:
+class _Replay:
+    """Some work, recorded as a graph and compiled."""
+
     owners: list[weakref.ref[Any]]
 
-    def __init__(self, program: WarmingProgram, returned: Any) -> None:
-        self._program, self._returned = program, returned
-        self._specs = [x.spec if isinstance(x, Tensor) else None for x in flatten_parts(returned)]
+    def __init__(self, mode: Mode, work: Work, inputs: list[Any], is_hot: bool) -> None:
+        from minigraph.graph.control_flow.subgraph import Subgraph, keeps_effects
+
+        with Binding(keeps_effects, True), use_mode(graph := Subgraph(mode, "a replay")):
+            self._returned = work([graph.add_parameter(x.spec) for x in inputs])
+            leaves = flatten_parts(self._returned)
+            results = [graph.adopt(x) if isinstance(x, Tensor) else None for x in leaves]
+        plan = Plan(mode.resources()).prune(graph, graph.parameters, results, graph.required)
+        if any(step.operation.device for step in plan.steps):
+            raise NotImplementedError("a variable is on a device")
+        self._specs = [None if x is None else x.spec for x in results]
+        self._ops = list({step.op for step in plan.steps})
+        self._choosers = [op.chooser(Op.backend) for op in self._ops]
+        for rewrite in BUILT_IN_PASSES:
+            rewrite(plan)
+        self._program = WarmingProgram(plan, is_hot=is_hot)
+
+    def is_current(self) -> bool:
+        """Since it was made, `kernel_for` may have given one of its ops another kernel."""
+        return [*map(Op.chooser, self._ops, itertools.repeat(Op.backend))] == self._choosers
 
     def __call__(self, inputs: list[Any]) -> Any:
         pairs = zip(self._program(list(map(_array_of, inputs))), self._specs, strict=True)
         return pack_parts(self._returned, [spec and tensor_of(x, spec) for x, spec in pairs])
-
-
-def _compiled(mode: Mode, work: Work, inputs: list[Any], is_hot: bool) -> _Compiled | None:
-    """Record the work, or return None if it needs what only eager mode has."""
-    from minigraph.graph.control_flow.subgraph import Subgraph, keeps_effects
-
-    try:
-        with Binding(keeps_effects, True), use_mode(graph := Subgraph(mode, "a replay")):
-            returned = work([graph.add_parameter(x.spec) for x in inputs])
-            results = [
-                graph.adopt(x) if isinstance(x, Tensor) else None for x in flatten_parts(returned)
-            ]
-    except Exception:
-        return None
-    plan = Plan(mode.resources()).prune(graph, graph.parameters, results, graph.required)
-    if any(step.operation.device for step in plan.steps):
-        return None
-    for rewrite in BUILT_IN_PASSES:
-        rewrite(plan)
-    return _Compiled(WarmingProgram(plan, is_hot=is_hot), returned)

@@ -11,6 +11,7 @@ import minigraph as mg
 from minigraph import extend, train
 from minigraph.core.mode import current_mode
 from minigraph.eager.replay import Replays
+from minigraph.ops.unary import tanh_slope
 from tests.hot import at_once
 
 pytestmark = pytest.mark.parametrize("backend", ["numpy", "numba"], indirect=True)
@@ -135,3 +136,11 @@ def test_a_bad_index_in_a_replayed_step_is_still_refused(backend, hot):
         refusal = pytest.raises(mg.errors.InvalidArgumentError, match="index 3 is not in")
         with refusal if index == 3 else contextlib.nullcontext():
             optimizer.apply_gradients([(mg.IndexedSlices([[1.0]], [index]), table)])
+
+
+def test_a_kernel_that_is_registered_later_is_used(backend, hot, monkeypatch):
+    monkeypatch.setattr(tanh_slope, "_choosers", dict(tanh_slope._choosers))
+    monkeypatch.setattr(tanh_slope, "prepared", {})
+    assert [slope(mg.tanh, [0.0]) for _ in range(3)] == [[1]] * 3 and plans()
+    tanh_slope.kernel_for(mg.get_backend())(lambda spec: lambda x: x + 7)
+    assert [slope(mg.tanh, [0.0]) for _ in range(3)] == [[7]] * 3
