@@ -3,13 +3,14 @@
 import re
 import signal
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import minigraph as mg
 from minigraph import debug, nn
-from minigraph.backends.compiled import driver
+from minigraph.backends.compiled import driver, replay
 from minigraph.testing import evaluate
 
 pytestmark = pytest.mark.usefixtures("hot", "numba")
@@ -194,3 +195,29 @@ def test_ctrl_c_stops_an_endless_loop():
     finally:
         signal.signal(signal.SIGALRM, before)
     assert session.run(y, {x: 1.7}) == 1.75
+
+
+def counted(turns, body, x):
+    return mg.while_loop(lambda i, y: i < turns, lambda i, y: (i + 1, body(i, y)), (0, x))[1]
+
+
+def test_an_error_in_a_branch_that_no_run_takes_is_not_raised():
+    def dividing(x, divides):
+        def turn(i, y):
+            return mg.cond(divides, lambda: y + mg.cast(6 // i, y.dtype), lambda: y * 2)
+
+        return counted(3, turn, x)
+
+    check(dividing, [normal(3), np.False_], is_whole=False)
+
+
+@pytest.mark.parametrize(("size", "outer", "inner"), [(4, 20, 200), (1 << 17, 20, 2)])
+def test_unrolling_stops_soon_for_nested_loops_and_for_large_arrays(
+    size, outer, inner, monkeypatch
+):
+    monkeypatch.setattr(replay, "_MOST_UNROLLED", 400)
+    x = mg.placeholder(mg.float32, [size])
+    y = counted(outer, lambda i, y: counted(inner, lambda j, z: mg.tanh(z) + x, y), x)
+    with mock.patch.object(replay, "build", wraps=replay.build) as build:
+        assert "while()" in debug.explain(y)
+    assert build.call_count < 400

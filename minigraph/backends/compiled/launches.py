@@ -94,9 +94,7 @@ class Launch:
     work: int = 0
     target: Launch | None = None
     written: Sequence[Buffer] = ()  # Variables.
-    snapshot: tuple[Block, Block] | None = (
-        None  # It only copies the second, a variable, to the first.
-    )
+    snapshot: tuple[Block, Block] | None = None  # It only copies a variable, the second.
 
     @property
     def shares(self) -> int:
@@ -117,6 +115,7 @@ class Launches:
     early: list[Launch] = field(default_factory=list)
     late: list[Launch] = field(default_factory=list)
     is_late: bool = False
+    counting: Array = field(default_factory=lambda: np.arange(0))  # Kept for `moving.py`.
 
     @contextlib.contextmanager
     def attempt(self) -> Iterator[None]:
@@ -155,7 +154,7 @@ class Launches:
 
     def check(self, function: Any, *arguments: Any) -> None:
         """Add a call that returns true if the list must give up, and leave its work to Python."""
-        require(not (self.is_late and any(x.written for x in self.late)))
+        require(not (self.is_late and any(x.written for x in reversed(self.late))))
         self.launch(function, 1, 0, *arguments)
 
 

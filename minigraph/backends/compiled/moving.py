@@ -23,7 +23,7 @@ from minigraph.core.spec import LIKE, Array
 from minigraph.ops import gathering, handles, indexing, joining, shapes
 from minigraph.ops.constants import fill_like
 
-_MOST_RUNS = 1 << 18  # A longer table would take more time to read than it saves.
+_FEW_RUNS, _SHORTEST_RUN = 1 << 12, 16  # Many short runs take longer than NumPy's own copying.
 _LARGEST = 1 << 23  # Elements. Numbering more would take too much memory.
 
 
@@ -79,17 +79,17 @@ def move(code: Launches, arrange: Callable[..., Any], *inputs: Buffer, whole: in
     kept = inputs[0].shape[len(inputs[0].shape) - whole :]
     unit = math.prod(kept)
     ends = np.cumsum([1, *[x.size // unit for x in inputs]])  # The numbers start at 1.
-    numbers = [
-        np.arange(ends[n], ends[n + 1]).reshape(x.shape[: len(x.shape) - whole])
-        for n, x in enumerate(inputs)
-    ]
+    if len(code.counting) < ends[-1]:  # Many small slices of one large array can share this.
+        code.counting = np.arange(ends[-1])
+    parts = zip(np.split(code.counting, ends)[1:], inputs, strict=False)
+    numbers = [part.reshape(x.shape[: len(x.shape) - whole]) for part, x in parts]
 
     def moved(sources: Array) -> Buffer:
         shape, flat = (*np.shape(sources), *kept), np.ravel(sources)
         require(flat.size)
         goes_on = (flat[1:] == flat[:-1] + (flat[:-1] > 0)) & ~np.isin(flat[1:], ends)
         starts = np.flatnonzero(np.r_[True, ~goes_on])
-        require(whole or len(starts) <= _MOST_RUNS)
+        require(whole or len(starts) <= _FEW_RUNS + flat.size // _SHORTEST_RUN)
         owners = np.searchsorted(ends, firsts := flat[starts], "right").clip(1) - 1
         runs = np.c_[starts, firsts - ends[owners], np.diff(starts, append=flat.size)] * unit
         if len(runs) == 1 and firsts[0]:  # It is a view.
@@ -119,10 +119,7 @@ def _by_moving(op: Op, code: Launches, /, *inputs: Buffer, **attributes: Any) ->
             next(remaining) if kind in moved else stand_in(x) if kind is LIKE else x.value()
             for kind, x in pairs
         ]
-        try:
-            return op.kernel(*arrays, **attributes)
-        except (ValueError, IndexError):  # The run will report it.
-            require(False)
+        return op.kernel(*arrays, **attributes)
 
     return move(code, arrange, *[x for kind, x in pairs if kind in moved])
 
@@ -152,9 +149,8 @@ def _out_of_range(
 
 def checked_rows(code: Launches, indices: Buffer, count: int, width: int = 1) -> Buffer:
     """Return the runs that look up these rows. The list gives up unless all are below `count`."""
-    code.check(
-        _out_of_range, indices.ravel(), count, width, runs := new((indices.size, 3), np.int64)
-    )
+    runs = new((indices.size, 3), np.int64)
+    code.check(_out_of_range, indices.ravel(), count, width, runs)
     return runs
 
 

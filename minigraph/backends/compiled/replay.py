@@ -16,18 +16,10 @@ import numpy as np
 
 from minigraph.backends.compiled.builders import build
 from minigraph.backends.compiled.kernels import compiled
-from minigraph.backends.compiled.launches import (
-    Buffer,
-    Declined,
-    Launch,
-    Launches,
-    known,
-    new,
-    require,
-)
+from minigraph.backends.compiled.launches import Buffer, Launch, Launches, known, new, require
 from minigraph.backends.compiled.moving import copy, stand_in
 from minigraph.backends.compiled.running import Runnable
-from minigraph.backends.groups import cells_of, joint_step
+from minigraph.backends.groups import cells_of, joint_step, sizes
 from minigraph.core import dtypes
 from minigraph.core.arrays import QUIET
 from minigraph.core.op import Effect, Kernel, define_op, is_ours
@@ -43,7 +35,8 @@ from minigraph.transforms.running_sums import accumulate, along_with
 
 Values = dict[Tensor, Any]  # A buffer, or else what the tensor holds in every run.
 
-_MOST_UNROLLED = 1 << 14  # Steps, within one of the plan's own.
+_MOST_UNROLLED = 1 << 14  # Steps, within one of the plan's own. A large one counts as several,
+_ELEMENTS_PER_STEP = 1 << 12  # since it gains little, and its tables take time and memory.
 _LARGEST_KNOWN = 1 << 12  # Elements, of a value that is computed now.
 
 _RESHAPING = {
@@ -60,11 +53,8 @@ class Replay:
     """Some steps of a plan, as `body`, and the list that stands for them."""
 
     def __init__(self, body: Plan, code: Launches, values: Values) -> None:
-        self.body, arguments = body, [values[x] for x in body.parameters]
-        cells, results = (
-            sum(x.dtype.is_ref for x in body.parameters),
-            [*map(values.get, body.results)],
-        )
+        self.body, cells = body, sum(x.dtype.is_ref for x in body.parameters)
+        arguments, results = [values[x] for x in body.parameters], [values[y] for y in body.results]
         program = functools.cache(lambda: Program(body))  # It finds the error, and the user's line.
         self.list = Runnable(code, arguments, cells, results, lambda *x, replay: program()(x))
 
@@ -97,16 +87,49 @@ def replay(plan: Plan) -> None:
     """Put one step in the place of each run of steps that have builders."""
     last_use: dict[Tensor, float] = {x: n for n, s in enumerate(plan.steps) for x in s.inputs}
     last_use |= dict.fromkeys(plan.results, math.inf)
-    snapshots = {s.output: plan.constants.get(s.input) for s in plan.steps if s.op is read_op}
+    reads = {s.output: plan.constants.get(s.input) for s in plan.steps if s.op is read_op}
     steps, start = list[Step](), 0
     while start < len(plan.steps):
-        recorder = _Recorder(plan)
-        before, held, end = recorder.take(start, last_use, snapshots)
-        steps += before + (recorder.as_steps(held, end, last_use) if held else [])
-        start = end
+        taken, start = _next_list(plan, start, last_use, reads)
+        steps += taken
     plan.steps = steps
-    for subplan in [subplan for step in steps for subplan in step.subplans]:
-        replay(subplan)
+    for step in steps:
+        for subplan in step.subplans:
+            replay(subplan)
+
+
+def _next_list(
+    plan: Plan, start: int, last_use: dict[Tensor, float], reads: dict[Tensor, Cell | None]
+) -> tuple[list[Step], int]:
+    """Return what stands for the steps from `start` on, and the number of the first one left."""
+    recorder, before, held, made = _Recorder(plan), list[Step](), list[Step](), set[Tensor]()
+    code = recorder.code
+    borrowed = set[Cell | None]()  # Python has read these for us, so a write would copy them.
+    # Python can be handed arrays, but no loop's history. So no list can end while one is open.
+    open_until, last_end = -1.0, (start, 0, 0, 0)
+    for number in range(start, len(plan.steps)):
+        step = plan.steps[number]
+        is_harmless = (step.is_pure or step.effects == Effect.READS) and not code.late
+        if recorder.takes(step, borrowed):
+            borrowed.update(reads.get(x) for x in step.inputs if x not in made)
+            held.append(step)
+            made.update(step.outputs)
+            histories = [y for y in step.outputs if y.dtype is dtypes.variant]
+            open_until = max([open_until, *[last_use.get(y, -1) for y in histories]])
+        elif not held or (is_harmless and open_until < number and made.isdisjoint(step.inputs)):
+            before.append(step)  # It can run first, and so need not end the list.
+        else:
+            break
+        if open_until <= number:
+            last_end = number + 1, len(held), len(code.early), len(code.late)
+    end, count, early, late = last_end
+    del held[count:], code.early[early:], code.late[late:]
+    if end == start:
+        return [plan.steps[start]], start + 1
+    if sum(s.op is not read_op for s in held) < 2 and not any(s.subplans for s in held):
+        return before + held, end  # A list would save no call.
+    outputs = [y for step in held for y in step.outputs if last_use.get(y, -1) >= end]
+    return [*before, recorder.as_one_step(held, outputs)], end
 
 
 class _Recorder:
@@ -115,79 +138,36 @@ class _Recorder:
     def __init__(self, plan: Plan) -> None:
         self.plan, self.code, self.values = plan, Launches(), Values()
         self.handles: dict[Cell, Tensor] = {}  # Of the variables that the list uses.
-        self.late: set[Tensor | Cell] = set()  # What a write has touched, or has led to.
-        self.budget = 0
+        self.late: set[Tensor | Cell | None] = set()  # What a write has touched, or has led to.
+        self.budget = 0.0
 
-    def take(
-        self, start: int, last_use: dict[Tensor, float], snapshots: dict[Tensor, Any]
-    ) -> tuple[list[Step], list[Step], int]:
-        """Return the steps that can go before the list, those in it, and where the next begins."""
-        before, held, made = list[Step](), list[Step](), set[Tensor]()
-        borrowed = set[
-            Cell | None
-        ]()  # Python holds a snapshot of these, so a write would copy them.
-        open_until, closed = -1.0, (0, 0, 0, start)  # Python can be given arrays, but not lists.
-        for number in range(start, len(self.plan.steps)):
-            step, outputs = self.plan.steps[number], None
-            cells = cells_of(self.plan, step)
-            writes = Effect.WRITES in step.effects
-            with self.code.attempt():
-                require(None not in cells and not (writes and cells & borrowed))
-                outputs = self._take_step(step, cells, writes)
-            if outputs is not None:
-                borrowed.update(snapshots.get(x) for x in step.inputs if x not in made)
-                held.append(step)
-                made.update(step.outputs)
-                for y, value in zip(step.outputs, outputs, strict=True):
-                    self.values[y] = value
-                    if y.dtype is dtypes.variant:
-                        open_until = max(open_until, last_use.get(y, -1))
-            elif not held or self._can_go_first(step, made, open_until >= number):
-                before.append(step)
-            else:
-                break
-            if open_until <= number:
-                closed = len(held), len(self.code.early), len(self.code.late), number + 1
-        count, early, late, end = closed
-        del self.code.early[early:], self.code.late[late:]
-        return (
-            (before, held[:count], end) if end > start else ([self.plan.steps[start]], [], end + 1)
-        )
-
-    def _can_go_first(self, step: Step, made: set[Tensor], is_open: bool) -> bool:
-        is_harmless = step.is_pure or step.effects == Effect.READS
-        return is_harmless and not (self.code.late or is_open) and made.isdisjoint(step.inputs)
-
-    def _take_step(self, step: Step, cells: set[Any], writes: bool) -> list[Any]:
-        for x in step.inputs:
-            if x not in self.values and x not in self.plan.constants:  # It will be an argument.
-                dtype, shape, _, optional = self.plan.spec(x)
-                require(dtype in dtypes.ELEMENTS and is_known(shape) and not optional)
-                self.values[x] = new(shape or (), dtype.numpy)  # type: ignore[arg-type]
+    def takes(self, step: Step, borrowed: set[Cell | None]) -> bool:
+        """Add the launches of one of the plan's own steps, and tell whether that was possible."""
+        cells, writes = cells_of(self.plan, step), Effect.WRITES in step.effects
+        if None in cells or (writes and (step.op.is_control_flow or cells & borrowed)):
+            return False
         may_read_any = step.op.is_control_flow and bool(step.effects and self.code.late)
-        self.code.is_late = (
-            writes or may_read_any or not self.late.isdisjoint([*step.inputs, *cells])
-        )
-        require(not (writes and step.op.is_control_flow))
-        self.budget = _MOST_UNROLLED
-        outputs = self._evaluate(step, self._inputs(step.inputs, self.values))
-        if self.code.is_late:
-            self.late.update(step.outputs, cells if writes else ())
-        return outputs
+        follows_write = may_read_any or not self.late.isdisjoint([*step.inputs, *cells])
+        self.code.is_late, self.budget = writes or follows_write, _MOST_UNROLLED
+        with self.code.attempt():
+            for x in step.inputs:
+                if x not in self.values and x not in self.plan.constants:  # It is an argument.
+                    dtype, shape, _, optional = spec = self.plan.spec(x)
+                    require(dtype in dtypes.ELEMENTS and is_known(shape) and not optional)
+                    self.values[x] = new(sizes(spec), dtype.numpy)
+            self._evaluate(step, self.values)
+            if self.code.is_late:
+                self.late.update(step.outputs, cells if writes else ())
+            return True
+        return False
 
-    def as_steps(self, held: list[Step], end: int, last_use: dict[Tensor, float]) -> list[Step]:
-        """Return one step for those `held`, unless that would save no call."""
-        plan, made = self.plan, [y for step in held for y in step.outputs]
-        if sum(s.op is not read_op for s in held) < 2 and not any(s.subplans for s in held):
-            return held
-        taken = {x for step in held for x in step.inputs}.difference(made)
-        inputs = [x for x in self.values if x in taken and x not in plan.constants]
-        outputs = [y for y in made if last_use.get(y, -1) >= end]
-        body = replace(
-            plan, parameters=[*self.handles.values(), *inputs], steps=held, results=outputs
-        )
+    def as_one_step(self, steps: list[Step], outputs: list[Tensor]) -> Step:
+        taken = {x for step in steps for x in step.inputs}.difference(*[s.outputs for s in steps])
+        arrays = [x for x in self.values if x in taken and x not in self.plan.constants]
+        inputs = [*self.handles.values(), *arrays]
+        body = replace(self.plan, parameters=inputs, steps=steps, results=outputs)
         replay = Replay(body, self.code, self.values)
-        return [joint_step(plan, replayed, body, replay.list.run, replay=replay)]
+        return joint_step(self.plan, replayed, body, replay.list.run, replay=replay)
 
     # Going through steps
 
@@ -207,28 +187,29 @@ class _Recorder:
     def _call(self, plan: Plan, *arguments: Any) -> list[Any]:
         values = dict(zip(plan.parameters, arguments, strict=True))
         for step in plan.steps:
-            outputs = self._evaluate(step, self._inputs(step.inputs, values))
-            values.update(zip(step.outputs, outputs, strict=True))
+            self._evaluate(step, values)
         return self._inputs(plan.results, values)
 
-    def _evaluate(self, step: Step, inputs: list[Any]) -> list[Any]:
-        """Return the step's outputs, and add the launches that they need."""
-        self.budget -= 1
+    def _evaluate(self, step: Step, values: Values) -> None:
+        """Put the step's outputs among the `values`, and add the launches that they need."""
         require(self.budget > 0 and step.backend == "numba" and step.op.is_built_in)
+        inputs, count = self._inputs(step.inputs, values), len(step.outputs)
         if not step.op.takes_absent and any(x is None for x in inputs):
-            return [None] * len(step.outputs)
-        if step.op.is_control_flow:
+            outputs: list[Any] = [None] * count
+        elif step.op.is_control_flow:
             outputs = self._control_flow(step, inputs)
         else:
-            require(not step.has_chosen_kernel and is_ours(step.op.chooser("numba") or build))
+            choose = step.op.chooser("numba")
+            require(not step.has_chosen_kernel and (choose is None or is_ours(choose)))
             try:
                 result = self._apply(step, inputs)
-            except (TypeError, ValueError, IndexError):  # The run will report it.
-                raise Declined from None
-            outputs = list(result) if step.operation.returns_list else [result] * len(step.outputs)
+            except Exception:  # If a run ever comes this way, it will report the error.
+                require(False)
+            outputs = list(result) if step.operation.returns_list else [result] * count
         for y, shape in zip(outputs, step.claimed or (), strict=False):
             require(y is None or compatible(y.shape, shape))
-        return outputs
+        self.budget -= 1 + sum(y.size for y in outputs if type(y) is Buffer) / _ELEMENTS_PER_STEP
+        values.update(zip(step.outputs, outputs, strict=True))
 
     def _apply(self, step: Step, inputs: list[Any]) -> Any:
         op, first = step.op, next((x for x in inputs if x is not None), None)
@@ -276,12 +257,11 @@ class _Recorder:
         budget = self.budget
         with self.code.attempt():
             return step.op.kernel(*inputs, **parts)
-        self.budget = budget
+        self.budget = (budget + self.budget) / 2  # So failed attempts cannot add up without end.
         if step.op is not while_op:
             return self._branch(*inputs, **parts)
-        require(
-            all(s.is_pure for s in step.attributes["condition"].steps)
-        )  # A read might wait for a write.
+        # A condition that reads a variable might be waiting for another thread to write it.
+        require(all(each.is_pure for each in step.attributes["condition"].steps))
         return self._loop(*inputs, **parts)
 
     def _jump_unless(self, condition: Any, target: Launch) -> None:

@@ -101,9 +101,8 @@ class Runnable:
     def _run(self, *inputs: Any, **attributes: Any) -> Any:
         arrays = (*inputs, *map(operator.call, self._makers))
         board = self._shares and driver.team_of(driver.thread_count).wake(self._shares)
-        if (at := self._drive(self._address, id(arrays), board, 0)) and self._go_on(
-            arrays, board, at
-        ):
+        at = self._drive(self._address, id(arrays), board, 0)
+        if at != driver.DONE and self._go_on(arrays, board, at) == driver.GAVE_UP:
             return _GAVE_UP if self._getters else self._fallback(*inputs, **attributes)
         return self._pick(arrays)
 
