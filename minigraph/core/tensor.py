@@ -28,11 +28,11 @@ registry: dict[str, Op] = {}
 
 
 def _operator(op: str) -> Callable[[Operand, TensorLike], Tensor]:
-    return lambda self, other: registry[op](self, other)
+    return lambda self, other: registry[op].__call__(self, other)  # Python is quicker this way.
 
 
 def _reflected(op: str) -> Callable[[Operand, TensorLike], Tensor]:
-    return lambda self, other: registry[op](other, self)
+    return lambda self, other: registry[op].__call__(other, self)
 
 
 class Operand(ArrayMethods):

@@ -1,5 +1,6 @@
 """Keeping values, most often gradients, within bounds. Sparse gradients stay sparse."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -45,9 +46,10 @@ def clip_by_value(
 def _shrinkage(length: Tensor, limit: TensorLike) -> Tensor:
     """Return `min(limit / length, 1)` as float64. Either of them may be zero or infinite."""
     most = cast(limit, dtypes.float64)
-    fits = is_inf(most) | equal(length, 0)
-    most = select(fits, 1, most)
-    return most / maximum(select(fits, 0, length), most)
+    if not (isinstance(limit, (int, float)) and 0 < limit < math.inf):
+        fits = is_inf(most) | equal(length, 0)
+        most, length = select(fits, 1, most), select(fits, 0, length)
+    return most / maximum(length, most)
 
 
 def clip_by_norm(
@@ -104,7 +106,7 @@ def clip_by_global_norm(
             norm, length = _global_norm(tensors)
         else:
             norm, length = convert_to_tensor(use_norm), cast(use_norm, dtypes.float64)
-        scale = select(is_finite(length), _shrinkage(length, clip_norm), float("nan"))
+        scale = select(is_finite(length), _shrinkage(length, clip_norm), math.nan)
         scale = reshape(scale, []) if scale.shape.ndims is None else scale
         if use_norm is None and norm.dtype is not dtypes.float64:
             scale = cast(scale, dtypes.float32)  # Once, rather than for each tensor.

@@ -9,14 +9,16 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minigraph import nest
+from minigraph.core import dtypes
 from minigraph.core.context import Binding
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import blame
+from minigraph.core.errors import Location, blame
 from minigraph.core.mode import Branch, LoopBody, LoopCondition, current_mode
 from minigraph.core.op import Effect, Function, define_op
 from minigraph.core.scopes import control_dependencies, name_scope
@@ -30,11 +32,20 @@ from minigraph.ops.logic import equal
 from minigraph.ops.rules import either_name, no_output
 
 
+@dataclass
+class Turns:
+    """How often Python has run the body of a loop, or of any loop inside it."""
+
+    count: int = 0
+    made: dict[Location, int] = field(default_factory=dict)  # When a line first made a variable.
+
+
 class Path(NamedTuple):
     """Code that a graph records once, and that eager mode runs any number of times."""
 
     start: int = -1  # The moment at which the innermost branch or loop began.
     is_in_branch: bool = False
+    turns: Turns | None = None  # Inside a loop.
 
 
 path: ContextVar[Path] = ContextVar("branch or loop", default=Path())  # noqa: B039 (A tuple.)
@@ -106,7 +117,7 @@ def cond(
     no = _require_callable("cond", "false_fn", either_name("cond", false_fn=false_fn, fn2=fn2))
 
     def results_of(branch: Branch) -> Any:
-        with Binding(path, Path(next(moments), True)):
+        with Binding(path, Path(next(moments), True, path.get().turns)):
             results = _fresh(branch())
         is_single = type(results) in (list, tuple) and len(results) == 1
         return results[0] if is_single and not strict else results
@@ -140,7 +151,9 @@ def smart_cond(
         return yes() if pred else no()
     if (known := constant_value(as_condition(pred))) is None:
         return cond(pred, yes, no, strict=True, name=name)
-    with Binding(path, Path(next(moments), True)):  # A graph may not have known it.
+    with Binding(
+        path, Path(next(moments), True, path.get().turns)
+    ):  # A graph may not have known it.
         return _fresh(yes() if known else no())
 
 
@@ -221,6 +234,8 @@ def switch_case(
 
 # Loops
 
+_ONE_BOOLEAN = Spec(dtypes.bool, ())
+
 
 def while_loop(
     cond: Callable[..., TensorLike],
@@ -246,27 +261,33 @@ def while_loop(
     _require_callable("while_loop", "body", body)
     if not isinstance(loop_vars, (list, tuple)) or not loop_vars:
         raise blame("while_loop", TypeError("`loop_vars` must be a list or tuple, not empty"))
-    inside, has_turned = Path(next(moments), path.get().is_in_branch), False
+    turns = path.get().turns or Turns()
+    inside, turns_before = Path(next(moments), path.get().is_in_branch, turns), turns.count
+    outline = nest.outline(loop_vars)
+    is_flat = outline == ["tensor"] * len(loop_vars)
     with name_scope(name, "while", [loop_vars, maximum_iterations]), Binding(path, inside):
         start = [boundary(leaf) for leaf in nest.flatten(loop_vars)]
         shapes, count = _invariant_shapes(start, shape_invariants), len(start)
         if maximum_iterations is not None:  # One more loop variable counts the turns left.
             start, shapes = [*start, identity(maximum_iterations)], [*shapes, ()]
 
+        def nested(state: list[Tensor]) -> Sequence[Any]:
+            return state[:count] if is_flat else nest.pack_sequence_as(loop_vars, state)
+
         def holds(state: list[Tensor]) -> Tensor:
-            pred = as_condition(cond(*nest.pack_sequence_as(loop_vars, state)))
+            pred: Any = cond(*nested(state))
+            if type(pred) is not current_mode().ready_type or pred.spec != _ONE_BOOLEAN:
+                pred = as_condition(pred)
             return pred if maximum_iterations is None else pred & (state[-1] > 0)
 
         def advance(state: list[Tensor]) -> list[Tensor]:
-            nonlocal has_turned
-            has_turned = True
-            results = body(*nest.pack_sequence_as(loop_vars, state))
-            new = _next_state(results, loop_vars, start, shapes)
-            return new + [turns - 1 for turns in state[count:]]
+            turns.count += 1
+            new = _next_state(body(*nested(state)), outline, start, shapes)
+            return new if maximum_iterations is None else [*new, state[-1] - 1]
 
         loop = transform.plain_while_loop if (transform := diverging()) else dispatch_while_loop
         final = loop(holds, advance, start, shapes)[:count]
-        if not has_turned:
+        if turns.count == turns_before:
             current_mode().root.rehearse(advance, start)
         leaves = final if back_prop else map(stop_gradient, final)
         results = nest.pack_sequence_as(loop_vars, leaves)
@@ -295,14 +316,17 @@ def _require_within(number: int, x: Tensor, shape: Shape) -> None:
 
 
 def _next_state(
-    results: Any, loop_vars: Any, start: list[Tensor], shapes: Sequence[Shape]
+    results: Any, expected: Any, start: list[Tensor], shapes: Sequence[Shape]
 ) -> list[Tensor]:
-    expected = nest.outline(loop_vars)
     if nest.outline(results) != expected and nest.outline([results]) != expected:
         problem = f"the body must return {expected}, like loop_vars, not {nest.outline(results)}"
         raise blame("while_loop", ValueError(problem))
-    state = []
+    state, mode = [], current_mode()
+    plain = None if transforms.get() else mode.ready_type
     for number, (leaf, x) in enumerate(zip(nest.flatten(results), start, strict=False)):
+        if type(leaf) is plain and leaf.spec == x.spec and x.spec.dtype in dtypes.ELEMENTS:
+            state.append(mode.constant(leaf.static_value()))  # What follows, in less time.
+            continue
         new = boundary(convert_to_tensor(leaf, preferred_dtype=x.dtype))
         if new.dtype is not x.dtype:
             problem = f"loop variable {number} must keep the dtype {x.dtype}, but gets {new.dtype}"

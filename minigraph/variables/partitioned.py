@@ -28,7 +28,7 @@ class PartitionedVariable(Operand):
 
     def __init__(self, name: str, spec: Spec, parts: list[Variable], axis: int) -> None:
         self.name, self.spec, self.parts, self.axis = name, spec, parts, axis
-        self.graph, self.location = parts[0].graph, parts[0].location
+        self.graph, self.location, self.number = parts[0].graph, parts[0].location, parts[0].number
 
     def as_tensor(self) -> Tensor:
         return concat(self.parts, self.axis)

@@ -108,8 +108,10 @@ def find_or_make(
     try:
         shape, dtype = as_shape(shape), as_dtype(dtype).base_dtype if dtype else None
         found = table.get(name)
-        if scope.is_numbered_on_path and not (scope.is_held and found is None):
-            _require_every_path(reuse)
+        if scope.numbered_at is not None:
+            is_own = scope.is_held if found is None else found.number > scope.numbered_at
+            if not is_own:
+                _require_every_path(reuse)
         if found is None and reuse is not True:
             found = table[name] = _make(name, shape, dtype, **options)
             (variable_table().kept if scope.owned is None else scope.owned).append(found)

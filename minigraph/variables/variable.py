@@ -96,7 +96,7 @@ stepped: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary(
 def _stepping(op: Callable[..., Tensor]) -> Callable[[Operand, TensorLike], Tensor]:
     def operator(variable: Operand, other: TensorLike) -> Tensor:
         result = op(variable, other)
-        if isinstance(other, Operand) and not transform.transforms.get():
+        if not isinstance(other, (int, float)) and not transform.transforms.get():
             stepped[result.moment] = result
         return result
 
@@ -162,6 +162,11 @@ class Variable(Operand, Stateful):
         self._penalty: Penalty | None = None
         self.is_frozen = False  # Is it held by a layer that is not trainable?
         name = name or "Variable"
+        if (turns := path.get().turns) and not (checkpoint_key or is_optimizer_state):
+            is_again = turns.made.setdefault(self.location, turns.count) != turns.count
+            if is_again and not layer_call.get() and current_mode().store.matches_eager_mode:
+                problem = "each turn makes a new one, but a graph has one; make it before the loop"
+                raise blame(f"Variable {name!r}", ValueError(problem))
         with use_mode_of([initial_value]) as mode:
             scope = get_variable_scope()
             key = checkpoint_key or scope.qualify(name)
@@ -408,6 +413,9 @@ class Variable(Operand, Stateful):
 
     def __bool__(self) -> bool:
         return bool(self.read_value())
+
+    def __contains__(self, value: TensorLike) -> bool:
+        return value in self.read_value()
 
     def __float__(self) -> float:
         return float(self.eval())

@@ -90,7 +90,7 @@ class VariableScope:
         self.stem = name  # The name, without the numbers that made default names unique.
         self.identity = name  # A name that is the same whichever branches have run.
         self.opened_at = -1  # The moment at which its block began.
-        self.is_numbered_on_path = False  # Has a branch or a loop numbered it among outer scopes?
+        self.numbered_at: int | None = None  # When a branch or a loop gave it a default name.
         self.is_held = False  # Is it that of a layer from before the branch or the loop?
         self.makers: tuple[tuple[int, str], ...] = ()  # Of it and those around it, outer first.
         self.reuse, self.dtype, self.custom_getter = reuse, dtype, custom_getter
@@ -142,7 +142,6 @@ class VariableScope:
         """Return a copy for a block to use, so that this one is as before when the block ends."""
         scope = VariableScope.__new__(VariableScope)
         vars(scope).update(vars(self), opened=Names(self.opened.counts), opened_at=next(numbers))
-        scope.is_numbered_on_path &= path.get().start < self.opened_at
         return scope
 
     def __repr__(self) -> str:
@@ -219,7 +218,8 @@ def _open(outer: VariableScope, name: Any, default_name: str | None, reuse: Any)
     scope = copy.copy(outer)
     scope.name, scope.opened, scope.opened_at = outer.qualify(name), Names(), next(numbers)
     scope.identity = f"{outer.identity}/{name}"
-    scope.is_numbered_on_path |= is_default and outer.opened_at < path.get().start
+    if is_default and outer.opened_at < path.get().start:
+        scope.numbered_at = scope.opened_at
     scope.stem = f"{outer.stem}/{stem}" if outer.name else f"{stem}"
     return scope
 

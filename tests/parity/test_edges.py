@@ -407,7 +407,54 @@ def test_functional_layers_on_a_path_need_names_in_eager_mode(flow):
         after("eager", functional(None, None))
 
 
+@pytest.mark.parametrize("kind", ["template", "layer"])
+def test_what_a_loop_first_calls_finds_its_own_variables_in_later_turns(kind):
+    def scale(x):
+        with mg.variable_scope("scale", reuse=mg.AUTO_REUSE):
+            return x * mg.get_variable("w", [2])
+
+    class Scale(mg.layers.Layer):
+        def call(self, x):
+            return scale(x)
+
+    def make():
+        model = mg.make_template("f", scale) if kind == "template" else Scale()
+        y = mg.Variable(mg.ones([3, 2]))
+        return lambda: y.assign(mg.map_fn(model, y)), y.value
+
+    agreed(make)
+
+
+def test_a_variable_that_each_turn_makes_anew_is_refused():
+    def counting(get):
+        def make():
+            out, kept = mg.Variable([0.0, 0.0]), []
+            return lambda: out.assign(mg.map_fn(lambda _: get(kept).assign_add(1), out)), out.value
+
+        return make
+
+    with pytest.raises(ValueError, match="before the loop"):
+        after("eager", counting(lambda _: mg.Variable(0.0)))
+    once = counting(lambda kept: (kept or kept.append(mg.Variable(0.0)) or kept)[0])
+    assert agreed(once) == [[5, 6]]
+
+
 # Tapes
+
+
+def test_a_tape_in_a_turn_tells_a_loop_variable_from_the_tensor_that_it_got():
+    def make():
+        out, x = mg.Variable(0.0), mg.constant(3.0)
+
+        def turn(i, y, _):
+            with mg.GradientTape() as tape:
+                tape.watch(y)
+                product = y * x
+            return i + 1, x, tape.gradient(product, y)
+
+        return lambda: out.assign(mg.while_loop(lambda i, *_: i < 2, turn, (0, x, x))[2]), out.value
+
+    assert agreed(make) == [3]
 
 
 def tape_around_a_loop(inside, is_watched=True):
