@@ -1,14 +1,12 @@
 """Notes on the side of a program: advice for its author, and what a trace has taken for granted."""
 
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 
-from minigraph.core.errors import blame
+from minigraph.core.errors import Error, blame
 from minigraph.core.mode import current_mode
 
 # Telling a user what was probably meant: in an error that was raised further in, or in a new one.
-
-Error = TypeVar("Error", bound=BaseException)
 
 
 def advise(error: Error, advice: str) -> Error:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from minigraph.core.tensor import Tensor, TensorLike
     from minigraph.core.tensor_shape import TensorShape
 
-    NumPyDType = DType | DTypeLike | None
+    AnyDType = DType | DTypeLike | None
     Axes = Integers | None
 
 
@@ -83,7 +83,7 @@ class ArrayMethods(TensorHints):
 
     ravel = flatten
 
-    def astype(self, dtype: NumPyDType) -> Tensor:
+    def astype(self, dtype: AnyDType) -> Tensor:
         """Change the dtype."""
         return _as(self, dtype)
 
@@ -93,31 +93,22 @@ class ArrayMethods(TensorHints):
         return x if max is None else ops.arithmetic.minimum(x, max)
 
     @explaining
-    def sum(self, axis: Axes = None, dtype: NumPyDType = None, *, keepdims: bool = False) -> Tensor:
+    def sum(self, axis: Axes = None, dtype: AnyDType = None, *, keepdims: bool = False) -> Tensor:
         """Add up along one axis, several, or all."""
         return ops.reductions.reduce_sum(_as(self, dtype, dtypes.int64), axis, keepdims)
 
-    def prod(
-        self, axis: Axes = None, dtype: NumPyDType = None, *, keepdims: bool = False
-    ) -> Tensor:
+    def prod(self, axis: Axes = None, dtype: AnyDType = None, *, keepdims: bool = False) -> Tensor:
         """Multiply along one axis, several, or all."""
         return ops.reductions.reduce_prod(_as(self, dtype, dtypes.int64), axis, keepdims)
 
     @explaining
-    def mean(
-        self, axis: Axes = None, dtype: NumPyDType = None, *, keepdims: bool = False
-    ) -> Tensor:
+    def mean(self, axis: Axes = None, dtype: AnyDType = None, *, keepdims: bool = False) -> Tensor:
         """Return the mean along one axis, several, or all."""
         return ops.reductions.reduce_mean(_as(self, dtype, dtypes.float64), axis, keepdims)
 
     @explaining
     def var(
-        self,
-        axis: Axes = None,
-        dtype: NumPyDType = None,
-        *,
-        ddof: float = 0,
-        keepdims: bool = False,
+        self, axis: Axes = None, dtype: AnyDType = None, *, ddof: float = 0, keepdims: bool = False
     ) -> Tensor:
         """Return `sum((x - mean) ** 2) / (count - ddof)`."""
         x = _as(self, dtype, dtypes.float64)
@@ -125,12 +116,7 @@ class ArrayMethods(TensorHints):
 
     @explaining
     def std(
-        self,
-        axis: Axes = None,
-        dtype: NumPyDType = None,
-        *,
-        ddof: float = 0,
-        keepdims: bool = False,
+        self, axis: Axes = None, dtype: AnyDType = None, *, ddof: float = 0, keepdims: bool = False
     ) -> Tensor:
         """Return the square root of `var`."""
         x = _as(self, dtype, dtypes.float64)
@@ -165,18 +151,18 @@ class ArrayMethods(TensorHints):
         return _position(ops.reductions.argmin, self.as_tensor(), axis, keepdims)
 
     @explaining
-    def cumsum(self, axis: Integer | None = None, dtype: NumPyDType = None) -> Tensor:
+    def cumsum(self, axis: Integer | None = None, dtype: AnyDType = None) -> Tensor:
         """Return running sums along an axis, or of all the elements."""
         x = _as(self, dtype, dtypes.int64)
         return ops.reductions.cumsum(*((x.ravel(), 0) if axis is None else (x, axis)))
 
-    def cumprod(self, axis: Integer | None = None, dtype: NumPyDType = None) -> Tensor:
+    def cumprod(self, axis: Integer | None = None, dtype: AnyDType = None) -> Tensor:
         """Return running products along an axis, or of all the elements."""
         x = _as(self, dtype, dtypes.int64)
         return ops.reductions.cumprod(*((x.ravel(), 0) if axis is None else (x, axis)))
 
 
-def _as(x: ArrayMethods, dtype: NumPyDType, unless_float: DType | None = None) -> Tensor:
+def _as(x: ArrayMethods, dtype: AnyDType, unless_float: DType | None = None) -> Tensor:
     """Cast to `dtype`, in which `float` and `int` have 64 bits, as for NumPy."""
     if dtype is None:
         dtype = x.dtype if x.dtype.is_floating else unless_float or x.dtype

@@ -60,9 +60,8 @@ def _convert_inputs(op: Op, values: Sequence[Any], mode: Mode, adopt: bool) -> l
             tensor = _convert(value, tied, mode)
             tied = tied or tensor.dtype
         else:
-            tensor = _convert(
-                value, None if hasattr(value, "__array__") else kinds[number].default, mode
-            )
+            is_array = hasattr(value, "__array__")
+            tensor = _convert(value, None if is_array else kinds[number].default, mode)
         inputs.append(mode.adopt(tensor) if adopt else tensor)
     return inputs
 

@@ -83,9 +83,9 @@ def as_dtype(value: DTypeLike, op: str = "") -> DType:
     key = value.name if isinstance(value, np.dtype) and not value.isnative else value
     if isinstance(key, list) or key not in _SPELLINGS:
         names = ", ".join(sorted(dtype.name for dtype in ELEMENTS))
-        shape = ". A shape is one list, and a separate argument" * isinstance(
-            key, int | list | tuple
-        )
-        error = TypeError(f"{key!r} is not a supported dtype; those are {names}{shape}")
+        problem = f"{key!r} is not a supported dtype; those are {names}"
+        if isinstance(key, int | list | tuple):
+            problem += ". A shape is one list, and a separate argument"
+        error = TypeError(problem)
         raise blame(op, error) if op else error
     return _SPELLINGS[key]

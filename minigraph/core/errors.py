@@ -11,7 +11,7 @@ import linecache
 import os
 import sys
 from collections.abc import Callable, Iterator
-from types import FrameType, TracebackType
+from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 if TYPE_CHECKING:
@@ -94,23 +94,12 @@ class Location(NamedTuple):
         return f"{self.file}:{self.line}" + (f": {source}" if source else "")
 
 
-# A deep model's ops are far from the user's line, so each call of a layer remembers the way.
-_way_out: dict[FrameType, Location] = {}
-
-
 def user_location() -> Location:
     """Return the innermost line on the call stack that is not minigraph's."""
-    frame, passed = sys._getframe(1), []
+    frame = sys._getframe(1)
     while frame.f_back and frame.f_code.co_filename.startswith(NOT_THE_USERS):
-        if frame.f_code is _ENTRANCE:
-            if frame in _way_out:
-                break
-            passed.append(frame)
         frame = frame.f_back
-    location = _way_out.get(frame) or Location(frame.f_code.co_filename, frame.f_lineno)
-    for frame in passed:
-        _way_out[frame] = location
-    return location
+    return Location(frame.f_code.co_filename, frame.f_lineno)
 
 
 def blame(subject: str, error: Error, location: Location | None = None) -> Error:
@@ -184,14 +173,8 @@ def with_short_traceback(function: Function) -> Function:
         except Exception as error:
             shorten(error)
             raise
-        finally:
-            if _way_out:
-                _way_out.pop(sys._getframe(), None)
 
     return cast(Function, call)
-
-
-_ENTRANCE = with_short_traceback(print).__code__
 
 
 # Packages that only some features need. They are imported on first use.

@@ -5,8 +5,9 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
+from minigraph.core.context import Parameters, Result
 from minigraph.core.errors import OUR_FILES, blame
 
 # Attributes. A class inherits its hints. `__getattr__` would do, but slows every other attribute.
@@ -152,9 +153,6 @@ _DROPPED = {
     "betas": "write `beta1` and `beta2`",
     "weight_decay": "AdamWOptimizer has it",
 }
-
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
 
 
 def _require_fit(

@@ -20,6 +20,7 @@ from minigraph.core.spec import Array, is_on_gpu
 from minigraph.core.store import Store
 
 if TYPE_CHECKING:
+    from minigraph.core.tensor import Tensor
     from minigraph.graph.operation import Operation
 
 # The initializers that would undo each load of weights, and whether a run has followed it.
@@ -119,8 +120,11 @@ class Resources:
         self._seed = store.seed
         self._by_owner: weakref.WeakKeyDictionary[Hashable, Any] = weakref.WeakKeyDictionary()
         self._streams: dict[str, np.random.Generator] = {}
-        self.loads: Loads = {}
         self._branch = ""
+        # For a session's checks. They know a variable by its handle.
+        self.loads: Loads = {}
+        self.used: set[Tensor] = set()  # Since they were initialized.
+        self.before_saving: Callable[[Tensor], None] | None = None
 
     def get_or_create(self, owner: Hashable, create: Callable[[], Result]) -> Result:
         """Return the state of `owner`, such as a variable's cell. It is freed when `owner` is."""

@@ -14,7 +14,7 @@ from minigraph.core.context import guarding_lock
 from minigraph.core.errors import blame
 
 if TYPE_CHECKING:
-    from minigraph.core.resources import Cell, Resources
+    from minigraph.core.resources import Resources
     from minigraph.core.tensor import Tensor
     from minigraph.graph.plan import Plan
     from minigraph.graph.session import Session
@@ -171,9 +171,8 @@ class Store:
         With `fresh`, derived items are computed again, so that transforms see their ops.
         """
         items = [item for item in self.collections.get(key, []) if in_scope(item, scope)]
-        return [
-            self._derivations[id(x)]() if fresh and id(x) in self._derivations else x for x in items
-        ]
+        derivations = self._derivations if fresh else {}
+        return [derivations[id(x)]() if id(x) in derivations else x for x in items]
 
     def editable(self, key: Any) -> list[Any]:
         return self.collections.setdefault(key, [])
@@ -240,13 +239,8 @@ class OnNewVariable(Listener):
         self._listeners.remove(self)
 
 
-class SaveChecks(list[Callable[[set["Cell"]], None]]):
-    """The functions that a session wants called with the cells whose values have been saved."""
-
-
 def announce_save(variables: Iterable[Variable], session: Session | None) -> None:
     """Let a session refuse values that it has left as they were made."""
-    variables = list(variables)
-    for mode in {variable.mode for variable in variables}:
-        for check in mode.resources(session).get_or_create(SaveChecks, SaveChecks):
-            check({variable.cell(session) for variable in variables})
+    for variable in variables:
+        if check := variable.mode.resources(session).before_saving:
+            check(variable.anchor)

@@ -142,6 +142,12 @@ class Operand(ArrayMethods):
         """Return the elements as nested lists of Python numbers."""
         return self.numpy().tolist()
 
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
     def __format__(self, format_spec: str) -> str:
         return format(self.numpy(), format_spec) if format_spec else str(self)
 
@@ -220,12 +226,6 @@ class Tensor(Operand):
 
     def __contains__(self, value: TensorLike) -> bool:
         return bool(registry["Equal"](self, value).any())
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
 
     def __bool__(self) -> bool:
         self._refuse(

@@ -97,9 +97,8 @@ class RepeatedCreation(Listener):
     def note_variable(self, variable: Variable) -> None:
         call = layer_call.get()
         is_kept = call and not [*call.and_outer_ones()][-1].layer._made_in_step
-        if is_kept or not (
-            variable.trainable and is_transformed() and variable.store.checks_layers
-        ):
+        is_in_step = variable.trainable and is_transformed()
+        if is_kept or not is_in_step or not variable.store.checks_layers:
             return
         origin = variable.location, re.sub(r"_\d+\b", "", get_variable_scope().name)
         if self._trained.get(origin) == 1:  # What was trained for longer may have a successor.

@@ -55,12 +55,9 @@ def disable_eager_execution() -> None:
 def reset_default_graph() -> None:
     """Start again with an empty default graph, and no names or collections in eager mode."""
     if active_mode.get() is not None:
-        problem = (
-            "cannot replace the graph of an open `with` block; use `with Graph().as_default()`"
-        )
+        problem = "cannot replace an open `with` block's graph; use `with Graph().as_default()`"
         raise blame("reset_default_graph", RuntimeError(problem))
-    was_eager = executing_eagerly()
-    default_mode[0] = eager_mode_of(Graph()) if was_eager else Graph()
+    default_mode[0] = eager_mode_of(Graph()) if executing_eagerly() else Graph()
 
 
 @block

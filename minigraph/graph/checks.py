@@ -25,7 +25,7 @@ from minigraph.ops.handles import assign_op, new_handle
 from minigraph.ops.identity import placeholder_op
 from minigraph.ops.random import stream_for
 from minigraph.variables.collections import VariableTable
-from minigraph.variables.variable import Used, Variable
+from minigraph.variables.variable import Variable
 
 # A session's warning about a loop that builds ops where it means to run them.
 
@@ -73,9 +73,8 @@ def as_digraph(operations: Iterable[Operation], fed: Container[Any] = ()) -> Any
     for operation in list(digraph):
         producers = [getattr(x, "op", None) for x in operation.inputs if x not in fed]
         for sources, control in ((operation.control_inputs, True), (producers, False)):
-            digraph.add_edges_from(
-                [(s, operation) for s in sources if s in digraph], control=control
-            )
+            edges = [(source, operation) for source in sources if source in digraph]
+            digraph.add_edges_from(edges, control=control)
     return digraph
 
 
@@ -96,12 +95,8 @@ def describe_need(plan: Plan, placeholder: Operation) -> str:
         middle = [line for line in lines[half:-half] if "(control edge)" in line][:half]
         lines[half:-half] = ["    ...", *middle, "    ..."] if middle else ["    ..."]
     spec = placeholder.output.spec
-    return "\n".join(
-        [
-            f"needs a value ({spec.dtype}, shape {spec.shape}) in feed_dict, because the fetch",
-            *lines,
-        ]
-    )
+    need = f"needs a value ({spec.dtype}, shape {spec.shape}) in feed_dict, because the fetch"
+    return "\n".join([need, *lines])
 
 
 # Running a plan in another valid order, to show what depends on the order of creation.
@@ -151,7 +146,7 @@ class LateStarts:
         if any(variable.initializer in self._ran for variable in started):  # It starts afresh.
             self._ran.clear()
         for variable in (v for v in started if v.initializer.op is assign_op):
-            resources.get_or_create(Used, Used).discard(variable.anchor)
+            resources.used.discard(variable.anchor)
             first -= set(sources := ancestors([variable.initial_value]))
             uses = [(key, source) for source in sources for key in source.state()]
             if any(isinstance(key, Tensor) or isinstance(key[1], int | None) for key, _ in uses):
@@ -166,14 +161,15 @@ class LateStarts:
 
     def note_step(self, operations: set[Operation], resources: Resources) -> list[Operation]:
         """Return what this run must do besides its own `operations`."""
-        used = resources.get_or_create(Used, Used)
-        late = self._find_late(operations - self._ran, used) if self._needs else []
+        late = self._find_late(operations - self._ran, resources.used) if self._needs else []
         self._again = {variable.initializer for variable in late}
         joining, spent = list(self._again), {key for v in late for key in self._needs[v]}
         for stream in filter(None, map(self._streams.get, spent)):
             stream.generator.bit_generator.state = stream.state
             joining += stream.draws
-        used.update(operation.output for operation in operations if operation.op is new_handle)
+        resources.used.update(
+            operation.output for operation in operations if operation.op is new_handle
+        )
         self._ran |= operations
         spent = spent.union(*[o.state() for o in operations if o.op.effects & Effect.RANDOM])
         self._streams = {key: each for key, each in self._streams.items() if key not in spent}
@@ -187,9 +183,7 @@ class LateStarts:
                 first |= dict.fromkeys(operation.state(), operation)
         late = []
         for variable, needs in self._needs.items():
-            early = [
-                first[key] for key in needs if key in first and first[key].number <= needs[key]
-            ]
+            early = [first[x] for x in needs if x in first and first[x].number <= needs[x]]
             if early and used.isdisjoint([variable.anchor, *needs]):
                 if any(o.effects & Effect.WRITES for o in ancestors([variable.initial_value])):
                     problem = (
@@ -236,15 +230,13 @@ class SessionChecks:
         if compiler in self._settled:
             return []
         self._assigned |= {operation for operation in operations if operation.op is assign_op}
-        if not self._graph.store.matches_eager_mode:
-            self._settled.add(compiler)
-        elif self._starts.note_initializers(operations, resources):
+        agrees = self._graph.store.matches_eager_mode
+        if agrees and self._starts.note_initializers(operations, resources):
             self._settled.clear()
-        else:
-            joining = self._starts.note_step(operations, resources)
-            self._settled.add(compiler)
-            return joining
-        return []
+            return []
+        joining = self._starts.note_step(operations, resources) if agrees else []
+        self._settled.add(compiler)
+        return joining
 
     def _refuse_wiping(self, operations: set[Operation]) -> None:
         """To initialize loaded weights is a fresh start only after use, and with nothing new."""

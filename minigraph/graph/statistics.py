@@ -7,7 +7,6 @@ from minigraph.core.errors import FailedPreconditionError, blame
 from minigraph.core.op import Effect
 from minigraph.core.resources import Cell
 from minigraph.core.spec import Array
-from minigraph.core.store import SaveChecks
 from minigraph.core.tensor import Tensor
 from minigraph.graph.graph import Graph
 from minigraph.graph.operation import Operation
@@ -48,7 +47,7 @@ class StatisticsCheck:
         running = dict.fromkeys(_certain_to_run(plan, feeds))
         if any(operation.op is normalize_by_statistics for operation in running):
             for operation in running:
-                if operation.op is read_op and operation.input in self._skipped:
+                if operation.op is read_op:
                     self._refuse_if_new(operation.input, "inference reads")
         if any(operation.effects & Effect.WRITES for operation in running):
             trained = {step.operation.gradient_of for each in plan.walk() for step in each.steps}
@@ -56,16 +55,13 @@ class StatisticsCheck:
                 if source in running and source in trained and update not in running:
                     cell = update.input.op.attributes["declaration"].cell_in(plan.resources)
                     self._skipped.setdefault(update.input, (cell, cell.peek(), source))
-                    plan.resources.get_or_create(SaveChecks, SaveChecks)[:] = [self._note_save]
+                    plan.resources.before_saving = self._refuse_if_new
         return len(self._skipped) > suspects
 
-    def _note_save(self, cells: set[Cell]) -> None:
-        """Another session, which restores these values, could no longer tell what went wrong."""
-        for handle, (cell, _, _) in list(self._skipped.items()):
-            if cell in cells:
-                self._refuse_if_new(handle, "the saved file holds")
-
-    def _refuse_if_new(self, handle: Tensor, subject: str) -> None:
+    def _refuse_if_new(self, handle: Tensor, subject: str = "the saved file holds") -> None:
+        """A file is refused too, since a session that restores it could not tell what is wrong."""
+        if handle not in self._skipped:
+            return
         cell, _, source = self._skipped[handle]
         layer = [(cell, array) for cell, array, other in self._skipped.values() if other is source]
         # Values other than zeros and ones were restored or chosen, so they may well be right.

@@ -10,9 +10,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from minigraph.core.context import Binding
+from minigraph.core.context import Binding, Result
 
 if TYPE_CHECKING:
     from minigraph.core.store import Names
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     Named = dict[str, Variable | PartitionedVariable]  # By full name.
 
 Update: TypeAlias = "Tensor | Operation"
-Result = TypeVar("Result")
 
 
 @dataclass(eq=False)

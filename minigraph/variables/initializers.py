@@ -136,10 +136,8 @@ class variance_scaling_initializer(Initializer):
         modes = "fan_in", "fan_out", "fan_avg"
         distributions = "truncated_normal", "normal", "untruncated_normal", "uniform"
         if scale <= 0 or mode not in modes or distribution not in distributions:
-            problem = (
-                "needs a positive scale, a mode of 'fan_in', 'fan_out' or 'fan_avg', and one of "
-                f"{distributions}, but got {scale}, {mode!r} and {distribution!r}"
-            )
+            needs = f"a positive scale, a mode among {modes}, and one of {distributions}"
+            problem = f"needs {needs}, but got {scale}, {mode!r} and {distribution!r}"
             raise blame("variance_scaling_initializer", ValueError(problem))
         self.scale, self.mode, self.distribution = scale, mode, distribution
         self.seed, self.dtype = seed, dtype

@@ -74,8 +74,7 @@ def partition(
     """Make the parts with `make_part(name, shape, partition_info)`."""
     counts = list(partitioner(shape=TensorShape(shape), dtype=dtype))
     if len(counts) != len(shape) or min(counts) < 1 or sum(count > 1 for count in counts) > 1:
-        problem = f"a partitioner must cut one axis of {shape}, but gave the counts {counts}"
-        raise ValueError(problem)
+        raise ValueError(f"a partitioner must cut one axis of {shape}, but gave {counts}")
     axis = counts.index(max(counts))
     size, remainder = divmod(shape[axis], counts[axis])
     parts = []

@@ -12,7 +12,7 @@ from minigraph.core.context import Binding
 from minigraph.core.devices import DeviceFunction
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
-from minigraph.core.errors import blame, refuse_unsupported
+from minigraph.core.errors import blame, blaming, refuse_unsupported
 from minigraph.core.mode import current_mode
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import compatible, is_known
@@ -105,20 +105,16 @@ def find_or_make(
 ) -> Any:
     """The true getter, which a custom getter is given. It takes the variable's full name."""
     table, scope = shared_variables(), variable_scopes.get_variable_scope()
-    try:
+    with blaming(f"get_variable {name!r}"):
         shape, dtype = as_shape(shape), as_dtype(dtype).base_dtype if dtype else None
         found = table.get(name)
-        if scope.numbered_at is not None:
-            is_own = scope.is_held if found is None else found.number > scope.numbered_at
-            if not is_own:
-                _require_every_path(reuse)
+        if scope.numbered_at:
+            _require_own(scope, found, reuse)
         if found is None and reuse is not True:
             found = table[name] = _make(name, shape, dtype, **options)
             (variable_table().kept if scope.owned is None else scope.owned).append(found)
         elif found is None:
-            raise ValueError(
-                "it does not exist, but reuse=True; to make it if need be, use AUTO_REUSE"
-            )
+            raise ValueError("it does not exist, but reuse=True; AUTO_REUSE would make it")
         elif not reuse:
             raise ValueError(
                 f"it already exists (made at {found.location}). To run that code again, as a "
@@ -127,19 +123,17 @@ def find_or_make(
             )
         elif not compatible(shape, found.spec.shape) or (dtype or found.dtype) is not found.dtype:
             raise ValueError(f"it is {found.dtype} {found.shape}, but {dtype} {shape} is asked for")
-    except (TypeError, ValueError) as error:
-        blame(f"get_variable {name!r}", error)
-        raise
     if isinstance(found, Variable) and found.is_confined:
         found.require_branch()
     return found
 
 
-def _require_every_path(reuse: Reuse) -> None:
+def _require_own(scope: VariableScope, found: Variable | None, reuse: Reuse) -> None:
     """A graph numbers the layers of both branches and of one turn, and eager mode cannot."""
     mode = current_mode()
+    is_own = scope.is_held if found is None else found.number > scope.numbered_at
     matters = reuse or mode.store.seed.value is not None
-    if matters and mode.store.matches_eager_mode and not mode.names_ops:
+    if matters and not is_own and mode.store.matches_eager_mode and not mode.names_ops:
         raise ValueError(
             "an unnamed layer in a branch or a loop would find other weights on each path. Give "
             "it a `name`, or make a layer object outside"
@@ -158,9 +152,7 @@ def _make(
     value = None
     if initializer is not None and not callable(initializer):
         if shape is not None:
-            raise ValueError(
-                "the initializer is a value, which has its own shape; leave `shape` out"
-            )
+            raise ValueError("the initializer is a value with its own shape; leave `shape` out")
         value = convert_to_tensor(initializer, dtype)
         shape, dtype = value.spec.shape, value.dtype
     dtype = dtype or as_dtype("float32")
@@ -207,14 +199,10 @@ class Template(Stateful):
     """What `make_template` returns. It has one set of variables in each graph, and one eagerly."""
 
     def __init__(
-        self,
-        name: str,
-        func: Callable[..., Any],
-        unique_name: str | None,
-        custom_getter: Getter | None,
+        self, name: str, func: Callable[..., Any], unique_name: str | None, getter: Getter | None
     ) -> None:
         self.name, self.func, self._maker = name, func, Maker(name)
-        self._unique_name, self._custom_getter = unique_name, custom_getter
+        self._unique_name, self._getter = unique_name, getter
         self._scopes: weakref.WeakKeyDictionary[Store, VariableScope] = weakref.WeakKeyDictionary()
         self._called: weakref.WeakSet[Store] = weakref.WeakSet()
 
@@ -223,10 +211,7 @@ class Template(Stateful):
         store = current_mode().store
         if store not in self._scopes:
             with variable_scopes.variable_scope(
-                self._unique_name,
-                self.name,
-                custom_getter=self._custom_getter,
-                auxiliary_name_scope=False,
+                self._unique_name, self.name, custom_getter=self._getter, auxiliary_name_scope=False
             ) as self._scopes[store]:
                 self._maker.take(self._scopes[store])
         return self._scopes[store]

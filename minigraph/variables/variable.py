@@ -85,10 +85,6 @@ class _Starting(Transform):
         return op(*inputs, name=name, **attributes)
 
 
-class Used(set[Tensor]):
-    """The handles of the variables that a session has used since it initialized them."""
-
-
 # Tensors that may have taken a variable's name, as in `w = w - step`. Tapes explain that mistake.
 stepped: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 
@@ -357,7 +353,7 @@ class Variable(Operand, Stateful):
         resources = self.mode.resources(session)
         self.store.announce_use(resources, session)
         if self.initializer:  # The session will now leave its initial value as it is.
-            resources.get_or_create(Used, Used).add(self._handle)
+            resources.used.add(self._handle)
         return self._declaration.cell_in(resources)
 
     def eval(self, session: Any = None) -> Any:
@@ -416,12 +412,6 @@ class Variable(Operand, Stateful):
 
     def __contains__(self, value: TensorLike) -> bool:
         return value in self.read_value()
-
-    def __float__(self) -> float:
-        return float(self.eval())
-
-    def __int__(self) -> int:
-        return int(self.eval())
 
     # Freezing, which is for layers to do
 

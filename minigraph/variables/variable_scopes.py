@@ -90,7 +90,7 @@ class VariableScope:
         self.stem = name  # The name, without the numbers that made default names unique.
         self.identity = name  # A name that is the same whichever branches have run.
         self.opened_at = -1  # The moment at which its block began.
-        self.numbered_at: int | None = None  # When a branch or a loop gave it a default name.
+        self.numbered_at = 0  # The moment at which a branch or a loop gave it a default name.
         self.is_held = False  # Is it that of a layer from before the branch or the loop?
         self.makers: tuple[tuple[int, str], ...] = ()  # Of it and those around it, outer first.
         self.reuse, self.dtype, self.custom_getter = reuse, dtype, custom_getter

@@ -126,19 +126,28 @@ def test_a_zero_scale_gives_no_loss_and_a_negative_one_is_refused():
 
 
 def test_a_variable_that_a_step_has_replaced_by_a_tensor_is_explained():
-    def descend(watches):
+    def descend(watches, convert=mg.identity):
         w = mg.Variable(1.0)
         for _ in range(2):
             with mg.GradientTape() as tape:
                 tape.watch([w] * watches)
                 loss = w * w
-            w = w - 0.25 * tape.gradient(loss, w)
+            w = w - 0.25 * convert(tape.gradient(loss, w))
         return w
 
     with mg.eager_mode():
         assert descend(watches=True) == 0.25
         with pytest.raises(ValueError, match=r"no longer a variable.*assign_sub"):
             descend(watches=False)
+        with pytest.raises(ValueError, match="no longer a variable"):
+            descend(watches=False, convert=lambda grad: grad.numpy())
+
+
+def test_in_looks_among_a_variables_elements():
+    with mg.eager_mode():
+        v = mg.Variable([1.0, 2.0])
+        assert 2.0 in v
+        assert 3.0 not in v
 
 
 def test_a_named_layer_that_is_made_again_says_how_to_start_afresh():

@@ -2,9 +2,10 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from minigraph import nest
+from minigraph.core.context import Result
 from minigraph.core.errors import blame, blaming
 from minigraph.core.mode import Branch, current_mode, use_mode
 from minigraph.core.op import Kernel
@@ -23,8 +24,6 @@ from minigraph.ops.shapes import shape
 from minigraph.transforms.backward import BackwardPass, Block, BlockCall, calls_of, original
 from minigraph.transforms.running_sums import Gradient, add_gradients, map_rows
 from minigraph.variables.variable import Variable
-
-Result = TypeVar("Result")
 
 
 def record_cond(mode: GraphMode, pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
