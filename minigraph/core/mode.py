@@ -39,7 +39,7 @@ class Mode(ABC):
     store: Store  # Where names, collections and shared variables live.
     root: Graph  # To which this mode belongs. Eager mode has one too.
     names_ops = True  # If not, name scopes matter only to new variables.
-    ready_type: type | None = None  # Tensors of exactly this class need no `adopt`.
+    ready_type: type[Tensor] | None = None  # Tensors of exactly this class need no `adopt`.
     outcomes: dict[Tensor, list[Outcome]] | None = None  # By gradient, where it has no value yet.
 
     # Ops

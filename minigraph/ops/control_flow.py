@@ -322,10 +322,10 @@ def _next_state(
         problem = f"the body must return {expected}, like loop_vars, not {nest.outline(results)}"
         raise blame("while_loop", ValueError(problem))
     state, mode = [], current_mode()
-    plain = None if transforms.get() else mode.ready_type
+    plain: Any = None if transforms.get() else mode.ready_type
     for number, (leaf, x) in enumerate(zip(nest.flatten(results), start, strict=False)):
         if type(leaf) is plain and leaf.spec == x.spec and x.spec.dtype in dtypes.ELEMENTS:
-            state.append(mode.constant(leaf.static_value()))  # What follows, in less time.
+            state.append(mode.constant(leaf.static_value()))  # As `boundary` would, but sooner.
             continue
         new = boundary(convert_to_tensor(leaf, preferred_dtype=x.dtype))
         if new.dtype is not x.dtype:
