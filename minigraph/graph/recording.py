@@ -137,10 +137,10 @@ class GraphMode(Mode):
 
         return record_loop(self, condition, body, state, shapes)
 
-    def rehearse(self, body: LoopBody, state: list[Tensor]) -> None:
+    def rehearse(self, body: LoopBody, state: list[Tensor], always: bool = False) -> None:
         from minigraph.graph.control_flow.loop import rehearse
 
-        rehearse(body, state)
+        rehearse(body, state, always)
 
     # Gradients
 

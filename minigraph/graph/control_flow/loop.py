@@ -63,12 +63,13 @@ def record_loop(
     return final
 
 
-def rehearse(body: LoopBody, state: list[Tensor]) -> None:
-    """Eagerly, a loop has taken no turn. Record one, if a graph's could draw initial values."""
+def rehearse(body: LoopBody, state: list[Tensor], always: bool) -> None:
+    """Eagerly, a loop has taken no turn. Record one, if it could draw initial values."""
     mode = current_mode()
     mode.store.skipped_a_path = True
     may_build = Maker.waiting or get_variable_scope().reuse or template_call.get()
-    if may_build and mode.store.matches_eager_mode and mode.store.seed.value is not None:
+    is_seeded = mode.store.matches_eager_mode and mode.store.seed.value is not None
+    if always or (may_build and is_seeded):
         batching = tuple(each for each in transforms.get() if isinstance(each, Diverging))
         with (
             use_mode(Subgraph(mode, "a loop's body")) as aside,
