@@ -146,8 +146,11 @@ def settle_training(
     else:
         kwargs["training"] = call.training
     if call.layer.needs_training and not call.layer._own.got_training:
-        call.layer._own.got_training = call.training is not None
-        call.undecided += [call.layer] if call.training is None else []
+        # A layer that is made anew in each call cannot remember, so the one around it does.
+        lasting = [each.layer for each in call.and_outer_ones() if not each.layer._made_in_call]
+        layer = lasting[0] if lasting else call.layer
+        layer._own.got_training |= call.training is not None
+        call.undecided += [] if layer._own.got_training else [layer]
     return args
 
 

@@ -7,16 +7,19 @@ from typing import Any
 from minigraph import nest
 from minigraph.core.context import Binding
 from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.dtypes import as_dtype
 from minigraph.core.errors import blame
 from minigraph.core.mode import Branch, LoopBody, LoopCondition, use_mode_of
-from minigraph.core.op import Attributes, Effect, Op
-from minigraph.core.spec import Shape, compatible
+from minigraph.core.op import Attributes, Effect, Kernel, Op, define_op
+from minigraph.core.resources import Cell
+from minigraph.core.spec import ANY, UNCHECKED, Array, Shape, Spec, compatible
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.transform import Transform, dispatch_cond, dispatch_while_loop, transforming
 from minigraph.layers.base import Layer
-from minigraph.ops import arithmetic, gathering, handles, indexing, logic, unary
-from minigraph.ops.identity import at_least_float32, cast, identity, stop_gradient
-from minigraph.ops.shapes import broadcast_like, require_same_shape
+from minigraph.ops import gathering, handles
+from minigraph.ops.identity import identity, stop_gradient
+from minigraph.transforms import batching_rules
+from minigraph.transforms.batch import Batch
 from minigraph.transforms.custom import custom_gradient_op
 from minigraph.variables.calls import held_still
 from minigraph.variables.variable import Variable
@@ -102,7 +105,7 @@ class Substitution(Transform):
     ) -> Any:
         if op.effects & Effect.WRITES and inputs and inputs[0] in self.paths:
             has_result = op.infer(op.specs_of(inputs), attributes) is not None
-            self.write(op, inputs[0], [self.values.get(x, x) for x in inputs[1:]])
+            self.write(op, inputs[0], inputs[1:], attributes)
             return self.apply(handles.read_op, inputs[:1], {}, name) if has_result else None
         if op is custom_gradient_op:  # Its function runs later, and may read variables too.
             attributes = {**attributes, "backward": transforming(self)(attributes["backward"])}
@@ -113,7 +116,9 @@ class Substitution(Transform):
             return gathering.gather(replaced[0], replaced[1], name=name)
         return op(*(inputs if op.effects else replaced), name=name, **attributes)
 
-    def write(self, op: Op, handle: Tensor, operands: list[Tensor]) -> None:
+    def write(
+        self, op: Op, handle: Tensor, operands: Sequence[Tensor], options: Attributes
+    ) -> None:
         if handle in self.values:
             problem = (
                 f"the layer updates {self.paths[handle]}, whose new value would be lost. To get "
@@ -128,18 +133,20 @@ class Threading(Substitution):
     subject = "stateful_call"
     _writable: list[Tensor] | None = None  # The handles whose values can leave the current block.
 
-    def write(self, op: Op, handle: Tensor, operands: list[Tensor]) -> None:
+    def write(
+        self, op: Op, handle: Tensor, operands: Sequence[Tensor], options: Attributes
+    ) -> None:
         path, problem = self.paths[handle], ""
         if handle not in self.values:
             problem = "which the state lacks; give it too, as state_dict() does"
-        elif op not in _NEW_VALUES:
-            problem = f"by {op.name}, which has no form without a variable; use assign"
+        elif any(x.dtype.is_ref for x in operands):
+            problem = f"by {op.name}, together with other variables; use assign"
         elif self._writable is not None and handle not in self._writable:
             problem = "in a loop's condition, or in a branch or a loop although it is trainable"
         if problem:
             raise blame(self.subject, ValueError(f"the layer updates {path}, {problem}"))
         old = self.values[handle]
-        new = require_same_shape(stop_gradient(_NEW_VALUES[op](old, *operands)), old)
+        new = after_write(old, *operands, write=op, **options)
         # A variable gets the gradients of all its reads, also of those after a write.
         learns = self.variables[path].trainable and old.dtype.is_floating
         self.values[handle] = new + (old - stop_gradient(old)) if learns else new
@@ -185,29 +192,34 @@ class Threading(Substitution):
         return final[:count]
 
 
-def _moving_average(old: Tensor, value: Tensor, momentum: Tensor, enabled: Tensor) -> Tensor:
-    """Choose between two forms as the NumPy kernel of `moving_average_op` does."""
-    kept, wide = cast(momentum, "float64"), at_least_float32(old)
-    step = wide - at_least_float32(value)
-    fast = cast(wide - step * cast(1 - kept, step.dtype), old.dtype)
-    blend = logic.zero_or_product(kept, cast(old, "float64"))
-    blend += logic.zero_or_product(1 - kept, cast(value, "float64"))
-    is_sound = (kept >= 0.5) & logic.is_finite(unary.square(step).sum())
-    return logic.select(enabled, logic.select(is_sound, fast, cast(blend, old.dtype)), old)
+# A stand-in is written by the variable op's own kernel, so it gets the bits that a variable would.
 
 
-def _scatter(put: Callable[..., Tensor], old: Tensor, indices: Tensor, rows: Tensor) -> Tensor:
-    return put(old, indices[..., None], broadcast_like(rows, gathering.gather(old, indices)))
+def _on_a_copy(kernel: Kernel, old: Array, *operands: Array, write: Op, **options: Any) -> Array:
+    cell = Cell("the state", as_dtype(old.dtype), old.shape)
+    cell.assign(old)
+    kernel(cell, *operands, **options)
+    return cell.read()
 
 
-_add_rows = partial(_scatter, indexing.tensor_scatter_nd_add)
-# What each op that writes would leave in its variable, given the old value and its other inputs.
-_NEW_VALUES: dict[Op, Callable[..., Tensor]] = {
-    handles.assign_op: lambda old, value: value,
-    handles.assign_add_op: arithmetic.add,
-    handles.assign_sub_op: arithmetic.subtract,
-    handles.scatter_update_op: partial(_scatter, indexing.tensor_scatter_nd_update),
-    handles.scatter_add_op: _add_rows,
-    handles.scatter_sub_op: lambda old, at, rows: _add_rows(old, at, -rows),
-    handles.moving_average_op: _moving_average,
-}
+@define_op(lambda old, *operands, **_: old, ANY, UNCHECKED, differentiable=False, on_host=True)
+def after_write(old: Array, *operands: Array, write: Op, **options: Any) -> Array:
+    """Return what the op `write` would leave in a variable whose value is `old`."""
+    return _on_a_copy(write.kernel, old, *operands, write=write, **options)
+
+
+@after_write.kernel_for("numba")
+def _(old: Spec, *operands: Spec, write: Op, **options: Any) -> Kernel:
+    handle = Spec(old.dtype.ref, old.shape)
+    return partial(_on_a_copy, write.prepare([handle, *operands], options, "numba").kernel)
+
+
+def _write_batch(batch: Batch, op: Op, *inputs: Tensor, write: Op, **options: Any) -> Any:
+    """Under `vmap`, a write that treats each element alike serves all the examples at once."""
+    if write not in _BY_ELEMENT or batch.owns_any(inputs[2:]):
+        return NotImplemented
+    return op(*map(batch.stack, inputs[:2]), *inputs[2:], write=write, **options)
+
+
+_BY_ELEMENT = handles.assign_op, handles.assign_add_op, handles.moving_average_op
+batching_rules.RULES[after_write] = _write_batch

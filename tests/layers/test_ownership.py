@@ -165,3 +165,17 @@ def test_a_lone_dropout_does_not_stop_a_model_that_is_made_later_from_other_inpu
     dense = layers.Dense(2)
     mg.train.AdamOptimizer().minimize(lambda: dense(X))
     assert not any(dropout in variable.undecided for variable in dense.variables)
+
+
+@pytest.mark.parametrize("predicts_by", [lambda model: model, mg.function])
+@run_in_graph_and_eager_modes
+def test_a_model_answers_for_the_dropout_that_it_makes_in_each_call(predicts_by):
+    class Model(layers.Dense):
+        def call(self, x):
+            return layers.dropout(super().call(x))
+
+    model, optimizer = Model(2, name="model"), mg.train.AdamOptimizer()
+    (predict := predicts_by(model))(X), predict(X)
+    with pytest.raises(ValueError, match="no call has told the Model layer 'model'"):
+        optimizer.minimize(lambda: model(X))
+    optimizer.minimize(lambda: model(X, training=True))

@@ -36,6 +36,7 @@ class Remembering(layers.Layer):
 
     def call(self, x):
         mg.scatter_update(self.rows, [3, 1, 3], x[:3]), mg.scatter_sub(self.rows, [0], 1.0)
+        self.rows[7:9, 1:].assign(x[:2, :3])
         return x + mg.scatter_add(self.rows, [5, 2], x[3:5])
 
 
