@@ -15,7 +15,6 @@ from minigraph.ops.activations import relu
 from minigraph.ops.arithmetic import add_n, div_no_nan
 from minigraph.ops.clipping import clip_by_value
 from minigraph.ops.constants import constant
-from minigraph.ops.cross_entropy import without_column
 from minigraph.ops.identity import at_least_float32, cast, stop_gradient
 from minigraph.ops.logic import equal, not_equal, select, zero_or_product
 from minigraph.ops.normalization import parameter_dtype
@@ -56,9 +55,7 @@ def compute_weighted_loss(
         divisors = {
             Reduction.MEAN: lambda: reduce_sum(weights),
             Reduction.SUM_OVER_BATCH_SIZE: lambda: size(wide),
-            Reduction.SUM_BY_NONZERO_WEIGHTS: lambda: reduce_sum(
-                cast(not_equal(weights, 0), dtypes.int32)
-            ),
+            Reduction.SUM_BY_NONZERO_WEIGHTS: lambda: not_equal(weights, 0).sum(dtype="int32"),
         }
         if reduction not in (Reduction.NONE, Reduction.SUM, *divisors):
             raise blame("losses", ValueError(f"{reduction!r} is not one of losses.Reduction"))
@@ -82,9 +79,7 @@ def _matched(labels: TensorLike, predictions: TensorLike) -> tuple[Tensor, Tenso
     try:
         return require_same_shape(labels, predictions), predictions
     except ValueError as error:
-        advise(
-            error, "The labels and the predictions need one shape: reshape one, as in y[:, None]"
-        )
+        advise(error, "Labels and predictions need one shape: reshape one, as in y[:, None]")
         raise
 
 
@@ -249,7 +244,7 @@ def _without_column(value: TensorLike, logits: Tensor, dtype: dtypes.DType | Non
     x = convert_to_tensor(value, preferred_dtype=dtype)
     if x.shape.ndims == 1 and logits.shape.ndims is None:  # It is a batch, and keeps its shape.
         return x
-    return without_column(x, logits, more=0)
+    return cross_entropy.without_column(x, logits, more=0)
 
 
 def add_loss(loss: Tensor, loss_collection: Hashable = GraphKeys.LOSSES) -> None:

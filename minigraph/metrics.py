@@ -98,10 +98,7 @@ def mean(
     name: str | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return the result of a new `Mean`, and its update with `values`."""
-    with use_mode_of([values, weights]):
-        metric = Mean(name)
-        update = metric.update_state(values, weights)
-        return _collect(metric.result(), update, metrics_collections, updates_collections)
+    return _once(Mean, name, [values, weights], metrics_collections, updates_collections)
 
 
 def accuracy(
@@ -113,15 +110,16 @@ def accuracy(
     name: str | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return the result of a new `Accuracy`, and its update with `labels` and `predictions`."""
-    with use_mode_of([labels, predictions, weights]):
-        metric = Accuracy(name)
-        update = metric.update_state(labels, predictions, weights)
-        return _collect(metric.result(), update, metrics_collections, updates_collections)
+    batch = [labels, predictions, weights]
+    return _once(Accuracy, name, batch, metrics_collections, updates_collections)
 
 
-def _collect(
-    result: Tensor, update: Tensor, result_keys: _Keys, update_keys: _Keys
+def _once(
+    kind: type[Mean], name: str | None, batch: list[Any], result_keys: _Keys, update_keys: _Keys
 ) -> tuple[Tensor, Tensor]:
-    add_to_collections(result_keys or (), result)
-    add_to_collections(update_keys or (), update)
+    with use_mode_of(batch):
+        metric = kind(name)
+        update, result = metric.update_state(*batch), metric.result()
+        add_to_collections(result_keys or (), result)
+        add_to_collections(update_keys or (), update)
     return result, update

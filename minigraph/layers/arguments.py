@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, SupportsInt, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, SupportsInt, TypedDict, get_args
 
 import numpy as np
 
@@ -40,10 +40,13 @@ ActivationOrName = Activation | ActivationName
 InitializerOrName = InitializerLike | InitializerName
 
 _NO_INPUT_SIZE = "a layer takes its input's size from its first call"
-_ACTIVATIONS = {
-    name: getattr(activations, name)
-    for name in ("relu", "relu6", "elu", "softmax", "softplus", "softsign", "gelu", "selu", "silu")
-} | {"linear": None, "sigmoid": unary.sigmoid, "tanh": unary.tanh, "swish": activations.silu}
+_ACTIVATIONS = {name: getattr(activations, name, None) for name in get_args(ActivationName)}
+_ACTIVATIONS |= {
+    "linear": None,
+    "sigmoid": unary.sigmoid,
+    "tanh": unary.tanh,
+    "swish": activations.silu,
+}
 _INITIALIZERS: dict[str, Callable[[], initializers.Initializer]] = {
     "zeros": initializers.zeros_initializer,
     "ones": initializers.ones_initializer,
@@ -160,9 +163,7 @@ def read_axis(axis: int, rank: int) -> int:
 def known_size(shape: TensorShape, axis: int) -> int:
     """Return a size that the shape of a variable depends on."""
     if shape.ndims is None or shape[axis].value is None:
-        raise ValueError(
-            f"the size of axis {axis} must be known, but the input has the shape {shape}"
-        )
+        raise ValueError(f"the size of axis {axis} must be known, but the input's shape is {shape}")
     return int(shape[axis])
 
 

@@ -40,13 +40,15 @@ from minigraph.variables.variable import (
     VariableSynchronization,
     is_trainable,
 )
-from minigraph.variables.variable_scopes import Maker, Reuse, VariableScope, numbers
+from minigraph.variables.variable_scopes import Reuse, VariableScope, numbers, variable_scope
 
 if TYPE_CHECKING:
     from minigraph.graph.session import Session
 
 Inputs = TensorLike | Mapping[Any, Any]
 Output = TypeVar("Output", covariant=True)
+# By default, `MaxPooling2D` is named `max_pooling2d`, and `LSTMCell` is named `lstm_cell`.
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[^_])(?=[A-Z][a-z])")
 
 
 class _LayerNames(Names):
@@ -87,8 +89,8 @@ class Layer(Stateful, LayerHints):
         _scope: str | VariableScope | None = None,
         _reuse: Reuse = None,
     ) -> None:
-        self._stem = name or _snake_case(type(self).__name__)
-        self.built, self._maker = False, Maker(self._stem, self.has_variables)
+        self._stem = name or _WORD_START.sub("_", type(self).__name__).lower().lstrip("_")
+        self.built, self._maker = False, scopes.Maker(self._stem, self.has_variables)
         self.name = name or current_mode().store.part(_LayerNames).unique(self._stem)
         self._trainable, self._own, self._number = trainable, Records(), next(numbers)
         self.dtype = None if dtype is None else as_dtype(dtype)
@@ -246,9 +248,7 @@ class Layer(Stateful, LayerHints):
             outer, call = scopes.get_variable_scope(), layer_call.get()
             if call:
                 call.taken_scopes().reserve_in(outer)
-            with scopes.variable_scope(
-                self._scope, self._stem, auxiliary_name_scope=False
-            ) as scope:
+            with variable_scope(self._scope, self._stem, auxiliary_name_scope=False) as scope:
                 self._maker.take(scope)
                 self._scope = scope
             if call and self in call.taking_part:
@@ -280,7 +280,7 @@ class Layer(Stateful, LayerHints):
         is_value = initializer is not None and not callable(initializer)
         call = layer_call.get()  # Unless it is another layer's, which must not list the variable.
         call = call if call and call.layer is self else LayerCall(self, None)
-        inside = scopes.variable_scope(scope, reuse=self._reuse, auxiliary_name_scope=False)
+        inside = variable_scope(scope, reuse=self._reuse, auxiliary_name_scope=False)
         with inside, Binding(layer_call, call):
             variable = self.make_variable(
                 name,
@@ -518,11 +518,6 @@ class Layer(Stateful, LayerHints):
 
     def __repr__(self) -> str:
         return describe(self) if "_own" in vars(self) else object.__repr__(self)
-
-
-def _snake_case(name: str) -> str:
-    """`MaxPooling2D` gives `max_pooling2d`, and `LSTMCell` gives `lstm_cell`."""
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[^_])(?=[A-Z][a-z])", "_", name).lower().lstrip("_")
 
 
 class _LossFunction:

@@ -19,13 +19,8 @@ from minigraph.core.store import GraphKeys, Names
 from minigraph.core.tensor import Operand, Tensor
 from minigraph.layers.contents import Contents, find_route, is_layer
 from minigraph.ops.identity import identity
+from minigraph.variables import variable_scopes as scopes
 from minigraph.variables.calls import LayerCall, loss_log
-from minigraph.variables.variable_scopes import (
-    AUTO_REUSE,
-    VariableScope,
-    get_variable_scope,
-    reenter,
-)
 
 if TYPE_CHECKING:
     from minigraph.layers.base import Layer
@@ -79,8 +74,8 @@ def makes_only_ops(layer: Layer) -> bool:
     activation = vars(layer).get("activation")
     if not is_ours(layer.call) or (activation and not is_ours(activation)):
         return False
-    if has_scope := isinstance(layer._scope, VariableScope):
-        get_variable_scope().note_entered(layer._scope)
+    if has_scope := isinstance(layer._scope, scopes.VariableScope):
+        scopes.get_variable_scope().note_entered(layer._scope)
     return has_scope or not layer.has_variables
 
 
@@ -89,20 +84,20 @@ def scopes_for(call: LayerCall) -> tuple[AbstractContextManager[Any], AbstractCo
     layer, mode = call.layer, current_mode()
     if not layer.has_variables:
         return name_scope(layer._stem), NOTHING
-    if call.outer and not isinstance(layer._scope, VariableScope):
+    if call.outer and not isinstance(layer._scope, scopes.VariableScope):
         _take_scope_inside(call.outer, layer)
-    if (scope := layer.scope) is get_variable_scope():  # The caller has opened it.
+    if (scope := layer.scope) is scopes.get_variable_scope():  # The caller has opened it.
         return NOTHING, NOTHING
     name = scope.name.rpartition("/")[2]  # This is all of `name_scope(name)` that a call needs.
     prefix = name and mode.scope_name(name_prefix.get(mode.store) + name) + "/"
     # `call` may use get_variable or functional layers, which later calls must share.
-    reuse = AUTO_REUSE if layer.built else layer._reuse
-    return name_prefix.set(mode.store, prefix), reenter(scope, reuse)
+    reuse = scopes.AUTO_REUSE if layer.built else layer._reuse
+    return name_prefix.set(mode.store, prefix), scopes.reenter(scope, reuse)
 
 
 def _take_scope_inside(outer: LayerCall, layer: Layer) -> None:
     """A layer that a call makes finds the last call's variables. One put in later must not."""
-    around, earlier = get_variable_scope(), outer.layer._own.inner_scopes
+    around, earlier = scopes.get_variable_scope(), outer.layer._own.inner_scopes
     outer.taken_scopes().reserve_in(around)
     name = around.opened.unique(layer._stem, take=False)
     if layer._scope is None and not layer._made_in_call and around.qualify(name) in earlier:
@@ -194,10 +189,9 @@ class HookHandle:
     def remove(self) -> None:
         layer, self._layer = self._layer, None
         if layer is not None:
-            hooks = list(layer._hooks)
-            hooks.remove(self._hook)
-            layer._hooks = tuple(hooks)
-            if not hooks:
+            place = layer._hooks.index(self._hook)
+            layer._hooks = layer._hooks[:place] + layer._hooks[place + 1 :]
+            if not layer._hooks:
                 del layer._hooks  # The layer is just as it was, and so older traces serve again.
 
     def __enter__(self) -> Self:
@@ -219,13 +213,9 @@ def run_hooks(layer: Layer, inputs: tuple[Any, ...], outputs: Any) -> Any:
 
 def tie_updates(call: LayerCall, outputs: Any) -> Any:
     """Have a step that learns from the call's outputs, or from its losses, run its updates."""
-    given = set(_tensors_in(call.arguments))
-
-    def as_its_own(y: object) -> object:
-        return identity(y) if isinstance(y, Tensor) and y in given else y
-
-    if given.intersection(_tensors_in(outputs)):
-        outputs = nest.map_structure(as_its_own, outputs)
+    given = set(_tensors_in(call.arguments))  # An input that is handed on must become a new tensor.
+    if handed_on := {id(y) for y in _tensors_in(outputs) if y in given}:
+        outputs = nest.map_structure(lambda y: identity(y) if id(y) in handed_on else y, outputs)
     current_mode().store.tie_updates(_tensors_in([outputs, call.losses]), call.layer, call.updates)
     return outputs
 

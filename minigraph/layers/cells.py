@@ -411,9 +411,11 @@ class DropoutWrapper(RNNCell):
         require_cell("DropoutWrapper", cell)
         super().__init__(dtype=dtype)
         self.wrapped_cell, self.seed = cell, seed
-        self.input_keep_prob = _read_probability("input_keep_prob", input_keep_prob)
-        self.output_keep_prob = _read_probability("output_keep_prob", output_keep_prob)
-        self.state_keep_prob = _read_probability("state_keep_prob", state_keep_prob)
+        self.input_keep_prob, self.output_keep_prob = input_keep_prob, output_keep_prob
+        self.state_keep_prob = state_keep_prob
+        for name in self.setting_names:
+            if not isinstance(keep := vars(self)[name], Operand) and not 0 < keep <= 1:
+                raise blame("DropoutWrapper", ValueError(f"`{name}` must be in (0, 1], not {keep}"))
 
     @property
     def state_size(self) -> Any:
@@ -445,9 +447,3 @@ class DropoutWrapper(RNNCell):
         if isinstance(state, (list, tuple)):
             return getattr(state, "_make", type(state))(map(self._drop_state, state))
         return self._drop(state, self.state_keep_prob)
-
-
-def _read_probability(argument: str, keep: ScalarLike) -> ScalarLike:
-    if not isinstance(keep, Operand) and not 0 < keep <= 1:
-        raise blame("DropoutWrapper", ValueError(f"`{argument}` must be in (0, 1], not {keep}"))
-    return keep

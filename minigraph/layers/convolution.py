@@ -88,18 +88,20 @@ class Conv2D(KernelLayer):
 
     def call(self, inputs: Tensor) -> Tensor:
         layout = arguments.op_format(self.data_format)
-        return self.bias_and_activate(self._convolve(inputs, self.padding.upper(), layout), layout)
+        try:
+            y = self._convolve(inputs, self.padding.upper(), layout)
+        except ValueError as error:
+            if hasattr(error, "location"):  # It names an op already, and so not the layer.
+                advise(error, f"The layer is {self!r}, and its input has the shape {inputs.shape}")
+            advise(error, _CHANNELS_LAST if self._looks_channels_first(inputs.shape) else "")
+            blame(f"{type(self).__name__} {self.name!r}", error)
+            raise
+        return self.bias_and_activate(y, layout)
 
     def _convolve(self, x: Tensor, padding: str, layout: str) -> Tensor:
-        self._check_channels(x, layout)
+        convolution.require_channels(x, 4, layout, int(self.kernel.shape[-2]) * self.groups)
         rate = self.dilation_rate
-        try:
-            return convolution.conv2d(x, self.kernel, self.strides, padding, True, layout, rate)
-        except ValueError as error:
-            advise(error, f"The layer is {self!r}, and its input has the shape {x.shape}")
-            if self._looks_channels_first(x.shape):
-                advise(error, _CHANNELS_LAST)
-            raise
+        return convolution.conv2d(x, self.kernel, self.strides, padding, True, layout, rate)
 
     def input_channels(self, input_shape: ShapeLike) -> int:
         input_shape = TensorShape(input_shape)
@@ -114,17 +116,10 @@ class Conv2D(KernelLayer):
 
     def _looks_channels_first(self, shape: ShapeLike) -> bool:
         """Is it a square picture of one or three colours, as PyTorch would have it?"""
-        sizes = TensorShape(shape).as_list()
+        sizes = TensorShape(shape).sizes or ()
         if len(sizes) != 4 or self.data_format != "channels_last" or self.kernel_size[0] == 1:
             return False
         return sizes[1] in (1, 3) and sizes[2] == sizes[3] and (sizes[3] or 0) > 4
-
-    def _check_channels(self, inputs: Tensor, layout: str) -> None:
-        channels = int(self.kernel.shape[-2]) * self.groups
-        try:
-            convolution.require_channels(inputs, self.rank + 2, layout, channels)
-        except ValueError as error:
-            raise blame(f"{type(self).__name__} {self.name!r}", error) from None
 
 
 class Conv1D(Conv2D):
@@ -137,7 +132,7 @@ class Conv1D(Conv2D):
     paddings = ("valid", "same", "causal")
 
     def _convolve(self, x: Tensor, padding: str, layout: str) -> Tensor:
-        self._check_channels(x, layout)
+        convolution.require_channels(x, 3, layout, int(self.kernel.shape[-2]) * self.groups)
         if padding == "CAUSAL":
             amounts, padding = [[0, 0], [0, 0], [0, 0]], "VALID"
             amounts[layout.index("H")][0] = (self.kernel_size[0] - 1) * self.dilation_rate[0]

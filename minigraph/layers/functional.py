@@ -100,11 +100,9 @@ def _functional(layer_class: type[Layer], title: str, order: str = "") -> _Funct
         layer.is_functional = True
         return layer(inputs, **call_options)
 
-    defaults: dict[str, Any] = {"reuse": None, "training": False}
-    for each in reversed(layer_class.__mro__):
-        parameters = inspect.signature(each.__init__).parameters  # type: ignore[misc]
-        defaults |= {name: parameter.default for name, parameter in parameters.items()}
     kind, own = inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.signature(layer_class).parameters
+    defaults = {name: each.default for name, each in own.items()}
+    defaults |= {"reuse": None, "training": False}
     names = [name for name, each in own.items() if each.kind is kind]
     names += ["reuse"] if layer_class.has_variables else []
     names += [name for name, each in own.items() if each.kind is each.KEYWORD_ONLY]

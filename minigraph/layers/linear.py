@@ -108,11 +108,8 @@ class Dense(KernelLayer):
         except (TypeError, ValueError) as error:
             features, dtype = self.kernel.shape[0], self.kernel.dtype
             if getattr(inputs, "dtype", None) is not dtype or inputs.shape[-1:] != [features]:
-                advise(
-                    error,
-                    f"The layer {self.name!r} was built for {features} features of {dtype}, by "
-                    "its first call. For other inputs, make another layer",
-                )
+                built = f"The layer {self.name!r} was built for {features} features of {dtype}"
+                advise(error, f"{built}, by its first call. For other inputs, make another layer")
             raise
         return self.bias_and_activate(product)
 

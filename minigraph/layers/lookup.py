@@ -21,7 +21,7 @@ from minigraph.ops.identity import cast, stop_gradient
 from minigraph.ops.joining import concat
 from minigraph.ops.logic import equal, select
 from minigraph.ops.matmul import matmul
-from minigraph.ops.random import log_uniform_candidate_sampler
+from minigraph.ops.random import log_uniform_candidate_sampler as sample
 from minigraph.ops.reductions import cumsum, reduce_any, reduce_prod, reduce_sum
 from minigraph.ops.shapes import reshape, reshape_like, shape, size
 from minigraph.ops.unary import log
@@ -93,11 +93,9 @@ def nce_loss(
     """
     with name_scope(name, "nce_loss", [weights, biases, labels, inputs]):
         labels = _read_labels("nce_loss", labels, num_true)
-        candidates = sampled_values or log_uniform_candidate_sampler(
-            labels, num_true, num_sampled, True, num_classes
-        )
+        drawn = sampled_values or sample(labels, num_true, num_sampled, True, num_classes)
         logits, targets = _logits_and_targets(
-            weights, biases, labels, inputs, candidates, remove_accidental_hits, partition_strategy
+            weights, biases, labels, inputs, drawn, remove_accidental_hits, partition_strategy
         )
         targets /= num_true
         losses = cross_entropy.sigmoid_cross_entropy_with_logits(labels=targets, logits=logits)
@@ -124,11 +122,9 @@ def sampled_softmax_loss(
     """
     with name_scope(name, "sampled_softmax_loss", [weights, biases, labels, inputs]):
         labels = _read_labels("sampled_softmax_loss", labels, num_true)
-        candidates = sampled_values or log_uniform_candidate_sampler(
-            labels, num_true, num_sampled, True, num_classes, seed
-        )
+        drawn = sampled_values or sample(labels, num_true, num_sampled, True, num_classes, seed)
         logits, targets = _logits_and_targets(
-            weights, biases, labels, inputs, candidates, remove_accidental_hits, partition_strategy
+            weights, biases, labels, inputs, drawn, remove_accidental_hits, partition_strategy
         )
         return cross_entropy.softmax_cross_entropy_with_logits_v2(targets / num_true, logits)
 
@@ -167,8 +163,7 @@ def _logits_and_targets(
     true = matmul(true_rows, inputs[:, :, None])[:, :, 0] + offset(labels, true_counts)
     drawn = matmul(inputs, embedding_lookup(weights, sampled, strategy), transpose_b=True)
     drawn += offset(sampled, sampled_counts)
-    if true.shape.ndims is None:
-        true.set_shape([labels.shape[0], None])
+    true.set_shape([labels.shape[0], None])
     if remove_accidental_hits:  # A drawn class that is true for an example must not count as false.
         hits = reduce_any(equal(labels[:, :, None], sampled), 1)
         drawn = select(hits, np.finfo(drawn.dtype.numpy).min / 2, drawn)

@@ -26,11 +26,7 @@ from minigraph.ops.constants import fill
 from minigraph.ops.control_flow import constant_value, smart_cond
 from minigraph.ops.identity import at_least_float32, cast, stop_gradient
 from minigraph.ops.logic import select
-from minigraph.ops.normalization import (
-    FUSED_EPSILON_FLOOR,
-    normalize_by_batch,
-    normalize_by_statistics,
-)
+from minigraph.ops.normalization import FUSED_EPSILON_FLOOR, normalize_by_batch
 from minigraph.ops.unary import sqrt, square
 from minigraph.variables.constraints import Constraint
 from minigraph.variables.initializers import ones_initializer, zeros_initializer
@@ -99,7 +95,10 @@ class BatchNormalization(Layer):
         self.moving_mean_initializer = moving_mean_initializer
         self.moving_variance_initializer = moving_variance_initializer
         self.renorm, self.renorm_momentum = renorm, renorm_momentum
-        self.renorm_clipping = _read_clipping(renorm_clipping or {}) if renorm else None
+        self.renorm_clipping = renorm_clipping
+        if renorm and (unknown := set(renorm_clipping or ()) - {"rmin", "rmax", "dmax"}):
+            problem = f"renorm_clipping takes 'rmin', 'rmax' and 'dmax', not {sorted(unknown)}"
+            raise blame("BatchNormalization", ValueError(problem))
 
     def build(self, input_shape: ShapeLike) -> None:
         input_shape = TensorShape(input_shape)
@@ -151,7 +150,8 @@ class BatchNormalization(Layer):
 
         def by_moving_statistics() -> list[Tensor]:
             statistics = self.moving_mean.read_value(), self.moving_variance.read_value()
-            y = normalize_by_statistics(inputs, *aligned(gamma, beta, *statistics), epsilon=epsilon)
+            given = aligned(gamma, beta, *statistics)
+            y = normalization.normalize_by_statistics(inputs, *given, epsilon=epsilon)
             return [y, *statistics]
 
         y, mean, variance = smart_cond(training, by_batch, by_moving_statistics)
@@ -191,7 +191,8 @@ class BatchNormalization(Layer):
         batch_axes = [axis for axis in range(len(inputs.shape)) if axis not in self.axis]
         x = at_least_float32(stop_gradient(inputs))
         mean, variance = normalization.moments(x, batch_axes, keepdims=len(self.axis) > 1)
-        stddev, limits = sqrt(variance + self.epsilon), self.renorm_clipping or {}
+        stddev, given = sqrt(variance + self.epsilon), self.renorm_clipping or {}
+        limits: dict[str, Any] = {key: x for key, x in given.items() if x is not None}
         # The batch makes up the weight that the averages still lack.
         mixed_mean = self.renorm_mean + (1 - self.renorm_mean_weight) * mean
         mixed_stddev = self.renorm_stddev + (1 - self.renorm_stddev_weight) * stddev
@@ -217,13 +218,6 @@ class BatchNormalization(Layer):
         return mean, square(stddev) - self.epsilon
 
 
-def _read_clipping(clipping: Mapping[str, TensorLike]) -> dict[str, Any]:
-    if unknown := set(clipping) - {"rmin", "rmax", "dmax"}:
-        problem = f"renorm_clipping takes 'rmin', 'rmax' and 'dmax', not {sorted(unknown)}"
-        raise blame("BatchNormalization", ValueError(problem))
-    return {key: limit for key, limit in clipping.items() if limit is not None}
-
-
 def _unless_empty(batch: Tensor, momentum: TensorLike) -> TensorLike:
     """An empty batch gets the momentum 1, which leaves an average where it is."""
     if all(batch.spec.shape or [None]):
@@ -239,17 +233,20 @@ class _PerExample(Layer):
     needs_floats = is_plain_call = True
     setting_names = ("axis",)
     axis: list[int]
+    epsilon: float
+    _is_centered = True
 
-    def _weights_shape(self, input_shape: ShapeLike) -> list[int]:
+    def _weights_spec(self, input_shape: ShapeLike) -> tuple[list[int], dtypes.DType]:
         input_shape = TensorShape(input_shape)
         sizes, rank = _sizes_along(self.axis, input_shape), len(input_shape)
         # Counted from the end, the axes also fit an input with more or fewer leading axes.
         self._axes = tuple(axis - rank for axis in sorted(sizes))
         self._last = tuple(map(sizes.get, range(min(sizes), rank)))
-        return [sizes[axis] for axis in sorted(sizes)]
+        dtype = normalization.parameter_dtype(self.dtype or dtypes.float32)
+        return [sizes[axis] for axis in sorted(sizes)], dtype
 
     def standardize(self, inputs: Tensor) -> Tensor:
-        raise NotImplementedError
+        return normalization.standardize(inputs, self._axes, self.epsilon, self._is_centered)
 
     def _normalize(self, x: Tensor, gamma: Variable | None, beta: Variable | None) -> Tensor:
         last = self._last
@@ -269,6 +266,8 @@ class RMSNormalization(_PerExample):
     `scale` has the sizes of those axes, and starts at one. See Zhang and Sennrich (2019).
     """
 
+    _is_centered = False
+
     def __init__(
         self,
         axis: Integers = -1,
@@ -281,11 +280,8 @@ class RMSNormalization(_PerExample):
         self.epsilon = normalization.read_epsilon("RMSNormalization", epsilon)
 
     def build(self, input_shape: ShapeLike) -> None:
-        dtype = normalization.parameter_dtype(self.dtype or dtypes.float32)
-        self.scale = self.add_weight("scale", self._weights_shape(input_shape), dtype, "ones")
-
-    def standardize(self, inputs: Tensor) -> Tensor:
-        return normalization.standardize(inputs, self._axes, self.epsilon, centered=False)
+        self.scale = self.add_weight("scale", *self._weights_spec(input_shape), "ones")
+        self.built = True
 
     def call(self, inputs: Tensor) -> Tensor:
         return self._normalize(inputs, self.scale, None)
@@ -322,14 +318,10 @@ class LayerNormalization(_PerExample):
         self.beta_constraint, self.gamma_constraint = beta_constraint, gamma_constraint
 
     def build(self, input_shape: ShapeLike) -> None:
-        shape = self._weights_shape(input_shape)
-        dtype = normalization.parameter_dtype(self.dtype or dtypes.float32)
+        shape, dtype = self._weights_spec(input_shape)
         self.gamma = self._add_as_set("gamma", shape, dtype) if self.scale else None
         self.beta = self._add_as_set("beta", shape, dtype) if self.center else None
         self.built = True
-
-    def standardize(self, inputs: Tensor) -> Tensor:
-        return normalization.standardize(inputs, self._axes, self.epsilon)
 
     def call(self, inputs: Tensor) -> Tensor:
         return self._normalize(inputs, self.gamma, self.beta)

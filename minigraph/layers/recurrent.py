@@ -29,12 +29,8 @@ from minigraph.ops.reductions import reduce_sum
 from minigraph.ops.rules import blaming, with_rank
 from minigraph.ops.sequences import Output, loop_over_rows, reverse_sequence, sequence_mask
 from minigraph.ops.shapes import reshape, shape, transpose
-from minigraph.variables.variable_scopes import (
-    VariableScope,
-    get_variable_scope,
-    reenter,
-    variable_scope,
-)
+from minigraph.variables import variable_scopes
+from minigraph.variables.variable_scopes import VariableScope, variable_scope
 
 # The steps that an LSTM takes in one op. Fewer leave little to regroup. For more, the op would hold
 # too many gates, which it keeps even if no gradient wants them.
@@ -74,8 +70,7 @@ def dynamic_rnn(
 
         def turn(state: Inputs, row: tuple[Inputs, *tuple[Tensor, ...]]) -> tuple[Inputs, Inputs]:
             step_inputs, *running = row
-            output, state = step(step_inputs, state, *running)
-            return state, output
+            return step(step_inputs, state, *running)[::-1]
 
         def in_a_loop() -> tuple[Inputs, Inputs]:
             return loop_over_rows("dynamic_rnn", turn, state, (inputs, *masks), expected)
@@ -273,7 +268,7 @@ class _Stepper:
     """Calls a cell once for each time step, in the variable scope that is current now."""
 
     def __init__(self, cell: RNNCell) -> None:
-        self.cell, self.scope, self.has_run = cell, get_variable_scope(), False
+        self.cell, self.scope, self.has_run = cell, variable_scopes.get_variable_scope(), False
 
     def __call__(
         self, inputs: Inputs, state: Inputs, running: Tensor | None = None
@@ -282,7 +277,7 @@ class _Stepper:
         if running is not None:  # Padding that is NaN would reach the weights' gradients.
             inputs = _zeros_unless(running, inputs)
         # A cell may ask `get_variable` in every call, and must then get those of the first.
-        with reenter(self.scope, reuse=self.has_run):
+        with variable_scopes.reenter(self.scope, reuse=self.has_run):
             output, new_state = self.cell(inputs, state)
         self.has_run = True
         if running is None:

@@ -215,13 +215,11 @@ class Loading(Transform):
                     problems.append(f"too late: {path} {late}")
             elif path not in self.loaded and not path.startswith(self._left):
                 missing.append(path)
-        unexpected = [
-            p for p in self.values if p not in paths.variables and paths.layer_at(p).built
-        ]
+        others = [path for path in self.values if path not in paths.variables]
+        unexpected = [path for path in others if paths.layer_at(path).built]
         if self.strict:
-            problems += [f"missing: {p}" for p in missing] + [
-                f"unexpected: {p}" for p in unexpected
-            ]
+            problems += [f"missing: {path}" for path in missing]
+            problems += [f"unexpected: {path}" for path in unexpected]
         if problems:
             lines = "\n  ".join(["the weights do not fit, so none was loaded", *problems])
             raise blame(f"Layer {self.model.name!r}", ValueError(lines))

@@ -251,3 +251,9 @@ def test_misuse_names_the_layer_and_the_line_and_makes_no_variable(misuse, kind,
     with pytest.raises(kind, match=rf"{words}.*\n.*test_base.py:\d+: \(lambda"):
         misuse()
     assert mg.global_variables() == []
+
+
+@run_in_graph_and_eager_modes
+def test_a_norm_that_is_built_by_hand_is_not_built_again():
+    (norm := layers.RMSNormalization()).build([None, 3])
+    assert norm(mg.ones([2, 3])).shape == [2, 3] and len(mg.global_variables()) == 1
