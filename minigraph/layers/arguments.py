@@ -131,7 +131,7 @@ def read_positive(layer: str, argument: str, value: Integers) -> int:
 def read_sizes(layer: str, argument: str, value: Integers, rank: int = 2) -> tuple[int, ...]:
     numbers = static_ints(layer, argument, value)
     if len(numbers) not in (1, rank) or min(numbers) < 1:
-        expected = "one or two positive integers" if rank == 2 else "a positive integer"
+        expected = "a positive integer" if rank == 1 else f"1 or {rank} positive integers"
         raise blame(layer, ValueError(f"`{argument}` is {expected}, not {value}"))
     return numbers if len(numbers) == rank else numbers * rank
 

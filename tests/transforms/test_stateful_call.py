@@ -146,3 +146,17 @@ def test_no_update_is_lost_without_a_word(mode):
     with pytest.raises(ValueError, match=r"updates 1\.moving_mean, which the state lacks"):
         run(mode, lambda: program(mg.stateful_call, "mean"))
     assert run(mode, lambda: program(mg.functional_call, "moving")).shape == Y.shape
+
+
+def test_the_statistics_have_the_layers_own_bits_on_numba_too():
+    pytest.importorskip("numba")
+    before = mg.get_backend()
+    mg.set_backend("numba")
+    try:
+        with mg.Graph().as_default(), mg.eager_mode():
+            (model := make()).load_state_dict(state := random_state(model))
+            found = mg.stateful_call(model, state, X, training=True)[1]
+            model(X, training=True)
+            np.testing.assert_equal(mg.nest.map_structure(np.asarray, found), model.state_dict())
+    finally:
+        mg.set_backend(before)
