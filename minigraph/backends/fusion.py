@@ -10,18 +10,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from minigraph.backends import groups
 from minigraph.backends.formulas import inputs_read, users_formulas
-from minigraph.backends.groups import (
-    Group,
-    InBlocks,
-    Role,
-    Runner,
-    Sizes,
-    fused,
-    joint_step,
-    role_of,
-    sizes,
-)
+from minigraph.backends.groups import Group, Role, Runner, Sizes, fused, joint_step, role_of, sizes
 from minigraph.backends.joint_updates import join_updates
 from minigraph.core.devices import gpu
 from minigraph.core.errors import blame
@@ -68,7 +59,7 @@ def _runners(backends: set[str]) -> Iterator[Runner]:
         from minigraph.backends.compiled.fusing import InOneLoop
 
         yield InOneLoop()
-    yield InBlocks()
+    yield groups.InBlocks()
 
 
 class _Member(NamedTuple):
@@ -88,9 +79,9 @@ def _in_groups(plan: Plan, runner: Runner) -> Iterator[Step | list[_Member]]:
     """Yield the groups, and the steps that stay alone, in an order in which they can run."""
     held: list[dict[Tensor, _Member]] = []  # Each group's members, by their outputs.
 
-    def release(groups: list[dict[Tensor, _Member]]) -> list[list[_Member]]:
-        held[:] = [group for group in held if group not in groups]
-        return [list(group.values()) for group in groups]
+    def release(leaving: list[dict[Tensor, _Member]]) -> list[list[_Member]]:
+        held[:] = [group for group in held if group not in leaving]
+        return [list(group.values()) for group in leaving]
 
     needed, last = {x for step in plan.steps for x in step.inputs}, []
     for step in plan.steps:

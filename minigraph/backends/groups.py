@@ -101,9 +101,8 @@ def cells_of(plan: Plan, step: Step) -> set[Cell | None]:
 
 def joint_step(plan: Plan, op: Op, body: Plan, kernel: Kernel, **attributes: Any) -> Step:
     """Return a step of `op` that stands for all those of `body`."""
-    [step] = plan.record(
-        lambda: current_mode().apply(op, [], attributes, None), body.steps[0].operation
-    )
+    origin = body.steps[0].operation
+    [step] = plan.record(lambda: current_mode().apply(op, [], attributes, None), origin)
     step.inputs, step.outputs = body.parameters, body.results
     step.kernel = step.usual_kernel = kernel
     return step

@@ -37,9 +37,7 @@ class Compiler:
         self, make_plan: Callable[[], Plan], config: ConfigProto, leaves_on_gpu: bool = False
     ) -> None:
         self.make_plan, self._config, self._leaves_on_gpu = make_plan, config, leaves_on_gpu
-        self._programs: dict[
-            tuple[Any, ...], Runnable
-        ] = {}  # By back end, pipeline and fed shapes.
+        self._programs: dict[tuple[Any, ...], Runnable] = {}  # By back end, pipeline and shapes.
         self._general: tuple[Hashable, Runnable] | None = None  # For any shapes.
         self._sightings: Counter[Hashable] = Counter()  # Of shapes that have no program yet.
 

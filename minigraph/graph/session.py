@@ -103,9 +103,8 @@ class Session:
                 if any(kept := nest.settings(fetches)):  # A dataclass's numbers stay as they are.
                     pairs = list(zip(nest.flatten(fetches), kept, strict=True))
                     found = iter(Session.run(self, [x for x, field in pairs if not field], feeds))
-                    return nest.pack_sequence_as(
-                        fetches, [x if k else next(found) for x, k in pairs]
-                    )
+                    values = [x if field else next(found) for x, field in pairs]
+                    return nest.pack_sequence_as(fetches, values)
                 if any(isinstance(key, tuple) for key in feeds):
                     return Session.run(self, fetches, _flatten_feeds(feeds))
                 prepared = self._runs[leaves, *feeds] = self.prepare(leaves, list(feeds))

@@ -89,40 +89,22 @@ def _adagrad(variable: Array, squares: Array, grad: Array, rate: Number) -> Arra
 
 
 def _rms_prop(
-    variable: Array,
-    mean_square: Array,
-    velocity: Array,
-    grad: Array,
-    rate: Number,
-    decay: Number,
-    momentum: Number,
-    epsilon: Number,
-    center: Array | None = None,
+    variable: Array, mean_square: Array, velocity: Array, *inputs: Any, mean: Array | None = None
 ) -> Arrays:
+    grad, rate, decay, momentum, epsilon = inputs
     spread = mean_square = _blend_square(mean_square, grad, decay, 1 - decay)
-    if center is not None:
+    if mean is not None:
         # For a steady gradient the difference cancels, to zero or less. The slots cannot tell a
         # variance from their own rounding error, so it counts as at least that.
-        spread = np.fmax(mean_square - center * center, mean_square * np.finfo(grad.dtype).eps)
+        spread = np.fmax(mean_square - mean * mean, mean_square * np.finfo(grad.dtype).eps)
     velocity = scaled(momentum, velocity) + scaled(rate, grad / np.sqrt(spread + epsilon))
     return variable - velocity, mean_square, velocity
 
 
-def _centered_rms_prop(
-    variable: Array,
-    mean: Array,
-    mean_square: Array,
-    velocity: Array,
-    grad: Array,
-    rate: Number,
-    decay: Number,
-    momentum: Number,
-    epsilon: Number,
-) -> Arrays:
+def _centered_rms_prop(variable: Array, mean: Array, *others: Any) -> Arrays:
+    mean_square, velocity, grad, _rate, decay, *_ = others
     mean = blend(mean, grad, decay, 1 - decay)
-    variable, mean_square, velocity = _rms_prop(
-        variable, mean_square, velocity, grad, rate, decay, momentum, epsilon, center=mean
-    )
+    variable, mean_square, velocity = _rms_prop(variable, *others, mean=mean)
     return variable, mean, mean_square, velocity
 
 
@@ -231,9 +213,8 @@ def _dense_op(name: str, formula: Formula, slots: int) -> Op:
 
     def rule(*inputs: Spec, **options: bool) -> None:
         _check(inputs[:count], inputs[count + 1 :])
-        spec.merge(
-            inputs[0].shape, inputs[count].shape, "the shapes of the variable and its gradient"
-        )
+        variable, grad = inputs[0], inputs[count]
+        spec.merge(variable.shape, grad.shape, "the shapes of the variable and its gradient")
 
     def kernel(*inputs: Any, **options: bool) -> None:
         _update_all(formula, inputs[:count], inputs[count], inputs[count + 1 :], options)
@@ -261,13 +242,8 @@ def _sparse_op(dense: Op, spares_rows: bool = True) -> Op:
         arrays = [cell.writable() for cell in cells]
         _update_parts(formula, arrays, list(_rounds(indices, grad)), settings, options)
 
-    op = Op(
-        f"Sparse{dense.name}",
-        kernel,
-        rule,
-        (*dense.takes[:-1], INDEX, HYPERPARAMETER),
-        **WRITING_OP,
-    )
+    takes = *dense.takes[:-1], INDEX, HYPERPARAMETER
+    op = Op(f"Sparse{dense.name}", kernel, rule, takes, **WRITING_OP)
     FORMULAS[op] = formula, count, spares_rows
     return op
 
@@ -319,9 +295,8 @@ def resource_sparse_apply_momentum(
     name: str | None = None,
 ) -> Any:
     """Do `resource_apply_momentum` on the rows `indices`, once for each time an index is listed."""
-    return sparse_apply_momentum(
-        var, accum, grad, indices, lr, momentum, nesterov=bool(use_nesterov), name=name
-    )
+    inputs = grad, indices, lr, momentum
+    return sparse_apply_momentum(var, accum, *inputs, nesterov=bool(use_nesterov), name=name)
 
 
 def resource_apply_adam(

@@ -17,15 +17,12 @@ from minigraph.ops.constants import zeros
 from minigraph.ops.handles import assign_provisionally, is_provisional
 from minigraph.ops.identity import cast, group
 from minigraph.train.slots import Slots
+from minigraph.variables import state
 from minigraph.variables.collections import get_collection, shared_variables
 from minigraph.variables.copying import Stateful
 from minigraph.variables.initializers import zeros_initializer
 from minigraph.variables.sharing import find_or_make
-from minigraph.variables.state import (
-    assign_moving_average,
-    global_variables,
-    moving_average_variables,
-)
+from minigraph.variables.state import assign_moving_average
 from minigraph.variables.variable import Variable
 from minigraph.variables.variable_scopes import get_variable_scope
 
@@ -112,14 +109,12 @@ class ExponentialMovingAverage(Stateful):
             starts = [self._start(x) for x in values if not self._averages.of(x)]
 
             def step(inputs: list[Tensor]) -> Any:
-                return group(
-                    [self._update(x, inputs[0]) for x in dict.fromkeys(values)], name=scope
-                )
+                updates = [self._update(x, inputs[0]) for x in dict.fromkeys(values)]
+                return group(updates, name=scope)
 
             with control_dependencies(starts):
-                decay = convert_to_tensor(
-                    decay, None if hasattr(decay, "dtype") else dtypes.float64
-                )
+                own_dtype = None if hasattr(decay, "dtype") else dtypes.float64
+                decay = convert_to_tensor(decay, own_dtype)
                 owners = self._averages, *values
                 return current_mode().run_step(tuple(map(id, owners)), step, [decay], *owners)
 
@@ -164,10 +159,11 @@ class ExponentialMovingAverage(Stateful):
     ) -> dict[str, Variable]:
         """Return a `var_list` for a `Saver` that loads the averages into their variables."""
         if moving_avg_variables is None:
-            moving_avg_variables = _declared_trainable() + moving_average_variables()
+            moving_avg_variables = _declared_trainable() + state.moving_average_variables()
         averaged = {self.average_name(variable): variable for variable in moving_avg_variables}
         covered = set(averaged.values())
-        return {v.checkpoint_key: v for v in global_variables() if v not in covered} | averaged
+        others = [v for v in state.global_variables() if v not in covered]
+        return {v.checkpoint_key: v for v in others} | averaged
 
 
 def _declared_trainable() -> list[Variable]:

@@ -146,15 +146,9 @@ class Optimizer(Stateful, OptimizerHints):
             grads = tape.gradient(value, variables, grad_loss)
         else:
             with use_mode_of([loss]):
-                variables = (
-                    [*dict.fromkeys(trainable_variables())] if variables is None else variables
-                )
-                grads = gradients(
-                    loss,
-                    variables,
-                    grad_loss,
-                    colocate_gradients_with_ops=colocate_gradients_with_ops,
-                )
+                if variables is None:
+                    variables = [*dict.fromkeys(trainable_variables())]
+                grads = gradients(loss, variables, grad_loss)
         if not variables:
             raise blame(self._name, mistakes.no_variables(loss, var_list))
         return list(zip(grads, variables, strict=True))
@@ -216,6 +210,7 @@ class Optimizer(Stateful, OptimizerHints):
     ) -> Any:
         """Offer the mode a built-in step as a function of all that may differ from the last one."""
         grads, variables = zip(*pairs, strict=True)
+        # A hyperparameter that is a Python number is part of the key. Any other is an input.
         numbers = tuple([x if type(x) in (int, float) else None for x in self._hyper.values()])
         asked = {
             (self, (name, dtype)): self._get_hyper(name, dtype)
@@ -225,13 +220,13 @@ class Optimizer(Stateful, OptimizerHints):
         }
         schedules = (step_values.get() or {}).get(mistakes.Schedule, ())
         is_watched = any(each.step is not counter and each.is_in_doubt() for each in schedules)
-        if is_watched or any(v.constraint for v in variables):
+        if is_watched or any(v.constraint for v in variables):  # Then Python has work to do.
             return step(pairs)
         kinds = tuple(map(type, grads))
         inputs = [*asked.values(), *(flatten_parts(grads) if IndexedSlices in kinds else grads)]
 
         def on(given: list[Tensor]) -> Any:
-            if given is inputs:
+            if given is inputs:  # Otherwise the step is being recorded, on stand-ins for them.
                 return step(pairs)
             with Binding(step_values, dict(zip(asked, given, strict=False))):
                 return step([*zip(pack_parts(grads, given[len(asked) :]), variables, strict=True)])
@@ -256,9 +251,8 @@ class Optimizer(Stateful, OptimizerHints):
         for _, variable in pairs:
             if variable.undecided:
                 mistakes.require_training_flag(self._name, variable)
-        return current_mode().updates_behind(
-            [g.values if isinstance(g, IndexedSlices) else g for g, _ in pairs]
-        )
+        grads = [g.values if isinstance(g, IndexedSlices) else g for g, _ in pairs]
+        return current_mode().updates_behind(grads)
 
     def _update_as(
         self, by_source: dict[Tensor, list[Outcome]], grad: Tensor | IndexedSlices, var: Variable
@@ -299,9 +293,8 @@ class Optimizer(Stateful, OptimizerHints):
 
     def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
         """Update `var`, and return the op or tensor that does so."""
-        raise blame(
-            self._name, NotImplementedError("the subclass must define _resource_apply_dense")
-        )
+        problem = "the subclass must define _resource_apply_dense"
+        raise blame(self._name, NotImplementedError(problem))
 
     def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
         """Update the rows `indices`, all different, whose gradients are the rows of `grad`.
@@ -379,14 +372,16 @@ class Optimizer(Stateful, OptimizerHints):
         if name not in self._hyper:
             problem = f"has no hyperparameter {name!r}; _set_hyper has kept {sorted(self._hyper)}"
             raise blame(type(self).__name__, ValueError(problem))
+        if dtype is not None and dtypes.float64 != dtype:
+            return cast(self._get_hyper(name), dtype)
         value = unrounded = given = self._hyper[name]
-        if dtypes.float64 == dtype and (schedule := mistakes.Schedule.behind(given)):
+        if dtype is not None and (schedule := mistakes.Schedule.behind(given)):
             return current_mode().call_setting(schedule.in_float64)[0]
         if callable(given):
             ask = functools.partial(current_mode().call_setting, given)
             value, unrounded = self._once_per_step(("call", name), ask)
         if dtype is not None:
-            return cast(unrounded if dtypes.float64 == dtype else self._get_hyper(name), dtype)
+            return cast(unrounded, dtype)
         if type(value) is float:
             return current_mode().constant(_as_float32(value))
         return convert_to_tensor(value, None if hasattr(value, "dtype") else dtypes.float32)

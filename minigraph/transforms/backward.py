@@ -64,10 +64,9 @@ class BackwardPass:
     def add(self, tensor: Tensor, gradient: Gradient | None) -> None:
         """Add one term to the gradient of `tensor`."""
         if gradient is not None and tensor in self.wanted:
-            earlier = self.sums.get(tensor)
-            self.sums[tensor] = (
-                gradient if earlier is None else running_sums.add_gradients(earlier, gradient)
-            )
+            if (earlier := self.sums.get(tensor)) is not None:
+                gradient = running_sums.add_gradients(earlier, gradient)
+            self.sums[tensor] = gradient
 
     def run(self) -> None:
         """Visit every call. Afterwards `sums` holds the gradients of the sources."""

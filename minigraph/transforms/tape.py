@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Sequence
 from typing import Any, Self, TypeVar
 
 from minigraph import nest
+from minigraph.core import transform
 from minigraph.core.context import Binding, Closing, block
 from minigraph.core.errors import blame, with_short_traceback
 from minigraph.core.mode import Branch, LoopBody, LoopCondition, Mode, current_mode
@@ -15,29 +16,14 @@ from minigraph.core.scopes import name_scope
 from minigraph.core.slices import flatten_parts
 from minigraph.core.spec import Shape, compatible
 from minigraph.core.tensor import Operand, Tensor, moments
-from minigraph.core.transform import (
-    Transform,
-    dispatch_cond,
-    dispatch_while_loop,
-    remove_transform,
-    transforming,
-    transforms,
-)
+from minigraph.core.transform import Transform, remove_transform, transforming, transforms
 from minigraph.ops.constants import eye
 from minigraph.ops.identity import identity_op
 from minigraph.ops.joining import concat
 from minigraph.ops.reductions import reduce_prod
 from minigraph.ops.shapes import broadcast_like, reshape, shape, size
-from minigraph.transforms.backward import (
-    BackwardPass,
-    Block,
-    BlockCall,
-    anchors_in,
-    as_anchor,
-    differentiate,
-    has_gradient,
-    spread_through,
-)
+from minigraph.transforms import backward
+from minigraph.transforms.backward import BackwardPass, Block, BlockCall, anchors_in, as_anchor
 from minigraph.transforms.running_sums import Gradient, note_missing
 from minigraph.transforms.segments import KeptCall, begin_segment, end_segment, forget, kept
 from minigraph.variables.variable import Variable
@@ -130,9 +116,8 @@ class GradientTape(Transform, Closing):
         is_guarded = user and x.dtype.is_floating and current_mode().store.guards_gradients
         if user and is_guarded and self.is_watching(x):
             problem = (
-                "it takes the value of a tensor that a tape watches, so the result would have "
-                "no gradient. Use "
-                "minigraph's own op; or, if you only want the numbers, pass x.numpy()"
+                "it takes the value of a tensor that a tape watches, so the result would have no "
+                "gradient. Use minigraph's own op; or, if you only want the numbers, pass x.numpy()"
             )
             raise blame(user, TypeError(problem))
 
@@ -201,14 +186,13 @@ class GradientTape(Transform, Closing):
         """
         targets = anchors_in("GradientTape", target)
         calls, watched, anchors = self._hand_over(targets, sources)
-        upstream = (
-            [None] * len(targets) if output_gradients is None else nest.flatten(output_gradients)
-        )
+        is_weighted = output_gradients is not None
+        upstream = nest.flatten(output_gradients) if is_weighted else [None] * len(targets)
         work = _backward_pass(unconnected_gradients)
         results = current_mode().run_backward(work, calls, watched, targets, upstream, anchors)
         for anchor, result in zip(anchors, results, strict=True):
             if result is None:
-                note_missing(anchor, anchor in set(watched) and has_gradient(anchor))
+                note_missing(anchor, anchor in set(watched) and backward.has_gradient(anchor))
         return nest.pack_sequence_as(sources, results)
 
     def jacobian(
@@ -245,7 +229,7 @@ class GradientTape(Transform, Closing):
         subject = "GradientTape.batch_jacobian"
         target, source = as_anchor(subject, target), as_anchor(subject, source)
         calls, watched, sources = self._hand_over([target], source)
-        backward, shapes = BackwardPass(calls, watched), (target.spec.shape, source.spec.shape)
+        back, shapes = BackwardPass(calls, watched), (target.spec.shape, source.spec.shape)
         if () in shapes or not compatible(*[sizes and sizes[:1] for sizes in shapes]):
             problem = "needs one batch size in the target and the source, but they are {} and {}"
             raise blame("batch_jacobian", ValueError(problem.format(*shapes)))
@@ -253,7 +237,9 @@ class GradientTape(Transform, Closing):
         def row(unit: Tensor) -> Gradient | None:
             """The examples do not affect each other, so one pass gives a row for all of them."""
             weight = broadcast_like(reshape(unit, shape(target)[1:]), target)
-            return differentiate(backward, [target], [weight], sources, unconnected_gradients)[0]
+            return backward.differentiate(back, [target], [weight], sources, unconnected_gradients)[
+                0
+            ]
 
         with name_scope("batch_jacobian", values=[target]):
             rows = vmap(row, out_axes=1)(eye(reduce_prod(shape(target)[1:]), dtype=target.dtype))
@@ -301,7 +287,7 @@ class GradientTape(Transform, Closing):
             blocks.append(recorded)
             return results
 
-        results = dispatch_cond(pred, lambda: branch(true_fn), lambda: branch(false_fn))
+        results = transform.dispatch_cond(pred, lambda: branch(true_fn), lambda: branch(false_fn))
         self._end_blocks([], blocks, _tensors_in(results))
         return results
 
@@ -324,7 +310,7 @@ class GradientTape(Transform, Closing):
             results, latest = self._run_block(outside, values, lambda: body(values))
             return results
 
-        final = dispatch_while_loop(holds, turn, state, shapes)
+        final = transform.dispatch_while_loop(holds, turn, state, shapes)
         self._end_blocks(state, [latest], final)
         return final
 
@@ -358,7 +344,7 @@ class GradientTape(Transform, Closing):
         """A call in a loop may depend on something watched only from the second turn on."""
         for call in calls:
             if isinstance(call, BlockCall):
-                spread_through(call, self._tracked, self._track_through)
+                backward.spread_through(call, self._tracked, self._track_through)
             elif call.op.differentiable and self._tracks(call.inputs):
                 self._tracked.update(call.outputs)
 
@@ -383,10 +369,10 @@ class GradientTape(Transform, Closing):
 def _backward_pass(unconnected: str) -> Callable[..., list[Gradient | None]]:
     def run(calls: list[Call], *tensors: list[Any]) -> list[Gradient | None]:
         watched, targets, upstream, sources = tensors
-        backward = BackwardPass(calls, watched)
+        back = BackwardPass(calls, watched)
         calls.clear()  # The pass lets go of each call as soon as it can.
         with name_scope("gradients", values=targets):
-            return differentiate(backward, targets, upstream, sources, unconnected)
+            return backward.differentiate(back, targets, upstream, sources, unconnected)
 
     return run
 
@@ -396,7 +382,7 @@ def _tensors_in(structure: Any) -> list[Tensor]:
 
 
 def jacobians(
-    backward: BackwardPass, target: Tensor, sources: Sequence[Tensor], unconnected: str
+    back: BackwardPass, target: Tensor, sources: Sequence[Tensor], unconnected: str
 ) -> list[Tensor | None]:
     """Return, for each source, the slopes in the shape `target.shape + source.shape`.
 
@@ -406,7 +392,7 @@ def jacobians(
 
     def row(unit: Tensor) -> list[Gradient | None]:
         weight = reshape(unit, shape(target))
-        return differentiate(backward, [target], [weight], sources, unconnected)
+        return backward.differentiate(back, [target], [weight], sources, unconnected)
 
     with name_scope("jacobian", values=[target]):
         rows = vmap(row)(eye(size(target), dtype=target.dtype))

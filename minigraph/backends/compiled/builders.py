@@ -5,15 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from minigraph.backends.compiled.launches import (
-    FLOAT32,
-    Buffer,
-    Declined,
-    Launches,
-    known,
-    new,
-    require,
-)
+from minigraph.backends.compiled.launches import Buffer, Declined, Launches, known, new, require
 from minigraph.backends.compiled.running import Runnable
 from minigraph.backends.groups import sizes
 from minigraph.core import dtypes
@@ -41,7 +33,7 @@ def replaces(*ops: Op) -> Callable[[Function], Function]:
 
     def register(builder: Function) -> Function:
         def for_float32(code: Launches, first: Buffer, *inputs: Buffer, **attributes: Any) -> Any:
-            require(first.dtype == FLOAT32)
+            require(first.dtype == "float32")
             return builder(code, first, *inputs, **attributes)
 
         for op in ops:

@@ -4,6 +4,7 @@ Rows of a few channels are too short for vector instructions. So several count a
 *period*, for which the channels' numbers are repeated.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -84,9 +85,8 @@ def _add_up_parts(first: int, last: int, parts: Array, count: int, y: Array) -> 
 
 def add_up_parts(code: Launches, parts: Buffer, shape: Sizes, count: int = 1) -> Buffer:
     """Return their sum, found in float64, over `count`."""
-    code.launch(
-        _add_up_parts, 1, 0, parts.reshape(parts.shape[0], -1), count, (y := new(shape)).ravel()
-    )
+    y = new(shape)
+    code.launch(_add_up_parts, 1, 0, parts.reshape(parts.shape[0], -1), count, y.ravel())
     return y
 
 
@@ -109,15 +109,12 @@ def _(code: Launches, x: Buffer, like: Buffer) -> Buffer:
     return _sum(code, x, [n for n, size in enumerate(padded) if size != x.shape[n]], like.shape)
 
 
-def _reducing(is_mean: bool) -> Any:
-    def build(code: Launches, x: Buffer, axes: Axes, keepdims: bool) -> Buffer:
-        summed = sorted(axis % len(x.shape) for axis in axes or ())
-        shape = [1 if n in summed else size for n, size in enumerate(x.shape)]
-        shape = [size for n, size in enumerate(shape) if keepdims or n not in summed]
-        return _sum(code, x, summed, tuple(shape), is_mean)
-
-    return build
+def _reduce(is_mean: bool, code: Launches, x: Buffer, axes: Axes, keepdims: bool) -> Buffer:
+    summed = sorted(axis % len(x.shape) for axis in axes or ())
+    shape = [1 if n in summed else size for n, size in enumerate(x.shape)]
+    shape = [size for n, size in enumerate(shape) if keepdims or n not in summed]
+    return _sum(code, x, summed, tuple(shape), is_mean)
 
 
-replaces(reduce_sum_op)(_reducing(is_mean=False))
-replaces(reduce_mean_op)(_reducing(is_mean=True))
+replaces(reduce_sum_op)(functools.partial(_reduce, False))
+replaces(reduce_mean_op)(functools.partial(_reduce, True))

@@ -28,10 +28,8 @@ def _finish(
         else:
             loss = 0.0
             for j in range(logits.shape[1]):
-                if labels[
-                    row, j
-                ]:  # A class without a share costs nothing, even at a logit of -inf.
-                    label, cost = labels[row, j], excess - (logits[row, j] - top)
+                label, cost = labels[row, j], excess - (logits[row, j] - top)
+                if label:  # A class without a share costs nothing, even at a logit of -inf.
                     loss += label * cost
                     slopes[row, j] = np.expm1(-cost) if label == 1 else slopes[row, j] - label
             losses[row] = loss
@@ -45,11 +43,8 @@ def _(code: Launches, logits: Buffer, labels: Buffer, axis: int = -1) -> list[Bu
         checked_rows(code, labels := labels.ravel(), classes)
     else:
         labels = labels.reshape(-1, classes)
-    logits, powers, rows = (
-        logits.reshape(-1, classes),
-        slopes.reshape(-1, classes),
-        new((2, losses.size)),
-    )
+    logits, powers = logits.reshape(-1, classes), slopes.reshape(-1, classes)
+    rows = new((2, losses.size))
     elementwise(code, exponentials, [logits], [powers, *rows.rows()], along_rows=True)
     code.launch(_finish, losses.size, logits.size, logits, labels, rows, losses.ravel(), powers)
     return [losses, slopes]

@@ -35,6 +35,7 @@ _PATIENCE = 1 << 18  # Words, read between two chances for Python to notice Ctrl
 
 # The threads meet at a *board*. Each of these offsets has a cache line of its own.
 _BUSY, _JOB, _UNFINISHED, _OFFERS = range(0, 256, 64)
+_ARGUMENTS, _JUMPS, _THREADS = 3, 4, 5  # A job's words, after `LOOP`, `TASKS` and `SHARES`.
 _SHARES_EACH = 4  # For one thread, so that another can take some if it is late.
 _LINGER = 4000  # Looks at the board after a list has ended: about 0.1 ms.
 
@@ -73,29 +74,30 @@ def drive(address: int, arrays: int, board: int, at: int) -> int:
 @compiled
 def _share_out(board: int, loop: int, tasks: int, shares: int, words: np.ndarray) -> int:
     job = words_at(board + _JOB)
-    shares = min(shares, job[5] * _SHARES_EACH)
-    job[0], job[1], job[2], job[3], job[4] = loop, tasks, shares, words.ctypes.data, 0
+    shares = min(shares, job[_THREADS] * _SHARES_EACH)
+    job[LOOP], job[TASKS], job[SHARES] = loop, tasks, shares
+    job[_ARGUMENTS], job[_JUMPS] = words.ctypes.data, 0
     exchange(board + _UNFINISHED, shares)
     for share in range(shares - 1, -1, -1):
         exchange(board + _OFFERS + 8 * share, 1)
     _take_shares(board, 0, shares)
     while load(board + _UNFINISHED):
         pause()
-    return job[4]
+    return job[_JUMPS]
 
 
 @compiled
 def _take_shares(board: int, thread: int, shares: int) -> None:
     """Each thread starts at its own part of the tasks, whose data may still be in its cache."""
     job = words_at(board + _JOB)
-    own, following = shares * thread // job[5], shares * (thread + 1) // job[5]
+    own, following = shares * thread // job[_THREADS], shares * (thread + 1) // job[_THREADS]
     for turn in range(shares):
         share = own + turn if own + turn < following else (following - 1 - turn) % shares
         offer = board + _OFFERS + 8 * share
         if load(offer) and exchange(offer, 0):  # Now the job cannot end, or change, without us.
-            first, last = job[1] * share // job[2], job[1] * (share + 1) // job[2]
-            if call(job[0], first, last, job[3]):
-                job[4] = 1
+            first, last = job[TASKS] * share // job[SHARES], job[TASKS] * (share + 1) // job[SHARES]
+            if call(job[LOOP], first, last, job[_ARGUMENTS]):
+                job[_JUMPS] = 1
             add(board + _UNFINISHED, -1)
 
 
@@ -106,7 +108,7 @@ def _serve(board: int, thread: int) -> None:
         pause()
         looks = 0 if load(board + _BUSY) else looks + 1
         if load(board + _UNFINISHED):
-            _take_shares(board, thread, load(board + _JOB + 16))
+            _take_shares(board, thread, load(board + _JOB + 8 * SHARES))
 
 
 @functools.cache
@@ -120,7 +122,8 @@ class Team:
 
     def __init__(self, threads: int) -> None:
         self._memory = np.zeros(_OFFERS + 8 * _SHARES_EACH * threads + 64, np.uint8)
-        self._board = self._memory.ctypes.data + -self._memory.ctypes.data % 64
+        start = -self._memory.ctypes.data % 64
+        self._board = self._memory.ctypes.data + start
         self.bells: list[queue.SimpleQueue[None]] = []
         serve = entry(_serve, 2)
 
@@ -129,13 +132,12 @@ class Team:
                 bell.get()
                 serve(self._board, thread)
 
-        size = np.frombuffer(self._memory, np.int64, 1, -self._memory.ctypes.data % 64 + _JOB + 40)
         with contextlib.suppress(RuntimeError):
             for thread in range(1, threads):
                 arguments = (bell := queue.SimpleQueue[None]()), thread
                 threading.Thread(None, help_out, "minigraph", arguments, daemon=True).start()
                 self.bells.append(bell)
-        size[0] = 1 + len(self.bells)
+        self._memory[start + _JOB :].view(np.int64)[_THREADS] = 1 + len(self.bells)
 
     def wake(self, shares: int) -> int:
         """Ring for as many helpers as can have a share, and return the board, if there is any."""

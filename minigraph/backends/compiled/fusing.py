@@ -19,7 +19,6 @@ from minigraph.backends.groups import Group, Role, Sizes, fused, role_of, sizes
 from minigraph.core.dtypes import DType, as_dtype
 from minigraph.core.op import Kernel, Op
 from minigraph.core.spec import Spec
-from minigraph.core.tensor import Tensor
 from minigraph.ops import activations, arithmetic, logic
 from minigraph.ops.reductions import reduce_mean_op, spread
 
@@ -85,10 +84,8 @@ class InOneLoop(ByFormulas):
         return HAS_FMA or all(x.operation != "fma" for x in in_order([value]))
 
     def kernel_for(self, group: Group) -> Kernel:
-        code, inputs = (
-            Launches(),
-            [new(sizes(x), x.dtype.numpy) for x in group.body.parameter_specs],
-        )
+        code = Launches()
+        inputs = [new(sizes(x), x.dtype.numpy) for x in group.body.parameter_specs]
         return Runnable(code, inputs, 0, _group(code, *inputs, group=group), fused.kernel).run
 
 
@@ -96,22 +93,21 @@ class InOneLoop(ByFormulas):
 def _group(code: Launches, *inputs: Buffer, group: Group) -> list[Buffer]:
     require(isinstance(runner := group.runner, InOneLoop))
     body, read = group.body, parameters_read(group.body)
-    made = {
-        step.output: (step.op, role) for step, role in zip(body.steps, group.roles, strict=True)
-    }
+    roles = {step.output: role for step, role in zip(body.steps, group.roles, strict=True)}
+    ops = {step.output: step.op for step in body.steps}
     has_rows = any(
         role is Role.ROWS or (role is Role.ELEMENTS and body.spec(y).shape != group.shape)
-        for y, (_, role) in made.items()
+        for y, role in roles.items()
     )
     layout = Layout(group.shape, [inputs[n] for n in read], has_rows)
-    stores = [layout.output(n, body.spec(y), made[y][1]) for n, y in enumerate(body.results)]
+    stores = [layout.output(n, body.spec(y), roles[y]) for n, y in enumerate(body.results)]
     if group.loop is None:
-        loads: dict[Tensor, Value] = {x: Load(*y) for x, y in zip(read.values(), layout.loads)}  # noqa: B905
+        loads = {x: Load(*y) for x, y in zip(read.values(), layout.loads, strict=True)}
         values = zip(dict(stores), runner.results_of(group, loads), strict=True)  # type: ignore[attr-defined]
         group.loop = loop_for(list(values), len(read) + len(stores))
-    code.add(layout.launch(group.label, group.loop, [y for _, y in stores], len(made)))
+    code.add(layout.launch(group.label, group.loop, [y for _, y in stores], len(ops)))
     return [
-        layout.finished(code, buffer, made[y][0], body.spec(y), made[y][1])
+        layout.finished(code, buffer, ops[y], body.spec(y), roles[y])
         for y, (_, buffer) in zip(body.results, stores, strict=True)
     ]
 

@@ -12,19 +12,8 @@ import numpy as np
 
 from minigraph.backends.compiled.intrinsics import LANES
 from minigraph.backends.compiled.machine_code import Loop, read_words
-from minigraph.backends.formulas.values import (
-    BOOL,
-    DOUBLE,
-    FLOAT,
-    INTEGER,
-    LONG,
-    Kind,
-    Literal,
-    Reduction,
-    Value,
-    in_order,
-    select,
-)
+from minigraph.backends.formulas import values
+from minigraph.backends.formulas.values import BOOL, DOUBLE, FLOAT, INTEGER, LONG, Kind, Value
 
 RUN = 1 << 12  # Elements, in a row where nothing broadcasts.
 LOADABLE = FLOAT, DOUBLE, INTEGER, LONG, BOOL
@@ -55,7 +44,7 @@ def vector(dtype: Kind) -> str:
     return f"<{LANES} x {_TYPES[dtype]}>"
 
 
-def constant(x: Literal) -> str:
+def constant(x: values.Literal) -> str:
     bits = struct.pack(">d", np.float32(x.value) if x.dtype == FLOAT else x.value).hex()
     return f"splat ({_TYPES[x.dtype]} {f'0x{bits}' if x.dtype.kind == 'f' else int(x.value)})"
 
@@ -153,7 +142,7 @@ class _Writer:
 
     def __init__(self, stores: Sequence[tuple[Place, Value]]) -> None:
         self.stores, self.lines, self.setup = stores, list[str](), list[str]()
-        self.values = in_order(value for _, value in stores)
+        self.values = values.in_order(value for _, value in stores)
         self.names: dict[Value, str] = {}  # Those that hold for the whole row.
         self.memory: dict[Value, str] = {}  # A reduction so far, or a row kept for a later stage.
         self.rows: dict[Place, str] = {}
@@ -194,10 +183,9 @@ class _Writer:
         return self.add(f"getelementptr {kind}, ptr %data{place.array}, i64 {start}")
 
     def _write_pass(self, stage: int) -> None:
-        reductions = [x for x in self.values if isinstance(x, Reduction) and x.stage == stage + 1]
-        later = {
-            x for y in self.values if y.stage - isinstance(y, Reduction) > stage for x in y.operands
-        }
+        following = [x for x in self.values if x.stage > stage]
+        reductions = [x for x in following if type(x) is values.Reduction and x.stage == stage + 1]
+        later = {x for y in set(following).difference(reductions) for x in y.operands}
         kept = [x for x in self.values if x in later and x.wide and x.stage == stage and x.operands]
         stores = [(self.rows[p], x) for p, x in self.stores if p.wide and x.stage == stage]
         stores += [(self.reserve(x, f"{_TYPES[_stored(x)]}, i64 %width"), x) for x in kept]
@@ -214,7 +202,11 @@ class _Writer:
         self.lines += [f"br label %{start}.done", f"{start}.done:"]
 
     def _write_vector(
-        self, stage: int, stores: list[tuple[str, Value]], reductions: list[Reduction], mask: str
+        self,
+        stage: int,
+        stores: list[tuple[str, Value]],
+        reductions: list[values.Reduction],
+        mask: str,
     ) -> None:
         self.stage, self.mask, names = stage, mask, dict(self.names)
         for value in self.values:  # In this order, no chain of operands is followed far.
@@ -226,7 +218,7 @@ class _Writer:
             self.lines.append(f"call void @llvm.masked.store.{_suffix(value)}({arguments})")
         for x in reductions:
             names[inside := Code(BOOL, "")] = mask
-            term = select(inside, x.operands[0], x.start)
+            term = values.select(inside, x.operands[0], x.start)
             self._keep(self.memory[x], x.combine(self._so_far(x), term), names)
 
     def _here(self, row: str, value: Value) -> str:
@@ -236,16 +228,16 @@ class _Writer:
     def _keep(self, memory: str, value: Value, names: dict[Value, str]) -> None:
         self.lines.append(f"store {vector(value.dtype)} {self._name(value, names)}, ptr {memory}")
 
-    def _so_far(self, x: Reduction) -> Value:
+    def _so_far(self, x: values.Reduction) -> Value:
         return Code(x.dtype, f"load {vector(x.dtype)}, ptr {self.memory[x]}")
 
     def _name(self, value: Value, names: dict[Value, str]) -> str:
         """Return the name of the vector that holds `value`, and write its code if need be."""
         if value in names:
             return names[value]
-        if isinstance(value, Literal):
+        if isinstance(value, values.Literal):
             name = constant(value)
-        elif isinstance(value, Reduction):
+        elif isinstance(value, values.Reduction):
             name = self._name(_across_lanes(self._so_far(value), value.combine), names)
         elif isinstance(value, Load):
             name = self._load(self.rows[value.place], value)

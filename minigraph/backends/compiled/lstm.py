@@ -52,13 +52,11 @@ def _backwards(batch: int, step: int) -> Loop:
 def _pack_panels(first: int, last: int, weights: Array, transposed: int, panels: Array) -> None:
     flat, (height, width) = weights.ravel(), weights.shape
     for n in range(first, last):
-        left = n * COLUMNS
+        left, panel = n * COLUMNS, panels[n]
         if transposed:
-            pack_transposed(
-                panels[n], flat[left * width :], width, min(COLUMNS, height - left), width
-            )
+            pack_transposed(panel, flat[left * width :], width, min(COLUMNS, height - left), width)
         else:
-            pack(panels[n], flat[left:], height, min(COLUMNS, width - left), width)
+            pack(panel, flat[left:], height, min(COLUMNS, width - left), width)
 
 
 @compiled

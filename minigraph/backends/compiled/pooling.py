@@ -58,17 +58,13 @@ def _tiles(windows: Windows) -> tuple[Place, ...]:
 
 
 def _over_tiles(
-    code: Launches,
-    formula: Formula,
-    loads: Places,
-    stores: Places,
-    inputs: list[Buffer],
-    out: Buffer,
+    code: Launches, formula: Formula, loads: Places, stores: Places, *arrays: Buffer
 ) -> Buffer:
-    size, width = min(x.size for x in (*inputs, out)), out.shape[3]
+    """Return the last of the arrays, which the loop fills in."""
+    size, width = min(x.size for x in arrays), arrays[0].shape[3]
     loop = loop_of(formula, tuple((FLOAT32, place) for place in loads), stores)
-    code.add(Launch("max_pool", loop, [width, size, *inputs, out], size // width, inputs[0].size))
-    return out
+    code.add(Launch("max_pool", loop, [width, size, *arrays], size // width, arrays[0].size))
+    return arrays[-1]
 
 
 def _largest(*pixels: Any) -> list[Value]:
@@ -107,7 +103,7 @@ def _(code: Launches, images: Buffer, **window: Any) -> Buffer:
     windows = _windows(images, **window)
     with code.attempt():
         taps, out = _tiles(windows), new((images.shape[0], *windows.size, images.shape[3]))
-        return _over_tiles(code, _largest, taps, (Place(1, True),), [images], out)
+        return _over_tiles(code, _largest, taps, (Place(1, True),), images, out)
     return _pool(code, _maxima, windows, [images])
 
 
@@ -142,10 +138,9 @@ def _(code: Launches, grad: Buffer, images: Buffer, maxima: Buffer, **window: An
     with code.attempt():
         taps, pooled = _tiles(windows), (images.shape[0], *windows.size, images.shape[3])
         require(grad.shape == maxima.shape == pooled)
-        loads, stores = (Place(1, True), Place(2, True), *taps), [x._replace(array=3) for x in taps]
-        return _over_tiles(
-            code, _to_first, loads, (*stores,), [images, grad, maxima], new(images.shape)
-        )
+        loads, out = (Place(1, True), Place(2, True), *taps), new(images.shape)
+        stores = tuple(x._replace(array=3) for x in taps)
+        return _over_tiles(code, _to_first, loads, stores, images, grad, maxima, out)
     return _pool(code, _route_to_maxima, windows, [grad, images, maxima], grad, maxima)
 
 

@@ -9,17 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from minigraph.backends.compiled import intrinsics
 from minigraph.backends.compiled.builders import replaces
 from minigraph.backends.compiled.columns import add_up_parts
-from minigraph.backends.compiled.intrinsics import (
-    COLUMNS,
-    LANES,
-    ROWS,
-    copy_row,
-    multiply_half_tile,
-    multiply_tile,
-    transpose_square,
-)
+from minigraph.backends.compiled.intrinsics import COLUMNS, LANES, ROWS
 from minigraph.backends.compiled.kernels import compiled
 from minigraph.backends.compiled.launches import Buffer, Launches, count_tasks, new, require
 from minigraph.core.spec import Array
@@ -54,9 +47,8 @@ def _(
         count, height = 1, count * height
     down, across = Offsets(height, width), Offsets(width, 1)
     rows, depths = (across, down) if transpose_a else (down, across)
-    require(
-        rows.length * depths.length * columns <= (_LARGEST if rows.length > 1 else _LARGEST_ROW)
-    )
+    largest = _LARGEST if rows.length > 1 else _LARGEST_ROW
+    require(rows.length * depths.length * columns <= largest)
     strides = height * width * bool(batch_a), depths.length * columns * bool(batch_b)
     return product(code, a, rows, depths, b, shape, transpose_b, (count, *strides))
 
@@ -140,9 +132,9 @@ def multiply_any_tile(
     a: Array, rows: Array, depths: Array, panel: Array, out: Array, at: tuple[int, ...], wide: int
 ) -> None:
     if wide > LANES:
-        multiply_tile(a, rows, depths, panel, out, at)
+        intrinsics.multiply_tile(a, rows, depths, panel, out, at)
     else:
-        multiply_half_tile(a, rows, depths, panel, out, at)
+        intrinsics.multiply_half_tile(a, rows, depths, panel, out, at)
 
 
 @compiled
@@ -156,21 +148,17 @@ def _list_offsets(offsets: Array, start: int, table: Array, stride: int) -> None
 
 
 @compiled
-def _copy(target: Array, source: Array, count: int) -> None:
-    for j in range(count):
-        target[j] = source[j]
-
-
-@compiled
 def pack(panel: Array, b: Array, deep: int, wide: int, stride: int) -> None:
     """Copy some columns of `b`, so that the tiles read them in one straight run."""
     if wide == COLUMNS:
         for k in range(deep):
-            copy_row(panel[k * COLUMNS :], b[k * stride :])
+            intrinsics.copy_row(panel[k * COLUMNS :], b[k * stride :])
     else:
         panel[: deep * COLUMNS] = 0
         for k in range(deep):
-            _copy(panel[k * COLUMNS :], b[k * stride :], wide)
+            target, source = panel[k * COLUMNS :], b[k * stride :]
+            for j in range(wide):
+                target[j] = source[j]
 
 
 @compiled
@@ -180,7 +168,7 @@ def pack_transposed(panel: Array, b: Array, deep: int, wide: int, stride: int) -
     across, down = wide - wide % LANES, deep - deep % LANES  # What whole squares cover.
     for j in range(0, across, LANES):
         for k in range(0, down, LANES):
-            transpose_square(panel[k * COLUMNS + j :], b[j * stride + k :], stride)
+            intrinsics.transpose_square(panel[k * COLUMNS + j :], b[j * stride + k :], stride)
     for j in range(wide):
         source, target = b[j * stride :], panel[j:]
         for k in range(down if j < across else 0, deep):

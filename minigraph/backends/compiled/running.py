@@ -42,10 +42,12 @@ class Runnable:
         lifetimes = _lifetimes(launches, returned)
         self._originals = originals = _needless_copies(launches, lifetimes)
         self.launches = [x for x in launches if not (x.snapshot and x.snapshot[0] in originals)]
-        own = {x: None for x in lifetimes if x.constant is None and x not in originals}
-        fresh = [x for x in dict.fromkeys(returned) if x in own and x not in given]
+        # Of the blocks that launches fill, results get fresh arrays, and the rest are scratch.
+        there = {*given, *originals}
+        filled = [x for x in lifetimes if x not in there and x.constant is None]
+        fresh = [x for x in filled if lifetimes[x][1] == len(launches)]
         self.numbers = {block: n + 1 for n, block in enumerate(given + fresh)}
-        scratch = {x: lifetimes[x] for x in own if x not in self.numbers}
+        scratch = {x: lifetimes[x] for x in filled if x not in self.numbers}
         self.offsets, self.scratch = _lay_out(scratch)
         self._makers = [_maker(x.shape, x.dtype) for x in fresh]
         self._makers += [_maker((self.scratch + 64,), np.dtype(np.uint8))] if scratch else []
@@ -107,6 +109,7 @@ class Runnable:
         return self._pick(arrays)
 
     def _go_on(self, arrays: tuple[Array, ...], board: int, at: int) -> int:
+        """The driver has come back before the end. Return `DONE` or `GAVE_UP`."""
         if at == driver.NOT_PLAIN:
             dtypes = [self._used.get(n + 1) for n in range(len(self.numbers))]
             plain = [x if k is None else np.asarray(x, k, "C") for x, k in zip(arrays, dtypes)]  # noqa: B905

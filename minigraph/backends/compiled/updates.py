@@ -23,15 +23,10 @@ Buffers = Sequence[Buffer]
 
 
 def _on_rows(
-    code: Launches,
-    formula: Formula,
-    tables: Buffers,
-    rows: Buffer,
-    indices: Buffer,
-    *settings: Buffer,
-    **options: Any,
+    code: Launches, formula: Formula, tables: Buffers, inputs: Buffers, **options: Any
 ) -> Launch:
     """One thread takes the rows in turn, since an index may come twice."""
+    rows, indices, *settings = inputs
     count, runs = len(tables), checked_rows(code, indices, tables[0].shape[0])
     places = tuple(Place(n, True, ((1, 1 << 40, 3),), 1, count) for n in range(count))  # In `runs`.
     loads = [(FLOAT, place) for place in (*places, Place(count + 1, True))]
@@ -57,7 +52,7 @@ def _optimizer(op: Op, code: Launches, /, *inputs: Buffer, **options: bool) -> N
     formula = _in_float32(formula)
     try:
         if indices is not None and spares_rows:
-            launch = _on_rows(code, formula, variables, grad, indices, *settings, **options)
+            launch = _on_rows(code, formula, variables, [grad, indices, *settings], **options)
         else:
             grad = grad if indices is None else _sums(code, grad, indices, variables[0].shape[0])
             launch = elementwise(code, formula, [*variables, grad, *settings], variables, **options)
@@ -81,7 +76,7 @@ def _subtract(variable: Value, change: Value) -> list[Value]:
 def _sums(code: Launches, rows: Buffer, indices: Buffer, count: int) -> Buffer:
     """Add up an embedding's gradient: row by row, into zeros."""
     require(len(indices.shape) == 1)
-    _on_rows(code, _add, [sums := full(code, (count, *rows.shape[1:]), 0, FLOAT)], rows, indices)
+    _on_rows(code, _add, [sums := full(code, (count, *rows.shape[1:]), 0, FLOAT)], [rows, indices])
     return sums
 
 
@@ -89,9 +84,9 @@ def _sums(code: Launches, rows: Buffer, indices: Buffer, count: int) -> Buffer:
 def _(code: Launches, data: Buffer, ids: Buffer, count: Buffer, in_turn: bool = False) -> Buffer:
     require(count.value())
     like = new((int(count.value()), *data.shape[len(ids.shape) :]))
-    return (
-        _sums(code, data, ids, like.shape[0]) if in_turn else scatter_sum(code, data, like, ids, 0)
-    )
+    if in_turn:
+        return _sums(code, data, ids, like.shape[0])
+    return scatter_sum(code, data, like, ids, 0)
 
 
 @replaces(densify)
@@ -117,7 +112,7 @@ def _scatter(
     formula: Formula, code: Launches, table: Buffer, indices: Buffer, rows: Buffer
 ) -> Launch:
     require(rows.shape)
-    return _on_rows(code, formula, [table], rows, indices)
+    return _on_rows(code, formula, [table], [rows, indices])
 
 
 joins(handles.assign_op)(_assigning(lambda code, variable, value: copy(code, value, variable)))

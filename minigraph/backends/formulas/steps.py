@@ -75,7 +75,7 @@ class ByFormulas:
         """If not, the op keeps its own kernel, alone and in a group."""
         return True
 
-    def results_of(self, group: Group, loads: dict[Tensor, Value]) -> list[Value]:
+    def results_of(self, group: Group, loads: Mapping[Tensor, Value]) -> list[Value]:
         """Return the value of each of a group's results, given those of its parameters."""
         body, values = group.body, dict(loads)
         for step, role in zip(body.steps, group.roles, strict=True):

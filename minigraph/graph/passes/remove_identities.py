@@ -18,10 +18,6 @@ def _hands_on(plan: Plan, step: Step) -> bool:
     if not step.op.changes_only_shape:
         return step.op.is_identity
     shape = plan.spec(step.input).shape
+    is_same = is_known(shape) and shape == plan.spec(step.output).shape
     may_be_skipped = any(tensor.spec.optional for tensor in step.inputs[1:])
-    return (
-        step.verified
-        and not may_be_skipped
-        and is_known(shape)
-        and shape == plan.spec(step.output).shape
-    )
+    return step.verified and is_same and not may_be_skipped
