@@ -29,7 +29,7 @@ from minigraph.train import mistakes
 from minigraph.train.mistakes import Pair, checked_pairs, require_same_mode
 from minigraph.train.slots import Slots, Start
 from minigraph.transforms.backward import gradients
-from minigraph.transforms.running_sums import Outcome, WritingOnlyWith, refuse_own_zeros
+from minigraph.transforms.running_sums import Outcome, WritingOnlyWith, refusing_own_zeros
 from minigraph.transforms.tape import GradientTape
 from minigraph.variables.collections import unfrozen
 from minigraph.variables.copying import Stateful
@@ -180,9 +180,12 @@ class Optimizer(Stateful, OptimizerHints):
                     self._create_slots(variables)
                 # A subclass may count on being asked in every step.
                 self.__slots.last_served = numbers if is_ours(self._create_slots) else None
-            if mode.store.skipped_a_path:
-                refuse_own_zeros(given, bool(self.__slots.names))
-            with Binding(step_values, {}), control_dependencies(pending) if pending else NOTHING:
+            has_branched = mode.store.skipped_a_path
+            with (
+                refusing_own_zeros(given, self.__slots.of) if has_branched else NOTHING,
+                Binding(step_values, {}),
+                control_dependencies(pending) if pending else NOTHING,
+            ):
                 step = functools.partial(self._step, outcomes, global_step, name)
                 is_plain = vars(type(self)).get("_repeats") and not outcomes
                 done = self._repeat(step, pairs, global_step) if is_plain else step(pairs)

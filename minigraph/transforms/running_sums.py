@@ -3,7 +3,8 @@
 import functools
 import weakref
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -117,25 +118,33 @@ def note_missing(source: Tensor, is_watched: bool) -> None:
         mode.store.part(_Missing)[source.moment] += 1
 
 
-def refuse_own_zeros(pairs: Sequence[tuple[Any, Variable]], has_slots: bool) -> None:
-    """Python puts them in the place of None, which it never sees in a graph's `cond`."""
-    store = current_mode().store
+@contextmanager
+def refusing_own_zeros(
+    pairs: Sequence[tuple[Any, Variable]], slots_of: Callable[[Variable], dict[str, Variable]]
+) -> Iterator[None]:
+    """Python puts them in the place of None, which it never sees in a graph's `cond`.
+
+    A graph would skip that variable, so the step that this block takes must not change it.
+    """
+    store, before = current_mode().store, []
     missing = store.part(_Missing)
     for gradient, variable in pairs:
         was_none = missing.pop(variable.anchor.moment, 0) == 1  # More would be an accumulation.
-        value = (
-            convert_to_tensor(gradient).static_value()
-            if was_none and gradient is not None
-            else None
-        )
-        if value is not None and not value.any() and has_slots and store.matches_eager_mode:
+        if was_none and gradient is not None and store.matches_eager_mode:
+            value = convert_to_tensor(gradient).static_value()
+            if value is not None and not value.any():
+                for state in (variable, *slots_of(variable).values()):
+                    before.append((variable, state, state.cell().read()))
+    store.skipped_a_path = bool(missing)  # Another optimizer may have the rest.
+    yield
+    for variable, state, array in before:
+        if not np.array_equal(state.cell().read(), array, equal_nan=True):
             problem = (
                 "its gradient was None after a branch or a loop, and has become zeros, with which "
                 "a graph would take no step. Leave it None; or, for a step in every mode, ask the "
                 'tape for unconnected_gradients="zero"'
             )
             raise blame(repr(variable.name), ValueError(problem))
-    store.skipped_a_path = bool(missing)  # Another optimizer may have the rest.
 
 
 # Adding to a dense sum

@@ -84,12 +84,13 @@ def test_a_variable_rests_in_the_steps_that_give_it_no_gradient(optimizer, flow,
 
 @pytest.mark.parametrize("flow", ["cond", "loop"])
 def test_zeros_in_the_place_of_none_are_refused_where_a_graph_would_take_no_step(flow):
-    def with_own_zeros(rule, is_always_used=False, is_ever_used=True):
+    def with_own_zeros(rule, is_always_used=False, is_ever_used=True, has_path=False):
         def make():
             rare, usual, count, optimizer = *map(mg.Variable, (1.0, 1.0, 0)), rule()
 
             def loss():
                 term = only_at_first(count, lambda: rare * 2)[flow]() if is_ever_used else 0
+                term += only_at_first(count, lambda: usual * 2)[flow]() if has_path else 0
                 return usual + term + (0 * rare if is_always_used else 0)
 
             def step():
@@ -106,6 +107,8 @@ def test_zeros_in_the_place_of_none_are_refused_where_a_graph_would_take_no_step
     agreed(with_own_zeros(lambda: train.GradientDescentOptimizer(0.1)))
     agreed(with_own_zeros(OPTIMIZERS["adam"], is_always_used=True))
     agreed(with_own_zeros(OPTIMIZERS["adamw"], is_ever_used=False))
+    for name in ("adam", "momentum"):  # Their steps with zeros do nothing, until a gradient comes.
+        agreed(with_own_zeros(OPTIMIZERS[name], is_ever_used=False, has_path=True))
 
 
 @pytest.mark.parametrize("seed", range(6))
