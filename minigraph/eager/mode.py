@@ -20,6 +20,8 @@ from minigraph.eager.replay import Replays, Work
 from minigraph.eager.store import EagerStore
 from minigraph.eager.tensor import EagerTensor, tensor_of
 
+_devices = devices.device_stack.values.get  # Those of the open `device` blocks.
+
 
 class EagerMode(Mode):
     """Checks an op's inputs by its rule, runs its kernel, and wraps the result."""
@@ -31,11 +33,8 @@ class EagerMode(Mode):
         self.root, self.store, self.config = root, store, config or ConfigProto()
 
     def apply(self, op: Op, inputs: Sequence[Any], attributes: Attributes, name: str | None) -> Any:
-        is_placed = (
-            devices.device_stack.values.get()
-            or Op.backend == "cuda"
-            or (op.uses_variable and inputs and inputs[0].device)
-        )
+        variables_device = op.uses_variable and inputs and inputs[0].device
+        is_placed = _devices() or Op.backend == "cuda" or variables_device
         if is_placed:
             device = self._device(op, inputs, name)
             backend = devices.backend_for(device)
