@@ -6,6 +6,7 @@ from then on that runs in its place. Only built-in ops are involved, so no Pytho
 skipped. Under a transform or in a `device` block, eager mode takes the plain way.
 """
 
+import inspect
 import itertools
 import math
 import operator
@@ -116,7 +117,9 @@ def _sizes_given_to(call: Call) -> list[Tensor]:
 
 def _on_twins(call: Call, twins: dict[Tensor, Tensor]) -> Call:
     op, function = call.op, call.op.gradient_function
-    is_built_in = op.is_built_in and not op.backward and (not function or is_ours(function))
+    # A `partial` of ours may stand for a user's function, as under `gradient_override_map`.
+    has_our_gradient = not function or (inspect.isfunction(function) and is_ours(function))
+    is_built_in = op.is_built_in and not op.backward and has_our_gradient
     if not (type(call) is Call and op.plain_attributes and is_built_in):
         raise NotImplementedError("the user's Python may be involved")
     inputs, outputs = ([twins[x] for x in each] for each in (call.inputs, call.outputs))

@@ -144,3 +144,15 @@ def test_a_kernel_that_is_registered_later_is_used(backend, hot, monkeypatch):
     assert [slope(mg.tanh, [0.0]) for _ in range(3)] == [[1]] * 3 and plans()
     tanh_slope.kernel_for(mg.get_backend())(lambda spec: lambda x: x + 7)
     assert [slope(mg.tanh, [0.0]) for _ in range(3)] == [[7]] * 3
+
+
+def test_an_overridden_gradient_is_called_in_every_pass(backend, hot, tf):
+    scales, name = iter(range(4)), f"Rising_{mg.get_backend()}"
+    tf.RegisterGradient(name)(lambda op, grad: grad * next(scales))
+
+    def overridden(x):
+        with tf.get_default_graph().gradient_override_map({"Identity": name}):
+            return tf.identity(x)
+
+    with mg.eager_mode():
+        assert [slope(overridden, 1.0) for _ in range(4)] == [0, 1, 2, 3]
