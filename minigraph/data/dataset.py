@@ -6,6 +6,7 @@ import functools
 import glob
 import math
 import os
+import re
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
@@ -17,14 +18,18 @@ import numpy as np
 from minigraph import nest
 from minigraph.core import dtypes, errors, spec
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.mode import current_mode
+from minigraph.core.mode import current_mode, use_mode
 from minigraph.core.resources import Resources
 from minigraph.core.tensor import Operand, ScalarLike, Tensor, TensorLike
 from minigraph.data import stages
 from minigraph.data.iterator import Bookmark, Iterator
 from minigraph.data.layout import Described, Layout, blamed, convert_element, parts_of
 from minigraph.data.stages import Elements, Run
+from minigraph.eager.mode import EagerMode
+from minigraph.graph.operation import ancestors
 from minigraph.ops.external import py_func
+from minigraph.ops.handles import new_handle
+from minigraph.ops.identity import placeholder_op
 
 _ENDLESS = math.inf  # The length of a dataset that repeats for ever. None is an unknown length.
 PathLike = str | bytes | os.PathLike[str]
@@ -49,49 +54,55 @@ class _Count:
         return int(value)
 
 
-# Two parts of an order that changes in each pass would share rows, so such a split is refused.
+class _Part(NamedTuple):
+    """Which rows of one source a dataset has, so that a split which leaks can be refused.
 
-Way = tuple[tuple[str, Hashable], ...]  # The cuts that lead to a part, such as ("take", 80).
+    It leaks if two parts seem to lie apart, but in an order that changes in each pass.
+    """
 
-
-class _Origin(NamedTuple):
-    """A source of a dataset's rows, and what has been done to them since."""
-
-    parts: set[Way]  # All that have been cut from the source in a changing order.
-    way: Way = ()
+    cuts: list[_Part]  # All that have been cut from the source in a changing order.
     changes: bool = False
-    repeats: bool = False
+    choices: tuple[Hashable, ...] = ()  # Filters and cuts that always pick the same rows.
+    start: float = 0
+    stop: float = _ENDLESS
+    batch_size: int = 1
+    is_loose: bool = False  # It is a look at one element, or a place to resume after any pass.
+    sample: str = ""  # The last filter that picks other rows in each pass.
 
-    def cut(self, method: str, argument: Hashable) -> _Origin:
-        method = "resume" if method == "skip" and self.repeats else method
-        way = (*self.way, (method if self.changes else f"steady {method}", argument))
-        if self.changes:
-            if any(_is_split(way, other) for other in self.parts):
-                raise ValueError(
-                    "this splits a dataset that is shuffled anew in each pass, so the parts would "
-                    "share rows. Split first and then shuffle a part, or give shuffle "
-                    "reshuffle_each_iteration=False, or list_files shuffle=False"
-                )
-            self.parts.add(way)
-        return self._replace(way=way)
+    def between(self, first: int, last: float) -> _Part:
+        if not self.changes:
+            return self._replace(choices=(*self.choices, (first, last)))
+        start, stop = (self.start + n * self.batch_size for n in (first, last))
+        is_loose = self.is_loose or last == 1
+        return self._replace(start=start, stop=min(stop, self.stop), is_loose=is_loose).checked()
+
+    def checked(self) -> _Part:
+        if any(map(self._is_apart_from, self.cuts)):
+            raise ValueError(
+                "this splits a dataset that is shuffled anew in each pass, so the parts would "
+                "share rows. Split first and then shuffle a part, or fix the order: give shuffle "
+                "reshuffle_each_iteration=False, or put cache() after list_files"
+            )
+        if self not in self.cuts:
+            self.cuts.append(self)
+        return self
+
+    def _is_apart_from(self, other: _Part) -> bool:
+        is_empty = self.start >= self.stop or other.start >= other.stop
+        if is_empty or any(a != b for a, b in zip(self.choices, other.choices, strict=False)):
+            return False
+        if self.sample and other.sample and self.sample != other.sample:
+            return True
+        gap = max(self.start, other.start) - min(self.stop, other.stop)
+        return gap == 0 if self.is_loose or other.is_loose else gap >= 0
 
 
-def _is_split(one: Way, other: Way) -> bool:
-    """Two `take`s are two looks. Ways that fork make a split if one goes on to leave rows out."""
-    while one and other and one[0] == other[0]:
-        one, other = one[1:], other[1:]
-    if not (one and other) or "steady" in one[0][0] + other[0][0]:
-        return False
-    is_complement = {one[0], other[0]} == {("take", one[0][1]), ("resume", one[0][1])}
-    return is_complement or any(method in ("skip", "filter") for method, _ in one + other)
+class _Rebuilt(dict[Hashable, list[_Part]]):
+    """The cuts by seed or by files, since a function may build the same pipeline for each part."""
 
 
-class _Rebuilt(dict[Hashable, set[Way]]):
-    """By seed or by files, since a function may build the same pipeline for each part."""
-
-
-def _shared_origin(key: Hashable) -> _Origin:
-    return _Origin(current_mode().store.part(_Rebuilt).setdefault(key, set()))
+def _rebuilt(key: Hashable) -> _Part:
+    return _Part(current_mode().store.part(_Rebuilt).setdefault(key, []))
 
 
 def _matching_files(patterns: spec.Array) -> spec.Array:
@@ -125,7 +136,7 @@ class Dataset(Described):
         # A run needs the tensors' values before it starts, and a seed for each random stage.
         self.tensors: list[Tensor] = [*dict.fromkeys(chain(*[x.tensors for x in sources], tensors))]
         self.seeds: list[stages.Seeds] = [*dict.fromkeys(chain(*[x.seeds for x in sources], seeds))]
-        self._origins: list[_Origin] = [o for x in sources for o in x._origins] or [_Origin(set())]
+        self._parts: list[_Part] = [part for x in sources for part in x._parts] or [_Part([])]
 
     # Sources
 
@@ -184,7 +195,7 @@ class Dataset(Described):
             names = _matching_files(known)
         files = Dataset.from_tensor_slices(names)
         if shuffle is None or shuffle:
-            files._origins = [_shared_origin(patterns if known is None else hash(tuple(names)))]
+            files._parts = [_rebuilt(patterns if known is None else hash(tuple(names)))]
             files = files.shuffle(sys.maxsize, seed)
             files.seeds[0].is_of_files = True
         return files
@@ -258,12 +269,14 @@ class Dataset(Described):
             return (x for x in self.elements(run) if answer.checked(test(x), "a filter gave")[0])
 
         result = Dataset(self.layout, function.captured, elements, None, [self], function.seeds)
-        # It picks other rows in each pass if it draws, or sees them zipped with their positions.
         draws = bool(function.seeds) and current_mode().store.renews_orders
-        if draws or not all(origin.changes for origin in self._origins):
-            ops = str([(each.type, draws or each.attributes) for each in function.operations])
-            origins = result._marked(changes=True)._origins if draws else self._origins
-            result._origins = [origin.cut("filter", ops) for origin in origins]
+        ops = str([(each.type, draws or each.attributes) for each in function.operations])
+        # It picks other rows in each pass if it draws, or sees them zipped with their positions.
+        if draws or len({part.changes for part in self._parts}) > 1:
+            result._parts = [x._replace(changes=True, sample=ops).checked() for x in self._parts]
+        else:
+            choice = re.sub(r" at 0x\w+", "", ops)  # A `lambda` is a new object each time.
+            result._parts = [x._replace(choices=(*x.choices, choice)) for x in self._parts]
         return result
 
     @blamed
@@ -289,7 +302,7 @@ class Dataset(Described):
         tensors = size.tensors + (op_seed.tensors if op_seed else [])
         result = Dataset(self.layout, tensors, elements, self._length, [self], [shuffle])
         if shuffle.renews and op_seed and op_seed.known is not None:
-            result._origins.append(_shared_origin((op_seed.known, repr(self))))
+            result._parts.append(_rebuilt((op_seed.known, repr(self), self._parts[0].choices)))
         return result._marked(changes=True) if shuffle.renews else result
 
     @blamed
@@ -317,13 +330,12 @@ class Dataset(Described):
         layout = self.layout.with_shapes(starmap(spec.either, self._pair_shapes(dataset)))
 
         def elements(run: Run) -> Elements:
-            yield from self.elements(run)
-            yield from dataset.elements(run)
+            return chain.from_iterable(each.elements(run) for each in (self, dataset))
 
         first, second = self._length, dataset._length
         length = None if first is None or second is None else first + second
         result = Dataset(layout, [], elements, length, [self, dataset])
-        return result._marked(changes=any(origin.changes for origin in result._origins))
+        return result._marked(changes=any(part.changes for part in result._parts))
 
     @blamed
     def batch(self, batch_size: ScalarLike, drop_remainder: bool = False) -> Dataset:
@@ -371,7 +383,7 @@ class Dataset(Described):
 
         result = self._counted(count, elements, length, fills)
         result.layout = self.layout.with_shapes(None if x is None else (rows, *x) for x in shapes)
-        return result
+        return result._marked(batch_size=self._parts[0].batch_size * (count.known or 1))
 
     @blamed
     def repeat(self, count: ScalarLike | None = None) -> Dataset:
@@ -389,27 +401,31 @@ class Dataset(Described):
             return n * (_ENDLESS if times < 0 else times) if n and times else 0
 
         result = self._counted(_Count("count", -1 if count is None else count), elements, length)
-        return result._marked(repeats=result._length in (None, _ENDLESS))
+        return result._marked(is_loose=True) if result._length in (None, _ENDLESS) else result
 
     @blamed
     def take(self, count: ScalarLike) -> Dataset:
         """Keep the first `count` elements; for -1, all."""
-        return self._counted(
-            _Count("count", count),
-            lambda run, stop: islice(self.elements(run), None if stop < 0 else stop),
-            lambda n, stop: n if stop < 0 else min(n, stop),
-            cut="take",
-        )
+        return self._sliced(count, lambda n: (0, _ENDLESS if n < 0 else n))
 
     @blamed
     def skip(self, count: ScalarLike) -> Dataset:
         """Leave out the first `count` elements; for -1, all."""
-        return self._counted(
-            _Count("count", count),
-            lambda run, start: iter(()) if start < 0 else islice(self.elements(run), start, None),
-            lambda n, start: 0 if start < 0 else max(0, n - start),
-            cut="skip",
-        )
+        return self._sliced(count, lambda n: (0, 0) if n < 0 else (n, _ENDLESS))
+
+    def _sliced(self, given: ScalarLike, span: Callable[[int], tuple[int, float]]) -> Dataset:
+        """Keep the elements from the start to the stop that `span` makes of a count."""
+
+        def elements(run: Run, count: int) -> Elements:
+            start, stop = span(count)
+            return islice(self.elements(run), start, int(min(stop, sys.maxsize)))
+
+        count = _Count("count", given)
+        start, stop = span(1 if count.known is None else count.known)  # Any will do for a tensor.
+        result = self._counted(count, elements, lambda n, _: max(0, min(n, stop) - start))
+        if (start, stop) != (0, _ENDLESS):
+            result._parts = [part.between(start, stop) for part in self._parts]
+        return result
 
     def prefetch(self, buffer_size: ScalarLike) -> Dataset:
         """The same elements. Nothing is computed ahead, so results never depend on timing."""
@@ -421,18 +437,14 @@ class Dataset(Described):
         elements: Callable[[Run, int], Elements],
         length: Callable[[float, int], float],
         tensors: Sequence[Tensor] = (),
-        cut: str = "",
     ) -> Dataset:
         """Add a stage that takes a count. `length(n, count)` is how many it makes of n elements."""
         n, known, tensors = self._length, count.known, [*count.tensors, *tensors]
         n = None if n is None or known is None else length(n, known)
-        result = Dataset(self.layout, tensors, lambda run: elements(run, count(run)), n, [self])
-        if cut and (known is None or known > 0):
-            result._origins = [origin.cut(cut, known) for origin in self._origins]
-        return result
+        return Dataset(self.layout, tensors, lambda run: elements(run, count(run)), n, [self])
 
     def _marked(self, **facts: Any) -> Dataset:
-        self._origins = [origin._replace(**facts) for origin in self._origins]
+        self._parts = [part._replace(**facts) for part in self._parts]
         return self
 
     # For checkpoints
@@ -452,12 +464,21 @@ class Dataset(Described):
     @blamed
     def make_one_shot_iterator(self) -> Iterator:
         """Return an iterator that starts by itself, once in each session."""
-        return Iterator.one_shot(self)
+        with use_mode(current_mode().responsible_for(self.tensors)) as mode:
+            for operation in ancestors(map(mode.adopt, self.tensors)):
+                if operation.op in (placeholder_op, new_handle):
+                    problem = f"depends on {operation.name!r}, which needs a feed or an initializer"
+                    raise ValueError(f"the dataset {problem}; use make_initializable_iterator()")
+            if mode is not mode.root and not isinstance(mode, EagerMode):
+                problem = "make the iterator outside functions and loops, and call get_next() here"
+                raise errors.blame("make_one_shot_iterator", RuntimeError(problem))
+            return Iterator(self.layout, self, is_one_shot=True)
 
     def make_initializable_iterator(self, shared_name: str | None = None) -> Iterator:
         """Return an iterator that starts, or starts again, when its `initializer` runs."""
         errors.refuse_unsupported("make_initializable_iterator", shared_name=shared_name or None)
-        return Iterator.initializable(self)
+        with use_mode(current_mode().responsible_for(self.tensors)):
+            return Iterator(self.layout, self)
 
     def __iter__(self) -> Iterator:
         return iter(self.make_one_shot_iterator())

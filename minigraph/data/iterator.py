@@ -21,10 +21,7 @@ from minigraph.data.layout import Described, Layout, blamed
 from minigraph.data.stages import ON_THE_CPU, Element, Run
 from minigraph.eager.mode import EagerMode
 from minigraph.graph.compiler import Compiler
-from minigraph.graph.operation import Operation, ancestors
 from minigraph.graph.plan import Plan
-from minigraph.ops.handles import new_handle
-from minigraph.ops.identity import placeholder_op
 
 if TYPE_CHECKING:
     from minigraph.data.dataset import Dataset
@@ -123,33 +120,12 @@ def _values_of(tensors: list[Tensor], resources: Resources) -> Sequence[Any]:
 class Iterator(Described):
     """Gives a dataset's elements one by one, and then raises `OutOfRangeError`."""
 
-    def __init__(self, layout: Layout, one_shot: Dataset | None = None) -> None:
-        self.layout, self._is_one_shot, self._mode = layout, bool(one_shot), current_mode()
-        self._dataset = one_shot  # If the iterator was made for one dataset.
-        self._initializer: Operation | None = None
-
-    @classmethod
-    def one_shot(cls, dataset: Dataset) -> Self:
-        """See `Dataset.make_one_shot_iterator`."""
-        with use_mode(current_mode().responsible_for(dataset.tensors)) as mode:
-            for operation in ancestors(map(mode.adopt, dataset.tensors)):
-                if operation.op in (placeholder_op, new_handle):
-                    raise ValueError(
-                        f"the dataset depends on {operation.name!r}, which needs a feed or "
-                        "an initializer; use make_initializable_iterator()"
-                    )
-            if mode is not mode.root and not isinstance(mode, EagerMode):
-                problem = "make the iterator outside functions and loops, and call get_next() here"
-                raise blame("make_one_shot_iterator", RuntimeError(problem))
-            return cls(dataset.layout, dataset)
-
-    @classmethod
-    def initializable(cls, dataset: Dataset) -> Self:
-        """See `Dataset.make_initializable_iterator`."""
-        with use_mode(current_mode().responsible_for(dataset.tensors)):
-            iterator = cls(dataset.layout)
-            iterator._dataset, iterator._initializer = dataset, iterator.make_initializer(dataset)
-        return iterator
+    def __init__(
+        self, layout: Layout, dataset: Dataset | None = None, is_one_shot: bool = False
+    ) -> None:
+        self.layout, self._is_one_shot, self._mode = layout, is_one_shot, current_mode()
+        self._dataset = dataset  # If the iterator was made for one dataset.
+        self._initializer = self.make_initializer(dataset) if dataset and not is_one_shot else None
 
     @classmethod
     @blamed

@@ -49,10 +49,8 @@ class Layout:
         """Read the user's `output_types` and `output_shapes`."""
         nesting = _nesting_of(tuple(types) if isinstance(types, list) else types)
         dtypes = map(as_dtype, nest.flatten(types))
-        sizes = map(
-            as_shape, parts_of(nesting if shapes is None else shapes, nesting, "output_shapes")
-        )
-        return cls(nesting, tuple(map(Spec, dtypes, sizes)))
+        sizes = parts_of(nesting if shapes is None else shapes, nesting, "output_shapes")
+        return cls(nesting, tuple(map(Spec, dtypes, map(as_shape, sizes))))
 
     def pack(self, parts: Iterable[Tensor | DType | TensorShape]) -> Any:
         return nest.pack_sequence_as(self.nesting, parts)
@@ -88,9 +86,8 @@ class Described:
             raise ValueError(f"needs elements nested as {mine}, but got {theirs}")
         if nest.flatten(mine) != nest.flatten(theirs):
             raise TypeError(f"needs the dtypes {mine}, but got {theirs}")
-        return [
-            (a.shape, b.shape) for a, b in zip(self.layout.specs, other.layout.specs, strict=True)
-        ]
+        pairs = zip(self.layout.specs, other.layout.specs, strict=True)
+        return [(a.shape, b.shape) for a, b in pairs]
 
 
 def convert_element(element: Any) -> tuple[Layout, list[Tensor]]:

@@ -62,6 +62,9 @@ def shuffled(seed=None):
         lambda rows: (rows.repeat().take(5), rows.repeat().skip(5)),
         lambda rows: ((plain := Dataset.range(9)).shuffle(9).take(5), plain.shuffle(9).skip(5)),
         lambda rows: (shuffled(seed=1).take(5), shuffled(seed=1).skip(5)),
+        lambda rows: (rows.take(10), rows.batch(5).skip(2)),
+        lambda rows: (rows.batch(10).take(1), rows.batch(10).skip(1)),
+        lambda rows: (rows.take(size := mg.constant(10)), rows.skip(size)),
     ],
 )
 def test_each_way_to_split_a_changing_order_is_refused(split):
@@ -77,6 +80,24 @@ def test_each_way_to_split_a_changing_order_is_refused(split):
         (lambda rows: (rows.skip(0), rows.take(5)), [30, 5]),
         (lambda rows: (rows.repeat().take(1), rows.repeat().skip(70).take(9)), [1, 9]),
         (lambda rows: ((r := Dataset.range(9)).take(5).shuffle(5), r.skip(5).shuffle(5)), [5, 4]),
+        (lambda rows: (rows.skip(5), rows.skip(6)), [25, 24]),
+        (lambda rows: (rows.batch(5).take(1), rows.batch(5).skip(3)), [1, 3]),
+        (lambda rows: (rows.take(5), rows.take(5).repeat(2).skip(5)), [5, 5]),
+        (lambda rows: (rows.take(5), rows.filter(lambda n: mg.random_uniform([]) < 1)), [5, 30]),
+        (
+            lambda rows: (
+                rows.filter(lambda n: n < 9).take(3),
+                rows.filter(lambda n: n > 9).skip(3),
+            ),
+            [3, 17],
+        ),
+        (
+            lambda rows: (
+                (r := Dataset.range(8)).take(4).shuffle(4, 0).take(2),
+                r.skip(4).shuffle(4, 0).skip(2),
+            ),
+            [2, 2],
+        ),
     ],
 )
 def test_what_is_no_such_split_is_not_refused(parts, sizes):

@@ -42,6 +42,10 @@ def numbered(rows):
     return Dataset.zip((Dataset.range(100), rows))
 
 
+def odd(rows):
+    return rows.filter(lambda n: mg.py_func(lambda n: n % 2 == 1, [n], mg.bool))
+
+
 def chance():
     return mg.random_uniform([])
 
@@ -177,6 +181,7 @@ def test_listings_with_one_seed_never_fall_out_of_step(pattern):
         lambda rows, files: ((both := Dataset.range(3).concatenate(rows)).take(9), both.skip(9)),
         lambda rows, files: rows.take(5).concatenate(rows.skip(10)),
         lambda rows, files: (rows.take(5), rows.take(10).skip(5)),
+        lambda rows, files: (odd(rows).take(5), odd(rows).skip(5)),
         lambda rows, files: ((listed := files()).take(5), listed.map(number_of).skip(5)),
         lambda rows, files: (files().take(5), files().skip(5)),
         lambda rows, files: (
