@@ -165,7 +165,7 @@ class LSTMBlockCell(mg.rnn.LSTMCell):
         return mg.stop_gradient(super()._clip_cell(c)) + (c - mg.stop_gradient(c))
 
 
-# Triangular matrices, which are held and solved as any others are
+# Triangular matrices, which are held as any others are
 
 
 class LinearOperatorLowerTriangular:
@@ -219,14 +219,12 @@ class LinearOperatorLowerTriangular:
     def solve(
         self, rhs: TensorLike, adjoint: bool = False, adjoint_arg: bool = False, name: str = "solve"
     ) -> Tensor:
-        matrix, rhs = self.to_dense(), mg.convert_to_tensor(rhs, self.dtype)
+        rhs = mg.convert_to_tensor(rhs, self.dtype)
         rhs = mg.matrix_transpose(rhs) if adjoint_arg else rhs
-        # `matrix_solve` does not broadcast, so each side is stretched over the other's batch.
-        matrix, rhs = (
-            matrix + mg.zeros_like(rhs[..., :1, :1]),
-            rhs + mg.zeros_like(matrix[..., :1, :1]),
-        )
-        return mg.matrix_solve(matrix, rhs, adjoint, name)
+        # The op does not broadcast, so each side is stretched over the other's batch.
+        matrix = self._tril + mg.zeros_like(rhs[..., :1, :1])
+        rhs = rhs + mg.zeros_like(matrix[..., :1, :1])
+        return mg.linalg.triangular_solve(matrix, rhs, adjoint=adjoint, name=name)
 
     def solvevec(self, rhs: TensorLike, adjoint: bool = False, name: str = "solve") -> Tensor:
         return mg.squeeze(self.solve(self._column(rhs), adjoint), -1, name)

@@ -258,9 +258,8 @@ def _with_copies(plan: Plan, formula: list[Step], write: Step) -> list[Step]:
 def _again(plan: Plan, step: Step) -> Step:
     if Effect.WRITES in step.effects:  # It has returned its variable's value.
         step = replace(step, op=handles.read_op, inputs=[step.input], attributes={})
-    return replace(
-        step, outputs=[GraphTensor(step.operation, 0, plan.spec(y)) for y in step.outputs]
-    )
+    outputs = [GraphTensor(step.operation, 0, plan.spec(y)) for y in step.outputs]
+    return replace(step, outputs=outputs)
 
 
 def _uses_that_stay(plan: Plan, sent: list[Step], makers: Places, written: Places) -> list[int]:
@@ -315,14 +314,11 @@ def _early_reads(cond: Step) -> list[Step]:
     """Return the steps that read for a `cond`, whose branches now take their values as inputs."""
     if cond.op is not cond_op or cond.operation.effects & (Effect.WRITES | Effect.EXTERNAL):
         return []
-    reads = [
-        _read_early(step, cells[0])
-        for branch in cond.subplans
-        for step in branch.steps
-        if step.op is handles.read_op
-        and (cells := _remote_cells(branch, step))
-        and math.prod(cells[0].shape) <= _SMALL_VALUE
-    ]
+    reads = []
+    for branch in cond.subplans:
+        for read in (step for step in branch.steps if step.op is handles.read_op):
+            if (cells := _remote_cells(branch, read)) and math.prod(cells[0].shape) <= _SMALL_VALUE:
+                reads.append(_read_early(read, cells[0]))
     values = [read.output for read in reads]
     cond.inputs = [*cond.inputs, *values]
     for branch in cond.subplans:

@@ -13,7 +13,7 @@ from minigraph.core import dtypes
 from minigraph.core.advice import refuse_mistake
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
-from minigraph.core.mode import current_mode, use_mode
+from minigraph.core.mode import Mode, current_mode, use_mode
 from minigraph.core.scopes import name_scope
 from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import ScalarLike, Tensor, TensorLike
@@ -29,9 +29,9 @@ from minigraph.variables.variable import Variable
 # The variable that counts training steps.
 
 
-def _mode_for(graph: Any) -> Any:
+def _mode_for(graph: Mode | None) -> Mode:
     """Eager mode belongs to a graph too, so naming the default graph changes nothing."""
-    return current_mode() if graph in (None, current_mode().root) else graph
+    return current_mode() if graph is None or graph is current_mode().root else graph
 
 
 def get_global_step(graph: Any = None) -> Variable | None:
@@ -45,11 +45,9 @@ def create_global_step(graph: Any = None) -> Variable:
     """Make the step counter, an untrainable int64 scalar that starts at zero."""
     if get_global_step(graph) is not None:
         raise blame("create_global_step", ValueError("it exists; use get_or_create_global_step"))
-    collections = [GraphKeys.GLOBAL_VARIABLES, GraphKeys.GLOBAL_STEP]
+    keys = [GraphKeys.GLOBAL_VARIABLES, GraphKeys.GLOBAL_STEP]
     with use_mode(_mode_for(graph)):
-        return find_or_make(
-            "global_step", (), dtypes.int64, trainable=False, collections=collections
-        )
+        return find_or_make("global_step", (), dtypes.int64, trainable=False, collections=keys)
 
 
 def get_or_create_global_step(graph: Any = None) -> Variable:

@@ -10,8 +10,7 @@ from minigraph.core.store import Store
 from minigraph.eager.switching import eager_mode_of
 from minigraph.summary.graph_def import GraphDef
 from minigraph.train.checkpoints.archive import PathLike
-from minigraph.train.checkpoints.matching import Parts, goes_by_name, start_from
-from minigraph.variables.collections import variable_table
+from minigraph.train.checkpoints.matching import Parts, start_from
 
 # Graphs and eager mode, in which `==` is identity and layers refuse less
 
@@ -103,10 +102,4 @@ def init_from_checkpoint(
     ckpt_dir_or_file: PathLike, assignment_map: Mapping[str, Parts | str]
 ) -> None:
     """Make variables start at saved values. A scope leaves out those of a plain `Variable(...)`."""
-
-    def members(scope: str, is_saved: object) -> list[str]:
-        return [
-            key for key in variable_table().by_key if key.startswith(scope) and goes_by_name(key)
-        ]
-
-    start_from(ckpt_dir_or_file, assignment_map, members)
+    start_from(ckpt_dir_or_file, assignment_map, by_name_only=True)

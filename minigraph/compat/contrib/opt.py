@@ -9,7 +9,7 @@ import numpy as np
 import minigraph as mg
 from minigraph import Session, Tensor, Variable
 from minigraph.core.annotations import Number
-from minigraph.core.errors import blame, import_extra
+from minigraph.core.errors import blaming, import_extra
 from minigraph.core.spec import Array
 from minigraph.graph.operation import session_for
 from minigraph.variables.state import load_all
@@ -25,6 +25,7 @@ class ScipyOptimizerInterface:
     `(lowest, highest)`. The other arguments, such as `method` and `options`, go to SciPy.
     """
 
+    @blaming("ScipyOptimizerInterface")
     def __init__(
         self,
         loss: Tensor,
@@ -35,13 +36,13 @@ class ScipyOptimizerInterface:
         **optimizer_kwargs: Any,
     ) -> None:
         if getattr(loss, "graph", None) is None:
-            raise _refusal(TypeError("needs a loss that is a tensor of a graph"))
+            raise TypeError("needs a loss that is a tensor of a graph")
         if taken := {"jac", "callback", "constraints", "bounds"} & set(optimizer_kwargs):
             instead = "use var_to_bounds, equalities, inequalities and step_callback"
-            raise _refusal(ValueError(f"sets {sorted(taken)} itself; {instead}"))
+            raise ValueError(f"sets {sorted(taken)} itself; {instead}")
         self._variables = list(mg.trainable_variables() if var_list is None else var_list)
         if not self._variables:
-            raise _refusal(ValueError("there are no variables to optimize"))
+            raise ValueError("there are no variables to optimize")
         self.optimizer_kwargs = optimizer_kwargs
         self._loss = self._with_gradient(loss)
         self._constraints = [("eq", *self._with_gradient(x)) for x in equalities or ()]
@@ -121,7 +122,3 @@ class ScipyOptimizerInterface:
 
 def _vector(arrays: Iterable[Array]) -> Array:
     return np.concatenate([np.ravel(array) for array in arrays], dtype=np.float64)
-
-
-def _refusal(error: Exception) -> Exception:
-    return blame("ScipyOptimizerInterface", error)

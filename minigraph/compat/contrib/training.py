@@ -102,9 +102,7 @@ class HParams:
             self.set_hparam(name, value)
         return self
 
-    def set_from_map(self, values_map: Mapping[str, Any]) -> "HParams":
-        """The older name of `override_from_dict`."""
-        return self.override_from_dict(values_map)
+    set_from_map = override_from_dict  # Its older name.
 
     def parse(self, values: str) -> "HParams":
         """Override settings from text, such as `"rate=0.1,cell=gru,sizes=[8,4]"`."""

@@ -168,12 +168,11 @@ def separable_convolution2d(
         rest |= {"kernel_size": kernel_size, "strides": stride, "padding": padding}
         rest |= {"data_format": layer_format(data_format), "dilation_rate": rate}
         rest |= {"depth_multiplier": depth_multiplier, "depthwise_initializer": kernel_initializer}
+        rest["depthwise_regularizer"] = kernel_regularizer
         if num_outputs is None:
-            return layers.DepthwiseConv2D(depthwise_regularizer=kernel_regularizer, **rest)
+            return layers.DepthwiseConv2D(**rest)
         pointwise = kernel_initializer if pointwise_initializer is None else pointwise_initializer
-        rest |= dict.fromkeys(
-            ["depthwise_regularizer", "pointwise_regularizer"], kernel_regularizer
-        )
+        rest["pointwise_regularizer"] = kernel_regularizer
         return layers.SeparableConv2D(num_outputs, pointwise_initializer=pointwise, **rest)
 
     return _apply(layer, "SeparableConv2d", inputs, options)

@@ -92,27 +92,19 @@ def batch_norm(
     if renorm and zero_debias_moving_mean:
         problem = "renorm debiases its own averages, so leave zero_debias_moving_mean out"
         raise blame("batch_norm", ValueError(problem))
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = {"fused": fused, "trainable": trainable, "name": "BatchNorm"}
+    options |= {
+        "renorm": renorm,
+        "renorm_clipping": renorm_clipping,
+        "renorm_momentum": renorm_decay,
+    }
     options |= {f"{key}_initializer": value for key, value in (param_initializers or {}).items()}
     options |= {f"{key}_regularizer": value for key, value in (param_regularizers or {}).items()}
     moving = [*filter(None, [moving_vars]), mg.GraphKeys.MOVING_AVERAGE_VARIABLES]
     with mg.variable_scope(scope, "BatchNorm", [inputs], reuse=reuse) as opened:
         axis = 1 if layer_format(data_format) == "channels_first" else -1
-        layer = (_DebiasedBatchNorm if zero_debias_moving_mean else _BatchNorm)(
-            axis,
-            decay,
-            epsilon,
-            center,
-            scale,
-            renorm=renorm,
-            renorm_clipping=renorm_clipping,
-            renorm_momentum=renorm_decay,
-            fused=fused,
-            trainable=trainable,
-            name="BatchNorm",
-            _scope=opened,
-            **options,
-        )
+        kind = _DebiasedBatchNorm if zero_debias_moving_mean else _BatchNorm
+        layer = kind(axis, decay, epsilon, center, scale, _scope=opened, **options)
         conventions.use_model_variables(layer, variables_collections, restore, moving)
         outputs = layer(inputs, training=is_training)
         if updates_collections is None:

@@ -56,19 +56,10 @@ def variable(
     """
     keys = [*(collections or ()), GraphKeys.GLOBAL_VARIABLES, MODEL_VARIABLES]
     keys += [VARIABLES_TO_RESTORE] * bool(restore)
+    options: dict[str, Any] = {"partitioner": partitioner, "custom_getter": custom_getter}
+    options |= {"collections": keys, "constraint": constraint}
     with _placement(device, name, partitioner is not None):
-        return mg.get_variable(
-            name,
-            shape,
-            dtype,
-            initializer,
-            regularizer,
-            trainable,
-            keys,
-            partitioner=partitioner,
-            custom_getter=custom_getter,
-            constraint=constraint,
-        )
+        return mg.get_variable(name, shape, dtype, initializer, regularizer, trainable, **options)
 
 
 @add_arg_scope

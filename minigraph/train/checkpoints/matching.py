@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from minigraph.core.devices import device
@@ -187,9 +187,6 @@ class WaitingValues(Listener):
 
 # Starting some of a new model's variables from a checkpoint's values, as fine-tuning does.
 
-# From a scope, and a test for whether the checkpoint has a key's value, to the keys to load.
-ScopeMembers = Callable[[str, Callable[[str], bool]], list[str]]
-
 
 def init_from_checkpoint(
     ckpt_dir_or_file: PathLike, assignment_map: Mapping[str, Parts | str]
@@ -200,17 +197,10 @@ def init_from_checkpoint(
     its name, or to a list of its parts. A scope leads to a scope, as in `{"old/": "new/"}`, where
     `"/"` is the top. If anything is missing, misshapen or damaged, nothing changes.
     """
-    start_from(ckpt_dir_or_file, assignment_map, _scope_members)
+    start_from(ckpt_dir_or_file, assignment_map, by_name_only=False)
 
 
-def _scope_members(scope: str, is_saved: Callable[[str], bool]) -> list[str]:
-    keys = [key for key in variable_table().by_key if key.startswith(scope)]
-    if not (keys := [key for key in keys if goes_by_name(key) or is_saved(key)]):
-        raise ValueError(f"found no variables in the scope {scope!r}; build the model first")
-    return keys
-
-
-def goes_by_name(key: str) -> bool:
+def _goes_by_name(key: str) -> bool:
     """Tell whether a key is that of a slot, or of a variable from `get_variable` or a layer."""
     table = variable_table()
     is_slot = key.rpartition("/")[0] in table.by_key and not table.by_key[key].trainable
@@ -218,14 +208,15 @@ def goes_by_name(key: str) -> bool:
 
 
 @blaming("init_from_checkpoint")
-def start_from(path: PathLike, targets: Mapping[str, Parts | str], members: ScopeMembers) -> None:
+def start_from(path: PathLike, targets: Mapping[str, Parts | str], by_name_only: bool) -> None:
+    """With `by_name_only`, a scope leaves out plain `Variable`s, and may be empty."""
     if not isinstance(targets, Mapping) or not all(isinstance(name, str) for name in targets):
         raise TypeError("assignment_map must be a dict whose keys are names")
     checkpoint = open_file_or_latest(path)
     checkpoint.close()
     names: dict[Variable, str] = {}
     for key in sorted(targets):  # So `a/b` overrules `a/` for a variable that both lead to.
-        names |= {v: name for name, v in _expand(key, targets[key], checkpoint, members)}
+        names |= {v: name for name, v in _expand(key, targets[key], checkpoint, by_name_only)}
     found = checkpoint.locate([(name, v) for v, name in names.items()], names_are_chosen=True)
     if misfits := describe_misfits(pairs := [*zip(found, names, strict=True)]):
         problem = "\n".join(["it does not fit the variables of assignment_map", *misfits])
@@ -253,28 +244,26 @@ def _replace_initializer(variable: Variable, checkpoint: SavedArrays, place: Pla
 
 
 def _expand(
-    name: str, target: Parts | str, checkpoint: SavedArrays, members: ScopeMembers
+    name: str, target: Parts | str, checkpoint: SavedArrays, by_name_only: bool
 ) -> list[Request]:
     """Return the names and variables that one item of the map stands for."""
     if not isinstance(target, str):
         requests = requests_for(name, target)
         if not all(isinstance(variable, Variable) for _, variable in requests):
-            raise TypeError(
-                f"{name!r} must lead to a variable, its parts or a name, not {target!r}"
-            )
+            raise TypeError(f"{name!r} must lead to a variable, parts or a name, not {target!r}")
         return requests
     table = variable_table()
     if (variable := table.shared.get(target, table.by_key.get(target))) is not None:
         return requests_for(name, variable)
     if not name.endswith("/"):
-        raise ValueError(
-            f"there is no variable {target!r}; to map a scope, end both names with '/'"
-        )
+        raise ValueError(f"there is no variable {target!r}; to map a scope, end both with '/'")
     old = name.removeprefix("/")
     new = (target[: target.rindex("/") + 1] if "/" in target else f"{target}/").removeprefix("/")
-
-    def request(key: str) -> Request:
-        return old + key.removeprefix(new), table.by_key[key]
-
-    keys = members(new, lambda key: bool(checkpoint.locate([request(key)], True)[0].entry))
-    return list(map(request, keys))
+    requests = []
+    for key in (key for key in table.by_key if key.startswith(new)):
+        request = old + key.removeprefix(new), table.by_key[key]
+        if _goes_by_name(key) or (not by_name_only and checkpoint.locate([request], True)[0].entry):
+            requests.append(request)
+    if not (requests or by_name_only):
+        raise ValueError(f"found no variables in the scope {new!r}; build the model first")
+    return requests
