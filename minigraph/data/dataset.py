@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import glob
 import math
+import operator
 import os
 import re
 import sys
@@ -67,7 +68,7 @@ class _Part(NamedTuple):
     stop: float = _ENDLESS
     batch_size: int = 1
     is_loose: bool = False  # It is a look at one element, or a place to resume after any pass.
-    sample: str = ""  # The last filter that picks other rows in each pass.
+    samples: tuple[str, ...] = ()  # Filters that pick other rows in each pass.
 
     def between(self, first: int, last: float) -> _Part:
         if not self.changes:
@@ -89,9 +90,9 @@ class _Part(NamedTuple):
 
     def _is_apart_from(self, other: _Part) -> bool:
         is_empty = self.start >= self.stop or other.start >= other.stop
-        if is_empty or any(a != b for a, b in zip(self.choices, other.choices, strict=False)):
+        if is_empty or any(map(operator.ne, self.choices, other.choices)):
             return False
-        if self.sample and other.sample and self.sample != other.sample:
+        if any(map(operator.ne, self.samples, other.samples)):
             return True
         gap = max(self.start, other.start) - min(self.stop, other.stop)
         return gap == 0 if self.is_loose or other.is_loose else gap >= 0
@@ -273,7 +274,8 @@ class Dataset(Described):
         ops = str([(each.type, draws or each.attributes) for each in function.operations])
         # It picks other rows in each pass if it draws, or sees them zipped with their positions.
         if draws or len({part.changes for part in self._parts}) > 1:
-            result._parts = [x._replace(changes=True, sample=ops).checked() for x in self._parts]
+            parts = result._marked(changes=True)._parts if draws else self._parts
+            result._parts = [x._replace(samples=(*x.samples, ops)).checked() for x in parts]
         else:
             choice = re.sub(r" at 0x\w+", "", ops)  # A `lambda` is a new object each time.
             result._parts = [x._replace(choices=(*x.choices, choice)) for x in self._parts]

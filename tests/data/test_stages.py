@@ -185,6 +185,12 @@ def test_listings_with_one_seed_never_fall_out_of_step(pattern):
         lambda rows, files: ((listed := files()).take(5), listed.map(number_of).skip(5)),
         lambda rows, files: (files().take(5), files().skip(5)),
         lambda rows, files: (
+            (first := numbered(rows).filter(lambda place, row: place < 9)).filter(
+                lambda p, _: p < 3
+            ),
+            first.filter(lambda p, _: p >= 3),
+        ),
+        lambda rows, files: (
             (plain := Dataset.range(9)).cache().shuffle(9).take(5),
             plain.cache().shuffle(9).skip(5),
         ),
@@ -217,6 +223,8 @@ def test_filters_that_make_no_such_split_are_not_refused():
     assert [len(read(x)) for x in (low.shuffle(9).take(2), high.shuffle(9).skip(2))] == [2, 13]
     for _ in range(2):
         assert read(numbered(rows).filter(lambda place, row: place < 2))[0] == [0, 1]
+    twice = Dataset.range(5).filter(lambda n: chance() < 1).filter(lambda n: chance() >= 0)
+    assert len(read(twice)) == 5
     sampled = Dataset.range(5)
     for rate in (1.0, 2.0):
         assert len(read(sampled.filter(lambda n, rate=rate: chance() < rate))) == 5
