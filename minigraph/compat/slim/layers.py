@@ -15,8 +15,7 @@ from minigraph.core.annotations import Integers
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.mode import current_mode
 from minigraph.core.tensor import ScalarLike
-from minigraph.layers.arguments import Activation, known_size, read_choice, read_count
-from minigraph.layers.linear import KernelLayer
+from minigraph.layers.arguments import Activation, known_size
 from minigraph.ops.rules import static_ints
 from minigraph.ops.shapes import size_along
 from minigraph.variables.initializers import Initializer, InitializerLike
@@ -290,29 +289,20 @@ def _frame_by_frame(layer: str, op: Callable[[Tensor], Tensor], videos: Tensor) 
     return reshape(images, [batch, frames, *_sizes(layer, images)[2:]])
 
 
-class _Conv3D(KernelLayer):
-    def __init__(
-        self, filters: int, window: Integers, strides: Integers, rates: Integers, padding: str,
-        **options: Any,
-    ) -> None:  # fmt: skip
-        super().__init__(**options)
-        self.filters = read_count("conv3d", "num_outputs", filters)
-        self.window = _triple("conv3d", "kernel_size", window)
-        self.strides = _triple("conv3d", "stride", strides)
-        self.rates = _triple("conv3d", "rate", rates)
-        self.padding = read_choice("conv3d", "padding", padding, "same", "valid").upper()
+class _Conv3D(layers.Conv2D):
+    rank = 3
 
-    def build(self, input_shape: mg.TensorShape) -> None:
-        if input_shape.ndims != 5:
-            raise ValueError(f"needs videos of rank 5, but the shape is {input_shape}")
-        self.frames, channels = known_size(input_shape, 1), known_size(input_shape, 4)
-        self.add_kernel_and_bias([*self.window, channels, self.filters], self.filters)
+    def build(self, input_shape: mg.ShapeLike) -> None:
+        if (shape := mg.TensorShape(input_shape)).ndims != 5:
+            raise ValueError(f"needs videos of rank 5, but the shape is {shape}")
+        self.frames, channels = known_size(shape, 1), known_size(shape, 4)
+        self.add_kernel_and_bias([*self.kernel_size, channels, self.filters], self.filters)
 
     def call(self, videos: Tensor) -> Tensor:
-        (length, *window), (stride, *strides) = self.window, self.strides
-        rate, *rates = self.rates
+        (length, *window), (stride, *strides) = self.kernel_size, self.strides
+        rate, *rates = self.dilation_rate
         span, frames = (length - 1) * rate + 1, self.frames
-        if self.padding == "SAME":
+        if self.padding == "same":
             missing = max((frames - 1) // stride * stride + span - frames, 0)
             videos = mg.pad(videos, [[0, 0], [missing // 2, missing - missing // 2], *[[0, 0]] * 3])
             frames += missing
@@ -324,7 +314,7 @@ class _Conv3D(KernelLayer):
         kernel = reshape(kernel, [*window, -1, self.filters])
 
         def convolve(images: Tensor) -> Tensor:
-            y = mg.nn.conv2d(images, kernel, strides, self.padding, dilations=rates)
+            y = mg.nn.conv2d(images, kernel, strides, self.padding.upper(), dilations=rates)
             return self.bias_and_activate(y, "NHWC")
 
         return _frame_by_frame("conv3d", convolve, mg.concat(taps, 4))
@@ -344,7 +334,9 @@ def convolution3d(
 ) -> Tensor:
     """`conv2d` with a further axis, for a known number of frames."""
     refuse_unsupported("conv3d", data_format=data_format not in (None, "NDHWC"))
-    layer = functools.partial(_Conv3D, num_outputs, kernel_size, stride, rate, padding)
+    layer = functools.partial(
+        _Conv3D, num_outputs, kernel_size, stride, padding, dilation_rate=rate
+    )
     return _apply(layer, "Conv", inputs, options)
 
 
