@@ -16,7 +16,7 @@ from minigraph.ops import activations, arithmetic, logic, reductions, shapes, so
 from minigraph.ops.contraction import einsum_op
 from minigraph.ops.linear_algebra import matrix_determinant_op
 from minigraph.ops.matmul import matmul_op
-from minigraph.ops.normalization import normalize_by_statistics
+from minigraph.ops.normalization import center, normalize_by_statistics, rms_norm
 from minigraph.ops.reductions import Axes
 
 _ALIKE = {
@@ -261,6 +261,20 @@ def _norm(x: Value, axes: Axes, keepdims: bool) -> Value:
     unit = node("Clip", _reduce("ReduceMax", abs(x), axes, True), 1e-300, 1e300)
     length = node("Sqrt", _sum(node("Pow", x / unit, 2), axes, keepdims))
     return length * _reshaped(unit, length)
+
+
+@RULES(center)
+def _center(x: Value, axes: Axes, twice: bool) -> Value:
+    x -= _mean(x, axes, True).cast(x.dtype)
+    return x - _mean(x, axes, True).cast(x.dtype)
+
+
+@RULES(rms_norm)
+def _rms_norm(x: Value, axes: Axes, epsilon: float) -> Value:
+    unit = node("Max", _reduce("ReduceMax", abs(x), axes, True), epsilon**0.5)
+    x /= unit
+    mean = _mean(x * x, axes, True).cast(x.dtype)
+    return x / node("Sqrt", mean + node("Pow", epsilon**0.5 / unit, 2))
 
 
 @RULES(reductions.cumsum_op)

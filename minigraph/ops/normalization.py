@@ -1,7 +1,7 @@
 """Normalizing, which keeps the values between a network's layers at a steady scale.
 
 Batch normalization takes the mean and the variance over the batch, and layer normalization over
-each example. The first is an op with a gradient of its own, to save passes over large arrays.
+each example. Both are ops with gradients of their own, to save passes over large arrays.
 """
 
 import math
@@ -24,9 +24,9 @@ from minigraph.ops import buffers, reductions, rules
 from minigraph.ops.arithmetic import maximum, squared_difference
 from minigraph.ops.constants import ones_like, with_zeros, zeros_like
 from minigraph.ops.identity import at_least_float32, cast, identity, stop_gradient
-from minigraph.ops.logic import select
+from minigraph.ops.logic import select, zero_or_product, zero_or_quotient
 from minigraph.ops.reductions import reduce_mean_op, same_dtype_mean
-from minigraph.ops.rules import Gradients
+from minigraph.ops.rules import WIDE_FLOAT, Gradients
 from minigraph.ops.shapes import reshape, reshape_like, size, sum_like
 from minigraph.ops.summation import sum_to, widen
 from minigraph.ops.unary import rsqrt, sqrt, square
@@ -337,7 +337,94 @@ def batch_norm(
         return y, mean, variance
 
 
-# Normalizing each example by its own mean and variance, so that the batch plays no part.
+# Normalizing each example by its own mean and variance, so that the batch plays no part. That is
+# two steps: taking the mean out, and dividing by the size of what is left.
+
+Axes = tuple[int, ...]
+
+
+def _along_axes(x: Spec, *_: Spec, axes: Axes, **__: float) -> Spec:
+    reduce_mean_op.rule(x, axes, True)
+    return rules.like_input(x)
+
+
+def _mean(x: Array, axes: Axes, times: Array | None = None) -> Array:
+    """The mean of `x`, or of `x * times`. Along a short axis, quicker sums do not yet drift."""
+    count = x.shape[first := axes[0] % x.ndim]
+    if times is not None and axes == (-1,) and count <= 1024 and not is_on_gpu(x):
+        return np.vecdot(x, times, keepdims=True) / count
+    x = x if times is None else np.multiply(x, times, buffers.like(x))
+    if len(axes) > 1 and count <= 128 and x.size and not is_on_gpu(x):
+        unit = 2.0 ** -count.bit_length()  # In this, the sum cannot overflow.
+        sums = np.full(count, unit, x.dtype) @ x.reshape(*x.shape[: first + 1], -1)
+        x = (sums / (count * unit)).reshape(*x.shape[:first], 1, *x.shape[first + 1 :])
+    return reduce_mean_op.kernel(x, axes, True)
+
+
+def _widely(statistic: Array, x: Array, axes: Axes) -> Array:
+    """Repeat it along all of `axes` but the first, since NumPy broadcasts short rows slowly."""
+    if len(axes) < 2:
+        return statistic
+    shape = [1 if axis == axes[0] % x.ndim else size for axis, size in enumerate(x.shape)]
+    return buffers.full(tuple(shape), statistic, x.dtype, x)
+
+
+@define_op(_along_axes, WIDE_FLOAT)
+def center(x: Array, axes: Axes, twice: bool) -> Array:
+    """`x - mean(x)`. A large mean is rounded coarsely, and needs to be taken out `twice`."""
+    y = np.subtract(x, _widely(_mean(x, axes), x, axes), buffers.like(x))
+    return np.subtract(y, _widely(_mean(y, axes), x, axes), y) if twice else y
+
+
+center.gradient(lambda call, grad: center(grad, axes=call.attributes["axes"], twice=False))
+
+
+def _root_mean_square(x: Array, axes: Axes, epsilon: float) -> Array:
+    """Where the squares are out of range, they are taken in units of the mean size."""
+    root, least = np.sqrt(_mean(x, axes, x) + epsilon), math.sqrt(epsilon)
+    if is_on_gpu(x) or least < 1e-15 or not math.isfinite(np.vdot(root, root)):
+        unit = np.maximum(_mean(abs(x), axes), least)
+        in_units = np.sqrt(_mean(np.square(x / unit), axes) + np.square(least / unit))
+        root = np.where((root >= 1e-15) & (root < np.inf), root, unit * in_units)
+    return _widely(root, x, axes)
+
+
+@define_op(_along_axes, WIDE_FLOAT)
+def rms_norm(x: Array, axes: Axes, epsilon: float) -> Array:
+    """`x / root`, where `root` is `sqrt(mean(x * x) + epsilon)`."""
+    return np.divide(x, _root_mean_square(x, axes, epsilon), buffers.like(x))
+
+
+rms_norm.gradient(lambda call, grad: rms_norm_gradient(grad, call.input, **call.attributes))
+
+
+@define_op(_along_axes, WIDE_FLOAT, WIDE_FLOAT)
+def rms_norm_gradient(grad: Array, x: Array, axes: Axes, epsilon: float) -> Array:
+    """`(grad - y * mean(grad * y)) / root`, where `y` is `x / root`."""
+    root = _root_mean_square(x, axes, epsilon)
+    y = np.divide(x, root, buffers.like(x))
+    y *= _widely(along_y := _mean(grad, axes, y), x, axes)
+    dx = np.divide(np.subtract(grad, y, y), root, y)
+    if is_on_gpu(x) or math.isnan(np.vdot(along_y, along_y)):  # A left-out row must not matter.
+        return np.where(np.isnan(dx) & ~grad.any(axes, keepdims=True), 0, dx)
+    return dx
+
+
+@rms_norm_gradient.gradient
+def _(call: Call, outer: Tensor) -> Gradients:
+    """The second derivative, which is symmetric in the two incoming gradients."""
+    (grad, x), least = call.inputs, math.sqrt(call.attributes["epsilon"])
+    mean = partial(reduce_mean_op, axes=call.attributes["axes"], keepdims=True)
+    for_grad, times = rms_norm_gradient(outer, x, **call.attributes), zero_or_product
+
+    def for_x() -> Tensor:
+        y, dx = rms_norm(x, **call.attributes), call.output
+        unit = stop_gradient(maximum(mean(abs(x)), least))
+        root = unit * sqrt(mean(square(x / unit)) + square(least / unit))
+        crossed = times(for_grad, mean(times(grad, y))) + times(mean(times(outer, y)), dx)
+        return zero_or_quotient(crossed + times(mean(times(outer, dx)), y), -root)
+
+    return for_grad, for_x
 
 
 def standardize(x: Tensor, axes: Sequence[int], epsilon: float, centered: bool = True) -> Tensor:
@@ -345,14 +432,8 @@ def standardize(x: Tensor, axes: Sequence[int], epsilon: float, centered: bool =
 
     Unless `centered`, the mean counts as zero.
     """
-    x, mean = at_least_float32(x), partial(reduce_mean_op, axes=tuple(axes), keepdims=True)
-    if centered:  # A large mean is rounded coarsely, so take it out twice.
-        x -= stop_gradient(mean(x))
-        x -= mean(x)
-    # A change of units changes no slope. In those of the mean size, the squares are in range.
-    unit = stop_gradient(maximum(mean(abs(x)), least := math.sqrt(epsilon)))
-    x /= unit
-    return x * rsqrt(mean(square(x)) + square(least / unit))
+    x, axes = at_least_float32(x), tuple(axes)
+    return rms_norm(center(x, axes=axes, twice=True) if centered else x, axes=axes, epsilon=epsilon)
 
 
 def read_epsilon(subject: str, epsilon: float) -> float:

@@ -20,8 +20,10 @@ from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.op import Function, Op
 from minigraph.core.slices import IndexedSlices
-from minigraph.core.spec import Shape, Size, Spec, is_known, merge
+from minigraph.core.spec import Kind, Shape, Size, Spec, is_known, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
+
+WIDE_FLOAT = Kind("float32 or float64", frozenset({dtypes.float32, dtypes.float64}), tied=True)
 
 # Whole rules
 

@@ -158,6 +158,7 @@ def _batch_norm(batch: Batch, op: Op, *inputs: Tensor, data: int, epsilon: float
     identity_op, stop_gradient_op, detach, segments.recomputing,
     containers.or_zeros, containers.as_optional, containers.as_present, containers.empty_list,
     containers.push,
+    normalization.center, normalization.rms_norm, normalization.rms_norm_gradient,
     activations.relu_gradient, activations.softmax_op, activations.log_softmax_op,
     cross_entropy.softmax_cross_entropy_op, cross_entropy.sparse_softmax_cross_entropy_op,
     cross_entropy.sigmoid_cross_entropy,

@@ -239,6 +239,10 @@ SMOOTH = {
         ],
         [normal(2, 3), normal(2, 3)],
     ),
+    "layer_norm": (
+        lambda x: [nn.layer_norm(x), nn.layer_norm(x, mg.ones([2, 4], x.dtype), epsilon=0.1)],
+        [np.sin(np.arange(16.0) ** 2).reshape(2, 2, 4)],
+    ),
     "batch_norm": (fused, [normal(2, 2, 1, 2), normal(2), normal(2), normal(2), positive(2)]),
     "convolution": (convolve, [normal(2, 4, 3, 2), normal(3, 2, 2, 2) / 3]),
     "max_pool": (

@@ -35,7 +35,7 @@ MODERATE = {
     # They add up terms in float32, as BLAS and LAPACK do.
     np.float32: """
         MatMul Einsum Conv2D Conv2DTranspose Conv2DKernelGradient Cross SelfAdjointEig AddN AvgPool
-        BatchNorm BatchNormGradient BatchNormInference FloorDivide TriangularSolve
+        BatchNorm BatchNormGradient BatchNormInference FloorDivide TriangularSolve RmsNormGradient
     """,
     # They round at each step: a sparse gradient must, to give the bits of a dense one.
     None: "Densify AccumulateRows Pow",
@@ -44,6 +44,8 @@ MODERATE = {
 SATURATING = ["BatchNorm", "BatchNormGradient"]
 # Their second derivatives mix all the inputs, so they are right to a rounding of the largest one.
 MIXED_CURVATURES = ["EuclideanNorm", "BatchNorm", "SelfAdjointEig", "Svd"]
+# So do these ops' first derivatives. `DEFINITIONS` holds them to layer norm's formula.
+MIXED_SLOPES = ["RmsNorm", "RmsNormGradient"]
 # Each result mixes many inputs, so one that is not finite spoils the gradients of the others.
 SPREADING = """
     MatMul Einsum Cross Conv2D Conv2DTranspose Conv2DKernelGradient BatchNorm BatchNormGradient
@@ -126,7 +128,7 @@ def mismatches(op, inputs, attributes, values, dtype, random, order=1):
             continue
         limits = np.finfo(dtype)
         fits = abs(right) <= limits.max
-        is_mixed = order == 2 and op.name in MIXED_CURVATURES
+        is_mixed = (order == 2 and op.name in MIXED_CURVATURES) or op.name in MIXED_SLOPES
         size = abs(right[fits]).max(initial=0) if is_mixed else abs(right)
         allowed = limits.eps * size + limits.tiny + limits.eps * (op.name in SATURATING)
         if (wrong := fits & ~(abs(got - right) <= ROUNDINGS * allowed)).any():
