@@ -25,6 +25,7 @@ from minigraph.ops.activations import log_softmax_op, relu_gradient, softmax_op
 from minigraph.ops.arithmetic import pow_op
 from minigraph.ops.buffers import empty
 from minigraph.ops.logic import zero_or_product
+from minigraph.ops.normalization import center, rms_norm, rms_norm_gradient
 from minigraph.ops.reductions import reduce_max_op, reduce_mean_op, reduce_sum_op, spread
 from minigraph.ops.shapes import broadcast_like, sum_like
 from minigraph.transforms.running_sums import accumulate
@@ -36,7 +37,8 @@ _WORTH_A_THREAD = 12  # Blocks.
 
 # These do not broadcast at will, and so `vmap` must not take them for elementwise.
 _ALSO_ELEMENTS = accumulate, relu_gradient, broadcast_like
-_ALONG_AXES = reduce_sum_op, reduce_mean_op, reduce_max_op, softmax_op, log_softmax_op
+_NORMALIZING = softmax_op, log_softmax_op, center, rms_norm, rms_norm_gradient
+_ALONG_AXES = reduce_sum_op, reduce_mean_op, reduce_max_op, *_NORMALIZING
 
 
 class Role(enum.Enum):

@@ -14,7 +14,7 @@ from minigraph.backends.formulas.values import BOOL, DOUBLE, FLOAT, Reduction, V
 from minigraph.backends.groups import sizes
 from minigraph.core.op import Op
 from minigraph.core.spec import Spec
-from minigraph.ops import activations, arithmetic, logic, reductions, shapes, unary
+from minigraph.ops import activations, arithmetic, logic, normalization, reductions, shapes, unary
 from minigraph.ops.identity import cast_op
 from minigraph.ops.random import dropout_scale
 from minigraph.transforms.running_sums import accumulate
@@ -66,6 +66,26 @@ def _zero_where(is_zero: Value, result: Value) -> Value:
     return select(is_zero & np.isnan(result), 0, result)
 
 
+def _mean(x: Value, **_: Any) -> Value:
+    return (row_sum(x) / values.WIDTH).to(FLOAT)
+
+
+def _center(x: Value, **_: Any) -> Value:
+    """The mean is taken out in two parts, since float32 does not hold all its digits."""
+    mean = row_sum(x) / values.WIDTH
+    return x - (high := mean.to(FLOAT)) - (mean - high.to(DOUBLE)).to(FLOAT)
+
+
+def _root_mean_square(x: Value, epsilon: float, **_: Any) -> Value:
+    wide = x.to(DOUBLE)
+    return np.sqrt(Reduction(wide * wide, np.add, 0) / values.WIDTH + epsilon).to(FLOAT)
+
+
+def _rms_norm_gradient(grad: Value, x: Value, **attributes: Any) -> Value:
+    y = x / (root := _root_mean_square(x, **attributes))
+    return _zero_where(_maximum(abs(grad)) == 0, (grad - y * _mean(grad * y)) / root)
+
+
 def _spread(
     x: Value, like: Spec, axes: reductions.Axes, keepdims: bool, mean: bool = False
 ) -> Value:
@@ -112,8 +132,11 @@ OUR_OWN: dict[Op, Formula] = {
     activations.relu_gradient: lambda grad, y: select(y > 0, grad, 0),
     activations.softmax_op: _softmax,
     activations.log_softmax_op: _log_softmax,
+    normalization.center: _center,
+    normalization.rms_norm: lambda x, **attributes: x / _root_mean_square(x, **attributes),
+    normalization.rms_norm_gradient: _rms_norm_gradient,
     shapes.sum_like: _sum,
     reductions.reduce_sum_op: _sum,
-    reductions.reduce_mean_op: lambda x, **_: (row_sum(x) / values.WIDTH).to(FLOAT),
+    reductions.reduce_mean_op: _mean,
     reductions.reduce_max_op: lambda x, **_: _maximum(x),
 }
