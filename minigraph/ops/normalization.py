@@ -350,7 +350,7 @@ def _along_axes(x: Spec, *_: Spec, axes: Axes, **__: float) -> Spec:
 
 def _mean(x: Array, axes: Axes, times: Array | None = None) -> Array:
     """The mean of `x`, or of `x * times`. Along a short axis, quicker sums do not yet drift."""
-    count = x.shape[first := axes[0] % x.ndim]
+    count = x.shape[first := axes[0] % x.ndim] if axes else 1
     if times is not None and axes == (-1,) and count <= 1024 and not is_on_gpu(x):
         return np.vecdot(x, times, keepdims=True) / count
     x = x if times is None else np.multiply(x, times, buffers.like(x))

@@ -116,7 +116,7 @@ def test_a_layer_norm_with_its_bias_is_one_group():
     [label] = groups_when_fused(
         lambda x, b: nn.layer_norm(x + b, b, b), normal(6, 5, 40), normal(40)
     )
-    assert label.count("ReduceMean") == 4
+    assert label == "Add Center RmsNorm Multiply Add"
 
 
 def test_a_long_chain_is_cut_into_groups():

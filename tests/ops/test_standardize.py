@@ -45,3 +45,8 @@ def test_a_row_that_is_left_out_gets_a_zero_gradient(padding):
 def test_no_elements_give_none(shape, axes):
     x = np.zeros(shape, np.float32)
     assert [each.shape for each in value_and_gradient(x, x, axes, 1e-5)] == [shape] * 2
+
+
+def test_along_no_axes_each_element_is_its_own_mean():
+    x = np.float32([[1, 2], [3, 4]])
+    assert not np.any(value_and_gradient(x, x, (), 1e-5))
