@@ -78,7 +78,7 @@ class Substitution(Transform):
         if unknown := [path for path in state if path not in self.variables]:
             paths = f"its paths are {[*self.variables]}"
             advice = paths if self.layer.built else "call it once to build it"
-            problem = f"{self.layer!r} has no variables at {unknown}; {advice}"
+            problem = f"{self.layer.name!r} has no variables at {unknown}; {advice}"
             raise blame(self.subject, ValueError(problem))
         for path, value in state.items():
             variable = self.variables[path]
