@@ -14,7 +14,7 @@ from minigraph.core.tensor_shape import TensorShape
 from minigraph.layers import arguments
 from minigraph.layers.arguments import InitializerOrName, KernelOptions, known_size, read_positive
 from minigraph.layers.base import Inputs, Layer
-from minigraph.layers.linear import KernelLayer
+from minigraph.layers.linear import Dense
 from minigraph.layers.stateless import Dropout
 from minigraph.ops.activations import attention_weights, check_attention_inputs
 from minigraph.ops.identity import at_least_float32, cast
@@ -28,7 +28,7 @@ from minigraph.variables.regularizers import Regularizer
 from minigraph.variables.variable_scopes import get_variable_scope
 
 
-class _Projection(KernelLayer):
+class _Projection(Dense):
     """A dense layer from the last `axes` axes of its input to several axes of the given `sizes`."""
 
     axes = 1
@@ -36,6 +36,7 @@ class _Projection(KernelLayer):
 
     def build(self, input_shape: Any) -> None:
         inputs = [known_size(TensorShape(input_shape), axis) for axis in range(-self.axes, 0)]
+        self.units = math.prod(self.sizes)
         given = arguments.read_initializer("MultiHeadAttention", self.kernel_initializer)
         given = get_variable_scope().initializer if given is None else given
         given = initializers.glorot_uniform_initializer if given is None else given
@@ -43,14 +44,14 @@ class _Projection(KernelLayer):
         if isinstance(given, initializers.variance_scaling_initializer):
             # The kernel is a matrix, which by its shape would be taken for a convolution's.
             self.kernel_initializer = given = copy.copy(given)
-            given.fans = math.prod(inputs), math.prod(self.sizes)
+            given.fans = math.prod(inputs), self.units
         self.add_kernel_and_bias(inputs + self.sizes, self.sizes)
 
     def call(self, inputs: Tensor) -> Tensor:
         known = self.kernel.shape[: self.axes]
         if not inputs.shape[-self.axes :].is_compatible_with(known):
             raise ValueError(f"the {self.name} had the features {known}, but now is {inputs.shape}")
-        kernel = reshape(self.kernel, [-1, math.prod(self.sizes)])
+        kernel = reshape(self.kernel, [-1, self.units])
         y = matmul(reshape(inputs, [-1, kernel.shape[0]]), kernel)
         y = reshape(y, concat([shape(inputs)[: -self.axes], self.sizes], 0))
         return y if self.bias is None else y + self.bias
@@ -101,6 +102,7 @@ class MultiHeadAttention(Layer):
         self.dropout, self._dropout = dropout, Dropout(dropout, seed=seed, name="dropout")
         projection = functools.partial(
             _Projection,
+            units=0,  # Its `build` finds them from the `sizes`.
             use_bias=use_bias,
             kernel_initializer=kernel_initializer,
             bias_initializer=bias_initializer,

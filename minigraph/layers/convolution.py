@@ -60,12 +60,12 @@ class Conv2D(KernelLayer):
         groups: int = 1,
         **kwargs: Unpack[KernelOptions],
     ) -> None:
-        super().__init__(
-            activation, use_bias, kernel_initializer, bias_initializer, kernel_regularizer,
-            bias_regularizer, activity_regularizer, kernel_constraint, bias_constraint, trainable,
-            name, **kwargs,
-        )  # fmt: skip
+        super().__init__(trainable, name, activity_regularizer=activity_regularizer, **kwargs)
         layer = type(self).__name__
+        self.activation, self.use_bias = arguments.read_activation(layer, activation), use_bias
+        self.kernel_initializer, self.bias_initializer = kernel_initializer, bias_initializer
+        self.kernel_regularizer, self.bias_regularizer = kernel_regularizer, bias_regularizer
+        self.kernel_constraint, self.bias_constraint = kernel_constraint, bias_constraint
         self.filters = arguments.read_count(layer, "filters", filters)
         self.groups = arguments.read_positive(layer, "groups", groups)
         if self.filters % self.groups:

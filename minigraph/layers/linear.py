@@ -23,28 +23,9 @@ class KernelLayer(Layer):
     """`activation(linear(inputs, kernel) + bias)`, for some linear map that a subclass gives."""
 
     needs_floats = is_plain_call = True
-
-    def __init__(
-        self,
-        activation: ActivationOrName | None = None,
-        use_bias: bool = True,
-        kernel_initializer: InitializerOrName | None = None,
-        bias_initializer: InitializerOrName | None = ZEROS,
-        kernel_regularizer: Regularizer | None = None,
-        bias_regularizer: Regularizer | None = None,
-        activity_regularizer: Regularizer | None = None,
-        kernel_constraint: Constraint | None = None,
-        bias_constraint: Constraint | None = None,
-        trainable: bool = True,
-        name: str | None = None,
-        **kwargs: Unpack[KernelOptions],
-    ) -> None:
-        super().__init__(trainable, name, activity_regularizer=activity_regularizer, **kwargs)
-        self.activation = arguments.read_activation(type(self).__name__, activation)
-        self.use_bias = use_bias
-        self.kernel_initializer, self.bias_initializer = kernel_initializer, bias_initializer
-        self.kernel_regularizer, self.bias_regularizer = kernel_regularizer, bias_regularizer
-        self.kernel_constraint, self.bias_constraint = kernel_constraint, bias_constraint
+    activation: arguments.Activation | None
+    use_bias: bool
+    kernel_initializer: InitializerOrName | None
 
     def add_kernel_and_bias(self, kernel_shape: ShapeLike, outputs: int | list[int]) -> None:
         if not self.built and any(vars(self).get(x) is not None for x in ("kernel", "bias")):
@@ -86,11 +67,12 @@ class Dense(KernelLayer):
         name: str | None = None,
         **kwargs: Unpack[KernelOptions],
     ) -> None:
-        super().__init__(
-            activation, use_bias, kernel_initializer, bias_initializer, kernel_regularizer,
-            bias_regularizer, activity_regularizer, kernel_constraint, bias_constraint, trainable,
-            name, **kwargs,
-        )  # fmt: skip
+        super().__init__(trainable, name, activity_regularizer=activity_regularizer, **kwargs)
+        self.activation = arguments.read_activation(type(self).__name__, activation)
+        self.use_bias = use_bias
+        self.kernel_initializer, self.bias_initializer = kernel_initializer, bias_initializer
+        self.kernel_regularizer, self.bias_regularizer = kernel_regularizer, bias_regularizer
+        self.kernel_constraint, self.bias_constraint = kernel_constraint, bias_constraint
         self.units = arguments.read_count("Dense", "units", units)
 
     def build(self, input_shape: ShapeLike) -> None:
