@@ -193,7 +193,8 @@ class GradientTape(Transform, Closing):
         for anchor, result in zip(anchors, results, strict=True):
             if result is None:
                 note_missing(anchor, anchor in set(watched) and backward.has_gradient(anchor))
-        return nest.pack_sequence_as(sources, results)
+        by_source = dict(zip(anchors, results, strict=True))  # One listed twice gets one object.
+        return nest.pack_sequence_as(sources, list(map(by_source.get, anchors)))
 
     def jacobian(
         self,

@@ -156,3 +156,12 @@ def test_an_overridden_gradient_is_called_in_every_pass(backend, hot, tf):
 
     with mg.eager_mode():
         assert [slope(overridden, 1.0) for _ in range(4)] == [0, 1, 2, 3]
+
+
+def test_a_variable_that_is_listed_twice_still_takes_one_step(backend, hot):
+    w, optimizer = mg.Variable(0.0), train.GradientDescentOptimizer(1.0)
+    for _ in range(4):
+        with mg.GradientTape() as tape:
+            loss = w * 2
+        optimizer.apply_gradients(zip(tape.gradient(loss, [w, w]), [w, w], strict=True))
+    assert plans() and w.numpy() == -8
