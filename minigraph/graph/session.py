@@ -147,7 +147,8 @@ class Session:
         self, fetches: Any, feed_list: Sequence[Fetchable] = ()
     ) -> Callable[..., Any]:
         """Return a function that runs `fetches`, given one value for each of `feed_list`."""
-        self.prepare(flatten_parts(fetches), feed_list or ())
+        leaves = zip(nest.flatten(fetches), nest.settings(fetches), strict=True)
+        self.prepare(flatten_parts([x for x, field in leaves if not field]), feed_list or ())
         return lambda *values: self.run(fetches, dict(zip(feed_list or (), values, strict=True)))
 
     def as_default(self) -> AbstractContextManager[Self]:

@@ -1,5 +1,6 @@
 """A large fetched array is the user's alone, though it is not copied where that can be helped."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -28,3 +29,8 @@ def test_fetched_arrays_share_memory_with_nothing():
 def test_an_array_that_nothing_else_holds_is_not_copied():
     for results in ([np.ones(SIZE)], [empty((SIZE,), np.dtype("f")).reshape(2, -1)]):
         assert hand_over(results, 0) is results[0]
+
+
+def test_a_callable_leaves_the_numbers_in_a_fetched_dataclass_as_they_are():
+    result = dataclasses.make_dataclass("Result", ["loss", "k"])
+    assert mg.Session().make_callable(result(mg.constant(2.0), k=3))() == result(2.0, 3)
