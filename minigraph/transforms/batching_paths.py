@@ -16,6 +16,7 @@ code, and a branch that no example has chosen does not run at all:
     where(pred, ...)      [ 1,  2,  3]
 """
 
+import copy
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -23,7 +24,7 @@ from typing import Any, TypeVar
 from minigraph import nest
 from minigraph.core import dtypes
 from minigraph.core.errors import blame
-from minigraph.core.mode import Branch, LoopBody, LoopCondition
+from minigraph.core.mode import Branch, LoopBody, LoopCondition, current_mode
 from minigraph.core.op import Attributes, Call, Op, define_op
 from minigraph.core.slices import flatten_parts, map_parts, pack_parts
 from minigraph.core.spec import ANY, BOOL, INDEX, Array, Shape, compatible
@@ -83,8 +84,60 @@ def plain_while_loop(
         state = [
             where(first, x, x) if x.dtype in dtypes.ELEMENTS - dtypes.FLOATS else x for x in state
         ]
-    start = [first, *state]
-    return dispatch_while_loop(lambda state: _anywhere(state[0]), turn, start, [(), *shapes])[1:]
+    return _batched_as_in_a_graph(turn, [first, *state], [(), *shapes])[1:]
+
+
+class StartAgain(ValueError):
+    """Eagerly, a turn has made the loop's integers at some `places` differ within a `batch`."""
+
+    def __init__(self, batch: Batch, places: list[int]) -> None:
+        super().__init__(
+            "a loop starts again when one of its integers comes to differ by example, and that "
+            "would repeat its py_func or dataset. Start that integer as a batched one"
+        )
+        self.batch, self.places = batch, places
+
+
+def _batched_as_in_a_graph(
+    body: LoopBody, state: list[Tensor], shapes: list[Shape]
+) -> list[Tensor]:
+    """Loop while `state[0]` holds anywhere. An integer is batched in all turns, or in none.
+
+    That matters to the bits: an op on a batch may round otherwise than on a shared value.
+    """
+    mode, streams, has_turned = current_mode(), None, False
+
+    def turn(state: list[Tensor]) -> list[Tensor]:
+        nonlocal streams, has_turned
+        if not has_turned and current_mode() is mode:  # The turn runs now, and may be undone.
+            streams = copy.deepcopy(mode.resources().streams)
+        has_turned = True
+        return body(state)
+
+    def loop() -> list[Tensor]:
+        return dispatch_while_loop(lambda state: _anywhere(state[0]), turn, state, shapes)
+
+    try:
+        final = loop()
+    except StartAgain as again:
+        if not again.places or max(again.places) >= len(state):
+            raise blame("vmap", ValueError(str(again))) from None
+        mode.resources().streams.clear()
+        mode.resources().streams.update(streams or {})
+        state = [_spread(x, again.batch) if n in again.places else x for n, x in enumerate(state)]
+        return _batched_as_in_a_graph(body, state, shapes)
+    recorded: list[Tensor] = []
+    if not has_turned:  # Only a recording can tell what a turn would have done.
+        mode.root.rehearse(lambda _: recorded.extend(loop()) or [], [], always=True)
+    for n, x in enumerate(recorded):
+        while isinstance(x, Batched) and x.dtype in dtypes.ELEMENTS - dtypes.FLOATS:
+            final[n], x = _spread(final[n], x.graph), x.value
+    return final
+
+
+def _spread(x: Tensor, batch: Batch) -> Tensor:
+    """Return `x`, made to count as batched."""
+    return where(batch.wrap(batch.stack(constant(True))), x, x)
 
 
 def _pick(pred: Tensor, a: Tensor, b: Tensor) -> Tensor:

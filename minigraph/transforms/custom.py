@@ -12,7 +12,7 @@ from minigraph import nest
 from minigraph.core.callbacks import takes_keyword
 from minigraph.core.context import Binding
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import blame
+from minigraph.core.errors import blame, blaming
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import ANY, UNCHECKED, Array, Spec
@@ -130,15 +130,13 @@ class custom_jvp:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         from minigraph.transforms.derivatives import transpose  # That builds on this module.
 
-        try:
+        with blaming("custom_jvp"):
             bound = inspect.signature(self._function).bind(*args, **kwargs)
             bound.apply_defaults()
             if (rule := self._rule) is None:
                 raise TypeError("the function has no rule yet; give it one with defjvp")
             if bound.kwargs or not set(self._fixed) <= set(range(len(args := bound.args))):
                 raise TypeError("each argument, and each of nondiff_argnums, needs a position")
-        except TypeError as error:
-            raise blame("custom_jvp", error) from None
         if _solved.get()[0] == list(map(id, nest.flatten([self, args]))):
             return _solved.get()[1]  # The rule asks for the result, which may have cost a search.
 
@@ -157,9 +155,8 @@ class custom_jvp:
             primals = tuple(x for n, x in enumerate(args) if n not in self._fixed)
             # No tape follows the primals into the function. Whatever else that uses, such as a
             # variable, gets its gradient from the function's own ops, so `values` are sources too.
-            values = tensors_in(
-                plain := map_tensors(identity, self._function(*map_primals(detach)))
-            )
+            plain = map_tensors(identity, self._function(*map_primals(detach)))
+            values = tensors_in(plain)
             sources = *tensors_in(primals), *values
             outputs = custom_gradient_op(*values, *sources, count=len(values), backward=backward)
         results = with_tensors(plain, outputs)

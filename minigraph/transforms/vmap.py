@@ -14,7 +14,7 @@ from minigraph import nest
 from minigraph.core import dtypes
 from minigraph.core.annotations import Integer
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import blame
+from minigraph.core.errors import blame, blaming
 from minigraph.core.mode import NOTHING, Branch, LoopBody, LoopCondition, current_mode, use_mode_of
 from minigraph.core.op import Attributes, Call, Effect, Op
 from minigraph.core.scopes import control_dependencies
@@ -102,7 +102,7 @@ def _axes_for(argument: str, axes: Axes, structure: Any) -> list[int | None]:
 
 
 def _examples_first(arguments: list[TensorLike], axes: list[int]) -> list[Tensor]:
-    try:
+    with blaming("vmap"):
         values = [convert_to_tensor(argument) for argument in arguments]
         if not values:
             raise ValueError("no argument holds examples, so their number is unknown")
@@ -114,8 +114,6 @@ def _examples_first(arguments: list[TensorLike], axes: list[int]) -> list[Tensor
         values = [move_axis(value, axis, 0) for value, axis in zip(values, axes, strict=True)]
         if len(sizes := {value.shape.as_list()[0] for value in values} - {None}) > 1:
             raise ValueError(f"the arguments must hold equally many examples, not {sorted(sizes)}")
-    except (TypeError, ValueError) as error:
-        raise blame("vmap", error) from None
     if len(values) == 1:
         return values
     with control_dependencies([require_same_length(*values)]):  # For sizes that a run will tell.
@@ -128,7 +126,7 @@ def _as_result(leaf: Any, setting: object) -> Leaf:
 
 
 def _with_examples(batch: Batch, result: Leaf, axis: int | None) -> Leaf:
-    try:
+    with blaming("vmap"):
         if axis is None and batch.owns(result):
             raise ValueError("out_axes is None for a result that is computed for each example")
         if axis is None or not isinstance(result, Tensor):
@@ -137,8 +135,6 @@ def _with_examples(batch: Batch, result: Leaf, axis: int | None) -> Leaf:
         if result.spec.shape is not None:
             value.set_shape((batch.size, *result.spec.shape))
         return move_axis(value, 0, axis) if axis else value
-    except ValueError as error:
-        raise blame("vmap", error) from None
 
 
 class Batching(Diverging):
@@ -146,6 +142,7 @@ class Batching(Diverging):
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
+        self._unrepeatable = 0  # How many ops have called Python, or read a dataset.
 
     def apply(
         self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, name: str | None
@@ -157,6 +154,8 @@ class Batching(Diverging):
                 "order. Return the value and write it afterwards; call batch norm with "
                 "training=False"
             )
+        if op.effects & Effect.EXTERNAL and not op.differentiable:
+            self._unrepeatable += 1
         if op is custom_gradient_op:
             return self._custom_gradient(inputs, **attributes)
         starts_batched = op.effects & Effect.RANDOM or op in _NEW_LISTS
@@ -231,9 +230,13 @@ class Batching(Diverging):
     def while_loop(
         self, condition: LoopCondition, body: LoopBody, state: list[Tensor], shapes: Sequence[Shape]
     ) -> list[Tensor]:
-        """Floats count as batched from the start, and counters once a turn makes them differ."""
+        """Floats count as batched from the start. So does an integer that a turn makes differ.
+
+        Only a turn can show that, so a graph records it again, and eager mode runs it again.
+        """
         batch, outside, again = self.batch, current_mode(), _MoreIsBatched()
         batched = [batch.owns(x) or x.dtype in dtypes.FLOATS for x in state]
+        unrepeatable = self._unrepeatable
 
         def wrap(values: list[Tensor]) -> list[Tensor]:
             return [batch.wrap(x) if flag else x for x, flag in zip(values, batched, strict=True)]
@@ -245,10 +248,14 @@ class Batching(Diverging):
             return condition(wrap(values))
 
         def turn(values: list[Tensor]) -> list[Tensor]:
-            results, before = body(wrap(values)), list(batched)
-            batched[:] = [flag or batch.owns(x) for x, flag in zip(results, before, strict=True)]
-            if batched != before and current_mode() is not outside:
+            results = body(wrap(values))
+            more = [n for n, x in enumerate(results) if batch.owns(x) and not batched[n]]
+            batched[:] = [flag or n in more for n, flag in enumerate(batched)]
+            if more and current_mode() is not outside:
                 raise again
+            if places := [n for n in more if _is_data(results[n])]:
+                can_repeat = self._unrepeatable == unrepeatable
+                raise batching_paths.StartAgain(batch, places if can_repeat else [])
             return stack(results)
 
         for attempt in itertools.count():

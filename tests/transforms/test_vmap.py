@@ -115,6 +115,33 @@ def test_a_flag_that_starts_alike_may_come_to_differ(agreed):
     assert agreed(mg.vmap(halvings), [1.0, 9.0, 4.0]).tolist() == [1, 4, 3]
 
 
+@pytest.mark.parametrize("limit", [0, 1, 7])
+def test_a_loop_whose_integers_come_to_differ_has_the_same_bits_in_each_mode(limit, agreed):
+    def f(w, x):
+        def turn(i, j, y):
+            step = 1 + mg.cast(y[0] + mg.random_normal([]) > 0, mg.int32)
+            return i + step, j + i, mg.tanh(mg.matmul((y + w[i] * w[j % 8])[None], w)[0])
+
+        _, j, y = mg.while_loop(lambda i, *_: i < limit, turn, (0, 0, x))
+        return mg.reduce_sum(y * mg.matmul(w[j % 8][None], w)) + mg.random_normal([])
+
+    def program(w, xs):
+        total = mg.grad(lambda w: mg.reduce_sum(mg.vmap(f, (None, 0))(w, xs)))(w)
+        return mg.vmap(mg.value_and_grad(f), (None, 0))(w, xs), total
+
+    values = np.random.default_rng(0).normal(size=(45, 40)).astype(np.float32) / 3
+    assert agreed(program, values[:40], values[40:])[1].any()
+
+
+def test_a_loop_that_starts_again_never_calls_python_twice():
+    def f(x):
+        turn = lambda i: i + mg.reshape(mg.py_func(abs, [x], mg.int32), [])  # noqa: E731
+        return mg.while_loop(lambda i: i < 3, turn, [0])
+
+    with mg.eager_mode(), pytest.raises(ValueError, match="Start that integer as a batched one"):
+        mg.vmap(f)(np.int32([1, 2]))
+
+
 @pytest.mark.parametrize("rows", [[0, 9, 2], [9, 9], [1]])
 def test_an_example_does_not_run_what_it_has_not_chosen(rows, agreed):
     def f(row):
