@@ -17,7 +17,6 @@ import re
 import reprlib
 import sys
 import threading
-import warnings
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
@@ -34,7 +33,8 @@ from minigraph import nest
 from minigraph.core.advice import Assumptions, assumed
 from minigraph.core.callbacks import chains_in, codes_in, content_of, outer_variables
 from minigraph.core.context import Binding
-from minigraph.core.errors import user_location
+from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.errors import OUR_FILES
 from minigraph.core.op import is_ours
 from minigraph.core.slices import IndexedSlices
 from minigraph.core.tensor import Operand, Tensor
@@ -53,10 +53,15 @@ _BOOKKEEPING = {"built", "dtype", "_scope", "_traced_methods"}  # A layer's firs
 _FOR_BUILDING = re.compile(r".*initializer|_stem|_number|_maker|_own|_made_in_.*")  # Ours too.
 _NOT_IN_A_STEP = {"__init__", "__post_init__", "__repr__", "__str__", "__eq__", "__hash__"}
 _WRAPPERS = (BuiltinMethodType, partial, property, cached_property, staticmethod, classmethod)
+_FILLED = (*CONTAINERS, bytearray, array.array)
 _WRAPPED = ("__self__", "__func__", "func", "args", "keywords", "fget")
 _NEW_GENERATORS = {"default_rng", "RandomState", "Generator", "Random", "SystemRandom", "urandom"}
-_LARGE = 2**24  # So many bytes take longer to compare than most steps take to run.
-
+_SHOW_SIZES = {"shape", "get_shape", "__array_function__"}  # Members of a tensor.
+_FIRST_CHANGE = """def first_change():
+    try:
+        return {}
+    except (KeyError, ValueError):  # A variable or an attribute has gone.
+        return next(filter(None, map(changed, places)), None)"""
 
 Roots = dict[str, Any]  # The arguments by name, and the function under an empty one.
 
@@ -70,32 +75,34 @@ class Place(NamedTuple):
     write: Callable[..., None] | None = None
     test: tuple[Any, ...] = ()  # A quick way to see no change: an expression, and its operands.
 
-    def describe_change(self) -> str:
+    def __str__(self) -> str:
+        """Say how it has changed. A place that is only a test has no value to show."""
         old, new = reprlib.repr(self.value), reprlib.repr(self.read())
-        if old == new or (self.value is True and not self.write):
-            return f"`{self.path}` is another object, or has changed inside"
-        return f"`{self.path}` was {old} and is now {new}"
+        return signature.change_of(self.path, old, new if self.write or old != "True" else old)
 
 
 class Search:
     """Finds the `places` that can be reached from the `roots`.
 
     `deferred` has the ids of functions, and of their code, that run in each call, as `py_func`'s.
+    Starting from the names that a `like` search has found saves a round.
     """
 
-    def __init__(self, roots: Roots, deferred: Collection[int] = ()) -> None:
+    def __init__(
+        self, roots: Roots, deferred: Collection[int] = (), like: "Search | None" = None
+    ) -> None:
         self._package = str(getattr(roots[""], "__module__", "")).split(".")[0]
         self._deferred = deferred
-        self.words: set[str] = set()  # Every name in the code.
+        self.words: set[str] = set(like.words if like else ())  # Every name in the code.
         self._steps: dict[str, set[str]] = defaultdict(set)  # `model.rate` is a step from "model".
-        self._all_steps: set[str] = set()
+        self._steps |= {name: set(steps) for name, steps in like._steps.items()} if like else {}
+        self._all_steps: set[str] = set(like._all_steps if like else ())
         known = -1
         while known < (known := sum(map(len, self._steps.values()))):  # New code has new names.
             self.places: dict[Hashable, Place] = {}
             self.tensors: dict[int, Tensor] = {}  # By id.
             self.generators: list[Place] = []  # Of random numbers, each with its state.
             self.iterators: list[str] = []  # Their paths. They cannot show their state.
-            self.large: list[str] = []  # The paths of arrays that are slow to compare.
             self._found = [(name or "self", name or _WHOLE, x) for name, x in roots.items()]
             seen = set()
             for path, name, value in self._found:  # The list grows meanwhile.
@@ -132,9 +139,7 @@ class Search:
         else:
             if isinstance(value, FunctionType):
                 self._open_function(path, value)
-            elif signature.is_array(value) or isinstance(
-                value, (*CONTAINERS, bytearray, array.array)
-            ):
+            elif signature.is_array(value) or isinstance(value, _FILLED):
                 self._open_container(path, steps, value)
             self._open_object(path, steps, value)
 
@@ -160,14 +165,11 @@ class Search:
                         self._steps[name].add(step)
 
     def _open_container(self, path: str, steps: set[str], value: Any) -> None:
-        if steps <= (
-            {"len()"} if isinstance(value, Mapping) else _SURFACE
-        ):  # Keys may be attributes.
+        surface = {"len()"} if isinstance(value, Mapping) else _SURFACE  # Keys may be attributes.
+        if steps <= surface:
             if "len()" in steps:
                 self.places[id(value), "len()"] = _seen(f"len({path})", partial(len, value))
         elif not isinstance(value, CONTAINERS):
-            if np.asarray(value).nbytes > _LARGE:
-                self.large.append(path)
             seen = snapshot(value)
             self.places[id(value), "items"] = _seen(path, lambda: snapshot(value) == seen)
         elif isinstance(value, dict) and all(step.startswith("[") for step in steps):
@@ -175,9 +177,8 @@ class Search:
                 self._follow(f"{path}[{step[1:-1]!r}]", step, value, step[1:-1])
         else:
             if not isinstance(value, tuple):
-                self.places[id(value), "items"] = _seen(
-                    path, partial(items_of, value), _same_items(value)
-                )
+                test = _same_items(value)
+                self.places[id(value), "items"] = _seen(path, partial(items_of, value), test)
             self._found += [(f"{path}[...]", _WHOLE, item) for item in items_of(value)]
 
     def _open_object(self, path: str, steps: set[str], value: Any) -> None:
@@ -247,18 +248,21 @@ class Search:
 
     def _follow(self, path: str, name: str, holder: Any, key: str) -> Any:
         """Watch a dict's item, a closure's cell or an attribute, and search its value later."""
-        write = partial(setattr, holder, key)
+        test = ""
         if isinstance(holder, CellType):
             read, write = partial(content_of, holder), partial(setattr, holder, "cell_contents")
+            test = "{}.cell_contents is {}"
         elif isinstance(holder, dict):
             read, write = partial(holder.get, key, _MISSING), partial(holder.__setitem__, key)
+            if type(holder) is dict and key in holder and key.isidentifier():
+                test = f"{{}}[{key!r}] is {{}}"
         elif isinstance(holder, type):
-            read = partial(vars(holder).get, key, _MISSING)
+            read, write = partial(vars(holder).get, key, _MISSING), partial(setattr, holder, key)
         else:
-            read = partial(getattr, holder, key, _MISSING)
-        is_entry = type(holder) is dict and key in holder and key.isidentifier()
-        test = (f"{{}}[{key!r}] is {{}}", holder, read()) if is_entry else ()
-        place = self.places.setdefault((id(holder), key), Place(path, read, read(), write, test))
+            read, write = partial(getattr, holder, key, _MISSING), partial(setattr, holder, key)
+            test = "{}.__code__ is {}" if key == "__code__" else ""
+        place = Place(path, read, value := read(), write, (test, holder, value) if test else ())
+        place = self.places.setdefault((id(holder), key), place)
         self._found.append((path, name, place.value))
         return place.value
 
@@ -305,27 +309,26 @@ class Reads:
     reads, such as a draw from NumPy's generator, the trace is good for one call only.
     """
 
-    def __init__(self, roots: Roots) -> None:
-        self.roots = roots
+    def __init__(
+        self, function: Callable[..., Any], arguments: Roots, has_open_sizes: bool
+    ) -> None:
+        self._blank = convert_to_tensor(0)  # The trace does not depend on the values of its inputs.
+        self.roots = {"": function, **signature.map_inputs(lambda *_: self._blank, arguments)}
+        self._has_open_sizes = has_open_sizes
         self.writes: list[Callable[[], None]] = []
         self.effect = ""  # Describes a change that the body has made.
         self.is_repeatable = True
         self.counts = False  # Has it counted or drawn? Then it must not run twice for one call.
 
-    def first_change(self) -> Place | None:
-        """Return a place that has another value than the trace needs, if there is one."""
-        try:
-            return self._quick_search()
-        except KeyError:  # A global or an attribute has gone.
-            return next(filter(None, map(_if_changed, self._places)), None)
-
     @cached_property
-    def _quick_search(self) -> Callable[[], Place | None]:
-        """Each call asks, and a loop over the places would take longer than a small plan.
+    def first_change(self) -> Callable[[], Place | None]:
+        """A function that returns a place with another value than the trace needs, if any.
 
-        So, like a plan, this is written as Python: `not (x0['a'] is x1) and if_changed(x2) or ...`.
+        Each call asks, and a loop over the places would take longer than a small plan. So, like a
+        plan, this is written as Python: `not (x0['a'] is x1) and changed(x2) or ...`.
         """
-        scope: dict[str, Any] = {"is_": operator.is_, "if_changed": _if_changed}
+        scope: dict[str, Any] = {"is_": operator.is_, "changed": _if_changed}
+        scope["places"] = self._places
 
         def named(value: object) -> str:
             scope[name := f"x{len(scope)}"] = value
@@ -335,17 +338,20 @@ class Reads:
         for place in self._places:
             test, *operands = place.test or ("{}() is {}", place.read, place.value)
             is_same = test.format(*map(named, operands))
-            terms.append(f"not ({is_same}) and if_changed({named(place)})")
-        return eval("lambda: " + " or ".join([*terms, "None"]), scope)
+            terms.append(f"not ({is_same}) and changed({named(place)})")
+        exec(_FIRST_CHANGE.format(" or ".join([*terms, "None"])), scope)
+        return scope["first_change"]
 
     def record(self, trace: Callable[[], set[int]]) -> None:
         """Search before and after `trace()`, which returns what `Search` is to defer."""
         before, start = Search(self.roots), next(numbers)
         self.tensors, self.words = before.tensors, before.words
+        self.tensors.pop(id(self._blank), None)
         if threading.active_count() == 1 or "random" in before.words:  # Another thread may draw.
             for path, draw in {"np.random": np.random.rand, "random": random.random}.items():
                 before.generators.append(_seen(path, partial(pickle.dumps, draw)))
-        listens = before.words & _NEW_GENERATORS and sys.getprofile() is None
+        listens = (self._has_open_sizes or before.words & _NEW_GENERATORS) and not sys.getprofile()
+        self.needs_sizes = self._has_open_sizes and (not listens or "constant_value" in self.words)
         try:
             if listens:
                 sys.setprofile(self._hear_call)
@@ -354,13 +360,10 @@ class Reads:
         finally:
             if listens:
                 sys.setprofile(None)
-        after = Search(self.roots, deferred)
+        after = Search(self.roots, deferred, None if deferred else before)
         if deferred:  # A rate's function is tried once while tracing, but runs in every call.
-            for key in Search(self.roots).places.keys() - after.places.keys():
+            for key in Search(self.roots, (), before).places.keys() - after.places.keys():
                 before.places.pop(key, None)
-        for path in after.large:
-            advice = f"function compares all of `{path}` in each call; use constant({path})"
-            warnings.warn_explicit(advice, UserWarning, *user_location())
         for path in after.iterators + [x.path for x in before.generators if x.read() != x.value]:
             self._note_draw(f"`{path}`")
         self._choose_places(before, after, assumptions, start)
@@ -387,7 +390,7 @@ class Reads:
             if _is_left_by_a_trace(old) and _is_left_by_a_trace(new):
                 places.pop(key, None)  # The body only sets it, since reading it would fail.
                 continue
-            self.effect, kinds = place.describe_change(), {type(old), type(new)}
+            self.effect, kinds = str(place), {type(old), type(new)}
             self.counts |= kinds <= {int, float} and key not in taken
             if place.write and kinds <= PLAIN and old is not _MISSING:
                 places[key] = place
@@ -397,7 +400,11 @@ class Reads:
         self._places = list(places.values())
 
     def _hear_call(self, frame: FrameType, event: str, function: Any) -> None:
-        """A new generator with no seed leaves no state behind, but it asks the system for one."""
+        """Notice what no search can: a look at an open size, or a new generator with no seed."""
+        if self._has_open_sizes and frame.f_code.co_name in _SHOW_SIZES and frame.f_back:
+            x, caller = frame.f_locals.get("self"), frame.f_back.f_code.co_filename
+            if isinstance(x, Tensor) and not caller.startswith(OUR_FILES):
+                self.needs_sizes |= x.spec.shape is None or None in x.spec.shape
         is_seeding = frame.f_code is random.Random.seed.__code__ and frame.f_locals["a"] is None
         if is_seeding or function is os.urandom:
             self._note_draw("a new generator")

@@ -4,17 +4,8 @@ import array
 import inspect
 import operator
 import reprlib
-from collections import OrderedDict, deque
-from collections.abc import (
-    Callable,
-    Collection,
-    Hashable,
-    Iterator,
-    Mapping,
-    Sequence,
-    Set,
-    ValuesView,
-)
+from collections import OrderedDict, abc, deque
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, is_dataclass
 from types import MemberDescriptorType, MethodType
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -25,7 +16,7 @@ from minigraph import nest
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DTypeLike
-from minigraph.core.errors import blame
+from minigraph.core.errors import blaming
 from minigraph.core.op import is_ours
 from minigraph.core.slices import IndexedSlices, flatten_parts
 from minigraph.core.spec import Array, Shape, Spec, compatible
@@ -39,7 +30,7 @@ Signature = tuple[Any, ...]  # A type, and then the details that count for that 
 Result = TypeVar("Result", covariant=True)
 
 PLAIN = {type(None), bool, int, float, str, bytes}
-CONTAINERS = (list, tuple, deque, Set, Mapping, ValuesView)
+CONTAINERS = (list, tuple, deque, abc.Set, Mapping, abc.ValuesView)
 
 
 def _by_identity(value: object) -> Hashable:
@@ -100,10 +91,8 @@ class TensorSpec:
     def __init__(
         self, shape: ShapeLike, dtype: DTypeLike = dtypes.float32, name: str | None = None
     ) -> None:
-        try:
+        with blaming("TensorSpec"):
             self.shape, self.dtype = TensorShape(shape), dtypes.as_dtype(dtype)
-        except (TypeError, ValueError) as error:
-            raise blame("TensorSpec", error) from None
         self.name, self.spec = name, Spec(self.dtype, self.shape.sizes)
 
     def __repr__(self) -> str:
@@ -169,6 +158,13 @@ def signature_of(value: Any, inputs: list[Input]) -> Signature:
     return kind, own and snapshot(own), *keys, *[signature_of(x, inputs) for x in parts.values()]
 
 
+def without_sizes(signature: Signature) -> Signature:
+    """Return a signature that has each input's rank in the place of its shape."""
+    if signature and type(signature[0]) is dtypes.DType and type(signature[-1]) is tuple:
+        return signature[0], len(signature[-1])
+    return tuple([without_sizes(x) if type(x) is tuple else x for x in signature])
+
+
 def _is_input(value: Any) -> bool:
     """A table with text in it is no tensor, and so counts by its contents."""
     if isinstance(value, (Tensor, Declared, np.ndarray)):
@@ -206,16 +202,24 @@ def walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield from walk(part, (*path, key))
 
 
-def describe(name: str, value: Any) -> Iterator[tuple[str, str]]:
-    """Yield an argument's parts, each as an expression and a few words."""
-    for path, part in walk(value):
+def describe(arguments: Mapping[str, Any]) -> dict[str, tuple[str, Signature]]:
+    """Return a few words on each part of the arguments, by its expression, with what they omit."""
+    described: dict[str, tuple[str, Signature]] = {}
+    for (name, *keys), part in list(walk(dict(arguments)))[1:]:
+        expression = name + "".join(f"[{key!r}]" for key in keys)
         if _is_input(part):
-            words = "{} {}".format(*signature_of(part, []))
+            described[expression] = "{} {}".format(*signature_of(part, [])), ()
         elif (parts := parts_of(part)) is not None:
-            words = f"a {type(part).__name__} of {len(parts)}"
+            described[expression] = f"a {type(part).__name__} of {len(parts)}", tuple(parts)
         else:
-            words = reprlib.repr(part)
-        yield name + "".join(f"[{key!r}]" for key in path), words
+            described[expression] = reprlib.repr(part), snapshot(part)
+    return described
+
+
+def change_of(expression: str, old: str, new: str) -> str:
+    if old == new:
+        return f"`{expression}` is another object, or has changed inside"
+    return f"`{expression}` was {old} and is now {new}"
 
 
 # The body gets copies of the structures that hold tensors, so its edits must reach the caller's.
@@ -267,6 +271,8 @@ class Parameters(Generic[Result]):
             specs[kinds.index(star) :] = [specs[kinds.index(star) :]]
         self._declared = list(enumerate(specs))
         self._is_variadic = any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in self._all)
+        is_plain = not specs and set(kinds) <= {inspect.Parameter.POSITIONAL_OR_KEYWORD}
+        self.plain_count = len(kinds) if is_plain else None  # So many `args` need no binding.
         # For each `(len(args), *kwargs)` that has been seen to fit, the parameters after `args`.
         self._forms: dict[Hashable, list[inspect.Parameter]] = {}
 

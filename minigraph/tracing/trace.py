@@ -17,11 +17,11 @@ from minigraph.core import dtypes
 from minigraph.core.arrays import as_the_user, to_array
 from minigraph.core.context import Binding
 from minigraph.core.devices import gpu
-from minigraph.core.errors import blame
-from minigraph.core.mode import current_mode, use_mode
+from minigraph.core.errors import blame, blaming
+from minigraph.core.mode import use_mode
 from minigraph.core.op import Call, Effect, Op, define_op
 from minigraph.core.slices import IndexedSlices, flatten_parts, pack_parts
-from minigraph.core.spec import Array, Spec, is_on_gpu
+from minigraph.core.spec import Array, Shape, Spec, is_on_gpu
 from minigraph.core.tensor import Operand, ScalarLike, Tensor
 from minigraph.core.transform import is_transformed, transforming, transforms, untransformed
 from minigraph.eager.mode import EagerMode
@@ -39,6 +39,8 @@ from minigraph.variables.calls import LossLog, loss_log, repeat_losses, withdraw
 from minigraph.variables.variable_scopes import entered_scope, get_variable_scope
 
 Setting = Callable[[], ScalarLike]  # A hyperparameter that is given as a function.
+Body = Callable[["Trace"], Any]
+Shapes = tuple[Shape, ...]
 _SCOPE = operator.attrgetter("name", "custom_getter")  # These decide what `get_variable` gives.
 _probing: ContextVar[bool] = ContextVar("asking a hyperparameter", default=False)
 
@@ -61,9 +63,10 @@ class Trace(Subgraph):
     """
 
     def __init__(
-        self, eager: EagerMode, name: str, body: Callable[["Trace"], Any], reads: Reads
+        self, eager: EagerMode, name: str, body: Body, reads: Reads, shapes: Shapes
     ) -> None:
-        self.reads = reads
+        """If there are `shapes`, the parameters get those, and not the arguments' own."""
+        self.reads, self._shapes = reads, iter(shapes)
         self._examples: dict[Tensor, Input] = {}  # The arguments of the call that is being traced.
         self._first_writes: dict[Tensor, int] = {}  # For each handle, an operation's number.
         self._examined = 0  # How many operations have been searched for those, and for draws.
@@ -84,11 +87,16 @@ class Trace(Subgraph):
             super().__init__(eager, f"the trace of {name}")
             try:
                 reads.record(record)
-                self.needs_graph |= not reads.words.isdisjoint({"op", "graph", "name", "gradients"})
+                if reads.needs_sizes:
+                    raise ValueError("the body's Python looks at a size that is left open")
                 self._repeats = self._repeats_in([*self._examples.values()])
             finally:
                 withdraw_losses(self._losses)
                 self._examples.clear()
+        # `minimize` needs a graph if it gets a tensor, which a trace that skips it cannot tell.
+        trains = any(operation.effects & Effect.WRITES for operation in self.operations)
+        words = {"op", "graph", "name", "gradients", *(() if trains else ["minimize"])}
+        self.needs_graph |= not reads.words.isdisjoint(words)
         self.variables, self._scope = list(uses.variables), _SCOPE(get_variable_scope())
         self._has_slices = any(isinstance(x, IndexedSlices) for x in nest.flatten(self.returned))
         # Only this trace's own tensors are computed. Other values go back as they are, ops as None.
@@ -98,20 +106,19 @@ class Trace(Subgraph):
         self._computed = [
             n for n, x in enumerate(self._leaves) if isinstance(x, Tensor) and x.graph is not None
         ]
-        try:
+        with blaming(name):
             self.results = [self.adopt(self._leaves[n]) for n in self._computed]
-        except ValueError as error:
-            raise blame(name, error) from None
         losses = [x for _, x in self._losses if x is not None and x.graph is self]
         self.outputs = self.results + losses  # A call computes the layers' losses too.
         self._specs, self._has_losses = [x.spec for x in self.outputs], bool(losses)
+        self._is_single = isinstance(self.returned, Tensor) and bool(self.results)
         plans = [functools.partial(self._make_plan, x) for x in (self.results, self.outputs)]
         self.compiler, whole = (Compiler(x, eager.config, leaves_on_gpu=True) for x in plans)
-        self._program = whole if losses else self.compiler
+        self._program = (whole if losses else self.compiler).__call__  # Quicker than the object.
 
     def add_input(self, name: str, example: Input, spec: Spec) -> Tensor:
         """Return a new parameter, which stands for `example` and for later calls' arguments."""
-        parameter = self.add_parameter(spec, name)
+        parameter = self.add_parameter(spec.with_shape(next(self._shapes, spec.shape)), name)
         self._examples[parameter] = example
         if id(example) in self.reads.tensors:
             return self.reads.tensors[id(example)]
@@ -153,18 +160,18 @@ class Trace(Subgraph):
     def has_control_flow(self) -> bool:
         return any(operation.op.is_control_flow for operation in self.operations)
 
-    def run(self, inputs: Sequence[Input]) -> Any:
+    def run(self, mode: EagerMode, inputs: Sequence[Input]) -> Any:
         """Return what the body returns, given an eager tensor or an array for each parameter."""
         for write in self.reads.writes:
             write()
-        if (transforms.get() and is_transformed()) or type(current_mode()) is not EagerMode:
-            outputs = replay(self, [self._as_eager(x) for x in inputs])  # They must see each op.
+        if (transforms.get() and is_transformed()) or type(mode) is not EagerMode:
+            outputs = replay(self, [*map(self._as_eager, inputs)])  # They must see each op.
         else:
             outputs = self._run_plan(inputs)
         if self._losses:
-            pairs = zip(self.outputs, outputs, strict=True) if self._has_losses else ()
-            repeat_losses(self._losses, dict(pairs))
-        if isinstance(self.returned, Tensor) and self.results:
+            values = dict(zip(self.outputs, outputs, strict=True)) if self._has_losses else {}
+            repeat_losses(self._losses, values)
+        if self._is_single:
             return outputs[0]
         leaves = self._leaves.copy()
         for place, number in enumerate(self._computed):
@@ -186,6 +193,8 @@ class Trace(Subgraph):
         results = self._program(arrays)
         if borrows:  # The user's arrays were not copied, and a result must not be a view of one.
             results = [array if is_on_gpu(array) else array.copy() for array in results]
+        if len(results) == 1:
+            return [tensor_of(results[0], self._specs[0])]
         return [*map(tensor_of, results, self._specs)]
 
     def _as_eager(self, value: Input) -> Tensor:

@@ -12,11 +12,12 @@ from minigraph import nest
 from minigraph.core.context import Binding, renewed_lock
 from minigraph.core.devices import Node, device_stack, place
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import blame, refuse_unsupported, shorten, user_location
+from minigraph.core.errors import blame, blaming, refuse_unsupported, shorten, user_location
 from minigraph.core.mode import Mode, current_mode, use_mode
 from minigraph.core.op import Attributes, Effect, Op
 from minigraph.core.scopes import control_dependencies
 from minigraph.core.slices import map_parts
+from minigraph.core.spec import either
 from minigraph.core.store import OnNewVariable, Store
 from minigraph.core.tensor import Operand, Tensor
 from minigraph.core.transform import Transform, transforms
@@ -30,7 +31,7 @@ from minigraph.ops.identity import identity, no_op
 from minigraph.tracing import signature
 from minigraph.tracing.reads import Reads
 from minigraph.tracing.signature import Edited, Input, Result, Signature, Specs, TensorSpec
-from minigraph.tracing.trace import Trace
+from minigraph.tracing.trace import Shapes, Trace
 from minigraph.variables.calls import held_still, layer_call
 from minigraph.variables.variable import Variable
 
@@ -107,13 +108,10 @@ def inline(graph: Mode, body: Callable[[], Any]) -> Any:
 
 # The decorator
 
-_FREE_TRACES = 5  # The last brings a warning. After it, a call with no trace runs eagerly,
-_CALLS_TO_EARN_A_TRACE = 100  # until so many like it have come. A trace costs as much as 20 or 30.
+_FREE_TRACES = 5  # The last brings a warning. A trace costs as much as 30 eager calls, so later
+_CALLS_FOR_EACH_CASE = 5  # cases wait for theirs, and the more of them there are, the longer,
+_LONGEST_WAIT = 200  # up to so many calls.
 _KEPT = 16  # Traces for one key, which differ in what they have read. Older ones are dropped.
-_NEVER_SETTLES = (
-    "makes variables, and so is traced twice, but changes Python's values each time: {}. Keep "
-    "what changes in a Variable, or change it outside the function"
-)
 Key = tuple[Signature, ...]  # What a call inherits, and then each parameter's signature.
 
 
@@ -128,10 +126,11 @@ class Function(Generic[Result]):
         self._parameters = signature.Parameters(body, input_signature)
         self._traces: dict[Key, list[Trace]] = {}
         self._counts, self._misses = Counter[Store](), dict[int, int]()
-        self._last_call: tuple[Key, dict[str, str]] = (), {}  # For the warning.
+        self._shapes: dict[Key, Shapes] = {}  # By key without sizes, what its traces have shared.
+        self._last_words: dict[str, tuple[str, Signature]] = {}  # For the warning.
         self._first_calls: dict[Trace, Trace] = {}  # Those that made variables, and have not run.
         self._homeless: dict[int, dict[str, Any]] = {}  # For objects that have no `__dict__`.
-        self._needs_graph = False
+        self._needs_graph, self._needs_sizes = False, bool(input_signature)
         self._lock = renewed_lock()
 
     @property
@@ -146,28 +145,25 @@ class Function(Generic[Result]):
                 graph = mode.responsible_for(nest.flatten([args, kwargs]))
                 return inline(graph, lambda: self._run_python(args, kwargs))
             key, values, inputs = self._examine(mode, args, kwargs)
-            if not (trace := self._find(key, inputs)):
-                if not self._is_worth_tracing(mode, key):
-                    if not self.input_signature and {*map(type, inputs)} <= {mode.ready_type}:
-                        return self.python_function(*args, **kwargs)
-                    return self._run_python(args, kwargs)
-                trace = self._add_trace(mode, key, values, inputs)
+            trace = self._find(key, inputs) or self._for_new_case(mode, key, values, inputs)
+            if trace is None:
+                if not self.input_signature and {*map(type, inputs)} <= {mode.ready_type}:
+                    return self.python_function(*args, **kwargs)
+                return self._run_python(args, kwargs)
             if self._first_calls:
                 trace = self._first_calls.pop(trace, trace)
             if transforms.get() and diverging() and trace.has_control_flow:
                 return self._run_python(args, kwargs)  # A `vmap`'s examples may take other paths.
-            result = trace.run(inputs)
+            result = trace.run(mode, inputs)
             return result.carry_out(args, kwargs) if type(result) is Edited else result
         except Exception as error:
             shorten(error)
             raise
 
     def _run_python(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        try:
+        with blaming(self._name):
             given = self._parameters.bind(args, kwargs)
             values = signature.map_inputs(lambda value, _: convert_to_tensor(value), given)
-        except (TypeError, ValueError) as error:
-            raise blame(self._name, error) from None
         if values is given:
             return self.python_function(*args, **kwargs)
         result = self._parameters.call(values)
@@ -191,11 +187,8 @@ class Function(Generic[Result]):
         own = getattr(instance, "__dict__", None)
         if not isinstance(own, dict):
             own = self._homeless.setdefault(id(instance), {})
-        if (table := own.get("_traced_methods")) is None:
-            table = own.setdefault("_traced_methods", BoundMethods(owner=instance))
-        if (
-            table.get("owner") is not instance
-        ):  # It came with a copy of another object's attributes.
+        table = own.get("_traced_methods")
+        if table is None or table.get("owner") is not instance:  # A copy has the original's.
             table = own["_traced_methods"] = BoundMethods(owner=instance)
         if self not in table:
             method = types.MethodType(self.python_function, instance)
@@ -211,7 +204,7 @@ class Function(Generic[Result]):
 
     def _examine(
         self, mode: EagerMode, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> tuple[Key, list[Any], list[Input]]:
+    ) -> tuple[Key, Sequence[Any], list[Input]]:
         """Return a call's key, its parameters' values, and the tensors and arrays among those.
 
         Inside a layer's call, that call's `training` is one more value.
@@ -223,9 +216,10 @@ class Function(Generic[Result]):
         key: Key = ((mode.store, device, held_still.get(), call and call.is_default),)
         inputs: list[Input] = []
         try:
-            values = self._parameters.bind(args, kwargs)
+            is_bound = len(args) == self._parameters.plain_count and not kwargs
+            values = args if is_bound else self._parameters.bind(args, kwargs)
             if call:
-                values.append(call.training)
+                values = *values, call.training
             for value in values:
                 if type(value) is mode.ready_type:
                     inputs.append(value)
@@ -247,18 +241,52 @@ class Function(Generic[Result]):
                 return trace
         return None
 
-    def _is_worth_tracing(self, mode: EagerMode, key: Key) -> bool:
-        """With shapes that keep changing, as a decoder's do, traces cost more than they save."""
-        if self._counts[mode.store] < _FREE_TRACES or self._needs_graph or is_customized():
-            return True
+    def _for_new_case(
+        self, mode: EagerMode, key: Key, values: Sequence[Any], inputs: list[Input]
+    ) -> Trace | None:
+        """Return a trace, or None if running the body eagerly is likely to cost less.
+
+        Where sizes keep changing, as a decoder's do, one trace that leaves them open serves all.
+        """
+        count, case, shapes = self._counts[mode.store], key, Shapes()
+        if count >= _FREE_TRACES - 1 and not (self._needs_sizes or transforms.get()):
+            form, shapes = self._shared_shapes(key, inputs)
+            case = (*form, shapes) if any(None in (shape or ()) for shape in shapes) else key
+        if trace := case is not key and self._find(case, inputs):
+            return trace
+        if count >= _FREE_TRACES and not (
+            self._needs_graph or is_customized() or self._is_due(case)
+        ):
+            return None
+        if case is not key:
+            try:
+                return self._add_trace(mode, case, values, inputs, shapes)
+            except Exception:  # If the fault is not in the open sizes, it will come again below.
+                self._needs_sizes = True
+        return self._add_trace(mode, key, values, inputs)
+
+    def _shared_shapes(self, key: Key, inputs: list[Input]) -> tuple[Key, Shapes]:
+        """Return the key without sizes, and its shapes, with None where its traces had others."""
+        form = signature.without_sizes(key)
+        shapes = tuple([x.spec.shape if isinstance(x, Tensor) else x.shape for x in inputs])
+        return form, tuple(map(either, shapes, self._shapes.get(form, shapes)))
+
+    def _is_due(self, key: Key) -> bool:
+        """Count a call that has no trace, and tell whether enough like it have come."""
         if len(self._misses) > 10_000:
             self._misses.clear()
-        number = hash(key)  # The key itself would keep objects alive.
-        count = self._misses[number] = self._misses.get(number, 0) + 1
-        return count % _CALLS_TO_EARN_A_TRACE == 0
+        calls = self._misses.get(number := hash(key), 0) + 1  # The key would keep objects alive.
+        is_due = calls >= min(_CALLS_FOR_EACH_CASE * max(len(self._misses), 1), _LONGEST_WAIT)
+        self._misses[number] = -_LONGEST_WAIT if is_due else calls  # Its trace may not last.
+        return is_due
 
     def _add_trace(
-        self, mode: EagerMode, key: Key, values: list[Any], inputs: list[Input]
+        self,
+        mode: EagerMode,
+        key: Key,
+        values: Sequence[Any],
+        inputs: list[Input],
+        shapes: Shapes = (),
     ) -> Trace:
         """Trace the body, unless another thread just has.
 
@@ -270,25 +298,28 @@ class Function(Generic[Result]):
             arguments = dict(zip([*self._parameters.names, "outer.training"], values, strict=False))
             made: list[Variable] = []
             with OnNewVariable(mode.store, made.append):
-                first = later = self._record(mode, arguments)
+                first = later = self._record(mode, arguments, shapes)
             if made and not first.reads.counts:
                 with OnNewVariable(mode.store, self._refuse_variable):
-                    later = self._record(mode, arguments)
+                    later = self._record(mode, arguments, shapes)
                 if later.reads.effect:
-                    raise blame(self._name, ValueError(_NEVER_SETTLES.format(later.reads.effect)))
+                    problem = (
+                        "makes variables, and so is traced twice, but changes Python's values each "
+                        f"time: {later.reads.effect}. Keep what changes in a Variable, or outside"
+                    )
+                    raise blame(self._name, ValueError(problem))
                 self._first_calls[later] = first
             if later.reads.is_repeatable and not (made and later is first):
                 self._traces[key] = [later, *self._traces.get(key, ())][:_KEPT]
+            if not (later.reads.effect or self._needs_sizes):  # So a failed trace does no harm.
+                form, shared = self._shared_shapes(key[:-1] if shapes else key, inputs)
+                self._shapes[form] = shared
             self._counts[mode.store] += 1
-            if (count := self._counts[mode.store]) in (_FREE_TRACES - 1, _FREE_TRACES):
-                words = dict(x for pair in arguments.items() for x in signature.describe(*pair))
-                if count == _FREE_TRACES and self.last_trace:
-                    self._warn_of_retracing(key, words, self.last_trace.reads)
-                self._last_call = key, words
+            self._watch_retracing(self._counts[mode.store], arguments)
             self.last_trace, self._needs_graph = later, self._needs_graph or later.needs_graph
             return later
 
-    def _record(self, mode: EagerMode, arguments: dict[str, Any]) -> Trace:
+    def _record(self, mode: EagerMode, arguments: dict[str, Any], shapes: Shapes) -> Trace:
         def body(trace: Trace) -> Result | Edited:
             symbolic = [
                 signature.map_inputs(functools.partial(trace.add_input, name), value)
@@ -299,9 +330,8 @@ class Function(Generic[Result]):
                 return outer.run_traced(lambda: self._parameters.call(symbolic), training)
             return self._parameters.call(symbolic)
 
-        blank = convert_to_tensor(0)  # The trace does not depend on the values of its inputs.
-        roots = {"": self.python_function, **signature.map_inputs(lambda *_: blank, arguments)}
-        return Trace(mode, self._name, body, Reads(roots))
+        reads = Reads(self.python_function, arguments, bool(shapes))
+        return Trace(mode, self._name, body, reads, shapes)
 
     def _refuse_variable(self, variable: Variable) -> None:
         problem = (
@@ -311,21 +341,26 @@ class Function(Generic[Result]):
         )
         raise blame(self._name, ValueError(problem))
 
-    def _warn_of_retracing(self, key: Key, words: dict[str, str], last: Reads) -> None:
-        (old_key, old), stale = self._last_call, last.first_change()
-        triples = zip(self._parameters.names, old_key[1:], key[1:], strict=False)
-        differing = [name for name, before, now in triples if before != now]
-        others = [f"`{x}` is another object, or has changed inside" for x in differing]
-        changed = [x for x in words if x in old and old[x] != words[x]]
-        changes = [f"`{x}` was {old[x]} and is now {words[x]}" for x in changed]
-        reason = "; ".join(changes or others) or last.effect or (stale and stale.describe_change())
-        message = (
-            f"{self._name} has been traced {_FREE_TRACES} times, so new cases now run eagerly: "
-            f"{reason or 'it is called in another context'}. Pass numbers that change as arrays, "
-            "or keep them in variables; draw with ops such as random_normal; and give sizes that "
-            "change as None in input_signature"
-        )
-        warnings.warn_explicit(message, UserWarning, *user_location())
+    def _watch_retracing(self, count: int, arguments: dict[str, Any]) -> None:
+        """At the last free trace, warn of what has changed since the one before."""
+        if count not in (_FREE_TRACES - 1, _FREE_TRACES):
+            return
+        old, self._last_words = self._last_words, signature.describe(arguments)
+        if count == _FREE_TRACES and self.last_trace:
+            changes = [
+                signature.change_of(x, old[x][0], new[0])
+                for x, new in self._last_words.items()
+                if old.get(x, new) != new
+            ]
+            last = self.last_trace.reads
+            reason = "; ".join(changes) or last.effect or last.first_change()
+            message = (
+                f"{self._name} has been traced {count} times, so new cases may now run eagerly: "
+                f"{reason or 'it is called in another context'}. Pass numbers that change as "
+                "arrays, or keep them in variables; draw with ops such as random_normal; and give "
+                "sizes that change as None in input_signature"
+            )
+            warnings.warn_explicit(message, UserWarning, *user_location())
 
 
 # A checker learns the type of the result. It cannot hold the arguments to the body's annotations,

@@ -8,7 +8,6 @@ import random
 import textwrap
 import threading
 import types
-import warnings
 
 import numpy as np
 import pytest
@@ -327,15 +326,6 @@ def test_another_threads_draws_are_not_the_functions():
     step = mg.function(lambda x: (go.set(), done.wait(), x)[2])
     step(X), step(X), thread.join()
     assert step.trace_count == 1
-
-
-def test_a_large_array_is_compared_and_its_cost_is_named():
-    data = np.zeros(2**23, np.float32)
-    last = mg.function(lambda: mg.constant(data[-1]))
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        before, data[-1] = float(last()), 1
-        assert (before, float(last())) == (0, 1)
-    assert "constant(data)" in str(caught[0].message)
 
 
 def test_the_variable_scope_around_the_call_counts():

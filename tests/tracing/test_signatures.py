@@ -275,13 +275,49 @@ def test_trace_for_gives_the_trace_without_running_it():
         step.trace_for(np.float32(1))
 
 
-def test_shapes_that_keep_changing_run_eagerly_until_one_keeps_coming_back():
-    total = mg.function(lambda x: {"sum": mg.reduce_sum(x)})
+def test_one_trace_serves_the_sizes_that_keep_changing():
+    ran = []
+    total = mg.function(lambda x, w: ran.append(1) or mg.reduce_sum(x["a"]) * w.shape[0])
+    with pytest.warns(UserWarning, match="traced 5 times"):
+        totals = [float(total({"a": ones(n, 2)}, ones(3))) for n in range(60)]
+    assert totals == [6 * n for n in range(60)] and len(ran) == total.trace_count == 5
+    assert total.last_trace.parameters[0].shape.as_list() == [None, 2]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x: x * (2 if x.shape[0] == 9 else 1),
+        lambda x: x * (2 if (x + x).get_shape().as_list() == [9] else 1),
+        lambda x: x * (2 if np.shape(x)[0] == 9 else 1),
+        lambda x: x * (2 if mg.constant_value(mg.size(x)) == 9 else 1),
+        lambda x: mg.add_n([*x]),
+    ],
+)
+def test_a_body_that_needs_its_sizes_runs_eagerly_while_they_keep_changing(body):
+    step = mg.function(body)
     with pytest.warns(UserWarning, match="now run eagerly"):
-        assert [float(total(ones(n))["sum"]) for n in range(60)] == list(range(60))
-    assert total.trace_count == 5
-    assert {float(total(ones(70))["sum"]) for _ in range(150)} == {70}
-    assert total.trace_count == 6
+        for x in map(mg.ones, [[n] for n in range(1, 30)] * 3):
+            assert step(x).numpy().tolist() == body(x).numpy().tolist()
+    assert step.trace_count == 5
+
+
+@pytest.mark.parametrize(("cases", "rounds"), [(6, 5), (10, 25)])
+def test_a_few_cases_that_keep_coming_soon_get_their_traces(cases, rounds):
+    scaled = mg.function(lambda x, n: x * n)
+    with pytest.warns(UserWarning):
+        for n in [*range(cases)] * rounds:
+            assert float(scaled(ones(), n)) == n
+    assert scaled.trace_count == cases
+
+
+def test_a_late_case_may_be_the_first_to_need_a_graph():
+    v, optimizer = mg.Variable(0.0), mg.train.GradientDescentOptimizer(1.0)
+    step = mg.function(lambda n: optimizer.minimize(v * 2) if n == 8 else None)
+    with pytest.warns(UserWarning):
+        for n in range(9):
+            step(n)
+    assert float(v) == -2
 
 
 @pytest.mark.parametrize("body", [lambda x: mg.gradients(x * x, x)[0], lambda x: 2 * x.op.output])
