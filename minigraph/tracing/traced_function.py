@@ -1,5 +1,6 @@
 """The decorator: it finds or makes the trace for a call's signature, and runs it."""
 
+import contextlib
 import copy
 import functools
 import types
@@ -113,6 +114,11 @@ _CALLS_FOR_EACH_CASE = 5  # cases wait for theirs, and the more of them there ar
 _LONGEST_WAIT = 200  # up to so many calls.
 _KEPT = 16  # Traces for one key, which differ in what they have read. Older ones are dropped.
 Key = tuple[Signature, ...]  # What a call inherits, and then each parameter's signature.
+Values = Sequence[Any]
+
+
+class _OpenShapes(Shapes):
+    """The end of the key of a trace that leaves sizes open: a shape for each input."""
 
 
 class Function(Generic[Result]):
@@ -160,7 +166,7 @@ class Function(Generic[Result]):
             shorten(error)
             raise
 
-    def _run_python(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def _run_python(self, args: Values, kwargs: Mapping[str, Any]) -> Any:
         with blaming(self._name):
             given = self._parameters.bind(args, kwargs)
             values = signature.map_inputs(lambda value, _: convert_to_tensor(value), given)
@@ -203,8 +209,8 @@ class Function(Generic[Result]):
         return f"<Function {self._name}, traced {self.trace_count} times>"
 
     def _examine(
-        self, mode: EagerMode, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> tuple[Key, Sequence[Any], list[Input]]:
+        self, mode: EagerMode, args: Values, kwargs: Mapping[str, Any]
+    ) -> tuple[Key, Values, list[Input]]:
         """Return a call's key, its parameters' values, and the tensors and arrays among those.
 
         Inside a layer's call, that call's `training` is one more value.
@@ -242,27 +248,25 @@ class Function(Generic[Result]):
         return None
 
     def _for_new_case(
-        self, mode: EagerMode, key: Key, values: Sequence[Any], inputs: list[Input]
+        self, mode: EagerMode, key: Key, values: Values, inputs: list[Input]
     ) -> Trace | None:
         """Return a trace, or None if running the body eagerly is likely to cost less.
 
         Where sizes keep changing, as a decoder's do, one trace that leaves them open serves all.
         """
-        count, case, shapes = self._counts[mode.store], key, Shapes()
+        count, case = self._counts[mode.store], key
         if count >= _FREE_TRACES - 1 and not (self._needs_sizes or transforms.get()):
             form, shapes = self._shared_shapes(key, inputs)
-            case = (*form, shapes) if any(None in (shape or ()) for shape in shapes) else key
-        if trace := case is not key and self._find(case, inputs):
-            return trace
-        if count >= _FREE_TRACES and not (
-            self._needs_graph or is_customized() or self._is_due(case)
-        ):
+            if any(None in (shape or ()) for shape in shapes):
+                if trace := self._find(case := (*form, _OpenShapes(shapes)), inputs):
+                    return trace
+        must_trace = count < _FREE_TRACES or self._needs_graph or is_customized()
+        if not (must_trace or self._is_due(case)):
             return None
         if case is not key:
-            try:
-                return self._add_trace(mode, case, values, inputs, shapes)
-            except Exception:  # If the fault is not in the open sizes, it will come again below.
-                self._needs_sizes = True
+            with contextlib.suppress(Exception):  # A fault of the body's own comes again below.
+                return self._add_trace(mode, case, values, inputs)
+            self._needs_sizes = True
         return self._add_trace(mode, key, values, inputs)
 
     def _shared_shapes(self, key: Key, inputs: list[Input]) -> tuple[Key, Shapes]:
@@ -280,14 +284,7 @@ class Function(Generic[Result]):
         self._misses[number] = -_LONGEST_WAIT if is_due else calls  # Its trace may not last.
         return is_due
 
-    def _add_trace(
-        self,
-        mode: EagerMode,
-        key: Key,
-        values: Sequence[Any],
-        inputs: list[Input],
-        shapes: Shapes = (),
-    ) -> Trace:
+    def _add_trace(self, mode: EagerMode, key: Key, values: Values, inputs: list[Input]) -> Trace:
         """Trace the body, unless another thread just has.
 
         A call that makes variables is unlike later ones, so then the body is traced a second time.
@@ -296,7 +293,7 @@ class Function(Generic[Result]):
             if later := self._find(key, inputs):
                 return later
             arguments = dict(zip([*self._parameters.names, "outer.training"], values, strict=False))
-            made: list[Variable] = []
+            made, shapes = list[Variable](), key[-1] if type(key[-1]) is _OpenShapes else ()
             with OnNewVariable(mode.store, made.append):
                 first = later = self._record(mode, arguments, shapes)
             if made and not first.reads.counts:
@@ -311,24 +308,23 @@ class Function(Generic[Result]):
                 self._first_calls[later] = first
             if later.reads.is_repeatable and not (made and later is first):
                 self._traces[key] = [later, *self._traces.get(key, ())][:_KEPT]
-            if not (later.reads.effect or self._needs_sizes):  # So a failed trace does no harm.
+            # Trying open sizes must have no effect, and a loop may need them to stack no rows.
+            if not (later.reads.effect or later.has_control_flow or self._needs_sizes):
                 form, shared = self._shared_shapes(key[:-1] if shapes else key, inputs)
                 self._shapes[form] = shared
             self._counts[mode.store] += 1
-            self._watch_retracing(self._counts[mode.store], arguments)
+            if (count := self._counts[mode.store]) in (_FREE_TRACES - 1, _FREE_TRACES):
+                self._watch_retracing(count, arguments)
             self.last_trace, self._needs_graph = later, self._needs_graph or later.needs_graph
             return later
 
     def _record(self, mode: EagerMode, arguments: dict[str, Any], shapes: Shapes) -> Trace:
         def body(trace: Trace) -> Result | Edited:
-            symbolic = [
-                signature.map_inputs(functools.partial(trace.add_input, name), value)
-                for name, value in arguments.items()
-            ]
+            add, named = trace.add_input, arguments.items()
+            values = [signature.map_inputs(functools.partial(add, name), x) for name, x in named]
             if outer := layer_call.get():
-                training = symbolic.pop()
-                return outer.run_traced(lambda: self._parameters.call(symbolic), training)
-            return self._parameters.call(symbolic)
+                return outer.run_traced(lambda: self._parameters.call(values[:-1]), values[-1])
+            return self._parameters.call(values)
 
         reads = Reads(self.python_function, arguments, bool(shapes))
         return Trace(mode, self._name, body, reads, shapes)
@@ -343,15 +339,10 @@ class Function(Generic[Result]):
 
     def _watch_retracing(self, count: int, arguments: dict[str, Any]) -> None:
         """At the last free trace, warn of what has changed since the one before."""
-        if count not in (_FREE_TRACES - 1, _FREE_TRACES):
-            return
         old, self._last_words = self._last_words, signature.describe(arguments)
         if count == _FREE_TRACES and self.last_trace:
-            changes = [
-                signature.change_of(x, old[x][0], new[0])
-                for x, new in self._last_words.items()
-                if old.get(x, new) != new
-            ]
+            differing = {x: new for x, new in self._last_words.items() if old.get(x, new) != new}
+            changes = [signature.change_of(x, old[x][0], new[0]) for x, new in differing.items()]
             last = self.last_trace.reads
             reason = "; ".join(changes) or last.effect or last.first_change()
             message = (

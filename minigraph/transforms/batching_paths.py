@@ -19,6 +19,7 @@ code, and a branch that no example has chosen does not run at all:
 import copy
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from minigraph import nest
@@ -41,6 +42,7 @@ from minigraph.ops.shapes import size
 from minigraph.transforms.batch import Batch, Batched, Leaf
 
 Result = TypeVar("Result")
+_DISCRETE = dtypes.ELEMENTS - dtypes.FLOATS
 
 
 def plain_cond(pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
@@ -81,21 +83,17 @@ def plain_while_loop(
     spread = dict(zip(loose, dispatch_cond(constant(True), loose.copy, loose.copy), strict=True))
     first = condition([spread.get(x, x) for x in state])
     if isinstance(first, Batched):  # Then even a counter will come to differ.
-        state = [
-            where(first, x, x) if x.dtype in dtypes.ELEMENTS - dtypes.FLOATS else x for x in state
-        ]
+        state = [where(first, x, x) if x.dtype in _DISCRETE else x for x in state]
     return _batched_as_in_a_graph(turn, [first, *state], [(), *shapes])[1:]
 
 
-class StartAgain(ValueError):
-    """Eagerly, a turn has made the loop's integers at some `places` differ within a `batch`."""
+@dataclass(eq=False)
+class StartAgain(Exception):
+    """A turn has made some of a loop's variables differ between the examples of a `batch`."""
 
-    def __init__(self, batch: Batch, places: list[int]) -> None:
-        super().__init__(
-            "a loop starts again when one of its integers comes to differ by example, and that "
-            "would repeat its py_func or dataset. Start that integer as a batched one"
-        )
-        self.batch, self.places = batch, places
+    batch: Batch
+    places: list[int]  # Of those that are integers. It is empty if the turn cannot be repeated.
+    has_run: bool  # Or was it only recorded?
 
 
 def _batched_as_in_a_graph(
@@ -105,7 +103,7 @@ def _batched_as_in_a_graph(
 
     That matters to the bits: an op on a batch may round otherwise than on a shared value.
     """
-    mode, streams, has_turned = current_mode(), None, False
+    mode, streams, has_turned, final = current_mode(), None, False, list[Tensor]()
 
     def turn(state: list[Tensor]) -> list[Tensor]:
         nonlocal streams, has_turned
@@ -114,25 +112,29 @@ def _batched_as_in_a_graph(
         has_turned = True
         return body(state)
 
-    def loop() -> list[Tensor]:
-        return dispatch_while_loop(lambda state: _anywhere(state[0]), turn, state, shapes)
+    def loop(_: object = None) -> list[Tensor]:
+        final[:] = dispatch_while_loop(lambda state: _anywhere(state[0]), turn, state, shapes)
+        return list(final)
 
     try:
-        final = loop()
+        results = loop()
     except StartAgain as again:
         if not again.places or max(again.places) >= len(state):
-            raise blame("vmap", ValueError(str(again))) from None
+            problem = (
+                "a loop starts again when one of its integers comes to differ by example, and that "
+                "would repeat its py_func or dataset. Start that integer as a batched one"
+            )
+            raise blame("vmap", ValueError(problem)) from None
         mode.resources().streams.clear()
         mode.resources().streams.update(streams or {})
         state = [_spread(x, again.batch) if n in again.places else x for n, x in enumerate(state)]
         return _batched_as_in_a_graph(body, state, shapes)
-    recorded: list[Tensor] = []
-    if not has_turned:  # Only a recording can tell what a turn would have done.
-        mode.root.rehearse(lambda _: recorded.extend(loop()) or [], [], always=True)
-    for n, x in enumerate(recorded):
-        while isinstance(x, Batched) and x.dtype in dtypes.ELEMENTS - dtypes.FLOATS:
-            final[n], x = _spread(final[n], x.graph), x.value
-    return final
+    if not has_turned:  # Only a recording can tell which of the `final` values a turn would batch.
+        mode.root.rehearse(loop, [], always=True)
+        for n, x in enumerate(final):
+            while isinstance(x, Batched) and x.dtype in _DISCRETE:
+                results[n], x = _spread(results[n], x.graph), x.value
+    return results
 
 
 def _spread(x: Tensor, batch: Batch) -> Tensor:

@@ -43,8 +43,6 @@ def grad(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Function
     there is a tuple of them. With `has_aux`, `f` returns `(value, aux)`, and the new function
     `(gradient, aux)`.
 
-        grad(lambda x: x * sin(x))(2.0)  # sin(2) + 2 cos(2)
-
     >>> with mg.eager_mode():
     ...     print(mg.grad(lambda x: x**3)(2.0).numpy())
     12.0

@@ -5,9 +5,9 @@ each op that it calls on those, and calls ops on the whole batch instead (`batch
 """
 
 import functools
-import itertools
 import numbers
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from minigraph import nest
@@ -234,9 +234,8 @@ class Batching(Diverging):
 
         Only a turn can show that, so a graph records it again, and eager mode runs it again.
         """
-        batch, outside, again = self.batch, current_mode(), _MoreIsBatched()
+        batch, outside, unrepeatable = self.batch, current_mode(), self._unrepeatable
         batched = [batch.owns(x) or x.dtype in dtypes.FLOATS for x in state]
-        unrepeatable = self._unrepeatable
 
         def wrap(values: list[Tensor]) -> list[Tensor]:
             return [batch.wrap(x) if flag else x for x, flag in zip(values, batched, strict=True)]
@@ -251,30 +250,25 @@ class Batching(Diverging):
             results = body(wrap(values))
             more = [n for n, x in enumerate(results) if batch.owns(x) and not batched[n]]
             batched[:] = [flag or n in more for n, flag in enumerate(batched)]
-            if more and current_mode() is not outside:
-                raise again
-            if places := [n for n in more if _is_data(results[n])]:
-                can_repeat = self._unrepeatable == unrepeatable
-                raise batching_paths.StartAgain(batch, places if can_repeat else [])
+            has_run, integers = current_mode() is outside, [n for n in more if _is_data(results[n])]
+            if integers or (more and not has_run):
+                places = integers if self._unrepeatable == unrepeatable else []
+                raise batching_paths.StartAgain(batch, places, has_run)
             return stack(results)
 
-        for attempt in itertools.count():
+        watch: AbstractContextManager[object] = NOTHING
+        while True:
             sizes = [
                 (batch.size, *shape) if flag and _is_data(x) and shape is not None else shape
                 for x, flag, shape in zip(state, batched, shapes, strict=True)
             ]
             try:
-                with OnNewVariable(outside.store, _refuse_variable) if attempt else NOTHING:
-                    final = dispatch_while_loop(holds, turn, stack(state), sizes)
-                break
-            except _MoreIsBatched as error:
-                if error is not again:
+                with watch:
+                    return wrap(dispatch_while_loop(holds, turn, stack(state), sizes))
+            except batching_paths.StartAgain as again:
+                if again.batch is not batch or again.has_run:  # Tapes above must start again too.
                     raise
-        return wrap(final)
-
-
-class _MoreIsBatched(Exception):
-    """A turn has made a loop variable differ between the examples, so record the loop again."""
+            watch = OnNewVariable(outside.store, _refuse_variable)
 
 
 def _refuse_variable(variable: Variable) -> None:

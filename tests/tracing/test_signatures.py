@@ -302,6 +302,13 @@ def test_a_body_that_needs_its_sizes_runs_eagerly_while_they_keep_changing(body)
     assert step.trace_count == 5
 
 
+def test_a_loop_keeps_its_sizes_since_it_may_take_no_turn():
+    slopes = mg.function(mg.grad(lambda x: mg.reduce_sum(mg.scan(mg.add, x))))
+    with pytest.warns(UserWarning):
+        for n in range(8, 0, -1):
+            assert slopes(ones(n, n + 1))[:, 0].numpy().tolist() == list(range(n, 0, -1))
+
+
 @pytest.mark.parametrize(("cases", "rounds"), [(6, 5), (10, 25)])
 def test_a_few_cases_that_keep_coming_soon_get_their_traces(cases, rounds):
     scaled = mg.function(lambda x, n: x * n)
