@@ -98,6 +98,7 @@ class Trace(Subgraph):
         words = {"op", "graph", "name", "gradients", *(() if trains else ["minimize"])}
         self.needs_graph |= not reads.words.isdisjoint(words)
         self.variables, self._scope = list(uses.variables), _SCOPE(get_variable_scope())
+        self.has_control_flow = any(operation.op.is_control_flow for operation in self.operations)
         self._has_slices = any(isinstance(x, IndexedSlices) for x in nest.flatten(self.returned))
         # Only this trace's own tensors are computed. Other values go back as they are, ops as None.
         self._leaves: list[Any] = [
@@ -156,10 +157,6 @@ class Trace(Subgraph):
     def replayed(self) -> list[tuple[Operation, list[Tensor]]]:
         return schedule(self)
 
-    @functools.cached_property
-    def has_control_flow(self) -> bool:
-        return any(operation.op.is_control_flow for operation in self.operations)
-
     def run(self, mode: EagerMode, inputs: Sequence[Input]) -> Any:
         """Return what the body returns, given an eager tensor or an array for each parameter."""
         for write in self.reads.writes:
@@ -193,7 +190,7 @@ class Trace(Subgraph):
         results = self._program(arrays)
         if borrows:  # The user's arrays were not copied, and a result must not be a view of one.
             results = [array if is_on_gpu(array) else array.copy() for array in results]
-        if len(results) == 1:
+        if len(results) == 1:  # Quicker than `map`.
             return [tensor_of(results[0], self._specs[0])]
         return [*map(tensor_of, results, self._specs)]
 

@@ -258,8 +258,9 @@ class Function(Generic[Result]):
         if count >= _FREE_TRACES - 1 and not (self._needs_sizes or transforms.get()):
             form, shapes = self._shared_shapes(key, inputs)
             if any(None in (shape or ()) for shape in shapes):
-                if trace := self._find(case := (*form, _OpenShapes(shapes)), inputs):
-                    return trace
+                case = *form, _OpenShapes(shapes)
+        if case is not key and (trace := self._find(case, inputs)):
+            return trace
         must_trace = count < _FREE_TRACES or self._needs_graph or is_customized()
         if not (must_trace or self._is_due(case)):
             return None

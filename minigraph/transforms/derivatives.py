@@ -15,7 +15,7 @@ from minigraph.core.scopes import name_scope
 from minigraph.core.spec import compatible
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.transform import transforming
-from minigraph.ops import activations, arithmetic, logic, reductions, shapes, unary
+from minigraph.ops import activations, arithmetic, logic, normalization, reductions, shapes, unary
 from minigraph.ops.constants import range_, zeros_like
 from minigraph.ops.containers import has_items
 from minigraph.ops.contraction import einsum_op
@@ -165,7 +165,7 @@ _LINEAR = {arithmetic.add_op, arithmetic.subtract_op, unary.negative_op, logic.s
 _LINEAR |= {activations.bias_add_op, segments.recomputing, reductions.times_power_of_two}
 _NOT_LINEAR = {reductions.reduce_max_op, reductions.reduce_min_op, reductions.reduce_prod_op}
 _NOT_LINEAR |= {reductions.reduce_logsumexp_op, reductions.euclidean_norm_op}
-_NOT_LINEAR |= {activations.softmax_op, activations.log_softmax_op}
+_NOT_LINEAR |= {activations.softmax_op, activations.log_softmax_op, normalization.rms_norm}
 
 
 def _may_be_linear(op: Op, places: list[int], output: Tensor) -> bool:
@@ -272,8 +272,9 @@ class _Recording:
         positions, arguments = _positions(subject, argnums, len(args)), list(args)
         persistent = subject in ("vjp", "jacobian")  # The others need just one backward pass.
         self.subject, self.tape = subject, GradientTape(persistent, watch_accessed_variables=False)
-        others = [x for n, x in enumerate(args) if n not in positions]
-        variables = _variables_in(args) - _variables_in(others)
+        others = nest.flatten([x for n, x in enumerate(args) if n not in positions])
+        variables = {x for x in nest.flatten(args) if isinstance(x, Variable)}
+        variables -= {x for x in others if isinstance(x, Variable)}
         with use_mode_of(nest.flatten(args)):
             for position in positions:
                 arguments[position] = map_tensors(self._as_input, args[position])
@@ -329,13 +330,9 @@ class _Recording:
         return with_tensors(self.outputs, map(for_output, tensors_in(self.outputs)))
 
 
-def _variables_in(structure: Any) -> set[Variable]:
-    return {leaf for leaf in nest.flatten(structure) if isinstance(leaf, Variable)}
-
-
 def _positions(subject: str, argnums: Positions, count: int) -> list[int]:
-    given = [argnums] if isinstance(argnums, int) else argnums
-    if not isinstance(given, Sequence) or not all(isinstance(n, int) for n in given):
+    given = argnums if isinstance(argnums, Sequence) else [argnums]
+    if not all(isinstance(n, int) for n in given):
         raise blame(subject, TypeError(f"argnums is a position or several, not {argnums!r}"))
     if not all(-count <= n < count for n in given):
         problem = f"argnums is {argnums}, but there are {count} positional arguments"
