@@ -21,12 +21,12 @@ Leaf = Tensor | Call | None  # One of a function's results. A graph's op without
 class Batched(Tensor):
     """It has the shape of one example. `value` has them all, along its first axis."""
 
-    __slots__ = ("graph", "value")
+    __slots__ = ("batch", "graph", "value")
     graph: Any  # Its `Batch`, and no mode's graph, so that no mode takes it by mistake.
     name = "a batched tensor"
 
     def __init__(self, batch: "Batch", value: Tensor, known: Shape) -> None:
-        self.graph, self.value = batch, value
+        self.batch, self.graph, self.value = batch, batch, value
         sizes = value.spec.shape
         self.spec = Spec(value.dtype, merge(sizes and sizes[1:], known), None, value.spec.optional)
 

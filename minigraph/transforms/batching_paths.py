@@ -133,7 +133,7 @@ def _batched_as_in_a_graph(
         mode.root.rehearse(loop, [], always=True)
         for n, x in enumerate(final):
             while isinstance(x, Batched) and x.dtype in _DISCRETE:
-                results[n], x = _spread(results[n], x.graph), x.value
+                results[n], x = _spread(results[n], x.batch), x.value
     return results
 
 
