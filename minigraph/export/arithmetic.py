@@ -4,7 +4,6 @@ Where a rule is longer than ONNX's op of the same name, that op or onnxruntime's
 loses digits, overlooks NaN, or lacks a dtype.
 """
 
-from collections.abc import Sequence
 from functools import partial, reduce
 
 import numpy as np
@@ -68,15 +67,11 @@ RULES[activations.elu_op] = lambda x: where(x < 0, _expm1(x), x)
 RULES[activations.softplus_op] = lambda x: node("Relu", x) + _log1p(exp(-abs(x)))
 
 
-def _polynomial(coefficients: Sequence[float], x: Value) -> Value:
-    return reduce(lambda total, c: total * x + c, coefficients, constant(0, x.dtype))
-
-
 @RULES(unary.erf_op)
 def _erf(x: Value) -> Value:
     if x.dtype is float32:
         return node("Erf", x)
-    return where(abs(x) < 1, x + x * _polynomial(unary.ERF_NEAR_ZERO, x * x), 1 - _erfc_tails(x))
+    return where(abs(x) < 1, unary.erf_near_zero(x), 1 - _erfc_tails(x))
 
 
 @RULES(unary.erfc_op)
@@ -86,7 +81,7 @@ def _erfc(x: Value) -> Value:
 
 def _erfc_tails(x: Value) -> Value:
     size = node("Min", abs(x), 28)
-    tail = _polynomial(unary.ERFC_TAIL, (size - 3) / (size + 3)) / size * exp(-size * size)
+    tail = unary.polynomial(unary.ERFC_TAIL, (size - 3) / (size + 3)) / size * exp(-size * size)
     return where(x < 0, 2 - tail, tail)
 
 
@@ -95,7 +90,7 @@ def _normal_probability(x: Value) -> Value:
     if x.dtype is float64:
         return _erfc(x / -np.sqrt(2)) / 2
     t = 3 / (3 + abs(x))
-    tail = _polynomial(unary.NORMAL_TAIL, t) * t * exp(-0.5 * x * x)
+    tail = unary.polynomial(unary.NORMAL_TAIL, t) * t * exp(-0.5 * x * x)
     return where(x > 0, 1 - tail, tail)
 
 

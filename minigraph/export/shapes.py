@@ -5,16 +5,9 @@ from functools import partial, reduce
 import numpy as np
 
 from minigraph.core.dtypes import float64
+from minigraph.export import writer
 from minigraph.export.arithmetic import select, where
-from minigraph.export.writer import (
-    Input,
-    Rules,
-    Value,
-    constant,
-    current_step,
-    current_writer,
-    node,
-)
+from minigraph.export.writer import Rules, Value, constant, current_step, current_writer, node
 from minigraph.ops import constants, gathering, handles, identity, indexing, joining, shapes
 from minigraph.ops.containers import as_present, require_same_length
 from minigraph.ops.control_flow import as_condition
@@ -55,7 +48,7 @@ RULES[gathering.gather_op] = RULES[handles.resource_gather_op] = partial(node, "
 RULES[gathering.gather_nd_op] = partial(node, "GatherND")
 
 
-def _vector(sizes: Input) -> Input:
+def _vector(sizes: writer.Input) -> writer.Input:
     """One size may stand for a list of one."""
     if isinstance(sizes, Value):
         return sizes if sizes.shape else node("Reshape", sizes, [-1])
@@ -102,7 +95,7 @@ def _unstack(x: Value, count: int | None, axis: int) -> list[Value]:
 @RULES(joining.split_op)
 def _split(x: Value, parts: int | tuple[int, ...], axis: int) -> list[Value]:
     if isinstance(parts, int):
-        sizes: list[Input] = [x.sizes(axis) / parts] * parts
+        sizes: list[writer.Input] = [x.sizes(axis) / parts] * parts
     else:
         sizes = [x.sizes(axis) - (sum(parts) + 1) if size == -1 else [size] for size in parts]
     inputs = [x, node("Concat", *sizes, axis=0)]

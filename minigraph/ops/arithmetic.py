@@ -10,7 +10,6 @@ import numpy as np
 
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import blame
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import FLOAT, NUMBER, Array, Kind, Spec, is_on_gpu
@@ -51,9 +50,12 @@ def add(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     return add_op(x, y, name=name)
 
 
-@define_op(
-    lambda *terms: terms[0].with_shape(common_shape(x.shape for x in terms)), NUMBER, name="AddN"
-)
+def _add_n_rule(*terms: Spec) -> Spec:
+    shape = common_shape(x.shape for x in terms)
+    return terms[0].with_shape(shape)
+
+
+@define_op(_add_n_rule, NUMBER, name="AddN")
 def add_n_op(*terms: Array) -> Array:
     return functools.reduce(np.add, map(widen, terms)).astype(terms[0].dtype, copy=False)
 
@@ -65,9 +67,7 @@ def _(call: Call, grad: Tensor) -> Gradients:
 
 def add_n(inputs: Iterable[TensorLike], name: str | None = None) -> Tensor:
     """Add up tensors of one shape."""
-    if not (terms := list(inputs)):
-        raise blame("AddN", ValueError("needs at least one tensor"))
-    return add_n_op(*terms, name=name)
+    return add_n_op(*inputs, name=name)
 
 
 subtract_op = universal_op(np.subtract, broadcasting, NUMBER, NUMBER)
@@ -147,9 +147,7 @@ def floor_divide_op(x: Array, y: Array) -> Array:
     return np.floor_divide(x, y, result, where=result == quotient)
 
 
-def floordiv(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Return `x // y`, for which `x // y * y + x % y` is `x`. No gradient passes."""
-    return floor_divide_op(x, y, name=name)
+floordiv = binary(floor_divide_op, "floordiv", "Return `x // y`, rounded down. No gradient passes.")
 
 
 @define_op(broadcasting, NUMBER, NUMBER, name="Mod", elementwise=True)

@@ -20,7 +20,6 @@ from minigraph.core.transform import announce_value
 from minigraph.ops import rules
 from minigraph.ops.buffers import contiguous
 from minigraph.ops.identity import cast
-from minigraph.ops.rules import Gradients
 from minigraph.ops.shapes import shape as shape_of
 from minigraph.ops.shapes import sum_like
 
@@ -79,9 +78,7 @@ def fill_op(shape: Array, value: Array) -> Array:
     return library_of(value).full(shape.tolist(), value, value.dtype)
 
 
-@fill_op.gradient
-def _(call: Call, grad: Tensor) -> Gradients:
-    return None, sum_like(grad, call.inputs[1])
+fill_op.gradient(lambda call, grad: (None, sum_like(grad, call.inputs[1])))
 
 
 def fill(dims: TensorLike, value: TensorLike | str | bytes, name: str | None = None) -> Tensor:

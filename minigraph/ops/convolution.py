@@ -82,16 +82,13 @@ def _conv2d_rule(images: Spec, kernel: Spec, sliding: Sliding) -> Spec:
     batch, *image, channels = rules.with_rank(images, 4, "the input")
     *window, inputs, outputs = rules.with_rank(kernel, 4, "the kernel")
     if channels is not None and inputs is not None and channels != inputs:
+        given = f"the input's {channels} channels"
         if not 0 < inputs < channels or channels % inputs:
-            raise ValueError(
-                f"the input's {channels} channels must match the kernel's {inputs} input channels, "
-                "or for groups be a multiple of them"
-            )
+            problem = f"{given} must match the kernel's {inputs} input channels"
+            raise ValueError(f"{problem}, or for groups be a multiple of them")
         if outputs is not None and outputs % (groups := channels // inputs):
-            raise ValueError(
-                f"the input's {channels} channels are {groups} groups of the kernel's {inputs}, "
-                f"but its {outputs} output channels do not make {groups} equal groups"
-            )
+            problem = f"{given} are {groups} groups of the kernel's {inputs}, but its {outputs}"
+            raise ValueError(f"{problem} output channels do not make {groups} equal groups")
     size = [sliding.output_size(axis, image[axis], window[axis]) for axis in (0, 1)]
     return images.with_shape((batch, *size, outputs))
 

@@ -64,9 +64,8 @@ def _(call: Call, grad: Tensor | None, grad_slope: Tensor | None) -> Gradients:
     def for_labels() -> Tensor:
         logs = activations.log_softmax(call.input, axis)
         direct = 0 if grad is None else zero_or_product(shapes.expand_dims(grad, axis), logs)
-        return shapes.known_like(
-            -add(direct, 0 if grad_slope is None else grad_slope), call.inputs[1]
-        )
+        total = add(direct, 0 if grad_slope is None else grad_slope)
+        return shapes.known_like(-total, call.inputs[1])
 
     return lambda: _logits_gradient(call, grad, grad_slope), for_labels
 

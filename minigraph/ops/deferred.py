@@ -18,12 +18,9 @@ from minigraph.core.tensor import Tensor
 Function = TypeVar("Function", bound=Callable[..., Tensor])
 
 
-def _operator(function: Callable[..., Tensor]) -> Callable[..., Deferred]:
-    return lambda self, *other: Deferred(function, self, *other)
-
-
-def _reflected(function: Callable[..., Tensor]) -> Callable[..., Deferred]:
-    return lambda self, other: Deferred(function, other, self)
+def _operator(function: Callable[..., Tensor], order: int = 1) -> Callable[..., Deferred]:
+    """Return a method. With the `order` -1, it is the one for `other + self` and the like."""
+    return lambda *operands: Deferred(function, *operands[::order])
 
 
 class Deferred:
@@ -36,11 +33,11 @@ class Deferred:
         kwargs = {key: present_value(value) for key, value in self._kwargs.items()}
         return self._function(*map(present_value, self._args), **kwargs)
 
-    __add__, __radd__ = _operator(operator.add), _reflected(operator.add)
-    __sub__, __rsub__ = _operator(operator.sub), _reflected(operator.sub)
-    __mul__, __rmul__ = _operator(operator.mul), _reflected(operator.mul)
-    __truediv__, __rtruediv__ = _operator(operator.truediv), _reflected(operator.truediv)
-    __pow__, __rpow__ = _operator(operator.pow), _reflected(operator.pow)
+    __add__, __radd__ = _operator(operator.add), _operator(operator.add, -1)
+    __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, -1)
+    __mul__, __rmul__ = _operator(operator.mul), _operator(operator.mul, -1)
+    __truediv__, __rtruediv__ = _operator(operator.truediv), _operator(operator.truediv, -1)
+    __pow__, __rpow__ = _operator(operator.pow), _operator(operator.pow, -1)
     __neg__, __abs__ = _operator(operator.neg), _operator(operator.abs)
     __array_ufunc__ = None  # Makes NumPy leave `np.float32(2) * schedule` to our `__rmul__`.
 

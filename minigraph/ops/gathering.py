@@ -64,9 +64,7 @@ def gather_gradient_op(gathered: Array, like: Array, indices: Array, axis: int) 
     return sum_by_index(gathered, indices, like.shape, axis % len(like.shape))
 
 
-@gather_gradient_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return gather_op(grad, call.inputs[2], **call.attributes)
+gather_gradient_op.gradient(lambda call, grad: gather_op(grad, call.inputs[2], **call.attributes))
 
 
 def gather(
@@ -181,11 +179,17 @@ def gather_nd_op(params: Array, indices: Array) -> Array:
     return table.take(rows, 0)
 
 
+def scatter_rule(updates: Spec, like: Spec, indices: Spec) -> Spec:
+    places = _gather_nd_rule(like, indices)
+    spec.merge(updates.shape, places.shape, "the shapes of the updates and their places")
+    return updates.with_shape(like.shape)
+
+
 @rules.adjoint_of(gather_nd_op)
-@define_op(rules.shaped_like_second, NUMBER, LIKE, INDEX)
-def _gather_nd_gradient(gathered: Array, like: Array, indices: Array) -> Array:
+@define_op(scatter_rule, NUMBER, LIKE, INDEX, name="ScatterNd")
+def scatter_nd_op(updates: Array, like: Array, indices: Array) -> Array:
     table, rows = as_table(like, indices)
-    return sum_by_index(gathered, rows, table.shape).reshape(like.shape)
+    return sum_by_index(updates, rows, table.shape).reshape(like.shape)
 
 
 def gather_nd(
@@ -221,9 +225,7 @@ def densify(values: Array, indices: Array, dense_shape: Array) -> Array:
     return dense
 
 
-@densify.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return gather_op(grad, call.inputs[1], axis=0)
+densify.gradient(lambda call, grad: gather_op(grad, call.inputs[1], axis=0))
 
 
 def _segment_sum_rule(data: Spec, ids: Spec, count: Spec, in_turn: bool = False) -> Spec:

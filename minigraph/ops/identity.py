@@ -64,9 +64,7 @@ def cast_op(x: Array, dtype: DType) -> Array:
     return x.astype(dtype.numpy)
 
 
-@cast_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return cast(grad, call.input.dtype)
+cast_op.gradient(lambda call, grad: cast(grad, call.input.dtype))
 
 
 def cast(x: TensorLike, dtype: DTypeLike, name: str | None = None) -> Tensor | Any:

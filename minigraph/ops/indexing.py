@@ -24,9 +24,9 @@ from minigraph.core.scopes import name_scope
 from minigraph.core.spec import ANY, INDEX, LIKE, NUMBER, POSITION, Array, Kind, Size, Spec, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops import gathering, rules, shapes
-from minigraph.ops.arithmetic import maximum
+from minigraph.ops.arithmetic import add, as_pair, maximum
 from minigraph.ops.constants import ones_like, range_, zeros, zeros_like
-from minigraph.ops.gathering import gather, gather_nd, unsorted_segment_sum
+from minigraph.ops.gathering import gather, gather_nd, scatter_nd_op, unsorted_segment_sum
 from minigraph.ops.handles import WRITING_OP
 from minigraph.ops.identity import at_least_float32, cast
 from minigraph.ops.joining import stack, unstack
@@ -34,7 +34,7 @@ from minigraph.ops.logic import equal, select, where
 from minigraph.ops.reductions import reduce_max
 from minigraph.ops.rules import Gradients, blaming
 from minigraph.ops.shapes import require_same_shape, reshape, size_along, squeeze, transpose
-from minigraph.ops.summation import require_in_range, sum_by_index
+from minigraph.ops.summation import require_in_range
 
 Part = Tensor | slice | EllipsisType | None  # Of a key, once its arrays are tensors.
 
@@ -274,26 +274,7 @@ def assign_to_slice(
 # Putting values at their coordinates, which undoes `gather_nd`
 
 
-def _scatter_rule(x: Spec, indices: Spec, updates: Spec) -> Spec:
-    places: Any = gathering.gather_nd_op.rule(x, indices)
-    merge(updates.shape, places.shape, "the shapes of the updates and their places")
-    return rules.like_input(x)
-
-
-@define_op(_scatter_rule, NUMBER, INDEX, NUMBER)
-def scatter_nd_add(x: Array, indices: Array, updates: Array) -> Array:
-    table, rows = gathering.as_table(x, indices)
-    sums = sum_by_index(updates, rows, table.shape).reshape(x.shape)
-    return np.add(x, sums, out=sums)
-
-
-@scatter_nd_add.gradient
-def _(call: Call, grad: Tensor) -> Gradients:
-    _, indices, updates = call.inputs
-    return grad, None, lambda: shapes.known_like(gather_nd(grad, indices), updates)
-
-
-@define_op(_scatter_rule, ANY, INDEX, ANY)
+@define_op(lambda x, indices, updates: gathering.scatter_rule(updates, x, indices), ANY, INDEX, ANY)
 def scatter_nd_update(x: Array, indices: Array, updates: Array) -> Array:
     """A GPU writes in no fixed order. So all the updates for one place first become the last."""
     result, xp = spec.library_of(x).array(x), spec.library_of(x)
@@ -332,7 +313,8 @@ def tensor_scatter_nd_add(
     tensor: TensorLike, indices: TensorLike, updates: TensorLike, name: str | None = None
 ) -> Tensor:
     """Return `tensor` with an update added at each `[i, j, ...]` in `indices`."""
-    return scatter_nd_add(tensor, indices, updates, name=name)
+    x, updates = as_pair(tensor, updates)
+    return add(x, scatter_nd_op(updates, x, indices), name)
 
 
 def scatter_nd(
@@ -343,8 +325,7 @@ def scatter_nd(
     `scatter_nd([[0], [2], [0]], [1, 2, 3], [4])` is `[4, 0, 2, 0]`.
     """
     with name_scope(name, "scatter_nd", [indices, updates, shape]) as scope:
-        updates = convert_to_tensor(updates)
-        return scatter_nd_add(zeros(shape, updates.dtype), indices, updates, name=scope)
+        return scatter_nd_op(updates, zeros(shape, dtypes.bool), indices, name=scope)
 
 
 def confusion_matrix(

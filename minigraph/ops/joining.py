@@ -33,8 +33,6 @@ from minigraph.ops.summation import add_up, sum_by_index
 
 
 def _concat_rule(*parts: Spec, axis: int) -> Spec:
-    if not parts:
-        raise ValueError("needs at least one tensor")
     others = (rules.replace_axis(part.shape, axis, None) for part in parts)
     common = rules.common_shape(others, f"apart from axis {axis}, shapes")
     length = rules.total(tuple(None if part.shape is None else part.shape[axis] for part in parts))
@@ -44,11 +42,6 @@ def _concat_rule(*parts: Spec, axis: int) -> Spec:
 @define_op(_concat_rule, ANY, name="Concat", moves_elements=True)
 def concat_op(*parts: Array, axis: int) -> Array:
     return np.concatenate(parts, axis)
-
-
-@concat_op.gradient
-def _(call: Call, grad: Tensor) -> Gradients:
-    return split_like(grad, *call.inputs, **call.attributes)
 
 
 def concat(values: Sequence[TensorLike], axis: Integer, name: str | None = None) -> Tensor:
@@ -69,6 +62,9 @@ def _cut(x: Array, sizes: Iterable[int], axis: int) -> list[Array]:
 @define_op(lambda x, *likes, axis: [x.with_shape(like.shape) for like in likes], ANY, LIKE)
 def split_like(x: Array, *likes: Array, axis: int) -> list[Array]:
     return _cut(x, [like.shape[axis] for like in likes], axis)
+
+
+concat_op.gradient(lambda call, grad: split_like(grad, *call.inputs, **call.attributes))
 
 
 def _part_sizes(whole: Size, parts: int | tuple[int, ...]) -> Sequence[Any]:
@@ -140,8 +136,6 @@ def split(
 
 
 def _stack_rule(*parts: Spec, axis: int) -> Spec:
-    if not parts:
-        raise ValueError("needs at least one tensor")
     common = rules.common_shape(part.shape for part in parts)
     return parts[0].with_shape(rules.insert_axis(common, axis, len(parts)))
 
@@ -149,11 +143,6 @@ def _stack_rule(*parts: Spec, axis: int) -> Spec:
 @define_op(_stack_rule, ANY, name="Stack", moves_elements=True)
 def stack_op(*parts: Array, axis: int) -> Array:
     return contiguous(np.stack(parts, axis))
-
-
-@stack_op.gradient
-def _(call: Call, grad: Tensor) -> Gradients:
-    return unstack_op(grad, count=len(call.inputs), **call.attributes)
 
 
 def stack(values: Iterable[TensorLike], axis: Integer = 0, name: str | None = None) -> Tensor:
@@ -179,6 +168,9 @@ def _unstack_rule(x: Spec, count: int | None, axis: int) -> list[Spec]:
 def unstack_op(x: Array, count: int | None, axis: int) -> list[Array]:
     rows = np.moveaxis(x, axis, 0)
     return [contiguous(rows[n, ...]) for n in range(len(rows))]
+
+
+stack_op.gradient(lambda call, grad: unstack_op(grad, count=len(call.inputs), **call.attributes))
 
 
 @unstack_op.gradient
@@ -280,13 +272,8 @@ def meshgrid(
         ]
 
 
-def _reverse_rule(x: Spec, axes: tuple[int, ...]) -> Spec:
-    rules.require_axes(x, *axes)
-    return x.with_shape(x.shape)
-
-
 @rules.self_adjoint
-@define_op(_reverse_rule, ANY, name="Reverse")
+@define_op(rules.along_axes, ANY, name="Reverse")
 def reverse_op(x: Array, axes: tuple[int, ...]) -> Array:
     return np.flip(x, axes).copy()
 
@@ -298,7 +285,7 @@ def reverse(tensor: TensorLike, axis: Integers, name: str | None = None) -> Tens
 
 def _roll_rule(x: Spec, shifts: Spec, axes: tuple[int, ...]) -> Spec:
     spec.merge(shifts.shape if shifts.shape != () else (1,), (len(axes),), "`shift` and `axis`")
-    return _reverse_rule(x, axes)
+    return rules.along_axes(x, axes=axes)
 
 
 @define_op(_roll_rule, ANY, POSITION, name="Roll")
@@ -431,8 +418,10 @@ def _positions_rule(size: Spec, margins: Spec, mode: str) -> Spec:
 
 @define_op(_positions_rule, SIZES, SIZES, name="MirroredPositions", on_host=True)
 def positions_op(size: Array, margins: Array, mode: str) -> Array:
-    positions = np.arange(int(size), dtype=np.int32)
-    return np.pad(positions, margins, "reflect" if mode == "REFLECT" else "symmetric")
+    """Count on beyond both ends, and fold back at each."""
+    (before, after), repeated = margins.tolist(), int(mode == "SYMMETRIC")
+    places = np.arange(-before, int(size) + after, dtype=np.int32)
+    return np.minimum(np.maximum(places, -places - repeated), 2 * int(size) - 2 + repeated - places)
 
 
 def _mirror_pad(x: TensorLike, paddings: TensorLike, mode: str, name: str | None) -> Tensor:
@@ -446,6 +435,7 @@ def _mirror_pad(x: TensorLike, paddings: TensorLike, mode: str, name: str | None
         known = paddings.static_value()
         for axis in range(rank):
             if known is None or known[axis].tolist() != [0, 0]:
-                positions = positions_op(size_along(x, axis), paddings[axis], mode=mode)
+                margins = paddings[axis] if known is None or None in known[axis] else known[axis]
+                positions = positions_op(size_along(x, axis), margins, mode=mode)
                 x = gather(x, positions, axis=axis)
         return identity(x, scope)

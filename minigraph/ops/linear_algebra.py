@@ -4,7 +4,7 @@ LAPACK finds the inverses and factors. Their gradients are formulas in matrix pr
 needs to know how it does that.
 """
 
-import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,20 +14,21 @@ from minigraph.core.annotations import Integer
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import ANY, LIKE, NUMBER, Array, Kind, Spec, library_of, merge
+from minigraph.core.scopes import name_scope
+from minigraph.core.spec import ANY, LIKE, Array, Kind, Spec, library_of, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops import rules, shapes
-from minigraph.ops.arithmetic import add_n, div_no_nan
+from minigraph.ops.arithmetic import add_n, as_pair, div_no_nan
 from minigraph.ops.buffers import contiguous
-from minigraph.ops.constants import with_zeros
-from minigraph.ops.identity import cast
+from minigraph.ops.constants import with_zeros, zeros
+from minigraph.ops.gathering import gather
+from minigraph.ops.identity import at_least_float32, cast, identity
 from minigraph.ops.joining import concat
 from minigraph.ops.logic import select
 from minigraph.ops.matmul import matmul
-from minigraph.ops.reductions import reduce_sum
+from minigraph.ops.reductions import reduce_prod, reduce_sum
 from minigraph.ops.rules import Gradients, like_input, self_adjoint, static_int
 from minigraph.ops.shapes import known_like, reshape, size_along, swap_axes_op
-from minigraph.ops.summation import widen
 
 # Rearranging matrices around their diagonals
 
@@ -41,29 +42,6 @@ def _matrices(x: Spec, **_: int) -> Spec:
 
 def _differs(value: TensorLike, default: int) -> bool:
     return isinstance(value, Operand) or bool((np.asarray(value) != default).any())
-
-
-def _with_diagonal(shape: tuple[int, ...], diagonal: Array) -> Array:
-    xp = library_of(diagonal)
-    result, positions = xp.zeros(shape, diagonal.dtype), xp.arange(diagonal.shape[-1])
-    result[..., positions, positions] = diagonal
-    return result
-
-
-def _matrix_diag_rule(diagonal: Spec) -> Spec:
-    if diagonal.shape == ():
-        raise ValueError("a diagonal is a vector, not a scalar")
-    return diagonal.with_shape(diagonal.shape and (*diagonal.shape, diagonal.shape[-1]))
-
-
-@define_op(_matrix_diag_rule, ANY, name="MatrixDiag")
-def matrix_diag_op(diagonal: Array) -> Array:
-    return _with_diagonal((*diagonal.shape, diagonal.shape[-1]), diagonal)
-
-
-@matrix_diag_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return matrix_diag_part_op(grad)
 
 
 def matrix_diag(
@@ -82,7 +60,11 @@ def matrix_diag(
         num_cols=_differs(num_cols, -1),
         padding_value=_differs(padding_value, 0),
     )
-    return matrix_diag_op(diagonal, name=name)
+    with name_scope(name, "diag", [diagonal]) as scope:
+        if (x := convert_to_tensor(diagonal)).spec.shape == ():
+            raise blame("MatrixDiag", ValueError("a diagonal is a vector, not a scalar"))
+        sizes = shapes.shape(x)
+        return matrix_diag_like(x, zeros(concat([sizes, sizes[-1:]], 0), dtypes.bool), name=scope)
 
 
 def _matrix_diag_part_rule(x: Spec) -> Spec:
@@ -100,7 +82,10 @@ def matrix_diag_part_op(x: Array) -> Array:
 @rules.adjoint_of(matrix_diag_part_op)
 @define_op(rules.shaped_like_second, ANY, LIKE)
 def matrix_diag_like(diagonal: Array, like: Array) -> Array:
-    return _with_diagonal(like.shape, diagonal)
+    xp = library_of(diagonal)
+    result, positions = xp.zeros(like.shape, diagonal.dtype), xp.arange(diagonal.shape[-1])
+    result[..., positions, positions] = diagonal
+    return result
 
 
 def matrix_diag_part(
@@ -120,33 +105,20 @@ def diag(diagonal: TensorLike, name: str | None = None) -> Tensor:
     """Return zeros of twice the rank, but `result[i, j, ..., i, j, ...] = diagonal[i, j, ...]`."""
     if (x := convert_to_tensor(diagonal)).spec.shape == ():
         raise blame("Diag", ValueError("a diagonal needs at least one axis"))
-    matrix = matrix_diag_op(reshape(x, [-1]))
+    matrix = matrix_diag(reshape(x, [-1]))
     return reshape(matrix, concat([shapes.shape(x)] * 2, 0), name or "Diag")
-
-
-def _diag_part_rule(x: Spec) -> Spec:
-    if x.shape is None:
-        return like_input(x)
-    if x.shape == ():
-        raise ValueError("a scalar has no diagonal")
-    half = len(x.shape) // 2
-    return x.with_shape(merge(x.shape[:half], x.shape[half:], "the two halves of the shape"))
-
-
-@define_op(_diag_part_rule, ANY)
-def _diag_part(x: Array) -> Array:
-    half = x.shape[: x.ndim // 2]
-    return x.reshape(math.prod(half), math.prod(half)).diagonal().copy().reshape(half)
-
-
-@_diag_part.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return diag(grad)
 
 
 def diag_part(input: TensorLike, name: str | None = None) -> Tensor:
     """Undo `diag`."""
-    return _diag_part(input, name=name)
+    with name_scope(name, "DiagPart", [input]) as scope, rules.blaming("DiagPart"):
+        if (x := convert_to_tensor(input)).spec.shape == ():
+            raise ValueError("a scalar has no diagonal")
+        if sizes := x.spec.shape:
+            merge(sizes[: len(sizes) // 2], sizes[len(sizes) // 2 :], "the two halves of the shape")
+        half = shapes.shape(x)[: (x.shape.ndims or shapes.rank(x)) // 2]
+        x = shapes.require_same_shape(x, zeros(concat([half, half], 0), dtypes.bool))
+        return reshape(matrix_diag_part_op(reshape(x, [reduce_prod(half)] * 2)), half, scope)
 
 
 @self_adjoint
@@ -174,7 +146,7 @@ def matrix_transpose(a: TensorLike, name: str | None = None, conjugate: bool = F
 # Inverses and factors
 
 # LAPACK has no float16. It also serves the GPU, whose own library lets a singular matrix pass.
-_MATRIX = Kind("float32 or float64", frozenset({dtypes.float32, dtypes.float64}), tied=True)
+_MATRIX = rules.WIDE_FLOAT
 
 
 def _square_matrices(x: Spec) -> Spec:
@@ -315,7 +287,7 @@ def matrix_triangular_solve(
 
 def _lower_half(x: Tensor) -> Tensor:
     """Return the lower triangle with half of the diagonal: for a symmetric `x`, half of it."""
-    return matrix_band_part(x, -1, 0) - matrix_diag(matrix_diag_part(x)) / 2
+    return matrix_band_part(x, -1, 0) - matrix_band_part(x, 0, 0) / 2
 
 
 @define_op(_square_matrices, _MATRIX, name="Cholesky", on_host=True)
@@ -354,7 +326,7 @@ def self_adjoint_eig_op(x: Array) -> list[Array]:
 def _(call: Call, grad_values: Tensor | None, grad_vectors: Tensor | None) -> Tensor:
     """`V @ (diag(grad_values) + V.T @ grad_vectors / gaps) @ V.T`, on the lower triangle."""
     values, vectors = call.outputs
-    terms = [] if grad_values is None else [matrix_diag(grad_values)]
+    terms = [] if grad_values is None else [matrix_diag_like(grad_values, vectors)]
     if grad_vectors is not None:
         gaps = values[..., None, :] - values[..., None]
         terms.append(div_no_nan(matmul(vectors, grad_vectors, transpose_a=True), gaps))
@@ -467,7 +439,7 @@ def _(call: Call, grad_s: Tensor | None, *for_vectors: Tensor | None) -> Tensor:
 
     (u, turn_u, out_u), (v, turn_v, out_v) = turns(u, grad_u), turns(v, grad_v)
     middle = div_no_nan(turn_u + turn_v, across - down) + div_no_nan(turn_u - turn_v, across + down)
-    left = u @ (matrix_diag(grad_s) + middle) + out_u
+    left = u @ (matrix_diag_like(grad_s, middle) + middle) + out_u
     return known_like(matmul(left, v, False, True) + matmul(u, out_v, False, True), call.input)
 
 
@@ -489,24 +461,13 @@ def svd(
 # Vectors in space
 
 
-def _cross_rule(a: Spec, b: Spec) -> Spec:
-    shape = merge(a.shape, b.shape)
-    if shape is not None and shape[-1:] not in ((3,), (None,)):
-        raise ValueError(f"needs vectors of 3 elements, but got the shape {shape}")
-    return a.with_shape(shape)
-
-
-@define_op(_cross_rule, NUMBER, NUMBER, name="Cross")
-def cross_op(a: Array, b: Array) -> Array:
-    return np.cross(widen(a), widen(b)).astype(a.dtype, order="C")
-
-
-@cross_op.gradient
-def _(call: Call, grad: Tensor) -> Gradients:
-    a, b = call.inputs
-    return lambda: cross(b, grad), lambda: cross(grad, a)
-
-
 def cross(a: TensorLike, b: TensorLike, name: str | None = None) -> Tensor:
     """Return the cross product of each pair of 3-vectors, which lie along the last axis."""
-    return cross_op(a, b, name=name)
+    with name_scope(name, "Cross", [a, b]) as scope, rules.blaming("Cross"):
+        a, b = as_pair(a, b)
+        shape = merge(a.spec.shape, b.spec.shape)
+        if shape is not None and shape[-1:] not in ((3,), (None,)):
+            raise ValueError(f"needs vectors of 3 elements, but got the shape {shape}")
+        x, y = at_least_float32(shapes.require_same_shape(a, b)), at_least_float32(b)
+        turned = partial(gather, indices=[1, 2, 0], axis=-1)
+        return identity(cast(turned(x * turned(y) - turned(x) * y), a.dtype), scope)

@@ -69,13 +69,10 @@ def _select_rule(condition: Spec, x: Spec, y: Spec) -> Spec:
 @define_op(_select_rule, BOOL, ANY, ANY, elementwise=True)
 def select(condition: Array, x: Array, y: Array) -> Array:
     is_large = type(x) is np.ndarray and x.size > 1000 and x.dtype.kind == "f"
-    if is_large and _is_plain_zero(y) and np.broadcast(condition, x).shape == x.shape:
+    is_or_zero = is_large and not (y.ndim or y or np.signbit(y))
+    if is_or_zero and np.broadcast(condition, x).shape == x.shape:
         return keep_where(condition, x)
     return np.where(condition, x, y)
-
-
-def _is_plain_zero(y: Array) -> bool:
-    return not (y.ndim or y or np.signbit(y))
 
 
 @select.gradient

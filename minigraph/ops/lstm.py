@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.core import dtypes
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import Array, Kind, Spec, merge
+from minigraph.core.spec import Array, Spec, merge
 from minigraph.core.tensor import Tensor
 from minigraph.ops import constants, joining, shapes
 from minigraph.ops.activations import bias_add
@@ -22,11 +21,9 @@ from minigraph.ops.identity import cast, stop_gradient
 from minigraph.ops.logic import select
 from minigraph.ops.matmul import matmul, matrix_product
 from minigraph.ops.reductions import reduce_sum
-from minigraph.ops.rules import Gradients, like_input, total, with_rank
+from minigraph.ops.rules import WIDE_FLOAT, Gradients, like_input, total, with_rank
 from minigraph.ops.sequences import scan
 from minigraph.ops.unary import sigmoid, tanh
-
-_WIDE = Kind("float32 or float64", frozenset({dtypes.float32, dtypes.float64}), tied=True)
 
 
 def run_lstm(
@@ -89,7 +86,7 @@ def _lstm_rule(given: Spec, c: Spec, h: Spec, weights: Spec) -> list[Spec]:
     return [states, states, given.with_shape((time, batch, width))]
 
 
-@define_op(_lstm_rule, _WIDE, name="Lstm")
+@define_op(_lstm_rule, WIDE_FLOAT, name="Lstm")
 def lstm_op(given: Array, c: Array, h: Array, weights: Array) -> list[Array]:
     """Return every `c` and every `h`, from the first on, and the gates, which the gradient needs.
 
@@ -125,7 +122,7 @@ def _gradient_rule(*inputs: Spec) -> list[Spec]:
     return list(map(like_input, inputs[:3]))
 
 
-@define_op(_gradient_rule, _WIDE)
+@define_op(_gradient_rule, WIDE_FLOAT)
 def lstm_gradient(*arrays: Array) -> list[Array]:
     """Go back through time."""
     given, c, h, weights, for_cs, for_hs, cs, gates = arrays

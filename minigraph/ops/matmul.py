@@ -31,10 +31,8 @@ def _matmul_rule(a: Spec, b: Spec, transpose_a: bool = False, transpose_b: bool 
     batch_a, rows, inner_a = _batch_rows_columns(a, transpose_a)
     batch_b, inner_b, columns = _batch_rows_columns(b, transpose_b)
     if None not in (inner_a, inner_b) and inner_a != inner_b:
-        raise ValueError(
-            f"cannot multiply the shapes {a.shape} and {b.shape}: "
-            f"{inner_a} columns meet {inner_b} rows"
-        )
+        problem = f"cannot multiply the shapes {a.shape} and {b.shape}"
+        raise ValueError(f"{problem}: {inner_a} columns meet {inner_b} rows")
     batch = broadcast_shapes(batch_a, batch_b)
     return a.with_shape(None if batch is None else (*batch, rows, columns))
 

@@ -343,16 +343,11 @@ def batch_norm(
 Axes = tuple[int, ...]
 
 
-def _along_axes(x: Spec, *_: Spec, axes: Axes, **__: float) -> Spec:
-    reduce_mean_op.rule(x, axes, True)
-    return rules.like_input(x)
-
-
 def _mean(x: Array, axes: Axes, times: Array | None = None) -> Array:
     """The mean of `x`, or of `x * times`. Along a short axis, quicker sums do not yet drift."""
     count = x.shape[first := axes[0] % x.ndim] if axes else 1
     if times is not None and axes == (-1,) and count <= 1024 and not is_on_gpu(x):
-        return np.vecdot(x, times, keepdims=True) / count
+        return np.vecdot(x, times)[..., None] / count
     x = x if times is None else np.multiply(x, times, buffers.like(x))
     if len(axes) > 1 and count <= 128 and x.size and not is_on_gpu(x):
         unit = 2.0 ** -count.bit_length()  # In this, the sum cannot overflow.
@@ -369,7 +364,7 @@ def _widely(statistic: Array, x: Array, axes: Axes) -> Array:
     return buffers.full(tuple(shape), statistic, x.dtype, x)
 
 
-@define_op(_along_axes, WIDE_FLOAT)
+@define_op(rules.along_axes, WIDE_FLOAT)
 def center(x: Array, axes: Axes, twice: bool) -> Array:
     """`x - mean(x)`. A large mean is rounded coarsely, and needs to be taken out `twice`."""
     y = np.subtract(x, _widely(_mean(x, axes), x, axes), buffers.like(x))
@@ -389,16 +384,13 @@ def _root_mean_square(x: Array, axes: Axes, epsilon: float) -> Array:
     return _widely(root, x, axes)
 
 
-@define_op(_along_axes, WIDE_FLOAT)
+@define_op(rules.along_axes, WIDE_FLOAT)
 def rms_norm(x: Array, axes: Axes, epsilon: float) -> Array:
     """`x / root`, where `root` is `sqrt(mean(x * x) + epsilon)`."""
     return np.divide(x, _root_mean_square(x, axes, epsilon), buffers.like(x))
 
 
-rms_norm.gradient(lambda call, grad: rms_norm_gradient(grad, call.input, **call.attributes))
-
-
-@define_op(_along_axes, WIDE_FLOAT, WIDE_FLOAT)
+@define_op(rules.along_axes, WIDE_FLOAT, WIDE_FLOAT)
 def rms_norm_gradient(grad: Array, x: Array, axes: Axes, epsilon: float) -> Array:
     """`(grad - y * mean(grad * y)) / root`, where `y` is `x / root`."""
     root = _root_mean_square(x, axes, epsilon)
@@ -408,6 +400,9 @@ def rms_norm_gradient(grad: Array, x: Array, axes: Axes, epsilon: float) -> Arra
     if is_on_gpu(x) or math.isnan(np.vdot(along_y, along_y)):  # A left-out row must not matter.
         return np.where(np.isnan(dx) & ~grad.any(axes, keepdims=True), 0, dx)
     return dx
+
+
+rms_norm.gradient(lambda call, grad: rms_norm_gradient(grad, call.input, **call.attributes))
 
 
 @rms_norm_gradient.gradient
@@ -479,9 +474,8 @@ def layer_norm(
 def l2_loss(t: TensorLike, name: str | None = None) -> Tensor:
     """Return `sum(t ** 2) / 2`."""
     t = convert_to_tensor(t)
-    return identity(
-        cast(reductions.reduce_sum(square(at_least_float32(t))) * 0.5, t.dtype), name or "L2Loss"
-    )
+    total = reductions.reduce_sum(square(at_least_float32(t)))
+    return identity(cast(total * 0.5, t.dtype), name or "L2Loss")
 
 
 def l2_normalize(
@@ -495,7 +489,5 @@ def l2_normalize(
     x, axis = convert_to_tensor(x), rules.either_name("l2_normalize", axis=axis, dim=dim)
     with name_scope(name, "l2_normalize", [x]) as scope:
         least = sqrt(cast(epsilon, dtypes.float64))
-        return identity(
-            reductions.scaled(x, 1 / maximum(reductions.euclidean_norm(x, axis, True), least)),
-            scope,
-        )
+        length = maximum(reductions.euclidean_norm(x, axis, True), least)
+        return identity(reductions.scaled(x, 1 / length), scope)

@@ -13,7 +13,7 @@ import numpy as np
 
 from minigraph.core.annotations import Integers
 from minigraph.core.errors import blame
-from minigraph.core.op import Call, Op, define_op
+from minigraph.core.op import Call, define_op
 from minigraph.core.spec import FLOAT, LIKE, Array, Size, Spec
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import buffers, rules
@@ -141,21 +141,6 @@ def _pool_rule(images: Spec, *_: Spec, window: Pair, sliding: Sliding) -> Spec:
     return images.with_shape((batch, *size, channels))
 
 
-def _pool(
-    op: Op,
-    images: TensorLike,
-    ksize: Integers | None,
-    strides: Integers | None,
-    padding: str,
-    data_format: str,
-    name: str | None,
-) -> Tensor:
-    sliding = read_sliding(op.name, strides, padding, data_format)
-    window = _spatial_pair(op.name, "ksize", ksize, data_format)
-    pool = functools.partial(op, window=window, sliding=sliding, name=name)
-    return in_format(data_format, images, pool)
-
-
 @define_op(_pool_rule, FLOAT, name="MaxPool")
 def max_pool_op(images: Array, window: Pair, sliding: Sliding) -> Array:
     windows = windows_on(images.shape, window, sliding)
@@ -188,11 +173,6 @@ def max_pool_gradient(
     return buffers.contiguous(windows.inside(padded))
 
 
-@max_pool_gradient.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return pick_at_maxima(grad, *call.inputs[1:], **call.attributes)
-
-
 @define_op(_pool_rule, FLOAT, FLOAT, FLOAT)
 def pick_at_maxima(x: Array, images: Array, maxima: Array, window: Pair, sliding: Sliding) -> Array:
     windows = windows_on(images.shape, window, sliding)
@@ -200,9 +180,12 @@ def pick_at_maxima(x: Array, images: Array, maxima: Array, window: Pair, sliding
     return np.ascontiguousarray(sum(keep_where(wins, tap) for tap, wins in pairs))
 
 
+@max_pool_gradient.gradient
 @pick_at_maxima.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
-    return max_pool_gradient(grad, *call.inputs[1:], **call.attributes)
+    """Each is the other's adjoint."""
+    other = pick_at_maxima if call.op is max_pool_gradient else max_pool_gradient
+    return other(grad, *call.inputs[1:], **call.attributes)
 
 
 def max_pool(
@@ -216,7 +199,10 @@ def max_pool(
 ) -> Tensor:
     """Return the maximum of each window. Of tied elements, the first gets the gradient."""
     images = rules.either_name("MaxPool", value=value, input=input)
-    return _pool(max_pool_op, images, ksize, strides, padding, data_format, name)
+    sliding = read_sliding("MaxPool", strides, padding, data_format)
+    window = _spatial_pair("MaxPool", "ksize", ksize, data_format)
+    pool = functools.partial(max_pool_op, window=window, sliding=sliding, name=name)
+    return in_format(data_format, images, pool)
 
 
 @functools.lru_cache(32)
@@ -257,4 +243,7 @@ def avg_pool(
 ) -> Tensor:
     """Return the mean of each window."""
     images = rules.either_name("AvgPool", value=value, input=input)
-    return _pool(avg_pool_op, images, ksize, strides, padding, data_format, name)
+    sliding = read_sliding("AvgPool", strides, padding, data_format)
+    window = _spatial_pair("AvgPool", "ksize", ksize, data_format)
+    pool = functools.partial(avg_pool_op, window=window, sliding=sliding, name=name)
+    return in_format(data_format, images, pool)

@@ -82,9 +82,7 @@ def reduce_sum_op(x: Array, axes: Axes, keepdims: bool) -> Array:
     return _divided_sum(x, axes, keepdims, 1) if x.dtype.kind == "f" else add_up(x, axes, keepdims)
 
 
-@reduce_sum_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return spread(grad, call.input, **call.attributes)
+reduce_sum_op.gradient(lambda call, grad: spread(grad, call.input, **call.attributes))
 
 
 @define_op(_reduction_rule, NUMBER, name="ReduceMean")
@@ -98,9 +96,7 @@ def reduce_mean_op(x: Array, axes: Axes, keepdims: bool) -> Array:
     return (below + ((below < 0) & (rests % count > 0))).astype(x.dtype)
 
 
-@reduce_mean_op.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return spread(grad, call.input, mean=True, **call.attributes)
+reduce_mean_op.gradient(lambda call, grad: spread(grad, call.input, mean=True, **call.attributes))
 
 
 # Products. Setting powers of two aside keeps a long one in range, and changes no digit.

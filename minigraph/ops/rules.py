@@ -63,6 +63,12 @@ def along_axis(x: Spec, axis: int, **_: bool) -> Spec:
     return like_input(x)
 
 
+def along_axes(x: Spec, *_: Spec, axes: tuple[int, ...], **__: float) -> Spec:
+    """Like `along_axis`, for several."""
+    require_axes(x, *axes)
+    return like_input(x)
+
+
 # Parts of rules. They keep unknown what is unknown, be it a size or the rank.
 
 
@@ -85,6 +91,8 @@ def stretchable(shape: tuple[Size, ...]) -> tuple[Size, ...]:
 
 def common_shape(shapes: Iterable[Shape], what: str = "shapes") -> Shape:
     """Combine any number of descriptions of one shape, or raise if they contradict each other."""
+    if not (shapes := list(shapes)):
+        raise ValueError("needs at least one tensor")
     return functools.reduce(lambda a, b: merge(a, b, what), shapes)
 
 

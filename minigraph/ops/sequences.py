@@ -256,9 +256,7 @@ def loop_over_rows(
 
     def turn(state: State, unread: list[Tensor], written: list[Tensor]) -> Any:
         nonlocal turns
-        popped = [
-            containers.pop(items, item=spec) for items, spec in zip(unread, rows, strict=True)
-        ]
+        popped = [containers.pop(left, item=row) for left, row in zip(unread, rows, strict=True)]
         state, output = step(state, nest.pack_sequence_as(elems, [row for row, _ in popped]))
         if (given := nest.outline(output)) != (wanted := nest.outline(outputs)):
             raise blame(op, ValueError(f"the function must return {wanted}, not {given}"))

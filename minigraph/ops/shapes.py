@@ -308,6 +308,4 @@ def unbroadcast(grad: Tensor, x: Tensor) -> Tensor:
     return grad if is_idle else sum_like(grad, x)
 
 
-@sum_like.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return broadcast_like(grad, call.input)
+sum_like.gradient(lambda call, grad: broadcast_like(grad, call.input))

@@ -6,6 +6,7 @@ slope is infinite: `zero_or_product` in `logic.py` says why.
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -207,8 +208,8 @@ NORMAL_TAIL = (
 _BLOCK = 1 << 15  # Elements. A polynomial passes over them many times, so they must stay cached.
 
 
-def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
-    """Horner's rule, in place."""
+def polynomial(coefficients: tuple[float, ...], x: Any) -> Any:
+    """Horner's rule, in place. It serves arrays and the exporter's values alike."""
     result = coefficients[0] * x
     for coefficient in coefficients[1:-1]:
         result += coefficient
@@ -219,12 +220,12 @@ def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
 def _erf_single(x: Array) -> Array:
     """erf is shaped like tanh, and for float32 a short polynomial makes up the difference."""
     x = widen(x).clip(-4, 4)  # From there on, it rounds to 1.
-    return np.tanh(x + x * _polynomial(ERF_INSIDE_TANH, x * x))
+    return np.tanh(x + x * polynomial(ERF_INSIDE_TANH, x * x))
 
 
-def _erf_near_zero(x: Array) -> Array:
+def erf_near_zero(x: Any) -> Any:
     """erf from -1 to 1."""
-    return x + x * _polynomial(ERF_NEAR_ZERO, x * x)
+    return x + x * polynomial(ERF_NEAR_ZERO, x * x)
 
 
 def _erfc_tail(x: Array) -> Array:
@@ -232,23 +233,23 @@ def _erfc_tail(x: Array) -> Array:
     x = np.minimum(x, 28)  # From there on, it rounds to 0.
     high = x.astype(np.float32).astype(x.dtype)  # Its square is exact: `exp` magnifies any error.
     bell = np.exp(-high * high) * np.exp((high - x) * (high + x))
-    return _polynomial(ERFC_TAIL, (x - 3) / (x + 3)) / x * bell
+    return polynomial(ERFC_TAIL, (x - 3) / (x + 3)) / x * bell
 
 
 def _erf_double(x: Array) -> Array:
-    return np.where(abs(x) < 1, _erf_near_zero(x), np.copysign(1 - _erfc_tail(abs(x)), x))
+    return np.where(abs(x) < 1, erf_near_zero(x), np.copysign(1 - _erfc_tail(abs(x)), x))
 
 
 def _erfc_double(x: Array) -> Array:
     x = x.astype(np.float64)
     tail = _erfc_tail(abs(x))
-    return np.where(abs(x) < 0.5, 1 - _erf_near_zero(x), np.where(x < 0, 2 - tail, tail))
+    return np.where(abs(x) < 0.5, 1 - erf_near_zero(x), np.where(x < 0, 2 - tail, tail))
 
 
 def normal_tail(x: Array) -> Array:
     """The chance that a normal draw is above `abs(x)`, to the digits of float32."""
     t = 3 / (3 + abs(x))
-    return _polynomial(NORMAL_TAIL, t) * t * np.exp(-0.5 * x * x)
+    return polynomial(NORMAL_TAIL, t) * t * np.exp(-0.5 * x * x)
 
 
 def _in_blocks(function: Callable[[Array], Array], x: Array) -> Array:
@@ -300,7 +301,7 @@ _BERNOULLI = {14: 7 / 6, 12: -691 / 2730, 10: 5 / 66, 8: -1 / 30, 6: 1 / 42, 4: 
 def _stirling(x: Array, order: int) -> Array:
     """`(x - 1/2) log(x) - x + log(2 pi) / 2`, plus `B[k] / (k (k - 1) x ** (k - 1))` for even k."""
     terms = [b * math.factorial(k + order - 2) / math.factorial(k) for k, b in _BERNOULLI.items()]
-    series = _polynomial(tuple(terms), 1 / (x * x)) / x
+    series = polynomial(tuple(terms), 1 / (x * x)) / x
     if order == 0:
         return (x - 0.5) * (np.log(x) - 1) + (math.log(2 * math.pi) - 1) / 2 + series
     first = -np.log(x) if order == 1 else math.factorial(order - 2) / x ** (order - 1)

@@ -428,6 +428,8 @@ def on_variables():
     layer = mg.layers.BatchNormalization()
     layer(mg.constant(normal(3, 2)), training=True)
     results = [mg.is_variable_initialized(table), layer.updates]
+    statistics = dict.fromkeys(("moving_mean", "moving_variance"), np.ones(2))
+    results.append(mg.stateful_call(layer, statistics, np.eye(3, 2), training=True)[1])
     results += [
         update(normal(4, 2)) for update in (table.assign, table.assign_add, table.assign_sub)
     ]

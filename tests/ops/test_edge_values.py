@@ -34,7 +34,7 @@ ROUNDINGS = 8  # How many of them a result may be off by.
 MODERATE = {
     # They add up terms in float32, as BLAS and LAPACK do.
     np.float32: """
-        MatMul Einsum Conv2D Conv2DTranspose Conv2DKernelGradient Cross SelfAdjointEig AddN AvgPool
+        MatMul Einsum Conv2D Conv2DTranspose Conv2DKernelGradient SelfAdjointEig AddN AvgPool
         BatchNorm BatchNormGradient BatchNormInference FloorDivide TriangularSolve RmsNormGradient
     """,
     # They round at each step: a sparse gradient must, to give the bits of a dense one.
@@ -48,9 +48,9 @@ MIXED_CURVATURES = ["EuclideanNorm", "BatchNorm", "SelfAdjointEig", "Svd"]
 MIXED_SLOPES = ["RmsNorm", "RmsNormGradient"]
 # Each result mixes many inputs, so one that is not finite spoils the gradients of the others.
 SPREADING = """
-    MatMul Einsum Cross Conv2D Conv2DTranspose Conv2DKernelGradient BatchNorm BatchNormGradient
+    MatMul Einsum Conv2D Conv2DTranspose Conv2DKernelGradient BatchNorm BatchNormGradient
     BatchNormInference MatrixDeterminant MatrixInverse MatrixSolve Cholesky SelfAdjointEig
-    Tensordot TensordotGradient Slogdet TriangularSolve Qr Svd
+    Tensordot Slogdet TriangularSolve Qr Svd
 """.split()  # noqa: SIM905
 
 

@@ -69,3 +69,17 @@ def test_a_mistake_is_refused_at_the_users_line(make, error, message):
     with pytest.raises(error, match=message) as caught:
         evaluate(make())
     assert __file__ in str(caught.value)
+
+
+@pytest.mark.parametrize("shape", [[None, None], None])
+def test_sizes_that_only_a_run_tells_are_checked_then(shape):
+    x = mg.placeholder(mg.float32, shape)
+    square, wide = np.arange(9.0).reshape(3, 3), np.ones((2, 4))
+    with mg.Session() as session:
+        for y, right in [
+            (mg.cross(x, x * x), np.cross(square, square * square)),
+            (mg.diag_part(x), square.diagonal()),
+        ]:
+            np.testing.assert_array_equal(session.run(y, {x: square}), right)
+            with pytest.raises((ValueError, mg.errors.InvalidArgumentError), match=r"\(2, 4\)"):
+                session.run(y, {x: wide})
