@@ -9,10 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigraph.backends.compiled import intrinsics
 from minigraph.backends.compiled.builders import replaces
 from minigraph.backends.compiled.columns import add_up_parts
-from minigraph.backends.compiled.intrinsics import COLUMNS, LANES, ROWS
+from minigraph.backends.compiled.intrinsics import (
+    COLUMNS,
+    LANES,
+    ROWS,
+    copy_row,
+    multiply_half_tile,
+    multiply_tile,
+    transpose_square,
+)
 from minigraph.backends.compiled.kernels import compiled
 from minigraph.backends.compiled.launches import Buffer, Launches, count_tasks, new, require
 from minigraph.core.spec import Array
@@ -132,9 +139,9 @@ def multiply_any_tile(
     a: Array, rows: Array, depths: Array, panel: Array, out: Array, at: tuple[int, ...], wide: int
 ) -> None:
     if wide > LANES:
-        intrinsics.multiply_tile(a, rows, depths, panel, out, at)
+        multiply_tile(a, rows, depths, panel, out, at)
     else:
-        intrinsics.multiply_half_tile(a, rows, depths, panel, out, at)
+        multiply_half_tile(a, rows, depths, panel, out, at)
 
 
 @compiled
@@ -152,7 +159,7 @@ def pack(panel: Array, b: Array, deep: int, wide: int, stride: int) -> None:
     """Copy some columns of `b`, so that the tiles read them in one straight run."""
     if wide == COLUMNS:
         for k in range(deep):
-            intrinsics.copy_row(panel[k * COLUMNS :], b[k * stride :])
+            copy_row(panel[k * COLUMNS :], b[k * stride :])
     else:
         panel[: deep * COLUMNS] = 0
         for k in range(deep):
@@ -168,7 +175,7 @@ def pack_transposed(panel: Array, b: Array, deep: int, wide: int, stride: int) -
     across, down = wide - wide % LANES, deep - deep % LANES  # What whole squares cover.
     for j in range(0, across, LANES):
         for k in range(0, down, LANES):
-            intrinsics.transpose_square(panel[k * COLUMNS + j :], b[j * stride + k :], stride)
+            transpose_square(panel[k * COLUMNS + j :], b[j * stride + k :], stride)
     for j in range(wide):
         source, target = b[j * stride :], panel[j:]
         for k in range(down if j < across else 0, deep):
