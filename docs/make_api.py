@@ -77,7 +77,7 @@ INTERNAL = {
     "rnn.GRUCell": "add_affine",
     "rnn.LSTMCell": "add_affine",
     "data.Dataset": "bookmark resume",
-    "data.Iterator": "bookmark initializable one_shot resume",
+    "data.Iterator": "bookmark resume",
     "distribute.ParameterServers": "exchange resources_for tell",
     "testing.TestCase": "graph_of_set_up",
     "extend.Op": "chooser is_built_in kinds",

@@ -48,6 +48,7 @@ def list_ops() -> list[Op]:
     The few that a back end makes for itself are listed once it has loaded them.
     """
     from minigraph import data, distribute, summary, tracing  # noqa: F401 (They define ops too.)
+    from minigraph.layers import substitution  # noqa: F401
 
     return [ALL_OPS[name] for name in sorted(ALL_OPS)]
 

@@ -230,7 +230,8 @@ class GradientTape(Transform, Closing):
         subject = "GradientTape.batch_jacobian"
         target, source = as_anchor(subject, target), as_anchor(subject, source)
         calls, watched, sources = self._hand_over([target], source)
-        back, shapes = BackwardPass(calls, watched), (target.spec.shape, source.spec.shape)
+        back, unconnected = BackwardPass(calls, watched), unconnected_gradients
+        shapes = target.spec.shape, source.spec.shape
         if () in shapes or not compatible(*[sizes and sizes[:1] for sizes in shapes]):
             problem = "needs one batch size in the target and the source, but they are {} and {}"
             raise blame("batch_jacobian", ValueError(problem.format(*shapes)))
@@ -238,9 +239,8 @@ class GradientTape(Transform, Closing):
         def row(unit: Tensor) -> Gradient | None:
             """The examples do not affect each other, so one pass gives a row for all of them."""
             weight = broadcast_like(reshape(unit, shape(target)[1:]), target)
-            return backward.differentiate(back, [target], [weight], sources, unconnected_gradients)[
-                0
-            ]
+            [rows] = backward.differentiate(back, [target], [weight], sources, unconnected)
+            return rows
 
         with name_scope("batch_jacobian", values=[target]):
             rows = vmap(row, out_axes=1)(eye(reduce_prod(shape(target)[1:]), dtype=target.dtype))

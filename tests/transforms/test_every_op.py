@@ -183,7 +183,7 @@ def check_transpose(op, inputs, attributes, random):
 
 
 def test_every_op_that_is_left_out_exists():
-    assert set(STRUCTURAL) <= set(registry)
+    assert set(STRUCTURAL) <= {op.name for op in extend.list_ops()}
 
 
 @pytest.mark.parametrize("label", examples.SMOOTH)
