@@ -8,7 +8,6 @@ import pytest
 import minigraph as mg
 from minigraph import extend
 from minigraph.core import dtypes
-from minigraph.core.tensor import registry
 from minigraph.testing import evaluate
 from tests.data.examples import pipelines_and_summaries
 from tests.ops import examples
