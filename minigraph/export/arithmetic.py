@@ -266,7 +266,8 @@ def _center(x: Value, axes: Axes, twice: bool) -> Value:
 
 @RULES(rms_norm)
 def _rms_norm(x: Value, axes: Axes, epsilon: float) -> Value:
-    unit = node("Max", _reduce("ReduceMax", abs(x), axes, True), epsilon**0.5)
+    largest = float(np.finfo(x.dtype.numpy).max)
+    unit = node("Clip", _reduce("ReduceMax", abs(x), axes, True), epsilon**0.5, largest)
     x /= unit
     mean = _mean(x * x, axes, True).cast(x.dtype)
     return x / node("Sqrt", mean + node("Pow", epsilon**0.5 / unit, 2))

@@ -209,9 +209,10 @@ def after_write(old: Array, *operands: Array, write: Op, **options: Any) -> Arra
 
 
 @after_write.kernel_for("numba")
-def _(old: Spec, *operands: Spec, write: Op, **options: Any) -> Kernel:
+def _(old: Spec, *operands: Spec, write: Op, **options: Any) -> Kernel | None:
     handle = Spec(old.dtype.ref, old.shape)
-    return partial(_on_a_copy, write.prepare([handle, *operands], options, "numba").kernel)
+    kernel = write.prepare([handle, *operands], options, "numba").kernel
+    return None if kernel is write.kernel else partial(_on_a_copy, kernel)
 
 
 def _write_batch(batch: Batch, op: Op, *inputs: Tensor, write: Op, **options: Any) -> Any:

@@ -380,7 +380,8 @@ def _root_mean_square(x: Array, axes: Axes, epsilon: float) -> Array:
     if is_on_gpu(x) or least < 1e-15 or not math.isfinite(np.vdot(root, root)):
         unit = np.maximum(_mean(abs(x), axes), least)
         in_units = np.sqrt(_mean(np.square(x / unit), axes) + np.square(least / unit))
-        root = np.where((root >= 1e-15) & (root < np.inf), root, unit * in_units)
+        is_right = (root >= 1e-15) & (root < np.inf) | (unit == np.inf)
+        root = np.where(is_right, root, unit * in_units)
     return _widely(root, x, axes)
 
 

@@ -63,8 +63,9 @@ def along_axis(x: Spec, axis: int, **_: bool) -> Spec:
     return like_input(x)
 
 
-def along_axes(x: Spec, *_: Spec, axes: tuple[int, ...], **__: float) -> Spec:
-    """Like `along_axis`, for several."""
+def along_axes(x: Spec, *others: Spec, axes: tuple[int, ...], **_: float) -> Spec:
+    """Like `along_axis`, for several. Any other inputs have the shape of the first."""
+    common_shape(each.shape for each in (x, *others))
     require_axes(x, *axes)
     return like_input(x)
 

@@ -12,6 +12,7 @@ from minigraph.core.arrays import quietly
 from minigraph.core.resources import Cell
 from minigraph.core.spec import Spec
 from minigraph.core.tensor import registry
+from minigraph.layers import substitution  # noqa: F401
 from minigraph.ops.pooling import Sliding
 
 SAME, STRIDED, VALID = Sliding((1, 1), "SAME"), Sliding((2, 3), "SAME"), Sliding((2, 2), "VALID")
@@ -56,6 +57,9 @@ def uses():
         yield name, {"axes": axes, "keepdims": False}, [IMAGES]
     for name in "ReduceSum", "ReduceMean":
         yield name, {"axes": (1, 2), "keepdims": True}, [IMAGES]
+    yield "Center", {"axes": (3,), "twice": True}, [IMAGES]
+    yield "RmsNorm", {"axes": (3,), **EPSILON}, [IMAGES]
+    yield "RmsNormGradient", {"axes": (3,), **EPSILON}, [IMAGES, IMAGES]
     yield "Densify", {}, [TABLE, INDICES, TABLE_SIZES]
     lstm = [(2, 5, 12), TABLE, TABLE, (3, 12)]
     yield "UnsortedSegmentSum", {"in_turn": True}, [TABLE, INDICES, COUNT]
@@ -89,6 +93,8 @@ def uses():
         yield name, {"returns": True}, [[*TABLE], INDICES, TABLE]
     for momentum in 0.0, 0.2, 0.99, 1.0:
         yield "MovingAverage", {}, [[*TABLE], TABLE, np.array(momentum), np.array(True)]
+    average = [TABLE, TABLE, np.array(0.9), np.array(True)]
+    yield "AfterWrite", {"write": registry["MovingAverage"]}, average
     for rule, (count, choices) in SETTINGS.items():
         options = [{"nesterov": False}, {"nesterov": True}] if rule == "Momentum" else [{}]
         for settings, attributes in itertools.product(choices, options):
