@@ -37,7 +37,8 @@ _WORTH_A_THREAD = 12  # Blocks.
 
 # These do not broadcast at will, and so `vmap` must not take them for elementwise.
 _ALSO_ELEMENTS = accumulate, relu_gradient, broadcast_like
-_NORMALIZING = softmax_op, log_softmax_op, center, rms_norm, rms_norm_gradient
+_STANDARDIZING = center, rms_norm, rms_norm_gradient  # With these, a second thread loses time.
+_NORMALIZING = softmax_op, log_softmax_op, *_STANDARDIZING
 _ALONG_AXES = reduce_sum_op, reduce_mean_op, reduce_max_op, *_NORMALIZING
 
 
@@ -155,7 +156,8 @@ class InBlocks:
         count = max(1, min(math.prod(shape) // BLOCK, shape[0] // 2))
         blocks = [slice(shape[0] * n // count, shape[0] * (n + 1) // count) for n in range(count)]
         is_cut = [len(x) == len(shape) and x[0] > 1 for x in map(sizes, body.parameter_specs)]
-        is_shared = count >= _WORTH_A_THREAD and all(step.op.is_built_in for step in steps)
+        can_share = all(step.op.is_built_in and step.op not in _STANDARDIZING for step in steps)
+        is_shared = can_share and count >= _WORTH_A_THREAD
         results = [(sizes(body.spec(y)), y.dtype.numpy) for y in body.results]
 
         def in_blocks(*arrays: Array) -> list[Array]:

@@ -151,9 +151,8 @@ def smart_cond(
         return yes() if pred else no()
     if (known := constant_value(as_condition(pred))) is None:
         return cond(pred, yes, no, strict=True, name=name)
-    with Binding(
-        path, Path(next(moments), True, path.get().turns)
-    ):  # A graph may not have known it.
+    # It counts as a branch, since a graph may not have known `pred`.
+    with Binding(path, Path(next(moments), True, path.get().turns)):
         return _fresh(yes() if known else no())
 
 
