@@ -57,6 +57,8 @@ def uses():
         yield name, {"axes": axes, "keepdims": False}, [IMAGES]
     for name in "ReduceSum", "ReduceMean":
         yield name, {"axes": (1, 2), "keepdims": True}, [IMAGES]
+    for exclusive, reverse in itertools.product([False, True], repeat=2):
+        yield "Cumsum", {"axis": -1, "exclusive": exclusive, "reverse": reverse}, [IMAGES]
     yield "Center", {"axes": (3,), "twice": True}, [IMAGES]
     yield "RmsNorm", {"axes": (3,), **EPSILON}, [IMAGES]
     yield "RmsNormGradient", {"axes": (3,), **EPSILON}, [IMAGES, IMAGES]
@@ -169,6 +171,22 @@ def test_the_back_ends_agree_at_edge_values(name, attributes, forms):
         if name == "MaxPoolGradient":
             arrays[2] = registry["MaxPool"].kernel(arrays[1], **attributes)
         assert_agreement(name, attributes, forms, arrays)
+
+
+@pytest.mark.parametrize("images", [IMAGES, (1, 9, 6, 37)])
+@pytest.mark.parametrize("window", [(3, 3), (1, 5), (2, 3)])
+@pytest.mark.parametrize(
+    "sliding", [SAME, STRIDED, VALID, Sliding((2, 1), "VALID"), Sliding((1, 1), "SAME", (2, 3))]
+)
+def test_the_back_ends_agree_on_depthwise_convolutions(images, window, sliding):
+    kernel, attributes = (*window, 1, images[3]), {"sliding": sliding}
+    y = registry["Conv2D"].kernel(np.zeros(images), np.zeros(kernel), sliding).shape
+    check = test_the_back_ends_agree_at_edge_values
+    check("Conv2D", attributes, [images, kernel])
+    if sliding.strides[1] == 1:
+        check("Conv2DKernelGradient", attributes, [images, kernel, y])
+    if y == images == IMAGES and window != (2, 3):
+        check("Conv2DTranspose", attributes, [y, kernel, SIZES])
 
 
 @each_use

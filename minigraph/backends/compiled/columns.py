@@ -15,7 +15,7 @@ from minigraph.backends.compiled.kernels import compiled
 from minigraph.backends.compiled.launches import Buffer, Launches, count_tasks, new, require
 from minigraph.backends.groups import Sizes
 from minigraph.core.spec import Array
-from minigraph.ops.reductions import Axes, reduce_mean_op, reduce_sum_op
+from minigraph.ops.reductions import Axes, cumsum_op, reduce_mean_op, reduce_sum_op
 from minigraph.ops.shapes import sum_like
 
 _BLOCK = 1 << 14  # The elements in one task. They fit in a core's cache.
@@ -118,3 +118,22 @@ def _reduce(is_mean: bool, code: Launches, x: Buffer, axes: Axes, keepdims: bool
 
 replaces(reduce_sum_op)(functools.partial(_reduce, False))
 replaces(reduce_mean_op)(functools.partial(_reduce, True))
+
+
+@compiled
+def _running_sums(first: int, last: int, x: Array, exclusive: int, reverse: int, y: Array) -> None:
+    for row in range(first, last):
+        total = 0.0 if exclusive else -0.0  # Adding to -0 changes no number, not even a zero.
+        for n in range(x.shape[1]):
+            at = np.uint64(x.shape[1] - 1 - n if reverse else n)
+            before, total = total, total + x[row, at]
+            y[row, at] = before if exclusive else total
+
+
+@replaces(cumsum_op)
+def _(code: Launches, x: Buffer, axis: int, exclusive: bool, reverse: bool) -> Buffer:
+    """Along any other axis, NumPy adds whole rows at once."""
+    require(axis in (-1, len(x.shape) - 1))
+    y = new((rows := x.reshape(-1, x.shape[-1])).shape)
+    code.launch(_running_sums, y.shape[0], 4 * y.size, rows, int(exclusive), int(reverse), y)
+    return y.reshape(*x.shape)

@@ -6,14 +6,21 @@ import operator
 import numpy as np
 
 from minigraph.backends.compiled.builders import replaces
+from minigraph.backends.compiled.columns import add_up_parts, fold
+from minigraph.backends.compiled.fusing import loop_of
 from minigraph.backends.compiled.kernels import compiled
-from minigraph.backends.compiled.launches import Buffer, Launches, require
+from minigraph.backends.compiled.launches import FLOAT32, Buffer, Launch, Launches, new, require
+from minigraph.backends.compiled.loops import Place
 from minigraph.backends.compiled.moving import move
 from minigraph.backends.compiled.products import Offsets, product
+from minigraph.backends.formulas.values import Value
 from minigraph.backends.groups import Sizes
 from minigraph.core.spec import Array
 from minigraph.ops.convolution import conv2d_kernel_gradient, conv2d_op, conv2d_transpose_op
 from minigraph.ops.pooling import Pair, Sliding, Windows
+
+_MOST_TAPS = 81  # In a depthwise window. Its loop has a term for each.
+_MOST_LINES = 512  # In an image, whose sum does not yet drift in float32.
 
 
 def _grid(padded: Sizes, size: Pair, steps: Pair) -> Array:
@@ -47,20 +54,78 @@ def _patches(code: Launches, images: Buffer, windows: Windows) -> tuple[Buffer, 
     return images, _positions(padded, windows.size, sliding.strides), taps
 
 
+def _is_depthwise(images: Sizes, kernel: Sizes) -> bool:
+    return kernel[2] == 1 < images[3] == kernel[3]
+
+
+def _weighted_sum(*values: Value) -> list[Value]:
+    first, *others = map(operator.mul, values[::2], values[1::2])
+    return [sum(others, first)]
+
+
+def _depthwise(code: Launches, x: Buffer, kernel: Buffer, windows: Windows, order: int) -> Buffer:
+    """Each channel is on its own, so this is a formula whose rows are pixels. -1 flips the taps."""
+    (batch, height, width, channels), (rows, columns) = windows.padded_shape, windows.size
+    require(rows and columns and math.prod(windows.window) <= _MOST_TAPS)
+    x = _pad(code, x, windows.padded_shape, windows.top, windows.left)
+    (down, across), y = windows.sliding.strides, new((batch, rows, columns, channels))
+    terms = (rows * columns, batch, height * width), (columns, rows, down * width)
+    taps = _grid(x.shape, windows.window, windows.sliding.dilations)[::order] // channels
+    loads = []
+    for n, tap in enumerate(taps.tolist()):
+        loads += [Place(0, True, (*terms, (1, columns, across)), tap), Place(1, True, (), n)]
+    loop = loop_of(_weighted_sum, tuple((FLOAT32, place) for place in loads), (Place(2, True),))
+    arguments = [channels, y.size, x, kernel, y]
+    code.add(Launch("depthwise", loop, arguments, y.size // channels, y.size * len(taps) // 4))
+    return y
+
+
+@compiled
+def _depthwise_sums(
+    first: int, last: int, lines: Array, taps: Array, images: Array, y: Array, parts: Array
+) -> None:
+    """For each image and tap, add up the products of whole lines, and then fold the columns."""
+    for n in range(first, last):
+        sums = np.zeros((len(taps), y.shape[2]), np.float32)
+        for line, tap in np.ndindex(len(lines), len(taps)):
+            pixels, slopes, total = images[n, lines[line] + taps[tap] :], y[n, line], sums[tap]
+            for j in range(len(total)):
+                total[j] += pixels[j] * slopes[j]
+        for tap in range(len(taps)):
+            fold(sums[tap], parts[n, tap])
+
+
+def _depthwise_gradient(code: Launches, x: Buffer, y: Buffer, windows: Windows) -> Buffer:
+    (batch, rows, _, channels), sliding = y.shape, windows.sliding
+    require(all(windows.size) and rows <= _MOST_LINES and sliding.strides[1] == 1)
+    x = _pad(code, x, windows.padded_shape, windows.top, windows.left)
+    lines = _grid(x.shape, (rows, 1), sliding.strides)
+    taps = _grid(x.shape, windows.window, sliding.dilations)
+    parts = new((batch, len(taps), channels), np.float64)
+    arrays = x.reshape(batch, -1), y.reshape(batch, rows, -1), parts
+    code.launch(_depthwise_sums, batch, y.size * len(taps) // 4, lines, taps, *arrays)
+    return add_up_parts(code, parts, (*windows.window, 1, channels))
+
+
 @replaces(conv2d_op)
 def _(code: Launches, images: Buffer, kernel: Buffer, sliding: Sliding) -> Buffer:
     height, width, inputs, outputs = kernel.shape
-    require(images.shape[3] == inputs)
     windows = Windows(images.shape, (height, width), sliding)
+    if _is_depthwise(images.shape, kernel.shape):
+        return _depthwise(code, images, kernel, windows, 1)
+    require(images.shape[3] == inputs)
     shape = images.shape[0], *windows.size, outputs
     return product(code, *_patches(code, images, windows), kernel, shape)
 
 
 @replaces(conv2d_kernel_gradient)
 def _(code: Launches, images: Buffer, like: Buffer, y: Buffer, sliding: Sliding) -> Buffer:
-    require(len(images.shape) == len(like.shape) == 4 and images.shape[3] == like.shape[2])
+    require(len(images.shape) == len(like.shape) == 4)
     windows = Windows(images.shape, (like.shape[0], like.shape[1]), sliding)
     require(y.shape == (images.shape[0], *windows.size, like.shape[3]))
+    if _is_depthwise(images.shape, like.shape):
+        return _depthwise_gradient(code, images, y, windows)
+    require(images.shape[3] == like.shape[2])
     padded, positions, taps = _patches(code, images, windows)
     return product(code, padded, taps, positions, y, like.shape)
 
@@ -81,9 +146,13 @@ def _(code: Launches, y: Buffer, kernel: Buffer, sizes: Buffer, sliding: Sliding
     share those taps, a *phase*, have a product of their own, which leaves the zeros out.
     """
     shape, window = tuple(sizes.value().tolist()), (kernel.shape[0], kernel.shape[1])
-    require(min(shape) > 0 and shape[3] == kernel.shape[2])
+    require(min(shape) > 0)
     code.check(not_finite, kernel.ravel())  # The zeros around the pixels would turn into NaNs.
     windows = Windows(shape, window, sliding)
+    if _is_depthwise(shape, kernel.shape):
+        require(y.shape == shape and sliding[:2] == ((1, 1), "SAME") and math.prod(window) % 2)
+        return _depthwise(code, y, kernel, windows, -1)
+    require(shape[3] == kernel.shape[2])
     reach = [(window[axis] - 1) * sliding.dilations[axis] for axis in (0, 1)]
     top, left = reach[0] - windows.top, reach[1] - windows.left  # Of `y`, were it spread out.
     (down, across), phases = sliding.strides, {}
