@@ -1,4 +1,4 @@
-"""Sums over a tensor whose last axes hold channels, with one number for each channel.
+"""Sums over a tensor whose last axes hold channels, with one number for each channel; running sums.
 
 Rows of a few channels are too short for vector instructions. So several count as one long row, a
 *period*, for which the channels' numbers are repeated.

@@ -1,4 +1,7 @@
-"""Convolution as a product that reads the patches where they lie, in the padded images."""
+"""Convolution as a product that reads the patches where they lie, in the padded images.
+
+A depthwise one has no matrices worth the name, and so gets loops of its own.
+"""
 
 import math
 import operator
@@ -69,7 +72,7 @@ def _depthwise(code: Launches, x: Buffer, kernel: Buffer, windows: Windows, orde
     require(rows and columns and math.prod(windows.window) <= _MOST_TAPS)
     x = _pad(code, x, windows.padded_shape, windows.top, windows.left)
     (down, across), y = windows.sliding.strides, new((batch, rows, columns, channels))
-    terms = (rows * columns, batch, height * width), (columns, rows, down * width)
+    terms = (rows * columns, 1 << 40, height * width), (columns, rows, down * width)
     taps = _grid(x.shape, windows.window, windows.sliding.dilations)[::order] // channels
     loads = []
     for n, tap in enumerate(taps.tolist()):
