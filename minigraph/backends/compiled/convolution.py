@@ -78,8 +78,8 @@ def _depthwise(code: Launches, x: Buffer, kernel: Buffer, windows: Windows, orde
     for n, tap in enumerate(taps.tolist()):
         loads += [Place(0, True, (*terms, (1, columns, across)), tap), Place(1, True, (), n)]
     loop = loop_of(_weighted_sum, tuple((FLOAT32, place) for place in loads), (Place(2, True),))
-    arguments = [channels, y.size, x, kernel, y]
-    code.add(Launch("depthwise", loop, arguments, y.size // channels, y.size * len(taps) // 4))
+    pixels, work = y.size // channels, y.size * len(taps) // 4
+    code.add(Launch("depthwise", loop, [channels, y.size, x, kernel, y], pixels, work))
     return y
 
 
