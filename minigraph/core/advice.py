@@ -28,7 +28,7 @@ def refuse_mistake(subject: str, problem: str) -> None:
 # Code that decides by such a value asks for it through `assume`. A `function` then uses the trace
 # only for as long as the value stays the same.
 
-Assumptions = dict[tuple[int, str], tuple[Any, str, Any]]  # An owner, an attribute, and its value.
+Assumptions = dict[tuple[int, str], tuple[object, str, object]]  # An owner, an attribute, a value.
 assumed: ContextVar[Assumptions | None] = ContextVar("assumptions", default=None)
 
 

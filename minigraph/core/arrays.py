@@ -25,10 +25,12 @@ QUIET.run(np.seterr, all="ignore")
 [(_WARNINGS, _NO_WARNINGS)] = QUIET.items()
 _NO_OVERFLOW = QUIET.copy()
 _NO_OVERFLOW.run(np.seterr, over="raise")
-_users_warnings: contextvars.ContextVar[Any] = contextvars.ContextVar("the user's NumPy warnings")
+_users_warnings: contextvars.ContextVar[object] = contextvars.ContextVar(
+    "the user's NumPy warnings"
+)
 
 
-def quietly(kernel: Callable[..., Any], /, *arrays: Any, **keywords: Any) -> Any:
+def quietly(kernel: Callable[..., Any], /, *arrays: object, **keywords: object) -> Any:
     """Like `QUIET.run`, but in the caller's context, for a kernel that may call the user's code."""
     before = _WARNINGS.get()
     try:
@@ -40,7 +42,7 @@ def quietly(kernel: Callable[..., Any], /, *arrays: Any, **keywords: Any) -> Any
         _WARNINGS.set(before)
 
 
-def as_the_user() -> Binding[Any]:
+def as_the_user() -> Binding[object]:
     """Within a kernel's `with` block, give NumPy back the warnings that the user had chosen."""
     return Binding(_WARNINGS, _users_warnings.get(_WARNINGS.get()))
 
@@ -73,7 +75,7 @@ def to_array(value: Any, dtype: DType | None = None, copy: bool = True) -> Array
     return _converted(array, dtype)
 
 
-def as_declared(value: Any, dtype: DType, store: Store) -> Array:
+def as_declared(value: object, dtype: DType, store: Store) -> Array:
     """Return data, fed or generated, in its declared dtype. It may be `value` itself."""
     if dtype is dtypes.string:
         return to_array(value, dtype)
@@ -121,7 +123,7 @@ def _as_bytes(text: str | bytes | os.PathLike[str]) -> bytes:
     return text.encode() if isinstance(text, str) else text
 
 
-def _is_typed(value: Any) -> bool:
+def _is_typed(value: object) -> bool:
     """Tell whether `value` has a dtype of its own, as an array or a list of arrays does."""
     while isinstance(value, (list, tuple)) and value:
         value = value[0]
@@ -130,7 +132,7 @@ def _is_typed(value: Any) -> bool:
     return hasattr(value, "__array__")
 
 
-def _own_dtype(value: Any, array: Array) -> DType:
+def _own_dtype(value: object, array: Array) -> DType:
     """In `[np.float32(1), 0.5]`, the Python number follows the first, rather than widening it."""
     while isinstance(value, (list, tuple)):
         value = value[0]

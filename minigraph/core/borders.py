@@ -97,10 +97,12 @@ def array_of(x: Operand, dtype: np.dtype[Any] | None) -> Array:
     return np.asarray(x.numpy(), dtype)
 
 
-def call_numpy(function: Callable[..., Any], name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+def call_numpy(
+    function: Callable[..., Any], name: str, args: Any, kwargs: dict[str, object]
+) -> Any:
     """Call a function of NumPy's on operands. `np.argmax` and `np.isnan` cut no gradient."""
 
-    def plain(x: Any) -> Any:
+    def plain(x: object) -> object:
         if isinstance(x, (list, tuple)) and any(isinstance(y, Operand) for y in nest.flatten(x)):
             return list(map(plain, x))
         return np.asarray(x) if isinstance(x, Operand) else x

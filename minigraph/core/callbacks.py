@@ -9,11 +9,11 @@ from types import CellType, CodeType, FunctionType
 from typing import Any
 
 
-def needs_arguments(function: Callable[..., Any]) -> bool:
+def needs_arguments(function: Callable[..., object]) -> bool:
     return any(p.default is p.empty for p in inspect.signature(function).parameters.values())
 
 
-def takes_keyword(function: Callable[..., Any], keyword: str) -> bool:
+def takes_keyword(function: Callable[..., object], keyword: str) -> bool:
     code = getattr(function, "__code__", None)
     if code and not hasattr(function, "__wrapped__"):  # Much faster than `signature`.
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
@@ -45,7 +45,7 @@ def outer_variables(
     }
 
 
-def content_of(cell: CellType) -> Any:
+def content_of(cell: CellType) -> object:
     try:
         return cell.cell_contents
     except ValueError:  # The variable has no value yet.

@@ -31,7 +31,7 @@ _THIS_PROCESS = "/job:localhost/replica:0/task:0"
 device_stack: Scoped[tuple[DeviceFunction, ...]] = Scoped("devices", ())
 
 
-def device(device_name_or_function: str | DeviceFunction | None) -> AbstractContextManager[Any]:
+def device(device_name_or_function: str | DeviceFunction | None) -> AbstractContextManager[object]:
     """Place the ops of a block by a name, or by a function of each op. None starts afresh."""
     store, choice = current_mode().store, device_name_or_function
     if choice is None:
@@ -44,7 +44,7 @@ def device(device_name_or_function: str | DeviceFunction | None) -> AbstractCont
 
 def colocate_with(
     op: "Variable | Tensor | Operation | None", ignore_existing: bool = False
-) -> AbstractContextManager[Any]:
+) -> AbstractContextManager[object]:
     """Place the ops of a block where a variable, tensor or op is, whatever `device` says."""
     return device_stack.set(current_mode().store, () if op is None else (lambda _: op.device,))
 

@@ -129,7 +129,7 @@ def kernel_failure(subject: str, error: Exception, location: Location | None = N
     return blame(subject, error, location)
 
 
-def refuse_unsupported(subject: str, **arguments: Any) -> None:
+def refuse_unsupported(subject: str, **arguments: object) -> None:
     """Raise if the user gave one of these TensorFlow arguments, which minigraph lacks."""
     for name, value in arguments.items():
         if value is not None and value is not False:
@@ -167,7 +167,7 @@ def with_short_traceback(function: Function) -> Function:
     """Decorate a function through which users' programs enter a deep part of the framework."""
 
     @functools.wraps(function)
-    def call(*arguments: Any, **keywords: Any) -> Any:
+    def call(*arguments: object, **keywords: object) -> object:
         try:
             return function(*arguments, **keywords)
         except Exception as error:

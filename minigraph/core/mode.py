@@ -16,11 +16,12 @@ from minigraph.core.context import Binding
 from minigraph.core.resources import Resources
 from minigraph.core.spec import Array, Shape
 from minigraph.core.store import Store
-from minigraph.core.tensor import Tensor
+from minigraph.core.tensor import Operand, Tensor
 
 if TYPE_CHECKING:
     from minigraph.core.op import Attributes, Call, Op
     from minigraph.graph.graph import Graph
+    from minigraph.graph.operation import Operation
     from minigraph.graph.session import Session
     from minigraph.transforms.running_sums import Outcome
     from minigraph.variables.calls import Update
@@ -58,7 +59,7 @@ class Mode(ABC):
     def adopt(self, tensor: Tensor) -> Tensor:
         """Return `tensor` as this mode's ops can use it, or raise if it is another's."""
 
-    def responsible_for(self, values: Iterable[Any]) -> Mode:
+    def responsible_for(self, values: Iterable[object]) -> Mode:
         """Return the mode that an op on `values` belongs to."""
         return self
 
@@ -66,8 +67,8 @@ class Mode(ABC):
 
     @abstractmethod
     def control_dependencies(
-        self, control_inputs: Iterable[Any] | None
-    ) -> AbstractContextManager[Any]:
+        self, control_inputs: Iterable[Operand | Operation | None] | None
+    ) -> AbstractContextManager[object]:
         """Make the ops of a block wait for `control_inputs`."""
 
     @abstractmethod
@@ -75,10 +76,10 @@ class Mode(ABC):
         """Return the name for a name scope that asks for `name`."""
 
     @abstractmethod
-    def outermost(self) -> AbstractContextManager[Any]:
+    def outermost(self) -> AbstractContextManager[object]:
         """Step out of control flow and control dependencies, as a new variable must."""
 
-    def differentiating(self, call: Call) -> AbstractContextManager[Any]:
+    def differentiating(self, call: Call) -> AbstractContextManager[object]:
         """Mark the ops of a block as the gradient of `call`, for error messages and tools."""
         return Binding(differentiated, call)
 
@@ -152,7 +153,7 @@ def use_mode(mode: Mode) -> Binding[Any]:
     return Binding(active_mode, mode)
 
 
-def use_mode_of(values: Iterable[Any]) -> AbstractContextManager[Mode]:
+def use_mode_of(values: Iterable[object]) -> AbstractContextManager[Mode]:
     """Within a `with` block, add ops to the graph that `values` come from."""
     current = current_mode()
     mode = current.responsible_for(values)

@@ -215,7 +215,7 @@ def use_backend(name: str) -> None:
         op.prepared.clear()
 
 
-def is_ours(function: Callable[..., Any]) -> bool:
+def is_ours(function: Callable[..., object]) -> bool:
     function = function.func if isinstance(function, functools.partial) else function
     return str(getattr(function, "__module__", "")).startswith("minigraph.")
 
@@ -223,7 +223,7 @@ def is_ours(function: Callable[..., Any]) -> bool:
 def held_to(specs: Specs, kernel: Kernel) -> Kernel:
     """Return `kernel`, made to give C-contiguous arrays, and to raise unless they fit `specs`."""
 
-    def checked(*arrays: Array, **attributes: Any) -> Any:
+    def checked(*arrays: Array, **attributes: object) -> object:
         result = kernel(*arrays, **attributes)
         if not isinstance(specs, list):
             return result if specs is None else _fitted(result, specs)

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Generator, Iterable
 from contextlib import AbstractContextManager
-from typing import Any
 
 from minigraph import nest
 from minigraph.core.context import Block, Scoped, block
@@ -21,13 +20,13 @@ class name_scope(Block[str]):
     """
 
     def __init__(
-        self, name: str | None, default_name: str | None = None, values: Any = None
+        self, name: str | None, default_name: str | None = None, values: object = None
     ) -> None:
         name = (default_name if name is None else name) or ""
         super().__init__(functools.partial(_named, name, values))
 
 
-def _named(prefix: str, values: Any) -> Generator[str, None, None]:
+def _named(prefix: str, values: object) -> Generator[str, None, None]:
     with use_mode_of(() if values is None else nest.flatten(values)) as mode:
         if prefix and not prefix.endswith("/"):
             prefix = mode.scope_name(name_prefix.get(mode.store) + prefix) + "/"
@@ -35,7 +34,7 @@ def _named(prefix: str, values: Any) -> Generator[str, None, None]:
             yield prefix
 
 
-def control_dependencies(control_inputs: Iterable[Any] | None) -> AbstractContextManager[Any]:
+def control_dependencies(control_inputs: Iterable[object] | None) -> AbstractContextManager[object]:
     """Make the ops created in the block run after `control_inputs`, and only with them.
 
     None lifts the dependencies of the surrounding blocks. Eagerly the inputs have already run.

@@ -48,10 +48,10 @@ class IndexedSlices(Operand):
         return f"IndexedSlices({self.values!r}, {self.indices!r}, {self.dense_shape!r})"
 
 
-def map_parts(function: Callable[[Any], Any], structure: Any) -> Any:
+def map_parts(function: Callable[[Any], Any], structure: object) -> Any:
     """Like `nest.map_structure`, but it also goes into indexed slices."""
 
-    def visit(leaf: Any) -> Any:
+    def visit(leaf: object) -> object:
         if not isinstance(leaf, IndexedSlices):
             return function(leaf)
         values, indices, shape = function(leaf.values), function(leaf.indices), leaf.dense_shape
@@ -60,14 +60,14 @@ def map_parts(function: Callable[[Any], Any], structure: Any) -> Any:
     return nest.map_structure(visit, structure)
 
 
-def flatten_parts(structure: Any) -> list[Any]:
+def flatten_parts(structure: object) -> list[Any]:
     """Return the leaves that `map_parts` visits."""
     parts: list[Any] = []
     map_parts(parts.append, structure)
     return parts
 
 
-def pack_parts(structure: Any, parts: Iterable[Any]) -> Any:
+def pack_parts(structure: object, parts: Iterable[object]) -> Any:
     """Undo `flatten_parts`."""
     remaining = iter(parts)
     return map_parts(lambda _: next(remaining), structure)

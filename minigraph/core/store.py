@@ -6,7 +6,7 @@ import functools
 import itertools
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -100,10 +100,10 @@ class Seed:
 class Listener:
     """Something that wants to hear what happens in a store."""
 
-    def note_variable(self, variable: Any) -> None:
+    def note_variable(self, variable: Variable) -> None:
         """Hear of a new variable. To refuse it, raise."""
 
-    def note_training(self, variables: Sequence[Any]) -> None:
+    def note_training(self, variables: Sequence[Variable]) -> None:
         """Hear that an optimizer has been applied to some variables."""
 
     def note_use(self, resources: Resources, session: Session | None, plan: Planner | None) -> None:
@@ -128,12 +128,12 @@ class Store:
         self.seed = Seed()
         self.finalized = False
         self.names = Names()  # Of variables and, in a graph, of ops and name scopes.
-        self.collections: dict[Any, list[Any]] = {}
+        self.collections: dict[Hashable, list[Any]] = {}
         self.listeners: list[Listener] = []
         self.tied_updates: dict[Tensor, list[tuple[Layer, list[Update]]]] = {}
         self.skipped_a_path = False  # Has a `cond`, or a loop without a turn, run in this step?
         self._parts: dict[type, Any] = {}
-        self._derivations: dict[int, Callable[[], Any]] = {}
+        self._derivations: dict[int, Callable[[], object]] = {}
 
     def part(self, kind: type[Part]) -> Part:
         """Return this store's one object of a class. Other packages keep their own state so."""
@@ -152,11 +152,11 @@ class Store:
         if self.finalized:
             raise RuntimeError("the graph is finalized, so nothing can be added to it")
 
-    def add(self, key: Any, item: Any) -> None:
+    def add(self, key: Hashable, item: object) -> None:
         self.require_open()
         self.collections.setdefault(key, []).append(item)
 
-    def add_for(self, key: Any, owner: Any, derive: Callable[[Any], Any] | None = None) -> Any:
+    def add_for(self, key: Hashable, owner: Any, derive: Callable[[Any], Any] | None = None) -> Any:
         """Collect `owner`, or `derive(owner)`, such as a variable's loss. Return what is kept."""
         item = derive(owner) if derive else owner
         if item is not None:
@@ -165,7 +165,7 @@ class Store:
                 self._derivations[id(item)] = functools.partial(derive, owner)
         return item
 
-    def get(self, key: Any, scope: str | None = None, fresh: bool = False) -> list[Any]:
+    def get(self, key: Hashable, scope: str | None = None, fresh: bool = False) -> list[Any]:
         """Return a collection's items, or those whose names start with a match of `scope`.
 
         With `fresh`, derived items are computed again, so that transforms see their ops.
@@ -174,7 +174,7 @@ class Store:
         derivations = self._derivations if fresh else {}
         return [derivations[id(x)]() if id(x) in derivations else x for x in items]
 
-    def editable(self, key: Any) -> list[Any]:
+    def editable(self, key: Hashable) -> list[Any]:
         return self.collections.setdefault(key, [])
 
     def discard(self, item: object) -> None:
@@ -191,7 +191,7 @@ class Store:
         """Hear of an op that does nothing, since it precedes `needed`. Here it never would."""
         raise blame(subject, ValueError(f"this op would do nothing; make it after {needed}()"))
 
-    def add_update(self, updates: list[Update], collection: object) -> list[Update]:
+    def add_update(self, updates: list[Update], collection: Hashable) -> list[Update]:
         """Take note of a layer's update ops, and return those that have yet to be run."""
         for update in updates:
             self.add(collection, update)
@@ -209,12 +209,12 @@ class Store:
         """Tell whether anybody could ask for the gradient of an op that is called now."""
         return True
 
-    def add_step_result(self, key: Any, tensor: Any) -> None:
+    def add_step_result(self, key: Hashable, tensor: Tensor) -> None:
         """Collect a tensor that has a new value in each step, such as a loss."""
         self.add(key, tensor)
 
 
-def in_scope(item: Any, scope: str | None) -> bool:
+def in_scope(item: object, scope: str | None) -> bool:
     return scope is None or (hasattr(item, "name") and bool(re.match(scope, item.name)))
 
 
@@ -224,11 +224,11 @@ def in_scope(item: Any, scope: str | None) -> bool:
 class OnNewVariable(Listener):
     """Within a `with` block, calls `action` for each variable that this thread makes."""
 
-    def __init__(self, store: Store, action: Callable[[Any], None]) -> None:
+    def __init__(self, store: Store, action: Callable[[Variable], None]) -> None:
         self._listeners, self._action = store.listeners, action
         self._thread = threading.get_ident()
 
-    def note_variable(self, variable: Any) -> None:
+    def note_variable(self, variable: Variable) -> None:
         if threading.get_ident() == self._thread:
             self._action(variable)
 

@@ -156,11 +156,11 @@ class Operand(ArrayMethods):
     def __array__(self, dtype: np.dtype[Any] | None = None, copy: bool | None = None) -> Array:
         return core.borders.array_of(self, dtype)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: object) -> Any:
         return core.borders.call_ufunc(self, ufunc, method, inputs, options, sys._getframe(1))
 
     def __array_function__(
-        self, function: Callable[..., Any], types: object, args: Any, kwargs: dict[str, Any]
+        self, function: Callable[..., Any], types: object, args: Any, kwargs: dict[str, object]
     ) -> Any:
         return core.borders.call_numpy(function, function.__name__, args, kwargs)
 

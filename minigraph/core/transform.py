@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from minigraph.core.context import Binding, block
+from minigraph.core.context import Binding, Result, block
 from minigraph.core.errors import blame
 from minigraph.core.mode import Branch, LoopBody, LoopCondition, current_mode
 from minigraph.core.spec import Shape
@@ -108,7 +108,7 @@ def is_transformed() -> bool:
     return bool(stack) and any(not transform.is_debugger for transform in stack)
 
 
-def untransformed() -> Binding[Any]:
+def untransformed() -> Binding[tuple[Transform, ...]]:
     """Within a `with` block, let ops go straight to the mode."""
     return Binding(transforms, tuple(each for each in transforms.get() if each.is_debugger))
 
@@ -132,8 +132,8 @@ def dispatch_while_loop(
         return stack[-1].while_loop(_under(stack, condition), _under(stack, body), state, shapes)
 
 
-def _under(stack: tuple[Transform, ...], function: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*arguments: Any) -> Any:
+def _under(stack: tuple[Transform, ...], function: Callable[..., Result]) -> Callable[..., Result]:
+    def call(*arguments: object) -> Result:
         with Binding(transforms, stack):
             return function(*arguments)
 

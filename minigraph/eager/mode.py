@@ -14,13 +14,15 @@ from minigraph.core.mode import NOTHING, Branch, LoopBody, LoopCondition, Mode
 from minigraph.core.op import Attributes, Call, Op
 from minigraph.core.resources import Resources
 from minigraph.core.spec import Array, Shape, Spec
-from minigraph.core.tensor import Tensor
+from minigraph.core.tensor import Tensor, moments
 from minigraph.core.transform import transforms
 from minigraph.eager.replay import Replays, Work
 from minigraph.eager.store import EagerStore
 from minigraph.eager.tensor import EagerTensor, tensor_of
+from minigraph.graph.graph import Graph
 
 _devices = devices.device_stack.values.get  # Those of the open `device` blocks.
+_blank = object.__new__  # It spares each op a call of `__init__`.
 
 
 class EagerMode(Mode):
@@ -29,7 +31,7 @@ class EagerMode(Mode):
     store: EagerStore
     ready_type, names_ops = EagerTensor, False
 
-    def __init__(self, root: Any, store: EagerStore, config: ConfigProto | None = None) -> None:
+    def __init__(self, root: Graph, store: EagerStore, config: ConfigProto | None = None) -> None:
         self.root, self.store, self.config = root, store, config or ConfigProto()
 
     def apply(self, op: Op, inputs: Sequence[Any], attributes: Attributes, name: str | None) -> Any:
@@ -42,7 +44,7 @@ class EagerMode(Mode):
             is_on_gpu = backend == "cuda" and isinstance(kernel, devices.gpu().GpuKernel)
             arrays = devices.gpu().arrays_of(inputs, op) if is_on_gpu else [x.array for x in inputs]
         else:  # Nearly every eager op passes here, so this calls no function if it can help it.
-            signature: tuple[Any, ...] = ()
+            signature: tuple[Hashable, ...] = ()
             device, arrays = "", []
             for x in inputs:
                 signature += (x.spec,)
@@ -62,7 +64,9 @@ class EagerMode(Mode):
         except Exception as error:
             raise kernel_failure(op.name, error)  # noqa: B904 (It sets the cause itself.)
         if type(specs) is Spec and result.shape == specs.shape and not is_placed:
-            return EagerTensor(result, specs)
+            tensor = _blank(EagerTensor)
+            tensor.array, tensor.spec, tensor.moment = result, specs, next(moments)
+            return tensor
         if isinstance(specs, list):
             return [tensor_of(y, spec, device) for y, spec in zip(result, specs, strict=True)]
         return None if specs is None else tensor_of(result, specs, device)
@@ -86,20 +90,20 @@ class EagerMode(Mode):
         return tensor
 
     def control_dependencies(
-        self, control_inputs: Iterable[Any] | None
-    ) -> AbstractContextManager[Any]:
+        self, control_inputs: Iterable[object] | None
+    ) -> AbstractContextManager[object]:
         return NOTHING
 
     def scope_name(self, name: str) -> str:
         return name
 
-    def outermost(self) -> AbstractContextManager[Any]:
+    def outermost(self) -> AbstractContextManager[object]:
         return NOTHING
 
-    def differentiating(self, call: Call) -> AbstractContextManager[Any]:
+    def differentiating(self, call: Call) -> AbstractContextManager[object]:
         return super().differentiating(call) if transforms.get() else NOTHING  # Only they can ask.
 
-    def resources(self, session: Any = None) -> Resources:
+    def resources(self, session: object = None) -> Resources:
         return self.store.resources
 
     def cond(self, pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:

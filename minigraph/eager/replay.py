@@ -78,7 +78,7 @@ class Replays:
         except TypeError:  # A given gradient is an array.
             return work(calls, *groups)
 
-        def on(given: list[Any]) -> Any:
+        def on(given: list[Tensor]) -> object:
             if given is inputs:
                 inputs.clear()  # So that the pass can free the forward values as it goes.
                 return work(calls, *groups)
@@ -129,9 +129,9 @@ def _on_twins(call: Call, twins: dict[Tensor, Tensor]) -> Call:
 class _Replay:
     """Some work, recorded as a graph and compiled."""
 
-    owners: list[weakref.ref[Any]]
+    owners: list[weakref.ref[object]]
 
-    def __init__(self, mode: Mode, work: Work, inputs: list[Any], is_hot: bool) -> None:
+    def __init__(self, mode: Mode, work: Work, inputs: list[Tensor], is_hot: bool) -> None:
         from minigraph.graph.control_flow.subgraph import Subgraph, keeps_effects
 
         with Binding(keeps_effects, True), use_mode(graph := Subgraph(mode, "a replay")):
@@ -152,6 +152,6 @@ class _Replay:
         """Since it was made, `kernel_for` may have given one of its ops another kernel."""
         return [*map(Op.chooser, self._ops, itertools.repeat(Op.backend))] == self._choosers
 
-    def __call__(self, inputs: list[Any]) -> Any:
+    def __call__(self, inputs: list[Tensor]) -> object:
         pairs = zip(self._program(list(map(_array_of, inputs))), self._specs, strict=True)
         return pack_parts(self._returned, [spec and tensor_of(x, spec) for x, spec in pairs])

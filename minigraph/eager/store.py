@@ -2,14 +2,15 @@
 
 import re
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from minigraph.core.errors import Location, blame
 from minigraph.core.resources import Resources
 from minigraph.core.store import Listener, Store, in_scope
+from minigraph.core.tensor import Tensor
 from minigraph.core.transform import is_transformed
-from minigraph.variables.calls import layer_call
+from minigraph.variables.calls import Update, layer_call
 from minigraph.variables.variable import Variable
 from minigraph.variables.variable_scopes import get_variable_scope
 
@@ -22,16 +23,16 @@ class EagerStore(Store):
     def __init__(self) -> None:
         super().__init__()
         self.resources = Resources(self)
-        self._owned: dict[Any, weakref.WeakKeyDictionary[Any, Any]] = {}
-        self._incomplete: set[Any] = set()
+        self._owned: dict[Hashable, weakref.WeakKeyDictionary[Any, Any]] = {}
+        self._incomplete: set[Hashable] = set()
 
-    def add_for(self, key: Any, owner: Any, derive: Callable[[Any], Any] | None = None) -> Any:
+    def add_for(self, key: Hashable, owner: Any, derive: Callable[[Any], Any] | None = None) -> Any:
         if derive is None and key in self.collections:  # The user's own list keeps its order.
             self.add(key, owner)
         else:
             self._owned.setdefault(key, weakref.WeakKeyDictionary())[owner] = derive
 
-    def get(self, key: Any, scope: str | None = None, fresh: bool = False) -> list[Any]:
+    def get(self, key: Hashable, scope: str | None = None, fresh: bool = False) -> list[Any]:
         if key in self._incomplete:
             problem = (
                 f"eager mode does not collect each step's tensors, so {key!r} is incomplete; "
@@ -42,7 +43,7 @@ class EagerStore(Store):
         items = [derive(owner) if derive else owner for owner, derive in owned]
         return [item for item in items if item is not None] + super().get(key, scope)
 
-    def editable(self, key: Any) -> list[Any]:
+    def editable(self, key: Hashable) -> list[Any]:
         """Move the weakly held items into a real list, which then keeps them alive."""
         owned, items = dict(self._owned.get(key, {})), super().editable(key)
         items[:0] = [owner for owner, derive in owned.items() if derive is None]
@@ -62,16 +63,16 @@ class EagerStore(Store):
     def refuse_early(self, subject: str, needed: str) -> None:
         pass
 
-    def add_update(self, updates: list[Any], collection: Any) -> list[Any]:
+    def add_update(self, updates: list[Update], collection: Hashable) -> list[Update]:
         return []
 
-    def forget_step(self, results: list[Any]) -> None:
+    def forget_step(self, results: list[Tensor]) -> None:
         results.clear()
 
     def may_differentiate(self) -> bool:
         return is_transformed()
 
-    def add_step_result(self, key: Any, tensor: Any) -> None:
+    def add_step_result(self, key: Hashable, tensor: Tensor) -> None:
         self._incomplete.add(key)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Generator
 from contextlib import AbstractContextManager
-from typing import Any
 
 from minigraph.core.context import Binding, block
 from minigraph.core.devices import ConfigProto
@@ -25,12 +24,12 @@ def get_default_graph() -> Graph:
     return current_mode().root
 
 
-def graph_mode() -> AbstractContextManager[Any]:
+def graph_mode() -> AbstractContextManager[Mode]:
     """Record the ops of a `with` block in the default graph."""
     return use_mode(get_default_graph())
 
 
-def eager_mode(config: ConfigProto | None = None) -> AbstractContextManager[Any]:
+def eager_mode(config: ConfigProto | None = None) -> AbstractContextManager[Mode]:
     """Run the ops of a `with` block at once.
 
     >>> with mg.eager_mode():

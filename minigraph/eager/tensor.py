@@ -43,7 +43,7 @@ class EagerTensor(Tensor):
     def __len__(self) -> int:
         return len(self.array)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return tensor_of, (self.array, self.spec, self.device)
 
     def __format__(self, format_spec: str) -> str:

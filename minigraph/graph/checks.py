@@ -5,7 +5,7 @@ import itertools
 import random
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container, Hashable, Iterable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from minigraph.core import dtypes
 from minigraph.core.errors import FailedPreconditionError, InvalidArgumentError, blame
 from minigraph.core.op import Effect
 from minigraph.core.resources import Loads, Resources
+from minigraph.core.spec import Array
 from minigraph.core.tensor import Tensor
 from minigraph.graph.compiler import Compiler
 from minigraph.graph.graph import Graph
@@ -40,7 +41,7 @@ class GrowthCheck:
 
     def __init__(self, graph: Graph) -> None:
         self._graph, self.seen, self._warned = graph, len(graph.operations), False
-        self._repeats: Counter[Any] = Counter()
+        self._repeats: Counter[Hashable] = Counter()
 
     def note_new_ops(self) -> None:
         added, types = self._graph.operations[self.seen :], defaultdict(list)
@@ -64,7 +65,7 @@ class GrowthCheck:
 _LONGEST_CHAIN_SHOWN = 24
 
 
-def as_digraph(operations: Iterable[Operation], fed: Container[Any] = ()) -> Any:
+def as_digraph(operations: Iterable[Operation], fed: Container[Tensor] = ()) -> Any:
     """Return the operations with an edge from each to its users, marked `control` or not."""
     import networkx
 
@@ -216,7 +217,9 @@ class SessionChecks:
         if self._schedule_seed is not None:
             shuffle_steps(plan, self._schedule_seed)
 
-    def note_run(self, compiler: Compiler, fed: list[Tensor], arrays: list[Any]) -> list[Operation]:
+    def note_run(
+        self, compiler: Compiler, fed: list[Tensor], arrays: list[Array]
+    ) -> list[Operation]:
         """Check a run that is about to begin. Return any ops that must join it, just this once."""
         if len(self._graph.operations) != self._growth.seen:
             self._growth.note_new_ops()

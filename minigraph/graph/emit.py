@@ -94,7 +94,7 @@ class _Writer:
         line = f"[{targets}] = {call}" if several else f"{targets} = {call}"
         return f"{line}; del {self._tensors(plan, unused)}" if unused else line
 
-    def _attribute(self, full_name: str, key: str, value: Any) -> str:
+    def _attribute(self, full_name: str, key: str, value: object) -> str:
         if isinstance(value, Plan):
             return self.function(value, full_name)
         if value is None or type(value) in (bool, int):
@@ -110,7 +110,7 @@ class _Writer:
                     self.namespace[name] = plan.constants[tensor]
         return ", ".join(self._identifiers.get(tensor, "None") for tensor in tensors)
 
-    def _bind(self, value: Any, hint: str) -> str:
+    def _bind(self, value: object, hint: str) -> str:
         if id(value) not in self._identifiers:
             self._identifiers[id(value)] = self._fresh(hint)
             self.namespace[self._identifiers[id(value)]] = value

@@ -27,7 +27,7 @@ class Graph(GraphMode):
         self._by_name: dict[str, Operation] = {}
         self._indexed = 0
 
-    def responsible_for(self, values: Iterable[Any]) -> Mode:
+    def responsible_for(self, values: Iterable[object]) -> Mode:
         """Ops join the graph of their inputs, even if another is the default."""
         for value in values:
             graph = value.graph if isinstance(value, (Operand, Operation)) else None
@@ -51,7 +51,7 @@ class Graph(GraphMode):
 
     def device(
         self, device_name_or_function: str | devices.DeviceFunction | None
-    ) -> AbstractContextManager[Any]:
+    ) -> AbstractContextManager[object]:
         with self.as_default():
             return devices.device(device_name_or_function)
 
@@ -74,7 +74,7 @@ class Graph(GraphMode):
         """Make any further addition an error, to catch a loop that keeps adding ops."""
         self.store.finalized = True
 
-    def add_to_collection(self, name: Hashable, value: Any) -> None:
+    def add_to_collection(self, name: Hashable, value: object) -> None:
         self.store.add(name, value)
 
     def get_collection(self, name: Hashable, scope: str | None = None) -> list[Any]:

@@ -92,7 +92,7 @@ class Step(Call):
         """Later steps count on these shapes, and a compiled kernel would read beyond its array."""
         what = "its shape and the one given to set_shape, or to its placeholder,"
 
-        def checked(*arrays: Array, **keywords: Any) -> Any:
+        def checked(*arrays: Array, **keywords: object) -> object:
             result = kernel(*arrays, **keywords)
             results = result if self.operation.returns_list else [result]
             for array, shape in zip(results, shapes, strict=True):
@@ -108,7 +108,7 @@ class Step(Call):
         inputs = list(zip(op.kinds(len(self.inputs)), self.inputs, strict=True))
         accepted: tuple[list[Shape] | None, Kernel] = None, op.kernel
 
-        def checked(*arrays: Array, **keywords: Any) -> Any:
+        def checked(*arrays: Array, **keywords: object) -> object:
             nonlocal accepted
             shapes, kernel = accepted
             if op.takes_absent and any(array is None for array in arrays):
@@ -234,7 +234,7 @@ class Plan:
                 step.inputs = [scratch.originals.get(x, x) for x in step.inputs]
         return part.steps
 
-    def rewrite(self, step: Step, compute: Callable[..., Any]) -> None:
+    def rewrite(self, step: Step, compute: Callable[..., object]) -> None:
         """Put the ops that `compute(*step.inputs)` calls in the place of `step`.
 
         It returns what stands for the step's outputs, and may use any tensor that the plan has by

@@ -91,7 +91,7 @@ class GraphMode(Mode):
 
     def control_dependencies(
         self, control_inputs: Iterable[Operand | Operation | None] | None
-    ) -> AbstractContextManager[Any]:
+    ) -> AbstractContextManager[object]:
         if control_inputs is None:
             return _waiting_for.set(self, ())
         operations = dict.fromkeys(_waiting_for.get(self))

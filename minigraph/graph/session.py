@@ -49,6 +49,8 @@ class Session:
     6.0
     """
 
+    _is_interactive = False
+
     def __init__(
         self,
         target: str | ParameterServers = "",
@@ -69,6 +71,8 @@ class Session:
         self._checks = SessionChecks(self.graph, self.schedule_seed, self.resources.loads)
         self._runs: dict[Hashable, tuple[list[Tensor], Compiler]] = {}  # By fetches and feeds.
         self._entered: list[ExitStack] = []
+        if self._is_interactive:
+            operation.interactive_sessions.append(self)
 
     @property
     def resources(self) -> Resources:
@@ -79,7 +83,7 @@ class Session:
 
     def run(
         self,
-        fetches: Any,
+        fetches: object,
         feed_dict: Feeds | None = None,
         options: None = None,
         run_metadata: None = None,
@@ -144,7 +148,7 @@ class Session:
         return fed, Compiler(make_plan, self.config)
 
     def make_callable(
-        self, fetches: Any, feed_list: Sequence[Fetchable] = ()
+        self, fetches: object, feed_list: Sequence[Fetchable] = ()
     ) -> Callable[..., Any]:
         """Return a function that runs `fetches`, given one value for each of `feed_list`."""
         leaves = zip(nest.flatten(fetches), nest.settings(fetches), strict=True)
@@ -159,6 +163,8 @@ class Session:
         """Free the variables. The session cannot run again."""
         self._resources, self._checks = None, SessionChecks(self.graph, None, {})
         self._runs.clear()
+        if self in operation.interactive_sessions:
+            operation.interactive_sessions.remove(self)
 
     __reduce_ex__ = operation.refuse_copying
 
@@ -175,21 +181,7 @@ class Session:
 class InteractiveSession(Session):
     """A session that is the default one from its creation until it is closed."""
 
-    def __init__(
-        self,
-        target: str | ParameterServers = "",
-        graph: Graph | None = None,
-        config: ConfigProto | None = None,
-        *,
-        schedule_seed: int | None = None,
-    ) -> None:
-        super().__init__(target, graph, config, schedule_seed=schedule_seed)
-        operation.interactive_sessions.append(self)
-
-    def close(self) -> None:
-        super().close()
-        if self in operation.interactive_sessions:
-            operation.interactive_sessions.remove(self)
+    _is_interactive = True
 
 
 def _read_last(plan: Plan, handle: Tensor) -> Tensor:
@@ -231,7 +223,7 @@ def _as_feeds(feed_dict: Feeds | None) -> Feeds:
 
 def _flatten_feeds(feed_dict: Feeds) -> Feeds:
     """A key may be a tuple of tensors, such as a recurrent state, with a tuple as its value."""
-    flat: dict[Hashable, Any] = {}
+    flat: dict[Hashable, object] = {}
     for key, value in feed_dict.items():
         flat.update(zip(key, value, strict=True) if isinstance(key, tuple) else [(key, value)])
     return flat

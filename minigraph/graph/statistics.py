@@ -25,7 +25,7 @@ class StatisticsCheck:
         self._updates: dict[Operation, Operation] = {}  # Each with its `BatchNorm` op.
         # While an array is held here, any write or restore must give the cell another.
         self._skipped: dict[Tensor, tuple[Cell, Any, Operation]] = {}
-        self._examined: set[Any] = set()  # Plans, each with the values of its flags.
+        self._examined: set[object] = set()  # Plans, each with the values of its flags.
         self.has_suspects = False  # Only then need a repeated run be noted.
 
     def note_run(self, make_plan: Callable[[], Plan], flags: dict[Tensor, Array]) -> None:

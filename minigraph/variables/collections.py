@@ -1,7 +1,7 @@
 """Collections: named lists in which the parts of a model leave things for each other."""
 
 import weakref
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Hashable, Iterable, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,18 +33,18 @@ def shared_variables() -> MutableMapping[str, Any]:
     return variable_table().shared if private is None else private
 
 
-def add_to_collection(name: Any, value: Any) -> None:
+def add_to_collection(name: Hashable, value: object) -> None:
     """Append `value` to a collection."""
     current_mode().store.add(name, value)
 
 
-def add_to_collections(names: str | Iterable[Any], value: Any) -> None:
+def add_to_collections(names: str | Iterable[Hashable], value: object) -> None:
     """Append `value` to each of several collections."""
     for name in [names] if isinstance(names, str) else dict.fromkeys(names):
         add_to_collection(name, value)
 
 
-def get_collection(key: Any, scope: str | None = None) -> list[Any]:
+def get_collection(key: Hashable, scope: str | None = None) -> list[Any]:
     """Return a copy of a collection. `scope` is a regular expression for the start of names."""
     if assumed.get() is not None:  # To count the regularizers' losses would compute them.
         counted = GraphKeys.GLOBAL_VARIABLES if key == GraphKeys.REGULARIZATION_LOSSES else key
@@ -52,7 +52,7 @@ def get_collection(key: Any, scope: str | None = None) -> list[Any]:
     return current_mode().store.get(key, scope, fresh=is_transformed())
 
 
-def get_collection_ref(key: Any) -> list[Any]:
+def get_collection_ref(key: Hashable) -> list[Any]:
     """Return the collection's own list, to change in place."""
     return current_mode().store.editable(key)
 
@@ -68,7 +68,7 @@ class _Collection:
     """A trace that has read a collection is stale once that has grown."""
 
     store: Store
-    key: str
+    key: Hashable
 
     @property
     def size(self) -> int:

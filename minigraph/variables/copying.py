@@ -108,9 +108,9 @@ class DeepCopy:
                 )
 
 
-def _all_parts(item: Stateful, copied: Container[int]) -> Iterable[Any]:
+def _all_parts(item: Stateful, copied: Container[int]) -> Iterable[object]:
     """Return all that a copy of `item` would come across, each once."""
-    parts, waiting = {}, [item]
+    parts, waiting = {}, list[object]([item])
     while waiting:
         part = waiting.pop()
         if type(part) not in _PLAIN and id(part) not in parts and id(part) not in copied:
@@ -119,7 +119,7 @@ def _all_parts(item: Stateful, copied: Container[int]) -> Iterable[Any]:
     return parts.values()
 
 
-def _parts_of(item: Any) -> Iterable[Any]:
+def _parts_of(item: Any) -> Iterable[object]:
     """Return what `item` is rebuilt from. What cannot be, such as a lock, raises `TypeError`."""
     kind = type(item)
     if kind in (list, tuple, dict):

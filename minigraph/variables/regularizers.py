@@ -59,12 +59,12 @@ def _scaled(name: str, scale: ScalarLike, measure: Callable[[Tensor], Tensor]) -
 class Penalty:
     """A loss of variables alone, `compute(owner)`, collected for as long as `owner` lives."""
 
-    def __init__(self, owner: Any, compute: Regularizer) -> None:
+    def __init__(self, owner: object, compute: Regularizer) -> None:
         self.compute = compute
         with init_scope():
             store = current_mode().store
             self.collected = store.add_for(GraphKeys.REGULARIZATION_LOSSES, owner, compute)
 
-    def value(self, owner: Any) -> Tensor | None:
+    def value(self, owner: object) -> Tensor | None:
         """Return the graph's tensor, or a new one if there is none or a transform must see it."""
         return self.compute(owner) if self.collected is None or is_transformed() else self.collected

@@ -17,7 +17,6 @@ from minigraph.core.mode import current_mode
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import compatible, is_known
 from minigraph.core.store import GraphKeys, Store, own_numbers
-from minigraph.core.tensor import TensorLike
 from minigraph.core.tensor_shape import ShapeLike, as_shape
 from minigraph.ops.control_flow import path
 from minigraph.ops.joining import slice_
@@ -35,9 +34,7 @@ from minigraph.variables.variable import (
     VariableSynchronization,
     is_trainable,
 )
-from minigraph.variables.variable_scopes import Maker, Reuse, VariableScope
-
-Getter = Callable[..., TensorLike]  # A custom one calls the true one, and may change its result.
+from minigraph.variables.variable_scopes import Getter, Maker, Partitioner, Reuse, VariableScope
 
 
 def get_variable(
@@ -49,7 +46,7 @@ def get_variable(
     trainable: bool | None = None,
     collections: Iterable[Hashable] | None = None,
     caching_device: str | DeviceFunction | None = None,
-    partitioner: Callable[..., Sequence[int]] | None = None,
+    partitioner: Partitioner | None = None,
     validate_shape: bool = True,
     use_resource: bool | None = None,
     custom_getter: Getter | None = None,
@@ -146,7 +143,7 @@ def _make(
     dtype: DType | None,
     initializer: Any = None,
     regularizer: Regularizer | None = None,
-    partitioner: Callable[..., Sequence[int]] | None = None,
+    partitioner: Partitioner | None = None,
     **options: Any,
 ) -> Variable | PartitionedVariable:
     value = None

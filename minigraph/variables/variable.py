@@ -6,7 +6,7 @@ import copy
 import enum
 import functools
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -34,10 +34,11 @@ from minigraph.ops.random import InitializerSeed
 from minigraph.variables.calls import layer_call
 from minigraph.variables.collections import VariableTable
 from minigraph.variables.copying import DeepCopy, Stateful
-from minigraph.variables.regularizers import Penalty
+from minigraph.variables.regularizers import Penalty, Regularizer
 from minigraph.variables.variable_scopes import get_variable_scope, numbers, template_call
 
 if TYPE_CHECKING:
+    from minigraph.graph.session import Session
     from minigraph.layers.base import Layer
 
 # How copies of a variable on several devices would be kept alike. Here there is only one copy.
@@ -118,13 +119,13 @@ class Variable(Operand, Stateful):
 
     def __init__(
         self,
-        initial_value: Any = None,
+        initial_value: TensorLike | Callable[[], TensorLike] | None = None,
         trainable: bool | None = None,
-        collections: Iterable[Any] | None = None,
+        collections: Iterable[Hashable] | None = None,
         validate_shape: bool = True,
-        caching_device: Any = None,
+        caching_device: object = None,
         name: str | None = None,
-        variable_def: Any = None,
+        variable_def: object = None,
         dtype: DTypeLike | None = None,
         expected_shape: ShapeLike = None,
         import_scope: str | None = None,
@@ -188,7 +189,7 @@ class Variable(Operand, Stateful):
         for collection in self.collections:
             self.store.add_for(collection, self)
 
-    def _create(self, initial_value: Any, name: str, dtype: Any, shape: Any) -> list[Tensor]:
+    def _create(self, initial_value: Any, name: str, dtype: Any, shape: ShapeLike) -> list[Tensor]:
         self.mode = current_mode()
         self.store = self.mode.store
         name = self.store.names.unique(name_prefix.get(self.store) + name)
@@ -341,14 +342,14 @@ class Variable(Operand, Stateful):
         """Subtract the rows that `sparse_delta` holds."""
         return self._scatter(handles.scatter_sub_op, sparse_delta, name)
 
-    def _scatter(self, op: Any, rows: IndexedSlices, name: str | None) -> Tensor:
+    def _scatter(self, op: Op, rows: IndexedSlices, name: str | None) -> Tensor:
         if not isinstance(rows, IndexedSlices):
             raise blame(op.name, TypeError("needs IndexedSlices(values, indices)"))
         return op(self._handle, rows.indices, rows.values, returns=True, name=name)
 
     # From outside the ops. In graph mode these use `session`, or the default one.
 
-    def cell(self, session: Any = None) -> Cell:
+    def cell(self, session: Session | None = None) -> Cell:
         current_mode().require_values(f"Variable {self.name!r}")
         resources = self.mode.resources(session)
         self.store.announce_use(resources, session)
@@ -356,7 +357,7 @@ class Variable(Operand, Stateful):
             resources.used.add(self._handle)
         return self._declaration.cell_in(resources)
 
-    def eval(self, session: Any = None) -> Any:
+    def eval(self, session: Session | None = None) -> Any:
         """Return a copy of the value, as an array."""
         transform.announce_value(self)
         with VARIABLE_LOCK:
@@ -371,14 +372,14 @@ class Variable(Operand, Stateful):
     def numpy(self) -> Any:
         return self.eval()
 
-    def fitting(self, value: Any) -> Array:
+    def fitting(self, value: object) -> Array:
         """Return `value` as an array of this variable's dtype, or raise if it does not fit."""
         with blaming(f"Variable {self.name!r}"):
             array = to_array(value, self.dtype, copy=False)
             merge(self.spec.shape, array.shape, "the shapes of the variable and the value")
         return array
 
-    def load(self, value: Any, session: Any = None) -> None:
+    def load(self, value: object, session: Session | None = None) -> None:
         """Set the value from an array, without adding an op."""
         self.is_assigned = True
         with VARIABLE_LOCK:
@@ -438,7 +439,7 @@ class Variable(Operand, Stateful):
         if state["regularizer"]:
             self.regularize(state["regularizer"])
 
-    def _maker(self, name: str) -> Callable[[Any], Variable]:
+    def _maker(self, name: str) -> Callable[..., Variable]:
         return functools.partial(
             Variable,
             trainable=self.trainable,
@@ -456,7 +457,7 @@ class Variable(Operand, Stateful):
             twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
         return twin
 
-    def _recipe(self, protocol: Any) -> Any:
+    def _recipe(self, protocol: object) -> tuple[object, ...]:
         if self.initializer:
             problem = "cannot be pickled, since its value belongs to a session; use a Saver"
             raise blame(f"Variable {self.name!r}", TypeError(problem))
@@ -473,7 +474,7 @@ class Variable(Operand, Stateful):
 
     # Regularization
 
-    def regularize(self, regularizer: Callable[[Any], Any]) -> None:
+    def regularize(self, regularizer: Regularizer) -> None:
         """Make `regularizer(self)` one of the regularization losses."""
         with name_scope(f"{self.op.name}/Regularizer/", values=[self]):
             self._penalty = Penalty(self, regularizer)

@@ -7,7 +7,7 @@ import enum
 import functools
 import re
 import weakref
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Hashable, Sequence
 from contextlib import nullcontext
 from contextvars import ContextVar
 from typing import Any, ClassVar
@@ -20,7 +20,7 @@ from minigraph.core.errors import blame
 from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.scopes import name_prefix, name_scope
 from minigraph.core.store import GraphKeys, Names, Seed
-from minigraph.core.tensor import moments
+from minigraph.core.tensor import TensorLike, moments
 from minigraph.ops.control_flow import path
 from minigraph.variables.collections import get_collection, unfrozen
 from minigraph.variables.constraints import Constraint
@@ -34,6 +34,8 @@ class _Reuse(enum.Enum):
 
 AUTO_REUSE = _Reuse.AUTO_REUSE
 Reuse = bool | _Reuse | None
+Partitioner = Callable[..., Sequence[int]]  # From a shape, the number of parts along each axis.
+Getter = Callable[..., TensorLike]  # A custom one calls the true one, and may change its result.
 
 entered_scope: Scoped[VariableScope | None] = Scoped("variable scope", None)
 
@@ -78,9 +80,9 @@ class VariableScope:
         name: str = "",
         initializer: InitializerLike | None = None,
         regularizer: Regularizer | None = None,
-        caching_device: Any = None,
-        partitioner: Callable[..., Any] | None = None,
-        custom_getter: Callable[..., Any] | None = None,
+        caching_device: object = None,
+        partitioner: Partitioner | None = None,
+        custom_getter: Getter | None = None,
         name_scope: str = "",
         dtype: DTypeLike = dtypes.float32,
         use_resource: bool | None = None,
@@ -117,13 +119,13 @@ class VariableScope:
     def set_regularizer(self, regularizer: Regularizer | None) -> None:
         self.regularizer = regularizer
 
-    def set_partitioner(self, partitioner: Callable[..., Any] | None) -> None:
+    def set_partitioner(self, partitioner: Partitioner | None) -> None:
         self.partitioner = partitioner
 
     def set_dtype(self, dtype: DTypeLike) -> None:
         self.dtype = dtype
 
-    def get_collection(self, name: Any) -> list[Any]:
+    def get_collection(self, name: Hashable) -> list[Any]:
         return get_collection(name, re.escape(self.qualify("")))
 
     def trainable_variables(self) -> list[Any]:
@@ -158,12 +160,12 @@ def get_variable_scope() -> VariableScope:
 def variable_scope(
     name_or_scope: str | VariableScope | None,
     default_name: str | None = None,
-    values: Any = None,
+    values: object = None,
     initializer: InitializerLike | None = None,
     regularizer: Regularizer | None = None,
-    caching_device: Any = None,
-    partitioner: Callable[..., Any] | None = None,
-    custom_getter: Callable[..., Any] | None = None,
+    caching_device: object = None,
+    partitioner: Partitioner | None = None,
+    custom_getter: Getter | None = None,
     reuse: Reuse = None,
     dtype: DTypeLike | None = None,
     use_resource: bool | None = None,
@@ -177,7 +179,7 @@ def variable_scope(
     """
     with use_mode_of(nest.flatten(values)) as mode:
         scope = _open(get_variable_scope(), name_or_scope, default_name, reuse)
-        settings: dict[str, Any] = {"initializer": initializer, "regularizer": regularizer}
+        settings: dict[str, object] = {"initializer": initializer, "regularizer": regularizer}
         settings |= {"partitioner": partitioner, "constraint": constraint}
         settings |= {"dtype": dtype, "reuse": reuse or None}
         vars(scope).update({key: value for key, value in settings.items() if value is not None})
@@ -201,7 +203,7 @@ def reenter(scope: VariableScope, reuse: Reuse = None) -> Binding[Any]:
     return entered_scope.set(current_mode().store, scope)
 
 
-def _open(outer: VariableScope, name: Any, default_name: str | None, reuse: Any) -> VariableScope:
+def _open(outer: VariableScope, name: Any, default_name: str | None, reuse: Reuse) -> VariableScope:
     if isinstance(name, VariableScope):
         outer.note_entered(name)
         return name.reopened()
@@ -224,7 +226,7 @@ def _open(outer: VariableScope, name: Any, default_name: str | None, reuse: Any)
     return scope
 
 
-def _chain(inner: Callable[..., Any], outer: Callable[..., Any] | None) -> Callable[..., Any]:
+def _chain(inner: Getter, outer: Getter | None) -> Getter:
     """An inner scope's custom getter gets the outer one in the place of the true getter."""
     if outer is None:
         return inner

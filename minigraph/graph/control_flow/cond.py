@@ -60,7 +60,7 @@ def _record_branch(branch: Body, function: Callable[[], Result]) -> Result:
     return returned
 
 
-def _outline(results: Any) -> tuple[Any, list[str]]:
+def _outline(results: object) -> tuple[object, list[str]]:
     kinds = flatten_parts(map_parts(lambda x: "tensor" if isinstance(x, Tensor) else "op", results))
     return nest.outline(results), kinds
 
@@ -113,7 +113,7 @@ class _Cond(ControlFlow):
 
     def show_to(self, transform: Transform, pred: Tensor, *functions: Branch) -> Any:
         """Do `Transform.cond` for a transform that has none of its own."""
-        returned: list[Any] = []
+        returned: list[object] = []
 
         def noting(function: Callable[[], Result]) -> Result:
             returned.append(result := function())

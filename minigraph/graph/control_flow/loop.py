@@ -8,7 +8,6 @@ import contextlib
 import enum
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -86,7 +85,7 @@ def rehearse(body: LoopBody, state: list[Tensor], always: bool) -> None:
 _HISTORY = Spec(dtypes.variant, ())
 
 
-class History(list[Any]):
+class History(list[object]):
     """The values of one tensor, in the order of the turns."""
 
     shape = ()
@@ -100,7 +99,7 @@ def _rule(*inputs: Spec, condition: Body, body: Body, count: int, saves: int = 0
 
 def _kernel(
     *inputs: Array, condition: Kernel, body: Kernel, count: int, saves: int = 0
-) -> list[Any]:
+) -> list[object]:
     """The body returns the `count` loop variables, and then the values that the loop `saves`."""
     state, captured, turns = inputs[:count], inputs[count:], 0
     histories = [History() for _ in range(saves)]
@@ -243,7 +242,7 @@ def _follow(forward: Body, done: Tensor) -> None:
 
 
 @define_op(lambda history, turn, backwards, spec: spec, UNCHECKED, INDEX, differentiable=False)
-def value_in_turn(history: History, turn: Array, backwards: bool, spec: Spec) -> Any:
+def value_in_turn(history: History, turn: Array, backwards: bool, spec: Spec) -> object:
     return history[-1 - int(turn) if backwards else int(turn)]
 
 

@@ -128,7 +128,9 @@ class Subgraph(GraphMode):
         self.parent.require_values(subject)
 
 
-def repeat(operation: Operation, values: MutableMapping[Tensor, Tensor], **attributes: Any) -> None:
+def repeat(
+    operation: Operation, values: MutableMapping[Tensor, Tensor], **attributes: object
+) -> None:
     """Call a recorded op again, on what `values` has for its inputs, and put its outputs there."""
     if operation.op is const:
         result = current_mode().constant(operation.attributes["value"])
