@@ -5,14 +5,4 @@ the driver (`driver.py`). Formulas become loops in `loops.py`, and Numba compile
 Python. Other ops and dtypes keep their NumPy kernels.
 """
 
-from minigraph.backends.compiled import (
-    batch_norm,
-    columns,
-    convolution,
-    cross_entropy,
-    fusing,
-    lstm,
-    pooling,
-    products,
-    updates,
-)
+from minigraph.backends.compiled import fusing, lstm, normalizing, products, updates, windows

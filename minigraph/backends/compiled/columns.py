@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.backends.compiled.builders import replaces
 from minigraph.backends.compiled.kernels import compiled
 from minigraph.backends.compiled.launches import Buffer, Launches, count_tasks, new, require
+from minigraph.backends.compiled.running import replaces
 from minigraph.backends.groups import Sizes
 from minigraph.core.spec import Array
 from minigraph.ops.reductions import Axes, cumsum_op, reduce_mean_op, reduce_sum_op

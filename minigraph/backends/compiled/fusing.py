@@ -5,12 +5,11 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from minigraph.backends.compiled.builders import builders, choose, joins, replaces
 from minigraph.backends.compiled.columns import add_up_parts
+from minigraph.backends.compiled.kernels import HAS_FMA, Loop
 from minigraph.backends.compiled.launches import Buffer, Declined, Launch, Launches, new, require
 from minigraph.backends.compiled.loops import RUN, Load, Place, loop_for
-from minigraph.backends.compiled.machine_code import HAS_FMA, Loop
-from minigraph.backends.compiled.running import Runnable
+from minigraph.backends.compiled.running import Runnable, builders, choose, joins, replaces
 from minigraph.backends.formulas import Formula, inputs_read
 from minigraph.backends.formulas.steps import ByFormulas, parameters_read
 from minigraph.backends.formulas.table import LIKE_NUMPY, OUR_OWN

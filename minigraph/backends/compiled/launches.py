@@ -17,7 +17,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from minigraph.backends.compiled.machine_code import Loop, adapter
+from minigraph.backends.compiled.kernels import Loop, adapter
 from minigraph.backends.groups import Sizes
 from minigraph.core.spec import Array
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minigraph.backends.compiled.intrinsics import LANES
-from minigraph.backends.compiled.machine_code import Loop, read_words
+from minigraph.backends.compiled.kernels import Loop, read_words
 from minigraph.backends.formulas import values
 from minigraph.backends.formulas.values import BOOL, DOUBLE, FLOAT, INTEGER, LONG, Kind, Value
 

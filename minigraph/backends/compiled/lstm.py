@@ -7,15 +7,14 @@ import functools
 
 import numpy as np
 
-from minigraph.backends.compiled.builders import replaces
 from minigraph.backends.compiled.fusing import elementwise
 from minigraph.backends.compiled.intrinsics import COLUMNS, ROWS, call
-from minigraph.backends.compiled.kernels import compiled
+from minigraph.backends.compiled.kernels import HAS_FMA, Loop, compiled
 from minigraph.backends.compiled.launches import Buffer, Launches, count_tasks, new, require
 from minigraph.backends.compiled.loops import Load, Place, loop_for
-from minigraph.backends.compiled.machine_code import HAS_FMA, Loop
 from minigraph.backends.compiled.moving import copy, copy_runs, full
 from minigraph.backends.compiled.products import multiply_any_tile, pack, pack_transposed
+from minigraph.backends.compiled.running import replaces
 from minigraph.backends.formulas.values import FLOAT, Value
 from minigraph.core.spec import Array
 from minigraph.ops.lstm import advance, lstm_gradient, lstm_op, retreat

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.backends.compiled.builders import joins, replaces
 from minigraph.backends.compiled.fusing import elementwise
 from minigraph.backends.compiled.kernels import compiled
 from minigraph.backends.compiled.launches import Buffer, Launch, Launches, known, new, require
 from minigraph.backends.compiled.loops import LOADABLE
+from minigraph.backends.compiled.running import joins, replaces
 from minigraph.backends.formulas.values import Value
 from minigraph.core.dtypes import float32
 from minigraph.core.op import Op

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minigraph.backends.compiled.builders import replaces
 from minigraph.backends.compiled.columns import add_up_parts
 from minigraph.backends.compiled.intrinsics import (
     COLUMNS,
@@ -22,6 +21,7 @@ from minigraph.backends.compiled.intrinsics import (
 )
 from minigraph.backends.compiled.kernels import compiled
 from minigraph.backends.compiled.launches import Buffer, Launches, count_tasks, new, require
+from minigraph.backends.compiled.running import replaces
 from minigraph.core.spec import Array
 from minigraph.ops.matmul import matmul_op
 

@@ -14,11 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from minigraph.backends.compiled.builders import build
 from minigraph.backends.compiled.kernels import compiled
 from minigraph.backends.compiled.launches import Buffer, Launch, Launches, known, new, require
 from minigraph.backends.compiled.moving import copy, stand_in
-from minigraph.backends.compiled.running import Runnable
+from minigraph.backends.compiled.running import Runnable, build
 from minigraph.backends.groups import cells_of, joint_step, sizes
 from minigraph.core import dtypes
 from minigraph.core.arrays import QUIET

@@ -7,11 +7,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from minigraph.backends.compiled.builders import joins, replaces
 from minigraph.backends.compiled.fusing import elementwise, loop_of
 from minigraph.backends.compiled.launches import Buffer, Declined, Launch, Launches, new, require
 from minigraph.backends.compiled.loops import LOADABLE, Place
 from minigraph.backends.compiled.moving import checked_rows, copy, full, scatter_sum, snapshot
+from minigraph.backends.compiled.running import joins, replaces
 from minigraph.backends.formulas import Formula
 from minigraph.backends.formulas.values import DOUBLE, FLOAT, Value, select
 from minigraph.core.op import Op
