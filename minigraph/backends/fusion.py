@@ -154,7 +154,7 @@ def _joined(
     ]
     outputs = [y for y in made if uses[y] > inside[y] or y in plan.awaited] or made[-1:]
     body = Plan(plan.resources, plan.constants, plan.specs, inputs, steps, outputs)
-    group = Group(body, shape, [m.role for m in members], runner)
+    group = Group(body, shape, {m.step.output: m.role for m in members}, runner)
     kernel = fused.prepare(body.parameter_specs, {"group": group}, steps[0].backend).kernel
     return [joint_step(plan, fused, body, kernel, group=group)]
 

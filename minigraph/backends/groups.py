@@ -7,8 +7,8 @@ numbers in the same order wherever the row is. A sum across rows depends on how 
 import contextlib
 import enum
 import math
-import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent import futures
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -19,6 +19,7 @@ from minigraph.core.mode import current_mode
 from minigraph.core.op import Attributes, Kernel, Op, define_op
 from minigraph.core.resources import Cell
 from minigraph.core.spec import UNCHECKED, Array, Spec, is_known
+from minigraph.core.tensor import Tensor
 from minigraph.graph.emit import Program
 from minigraph.graph.plan import Plan, Step
 from minigraph.ops.activations import log_softmax_op, relu_gradient, softmax_op
@@ -78,7 +79,7 @@ class Group:
 
     body: Plan  # Its parameters are all that the steps take from outside, but constant scalars.
     shape: Sizes
-    roles: list[Role]
+    roles: dict[Tensor, Role]  # By each step's output.
     runner: "Runner"
     loop: Any = None  # What the runner has compiled.
 
@@ -190,19 +191,8 @@ def _with_scalars_unspread(steps: list[Step], body: Plan) -> list[Step]:
 
 def _in_two_threads(work: Iterator[None]) -> None:
     """NumPy lets another thread run while it computes. A third would mostly wait for Python."""
-    errors = []
-
-    def help_out() -> None:
-        try:
-            list(work)
-        except Exception as error:
-            errors.append(error)
-
-    helper = threading.Thread(target=help_out, name="minigraph")
+    helping: Iterable[list[None]] = []
     with contextlib.suppress(RuntimeError):  # Where none can start, this thread does it all.
-        helper.start()
+        helping = futures.ThreadPoolExecutor(1, "minigraph").map(list, [work])
     list(work)
-    if helper.is_alive():
-        helper.join()
-    if errors:
-        raise errors.pop()
+    list(helping)  # This waits for it, and raises its error.

@@ -68,6 +68,8 @@ def test_cached_code_uses_nothing_of_ours_that_the_key_leaves_out():
     while pending:
         seen.add(function := pending.pop())
         assert function.__module__.startswith(kernels._PACKAGE), function
+        enclosed = inspect.getclosurevars(function).nonlocals.values()
+        pending += set(filter(inspect.isfunction, enclosed)) - seen
         for name in globals_read(function.__code__) & function.__globals__.keys():
             used = function.__globals__[name]
             used = getattr(used, "py_func", None) or getattr(used, "_defn", used)

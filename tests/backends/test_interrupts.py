@@ -138,9 +138,9 @@ def test_real_signals_tear_nothing_and_leave_the_threads_usable(backend, monkeyp
 
 
 @compiled
-def meet(first, last, count, fails, arrived):
+def meet(tasks, count, fails, arrived):
     """Each task waits, though not for ever, until `count` threads are in a task at once."""
-    for task in range(first, last):
+    for task in tasks:
         add(arrived.ctypes.data, 1)
         for _ in range(1 << 28):
             if load(arrived.ctypes.data) >= count:

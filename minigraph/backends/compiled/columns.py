@@ -6,7 +6,6 @@ Rows of a few channels are too short for vector instructions. So several count a
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
@@ -23,18 +22,12 @@ _SHORTEST_PERIOD = 64
 _MOST_PERIODS = 128  # In a task. A longer float32 sum would drift, so the rest is done in float64.
 
 
-class Columns:
-    """How a tensor is cut into tasks, which are whole numbers of periods."""
-
-    def __init__(self, x: Buffer, channels: int) -> None:
-        self.size, shortest = x.size, max(_SHORTEST_PERIOD, min(x.size, _BLOCK) // _MOST_PERIODS)
-        self.period = channels * count_tasks(shortest, channels)
-        self.block = self.period * max(count_tasks(_BLOCK, self.period), 16)
-        self.tasks = count_tasks(self.size, self.block)
-
-    def launch(self, code: Launches, function: Any, *arguments: Buffer) -> None:
-        """Add a call of `function(first, last, block, period, *arguments)`."""
-        code.launch(function, self.tasks, self.size, self.block, self.period, *arguments)
+def cut_up(size: int, channels: int) -> tuple[int, int, int]:
+    """Return the number of tasks, the elements in one task's block, and those in a period."""
+    shortest = max(_SHORTEST_PERIOD, min(size, _BLOCK) // _MOST_PERIODS)
+    period = channels * count_tasks(shortest, channels)
+    block = period * max(count_tasks(_BLOCK, period), 16)
+    return count_tasks(size, block), block, period
 
 
 @compiled
@@ -67,14 +60,14 @@ def add_up(x: Array, period: int, sums: Array) -> None:
 
 
 @compiled
-def _add_up_blocks(first: int, last: int, block: int, period: int, x: Array, sums: Array) -> None:
-    for task in range(first, last):
+def _add_up_blocks(tasks: range, block: int, period: int, x: Array, sums: Array) -> None:
+    for task in tasks:
         part, n = divmod(task, len(x))
         add_up(x[n, part * block : (part + 1) * block], period, sums[part, n])
 
 
 @compiled
-def _add_up_parts(first: int, last: int, parts: Array, count: int, y: Array) -> None:
+def _add_up_parts(tasks: range, parts: Array, count: int, y: Array) -> None:
     sums = np.zeros(len(y))
     for part in parts:
         for j in range(len(y)):
@@ -93,12 +86,12 @@ def add_up_parts(code: Launches, parts: Buffer, shape: Sizes, count: int = 1) ->
 def _sum(code: Launches, x: Buffer, axes: list[int], shape: Sizes, is_mean: bool = False) -> Buffer:
     """The axes must be neighbors, and not the last. Those before them make a batch of sums."""
     require(axes and axes == list(range(axes[0], axes[-1] + 1)) and axes[-1] + 1 < len(x.shape))
-    x = x.reshape(batch := math.prod(x.shape[: axes[0]]), *x.shape[axes[0] :])
+    batch = math.prod(x.shape[: axes[0]])
     channels = math.prod(shape) // batch
-    columns = Columns(next(x.rows()), channels)
-    sums, sizes = new((columns.tasks, batch, channels), np.float64), (columns.block, columns.period)
-    code.launch(_add_up_blocks, columns.tasks * batch, x.size, *sizes, x.reshape(batch, -1), sums)
-    return add_up_parts(code, sums, shape, columns.size // channels if is_mean else 1)
+    tasks, block, period = cut_up(x.size // batch, channels)
+    sums = new((tasks, batch, channels), np.float64)
+    code.launch(_add_up_blocks, tasks * batch, x.size, block, period, x.reshape(batch, -1), sums)
+    return add_up_parts(code, sums, shape, x.size // batch // channels if is_mean else 1)
 
 
 @replaces(sum_like)
@@ -121,8 +114,8 @@ replaces(reduce_mean_op)(functools.partial(_reduce, True))
 
 
 @compiled
-def _running_sums(first: int, last: int, x: Array, exclusive: int, reverse: int, y: Array) -> None:
-    for row in range(first, last):
+def _running_sums(tasks: range, x: Array, exclusive: int, reverse: int, y: Array) -> None:
+    for row in tasks:
         total = 0.0 if exclusive else -0.0  # Adding to -0 changes no number, not even a zero.
         for n in range(x.shape[1]):
             at = np.uint64(x.shape[1] - 1 - n if reverse else n)
@@ -135,5 +128,5 @@ def _(code: Launches, x: Buffer, axis: int, exclusive: bool, reverse: bool) -> B
     """Along any other axis, NumPy adds whole rows at once."""
     require(axis in (-1, len(x.shape) - 1))
     y = new((rows := x.reshape(-1, x.shape[-1])).shape)
-    code.launch(_running_sums, y.shape[0], 4 * y.size, rows, int(exclusive), int(reverse), y)
+    code.launch(_running_sums, y.shape[0], 4 * y.size, rows, exclusive, reverse, y)
     return y.reshape(*x.shape)

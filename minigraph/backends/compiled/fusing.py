@@ -8,20 +8,18 @@ from typing import Any
 from minigraph.backends.compiled.columns import add_up_parts
 from minigraph.backends.compiled.kernels import HAS_FMA, Loop
 from minigraph.backends.compiled.launches import Buffer, Declined, Launch, Launches, new, require
-from minigraph.backends.compiled.loops import RUN, Load, Place, loop_for
+from minigraph.backends.compiled.loops import RUN, Load, Place, Places, loop_for, loop_of
 from minigraph.backends.compiled.running import Runnable, builders, choose, joins, replaces
 from minigraph.backends.formulas import Formula, inputs_read
 from minigraph.backends.formulas.steps import ByFormulas, parameters_read
 from minigraph.backends.formulas.table import LIKE_NUMPY, OUR_OWN
-from minigraph.backends.formulas.values import DOUBLE, INTEGER, Kind, Value, in_order
+from minigraph.backends.formulas.values import DOUBLE, INTEGER, Value, in_order
 from minigraph.backends.groups import Group, Role, Sizes, fused, role_of, sizes
 from minigraph.core.dtypes import DType, as_dtype
 from minigraph.core.op import Kernel, Op
 from minigraph.core.spec import Spec
 from minigraph.ops import activations, arithmetic, logic
-from minigraph.ops.reductions import reduce_mean_op, spread
-
-Loads = tuple[tuple[Kind, Place], ...]
+from minigraph.ops.reductions import Axes, reduce_mean_op, spread
 
 _STEPS_PER_ELEMENT_OF_WORK = 4
 
@@ -33,40 +31,38 @@ class Layout:
     """
 
     def __init__(self, shape: Sizes, inputs: Sequence[Buffer], along_last_axis: bool) -> None:
-        self.shape, self.size, self.inputs = shape, math.prod(shape), inputs
         padded = [(1,) * (len(shape) - len(x.shape)) + x.shape for x in inputs]
-        self._split = len(shape) - 1 if along_last_axis else 0
-        while not all(self._spans(x) or math.prod(x[self._split :]) == 1 for x in padded):
-            self._split += 1
-        self.width = math.prod(shape[self._split :]) if self._split else RUN
-        self.rows = -(-self.size // self.width)
-        self.loads = tuple((x.dtype, self._place(n, padded[n])) for n, x in enumerate(inputs))
+        split = len(shape) - 1 if along_last_axis else 0
+        while not all(x[split:] == shape[split:] or math.prod(x[split:]) == 1 for x in padded):
+            split += 1
+        self.size, self.width = math.prod(shape), math.prod(shape[split:]) if split else RUN
+        self.rows, self.inputs = -(-self.size // self.width), inputs
 
-    def _spans(self, padded: Sizes) -> bool:
-        return padded[self._split :] == self.shape[self._split :]
+        def place(array: int, own: Sizes) -> Place:
+            terms = tuple(
+                (math.prod(shape[axis + 1 : split]), size, math.prod(own[axis + 1 : split]))
+                for axis, size in enumerate(own[:split])
+                if size > 1
+            )
+            wide = own[split:] == shape[split:]
+            has_each_row = own[:split] == shape[:split] if split else wide
+            return Place(array, wide, None if has_each_row else terms, dtype=inputs[array].dtype)
 
-    def _place(self, array: int, padded: Sizes) -> Place:
-        whole = self.shape[: self._split]
-        if padded == self.shape or (whole and padded[: self._split] == whole):
-            return Place(array, self._spans(padded))
-        terms = [
-            (math.prod(whole[axis + 1 :]), size, math.prod(padded[axis + 1 : self._split]))
-            for axis, size in enumerate(padded[: self._split])
-            if size > 1
-        ]
-        return Place(array, self._spans(padded), tuple(terms))
+        self.loads = tuple(place(n, own) for n, own in enumerate(padded))
 
-    def output(self, number: int, spec: Spec, role: Role) -> tuple[Place, Buffer]:
+    def stores(self, outputs: Sequence[Buffer]) -> Places:
+        return tuple(Place(n, y.size == self.size) for n, y in enumerate(outputs, len(self.inputs)))
+
+    def output(self, spec: Spec, role: Role) -> Buffer:
         """A total is stored as one float64 for each row, until `finished` adds those up."""
         is_total = role is Role.TOTAL
-        y = new((self.rows, 1), DOUBLE) if is_total else new(sizes(spec), spec.dtype.numpy)
-        return Place(len(self.inputs) + number, y.size == self.size and not is_total), y
+        return new((self.rows, 1), DOUBLE) if is_total else new(sizes(spec), spec.dtype.numpy)
 
-    def finished(self, code: Launches, y: Buffer, op: Op, spec: Spec, role: Role) -> Buffer:
+    def finished(self, code: Launches, y: Buffer, op: Op, spec: Spec) -> Buffer:
         count = self.size if op is reduce_mean_op else 1
-        return add_up_parts(code, y, sizes(spec), count) if role is Role.TOTAL else y
+        return add_up_parts(code, y, sizes(spec), count) if y.dtype == DOUBLE else y
 
-    def launch(self, name: str, loop: Loop, outputs: Sequence[Buffer], steps: int = 1) -> Launch:
+    def launch(self, name: str, loop: Loop, outputs: Sequence[Buffer], steps: int) -> Launch:
         work = self.size * (1 + steps // _STEPS_PER_ELEMENT_OF_WORK)
         return Launch(name, loop, [self.width, self.size, *self.inputs, *outputs], self.rows, work)
 
@@ -90,25 +86,20 @@ class InOneLoop(ByFormulas):
 
 @joins(fused)
 def _group(code: Launches, *inputs: Buffer, group: Group) -> list[Buffer]:
-    require(isinstance(runner := group.runner, InOneLoop))
-    body, read = group.body, parameters_read(group.body)
-    roles = {step.output: role for step, role in zip(body.steps, group.roles, strict=True)}
-    ops = {step.output: step.op for step in body.steps}
+    require(isinstance(group.runner, InOneLoop))
+    body, read, roles = group.body, parameters_read(group.body), group.roles
     has_rows = any(
         role is Role.ROWS or (role is Role.ELEMENTS and body.spec(y).shape != group.shape)
         for y, role in roles.items()
     )
     layout = Layout(group.shape, [inputs[n] for n in read], has_rows)
-    stores = [layout.output(n, body.spec(y), roles[y]) for n, y in enumerate(body.results)]
+    outputs = {y: layout.output(body.spec(y), roles[y]) for y in body.results}
+    buffers, ops = list(outputs.values()), {step.output: step.op for step in body.steps}
     if group.loop is None:
-        loads = {x: Load(*y) for x, y in zip(read.values(), layout.loads, strict=True)}
-        values = zip(dict(stores), runner.results_of(group, loads), strict=True)  # type: ignore[attr-defined]
-        group.loop = loop_for(list(values), len(read) + len(stores))
-    code.add(layout.launch(group.label, group.loop, [y for _, y in stores], len(ops)))
-    return [
-        layout.finished(code, buffer, ops[y], body.spec(y), roles[y])
-        for y, (_, buffer) in zip(body.results, stores, strict=True)
-    ]
+        loads = dict(zip(read.values(), map(Load, layout.loads), strict=True))
+        group.loop = loop_for(layout.stores(buffers), InOneLoop().results_of(group, loads))
+    code.add(layout.launch(group.label, group.loop, buffers, len(ops)))
+    return [layout.finished(code, x, ops[y], body.spec(y)) for y, x in outputs.items()]
 
 
 # An op by itself
@@ -116,12 +107,12 @@ def _group(code: Launches, *inputs: Buffer, group: Group) -> list[Buffer]:
 
 @functools.lru_cache(256)
 def _loop_alone(
-    op: Op, role: Role, loads: Loads, like: Any, place: Place, dtype: DType, /, **attributes: Any
-) -> Loop | None:
+    op: Op, role: Role, loads: Places, like: Any, stores: Places, dtype: DType, /, **attributes: Any
+) -> Loop:
     """It serves all sizes, so a program whose shapes keep changing does not keep writing loops."""
-    runner, operands = InOneLoop(), [*[Load(*load) for load in loads], *like]
-    value = runner.apply(op, operands, attributes, Spec(dtype, None), role)
-    return loop_for([(place, value)], len(loads) + 1) if runner.is_fast(value) else None
+    value = InOneLoop().apply(op, [*map(Load, loads), *like], attributes, Spec(dtype, None), role)
+    require(InOneLoop().is_fast(value))
+    return loop_for(stores, [value])
 
 
 _ON_INTEGERS = {
@@ -139,13 +130,12 @@ def _alone(op: Op, code: Launches, /, *inputs: Buffer, **attributes: Any) -> Buf
     counts = op in _ON_INTEGERS and read[0].dtype == INTEGER
     require(counts or InOneLoop().applies(op, specs, output, role))
     layout = Layout(sizes(output if role is Role.ELEMENTS else specs[0]), read, role is Role.ROWS)
-    place, y = layout.output(0, output, role)
+    y = layout.output(output, role)
     like = tuple(specs[len(read) :]) if op in LIKE_NUMPY else ()
     write = _loop_alone if op.is_built_in else _loop_alone.__wrapped__  # A user's may be redefined.
-    if not (loop := write(op, role, layout.loads, like, place, output.dtype, **attributes)):
-        raise Declined
+    loop = write(op, role, layout.loads, like, layout.stores([y]), output.dtype, **attributes)
     code.add(layout.launch(op.name, loop, [y], 1 if op in LIKE_NUMPY else 8))
-    return layout.finished(code, y, op, output, role)
+    return layout.finished(code, y, op, output)
 
 
 for _op in (*OUR_OWN, activations.bias_add_op):
@@ -155,7 +145,7 @@ for _op in LIKE_NUMPY.keys() - {arithmetic.pow_op}:  # Its exponent must be part
 
 
 @joins(spread)
-def _(code: Launches, x: Buffer, like: Buffer, axes: Any, keepdims: bool, **mean: bool) -> Buffer:
+def _(code: Launches, x: Buffer, like: Buffer, axes: Axes, keepdims: bool, **mean: bool) -> Buffer:
     summed = [axis % len(like.shape) for axis in (range(len(like.shape)) if axes is None else axes)]
     x = x.reshape(*[1 if axis in summed else size for axis, size in enumerate(like.shape)])
     return _alone(spread, code, x, like, axes=axes, keepdims=True, **mean)
@@ -170,23 +160,16 @@ def follow_formula(op: Op, /, *inputs: Spec, **attributes: Any) -> Kernel | None
 # Part of a kernel
 
 
-@functools.lru_cache(256)
-def loop_of(formula: Formula, loads: Loads, places: tuple[Place, ...], **options: Any) -> Loop:
-    values = formula(*[Load(*load) for load in loads], **options)
-    arrays = 1 + max(max(x.array, x.indices or 0) for x in (*places, *[x for _, x in loads]))
-    return loop_for(list(zip(places, values, strict=True)), arrays)
-
-
 def elementwise(
     code: Launches,
     formula: Formula,
     inputs: list[Buffer],
     outputs: list[Buffer],
     along_rows: bool = False,
-    **options: Any,
+    **options: bool,
 ) -> Launch:
     """Store in `outputs` what `formula` gives for each element or, `along_rows`, for each row."""
     layout = Layout(outputs[0].shape, inputs, along_rows)
-    places = tuple(Place(len(inputs) + n, y.size == layout.size) for n, y in enumerate(outputs))
-    loop, name = loop_of(formula, layout.loads, places, **options), formula.__name__.strip("_")
-    return code.add(layout.launch(name, loop, outputs, 2 * len(inputs) + 8 * along_rows))
+    loop = loop_of(formula, layout.loads, layout.stores(outputs), **options)
+    steps = 2 * len(inputs) + 8 * along_rows
+    return code.add(layout.launch(formula.__name__.strip("_"), loop, outputs, steps))

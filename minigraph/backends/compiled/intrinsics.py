@@ -6,63 +6,56 @@ Numba cannot be trusted to keep a dozen vectors there. The others let the driver
 
 import platform
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from llvmlite import binding, ir
 from llvmlite.ir import IRBuilder, Value
 from numba.core import cgutils, types
 from numba.core.base import BaseContext
-from numba.core.types import Type
-from numba.core.types.misc import CPointer
-from numba.core.typing import Context, Signature
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
 ROWS = 8 if LANES == 16 else 6  # Two sums for each, and three vectors more, fit in the registers.
 COLUMNS = 2 * LANES
 
-# An intrinsic gets its arguments' types. It returns its signature, and what writes its code.
-Intrinsic = tuple[Signature, Callable[..., None]]
-
 _INDEX, _LANE = ir.IntType(64), ir.IntType(32)
 _VECTOR, _ORDER = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(_LANE, LANES)
 
 
-def _written_by(write: Callable[..., None], *kinds: Type) -> Intrinsic:
-    """`write(builder, *arguments)` gets each array as a pointer to its first element."""
+def _intrinsic(write: Callable[..., Value | None]) -> Callable[..., int]:
+    """Let compiled code call `write(builder, *arguments)`, less the builder, to get its code.
 
-    def with_pointers(
+    It sees each array as a pointer to its first element. Its result, if any, is an integer.
+    """
+
+    def generate(
         context: BaseContext, builder: IRBuilder, signature: Signature, values: Sequence[Value]
-    ) -> None:
-        arguments = list(values)
-        for n, kind in enumerate(kinds):
+    ) -> Value:
+        arguments = cgutils.unpack_tuple(builder, values[0])
+        for n, kind in enumerate(signature.args[0]):
             if isinstance(kind, types.Array):
-                arguments[n] = context.make_array(kind)(context, builder, values[n]).data
-        write(builder, *arguments)
+                arguments[n] = context.make_array(kind)(context, builder, arguments[n]).data
+        return write(builder, *arguments) or _INDEX(0)
 
-    return types.void(*kinds), with_pointers
+    return intrinsic(lambda _, *kinds: (types.int64(types.StarArgTuple(kinds)), generate))
 
 
 def _vector_at(builder: IRBuilder, data: Value, offset: Value) -> Value:
     return builder.bitcast(builder.gep(data, [offset]), _VECTOR.as_pointer())
 
 
-def _tile_of(vectors: int) -> Callable[..., None]:
-    @intrinsic
-    def tile(
-        _: Context, a: Type, rows: Type, depths: Type, panel: Type, out: Type, at: Type
-    ) -> Intrinsic:
-        """`out[o + i * stride + j] = sum of a[rows[r + i] + depths[k]] * panel[k * COLUMNS + j]`.
+@_intrinsic
+def multiply_tile(builder: IRBuilder, wide: Value, *arguments: Value) -> None:
+    """`out[o + i * stride + j] = sum of a[rows[r + i] + depths[k]] * panel[k * COLUMNS + j]`.
 
-        `at` is `(r, deep, o, stride)`: slices of the arrays would cost as much as a shallow tile.
-        `i` is below `ROWS`, `j` below `vectors * LANES` and `k` below `deep`.
-        """
-        return _written_by(partial(_write_tile, vectors), a, rows, depths, panel, out, at)
-
-    return tile
-
-
-multiply_tile, multiply_half_tile = _tile_of(2), _tile_of(1)
+    The `arguments` are `a, rows, depths, panel, out, (r, deep, o, stride)`: slices of the arrays
+    would cost as much as a shallow tile. `i` is below `ROWS` and `k` below `deep`. `j` covers one
+    vector, or two if one is less than `wide`.
+    """
+    with builder.if_else(builder.icmp_signed(">", wide, _INDEX(LANES))) as branches:
+        for branch, vectors in zip(branches, (2, 1), strict=True):
+            with branch:
+                _write_tile(vectors, builder, *arguments)
 
 
 def _write_tile(vectors: int, builder: IRBuilder, *arguments: Value) -> None:
@@ -98,20 +91,16 @@ def _write_tile(vectors: int, builder: IRBuilder, *arguments: Value) -> None:
             builder.store(builder.load(total), place, align=4)
 
 
-@intrinsic
-def copy_row(_: Context, target: Type, source: Type) -> Intrinsic:
+@_intrinsic
+def copy_row(builder: IRBuilder, target: Value, source: Value) -> None:
     """`target[:COLUMNS] = source[:COLUMNS]`, as vectors, with no check for overlap."""
-    copy = partial(cgutils.raw_memcpy, count=_INDEX(COLUMNS), itemsize=4)
-    return _written_by(copy, target, source)
+    cgutils.raw_memcpy(builder, target, source, _INDEX(COLUMNS), itemsize=4)
 
 
-@intrinsic
-def transpose_square(_: Context, panel: Type, source: Type, stride: Type) -> Intrinsic:
+@_intrinsic
+def transpose_square(builder: IRBuilder, panel: Value, source: Value, stride: Value) -> None:
     """`panel[k * COLUMNS + j] = source[j * stride + k]`, for `j` and `k` below `LANES`."""
-    return _written_by(_write_transpose, panel, source, stride)
 
-
-def _write_transpose(builder: IRBuilder, panel: Value, source: Value, stride: Value) -> None:
     def zipped(x: Value, y: Value, start: int) -> Value:
         order = [start + lane // 2 + lane % 2 * LANES for lane in range(LANES)]
         return builder.shuffle_vector(x, y, _ORDER(order))
@@ -131,50 +120,39 @@ _LOOP = ir.FunctionType(_INDEX, [_INDEX] * 3).as_pointer()
 _PAUSE = "llvm.x86.sse2.pause" if platform.machine() in ("x86_64", "AMD64") else "llvm.donothing"
 
 
-def _on_integers(count: int, result: Type, write: Callable[..., Value]) -> Intrinsic:
-    return result(*[types.int64] * count), lambda _, builder, __, values: write(builder, *values)
+@_intrinsic
+def call(builder: IRBuilder, loop: Value, first: Value, last: Value, words: Value) -> Value:
+    return builder.call(builder.inttoptr(loop, _LOOP), [first, last, words])
 
 
-@intrinsic
-def words_at(_: Context, address: Type) -> Intrinsic:
-    """Return a pointer, which can be indexed as an array of int64 is."""
-    return _on_integers(1, CPointer(types.int64), partial(IRBuilder.inttoptr, typ=_WORD))
-
-
-@intrinsic
-def call(_: Context, loop: Type, first: Type, last: Type, words: Type) -> Intrinsic:
-    return _on_integers(4, types.int64, lambda b, at, *rest: b.call(b.inttoptr(at, _LOOP), rest))
-
-
-@intrinsic
-def pause(_: Context) -> Intrinsic:
+@_intrinsic
+def pause(builder: IRBuilder) -> None:
     """Tell the processor that this thread only waits."""
+    nothing = ir.FunctionType(ir.VoidType(), [])
+    builder.call(cgutils.get_or_insert_function(builder.module, nothing, _PAUSE), [])
 
-    def write(builder: IRBuilder) -> None:
-        nothing = ir.FunctionType(ir.VoidType(), [])
-        builder.call(cgutils.get_or_insert_function(builder.module, nothing, _PAUSE), [])
 
-    return _on_integers(0, types.void, write)
+@intrinsic
+def words_at(_: object, address: types.Type) -> tuple[Signature, Callable[..., Value]]:
+    """Return a pointer, which can be indexed as an array of int64 is."""
+    signature = types.CPointer(types.int64)(types.int64)
+    return signature, lambda _, builder, __, values: builder.inttoptr(*values, _WORD)
 
 
 # These are *atomic*: all threads see them whole, in one order, and after the writes before them.
+# Each gives the word as it was.
 
 
-@intrinsic
-def load(_: Context, address: Type) -> Intrinsic:
-    def write(builder: IRBuilder, address: Value) -> Value:
-        return builder.load_atomic(builder.inttoptr(address, _WORD), "seq_cst", 8)
-
-    return _on_integers(1, types.int64, write)
+@_intrinsic
+def load(builder: IRBuilder, address: Value) -> Value:
+    return builder.load_atomic(builder.inttoptr(address, _WORD), "seq_cst", 8)
 
 
-def _changing(how: str) -> Callable[[int, int], int]:
-    """Return a function that changes a word by a value, and gives what it was before."""
-
-    def write(builder: IRBuilder, address: Value, value: Value) -> Value:
-        return builder.atomic_rmw(how, builder.inttoptr(address, _WORD), value, "seq_cst")
-
-    return intrinsic(lambda _, address, value: _on_integers(2, types.int64, write))
+@_intrinsic
+def exchange(builder: IRBuilder, address: Value, value: Value) -> Value:
+    return builder.atomic_rmw("xchg", builder.inttoptr(address, _WORD), value, "seq_cst")
 
 
-exchange, add = _changing("xchg"), _changing("add")
+@_intrinsic
+def add(builder: IRBuilder, address: Value, value: Value) -> Value:
+    return builder.atomic_rmw("add", builder.inttoptr(address, _WORD), value, "seq_cst")

@@ -132,7 +132,7 @@ define i64 @loop(i64 %first, i64 %last, ptr %words) {{
 %error = alloca ptr
 store i64 0, ptr %result
 {words}
-%status = call i32 %function(ptr %result, ptr %error, i64 %first, i64 %last, {arguments})
+%status = call i32 %function(ptr %result, ptr %error, i64 %first, i64 %last, i64 1, {arguments})
 %failed = zext i32 %status to i64
 %returned = load i64, ptr %result
 %jumps = or i64 %failed, %returned
@@ -143,7 +143,10 @@ ret i64 %jumps
 
 @functools.cache
 def adapter(count: int) -> Loop:
-    """Return a loop that calls one of Numba's functions: its first word, on the `count` others."""
+    """Return a loop that calls one of Numba's functions: its first word, on the `count` others.
+
+    Before those come the start, the stop and the step of a range of tasks.
+    """
     names = [f"%word{n}" for n in range(count)]
     words = read_words({"%function": "ptr"} | dict.fromkeys(names, "i64"))
     return Loop(_ADAPTER.format(words=words, arguments=", ".join(f"i64 {x}" for x in names)))

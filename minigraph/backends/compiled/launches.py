@@ -12,16 +12,16 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numba
 import numpy as np
+from numba.core.dispatcher import Dispatcher
+from numpy.typing import ArrayLike, DTypeLike
 
 from minigraph.backends.compiled.kernels import Loop, adapter
 from minigraph.backends.groups import Sizes
 from minigraph.core.spec import Array
 
-FLOAT32 = np.dtype(np.float32)
 _SHARE = 1 << 13  # Elements of work. Less is not worth handing to a thread that is awake.
 
 
@@ -83,13 +83,17 @@ class Buffer:
         return bool(self.value())
 
 
+Word = int | Buffer | Loop  # The last two stand for their addresses.
+Argument = int | Buffer | np.ndarray | tuple[Word, ...]  # An array is a constant.
+
+
 @dataclass(eq=False)
 class Launch:
     """One call of a loop. If that returns true, the list goes on at `target`, or gives up."""
 
     name: str
     loop: Loop | None = None  # Without one, this only marks a place to jump to.
-    words: Sequence[int | Buffer | Loop] = ()  # The last two stand for their addresses.
+    words: Sequence[Word] = ()
     tasks: int = 1
     work: int = 0
     target: Launch | None = None
@@ -130,13 +134,12 @@ class Launches:
         (self.late if self.is_late else self.early).append(launch)
         return launch
 
-    def launch(self, function: Any, tasks: int, work: int, *arguments: Any) -> Launch:
-        """Add a call of a `compiled` `function(first, last, *arguments)`.
+    def launch(self, function: Dispatcher, tasks: int, work: int, *arguments: Argument) -> Launch:
+        """Add a call of a `compiled` `function(tasks, *arguments)`, which gets a range of them.
 
-        An argument is an integer, a buffer, a constant array or a tuple of words. `work` is about
-        the time that all the tasks take, in units of one element of a simple loop.
+        `work` is about the time that all take, in units of one element of a simple loop.
         """
-        kinds, words = list[Any](), list[Any]()
+        kinds, words = [], list[Word]()
         for x in arguments:
             if isinstance(x := known(x) if isinstance(x, np.ndarray) else x, Buffer):
                 size = x.dtype.itemsize
@@ -152,17 +155,17 @@ class Launches:
         loop, words = adapter(8 * count_tasks(len(words), 8)), [_address(function, *kinds), *words]
         return self.add(Launch(function.__name__.strip("_"), loop, words, tasks, work))
 
-    def check(self, function: Any, *arguments: Any) -> None:
+    def check(self, function: Dispatcher, *arguments: Argument) -> None:
         """Add a call that returns true if the list must give up, and leave its work to Python."""
         require(not (self.is_late and any(x.written for x in reversed(self.late))))
         self.launch(function, 1, 0, *arguments)
 
 
-def new(shape: Sizes, dtype: Any = FLOAT32) -> Buffer:
+def new(shape: Sizes, dtype: DTypeLike = np.float32) -> Buffer:
     return Buffer(Block(shape, np.dtype(dtype)), shape)
 
 
-def known(value: Any, dtype: Any = None) -> Buffer:
+def known(value: ArrayLike, dtype: DTypeLike | None = None) -> Buffer:
     array = np.asarray(value, dtype, order="C")
     return Buffer(Block(array.shape, array.dtype, array), array.shape)
 
@@ -172,12 +175,12 @@ def count_tasks(size: int, each: int) -> int:
 
 
 @functools.cache
-def _array_type(dtype: np.dtype, rank: int) -> Any:
+def _array_type(dtype: np.dtype, rank: int) -> numba.types.Array:
     return numba.types.Array(numba.from_dtype(dtype), rank, "C")
 
 
 @functools.cache
-def _address(function: Any, *kinds: Any) -> int:
-    function.compile(types := (numba.int64, numba.int64, *kinds))
+def _address(function: Dispatcher, *kinds: numba.types.Type) -> int:
+    function.compile(types := (numba.types.range_state64_type, *kinds))
     result = function.overloads[types]
     return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)

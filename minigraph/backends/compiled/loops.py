@@ -4,18 +4,21 @@ Each row is passed over once for each *stage*: a softmax takes three, for the ma
 the quotients. A pass takes whole vectors while it can, and then one that is partly masked out.
 """
 
+import contextlib
+import functools
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from minigraph.backends.compiled.intrinsics import LANES
 from minigraph.backends.compiled.kernels import Loop, read_words
-from minigraph.backends.formulas import values
+from minigraph.backends.formulas import Formula, values
 from minigraph.backends.formulas.values import BOOL, DOUBLE, FLOAT, INTEGER, LONG, Kind, Value
 
 RUN = 1 << 12  # Elements, in a row where nothing broadcasts.
+ENDLESS = 1 << 40  # Rows, in a term of a `Place` that never starts again.
 LOADABLE = FLOAT, DOUBLE, INTEGER, LONG, BOOL
 _BYTE = np.dtype(np.uint8)  # How a boolean is kept in memory.
 _TYPES = {FLOAT: "float", DOUBLE: "double", INTEGER: "i32", LONG: "i64", BOOL: "i1", _BYTE: "i8"}
@@ -33,7 +36,6 @@ _ON_BITS = {
 }  # fmt: skip
 _INTRINSICS = {"absolute": "fabs", "rint": "roundeven"}  # The others have NumPy's names.
 _CONVERSIONS = {FLOAT: "fpext", DOUBLE: "fptrunc", BOOL: "zext"}  # By source. Integers: "sitofp".
-_IN_NAMES = {FLOAT: "f32", DOUBLE: "f64", INTEGER: "i32", LONG: "i64", BOOL: "i8"}  # Of intrinsics.
 
 
 class Code(Value):
@@ -54,8 +56,6 @@ def instruction(value: Value, names: list[str]) -> str:
     if isinstance(value, Code):
         return value.operation.format(*names)
     operation, result = value.operation, vector(value.dtype)
-    if operation == "width":
-        return f"uitofp <{LANES} x i64> %counts to {result}"
     typed = ", ".join(f"{vector(x.dtype)} {n}" for x, n in zip(value.operands, names, strict=True))
     given = value.operands[0].dtype
     if operation == "select":
@@ -69,43 +69,20 @@ def instruction(value: Value, names: list[str]) -> str:
 
 
 _ALL, _MASK = "splat (i1 true)", vector(BOOL)
-# The frame of the loop, and of each pass in it. `$` marks what is filled in.
-_LOOP = f"""
-define i64 @loop(i64 %first, i64 %last, ptr %words) {{
-start:
-$setup
-br label %test
-test:
-%row = phi i64 [%first, %start], [%next_row, %row_done]
-%more = icmp slt i64 %row, %last
-br i1 %more, label %row_start, label %done
-row_start:
-%before = mul i64 %row, %width
-%left = sub i64 %size, %before
-%count = call i64 @llvm.smin(i64 %width, i64 %left)
-%one_count = bitcast i64 %count to <1 x i64>
-%counts = shufflevector <1 x i64> %one_count, <1 x i64> poison, {vector(INTEGER)} zeroinitializer
-$row
-br label %row_done
-row_done:
-%next_row = add i64 %row, 1
-br label %test
-done:
-ret i64 0
-}}
-"""
-_PASS = f"""$.test:
-%$.at = phi i64 [0, %$], [%$.next, %$.whole]
-%$.next = add i64 %$.at, {LANES}
-%$.fits = icmp sle i64 %$.next, %count
-br i1 %$.fits, label %$.whole, label %$.rest
-$.whole:"""
-_LAST_VECTOR = f"""br label %$.test
-$.rest:
-%$.any = icmp slt i64 %$.at, %count
-br i1 %$.any, label %$.part, label %$.done
-$.part:
-%$.mask = call {_MASK} @llvm.get.active.lane.mask(i64 %$.at, i64 %count)"""
+_FUNCTION = "define i64 @loop(i64 %first, i64 %last, ptr %words) {{\n{}\nret i64 0\n}}"
+_FOR = """br label %{n}.start
+{n}.start:
+br label %{n}.test
+{n}.test:
+%{n} = phi i64 [{first}, %{n}.start], [%{n}.next, %{n}.end]
+%{n}.more = icmp slt i64 %{n}, {last}
+br i1 %{n}.more, label %{n}.body, label %{n}.done
+{n}.body:"""
+_END_FOR = """br label %{n}.end
+{n}.end:
+%{n}.next = add i64 %{n}, {step}
+br label %{n}.test
+{n}.done:"""
 
 
 class Place(NamedTuple):
@@ -117,24 +94,30 @@ class Place(NamedTuple):
     terms: tuple[tuple[int, int, int], ...] | None = None
     start: int = 0  # Rows, to add to that sum.
     indices: int | None = None  # An argument of int64, in which that row is then looked up.
+    dtype: Kind = FLOAT  # Of what is loaded.
+
+
+Places = tuple[Place, ...]
+Stores = list[tuple[str, Value]]  # Where a row starts, and what it gets.
 
 
 class Load(Value):
-    def __init__(self, dtype: Kind, place: Place) -> None:
-        super().__init__(dtype, "load", wide=place.wide)
+    def __init__(self, place: Place) -> None:
+        super().__init__(place.dtype, "load", wide=place.wide)
         self.place = place
 
 
-def loop_for(stores: Sequence[tuple[Place, Value]], arrays: int) -> Loop:
-    """Return a loop that does the stores. A task is a row, and its words `width, size, *arrays`.
+def loop_for(places: Sequence[Place], results: Sequence[Value]) -> Loop:
+    """Return a loop that stores the results. A task is a row, and its words `width, size, *arrays`.
 
     The last row is shorter if `width` does not divide `size`. Nothing checks the arrays.
     """
-    writer = _Writer(stores)
-    writer.write_row()
-    words = {"%width": "i64", "%size": "i64"} | {f"%data{n}": "ptr" for n in range(arrays)}
-    text = _LOOP.replace("$setup", "\n".join([read_words(words), *writer.setup]))
-    return Loop.of(text.replace("$row", "\n".join(writer.lines)))
+    return Loop.of(_Writer(list(zip(places, results, strict=True))).function())
+
+
+@functools.lru_cache(256)
+def loop_of(formula: Formula, loads: Places, stores: Places, **options: bool) -> Loop:
+    return loop_for(stores, formula(*map(Load, loads), **options))
 
 
 class _Writer:
@@ -155,10 +138,28 @@ class _Writer:
         self.setup.append(f"%m{len(self.memory)} = alloca {kind}, align 64")
         return self.memory.setdefault(value, f"%m{len(self.memory)}")
 
-    def write_row(self) -> None:
-        loads = [(x.place, x) for x in self.values if isinstance(x, Load)]
-        for place, value in (*loads, *self.stores):
-            self.rows[place] = self._find_row(place, _TYPES[_stored(value)])
+    @contextlib.contextmanager
+    def repeating(self, first: str, last: str, step: int) -> Iterator[str]:
+        """Put the lines that the block adds into a `for` loop, and yield its counter."""
+        name = f"for{len(self.lines)}"
+        self.lines.append(_FOR.format(n=name, first=first, last=last))
+        yield f"%{name}"
+        self.lines.append(_END_FOR.format(n=name, step=step))
+
+    def function(self) -> str:
+        used = [(x.place, x) for x in self.values if isinstance(x, Load)] + [*self.stores]
+        arrays = range(1 + max(max(place.array, place.indices or 0) for place, _ in used))
+        words = {"%width": "i64", "%size": "i64"} | {f"%data{n}": "ptr" for n in arrays}
+        with self.repeating("%first", "%last", 1) as row:
+            left = self.add(f"sub i64 %size, {self.add(f'mul i64 {row}, %width')}")
+            self.lines.append(f"%count = call i64 @llvm.smin(i64 %width, i64 {left})")
+            self.lines.append(f"%in_vectors = and i64 %count, {-LANES}")
+            self.names[values.WIDTH] = self._in_all_lanes("uitofp i64 %count to double", DOUBLE)
+            self.rows = {place: self._find_row(row, place, _stored(x)) for place, x in used}
+            self._write_row()
+        return _FUNCTION.format("\n".join([read_words(words), *self.setup, *self.lines]))
+
+    def _write_row(self) -> None:
         for stage in range(max(value.stage for value in self.values) + 1):
             for value in self.values:
                 if value.stage == stage and not value.wide:
@@ -171,16 +172,16 @@ class _Writer:
                     self.lines.append(f"store {_TYPES[kind]} {first}, ptr {row}, align 1")
             self._write_pass(stage)
 
-    def _find_row(self, place: Place, kind: str) -> str:
-        row = "%row" if place.terms is None else str(place.start)
+    def _find_row(self, task: str, place: Place, kind: Kind) -> str:
+        row = task if place.terms is None else str(place.start)
         for divisor, size, step in place.terms or ():
-            index = self.add(f"urem i64 {self.add(f'udiv i64 %row, {divisor}')}, {size}")
+            index = self.add(f"urem i64 {self.add(f'udiv i64 {task}, {divisor}')}, {size}")
             row = self.add(f"add i64 {row}, {self.add(f'mul i64 {index}, {step}')}")
         if place.indices is not None:
             index = self.add(f"getelementptr i64, ptr %data{place.indices}, i64 {row}")
             row = self.add(f"load i64, ptr {index}")
         start = self.add(f"mul i64 {row}, %width") if place.wide else row
-        return self.add(f"getelementptr {kind}, ptr %data{place.array}, i64 {start}")
+        return self.add(f"getelementptr {_TYPES[kind]}, ptr %data{place.array}, i64 {start}")
 
     def _write_pass(self, stage: int) -> None:
         following = [x for x in self.values if x.stage > stage]
@@ -191,24 +192,17 @@ class _Writer:
         stores += [(self.reserve(x, f"{_TYPES[_stored(x)]}, i64 %width"), x) for x in kept]
         for x in reductions:
             self._keep(self.reserve(x, vector(x.dtype)), x.start, {})
-        if not (stores or reductions):
-            return
-        start = f"pass{stage}"
-        self.lines += [f"br label %{start}", f"{start}:", f"br label %{start}.test"]
-        self.lines += _PASS.replace("$", start).splitlines()
-        self._write_vector(stage, stores, reductions, _ALL)
-        self.lines += _LAST_VECTOR.replace("$", start).splitlines()
-        self._write_vector(stage, stores, reductions, f"%{start}.mask")
-        self.lines += [f"br label %{start}.done", f"{start}.done:"]
+        if stores or reductions:
+            with self.repeating("0", "%in_vectors", LANES) as at:
+                self._write_vector(stage, at, _ALL, stores, reductions)
+            with self.repeating("%in_vectors", "%count", LANES) as at:  # It has one turn at most.
+                mask = self.add(f"call {_MASK} @llvm.get.active.lane.mask(i64 {at}, i64 %count)")
+                self._write_vector(stage, at, mask, stores, reductions)
 
     def _write_vector(
-        self,
-        stage: int,
-        stores: list[tuple[str, Value]],
-        reductions: list[values.Reduction],
-        mask: str,
+        self, stage: int, at: str, mask: str, stores: Stores, reductions: list[values.Reduction]
     ) -> None:
-        self.stage, self.mask, names = stage, mask, dict(self.names)
+        self.stage, self.at, self.mask, names = stage, at, mask, dict(self.names)
         for value in self.values:  # In this order, no chain of operands is followed far.
             if value.wide and value.stage == stage and value.operands:
                 self._name(value, names)
@@ -222,8 +216,7 @@ class _Writer:
             self._keep(self.memory[x], x.combine(self._so_far(x), term), names)
 
     def _here(self, row: str, value: Value) -> str:
-        at = f"%pass{self.stage}.at"
-        return self.add(f"getelementptr {_TYPES[_stored(value)]}, ptr {row}, i64 {at}")
+        return self.add(f"getelementptr {_TYPES[_stored(value)]}, ptr {row}, i64 {self.at}")
 
     def _keep(self, memory: str, value: Value, names: dict[Value, str]) -> None:
         self.lines.append(f"store {vector(value.dtype)} {self._name(value, names)}, ptr {memory}")
@@ -256,11 +249,15 @@ class _Writer:
             function = f"{vector(kind)} @llvm.masked.load.{_suffix(value)}"
             lanes = self.add(f"call {function}({arguments}, {vector(kind)} zeroinitializer)")
         else:
-            one = self.add(f"load <1 x {_TYPES[kind]}>, ptr {row}, align 1")
-            pair = f"<1 x {_TYPES[kind]}> {one}, <1 x {_TYPES[kind]}> poison"
-            lanes = self.add(f"shufflevector {pair}, {vector(INTEGER)} zeroinitializer")
+            lanes = self._in_all_lanes(f"load {_TYPES[kind]}, ptr {row}, align 1", kind)
         is_byte = value.dtype == BOOL
         return self.add(f"icmp ne {vector(kind)} {lanes}, zeroinitializer") if is_byte else lanes
+
+    def _in_all_lanes(self, code: str, kind: Kind) -> str:
+        single = f"<1 x {_TYPES[kind]}>"
+        one = self.add(f"bitcast {_TYPES[kind]} {self.add(code)} to {single}")
+        pair = f"{single} {one}, {single} poison"
+        return self.add(f"shufflevector {pair}, {vector(INTEGER)} zeroinitializer")
 
 
 def _stored(value: Value) -> Kind:
@@ -268,10 +265,10 @@ def _stored(value: Value) -> Kind:
 
 
 def _suffix(value: Value) -> str:
-    return f"v{LANES}{_IN_NAMES[value.dtype]}.p0"
+    return f"v{LANES}{'f' if value.dtype.kind == 'f' else 'i'}{8 * value.dtype.itemsize}.p0"
 
 
-def _across_lanes(x: Value, combine: Callable[[Value, Value], Value]) -> Value:
+def _across_lanes(x: Value, combine: values.Operation) -> Value:
     """Combine each lane with its neighbor, then each pair with the next, until all are equal."""
     for distance in (2**n for n in range(LANES.bit_length() - 1)):
         order = ", ".join(f"i32 {lane ^ distance}" for lane in range(LANES))

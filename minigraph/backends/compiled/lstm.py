@@ -7,80 +7,65 @@ import functools
 
 import numpy as np
 
-from minigraph.backends.compiled.fusing import elementwise
-from minigraph.backends.compiled.intrinsics import COLUMNS, ROWS, call
+from minigraph.backends.compiled.intrinsics import COLUMNS, ROWS, call, multiply_tile
 from minigraph.backends.compiled.kernels import HAS_FMA, Loop, compiled
 from minigraph.backends.compiled.launches import Buffer, Launches, count_tasks, new, require
-from minigraph.backends.compiled.loops import Load, Place, loop_for
+from minigraph.backends.compiled.loops import ENDLESS, Load, Place, loop_for
 from minigraph.backends.compiled.moving import copy, copy_runs, full
-from minigraph.backends.compiled.products import multiply_any_tile, pack, pack_transposed
-from minigraph.backends.compiled.running import replaces
-from minigraph.backends.formulas.values import FLOAT, Value
+from minigraph.backends.compiled.products import pack
+from minigraph.backends.compiled.running import build, replaces
+from minigraph.backends.formulas.values import FLOAT
 from minigraph.core.spec import Array
+from minigraph.ops.arithmetic import add_op
 from minigraph.ops.lstm import advance, lstm_gradient, lstm_op, retreat
 
 _ARRAYS = 8  # That either loop takes. Its row `t * batch + example` has one number for each unit.
 
 
-def _gates(array: int, period: int = 1 << 40, step: int = 4) -> list[Place]:
+def _gates(array: int, period: int = ENDLESS, step: int = 4) -> list[Place]:
     """In `[..., step * units]`, an example's gates are four rows. They repeat after `period`."""
     return [Place(array, True, ((1, period, step),), gate) for gate in range(4)]
 
 
-def _loads(places: list[Place]) -> list[Load]:
-    return [Load(FLOAT, place) for place in places]
-
-
 @functools.lru_cache(32)
 def _forwards(batch: int, step: int) -> Loop:
-    pairs = zip(_loads(_gates(0, batch, step)), _loads(_gates(1)), strict=True)
-    values = advance([product + given for product, given in pairs], Load(FLOAT, Place(2, True)))
-    places = [*_gates(3), Place(4, True), Place(5, True)]
-    return loop_for(list(zip(places, values, strict=True)), 6)
+    pairs = zip(_gates(0, batch, step), _gates(1), strict=True)
+    values = advance([Load(x) + Load(y) for x, y in pairs], Load(Place(2, True)))
+    return loop_for([*_gates(3), Place(4, True), Place(5, True)], values)
 
 
 @functools.lru_cache(32)
 def _backwards(batch: int, step: int) -> Loop:
-    later_h, later_c = _loads([_gates(0, batch, step)[0], _gates(1, batch, 1)[0]])
-    old_c, c, given_c, given_h = _loads([Place(array, True) for array in range(2, 6)])
-    values = retreat(_loads(_gates(6)), old_c, c, given_c + later_c, given_h + later_h)
-    return loop_for(list(zip([*_gates(7), later_c.place], values, strict=True)), _ARRAYS)
+    later_h, later_c = Load(_gates(0, batch, step)[0]), Load(_gates(1, batch, 1)[0])
+    old_c, c, given_c, given_h = (Load(Place(array, True)) for array in range(2, 6))
+    values = retreat(map(Load, _gates(6)), old_c, c, given_c + later_c, given_h + later_h)
+    return loop_for([*_gates(7), later_c.place], values)
 
 
 @compiled
-def _pack_panels(first: int, last: int, weights: Array, transposed: int, panels: Array) -> None:
-    flat, (height, width) = weights.ravel(), weights.shape
-    for n in range(first, last):
-        left, panel = n * COLUMNS, panels[n]
-        if transposed:
-            pack_transposed(panel, flat[left * width :], width, min(COLUMNS, height - left), width)
-        else:
-            pack(panel, flat[left:], height, min(COLUMNS, width - left), width)
+def _pack_panels(tasks: range, weights: Array, transposed: int, panels: Array) -> None:
+    for n in tasks:
+        pack(panels[n], weights, 0, weights.shape[transposed], n * COLUMNS, transposed)
 
 
 @compiled
 def _steps(
-    first: int,
-    last: int,
-    source: Array,
-    panels: Array,
-    out: Array,
-    backwards: int,
-    words: tuple[int, ...],
+    tasks: range, source: Array, panels: Array, out: Array, backwards: int, words: tuple[int, ...]
 ) -> None:
     """Each step multiplies `source[t]` into `out`: before its loop or, backwards, after it."""
     (time, batch, depth), stride = source.shape, out.shape[1]
     loop, table = words[0], np.array(words)[1:]
-    top, bottom, width = first * ROWS, min(last * ROWS, batch), table[0] * (1 if backwards else 4)
-    rows, depths = np.minimum(np.arange(last * ROWS), batch - 1) * depth, np.arange(depth)
+    top, bottom = tasks.start * ROWS, min(tasks.stop * ROWS, batch)
+    rows, depths = np.minimum(np.arange(bottom + ROWS), batch - 1) * depth, np.arange(depth)
     for turn in range(time):
         t = time - 1 - turn if backwards else turn
         if backwards:
             call(loop, t * batch + top, t * batch + bottom, table.ctypes.data)
         for n in range(len(panels)):
+            wide = table[0] * (1 if backwards else 4) - n * COLUMNS
             for i in range(top, bottom, ROWS):
-                at, wide = (i, depth, i * stride + n * COLUMNS, stride), width - n * COLUMNS
-                multiply_any_tile(source[t], rows, depths, panels[n], out, at, wide)
+                at = i, depth, i * stride + n * COLUMNS, stride
+                multiply_tile(wide, source[t], rows, depths, panels[n], out, at)
         if not backwards:
             call(loop, t * batch + top, t * batch + bottom, table.ctypes.data)
 
@@ -117,10 +102,6 @@ def _(code: Launches, given: Buffer, c: Buffer, h: Buffer, weights: Buffer) -> l
     return [cs, hs, gates]
 
 
-def _add_pairs(a: Value, b: Value, c: Value, d: Value) -> list[Value]:
-    return [a + b, c + d]
-
-
 @replaces(lstm_gradient)
 def _(code: Launches, given: Buffer, c: Buffer, *others: Buffer) -> list[Buffer]:
     (_, weights, for_cs, for_hs, cs, gates), (batch, units) = others, c.shape
@@ -128,6 +109,5 @@ def _(code: Launches, given: Buffer, c: Buffer, *others: Buffer) -> list[Buffer]
     arrays = [for_c, cs, *map(_from_second, (cs, for_cs, for_hs)), gates, for_given]
     wide = _through_time(code, for_given, weights, arrays, backwards=True)
     copy_runs(code, [(n * units, n * wide.shape[1], units) for n in range(batch)], wide, for_h)
-    terms = [for_c, next(for_cs.rows()), for_h, next(for_hs.rows())]
-    elementwise(code, _add_pairs, terms, [for_c, for_h])
-    return [for_given, for_c, for_h]
+    pairs = (for_c, next(for_cs.rows())), (for_h, next(for_hs.rows()))
+    return [for_given, *[build(code, add_op, pair, {}) for pair in pairs]]

@@ -28,9 +28,9 @@ _LARGEST = 1 << 23  # Elements. Numbering more would take too much memory.
 
 
 @compiled
-def _copy_runs(first: int, last: int, runs: Array, x: Array, y: Array) -> None:
+def _copy_runs(tasks: range, runs: Array, x: Array, y: Array) -> None:
     """A run is its start in `y`, its start in `x` or else -1 for zeros, and its length."""
-    for n in range(first, last):
+    for n in tasks:
         target, source, length = np.uint64(runs[n, 0]), runs[n, 1], np.uint64(runs[n, 2])
         if source < 0:
             for j in range(length):
@@ -137,9 +137,7 @@ for _op in _MOVING:
 
 
 @compiled
-def _out_of_range(
-    first: int, last: int, indices: Array, count: int, width: int, runs: Array
-) -> bool:
+def _out_of_range(tasks: range, indices: Array, count: int, width: int, runs: Array) -> bool:
     for n, index in enumerate(indices):
         if not 0 <= index < count:
             return True
@@ -163,10 +161,10 @@ def _(code: Launches, table: Buffer, indices: Buffer, axis: int = 0) -> Buffer:
 
 
 @compiled
-def _add_to_rows(first: int, last: int, runs: Array, x: Array, y: Array) -> None:
+def _add_to_rows(tasks: range, runs: Array, x: Array, y: Array) -> None:
     """A task adds up one `x[task]` in float64. Here a run's start in the table is just its row."""
     sums = np.empty(y.shape[1:])
-    for task in range(first, last):
+    for task in tasks:
         sums[:] = 0
         for n in range(len(runs)):
             row = np.uint64(runs[n, 1])

@@ -5,36 +5,34 @@ Batch norm has the channels last, and takes two passes over memory each way: sum
 
 import numpy as np
 
-from minigraph.backends.compiled.columns import Columns, add_up, add_up_parts, fold, repeated
+from minigraph.backends.compiled.columns import add_up, add_up_parts, cut_up, fold, repeated
 from minigraph.backends.compiled.fusing import elementwise
 from minigraph.backends.compiled.kernels import HAS_FMA, compiled
-from minigraph.backends.compiled.launches import FLOAT32, Buffer, Launches, known, new, require
+from minigraph.backends.compiled.launches import Buffer, Launches, known, new, require
 from minigraph.backends.compiled.moving import checked_rows
-from minigraph.backends.compiled.running import joins, replaces
+from minigraph.backends.compiled.running import build, joins, replaces
 from minigraph.backends.compiled.windows import not_finite
 from minigraph.backends.formulas.table import exponentials
-from minigraph.backends.formulas.values import Value
+from minigraph.backends.formulas.values import DOUBLE, FLOAT, Value
 from minigraph.core.spec import Array
 from minigraph.ops import normalization
+from minigraph.ops.arithmetic import multiply_op
 from minigraph.ops.cross_entropy import softmax_cross_entropy_op, sparse_softmax_cross_entropy_op
 
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def _columns(x: Buffer, *per_channel: Buffer) -> Columns:
-    require(x.shape and all(y.shape == x.shape[-1:] and y.dtype == FLOAT32 for y in per_channel))
-    return Columns(x, x.shape[-1])
+def _require_channels(x: Buffer, *per_channel: Buffer) -> None:
+    require(x.shape and all(y.shape == x.shape[-1:] and y.dtype == FLOAT for y in per_channel))
 
 
 @compiled
-def _block_moments(
-    first: int, last: int, block: int, period: int, x: Array, moments: Array
-) -> None:
+def _block_moments(tasks: range, block: int, period: int, x: Array, moments: Array) -> None:
     """Find each block's mean, and its squares about that.
 
     The mean of the block's first quarter is near enough to center it on, and is corrected after.
     """
-    for task in range(first, last):
+    for task in tasks:
         part = x[task * block : (task + 1) * block]
         mean, spread = moments[task, 0], moments[task, 1]
         rows, sample = len(part) // len(mean), part[: (len(part) // (4 * period) + 1) * period]
@@ -59,7 +57,7 @@ def _block_moments(
 
 @compiled
 def _combine_moments(
-    first: int, last: int, moments: Array, block: int, size: int, mean: Array, variance: Array
+    tasks: range, moments: Array, block: int, size: int, mean: Array, variance: Array
 ) -> bool:
     """The variance is that within the blocks plus that between their means.
 
@@ -90,29 +88,30 @@ def _shift_and_scale(x: Value, mean: Value, scale: Value, beta: Value) -> list[V
 
 @replaces(normalization.normalize_by_statistics)
 def _normalize(code: Launches, x: Buffer, *per_channel: Buffer, epsilon: float) -> Buffer:
-    _columns(x, *per_channel)
+    _require_channels(x, *per_channel)
     (gamma, beta, mean, variance), scale, y = per_channel, new(x.shape[-1:]), new(x.shape)
-    elementwise(code, _scale, [gamma, variance, known(epsilon, FLOAT32)], [scale])
+    elementwise(code, _scale, [gamma, variance, known(epsilon, FLOAT)], [scale])
     elementwise(code, _shift_and_scale, [x, mean, scale, beta], [y])
     return y
 
 
 @replaces(normalization.normalize_by_batch)
 def _(code: Launches, x: Buffer, gamma: Buffer, beta: Buffer, epsilon: float) -> list[Buffer]:
-    columns, mean, variance = _columns(x, gamma, beta), new(gamma.shape), new(gamma.shape)
-    moments = new((columns.tasks, 2, gamma.size), np.float64)
-    columns.launch(code, _block_moments, x.ravel(), moments)
-    code.check(_combine_moments, moments, columns.block, x.size, mean, variance)
+    _require_channels(x, gamma, beta)
+    tasks, block, period = cut_up(x.size, gamma.size)
+    moments, mean, variance = new((tasks, 2, gamma.size), DOUBLE), new(beta.shape), new(beta.shape)
+    code.launch(_block_moments, tasks, x.size, block, period, x.ravel(), moments)
+    code.check(_combine_moments, moments, block, x.size, mean, variance)
     return [_normalize(code, x, gamma, beta, mean, variance, epsilon=epsilon), mean, variance]
 
 
 @compiled
 def _block_sums(
-    first: int, last: int, block: int, period: int, grad: Array, x: Array, mean: Array, sums: Array
+    tasks: range, block: int, period: int, grad: Array, x: Array, mean: Array, sums: Array
 ) -> None:
     """Add up `grad` and `grad * (x - mean)` in each block."""
     center = repeated(mean, period)
-    for task in range(first, last):
+    for task in tasks:
         plain, weighted = np.zeros(period, np.float32), np.zeros(period, np.float32)
         for start in range(task * block, min((task + 1) * block, len(x)), period):
             row, upstream = x[start : start + period], grad[start:]
@@ -139,28 +138,23 @@ def _input_gradient(grad: Value, x: Value, mean: Value, *factors: Value) -> list
 @replaces(normalization.batch_norm_gradient)
 def _(code: Launches, grad: Buffer, x: Buffer, *given: Buffer, epsilon: float) -> list[Buffer]:
     require(grad.shape == x.shape)
-    (gamma, mean, variance), columns, dx = given, _columns(x, *given), new(x.shape)
+    _require_channels(x, *given)
+    (gamma, mean, variance), (tasks, block, period) = given, cut_up(x.size, x.shape[-1])
     code.check(not_finite, variance)
-    parts = new((columns.tasks, 2, gamma.size), np.float64)
-    columns.launch(code, _block_sums, grad.ravel(), x.ravel(), mean, parts)
+    parts, dx = new((tasks, 2, gamma.size), DOUBLE), new(x.shape)
+    code.launch(_block_sums, tasks, x.size, block, period, grad.ravel(), x.ravel(), mean, parts)
     sums = add_up_parts(code, parts, (2, gamma.size)).rows()
-    settings = [known(number, FLOAT32) for number in (epsilon, gamma.size / x.size)]
+    settings = [known(number, FLOAT) for number in (epsilon, gamma.size / x.size)]
     dgamma, dbeta, *factors = outputs = [new(gamma.shape) for _ in range(5)]
     elementwise(code, _per_channel, [*sums, gamma, variance, *settings], outputs)
     elementwise(code, _input_gradient, [grad, x, mean, *factors], [dx])
     return [dx, dgamma, dbeta]
 
 
-def _times(x: Value, factor: Value) -> list[Value]:
-    return [x * factor]
-
-
 @joins(normalization.unbiased)
 def _(code: Launches, variance: Buffer, x: Buffer) -> Buffer:
-    require(variance.dtype == FLOAT32)
-    count, y = x.size // variance.size, new(variance.shape)
-    elementwise(code, _times, [variance, known(count / max(count - 1, 1), FLOAT32)], [y])
-    return y
+    count = x.size // variance.size
+    return build(code, multiply_op, [variance, known(count / max(count - 1, 1), FLOAT)], {})
 
 
 # The softmax cross-entropies. A task is one row of logits: its loss, and that loss's slopes.
@@ -168,10 +162,10 @@ def _(code: Launches, variance: Buffer, x: Buffer) -> Buffer:
 
 @compiled
 def _finish(
-    first: int, last: int, logits: Array, labels: Array, rows: Array, losses: Array, slopes: Array
+    tasks: range, logits: Array, labels: Array, rows: Array, losses: Array, slopes: Array
 ) -> None:
     """`slopes` come as `exponentials`, and `rows` as each row's top and the sum of the others."""
-    for row in range(first, last):
+    for row in tasks:
         top, excess, total = rows[0, row], np.log1p(np.float64(rows[1, row])), 1 + rows[1, row]
         for j in range(logits.shape[1]):
             slopes[row, j] /= np.float32(total)

@@ -303,11 +303,11 @@ class _Recorder:
 
 
 @compiled
-def _is_false(first: int, last: int, condition: Array) -> bool:
+def _is_false(tasks: range, condition: Array) -> bool:
     return not condition[0]
 
 
 @compiled
-def _next_turn(first: int, last: int, turns: Array) -> bool:
+def _next_turn(tasks: range, turns: Array) -> bool:
     turns[0] += 1
     return True

@@ -4,13 +4,13 @@ Each is one loop, which stores the results of a formula from `ops/` where it loa
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from minigraph.backends.compiled.fusing import elementwise, loop_of
+from minigraph.backends.compiled.fusing import elementwise
 from minigraph.backends.compiled.launches import Buffer, Declined, Launch, Launches, new, require
-from minigraph.backends.compiled.loops import LOADABLE, Place
-from minigraph.backends.compiled.moving import checked_rows, copy, full, scatter_sum, snapshot
+from minigraph.backends.compiled.loops import ENDLESS, LOADABLE, Place, loop_of
+from minigraph.backends.compiled.moving import checked_rows, full, scatter_sum, snapshot
 from minigraph.backends.compiled.running import joins, replaces
 from minigraph.backends.formulas import Formula
 from minigraph.backends.formulas.values import DOUBLE, FLOAT, Value, select
@@ -23,16 +23,15 @@ Buffers = Sequence[Buffer]
 
 
 def _on_rows(
-    code: Launches, formula: Formula, tables: Buffers, inputs: Buffers, **options: Any
+    code: Launches, formula: Formula, tables: Buffers, inputs: Buffers, **options: bool
 ) -> Launch:
     """One thread takes the rows in turn, since an index may come twice."""
     rows, indices, *settings = inputs
     count, runs = len(tables), checked_rows(code, indices, tables[0].shape[0])
-    places = tuple(Place(n, True, ((1, 1 << 40, 3),), 1, count) for n in range(count))  # In `runs`.
-    loads = [(FLOAT, place) for place in (*places, Place(count + 1, True))]
-    loads += [(x.dtype, Place(count + 2 + n, False, ())) for n, x in enumerate(settings)]
-    loop = loop_of(formula, tuple(loads), places, **options)
-    words: list[Any] = [rows.size // indices.size, rows.size, *tables, runs, rows, *settings]
+    places = tuple(Place(n, True, ((1, ENDLESS, 3),), 1, count) for n in range(count))  # In `runs`.
+    scalars = [Place(n, False, (), dtype=x.dtype) for n, x in enumerate(settings, count + 2)]
+    loop = loop_of(formula, (*places, Place(count + 1, True), *scalars), places, **options)
+    words = rows.size // indices.size, rows.size, *tables, runs, rows, *settings
     return code.add(Launch(formula.__name__.strip("_"), loop, words, indices.size))
 
 
@@ -65,6 +64,10 @@ for _op in updates.FORMULAS:
     replaces(_op)(functools.partial(_optimizer, _op))
 
 
+def _assign(variable: Value, value: Value) -> list[Value]:
+    return [value]
+
+
 def _add(variable: Value, change: Value) -> list[Value]:
     return [variable + change]
 
@@ -95,34 +98,27 @@ def _(code: Launches, rows: Buffer, indices: Buffer, dense_shape: Buffer) -> Buf
     return _sums(code, rows, indices, int(dense_shape.value()[0]))
 
 
-def _assigning(write: Callable[..., Launch]) -> Callable[..., Buffer | None]:
-    def build(code: Launches, variable: Buffer, *inputs: Buffer, returns: bool) -> Buffer | None:
-        write(code, variable, *inputs).written = [variable]
-        return snapshot(code, variable) if returns else None
-
-    return build
-
-
-def _change(formula: Formula, code: Launches, variable: Buffer, change: Buffer) -> Launch:
-    require(variable.dtype in LOADABLE)
-    return elementwise(code, formula, [variable, change], [variable])
-
-
-def _scatter(
-    formula: Formula, code: Launches, table: Buffer, indices: Buffer, rows: Buffer
-) -> Launch:
-    require(rows.shape)
-    return _on_rows(code, formula, [table], [rows, indices])
+def _write(
+    formula: Formula, code: Launches, variable: Buffer, *inputs: Buffer, returns: bool
+) -> Buffer | None:
+    """The inputs are a value for the whole variable, or else indices and their rows."""
+    *indices, value = inputs
+    require(value.shape if indices else variable.dtype in LOADABLE)
+    if indices:
+        _on_rows(code, formula, [variable], [value, *indices]).written = [variable]
+    else:
+        elementwise(code, formula, [variable, value], [variable]).written = [variable]
+    return snapshot(code, variable) if returns else None
 
 
-joins(handles.assign_op)(_assigning(lambda code, variable, value: copy(code, value, variable)))
-joins(handles.assign_add_op)(_assigning(functools.partial(_change, _add)))
-joins(handles.assign_sub_op)(_assigning(functools.partial(_change, _subtract)))
-replaces(handles.scatter_add_op)(_assigning(functools.partial(_scatter, _add)))
-replaces(handles.scatter_sub_op)(_assigning(functools.partial(_scatter, _subtract)))
+joins(handles.assign_op)(functools.partial(_write, _assign))
+joins(handles.assign_add_op)(functools.partial(_write, _add))
+joins(handles.assign_sub_op)(functools.partial(_write, _subtract))
+replaces(handles.scatter_add_op)(functools.partial(_write, _add))
+replaces(handles.scatter_sub_op)(functools.partial(_write, _subtract))
 
 
-def _blend(average: Any, value: Any, decay: Any, enabled: Value) -> list[Value]:
+def _blend(average: Value, value: Value, decay: Value, enabled: Value) -> list[Value]:
     decay = decay.to(DOUBLE)
     blended: Any = handles.blend(average.to(DOUBLE), value.to(DOUBLE), decay, 1 - decay)
     return [select(enabled, blended.to(FLOAT), average)]

@@ -78,7 +78,7 @@ class ByFormulas:
     def results_of(self, group: Group, loads: Mapping[Tensor, Value]) -> list[Value]:
         """Return the value of each of a group's results, given those of its parameters."""
         body, values = group.body, dict(loads)
-        for step, role in zip(body.steps, group.roles, strict=True):
+        for step, role in zip(body.steps, group.roles.values(), strict=True):
             operands, output = _operands(step, body, values), body.spec(step.output)
             values[step.output] = self.apply(step.op, operands, step.attributes, output, role)
         return [values[y] for y in body.results]
