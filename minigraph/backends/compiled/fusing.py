@@ -35,8 +35,8 @@ class Layout:
         split = len(shape) - 1 if along_last_axis else 0
         while not all(x[split:] == shape[split:] or math.prod(x[split:]) == 1 for x in padded):
             split += 1
-        self.size, self.width = math.prod(shape), math.prod(shape[split:]) if split else RUN
-        self.rows, self.inputs = -(-self.size // self.width), inputs
+        self.size, self.inputs = math.prod(shape), inputs
+        self.width = math.prod(shape[split:]) if split else RUN
 
         def place(array: int, own: Sizes) -> Place:
             terms = tuple(
@@ -55,16 +55,16 @@ class Layout:
 
     def output(self, spec: Spec, role: Role) -> Buffer:
         """A total is stored as one float64 for each row, until `finished` adds those up."""
-        is_total = role is Role.TOTAL
-        return new((self.rows, 1), DOUBLE) if is_total else new(sizes(spec), spec.dtype.numpy)
+        rows = -(-self.size // self.width)
+        return new((rows, 1), DOUBLE) if role is Role.TOTAL else new(sizes(spec), spec.dtype.numpy)
 
     def finished(self, code: Launches, y: Buffer, op: Op, spec: Spec) -> Buffer:
         count = self.size if op is reduce_mean_op else 1
         return add_up_parts(code, y, sizes(spec), count) if y.dtype == DOUBLE else y
 
-    def launch(self, name: str, loop: Loop, outputs: Sequence[Buffer], steps: int) -> Launch:
+    def launch(self, code: Launches, name: str, loop: Loop, ys: list[Buffer], steps: int) -> Launch:
         work = self.size * (1 + steps // _STEPS_PER_ELEMENT_OF_WORK)
-        return Launch(name, loop, [self.width, self.size, *self.inputs, *outputs], self.rows, work)
+        return code.over_rows(name, loop, self.width, self.size, [*self.inputs, *ys], work)
 
 
 # A group
@@ -98,7 +98,7 @@ def _group(code: Launches, *inputs: Buffer, group: Group) -> list[Buffer]:
     if group.loop is None:
         loads = dict(zip(read.values(), map(Load, layout.loads), strict=True))
         group.loop = loop_for(layout.stores(buffers), InOneLoop().results_of(group, loads))
-    code.add(layout.launch(group.label, group.loop, buffers, len(ops)))
+    layout.launch(code, group.label, group.loop, buffers, len(ops))
     return [layout.finished(code, x, ops[y], body.spec(y)) for y, x in outputs.items()]
 
 
@@ -134,7 +134,7 @@ def _alone(op: Op, code: Launches, /, *inputs: Buffer, **attributes: Any) -> Buf
     like = tuple(specs[len(read) :]) if op in LIKE_NUMPY else ()
     write = _loop_alone if op.is_built_in else _loop_alone.__wrapped__  # A user's may be redefined.
     loop = write(op, role, layout.loads, like, layout.stores([y]), output.dtype, **attributes)
-    code.add(layout.launch(op.name, loop, [y], 1 if op in LIKE_NUMPY else 8))
+    layout.launch(code, op.name, loop, [y], 1 if op in LIKE_NUMPY else 8)
     return layout.finished(code, y, op, output)
 
 
@@ -172,4 +172,4 @@ def elementwise(
     layout = Layout(outputs[0].shape, inputs, along_rows)
     loop = loop_of(formula, layout.loads, layout.stores(outputs), **options)
     steps = 2 * len(inputs) + 8 * along_rows
-    return code.add(layout.launch(formula.__name__.strip("_"), loop, outputs, steps))
+    return layout.launch(code, formula.__name__.strip("_"), loop, outputs, steps)

@@ -11,6 +11,8 @@ from llvmlite import binding, ir
 from llvmlite.ir import IRBuilder, Value
 from numba.core import cgutils, types
 from numba.core.base import BaseContext
+from numba.core.types.containers import StarArgTuple
+from numba.core.types.misc import CPointer
 from numba.core.typing import Signature
 from numba.extending import intrinsic
 
@@ -37,7 +39,7 @@ def _intrinsic(write: Callable[..., Value | None]) -> Callable[..., int]:
                 arguments[n] = context.make_array(kind)(context, builder, arguments[n]).data
         return write(builder, *arguments) or _INDEX(0)
 
-    return intrinsic(lambda _, *kinds: (types.int64(types.StarArgTuple(kinds)), generate))
+    return intrinsic(lambda _, *kinds: (types.int64(StarArgTuple(kinds)), generate))
 
 
 def _vector_at(builder: IRBuilder, data: Value, offset: Value) -> Value:
@@ -135,7 +137,7 @@ def pause(builder: IRBuilder) -> None:
 @intrinsic
 def words_at(_: object, address: types.Type) -> tuple[Signature, Callable[..., Value]]:
     """Return a pointer, which can be indexed as an array of int64 is."""
-    signature = types.CPointer(types.int64)(types.int64)
+    signature = CPointer(types.int64)(types.int64)
     return signature, lambda _, builder, __, values: builder.inttoptr(*values, _WORD)
 
 

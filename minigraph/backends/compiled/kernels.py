@@ -112,10 +112,8 @@ class Loop:
         self._engine.finalize_object()
         self.address: int = self._engine.get_function_address("loop")
 
-    @staticmethod
-    @functools.lru_cache(512)
-    def of(text: str) -> "Loop":
-        return Loop(text)
+
+cached_loop = functools.lru_cache(512)(Loop)
 
 
 def read_words(types: dict[str, str]) -> str:

@@ -12,14 +12,15 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numba
 import numpy as np
-from numba.core.dispatcher import Dispatcher
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
 from minigraph.backends.compiled.kernels import Loop, adapter
 from minigraph.backends.groups import Sizes
+from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
 
 _SHARE = 1 << 13  # Elements of work. Less is not worth handing to a thread that is awake.
@@ -134,7 +135,7 @@ class Launches:
         (self.late if self.is_late else self.early).append(launch)
         return launch
 
-    def launch(self, function: Dispatcher, tasks: int, work: int, *arguments: Argument) -> Launch:
+    def launch(self, function: Kernel, tasks: int, work: int, *arguments: Argument) -> Launch:
         """Add a call of a `compiled` `function(tasks, *arguments)`, which gets a range of them.
 
         `work` is about the time that all take, in units of one element of a simple loop.
@@ -155,7 +156,13 @@ class Launches:
         loop, words = adapter(8 * count_tasks(len(words), 8)), [_address(function, *kinds), *words]
         return self.add(Launch(function.__name__.strip("_"), loop, words, tasks, work))
 
-    def check(self, function: Dispatcher, *arguments: Argument) -> None:
+    def over_rows(
+        self, name: str, loop: Loop, width: int, size: int, arrays: Sequence[Buffer], work: int
+    ) -> Launch:
+        """Add a formula's loop (`loops.py`) over `size` elements. A task is a row of `width`."""
+        return self.add(Launch(name, loop, [width, size, *arrays], count_tasks(size, width), work))
+
+    def check(self, function: Kernel, *arguments: Argument) -> None:
         """Add a call that returns true if the list must give up, and leave its work to Python."""
         require(not (self.is_late and any(x.written for x in reversed(self.late))))
         self.launch(function, 1, 0, *arguments)
@@ -165,7 +172,7 @@ def new(shape: Sizes, dtype: DTypeLike = np.float32) -> Buffer:
     return Buffer(Block(shape, np.dtype(dtype)), shape)
 
 
-def known(value: ArrayLike, dtype: DTypeLike | None = None) -> Buffer:
+def known(value: Any, dtype: DTypeLike | None = None) -> Buffer:
     array = np.asarray(value, dtype, order="C")
     return Buffer(Block(array.shape, array.dtype, array), array.shape)
 
@@ -180,7 +187,7 @@ def _array_type(dtype: np.dtype, rank: int) -> numba.types.Array:
 
 
 @functools.cache
-def _address(function: Dispatcher, *kinds: numba.types.Type) -> int:
+def _address(function: Any, *kinds: numba.types.Type) -> int:
     function.compile(types := (numba.types.range_state64_type, *kinds))
     result = function.overloads[types]
     return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minigraph.backends.compiled.intrinsics import LANES
-from minigraph.backends.compiled.kernels import Loop, read_words
+from minigraph.backends.compiled.kernels import Loop, cached_loop, read_words
 from minigraph.backends.formulas import Formula, values
 from minigraph.backends.formulas.values import BOOL, DOUBLE, FLOAT, INTEGER, LONG, Kind, Value
 
@@ -112,7 +112,7 @@ def loop_for(places: Sequence[Place], results: Sequence[Value]) -> Loop:
 
     The last row is shorter if `width` does not divide `size`. Nothing checks the arrays.
     """
-    return Loop.of(_Writer(list(zip(places, results, strict=True))).function())
+    return cached_loop(_Writer(list(zip(places, results, strict=True))).function())
 
 
 @functools.lru_cache(256)

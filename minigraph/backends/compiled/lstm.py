@@ -9,9 +9,9 @@ import numpy as np
 
 from minigraph.backends.compiled.intrinsics import COLUMNS, ROWS, call, multiply_tile
 from minigraph.backends.compiled.kernels import HAS_FMA, Loop, compiled
-from minigraph.backends.compiled.launches import Buffer, Launches, count_tasks, new, require
+from minigraph.backends.compiled.launches import Buffer, Launches, Word, count_tasks, new, require
 from minigraph.backends.compiled.loops import ENDLESS, Load, Place, loop_for
-from minigraph.backends.compiled.moving import copy, copy_runs, full
+from minigraph.backends.compiled.moving import copy, full, move
 from minigraph.backends.compiled.products import pack
 from minigraph.backends.compiled.running import build, replaces
 from minigraph.backends.formulas.values import FLOAT
@@ -82,7 +82,8 @@ def _through_time(
     step = count_tasks(count * COLUMNS, units)  # Whole tiles fit, and a row is whole `units`.
     products = full(code, (tasks * ROWS, step * units), 0, FLOAT)
     loop, work = (_backwards if backwards else _forwards)(batch, step), time * batch * weights.size
-    words = [units, time * batch * units, products, *arrays, *[0] * (_ARRAYS - 1 - len(arrays))]
+    words: list[Word] = [units, time * batch * units, products, *arrays]
+    words += [0] * (_ARRAYS - 1 - len(arrays))
     code.launch(_steps, tasks, work // 16, source, panels, products, backwards, (loop, *words))
     return products
 
@@ -105,9 +106,9 @@ def _(code: Launches, given: Buffer, c: Buffer, h: Buffer, weights: Buffer) -> l
 @replaces(lstm_gradient)
 def _(code: Launches, given: Buffer, c: Buffer, *others: Buffer) -> list[Buffer]:
     (_, weights, for_cs, for_hs, cs, gates), (batch, units) = others, c.shape
-    for_given, for_c, for_h = new(given.shape), full(code, c.shape, 0, FLOAT), new(c.shape)
+    for_given, for_c = new(given.shape), full(code, c.shape, 0, FLOAT)
     arrays = [for_c, cs, *map(_from_second, (cs, for_cs, for_hs)), gates, for_given]
     wide = _through_time(code, for_given, weights, arrays, backwards=True)
-    copy_runs(code, [(n * units, n * wide.shape[1], units) for n in range(batch)], wide, for_h)
+    for_h = move(code, lambda x: x[:batch, 0], wide.reshape(wide.shape[0], -1, units), whole=1)
     pairs = (for_c, next(for_cs.rows())), (for_h, next(for_hs.rows()))
     return [for_given, *[build(code, add_op, pair, {}) for pair in pairs]]

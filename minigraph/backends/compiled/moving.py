@@ -6,7 +6,7 @@ stays side by side makes a *run*, and the launch is a table of runs to copy.
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -40,10 +40,9 @@ def _copy_runs(tasks: range, runs: Array, x: Array, y: Array) -> None:
                 y[target + j] = x[np.uint64(source) + j]
 
 
-def copy_runs(code: Launches, runs: Any, x: Buffer, y: Buffer) -> Launch:
+def _add_copies(code: Launches, runs: Buffer | Array, x: Buffer, y: Buffer) -> None:
     require(x.dtype == y.dtype and x.dtype in LOADABLE)
-    runs = runs if isinstance(runs, Buffer) else known(runs, np.int64)
-    return code.launch(_copy_runs, runs.shape[0], y.size // 2, runs, x.ravel(), y.ravel())
+    code.launch(_copy_runs, runs.shape[0], y.size // 2, runs, x.ravel(), y.ravel())
 
 
 def _same(x: Value) -> list[Value]:
@@ -63,7 +62,7 @@ def snapshot(code: Launches, variable: Buffer) -> Buffer:
     return y
 
 
-def full(code: Launches, shape: tuple[int, ...], value: Any, dtype: np.dtype) -> Buffer:
+def full(code: Launches, shape: tuple[int, ...], value: float, dtype: np.dtype) -> Buffer:
     copy(code, known(value, dtype), y := new(shape, dtype))
     return y
 
@@ -97,7 +96,7 @@ def move(code: Launches, arrange: Callable[..., Any], *inputs: Buffer, whole: in
             return Buffer(x.block, shape, x.start + int(runs[0, 1]) * x.dtype.itemsize)
         y = new(shape, inputs[0].dtype)
         for n in np.unique(owners):
-            copy_runs(code, runs[owners == n], inputs[n], y)
+            _add_copies(code, runs[owners == n].astype(np.int64), inputs[n], y)
         return y
 
     result = arrange(*numbers)
@@ -124,7 +123,7 @@ def _by_moving(op: Op, code: Launches, /, *inputs: Buffer, **attributes: Any) ->
     return move(code, arrange, *[x for kind, x in pairs if kind in moved])
 
 
-_MOVING: Sequence[Op] = (
+_MOVING = (
     shapes.transpose_op, indexing.strided_slice_op, indexing.strided_slice_gradient,
     joining.concat_op, joining.stack_op, joining.unstack_op, joining.split_op, joining.split_like,
     joining.slice_op, joining.slice_gradient, joining.pad_op, gathering.gather_op,
@@ -156,7 +155,7 @@ def checked_rows(code: Launches, indices: Buffer, count: int, width: int = 1) ->
 def _(code: Launches, table: Buffer, indices: Buffer, axis: int = 0) -> Buffer:
     require(axis == 0)
     runs = checked_rows(code, indices, table.shape[0], math.prod(table.shape[1:]))
-    copy_runs(code, runs, table, y := new((*indices.shape, *table.shape[1:]), table.dtype))
+    _add_copies(code, runs, table, y := new((*indices.shape, *table.shape[1:]), table.dtype))
     return y
 
 

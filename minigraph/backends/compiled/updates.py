@@ -31,8 +31,8 @@ def _on_rows(
     places = tuple(Place(n, True, ((1, ENDLESS, 3),), 1, count) for n in range(count))  # In `runs`.
     scalars = [Place(n, False, (), dtype=x.dtype) for n, x in enumerate(settings, count + 2)]
     loop = loop_of(formula, (*places, Place(count + 1, True), *scalars), places, **options)
-    words = rows.size // indices.size, rows.size, *tables, runs, rows, *settings
-    return code.add(Launch(formula.__name__.strip("_"), loop, words, indices.size))
+    name, arrays = formula.__name__.strip("_"), [*tables, runs, rows, *settings]
+    return code.over_rows(name, loop, rows.size // indices.size, rows.size, arrays, work=0)
 
 
 @functools.cache
@@ -118,7 +118,7 @@ replaces(handles.scatter_add_op)(functools.partial(_write, _add))
 replaces(handles.scatter_sub_op)(functools.partial(_write, _subtract))
 
 
-def _blend(average: Value, value: Value, decay: Value, enabled: Value) -> list[Value]:
+def _blend(average: Any, value: Any, decay: Any, enabled: Value) -> list[Value]:
     decay = decay.to(DOUBLE)
     blended: Any = handles.blend(average.to(DOUBLE), value.to(DOUBLE), decay, 1 - decay)
     return [select(enabled, blended.to(FLOAT), average)]

@@ -7,19 +7,20 @@ one has no matrices worth the name, and so gets loops of its own.
 import functools
 import math
 import operator
+from typing import Any
 
 import numpy as np
-from numba.core.dispatcher import Dispatcher
 
 from minigraph.backends.compiled.columns import add_up_parts, fold
-from minigraph.backends.compiled.kernels import Loop, compiled
-from minigraph.backends.compiled.launches import Argument, Buffer, Launch, Launches, new, require
+from minigraph.backends.compiled.kernels import compiled
+from minigraph.backends.compiled.launches import Argument, Buffer, Launches, new, require
 from minigraph.backends.compiled.loops import ENDLESS, Place, Places, loop_of
 from minigraph.backends.compiled.moving import move
 from minigraph.backends.compiled.products import Matrices, Offsets, product
 from minigraph.backends.compiled.running import replaces
 from minigraph.backends.formulas.values import DOUBLE, FLOAT, Value, select
 from minigraph.backends.groups import Sizes
+from minigraph.core.op import Kernel
 from minigraph.core.spec import Array
 from minigraph.ops import pooling
 from minigraph.ops.convolution import conv2d_kernel_gradient, conv2d_op, conv2d_transpose_op
@@ -93,8 +94,8 @@ def _depthwise(code: Launches, x: Buffer, kernel: Buffer, windows: Windows, orde
     (x, taps), channels = _padded(code, x, windows), x.shape[3]
     pixels, y = _places(windows, taps[::order]), new((x.shape[0], *windows.size, channels))
     loads = tuple(place for n, tap in enumerate(pixels) for place in (tap, Place(1, True, (), n)))
-    loop, words = loop_of(_weighted_sum, loads, (Place(2, True),)), (channels, y.size, x, kernel, y)
-    code.add(Launch("depthwise", loop, words, y.size // channels, y.size * len(taps) // 4))
+    loop = loop_of(_weighted_sum, loads, (Place(2, True),))
+    code.over_rows("depthwise", loop, channels, y.size, [x, kernel, y], y.size * len(taps) // 4)
     return y
 
 
@@ -165,15 +166,15 @@ def _(code: Launches, y: Buffer, kernel: Buffer, sizes: Buffer, sliding: Sliding
     if _is_depthwise(shape, kernel.shape):
         require(sliding[:2] == ((1, 1), "SAME") and math.prod(windows.window) % 2)
         return _depthwise(code, y, kernel, windows, -1)
-    # For each tap, how far the pixel under it is from the window's start without any padding.
-    corner, image = np.array([windows.top, windows.left]), np.array(shape[1:3])
+    image, corner = np.array(shape[1:3]), np.array([windows.top, windows.left])
+    # Under tap `t`, the output's pixel `p` meets the pixel `(p - distances[t]) / strides` of `y`.
     distances = np.array([*np.ndindex(windows.window)]) * sliding.dilations - corner
     before, rows = distances[-1] // strides, kernel.reshape(-1, y.shape[3])
-    y = _pad(code, y, (shape[0], *before + (image + corner - 1) // strides + 1), *before)
+    y = _pad(code, y, (shape[0], *before + (image - 1 + corner) // strides + 1), *before)
     for phase in np.ndindex(*np.minimum(strides, image)):
         pixels, between = np.divmod(phase - distances, strides)
         if (meets := np.flatnonzero(~between.any(1))).size:
-            size = tuple(((image - phase - 1) // strides + 1).tolist())
+            size = tuple(len(range(*each)) for each in zip(phase, image, strides, strict=True))
             patches = _patches(y, (before + pixels[meets]) @ (y.shape[2], 1), size, (1, 1))
             order = meets * shape[3] + np.arange(shape[3])[:, None]  # A channel a row.
             weights = move(code, operator.itemgetter(order), rows, whole=1)
@@ -244,12 +245,12 @@ def _unpool(
                         out[n, row, column, c] += share
 
 
-def _slide(code: Launches, function: Dispatcher, windows: Windows, *arguments: Argument) -> None:
+def _slide(code: Launches, function: Kernel, windows: Windows, *arguments: Argument) -> None:
     moves = *windows.window, *windows.sliding.strides, windows.top, windows.left
     code.launch(function, windows.shape[0], 2 * math.prod(windows.shape), moves, *arguments)
 
 
-def _largest(*pixels: Value) -> list[Value]:
+def _largest(*pixels: Any) -> list[Value]:
     return [functools.reduce(np.maximum, pixels)]
 
 
@@ -270,17 +271,13 @@ def _tiles(windows: Windows) -> Places:
     return _places(windows, _grid(windows.shape, windows.window, (1, 1)))
 
 
-def _over_pixels(code: Launches, loop: Loop, images: Buffer, y: Buffer, *others: Buffer) -> None:
-    words = y.shape[3], y.size, images, y, *others
-    code.add(Launch("max_pool", loop, words, y.size // y.shape[3], images.size))
-
-
 @replaces(pooling.max_pool_op)
 def _(code: Launches, images: Buffer, window: Pair, sliding: Sliding) -> Buffer:
     windows = _windows(images, window, sliding)
     out = new((images.shape[0], *windows.size, images.shape[3]))
     if taps := _tiles(windows):
-        _over_pixels(code, loop_of(_largest, taps, (Place(1, True),)), images, out)
+        loop = loop_of(_largest, taps, (Place(1, True),))
+        code.over_rows("max_pool", loop, out.shape[3], out.size, [images, out], images.size)
     else:
         _slide(code, _pool, windows, True, images, out)
     return out
@@ -293,8 +290,9 @@ def _(
     windows, out = _windows(images, window, sliding, grad), new(images.shape)
     require(grad.shape == maxima.shape and grad.shape[3] == images.shape[3])
     if taps := _tiles(windows):
-        loads, stores = (Place(1, True), Place(2, True), *taps), [x._replace(array=3) for x in taps]
-        _over_pixels(code, loop_of(_to_first, loads, tuple(stores)), images, grad, maxima, out)
+        stores, arrays = tuple(x._replace(array=3) for x in taps), [images, grad, maxima, out]
+        loop = loop_of(_to_first, (Place(1, True), Place(2, True), *taps), stores)
+        code.over_rows("max_pool", loop, grad.shape[3], grad.size, arrays, images.size)
     else:
         _slide(code, _unpool, windows, True, grad, images, maxima, out)
     return out
@@ -312,5 +310,5 @@ def _(code: Launches, images: Buffer, window: Pair, sliding: Sliding) -> Buffer:
 def _(code: Launches, grad: Buffer, like: Buffer, window: Pair, sliding: Sliding) -> Buffer:
     windows, out = _windows(like, window, sliding, grad), new(like.shape)
     require(grad.shape[3] == like.shape[3])
-    _slide(code, _unpool, windows, False, grad, grad, grad, out)
+    _slide(code, _unpool, windows, False, grad, grad, grad, out)  # It reads only the first `grad`.
     return out
