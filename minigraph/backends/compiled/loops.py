@@ -70,6 +70,7 @@ def instruction(value: Value, names: list[str]) -> str:
 
 _ALL, _MASK = "splat (i1 true)", vector(BOOL)
 _FUNCTION = "define i64 @loop(i64 %first, i64 %last, ptr %words) {{\n{}\nret i64 0\n}}"
+# The frame of a `for` loop: over the rows, or over the vectors of one pass. `n` is its counter.
 _FOR = """br label %{n}.start
 {n}.start:
 br label %{n}.test
