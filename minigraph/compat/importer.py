@@ -14,10 +14,9 @@ from typing import Any, NoReturn
 
 import minigraph as mg
 from minigraph.compat import methods, stand_ins
-from minigraph.compat.behaviour.classes import follow_tensorflow
-from minigraph.compat.modules import MODULES, exists, names_in
+from minigraph.compat.behaviour import follow_tensorflow
+from minigraph.compat.modules import MODULES, Later, exists, names_in
 from minigraph.compat.stand_ins import MissingModule, MissingName, StandIn, explain_missing, path_of
-from minigraph.compat.tables import Later
 
 # If this module exists, TensorBoard reads files by itself, and not with TensorFlow's help.
 _NO_TENSORFLOW = "tensorboard.compat.notf"

@@ -7,7 +7,7 @@ from typing import Any
 
 import minigraph as mg
 from minigraph import DTypeLike, GraphKeys, ShapeLike, Variable, get_collection
-from minigraph.compat.behaviour.classes import Saver
+from minigraph.compat.behaviour import Saver
 from minigraph.compat.slim.arg_scopes import add_arg_scope
 from minigraph.core.devices import DeviceFunction, Node, merge_devices
 from minigraph.core.errors import blame

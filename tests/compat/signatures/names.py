@@ -5,8 +5,7 @@
 
 import inspect
 
-from minigraph.compat.modules import MODULES, names_in
-from minigraph.compat.tables import Later
+from minigraph.compat.modules import MODULES, Later, names_in
 
 
 def callables():
