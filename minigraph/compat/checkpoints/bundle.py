@@ -18,7 +18,7 @@ from minigraph.core import dtypes
 from minigraph.core.dtypes import DType
 from minigraph.core.errors import DataLossError, NotFoundError, blame
 from minigraph.core.spec import Array
-from minigraph.train.checkpoints.archive import Entry, Place, Region, Request, SavedArrays
+from minigraph.train.checkpoints.archive import Entry, Place, Region
 
 _VERSION = 1
 _LARGEST_RANK = 64  # NumPy's.
@@ -35,7 +35,7 @@ _DTYPES |= {
 _UNREADABLE = {11: "qint8", 12: "quint8", 13: "qint32", 14: "bfloat16", 21: "variant"}
 
 
-class Bundle(SavedArrays):
+class Bundle(Locator):
     """An open checkpoint of TensorFlow's. Opening it checks the index, and touches no shard."""
 
     def __init__(self, index: Path) -> None:
@@ -50,24 +50,20 @@ class Bundle(SavedArrays):
             for key in messages:
                 if not key.startswith(b"\0"):
                     self._add_entry(key, messages)
-        regions = {name: [region for region, _ in each] for name, each in self._pieces.items()}
-        self._locator = Locator(self.entries, regions)
-
-    def locate(self, requests: Sequence[Request], names_are_chosen: bool) -> list[Place]:
-        return self._locator.locate(requests, names_are_chosen)
+        self.regions = {name: [each for each, _ in pairs] for name, pairs in self._pieces.items()}
 
     def read(self, name: str) -> Array:
         (dtype, shape), pieces = self.entries[name], self._pieces[name]
         if dtype not in _DTYPES.values():
             problem = f"{name!r} has the dtype {dtype}, which minigraph does not read"
             raise blame(self.subject, DataLossError(problem))
-        if not _tile([region for region, _ in pieces], shape):
+        if not _tile(self.regions[name], shape):
             problem = f"the slices of {name!r} do not make a whole; save all its parts together"
             raise blame(self.subject, DataLossError(problem))
         if len(pieces) == 1:
             return self._read_piece(name, pieces[0][1])
         for _, message in pieces:
-            self._require_room(name, message)
+            self._shard_with(name, message)
         whole = np.empty(shape, dtype.numpy)
         for region, message in pieces:
             whole[region] = self._read_piece(name, message)
@@ -115,25 +111,25 @@ class Bundle(SavedArrays):
                 raise ValueError(f"a slice of {name!r} is missing or does not fit")
             if message.slices or not 0 <= message.shard < self._shards:
                 raise ValueError(f"{name!r} is in no shard")
-            if dtype and not _can_hold(message.size, dtype, math.prod(sizes)):
+            count, size = math.prod(sizes), message.size
+            if dtype and (size < count if dtype is dtypes.string else size != count * dtype.size):
                 raise ValueError(f"{name!r} claims the shape {sizes}, which is not what it holds")
         dtype = dtype or DType(_UNREADABLE.get(whole.dtype, f"number {whole.dtype}"), np.void)
         self.entries[name], self._pieces[name] = Entry(dtype, shape), pieces
 
     # The shards
 
-    def _shard_of(self, message: Any) -> Path:
-        return Path(f"{self._prefix}.data-{message.shard:05d}-of-{self._shards:05d}")
-
-    def _require_room(self, name: str, message: Any) -> None:
-        """This comes before any memory is taken for an array."""
-        with _blaming(shard := self._shard_of(message), name):
+    def _shard_with(self, name: str, message: Any) -> Path:
+        """Return a piece's file, if that has room for it. This comes before any memory is taken."""
+        shard = Path(f"{self._prefix}.data-{message.shard:05d}-of-{self._shards:05d}")
+        with _blaming(shard, name):
             if shard.stat().st_size < message.offset + message.size:
                 raise ValueError("the file ends too soon")
+        return shard
 
     def _read_piece(self, name: str, message: Any) -> Array:
-        self._require_room(name, message)
-        shard, shape, dtype = self._shard_of(message), _shape_of(message), _DTYPES[message.dtype]
+        shard = self._shard_with(name, message)
+        shape, dtype = _shape_of(message), _DTYPES[message.dtype]
         with _blaming(shard, name), shard.open("rb") as file:
             file.seek(message.offset)
             if dtype is dtypes.string:
@@ -169,11 +165,6 @@ def _shape_of(message: Any) -> tuple[int, ...]:
     return shape
 
 
-def _can_hold(size: int, dtype: DType, count: int) -> bool:
-    """Tell whether `count` elements may take `size` bytes."""
-    return size >= count if dtype is dtypes.string else size == count * dtype.size
-
-
 def _require_apart(messages: list[Any]) -> None:
     """Arrays that shared their bytes could take far more memory than the files have."""
     if any(message.offset < 0 or message.size < 0 for message in messages):
@@ -201,6 +192,6 @@ def _strings(data: bytes, count: int, stored: int) -> list[bytes]:
     if sum(lengths) > len(data):
         raise ValueError("a length points past the end")
     packed = b"".join(n.to_bytes(4 if n < 2**32 else 8, "little") for n in lengths)
-    table.require_checksum(stored, [packed, data[cursor.position :]])
+    table.require_checksum(stored, [packed, data[cursor.tell() :]])
     cursor.take(4)
     return [cursor.take(length) for length in lengths]

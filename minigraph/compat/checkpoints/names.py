@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from minigraph.core.store import GraphKeys
-from minigraph.train.checkpoints.archive import Entry, Place, Region, Request
+from minigraph.train.checkpoints.archive import Entry, Place, Region, Request, SavedArrays
 from minigraph.variables.collections import VariableTable
 from minigraph.variables.variable import Variable
 
@@ -27,17 +27,16 @@ _SPELLINGS = {
 _PART = re.compile(r"(?P<whole>.+)/part_(?P<number>\d+)(?P<slot>/.+)?")
 
 
-class Locator:
-    """Finds variables among `entries`. `regions` has the slices in which each was saved."""
+class Locator(SavedArrays):
+    """Saved arrays with TensorFlow's names. `regions` has the slices in which each was saved."""
 
-    def __init__(self, entries: Mapping[str, Entry], regions: Mapping[str, list[Region]]) -> None:
-        self._entries, self._regions = entries, regions
+    regions: Mapping[str, list[Region]]
 
     @functools.cached_property
     def _scopes(self) -> dict[str, set[str]]:
         """For each ending of a name, what comes before it: `a/` for the `b/c` of `a/b/c_1`."""
         scopes = defaultdict(set)
-        for name in map(_unnumbered, self._entries):
+        for name in map(_unnumbered, self.entries):
             for start in _starts(name):
                 scopes[name[start:]].add(name[:start])
         return scopes
@@ -51,11 +50,8 @@ class Locator:
         if names_are_chosen and all(place.entry for place in as_given):
             return as_given
         places = [self._search(name, variable) for name, variable in requests]
-        if not names_are_chosen:
-            return places
-        return [
-            found if found.entry else given for found, given in zip(places, as_given, strict=True)
-        ]
+        pairs = zip(places, as_given, strict=True)
+        return [given if names_are_chosen and not found.entry else found for found, given in pairs]
 
     def _search(self, name: str, variable: Variable) -> Place:
         """Look for what TensorFlow would have called `name`."""
@@ -86,14 +82,14 @@ class Locator:
     def _is_anothers(self, scope: str, name: str, variable: Variable) -> bool:
         """`a/b/w/Adam` is no slot of `w` if there is a `b/w` or an `a/b/w`, nor a variable here."""
         primary = name.rpartition("/")[0]
-        if any(scope[start:] + primary in self._entries for start in _starts(scope)[:-1]):
+        if any(scope[start:] + primary in self.entries for start in _starts(scope)[:-1]):
             return True
         return bool(scope) and scope + name in variable.store.part(VariableTable).by_key
 
     def _place(self, name: str, variable: Variable) -> Place:
         """`w/part_1` is a region of TensorFlow's `w`, and `w/part_1/Adam` one of `w/Adam`."""
         part, own = _PART.fullmatch(name), _PART.fullmatch(variable.checkpoint_key)
-        place = Place(name, self._entries.get(name))
+        place = Place(name, self.entries.get(name))
         if part and own and not place.entry:
             return self._part_of(self._name_of_whole(part), variable, own)
         return place
@@ -105,25 +101,25 @@ class Locator:
         a variable scope may come first. In `net/`, `w/part_1/Adam` thus ends up in `w/t_1/Adam`.
         """
         name, whole = part[0], part["whole"]
-        if (plain := whole + (part["slot"] or "")) in self._entries or not part["slot"]:
+        if (plain := whole + (part["slot"] or "")) in self.entries or not part["slot"]:
             return plain
         short = {f"{whole}/{name[start:]}" for start in range(part.end("number"))}
         scopes = self._scopes.get(_unnumbered(name), ())
         long = {scope + name for scope in scopes if scope.startswith(f"{whole}/")}
-        found = [each for each in short | long if self._regions.get(each)]
+        found = [each for each in short | long if self.regions.get(each)]
         return found[0] if len(found) == 1 else plain
 
     def _part_of(self, name: str, variable: Variable, key: re.Match[str]) -> Place:
-        if name not in self._entries:
+        if name not in self.entries:
             return Place(name, None)
-        (dtype, whole), number = self._entries[name], int(key["number"])
+        (dtype, whole), number = self.entries[name], int(key["number"])
         made = variable.store.part(VariableTable).by_key
         keys = (f"{key['whole']}/part_{n}" for n in itertools.count())
         shapes = [made[each].spec.shape for each in itertools.takewhile(made.__contains__, keys)]
         if number < len(shapes):
             region = _region_of_part(number, shapes, whole)
         else:  # It is being made, eagerly, and how many will follow is unknown: take it as saved.
-            saved = sorted(self._regions[name], key=lambda each: [axis.start for axis in each])
+            saved = sorted(self.regions[name], key=lambda each: [axis.start for axis in each])
             region = saved[number] if number < len(saved) else None
         if region is None:
             return Place(name, Entry(dtype, whole), misfit="the parts do not add up to that")

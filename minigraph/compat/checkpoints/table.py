@@ -9,6 +9,8 @@ Whatever is wrong with a file raises `ValueError`.
 """
 
 import functools
+import io
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -59,7 +61,7 @@ def _records(block: bytes) -> Iterator[tuple[bytes, bytes]]:
     if trailer_size > len(block):
         raise ValueError("a block is too short")
     cursor, key, room_for_keys = Cursor(block[:-trailer_size]), b"", _RESTART_INTERVAL * len(block)
-    while not cursor.at_end:
+    while cursor.tell() < len(block) - trailer_size:
         shared, own, value_size = cursor.varint(), cursor.varint(), cursor.varint()
         room_for_keys -= shared + own
         if shared > len(key) or room_for_keys < 0:
@@ -129,21 +131,13 @@ def _sortable(number: int) -> bytes:
 # The encodings underneath: varints, masked checksums and Snappy
 
 
-class Cursor:
+class Cursor(io.BytesIO):
     """Reads bytes from left to right. Going past their end is a `ValueError`."""
 
-    def __init__(self, data: bytes) -> None:
-        self.data, self.position = data, 0
-
-    @property
-    def at_end(self) -> bool:
-        return self.position == len(self.data)
-
     def take(self, count: int) -> bytes:
-        if self.position + count > len(self.data):
+        if count > sys.maxsize or len(data := self.read(count)) < count:
             raise ValueError("a length points past the end")
-        self.position += count
-        return self.data[self.position - count : self.position]
+        return data
 
     def integer(self, size: int) -> int:
         """Read an integer of `size` bytes, lowest first."""
@@ -178,7 +172,7 @@ def decompress(data: bytes) -> bytes:
     """
     cursor, result = Cursor(data), bytearray()
     size = cursor.varint()
-    while not cursor.at_end and len(result) <= size:
+    while cursor.tell() < len(data) and len(result) <= size:
         rest, kind = divmod(cursor.integer(1), 4)
         if kind == 0:
             result += cursor.take(1 + (rest if rest < 60 else cursor.integer(rest - 59)))
