@@ -11,7 +11,7 @@ import re
 import sys
 import traceback
 from types import FrameType, ModuleType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from minigraph.core.errors import OUR_FILES, Location, MissingExtra, user_location
 
@@ -35,83 +35,65 @@ class MissingModule(Missing, ModuleNotFoundError):
     """So a script's own `except ImportError` works."""
 
 
-# What is left out
-
-
-class _Feature(NamedTuple):
-    name: str
-    pattern: str  # It finds the feature's names in a path such as `tf.train.Coordinator`.
-    instead: str
-
-    def explain(self, subject: str) -> str:
-        return f"{subject} is out of scope: minigraph has no {self.name}. Instead, {self.instead}"
-
-
-_STRINGS = _Feature(
-    "string ops except joining",
-    r"\.strings?(\b|_)|as_string|decode_(csv|raw)|\.substr|\.lookup(\b|_ops)|tables_initializer",
-    "turn text into numbers in Python, and feed those",
-)
-_OUT_OF_SCOPE = [
-    _Feature("Keras", r"\.keras\b", "use tf.layers, tf.nn.rnn_cell and tf.train's optimizers"),
-    _Feature(
-        "TPUs",
+# What is left out: each feature, with a pattern that finds its names in a path such as
+# `tf.train.Coordinator`, and what to do instead.
+_OUT_OF_SCOPE = {
+    "Keras": (r"\.keras\b", "use tf.layers, tf.nn.rnn_cell and tf.train's optimizers"),
+    "TPUs": (
         r"\.(tpu|cluster_resolver)\b",
         "turn off the program's TPU option, and use the optimizer itself in a Session",
     ),
-    _Feature(
-        "Estimators",
+    "Estimators": (
         r"\.(estimator|feature_column|tensor_forest|factorization|boosted_trees)\b"
         r"|\.learn\b(?!.*\.datasets\b)|Hook\b|SessionRun|SaverListener|Scaffold",
         "call the model's function yourself, and run its train op in a Session",
     ),
-    _Feature(
-        "managed sessions",
+    "managed sessions": (
         r"\.(Supervisor|\w*Monitored\w*Session|SessionManager|supervisor|monitored_session)\b",
         "use a Session, run the initializers, and call tf.train.Saver yourself",
     ),
-    _Feature(
-        "queues or file readers",
+    "queues or file readers": (
         r"Queue|queue_runner|\.staging\b|Coordinator|_producer|(File|Identity)Reader"
         r"|TFRecord|TextLine|FixedLen"
         r"|\.train\.((shuffle_)?batch|(Sequence)?Example|Feature|\w+List)|\.python_io|tf_record"
         r"|parse_\w*example|\.slim\.(data|dataset\w*|tfexample_decoder|\w+_(reader|queue))\b",
         "load the data in Python, and use feed_dict or tf.data.Dataset.from_generator",
     ),
-    _Feature(
-        "image decoding",
+    "image decoding": (
         r"(de|en)code_(jpeg|png|gif|bmp|image)|read_file",
         "use Pillow, as in np.asarray(PIL.Image.open(path)), and feed the array",
     ),
-    _STRINGS,
-    _Feature(
-        "sparse tensors",
+    "string ops except joining": (
+        r"\.strings?(\b|_)|as_string|decode_(csv|raw)|\.substr|\.lookup(\b|_ops)|tables_initializer",
+        "turn text into numbers in Python, and feed those",
+    ),
+    "sparse tensors": (
         r"Sparse|\.sparse(\b|_ops|_tensor\b)|^tf\.sparse_|_sparse\b|VarLenFeature",
         "use a dense tensor, or indices with tf.gather or tf.nn.embedding_lookup",
     ),
-    _Feature("ragged tensors", r"\.[Rr]agged", "pad the rows, and mask with tf.sequence_mask"),
-    _Feature(
-        "SavedModel",
+    "ragged tensors": (r"\.[Rr]agged", "pad the rows, and mask with tf.sequence_mask"),
+    "SavedModel": (
         r"saved_model|_meta_graph|import_graph_def|\.graph_util|\.GraphDef|\.python\.tools\b"
         r"|\.(graph_editor|predictor|session_bundle|register_proto_function)\b",
         "build the graph with the model's code, and use tf.train.Saver for its variables",
     ),
-    _Feature(
-        "protocol buffers of TensorFlow's",
+    "protocol buffers of TensorFlow's": (
         r"^tf\.core\b",
         "use tf.ConfigProto and tf.Summary, which are here",
     ),
-    _Feature(
-        "tfdbg or projector",
+    "tfdbg or projector": (
         r"^tf\.python\.debug\b|^tf\.contrib\.tensorboard\b",
         "use minigraph.debug and tf.summary",
     ),
-]
-_REFUSED_STRING = r"string tensors are out of scope|but got string;"
+}
 
 
-def out_of_scope(path: str) -> _Feature | None:
-    return next((each for each in _OUT_OF_SCOPE if re.search(each.pattern, path)), None)
+def out_of_scope(path: str) -> str:
+    """If `path` is of a feature that is left out, return the words that say so."""
+    for feature, (pattern, instead) in _OUT_OF_SCOPE.items():
+        if re.search(pattern, path):
+            return f"is out of scope: minigraph has no {feature}. Instead, {instead}"
+    return ""
 
 
 # The line that says so
@@ -121,10 +103,8 @@ def explain_missing(name: str, location: Location | None = None) -> str:
     """`name` is a companion's, or a full one such as `tensorflow.nn.conv3d`."""
     if name in COMPANIONS:
         problem = f'No module named {name!r}; in minigraph\'s folder, run: pip install ".[compat]"'
-    elif feature := out_of_scope(path_of(name)):
-        problem = feature.explain(path_of(name))
     else:
-        problem = f"{path_of(name)} is not part of minigraph"
+        problem = f"{path_of(name)} {out_of_scope(path_of(name)) or 'is not part of minigraph'}"
     return _at(location or user_location(), problem)
 
 
@@ -140,8 +120,9 @@ def one_line_for(error: Exception) -> str | None:
         if package == "tensorflow":
             return explain_missing(error.name, _where_raised(error))
     # Any op may be handed a string, so those are caught by the core's words for them.
-    if hasattr(error, "location") and re.search(_REFUSED_STRING, str(error)):
-        return _at(error.location or user_location(), _STRINGS.explain("this tensor"))
+    refusals = "string tensors are out of scope|but got string;"
+    if hasattr(error, "location") and re.search(refusals, str(error)):
+        return _at(error.location or user_location(), f"this tensor {out_of_scope('tf.string')}")
     return None
 
 
@@ -193,7 +174,7 @@ def stand_in_for(name: str) -> "StandIn | type[ModeKeys]":
 class StandIn(ModuleType):
     """A module, class, function or value that can be imported, subclassed and decorated with."""
 
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         raise MissingName(explain_missing(self.__name__))
 
     __iter__ = __getitem__ = __contains__ = __enter__ = __exit__ = _refuse
