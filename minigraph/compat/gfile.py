@@ -204,12 +204,7 @@ class GFile(Iterator[str | bytes], contextlib.AbstractContextManager["GFile"]):
         self.close()
 
 
-# The contents of `tf.gfile`, and of `tf.io.gfile`, whose functions and arguments have other names.
-_FUNCTIONS = Copy, DeleteRecursively, Exists, Glob, IsDirectory, ListDirectory, MakeDirs, MkDir
-NAMES: dict[str, object] = {
-    each.__name__: each for each in (*_FUNCTIONS, Remove, Rename, Stat, Walk)
-}
-NAMES |= dict.fromkeys(["GFile", "FastGFile", "Open"], GFile)
+# The contents of `tf.io.gfile`, whose functions and arguments have other names.
 IO_NAMES = {
     "GFile": GFile,
     "copy": lambda src, dst, overwrite=False: Copy(src, dst, overwrite),

@@ -73,7 +73,9 @@ _MESSAGES = {
 _NEST = defined_in(nests)
 # TensorFlow's `Checkpoint` passes over what does not fit, and has files that ours cannot read.
 _TRAIN = {name: x for name, x in public(mg.train).items() if name != "Checkpoint"}
-_INITIALIZERS = {name: x for name, x in public(mg).items() if name.endswith("_initializer")}
+_INITIALIZERS = {
+    k.removesuffix("_initializer"): x for k, x in public(mg).items() if k.endswith("_initializer")
+}
 
 PUBLIC: Table = {
     "tf": {
@@ -87,13 +89,10 @@ PUBLIC: Table = {
         **pick(mg, "tensor_scatter_add=tensor_scatter_nd_add"),
         **pick(variable, "VariableAggregation VariableSynchronization"),
         **pick(compositions, "batch_gather depth_to_space ensure_shape scalar_mul space_to_depth"),
-        **pick(
-            compositions, "GraphKeys arg_max arg_min as_dtype dimension_at_index dimension_value"
-        ),
-        **pick(compositions, "is_tensor tables_initializer to_double to_float to_int32 to_int64"),
-        **pick(
-            compositions, "disable_resource_variables=already_so disable_v2_behavior=already_so"
-        ),
+        **pick(compositions, "GraphKeys arg_max arg_min as_dtype is_tensor tables_initializer"),
+        **pick(compositions, "dimension_at_index dimension_value disable_v2_behavior=already_so"),
+        **pick(compositions, "to_double to_float to_int32 to_int64"),
+        **pick(compositions, "disable_resource_variables=already_so"),
         **pick(compositions, "enable_resource_variables=already_so"),
         **ASSERTIONS,
         **_MESSAGES,
@@ -130,10 +129,13 @@ PUBLIC: Table = {
     "tf.dtypes": public(dtypes) | pick(mg, "cast") | pick(compositions, "as_dtype"),
     "tf.errors": public(mg.errors) | pick(gfile, "AlreadyExistsError PermissionDeniedError"),
     "tf.flags": scripts.flags,
-    "tf.gfile": gfile.NAMES,
+    "tf.gfile": {
+        **pick(gfile, "Copy DeleteRecursively Exists Glob IsDirectory ListDirectory MakeDirs"),
+        **pick(gfile, "MkDir Remove Rename Stat Walk GFile FastGFile=GFile Open=GFile"),
+    },
     "tf.image": public(mg.image) | defined_in(image_ops),
     "tf.initializers": {
-        **{name.removesuffix("_initializer"): x for name, x in _INITIALIZERS.items()},
+        **_INITIALIZERS,
         **pick(mg.initializers, "he_normal he_uniform"),
         **pick(compositions, "lecun_normal lecun_uniform tables_initializer"),
     },
@@ -153,8 +155,8 @@ PUBLIC: Table = {
         **public(mg.nn),
         **pick(mg.nn, "avg_pool2d=avg_pool"),
         **pick(compositions, "crelu depth_to_space relu_layer space_to_depth xw_plus_b"),
-        **pick(compositions, "local_response_normalization lrn=local_response_normalization"),
         **pick(compositions, "zero_fraction"),
+        **pick(compositions, "local_response_normalization lrn=local_response_normalization"),
         **pick(compositions, "atrous_conv2d batch_norm_with_global_normalization max_pool2d"),
     },
     "tf.nn.rnn_cell": public(mg.rnn),
@@ -175,13 +177,8 @@ PUBLIC: Table = {
 }
 
 # In TensorFlow, slim gathers its names from these.
-_LAYERS = """
-    apply_regularization avg_pool2d avg_pool3d batch_norm conv2d conv2d_transpose conv3d
-    convolution2d convolution2d_transpose convolution3d dropout flatten fully_connected group_norm
-    instance_norm l1_l2_regularizer l1_regularizer l2_regularizer layer_norm max_pool2d max_pool3d
-    one_hot_encoding repeat separable_conv2d separable_convolution2d softmax stack
-    variance_scaling_initializer xavier_initializer xavier_initializer_conv2d
-"""
+_HOMES = slim.layers, slim.normalization, mg.regularizers
+_LAYERS = {name: x for name, x in public(slim).items() if inspect.getmodule(x) in _HOMES}
 _FRAMEWORK = """
     VariableDeviceChooser add_arg_scope add_model_variable arg_scope assign_from_checkpoint_fn
     create_global_step current_arg_scope get_global_step get_model_variables
@@ -197,7 +194,7 @@ CONTRIB: Table = {
     "tf.contrib.eager": public(eager),
     "tf.contrib.framework": pick(slim, _FRAMEWORK) | pick(compositions, _CHECKPOINTS),
     "tf.contrib.framework.nest": public(mg.nest) | _NEST,
-    "tf.contrib.layers": pick(slim, _LAYERS),
+    "tf.contrib.layers": _LAYERS,
     "tf.contrib.layers.python.layers.utils": _UTILS,
     "tf.contrib.learn.preprocessing": defined_in(preprocessing),
     "tf.contrib.learn.python.learn.datasets.mnist": pick(mnist, "read_data_sets"),
@@ -220,17 +217,12 @@ CONTRIB: Table = {
 # TensorFlow spreads these over files, which programs import one by one, where the rule for
 # private modules does not reach.
 for _file in ("initializers", "layers", "normalization", "regularizers"):
-    CONTRIB[f"tf.contrib.slim.{_file}"] = pick(slim, _LAYERS)
+    CONTRIB[f"tf.contrib.slim.{_file}"] = _LAYERS
 for _file in ("", ".text", ".categorical_vocabulary"):
     CONTRIB[f"tf.contrib.learn.python.learn.preprocessing{_file}"] = defined_in(preprocessing)
 
-_CLASSES = """
-    Zeros=zeros_initializer Ones=ones_initializer Constant=constant_initializer
-    RandomUniform=random_uniform_initializer RandomNormal=random_normal_initializer
-    TruncatedNormal=truncated_normal_initializer VarianceScaling=variance_scaling_initializer
-    GlorotUniform=glorot_uniform_initializer GlorotNormal=glorot_normal_initializer
-    Orthogonal=orthogonal_initializer
-"""
+# The initializers' classes, where `random_normal` is `RandomNormal`.
+_CLASSES = {k.title().replace("_", ""): x for k, x in _INITIALIZERS.items() if inspect.isclass(x)}
 _FILE_IO = """
     FileIO=GFile file_exists=Exists delete_file=Remove get_matching_files=Glob create_dir=MkDir
     recursive_create_dir=MakeDirs copy=Copy rename=Rename delete_recursively=DeleteRecursively
@@ -265,12 +257,10 @@ PRIVATE: Table = {
     "tf.python.ops.gen_nn_ops": pick(
         compositions, "relu_grad _relu_grad=relu_grad elu_grad _elu_grad=elu_grad"
     ),
-    "tf.python.ops.init_ops": pick(mg, _CLASSES),
+    "tf.python.ops.init_ops": _CLASSES,
     "tf.python.ops.math_ops": pick(mg, "neg=negative floor_mod=mod"),
     "tf.python.ops.resource_variable_ops": public(mg.resource_variable_ops),
-    "tf.python.ops.rnn": {},
-    "tf.python.ops.rnn_cell": {},
-    "tf.python.ops.tensor_array_ops": {},
+    **{f"tf.python.ops.{name}": {} for name in ("rnn", "rnn_cell", "tensor_array_ops")},
     "tf.python.ops.variable_scope": pick(mg, "variable=Variable"),
     "tf.python.ops.variables": pick(mg, "VariableV1=Variable RefVariable=Variable"),
     "tf.python.training.moving_averages": pick(optimizing, "assign_moving_average"),
@@ -320,11 +310,9 @@ _NAMESAKES = re.compile(
 
 
 def exists(path: str) -> bool:
-    in_contrib = re.fullmatch(_IN_CONTRIB, path)
-    by_rule = (
-        in_contrib[1] in _LISTED if in_contrib else re.fullmatch(f"{_PACKAGE}|{_MODULE}", path)
-    )
-    return path in MODULES or bool(by_rule)
+    if in_contrib := re.fullmatch(_IN_CONTRIB, path):
+        return path in MODULES or in_contrib[1] in _LISTED
+    return path in MODULES or bool(re.fullmatch(f"{_PACKAGE}|{_MODULE}", path))
 
 
 def names_in(path: str) -> Names:
