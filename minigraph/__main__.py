@@ -43,8 +43,12 @@ def run(script: str, arguments: Sequence[str]) -> int:
     sys.path[: 0 if sys.flags.safe_path else 1] = [os.path.dirname(os.path.realpath(script))]
     # As in Python, `__file__` is absolute, so tracebacks keep their source after a `chdir`.
     path = os.path.abspath(script)
+    loader = SourceFileLoader("__main__", path)
+    # The script stays `__main__` for good, as its threads and `atexit` functions outlive it.
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    vars(module).update(__file__=path, __loader__=loader, __cached__=None, __builtins__=builtins)
     try:
-        _run_as_main(path)
+        exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(module))
     except Exception as error:
         if line := one_line_for(error):
             print(line, file=sys.stderr)
@@ -55,14 +59,6 @@ def run(script: str, arguments: Sequence[str]) -> int:
         sys.excepthook(type(error), error.with_traceback(frames), frames)
         return 1
     return 0
-
-
-def _run_as_main(path: str) -> None:
-    """The script stays `__main__` for good, as its threads and `atexit` functions outlive it."""
-    loader = SourceFileLoader("__main__", path)
-    module = sys.modules["__main__"] = ModuleType("__main__")
-    vars(module).update(__file__=path, __loader__=loader, __cached__=None, __builtins__=builtins)
-    exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(module))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import minigraph as mg
 from minigraph import DTypeLike, ShapeLike, Tensor, TensorLike
@@ -108,7 +108,7 @@ def executing_eagerly_outside_functions() -> bool:
         return mg.executing_eagerly()
 
 
-def leave_as_it_is(*args: Any, **kwargs: Any) -> Callable[[Function], Function]:
+def leave_as_it_is(*args: object, **kwargs: object) -> Callable[[Function], Function]:
     """Stands for the decorators that only add to TensorFlow's documentation and warnings."""
     return lambda decorated: decorated
 
@@ -128,7 +128,7 @@ def convert_n_to_tensor(
     return [mg.convert_to_tensor(value, dtype, name) for value in values]
 
 
-def is_tensor(x: Any) -> bool:
+def is_tensor(x: object) -> bool:
     return isinstance(x, Operand)
 
 

@@ -103,39 +103,30 @@ def _with_gradient(op: Op, name: str) -> Op:
 
 def _call_gradient(name: str, call: Call, *grads: Tensor | None) -> Any:
     """The name is looked up only now, so a program may register it after it has built the op."""
-    if name in _registered:
-        filled = [
-            mg.zeros_like(y) if g is None else g for y, g in zip(call.outputs, grads, strict=True)
-        ]
-        results = _registered[name](_as_operation(call), *filled)
-        results = results if isinstance(results, (list, tuple)) else [results]
-        if len(results) < len(call.inputs):
-            problem = f"gave {len(results)} gradients for {len(call.inputs)} inputs"
-            raise blame(f"The gradient {name!r} of {call.op.name}", ValueError(problem))
-        return results
-    if (other := _op_of_type(name)) is None:
-        problem = f"no gradient is registered as {name!r}; use @tf.RegisterGradient({name!r})"
-        raise blame(call.op.name, LookupError(problem))
-    if other.gradient_function is None:
-        return [None] * len(call.inputs)
-    return other.gradient_function(call, *grads)
-
-
-def _as_operation(call: Call) -> mg.Operation | SimpleNamespace:
-    """Return what a gradient function may ask of an op, even of one that a tape has recorded."""
-    if isinstance(call, mg.Operation):
-        return call
-    name, get_attr = call.op.name, call.attributes.__getitem__
-    return SimpleNamespace(
-        name=name, type=name, inputs=call.inputs, outputs=call.outputs, get_attr=get_attr
-    )
+    if name not in _registered:
+        if (other := _op_of_type(name)) is None:
+            problem = f"no gradient is registered as {name!r}; use @tf.RegisterGradient({name!r})"
+            raise blame(call.op.name, LookupError(problem))
+        gradient = other.gradient_function
+        return gradient(call, *grads) if gradient else [None] * len(call.inputs)
+    # What a gradient function may ask of an op, for one that a tape has recorded.
+    taped = SimpleNamespace(name=call.op.name, type=call.op.name, inputs=call.inputs)
+    taped.outputs, taped.get_attr = call.outputs, call.attributes.__getitem__
+    pairs = zip(call.outputs, grads, strict=True)
+    filled = [mg.zeros_like(y) if grad is None else grad for y, grad in pairs]
+    results = _registered[name](call if isinstance(call, mg.Operation) else taped, *filled)
+    results = results if isinstance(results, (list, tuple)) else [results]
+    if len(results) < len(call.inputs):
+        problem = f"gave {len(results)} gradients for {len(call.inputs)} inputs"
+        raise blame(f"The gradient {name!r} of {call.op.name}", ValueError(problem))
+    return results
 
 
 def Defun(
     *input_types: mg.DTypeLike,
     python_grad_func: Function | None = None,
     grad_func: Any = None,
-    **hints: Any,
+    **hints: object,
 ) -> Callable[[Function], Function]:
     """Decorate a function that TensorFlow would make into one op. Here its ops stay apart.
 

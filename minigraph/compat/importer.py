@@ -32,7 +32,9 @@ def install() -> None:
         )
     if _Importer not in sys.meta_path:
         sys.meta_path[:] = [_Importer, *sys.meta_path, _LastResort]
-    methods.attach()
+    for cls, members in methods.MEMBERS.items():
+        for name, member in members.items():
+            setattr(cls, name, member)
 
 
 def _install_and_import(name: str) -> ModuleType:
@@ -76,7 +78,7 @@ class _Module(ModuleType):
 class _Guessed(_Module):
     """A private module that no table lists. The program may have meant a function of that name."""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise MissingName(explain_missing(self.__name__))
 
 
@@ -84,7 +86,7 @@ class _Importer:
     """It is asked before every other finder, and also loads what it finds."""
 
     @classmethod
-    def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(cls, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name == _NO_TENSORFLOW:
             return ModuleSpec(name, None, is_package=True)
         if name.partition(".")[0] != "tensorflow":
@@ -112,7 +114,7 @@ class _LastResort:
     """It is asked after every other finder, and words the error of an `import` statement."""
 
     @staticmethod
-    def find_spec(name: str, path: Any = None, target: Any = None) -> None:
+    def find_spec(name: str, path: object = None, target: object = None) -> None:
         is_ours = name in stand_ins.COMPANIONS or name.startswith("tensorflow.")
         if is_ours and stand_ins.callers_instruction() == "IMPORT_NAME":
             raise MissingModule(explain_missing(name), name=name)
@@ -126,7 +128,7 @@ class _InstallsWhenUnpickled:
 _describe_parent = multiprocessing.spawn.get_preparation_data
 
 
-def _describe_parent_with_hook(name: str) -> dict[str, Any]:
+def _describe_parent_with_hook(name: str) -> dict[str, object]:
     return _describe_parent(name) | {"minigraph": _InstallsWhenUnpickled()}
 
 

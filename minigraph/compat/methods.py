@@ -75,9 +75,3 @@ MEMBERS: dict[type, dict[str, Any]] = {
         **dict.fromkeys(["__lt__", "__le__", "__gt__", "__ge__"], lambda self, other: None),
     },
 }
-
-
-def attach() -> None:
-    for cls, members in MEMBERS.items():
-        for name, member in members.items():
-            setattr(cls, name, member)

@@ -62,7 +62,7 @@ def _with_old_keywords(define: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @functools.cache
-def flags() -> dict[str, Any]:
+def flags() -> dict[str, object]:
     """Return the contents of `tf.flags`."""
     _absl().disclaim_key_flags()  # So that `--help` lists a flag under the script, and not here.
     found = {name: getattr(_absl(), name) for name in _absl().__all__}
@@ -98,20 +98,20 @@ def _earlier_calls() -> int:
     return _calls[location] - 1
 
 
-def log_if(level: int, msg: str, condition: bool, *args: Any) -> None:
+def log_if(level: int, msg: str, condition: bool, *args: object) -> None:
     if condition:
         get_logger().log(level, msg, *args)
 
 
-def log_every_n(level: int, msg: str, n: int, *args: Any) -> None:
+def log_every_n(level: int, msg: str, n: int, *args: object) -> None:
     log_if(level, msg, _earlier_calls() % n == 0, *args)
 
 
-def log_first_n(level: int, msg: str, n: int, *args: Any) -> None:
+def log_first_n(level: int, msg: str, n: int, *args: object) -> None:
     log_if(level, msg, _earlier_calls() < n, *args)
 
 
-def logs() -> dict[str, Any]:
+def logs() -> dict[str, object]:
     """Return the contents of `tf.logging`."""
     logger = get_logger()
     return {

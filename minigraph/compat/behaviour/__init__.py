@@ -34,10 +34,6 @@ from minigraph.variables.collections import VariableTable
 Function = Callable[..., Any]
 
 
-def not_training_by_default(layer: Function) -> Function:
-    return adapted(layer, lambda given: {"training": False} | given)
-
-
 # Three results that TensorFlow gets wrong
 
 
@@ -113,19 +109,14 @@ def _lined_up(labels: Tensor, logits: Tensor) -> Tensor:
 def chaining(write: Callable[..., Tensor]) -> Callable[..., Tensor]:
     @functools.wraps(write)
     def chained(ref: mg.Variable | Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if (variable := _variable_written_by(ref)) is None:
-            return write(ref, *args, **kwargs)
-        with mg.control_dependencies([ref]):
-            return write(variable, *args, **kwargs)
+        if isinstance(ref, GraphTensor) and ref.op.op.effects & Effect.WRITES:
+            for variable in ref.graph.store.part(VariableTable).by_key.values():
+                if variable.anchor is ref.op.input:
+                    with mg.control_dependencies([ref]):
+                        return write(variable, *args, **kwargs)
+        return write(ref, *args, **kwargs)
 
     return chained
-
-
-def _variable_written_by(result: mg.Variable | Tensor) -> mg.Variable | None:
-    if not isinstance(result, GraphTensor) or not result.op.op.effects & Effect.WRITES:
-        return None
-    variables = result.graph.store.part(VariableTable).by_key.values()
-    return next((v for v in variables if v.anchor is result.op.input), None)
 
 
 # Graphs and eager mode, in which `==` is identity and layers refuse less
@@ -229,7 +220,7 @@ _DECAYS = train.exponential_decay, train.natural_exp_decay, train.inverse_time_d
 _CLIPS = mg.clip_by_value, mg.clip_by_norm, mg.global_norm, mg.clip_by_global_norm
 _WRITES = mg.assign, mg.assign_add, mg.assign_sub, mg.scatter_add, mg.scatter_sub, mg.scatter_update
 
-REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
+REPLACEMENTS: dict[Function, Function] = {
     **optimizers.NAMESAKES,
     train.Saver: Saver,
     train.init_from_checkpoint: init_from_checkpoint,
@@ -245,7 +236,7 @@ REPLACEMENTS: dict[Callable[..., Any], Callable[..., Any]] = {
     mg.floordiv: floordiv,
     mg.cast: through_float32("x", mg.cast),
     **{decay: through_float32("decay_rate", decay) for decay in _DECAYS},
-    **{layer: not_training_by_default(layer) for layer in _LAYERS},
+    **{layer: adapted(layer, lambda given: {"training": False} | given) for layer in _LAYERS},
     **{loss: adapted(loss, pair_rows) for loss in _LOSSES},
     **{clip: row_by_row(clip) for clip in _CLIPS},
     **{write: chaining(write) for write in _WRITES},

@@ -4,7 +4,7 @@ import functools
 import json
 import numbers
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, NamedTuple
 
@@ -32,7 +32,7 @@ class _Kind(NamedTuple):
     type: type
     is_list: bool
 
-    def accepts(self, item: Any) -> bool:
+    def accepts(self, item: object) -> bool:
         """An int will do for a float, but no number for a bool or a string, nor the reverse."""
         if issubclass(self.type, bool) or isinstance(item, bool):
             return self.type is type(item)
@@ -120,7 +120,10 @@ class HParams:
     def parse(self, values: str) -> "HParams":
         """Override settings from text, such as `"rate=0.1,cell=gru,sizes=[8,4]"`."""
         found: dict[str, Any] = {}
-        for name, items, single in _assignments(values):
+        while values:
+            if not (match := _ASSIGNMENT.match(values)):
+                raise _refusal(f"expected name=value or name=[value,...], but found {values!r}")
+            (name, items, single), values = match.groups(), values[match.end() :]
             if name not in self or name in found:
                 raise _refusal(f"{name} is set twice" if name in found else self._unknown(name))
             kind = self._kinds[name]
@@ -160,14 +163,6 @@ class HParams:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({sorted(self.values().items())})"
-
-
-def _assignments(text: str) -> Iterator[tuple[str, ...]]:
-    while text:
-        if not (match := _ASSIGNMENT.match(text)):
-            raise _refusal(f"expected name=value or name=[value,...], but found {text!r}")
-        yield match.groups()
-        text = text[match.end() :]
 
 
 def _refusal(problem: str) -> Exception:
@@ -299,14 +294,12 @@ class ScipyOptimizerInterface:
         return y, [mg.zeros_like(v) if g is None else mg.convert_to_tensor(g) for g, v in pairs]
 
     def _bounds_from(self, by_variable: Bounds) -> Array:
-        def side(index: int, default: float) -> Array:
-            limits = (by_variable[v][index] if v in by_variable else None for v in self._variables)
-            return _vector(
-                np.broadcast_to(default if limit is None else limit, v.shape.as_list())
-                for limit, v in zip(limits, self._variables, strict=True)
-            )
-
-        return np.stack([side(0, -np.inf), side(1, np.inf)], axis=1)
+        lows, highs = [], []
+        for variable in self._variables:
+            (low, high), shape = by_variable.get(variable, (None, None)), variable.shape.as_list()
+            lows.append(np.broadcast_to(-np.inf if low is None else low, shape))
+            highs.append(np.broadcast_to(np.inf if high is None else high, shape))
+        return np.stack([_vector(lows), _vector(highs)], axis=1)
 
     def minimize(
         self,

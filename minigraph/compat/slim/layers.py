@@ -15,8 +15,7 @@ from minigraph.core.annotations import Integers
 from minigraph.core.errors import blame, refuse_unsupported
 from minigraph.core.mode import current_mode
 from minigraph.core.tensor import ScalarLike
-from minigraph.layers.arguments import Activation, known_size
-from minigraph.ops.rules import static_ints
+from minigraph.layers.arguments import Activation, known_size, read_sizes
 from minigraph.ops.shapes import size_along
 from minigraph.variables.initializers import Initializer, InitializerLike
 from minigraph.variables.regularizers import Regularizer
@@ -269,13 +268,6 @@ def one_hot_encoding(
 # by side as further channels, and a pooling goes over the frames afterwards.
 
 
-def _triple(layer: str, argument: str, value: Integers) -> tuple[int, ...]:
-    numbers = tuple(static_ints(layer, argument, value))
-    if len(numbers) not in (1, 3) or min(numbers) < 1:
-        raise blame(layer, ValueError(f"`{argument}` is one or three positive sizes, not {value}"))
-    return numbers * (3 // len(numbers))
-
-
 def _sizes(layer: str, videos: Tensor) -> list[int | Tensor]:
     """Return the five sizes: numbers where they are known, and tensors otherwise."""
     if videos.shape.ndims != 5:
@@ -352,8 +344,8 @@ def _pooling(name: str, default_name: str, pool2d: Callable[..., Tensor]) -> Cal
     ) -> Tensor:
         """Pool over windows of frames, height and width, by default with a stride of two."""
         refuse_unsupported(name, data_format=data_format != "NDHWC")
-        length, *window = _triple(name, "kernel_size", kernel_size)
-        step, *strides = _triple(name, "stride", stride)
+        length, *window = read_sizes(name, "kernel_size", kernel_size, 3)
+        step, *strides = read_sizes(name, "stride", stride, 3)
         pool = functools.partial(pool2d, padding=padding.upper())
         with mg.name_scope(scope, default_name, [inputs]) as path:
             x = mg.convert_to_tensor(inputs)

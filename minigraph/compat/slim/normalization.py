@@ -93,11 +93,7 @@ def batch_norm(
         problem = "renorm debiases its own averages, so leave zero_debias_moving_mean out"
         raise blame("batch_norm", ValueError(problem))
     options: dict[str, Any] = {"fused": fused, "trainable": trainable, "name": "BatchNorm"}
-    options |= {
-        "renorm": renorm,
-        "renorm_clipping": renorm_clipping,
-        "renorm_momentum": renorm_decay,
-    }
+    options.update(renorm=renorm, renorm_clipping=renorm_clipping, renorm_momentum=renorm_decay)
     options |= {f"{key}_initializer": value for key, value in (param_initializers or {}).items()}
     options |= {f"{key}_regularizer": value for key, value in (param_regularizers or {}).items()}
     moving = [*filter(None, [moving_vars]), mg.GraphKeys.MOVING_AVERAGE_VARIABLES]
