@@ -4,6 +4,7 @@ LAPACK finds the inverses and factors. Their gradients are formulas in matrix pr
 needs to know how it does that.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from minigraph.core import dtypes
 from minigraph.core.annotations import Integer
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, refuse_unsupported
-from minigraph.core.op import Call, define_op
+from minigraph.core.op import Call, Kernel, Op, Specs, define_op
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import ANY, LIKE, Array, Kind, Spec, library_of, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
@@ -25,19 +26,22 @@ from minigraph.ops.gathering import gather
 from minigraph.ops.identity import at_least_float32, cast, identity
 from minigraph.ops.joining import concat
 from minigraph.ops.logic import select
-from minigraph.ops.matmul import matmul
+from minigraph.ops.matmul import batch_rows_columns, matmul
 from minigraph.ops.reductions import reduce_prod, reduce_sum
-from minigraph.ops.rules import Gradients, like_input, self_adjoint, static_int
+from minigraph.ops.rules import Gradients, self_adjoint, static_int
 from minigraph.ops.shapes import known_like, reshape, size_along, swap_axes_op
 
 # Rearranging matrices around their diagonals
 
 
-def _matrices(x: Spec, **_: int) -> Spec:
-    """The output is like the input, which must hold matrices."""
-    if x.shape is not None and len(x.shape) < 2:
-        raise ValueError(f"needs matrices, but got the shape {x.shape}")
-    return like_input(x)
+def _matrices(x: Spec, last: str = "mn", **_: int) -> Spec:
+    """The output has the input's batch axes, and then a size for each letter of `last`.
+
+    The input's matrices have `m` rows and `n` columns, and `k` is the smaller of those numbers.
+    """
+    batch, m, n = batch_rows_columns(x)
+    sizes = {"m": m, "n": n, "k": None if m is None or n is None else min(m, n)}
+    return x.with_shape(None if batch is None else (*batch, *map(sizes.get, last)))
 
 
 def _differs(value: TensorLike, default: int) -> bool:
@@ -67,14 +71,7 @@ def matrix_diag(
         return matrix_diag_like(x, zeros(concat([sizes, sizes[-1:]], 0), dtypes.bool), name=scope)
 
 
-def _matrix_diag_part_rule(x: Spec) -> Spec:
-    if (shape := _matrices(x).shape) is None:
-        return like_input(x)
-    *batch, rows, columns = shape
-    return x.with_shape((*batch, None if rows is None or columns is None else min(rows, columns)))
-
-
-@define_op(_matrix_diag_part_rule, ANY, name="MatrixDiagPart")
+@define_op(lambda x: _matrices(x, "k"), ANY, name="MatrixDiagPart")
 def matrix_diag_part_op(x: Array) -> Array:
     return x.diagonal(0, -2, -1).copy()
 
@@ -149,24 +146,32 @@ def matrix_transpose(a: TensorLike, name: str | None = None, conjugate: bool = F
 _MATRIX = rules.WIDE_FLOAT
 
 
-def _square_matrices(x: Spec) -> Spec:
-    if (shape := _matrices(x).shape) is None:
-        return x.with_shape(None)
-    *batch, rows, columns = shape
+def _square(x: Spec, last: str = "nn") -> Spec:
+    """Like `_matrices`, for square ones."""
+    batch, rows, columns = batch_rows_columns(x)
     if None not in (rows, columns) and rows != columns:
-        raise ValueError(f"needs square matrices, but got the shape {shape}")
+        raise ValueError(f"needs square matrices, but got the shape {x.shape}")
     size = columns if rows is None else rows
-    return x.with_shape((*batch, size, size))
+    return x.with_shape(None if batch is None else batch + (size,) * len(last))
 
 
-def _without_last_axes(x: Spec, count: int) -> Spec:
-    shape = _square_matrices(x).shape
-    return x.with_shape(shape and shape[:-count])
+def _lapack(name: str, routine: Kernel, rule: Callable[[Spec], Specs]) -> Op:
+    """Make an op of one of NumPy's routines for a matrix, which gives one array or several."""
+
+    def kernel(x: Array) -> Array | list[Array]:
+        result = routine(x)
+        return list(map(contiguous, result)) if isinstance(result, tuple) else contiguous(result)
+
+    return Op(name, kernel, rule, (_MATRIX,), on_host=True)
 
 
-@define_op(lambda x: _without_last_axes(x, 2), _MATRIX, name="MatrixDeterminant", on_host=True)
-def matrix_determinant_op(x: Array) -> Array:
-    return np.linalg.det(x)
+matrix_determinant_op = _lapack("MatrixDeterminant", np.linalg.det, lambda x: _square(x, ""))
+slogdet_op = _lapack("Slogdet", np.linalg.slogdet, lambda x: [_square(x, "")] * 2)
+matrix_inverse_op = _lapack("MatrixInverse", np.linalg.inv, _square)
+cholesky_op = _lapack("Cholesky", np.linalg.cholesky, _square)
+self_adjoint_eig_op = _lapack(
+    "SelfAdjointEig", np.linalg.eigh, lambda x: [_square(x, "n"), _square(x)]
+)
 
 
 @matrix_determinant_op.gradient
@@ -189,11 +194,6 @@ class Slogdet(NamedTuple):
     log_abs_determinant: Tensor
 
 
-@define_op(lambda x: [_without_last_axes(x, 2)] * 2, _MATRIX, name="Slogdet", on_host=True)
-def slogdet_op(x: Array) -> list[Array]:
-    return list(np.linalg.slogdet(x))
-
-
 @slogdet_op.gradient
 def _(call: Call, *grads: Tensor | None) -> Tensor:
     return with_zeros(call, grads)[1][..., None, None] * matrix_inverse(call.input, adjoint=True)
@@ -205,11 +205,6 @@ def slogdet(input: TensorLike, name: str | None = None) -> Slogdet:
     A singular matrix gives 0 and -inf, and has no gradient.
     """
     return Slogdet(*slogdet_op(input, name=name))
-
-
-@define_op(_square_matrices, _MATRIX, name="MatrixInverse", on_host=True)
-def matrix_inverse_op(x: Array) -> Array:
-    return np.ascontiguousarray(np.linalg.inv(x))
 
 
 @matrix_inverse_op.gradient
@@ -224,7 +219,7 @@ def matrix_inverse(input: TensorLike, adjoint: bool = False, name: str | None = 
 
 
 def _solve_rule(matrix: Spec, rhs: Spec, **_: bool) -> Spec:
-    left, right = _square_matrices(matrix).shape, _matrices(rhs).shape
+    left, right = _square(matrix).shape, _matrices(rhs).shape
     rows = merge(left and left[:-1], right and right[:-1], "the batch and rows of the two sides")
     return rhs.with_shape(rows and (*rows, right[-1] if right else None))
 
@@ -290,11 +285,6 @@ def _lower_half(x: Tensor) -> Tensor:
     return matrix_band_part(x, -1, 0) - matrix_band_part(x, 0, 0) / 2
 
 
-@define_op(_square_matrices, _MATRIX, name="Cholesky", on_host=True)
-def cholesky_op(x: Array) -> Array:
-    return np.ascontiguousarray(np.linalg.cholesky(x))
-
-
 @cholesky_op.gradient
 def _(call: Call, grad: Tensor) -> Tensor:
     """The symmetric part of `inverse(L).T @ lower_half(L.T @ grad) @ inverse(L)`."""
@@ -310,16 +300,6 @@ def cholesky(input: TensorLike, name: str | None = None) -> Tensor:
     Only the input's lower triangle is read.
     """
     return cholesky_op(input, name=name)
-
-
-@define_op(
-    lambda x: [_without_last_axes(x, 1), _square_matrices(x)],
-    _MATRIX,
-    name="SelfAdjointEig",
-    on_host=True,
-)
-def self_adjoint_eig_op(x: Array) -> list[Array]:
-    return [np.ascontiguousarray(part) for part in np.linalg.eigh(x)]
 
 
 @self_adjoint_eig_op.gradient
@@ -349,12 +329,8 @@ def self_adjoint_eig(tensor: TensorLike, name: str | None = None) -> tuple[Tenso
 
 def _factors(x: Spec, full: bool) -> list[Spec]:
     """Return the specs of `q`, `r`, `s` and `v`. That of `u` is the same as `q`'s."""
-    if (diagonal := _matrix_diag_part_rule(x).shape) is None or x.shape is None:
-        return [like_input(x)] * 4
-    (*batch, rows, columns), k = x.shape, diagonal[-1]
-    left, right = (rows, columns) if full else (k, k)
-    tails = (rows, left), (left, columns), (k,), (columns, right)
-    return [x.with_shape((*batch, *tail)) for tail in tails]
+    sizes = ("mm", "mn", "k", "nn") if full else ("mk", "kn", "k", "nk")
+    return [_matrices(x, last) for last in sizes]
 
 
 def _first_columns(basis: Tensor, grad: Tensor, k: int | Tensor) -> tuple[Tensor, Tensor]:

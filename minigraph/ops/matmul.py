@@ -16,7 +16,7 @@ from minigraph.ops.shapes import reshape, reshape_back, unbroadcast
 from minigraph.ops.summation import twins, widen
 
 
-def _batch_rows_columns(x: Spec, transposed: bool) -> tuple[Shape, Size, Size]:
+def batch_rows_columns(x: Spec, transposed: bool = False) -> tuple[Shape, Size, Size]:
     """Return the batch shape, the rows and the columns."""
     if x.shape is None:
         return None, None, None
@@ -28,8 +28,8 @@ def _batch_rows_columns(x: Spec, transposed: bool) -> tuple[Shape, Size, Size]:
 
 
 def _matmul_rule(a: Spec, b: Spec, transpose_a: bool = False, transpose_b: bool = False) -> Spec:
-    batch_a, rows, inner_a = _batch_rows_columns(a, transpose_a)
-    batch_b, inner_b, columns = _batch_rows_columns(b, transpose_b)
+    batch_a, rows, inner_a = batch_rows_columns(a, transpose_a)
+    batch_b, inner_b, columns = batch_rows_columns(b, transpose_b)
     if None not in (inner_a, inner_b) and inner_a != inner_b:
         problem = f"cannot multiply the shapes {a.shape} and {b.shape}"
         raise ValueError(f"{problem}: {inner_a} columns meet {inner_b} rows")
