@@ -4,6 +4,7 @@ Each gradient is the incoming one times a slope. It is zero where the incoming o
 slope is infinite: `zero_or_product` in `logic.py` says why.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -80,12 +81,7 @@ floor = unary(floor_op, "floor", "Round down. No gradient passes.")
 ceil_op = universal_op(np.ceil, like_input, FLOAT, differentiable=False)
 ceil = unary(ceil_op, "ceil", "Round up. No gradient passes.")
 
-
-@define_op(like_input, NUMBER, name="Round", differentiable=False, elementwise=True)
-def round_op(x: Array) -> Array:
-    return np.round(x)
-
-
+round_op = universal_op(np.round, like_input, NUMBER, differentiable=False)
 round_ = unary(round_op, "round_", "Round to the nearest, and halves to even. No gradient passes.")
 
 
@@ -217,12 +213,6 @@ def polynomial(coefficients: tuple[float, ...], x: Any) -> Any:
     return result + coefficients[-1]
 
 
-def _erf_single(x: Array) -> Array:
-    """erf is shaped like tanh, and for float32 a short polynomial makes up the difference."""
-    x = widen(x).clip(-4, 4)  # From there on, it rounds to 1.
-    return np.tanh(x + x * polynomial(ERF_INSIDE_TANH, x * x))
-
-
 def erf_near_zero(x: Any) -> Any:
     """erf from -1 to 1."""
     return x + x * polynomial(ERF_NEAR_ZERO, x * x)
@@ -236,38 +226,42 @@ def _erfc_tail(x: Array) -> Array:
     return polynomial(ERFC_TAIL, (x - 3) / (x + 3)) / x * bell
 
 
-def _erf_double(x: Array) -> Array:
-    return np.where(abs(x) < 1, erf_near_zero(x), np.copysign(1 - _erfc_tail(abs(x)), x))
-
-
-def _erfc_double(x: Array) -> Array:
-    x = x.astype(np.float64)
-    tail = _erfc_tail(abs(x))
-    return np.where(abs(x) < 0.5, 1 - erf_near_zero(x), np.where(x < 0, 2 - tail, tail))
-
-
 def normal_tail(x: Array) -> Array:
     """The chance that a normal draw is above `abs(x)`, to the digits of float32."""
     t = 3 / (3 + abs(x))
     return polynomial(NORMAL_TAIL, t) * t * np.exp(-0.5 * x * x)
 
 
-def _in_blocks(function: Callable[[Array], Array], x: Array) -> Array:
-    result = buffers.like(x)
-    source, target = x.reshape(-1), result.reshape(-1)
-    for start in range(0, x.size, _BLOCK):
-        target[start : start + _BLOCK] = function(source[start : start + _BLOCK])
-    return result
+def _in_blocks(formula: Kernel) -> Kernel:
+    """Make a kernel that applies `formula` block by block, and rounds to the input's dtype."""
+
+    @functools.wraps(formula)
+    def kernel(x: Array, **attributes: int) -> Array:
+        result = buffers.like(x)
+        source, target = x.reshape(-1), result.reshape(-1)
+        for start in range(0, x.size, _BLOCK):
+            target[start : start + _BLOCK] = formula(source[start : start + _BLOCK], **attributes)
+        return result
+
+    return kernel
 
 
 @define_op(like_input, FLOAT, name="Erf", elementwise=True)
+@_in_blocks
 def erf_op(x: Array) -> Array:
-    return _in_blocks(_erf_double if x.dtype == np.float64 else _erf_single, x)
+    """erf is shaped like tanh, and for float32 a short polynomial makes up the difference."""
+    if x.dtype == np.float64:
+        return np.where(abs(x) < 1, erf_near_zero(x), np.copysign(1 - _erfc_tail(abs(x)), x))
+    x = widen(x).clip(-4, 4)  # From there on, it rounds to 1.
+    return np.tanh(x + x * polynomial(ERF_INSIDE_TANH, x * x))
 
 
 @define_op(like_input, FLOAT, name="Erfc", elementwise=True)
+@_in_blocks
 def erfc_op(x: Array) -> Array:
-    return _in_blocks(_erfc_double, x)
+    x = x.astype(np.float64, copy=False)
+    tail = _erfc_tail(abs(x))
+    return np.where(abs(x) < 0.5, 1 - erf_near_zero(x), np.where(x < 0, 2 - tail, tail))
 
 
 sloped(erf_op, times=lambda x, y: 2 / math.sqrt(math.pi) * exp(-square(x)))
@@ -278,11 +272,12 @@ erfc = unary(erfc_op, "erfc", "Return `1 - erf(x)`, accurately for large `x`.")
 
 
 @define_op(like_input, FLOAT, elementwise=True)
+@_in_blocks
 def normal_probability(x: Array) -> Array:
     """The chance that a normal draw is below `x`. `(1 + erf(x / sqrt(2))) / 2` has no left tail."""
     if x.dtype == np.float32:
-        return _in_blocks(lambda x: abs((x > 0) - normal_tail(x)), x)
-    return _in_blocks(lambda x: _erfc_double(widen(x) / -math.sqrt(2)) / 2, x)
+        return abs((x > 0) - normal_tail(x))
+    return erfc_op.kernel((widen(x) / -math.sqrt(2)).astype(np.float64, copy=False)) / 2
 
 
 @normal_probability.gradient
@@ -319,7 +314,9 @@ def _log_gamma_of_positive(x: Array, order: int) -> Array:
     return _stirling(x + _FAR * is_near, order) + is_near * steps
 
 
-def _log_gamma(x: Array, order: int) -> Array:
+@define_op(like_input, FLOAT, name="LogGamma", elementwise=True, on_host=True)
+@_in_blocks
+def log_gamma_op(x: Array, order: int) -> Array:
     """`gamma(x) * gamma(1 - x)` is `pi / sin(pi x)`, so its size is the same at `x % 1`."""
     x, mirror = x.astype(np.float64), (-1) ** order
     result = _log_gamma_of_positive(abs(x), order)
@@ -330,11 +327,6 @@ def _log_gamma(x: Array, order: int) -> Array:
         rest[(points[0] == 0) & (order % 2 == 1)] = np.nan  # A pole of both signs.
         result[is_negative] = rest + mirror * (complement - mirrored)
     return result if order else np.where((x == 1) | (x == 2), 0, result)
-
-
-@define_op(like_input, FLOAT, name="LogGamma", elementwise=True, on_host=True)
-def log_gamma_op(x: Array, order: int) -> Array:
-    return _in_blocks(lambda block: _log_gamma(block, order), x)
 
 
 @log_gamma_op.gradient
