@@ -14,7 +14,7 @@ import numpy as np
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, define_op
-from minigraph.core.spec import LIKE, NUMBER, Array, Size, Spec, is_on_gpu, merge
+from minigraph.core.spec import LIKE, NUMBER, Array, Size, Spec, is_on_gpu
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops import rules
 from minigraph.ops.constants import ones_like
@@ -76,19 +76,17 @@ def einsum(equation: str, *inputs: TensorLike, name: str | None = None) -> Tenso
     Without `->`, the result has the letters that occur once, sorted. `...` stands for the unnamed
     axes. No input may repeat a letter, except in the trace `"ii"`.
     """
-    with use_mode_of(inputs):
+    with use_mode_of(inputs), rules.blaming(f"einsum {equation!r}"):
         dtype = next((x.dtype for x in inputs if isinstance(x, Operand)), None)
         tensors = [convert_to_tensor(x, preferred_dtype=dtype) for x in inputs]
-        with rules.blaming(f"einsum {equation!r}"):
-            terms, result = _parse(equation, tensors)
-            if len(terms) == 1 and not result and re.fullmatch(r"(.)\1", terms[0]):
-                rows, columns = rules.with_rank(tensors[0].spec, 2, "the input")
-                merge((rows,), (columns,), "the numbers of rows and columns")
-                return trace(tensors[0], name)
-            if any(len(set(term)) < len(term) for term in (*terms, result)):
-                raise ValueError("a term repeats a letter; take matrix_diag_part() first")
-            if not set(result) <= set("".join(terms)):
-                raise ValueError("the result has an axis that no input has")
+        terms, result = _parse(equation, tensors)
+        if len(terms) == 1 and not result and re.fullmatch(r"(.)\1", terms[0]):
+            _einsum_rule(tensors[0].spec, terms=tuple(terms), result=result)
+            return trace(tensors[0], name)
+        if any(len(set(term)) < len(term) for term in (*terms, result)):
+            raise ValueError("a term repeats a letter; take matrix_diag_part() first")
+        if not set(result) <= set("".join(terms)):
+            raise ValueError("the result has an axis that no input has")
         return einsum_op(*tensors, terms=tuple(terms), result=result, name=name)
 
 
@@ -123,14 +121,13 @@ def tensordot(a: TensorLike, b: TensorLike, axes: TensorLike, name: str | None =
 
     A number `n` pairs the last `n` axes of `a` with the first `n` of `b`.
     """
-    with use_mode_of([a, b]):
+    with use_mode_of([a, b]), rules.blaming("tensordot"):
         a = convert_to_tensor(a, preferred_dtype=b.dtype if isinstance(b, Operand) else None)
         b = convert_to_tensor(b, preferred_dtype=a.dtype)
-        with rules.blaming("tensordot"):
-            pairing = _read_axes(axes)
-            if a.spec.shape is None or b.spec.shape is None:
-                return _tensordot(a, b, axes=pairing, name=name)
-            left, right, result = _letters(pairing, len(a.spec.shape), len(b.spec.shape))
+        pairing = _read_axes(axes)
+        if a.spec.shape is None or b.spec.shape is None:
+            return _tensordot(a, b, axes=pairing, name=name)
+        left, right, result = _letters(pairing, len(a.spec.shape), len(b.spec.shape))
         return einsum_op(a, b, terms=(left, right), result=result, name=name or "Tensordot")
 
 
@@ -151,18 +148,12 @@ def _letters(axes: Pairing, rank_a: int, rank_b: int) -> tuple[str, str, str]:
             raise ValueError(f"cannot pair {axes} axes of the ranks {rank_a} and {rank_b}")
         axes = tuple(range(rank_a - axes, rank_a)), tuple(range(axes))
     of_a, of_b = axes
-    pairs = {
-        rules.positive_axis(j, rank_b): rules.positive_axis(i, rank_a)
-        for i, j in zip(of_a, of_b, strict=False)
-    }
-    if not len(of_a) == len(of_b) == len(set(pairs.values())):
+    left, right = list(string.ascii_lowercase[:rank_a]), list(string.ascii_uppercase[:rank_b])
+    for i, j in zip(of_a, of_b, strict=False):
+        right[rules.positive_axis(j, rank_b)] = left[rules.positive_axis(i, rank_a)]
+    if not len(of_a) == len(of_b) == len(paired := set(left) & set(right)):
         raise ValueError(f"the axes {list(of_a)} and {list(of_b)} do not pair up one to one")
-    left = string.ascii_lowercase[:rank_a]
-    right = "".join(
-        left[pairs[axis]] if axis in pairs else string.ascii_uppercase[axis]
-        for axis in range(rank_b)
-    )
-    return left, right, "".join(x for x in left + right if (x in left) != (x in right))
+    return "".join(left), "".join(right), "".join(x for x in left + right if x not in paired)
 
 
 # Where a rank is unknown, only a run can choose the letters. As for `einsum`, a gradient is the
