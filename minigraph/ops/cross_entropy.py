@@ -6,7 +6,6 @@ also tells the user what was probably meant.
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -110,11 +109,11 @@ def softmax_cross_entropy_with_logits_v2(
         logits = convert_to_tensor(logits)
         labels = cast(labels, logits.dtype) if isinstance(labels, Operand) else labels
         with _advising(op, labels, logits):
-            labels = stretched = convert_to_tensor(labels, logits.dtype)
+            labels = convert_to_tensor(labels, logits.dtype)
             if labels.spec.shape != logits.spec.shape or not spec.is_known(logits.spec.shape):
                 classes = axis if mode.store.checks_intent else None
-                stretched = stretch_labels(labels, logits, axis=classes)
-    return _losses(op, stretched, logits, axis=axis, name=name)
+                labels = stretch_labels(labels, logits, axis=classes)
+            return op(logits, labels, axis=axis, name=name)[0]
 
 
 @explaining
@@ -133,7 +132,8 @@ def softmax_cross_entropy_with_logits(
 
 def row_by_row_cross_entropy(labels: Tensor, logits: Tensor) -> Tensor:
     """Like `softmax_cross_entropy_with_logits`, for labels that must have the logits' shape."""
-    return _losses(softmax_cross_entropy_op, stop_gradient(labels), logits, axis=-1)
+    with _advising(softmax_cross_entropy_op, labels, logits):
+        return softmax_cross_entropy_op(logits, stop_gradient(labels), axis=-1)[0]
 
 
 def _sparse_rule(logits: Spec, labels: Spec) -> list[Spec]:
@@ -170,7 +170,8 @@ def sparse_softmax_cross_entropy_with_logits(
     *, labels: TensorLike, logits: TensorLike, name: str | None = None
 ) -> Tensor:
     """Return `-log_softmax(logits)[label]` for each row and its label, a class number."""
-    return _losses(sparse_softmax_cross_entropy_op, labels, logits, name=name)
+    with _advising(sparse_softmax_cross_entropy_op, labels, logits):
+        return sparse_softmax_cross_entropy_op(logits, labels, name=name)[0]
 
 
 # One yes-or-no question for each logit
@@ -217,9 +218,9 @@ def weighted_cross_entropy_with_logits(
 ) -> Tensor:
     """Like the sigmoid cross-entropy, with its first term multiplied by `pos_weight`."""
     labels = rules.either_name("weighted_cross_entropy_with_logits", labels=labels, targets=targets)
-    scores: Any = logits  # It is required, though TensorFlow's signature gives it a default.
-    with use_mode_of([labels, scores, pos_weight]):
-        scores = convert_to_tensor(scores, labels.dtype if isinstance(labels, Operand) else None)
+    with use_mode_of([labels, logits, pos_weight]):
+        dtype = labels.dtype if isinstance(labels, Operand) else None
+        scores = convert_to_tensor(logits, dtype)  # type: ignore[arg-type]  # It refuses None.
         positive = shapes.require_same_shape(convert_to_tensor(labels, scores.dtype), scores)
     return add(
         zero_or_product(positive * pos_weight, activations.softplus(-scores)),
@@ -236,19 +237,12 @@ _ONE_HOT = (
 )
 
 
-def _losses(
-    op: Op, labels: TensorLike, logits: TensorLike, **attributes: int | str | None
-) -> Tensor:
-    """Apply one of the two softmax ops, and return its first output."""
+@contextlib.contextmanager
+def _advising(op: Op, labels: TensorLike, logits: TensorLike) -> Iterator[None]:
+    """Refuse probabilities for one of the two softmax ops, and explain the errors of the block."""
     if isinstance(logits, Tensor) and logits in activations.softmax_results:
         problem = "these logits have been through a softmax, and the loss applies another"
         refuse_mistake(op.name, f"{problem}. Leave the softmax out of the model's last layer")
-    with _advising(op, labels, logits):
-        return op(logits, labels, **attributes)[0]
-
-
-@contextlib.contextmanager
-def _advising(op: Op, labels: TensorLike, logits: TensorLike) -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError) as error:

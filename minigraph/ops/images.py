@@ -62,24 +62,24 @@ def _places(
     return (pixels + 0.5 if half_pixel_centers else pixels) * scale
 
 
-def _resize(
-    mixes: bool,
+def interpolate(
     images: TensorLike,
     size: TensorLike,
-    align_corners: bool,
-    half_pixel_centers: bool,
-    name: str | None,
+    align_corners: bool = False,
+    name: str | None = None,
+    half_pixel_centers: bool = False,
+    mixes: bool = True,
 ) -> Tensor:
+    """Resize images, which keep their dtype. Unless it `mixes` pixels, it copies the nearest."""
     op = "resize_bilinear" if mixes else "resize_nearest_neighbor"
-    with name_scope(name, op, [images, size]) as scope:
+    with name_scope(name, op, [images, size]) as scope, blaming(op):
         images, size = convert_to_tensor(images), convert_to_tensor(size)
-        with blaming(op):
-            batch, _, _, channels = with_rank(images.spec, 4, "the images")
-            if not size.dtype.is_integer or not size.shape.is_compatible_with([2]):
-                raise ValueError(f"`size` must be two integers, [height, width], not {size!r}")
-            if align_corners and half_pixel_centers:
-                raise ValueError("give only one of `align_corners` and `half_pixel_centers`")
-            known = sizes_in(size.spec.holding(size.static_value()), least=1) or (None, None)
+        batch, _, _, channels = with_rank(images.spec, 4, "the images")
+        if not size.dtype.is_integer or not size.shape.is_compatible_with([2]):
+            raise ValueError(f"`size` must be two integers, [height, width], not {size!r}")
+        if align_corners and half_pixel_centers:
+            raise ValueError("give only one of `align_corners` and `half_pixel_centers`")
+        known = sizes_in(size.spec.holding(size.static_value()), least=1) or (None, None)
         for axis in (2, 1):
             old, new = size_along(images, axis), known[axis - 1] or size[axis - 1]
             places = _places(old, new, align_corners, half_pixel_centers)
@@ -106,7 +106,7 @@ def resize_nearest_neighbor(
     half_pixel_centers: bool = False,
 ) -> Tensor:
     """Resize `[batch, height, width, channels]` to `size = [height, width]` by copying pixels."""
-    return _resize(False, images, size, align_corners, half_pixel_centers, name)
+    return interpolate(images, size, align_corners, name, half_pixel_centers, mixes=False)
 
 
 def resize_bilinear(
@@ -120,13 +120,7 @@ def resize_bilinear(
 
     Each new pixel mixes the four around it. `half_pixel_centers` gives PyTorch's `interpolate`.
     """
-    floats = cast(images, dtypes.float32)
-    return _resize(True, floats, size, align_corners, half_pixel_centers, name)
-
-
-def interpolate(images: Tensor, size: TensorLike, half_pixel_centers: bool = False) -> Tensor:
-    """Like `resize_bilinear`, for floats, which keep their dtype."""
-    return _resize(True, images, size, False, half_pixel_centers, None)
+    return interpolate(cast(images, dtypes.float32), size, align_corners, name, half_pixel_centers)
 
 
 class ResizeMethod(enum.IntEnum):
