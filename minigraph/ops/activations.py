@@ -32,10 +32,8 @@ from minigraph.ops.unary import exp, negative, normal_probability, rsqrt, sigmoi
 
 def _bias_add_rule(x: Spec, bias: Spec) -> Spec:
     channels = rules.with_rank(bias, 1, "the bias")
-    if x.shape is None:
-        return rules.like_input(x)
-    last = merge(x.shape[-1:], channels, "the input's last size and the bias's")
-    return x.with_shape(x.shape[:-1] + (last or ()))
+    last = merge(x.shape and x.shape[-1:], channels, "the input's last size and the bias's")
+    return x.with_shape(x.shape and x.shape[:-1] + (last or ()))
 
 
 bias_add_op = universal_op(np.add, _bias_add_rule, NUMBER, NUMBER, name="BiasAdd")
@@ -302,12 +300,11 @@ def scaled_dot_product_attention(
     A query that may see no key gives zeros.
     """
     op = "scaled_dot_product_attention"
-    with name_scope(name, "attention", [q, k, v, attn_mask]):
+    with name_scope(name, "attention", [q, k, v, attn_mask]), rules.blaming(op):
         q = rules.read_floats(op, q)
         k, v = (convert_to_tensor(x, preferred_dtype=q.dtype) for x in (k, v))
-        with rules.blaming(op):
-            check_attention_inputs(q, k, v)
-            weights = attention_weights(q, k, attn_mask, is_causal)
+        check_attention_inputs(q, k, v)
+        weights = attention_weights(q, k, attn_mask, is_causal)
         return cast(matmul(weights, at_least_float32(v)), v.dtype)
 
 

@@ -83,8 +83,6 @@ def _take(size: int) -> Array:
 
 def like(array: Array) -> Array:
     """Like `np.empty_like`."""
-    if type(array) is np.ndarray and array.nbytes < LARGE:
-        return np.empty(array.shape, array.dtype)
     return empty(array.shape, array.dtype, array)
 
 
@@ -109,7 +107,7 @@ def hand_over(results: Sequence[Any], number: int) -> Any:
     return None if results[number] is None else np.array(results[number])[()]
 
 
-def _is_alone(results: Sequence[Any], number: int) -> bool:
+def _is_alone(results: Sequence[Array], number: int) -> bool:
     """It may be a view, but only of a block of the pool that has no other."""
     if sys.getrefcount(results[number]) > _HELD_ONCE or not results[number].flags.carray:
         return False

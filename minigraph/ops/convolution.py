@@ -269,12 +269,11 @@ def conv1d(
         numbers.insert(height if len(numbers) == 3 else 0, 1)
         return numbers
 
-    with name_scope(name, op, [value, filters]) as scope:
+    with name_scope(name, op, [value, filters]) as scope, rules.blaming(op):
         x = rules.read_floats(op, value)
         kernel = convert_to_tensor(filters, preferred_dtype=x.dtype)  # type: ignore[arg-type]
-        with rules.blaming(op):
-            rules.with_rank(x.spec, 3, "the input")
-            rules.with_rank(kernel.spec, 3, "the kernel")
+        rules.with_rank(x.spec, 3, "the input")
+        rules.with_rank(kernel.spec, 3, "the kernel")
         strides, gaps = for_images("stride", stride), for_images("dilations", dilations)
         images, kernel = expand_dims(x, height), expand_dims(kernel, 0)
         y = conv2d(images, kernel, strides, padding, data_format=layout, dilations=gaps)
@@ -297,12 +296,10 @@ def depthwise_conv2d(
     """
     op = "depthwise_conv2d"
     rate = rules.either_name(op, rate=rate, dilations=dilations)
-    with name_scope(name, "depthwise", [input, filter]):
+    with name_scope(name, "depthwise", [input, filter]), rules.blaming(op):
         images = rules.read_floats(op, input)
         kernel = convert_to_tensor(filter, preferred_dtype=images.dtype)
-        with rules.blaming(op):
-            sizes = rules.with_rank(kernel.spec, 4, "the kernel")
-            require_channels(images, 4, data_format, sizes[2])
+        require_channels(images, 4, data_format, rules.with_rank(kernel.spec, 4, "the kernel")[2])
         height, width, channels, multiplier = (size_along(kernel, axis) for axis in range(4))
         kernel = reshape(kernel, [height, width, 1, channels * multiplier])  # A group a channel.
         layout = data_format or "NHWC"
@@ -325,11 +322,10 @@ def separable_conv2d(
     `pointwise_filter` has the shape (1, 1, channels * multiplier, output channels).
     """
     op, layout = "separable_conv2d", data_format or "NHWC"
-    with name_scope(name, op, [input, depthwise_filter, pointwise_filter]):
+    with name_scope(name, op, [input, depthwise_filter, pointwise_filter]), rules.blaming(op):
         rate = rules.either_name(op, rate=rate, dilations=dilations)
         y = depthwise_conv2d(input, depthwise_filter, strides, padding, rate, data_format=layout)
         mixing = convert_to_tensor(pointwise_filter, preferred_dtype=y.dtype)
         needed = (1, 1, y.shape.as_list()[layout.index("C")], None)
-        with rules.blaming(op):
-            merge(mixing.spec.shape, needed, "the pointwise kernel's shape and the one it needs")
+        merge(mixing.spec.shape, needed, "the pointwise kernel's shape and the one it needs")
         return conv2d(y, mixing, 1, "VALID", data_format=layout)

@@ -19,7 +19,6 @@ from minigraph.core.op import Call, define_op
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import FLOAT, LIKE, OTHER_FLOAT, Array, Spec, compatible, is_on_gpu, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
-from minigraph.core.tensor_shape import TensorShape
 from minigraph.ops import buffers, reductions, rules
 from minigraph.ops.arithmetic import maximum, squared_difference
 from minigraph.ops.constants import ones_like, with_zeros, zeros_like
@@ -246,15 +245,12 @@ def align(vector: Tensor, x: Tensor, axis: int) -> Tensor:
 def _channel_vectors(op: str, x: Tensor, axis: int, vectors: Sequence[TensorLike]) -> list[Tensor]:
     """Convert and check arguments that hold one number for each channel."""
     with rules.blaming(op):
-        channels = TensorShape([x.shape[rules.positive_axis(axis, len(x.shape))]])
+        channels = (x.shape.as_list()[rules.positive_axis(axis, len(x.shape))],)
         tensors = [convert_to_tensor(vector, parameter_dtype(x.dtype)) for vector in vectors]
-        for tensor in tensors:
-            if not tensor.shape.is_compatible_with(channels):
-                problem = f"{channels[0]} channels need vectors of that size, not {tensor.shape}"
-                raise ValueError(problem)
-            channels = channels.merge_with(tensor.shape)
-    count = channels.num_elements() or -1
-    return [v if v.shape == channels else reshape(v, [count]) for v in tensors]
+        what = "the number of channels and the shape of each vector"
+        shape = rules.common_shape([channels, *(v.spec.shape for v in tensors)], what)
+    count = rules.product(shape) or -1
+    return [v if v.spec.shape == shape else reshape(v, [count]) for v in tensors]
 
 
 def fused_batch_norm(
@@ -277,11 +273,9 @@ def fused_batch_norm(
     axis = rules.require_either(op, "data_format", data_format, "NHWC", "NCHW").index("C")
     if any((given is None) != bool(is_training) for given in (mean, variance)):
         raise blame(op, ValueError("give mean and variance if, and only if, is_training is False"))
-    with name_scope(name, op, [x, scale, offset]):
+    with name_scope(name, op, [x, scale, offset]), rules.blaming(op):
         x, epsilon = convert_to_tensor(x), float(max(epsilon, FUSED_EPSILON_FLOOR))
-        if not x.shape.is_compatible_with([None] * 4):
-            raise blame(op, ValueError(f"needs images of rank 4, but got the shape {x.shape}"))
-        x.set_shape([None] * 4)
+        x.set_shape(rules.with_rank(x.spec, 4, "the images"))
         given = [scale, offset, *(v for v in (mean, variance) if v is not None)]
         vectors = _channel_vectors(op, x, axis, given)
         aligned = [align(vector, x, axis) for vector in vectors]
