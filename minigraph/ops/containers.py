@@ -66,11 +66,6 @@ def push(item: Array, items: LinkedList) -> LinkedList:
     return LinkedList(item, items)
 
 
-@push.gradient
-def _(call: Call, grad: Tensor) -> Gradients:
-    return pop_like(grad, call.input)
-
-
 @define_op(lambda items, item: [item, _CONTAINER], UNCHECKED, name="Pop")
 def pop(items: LinkedList, item: Spec) -> list[Array | LinkedList | None]:
     return [items.item, items.rest]
@@ -79,6 +74,9 @@ def pop(items: LinkedList, item: Spec) -> list[Array | LinkedList | None]:
 @define_op(lambda items, like: [like.with_shape(like.shape), _CONTAINER], UNCHECKED, LIKE)
 def pop_like(items: LinkedList, like: Array) -> list[Array | LinkedList | None]:
     return [np.zeros_like(like), items] if items.rest is None else [items.item, items.rest]
+
+
+push.gradient(lambda call, grad: pop_like(grad, call.input))
 
 
 @pop.gradient
@@ -108,11 +106,6 @@ def to_list(x: Array, reverse: bool) -> LinkedList:
     return items
 
 
-@to_list.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return from_list_like(grad, call.input, **call.attributes)
-
-
 def _from_list_rule(items: Spec, item: Spec, reverse: bool) -> Spec:
     return item.with_shape(rules.insert_axis(item.shape, 0, None))
 
@@ -130,18 +123,16 @@ def from_list(items: LinkedList, item: Spec, reverse: bool) -> Array:
     return np.zeros((0, *item.shape), item.dtype.numpy)
 
 
+from_list.gradient(lambda call, grad: to_list(grad, reverse=call.attributes["reverse"]))
+
+
+@rules.adjoint_of(to_list)
 @define_op(_like_last, UNCHECKED, LIKE)
 def from_list_like(items: LinkedList, like: Array, reverse: bool) -> Array:
     rows = spec.library_of(like).zeros(like.shape, like.dtype)
     for index, row in enumerate(items):
         rows[-1 - index if reverse else index] = row
     return rows
-
-
-@from_list.gradient
-@from_list_like.gradient
-def _(call: Call, grad: Tensor) -> Tensor:
-    return to_list(grad, reverse=call.attributes["reverse"])
 
 
 # Tensors that a run may leave without a value.
@@ -205,7 +196,6 @@ or_zeros.gradient(pass_on)
 
 # A node is (element 0, the tree of the odd indices, the tree of the other even ones).
 Tree = tuple[Array | None, "Tree", "Tree"] | None
-_NOTHING = None, None, None
 
 
 def _find(tree: Tree, index: int) -> Array | None:
@@ -215,7 +205,7 @@ def _find(tree: Tree, index: int) -> Array | None:
 
 
 def _put(tree: Tree, index: int, value: Array) -> Tree:
-    element, odd, even = tree or _NOTHING
+    element, odd, even = tree or (None, None, None)
     if not index:
         return value, odd, even
     if index % 2:

@@ -174,7 +174,8 @@ def scatter_update_op(cell: Cell, indices: Array, rows: Array, returns: bool) ->
     return cell.array
 
 
-def _add_all_or_none(cell: Cell, indices: Array, rows: Array) -> None:
+@define_op(_scatter_rule, HANDLE, INDEX, NUMBER, name="ScatterAdd", **WRITING_OP)
+def scatter_add_op(cell: Cell, indices: Array, rows: Array, returns: bool) -> Array:
     """Repeated indices take several writes, and Ctrl-C may come between them."""
     require_in_range(indices, cell.shape[0])
     table = cell.writable()
@@ -184,18 +185,12 @@ def _add_all_or_none(cell: Cell, indices: Array, rows: Array) -> None:
     except BaseException:
         table[indices] = before
         raise
-
-
-@define_op(_scatter_rule, HANDLE, INDEX, NUMBER, name="ScatterAdd", **WRITING_OP)
-def scatter_add_op(cell: Cell, indices: Array, rows: Array, returns: bool) -> Array | None:
-    _add_all_or_none(cell, indices, rows)
-    return cell.array
+    return table
 
 
 @define_op(_scatter_rule, HANDLE, INDEX, NUMBER, name="ScatterSub", **WRITING_OP)
-def scatter_sub_op(cell: Cell, indices: Array, rows: Array, returns: bool) -> Array | None:
-    _add_all_or_none(cell, indices, np.negative(rows))
-    return cell.array
+def scatter_sub_op(cell: Cell, indices: Array, rows: Array, returns: bool) -> Array:
+    return scatter_add_op.kernel(cell, indices, np.negative(rows), returns)
 
 
 def resource_scatter_update(
