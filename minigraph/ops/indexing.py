@@ -26,6 +26,7 @@ from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops import gathering, rules, shapes
 from minigraph.ops.arithmetic import add, as_pair, maximum
 from minigraph.ops.constants import ones_like, range_, zeros, zeros_like
+from minigraph.ops.control_flow import constant_value
 from minigraph.ops.gathering import gather, gather_nd, scatter_nd_op, unsorted_segment_sum
 from minigraph.ops.handles import WRITING_OP
 from minigraph.ops.identity import at_least_float32, cast
@@ -49,7 +50,7 @@ def subscript(x: Operand, key: Any) -> Tensor:
             refuse_mistake("indexing", "a bool is no index. For the row 0 or 1, write int(flag)")
         return _by_slices(x, parts)
     with use_mode_of([x, *parts]), blaming("indexing"):
-        return _by_arrays(x, [part if _is_basic(part) else _as_index(part) for part in parts])
+        return _by_arrays(x, list(map(_as_part, parts)))
 
 
 def _unwrapped(part: Any) -> Any:
@@ -155,14 +156,10 @@ def _by_slices(x: Operand, key: Sequence[Part]) -> Tensor:
 
 def _with_known_bounds(part: Part) -> Part:
     """In `x[: shape(y)[0]]` the bound may be known now, and with it the result's size."""
-
-    def bound(x: Any) -> Any:
-        value = x.static_value() if isinstance(x, Tensor) and x.spec.shape == () else None
-        return x if value is None else int(value)
-
-    if isinstance(part, slice):
-        return slice(bound(part.start), bound(part.stop), bound(part.step))
-    return part
+    if not isinstance(part, slice):
+        return part
+    bounds = part.start, part.stop, part.step
+    return slice(*[x if (known := constant_value(x)) is None else known for x in bounds])
 
 
 # Arrays of integers or booleans
@@ -170,11 +167,9 @@ def _with_known_bounds(part: Part) -> Part:
 _ALL = slice(None)
 
 
-def _is_basic(part: Part | TensorLike) -> bool:
-    return part is None or part is ... or isinstance(part, slice)
-
-
-def _as_index(part: Any) -> Tensor:
+def _as_part(part: Any) -> Part:
+    if part is None or part is ... or isinstance(part, slice):
+        return part
     if not isinstance(part, (Operand, np.ndarray, np.bool_, bool)) and not _is_array(part):
         part = operator.index(part)
     index = convert_to_tensor(list(part) if isinstance(part, range) else part)
@@ -198,7 +193,7 @@ def _by_arrays(x: Operand, parts: list[Part]) -> Tensor:
     if (spare := len(x.shape) - sum(map(_width, parts))) < 0:
         raise ValueError(f"too many indices for the shape {x.shape}")
     if any(part is None or isinstance(part, slice) for part in parts if part is not _ALL):
-        whole = [[part] if _is_basic(part) else [_ALL] * _width(part) for part in parts]
+        whole = [[_ALL] * _width(part) if isinstance(part, Tensor) else [part] for part in parts]
         x = _by_slices(x, [each for entries in whole for each in entries])
     elif sum(part is ... for part in parts) > 1:
         raise ValueError("an index can hold only one ellipsis")
@@ -260,13 +255,13 @@ def strided_slice_assign(cell: Cell, value: Array, *inputs: Array, index: Index,
 
 
 def assign_to_slice(
-    handle: Tensor, key: Any, shape: spec.Shape, value: TensorLike, name: str | None = None
+    handle: Tensor, key: object, shape: spec.Shape, value: TensorLike, name: str | None = None
 ) -> Tensor:
     """Serve `variable[key].assign(value)`, where that part has `shape`."""
     inputs: list[Operand] = []
     parts = map(_unwrapped, key if isinstance(key, tuple) else [key])
     with use_mode_of([handle]):
-        index = tuple(_encode(_as_index(x) if _is_array(x) else x, inputs) for x in parts)
+        index = tuple(_encode(_as_part(x) if _is_array(x) else x, inputs) for x in parts)
     attributes = {"index": index, "part": shape, "returns": True}
     return strided_slice_assign(handle, value, *inputs, name=name, **attributes)
 

@@ -310,15 +310,12 @@ def roll(input: TensorLike, shift: TensorLike, axis: Integers, name: str | None 
 
 
 def _slice_rule(x: Spec, begin: Spec, size: Spec) -> Spec:
-    starts, lengths = rules.sizes_in(begin), rules.sizes_in(size, least=-1)
-    ranked = next((sizes for sizes in (starts, lengths, x.shape) if sizes is not None), None)
-    if ranked is None:
+    given = x.shape, rules.sizes_in(begin), rules.sizes_in(size, least=-1)
+    if not (ranks := {len(sizes) for sizes in given if sizes is not None}):
         return x.with_shape(None)
-    starts, lengths, wholes = (
-        (None,) * len(ranked) if sizes is None else sizes for sizes in (starts, lengths, x.shape)
-    )
+    wholes, starts, lengths = ((None,) * max(ranks) if sizes is None else sizes for sizes in given)
     problem = f"cannot take the size {list(lengths)} from {list(starts)} in the shape {x.shape}"
-    if not len(wholes) == len(starts) == len(lengths):
+    if len(ranks) > 1:
         raise ValueError(problem)
     result = []
     for whole, start, length in zip(wholes, starts, lengths, strict=True):

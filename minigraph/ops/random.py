@@ -265,10 +265,8 @@ def _multinomial(
     # Each class owns a stretch of a line, as long as its probability. Points fall on it evenly.
     ends = np.exp(logits - largest).cumsum(1)
     points = stream_for("Multinomial", seed, resources).random((len(logits), count)) * ends[:, -1:]
-    classes = np.empty(points.shape, dtype.numpy)
-    for row in range(len(logits)):
-        classes[row] = ends[row].searchsorted(points[row], side="right")
-    return classes
+    classes = [row.searchsorted(each, side="right") for row, each in zip(ends, points, strict=True)]
+    return np.array(classes, dtype.numpy).reshape(points.shape)
 
 
 def multinomial(

@@ -141,19 +141,15 @@ class TensorArray(tuple[Tensor]):
     def _write(
         self, indices: TensorLike, rank: int, value: TensorLike, name: str | None
     ) -> TensorArray:
-        with use_mode_of([self.flow, indices, value]):
+        with use_mode_of([self.flow, indices, value]), rules.blaming("TensorArray"):
             rows, known = convert_to_tensor(value, preferred_dtype=self.dtype), self._known
-            try:  # `blaming` would add to the cost of each turn of a loop.
-                if rows.dtype is not self.dtype:
-                    raise TypeError(f"holds {self.dtype}, but got {rows.dtype}; try cast()")
-                if rank and rows.spec.shape == ():
-                    raise ValueError("a scalar has no rows")
-                given = rows.spec.shape and rows.spec.shape[rank:]
-                merged = merge(known.element_shape, given, "the elements' shapes")
-            except (TypeError, ValueError) as error:
-                raise blame("TensorArray", error) from None
-            indices = _as_indices(indices, rank)
-            flow = containers.write_elements(self.flow, indices, rows, name=name)
+            if rows.dtype is not self.dtype:
+                raise TypeError(f"holds {self.dtype}, but got {rows.dtype}; try cast()")
+            if rank and rows.spec.shape == ():
+                raise ValueError("a scalar has no rows")
+            given = rows.spec.shape and rows.spec.shape[rank:]
+            merged = merge(known.element_shape, given, "the elements' shapes")
+            flow = containers.write_elements(self.flow, _as_indices(indices, rank), rows, name=name)
         if known.infer_shape:
             known.element_shape = merged
         return self._make([flow])
@@ -197,7 +193,7 @@ class TensorArray(tuple[Tensor]):
         return joined
 
     def _read(self, indices: TensorLike, rank: int, name: str | None) -> Tensor:
-        with use_mode_of([self.flow, indices]):
+        with use_mode_of([self.flow, indices]), rules.blaming("TensorArray"):
             indices, item = _as_indices(indices, rank), Spec(self.dtype, self._known.element_shape)
             return containers.read_elements(self.flow, indices, item=item, name=name)
 
@@ -207,13 +203,8 @@ class TensorArray(tuple[Tensor]):
 
 def _as_indices(value: TensorLike, rank: int) -> Tensor:
     indices = convert_to_tensor(value, preferred_dtype="int32")
-    if indices.spec.shape is None:
-        return reshape(indices, [-1] * rank)
-    if len(indices.spec.shape) != rank:
-        what = "the indices" if rank else "the index"
-        problem = f"{what} must have rank {rank}, but has the shape {indices.spec.shape}"
-        raise blame("TensorArray", ValueError(problem))
-    return indices
+    rules.with_rank(indices.spec, rank, "the indices" if rank else "the index")
+    return reshape(indices, [-1] * rank) if indices.spec.shape is None else indices
 
 
 # Loops over the rows of tensors, built on `while_loop`.
@@ -241,8 +232,8 @@ def loop_over_rows(
     op: str,
     step: Callable[[State, Any], tuple[State, Any]],
     state: State,
-    elems: Any,
-    outputs: Any,
+    elems: object,
+    outputs: object,
     reverse: bool = False,
 ) -> tuple[State, Any]:
     """Do `state, output = step(state, row)` for each row; return the state and stacked outputs.
@@ -323,7 +314,7 @@ def scan(
     Without an `initializer`, the first row is the first state.
     """
 
-    def step(state: State, row: Any) -> tuple[State, State]:
+    def step(state: State, row: object) -> tuple[State, State]:
         state = fn(state, row)
         return state, state
 
@@ -356,12 +347,10 @@ def sequence_mask(
     name: str | None = None,
 ) -> Tensor:
     """Return `mask[..., time] = time < lengths[...]`. `maxlen` defaults to the longest length."""
-    with name_scope(name, "SequenceMask", [lengths, maxlen]):
+    with name_scope(name, "SequenceMask", [lengths, maxlen]), rules.blaming("sequence_mask"):
         lengths = convert_to_tensor(lengths)
         maxlen = maximum(reduce_max(lengths), 0) if maxlen is None else convert_to_tensor(maxlen)
-        if maxlen.shape.ndims:
-            problem = f"`maxlen` must be a scalar, but has the shape {maxlen.shape}"
-            raise blame("sequence_mask", ValueError(problem))
+        rules.with_rank(maxlen.spec, 0, "`maxlen`")
         return cast(range_(maxlen) < cast(expand_dims(lengths, -1), maxlen.dtype), dtype)
 
 
