@@ -270,7 +270,7 @@ def while_loop(
         if maximum_iterations is not None:  # One more loop variable counts the turns left.
             start, shapes = [*start, identity(maximum_iterations)], [*shapes, ()]
 
-        def nested(state: list[Tensor]) -> Sequence[Any]:
+        def nested(state: list[Tensor]) -> Sequence[object]:
             return state[:count] if is_flat else nest.pack_sequence_as(loop_vars, state)
 
         def holds(state: list[Tensor]) -> Tensor:
@@ -293,7 +293,7 @@ def while_loop(
     return results[0] if len(results) == 1 and not return_same_structure else results
 
 
-def _invariant_shapes(start: list[Tensor], invariants: Any) -> list[Shape]:
+def _invariant_shapes(start: list[Tensor], invariants: object) -> list[Shape]:
     if invariants is None:
         return [x.spec.shape for x in start]
     given = nest.flatten(invariants)
@@ -315,7 +315,7 @@ def _require_within(number: int, x: Tensor, shape: Shape) -> None:
 
 
 def _next_state(
-    results: Any, expected: Any, start: list[Tensor], shapes: Sequence[Shape]
+    results: object, expected: object, start: list[Tensor], shapes: Sequence[Shape]
 ) -> list[Tensor]:
     if nest.outline(results) != expected and nest.outline([results]) != expected:
         problem = f"the body must return {expected}, like loop_vars, not {nest.outline(results)}"

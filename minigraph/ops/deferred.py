@@ -26,7 +26,7 @@ def _operator(function: Callable[..., Tensor], order: int = 1) -> Callable[..., 
 class Deferred:
     """A call that has not been made. Calling it makes that call, on its arguments' values now."""
 
-    def __init__(self, function: Callable[..., Tensor], /, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, function: Callable[..., Tensor], /, *args: object, **kwargs: object) -> None:
         self._function, self._args, self._kwargs = function, args, kwargs
 
     def __call__(self) -> Tensor:
@@ -64,7 +64,7 @@ def deferrable(function: Function) -> Function:
     """Let a function of tensors take a `Deferred`, and then return one."""
 
     @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: object, **kwargs: object) -> Any:
         if Deferred in map(type, (*args, *kwargs.values())):
             return Deferred(call, *args, **kwargs)
         return function(*args, **kwargs)

@@ -105,7 +105,7 @@ def no_op(name: str | None = None) -> Any:
     return nothing_op(name=name)
 
 
-def group(*inputs: Any, name: str | None = None) -> Any:
+def group(*inputs: object, name: str | None = None) -> Any:
     """Return one op that runs all of `inputs` (eagerly, None: they have run)."""
     leaves = nest.flatten(inputs)
     with use_mode_of(leaves), control_dependencies(leaves):

@@ -28,17 +28,17 @@ WIDE_FLOAT = Kind("float32 or float64", frozenset({dtypes.float32, dtypes.float6
 # Whole rules
 
 
-def like_input(x: Spec, *_: Spec, **__: Any) -> Spec:
+def like_input(x: Spec, *_: Spec, **__: object) -> Spec:
     """The output has the shape and dtype of the first input."""
     return x.with_shape(x.shape)
 
 
-def shaped_like_second(x: Spec, like: Spec, *_: Spec, **__: Any) -> Spec:
+def shaped_like_second(x: Spec, like: Spec, *_: Spec, **__: object) -> Spec:
     """The output has the dtype of the first input and the shape of the second."""
     return x.with_shape(like.shape)
 
 
-def no_output(*_: Spec, **__: Any) -> None:
+def no_output(*_: Spec, **__: object) -> None:
     """The op is run for its effect."""
 
 
@@ -59,8 +59,7 @@ def one_boolean(*_: Spec) -> Spec:
 
 def along_axis(x: Spec, axis: int, **_: bool) -> Spec:
     """The output is like the input, which must have `axis`."""
-    require_axes(x, axis)
-    return like_input(x)
+    return along_axes(x, axes=(axis,))
 
 
 def along_axes(x: Spec, *others: Spec, axes: tuple[int, ...], **_: float) -> Spec:
@@ -242,7 +241,7 @@ class blaming:
             blame(self._subject, error)
 
 
-def static_ints(op: str, argument: str, value: Any) -> tuple[int, ...]:
+def static_ints(op: str, argument: str, value: object) -> tuple[int, ...]:
     """Return one integer or several, given as Python values or a constant tensor, as a tuple."""
     if type(value) is int:
         return (value,)
@@ -259,7 +258,7 @@ def static_ints(op: str, argument: str, value: Any) -> tuple[int, ...]:
         raise blame(op, TypeError(problem)) from None
 
 
-def static_int(op: str, argument: str, value: Any) -> int:
+def static_int(op: str, argument: str, value: object) -> int:
     """Return one integer, given as a Python value or a constant tensor."""
     numbers = static_ints(op, argument, value)
     if len(numbers) != 1:
