@@ -27,7 +27,7 @@ Raised = list[tuple[str, BaseException]]  # By the halves of a test, each with i
 class EagerSession:
     """What a test's `session()` gives in eager mode, so that `session.run(x)` works there too."""
 
-    def run(self, fetches: Any, feed_dict: None = None) -> Any:
+    def run(self, fetches: object, feed_dict: None = None) -> Any:
         if feed_dict:
             raise RuntimeError("eager tensors already have their values, so nothing can be fed")
         return evaluate(fetches)
@@ -47,12 +47,7 @@ class TestCase(unittest.TestCase):
         finally:
             self._running, self._cached = False, None
 
-    @property
-    def graph_of_set_up(self) -> Graph | None:
-        """While a test runs, the graph in which `setUp` has built things."""
-        return get_default_graph() if self._running else None
-
-    def evaluate(self, tensors: Any) -> Any:
+    def evaluate(self, tensors: object) -> Any:
         """Return the values of nested tensors, variables and ops. See `testing.evaluate`."""
         return evaluate(tensors, self._shared_session(None))
 
@@ -74,7 +69,9 @@ class TestCase(unittest.TestCase):
         force_gpu: bool = False,
     ) -> Iterator[Any]:
         """Open a new session, which is the default one until the block ends and closes it."""
-        with _new_session(graph, config) as session, _placement(use_gpu, force_gpu):
+        is_eager = graph is None and executing_eagerly()
+        block = nullcontext(EagerSession()) if is_eager else Session(graph=graph, config=config)
+        with block as session, _placement(use_gpu, force_gpu):
             yield session
 
     @contextmanager
@@ -89,7 +86,7 @@ class TestCase(unittest.TestCase):
         if graph is None and not executing_eagerly():
             block = self._shared_session(config).as_default()
         else:
-            block = _new_session(graph, config)
+            block = TestCase.session(self, graph, config)  # A setUp may assign `self.session`.
         with block as session, _placement(use_gpu, force_gpu):
             yield session
 
@@ -98,12 +95,10 @@ class TestCase(unittest.TestCase):
         """The same as `cached_session`. As a method, test runners would take it for a test."""
         return self.cached_session
 
-    def assertItemsEqual(self, first: Any, second: Any, msg: str | None = None) -> None:
-        """Require the same items, as often each, in any order."""
-        self.assertCountEqual(first, second, msg)
+    assertItemsEqual = unittest.TestCase.assertCountEqual  # Its name in Python 2.
 
     def assertSameElements(
-        self, expected_seq: Any, actual_seq: Any, msg: str | None = None
+        self, expected_seq: Iterable[object], actual_seq: Iterable[object], msg: str | None = None
     ) -> None:
         """Require the same items, in any order, and however often each comes."""
         expected, actual = list(expected_seq), list(actual_seq)
@@ -112,13 +107,13 @@ class TestCase(unittest.TestCase):
         if missing or unexpected:
             self.fail(f"missing: {missing}; unexpected: {unexpected}. {msg or ''}")
 
-    def assertAllEqual(self, a: Any, b: Any, msg: str | None = None) -> None:
+    def assertAllEqual(self, a: object, b: object, msg: str | None = None) -> None:
         """Require the same shapes and values. NaN equals NaN."""
         for x, y in self._array_pairs(self.evaluate([a, b]), msg):
             np.testing.assert_array_equal(x, y, msg or "")
 
     def assertAllClose(
-        self, a: Any, b: Any, rtol: float = 1e-6, atol: float = 1e-6, msg: str | None = None
+        self, a: object, b: object, rtol: float = 1e-6, atol: float = 1e-6, msg: str | None = None
     ) -> None:
         """Require the same shapes, and `abs(a - b) <= atol + rtol * abs(b)`."""
         for x, y in self._array_pairs(self.evaluate([a, b]), msg):
@@ -127,8 +122,8 @@ class TestCase(unittest.TestCase):
 
     def assertAllCloseAccordingToType(
         self,
-        a: Any,
-        b: Any,
+        a: object,
+        b: object,
         rtol: float = 1e-6,
         atol: float = 1e-6,
         float_rtol: float = 1e-6,
@@ -160,13 +155,7 @@ class TestCase(unittest.TestCase):
             yield from self._array_pairs(part, msg)
 
 
-def _new_session(graph: Graph | None, config: ConfigProto | None) -> AbstractContextManager[Any]:
-    if executing_eagerly() and graph is None:
-        return nullcontext(EagerSession())
-    return Session(graph=graph, config=config)
-
-
-def _placement(use_gpu: bool, force_gpu: bool) -> AbstractContextManager[Any]:
+def _placement(use_gpu: bool, force_gpu: bool) -> AbstractContextManager[object]:
     """Place the ops of a test's block. With neither flag, the back end's default device serves."""
     if not (use_gpu or force_gpu):
         return nullcontext()
@@ -176,7 +165,7 @@ def _placement(use_gpu: bool, force_gpu: bool) -> AbstractContextManager[Any]:
     return nullcontext() if lack else mg.device(GPU)
 
 
-def _is_ragged(value: Any) -> bool:
+def _is_ragged(value: object) -> bool:
     if not isinstance(value, (list, tuple)):
         return False
     if any(isinstance(item, dict) or _is_ragged(item) for item in value):
@@ -185,11 +174,6 @@ def _is_ragged(value: Any) -> bool:
 
 
 # The decorator that runs a test in graph mode, and then eagerly.
-
-_NEVER_RUNS = (
-    "run_in_graph_and_eager_modes cannot run an async function or a generator; "
-    "write a plain test that calls asyncio.run, or that loops over the generator"
-)
 
 
 def run_in_graph_and_eager_modes(
@@ -209,56 +193,54 @@ def run_in_graph_and_eager_modes(
 
     Both halves run, even if the first one fails or is skipped.
     """
+    if func is None:
+        options = graph, config, use_gpu, force_gpu, reset_test
+        return lambda test: run_in_graph_and_eager_modes(test, *options)
+    # A case arrives here if a decorator below ours gave None, so that the lambda became the test.
+    if isinstance(func, (type, unittest.TestCase)) or not callable(func):
+        raise TypeError(f"run_in_graph_and_eager_modes decorates one test, not {func!r}")
+    _refuse_unrun(func)
 
-    def decorate(test: Test) -> Callable[..., None]:
-        _require_plain_test(test)
+    @functools.wraps(func)
+    def in_both_modes(*args: object, **kwargs: object) -> None:
+        def run_test() -> object:
+            with _placement(use_gpu, force_gpu):
+                result = func(*args, **kwargs)
+                _refuse_unrun(result)  # Another decorator may have hidden the kind of function.
+                return evaluate(result)
 
-        @functools.wraps(test)
-        def in_both_modes(*args: Any, **kwargs: Any) -> None:
-            def placed() -> Any:
-                with _placement(use_gpu, force_gpu):
-                    return _values_of(test(*args, **kwargs))
-
-            case = args[0] if args and isinstance(args[0], unittest.TestCase) else None
-            # Our TestCase has already made a fresh graph, in which setUp may have built things.
-            own = case.graph_of_set_up if isinstance(case, TestCase) else None
-            raised: Raised = []
-            half = functools.partial(_holding_back, raised)
-            with half("graph"), Session(graph=graph or own or Graph(), config=config):
-                in_graph = placed()
+        case = args[0] if args and isinstance(args[0], unittest.TestCase) else None
+        # Our TestCase has already made a fresh graph, in which setUp may have built things.
+        own = get_default_graph() if isinstance(case, TestCase) and case._running else Graph()
+        raised: Raised = []
+        with _holding_back(raised, "graph"), Session(graph=graph or own, config=config):
+            in_graph = run_test()
+        if case and reset_test:
+            with _holding_back(raised, "graph"):
+                case.tearDown()
+        enter = temporary_default if case else use_mode  # A setUp may reset the default graph.
+        with _holding_back(raised, "eager"), enter(eager_mode_of(Graph(), config or ConfigProto())):
             if case and reset_test:
-                with half("graph"):
-                    case.tearDown()
-            enter = temporary_default if case else use_mode  # A setUp may reset the default graph.
-            with half("eager"), enter(eager_mode_of(Graph(), config or ConfigProto())):
-                if case and reset_test:
-                    _set_up_again(case)
-                eagerly = placed()
-            if raised:
-                raise _the_worst(raised)
-            _assert_modes_agree(in_graph, eagerly)
+                _set_up_again(case)
+            eagerly = run_test()
+        if raised:
+            raise _the_worst(raised)
+        _assert_modes_agree(in_graph, eagerly)
 
-        return in_both_modes
-
-    return decorate if func is None else decorate(func)
+    return in_both_modes
 
 
-def _require_plain_test(test: Test) -> None:
-    # A case arrives here if a decorator below ours gave None, so that `decorate` became the test.
-    if isinstance(test, (type, unittest.TestCase)) or not callable(test):
-        raise TypeError(f"run_in_graph_and_eager_modes decorates one test, not {test!r}")
+def _refuse_unrun(test: object) -> None:
+    """Raise for a test, or for what it has returned, if a call does not run its body."""
     kinds = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
-    if any(is_kind(test) for is_kind in kinds):
-        raise TypeError(_NEVER_RUNS)
-
-
-def _values_of(result: Any) -> Any:
-    """Another decorator may have hidden what kind of function the test is."""
-    if inspect.iscoroutine(result):
-        result.close()  # Or Python would warn about it as well.
-    if inspect.isawaitable(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
-        raise TypeError(_NEVER_RUNS)
-    return evaluate(result)
+    results = inspect.isawaitable, inspect.isgenerator, inspect.isasyncgen
+    if inspect.iscoroutine(test):
+        test.close()  # Or Python would warn about it as well.
+    if any(is_kind(test) for is_kind in (*kinds, *results)):
+        raise TypeError(
+            "run_in_graph_and_eager_modes cannot run an async function or a generator; "
+            "write a plain test that calls asyncio.run, or that loops over the generator"
+        )
 
 
 def _set_up_again(case: unittest.TestCase) -> None:
@@ -303,7 +285,7 @@ def _is_excuse(error: BaseException) -> bool:
     return isinstance(error, (unittest.SkipTest, *of_pytest))
 
 
-def _assert_modes_agree(in_graph: Any, eagerly: Any) -> None:
+def _assert_modes_agree(in_graph: object, eagerly: object) -> None:
     problem = "graph mode and eager mode returned different"
     leaves = flatten_parts(in_graph), flatten_parts(eagerly)
     if nest.outline(in_graph) != nest.outline(eagerly) or len(leaves[0]) != len(leaves[1]):

@@ -1,6 +1,8 @@
 """Getting values out of tensors in any mode, and checking gradients with them."""
 
+import functools
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from minigraph.graph.checks import growth_is_intended
 from minigraph.variables.partitioned import PartitionedVariable
 
 
-def evaluate(tensors: Any, session: Session | None = None) -> Any:
+def evaluate(tensors: object, session: Session | None = None) -> Any:
     """Return NumPy values for nested tensors and variables, and None for ops and for None.
 
     What belongs to a graph is computed in one run of `session`, or of the default session. A
@@ -25,32 +27,28 @@ def evaluate(tensors: Any, session: Session | None = None) -> Any:
     if any(map(callable, leaves)):
         return evaluate(pack_parts(tensors, [x() if callable(x) else x for x in leaves]), session)
     leaves = [x.as_tensor() if isinstance(x, PartitionedVariable) else x for x in leaves]
-    symbolic = [x for x in leaves if isinstance(x, (Operand, Operation)) and x.graph is not None]
-    results = dict(zip(symbolic, _run(symbolic, session), strict=True)) if symbolic else {}
+    symbolic: list[Any] = [x for x in leaves if isinstance(x, Operand | Operation) and x.graph]
+    results, session = {}, session or mg.get_default_session()
+    if symbolic:
+        block = nullcontext(session) if session else Session(graph=symbolic[0].graph.root)
+        with block as session, Binding(growth_is_intended, True):
+            results = dict(zip(symbolic, session.run(symbolic), strict=True))
     for number, leaf in enumerate(leaves):
         if isinstance(leaf, (Operand, Operation)):
             leaves[number] = results[leaf] if leaf in results else leaves[number].numpy()
     return pack_parts(tensors, leaves)
 
 
-def _run(fetches: list[Any], session: Session | None) -> list[Array | None]:
-    if session := session or mg.get_default_session():
-        with Binding(growth_is_intended, True):
-            return session.run(fetches)
-    with Session(graph=fetches[0].graph.root) as temporary:
-        return temporary.run(fetches)
-
-
 # Checking gradients against finite differences, along random directions.
 
-Checked = Callable[..., Any]  # It takes tensors, and returns them in any nesting.
+Checked = Callable[..., object]  # It takes tensors, and returns them in any nesting.
 Scalar = Callable[[Sequence[Tensor]], Tensor]
 
 # The step of the differences and the relative tolerance, for the narrowest dtype involved.
 _PRECISION = {4: (3e-3, 2e-2), 8: (1e-6, 1e-5)}
 
 
-def check_gradients(f: Checked, inputs: Any, order: int = 2, seed: int = 0) -> None:
+def check_gradients(f: Checked, inputs: object, order: int = 2, seed: int = 0) -> None:
     """Raise `AssertionError` unless the derivatives of `f(*inputs)` are right, up to `order`.
 
     It works in the current mode. `f` must be deterministic, and smooth near `inputs`. Those are
@@ -74,12 +72,13 @@ def check_gradients(f: Checked, inputs: Any, order: int = 2, seed: int = 0) -> N
     if min(sizes) not in _PRECISION:
         raise ValueError("float16 is too coarse for finite differences; check a wider dtype")
     step, tolerance = _PRECISION[min(sizes)]
-    scalar = _projection(f, [random.normal(size=(2, *np.shape(y))) for y in evaluate(outputs)])
+    weights = [random.normal(size=(2, *np.shape(y))) for y in evaluate(outputs)]
+    scalar: Scalar = functools.partial(_projection, f, weights)
 
     for level in range(1, order + 1):
         directions = {n: random.normal(size=points[n].shape) for n in floats}
         for number, direction in directions.items():
-            computed = _value(_slope(scalar, {number: direction}), points)
+            computed = _value(functools.partial(_slope, scalar, {number: direction}), points)
             above = _value(scalar, points, number, step * direction)
             below = _value(scalar, points, number, -step * direction)
             estimate = (above - below) / (2 * step)
@@ -89,7 +88,7 @@ def check_gradients(f: Checked, inputs: Any, order: int = 2, seed: int = 0) -> N
                     f"the derivative of order {level} for input {number} is wrong: along a random "
                     f"direction it gives {computed:.8g}, but finite differences give {estimate:.8g}"
                 )
-        scalar = _slope(scalar, directions)
+        scalar = functools.partial(_slope, scalar, directions)
 
 
 def _float_outputs(f: Checked, inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -97,34 +96,24 @@ def _float_outputs(f: Checked, inputs: Sequence[Tensor]) -> list[Tensor]:
     return [y for y in outputs if y.dtype.is_floating]
 
 
-def _projection(f: Checked, weights: Sequence[Array]) -> Scalar:
+def _projection(f: Checked, weights: Sequence[Array], inputs: Sequence[Tensor]) -> Tensor:
     """Reduce the outputs to one number. The square makes their gradients depend on the inputs."""
-
-    def scalar(inputs: Sequence[Tensor]) -> Tensor:
-        total = constant(0, mg.float64)
-        for output, (linear, quadratic) in zip(_float_outputs(f, inputs), weights, strict=True):
-            y = mg.cast(output, mg.float64)
-            total += mg.reduce_sum(y * linear + y * y * (0.1 * quadratic))
-        return total
-
-    return scalar
+    total = constant(0, mg.float64)
+    for output, (linear, quadratic) in zip(_float_outputs(f, inputs), weights, strict=True):
+        y = mg.cast(output, mg.float64)
+        total += mg.reduce_sum(y * linear + y * y * (0.1 * quadratic))
+    return total
 
 
-def _slope(scalar: Scalar, directions: dict[int, Array]) -> Scalar:
+def _slope(scalar: Scalar, directions: dict[int, Array], inputs: Sequence[Tensor]) -> Tensor:
     """Return the derivative of `scalar` along `directions`, by the gradients under test."""
-
-    def slope(inputs: Sequence[Tensor]) -> Tensor:
-        sources = [inputs[number] for number in directions]
-        with mg.GradientTape() as tape:
-            tape.watch(sources)
-            y = scalar(inputs)
-        total = constant(0, mg.float64)
-        for grad, direction in zip(tape.gradient(y, sources), directions.values(), strict=True):
-            if grad is not None:
-                total += mg.reduce_sum(mg.cast(mg.convert_to_tensor(grad), mg.float64) * direction)
-        return total
-
-    return slope
+    sources = [inputs[number] for number in directions]
+    with mg.GradientTape() as tape:
+        tape.watch(sources)
+        y = scalar(inputs)
+    grads = map(mg.convert_to_tensor, tape.gradient(y, sources, unconnected_gradients="zero"))
+    pairs = zip(grads, directions.values(), strict=True)
+    return mg.add_n(mg.reduce_sum(mg.cast(grad, mg.float64) * along) for grad, along in pairs)
 
 
 def _value(scalar: Scalar, points: list[Array], number: int = -1, change: Array | int = 0) -> float:

@@ -48,7 +48,8 @@ class Lab:
 
     def finish(self) -> bool:
         """Say what to do next, and return whether all is done. If not, a script exits with 1."""
-        in_notebook = _is_in_notebook()
+        shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+        in_notebook = hasattr(shell, "kernel")
         if in_notebook:  # Any cell may have changed since its check ran.
             for step in sorted(self._checks):
                 self._run(step)
@@ -101,7 +102,7 @@ class Lab:
         """Return a float32 tensor of random numbers, which are the same in each run of a check."""
         return constant(self._random.uniform(low, high, shape).astype(np.float32))
 
-    def calls(self, function: Callable[..., Any], *arguments: Any) -> list[Call]:
+    def calls(self, function: Callable[..., object], *arguments: object) -> list[Call]:
         """Return the calls of ops that `function(*arguments)` makes."""
         with transforming(_Recorder()) as recorder:
             function(*arguments)
@@ -174,11 +175,6 @@ def _explain(error: Exception, check: Check, hints: ErrorHints) -> tuple[str, li
     lines += [f"{type(error).__name__}: {error}".partition("\n  at ")[0]]
     by_type = [hint for kind, hint in hints.items() if isinstance(error, kind)]
     return "an error", lines + getattr(error, "__notes__", by_type[:1])
-
-
-def _is_in_notebook() -> bool:
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    return hasattr(shell, "kernel")
 
 
 def _array(value: TensorLike) -> Array:
