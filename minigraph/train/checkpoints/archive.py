@@ -16,7 +16,7 @@ from numpy.lib import format as npy
 
 from minigraph.core.context import renewed_lock
 from minigraph.core.dtypes import ELEMENTS, FLOATS, DType
-from minigraph.core.errors import DataLossError, blame
+from minigraph.core.errors import DataLossError, NotFoundError, blame
 from minigraph.core.files import replacing
 from minigraph.core.resources import Resources
 from minigraph.core.spec import Array
@@ -86,7 +86,7 @@ class Description(NamedTuple):
 
 
 class SavedArrays(ABC):
-    """Named arrays, which are read one at a time."""
+    """The arrays of a checkpoint, by name. Each is read when it is asked for."""
 
     subject: str  # What an error calls it.
     entries: dict[str, Entry]
@@ -107,6 +107,35 @@ class SavedArrays(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Let go of any open file. A later `read` opens it again, for that moment."""
+
+    # For users, who get it from `load_checkpoint` to look into a checkpoint with no model.
+
+    def get_variable_to_shape_map(self) -> dict[str, list[int]]:
+        """Return the shape of each array."""
+        return {name: list(entry.shape) for name, entry in sorted(self.entries.items())}
+
+    def get_variable_to_dtype_map(self) -> dict[str, DType]:
+        """Return the dtype of each array."""
+        return {name: entry.dtype for name, entry in sorted(self.entries.items())}
+
+    def has_tensor(self, tensor_str: str | bytes) -> bool:
+        """Tell whether there is an array of this name."""
+        return os.fsdecode(tensor_str) in self.entries
+
+    def get_tensor(self, tensor_str: str | bytes) -> Array:
+        """Return one array."""
+        if (name := os.fsdecode(tensor_str)) not in self.entries:
+            raise blame(self.subject, NotFoundError(f"it has no {name!r}; see list_variables"))
+        return np.require(self.read(name), requirements="W")[()]
+
+    def debug_string(self) -> bytes:
+        """Return a line for each array, with its name, dtype and shape."""
+        spellings = {"float16": "half", "float32": "float", "float64": "double"}
+        return "".join(
+            f"{name} (DT_{spellings.get(dtype.name, dtype.name).upper()}) "
+            f"[{','.join(map(str, shape))}]\n"
+            for name, (dtype, shape) in sorted(self.entries.items())
+        ).encode()
 
 
 # minigraph's own format.

@@ -10,10 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from minigraph.core.context import renewed_lock
-from minigraph.core.dtypes import DType
 from minigraph.core.errors import DataLossError, NotFoundError, blame
 from minigraph.core.files import replacing
 from minigraph.core.spec import Array
@@ -186,60 +183,21 @@ def latest_checkpoint(checkpoint_dir: PathLike, latest_filename: str | None = No
 # Looking into a checkpoint, with no model.
 
 
-class CheckpointReader:
-    """The arrays of a checkpoint, by name. Each is read when it is asked for."""
-
-    def __init__(self, checkpoint: SavedArrays) -> None:
-        checkpoint.close()  # Windows can neither replace nor delete an open file.
-        self._checkpoint, self._entries = checkpoint, dict(sorted(checkpoint.entries.items()))
-
-    def get_variable_to_shape_map(self) -> dict[str, list[int]]:
-        """Return the shape of each array."""
-        return {name: list(entry.shape) for name, entry in self._entries.items()}
-
-    def get_variable_to_dtype_map(self) -> dict[str, DType]:
-        """Return the dtype of each array."""
-        return {name: entry.dtype for name, entry in self._entries.items()}
-
-    def has_tensor(self, tensor_str: str | bytes) -> bool:
-        """Tell whether there is an array of this name."""
-        return os.fsdecode(tensor_str) in self._entries
-
-    def get_tensor(self, tensor_str: str | bytes) -> Array:
-        """Return one array."""
-        if (name := os.fsdecode(tensor_str)) not in self._entries:
-            problem = f"it has no {name!r}; see list_variables"
-            raise blame(self._checkpoint.subject, NotFoundError(problem))
-        return np.require(self._checkpoint.read(name), requirements="W")[()]
-
-    def debug_string(self) -> bytes:
-        """Return a line for each array, with its name, dtype and shape."""
-        spellings = {"float16": "half", "float32": "float", "float64": "double"}
-        return "".join(
-            f"{name} (DT_{spellings.get(dtype.name, dtype.name).upper()}) "
-            f"[{','.join(map(str, shape))}]\n"
-            for name, (dtype, shape) in self._entries.items()
-        ).encode()
-
-
-def open_file_or_latest(path: PathLike) -> SavedArrays:
-    """Open a checkpoint, or a folder's latest one."""
-    if not Path(path).is_dir() or checkpoint_exists(path):
-        return open_checkpoint(path)
-    if state := get_checkpoint_state(path):
-        return open_checkpoint(state.model_checkpoint_path)
-    problem = "it has no checkpoint that a file called `checkpoint` lists; pass one's own path"
-    raise blame(f"The folder {os.fspath(path)!r}", NotFoundError(problem))
-
-
-def load_checkpoint(ckpt_dir_or_file: PathLike) -> CheckpointReader:
-    """Return a reader of a checkpoint, or of a folder's latest one."""
-    return CheckpointReader(open_file_or_latest(ckpt_dir_or_file))
-
-
-def NewCheckpointReader(filepattern: PathLike) -> CheckpointReader:
+def NewCheckpointReader(filepattern: PathLike) -> SavedArrays:
     """Return a reader of a checkpoint."""
-    return CheckpointReader(open_checkpoint(filepattern))
+    reader = open_checkpoint(filepattern)
+    reader.close()  # Windows can neither replace nor delete an open file.
+    return reader
+
+
+def load_checkpoint(ckpt_dir_or_file: PathLike) -> SavedArrays:
+    """Return a reader of a checkpoint, or of a folder's latest one."""
+    if not Path(ckpt_dir_or_file).is_dir() or checkpoint_exists(ckpt_dir_or_file):
+        return NewCheckpointReader(ckpt_dir_or_file)
+    if state := get_checkpoint_state(ckpt_dir_or_file):
+        return NewCheckpointReader(state.model_checkpoint_path)
+    problem = "it has no checkpoint that a file called `checkpoint` lists; pass one's own path"
+    raise blame(f"The folder {os.fspath(ckpt_dir_or_file)!r}", NotFoundError(problem))
 
 
 def list_variables(ckpt_dir_or_file: PathLike) -> list[tuple[str, list[int]]]:

@@ -16,7 +16,7 @@ from minigraph.core.spec import Array, Spec
 from minigraph.core.store import GraphKeys, Listener, Store
 from minigraph.ops import external, handles
 from minigraph.train.checkpoints.archive import PathLike, Place, Request, SavedArrays
-from minigraph.train.checkpoints.folder import open_file_or_latest
+from minigraph.train.checkpoints.folder import load_checkpoint
 from minigraph.variables.collections import VariableTable, variable_table
 from minigraph.variables.partitioned import PartitionedVariable
 from minigraph.variables.state import load_all
@@ -212,8 +212,7 @@ def start_from(path: PathLike, targets: Mapping[str, Parts | str], by_name_only:
     """With `by_name_only`, a scope leaves out plain `Variable`s, and may be empty."""
     if not isinstance(targets, Mapping) or not all(isinstance(name, str) for name in targets):
         raise TypeError("assignment_map must be a dict whose keys are names")
-    checkpoint = open_file_or_latest(path)
-    checkpoint.close()
+    checkpoint = load_checkpoint(path)
     names: dict[Variable, str] = {}
     for key in sorted(targets):  # So `a/b` overrules `a/` for a variable that both lead to.
         names |= {v: name for name, v in _expand(key, targets[key], checkpoint, by_name_only)}
