@@ -16,7 +16,7 @@ from minigraph.ops.arithmetic import div_no_nan, minimum
 from minigraph.ops.constants import zeros
 from minigraph.ops.handles import assign_provisionally, is_provisional
 from minigraph.ops.identity import cast, group
-from minigraph.train.slots import Slots
+from minigraph.train.slots import Primary, Slots
 from minigraph.variables import state
 from minigraph.variables.collections import get_collection, shared_variables
 from minigraph.variables.copying import Stateful
@@ -26,8 +26,9 @@ from minigraph.variables.state import assign_moving_average
 from minigraph.variables.variable import Variable
 from minigraph.variables.variable_scopes import get_variable_scope
 
-# An average that starts at zero has, after `n` steps, given all the values together only the weight
-# `1 - decay ** n`. Dividing by that weight undoes the pull towards zero, as Adam does.
+
+class _States(weakref.WeakKeyDictionary[Variable, tuple[Variable, Variable]]):
+    """The plain average and the number of steps that each variable was last updated with."""
 
 
 def assign_debiased_average(
@@ -39,30 +40,24 @@ def assign_debiased_average(
 ) -> Tensor:
     """If `enabled`, set `variable` to the debiased average of the values so far. Return it.
 
+    An average that starts at zero has, after `n` steps, given all the values together only the
+    weight `1 - decay ** n`. Dividing by that weight undoes the pull towards zero, as Adam does.
     Two further variables hold the plain average and the number of steps.
     """
     with name_scope(name, "AssignMovingAvg", [variable, value]):
-        biased, steps = _state_of(variable)
+        scope, states = get_variable_scope(), variable.store.part(_States)
+        # A graph's second update of a variable counts for itself, unless its scope reuses.
+        if variable not in states or not (scope.reuse or variable.initializer is None):
+            path = scope.qualify(variable.op.name)
+            with init_scope(), colocate_with(variable):
+                biased = _new_zeros(f"{path}/biased", variable.shape, variable.dtype)
+                states[variable] = biased, _new_zeros(f"{path}/local_step", (), variable.dtype)
+        biased, steps = states[variable]
         total = assign_moving_average(biased, value, decay, enabled)
         count = steps.assign_add(cast(enabled, steps.dtype))
         weight = 1 - cast(decay, dtypes.float64) ** cast(count, dtypes.float64)
         average = cast(div_no_nan(cast(total, dtypes.float64), weight), variable.dtype)
         return assign_moving_average(variable, average, 0, enabled)  # An `assign` with a switch.
-
-
-class _States(weakref.WeakKeyDictionary[Variable, tuple[Variable, Variable]]):
-    """The plain average and the number of steps that each variable was last updated with."""
-
-
-def _state_of(variable: Variable) -> tuple[Variable, Variable]:
-    """A graph's second update of a variable counts for itself, unless its scope reuses."""
-    scope, states = get_variable_scope(), variable.store.part(_States)
-    if variable not in states or not (scope.reuse or variable.initializer is None):
-        path = scope.qualify(variable.op.name)
-        with init_scope(), colocate_with(variable):
-            biased = _new_zeros(f"{path}/biased", variable.shape, variable.dtype)
-            states[variable] = biased, _new_zeros(f"{path}/local_step", (), variable.dtype)
-    return states[variable]
 
 
 def _new_zeros(stem: str, shape: object, dtype: dtypes.DType) -> Variable:
@@ -89,7 +84,7 @@ class ExponentialMovingAverage(Stateful):
         self.name, self._decay, self._num_updates = name, decay, num_updates
         self._zero_debias, self._averages = zero_debias, Slots(is_optimizer_state=False)
 
-    def apply(self, var_list: Iterable[Any] | None = None) -> Any:
+    def apply(self, var_list: Iterable[Primary] | None = None) -> Any:
         """Update the averages of some variables, by default the trainable ones.
 
         An average starts at its variable's value in the first update. A graph's tensors have one
@@ -118,12 +113,12 @@ class ExponentialMovingAverage(Stateful):
                 owners = self._averages, *values
                 return current_mode().run_step(tuple(map(id, owners)), step, [decay], *owners)
 
-    def _update(self, value: Any, decay: TensorLike) -> Any:
+    def _update(self, value: Primary, decay: TensorLike) -> Tensor:
         is_debiased = not isinstance(value, Variable) and self._zero_debias
         assign = assign_debiased_average if is_debiased else assign_moving_average
         return assign(self._averages.of(value)["average"], value, decay)
 
-    def _start(self, value: Any) -> Any:
+    def _start(self, value: Any) -> Tensor | None:
         """Make the average. A graph initializes it before any step, so return an op to catch up."""
         saved = self._averages.saved_or(value, "average", None)
         catches_up = isinstance(value, Variable) and value.store.matches_eager_mode
@@ -145,7 +140,7 @@ class ExponentialMovingAverage(Stateful):
             return assign_moving_average(average, value, 0, is_provisional(average.anchor))
         return None
 
-    def average(self, var: Any) -> Variable | None:
+    def average(self, var: Primary) -> Variable | None:
         """Return the variable that holds the average, or None."""
         return self._averages.of(var).get("average")
 

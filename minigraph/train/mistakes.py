@@ -22,7 +22,8 @@ from minigraph.ops.external import Assert, py_func
 from minigraph.ops.gathering import require_rows_fit
 from minigraph.ops.logic import not_equal
 from minigraph.ops.reductions import reduce_all, reduce_any
-from minigraph.transforms.running_sums import Outcome
+from minigraph.transforms.running_sums import Gradient, Outcome
+from minigraph.variables.calls import Update
 from minigraph.variables.state import assign, assign_add
 from minigraph.variables.variable import Variable
 
@@ -32,28 +33,29 @@ _RECORDING = (
 )
 
 
-def in_hyperparameter(name: str, value: Any) -> Exception | None:
+def check_hyperparameter(optimizer: str, name: str, value: object) -> None:
     is_list = isinstance(value, list | tuple) and all(isinstance(x, Variable) for x in value)
     if is_list or isinstance(value, types.GeneratorType):
-        return TypeError(
+        problem = (
             f"`{name}` is a number, not a list of variables. An optimizer finds the variables "
             "itself, or takes them in minimize(loss, var_list=...)"
         )
-    return None
+        raise blame(optimizer, TypeError(problem))
 
 
-def in_arguments(pairs: Sequence[Any], global_step: Any) -> Exception | None:
+def check_arguments(optimizer: str, pairs: Sequence[object], global_step: object) -> None:
     for pair in pairs:
         if type(pair) is tuple and len(pair) == 2 and isinstance(pair[1], Variable):
             continue
         if pair is None or isinstance(pair, Operand):
-            return TypeError("takes (gradient, variable) pairs, as in zip(gradients, variables)")
+            problem = "takes (gradient, variable) pairs, as in zip(gradients, variables)"
+            raise blame(optimizer, TypeError(problem))
         if isinstance(pair, tuple) and pair and isinstance(pair[0], Variable):
-            return TypeError("in each pair the gradient comes first, and then the variable")
+            raise blame(optimizer, TypeError("the gradient comes first, and then the variable"))
     if not (global_step is None or isinstance(global_step, Variable)):
         fix = "; variables to train go in `var_list=`" * isinstance(global_step, list | tuple)
-        return TypeError(f"global_step is a Variable, not {reprlib.repr(global_step)}{fix}")
-    return None
+        problem = f"global_step is a Variable, not {reprlib.repr(global_step)}{fix}"
+        raise blame(optimizer, TypeError(problem))
 
 
 def require_training_flag(optimizer: str, variable: Variable) -> None:
@@ -68,7 +70,7 @@ def require_training_flag(optimizer: str, variable: Variable) -> None:
     variable.undecided = ()
 
 
-def require_one_kind(outcome: Outcome, gradient: Operand, variable: Variable) -> Any:
+def require_one_kind(outcome: Outcome, gradient: Operand, variable: Variable) -> "Update | None":
     """Return an op that fails if eager mode's gradient may be of the other kind, or None."""
     problem = (
         f"the gradient of {variable.name!r} is sparse on some paths through a branch or a loop and "
@@ -95,21 +97,17 @@ def no_variables(loss: object, var_list: object) -> Exception:
     return ValueError(f"there are no variables to optimize: {cause}")
 
 
-def no_gradients(variables: Sequence[Variable]) -> Exception:
+def _no_gradients(variables: Sequence[Variable]) -> str:
     if not variables:
-        return ValueError(
+        return (
             "no variable has a gradient, since the list is empty. A layer makes its variables in "
             "its first call, so read `trainable_variables` after that; and a `zip` serves only once"
         )
-    problem = (
-        f"no variable has a gradient; does the loss depend on any of {[v.name for v in variables]}?"
-    )
+    advice = f"{_RECORDING}. And no gradient passes through argmax, a comparison, integers or NumPy"
     if not any(variable.dtype.is_floating for variable in variables):
-        return ValueError(f"{problem} Only floats have gradients: write Variable(1.0), not 1")
-    return ValueError(
-        f"{problem} {_RECORDING}. And no gradient passes through argmax, a comparison, integers "
-        "or NumPy"
-    )
+        advice = "Only floats have gradients: write Variable(1.0), not 1"
+    names = [variable.name for variable in variables]
+    return f"no variable has a gradient; does the loss depend on any of {names}? {advice}"
 
 
 # A schedule whose step nothing advances. It may wait a little, as for a GAN's other optimizer.
@@ -178,7 +176,7 @@ class RecordedSchedules(dict[Tensor, Schedule]):
     """Those that a graph has as tensors. The others are called in each step, and report to it."""
 
 
-def check_schedules(values: dict[Any, Any], counted: Variable | None) -> list[Any]:
+def check_schedules(values: dict[object, Any], counted: Variable | None) -> list[Update]:
     """Return ops that watch the schedules among a step's `values`, unless it counts for them."""
     mode, schedules = current_mode(), values.get(Schedule, [])
     if recorded := mode.store.part(RecordedSchedules):
@@ -190,7 +188,7 @@ def check_schedules(values: dict[Any, Any], counted: Variable | None) -> list[An
 
 # Checking the `(gradient, variable)` pairs of a step, so that a bad one changes no variable.
 
-Pair = tuple[Tensor | IndexedSlices, Variable]
+Pair = tuple[Gradient, Variable]
 
 
 def checked_pairs(optimizer: str, given: Sequence[tuple[Any, Variable]]) -> list[Pair]:
@@ -198,18 +196,11 @@ def checked_pairs(optimizer: str, given: Sequence[tuple[Any, Variable]]) -> list
     distinct = {(id(g), id(v)): (g, v) for g, v in given if g is not None}  # One may come twice.
     pairs = [(_fitted(optimizer, g, v), v) for g, v in distinct.values()]
     if not pairs:
-        raise blame(optimizer, no_gradients([v for _, v in given]))
+        raise blame(optimizer, ValueError(_no_gradients([v for _, v in given])))
     return pairs
 
 
-def require_same_mode(optimizer: str, variable: Variable) -> None:
-    try:
-        current_mode().adopt(variable.anchor)
-    except ValueError as error:
-        raise blame(f"{optimizer}, for {variable.name!r}", error) from None
-
-
-def _fitted(optimizer: str, gradient: Any, variable: Variable) -> Tensor | IndexedSlices:
+def _fitted(optimizer: str, gradient: TensorLike, variable: Variable) -> Gradient:
     try:
         if not isinstance(variable, Variable) or not variable.spec.dtype.is_floating:
             raise TypeError("only variables of a floating-point dtype can be optimized")
@@ -218,7 +209,7 @@ def _fitted(optimizer: str, gradient: Any, variable: Variable) -> Tensor | Index
             and gradient.spec == variable.spec
         ):
             return gradient
-        require_same_mode(optimizer, variable)
+        current_mode().adopt(variable.anchor)
         if not isinstance(gradient, IndexedSlices):
             gradient = current_mode().adopt(convert_to_tensor(gradient, variable.dtype))
             merge(variable.spec.shape, gradient.spec.shape, "the shapes of variable and gradient")

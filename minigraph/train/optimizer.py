@@ -3,17 +3,18 @@
 import functools
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from minigraph import nest
 from minigraph.core import dtypes
 from minigraph.core.advice import assume
 from minigraph.core.arrays import to_array
-from minigraph.core.context import Binding
+from minigraph.core.context import Binding, Result
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import blame, with_short_traceback
+from minigraph.core.dtypes import DTypeLike
+from minigraph.core.errors import blame, blaming, with_short_traceback
 from minigraph.core.hints import OptimizerHints, is_users_attribute
-from minigraph.core.mode import NOTHING, current_mode, use_mode_of
+from minigraph.core.mode import NOTHING, Mode, current_mode, use_mode_of
 from minigraph.core.op import is_ours
 from minigraph.core.scopes import control_dependencies, init_scope, name_scope
 from minigraph.core.slices import IndexedSlices, flatten_parts, pack_parts
@@ -26,11 +27,12 @@ from minigraph.ops.gathering import sum_duplicates
 from minigraph.ops.identity import cast, group
 from minigraph.ops.joining import concat
 from minigraph.train import mistakes
-from minigraph.train.mistakes import Pair, checked_pairs, require_same_mode
-from minigraph.train.slots import Slots, Start
+from minigraph.train.mistakes import Pair
+from minigraph.train.slots import Slots, Start, mode_for
 from minigraph.transforms.backward import gradients
-from minigraph.transforms.running_sums import Outcome, WritingOnlyWith, refusing_own_zeros
+from minigraph.transforms.running_sums import Gradient, Outcome, WritingOnlyWith, refusing_own_zeros
 from minigraph.transforms.tape import GradientTape
+from minigraph.variables.calls import Update
 from minigraph.variables.collections import unfrozen
 from minigraph.variables.copying import Stateful
 from minigraph.variables.partitioned import parts_of
@@ -39,6 +41,8 @@ from minigraph.variables.variable import Variable
 
 GradientsAndVariables = Iterable[tuple[Any, Variable]]
 Hyperparameter = ScalarLike | Callable[[], ScalarLike]  # A function is called in each step.
+Applied: TypeAlias = "Update | None"  # The op or tensor that writes. Eagerly there may be none.
+Outcomes = dict[Tensor, list[Outcome]]
 
 _SETTINGS = {"lr", "weight_decay", "exclude_from_weight_decay", "use_nesterov", "centered"}
 
@@ -56,7 +60,6 @@ class Optimizer(Stateful, OptimizerHints):
 
     GATE_NONE, GATE_OP, GATE_GRAPH = range(3)  # No effect: all gradients precede all updates.
     _spares_other_rows = False  # Would a sparse gradient act otherwise if it were made dense?
-    _repeats = False  # Does a step call only built-in ops? It is not inherited.
 
     def __init__(self, use_locking: bool, name: str) -> None:
         if not name:
@@ -98,7 +101,7 @@ class Optimizer(Stateful, OptimizerHints):
         global_step: Variable | None = None,
         var_list: Any = None,
         gate_gradients: int = GATE_OP,
-        aggregation_method: Any = None,
+        aggregation_method: object = None,
         colocate_gradients_with_ops: bool = False,
         name: str | None = None,
         grad_loss: TensorLike | None = None,
@@ -127,7 +130,7 @@ class Optimizer(Stateful, OptimizerHints):
         loss: Operand | Callable[[], TensorLike],
         var_list: Any = None,
         gate_gradients: int = GATE_OP,
-        aggregation_method: Any = None,
+        aggregation_method: object = None,
         colocate_gradients_with_ops: bool = False,
         grad_loss: TensorLike | None = None,
     ) -> list[tuple[Any, Variable]]:
@@ -166,15 +169,15 @@ class Optimizer(Stateful, OptimizerHints):
         also runs the updates of the layer calls that the gradients come from, as batch norm's.
         """
         given = list(grads_and_vars)
-        if error := mistakes.in_arguments(given, global_step):
-            raise blame(self._name, error)
+        mistakes.check_arguments(self._name, given, global_step)
         with use_mode_of([v for _, v in given]) as mode:
-            pairs = self._merge_repeats(checked_pairs(self._name, given))
+            pairs = self._merge_repeats(mistakes.checked_pairs(self._name, given))
             variables = [*dict.fromkeys([variable for _, variable in pairs])]
-            if global_step is not None:
-                require_same_mode(self._name, global_step)
+            if global_step is not None and global_step.store is not mode.store:
+                with blaming(f"{self._name}, for {global_step.name!r}"):
+                    mode.adopt(global_step.anchor)
             pending = self._pending_updates(pairs)
-            outcomes = mode.outcomes and mode.outcomes_behind([g.anchor for g, _ in pairs])
+            outcomes = mode.outcomes_behind([g.anchor for g, _ in pairs]) if mode.outcomes else {}
             if (numbers := [v.number for v in variables]) != self.__slots.last_served:
                 with init_scope():
                     self._create_slots(variables)
@@ -187,15 +190,16 @@ class Optimizer(Stateful, OptimizerHints):
                 control_dependencies(pending) if pending else NOTHING,
             ):
                 step = functools.partial(self._step, outcomes, global_step, name)
-                is_plain = vars(type(self)).get("_repeats") and not outcomes
+                # A subclass's step may run any Python, which a plan would skip.
+                is_plain = type(self).__module__ == "minigraph.train.optimizers" and not outcomes
                 done = self._repeat(step, pairs, global_step) if is_plain else step(pairs)
             for listener in list(mode.store.listeners):
                 listener.note_training(variables)
             return done
 
     def _step(
-        self, outcomes: Any, counter: Variable | None, name: str | None, pairs: list[Pair]
-    ) -> Any:
+        self, outcomes: Outcomes, counter: Variable | None, name: str | None, pairs: list[Pair]
+    ) -> Applied:
         with name_scope(name, self._name) as scope:
             self._prepare()
             update = functools.partial(self._update_as, outcomes) if outcomes else self._update
@@ -209,8 +213,8 @@ class Optimizer(Stateful, OptimizerHints):
                 return counter.assign_add(1, name=scope, read_value=False)
 
     def _repeat(
-        self, step: Callable[[list[Pair]], Any], pairs: list[Pair], counter: Variable | None
-    ) -> Any:
+        self, step: Callable[[list[Pair]], Applied], pairs: list[Pair], counter: Variable | None
+    ) -> Applied:
         """Offer the mode a built-in step as a function of all that may differ from the last one."""
         grads, variables = zip(*pairs, strict=True)
         # A hyperparameter that is a Python number is part of the key. Any other is an input.
@@ -228,7 +232,7 @@ class Optimizer(Stateful, OptimizerHints):
         kinds = tuple(map(type, grads))
         inputs = [*asked.values(), *(flatten_parts(grads) if IndexedSlices in kinds else grads)]
 
-        def on(given: list[Tensor]) -> Any:
+        def on(given: list[Tensor]) -> Applied:
             if given is inputs:  # Otherwise the step is being recorded, on stand-ins for them.
                 return step(pairs)
             with Binding(step_values, dict(zip(asked, given, strict=False))):
@@ -244,12 +248,12 @@ class Optimizer(Stateful, OptimizerHints):
 
     def _merge_repeats(self, pairs: list[Pair]) -> list[Pair]:
         """A variable with several gradients takes one step, with their sum."""
-        grouped: dict[Variable, list[Tensor | IndexedSlices]] = {}
+        grouped: dict[Variable, list[Gradient]] = {}
         for gradient, variable in pairs:
             grouped.setdefault(variable, []).append(gradient)
         return pairs if len(grouped) == len(pairs) else [(_sum(g), v) for v, g in grouped.items()]
 
-    def _pending_updates(self, pairs: list[Pair]) -> list[Any]:
+    def _pending_updates(self, pairs: list[Pair]) -> list[Update]:
         """Return what the layers behind these gradients have left for a training step to run."""
         for _, variable in pairs:
             if variable.undecided:
@@ -257,9 +261,7 @@ class Optimizer(Stateful, OptimizerHints):
         grads = [g.values if isinstance(g, IndexedSlices) else g for g, _ in pairs]
         return current_mode().updates_behind(grads)
 
-    def _update_as(
-        self, by_source: dict[Tensor, list[Outcome]], grad: Tensor | IndexedSlices, var: Variable
-    ) -> Any:
+    def _update_as(self, by_source: Outcomes, grad: Gradient, var: Variable) -> Applied:
         """Update `var` as eager mode would, if only a run can tell whether it has a gradient."""
         outcomes, checks = by_source.get(var.anchor, []), []
         if self._spares_other_rows or not is_ours(self._resource_apply_sparse):
@@ -269,13 +271,13 @@ class Optimizer(Stateful, OptimizerHints):
         with control_dependencies(checks), gate:
             return self._update(grad, var)
 
-    def _update(self, grad: Tensor | IndexedSlices, var: Variable) -> Any:
+    def _update(self, grad: Gradient, var: Variable) -> Applied:
         has_old, has_new = hook_spellings(type(self).__mro__, isinstance(grad, IndexedSlices))
         if isinstance(grad, IndexedSlices) and not (has_old or has_new):
             return self._update(grad.as_tensor(), var)
         return self._update_by(has_old and not has_new, grad, var)
 
-    def _update_by(self, old: bool, grad: Tensor | IndexedSlices, var: Variable) -> Any:
+    def _update_by(self, old: bool, grad: Gradient, var: Variable) -> Applied:
         if isinstance(grad, IndexedSlices):
             if old:
                 return self._apply_sparse_duplicate_indices(grad, var)
@@ -294,12 +296,12 @@ class Optimizer(Stateful, OptimizerHints):
     def _prepare(self) -> None:
         """Compute what all the updates of a step share."""
 
-    def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
+    def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Applied:
         """Update `var`, and return the op or tensor that does so."""
         problem = "the subclass must define _resource_apply_dense"
         raise blame(self._name, NotImplementedError(problem))
 
-    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
+    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Applied:
         """Update the rows `indices`, all different, whose gradients are the rows of `grad`.
 
         Unless a subclass defines this, the dense hook gets a gradient with zeros in the other rows.
@@ -308,24 +310,24 @@ class Optimizer(Stateful, OptimizerHints):
 
     def _resource_apply_sparse_duplicate_indices(
         self, grad: Tensor, var: Variable, indices: Tensor
-    ) -> Any:
+    ) -> Applied:
         """Add up the rows of repeated indices, and call `_resource_apply_sparse`."""
         summed = sum_duplicates(IndexedSlices(grad, indices))
         return self._resource_apply_sparse(summed.values, var, summed.indices)
 
-    def _finish(self, update_ops: Sequence[Any], name_scope: str) -> Any:
+    def _finish(self, update_ops: Sequence[Applied], name_scope: str) -> Applied:
         """Return the op for the whole step, given those for each variable."""
         return group(update_ops, name=name_scope)
 
     # The older spellings of those hooks. Of two spellings, the one overridden last is called.
 
-    def _apply_dense(self, grad: Tensor, var: Variable) -> Any:
+    def _apply_dense(self, grad: Tensor, var: Variable) -> Applied:
         return self._resource_apply_dense(grad, var)
 
-    def _apply_sparse(self, grad: IndexedSlices, var: Variable) -> Any:
+    def _apply_sparse(self, grad: IndexedSlices, var: Variable) -> Applied:
         return self._resource_apply_sparse(grad.values, var, grad.indices)
 
-    def _apply_sparse_duplicate_indices(self, grad: IndexedSlices, var: Variable) -> Any:
+    def _apply_sparse_duplicate_indices(self, grad: IndexedSlices, var: Variable) -> Applied:
         return self._apply_sparse(sum_duplicates(grad), var)
 
     # What it keeps between steps
@@ -361,17 +363,16 @@ class Optimizer(Stateful, OptimizerHints):
 
     # Hyperparameters
 
-    def _set_hyper(self, name: str, value: Any) -> None:
+    def _set_hyper(self, name: str, value: object) -> None:
         """Keep a hyperparameter: a number, a tensor, a variable, or a function that gives one."""
-        if error := mistakes.in_hyperparameter(name, value):
-            raise blame(type(self).__name__, error)
+        mistakes.check_hyperparameter(type(self).__name__, name, value)
         self._hyper[name] = value
 
-    def _get_hyper(self, name: str, dtype: Any = None) -> Tensor:
+    def _get_hyper(self, name: str, dtype: DTypeLike | None = None) -> Tensor:
         """Return a hyperparameter as a tensor. For a Python number, the default is float32."""
         return self._once_per_step((name, dtype), lambda: self._read_hyper(name, dtype))
 
-    def _read_hyper(self, name: str, dtype: Any) -> Tensor:
+    def _read_hyper(self, name: str, dtype: DTypeLike | None) -> Tensor:
         if name not in self._hyper:
             problem = f"has no hyperparameter {name!r}; _set_hyper has kept {sorted(self._hyper)}"
             raise blame(type(self).__name__, ValueError(problem))
@@ -396,7 +397,7 @@ class Optimizer(Stateful, OptimizerHints):
             (names, dtype), lambda: [self._get_hyper(x, dtype) for x in names]
         )
 
-    def _once_per_step(self, key: Any, compute: Callable[[], Any]) -> Any:
+    def _once_per_step(self, key: object, compute: Callable[[], Result]) -> Result:
         """Return `compute()`, or what it gave earlier in this call of `apply_gradients`."""
         if (values := step_values.get()) is None:
             return compute()
@@ -416,6 +417,13 @@ class Optimizer(Stateful, OptimizerHints):
     def _zeros_slot(self, var: Variable, slot_name: str, op_name: str) -> Variable:
         """Return a slot like `var`, made of zeros if it is new. It is named `var/op_name`."""
         return self._get_or_make_slot(var, lambda: zeros(var.shape, var.dtype), slot_name, op_name)
+
+    def _wide_slots(self, var: Variable, **fills: Callable[..., Tensor]) -> None:
+        """Make slots of `fill(shape, dtype)` for squared gradients, which float16 would lose."""
+        dtype = dtypes.float32 if var.dtype is dtypes.float16 else var.dtype
+        for name, fill in fills.items():
+            start = functools.partial(fill, var.spec.shape, dtype)
+            self._get_or_make_slot(var, start, name, self._name)
 
     def _get_or_make_slot_with_initializer(
         self, var: Variable, initializer: Any, shape: Any, dtype: Any, slot_name: str, op_name: str
@@ -437,11 +445,9 @@ class Optimizer(Stateful, OptimizerHints):
         """Return a variable that all the updates share, made on first use in each store."""
         return self.__slots.non_slot(name, initial_value, beside=colocate_with)
 
-    def _get_non_slot_variable(self, name: str, graph: Any = None) -> Any:
+    def _get_non_slot_variable(self, name: str, graph: Mode | None = None) -> Any:
         """Return a non-slot variable of `graph` or of the current mode, or None."""
-        mode = current_mode()
-        store = (mode if graph in (None, mode.root) else graph).store
-        return self.__slots.non_slots.get((store, name))
+        return self.__slots.non_slots.get((mode_for(graph).store, name))
 
 
 @functools.lru_cache(64)
@@ -449,10 +455,11 @@ def _as_float32(number: float) -> Array:
     return to_array(number, dtypes.float32)
 
 
-def _sum(gradients: list[Any]) -> Tensor | IndexedSlices:
-    if len(gradients) > 1 and all(isinstance(each, IndexedSlices) for each in gradients):
-        values, indices = ([getattr(x, part) for x in gradients] for part in ("values", "indices"))
-        return IndexedSlices(concat(values, 0), concat(indices, 0), gradients[0].dense_shape)
+def _sum(gradients: list[Gradient]) -> Gradient:
+    sparse = [each for each in gradients if isinstance(each, IndexedSlices)]
+    if len(sparse) == len(gradients) > 1:
+        values, indices = [each.values for each in sparse], [each.indices for each in sparse]
+        return IndexedSlices(concat(values, 0), concat(indices, 0), sparse[0].dense_shape)
     return add_n(gradients) if len(gradients) > 1 else gradients[0]
 
 

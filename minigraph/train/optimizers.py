@@ -4,7 +4,6 @@ import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from numbers import Real
-from typing import Any
 
 from minigraph.core import dtypes
 from minigraph.core.errors import blame
@@ -16,16 +15,13 @@ from minigraph.ops.handles import resource_scatter_sub
 from minigraph.ops.identity import at_least_float32, cast, group
 from minigraph.ops.logic import zero_or_product
 from minigraph.ops.unary import log
-from minigraph.train.optimizer import Hyperparameter, Optimizer
-from minigraph.train.slots import dtype_for_squares
+from minigraph.train.optimizer import Applied, Hyperparameter, Optimizer
 from minigraph.variables.initializers import constant_initializer
 from minigraph.variables.variable import Variable
 
 
 class GradientDescentOptimizer(Optimizer):
     """`variable -= learning_rate * grad`."""
-
-    _repeats = True
 
     def __init__(
         self,
@@ -36,11 +32,11 @@ class GradientDescentOptimizer(Optimizer):
         super().__init__(use_locking, name)
         self._set_hyper("learning_rate", learning_rate)
 
-    def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
+    def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Applied:
         [rate] = self._hypers_for(var, "learning_rate")
         return updates.apply_gradient_descent(var.handle, grad, rate)
 
-    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
+    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Applied:
         wide = at_least_float32(grad)  # float16 would round a small rate away.
         step = zero_or_product(cast(self._hypers_for(var, "learning_rate")[0], wide.dtype), wide)
         return resource_scatter_sub(var.handle, indices, cast(step, var.dtype))
@@ -53,7 +49,7 @@ class MomentumOptimizer(Optimizer):
     gradient leaves the other rows, and their velocities, alone.
     """
 
-    _spares_other_rows = _repeats = True
+    _spares_other_rows = True
 
     def __init__(
         self,
@@ -72,12 +68,12 @@ class MomentumOptimizer(Optimizer):
         for variable in var_list:
             self._zeros_slot(variable, "momentum", self._name)
 
-    def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
+    def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Applied:
         settings = self._hypers_for(var, "learning_rate", "momentum")
         handles = self._handles(var, "momentum")
         return updates.apply_momentum(*handles, grad, *settings, nesterov=self._use_nesterov)
 
-    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
+    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Applied:
         inputs = grad, indices, *self._hypers_for(var, "learning_rate", "momentum")
         handles = self._handles(var, "momentum")
         return updates.sparse_apply_momentum(*handles, *inputs, nesterov=self._use_nesterov)
@@ -88,8 +84,6 @@ class AdagradOptimizer(Optimizer):
 
     After Duchi, Hazan and Singer (2011).
     """
-
-    _repeats = True
 
     def __init__(
         self,
@@ -106,14 +100,13 @@ class AdagradOptimizer(Optimizer):
 
     def _create_slots(self, var_list: Sequence[Variable]) -> None:
         for variable in var_list:
-            start = functools.partial(self._start, variable.spec.shape, dtype_for_squares(variable))
-            self._get_or_make_slot(variable, start, "accumulator", self._name)
+            self._wide_slots(variable, accumulator=self._start)
 
-    def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
+    def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Applied:
         [rate] = self._hypers_for(var, "learning_rate")
         return updates.apply_adagrad(*self._handles(var, "accumulator"), grad, rate)
 
-    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
+    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Applied:
         [rate] = self._hypers_for(var, "learning_rate")
         return updates.sparse_apply_adagrad(*self._handles(var, "accumulator"), grad, indices, rate)
 
@@ -129,7 +122,7 @@ class RMSPropOptimizer(Optimizer):
     After Tieleman and Hinton (2012).
     """
 
-    _spares_other_rows = _repeats = True
+    _spares_other_rows = True
 
     def __init__(
         self,
@@ -150,21 +143,19 @@ class RMSPropOptimizer(Optimizer):
 
     def _create_slots(self, var_list: Sequence[Variable]) -> None:
         for variable in var_list:
-            for slot in ("rms", "mg", "momentum") if self._centered else ("rms", "momentum"):
-                fill = ones if slot == "rms" else zeros
-                start = functools.partial(fill, variable.shape, dtype_for_squares(variable))
-                self._get_or_make_slot(variable, start, slot, self._name)
+            mean = {"mg": zeros} if self._centered else {}
+            self._wide_slots(variable, rms=ones, **mean, momentum=zeros)
 
     def _inputs(self, var: Variable, *gradient: Tensor) -> list[Tensor]:
         slots = ("mg", "rms", "momentum") if self._centered else ("rms", "momentum")
         settings = self._hypers_for(var, "learning_rate", "decay", "momentum", "epsilon")
         return [*self._handles(var, *slots), *gradient, *settings]
 
-    def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
+    def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Applied:
         op = updates.apply_centered_rms_prop if self._centered else updates.apply_rms_prop
         return op(*self._inputs(var, grad))
 
-    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
+    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Applied:
         if self._centered:
             return updates.sparse_apply_centered_rms_prop(*self._inputs(var, grad, indices))
         return updates.sparse_apply_rms_prop(*self._inputs(var, grad, indices))
@@ -188,8 +179,6 @@ class AdamOptimizer(Optimizer):
     2.90
     """
 
-    _repeats = True
-
     def __init__(
         self,
         learning_rate: Hyperparameter = 0.001,
@@ -205,7 +194,7 @@ class AdamOptimizer(Optimizer):
         self._set_hyper("beta2", beta2)
         self._set_hyper("epsilon", epsilon)
 
-    def _get_beta_accumulators(self) -> tuple[Any, Any]:
+    def _get_beta_accumulators(self) -> tuple[Variable, Variable]:
         """Return the variables that hold `beta1 ** t` and `beta2 ** t`, or None before any step."""
         get = self._get_non_slot_variable
         return get("beta1_power"), get("beta2_power")
@@ -225,19 +214,16 @@ class AdamOptimizer(Optimizer):
             first = functools.partial(lambda beta: self._hypers_for(widest, beta)[0], beta)
             self._create_non_slot_variable(first, f"{beta}_power", colocate_with=var_list[0])
         for variable in var_list:
-            sizes: Any = variable.spec.shape
-            start = functools.partial(zeros, sizes, dtype_for_squares(variable))
-            self._get_or_make_slot(variable, start, "m", self._name)
-            self._get_or_make_slot(variable, start, "v", self._name)
+            self._wide_slots(variable, m=zeros, v=zeros)
 
-    def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
+    def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Applied:
         return updates.apply_adam(*self._handles(var, "m", "v"), grad, *self._settings(var))
 
-    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
+    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Applied:
         handles = self._handles(var, "m", "v")
         return updates.sparse_apply_adam(*handles, grad, indices, *self._settings(var))
 
-    def _finish(self, update_ops: Sequence[Any], name_scope: str) -> Any:
+    def _finish(self, update_ops: Sequence[Applied], name_scope: str) -> Applied:
         advances = []
         with control_dependencies(update_ops):
             for power, beta in zip(self._get_beta_accumulators(), ("beta1", "beta2"), strict=True):
@@ -266,8 +252,6 @@ class AdamWOptimizer(Optimizer):
     After Loshchilov and Hutter, "Decoupled Weight Decay Regularization" (2019).
     """
 
-    _repeats = True
-
     def __init__(
         self,
         learning_rate: Hyperparameter = 0.001,
@@ -280,7 +264,7 @@ class AdamWOptimizer(Optimizer):
         name: str = "AdamW",
     ) -> None:
         super().__init__(use_locking, name)
-        values: tuple[Any, ...] = (learning_rate, weight_decay, beta1, beta2, epsilon)
+        values: list[object] = [learning_rate, weight_decay, beta1, beta2, epsilon]
         for setting, value in zip(_ADAMW_SETTINGS, values, strict=True):
             limit = 1 if setting.startswith("beta") else math.inf
             if isinstance(value, Real) and not 0 <= float(value) < limit:
@@ -296,17 +280,15 @@ class AdamWOptimizer(Optimizer):
 
     def _create_slots(self, var_list: Sequence[Variable]) -> None:
         for variable in var_list:
-            start = functools.partial(zeros, variable.shape, dtype_for_squares(variable))
-            self._get_or_make_slot(variable, start, "m", self._name)
-            self._get_or_make_slot(variable, start, "v", self._name)
+            self._wide_slots(variable, m=zeros, v=zeros)
             # Each variable counts its own steps, since it may join late or miss some.
             none_yet = functools.partial(zeros, (), dtypes.float64)
             self._get_or_make_slot(variable, none_yet, "step", self._name)
 
-    def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
+    def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Applied:
         return updates.apply_adam_w(*self._handles(var, "m", "v"), grad, *self._settings(var))
 
-    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Any:
+    def _resource_apply_sparse(self, grad: Tensor, var: Variable, indices: Tensor) -> Applied:
         handles = self._handles(var, "m", "v")
         return updates.sparse_apply_adam_w(*handles, grad, indices, *self._settings(var))
 
@@ -320,10 +302,5 @@ class AdamWOptimizer(Optimizer):
             return [rate, decay, constant(0.0, decay.dtype), *betas, *logarithms, epsilon]
 
         rate, decay, zero, *others = self._once_per_step(var.dtype, read)
-        is_spared = self._is_excluded and self._is_excluded(var)
-        return [
-            self.get_slot(var, "step").assign_add(1),
-            rate,
-            zero if is_spared else decay,
-            *others,
-        ]
+        decay = zero if self._is_excluded and self._is_excluded(var) else decay
+        return [self.get_slot(var, "step").assign_add(1), rate, decay, *others]

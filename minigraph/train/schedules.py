@@ -23,34 +23,30 @@ from minigraph.ops.deferred import Deferred, present_value
 from minigraph.ops.identity import cast
 from minigraph.train.mistakes import RecordedSchedules, Schedule
 from minigraph.train.optimizer import step_values
+from minigraph.train.slots import mode_for
 from minigraph.variables.sharing import find_or_make
 from minigraph.variables.variable import Variable
 
 # The variable that counts training steps.
 
 
-def _mode_for(graph: Mode | None) -> Mode:
-    """Eager mode belongs to a graph too, so naming the default graph changes nothing."""
-    return current_mode() if graph is None or graph is current_mode().root else graph
-
-
-def get_global_step(graph: Any = None) -> Variable | None:
+def get_global_step(graph: Mode | None = None) -> Variable | None:
     """Return the step counter, or None if there is none yet."""
-    store = _mode_for(graph).store
+    store = mode_for(graph).store
     named = [v for v in store.get(GraphKeys.GLOBAL_VARIABLES) if v.name == "global_step:0"]
     return next(iter(store.get(GraphKeys.GLOBAL_STEP) or named), None)
 
 
-def create_global_step(graph: Any = None) -> Variable:
+def create_global_step(graph: Mode | None = None) -> Variable:
     """Make the step counter, an untrainable int64 scalar that starts at zero."""
     if get_global_step(graph) is not None:
         raise blame("create_global_step", ValueError("it exists; use get_or_create_global_step"))
     keys = [GraphKeys.GLOBAL_VARIABLES, GraphKeys.GLOBAL_STEP]
-    with use_mode(_mode_for(graph)):
+    with use_mode(mode_for(graph)):
         return find_or_make("global_step", (), dtypes.int64, trainable=False, collections=keys)
 
 
-def get_or_create_global_step(graph: Any = None) -> Variable:
+def get_or_create_global_step(graph: Mode | None = None) -> Variable:
     """Return the step counter, and make it first if need be."""
     step = get_global_step(graph)
     return create_global_step(graph) if step is None else step

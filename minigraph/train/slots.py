@@ -8,17 +8,14 @@ from __future__ import annotations
 
 import copy
 import weakref
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from minigraph.core import dtypes
 from minigraph.core.context import Binding
 from minigraph.core.devices import colocate_with
-from minigraph.core.dtypes import DType
 from minigraph.core.errors import blame
-from minigraph.core.mode import current_mode, use_mode_of
+from minigraph.core.mode import NOTHING, Mode, current_mode, use_mode_of
 from minigraph.core.scopes import name_scope
 from minigraph.core.store import Store
 from minigraph.core.tensor import Tensor, TensorLike
@@ -44,7 +41,7 @@ class Slots:
         self.non_slots: dict[tuple[Store, str], Variable] = {}
         self.variables_made = 0
         self.last_served: list[int] | None = None  # Variables, by number, that lack no slot.
-        self._served: dict[int, tuple[weakref.ref[Any], dict[str, Variable]]] = {}  # By `id`.
+        self._served: dict[int, tuple[weakref.ref[Primary], dict[str, Variable]]] = {}  # By `id`.
         self._unpickled: list[Variable] = []
         self.restored: SavedSlots | None = None  # A checkpoint's values for slots yet to be made.
 
@@ -116,7 +113,9 @@ class Slots:
         here = [v for v in (*slots, *self.non_slots.values()) if v.store is current_mode().store]
         return sorted(here, key=lambda variable: variable.name)
 
-    def initial_values(self, create: Callable[[Sequence[Variable]], None]) -> dict[Any, Start]:
+    def initial_values(
+        self, create: Callable[[list[Variable]], None]
+    ) -> dict[Variable | None, Start]:
         """Return what each variable would start with, by having `create` ask for it again."""
         served = [v for v, _ in self.pairs() if v.store is current_mode().store]
         noted: dict[Variable | None, Start] = {}
@@ -164,7 +163,7 @@ def make_slot(
 ) -> Variable:
     """Return a new untrainable variable named `primary/name`."""
     key = getattr(primary, "checkpoint_key", primary.op.name)
-    with name_scope(None, values=[primary]), colocate_with(primary) if colocate else nullcontext():
+    with name_scope(None, values=[primary]), colocate_with(primary) if colocate else NOTHING:
         return Variable(
             initial_value,
             trainable=False,
@@ -174,6 +173,6 @@ def make_slot(
         )
 
 
-def dtype_for_squares(variable: Variable) -> DType:
-    """Return the dtype for slots that hold squared gradients, which float16 would lose."""
-    return dtypes.float32 if variable.dtype is dtypes.float16 else variable.dtype
+def mode_for(graph: Mode | None) -> Mode:
+    """Eager mode belongs to a graph too, so naming the default graph changes nothing."""
+    return current_mode() if graph is None or graph is current_mode().root else graph
