@@ -150,10 +150,6 @@ class WaitingValues(Listener):
         self._kinds = {(v.stem, v.spec) for _, v in restored if v.trainable}  # Of restored weights.
         self._unbuilt = {maker.number for maker in Maker.waiting}
 
-    @classmethod
-    def of(cls, store: Store) -> WaitingValues | None:
-        return next((each for each in store.listeners if isinstance(each, cls)), None)
-
     def wait_in(self, store: Store) -> None:
         """Take the place of whatever an earlier restore left waiting."""
         store.listeners[:] = [*(x for x in store.listeners if not isinstance(x, type(self))), self]

@@ -109,9 +109,10 @@ class Saver:
         later = self._later_variables(mode.store, variables)
         later = {name: v for name, v in later.items() if v.cell(sess).is_initialized}
         variables = variables | later
-        waiting = matching.WaitingValues.of(mode.store) if self._takes_all else None
+        waiting = [x for x in mode.store.listeners if isinstance(x, matching.WaitingValues)]
         with VARIABLE_LOCK:  # Later training changes none of these arrays.
-            arrays = dict(waiting.values) if waiting else {}  # Or a resumed run would lose them.
+            # Values that still wait are saved too, or a resumed run would lose them.
+            arrays = dict(waiting[0].values) if waiting and self._takes_all else {}
             try:
                 arrays |= {name: v.cell(sess).read() for name, v in variables.items()}
             except OpError as error:
