@@ -83,7 +83,7 @@ def require_state_fits(subject: str, cell: RNNCell, state: Inputs) -> None:
         raise blame(subject, ValueError(problem))
 
 
-def run_at_once(cell: RNNCell, features: int, state: Any, sequence: Sequence[Tensor]) -> Any:
+def run_at_once(cell: RNNCell, features: int, state: Inputs, sequence: Sequence[Tensor]) -> Any:
     """Give a cell its inputs for all time steps, and their mask if any. With neither, build it."""
     no_rows = zeros([0, features], nest.flatten(state)[0].dtype)
     return Layer.__call__(cell, no_rows, state, sequence=sequence)
@@ -111,13 +111,11 @@ class UnitCell(RNNCell):
         activation = arguments.read_activation(type(self).__name__, activation or "tanh")
         self.activation = activation or identity
 
-    @property
-    def state_size(self) -> Any:
-        return self.num_units
-
-    @property
+    @_overridable
     def output_size(self) -> int:
         return self.num_units
+
+    state_size = output_size
 
     def add_affine(
         self,
@@ -444,6 +442,6 @@ class DropoutWrapper(RNNCell):
     def _drop_state(self, state: Inputs) -> Inputs:
         if isinstance(state, LSTMStateTuple):
             return LSTMStateTuple(state.c, self._drop_state(state.h))
-        if isinstance(state, (list, tuple)):
-            return getattr(state, "_make", type(state))(map(self._drop_state, state))
+        if parts := nest.branches(state):
+            return nest.replace(state, {key: self._drop_state(x) for key, x in parts.items()})
         return self._drop(state, self.state_keep_prob)

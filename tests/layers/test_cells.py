@@ -33,6 +33,25 @@ def test_state_dropout_spares_the_memory_of_an_lstm():
 
 
 @run_in_graph_and_eager_modes
+def test_state_dropout_spares_the_memory_of_an_lstm_inside_a_dict():
+    class Keyed(rnn.RNNCell):
+        def __init__(self):
+            super().__init__()
+            self.lstm = rnn.LSTMCell(8)
+
+        @property
+        def state_size(self):
+            return {"lstm": self.lstm.state_size}
+
+        def call(self, inputs, state):
+            output, new_state = self.lstm(inputs, state["lstm"])
+            return output, {"lstm": new_state}
+
+    _, state = one_step(rnn.DropoutWrapper(Keyed(), state_keep_prob=0.5))
+    assert state["lstm"].c.all() and not state["lstm"].h.all()
+
+
+@run_in_graph_and_eager_modes
 def test_input_dropout_makes_equal_examples_differ():
     output, _ = one_step(rnn.DropoutWrapper(rnn.BasicRNNCell(1), input_keep_prob=0.5))
     assert len(np.unique(output)) > 8
