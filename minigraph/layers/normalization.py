@@ -101,8 +101,7 @@ class BatchNormalization(Layer):
             raise blame("BatchNormalization", ValueError(problem))
 
     def build(self, input_shape: ShapeLike) -> None:
-        input_shape = TensorShape(input_shape)
-        sizes, rank = _sizes_along(self.axis, input_shape), len(input_shape)
+        sizes, rank = _sizes_along(self.axis, TensorShape(input_shape))
         self.axis, self._input_shape = list(sizes), tuple(map(sizes.get, range(rank)))
         self.fused = self.fused is not False and not self.renorm and self._can_fuse(rank)
         shape = tuple(sizes.get(axis, 1) for axis in (sizes if len(sizes) == 1 else range(rank)))
@@ -232,13 +231,21 @@ class _PerExample(Layer):
 
     needs_floats = is_plain_call = True
     setting_names = ("axis",)
-    axis: list[int]
-    epsilon: float
     _is_centered = True
 
+    def __init__(
+        self,
+        axis: Integers = -1,
+        epsilon: float = 1e-6,
+        name: str | None = None,
+        **kwargs: Unpack[arguments.LayerOptions],
+    ) -> None:
+        super().__init__(name=name, **kwargs)
+        self.axis = list(rules.static_ints(type(self).__name__, "axis", axis))
+        self.epsilon = normalization.read_epsilon(type(self).__name__, epsilon)
+
     def _weights_spec(self, input_shape: ShapeLike) -> tuple[list[int], dtypes.DType]:
-        input_shape = TensorShape(input_shape)
-        sizes, rank = _sizes_along(self.axis, input_shape), len(input_shape)
+        sizes, rank = _sizes_along(self.axis, TensorShape(input_shape))
         # Counted from the end, the axes also fit an input with more or fewer leading axes.
         self._axes = tuple(axis - rank for axis in sorted(sizes))
         self._last = tuple(map(sizes.get, range(min(sizes), rank)))
@@ -267,17 +274,6 @@ class RMSNormalization(_PerExample):
     """
 
     _is_centered = False
-
-    def __init__(
-        self,
-        axis: Integers = -1,
-        epsilon: float = 1e-6,
-        name: str | None = None,
-        **kwargs: Unpack[arguments.LayerOptions],
-    ) -> None:
-        super().__init__(name=name, **kwargs)
-        self.axis = list(rules.static_ints("RMSNormalization", "axis", axis))
-        self.epsilon = normalization.read_epsilon("RMSNormalization", epsilon)
 
     def build(self, input_shape: ShapeLike) -> None:
         self.scale = self.add_weight("scale", *self._weights_spec(input_shape), "ones")
@@ -309,9 +305,7 @@ class LayerNormalization(_PerExample):
         name: str | None = None,
         **kwargs: Unpack[NormalizationOptions],
     ) -> None:
-        super().__init__(trainable, name, **kwargs)
-        self.axis = list(rules.static_ints(type(self).__name__, "axis", axis))
-        self.epsilon = normalization.read_epsilon(type(self).__name__, epsilon)
+        super().__init__(axis, epsilon, name, trainable=trainable, **kwargs)
         self.center, self.scale = center, scale
         self.beta_initializer, self.gamma_initializer = beta_initializer, gamma_initializer
         self.beta_regularizer, self.gamma_regularizer = beta_regularizer, gamma_regularizer
@@ -359,15 +353,13 @@ class GroupNormalization(LayerNormalization):
         self.groups = rules.static_int("GroupNormalization", "groups", groups)
 
     def build(self, input_shape: ShapeLike) -> None:
-        input_shape = TensorShape(input_shape)
-        if rank := input_shape.ndims:
-            if (axis := rules.positive_axis(self.axis[0], rank)) == 0:
-                raise ValueError(f"axis 0 of {input_shape} is the batch, and not the channels")
-            channels = arguments.known_size(input_shape, axis)
-            groups = channels if self.groups == -1 else self.groups
-            if groups < 1 or channels % groups:
-                raise ValueError(f"{channels} channels do not make {self.groups} equal groups")
-            self._split = groups, channels // groups
+        if (rank := TensorShape(input_shape).ndims) and self.axis[0] in (0, -rank):
+            raise ValueError(f"axis 0 of {input_shape} is the batch, and not the channels")
+        (channels,), _ = self._weights_spec(input_shape)
+        groups = channels if self.groups == -1 else self.groups
+        if groups < 1 or channels % groups:
+            raise ValueError(f"{channels} channels do not make {self.groups} equal groups")
+        self._split = groups, channels // groups
         super().build(input_shape)
 
     def standardize(self, inputs: Tensor) -> Tensor:
@@ -385,11 +377,11 @@ def _merged(layer: Layer, given: Shape, first: Shape, what: str) -> Shape:
         raise blame(f"{type(layer).__name__} {layer.name!r}", error) from None
 
 
-def _sizes_along(axes: list[int], shape: TensorShape) -> dict[int, int]:
-    """Return the size of each axis, by its number from the start."""
+def _sizes_along(axes: list[int], shape: TensorShape) -> tuple[dict[int, int], int]:
+    """Return the size of each axis, by its number from the start; and the rank."""
     if shape.ndims is None:
         raise ValueError("the input's rank must be known; give its placeholder a shape")
     numbers = [arguments.read_axis(axis, shape.ndims) for axis in axes]
     if len(set(numbers)) < len(axes) or not axes:
         raise ValueError(f"the axes must be distinct, and at least one, but are {axes}")
-    return {axis: arguments.known_size(shape, axis) for axis in numbers}
+    return {axis: arguments.known_size(shape, axis) for axis in numbers}, shape.ndims
