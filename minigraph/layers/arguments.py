@@ -39,14 +39,10 @@ InitializerName = Literal[
 ActivationOrName = Activation | ActivationName
 InitializerOrName = InitializerLike | InitializerName
 
+OP_FORMATS = {"channels_last": "NHWC", "channels_first": "NCHW"}  # The ops' `data_format`s.
 _NO_INPUT_SIZE = "a layer takes its input's size from its first call"
 _ACTIVATIONS = {name: getattr(activations, name, None) for name in get_args(ActivationName)}
-_ACTIVATIONS |= {
-    "linear": None,
-    "sigmoid": unary.sigmoid,
-    "tanh": unary.tanh,
-    "swish": activations.silu,
-}
+_ACTIVATIONS |= {"sigmoid": unary.sigmoid, "tanh": unary.tanh, "swish": activations.silu}
 _INITIALIZERS: dict[str, Callable[[], initializers.Initializer]] = {
     "zeros": initializers.zeros_initializer,
     "ones": initializers.ones_initializer,
@@ -100,12 +96,10 @@ def _is_array(value: object) -> bool:
 def read_activation(layer: str, activation: ActivationOrName | None) -> Activation | None:
     if activation is None or callable(activation):
         return activation
-    if isinstance(activation, int):
-        problem = f"an activation is a function or a name, not {activation}. Give the number of "
-        raise blame(layer, ValueError(f"{problem}outputs alone: {_NO_INPUT_SIZE}"))
     if activation not in _ACTIVATIONS:
         problem = f"an activation is a function or one of {sorted(_ACTIVATIONS)}"
-        raise blame(layer, ValueError(f"{problem}, not {activation!r}"))
+        fix = f". Give the number of outputs alone: {_NO_INPUT_SIZE}" * isinstance(activation, int)
+        raise blame(layer, ValueError(f"{problem}, not {activation!r}{fix}"))
     return _ACTIVATIONS[activation]
 
 
@@ -144,12 +138,7 @@ def read_choice(layer: str, argument: str, value: str, *choices: str) -> str:
 
 def read_data_format(layer: str, value: str | None) -> str:
     value = "channels_last" if value is None else value
-    return read_choice(layer, "data_format", value, "channels_last", "channels_first")
-
-
-def op_format(data_format: str) -> str:
-    """Return the ops' name for a layer's `data_format`."""
-    return "NHWC" if data_format == "channels_last" else "NCHW"
+    return read_choice(layer, "data_format", value, *OP_FORMATS)
 
 
 def read_axis(axis: int, rank: int) -> int:

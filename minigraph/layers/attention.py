@@ -10,7 +10,7 @@ from minigraph.core.annotations import Integers
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import refuse_unsupported
 from minigraph.core.tensor import Tensor, TensorLike
-from minigraph.core.tensor_shape import TensorShape
+from minigraph.core.tensor_shape import ShapeLike, TensorShape
 from minigraph.layers import arguments
 from minigraph.layers.arguments import InitializerOrName, KernelOptions, known_size, read_positive
 from minigraph.layers.base import Inputs, Layer
@@ -34,7 +34,7 @@ class _Projection(Dense):
     axes = 1
     sizes: list[int]
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: ShapeLike) -> None:
         inputs = [known_size(TensorShape(input_shape), axis) for axis in range(-self.axes, 0)]
         self.units = math.prod(self.sizes)
         given = arguments.read_initializer("MultiHeadAttention", self.kernel_initializer)
@@ -120,7 +120,7 @@ class MultiHeadAttention(Layer):
         """Like any layer's, but the first input may be given as `query=`."""
         return super().__call__(query, *args, **kwargs)
 
-    def build(self, input_shape: Any) -> None:
+    def build(self, input_shape: ShapeLike) -> None:
         self.query_dense.sizes = self.key_dense.sizes = [self.num_heads, self.key_dim]
         self.value_dense.sizes, self.output_dense.axes = [self.num_heads, self.value_dim], 2
         self.output_dense.sizes = self.output_shape or [known_size(TensorShape(input_shape), -1)]

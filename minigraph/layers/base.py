@@ -14,7 +14,7 @@ from minigraph.core.annotations import ArrayLike, free_form
 from minigraph.core.context import Binding
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DTypeLike, as_dtype
-from minigraph.core.errors import blame, with_short_traceback
+from minigraph.core.errors import blame, blaming, with_short_traceback
 from minigraph.core.hints import LayerHints
 from minigraph.core.mode import current_mode, use_mode
 from minigraph.core.spec import Array
@@ -85,7 +85,7 @@ class Layer(Stateful, LayerHints):
         trainable: bool = True,
         name: str | None = None,
         dtype: DTypeLike | None = None,
-        activity_regularizer: Callable[[Any], Any] | None = None,
+        activity_regularizer: Regularizer | None = None,
         _scope: str | VariableScope | None = None,
         _reuse: Reuse = None,
     ) -> None:
@@ -195,7 +195,7 @@ class Layer(Stateful, LayerHints):
         loss = self.activity_regularizer(output) if self.activity_regularizer else None
         return None if loss is None else loss / identity.cast(shapes.shape(output)[0], loss.dtype)
 
-    def _build_for(self, inputs: Any, call: LayerCall) -> None:
+    def _build_for(self, inputs: Inputs, call: LayerCall) -> None:
         # A twin's layers must not find the original's variables.
         if (outer := call.outer) and self._own.private_table is None:
             self._own.private_table = outer.layer._own.private_table
@@ -205,14 +205,13 @@ class Layer(Stateful, LayerHints):
         if self.dtype is None and floats:
             self.dtype = tensors[0].dtype
         try:
-            if self.needs_floats and not floats:
-                raise TypeError("needs floating-point inputs; try cast()")
-            self.build(nest.map_structure(lambda x: getattr(x, "shape", None), inputs))
-        except BaseException as error:
+            with blaming(f"{type(self).__name__} {self.name!r}"):
+                if self.needs_floats and not floats:
+                    raise TypeError("needs floating-point inputs; try cast()")
+                self.build(nest.map_structure(lambda x: getattr(x, "shape", None), inputs))
+        except BaseException:
             self.built, self.dtype = False, dtype
             self._withdraw(self._own.named.keys() - named, start)
-            if isinstance(error, (TypeError, ValueError)):
-                blame(f"{type(self).__name__} {self.name!r}", error)
             raise
         self.built = self._own.was_built = True
         call.new_layers.clear()  # What `build` does not keep is never called.
@@ -271,7 +270,7 @@ class Layer(Stateful, LayerHints):
         use_resource: bool | None = None,
         synchronization: VariableSynchronization = VariableSynchronization.AUTO,
         aggregation: VariableAggregation = VariableAggregation.NONE,
-        partitioner: Callable[..., Any] | None = None,
+        partitioner: Callable[..., Sequence[int]] | None = None,
     ) -> Variable | Any:
         """Return a new variable of this layer, or under `reuse` the one that has the name."""
         trainable, scope = is_trainable(trainable, synchronization), scopes.get_variable_scope()
@@ -409,7 +408,7 @@ class Layer(Stateful, LayerHints):
 
     # Updates and losses
 
-    def add_update(self, updates: Any, inputs: Any = None) -> None:
+    def add_update(self, updates: Any, inputs: object = None) -> None:
         """Declare ops, or functions that make them, as part of each training step.
 
         Eagerly they run at once. A graph lists them in `updates` and in the collection
@@ -436,7 +435,7 @@ class Layer(Stateful, LayerHints):
         layers = [layer for layer in self.all_layers() if layer._own.updates]
         return [op for layer in layers if layer.trainable for op in layer._own.updates]
 
-    def add_loss(self, losses: Any, inputs: Any = None) -> None:
+    def add_loss(self, losses: Any, inputs: object = None) -> None:
         """Add terms to `losses`: tensors from this call, or functions of no arguments."""
         for loss in nest.flatten(losses):
             if callable(loss):
@@ -521,7 +520,7 @@ class Layer(Stateful, LayerHints):
 
 
 class _LossFunction:
-    def __init__(self, name: str, function: Callable[[], Any]) -> None:
+    def __init__(self, name: str, function: Callable[[], Tensor | None]) -> None:
         self.name, self.function = name, function
         self.penalty = Penalty(self, operator.methodcaller("function"))
 

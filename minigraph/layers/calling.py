@@ -8,7 +8,7 @@ import sys
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from minigraph import nest
 from minigraph.core.errors import blame
@@ -79,7 +79,7 @@ def makes_only_ops(layer: Layer) -> bool:
     return has_scope or not layer.has_variables
 
 
-def scopes_for(call: LayerCall) -> tuple[AbstractContextManager[Any], AbstractContextManager[Any]]:
+def scopes_for(call: LayerCall) -> tuple[AbstractContextManager[object], ...]:
     """Return the two blocks in which the layer's ops and its variables are named."""
     layer, mode = call.layer, current_mode()
     if not layer.has_variables:
@@ -124,7 +124,7 @@ def training_position(call: Callable[..., object]) -> int | None:
 
 def settle_training(
     call: LayerCall, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[Any, ...]:
+) -> tuple[object, ...]:
     """Note this call's `training`, or give it the outer call's. Return its new `args`."""
     position = training_position(type(call.layer).call)
     is_positional = position is not None and position < len(args)
@@ -176,7 +176,7 @@ def inherit_undecided(call: LayerCall, inputs: list[Operand]) -> None:
 Hook = Callable[[Any, tuple[Any, ...], Any], Any]  # It gets the layer, its inputs and its output.
 
 
-class HookHandle:
+class HookHandle(AbstractContextManager["HookHandle"]):
     """A hook on a layer, until `remove` is called, or until a `with` block on this handle ends."""
 
     def __init__(self, layer: Layer, hook: Hook) -> None:
@@ -194,14 +194,11 @@ class HookHandle:
             if not layer._hooks:
                 del layer._hooks  # The layer is just as it was, and so older traces serve again.
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *exception: object) -> None:
         self.remove()
 
 
-def run_hooks(layer: Layer, inputs: tuple[Any, ...], outputs: Any) -> Any:
+def run_hooks(layer: Layer, inputs: tuple[object, ...], outputs: Any) -> Any:
     for hook in layer._hooks:
         if (replacement := hook(layer, inputs, outputs)) is not None:
             outputs = replacement

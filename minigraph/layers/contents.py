@@ -11,7 +11,7 @@ import functools
 import inspect
 import types
 from collections import deque
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence, Set
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 from minigraph import nest
@@ -25,7 +25,8 @@ from minigraph.variables.variable_scopes import VariableScope
 if TYPE_CHECKING:
     from minigraph.layers.base import Layer
 
-Parts = Iterable[tuple[Any, Any]]  # Keys and items. A path leaves out the key False.
+Parts = Iterable[tuple[Hashable, object]]  # Keys and items. A path leaves out the key False.
+Route = tuple[Hashable, ...]  # The keys that lead from one layer to another.
 Trail = tuple[Any, ...]  # The trail so far and a key, or nothing at the model itself.
 
 _FUNCTION = types.FunctionType
@@ -58,7 +59,7 @@ class Contents:
             for route in layer._own.routes:
                 self._search(*_follow(layer, route, trail), variables)
 
-    def _search(self, item: Any, trail: Trail, variables: list[Variable]) -> None:
+    def _search(self, item: object, trail: Trail, variables: list[Variable]) -> None:
         if isinstance(item, Variable):
             variables.append(item)
             self.places.append((item, trail))
@@ -132,7 +133,7 @@ def _opener_for(item: object) -> Callable[[Any], Parts] | None:
     return None
 
 
-def _number(item: Any) -> int:
+def _number(item: object) -> int:
     return item.number + 1 if isinstance(item, Variable) else getattr(item, "_number", -1) + 1
 
 
@@ -151,7 +152,7 @@ def _wrapped(function: object) -> Parts:
 # a call has been seen to run, and the route is kept.
 
 
-def _all_parts(item: Any) -> Parts:
+def _all_parts(item: object) -> Parts:
     if isinstance(item, types.FunctionType):
         return [*_wrapped(item), *taken_by(item).items()]
     if isinstance(item, types.MethodType):
@@ -164,9 +165,9 @@ def _all_parts(item: Any) -> Parts:
     return (_attributes if opener in (None, _wrapped) else opener)(item)
 
 
-def find_route(holder: Layer, wanted: Layer) -> tuple[Any, ...] | None:
+def find_route(holder: Layer, wanted: Layer) -> Route | None:
     """Return the keys that lead from one layer to another, by the shortest way."""
-    level: list[tuple[Any, tuple[Any, ...]]] = [(holder, ())]
+    level: list[tuple[object, Route]] = [(holder, ())]
     for _ in range(_FARTHEST):
         level = [(x, (*route, key)) for item, route in level for key, x in _all_parts(item)]
         for item, route in level:
@@ -176,7 +177,7 @@ def find_route(holder: Layer, wanted: Layer) -> tuple[Any, ...] | None:
     return None
 
 
-def _follow(item: Any, route: tuple[Any, ...], trail: Trail) -> tuple[Any, Trail]:
+def _follow(item: object, route: Route, trail: Trail) -> tuple[object, Trail]:
     for key in route:
         item = next((x for k, x in _all_parts(item) if k == key and type(k) is type(key)), None)
         trail = trail, key

@@ -6,7 +6,7 @@ They find their variables by name. Eager mode calls them anew in each step, so t
 
 import inspect
 from collections.abc import Mapping
-from typing import Any, Protocol, TypedDict, Unpack
+from typing import Protocol, TypedDict, Unpack
 
 from minigraph.core.annotations import Integers
 from minigraph.core.errors import blame
@@ -88,7 +88,7 @@ def _functional(layer_class: type[Layer], title: str, order: str = "") -> _Funct
     By default they are the class's own, with `reuse` before those that must be named.
     """
 
-    def function(inputs: TensorLike, *args: Any, **kwargs: Any) -> Tensor:
+    def function(inputs: TensorLike, *args: object, **kwargs: object) -> Tensor:
         try:
             options = signature.bind(inputs, *args, **kwargs).arguments
         except TypeError as error:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from minigraph import nest
-from minigraph.core.context import Binding
+from minigraph.core.context import Binding, Result
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import as_dtype
 from minigraph.core.errors import blame
@@ -155,8 +155,8 @@ class Threading(Substitution):
         return [x for x in self.values if not self.variables[self.paths[x]].trainable]
 
     def _block(
-        self, function: Callable[..., Any], values: Sequence[Tensor], may_write: bool = True
-    ) -> tuple[Any, list[Tensor]]:
+        self, function: Callable[[], Result], values: Sequence[Tensor], may_write: bool = True
+    ) -> tuple[Result, list[Tensor]]:
         """Call a block's function on these carried values. Return its result, and the new ones."""
         before, carried = (self.values, self._writable), self._carried()
         self.values = self.values | dict(zip(carried, values, strict=True))
@@ -195,7 +195,7 @@ class Threading(Substitution):
 # A stand-in is written by the variable op's own kernel, so it gets the bits that a variable would.
 
 
-def _on_a_copy(kernel: Kernel, old: Array, *operands: Array, write: Op, **options: Any) -> Array:
+def _on_a_copy(kernel: Kernel, old: Array, *operands: Array, write: Op, **options: object) -> Array:
     cell = Cell("the state", as_dtype(old.dtype), old.shape)
     cell.assign(old)
     kernel(cell, *operands, **options)
@@ -203,13 +203,13 @@ def _on_a_copy(kernel: Kernel, old: Array, *operands: Array, write: Op, **option
 
 
 @define_op(lambda old, *operands, **_: old, ANY, UNCHECKED, differentiable=False, on_host=True)
-def after_write(old: Array, *operands: Array, write: Op, **options: Any) -> Array:
+def after_write(old: Array, *operands: Array, write: Op, **options: object) -> Array:
     """Return what the op `write` would leave in a variable whose value is `old`."""
     return _on_a_copy(write.kernel, old, *operands, write=write, **options)
 
 
 @after_write.kernel_for("numba")
-def _(old: Spec, *operands: Spec, write: Op, **options: Any) -> Kernel | None:
+def _(old: Spec, *operands: Spec, write: Op, **options: object) -> Kernel | None:
     handle = Spec(old.dtype.ref, old.shape)
     kernel = write.prepare([handle, *operands], options, "numba").kernel
     return None if kernel is write.kernel else partial(_on_a_copy, kernel)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from minigraph.core.annotations import ArrayLike
+from minigraph.core.context import Result
 from minigraph.core.errors import DataLossError, NotFoundError, blame, import_extra
 from minigraph.core.files import replacing
 from minigraph.core.op import Attributes, Op, is_ours
@@ -201,7 +202,7 @@ class Loading(Transform):
         self._settled: set[Tensor] = set()  # The handles of variables that are loaded, or used.
         self._before: dict[Variable, Any] = {}  # To go back to: an array, or an initializer.
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_before": {}}
 
     def require_fit(self, paths: Paths, used: Collection[Tensor] = ()) -> None:
@@ -263,7 +264,7 @@ class Loading(Transform):
                 self._left += (prefix,)
         return paths
 
-    def first_call(self, call: Callable[[], Any]) -> Any:
+    def first_call(self, call: Callable[[], Result]) -> Result:
         layers = self._prefixes = (paths := self.follow_changes()).layers
         self._settled = {v.anchor for path, v in paths.variables.items() if path not in self.values}
         waiting = [layer for layer in layers if layer._own.waiting is self]
