@@ -7,7 +7,7 @@ through every 32nd element, and then hand their results to each other.
 import functools
 import math
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cupy as cp
@@ -15,13 +15,13 @@ import numpy as np
 
 from minigraph.backends.cuda.kernels import GpuKernel, formula_kernels
 from minigraph.backends.cuda.launching import THREADS, blocks_for, c_type, each, launch
-from minigraph.backends.formulas import steps, values
+from minigraph.backends.formulas import Formula, steps, values
 from minigraph.backends.formulas.steps import FORMULAS, LONGEST_ROW, ByFormulas
 from minigraph.backends.formulas.table import OUR_OWN
 from minigraph.backends.formulas.values import BOOL, FLOAT, Kind, Literal, Reduction, Setting, Value
 from minigraph.backends.groups import Group, Role, role_of
 from minigraph.core.op import Attributes, Kernel, Op
-from minigraph.core.spec import LIKE, Array, Spec
+from minigraph.core.spec import Array, Spec
 from minigraph.graph.plan import Plan, Step
 from minigraph.ops import activations, reductions
 from minigraph.ops.arithmetic import floor_divide_op, mod_op, pow_op
@@ -67,8 +67,11 @@ class Writer:
     def name(self, value: Value) -> str:
         return self._names.setdefault(value, f"v{len(self._names)}")
 
-    def compute(self, results: Iterable[Value]) -> str:
-        """Return the code that gives `results` their names. Reductions have theirs already."""
+    def compute(self, results: Sequence[Value], places: Sequence[str] = ()) -> str:
+        """Return the code that names `results`, and then puts each in its place, if it has one.
+
+        Reductions have their names already.
+        """
         lines = []
         for value in values.in_order(results, stop=Reduction):
             code = self._expression(value)
@@ -77,12 +80,8 @@ class Writer:
                 # CuPy makes arithmetic give zero for a subnormal number, but a compiler may drop
                 # the `* 1` that would do so. Whether it can see that depends on what is fused.
                 lines.append("if (fabs({0}) < 0x1p-126f) {0} *= 0;\n".format(self.name(value)))
+        lines += map("{} = {};\n".format, places, map(self.name, results))
         return "".join(lines)
-
-    def store(self, stores: Sequence[tuple[str, Value]]) -> str:
-        """Return the code that computes all the values, and then puts each in its place."""
-        code = self.compute(value for _, value in stores)
-        return code + "".join(f"{place} = {self.name(value)};\n" for place, value in stores)
 
     def _expression(self, value: Value) -> str:
         if isinstance(value, Load):
@@ -132,18 +131,21 @@ def _constant(number: Any) -> str:
 
 
 def formula_kernel(
-    shape: Shape, formula: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[Any]
+    shape: Shape, formula: Formula, inputs: Mapping[int, Any], outputs: Sequence[Any]
 ) -> Callable[..., list[Array]]:
-    """Return the kernel for `formula(*inputs)`. Each output has `shape`, or one number a row."""
+    """Return the kernel for `formula(*inputs)`, whose specs are given by the arrays' positions.
+
+    Each output has `shape`, or one number a row.
+    """
     writer, count, width = Writer(), math.prod(shape), (shape or (1,))[-1]
     names = [f"x{n}" for n in range(len(inputs))] + [f"y{n}" for n in range(len(outputs))]
-    codes = [f"x{n}[{writer.index(x.shape, shape)}]" for n, x in enumerate(inputs)]
-    results = formula(*map(Load, [x.dtype.numpy for x in inputs], codes))
+    codes = [f"x{n}[{writer.index(x.shape, shape)}]" for n, x in enumerate(inputs.values())]
+    results = formula(*map(Load, [x.dtype.numpy for x in inputs.values()], codes))
     places = [
         f"y{n}[i]" if math.prod(y.shape) == count else f"if (i % width == 0) y{n}[i / width]"
         for n, y in enumerate(outputs)
     ]
-    body = writer.store(list(zip(places, results, strict=True)))
+    body = writer.compute(results, places)
     start = functools.partial(each, count, body)
     if reduced := [x for x in values.in_order(results) if isinstance(x, Reduction)]:
         over_row = "for (int i = row * width + threadIdx.x % 32; i < (row + 1) * width; i += 32)"
@@ -154,7 +156,8 @@ def formula_kernel(
 
     def run(*arrays: Array) -> list[Array]:
         made = [cp.empty(y.shape, y.dtype.numpy) for y in outputs]
-        start(**dict(zip(names, (*arrays, *made), strict=True)), width=width, **writer.arguments)
+        given = zip(names, [arrays[n] for n in inputs] + made, strict=True)
+        start(**dict(given), width=width, **writer.arguments)
         return made
 
     return run
@@ -183,13 +186,12 @@ class InOneKernel(ByFormulas):
 
     def kernel_for(self, group: Group) -> Kernel:
         read = steps.parameters_read(group.body)
-        run = formula_kernel(
+        return formula_kernel(
             group.shape,
             lambda *loads: self.results_of(group, dict(zip(read.values(), loads, strict=True))),
-            list(map(group.body.spec, read.values())),
+            {n: group.body.spec(x) for n, x in read.items()},
             group.body.result_specs,
         )
-        return lambda *arrays: run(*[arrays[n] for n in read])
 
 
 _runner = InOneKernel()
@@ -200,16 +202,14 @@ def _alone(op: Op, inputs: Sequence[Any], attributes: Attributes, output: Any) -
     role: Any = role_of(op, inputs, attributes)
     if op.chooser("cuda") or not _runner.applies(op, inputs, output, role):
         return None
+    read = dict(steps.inputs_read(op, list(enumerate(inputs))))
 
     def formula(*loads: Value) -> list[Value]:
-        remaining, pairs = iter(loads), zip(inputs, op.kinds(len(inputs)), strict=True)
-        operands = [x if kind is LIKE else next(remaining) for x, kind in pairs]
-        return [_runner.apply(op, operands, attributes, output, role)]
+        operands = dict(enumerate(inputs)) | dict(zip(read, loads, strict=True))
+        return [_runner.apply(op, list(operands.values()), attributes, output, role)]
 
     shape = output.shape if role is Role.ELEMENTS else inputs[0].shape
-    run = formula_kernel(shape, formula, steps.inputs_read(op, inputs), [output])
-    if LIKE in op.takes:
-        return lambda *arrays, **_: run(*steps.inputs_read(op, arrays))[0]
+    run = formula_kernel(shape, formula, read, [output])
     return lambda *arrays, **_: run(*arrays)[0]
 
 
@@ -232,8 +232,8 @@ def _losses(op: Op, inputs: Sequence[Any], attributes: Attributes, outputs: Any)
     if not is_along_rows or logits.dtype.numpy != FLOAT or not 0 < logits.shape[-1] <= LONGEST_ROW:
         return None
     is_sparse = labels.dtype.is_integer
-    inputs = logits, labels.with_shape((*labels.shape, 1)) if is_sparse else labels
-    run = formula_kernel(logits.shape, _cross_entropy, inputs, outputs)
+    labels = labels.with_shape((*labels.shape, 1)) if is_sparse else labels
+    run = formula_kernel(logits.shape, _cross_entropy, {0: logits, 1: labels}, outputs)
 
     def losses(logits: Array, labels: Array, axis: int = -1) -> list[Array]:
         if is_sparse:

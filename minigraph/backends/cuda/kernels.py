@@ -13,7 +13,7 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
-from minigraph.backends.formulas import users_formulas
+from minigraph.backends.formulas import inputs_read, users_formulas
 from minigraph.backends.groups import fused
 from minigraph.core import dtypes
 from minigraph.core.errors import kernel_failure
@@ -21,7 +21,7 @@ from minigraph.core.op import Attributes, Effect, Kernel, Op, Specs, foreign_bac
 from minigraph.core.resources import VARIABLE_LOCK, on_host
 from minigraph.core.spec import LIKE, Array, Kind, Spec, is_known, is_on_gpu
 from minigraph.graph.control_flow.loop import value_in_turn
-from minigraph.ops.containers import Elements, LinkedList, Tree
+from minigraph.ops.containers import Elements, LinkedList, Tree, to_list
 from minigraph.ops.summation import twins
 
 _FEW = 1 << 10  # Integers or booleans, such as sizes and counters, that are quicker on the host.
@@ -39,21 +39,18 @@ class Container:
     def __init__(self, contents: LinkedList | Elements) -> None:
         self.contents = contents
 
-    def get(self) -> Any:
+    def get(self) -> LinkedList | Elements:
         return _moved(self.contents, cp.asnumpy)
 
 
-def _moved(value: Any, move: Callable[[Any], Array]) -> Any:
+def _moved(value: Any, move: Callable[[Array], Array]) -> Any:
     def moved_tree(tree: Tree) -> Tree:
         return tree and (_moved(tree[0], move), moved_tree(tree[1]), moved_tree(tree[2]))
 
     if isinstance(value, Elements):
         return dataclasses.replace(value, tree=moved_tree(value.tree))
     if isinstance(value, LinkedList):
-        items = LinkedList()
-        for item in reversed(list(value)):
-            items = LinkedList(_moved(item, move), items)
-        return items
+        return to_list.kernel([_moved(item, move) for item in value], reverse=False)
     return move(value) if isinstance(value, (np.ndarray, np.generic, cp.ndarray)) else value
 
 
@@ -63,7 +60,7 @@ def to_gpu(value: Any) -> Any:
     return value.contents if isinstance(value, Container) else _moved(value, _uploaded)
 
 
-def _uploaded(array: Any) -> Array:
+def _uploaded(array: Array) -> Array:
     if array.ndim:
         return cp.asarray(array, order="C")
     # CuPy writes a lone number with a kernel, which would turn a subnormal one into zero.
@@ -84,7 +81,7 @@ def _is_few(spec: Spec) -> bool:
 
 
 @functools.lru_cache(256)
-def _stand_in(shape: tuple[int, ...], dtype: Any) -> Array:
+def _stand_in(shape: tuple[int, ...], dtype: np.dtype) -> Array:
     """Return an array that has only a shape, for an input of the kind `LIKE`."""
     return cp.broadcast_to(_ZERO.view(dtype)[0], shape)
 
@@ -95,10 +92,9 @@ class GpuKernel:
     def __init__(self, op: Op, inputs: Sequence[Spec], attributes: Attributes, outputs: Specs):
         self.op, self._inputs, self._attributes, self._outputs = op, inputs, attributes, outputs
         self.kinds = op.kinds(len(inputs))
-        read = [x for x, kind in zip(inputs, self.kinds, strict=True) if kind is not LIKE]
         made = [outputs] if isinstance(outputs, Spec) else outputs or []
         is_plain = op.is_built_in and op is not fused and not op.effects
-        self.may_stay_on_host = is_plain and all(map(_is_few, (*read, *made)))
+        self.may_stay_on_host = is_plain and all(map(_is_few, inputs_read(op, inputs) + made))
 
     @functools.cached_property
     def _own(self) -> Kernel | None:
@@ -152,7 +148,9 @@ def belongs_on_host(op: Op, specs: Sequence[Spec]) -> bool:
     return op.on_host or any(x.dtype is dtypes.string for x in specs)
 
 
-def _choose(op: Op, inputs: Sequence[Spec], attributes: Attributes, outputs: Specs) -> Any:
+def _choose(
+    op: Op, inputs: Sequence[Spec], attributes: Attributes, outputs: Specs
+) -> Kernel | None:
     made = [outputs] if isinstance(outputs, Spec) else outputs or []
     keeps_its_own = passes_through(op) or belongs_on_host(op, [*inputs, *made])
     return None if keeps_its_own else GpuKernel(op, inputs, attributes, outputs)

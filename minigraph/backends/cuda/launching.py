@@ -16,6 +16,7 @@ import numpy as np
 from minigraph.core.op import Function
 from minigraph.core.spec import Array
 from minigraph.graph.operation import Operation
+from minigraph.graph.plan import Step
 from minigraph.ops.summation import require_in_range, twins
 
 Check = Callable[[Array], None]  # It raises, on the host, if an element is at fault.
@@ -45,7 +46,7 @@ _OPTIONS = "--fmad=false", "-default-device"
 
 
 @functools.cache
-def c_type(dtype: np.dtype[Any]) -> str:
+def c_type(dtype: np.dtype) -> str:
     return C_TYPES[dtype.str[1:]]
 
 
@@ -56,7 +57,7 @@ def _size(n: int) -> Array:
 
 
 @functools.cache
-def _compiled(body: str, names: tuple[str, ...], types: tuple[str, ...]) -> Any:
+def _compiled(body: str, names: tuple[str, ...], types: tuple[str, ...]) -> cp.RawKernel:
     parameters = ", ".join(map("{} {}".format, types, names))
     head = f'extern "C" __global__ void __launch_bounds__({THREADS}) run({parameters})'
     return cp.RawKernel(f"{_PRELUDE}{head} {{\n{body}\n}}", "run", _OPTIONS)
@@ -100,8 +101,8 @@ class Recording:
     """What kernels need to know while a CUDA graph is being captured."""
 
     fault: Array  # The number of the first check that failed, or 0; and the value at fault.
-    operation: Operation  # Whose kernel is running.
-    checks: list[tuple[Operation, np.dtype[Any], Check]] = field(default_factory=list)
+    step: Step  # Whose kernel is running.
+    checks: list[tuple[Operation, np.dtype, Check]] = field(default_factory=list)
     jobs: list[tuple[int, str, dict[str, Any]]] | None = None  # Those that `together` holds back.
 
 
@@ -139,7 +140,7 @@ def require(x: Array, is_fine: str, check: Check, **arguments: Any) -> None:
     if not (recording and isinstance(x, cp.ndarray)):
         return check(cp.asnumpy(x))
     state = recording[-1]
-    state.checks.append((state.operation, x.dtype, check))
+    state.checks.append((state.step.operation, x.dtype, check))
     body = f"""__shared__ int first;
         if (!threadIdx.x) first = count;
         __syncthreads();
@@ -151,7 +152,7 @@ def require(x: Array, is_fine: str, check: Check, **arguments: Any) -> None:
     launch(1, body, x=x, count=x.size, number=len(state.checks), fault=state.fault, **arguments)
 
 
-def fault() -> Any:
+def fault() -> Array | np.int64:
     """A kernel that writes a variable does nothing if `fault[0]`, as the CPU would have stopped."""
     return recording[-1].fault if recording and recording[-1].checks else np.int64(0)
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Container
 from typing import Any
 
+from minigraph import nest
 from minigraph.backends.cuda.draws import DRAWS
 from minigraph.backends.cuda.kernels import GpuKernel, belongs_on_host, passes_through
 from minigraph.backends.cuda.replay import capture, to_host
@@ -43,11 +44,7 @@ def compile_plan(plan: Plan, last_stage: LastStage | None, leaves_on_gpu: bool) 
 
 
 def _fetching(kernel: Kernel) -> Kernel:
-    def fetched(*arrays: Any, **attributes: Any) -> Any:
-        result = kernel(*arrays, **attributes)
-        return list(map(on_host, result)) if type(result) is list else on_host(result)
-
-    return fetched
+    return lambda *arrays, **attributes: nest.map_structure(on_host, kernel(*arrays, **attributes))
 
 
 def _fuse_and_capture(plan: Plan) -> None:
@@ -71,7 +68,7 @@ def _takes_any_arrays(step: Step) -> bool:
 def _copy_to_host(plan: Plan, results_too: bool) -> None:
     """Add a step for each value that the host needs, unless that is certain to be there."""
     steps: list[Step] = []
-    copies: dict[Any, Any] = {None: None}
+    copies: dict[Tensor | None, Any] = {None: None}
 
     def fetched(x: Tensor, user: Step) -> Tensor:
         if x in copies or x in plan.constants or x.dtype.is_ref or x.dtype is dtypes.string:

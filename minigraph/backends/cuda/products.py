@@ -34,37 +34,37 @@ class Operand(NamedTuple):
     along_k: bool  # Are its neighbors in memory those along `k`? Threads should read neighbors.
 
 
-def product(
-    sizes: Sizes, a: Operand, b: Operand, dtype: Any, z_first: bool, /, **given: Any
-) -> Array:
+def product(sizes: Sizes, a: Operand, b: Operand, z_first: bool, /, **given: Any) -> Array:
     """For `Z, M, N, K = sizes`, return the sum over `k` of `a * b`, at `[z, m, n]` or `[m, z, n]`.
 
     A block computes a tile of the result, and each of its threads a small square of that. The block
     copies slices of `a` and `b` to shared memory, so a number is fetched once and used often.
+    The operands read the arrays `x` and `other` that are `given`.
     """
     (batch, rows, columns, depth), count = sizes, math.prod(sizes[:3])
-    given |= dict(zip("ZMNK", sizes, strict=True))
-    prelude = f"""typedef {launching.c_type(dtype)} T;
+    dtype, x = given["x"].dtype, widen(given["x"])
+    given |= dict(zip("ZMNK", sizes, strict=True), x=x, other=widen(given["other"]))
+    prelude = f"""typedef {launching.c_type(x.dtype)} T;
         auto left = [&](int z, int m, int k) -> T {{ {a.code} }};
         auto right = [&](int z, int k, int n) -> T {{ {b.code} }};\n"""
-    y = cp.empty(count, dtype)
+    y = cp.empty(count, x.dtype)
     if min(rows, columns) <= 2 or depth <= 4:  # A tile would be nearly empty.
         z, m = ("c / N / M", "c / N % M") if z_first else ("c / N % Z", "c / N / Z")
         term = f"double(left({z}, {m}, r)) * right({z}, r, c % N)"
         side_by_side = 1 if (a if columns <= 2 else b).along_k else count
         sums(count, depth, side_by_side, [term], "y[c] = s[0];", y=y, prelude=prelude, **given)
-        return y
+        return y.astype(dtype, copy=False)
     high, wide, splits = _tiling(*sizes)
     span = blocks_for(depth, _DEPTH * splits) * _DEPTH
     splits = blocks_for(depth, span)
-    parts = y if splits == 1 else cp.empty((splits, count), dtype)
+    parts = y if splits == 1 else cp.empty((splits, count), x.dtype)
     down, across = blocks_for(rows, 16 * high), blocks_for(columns, 16 * wide)
     given |= {"down": down, "across": across, "span": span}
     body = prelude + _tile_code(high, wide, a.along_k, b.along_k, z_first)
     launching.launch(down * across * batch * splits, body, y=parts, **given)
     if splits > 1:
         sums(count, splits, count, ["parts_[r * count + c]"], "y[c] = s[0];", parts_=parts, y=y)
-    return y
+    return y.astype(dtype, copy=False)
 
 
 @functools.lru_cache(1024)
@@ -128,19 +128,18 @@ def _matmul(a: Array, b: Array, transpose_a: bool = False, transpose_b: bool = F
         return cp.matmul(a.mT if transpose_a else a, b.mT if transpose_b else b)
     (rows, depth), columns = a.shape[-2:][:: -1 if transpose_a else 1], b.shape[-1 - transpose_b]
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if a.ndim + b.ndim > 4 else ()
-    shape, count, dtype = (*batch, rows, columns), math.prod(batch), a.dtype
+    shape, count = (*batch, rows, columns), math.prod(batch)
     if b.ndim == 2 and not transpose_a:  # The batch's rows make one tall matrix.
         count, rows = 1, count * rows
     fits = (), batch  # Any other batch is first copied out in full.
     a, b = (x if x.shape[:-2] in fits else cp.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b))
-    a, b = widen(a), widen(b)
     in_a = "k * M + m" if transpose_a else "m * K + k"
     in_b = "n * K + k" if transpose_b else "k * N + n"
-    left = Operand(f"return a[z * each_a + {in_a}];", not transpose_a)
-    right = Operand(f"return b[z * each_b + {in_b}];", transpose_b)
+    left = Operand(f"return x[z * each_a + {in_a}];", not transpose_a)
+    right = Operand(f"return other[z * each_b + {in_b}];", transpose_b)
     steps = {"each_a": rows * depth * (a.ndim > 2), "each_b": depth * columns * (b.ndim > 2)}
-    y = product((count, rows, columns, depth), left, right, a.dtype, True, a=a, b=b, **steps)
-    return y.reshape(shape).astype(dtype, copy=False)
+    y = product((count, rows, columns, depth), left, right, True, x=a, other=b, **steps)
+    return y.reshape(shape)
 
 
 @replaces(contract)
@@ -184,12 +183,11 @@ def _loads(name: str, places: Any = ("[i]",)) -> list[Any]:
 def _lstm_steps() -> tuple[str, str]:
     logits = map(np.add, _loads("given", _GATES), _loads("from_h", _GATES))
     places = *(f"gates{place}" for place in _GATES), "c[i]", "h[i]"
-    forward = zip(places, lstm.advance(list(logits), *_loads("old_c")), strict=True)
+    forward = Writer().compute(lstm.advance(list(logits), *_loads("old_c")), places)
     names = "old_c", "c", "given_c", "given_h", "for_c", "for_h"
     old_c, c, given_c, given_h, later_c, later_h = (_loads(name)[0] for name in names)
     grads = lstm.retreat(_loads("gates", _GATES), old_c, c, given_c + later_c, given_h + later_h)
-    backward = zip((*(f"for_given{place}" for place in _GATES), "for_c[i]"), grads, strict=True)
-    return Writer().store(list(forward)), Writer().store(list(backward))
+    return forward, Writer().compute(grads, [*(f"for_given{at}" for at in _GATES), "for_c[i]"])
 
 
 @replaces(lstm.lstm_op)

@@ -7,7 +7,7 @@ input and each small result that the host wants. A run is one copy in, one launc
 import dataclasses
 import itertools
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import cupy as cp
@@ -17,6 +17,7 @@ from minigraph.backends.cuda.draws import EarlyDraw
 from minigraph.backends.cuda.kernels import GpuKernel
 from minigraph.backends.cuda.launching import Check, Recording, recording, together
 from minigraph.backends.cuda.variables import resident
+from minigraph.backends.groups import cells_of, joint_step, sizes
 from minigraph.core import dtypes
 from minigraph.core.errors import OpError, kernel_failure
 from minigraph.core.mode import NOTHING
@@ -43,8 +44,8 @@ def _cuda_graph(*arrays: Any, graph: "Replay") -> Sequence[Any]:
         return graph.run(arrays)
 
 
-def _bytes(spec: Any) -> int:
-    return math.prod(spec.shape) * spec.dtype.size
+def _bytes(spec: Spec) -> int:
+    return math.prod(sizes(spec)) * spec.dtype.size
 
 
 def _can_be_captured(plan: Plan, step: Step, made: Collection[Tensor], writes: bool) -> bool:
@@ -76,9 +77,7 @@ def capture(plan: Plan, except_for: Collection[Op] = ()) -> None:
         outputs = [y for y in made if last_use.get(y, -1) >= now]
         body = Plan(plan.resources, plan.constants, plan.specs, inputs, held, outputs)
         graph = Replay(body, except_for, early)
-        [step] = plan.record(lambda: _cuda_graph(graph=graph), held[0].operation)
-        step.inputs, step.outputs, step.kernel = inputs, outputs, _cuda_graph.kernel
-        steps.append(step)
+        steps.append(joint_step(plan, _cuda_graph, body, _cuda_graph.kernel, graph=graph))
 
     for number, step in enumerate(plan.steps):
         is_fetched = any(x in made and x.op.op is to_host for x in step.inputs)
@@ -150,17 +149,16 @@ class CudaGraph:
         self._inbox = [memory[:middle] for memory in mailboxes]  # On the GPU, and on the host.
         self._outbox = [memory[middle:end] for memory in mailboxes]
         (*there, fault), (*here, self._fault) = (_places(x, starts, specs) for x in mailboxes)
-        places, mail = (dict(zip(small + fetched, each, strict=True)) for each in (there, here))
+        self._places, mail = (dict(zip(small + fetched, x, strict=True)) for x in (there, here))
         for x in set(body.parameters).difference(small):
-            places[x] = cp.zeros(body.spec(x).shape, x.dtype.numpy)
-        self._places = places
-        self._inputs: list[Any] = [(places[x], mail.get(x)) for x in body.parameters]
+            self._places[x] = cp.zeros(body.spec(x).shape, x.dtype.numpy)
+        self._inputs = [(self._places[x], mail.get(x)) for x in body.parameters]
         self._constants = {step: _constants_of(body, step) for step in body.steps}
         constants = [x for each in self._constants.values() for x in each.values()]
         self._cells = {cell: resident(cell) for cell in constants if isinstance(cell, Cell)}
         # Later arrays must not be given the memory of the graph's temporary ones.
         self._pool, stream = cp.cuda.MemoryPool(), cp.cuda.Stream(non_blocking=True)
-        state = Recording(fault, body.steps[0].operation)
+        state = Recording(fault, body.steps[0])
         try:
             with stream, cp.cuda.using_allocator(self._pool.malloc):
                 try:
@@ -171,8 +169,7 @@ class CudaGraph:
                     recording.clear()
                     self._graph = stream.end_capture()
         except (RuntimeError, ValueError) as error:
-            culprit = next(step for step in body.steps if step.operation is state.operation)
-            raise CannotCapture(culprit.op) from error
+            raise CannotCapture(state.step.op) from error
         self._results = [mail[y] if y in fetched else values[y] for y in body.results]
         self._checks, self._has_mail_out = state.checks, bool(state.checks or fetched)
 
@@ -184,18 +181,16 @@ class CudaGraph:
         views: dict[Tensor, Cell] = {}
 
         def run(step: Step) -> None:
-            state.operation, known = step.operation, self._constants[step]
+            state.step, known = step, self._constants[step]
             inputs = [known[n] if n in known else values[x] for n, x in enumerate(step.inputs)]
             if step.op is to_host:
                 return cp.copyto(self._places[step.output], cp.asarray(inputs[0]))
             result = step.runnable()(*inputs, **body.keywords(step))
-            cells = [views.get(x) or body.constants.get(x) for x in step.inputs]
             outputs = result if step.operation.returns_list else [result]
-            for y, value in zip(step.outputs, outputs, strict=False):
-                values[y] = value
-                for cell in cells:
-                    if isinstance(cell, Cell) and _is_view(value, cell):
-                        views[y] = cell
+            values.update(zip(step.outputs, outputs, strict=False))
+            for cell in [views.get(x) or body.constants.get(x) for x in step.inputs]:
+                if isinstance(cell, Cell):
+                    views.update({y: cell for y in step.outputs if _is_view(values[y], cell)})
 
         for steps in _in_batches(body):
             written = {cell for step in steps for cell in _written_by(body, step)}
@@ -238,7 +233,7 @@ class CudaGraph:
         for there, x in on_gpu:
             cp.copyto(there, x)
 
-    def _raise(self, operation: Operation, dtype: Any, check: Check) -> None:
+    def _raise(self, operation: Operation, dtype: np.dtype, check: Check) -> None:
         try:
             check(self._fault[1:].view(dtype)[0, ...])
         except ValueError as error:
@@ -247,9 +242,9 @@ class CudaGraph:
             raise failure  # noqa: B904 (It sets the cause itself.)
 
 
-def _places(memory: Array, starts: list[int], specs: list[Any]) -> list[Array]:
+def _places(memory: Array, starts: list[int], specs: list[Spec]) -> list[Array]:
     pairs = zip(starts, specs, strict=False)
-    return [memory[n : n + _bytes(x)].view(x.dtype.numpy).reshape(x.shape) for n, x in pairs]
+    return [memory[n : n + _bytes(x)].view(x.dtype.numpy).reshape(sizes(x)) for n, x in pairs]
 
 
 def _is_view(value: Any, cell: Cell) -> bool:
@@ -263,25 +258,21 @@ def _constants_of(plan: Plan, step: Step) -> dict[int, Any]:
     return {n: kernel.placed(kernel.kinds[n], value) for n, value in known}
 
 
-def _written_by(plan: Plan, step: Step) -> set[Cell]:
-    handles = [x for x in step.inputs if x.dtype.is_ref and Effect.WRITES in step.effects]
-    return {plan.constants[x] for x in handles}
+def _written_by(plan: Plan, step: Step) -> set[Cell | None]:
+    return cells_of(plan, step) if Effect.WRITES in step.effects else set()
 
 
-def _in_batches(plan: Plan) -> Iterator[list[Step]]:
-    """Yield the steps one by one, but together those that each update variables of their own."""
-    batch, cells, made = list[Step](), set[Cell](), set[Tensor]()
+def _in_batches(plan: Plan) -> list[list[Step]]:
+    """Return the steps one by one, but together those that each update variables of their own."""
+    batches: list[list[Step]] = []
+    changed: set[Cell | Tensor | None] = set()  # By the last batch, if others may still join it.
     for step in plan.steps:
-        written = _written_by(plan, step)
         is_narrow = any(x.dtype.numpy == np.float16 for x in step.inputs)
         is_one_launch = step.op.is_built_in and not (is_narrow or INDEX in step.op.takes)
-        can_join = bool(written) and is_one_launch
-        if batch and not (can_join and cells.isdisjoint(written) and made.isdisjoint(step.inputs)):
-            yield batch
-            batch, cells, made = [], set(), set()
-        if can_join:
-            batch, cells, made = [*batch, step], cells | written, made | {*step.outputs}
-        else:
-            yield [step]
-    if batch:
-        yield batch
+        written = _written_by(plan, step) if is_one_launch else set()
+        if not (written and changed and changed.isdisjoint([*written, *step.inputs])):
+            batches.append([])
+            changed = set()
+        batches[-1].append(step)
+        changed.update(written, step.outputs if written else ())
+    return batches

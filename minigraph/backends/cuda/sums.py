@@ -10,6 +10,7 @@ from typing import Any
 
 import cupy as cp
 import numpy as np
+from numpy.typing import DTypeLike
 
 from minigraph.backends.cuda import launching
 from minigraph.backends.cuda.kernels import to_gpu
@@ -17,9 +18,8 @@ from minigraph.backends.cuda.launching import PROCESSORS, THREADS, blocks_for, e
 from minigraph.core.op import Kernel, Op
 from minigraph.core.spec import Array
 from minigraph.ops import normalization, reductions
+from minigraph.ops.reductions import Axes
 from minigraph.ops.summation import add_up, extreme, widen
-
-Axes = tuple[int, ...] | None
 
 
 def _power_of_two(least: int) -> int:
@@ -66,7 +66,7 @@ def sums(
 
 
 def _summed(
-    x: Array, axes: Axes, keepdims: bool, dtype: Any, term: str = "{}", divisor: int = 1
+    x: Array, axes: Axes, keepdims: bool, dtype: DTypeLike, term: str = "{}", divisor: int = 1
 ) -> Array:
     """Add up `term` of each element. Each run of neighboring axes takes a pass, the last first."""
     gone = set(range(x.ndim)) if axes is None else {axis % x.ndim for axis in axes}

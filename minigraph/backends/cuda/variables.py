@@ -16,7 +16,8 @@ from minigraph.backends.cuda import launching
 from minigraph.backends.cuda.elementwise import Load, Writer
 from minigraph.backends.cuda.kernels import to_gpu
 from minigraph.backends.cuda.launching import THREADS, each, fault, recording, replaces
-from minigraph.backends.formulas.values import DOUBLE
+from minigraph.backends.formulas import Formula
+from minigraph.backends.formulas.values import DOUBLE, Kind
 from minigraph.core.op import Op
 from minigraph.core.resources import Cell
 from minigraph.core.spec import INDEX, Array
@@ -62,31 +63,31 @@ def _(cell: Cell, value: Array, returns: bool) -> Array | None:
     return _snapshot(cell) if returns else None
 
 
-def _write(cells: Sequence[Cell], code: str, value: Array, rows: Any = None, **given: Any) -> None:
+def _write(arrays: Sequence[Array], code: str, value: Array, *rows: Any, **given: Any) -> None:
     """Run `code`, which changes `x0[at]`, `x1[at]` and so on by the number `g` from `value`.
 
     `rows` has the arguments of `_in_turn`, for a write to only some rows.
     """
-    arrays = list(map(resident, cells))
     wide = list(map(widen, arrays))
-    given |= {f"x{n}": x for n, x in enumerate(wide)} | {"value": widen(value)}
+    given |= {f"x{n}": x for n, x in enumerate(wide)} | {"value": widen(value), "fault": fault()}
     if rows:
-        _in_turn(cells[0].shape, code, *rows, **given)
+        _in_turn(code, *rows, **given)
     else:
-        code = f"if (!fault[0]) {{ int at = i; auto g = value[i];\n{code} }}"
-        each(arrays[0].size, code, fault=fault(), **given)
+        each(
+            arrays[0].size, f"if (fault[0]) return; int at = i; auto g = value[i]; {code}", **given
+        )
     for array, changed in zip(arrays, wide, strict=True):
         if changed is not array:
             _copy(array, changed.astype(array.dtype))
 
 
-def _in_turn(shape: Any, code: str, indices: Array, summed: bool = False, /, **given: Any) -> None:
+def _in_turn(code: str, indices: Array, summed: bool = False, /, **given: Any) -> None:
     """Run `code` for each index and row, in their order, or once for the `summed` rows of an index.
 
     Two threads must not write to one place. So the positions are sorted by their indices, and the
     thread of an index's first position does the work of all the others too.
     """
-    width, indices = math.prod(shape[1:]), to_gpu(indices).reshape(-1)
+    (height, *row), indices = given["x0"].shape, to_gpu(indices).reshape(-1)
     element = "value[order[p] * width + column]" if given["value"].ndim else "value[0]"
     for_each = "for (; p < positions && indices[order[p]] == row; p++)"
     if summed:
@@ -97,8 +98,8 @@ def _in_turn(shape: Any, code: str, indices: Array, summed: bool = False, /, **g
         long long row = indices[order[p]], at = row * width + column;
         if (fault[0] || row < 0 || row >= height || (p && indices[order[p - 1]] == row)) return;
         {code}"""
-    given |= {"positions": indices.size, "width": width, "height": shape[0], "fault": fault()}
-    each(indices.size * width, body, indices=indices, order=_order(indices), **given)
+    given |= {"positions": indices.size, "width": math.prod(row), "height": height}
+    each(indices.size * given["width"], body, indices=indices, order=_order(indices), **given)
 
 
 def _order(indices: Array) -> Array:
@@ -126,9 +127,7 @@ def _(indices: Array) -> Array:
 
 @replaces(add_rows)
 def _add_rows(target: Array, indices: Array, rows: Array) -> None:
-    _in_turn(target.shape, "x[at] += g;", indices, x=(wide := widen(target)), value=widen(rows))
-    if wide is not target:
-        target[...] = wide
+    _write([target], "x0[at] += g;", rows, indices)
 
 
 @replaces(gathering.unsorted_segment_sum_op)
@@ -146,7 +145,7 @@ def _change(code: str, cell: Cell, *inputs: Array, returns: bool) -> Array | Non
     *indices, value = inputs
     if indices:
         require_in_range(indices[0], cell.shape[0])
-    _write([cell], code, value, indices)
+    _write([resident(cell)], code, value, *indices)
     return _snapshot(cell) if returns else None
 
 
@@ -156,39 +155,36 @@ replaces(handles.scatter_update_op)(functools.partial(_change, "x0[at] = g;"))
 
 
 @functools.cache
-def _blending() -> str:
-    average, value, decay = (Load(DOUBLE, code) for code in ("x0[at]", "g", "decay[0]"))
-    blended: Any = handles.blend(average, value, decay, 1 - decay)  # type: ignore[arg-type]
-    return f"if (enabled[0]) {{ {Writer().store([('x0[at]', blended)])} }}"
+def _as_code(formula: Formula, dtype: Kind, count: int, settings: int, **options: bool) -> str:
+    """A formula is the one that NumPy runs, called here on values. It updates `count` variables."""
+    places = [f"x{n}[at]" for n in range(count)]
+    codes = *places, "g", *(f"setting{n}[0]" for n in range(settings))
+    return Writer().compute(formula(*[Load(dtype, code) for code in codes], **options), places)
+
+
+def _blend(average: Array, value: Array, decay: float) -> list[Array]:
+    return [handles.blend(average, value, decay, 1 - decay)]
 
 
 @replaces(handles.moving_average_op)
 def _(cell: Cell, value: Array, momentum: Array, enabled: Array) -> Array:
-    _write([cell], _blending(), value, decay=widen(momentum), enabled=enabled)
+    code = f"if (enabled[0]) {{ {_as_code(_blend, DOUBLE, 1, 1)} }}"
+    _write([resident(cell)], code, value, setting0=widen(momentum), enabled=enabled)
     return _snapshot(cell)
 
 
-@functools.cache
-def _update_code(op: Op, dtype: Any, settings: int, **options: Any) -> str:
-    """An optimizer's formula is the one that NumPy runs, called here on values."""
-    formula, count, _ = FORMULAS[op]
-    places = [f"x{n}[at]" for n in range(count)]
-    codes = *places, "g", *(f"setting{n}[0]" for n in range(settings))
-    new: Any = formula(*[Load(np.promote_types(dtype, "f"), code) for code in codes], **options)
-    return Writer().store(list(zip(places, new, strict=True)))
-
-
-def _update(op: Op, *inputs: Any, summed: bool = False, **options: Any) -> None:
-    (_, count, spares_rows), rows = FORMULAS[op], None
-    cells, (grad, *settings) = inputs[:count], inputs[count:]
+def _update(op: Op, *inputs: Any, summed: bool = False, **options: bool) -> None:
+    (formula, count, spares_rows), rows = FORMULAS[op], []
+    arrays, (grad, *settings) = list(map(resident, inputs[:count])), inputs[count:]
     if op in SPARSE_UPDATES:
-        rows = settings.pop(0), summed
-        require_in_range(rows[0], cells[0].shape[0])
-        if not spares_rows:
-            _add_rows(dense := cp.zeros(cells[0].shape, grad.dtype), rows[0], grad)
-            grad, rows = dense, None
-    given = {f"setting{n}": widen(x) for n, x in enumerate(settings)}
-    _write(cells, _update_code(op, grad.dtype, len(settings), **options), grad, rows, **given)
+        require_in_range(indices := settings.pop(0), len(arrays[0]))
+        if spares_rows:
+            rows = [indices, summed]
+        else:
+            _add_rows(dense := cp.zeros(arrays[0].shape, grad.dtype), indices, grad)
+            grad = dense
+    code = _as_code(formula, np.promote_types(grad.dtype, "f"), count, len(settings), **options)
+    _write(arrays, code, grad, *rows, **{f"setting{n}": widen(x) for n, x in enumerate(settings)})
 
 
 SPARSE_UPDATES = {op for op in FORMULAS if INDEX in op.takes}

@@ -5,10 +5,10 @@ A *position* is a place of the window on the batch, and a *tap* is a place withi
 
 import functools
 import math
-from typing import Any
 
 import cupy as cp
 
+from minigraph.backends.cuda.elementwise import Shape
 from minigraph.backends.cuda.launching import each, replaces
 from minigraph.backends.cuda.products import Operand, product
 from minigraph.core.op import Op
@@ -38,7 +38,7 @@ _GEOMETRY = """
 
 
 @functools.lru_cache(256)
-def _geometry(shape: Any, window: Pair, sliding: Sliding) -> tuple[Any, dict[str, int]]:
+def _geometry(shape: Shape, window: Pair, sliding: Sliding) -> tuple[Shape, dict[str, int]]:
     """Return the shape of the positions, and the sizes that `_GEOMETRY` needs."""
     windows = Windows(shape, window, sliding)
     sizes = *shape[1:], *windows.size, *window, *sliding.strides, *sliding.dilations
@@ -67,24 +67,20 @@ _TRANSPOSED = Operand(
 )
 
 
-def _convolution(images: Any, kernel: Any, sliding: Sliding) -> tuple[Any, int, dict[str, int]]:
+def _convolution(
+    images: Shape, kernel: Shape, sliding: Sliding
+) -> tuple[Shape, int, dict[str, int]]:
     """From two shapes, return that of the positions, the number of groups, and the sizes."""
     positions, sizes = _geometry(images, kernel[:2], sliding)
     groups = images[3] // kernel[2] if kernel[2] else 1
     return positions, groups, sizes | {"inputs": kernel[2], "outputs": kernel[3] // groups}
 
 
-def _multiply(sizes: Any, a: Operand, b: Operand, x: Array, other: Array, given: Any) -> Array:
-    wide = widen(x)
-    y = product(sizes, a, b, wide.dtype, False, x=wide, other=widen(other), **given)
-    return y.astype(x.dtype, copy=False)
-
-
 @replaces(convolution.conv2d_op)
 def _(images: Array, kernel: Array, sliding: Sliding) -> Array:
     positions, groups, given = _convolution(images.shape, kernel.shape, sliding)
     sizes = groups, math.prod(positions), given["outputs"], math.prod(kernel.shape[:3])
-    y = _multiply(sizes, _PATCHES, _MATRIX, images, kernel, given)
+    y = product(sizes, _PATCHES, _MATRIX, False, x=images, other=kernel, **given)
     return y.reshape(*positions, kernel.shape[3])
 
 
@@ -92,7 +88,8 @@ def _(images: Array, kernel: Array, sliding: Sliding) -> Array:
 def _(images: Array, like: Array, y: Array, sliding: Sliding) -> Array:
     positions, groups, given = _convolution(images.shape, like.shape, sliding)
     sizes = groups, math.prod(like.shape[:3]), given["outputs"], math.prod(positions)
-    return _multiply(sizes, _PATCHES_TRANSPOSED, _MATRIX, images, y, given).reshape(like.shape)
+    kernel = product(sizes, _PATCHES_TRANSPOSED, _MATRIX, False, x=images, other=y, **given)
+    return kernel.reshape(like.shape)
 
 
 @replaces(convolution.conv2d_transpose_op)
@@ -100,7 +97,7 @@ def _(y: Array, kernel: Array, shape: Array, sliding: Sliding) -> Array:
     _, groups, given = _convolution(images := tuple(shape.tolist()), kernel.shape, sliding)
     depth = math.prod(kernel.shape[:2]) * given["outputs"]
     sizes = groups, math.prod(images[:3]), given["inputs"], depth
-    return _multiply(sizes, _SPREAD, _TRANSPOSED, y, kernel, given).reshape(images)
+    return product(sizes, _SPREAD, _TRANSPOSED, False, x=y, other=kernel, **given).reshape(images)
 
 
 # Pooling. A thread finds the channel `c` of the position or pixel `here`, from all the taps.
