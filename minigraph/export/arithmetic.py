@@ -10,7 +10,7 @@ import numpy as np
 
 from minigraph.core.dtypes import DType, float32, float64, int32, int64
 from minigraph.export.control_flow import choose, repeat
-from minigraph.export.writer import Rules, Value, constant, current_step, current_writer, node
+from minigraph.export.writer import RULES, Value, constant, current_step, current_writer, node
 from minigraph.ops import activations, arithmetic, logic, reductions, shapes, sorting, unary
 from minigraph.ops.contraction import einsum_op
 from minigraph.ops.linear_algebra import matrix_determinant_op
@@ -30,7 +30,7 @@ _ALIKE = {
     logic.logical_not_op: "Not", logic.is_nan_op: "IsNaN", logic.is_inf_op: "IsInf",
     activations.softmax_op: "Softmax",
 }  # fmt: skip
-RULES = Rules({op: partial(node, kind) for op, kind in _ALIKE.items()})
+RULES.update({op: partial(node, kind) for op, kind in _ALIKE.items()})
 
 where, exp, log = partial(node, "Where"), partial(node, "Exp"), partial(node, "Log")
 
@@ -226,8 +226,9 @@ RULES[reductions.arg_min_op] = partial(_position, "ArgMin")
 RULES[sorting.take_along_op] = partial(node, "GatherElements", axis=-1)
 
 
+@RULES(shapes.reshape_like)
 def _reshaped(x: Value, like: Value) -> Value:
-    return node("Reshape", x.cast(like.dtype), like.sizes(), allowzero=1)
+    return node("Reshape", x, like.sizes(), allowzero=1)
 
 
 def _log_sum_exp(shifted: Value, axes: Axes, keepdims: bool) -> Value:
@@ -240,7 +241,7 @@ def _logsumexp(x: Value, axes: Axes, keepdims: bool) -> Value:
     top = _reduce("ReduceMax", x, axes, True)
     top = where(abs(top) < np.inf, top, 0)
     total = _log_sum_exp(x - top, axes, keepdims)
-    return total + _reshaped(top, total)
+    return total + _reshaped(top.cast(total.dtype), total)
 
 
 @RULES(activations.log_softmax_op)

@@ -10,13 +10,11 @@ from minigraph.core import dtypes
 from minigraph.core.dtypes import DType
 from minigraph.core.spec import Spec
 from minigraph.core.tensor import Tensor
-from minigraph.export.writer import Rules, Value, constant, current_writer, element_type, node, wide
+from minigraph.export.writer import RULES, Value, constant, current_writer, element_type, node, wide
 from minigraph.graph.control_flow.cond import cond_op
 from minigraph.graph.control_flow.loop import while_op
 from minigraph.graph.plan import Plan
 from minigraph.ops.containers import from_list, has_items, pop, push, to_list
-
-RULES = Rules()
 
 
 def choose(pred: Value, gives: list[DType], *branches: Callable[[], list[Value]]) -> list[Value]:

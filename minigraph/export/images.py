@@ -12,11 +12,9 @@ from minigraph.core.dtypes import float32
 from minigraph.core.spec import is_known
 from minigraph.export.arithmetic import in_float32, where
 from minigraph.export.control_flow import choose, repeat
-from minigraph.export.writer import Rules, Value, constant, current_step, node
+from minigraph.export.writer import RULES, Value, constant, current_step, node
 from minigraph.ops.convolution import conv2d_op, conv2d_transpose_op
 from minigraph.ops.pooling import Pair, Sliding, Windows, avg_pool_op, max_pool_op
-
-RULES = Rules()
 
 
 def _channels_first(kind: str, images: Value, *others: Value, **attributes: Any) -> Value:

@@ -19,11 +19,10 @@ from minigraph.core.spec import Array
 from minigraph.core.tensor import Operand, Tensor
 from minigraph.core.transform import Transform, transforming
 from minigraph.eager.switching import eager_mode, executing_eagerly
-from minigraph.export import arithmetic, control_flow, images, shapes
+from minigraph.export import arithmetic, control_flow, images, shapes  # noqa: F401 (They add rules.)
 from minigraph.export.writer import Writer, import_onnx
 from minigraph.graph.compiler import Compiler, compiling
 from minigraph.graph.operation import get_default_session
-from minigraph.graph.plan import Plan
 from minigraph.graph.session import Session
 from minigraph.ops.identity import identity, placeholder
 from minigraph.ops.lstm import lstm_as_a_loop, lstm_op
@@ -34,7 +33,6 @@ if TYPE_CHECKING:
 
 LARGEST_FILE = 2**31 - 2**24  # Bytes: what Protocol Buffers can hold, less room for the headers.
 _PAGE = 4096  # A runtime can map a weight into memory if it starts at a multiple of this.
-RULES = arithmetic.RULES | shapes.RULES | images.RULES | control_flow.RULES
 
 
 class _InPlainOps(Transform):
@@ -80,16 +78,12 @@ def to_onnx(
 
     defaults = _names_for("input", input_signature)
     input_names = [spec.name or name for spec, name in zip(specs, defaults, strict=True)]
-
-    def last_stage(plan: Plan) -> Any:
-        if len({*input_names, *output_names}) < len(input_names) + len(output_names):
-            problem = f"the inputs {input_names} and outputs {output_names} need different names"
-            raise blame("to_onnx", ValueError(problem))
-        return copy_context().run(Writer(RULES).model, plan, input_names, output_names)
-
     compiler = _compiler_for(body, input_signature, session)
-    with compiling(last_stage):
-        model, weights = compiler.compile(None)
+    if len({*input_names, *output_names}) < len(input_names) + len(output_names):
+        problem = f"the inputs {input_names} and outputs {output_names} need different names"
+        raise blame("to_onnx", ValueError(problem))
+    with compiling(lambda plan: Writer().model(plan, input_names, output_names)):
+        model, weights = copy_context().run(compiler.compile, None)
     _save(model, weights, Path(path))
 
 
@@ -114,7 +108,7 @@ def _save(model: ModelProto, weights: dict[str, Array], path: Path) -> None:
 
 
 def _compiler_for(
-    body: Callable[..., Any], input_signature: Sequence[Any], session: Session | None
+    body: Callable[..., list[Tensor]], input_signature: Sequence[Any], session: Session | None
 ) -> Compiler:
     if session := session or (None if executing_eagerly() else get_default_session()):
         with session.graph.as_default():

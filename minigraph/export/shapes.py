@@ -7,15 +7,13 @@ import numpy as np
 from minigraph.core.dtypes import float64
 from minigraph.export import writer
 from minigraph.export.arithmetic import select, where
-from minigraph.export.writer import Rules, Value, constant, current_step, current_writer, node
+from minigraph.export.writer import RULES, Value, constant, current_step, current_writer, node
 from minigraph.ops import constants, gathering, handles, identity, indexing, joining, shapes
 from minigraph.ops.containers import as_present, require_same_length
 from minigraph.ops.control_flow import as_condition
 from minigraph.ops.linear_algebra import matrix_band_part_op
 from minigraph.transforms.custom import custom_gradient_op, detach
 from minigraph.transforms.segments import end_segment
-
-RULES = Rules()
 
 _END = np.iinfo(np.int64).max
 
@@ -29,7 +27,6 @@ RULES[custom_gradient_op] = lambda *inputs, count, backward: inputs[:count]
 RULES[shapes.shape_op] = lambda x, dtype: x.sizes()
 RULES[shapes.size_op] = lambda x, dtype: node("Size", x)
 RULES[shapes.rank_op] = lambda x: constant(x.rank)
-RULES[shapes.reshape_like] = lambda x, like: node("Reshape", x, like.sizes(), allowzero=1)
 RULES[shapes.reshape_op] = lambda x, sizes: node("Reshape", x, _vector(sizes), allowzero=1)
 RULES[as_condition] = lambda x: node("Reshape", x, [])
 RULES[shapes.expand_dims_op] = lambda x, axis: node("Unsqueeze", x, [axis])

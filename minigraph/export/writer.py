@@ -8,7 +8,7 @@ numbers to compute with come widened, and indices as int64. Each result is cast 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
@@ -95,7 +95,7 @@ SomeRule = TypeVar("SomeRule", bound=Rule)
 
 
 class Rules(dict[Op, Rule]):
-    """`@rules(*ops)` registers a function as the rule for some ops."""
+    """`@RULES(*ops)` registers a function as the rule for some ops."""
 
     def __call__(self, *ops: Op) -> Callable[[SomeRule], SomeRule]:
         def register(rule: SomeRule) -> SomeRule:
@@ -103,6 +103,9 @@ class Rules(dict[Op, Rule]):
             return rule
 
         return register
+
+
+RULES = Rules()
 
 
 def node(kind: str, /, *inputs: Input, **attributes: Any) -> Value:
@@ -132,8 +135,8 @@ def element_type(dtype: DType) -> int:
 
 
 class Writer:
-    def __init__(self, rules: Mapping[Op, Rule]) -> None:
-        self._rules, self.names = rules, Names()
+    def __init__(self) -> None:
+        self.names = Names()
         self._constants: dict[Hashable, tuple[str, Array]] = {}  # With their names in the file.
         self._origins: dict[str, Step] = {}  # By the name of a node.
         self._nodes: list[NodeProto] = []  # Of the graph or subgraph that is being written.
@@ -179,18 +182,22 @@ class Writer:
         def value_of(x: Tensor) -> Value:
             if x is None or plan.spec(x).optional:
                 raise NotImplementedError("ONNX cannot hold the gradient of a branch or a loop")
-            value = values[x] if x in values else _known(x, plan.constants[x])
-            return replace(value, shape=plan.spec(x).shape)
+            dtype, shape, known = x.dtype.base_dtype, plan.spec(x).shape, plan.constants.get(x)
+            if x in values:
+                return replace(values[x], shape=shape)
+            if isinstance(known, Cell):  # Nothing writes to it, so a handle stands for its value.
+                return Value(known.name, dtype, shape, known.read())
+            return Value("constant", x.dtype, shape, None if dtype is dtypes.variant else known)
 
         for step in plan.steps:
             self.steps.append(step)
             try:
-                if step.op not in self._rules:
+                if step.op not in RULES:
                     advice = "; export a model for inference, with training=False"
                     problem = "it has no translation to ONNX"
                     raise NotImplementedError(problem + (advice if step.op.effects else ""))
                 inputs = map(_as_taken, map(value_of, step.inputs), step.op.kinds(len(step.inputs)))
-                results = nest.flatten(self._rules[step.op](*inputs, **step.attributes))
+                results = nest.flatten(RULES[step.op](*inputs, **step.attributes))
             except (NotImplementedError, OpError) as error:
                 raise _refusal(step, error) from None
             for y, result in zip(step.outputs, results, strict=False):
@@ -241,13 +248,6 @@ def _describe(value: Value) -> ValueInfoProto:
         return import_onnx().helper.make_empty_tensor_value_info(name)
     sizes = shape and [f"{name}_{axis}" if n is None else n for axis, n in enumerate(shape)]
     return import_onnx().helper.make_tensor_value_info(name, element_type(value.dtype), sizes)
-
-
-def _known(x: Tensor, content: Any) -> Value:
-    """Nothing writes to a variable in the file, so its handle may stand for its value."""
-    if isinstance(content, Cell):
-        return Value(content.name, x.dtype.base_dtype, array=content.read())
-    return Value("constant", x.dtype, array=None if x.dtype is dtypes.variant else content)
 
 
 def _as_taken(value: Value, kind: Kind) -> Value:

@@ -19,7 +19,7 @@ import minigraph as mg
 from minigraph import extend, nn
 from minigraph.core import dtypes
 from minigraph.core.spec import compatible
-from minigraph.export.model import RULES
+from minigraph.export.writer import RULES
 from minigraph.ops import logic, shapes
 from minigraph.ops.reductions import same_dtype_mean
 from tests.ops.test_edge_values import emptied

@@ -6,8 +6,7 @@ import pytest
 import minigraph as mg
 from examples import gpt, pretrained_resnet
 from minigraph import extend, nn
-from minigraph.export.model import RULES
-from minigraph.export.writer import node
+from minigraph.export.writer import RULES, node
 from minigraph.ops import unary
 from minigraph.testing import evaluate
 
