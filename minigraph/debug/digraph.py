@@ -11,8 +11,9 @@ import networkx
 
 from minigraph import Graph, Operation, Tensor
 from minigraph.core.errors import blame
-from minigraph.debug.subject import Subject, bodies_of, examine, variable_name, with_nested
+from minigraph.debug.subject import Subject, examine, variable_name, with_nested
 from minigraph.graph.checks import as_digraph
+from minigraph.graph.control_flow.cond import cond_op
 from minigraph.graph.control_flow.loop import while_op
 from minigraph.graph.control_flow.subgraph import Body
 from minigraph.graph.operation import ancestors
@@ -80,7 +81,7 @@ def shape_text(tensor: Tensor) -> str:
 # as the place where the results come out.
 
 _PLUMBING = (identity_op, as_condition, as_optional)
-_TITLES = {"true": "if true", "false": "if false", "condition": "condition", "body": "body"}
+_TITLES = {while_op: ("condition", "body"), cond_op: ("if true", "if false")}
 
 
 def open_as_asked(digraph: Digraph, depth: int | None, names: Iterable[str]) -> list[Path]:
@@ -90,8 +91,8 @@ def open_as_asked(digraph: Digraph, depth: int | None, names: Iterable[str]) -> 
 
     def is_asked(owner: Operation) -> bool:
         """It may be named itself, or by its scope, or by something inside it."""
-        name, bodies = _path_of(owner.name), bodies_of(owner).values()
-        inner = with_nested(o for body in bodies for o in _operations_of(body))
+        name = _path_of(owner.name)
+        inner = with_nested(o for body in owner.bodies for o in _operations_of(body))
         inside = scopes_of((*_path_of(o.name), "") for o in inner).keys() - scopes_of([name])
         return not asked.isdisjoint({name, name[:-1], *inside})
 
@@ -113,13 +114,12 @@ def open_bodies(digraph: Digraph, wanted: Callable[[Operation, Path], bool]) -> 
     """Open each loop and `cond` that is `wanted`. Return the new scopes, each with its owner."""
     scopes: Owners = {}
     pending = [operation for operation in digraph if operation.op.is_control_flow]
-    while pending:
-        owner = pending.pop(0)
+    for owner in pending:  # The list grows.
         path = digraph.nodes[owner].get("path") or _path_of(owner.name)
         # An op whose outputs are all fed has no edges coming in, and does not run.
         if digraph.in_degree(owner) and wanted(owner, path):
-            for key, body in bodies_of(owner).items():
-                scopes[scope := _beside(owner, path, _TITLES[key])] = owner
+            for title, body in zip(_TITLES[owner.op], owner.bodies, strict=True):
+                scopes[scope := _beside(owner, path, title)] = owner
                 inside = _add_body(digraph, owner, body, scope)
                 pending += [operation for operation in inside if operation.op.is_control_flow]
             _rewire(digraph, owner, path)
@@ -133,7 +133,7 @@ def _operations_of(body: Body) -> list[Operation]:
 
 def count_shown(operations: Collection[Operation]) -> int:
     """Return how many boxes these would take with all their bodies open, constants aside."""
-    inner = [body for operation in operations for body in bodies_of(operation).values()]
+    inner = [body for operation in operations for body in operation.bodies]
     own = sum(operation.op is not const for operation in operations)
     return own + sum(count_shown(_operations_of(body)) for body in inner)
 
@@ -160,23 +160,23 @@ def _rewire(digraph: Digraph, owner: Operation, path: Path) -> None:
     edges = digraph.pred[owner].items()
     digraph.remove_edges_from([(source, owner) for source, edge in edges if not edge["control"]])
     used = {tensor for user in digraph.successors(owner) for tensor in user.inputs}
-    for body in bodies_of(owner).values():
+    for body in owner.bodies:
         digraph.add_edges_from([(operation, owner) for operation in body.targets], control=True)
         for inner, output in body.saved.items():
             if output in used:
                 connect(digraph, inner, owner, role="saved")
     if owner.op is while_op:
         return _wire_loop(digraph, owner, path)
-    for key, branch in bodies_of(owner).items():
+    for title, branch in zip(_TITLES[cond_op], owner.bodies, strict=True):
         for result in branch.results[: branch.count]:
             if result is not None:
-                _hand_on(digraph, result, owner, role=_TITLES[key])
+                _hand_on(digraph, result, owner, role=title)
     _hand_on(digraph, owner.input, owner, role="which?")
 
 
 def _wire_loop(digraph: Digraph, owner: Operation, path: Path) -> None:
     """The condition and the body each have a parameter for a loop variable. It gets one box."""
-    condition, body = bodies_of(owner).values()
+    condition, body = owner.bodies
     _hand_on(digraph, condition.results[0], owner, role="go on?")
     parts = zip(owner.inputs, condition.parameters, body.parameters, body.results, strict=False)
     for number, (start, twin, variable, result) in enumerate(parts):

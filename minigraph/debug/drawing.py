@@ -1,6 +1,5 @@
 """What goes into a picture: the ops of a graph or a tape, and perhaps their values."""
 
-import math
 import warnings
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -13,10 +12,11 @@ from minigraph.debug import digraph as digraphs
 from minigraph.debug.digraph import TIMES, Digraph, digraph_of, fold
 from minigraph.debug.dry_run import DryRun, Gradients
 from minigraph.debug.linting import findings_in
-from minigraph.debug.picture import Picture, lay_out
-from minigraph.debug.subject import Subject, bodies_of, examine, with_nested
+from minigraph.debug.picture import Drawing, Picture
+from minigraph.debug.subject import Subject, examine, with_nested
 from minigraph.debug.taped import Taped
 from minigraph.extend import Array, blame, user_location
+from minigraph.graph.control_flow.cond import cond_op
 from minigraph.graph.control_flow.loop import while_op
 from minigraph.ops.identity import const
 
@@ -51,7 +51,7 @@ def draw(
         if taped.loss is not None:
             taped.add_backward_pass(taped.loss)
         _drop_constants(taped.digraph)
-        return lay_out(taped.digraph, fold(taped.digraph, math.inf))
+        return Drawing(taped.digraph).finish()
     subject = examine(target, args, kwargs)
     digraph = digraph_of(subject)
     asked = digraphs.open_as_asked(digraph, depth, [expand] if isinstance(expand, str) else expand)
@@ -61,7 +61,7 @@ def draw(
     if len(boxes) > MOST_BOXES:
         problem = f"draw: laying out {len(boxes):,} boxes may take minutes; fold them with depth="
         warnings.warn_explicit(f"{problem} and name scopes", UserWarning, *user_location())
-    return lay_out(digraph, boxes)
+    return Drawing(digraph, boxes).finish()
 
 
 def draw_values(
@@ -79,7 +79,7 @@ def draw_values(
             raise blame("draw_values", ValueError("a tape has its values, and takes no session"))
         taped = Taped("draw_values", target, args, kwargs, MOST_OPS_WITH_VALUES)
         _drop_constants(taped.digraph, keep_operands=True)
-        return lay_out(taped.digraph, fold(taped.digraph, math.inf), _add_tapes_values(taped))
+        return _with_tapes_values(taped)
     subject = examine(target, args, kwargs, session)
     subject.require_runnable("draw_values")
     if (count := digraphs.count_shown(subject.operations)) > MOST_OPS_WITH_VALUES:
@@ -89,7 +89,7 @@ def draw_values(
     digraph = digraph_of(subject)
     digraphs.open_bodies(digraph, lambda owner, path: True)
     _drop_constants(digraph, keep_operands=True)
-    return lay_out(digraph, fold(digraph, math.inf), _add_graphs_values(digraph, subject))
+    return _with_graphs_values(digraph, subject)
 
 
 def _drop_constants(digraph: Digraph, keep_operands: bool = False) -> None:
@@ -124,8 +124,7 @@ def _mark_findings(digraph: Digraph, subject: Subject) -> None:
 # Writing each tensor's value and gradient into the node of the op that made it.
 
 
-def _add_tapes_values(taped: Taped) -> list[str]:
-    """Fill in the nodes of a tape's digraph, and return a caption."""
+def _with_tapes_values(taped: Taped) -> Picture:
     results = [y for call in taped.calls for y in call.outputs if _is_float(y)]
     loss = results[-1] if taped.loss is None and results else taped.loss
     name = taped.names.get(loss, "the last result") if loss is not None else ""
@@ -135,11 +134,11 @@ def _add_tapes_values(taped: Taped) -> list[str]:
             array = taped.array_of(tensor)
             lines = ["not kept"] if array is None else _lines(array)
             _add_rows(taped.digraph, twin.op, lines, gradients.get(tensor))
-    return caption
+    return Drawing(taped.digraph).finish(caption)
 
 
-def _add_graphs_values(digraph: Digraph, subject: Subject) -> list[str]:
-    """Fill in the nodes from a run that changes nothing, and return a caption."""
+def _with_graphs_values(digraph: Digraph, subject: Subject) -> Picture:
+    """They come from a run that changes nothing."""
     run = DryRun(subject)
     floats = [y for y in subject.ends if isinstance(y, Tensor) and _is_float(run.first.get(y))]
     loss, name = (run.first[floats[0]], floats[0].name.removesuffix(":0")) if floats else (None, "")
@@ -155,7 +154,7 @@ def _add_graphs_values(digraph: Digraph, subject: Subject) -> list[str]:
             _add_rows(digraph, operation, _lines(getattr(value, "array", value)), gradient)
     if any(operation.op is while_op for operation in digraph):
         caption.append("in a loop: the first time that each op ran")
-    return caption
+    return Drawing(digraph).finish(caption)
 
 
 def _is_float(value: Tensor | None) -> bool:
@@ -181,10 +180,8 @@ def _gradients(
 
 def _outputs_shown(operation: Operation) -> Sequence[Tensor]:
     """A loop and a cond have further outputs, for their gradients."""
-    bodies = bodies_of(operation)
-    if operation.op is while_op:
-        return operation.outputs[: bodies["body"].count]
-    return operation.outputs[1 : 1 + bodies["true"].count] if bodies else operation.outputs
+    outputs = operation.outputs[1:] if operation.op is cond_op else operation.outputs
+    return outputs[: operation.bodies[-1].count] if operation.bodies else outputs
 
 
 def _add_rows(digraph: Digraph, maker: Operation, lines: list[str], grad: Tensor | None) -> None:

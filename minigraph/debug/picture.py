@@ -6,6 +6,7 @@ shape. Users' names appear only in labels, escaped. Nodes and frames go by numbe
 """
 
 import html
+import math
 import os
 import pathlib
 from collections import defaultdict
@@ -16,7 +17,7 @@ import networkx
 
 from minigraph.core.errors import blame, import_extra
 from minigraph.core.op import Effect
-from minigraph.debug.digraph import BOXES_ON_A_SCREEN, Boxes, Digraph, Path, scopes_of
+from minigraph.debug.digraph import BOXES_ON_A_SCREEN, Boxes, Digraph, Path, fold, scopes_of
 from minigraph.debug.text import counted, printable
 from minigraph.graph.operation import Operation
 from minigraph.ops.constants import fill_like
@@ -78,13 +79,11 @@ class Picture:
         return "<Picture of a graph: show it in a notebook, or save('graph.svg')>"
 
 
-def lay_out(digraph: Digraph, boxes: Boxes, caption: Sequence[str] = ()) -> Picture:
-    """Return the picture of `digraph`, whose operations are shared out among `boxes`."""
-    return Picture(_Drawing(digraph, boxes).finish(caption))
+class Drawing:
+    """Lays out `digraph`, whose operations are shared out among `boxes`, or each have their own."""
 
-
-class _Drawing:
-    def __init__(self, digraph: Digraph, boxes: Boxes) -> None:
+    def __init__(self, digraph: Digraph, boxes: Boxes | None = None) -> None:
+        boxes = boxes or fold(digraph, math.inf)
         self._digraph, self._boxes = digraph, dict(boxes)
         self._box_of = {o: path for path, operations in boxes.items() for o in operations}
         self._drop_plain_reads()
@@ -93,7 +92,7 @@ class _Drawing:
         self._kinds = {path: self._kinds_in(ops) for path, ops in self._boxes.items()}
         self._has_values = any("rows" in node for node in digraph.nodes.values())
 
-    def finish(self, caption: Sequence[str]) -> "graphviz.Digraph":
+    def finish(self, caption: Sequence[str] = ()) -> Picture:
         dot = import_extra("graphviz", "viz").Digraph("minigraph")
         dot.attr(compound="true", pad="0.15", fontname=_FONT)
         dot.attr("node", fontname=_FONT, fontsize="13", height="0.28", margin="0.1,0.04")
@@ -116,7 +115,7 @@ class _Drawing:
         else:
             dot.attr(ranksep="0.2" if self._has_values else "0.12", nodesep="0.3")
         dot.attr(label=self._legend(caption), fontsize="11", fontcolor="black")
-        return dot
+        return Picture(dot)
 
     def _is_better_sideways(self, edges: list[Edge]) -> bool:
         """Guess the picture's size in both directions, and see which fills a 16:9 slide better."""

@@ -13,7 +13,6 @@ from minigraph.core.resources import Resources
 from minigraph.core.slices import flatten_parts
 from minigraph.extend import Array, Plan, Step, blame, current_mode
 from minigraph.graph.compiler import Compiler, Remote
-from minigraph.graph.control_flow.subgraph import Body
 from minigraph.graph.operation import ancestors
 from minigraph.graph.recording import GraphMode
 from minigraph.graph.session import feed_value, resolve, resolve_feed
@@ -118,16 +117,11 @@ def steps_in(plan: Plan) -> list[Step]:
     return [step for each in plan.walk() for step in each.steps]
 
 
-def bodies_of(owner: Operation) -> dict[str, Body]:
-    """Return a cond's branches, or a loop's condition and body. Other ops have none."""
-    return {key: value for key, value in owner.attributes.items() if isinstance(value, Body)}
-
-
 def with_nested(operations: Iterable[Operation]) -> Iterator[Operation]:
     """Yield the operations, each followed by all that its branches or its body recorded."""
     for operation in operations:
         yield operation
-        for body in bodies_of(operation).values():
+        for body in operation.bodies:
             yield from with_nested(body.operations)
 
 

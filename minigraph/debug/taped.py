@@ -39,7 +39,6 @@ class Taped:
             self.names.setdefault(self.loss, "loss")
         self.digraph: Digraph = as_digraph([])
         self.twins: dict[Tensor, Tensor] = {}
-        self._inputs: list[Tensor] = []
         for call in self.calls:
             if call.op is not begin_segment:
                 inputs = list(map(self._twin_of, call.inputs))
@@ -55,7 +54,6 @@ class Taped:
     def _twin_of(self, x: Tensor) -> Tensor:
         """The tape holds only the calls that depend on what it watches. The rest are its inputs."""
         if x not in self.twins:
-            self._inputs.append(x)
             if x.dtype.is_ref:
                 self._add(new_handle, [], [x], variable_name(x))
             elif self._tape.is_watching(x):
@@ -86,7 +84,7 @@ class Taped:
     def add_backward_pass(self, loss: Tensor) -> None:
         """Add a box for the gradient of each call that the pass visits, and of each source."""
         gradients, stages = self.gradients(loss), dict[Tensor, Operation]()
-        for x in filter(gradients.__contains__, self._inputs):
+        for x in [x for x, twin in self.twins.items() if x in gradients and not twin.op.inputs]:
             title = f"{_PARTIAL}{self._title_of(loss)}/{_PARTIAL}{self._title_of(x)}"
             stages[x] = self._add_stage(x, title=title)
         for call in self.calls:
