@@ -7,10 +7,9 @@ from minigraph.core.errors import full_tracebacks
 from minigraph.debug.comparison import Comparison, compare_modes
 from minigraph.debug.digraph import to_networkx
 from minigraph.debug.drawing import draw, draw_values
-from minigraph.debug.explanation import explain, summary
 from minigraph.debug.linting import Finding, lint, update_ops_for
 from minigraph.debug.picture import Picture
-from minigraph.debug.profiling import Profile, profile
+from minigraph.debug.reports import Profile, explain, profile, summary
 from minigraph.debug.watching import find_nans
 
 __all__ = [

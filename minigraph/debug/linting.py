@@ -11,8 +11,8 @@ from minigraph import GraphKeys, Operation, Tensor
 from minigraph.core.errors import Location
 from minigraph.core.slices import flatten_parts
 from minigraph.core.tensor import Operand
+from minigraph.debug.reports import some
 from minigraph.debug.subject import Subject, examine, steps_in, variable_name, with_nested
-from minigraph.debug.text import some
 from minigraph.extend import Effect, Plan, Step
 from minigraph.graph.checks import as_digraph
 from minigraph.graph.control_flow.cond import cond_op

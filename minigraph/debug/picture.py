@@ -18,7 +18,7 @@ import networkx
 from minigraph.core.errors import blame, import_extra
 from minigraph.core.op import Effect
 from minigraph.debug.digraph import BOXES_ON_A_SCREEN, Boxes, Digraph, Path, fold, scopes_of
-from minigraph.debug.text import counted, printable
+from minigraph.debug.reports import counted, printable
 from minigraph.graph.operation import Operation
 from minigraph.ops.constants import fill_like
 from minigraph.ops.containers import or_zeros
