@@ -13,7 +13,6 @@ from minigraph import Graph, Operation, Tensor
 from minigraph.core.errors import blame
 from minigraph.debug.subject import Subject, examine, variable_name, with_nested
 from minigraph.graph.checks import as_digraph
-from minigraph.graph.control_flow.cond import cond_op
 from minigraph.graph.control_flow.loop import while_op
 from minigraph.graph.control_flow.subgraph import Body
 from minigraph.graph.operation import ancestors
@@ -81,7 +80,7 @@ def shape_text(tensor: Tensor) -> str:
 # as the place where the results come out.
 
 _PLUMBING = (identity_op, as_condition, as_optional)
-_TITLES = {while_op: ("condition", "body"), cond_op: ("if true", "if false")}
+_BRANCHES, _LOOP_PARTS = ("if true", "if false"), ("condition", "body")
 
 
 def open_as_asked(digraph: Digraph, depth: int | None, names: Iterable[str]) -> list[Path]:
@@ -118,7 +117,8 @@ def open_bodies(digraph: Digraph, wanted: Callable[[Operation, Path], bool]) -> 
         path = digraph.nodes[owner].get("path") or _path_of(owner.name)
         # An op whose outputs are all fed has no edges coming in, and does not run.
         if digraph.in_degree(owner) and wanted(owner, path):
-            for title, body in zip(_TITLES[owner.op], owner.bodies, strict=True):
+            titles = _LOOP_PARTS if owner.op is while_op else _BRANCHES
+            for title, body in zip(titles, owner.bodies, strict=True):
                 scopes[scope := _beside(owner, path, title)] = owner
                 inside = _add_body(digraph, owner, body, scope)
                 pending += [operation for operation in inside if operation.op.is_control_flow]
@@ -167,7 +167,7 @@ def _rewire(digraph: Digraph, owner: Operation, path: Path) -> None:
                 connect(digraph, inner, owner, role="saved")
     if owner.op is while_op:
         return _wire_loop(digraph, owner, path)
-    for title, branch in zip(_TITLES[cond_op], owner.bodies, strict=True):
+    for title, branch in zip(_BRANCHES, owner.bodies, strict=True):
         for result in branch.results[: branch.count]:
             if result is not None:
                 _hand_on(digraph, result, owner, role=title)

@@ -23,6 +23,7 @@ from minigraph.export import arithmetic, control_flow, images, shapes  # noqa: F
 from minigraph.export.writer import Writer, import_onnx
 from minigraph.graph.compiler import Compiler, compiling
 from minigraph.graph.operation import get_default_session
+from minigraph.graph.plan import Plan
 from minigraph.graph.session import Session
 from minigraph.ops.identity import identity, placeholder
 from minigraph.ops.lstm import lstm_as_a_loop, lstm_op
@@ -78,12 +79,16 @@ def to_onnx(
 
     defaults = _names_for("input", input_signature)
     input_names = [spec.name or name for spec, name in zip(specs, defaults, strict=True)]
+
+    def last_stage(plan: Plan) -> Any:
+        if len({*input_names, *output_names}) < len(input_names) + len(output_names):
+            problem = f"the inputs {input_names} and outputs {output_names} need different names"
+            raise blame("to_onnx", ValueError(problem))
+        return copy_context().run(Writer().model, plan, input_names, output_names)
+
     compiler = _compiler_for(body, input_signature, session)
-    if len({*input_names, *output_names}) < len(input_names) + len(output_names):
-        problem = f"the inputs {input_names} and outputs {output_names} need different names"
-        raise blame("to_onnx", ValueError(problem))
-    with compiling(lambda plan: Writer().model(plan, input_names, output_names)):
-        model, weights = copy_context().run(compiler.compile, None)
+    with compiling(last_stage):
+        model, weights = compiler.compile(None)
     _save(model, weights, Path(path))
 
 

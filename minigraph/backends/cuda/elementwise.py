@@ -7,7 +7,7 @@ through every 32nd element, and then hand their results to each other.
 import functools
 import math
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy as cp
@@ -21,7 +21,7 @@ from minigraph.backends.formulas.table import OUR_OWN
 from minigraph.backends.formulas.values import BOOL, FLOAT, Kind, Literal, Reduction, Setting, Value
 from minigraph.backends.groups import Group, Role, role_of
 from minigraph.core.op import Attributes, Kernel, Op
-from minigraph.core.spec import Array, Spec
+from minigraph.core.spec import LIKE, Array, Spec
 from minigraph.graph.plan import Plan, Step
 from minigraph.ops import activations, reductions
 from minigraph.ops.arithmetic import floor_divide_op, mod_op, pow_op
@@ -57,10 +57,10 @@ class Writer:
     """Writes one line of C for each value. `arguments` collects what the kernel then takes."""
 
     def __init__(self) -> None:
-        self.arguments: dict[str, Any] = {}
+        self.arguments: dict[str, int | np.generic] = {}
         self._names: dict[Value, str] = {}
 
-    def argument(self, value: Any) -> str:
+    def argument(self, value: int | np.generic) -> str:
         self.arguments[name := f"a{len(self.arguments)}"] = value
         return name
 
@@ -122,7 +122,7 @@ class Writer:
         return " + ".join(terms) or "0"
 
 
-def _constant(number: Any) -> str:
+def _constant(number: np.number) -> str:
     if number.dtype.kind != "f":
         return str(int(number))
     if not np.isfinite(number):
@@ -131,16 +131,13 @@ def _constant(number: Any) -> str:
 
 
 def formula_kernel(
-    shape: Shape, formula: Formula, inputs: Mapping[int, Any], outputs: Sequence[Any]
+    shape: Shape, formula: Formula, inputs: Sequence[Any], outputs: Sequence[Any]
 ) -> Callable[..., list[Array]]:
-    """Return the kernel for `formula(*inputs)`, whose specs are given by the arrays' positions.
-
-    Each output has `shape`, or one number a row.
-    """
+    """Return the kernel for `formula(*inputs)`. Each output has `shape`, or one number a row."""
     writer, count, width = Writer(), math.prod(shape), (shape or (1,))[-1]
     names = [f"x{n}" for n in range(len(inputs))] + [f"y{n}" for n in range(len(outputs))]
-    codes = [f"x{n}[{writer.index(x.shape, shape)}]" for n, x in enumerate(inputs.values())]
-    results = formula(*map(Load, [x.dtype.numpy for x in inputs.values()], codes))
+    codes = [f"x{n}[{writer.index(x.shape, shape)}]" for n, x in enumerate(inputs)]
+    results = formula(*map(Load, [x.dtype.numpy for x in inputs], codes))
     places = [
         f"y{n}[i]" if math.prod(y.shape) == count else f"if (i % width == 0) y{n}[i / width]"
         for n, y in enumerate(outputs)
@@ -156,8 +153,7 @@ def formula_kernel(
 
     def run(*arrays: Array) -> list[Array]:
         made = [cp.empty(y.shape, y.dtype.numpy) for y in outputs]
-        given = zip(names, [arrays[n] for n in inputs] + made, strict=True)
-        start(**dict(given), width=width, **writer.arguments)
+        start(**dict(zip(names, (*arrays, *made), strict=True)), width=width, **writer.arguments)
         return made
 
     return run
@@ -186,12 +182,13 @@ class InOneKernel(ByFormulas):
 
     def kernel_for(self, group: Group) -> Kernel:
         read = steps.parameters_read(group.body)
-        return formula_kernel(
+        run = formula_kernel(
             group.shape,
             lambda *loads: self.results_of(group, dict(zip(read.values(), loads, strict=True))),
-            {n: group.body.spec(x) for n, x in read.items()},
+            list(map(group.body.spec, read.values())),
             group.body.result_specs,
         )
+        return lambda *arrays: run(*[arrays[n] for n in read])
 
 
 _runner = InOneKernel()
@@ -202,15 +199,16 @@ def _alone(op: Op, inputs: Sequence[Any], attributes: Attributes, output: Any) -
     role: Any = role_of(op, inputs, attributes)
     if op.chooser("cuda") or not _runner.applies(op, inputs, output, role):
         return None
-    read = dict(steps.inputs_read(op, list(enumerate(inputs))))
 
     def formula(*loads: Value) -> list[Value]:
-        operands = dict(enumerate(inputs)) | dict(zip(read, loads, strict=True))
-        return [_runner.apply(op, list(operands.values()), attributes, output, role)]
+        remaining, pairs = iter(loads), zip(inputs, op.kinds(len(inputs)), strict=True)
+        operands = [x if kind is LIKE else next(remaining) for x, kind in pairs]
+        return [_runner.apply(op, operands, attributes, output, role)]
 
     shape = output.shape if role is Role.ELEMENTS else inputs[0].shape
-    run = formula_kernel(shape, formula, read, [output])
-    return lambda *arrays, **_: run(*arrays)[0]
+    read = steps.inputs_read(op, range(len(inputs)))
+    run = formula_kernel(shape, formula, [inputs[n] for n in read], [output])
+    return lambda *arrays, **_: run(*[arrays[n] for n in read])[0]
 
 
 def _cross_entropy(logits: Any, labels: Any) -> list[Any]:
@@ -232,8 +230,8 @@ def _losses(op: Op, inputs: Sequence[Any], attributes: Attributes, outputs: Any)
     if not is_along_rows or logits.dtype.numpy != FLOAT or not 0 < logits.shape[-1] <= LONGEST_ROW:
         return None
     is_sparse = labels.dtype.is_integer
-    labels = labels.with_shape((*labels.shape, 1)) if is_sparse else labels
-    run = formula_kernel(logits.shape, _cross_entropy, {0: logits, 1: labels}, outputs)
+    inputs = logits, labels.with_shape((*labels.shape, 1)) if is_sparse else labels
+    run = formula_kernel(logits.shape, _cross_entropy, inputs, outputs)
 
     def losses(logits: Array, labels: Array, axis: int = -1) -> list[Array]:
         if is_sparse:

@@ -43,7 +43,7 @@ class Container:
         return _moved(self.contents, cp.asnumpy)
 
 
-def _moved(value: Any, move: Callable[[Array], Array]) -> Any:
+def _moved(value: Any, move: Callable[[Array | np.generic], Array]) -> Any:
     def moved_tree(tree: Tree) -> Tree:
         return tree and (_moved(tree[0], move), moved_tree(tree[1]), moved_tree(tree[2]))
 
@@ -60,7 +60,7 @@ def to_gpu(value: Any) -> Any:
     return value.contents if isinstance(value, Container) else _moved(value, _uploaded)
 
 
-def _uploaded(array: Array) -> Array:
+def _uploaded(array: Array | np.generic) -> Array:
     if array.ndim:
         return cp.asarray(array, order="C")
     # CuPy writes a lone number with a kernel, which would turn a subnormal one into zero.

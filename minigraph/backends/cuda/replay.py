@@ -260,7 +260,7 @@ class CudaGraph:
         self._places, mail = (dict(zip(small + fetched, x, strict=True)) for x in (there, here))
         for x in set(body.parameters).difference(small):
             self._places[x] = cp.zeros(body.spec(x).shape, x.dtype.numpy)
-        self._inputs = [(self._places[x], mail.get(x)) for x in body.parameters]
+        self._inputs: list[Any] = [(self._places[x], mail.get(x)) for x in body.parameters]
         self._constants = {step: _constants_of(body, step) for step in body.steps}
         constants = [x for each in self._constants.values() for x in each.values()]
         self._cells = {cell: resident(cell) for cell in constants if isinstance(cell, Cell)}

@@ -73,9 +73,8 @@ def _write(arrays: Sequence[Array], code: str, value: Array, *rows: Any, **given
     if rows:
         _in_turn(code, *rows, **given)
     else:
-        each(
-            arrays[0].size, f"if (fault[0]) return; int at = i; auto g = value[i]; {code}", **given
-        )
+        code = f"if (!fault[0]) {{ int at = i; auto g = value[i];\n{code} }}"
+        each(arrays[0].size, code, **given)
     for array, changed in zip(arrays, wide, strict=True):
         if changed is not array:
             _copy(array, changed.astype(array.dtype))
@@ -87,7 +86,7 @@ def _in_turn(code: str, indices: Array, summed: bool = False, /, **given: Any) -
     Two threads must not write to one place. So the positions are sorted by their indices, and the
     thread of an index's first position does the work of all the others too.
     """
-    (height, *row), indices = given["x0"].shape, to_gpu(indices).reshape(-1)
+    target, indices = given["x0"], to_gpu(indices).reshape(-1)
     element = "value[order[p] * width + column]" if given["value"].ndim else "value[0]"
     for_each = "for (; p < positions && indices[order[p]] == row; p++)"
     if summed:
@@ -98,7 +97,11 @@ def _in_turn(code: str, indices: Array, summed: bool = False, /, **given: Any) -
         long long row = indices[order[p]], at = row * width + column;
         if (fault[0] || row < 0 || row >= height || (p && indices[order[p - 1]] == row)) return;
         {code}"""
-    given |= {"positions": indices.size, "width": math.prod(row), "height": height}
+    given |= {
+        "positions": indices.size,
+        "width": math.prod(target.shape[1:]),
+        "height": len(target),
+    }
     each(indices.size * given["width"], body, indices=indices, order=_order(indices), **given)
 
 

@@ -11,6 +11,7 @@ import cupy as cp
 from minigraph.backends.cuda.elementwise import Shape
 from minigraph.backends.cuda.launching import each, replaces
 from minigraph.backends.cuda.products import Operand, product
+from minigraph.backends.formulas import inputs_read
 from minigraph.core.op import Op
 from minigraph.core.spec import Array
 from minigraph.ops import convolution, pooling
@@ -123,32 +124,31 @@ _WINNER = """auto winner = [&](int position) {
 """
 
 
-def _pooling(op: Op, names: tuple[str, ...], gives_pixels: bool, body: str) -> None:
+def _pooling(op: Op, gives_pixels: bool, body: str) -> None:
     @replaces(op)
     def _(*arrays: Array, window: Pair, sliding: Sliding) -> Array:
-        images = arrays[gives_pixels].shape
+        images, read = arrays[gives_pixels].shape, map(widen, inputs_read(op, arrays))
         positions, sizes = _geometry(images, window, sliding)
-        given = dict(zip(names, map(widen, arrays[: len(names)]), strict=True))
+        given = dict(zip(("x", "images", "maxima"), read, strict=False))
         y = cp.empty(images if gives_pixels else (*positions, images[3]), given["x"].dtype)
         each(y.size, _GEOMETRY + _POOLING + body, y=y, **given, **sizes)
         return y.astype(arrays[0].dtype, copy=False)
 
 
-_WITH_MAXIMA = "x", "images", "maxima"
-_pooling(pooling.max_pool_op, ("x",), False, f"""auto best = x[0]; bool any = false;
+_pooling(pooling.max_pool_op, False, f"""auto best = x[0]; bool any = false;
     {_EACH_PIXEL} {{
         auto value = x[at * C + c];
         if (!any || value > best || value != value) best = value, any = true; }}
     y[i] = best;""")  # fmt: skip
-_pooling(pooling.max_pool_gradient, _WITH_MAXIMA, True, f"""{_WINNER} double total = 0;
+_pooling(pooling.max_pool_gradient, True, f"""{_WINNER} double total = 0;
     {_EACH_POSITION}
         if (images[i] == maxima[at * C + c] && winner(at) == here) total += x[at * C + c];
     y[i] = total;""")  # fmt: skip
-_pooling(pooling.pick_at_maxima, _WITH_MAXIMA, False, f"""{_WINNER} int at = winner(here);
+_pooling(pooling.pick_at_maxima, False, f"""{_WINNER} int at = winner(here);
     y[i] = at < 0 ? 0 : x[at * C + c];""")  # fmt: skip
-_pooling(pooling.avg_pool_op, ("x",), False, f"""double total = 0;
+_pooling(pooling.avg_pool_op, False, f"""double total = 0;
     {_EACH_PIXEL} total += x[at * C + c];
     y[i] = total / pixels_in(here);""")  # fmt: skip
-_pooling(pooling.avg_pool_gradient, ("x",), True, f"""double total = 0;
+_pooling(pooling.avg_pool_gradient, True, f"""double total = 0;
     {_EACH_POSITION} total += x[at * C + c] / pixels_in(at);
     y[i] = total;""")  # fmt: skip
