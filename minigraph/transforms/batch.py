@@ -1,21 +1,25 @@
 """A batch of examples, and the tensors that have a value for each of them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeGuard
 
 from minigraph.core import dtypes
 from minigraph.core.errors import blame
+from minigraph.core.mode import Branch
 from minigraph.core.op import Call
-from minigraph.core.spec import Shape, Spec, merge
+from minigraph.core.slices import map_parts
+from minigraph.core.spec import Shape, Spec, is_known, merge
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike
 from minigraph.ops.constants import zeros
+from minigraph.ops.containers import absent
 from minigraph.ops.identity import cast
 from minigraph.ops.joining import concat
 from minigraph.ops.rules import positive_axis
 from minigraph.ops.shapes import broadcast_to, expand_dims, reshape, shape, transpose
 
 Leaf = Tensor | Call | None  # One of a function's results. A graph's op without outputs is a call.
+Sizes = tuple[int | Tensor, ...] | Tensor
 
 
 class Batched(Tensor):
@@ -33,10 +37,6 @@ class Batched(Tensor):
     @property
     def bare(self) -> Tensor:
         return self.value.bare
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
 
     def set_shape(self, shape: ShapeLike) -> None:
         super().set_shape(shape)
@@ -58,7 +58,7 @@ class Batch:
 
     def __init__(self, first: Tensor) -> None:
         self.size = first.spec.shape[0] if first.spec.shape else None  # If it is known.
-        self._sizes = shape(first)[:1]
+        self.sizes = _sizes_of(first)[:1]  # A shape with that one size, known or not.
 
     def owns(self, x: Leaf) -> TypeGuard[Batched]:
         return isinstance(x, Batched) and x.graph is self
@@ -80,13 +80,13 @@ class Batch:
         """
         if self.owns(x) or x.dtype is dtypes.variant:
             return self.unwrap(x)
-        return broadcast_to(x, self._shape_of_all(x))
+        return broadcast_to(x, _joined(self.sizes, _sizes_of(x)))
 
     def like_all(self, x: Tensor) -> Tensor:
         """Return something with the shape of `stack(x)`. Here `x` may be a variable's handle."""
         if self.owns(x) or x.dtype is dtypes.variant:
             return self.unwrap(x)
-        return zeros(self._shape_of_all(x), x.dtype.base_dtype)
+        return zeros(_joined(self.sizes, _sizes_of(x)), x.dtype.base_dtype)
 
     def like_one(self, x: Tensor) -> Tensor:
         """Return something with the shape of one example of `x`."""
@@ -103,15 +103,7 @@ class Batch:
 
     def shape_for(self, example: Tensor) -> Tensor:
         """Return the shape of a batch, given that of one example."""
-        return prepend(self._sizes, example)
-
-    def _shape_of_all(self, x: Tensor) -> TensorLike:
-        if isinstance(sizes := _sizes_of(x), tuple) and self.size is not None:
-            return self.size, *sizes
-        return self.shape_for(shape(x))
-
-    def count(self) -> Tensor:
-        return self._sizes[0]
+        return prepend(self.sizes, example)
 
     def explain_misuse(self, item: Tensor, where: str) -> str:
         return (
@@ -121,13 +113,31 @@ class Batch:
         )
 
 
+def or_absent(function: Callable[[], object]) -> tuple[Branch, Branch]:
+    """Return two branches: `[function()]`, and absent tensors in its place (eagerly, `[]`)."""
+    results: list[object] = []
+
+    def run() -> list[object]:
+        results.append(function())
+        return results
+
+    def skip() -> list[object]:
+        return map_parts(lambda y: absent(spec=y.spec) if isinstance(y, Tensor) else None, results)
+
+    return run, skip
+
+
 # Arithmetic on the shapes of batches
 
 
-def _sizes_of(x: Tensor) -> tuple[Any, ...] | Tensor:
+def _sizes_of(x: Tensor) -> Sizes:
     """Python's own numbers, where they are known, save most of the ops that eager `vmap` runs."""
-    is_known = x.spec.shape is not None and None not in x.spec.shape and not x.spec.optional
-    return tuple(x.spec.shape or ()) if is_known else shape(x)
+    return x.spec.shape if is_known(x.spec.shape) and not x.spec.optional else shape(x)
+
+
+def _joined(*parts: Sizes) -> Sizes:
+    plain = [part for part in parts if isinstance(part, tuple)]
+    return sum(plain, ()) if len(plain) == len(parts) else concat(parts, 0)
 
 
 def rank_of(x: Tensor) -> int:
@@ -148,16 +158,15 @@ def prepend(first: TensorLike, sizes: Tensor) -> Tensor:
     return concat([cast(first, sizes.dtype), sizes], 0)
 
 
-def merge_first_axes(value: Tensor) -> Tensor:
-    """Turn a batch of examples, each of several rows, into one long run of rows."""
-    if isinstance(sizes := _sizes_of(value), tuple):
-        return reshape(value, [sizes[0] * sizes[1], *sizes[2:]])
-    return reshape(value, concat([sizes[:1] * sizes[1:2], sizes[2:]], 0))
+def fold_examples(value: Tensor, axis: int = 0) -> Tensor:
+    """Turn a batch of examples, each with several rows along `axis`, into one long run of rows."""
+    sizes = _sizes_of(value := move_axis(value, 0, axis) if axis else value)
+    count = sizes[axis] * sizes[axis + 1]
+    return reshape(value, _joined(sizes[:axis], (count,), sizes[axis + 2 :]))
 
 
-def split_first_axis(rows: Tensor, like: Tensor) -> Tensor:
-    """Undo `merge_first_axes(like)`, on rows that may have changed their shape."""
-    outer, inner = _sizes_of(like), _sizes_of(rows)
-    if isinstance(outer, tuple) and isinstance(inner, tuple):
-        return reshape(rows, outer[:2] + inner[1:])
-    return reshape(rows, concat([shape(like)[:2], shape(rows)[1:]], 0))
+def unfold_examples(rows: Tensor, like: Tensor, axis: int = 0) -> Tensor:
+    """Undo `fold_examples(like)`, on rows along `axis` that may have changed their shape."""
+    sizes = _sizes_of(rows)
+    value = reshape(rows, _joined(sizes[:axis], _sizes_of(like)[:2], sizes[axis + 1 :]))
+    return move_axis(value, axis, 0) if axis else value

@@ -32,14 +32,14 @@ from minigraph.core.spec import ANY, BOOL, INDEX, Array, Shape, compatible
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import Transform, dispatch_cond, dispatch_while_loop, transforming
 from minigraph.ops.constants import constant, range_, zeros_like
-from minigraph.ops.containers import absent, as_present, or_zeros
+from minigraph.ops.containers import as_present, or_zeros
 from minigraph.ops.identity import cast, group
 from minigraph.ops.joining import concat
 from minigraph.ops.logic import equal, select, where
 from minigraph.ops.reductions import argmax, reduce_any
 from minigraph.ops.rules import like_input
 from minigraph.ops.shapes import size
-from minigraph.transforms.batch import Batch, Batched, Leaf
+from minigraph.transforms.batch import Batch, Batched, Leaf, or_absent
 
 Result = TypeVar("Result")
 _DISCRETE = dtypes.ELEMENTS - dtypes.FLOATS
@@ -155,17 +155,9 @@ def _zeros(result: Leaf) -> Tensor | None:
 
 def _if_any(pred: Tensor, function: Callable[[], Result]) -> list[Result]:
     """Return `[function()]`, valid for the examples where `pred` holds; eagerly, `[]` for none."""
-    results: list[Result] = []
-
-    def run() -> list[Result]:
-        results.append(_only_where(pred, function))
-        return results
-
-    def skip() -> list[Result]:
-        return map_parts(lambda y: absent(spec=y.spec) if isinstance(y, Tensor) else None, results)
-
     # An empty batch runs the branch, since nothing else would tell the shapes of its results.
-    return dispatch_cond(_anywhere(pred) | equal(_count(pred), 0), run, skip)
+    runs = _anywhere(pred) | equal(_count(pred), 0)
+    return dispatch_cond(runs, *or_absent(lambda: _only_where(pred, function)))
 
 
 def _anywhere(pred: Tensor) -> Tensor:

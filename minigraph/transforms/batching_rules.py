@@ -53,11 +53,12 @@ from minigraph.transforms import running_sums, segments
 from minigraph.transforms.batch import (
     Batch,
     Leaf,
-    merge_first_axes,
+    fold_examples,
     move_axis,
+    or_absent,
     prepend,
     rank_of,
-    split_first_axis,
+    unfold_examples,
 )
 from minigraph.transforms.custom import detach
 
@@ -257,7 +258,7 @@ def _matmul(batch: Batch, op: Op, a: Tensor, b: Tensor, **flips: bool) -> Result
     rank = max(rank_of(a), rank_of(b))
     if rank == 2 and not batch.owns(b) and not flips.get("transpose_a"):  # One tall product.
         rows = batch.unwrap(a)
-        return split_first_axis(op(merge_first_axes(rows), b, **flips), rows)
+        return unfold_examples(op(fold_examples(rows), b, **flips), rows)
     return op(batch.align(a, rank), batch.align(b, rank), **flips)
 
 
@@ -277,9 +278,9 @@ def _on_images(batch: Batch, op: Op, *inputs: Tensor, data: int, **attributes: A
     if batch.owns_any(others):
         return NotImplemented
     values = _stack_all(batch, op, inputs[:data])
-    images = list(map(merge_first_axes, values))
+    images = list(map(fold_examples, values))
     others[1:] = [prepend(shape(images[0])[:1], sizes[1:]) for sizes in others[1:]]
-    return split_first_axis(op(*images, *others, **attributes), values[0])
+    return unfold_examples(op(*images, *others, **attributes), values[0])
 
 
 @_batches(lstm_op, lstm_gradient)
@@ -287,20 +288,10 @@ def _lstm(batch: Batch, op: Op, *inputs: Tensor) -> Results:
     """Sequences that share their weights can join the op's own batch."""
     if batch.owns(inputs[3]):
         return NotImplemented
-
-    def joined(x: Tensor) -> Tensor:
-        value = batch.stack(x)
-        if rank_of(x) == 2:
-            return merge_first_axes(value)
-        return _swap(merge_first_axes(move_axis(value, 2, 1)))
-
-    def parted(y: Tensor) -> Tensor:
-        if rank_of(y) == 2:
-            return split_first_axis(y, like)
-        return move_axis(split_first_axis(_swap(y), like), 1, 2)
-
-    like = batch.stack(inputs[1])
-    return list(map(parted, op(*[x if n == 3 else joined(x) for n, x in enumerate(inputs)])))
+    # An example's sequences are along its last axis but one.
+    folded = [fold_examples(batch.stack(x), rank_of(x) - 2) for x in (*inputs[:3], *inputs[4:])]
+    results, like = op(*folded[:3], inputs[3], *folded[3:]), batch.stack(inputs[1])
+    return [unfold_examples(y, like, rank_of(y) - 2) for y in results]
 
 
 # Rows by index. Where each example has a table of its own, the tables become one.
@@ -324,7 +315,7 @@ def _gather(batch: Batch, op: Op, table: Tensor, indices: Tensor, **attributes: 
     if axis:
         return NotImplemented
     rows = _rows_of_merged_table(batch.unwrap(indices), shape(tables)[1])
-    return gathering.gather(merge_first_axes(tables), rows)
+    return gathering.gather(fold_examples(tables), rows)
 
 
 @_batches(gathering.densify, running_sums.accumulate_rows)
@@ -334,7 +325,7 @@ def _add_rows(batch: Batch, op: Op, *inputs: Tensor) -> Results:
         return NotImplemented
     wanted = batch.shape_for(sizes)
     merged = op(
-        *[merge_first_axes(batch.stack(dense)) for dense in so_far],
+        *[fold_examples(batch.stack(dense)) for dense in so_far],
         batch.stack(rows),
         _rows_of_merged_table(batch.stack(indices), sizes[0]),
         joining.concat([wanted[:1] * wanted[1:2], wanted[2:]], 0),
@@ -345,33 +336,19 @@ def _add_rows(batch: Batch, op: Op, *inputs: Tensor) -> Results:
 # The lists of a loop over rows. Each item holds a batch.
 
 
-def _swap(value: Tensor) -> Tensor:
-    """Swap the axis of the examples and that of the rows."""
-    return move_axis(value, 1, 0)
+@_batches(containers.pop, containers.pop_like, axis=0)
+@_batches(containers.to_list, containers.from_list, containers.from_list_like, axis=1)
+def _on_list(batch: Batch, op: Op, *inputs: Tensor, axis: int, **attributes: Any) -> Results:
+    """One item has the examples along `axis` 0, and a stack of all the items along 1."""
 
+    def swap(x: Tensor) -> Tensor:
+        return move_axis(x, axis, 0) if axis and x.dtype is not dtypes.variant else x
 
-@_batches(containers.to_list)
-def _to_list(batch: Batch, op: Op, x: Tensor, reverse: bool) -> Results:
-    return op(_swap(batch.unwrap(x)), reverse=reverse)
-
-
-@_batches(containers.pop, containers.from_list)
-def _from_list(batch: Batch, op: Op, items: Tensor, item: Spec, **attributes: bool) -> Results:
-    item = item.with_shape(None if item.shape is None else (batch.size, *item.shape))
-    result = op(batch.unwrap(items), item=item, **attributes)
-    return _swap(result) if isinstance(result, Tensor) else result
-
-
-@_batches(containers.pop_like)
-def _pop_like(batch: Batch, op: Op, items: Tensor, like: Tensor) -> Results:
-    return op(batch.unwrap(items), batch.like_all(like)) if batch.owns(items) else NotImplemented
-
-
-@_batches(containers.from_list_like)
-def _from_list_like(batch: Batch, op: Op, items: Tensor, like: Tensor, reverse: bool) -> Results:
-    if not batch.owns(items):
+    if not batch.owns(inputs[0]):
         return NotImplemented
-    return _swap(op(batch.unwrap(items), _swap(batch.like_all(like)), reverse=reverse))
+    if (item := attributes.get("item")) and item.shape is not None:
+        attributes["item"] = item.with_shape((batch.size, *item.shape))
+    return nest.map_structure(swap, op(*map(swap, _stack_all(batch, op, inputs)), **attributes))
 
 
 # A TensorArray that is made under `vmap` holds a batch in each element too.
@@ -432,38 +409,26 @@ def _apply_to_each(
     is_summary = op.name.endswith("Summary")  # A writer takes one message, and not a stack of them.
     if is_summary or any(spec.dtype is dtypes.variant for spec in [x.spec for x in inputs] + specs):
         raise ValueError("under vmap, it has no meaning; return its input, and use that afterwards")
+    values = list(map(batch.unwrap, inputs))
 
-    def loop(values: list[Tensor]) -> list[Tensor]:
-        def step(state: tuple[()], rows: list[Tensor]) -> tuple[tuple[()], list[Tensor]]:
-            remaining = iter(rows[1:])
-            pairs = zip(inputs, values, strict=True)
-            result = op(*[next(remaining) if batch.owns(x) else v for x, v in pairs], **attributes)
+    def loop() -> list[Tensor]:
+        present = list(map(containers.as_present, values))
+        batched = {n: value for n, value in enumerate(present) if batch.owns(inputs[n])}
+
+        def step(state: tuple[()], example: tuple[Tensor, dict[int, Tensor]]) -> tuple[Any, ...]:
+            number, rows = example
+            result = op(*[rows.get(n, value) for n, value in enumerate(present)], **attributes)
             if specs:
                 return state, nest.flatten(result)
             with control_dependencies([result]):
-                return state, [identity(rows[0])]
+                return state, [identity(number)]
 
-        batched = [value for x, value in zip(inputs, values, strict=True) if batch.owns(x)]
         outputs = [Output(spec.dtype, spec.shape) for spec in specs] or [Output(dtypes.int32)]
-        return loop_over_rows("vmap", step, (), [range_(batch.count()), *batched], outputs)[1]
+        return loop_over_rows("vmap", step, (), (range_(batch.sizes[0]), batched), outputs)[1]
 
-    results = _unless_absent(loop, list(map(batch.unwrap, inputs)))
+    # An op is skipped if an input is absent. A loop is not, so it goes into a branch.
+    if optional := [value for value in values if value.spec.optional]:
+        [results] = cond(containers.all_present(*optional), *or_absent(loop), strict=True)
+    else:
+        results = list(map(identity, loop()))
     return results if specs else group(results)
-
-
-def _unless_absent(
-    loop: Callable[[list[Tensor]], list[Tensor]], values: list[Tensor]
-) -> list[Tensor]:
-    """An op is skipped if an input is absent. A loop is not, so it goes into a branch."""
-    results: list[Tensor] = []
-
-    def run() -> list[Tensor]:
-        results[:] = loop(list(map(containers.as_present, values)))
-        return results
-
-    def skip() -> list[Tensor]:
-        return [containers.absent(spec=y.spec) for y in results]
-
-    if not (optional := [value for value in values if value.spec.optional]):
-        return list(map(identity, run()))
-    return cond(containers.all_present(*optional), run, skip, strict=True)

@@ -7,15 +7,15 @@ each op that it calls on those, and calls ops on the whole batch instead (`batch
 import functools
 import numbers
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol
 
 from minigraph import nest
 from minigraph.core import dtypes
 from minigraph.core.annotations import Integer
+from minigraph.core.context import Result
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, blaming
-from minigraph.core.mode import NOTHING, Branch, LoopBody, LoopCondition, current_mode, use_mode_of
+from minigraph.core.mode import Branch, LoopBody, LoopCondition, current_mode, use_mode_of
 from minigraph.core.op import Attributes, Call, Effect, Op
 from minigraph.core.scopes import control_dependencies
 from minigraph.core.slices import flatten_parts, pack_parts
@@ -42,7 +42,6 @@ class _Dataclass(Protocol):
 
 
 Axes = Integer | Sequence["Axes"] | Mapping[Any, "Axes"] | _Dataclass | None
-Result = TypeVar("Result")
 _NEW_LISTS = containers.empty_list, containers.new_elements
 
 
@@ -215,17 +214,13 @@ class Batching(Diverging):
         """Every result counts as batched: eager mode cannot know what the other branch gives."""
         batch, batched = self.batch, set[int]()
 
-        def on_batched(function: Callable[[Tensor], Tensor], results: Result) -> Result:
-            parts = enumerate(flatten_parts(results))
-            return pack_parts(results, [function(y) if n in batched else y for n, y in parts])
-
         def stacked(results: Result) -> Result:
-            parts = enumerate(flatten_parts(results))
-            batched.update(n for n, y in parts if _is_data(y) or batch.owns(y))
-            return on_batched(lambda y: batch.stack(y) if isinstance(y, Tensor) else y, results)
+            parts = flatten_parts(results)
+            batched.update(n for n, y in enumerate(parts) if _is_data(y) or batch.owns(y))
+            return pack_parts(results, _map_at(batched, batch.stack, parts))
 
         results = dispatch_cond(pred, lambda: stacked(true_fn()), lambda: stacked(false_fn()))
-        return on_batched(batch.wrap, results)
+        return pack_parts(results, _map_at(batched, batch.wrap, flatten_parts(results)))
 
     def while_loop(
         self, condition: LoopCondition, body: LoopBody, state: list[Tensor], shapes: Sequence[Shape]
@@ -235,40 +230,38 @@ class Batching(Diverging):
         Only a turn can show that, so a graph records it again, and eager mode runs it again.
         """
         batch, outside, unrepeatable = self.batch, current_mode(), self._unrepeatable
-        batched = [batch.owns(x) or x.dtype in dtypes.FLOATS for x in state]
-
-        def wrap(values: list[Tensor]) -> list[Tensor]:
-            return [batch.wrap(x) if flag else x for x, flag in zip(values, batched, strict=True)]
-
-        def stack(state: list[Tensor]) -> list[Tensor]:
-            return [batch.stack(x) if flag else x for x, flag in zip(state, batched, strict=True)]
-
-        def holds(values: list[Tensor]) -> Tensor:
-            return condition(wrap(values))
+        batched = {n for n, x in enumerate(state) if batch.owns(x) or x.dtype in dtypes.FLOATS}
+        wrap = functools.partial(_map_at, batched, batch.wrap)
+        stack = functools.partial(_map_at, batched, batch.stack)
 
         def turn(values: list[Tensor]) -> list[Tensor]:
             results = body(wrap(values))
-            more = [n for n, x in enumerate(results) if batch.owns(x) and not batched[n]]
-            batched[:] = [flag or n in more for n, flag in enumerate(batched)]
+            more = [n for n, x in enumerate(results) if batch.owns(x) and n not in batched]
+            batched.update(more)
             has_run, integers = current_mode() is outside, [n for n in more if _is_data(results[n])]
             if integers or (more and not has_run):
                 places = integers if self._unrepeatable == unrepeatable else []
                 raise batching_paths.StartAgain(batch, places, has_run)
             return stack(results)
 
-        watch: AbstractContextManager[object] = NOTHING
-        while True:
+        def loop() -> list[Tensor]:
             sizes = [
-                (batch.size, *shape) if flag and _is_data(x) and shape is not None else shape
-                for x, flag, shape in zip(state, batched, shapes, strict=True)
+                (batch.size, *dims) if n in batched and _is_data(x) and dims is not None else dims
+                for n, (x, dims) in enumerate(zip(state, shapes, strict=True))
             ]
             try:
-                with watch:
-                    return wrap(dispatch_while_loop(holds, turn, stack(state), sizes))
+                return dispatch_while_loop(lambda x: condition(wrap(x)), turn, stack(state), sizes)
             except batching_paths.StartAgain as again:
                 if again.batch is not batch or again.has_run:  # Tapes above must start again too.
                     raise
-            watch = OnNewVariable(outside.store, _refuse_variable)
+            with OnNewVariable(outside.store, _refuse_variable):
+                return loop()
+
+        return wrap(loop())
+
+
+def _map_at(places: set[int], function: Callable[..., Tensor], xs: list[Tensor]) -> list[Tensor]:
+    return [function(x) if n in places and isinstance(x, Tensor) else x for n, x in enumerate(xs)]
 
 
 def _refuse_variable(variable: Variable) -> None:
