@@ -179,7 +179,9 @@ def _fitted(subject: str, gradient: TensorLike, tensor: Tensor) -> Gradient:
     if isinstance(gradient, Tensor) and gradient.spec[:2] == (dtype, sizes):
         return gradient
     if isinstance(gradient, IndexedSlices):
-        gradient = running_sums.absent_together(map_parts(convert_to_tensor, gradient))
+        gradient = map_parts(convert_to_tensor, gradient)
+        if gradient.values.spec.optional:  # Its indices must be absent whenever its values are.
+            gradient.indices = running_sums.along_with(gradient.indices, gradient.values)
         if gradient.dense_shape is None:
             gradient.dense_shape = shape(tensor)
     elif not isinstance(gradient, Tensor):

@@ -65,14 +65,6 @@ def _no_rows(like: Array) -> Array:
     return spec.library_of(like).zeros((0, *like.shape[1:]), like.dtype)
 
 
-def absent_together(slices: IndexedSlices) -> IndexedSlices:
-    """Return slices whose indices are absent whenever their values are."""
-    if not slices.values.spec.optional:
-        return slices
-    indices = along_with(slices.indices, slices.values)
-    return IndexedSlices(slices.values, indices, slices.dense_shape)
-
-
 @define_op(like_input, UNCHECKED, LIKE, differentiable=False)
 def along_with(x: Array, witness: Array) -> Array:
     return x

@@ -60,12 +60,10 @@ begin_segment = _Begin(
 )
 
 
-@define_op(like_input, ANY, BOOL, is_identity=True)
+@define_op(like_input, ANY, BOOL, is_identity=True, gradient_function=pass_on)
 def end_segment(result: Array, segment: Array) -> Array:
     return result
 
-
-end_segment.gradient(pass_on)
 
 # Forgetting
 
@@ -121,13 +119,10 @@ def _with_tensors(call: Call, others: dict[Tensor, Tensor]) -> Call:
 # Computing again
 
 
-@define_op(like_input, ANY, elementwise=True, moves_elements=True)
+@define_op(like_input, ANY, elementwise=True, moves_elements=True, gradient_function=pass_on)
 def recomputing(x: Array) -> Array:
     """A copy that no pass sees through, or the repeated steps would merge with the first ones."""
     return x
-
-
-recomputing.gradient(pass_on)
 
 
 class Segment:

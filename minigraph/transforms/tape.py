@@ -4,11 +4,11 @@ import functools
 import math
 import weakref
 from collections.abc import Callable, Generator, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from minigraph import nest
 from minigraph.core import transform
-from minigraph.core.context import Binding, Closing, block
+from minigraph.core.context import Binding, Closing, Result, block
 from minigraph.core.errors import blame, with_short_traceback
 from minigraph.core.mode import Branch, LoopBody, LoopCondition, Mode, current_mode
 from minigraph.core.op import Attributes, Call, Op
@@ -21,14 +21,13 @@ from minigraph.ops.constants import eye
 from minigraph.ops.identity import identity_op
 from minigraph.ops.joining import concat
 from minigraph.ops.reductions import reduce_prod
-from minigraph.ops.shapes import broadcast_like, reshape, shape, size
+from minigraph.ops.shapes import broadcast_like, reshape, shape
 from minigraph.transforms import backward
 from minigraph.transforms.backward import BackwardPass, Block, BlockCall, anchors_in, as_anchor
+from minigraph.transforms.custom import tensors_in
 from minigraph.transforms.running_sums import Gradient, note_missing
 from minigraph.transforms.segments import KeptCall, begin_segment, end_segment, forget, kept
 from minigraph.variables.variable import Variable
-
-Result = TypeVar("Result")
 
 
 class GradientTape(Transform, Closing):
@@ -65,21 +64,18 @@ class GradientTape(Transform, Closing):
     def __enter__(self) -> Self:
         if self in transforms.get():
             raise blame("GradientTape", ValueError("this tape is already recording"))
-        recording = self._recording()
+        self.close = (recording := self._recording()).close
         try:
-            recording.__enter__()
-            self.close = recording.close
-            return self
+            return next(recording)
         except BaseException:
-            remove_transform(self)
+            recording.close()
             raise
 
-    @block
-    def _recording(self) -> Generator[None, None, None]:
+    def _recording(self) -> Generator[Self, None, None]:
         self._stopped_at = math.inf
         with transforming(self):
             try:
-                yield
+                yield self
             finally:
                 self._stopped_at = next(moments)
 
@@ -225,28 +221,14 @@ class GradientTape(Transform, Closing):
 
         `target[i]` must not depend on the other rows of `source`.
         """
-        from minigraph.transforms.vmap import vmap
-
         subject = "GradientTape.batch_jacobian"
         target, source = as_anchor(subject, target), as_anchor(subject, source)
         calls, watched, sources = self._hand_over([target], source)
-        back, unconnected = BackwardPass(calls, watched), unconnected_gradients
         shapes = target.spec.shape, source.spec.shape
         if () in shapes or not compatible(*[sizes and sizes[:1] for sizes in shapes]):
             problem = "needs one batch size in the target and the source, but they are {} and {}"
             raise blame("batch_jacobian", ValueError(problem.format(*shapes)))
-
-        def row(unit: Tensor) -> Gradient | None:
-            """The examples do not affect each other, so one pass gives a row for all of them."""
-            weight = broadcast_like(reshape(unit, shape(target)[1:]), target)
-            [rows] = backward.differentiate(back, [target], [weight], sources, unconnected)
-            return rows
-
-        with name_scope("batch_jacobian", values=[target]):
-            rows = vmap(row, out_axes=1)(eye(reduce_prod(shape(target)[1:]), dtype=target.dtype))
-            if rows is None:
-                return None
-            return reshape(rows, concat([shape(target), shape(source)[1:]], 0))
+        return jacobians(BackwardPass(calls, watched), target, sources, unconnected_gradients, 1)[0]
 
     def _hand_over(self, targets: list[Tensor], sources: Any) -> tuple[list[Any], ...]:
         """Return the calls for a backward pass, the watched ones among the sources, and all."""
@@ -289,7 +271,7 @@ class GradientTape(Transform, Closing):
             return results
 
         results = transform.dispatch_cond(pred, lambda: branch(true_fn), lambda: branch(false_fn))
-        self._end_blocks([], blocks, _tensors_in(results))
+        self._end_blocks([], blocks, tensors_in(flatten_parts(results)))
         return results
 
     def while_loop(
@@ -331,7 +313,7 @@ class GradientTape(Transform, Closing):
             calls = self._calls[start:]
             if is_subgraph or self._segments:
                 self._calls[start:] = [] if is_subgraph else map(kept, calls)
-        return results, Block(graph, parameters, calls, _tensors_in(results))
+        return results, Block(graph, parameters, calls, tensors_in(flatten_parts(results)))
 
     def _end_blocks(self, start: list[Tensor], blocks: list[Block], final: list[Tensor]) -> None:
         if blocks[0].graph is current_mode():
@@ -378,26 +360,27 @@ def _backward_pass(unconnected: str) -> Callable[..., list[Gradient | None]]:
     return run
 
 
-def _tensors_in(structure: Any) -> list[Tensor]:
-    return [leaf for leaf in flatten_parts(structure) if isinstance(leaf, Tensor)]
-
-
 def jacobians(
-    back: BackwardPass, target: Tensor, sources: Sequence[Tensor], unconnected: str
+    back: BackwardPass, target: Tensor, sources: Sequence[Tensor], unconnected: str, axis: int = 0
 ) -> list[Tensor | None]:
-    """Return, for each source, the slopes in the shape `target.shape + source.shape`.
+    """Return, for each source, the slopes in the shape `target.shape + source.shape[axis:]`.
 
-    A backward pass gives one row of a Jacobian, so `vmap` makes it give all the rows at once.
+    A backward pass gives one row of a Jacobian, so `vmap` makes it give all the rows at once. Axes
+    before `axis` hold examples that do not affect each other, so one pass gives a row for them all.
     """
     from minigraph.transforms.vmap import vmap  # A program that only trains never loads it.
 
+    def example(x: Tensor) -> Tensor:
+        return shape(x)[axis:] if axis else shape(x)
+
     def row(unit: Tensor) -> list[Gradient | None]:
-        weight = reshape(unit, shape(target))
+        weight = reshape(unit, example(target))
+        weight = broadcast_like(weight, target) if axis else weight
         return backward.differentiate(back, [target], [weight], sources, unconnected)
 
-    with name_scope("jacobian", values=[target]):
-        rows = vmap(row)(eye(size(target), dtype=target.dtype))
+    with name_scope("batch_jacobian" if axis else "jacobian", values=[target]):
+        rows = vmap(row, out_axes=axis)(eye(reduce_prod(example(target)), dtype=target.dtype))
         return [
-            None if slopes is None else reshape(slopes, concat([shape(target), shape(source)], 0))
+            None if slopes is None else reshape(slopes, concat([shape(target), example(source)], 0))
             for slopes, source in zip(rows, sources, strict=True)
         ]
