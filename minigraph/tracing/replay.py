@@ -5,10 +5,9 @@ A `function` does this with its trace under a tape, and `debug.draw_values` with
 
 from collections import ChainMap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from minigraph import nest
-from minigraph.core import transform
 from minigraph.core.mode import current_mode
 from minigraph.core.op import Attributes, Op
 from minigraph.core.slices import map_parts
@@ -25,35 +24,8 @@ from minigraph.ops.identity import placeholder_op
 from minigraph.transforms.custom import Backward, custom_gradient_op
 from minigraph.transforms.running_sums import accumulate_rows
 
-if TYPE_CHECKING:
-    from minigraph.tracing.trace import Trace
-
 # For each recorded tensor: an eager tensor, None if it is absent, or a loop's history of tensors.
 Values = ChainMap[Tensor, Any]
-
-
-def replay(trace: "Trace", arguments: Sequence[Tensor]) -> list[Tensor]:
-    """Return the trace's results for these arguments."""
-    for variable in trace.variables:
-        transform.announce_read(variable)
-    run = Replay().run
-    values: Values = ChainMap(dict(zip(trace.parameters, arguments, strict=True)))
-    for operation, unneeded in trace.replayed:
-        run(operation, values)
-        for tensor in unneeded:
-            del values[tensor]
-    return [values.get(x, x) for x in trace.outputs]
-
-
-def schedule(trace: "Trace") -> list[tuple[Operation, list[Tensor]]]:
-    """Return the operations to replay, each with the values that can be let go of after it."""
-    operations = Replay().operations_of(trace)
-    last = {x: o for o in operations for x in (*o.inputs, *o.outputs) if x.graph is trace}
-    unneeded: dict[Operation, list[Tensor]] = {operation: [] for operation in operations}
-    if all(o.op is not custom_gradient_op for o in all_operations(trace)):  # It may use any value.
-        for tensor in last.keys() - set(trace.outputs):
-            unneeded[last[tensor]].append(tensor)
-    return list(unneeded.items())
 
 
 def all_operations(graph: Subgraph) -> list[Operation]:

@@ -6,6 +6,7 @@ So it uses eager mode's variables, names and random streams, as a branch uses it
 import functools
 import math
 import operator
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from minigraph import nest
-from minigraph.core import dtypes
+from minigraph.core import dtypes, transform
 from minigraph.core.arrays import as_the_user, to_array
 from minigraph.core.context import Binding
 from minigraph.core.devices import gpu
@@ -32,9 +33,9 @@ from minigraph.graph.operation import Element, Operation, operation_of
 from minigraph.graph.plan import Plan
 from minigraph.ops.identity import cast, const
 from minigraph.tracing.reads import Reads
-from minigraph.tracing.replay import all_operations, replay, schedule
+from minigraph.tracing.replay import Replay, all_operations
 from minigraph.tracing.signature import Input
-from minigraph.transforms.custom import VariableUses
+from minigraph.transforms.custom import VariableUses, custom_gradient_op
 from minigraph.variables.calls import LossLog, loss_log, repeat_losses, withdraw_losses
 from minigraph.variables.variable_scopes import entered_scope, get_variable_scope
 
@@ -153,16 +154,12 @@ class Trace(Subgraph):
 
     # Running
 
-    @functools.cached_property
-    def replayed(self) -> list[tuple[Operation, list[Tensor]]]:
-        return schedule(self)
-
     def run(self, mode: EagerMode, inputs: Sequence[Input]) -> Any:
         """Return what the body returns, given an eager tensor or an array for each parameter."""
         for write in self.reads.writes:
             write()
         if (transforms.get() and is_transformed()) or type(mode) is not EagerMode:
-            outputs = replay(self, [*map(self._as_eager, inputs)])  # They must see each op.
+            outputs = self._replay(inputs)  # They must see each op.
         else:
             outputs = self._run_plan(inputs)
         if self._losses:
@@ -193,6 +190,27 @@ class Trace(Subgraph):
         if len(results) == 1:  # Quicker than `map`.
             return [tensor_of(results[0], self._specs[0])]
         return [*map(tensor_of, results, self._specs)]
+
+    def _replay(self, inputs: Sequence[Input]) -> list[Tensor]:
+        values = ChainMap(dict(zip(self.parameters, map(self._as_eager, inputs), strict=True)))
+        for variable in self.variables:
+            transform.announce_read(variable)
+        run = Replay().run
+        for operation, unneeded in self._schedule.items():
+            run(operation, values)
+            for tensor in unneeded:
+                del values[tensor]
+        return [values.get(x, x) for x in self.outputs]
+
+    @functools.cached_property
+    def _schedule(self) -> dict[Operation, list[Tensor]]:
+        """The operations to replay, each with the values that can be let go of after it."""
+        unneeded = {operation: list[Tensor]() for operation in Replay().operations_of(self)}
+        last = {x: o for o in unneeded for x in (*o.inputs, *o.outputs) if x.graph is self}
+        if all(o.op is not custom_gradient_op for o in all_operations(self)):  # It may use any.
+            for tensor in last.keys() - set(self.outputs):
+                unneeded[last[tensor]].append(tensor)
+        return unneeded
 
     def _as_eager(self, value: Input) -> Tensor:
         return value if isinstance(value, Tensor) else self.parent.constant(to_array(value))

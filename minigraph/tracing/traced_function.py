@@ -5,9 +5,9 @@ import copy
 import functools
 import types
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, Generic, overload
 
 from minigraph import nest
 from minigraph.core.context import Binding, renewed_lock
@@ -33,6 +33,7 @@ from minigraph.tracing import signature
 from minigraph.tracing.reads import Reads
 from minigraph.tracing.signature import Edited, Input, Result, Signature, Specs, TensorSpec
 from minigraph.tracing.trace import Shapes, Trace
+from minigraph.transforms.custom import require_function
 from minigraph.variables.calls import held_still, layer_call
 from minigraph.variables.variable import Variable
 
@@ -46,8 +47,6 @@ class BoundMethods(dict[Hashable, Any]):
 
 # Calling a `function` while a graph is being built: its body simply adds its ops there.
 
-Leaf = TypeVar("Leaf")
-
 
 class _Effects(Transform):
     """Chains the ops with effects, so that no schedule can reorder them.
@@ -56,54 +55,45 @@ class _Effects(Transform):
     """
 
     def __init__(self) -> None:
-        self.stateful: dict[Mode, list[Operation]] = {}  # For the graph, and for each branch.
-        self._reads: dict[Mode, list[Operation]] = {}  # Since the last stateful op.
+        self.stateful = defaultdict[Mode, list[Operation]](list)  # By graph, or by branch.
+        self._reads = defaultdict[Mode, list[Operation]](list)  # Since the last stateful op.
 
     def apply(
         self, op: Op, inputs: Sequence[Tensor], attributes: Attributes, name: str | None
     ) -> Any:
         result = op(*inputs, name=name, **attributes)
         graph = current_mode().responsible_for(inputs)
-        if isinstance(graph, GraphMode) and graph.operations[-1].effects & ~Effect.FED:
-            self._chain(graph.operations[-1])
+        if isinstance(graph, GraphMode) and (new := graph.operations[-1]).effects & ~Effect.FED:
+            before = self.stateful[graph][-1:]
+            if new.is_stateful:
+                before += self._reads.pop(graph, [])
+                self.stateful[graph].append(new)
+            else:
+                self._reads[graph].append(new)
+            new.control_inputs = list(dict.fromkeys(new.control_inputs + before))
         return result
 
-    def _chain(self, operation: Operation) -> None:
-        stateful = self.stateful.setdefault(operation.graph, [])
-        before = stateful[-1:]
-        if operation.is_stateful:
-            before += self._reads.pop(operation.graph, [])
-            stateful.append(operation)
-        else:
-            self._reads.setdefault(operation.graph, []).append(operation)
-        operation.control_inputs = list(dict.fromkeys(operation.control_inputs + before))
 
-
-def inline(graph: Mode, body: Callable[[], Any]) -> Any:
+def _inline(graph: Mode, body: Callable[[], object]) -> Any:
     """Return the results of `body()`, made to wait for every stateful op that it adds.
 
     A variable among them is read after those ops. For None, return an op that stands for them.
     """
     if keeps_effects.get() and getattr(graph, "keeps_effects", False):
-        with use_mode(graph):  # This is inside another function, where every stateful op runs.
-            return body()
+        return body()  # This is inside another function, where every stateful op runs.
     effects = _Effects()
-    with (
-        use_mode(graph),
-        Binding(keeps_effects, True),
-        Binding(transforms, (effects, *transforms.get())),
-    ):
+    with Binding(keeps_effects, True), Binding(transforms, (effects, *transforms.get())):
         results = body()
     if not (stateful := effects.stateful.get(graph)):
         return results
 
-    def waiting(result: Leaf) -> Leaf | Tensor | Operation:
+    def waiting(result: object) -> object:
         if isinstance(result, Operation):
             with control_dependencies([result]):
                 return no_op()
         return identity(result) if isinstance(result, Operand) else result
 
-    with use_mode(graph), control_dependencies(stateful):
+    with control_dependencies(stateful):
         return no_op() if results is None else map_parts(waiting, results)
 
 
@@ -148,8 +138,8 @@ class Function(Generic[Result]):
         try:
             mode = current_mode()
             if not isinstance(mode, EagerMode):
-                graph = mode.responsible_for(nest.flatten([args, kwargs]))
-                return inline(graph, lambda: self._run_python(args, kwargs))
+                with use_mode(mode.responsible_for(nest.flatten([args, kwargs]))) as graph:
+                    return _inline(graph, lambda: self._run_python(args, kwargs))
             key, values, inputs = self._examine(mode, args, kwargs)
             trace = self._find(key, inputs) or self._for_new_case(mode, key, values, inputs)
             if trace is None:
@@ -398,6 +388,4 @@ def function(
         raise blame("function", TypeError("input_signature must be a list of TensorSpecs"))
     if func is None:
         return functools.partial(function, input_signature=input_signature)
-    if not callable(func):
-        raise blame("function", TypeError(f"needs a function, not {func!r}"))
-    return Function(func, input_signature)
+    return Function(require_function("function", func), input_signature)
