@@ -20,10 +20,11 @@ import copy
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from minigraph import nest
 from minigraph.core import dtypes
+from minigraph.core.context import Result
 from minigraph.core.errors import blame
 from minigraph.core.mode import Branch, LoopBody, LoopCondition, current_mode
 from minigraph.core.op import Attributes, Call, Op, define_op
@@ -35,20 +36,22 @@ from minigraph.ops.constants import constant, range_, zeros_like
 from minigraph.ops.containers import as_present, or_zeros
 from minigraph.ops.identity import cast, group
 from minigraph.ops.joining import concat
-from minigraph.ops.logic import equal, select, where
+from minigraph.ops.logic import select, where
 from minigraph.ops.reductions import argmax, reduce_any
 from minigraph.ops.rules import like_input
 from minigraph.ops.shapes import size
 from minigraph.transforms.batch import Batch, Batched, Leaf, or_absent
 
-Result = TypeVar("Result")
 _DISCRETE = dtypes.ELEMENTS - dtypes.FLOATS
 
 
 def plain_cond(pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
     if not isinstance(pred, Batched):
         return dispatch_cond(pred, true_fn, false_fn)
-    yes, no = _if_any(pred, true_fn), _if_any(~pred, false_fn)
+    # An empty batch runs both branches, since nothing else would tell the shapes of their results.
+    some, others = _anywhere(pred), _anywhere(opposite := ~pred)
+    yes = dispatch_cond(some | ~others, *or_absent(lambda: _only_where(pred, true_fn)))
+    no = dispatch_cond(others | ~some, *or_absent(lambda: _only_where(opposite, false_fn)))
     yes, no = yes or map_parts(_zeros, no), no or map_parts(_zeros, yes)
     if nest.outline(yes) != nest.outline(no):
         problem = "the branches must return the same structure, not {} and {}"
@@ -153,20 +156,9 @@ def _zeros(result: Leaf) -> Tensor | None:
     return zeros_like(result) if isinstance(result, Tensor) else None
 
 
-def _if_any(pred: Tensor, function: Callable[[], Result]) -> list[Result]:
-    """Return `[function()]`, valid for the examples where `pred` holds; eagerly, `[]` for none."""
-    # An empty batch runs the branch, since nothing else would tell the shapes of its results.
-    runs = _anywhere(pred) | equal(_count(pred), 0)
-    return dispatch_cond(runs, *or_absent(lambda: _only_where(pred, function)))
-
-
 def _anywhere(pred: Tensor) -> Tensor:
     """Under several `vmap`s, a batch of conditions is in turn batched."""
     return _anywhere(reduce_any(pred.value)) if isinstance(pred, Batched) else pred
-
-
-def _count(pred: Tensor) -> Tensor | int:
-    return size(pred.value) * _count(pred.value) if isinstance(pred, Batched) else 1
 
 
 # Keeping examples out of code that they have not chosen

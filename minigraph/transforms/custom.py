@@ -18,7 +18,7 @@ from minigraph.core.op import Call, define_op
 from minigraph.core.spec import ANY, UNCHECKED, Array, Spec
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.transform import Transform, transforming
-from minigraph.ops.constants import zeros_like
+from minigraph.ops.constants import with_zeros
 from minigraph.ops.identity import identity
 from minigraph.ops.rules import like_input
 from minigraph.variables.variable import Variable
@@ -58,8 +58,7 @@ def custom_gradient_op(*inputs: Array, count: int, backward: Backward) -> tuple[
 
 @custom_gradient_op.gradient
 def _(call: Call, *grads: Tensor | None) -> list[TensorLike | None]:
-    upstream = [zeros_like(y) if g is None else g for y, g in zip(call.outputs, grads, strict=True)]
-    return [None] * len(grads) + call.attributes["backward"](*upstream)
+    return [None] * len(grads) + call.attributes["backward"](*with_zeros(call, grads))
 
 
 def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:

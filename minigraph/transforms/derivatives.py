@@ -3,10 +3,11 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from minigraph import nest
 from minigraph.core import dtypes
+from minigraph.core.context import Parameters, Result
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
 from minigraph.core.mode import NOTHING, current_mode, use_mode_of
@@ -30,8 +31,6 @@ from minigraph.variables.variable import Variable
 
 Function = Callable[..., Any]
 Positions = int | Sequence[int]
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
 
 # Reverse mode: one backward pass gives the slopes of one number along all the inputs.
 

@@ -19,7 +19,7 @@ from minigraph.core.spec import FLOAT, INDEX, LIKE, SIZES, UNCHECKED, Array, Kin
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import Transform
 from minigraph.ops.buffers import contiguous
-from minigraph.ops.constants import constant, zeros_like
+from minigraph.ops.constants import constant, with_zeros
 from minigraph.ops.containers import or_zeros
 from minigraph.ops.gathering import densify, gather
 from minigraph.ops.identity import cast
@@ -234,6 +234,4 @@ def separate_slices(joined: Array, a: Array, b: Array, axis: int = 0) -> list[Ar
 
 @separate_slices.gradient
 def _(call: Call, *grads: Tensor | None) -> Tensor:
-    pairs = zip(call.outputs, grads, strict=True)
-    parts = [zeros_like(part) if grad is None else grad for part, grad in pairs]
-    return join_slices(*parts, **call.attributes)
+    return join_slices(*with_zeros(call, grads), **call.attributes)

@@ -2,17 +2,16 @@
 
 import weakref
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from minigraph.core import dtypes
+from minigraph.core.context import Result
 from minigraph.core.mode import Branch, LoopBody, LoopCondition
 from minigraph.core.slices import flatten_parts
 from minigraph.core.spec import Shape
 from minigraph.core.tensor import Tensor
 from minigraph.core.transform import Transform, dispatch_cond, dispatch_while_loop
 from minigraph.ops.constants import zeros_like
-
-Result = TypeVar("Result")
 
 
 class Tagging(Transform):
