@@ -63,15 +63,15 @@ _FIRST_CHANGE = """def first_change():
     except (KeyError, ValueError):  # A variable or an attribute has gone.
         return next(filter(None, map(changed, places)), None)"""
 
-Roots = dict[str, Any]  # The arguments by name, and the function under an empty one.
+Roots = dict[str, object]  # The arguments by name, and the function under an empty one.
 
 
 class Place(NamedTuple):
     """Somewhere that holds a value, with the `value` that was seen there."""
 
     path: str
-    read: Callable[[], Any]
-    value: Any
+    read: Callable[[], object]
+    value: object
     write: Callable[..., None] | None = None
     test: tuple[Any, ...] = ()  # A quick way to see no change: an expression, and its operands.
 
@@ -110,7 +110,7 @@ class Search:
                     seen.add((id(value), name))
                     self._open(path, self._steps[name] or {_WHOLE}, value)
 
-    def _open(self, path: str, steps: set[str], value: Any) -> None:
+    def _open(self, path: str, steps: set[str], value: object) -> None:
         if id(value) in self._deferred and "()" not in steps:
             return
         if isinstance(value, (type, ModuleType)) or inspect.isroutine(value):
@@ -274,11 +274,11 @@ class Search:
         return package in (self._package, "__main__") or "-packages" not in str(file)
 
 
-def _seen(path: str, read: Callable[[], Any], test: tuple[Any, ...] = ()) -> Place:
+def _seen(path: str, read: Callable[[], object], test: tuple[object, ...] = ()) -> Place:
     return Place(path, read, read(), None, test)
 
 
-def _same_items(container: Collection[Any]) -> tuple[Any, ...]:
+def _same_items(container: Collection[object]) -> tuple[object, ...]:
     length = f"len({{0}}) == {len(container)}"
     if type(container) is list and len(container) < 20:
         tests = [f"{{0}}[{n}] is {{{n + 1}}}" for n in range(len(container))]
@@ -287,7 +287,7 @@ def _same_items(container: Collection[Any]) -> tuple[Any, ...]:
     return f"{length} and all(map(is_, {items}, {{1}}))", container, items_of(container)
 
 
-def _no_new_keys(names: Any) -> tuple[Any, ...]:
+def _no_new_keys(names: Any) -> tuple[object, ...]:
     """A new key would be the last one, even if another had gone to make room for it."""
     test = f"len({{0}}) == {len(names)} and next(reversed({{0}}), None) is {{1}}"
     return test, names, next(reversed(names), None)
@@ -310,7 +310,7 @@ class Reads:
     """
 
     def __init__(
-        self, function: Callable[..., Any], arguments: Roots, has_open_sizes: bool
+        self, function: Callable[..., object], arguments: Roots, has_open_sizes: bool
     ) -> None:
         self._blank = convert_to_tensor(0)  # The trace does not depend on the values of its inputs.
         self.roots = {"": function, **signature.map_inputs(lambda *_: self._blank, arguments)}
@@ -399,7 +399,7 @@ class Reads:
                 self.is_repeatable = False
         self._places = list(places.values())
 
-    def _hear_call(self, frame: FrameType, event: str, function: Any) -> None:
+    def _hear_call(self, frame: FrameType, event: str, function: object) -> None:
         """Notice what no search can: a look at an open size, or a new generator with no seed."""
         if self._has_open_sizes and frame.f_code.co_name in _SHOW_SIZES and frame.f_back:
             x, caller = frame.f_locals.get("self"), frame.f_back.f_code.co_filename
@@ -423,7 +423,7 @@ def _is_same(old: Any, new: Any) -> bool:
     return is_identical or snapshot(old) == snapshot(new)
 
 
-def _is_left_by_a_trace(value: Any) -> bool:
+def _is_left_by_a_trace(value: object) -> bool:
     """Tell whether it is or holds a tensor without a value, as after `self.attention = weights`."""
     parts = nest.flatten([value, {} if isinstance(value, Stateful) else attributes_of(value)])
     return any(isinstance(part, Tensor) and part.graph is not None for part in parts)

@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from minigraph import nest
+from minigraph.core.context import Result
 from minigraph.core.mode import current_mode
 from minigraph.core.op import Attributes, Op
 from minigraph.core.slices import map_parts
-from minigraph.core.tensor import Tensor
+from minigraph.core.spec import Array
+from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.transform import Transform, dispatch_cond, dispatch_while_loop, transforming
 from minigraph.graph.control_flow.cond import cond_op
 from minigraph.graph.control_flow.loop import History, value_in_turn, while_op
@@ -113,7 +115,7 @@ def _pick(operation: Operation, inputs: list[Tensor | None]) -> list[Tensor | No
         return [densify(*inputs[1:])]
     arrays = [None if x is None else x.static_value() for x in inputs]
 
-    def as_tensor(picked: Any) -> Tensor | None:
+    def as_tensor(picked: Array | LinkedList) -> Tensor | None:
         for array, tensor in zip(arrays, inputs, strict=True):
             if picked is array:
                 return tensor
@@ -138,11 +140,11 @@ class _Translating(Transform):
     def around(self, backward: Backward) -> Backward:
         """A custom gradient is a closure over recorded tensors, but a tape will call it eagerly."""
 
-        def translated(*upstream: Tensor) -> list[Any]:
+        def translated(*upstream: Tensor) -> list[TensorLike | None]:
             with transforming(self):
                 return map_parts(self._value_of, backward(*upstream))
 
         return translated
 
-    def _value_of(self, x: Any) -> Any:
+    def _value_of(self, x: Result) -> Result:
         return self._values.get(x, x) if isinstance(x, Tensor) else x

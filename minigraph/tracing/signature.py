@@ -38,7 +38,7 @@ def _by_identity(value: object) -> Hashable:
     return MethodType(id, value)
 
 
-def snapshot(value: Any, within: tuple[int, ...] = ()) -> Signature:
+def snapshot(value: object, within: tuple[int, ...] = ()) -> Signature:
     """Return the type, the value or its identity, and snapshots of any parts."""
     kind, inside = type(value), (*within, id(value))
     if isinstance(value, (float, complex, np.generic, slice)):  # NaN != NaN, and 0.0 == -0.0.
@@ -66,11 +66,11 @@ def is_array(value: Any) -> bool:
     return hasattr(type(value), "__array__") and not (isinstance(value, Operand) or is_ours(value))
 
 
-def items_of(container: Collection[Any]) -> list[Any]:
+def items_of(container: Collection[object]) -> list[object]:
     return [*container, *(container.values() if isinstance(container, Mapping) else ())]
 
 
-def attributes_of(value: Any) -> dict[str, Any]:
+def attributes_of(value: object) -> dict[str, object]:
     attributes = dict(getattr(value, "__dict__", {}))
     for cls in type(value).__mro__:
         slots = vars(cls).items() if "__slots__" in vars(cls) else ()
@@ -82,7 +82,8 @@ def attributes_of(value: Any) -> dict[str, Any]:
 # A call's signature. Calls with equal signatures may share a trace.
 
 Input = Tensor | Array
-Path = tuple[Any, ...]  # Indices, keys and names of fields.
+Parts = Mapping[Any, object]  # What a structure holds, by index, key or name of a field.
+Path = tuple[Hashable, ...]  # The keys that lead to a part.
 
 
 class TensorSpec:
@@ -165,14 +166,14 @@ def without_sizes(signature: Signature) -> Signature:
     return tuple([without_sizes(x) if type(x) is tuple else x for x in signature])
 
 
-def _is_input(value: Any) -> bool:
+def _is_input(value: object) -> bool:
     """A table with text in it is no tensor, and so counts by its contents."""
     if isinstance(value, (Tensor, Declared, np.ndarray)):
         return True
     return is_array(value) and np.asarray(value).dtype.kind in "biuf"
 
 
-def parts_of(value: Any) -> Mapping[Any, Any] | None:
+def parts_of(value: object) -> Parts | None:
     """Return what a structure holds, by key. A dataclass with no tensors is just an object."""
     if isinstance(value, (dict, list, tuple)):  # A dict's order counts: the body may loop over it.
         return value if isinstance(value, dict) else dict(enumerate(value))
@@ -195,18 +196,18 @@ def map_inputs(function: Callable[[Input, Spec], Tensor], value: Any) -> Any:
     return IndexedSlices(**new) if isinstance(value, IndexedSlices) else nest.replace(value, new)
 
 
-def walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+def walk(value: object, path: Path = ()) -> Iterator[tuple[Path, object]]:
     """Yield a value and all its parts, each with the keys that lead to it."""
     yield path, value
     for key, part in (parts_of(value) or {}).items():
         yield from walk(part, (*path, key))
 
 
-def describe(arguments: Mapping[str, Any]) -> dict[str, tuple[str, Signature]]:
+def describe(arguments: Mapping[str, object]) -> dict[str, tuple[str, Signature]]:
     """Return a few words on each part of the arguments, by its expression, with what they omit."""
     described: dict[str, tuple[str, Signature]] = {}
     for (name, *keys), part in list(walk(dict(arguments)))[1:]:
-        expression = name + "".join(f"[{key!r}]" for key in keys)
+        expression = str(name) + "".join(f"[{key!r}]" for key in keys)
         if _is_input(part):
             described[expression] = "{} {}".format(*signature_of(part, [])), ()
         elif (parts := parts_of(part)) is not None:
@@ -231,22 +232,22 @@ class Edited(NamedTuple):
     """The `result` of a body that has changed its arguments, as in `cache["keys"] = keys`."""
 
     result: Any
-    edits: dict[Path, dict[Any, Any]]  # For each structure, the new parts.
-    parameters: "Parameters[Any]"
+    edits: dict[Path, Parts]  # For each structure, the new parts.
+    parameters: "Parameters[object]"
 
-    def carry_out(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def carry_out(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
         structures = dict(walk(self.parameters.bind(args, kwargs, declare=False)))
         for path, parts in self.edits.items():
             _edit(structures[path], parts)
         return self.result
 
 
-def _difference(old: Mapping[Any, Any], new: Mapping[Any, Any]) -> dict[Any, Any]:
+def _difference(old: Parts, new: Parts) -> Parts:
     changed = {key: part for key, part in new.items() if part is not old.get(key, _GONE)}
     return changed | {key: _GONE for key in old if key not in new}
 
 
-def _edit(structure: Any, parts: Mapping[Any, Any]) -> None:
+def _edit(structure: Any, parts: Parts) -> None:
     for key, part in parts.items():
         if isinstance(structure, list):
             structure[key : None if part is _GONE else key + 1] = [] if part is _GONE else [part]
@@ -277,8 +278,8 @@ class Parameters(Generic[Result]):
         self._forms: dict[Hashable, list[inspect.Parameter]] = {}
 
     def bind(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], declare: bool = True
-    ) -> list[Any]:
+        self, args: Sequence[object], kwargs: Mapping[str, object], declare: bool = True
+    ) -> list[object]:
         """Return the parameters' values. Those that `input_signature` covers become `Declared`."""
         form = (len(args), *kwargs) if kwargs else len(args)
         if (rest := self._forms.get(form)) is not None:  # `inspect` takes longer than a small plan.
@@ -297,7 +298,7 @@ class Parameters(Generic[Result]):
             values[number] = conform(self.names[number], specs, values[number])
         return values
 
-    def call(self, values: Sequence[Any]) -> Result | Edited:
+    def call(self, values: Sequence[object]) -> Result | Edited:
         """Call the body with one value for each parameter. Its edits are undone, and returned."""
         found = [(path, x, parts_of(x)) for path, x in walk(values)]
         before = [(path, x, dict(parts)) for path, x, parts in found if parts is not None]

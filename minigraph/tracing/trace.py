@@ -40,7 +40,7 @@ from minigraph.variables.calls import LossLog, loss_log, repeat_losses, withdraw
 from minigraph.variables.variable_scopes import entered_scope, get_variable_scope
 
 Setting = Callable[[], ScalarLike]  # A hyperparameter that is given as a function.
-Body = Callable[["Trace"], Any]
+Body = Callable[["Trace"], object]
 Shapes = tuple[Shape, ...]
 _SCOPE = operator.attrgetter("name", "custom_getter")  # These decide what `get_variable` gives.
 _probing: ContextVar[bool] = ContextVar("asking a hyperparameter", default=False)

@@ -104,7 +104,7 @@ _CALLS_FOR_EACH_CASE = 5  # cases wait for theirs, and the more of them there ar
 _LONGEST_WAIT = 200  # up to so many calls.
 _KEPT = 16  # Traces for one key, which differ in what they have read. Older ones are dropped.
 Key = tuple[Signature, ...]  # What a call inherits, and then each parameter's signature.
-Values = Sequence[Any]
+Values = Sequence[object]
 
 
 class _OpenShapes(Shapes):
@@ -134,7 +134,7 @@ class Function(Generic[Result]):
         """How many times the function has been traced."""
         return self._counts.total()
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Result:
+    def __call__(self, /, *args: object, **kwargs: object) -> Result:
         try:
             mode = current_mode()
             if not isinstance(mode, EagerMode):
@@ -156,7 +156,7 @@ class Function(Generic[Result]):
             shorten(error)
             raise
 
-    def _run_python(self, args: Values, kwargs: Mapping[str, Any]) -> Any:
+    def _run_python(self, args: Values, kwargs: Mapping[str, object]) -> Any:
         with blaming(self._name):
             given = self._parameters.bind(args, kwargs)
             values = signature.map_inputs(lambda value, _: convert_to_tensor(value), given)
@@ -165,7 +165,7 @@ class Function(Generic[Result]):
         result = self._parameters.call(values)
         return result.carry_out(args, kwargs) if type(result) is Edited else result
 
-    def trace_for(self, /, *args: Any, **kwargs: Any) -> Trace:
+    def trace_for(self, /, *args: object, **kwargs: object) -> Trace:
         """Return the trace that repeated eager calls with these arguments run, without running it.
 
         It is traced if need be, and so makes the variables that a first call would make.
@@ -176,7 +176,7 @@ class Function(Generic[Result]):
             raise blame(self._name, RuntimeError(problem))
         return self._add_trace(mode, *self._examine(mode, args, kwargs))
 
-    def __get__(self, instance: Any, owner: type | None = None) -> "Function[Result]":
+    def __get__(self, instance: object, owner: type | None = None) -> "Function[Result]":
         """As a method, it has its own traces for each object."""
         if instance is None:
             return self
@@ -191,7 +191,7 @@ class Function(Generic[Result]):
             table.setdefault(self, Function(method, self.input_signature))
         return table[self]
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "Function[Result]":
+    def __deepcopy__(self, memo: dict[int, object]) -> "Function[Result]":
         """The traces hold the original's variables, so a copy must make its own."""
         return Function(copy.deepcopy(self.python_function, memo), self.input_signature)
 
@@ -199,7 +199,7 @@ class Function(Generic[Result]):
         return f"<Function {self._name}, traced {self.trace_count} times>"
 
     def _examine(
-        self, mode: EagerMode, args: Values, kwargs: Mapping[str, Any]
+        self, mode: EagerMode, args: Values, kwargs: Mapping[str, object]
     ) -> tuple[Key, Values, list[Input]]:
         """Return a call's key, its parameters' values, and the tensors and arrays among those.
 
@@ -309,7 +309,7 @@ class Function(Generic[Result]):
             self.last_trace, self._needs_graph = later, self._needs_graph or later.needs_graph
             return later
 
-    def _record(self, mode: EagerMode, arguments: dict[str, Any], shapes: Shapes) -> Trace:
+    def _record(self, mode: EagerMode, arguments: dict[str, object], shapes: Shapes) -> Trace:
         def body(trace: Trace) -> Result | Edited:
             add, named = trace.add_input, arguments.items()
             values = [signature.map_inputs(functools.partial(add, name), x) for name, x in named]
@@ -328,7 +328,7 @@ class Function(Generic[Result]):
         )
         raise blame(self._name, ValueError(problem))
 
-    def _watch_retracing(self, count: int, arguments: dict[str, Any]) -> None:
+    def _watch_retracing(self, count: int, arguments: dict[str, object]) -> None:
         """At the last free trace, warn of what has changed since the one before."""
         old, self._last_words = self._last_words, signature.describe(arguments)
         if count == _FREE_TRACES and self.last_trace:

@@ -246,7 +246,7 @@ def differentiate(
     return list(map(result, sources))
 
 
-def as_anchor(subject: str, value: Any) -> Tensor:
+def as_anchor(subject: str, value: object) -> Tensor:
     """Return the tensor that stands for a source: itself, or a variable's handle."""
     if not isinstance(value, Operand):
         cause = (
@@ -259,7 +259,7 @@ def as_anchor(subject: str, value: Any) -> Tensor:
     return value.anchor
 
 
-def anchors_in(subject: str, structure: Any) -> list[Tensor]:
+def anchors_in(subject: str, structure: object) -> list[Tensor]:
     return [as_anchor(subject, leaf) for leaf in nest.flatten(structure)]
 
 

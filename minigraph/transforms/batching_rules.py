@@ -84,7 +84,7 @@ def apply_to_batch(
     return [batch.stack(y) for y in nest.flatten(op(*inputs, **attributes))]
 
 
-def _batches(*ops: Op, **options: Any) -> Callable[[Rule], Rule]:
+def _batches(*ops: Op, **options: object) -> Callable[[Rule], Rule]:
     """Make a function, with `options` as further keywords, the rule for some ops."""
 
     def register(rule: Rule) -> Rule:
@@ -102,7 +102,7 @@ def _stack_all(batch: Batch, op: Op, inputs: Sequence[Tensor]) -> list[Tensor]:
 # Ops that broadcast
 
 
-def _elementwise(batch: Batch, op: Op, /, *inputs: Tensor, **attributes: Any) -> Results:
+def _elementwise(batch: Batch, op: Op, /, *inputs: Tensor, **attributes: object) -> Results:
     rank = max(map(rank_of, inputs))
     return op(*[batch.align(x, rank) for x in inputs], **attributes)
 
@@ -225,7 +225,7 @@ def _transpose(batch: Batch, op: Op, x: Tensor, perm: Sequence[int] | None) -> R
 
 @_batches(shapes.reshape_op, shapes.flatten, shapes.squeeze_op)
 @_batches(as_condition, gathering.as_rows, gathering.pad_rank)
-def _reshape(batch: Batch, op: Op, x: Tensor, *others: Tensor, **attributes: Any) -> Results:
+def _reshape(batch: Batch, op: Op, x: Tensor, *others: Tensor, **attributes: object) -> Results:
     """Try the op on one example, to learn the shape."""
     kinds = op.kinds(1 + len(others))[1:]
     if any(batch.owns(y) for y, kind in zip(others, kinds, strict=True) if kind is not LIKE):
@@ -272,7 +272,7 @@ def _einsum(batch: Batch, op: Op, *inputs: Tensor, terms: tuple[str, ...], resul
 @_batches(conv2d_op, conv2d_transpose_op, data=1)
 @_batches(pooling.max_pool_op, pooling.max_pool_gradient, pooling.pick_at_maxima, data=3)
 @_batches(pooling.avg_pool_op, pooling.avg_pool_gradient, data=3)
-def _on_images(batch: Batch, op: Op, *inputs: Tensor, data: int, **attributes: Any) -> Results:
+def _on_images(batch: Batch, op: Op, *inputs: Tensor, data: int, **attributes: object) -> Results:
     """Each example is itself a batch of images, so they all become one."""
     others = list(inputs[data:])
     if batch.owns_any(others):
@@ -384,7 +384,7 @@ def _on_array(
 
 @_batches(random.random_normal_op, random.truncated_normal_op)
 @_batches(random.random_uniform_op, random.random_integers)
-def _draw(batch: Batch, op: Op, sizes: Tensor, *bounds: Tensor, **attributes: Any) -> Results:
+def _draw(batch: Batch, op: Op, sizes: Tensor, *bounds: Tensor, **attributes: object) -> Results:
     if batch.owns_any([sizes, *bounds]):
         return NotImplemented
     return op(batch.shape_for(sizes), *bounds, **attributes)

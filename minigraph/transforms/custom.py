@@ -10,11 +10,11 @@ from typing import Any
 
 from minigraph import nest
 from minigraph.core.callbacks import takes_keyword
-from minigraph.core.context import Binding
+from minigraph.core.context import Binding, Result
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, blaming
 from minigraph.core.mode import use_mode_of
-from minigraph.core.op import Call, define_op
+from minigraph.core.op import Call, Function, define_op
 from minigraph.core.spec import ANY, UNCHECKED, Array, Spec
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.transform import Transform, transforming
@@ -69,7 +69,7 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
     """
 
     @functools.wraps(f)
-    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+    def wrapper(*arguments: object, **keywords: object) -> object:
         with use_mode_of(nest.flatten(arguments)):
             arguments, uses = nest.map_structure(convert_to_tensor, arguments), VariableUses()
             with transforming(uses):
@@ -95,7 +95,7 @@ def custom_gradient(f: Callable[..., Any]) -> Callable[..., Any]:
 
 
 # While a rule of `custom_jvp` runs: the ids of its function and arguments, and what that gave.
-_solved: ContextVar[tuple[list[int], Any]] = ContextVar("solved", default=([], None))
+_solved: ContextVar[tuple[list[int], object]] = ContextVar("solved", default=([], None))
 
 
 class custom_jvp:
@@ -139,7 +139,7 @@ class custom_jvp:
         if _solved.get()[0] == list(map(id, nest.flatten([self, args]))):
             return _solved.get()[1]  # The rule asks for the result, which may have cost a search.
 
-        def map_primals(function: Callable[[Tensor], Tensor]) -> tuple[Any, ...]:
+        def map_primals(function: Callable[[Tensor], Tensor]) -> tuple[object, ...]:
             pairs = enumerate(args)
             return tuple(x if n in self._fixed else map_tensors(function, x) for n, x in pairs)
 
@@ -162,7 +162,7 @@ class custom_jvp:
         return with_tensors(plain, outputs)  # The caller may change its copy.
 
 
-def require_function(subject: str, f: Callable[..., Any]) -> Callable[..., Any]:
+def require_function(subject: str, f: Function) -> Function:
     if not callable(f):
         raise blame(subject, TypeError(f"needs a function, not {f!r}"))
     return f
@@ -177,18 +177,18 @@ def map_tensors(function: Callable[[Any], Tensor], structure: Any) -> Any:
         return function(structure)
     fields = iter(nest.settings(structure))
 
-    def visit(leaf: Any) -> Any:
+    def visit(leaf: object) -> object:
         is_setting = (field := next(fields)) and re.search(r"\b(int|bool)\b", str(field.type))
         return leaf if leaf is None or is_setting else function(leaf)
 
     return nest.map_structure(visit, structure)
 
 
-def tensors_in(structure: Any) -> list[Tensor]:
+def tensors_in(structure: object) -> list[Tensor]:
     return [leaf for leaf in nest.flatten(structure) if isinstance(leaf, Tensor)]
 
 
-def with_tensors(structure: Any, values: Iterable[Any]) -> Any:
+def with_tensors(structure: Result, values: Iterable[object]) -> Result:
     """Undo `tensors_in`."""
     remaining = iter(values)
     return nest.map_structure(lambda x: next(remaining) if isinstance(x, Tensor) else x, structure)

@@ -52,7 +52,7 @@ def grad(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Function
 def value_and_grad(f: Function, argnums: Positions = 0, has_aux: bool = False) -> Function:
     """Like `grad`, but the function returns `(value, gradient)`, or `((value, aux), gradient)`."""
 
-    def both(call: _Recording) -> tuple[Any, Any]:
+    def both(call: _Recording) -> tuple[object, object]:
         return call.with_aux(call.outputs), call.gradient()
 
     return _wrapping("value_and_grad", f, argnums, has_aux, both)
@@ -66,7 +66,7 @@ def vjp(f: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """
     call = _Recording("vjp", f, primals, range(len(primals)), has_aux)
 
-    def pull_back(cotangents: Any) -> Any:
+    def pull_back(cotangents: object) -> object:
         return call.pull_back(_shaped_as("vjp", "cotangent", call.outputs, cotangents))
 
     return call.outputs, pull_back, *call.aux
@@ -256,7 +256,7 @@ def _wrapping(
     """Return a function that records a call of `f`, and gives what `finish` makes of that."""
 
     @functools.wraps(require_function(subject, f), updated=())
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
+    def wrapper(*args: object, **kwargs: object) -> object:
         return finish(_Recording(subject, functools.partial(f, **kwargs), args, argnums, has_aux))
 
     return wrapper
@@ -266,7 +266,7 @@ class _Recording:
     """One call of `f` under a tape, which watches `inputs`: the arguments at `argnums`."""
 
     def __init__(
-        self, subject: str, f: Function, args: Sequence[Any], argnums: Positions, has_aux: bool
+        self, subject: str, f: Function, args: Sequence[object], argnums: Positions, has_aux: bool
     ) -> None:
         positions, arguments = _positions(subject, argnums, len(args)), list(args)
         persistent = subject in ("vjp", "jacobian")  # The others need just one backward pass.
@@ -302,16 +302,16 @@ class _Recording:
             raise blame(self.subject, TypeError(problem))
         return x
 
-    def with_aux(self, result: Any) -> Any:
+    def with_aux(self, result: object) -> object:
         return (result, *self.aux) if self.aux else result
 
-    def pull_back(self, weights: Sequence[Tensor] | None = None) -> Any:
+    def pull_back(self, weights: Sequence[Tensor] | None = None) -> object:
         """Return the gradients of the weighted outputs: dense, and nested as the inputs are."""
         outputs, inputs = tensors_in(self.outputs), tensors_in(self.inputs)
         grads = self.tape.gradient(outputs, inputs, weights, unconnected_gradients="zero")
         return with_tensors(self.inputs, map(convert_to_tensor, grads))
 
-    def gradient(self) -> Any:
+    def gradient(self) -> object:
         value = self.outputs
         if not (isinstance(value, Tensor) and value.dtype.is_floating and not value.spec.shape):
             found = f"{value.dtype} {value.shape}" if isinstance(value, Tensor) else "no tensor"
@@ -320,8 +320,8 @@ class _Recording:
         value.set_shape(())  # If its rank is unknown, the run checks.
         return self.pull_back()
 
-    def jacobian(self) -> Any:
-        def for_output(y: Tensor) -> Any:
+    def jacobian(self) -> object:
+        def for_output(y: Tensor) -> object:
             if not y.dtype.is_floating:
                 raise blame("jacobian", TypeError(f"a result is {y.dtype}, not a float"))
             return with_tensors(self.inputs, self.tape.jacobian(y, tensors_in(self.inputs), "zero"))
@@ -341,7 +341,7 @@ def _positions(subject: str, argnums: Positions, count: int) -> list[int]:
     return [n % count for n in given]
 
 
-def _shaped_as(subject: str, noun: str, structure: Any, given: Any) -> list[Tensor]:
+def _shaped_as(subject: str, noun: str, structure: object, given: object) -> list[Tensor]:
     """Return the leaves of `given` as tensors, one like each tensor of `structure`."""
     if nest.outline(given) != nest.outline(structure):
         problem = f"the {noun}s must be nested as {nest.outline(structure)}"

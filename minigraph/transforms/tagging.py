@@ -58,5 +58,5 @@ class Tagging(Transform):
         return noting_tags(final)
 
 
-def _is_float(x: Any) -> bool:
+def _is_float(x: object) -> bool:
     return isinstance(x, Tensor) and x.dtype in dtypes.FLOATS

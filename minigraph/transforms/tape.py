@@ -230,7 +230,7 @@ class GradientTape(Transform, Closing):
             raise blame("batch_jacobian", ValueError(problem.format(*shapes)))
         return jacobians(BackwardPass(calls, watched), target, sources, unconnected_gradients, 1)[0]
 
-    def _hand_over(self, targets: list[Tensor], sources: Any) -> tuple[list[Any], ...]:
+    def _hand_over(self, targets: list[Tensor], sources: object) -> tuple[list[Any], ...]:
         """Return the calls for a backward pass, the watched ones among the sources, and all."""
         if self._used_up:
             problem = "this tape has been used; for several gradients, pass persistent=True"

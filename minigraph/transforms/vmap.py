@@ -38,7 +38,7 @@ from minigraph.variables.variable import Variable
 
 
 class _Dataclass(Protocol):
-    __dataclass_fields__: ClassVar[dict[str, Any]]
+    __dataclass_fields__: ClassVar[dict[str, object]]
 
 
 Axes = Integer | Sequence["Axes"] | Mapping[Any, "Axes"] | _Dataclass | None
@@ -62,7 +62,7 @@ def vmap(f: Callable[..., Any], in_axes: Axes = 0, out_axes: Axes = 0) -> Callab
     """
 
     @functools.wraps(require_function("vmap", f), updated=())
-    def mapped(*args: Any, **kwargs: Any) -> Any:
+    def mapped(*args: object, **kwargs: object) -> object:
         leaves, shared = nest.flatten([args, kwargs]), nest.settings([args, kwargs])
         axes = _axes_for("in_axes", in_axes, args) + _axes_for("in_axes", 0, kwargs)
         given = [n for n, x in enumerate(leaves) if x is not None and not shared[n]]
@@ -87,7 +87,7 @@ def vectorized_map(fn: Callable[[Any], Any], elems: Any) -> Any:
     return vmap(fn)(elems)
 
 
-def _axes_for(argument: str, axes: Axes, structure: Any) -> list[int | None]:
+def _axes_for(argument: str, axes: Axes, structure: object) -> list[int | None]:
     """Return an axis for each leaf. One axis may stand for a whole part of the structure."""
     if axes is None or (isinstance(axes, numbers.Integral) and not isinstance(axes, bool)):
         return [None if axes is None else int(axes)] * len(nest.flatten(structure))
