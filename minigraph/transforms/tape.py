@@ -374,12 +374,13 @@ def jacobians(
         return shape(x)[axis:] if axis else shape(x)
 
     def row(unit: Tensor) -> list[Gradient | None]:
-        weight = reshape(unit, example(target))
+        weight = reshape(unit, sizes)
         weight = broadcast_like(weight, target) if axis else weight
         return backward.differentiate(back, [target], [weight], sources, unconnected)
 
     with name_scope("batch_jacobian" if axis else "jacobian", values=[target]):
-        rows = vmap(row, out_axes=axis)(eye(reduce_prod(example(target)), dtype=target.dtype))
+        sizes = example(target)
+        rows = vmap(row, out_axes=axis)(eye(reduce_prod(sizes), dtype=target.dtype))
         return [
             None if slopes is None else reshape(slopes, concat([shape(target), example(source)], 0))
             for slopes, source in zip(rows, sources, strict=True)
