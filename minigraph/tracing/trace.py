@@ -207,7 +207,8 @@ class Trace(Subgraph):
         """The operations to replay, each with the values that can be let go of after it."""
         unneeded = {operation: list[Tensor]() for operation in Replay().operations_of(self)}
         last = {x: o for o in unneeded for x in (*o.inputs, *o.outputs) if x.graph is self}
-        if all(o.op is not custom_gradient_op for o in all_operations(self)):  # It may use any.
+        # A custom gradient may use any value.
+        if all(o.op is not custom_gradient_op for o in all_operations(self)):
             for tensor in last.keys() - set(self.outputs):
                 unneeded[last[tensor]].append(tensor)
         return unneeded

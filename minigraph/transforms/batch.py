@@ -136,6 +136,7 @@ def _sizes_of(x: Tensor) -> Sizes:
 
 
 def _joined(*parts: Sizes) -> Sizes:
+    """Concatenate them, with no op if they are all known."""
     plain = [part for part in parts if isinstance(part, tuple)]
     return sum(plain, ()) if len(plain) == len(parts) else concat(parts, 0)
 
@@ -160,7 +161,8 @@ def prepend(first: TensorLike, sizes: Tensor) -> Tensor:
 
 def fold_examples(value: Tensor, axis: int = 0) -> Tensor:
     """Turn a batch of examples, each with several rows along `axis`, into one long run of rows."""
-    sizes = _sizes_of(value := move_axis(value, 0, axis) if axis else value)
+    value = move_axis(value, 0, axis) if axis else value
+    sizes = _sizes_of(value)
     count = sizes[axis] * sizes[axis + 1]
     return reshape(value, _joined(sizes[:axis], (count,), sizes[axis + 2 :]))
 

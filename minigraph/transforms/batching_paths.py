@@ -49,7 +49,8 @@ def plain_cond(pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
     if not isinstance(pred, Batched):
         return dispatch_cond(pred, true_fn, false_fn)
     # An empty batch runs both branches, since nothing else would tell the shapes of their results.
-    some, others = _anywhere(pred), _anywhere(opposite := ~pred)
+    opposite = ~pred
+    some, others = _anywhere(pred), _anywhere(opposite)
     yes = dispatch_cond(some | ~others, *or_absent(lambda: _only_where(pred, true_fn)))
     no = dispatch_cond(others | ~some, *or_absent(lambda: _only_where(opposite, false_fn)))
     yes, no = yes or map_parts(_zeros, no), no or map_parts(_zeros, yes)

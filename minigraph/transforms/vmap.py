@@ -261,6 +261,7 @@ class Batching(Diverging):
 
 
 def _map_at(places: set[int], function: Callable[..., Tensor], xs: list[Tensor]) -> list[Tensor]:
+    """Apply `function` to the tensors at some places. A branch may give an op there instead."""
     return [function(x) if n in places and isinstance(x, Tensor) else x for n, x in enumerate(xs)]
 
 
