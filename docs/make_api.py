@@ -79,7 +79,6 @@ INTERNAL = {
     "data.Dataset": "bookmark resume",
     "data.Iterator": "bookmark resume",
     "distribute.ParameterServers": "exchange resources_for tell",
-    "testing.TestCase": "graph_of_set_up",
     "extend.Op": "chooser is_built_in kinds",
     "extend.Plan": "add_step",
     "extend.Step": "verified",

@@ -190,6 +190,7 @@ MEANINGS = {
 }
 # For kernels that take `*inputs`: the names of the inputs, and after a `;` those of the attributes.
 PARAMETERS = {
+    "Round": "x",
     "LstmGradient": "given c h weights for_cs for_hs cs gates",
     "StridedSliceAssign": "variable value *inputs; index part returns",
 }

@@ -3,9 +3,8 @@
 from collections.abc import Hashable
 
 from minigraph.core import dtypes
-from minigraph.core.advice import advise
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import blame
+from minigraph.core.errors import advise, blame
 from minigraph.core.mode import current_mode
 from minigraph.core.scopes import name_scope
 from minigraph.core.store import GraphKeys

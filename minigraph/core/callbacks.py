@@ -4,6 +4,7 @@ import dis
 import functools
 import inspect
 from collections.abc import Callable, Collection
+from contextvars import ContextVar
 from itertools import pairwise
 from types import CellType, CodeType, FunctionType
 from typing import Any
@@ -89,3 +90,21 @@ def chains_in(code: CodeType) -> list[list[str]]:
         elif not (kind == "BINARY_SUBSCR" and chains[-1][-1].startswith("[")):
             chains.append([""])
     return [chain for chain in chains if chain != [""]]
+
+
+# Python values that a trace has taken for granted, such as whether a layer is trainable.
+#
+# Code that decides by such a value asks for it through `assume`. A `function` then uses the trace
+# only for as long as the value stays the same.
+
+Assumptions = dict[tuple[int, str], tuple[object, str, object]]  # An owner, an attribute, a value.
+assumed: ContextVar[Assumptions | None] = ContextVar("assumptions", default=None)
+
+
+def assume(owner: object, attribute: str) -> Any:
+    """Return `getattr(owner, attribute)`, and note it for the trace that is being made."""
+    value = getattr(owner, attribute)
+    if (noted := assumed.get()) is not None:
+        seen = value.copy() if isinstance(value, list) else value
+        noted.setdefault((id(owner), attribute), (owner, attribute, seen))
+    return value

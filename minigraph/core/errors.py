@@ -10,7 +10,7 @@ import importlib
 import linecache
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
@@ -110,14 +110,26 @@ def blame(subject: str, error: Error, location: Location | None = None) -> Error
     return error
 
 
-@contextlib.contextmanager
-def blaming(subject: str) -> Iterator[None]:
-    """Have the `TypeError`s and `ValueError`s of a `with` block name `subject`."""
-    try:
-        yield
-    except (TypeError, ValueError) as error:
-        blame(subject, error)
-        raise
+class blaming(contextlib.ContextDecorator):
+    """Have the `TypeError`s and `ValueError`s of a `with` block, or a function, name `subject`."""
+
+    def __init__(self, subject: str) -> None:
+        self._subject = subject
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, (TypeError, ValueError)):
+            blame(self._subject, error)
+
+
+def advise(error: Error, advice: str) -> Error:
+    """Add a line to an error's message, above the one that says where it happened."""
+    problem, separator, place = str(error).partition("\n  at ")
+    if advice and advice not in problem:
+        error.args = (f"{problem}\n  {advice}{separator}{place}",)
+    return error
 
 
 def kernel_failure(subject: str, error: Exception, location: Location | None = None) -> OpError:

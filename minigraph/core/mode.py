@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from minigraph.core.context import Binding
+from minigraph.core.errors import blame
 from minigraph.core.resources import Resources
 from minigraph.core.spec import Array, Shape
 from minigraph.core.store import Store
@@ -158,3 +159,9 @@ def use_mode_of(values: Iterable[object]) -> AbstractContextManager[Mode]:
     current = current_mode()
     mode = current.responsible_for(values)
     return nullcontext(mode) if mode is current else use_mode(mode)
+
+
+def refuse_mistake(subject: str, problem: str) -> None:
+    """Raise for code that could run, but whose result cannot be what its author meant."""
+    if current_mode().store.checks_intent:
+        raise blame(subject, ValueError(problem))

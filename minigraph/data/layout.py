@@ -10,9 +10,9 @@ from typing import Any, Self, cast
 
 from minigraph import nest
 from minigraph.core import errors
-from minigraph.core.advice import advise
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, as_dtype
+from minigraph.core.errors import advise
 from minigraph.core.spec import Array, Shape, Spec, compatible
 from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import TensorShape, as_shape

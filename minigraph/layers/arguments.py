@@ -98,8 +98,10 @@ def read_activation(layer: str, activation: ActivationOrName | None) -> Activati
         return activation
     if activation not in _ACTIVATIONS:
         problem = f"an activation is a function or one of {sorted(_ACTIVATIONS)}"
-        fix = f". Give the number of outputs alone: {_NO_INPUT_SIZE}" * isinstance(activation, int)
-        raise blame(layer, ValueError(f"{problem}, not {activation!r}{fix}"))
+        problem += f", not {activation!r}"
+        if isinstance(activation, int):
+            problem += f". Give the number of outputs alone: {_NO_INPUT_SIZE}"
+        raise blame(layer, ValueError(problem))
     return _ACTIVATIONS[activation]
 
 

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from minigraph.core import dtypes
 from minigraph.core.annotations import Integers
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import refuse_unsupported
+from minigraph.core.errors import blaming, refuse_unsupported
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike, TensorShape
 from minigraph.layers import arguments
@@ -20,7 +20,7 @@ from minigraph.ops.activations import attention_weights, check_attention_inputs
 from minigraph.ops.identity import at_least_float32, cast
 from minigraph.ops.joining import concat
 from minigraph.ops.matmul import matmul
-from minigraph.ops.rules import blaming, static_ints
+from minigraph.ops.rules import static_ints
 from minigraph.ops.shapes import expand_dims, reshape, shape, transpose
 from minigraph.variables import initializers
 from minigraph.variables.constraints import Constraint

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from minigraph import nest
-from minigraph.core.advice import assume
 from minigraph.core.annotations import ArrayLike, free_form
+from minigraph.core.callbacks import assume
 from minigraph.core.context import Binding
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DTypeLike, as_dtype

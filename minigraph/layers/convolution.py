@@ -3,9 +3,8 @@
 import warnings
 from typing import Unpack
 
-from minigraph.core.advice import advise
 from minigraph.core.annotations import Integers
-from minigraph.core.errors import blame, user_location
+from minigraph.core.errors import advise, blame, user_location
 from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import ShapeLike, TensorShape
 from minigraph.layers import arguments

@@ -2,8 +2,8 @@
 
 from typing import Unpack
 
-from minigraph.core.advice import advise, refuse_mistake
-from minigraph.core.errors import InvalidArgumentError, blame, refuse_unsupported
+from minigraph.core.errors import InvalidArgumentError, advise, blame, refuse_unsupported
+from minigraph.core.mode import refuse_mistake
 from minigraph.core.tensor import Tensor
 from minigraph.core.tensor_shape import ShapeLike, TensorShape
 from minigraph.layers import arguments

@@ -12,7 +12,7 @@ from minigraph import nest
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DTypeLike
-from minigraph.core.errors import blame
+from minigraph.core.errors import blame, blaming
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import merge
 from minigraph.core.tensor import Tensor, TensorLike
@@ -26,7 +26,7 @@ from minigraph.ops.identity import at_least_float32, cast
 from minigraph.ops.joining import concat, reverse, stack, unstack
 from minigraph.ops.logic import not_equal, where, zero_or_product
 from minigraph.ops.reductions import reduce_sum
-from minigraph.ops.rules import blaming, with_rank
+from minigraph.ops.rules import with_rank
 from minigraph.ops.sequences import Output, loop_over_rows, reverse_sequence, sequence_mask
 from minigraph.ops.shapes import reshape, shape, transpose
 from minigraph.variables import variable_scopes

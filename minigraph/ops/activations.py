@@ -9,7 +9,7 @@ import numpy as np
 from minigraph.core import dtypes
 from minigraph.core.annotations import Integer
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import blame
+from minigraph.core.errors import blame, blaming
 from minigraph.core.op import Call, define_op
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import FLOAT, NUMBER, Array, Spec, compatible, merge
@@ -300,7 +300,7 @@ def scaled_dot_product_attention(
     A query that may see no key gives zeros.
     """
     op = "scaled_dot_product_attention"
-    with name_scope(name, "attention", [q, k, v, attn_mask]), rules.blaming(op):
+    with name_scope(name, "attention", [q, k, v, attn_mask]), blaming(op):
         q = rules.read_floats(op, q)
         k, v = (convert_to_tensor(x, preferred_dtype=q.dtype) for x in (k, v))
         check_attention_inputs(q, k, v)

@@ -10,7 +10,7 @@ from minigraph.core.annotations import Integer
 from minigraph.core.arrays import QUIET, to_array
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
-from minigraph.core.errors import blame
+from minigraph.core.errors import blame, blaming
 from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import ANY, INDEX, LIKE, NUMBER, SIZES, Array, Kind, Spec, library_of
@@ -193,7 +193,7 @@ def range_(
         tensors = [cast(bound, dtype or widest) for bound in bounds]
     values = (x.static_value() for x in tensors)
     known = [v for v in values if v is not None and v.dtype != object and v.shape == ()]
-    with rules.blaming("Range"):
+    with blaming("Range"):
         count = _count(*known) if len(known) == 3 else None
     return range_op(*tensors, count=count, name=name)
 

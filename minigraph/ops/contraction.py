@@ -12,6 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.errors import blaming
 from minigraph.core.mode import use_mode_of
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import LIKE, NUMBER, Array, Size, Spec, is_on_gpu
@@ -76,7 +77,7 @@ def einsum(equation: str, *inputs: TensorLike, name: str | None = None) -> Tenso
     Without `->`, the result has the letters that occur once, sorted. `...` stands for the unnamed
     axes. No input may repeat a letter, except in the trace `"ii"`.
     """
-    with use_mode_of(inputs), rules.blaming(f"einsum {equation!r}"):
+    with use_mode_of(inputs), blaming(f"einsum {equation!r}"):
         dtype = next((x.dtype for x in inputs if isinstance(x, Operand)), None)
         tensors = [convert_to_tensor(x, preferred_dtype=dtype) for x in inputs]
         terms, result = _parse(equation, tensors)
@@ -121,7 +122,7 @@ def tensordot(a: TensorLike, b: TensorLike, axes: TensorLike, name: str | None =
 
     A number `n` pairs the last `n` axes of `a` with the first `n` of `b`.
     """
-    with use_mode_of([a, b]), rules.blaming("tensordot"):
+    with use_mode_of([a, b]), blaming("tensordot"):
         a = convert_to_tensor(a, preferred_dtype=b.dtype if isinstance(b, Operand) else None)
         b = convert_to_tensor(b, preferred_dtype=a.dtype)
         pairing = _read_axes(axes)

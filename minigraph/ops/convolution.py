@@ -17,7 +17,7 @@ import numpy as np
 
 from minigraph.core.annotations import Integers
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import blame
+from minigraph.core.errors import blame, blaming
 from minigraph.core.op import Call, define_op
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import FLOAT, LIKE, SIZES, Array, Spec, merge
@@ -269,7 +269,7 @@ def conv1d(
         numbers.insert(height if len(numbers) == 3 else 0, 1)
         return numbers
 
-    with name_scope(name, op, [value, filters]) as scope, rules.blaming(op):
+    with name_scope(name, op, [value, filters]) as scope, blaming(op):
         x = rules.read_floats(op, value)
         kernel = convert_to_tensor(filters, preferred_dtype=x.dtype)  # type: ignore[arg-type]
         rules.with_rank(x.spec, 3, "the input")
@@ -296,7 +296,7 @@ def depthwise_conv2d(
     """
     op = "depthwise_conv2d"
     rate = rules.either_name(op, rate=rate, dilations=dilations)
-    with name_scope(name, "depthwise", [input, filter]), rules.blaming(op):
+    with name_scope(name, "depthwise", [input, filter]), blaming(op):
         images = rules.read_floats(op, input)
         kernel = convert_to_tensor(filter, preferred_dtype=images.dtype)
         require_channels(images, 4, data_format, rules.with_rank(kernel.spec, 4, "the kernel")[2])
@@ -322,7 +322,7 @@ def separable_conv2d(
     `pointwise_filter` has the shape (1, 1, channels * multiplier, output channels).
     """
     op, layout = "separable_conv2d", data_format or "NHWC"
-    with name_scope(name, op, [input, depthwise_filter, pointwise_filter]), rules.blaming(op):
+    with name_scope(name, op, [input, depthwise_filter, pointwise_filter]), blaming(op):
         rate = rules.either_name(op, rate=rate, dilations=dilations)
         y = depthwise_conv2d(input, depthwise_filter, strides, padding, rate, data_format=layout)
         mixing = convert_to_tensor(pointwise_filter, preferred_dtype=y.dtype)

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from minigraph.core import dtypes, spec
-from minigraph.core.advice import advise, refuse_mistake
 from minigraph.core.annotations import Integer
 from minigraph.core.dispatch import convert_to_tensor
+from minigraph.core.errors import advise
 from minigraph.core.hints import explaining
-from minigraph.core.mode import use_mode_of
+from minigraph.core.mode import refuse_mistake, use_mode_of
 from minigraph.core.op import Call, Op, define_op
 from minigraph.core.spec import FLOAT, INDEX, LIKE, Array, Spec
 from minigraph.core.tensor import Operand, Tensor, TensorLike

@@ -17,7 +17,7 @@ from minigraph.core.annotations import ArrayLike
 from minigraph.core.arrays import as_the_user, to_array
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype, string
-from minigraph.core.errors import Location, OpError, UnknownError, user_location
+from minigraph.core.errors import Location, OpError, UnknownError, blame, user_location
 from minigraph.core.op import Call, Effect, Kernel, define_op
 from minigraph.core.resources import Resources
 from minigraph.core.spec import ANY, BOOL, FLOAT, UNCHECKED, Array, Kind, Spec
@@ -193,9 +193,7 @@ def strings_as_tensor(value: Any) -> Any:
 
 def _string_join_rule(*parts: Spec, separator: bytes) -> Spec:
     shapes = [part.shape for part in parts if part.shape != ()]
-    return Spec(
-        dtypes.string, common_shape(shapes or [()] * len(parts), "the shapes of the strings")
-    )
+    return Spec(dtypes.string, common_shape(shapes or [()], "the shapes of the strings"))
 
 
 @define_op(_string_join_rule, STRING, differentiable=False)
@@ -208,5 +206,7 @@ def string_join(
     inputs: Sequence[TensorLike | str | bytes], separator: str = "", name: str | None = None
 ) -> Tensor:
     """Join strings element by element. Each of `inputs` is one string, or has the others' shape."""
+    if not len(inputs):
+        raise blame("StringJoin", ValueError("needs at least one tensor"))
     parts = [x.tolist() if isinstance(x, np.ndarray) else x for x in inputs]
     return _string_join(*parts, separator=separator.encode(), name=name)

@@ -13,7 +13,7 @@ from minigraph.core import dtypes, spec
 from minigraph.core.annotations import Integer
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
-from minigraph.core.errors import refuse_unsupported
+from minigraph.core.errors import blaming, refuse_unsupported
 from minigraph.core.op import Call, define_op
 from minigraph.core.scopes import name_scope
 from minigraph.core.slices import IndexedSlices
@@ -85,7 +85,7 @@ def gather(
     """
     axis = batch_dims if axis is None else rules.static_int("Gather", "axis", axis)
     if batch_dims:
-        with name_scope(name, "gather", [params, indices]) as scope, rules.blaming("Gather"):
+        with name_scope(name, "gather", [params, indices]) as scope, blaming("Gather"):
             params, indices = convert_to_tensor(params), convert_to_tensor(indices)
             return _gather_in_batches(params, indices, axis, batch_dims, scope)
     if axis == 0 and hasattr(params, "sparse_read"):  # A variable need not be read as a whole.

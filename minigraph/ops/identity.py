@@ -13,7 +13,7 @@ from minigraph import nest
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
-from minigraph.core.errors import blame
+from minigraph.core.errors import blame, blaming
 from minigraph.core.mode import current_mode, use_mode_of
 from minigraph.core.op import Call, Effect, define_op
 from minigraph.core.scopes import control_dependencies
@@ -21,7 +21,7 @@ from minigraph.core.slices import IndexedSlices, map_parts
 from minigraph.core.spec import ANY, UNCHECKED, Array, Shape, Spec, either, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.core.tensor_shape import ShapeLike, as_shape
-from minigraph.ops.rules import blaming, like_input, no_output
+from minigraph.ops.rules import like_input, no_output
 
 
 def _identity_rule(x: Spec, boundary: bool = False) -> Spec:

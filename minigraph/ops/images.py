@@ -9,7 +9,7 @@ import numpy as np
 
 from minigraph.core import dtypes
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import blame
+from minigraph.core.errors import blame, blaming
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import Array
 from minigraph.core.tensor import Tensor, TensorLike
@@ -21,7 +21,7 @@ from minigraph.ops.identity import cast, identity
 from minigraph.ops.joining import reverse, slice_
 from minigraph.ops.logic import select
 from minigraph.ops.random import random_uniform
-from minigraph.ops.rules import blaming, sizes_in, with_rank
+from minigraph.ops.rules import sizes_in, with_rank
 from minigraph.ops.shapes import shape, size_along
 from minigraph.ops.unary import round_
 

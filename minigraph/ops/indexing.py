@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 
 from minigraph.core import dtypes, spec
-from minigraph.core.advice import refuse_mistake
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DTypeLike
-from minigraph.core.errors import blame
-from minigraph.core.mode import use_mode_of
+from minigraph.core.errors import blame, blaming
+from minigraph.core.mode import refuse_mistake, use_mode_of
 from minigraph.core.op import Call, define_op
 from minigraph.core.resources import Cell
 from minigraph.core.scopes import name_scope
@@ -33,7 +32,7 @@ from minigraph.ops.identity import at_least_float32, cast
 from minigraph.ops.joining import stack, unstack
 from minigraph.ops.logic import equal, select, where
 from minigraph.ops.reductions import reduce_max
-from minigraph.ops.rules import Gradients, blaming
+from minigraph.ops.rules import Gradients
 from minigraph.ops.shapes import require_same_shape, reshape, size_along, squeeze, transpose
 from minigraph.ops.summation import require_in_range
 

@@ -13,7 +13,7 @@ import numpy as np
 from minigraph.core import dtypes
 from minigraph.core.annotations import Integer
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import blame, refuse_unsupported
+from minigraph.core.errors import blame, blaming, refuse_unsupported
 from minigraph.core.op import Call, Kernel, Op, Specs, define_op
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import ANY, LIKE, Array, Kind, Spec, library_of, merge
@@ -108,7 +108,7 @@ def diag(diagonal: TensorLike, name: str | None = None) -> Tensor:
 
 def diag_part(input: TensorLike, name: str | None = None) -> Tensor:
     """Undo `diag`."""
-    with name_scope(name, "DiagPart", [input]) as scope, rules.blaming("DiagPart"):
+    with name_scope(name, "DiagPart", [input]) as scope, blaming("DiagPart"):
         if (x := convert_to_tensor(input)).spec.shape == ():
             raise ValueError("a scalar has no diagonal")
         if sizes := x.spec.shape:
@@ -439,7 +439,7 @@ def svd(
 
 def cross(a: TensorLike, b: TensorLike, name: str | None = None) -> Tensor:
     """Return the cross product of each pair of 3-vectors, which lie along the last axis."""
-    with name_scope(name, "Cross", [a, b]) as scope, rules.blaming("Cross"):
+    with name_scope(name, "Cross", [a, b]) as scope, blaming("Cross"):
         a, b = as_pair(a, b)
         shape = merge(a.spec.shape, b.spec.shape)
         if shape is not None and shape[-1:] not in ((3,), (None,)):

@@ -11,10 +11,10 @@ from functools import partial
 import numpy as np
 
 from minigraph.core import dtypes
-from minigraph.core.advice import refuse_mistake
 from minigraph.core.annotations import Integers
 from minigraph.core.dispatch import convert_to_tensor
-from minigraph.core.errors import blame
+from minigraph.core.errors import blame, blaming
+from minigraph.core.mode import refuse_mistake
 from minigraph.core.op import Call, define_op
 from minigraph.core.scopes import name_scope
 from minigraph.core.spec import FLOAT, LIKE, OTHER_FLOAT, Array, Spec, compatible, is_on_gpu, merge
@@ -244,7 +244,7 @@ def align(vector: Tensor, x: Tensor, axis: int) -> Tensor:
 
 def _channel_vectors(op: str, x: Tensor, axis: int, vectors: Sequence[TensorLike]) -> list[Tensor]:
     """Convert and check arguments that hold one number for each channel."""
-    with rules.blaming(op):
+    with blaming(op):
         channels = (x.shape.as_list()[rules.positive_axis(axis, len(x.shape))],)
         tensors = [convert_to_tensor(vector, parameter_dtype(x.dtype)) for vector in vectors]
         what = "the number of channels and the shape of each vector"
@@ -273,7 +273,7 @@ def fused_batch_norm(
     axis = rules.require_either(op, "data_format", data_format, "NHWC", "NCHW").index("C")
     if any((given is None) != bool(is_training) for given in (mean, variance)):
         raise blame(op, ValueError("give mean and variance if, and only if, is_training is False"))
-    with name_scope(name, op, [x, scale, offset]), rules.blaming(op):
+    with name_scope(name, op, [x, scale, offset]), blaming(op):
         x, epsilon = convert_to_tensor(x), float(max(epsilon, FUSED_EPSILON_FLOOR))
         x.set_shape(rules.with_rank(x.spec, 4, "the images"))
         given = [scale, offset, *(v for v in (mean, variance) if v is not None)]

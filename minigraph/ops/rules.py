@@ -227,20 +227,6 @@ def _as_if_defined_by_caller(function: Function, title: str, docstring: str) -> 
 # Reading arguments. An error names the op and the user's line.
 
 
-class blaming:
-    """Make a `TypeError` or a `ValueError` from a `with` block name `subject`, as an op's does."""
-
-    def __init__(self, subject: str) -> None:
-        self._subject = subject
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if error is not None and isinstance(error, (TypeError, ValueError)):
-            blame(self._subject, error)
-
-
 def static_ints(op: str, argument: str, value: object) -> tuple[int, ...]:
     """Return one integer or several, given as Python values or a constant tensor, as a tuple."""
     if type(value) is int:

@@ -18,7 +18,7 @@ from minigraph.core.annotations import Integer
 from minigraph.core.context import Binding
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
-from minigraph.core.errors import blame, refuse_unsupported
+from minigraph.core.errors import blame, blaming, refuse_unsupported
 from minigraph.core.mode import current_mode, use_mode, use_mode_of
 from minigraph.core.op import define_op
 from minigraph.core.scopes import control_dependencies, name_scope
@@ -141,7 +141,7 @@ class TensorArray(tuple[Tensor]):
     def _write(
         self, indices: TensorLike, rank: int, value: TensorLike, name: str | None
     ) -> TensorArray:
-        with use_mode_of([self.flow, indices, value]), rules.blaming("TensorArray"):
+        with use_mode_of([self.flow, indices, value]), blaming("TensorArray"):
             rows, known = convert_to_tensor(value, preferred_dtype=self.dtype), self._known
             if rows.dtype is not self.dtype:
                 raise TypeError(f"holds {self.dtype}, but got {rows.dtype}; try cast()")
@@ -193,7 +193,7 @@ class TensorArray(tuple[Tensor]):
         return joined
 
     def _read(self, indices: TensorLike, rank: int, name: str | None) -> Tensor:
-        with use_mode_of([self.flow, indices]), rules.blaming("TensorArray"):
+        with use_mode_of([self.flow, indices]), blaming("TensorArray"):
             indices, item = _as_indices(indices, rank), Spec(self.dtype, self._known.element_shape)
             return containers.read_elements(self.flow, indices, item=item, name=name)
 
@@ -347,7 +347,7 @@ def sequence_mask(
     name: str | None = None,
 ) -> Tensor:
     """Return `mask[..., time] = time < lengths[...]`. `maxlen` defaults to the longest length."""
-    with name_scope(name, "SequenceMask", [lengths, maxlen]), rules.blaming("sequence_mask"):
+    with name_scope(name, "SequenceMask", [lengths, maxlen]), blaming("sequence_mask"):
         lengths = convert_to_tensor(lengths)
         maxlen = maximum(reduce_max(lengths), 0) if maxlen is None else convert_to_tensor(maxlen)
         rules.with_rank(maxlen.spec, 0, "`maxlen`")

@@ -11,7 +11,7 @@ import numpy as np
 from minigraph.core import dtypes
 from minigraph.core.annotations import Integer, Integers
 from minigraph.core.dtypes import DType, DTypeLike, as_dtype
-from minigraph.core.errors import blame, refuse_unsupported
+from minigraph.core.errors import blame, blaming, refuse_unsupported
 from minigraph.core.op import Call, define_op
 from minigraph.core.spec import ANY, LIKE, NUMBER, SIZES, Array, Spec, compatible, library_of, merge
 from minigraph.core.tensor import Operand, Tensor, TensorLike
@@ -244,7 +244,7 @@ def swap_axes_op(x: Array, axes: tuple[int, int]) -> Array:
 
 def swap_axes(op: str, x: Tensor, first: int, second: int) -> Tensor:
     """Exchange two axes, unless they are one. Errors name `op`."""
-    with rules.blaming(op):
+    with blaming(op):
         rules.require_axes(x.spec, first, second)
     is_idle = abs(first - second) in (0, x.shape.ndims)
     return x if is_idle else swap_axes_op(x, axes=(first, second))

@@ -30,8 +30,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minigraph import nest
-from minigraph.core.advice import Assumptions, assumed
-from minigraph.core.callbacks import chains_in, codes_in, content_of, outer_variables
+from minigraph.core.callbacks import (
+    Assumptions,
+    assumed,
+    chains_in,
+    codes_in,
+    content_of,
+    outer_variables,
+)
 from minigraph.core.context import Binding
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import OUR_FILES

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from minigraph import nest
 from minigraph.core import dtypes
-from minigraph.core.advice import assume
 from minigraph.core.arrays import to_array
+from minigraph.core.callbacks import assume
 from minigraph.core.context import Binding, Result
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DTypeLike

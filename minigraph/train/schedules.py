@@ -10,10 +10,9 @@ from numbers import Real
 from typing import Any
 
 from minigraph.core import dtypes
-from minigraph.core.advice import refuse_mistake
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame
-from minigraph.core.mode import Mode, current_mode, use_mode
+from minigraph.core.mode import Mode, current_mode, refuse_mistake, use_mode
 from minigraph.core.scopes import name_scope
 from minigraph.core.store import GraphKeys
 from minigraph.core.tensor import ScalarLike, Tensor, TensorLike

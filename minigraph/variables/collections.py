@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
-from minigraph.core.advice import assume, assumed
+from minigraph.core.callbacks import assume, assumed
 from minigraph.core.mode import current_mode
 from minigraph.core.store import GraphKeys, Names, Store
 from minigraph.core.transform import is_transformed

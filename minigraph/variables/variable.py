@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from minigraph.core import transform
-from minigraph.core.advice import assume
 from minigraph.core.arrays import to_array
+from minigraph.core.callbacks import assume
 from minigraph.core.devices import Node
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.dtypes import DType, DTypeLike, string

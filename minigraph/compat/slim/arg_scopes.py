@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
-from minigraph.core.advice import assume
+from minigraph.core.callbacks import assume
 from minigraph.core.context import Binding
 from minigraph.core.errors import blame
 
