@@ -95,7 +95,9 @@ class TestCase(unittest.TestCase):
         """The same as `cached_session`. As a method, test runners would take it for a test."""
         return self.cached_session
 
-    assertItemsEqual = unittest.TestCase.assertCountEqual  # Its name in Python 2.
+    def assertItemsEqual(self, first: Any, second: Any, msg: str | None = None) -> None:
+        """Require the same items, as often each, in any order."""
+        self.assertCountEqual(first, second, msg)
 
     def assertSameElements(
         self, expected_seq: Iterable[object], actual_seq: Iterable[object], msg: str | None = None
