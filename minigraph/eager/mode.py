@@ -29,10 +29,11 @@ class EagerMode(Mode):
     """Checks an op's inputs by its rule, runs its kernel, and wraps the result."""
 
     store: EagerStore
-    ready_type, names_ops = EagerTensor, False
+    names_ops = False
 
     def __init__(self, root: Graph, store: EagerStore, config: ConfigProto | None = None) -> None:
         self.root, self.store, self.config = root, store, config or ConfigProto()
+        self.ready_type = EagerTensor  # Python finds it sooner here than on the class.
 
     def apply(self, op: Op, inputs: Sequence[Any], attributes: Attributes, name: str | None) -> Any:
         variables_device = op.uses_variable and inputs and inputs[0].device
