@@ -7,8 +7,8 @@ numbers in the same order wherever the row is. A sum across rows depends on how 
 import contextlib
 import enum
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent import futures
+import threading
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -191,8 +191,19 @@ def _with_scalars_unspread(steps: list[Step], body: Plan) -> list[Step]:
 
 def _in_two_threads(work: Iterator[None]) -> None:
     """NumPy lets another thread run while it computes. A third would mostly wait for Python."""
-    helping: Iterable[list[None]] = []
+    errors = []
+
+    def help_out() -> None:
+        try:
+            list(work)
+        except Exception as error:
+            errors.append(error)
+
+    helper = threading.Thread(target=help_out, name="minigraph")
     with contextlib.suppress(RuntimeError):  # Where none can start, this thread does it all.
-        helping = futures.ThreadPoolExecutor(1, "minigraph").map(list, [work])
+        helper.start()
     list(work)
-    list(helping)  # This waits for it, and raises its error.
+    if helper.is_alive():
+        helper.join()
+    if errors:
+        raise errors.pop()
