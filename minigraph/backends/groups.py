@@ -155,10 +155,11 @@ class InBlocks:
         steps = [replace(s, kernel=s.op.kernel if s.op.is_built_in else None) for s in body.steps]
         program = Program(replace(body, steps=_with_scalars_unspread(steps, body)))
         count = max(1, min(math.prod(shape) // BLOCK, shape[0] // 2))
-        blocks = [slice(shape[0] * n // count, shape[0] * (n + 1) // count) for n in range(count)]
         is_cut = [len(x) == len(shape) and x[0] > 1 for x in map(sizes, body.parameter_specs)]
         can_share = all(step.op.is_built_in and step.op not in _STANDARDIZING for step in steps)
-        is_shared = can_share and count >= _WORTH_A_THREAD
+        if is_shared := can_share and count >= _WORTH_A_THREAD:
+            count = 2 * count // 3  # With larger blocks, two threads wait less for Python's lock.
+        blocks = [slice(shape[0] * n // count, shape[0] * (n + 1) // count) for n in range(count)]
         results = [(sizes(body.spec(y)), y.dtype.numpy) for y in body.results]
 
         def in_blocks(*arrays: Array) -> list[Array]:
