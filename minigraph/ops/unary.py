@@ -314,6 +314,13 @@ def _log_gamma_of_positive(x: Array, order: int) -> Array:
     return _stirling(x + _FAR * is_near, order) + is_near * steps
 
 
+@functools.cache
+def _taylor_series(x: int) -> tuple[float, ...]:
+    """Return its coefficients at `x`, from the tenth power down to the first."""
+    orders = range(10, 0, -1)
+    return tuple(_log_gamma_of_positive(np.array(x), n) / math.factorial(n) for n in orders)
+
+
 @define_op(like_input, FLOAT, name="LogGamma", elementwise=True, on_host=True)
 @_in_blocks
 def log_gamma_op(x: Array, order: int) -> Array:
@@ -326,7 +333,10 @@ def log_gamma_op(x: Array, order: int) -> Array:
         rest, complement, mirrored = _log_gamma_of_positive(points, order)
         rest[(points[0] == 0) & (order % 2 == 1)] = np.nan  # A pole of both signs.
         result[is_negative] = rest + mirror * (complement - mirrored)
-    return result if order else np.where((x == 1) | (x == 2), 0, result)
+    for zero in () if order else (1, 2):  # Near these, that is a difference of far larger terms.
+        z = x[is_near := abs(x - zero) < 1 / 32] - zero
+        result[is_near] = polynomial(_taylor_series(zero), z) * z + 0.0  # Or lgamma(1) is -0.
+    return result
 
 
 @log_gamma_op.gradient

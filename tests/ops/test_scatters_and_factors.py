@@ -37,6 +37,14 @@ def test_the_gamma_functions_at_their_zeros_and_poles():
 
 
 @run_in_graph_and_eager_modes
+def test_lgamma_keeps_its_digits_next_to_its_zeros():
+    z = np.array([-(2.0**-30), 2.0**-40, 2.0**-51])
+    near_one = z * (z * np.pi**2 / 12 - np.euler_gamma)
+    np.testing.assert_allclose(evaluate(mg.lgamma(1 + z)), near_one, 1e-13)
+    np.testing.assert_allclose(evaluate(mg.lgamma(2 + z)), near_one + np.log1p(z), 1e-13)
+
+
+@run_in_graph_and_eager_modes
 def test_lgamma_is_pythons_over_many_blocks():
     x = np.linspace(-30, 200, 70_000)[1:] + 1e-7
     expected = list(map(math.lgamma, x))
