@@ -129,6 +129,11 @@ def test_no_modules_import_each_other_in_a_circle_as_they_load():
 
 TRAINING = """
 import sys, numpy as np, minigraph as mg
+from minigraph.eager import replay
+from minigraph.graph import warming
+
+warming.RUNS = replay.RUNS = 0  # Plans are hot at once, as in a long run.
+warming.SECONDS = replay.SECONDS = -np.inf
 
 def step():
     model = mg.layers.Sequential([mg.layers.Dense(3), mg.layers.BatchNormalization()])
@@ -145,8 +150,8 @@ for name, module in list(sys.modules.items()):
         print(module.__file__)
 """
 LEAVES = """
-    compat debug export distribute summary testing data tracing train/checkpoints graph/control_flow
-    backends/compiled backends/cuda backends/formulas
+    compat debug export distribute summary testing data tracing train/checkpoints
+    backends/compiled backends/cuda
 """
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import minigraph as mg
 from minigraph.core.resources import VARIABLE_LOCK, Cell
+from tests.hot import at_once
 
 
 @pytest.fixture(autouse=True)
@@ -44,6 +45,20 @@ def on_another_back_end(v, session, saver, path):
     assert session.run(v.assign_add([1.0, 1.0])).tolist() == [3, 4]
 
 
+def hot_steps(v, session, saver, path):
+    """Small variables are then updated together."""
+    variables = [v, *(mg.Variable([1.0, 2.0]) for _ in range(9))]
+    session.run(mg.variables_initializer(variables))
+    with at_once():
+        session.run(mg.train.GradientDescentOptimizer(0.1).minimize(mg.add_n(variables)))
+
+
+def holding(v):
+    layer = mg.layers.Layer()
+    layer.v = v
+    return layer
+
+
 USES_OF_A_VARIABLE = {
     "read": lambda v, session, saver, path: session.run(v * 2),
     "assign": lambda v, session, saver, path: session.run(v.assign([3.0, 4.0])),
@@ -52,6 +67,8 @@ USES_OF_A_VARIABLE = {
     "minimize": lambda v, session, saver, path: session.run(
         mg.train.GradientDescentOptimizer(0.1).minimize(mg.reduce_sum(v * v))
     ),
+    "hot minimize": hot_steps,
+    "save_weights": lambda v, session, saver, path: holding(v).save_weights(f"{path}.safetensors"),
     "back end": on_another_back_end,
     "eval": lambda v, session, saver, path: v.eval(session),
     "load": lambda v, session, saver, path: v.load([3.0, 4.0], session),
@@ -81,6 +98,19 @@ def test_other_threads_are_shut_out_while_a_variable_is_used(use, monkeypatch, t
         use(v, session, saver, path)
     assert set(was_free) == {False}
     assert another_thread_can_take_the_lock()
+
+
+def test_no_other_thread_writes_between_a_checkpoints_reads(monkeypatch, tmp_path):
+    was_free, read = [], mg.Variable.eval
+
+    def probe(*arguments):
+        was_free.append(another_thread_can_take_the_lock())
+        return read(*arguments)
+
+    monkeypatch.setattr(mg.Variable, "eval", probe)
+    with mg.eager_mode():
+        mg.train.Checkpoint(a=mg.Variable(1.0), b=mg.Variable(2.0)).save(tmp_path / "model")
+    assert was_free == [False, False]
 
 
 def test_eight_threads_on_one_session_lose_no_update():

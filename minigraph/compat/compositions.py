@@ -12,6 +12,7 @@ from minigraph.core.annotations import Integers
 from minigraph.core.devices import CPU, GPU, why_no_gpu
 from minigraph.core.errors import blame
 from minigraph.core.tensor import Operand
+from minigraph.ops.arithmetic import as_pair
 from minigraph.ops.pooling import in_format
 from minigraph.ops.reductions import same_dtype_mean
 from minigraph.ops.rules import read_floats, require_either
@@ -371,3 +372,12 @@ class LinearOperatorLowerTriangular:
 
     def _column(self, vector: TensorLike) -> Tensor:
         return mg.convert_to_tensor(vector, self.dtype)[..., None]
+
+
+def truncatediv(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Divide as C does: integers are rounded towards zero, and floats are not rounded."""
+    x, y = as_pair(x, y)
+    if x.dtype.is_floating:
+        return mg.divide(x, y, name)
+    rounded_away = mg.not_equal(x % y, 0) & mg.not_equal(x < 0, y < 0)
+    return mg.add(mg.floordiv(x, y), mg.cast(rounded_away, x.dtype), name)

@@ -26,7 +26,6 @@ from minigraph.compat.slim import conventions
 from minigraph.core import dtypes
 from minigraph.core.devices import GPU, why_no_gpu
 from minigraph.data import mnist
-from minigraph.ops.arithmetic import truncatediv
 from minigraph.summary.graph_def import NodeDef
 from minigraph.variables import variable
 
@@ -100,8 +99,7 @@ PUBLIC: Table = {
         "OpError": mg.errors.OpError,
         "RegisterGradient": RegisterGradient,
         "get_logger": scripts.get_logger,
-        "realdiv": truncatediv,
-        "truncatediv": truncatediv,
+        **pick(compositions, "truncatediv realdiv=truncatediv"),
         "verify_tensor_all_finite": assert_all_finite,
         "VERSION": VERSION,
         "__version__": VERSION,

@@ -41,6 +41,7 @@ class Mode(ABC):
     store: Store  # Where names, collections and shared variables live.
     root: Graph  # To which this mode belongs. Eager mode has one too.
     names_ops = True  # If not, name scopes matter only to new variables.
+    sees_every_path = True  # If not, it never meets an untaken branch, and meets each turn anew.
     ready_type: type[Tensor] | None = None  # Tensors of exactly this class need no `adopt`.
     outcomes: dict[Tensor, list[Outcome]] | None = None  # By gradient, where it has no value yet.
 
@@ -141,7 +142,7 @@ class Mode(ABC):
 
 
 active_mode: ContextVar[Mode | None] = ContextVar("mode", default=None)
-default_mode: list[Mode] = []  # One element, which all threads share.
+default_mode: list[Mode] = []  # One element for all threads. `eager/switching.py` sets it.
 
 
 def current_mode() -> Mode:

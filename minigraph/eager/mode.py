@@ -29,7 +29,7 @@ class EagerMode(Mode):
     """Checks an op's inputs by its rule, runs its kernel, and wraps the result."""
 
     store: EagerStore
-    names_ops = False
+    names_ops = sees_every_path = False
 
     def __init__(self, root: Graph, store: EagerStore, config: ConfigProto | None = None) -> None:
         self.root, self.store, self.config = root, store, config or ConfigProto()

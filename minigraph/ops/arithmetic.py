@@ -16,8 +16,8 @@ from minigraph.core.spec import FLOAT, NUMBER, Array, Kind, Spec, is_on_gpu
 from minigraph.core.tensor import Operand, Tensor, TensorLike
 from minigraph.ops.buffers import universal_op
 from minigraph.ops.deferred import deferrable
-from minigraph.ops.identity import cast, stop_gradient
-from minigraph.ops.logic import equal, not_equal, select, zero_or_product, zero_or_quotient
+from minigraph.ops.identity import stop_gradient
+from minigraph.ops.logic import equal, select, zero_or_product, zero_or_quotient
 from minigraph.ops.rules import Gradients, binary, broadcast_shapes, broadcasting, common_shape
 from minigraph.ops.shapes import sum_like, unbroadcast
 from minigraph.ops.summation import widen
@@ -169,15 +169,6 @@ def div(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return `x / y` for floats, and `x // y` for integers."""
     x, y = as_pair(x, y)
     return (divide if x.dtype.is_floating else floordiv)(x, y, name or "div")
-
-
-def truncatediv(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Divide as C does: integers are rounded towards zero, and floats are not rounded."""
-    x, y = as_pair(x, y)
-    if x.dtype.is_floating:
-        return divide(x, y, name)
-    rounded_away = not_equal(mod(x, y), 0) & not_equal(x < 0, y < 0)
-    return add(floordiv(x, y), cast(rounded_away, x.dtype), name)
 
 
 # Powers, and the larger or smaller of two

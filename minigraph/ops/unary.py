@@ -318,7 +318,7 @@ def _log_gamma_of_positive(x: Array, order: int) -> Array:
 def _taylor_series(x: int) -> tuple[float, ...]:
     """Return its coefficients at `x`, from the tenth power down to the first."""
     orders = range(10, 0, -1)
-    return tuple(_log_gamma_of_positive(np.array(x), n) / math.factorial(n) for n in orders)
+    return tuple(float(_log_gamma_of_positive(np.array(x), n)) / math.factorial(n) for n in orders)
 
 
 @define_op(like_input, FLOAT, name="LogGamma", elementwise=True, on_host=True)

@@ -405,9 +405,6 @@ class Optimizer(Stateful, OptimizerHints):
             values[self, key] = compute()
         return values[self, key]
 
-    def _call_if_callable(self, param: Any) -> Any:
-        return current_mode().call_setting(param)[0] if callable(param) else param
-
     # Slots
 
     def _handles(self, var: Variable, *slot_names: str) -> list[Tensor]:
@@ -424,12 +421,6 @@ class Optimizer(Stateful, OptimizerHints):
         for name, fill in fills.items():
             start = functools.partial(fill, var.spec.shape, dtype)
             self._get_or_make_slot(var, start, name, self._name)
-
-    def _get_or_make_slot_with_initializer(
-        self, var: Variable, initializer: Any, shape: Any, dtype: Any, slot_name: str, op_name: str
-    ) -> Variable:
-        """Return a slot, made by `initializer(shape, dtype)` if it is new."""
-        return self._get_or_make_slot(var, lambda: initializer(shape, dtype), slot_name, op_name)
 
     def _get_or_make_slot(
         self, var: Variable, val: Start, slot_name: str, op_name: str

@@ -406,7 +406,7 @@ def _dropout(
 def _apply_to_each(
     batch: Batch, op: Op, inputs: Sequence[Tensor], attributes: Attributes, specs: list[Spec]
 ) -> list[Tensor] | Leaf:
-    is_summary = op.name.endswith("Summary")  # A writer takes one message, and not a stack of them.
+    is_summary = op.is_built_in and op.name.endswith("Summary")  # A writer takes no stack of them.
     if is_summary or any(spec.dtype is dtypes.variant for spec in [x.spec for x in inputs] + specs):
         raise ValueError("under vmap, it has no meaning; return its input, and use that afterwards")
     values = list(map(batch.unwrap, inputs))

@@ -106,7 +106,7 @@ def note_missing(source: Tensor, is_watched: bool) -> None:
             "which the tape does not watch. Write w.assign_sub(step), or else tape.watch(w)"
         )
         raise blame("GradientTape", ValueError(problem))
-    if mode.store.skipped_a_path and mode.outcomes is None and source.dtype.is_ref:
+    if mode.store.skipped_a_path and not mode.sees_every_path and source.dtype.is_ref:
         mode.store.part(_Missing)[source.moment] += 1
 
 

@@ -130,7 +130,7 @@ def _require_own(scope: VariableScope, found: Variable | None, reuse: Reuse) -> 
     mode = current_mode()
     is_own = scope.is_held if found is None else found.number > scope.numbered_at
     matters = reuse or mode.store.seed.value is not None
-    if matters and not is_own and mode.store.matches_eager_mode and not mode.names_ops:
+    if matters and not is_own and mode.store.matches_eager_mode and not mode.sees_every_path:
         raise ValueError(
             "an unnamed layer in a branch or a loop would find other weights on each path. Give "
             "it a `name`, or make a layer object outside"

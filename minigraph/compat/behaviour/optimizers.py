@@ -3,10 +3,13 @@
 import re
 from collections.abc import Callable
 from contextvars import ContextVar
+from typing import Any
 
 import minigraph as mg
+from minigraph import Variable
 from minigraph.core.context import Binding
 from minigraph.core.errors import with_short_traceback
+from minigraph.core.mode import current_mode
 from minigraph.train.mistakes import Pair
 from minigraph.train.optimizer import GradientsAndVariables, Hyperparameter, hook_spellings
 from minigraph.variables.calls import Update
@@ -30,7 +33,7 @@ class Optimizer(mg.train.Optimizer):
     def apply_gradients(
         self,
         grads_and_vars: GradientsAndVariables,
-        global_step: mg.Variable | None = None,
+        global_step: Variable | None = None,
         name: str | None = None,
     ) -> mg.Operation | None:
         with Binding(_is_in_a_step, True):
@@ -44,15 +47,24 @@ class Optimizer(mg.train.Optimizer):
         """A variable takes a step for each of its gradients."""
         return pairs
 
-    def _hypers_for(self, var: mg.Variable, *names: str) -> list[mg.Tensor]:
+    def _hypers_for(self, var: Variable, *names: str) -> list[mg.Tensor]:
         """A Python number is float32, even for a float64 variable."""
         return list(map(self._get_hyper, names))
+
+    def _call_if_callable(self, param: Any) -> Any:
+        return current_mode().call_setting(param)[0] if callable(param) else param
+
+    def _get_or_make_slot_with_initializer(
+        self, var: Variable, initializer: Any, shape: Any, dtype: Any, slot_name: str, op_name: str
+    ) -> Variable:
+        """Return a slot, made by `initializer(shape, dtype)` if it is new."""
+        return self._get_or_make_slot(var, lambda: initializer(shape, dtype), slot_name, op_name)
 
     def _refuse_setting(self, name: str) -> None:
         """Any attribute may be assigned."""
 
     def _update(
-        self, grad: mg.Tensor | mg.IndexedSlices, var: mg.Variable
+        self, grad: mg.Tensor | mg.IndexedSlices, var: Variable
     ) -> mg.Operation | mg.Tensor | None:
         """Of two spellings of a hook, TensorFlow calls the old one in a graph.
 
