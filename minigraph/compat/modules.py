@@ -175,8 +175,13 @@ PUBLIC: Table = {
 }
 
 # In TensorFlow, slim gathers its names from these.
-_HOMES = slim.layers, slim.normalization, mg.regularizers
-_LAYERS = {name: x for name, x in public(slim).items() if inspect.getmodule(x) in _HOMES}
+_LAYERS = """
+    apply_regularization avg_pool2d avg_pool3d batch_norm conv2d conv2d_transpose conv3d
+    convolution2d convolution2d_transpose convolution3d dropout flatten fully_connected group_norm
+    instance_norm l1_l2_regularizer l1_regularizer l2_regularizer layer_norm max_pool2d max_pool3d
+    one_hot_encoding repeat separable_conv2d separable_convolution2d softmax stack
+    variance_scaling_initializer xavier_initializer xavier_initializer_conv2d
+"""
 _FRAMEWORK = """
     VariableDeviceChooser add_arg_scope add_model_variable arg_scope assign_from_checkpoint_fn
     create_global_step current_arg_scope get_global_step get_model_variables
@@ -192,7 +197,7 @@ CONTRIB: Table = {
     "tf.contrib.eager": public(eager),
     "tf.contrib.framework": pick(slim, _FRAMEWORK) | pick(compositions, _CHECKPOINTS),
     "tf.contrib.framework.nest": public(mg.nest) | _NEST,
-    "tf.contrib.layers": _LAYERS,
+    "tf.contrib.layers": pick(slim, _LAYERS),
     "tf.contrib.layers.python.layers.utils": _UTILS,
     "tf.contrib.learn.preprocessing": defined_in(preprocessing),
     "tf.contrib.learn.python.learn.datasets.mnist": pick(mnist, "read_data_sets"),
@@ -215,12 +220,17 @@ CONTRIB: Table = {
 # TensorFlow spreads these over files, which programs import one by one, where the rule for
 # private modules does not reach.
 for _file in ("initializers", "layers", "normalization", "regularizers"):
-    CONTRIB[f"tf.contrib.slim.{_file}"] = _LAYERS
+    CONTRIB[f"tf.contrib.slim.{_file}"] = pick(slim, _LAYERS)
 for _file in ("", ".text", ".categorical_vocabulary"):
     CONTRIB[f"tf.contrib.learn.python.learn.preprocessing{_file}"] = defined_in(preprocessing)
 
-# The initializers' classes, where `random_normal` is `RandomNormal`.
-_CLASSES = {k.title().replace("_", ""): x for k, x in _INITIALIZERS.items() if inspect.isclass(x)}
+_CLASSES = """
+    Zeros=zeros_initializer Ones=ones_initializer Constant=constant_initializer
+    RandomUniform=random_uniform_initializer RandomNormal=random_normal_initializer
+    TruncatedNormal=truncated_normal_initializer VarianceScaling=variance_scaling_initializer
+    GlorotUniform=glorot_uniform_initializer GlorotNormal=glorot_normal_initializer
+    Orthogonal=orthogonal_initializer
+"""
 _FILE_IO = """
     FileIO=GFile file_exists=Exists delete_file=Remove get_matching_files=Glob create_dir=MkDir
     recursive_create_dir=MakeDirs copy=Copy rename=Rename delete_recursively=DeleteRecursively
@@ -255,7 +265,7 @@ PRIVATE: Table = {
     "tf.python.ops.gen_nn_ops": pick(
         compositions, "relu_grad _relu_grad=relu_grad elu_grad _elu_grad=elu_grad"
     ),
-    "tf.python.ops.init_ops": _CLASSES,
+    "tf.python.ops.init_ops": pick(mg, _CLASSES),
     "tf.python.ops.math_ops": pick(mg, "neg=negative floor_mod=mod"),
     "tf.python.ops.resource_variable_ops": public(mg.resource_variable_ops),
     **{f"tf.python.ops.{name}": {} for name in ("rnn", "rnn_cell", "tensor_array_ops")},

@@ -14,7 +14,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import networkx
-import numpy as np
 
 from minigraph.core.errors import blame, import_extra
 from minigraph.core.op import Effect
@@ -123,14 +122,17 @@ class Drawing:
         layout = networkx.DiGraph([(tail, head) for tail, head, _ in edges])
         layout.add_nodes_from(self._boxes)
         parts = networkx.condensation(layout)
-        ranks = [  # Each has a row for each of its boxes, with the width and the height.
-            np.array([self._size(path) for part in rank for path in parts.nodes[part]["members"]])
+        ranks = [
+            [self._size(path) for part in rank for path in parts.nodes[part]["members"]]
             for rank in networkx.topological_generations(parts)
         ]
-        gaps = 20 if self._has_values else 55, 30  # Between ranks: sideways, and from the top down.
-        width, tall = sum((rank.max(0) + gaps for rank in ranks), np.zeros(2))
-        wide, height = np.max([(0, 0), *((rank + 20).sum(0) for rank in ranks)], 0)
-        return bool(max(width / 16, height / 9) < max(wide / 16, tall / 9, _SLIDE / 16))
+
+        def extent(along: int, gap: int) -> tuple[int, int]:
+            length = sum(max(size[along] for size in rank) + gap for rank in ranks)
+            return length, max((sum(s[1 - along] + 20 for s in rank) for rank in ranks), default=0)
+
+        (width, height), (tall, wide) = extent(0, 20 if self._has_values else 55), extent(1, 30)
+        return max(width / 16, height / 9) < max(wide / 16, tall / 9, _SLIDE / 16)
 
     def _size(self, path: Path) -> tuple[int, int]:
         """Return about how wide and how tall a box is, in points."""

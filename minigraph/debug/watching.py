@@ -102,11 +102,14 @@ def _check(site: Site, inputs: Held, outputs: Held) -> None:
         outputs = [*outputs, *(cell.peek() for cell in cells)]
     else:
         inputs = [*inputs, *(cell.peek() for cell in cells)]
-    made = _flaw_in(outputs)
-    got = made and _flaw_in(inputs)
-    if not made or (got and made == "an infinity"):
+    if _are_finite(outputs):
         return
-    problem = "got a NaN, and passed it on" if got == "a NaN" else f"made {made}"
+    if _hold_nan(outputs):
+        problem = "got a NaN, and passed it on" if _hold_nan(inputs) else "made a NaN"
+    elif _are_finite(inputs):
+        problem = "made an infinity"
+    else:
+        return
     if cells:
         problem += f" in the variable {cells[0].name!r}"
     if ranges := [_describe(x) for x in _floats(inputs) if x.size]:
@@ -118,10 +121,12 @@ def _floats(values: Held) -> list[Array]:
     return [x for x in values if isinstance(x, (np.ndarray, np.generic)) and x.dtype.kind == "f"]
 
 
-def _flaw_in(values: Held) -> str | None:
-    if flawed := [array for array in _floats(values) if not np.isfinite(array).all()]:
-        return "a NaN" if any(np.isnan(array).any() for array in flawed) else "an infinity"
-    return None
+def _are_finite(values: Held) -> bool:
+    return all(np.isfinite(array).all() for array in _floats(values))
+
+
+def _hold_nan(values: Held) -> bool:
+    return any(np.isnan(array).any() for array in _floats(values))
 
 
 def _describe(array: Array) -> str:
@@ -131,15 +136,20 @@ def _describe(array: Array) -> str:
 
 
 def _check_steps(plan: Plan) -> None:
-    """First give the plan back the steps whose bad values were computed while it was compiled."""
-    plans: dict[Body | None, Plan] = {None: plan}
-    for step in steps_in(plan):
-        plans.update(zip(step.operation.bodies, step.subplans, strict=False))
-    bad = [x for x, value in plan.constants.items() if x.graph is not None and _flaw_in([value])]
-    for maker in {x.op for x in bad if x.op.inputs}:
-        home = plans.get(maker.graph if isinstance(maker.graph, Body) else None)
-        if home and all(x in plan.constants for x in maker.inputs):
-            home.awaited.update(home.add_step(maker, set(maker.outputs)).outputs)
-            later = (n for n, s in enumerate(home.steps) if s.operation.number >= maker.number)
-            home.steps.insert(next(later), home.steps.pop())
+    bad = [x for x, value in plan.constants.items() if not _are_finite([value])]
+    makers = {x.op for x in bad if x.graph is not None and x.op.inputs}
+    _unfold(plan, {o for o in makers if all(x in plan.constants for x in o.inputs)}, None)
     watch_plan(_check, plan)
+
+
+def _unfold(plan: Plan, operations: set[Operation], body: Body | None) -> None:
+    """Give the plan back the steps whose bad values were computed while it was compiled."""
+    for step in plan.steps:
+        for key, value in step.attributes.items():
+            if isinstance(value, Plan):
+                _unfold(value, operations, step.operation.attributes[key])
+    for operation in operations:
+        if body is (operation.graph if isinstance(operation.graph, Body) else None):
+            plan.awaited.update(plan.add_step(operation, set(operation.outputs)).outputs)
+            later = (n for n, s in enumerate(plan.steps) if s.operation.number >= operation.number)
+            plan.steps.insert(next(later), plan.steps.pop())

@@ -39,7 +39,6 @@ InitializerName = Literal[
 ActivationOrName = Activation | ActivationName
 InitializerOrName = InitializerLike | InitializerName
 
-OP_FORMATS = {"channels_last": "NHWC", "channels_first": "NCHW"}  # The ops' `data_format`s.
 _NO_INPUT_SIZE = "a layer takes its input's size from its first call"
 _ACTIVATIONS = {name: getattr(activations, name, None) for name in get_args(ActivationName)}
 _ACTIVATIONS |= {"sigmoid": unary.sigmoid, "tanh": unary.tanh, "swish": activations.silu}
@@ -140,7 +139,12 @@ def read_choice(layer: str, argument: str, value: str, *choices: str) -> str:
 
 def read_data_format(layer: str, value: str | None) -> str:
     value = "channels_last" if value is None else value
-    return read_choice(layer, "data_format", value, *OP_FORMATS)
+    return read_choice(layer, "data_format", value, "channels_last", "channels_first")
+
+
+def op_format(data_format: str) -> str:
+    """Return the ops' name for a layer's `data_format`."""
+    return "NHWC" if data_format == "channels_last" else "NCHW"
 
 
 def read_axis(axis: int, rank: int) -> int:

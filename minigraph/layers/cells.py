@@ -115,7 +115,9 @@ class UnitCell(RNNCell):
     def output_size(self) -> int:
         return self.num_units
 
-    state_size = output_size
+    @_overridable
+    def state_size(self) -> Any:
+        return self.num_units
 
     def add_affine(
         self,

@@ -86,7 +86,7 @@ class Conv2D(KernelLayer):
         self.add_kernel_and_bias(kernel_shape, self.filters)
 
     def call(self, inputs: Tensor) -> Tensor:
-        layout = arguments.OP_FORMATS[self.data_format]
+        layout = arguments.op_format(self.data_format)
         try:
             y = self._convolve(inputs, self.padding.upper(), layout)
         except ValueError as error:

@@ -353,7 +353,9 @@ class GroupNormalization(LayerNormalization):
         self.groups = rules.static_int("GroupNormalization", "groups", groups)
 
     def build(self, input_shape: ShapeLike) -> None:
-        if (rank := TensorShape(input_shape).ndims) and self.axis[0] in (0, -rank):
+        if (rank := TensorShape(input_shape).ndims) and rules.positive_axis(
+            self.axis[0], rank
+        ) == 0:
             raise ValueError(f"axis 0 of {input_shape} is the batch, and not the channels")
         (channels,), _ = self._weights_spec(input_shape)
         groups = channels if self.groups == -1 else self.groups

@@ -88,7 +88,7 @@ class _Pooling2D(_Stateless):
         self.data_format = arguments.read_data_format(layer, data_format)
 
     def call(self, inputs: Tensor) -> Tensor:
-        padding, layout = self.padding.upper(), arguments.OP_FORMATS[self.data_format]
+        padding, layout = self.padding.upper(), arguments.op_format(self.data_format)
         return self.pool(inputs, self.pool_size, self.strides, padding, layout)
 
 
@@ -147,7 +147,7 @@ class UpSampling2D(_Stateless):
 
     def call(self, inputs: Tensor) -> Tensor:
         _require_images(self, inputs)
-        return in_format(arguments.OP_FORMATS[self.data_format], inputs, self._enlarge)
+        return in_format(arguments.op_format(self.data_format), inputs, self._enlarge)
 
     def _enlarge(self, images: Tensor) -> Tensor:
         batch, height, width, channels = (size_along(images, axis) for axis in range(4))

@@ -32,8 +32,10 @@ from minigraph.ops.unary import exp, negative, normal_probability, rsqrt, sigmoi
 
 def _bias_add_rule(x: Spec, bias: Spec) -> Spec:
     channels = rules.with_rank(bias, 1, "the bias")
-    last = merge(x.shape and x.shape[-1:], channels, "the input's last size and the bias's")
-    return x.with_shape(x.shape and x.shape[:-1] + (last or ()))
+    if x.shape is None:
+        return rules.like_input(x)
+    last = merge(x.shape[-1:], channels, "the input's last size and the bias's")
+    return x.with_shape(x.shape[:-1] + (last or ()))
 
 
 bias_add_op = universal_op(np.add, _bias_add_rule, NUMBER, NUMBER, name="BiasAdd")

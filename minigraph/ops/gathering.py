@@ -17,7 +17,7 @@ from minigraph.core.errors import blaming, refuse_unsupported
 from minigraph.core.op import Call, define_op
 from minigraph.core.scopes import name_scope
 from minigraph.core.slices import IndexedSlices
-from minigraph.core.spec import ANY, BOOL, INDEX, LIKE, NUMBER, SIZES, Array, Shape, Spec
+from minigraph.core.spec import ANY, BOOL, INDEX, LIKE, NUMBER, SIZES, Array, Shape, Size, Spec
 from minigraph.core.tensor import Tensor, TensorLike
 from minigraph.ops import buffers, rules, shapes
 from minigraph.ops.constants import range_, zeros
@@ -117,17 +117,19 @@ def _gather_in_batches(x: Tensor, indices: Tensor, axis: int, batch_dims: int, n
 # By a mask
 
 
-def _rows_rule(x: Spec, keys: Spec, count: Spec | None = None, **_: bool) -> Spec:
-    """`keys`, a mask or ids, has an element for each row of `x`. `count` rows take their place."""
-    rows = None if count is None else rules.size_in(count, "num_segments")
+def _rows_rule(x: Spec, keys: Spec, count: Size, what: str) -> Spec:
+    """`keys` has an element for each row of `x`, and `count` rows take the place of those."""
     if x.shape is None or keys.shape is None:
         return x.with_shape(None)
-    what = "the mask's shape" if count is None else "the ids' shape"
-    spec.merge(x.shape[: len(keys.shape)], keys.shape, f"{what} and the start of the tensor's")
-    return x.with_shape((rows, *x.shape[len(keys.shape) :]))
+    spec.merge(x.shape[: len(keys.shape)], keys.shape, what)
+    return x.with_shape((count, *x.shape[len(keys.shape) :]))
 
 
-@define_op(_rows_rule, ANY, BOOL, name="BooleanMask")
+def _boolean_mask_rule(x: Spec, mask: Spec) -> Spec:
+    return _rows_rule(x, mask, None, "the mask's shape and the start of the tensor's")
+
+
+@define_op(_boolean_mask_rule, ANY, BOOL, name="BooleanMask")
 def boolean_mask_op(x: Array, mask: Array) -> Array:
     return x[mask]
 
@@ -226,7 +228,12 @@ def densify(values: Array, indices: Array, dense_shape: Array) -> Array:
 densify.gradient(lambda call, grad: gather_op(grad, call.inputs[1], axis=0))
 
 
-@define_op(_rows_rule, NUMBER, INDEX, SIZES, name="UnsortedSegmentSum")
+def _segment_sum_rule(data: Spec, ids: Spec, count: Spec, in_turn: bool = False) -> Spec:
+    segments = rules.size_in(count, "num_segments")
+    return _rows_rule(data, ids, segments, "the ids' shape and the start of the data's")
+
+
+@define_op(_segment_sum_rule, NUMBER, INDEX, SIZES, name="UnsortedSegmentSum")
 def unsorted_segment_sum_op(data: Array, ids: Array, count: Array, in_turn: bool = False) -> Array:
     """`in_turn` rounds after each row, as `densify` does: a gradient's form must not show."""
     if ids.shape == (int(count),) and np.array_equal(ids, np.arange(len(ids))):  # No repeats.

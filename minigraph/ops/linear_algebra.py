@@ -146,13 +146,13 @@ def matrix_transpose(a: TensorLike, name: str | None = None, conjugate: bool = F
 _MATRIX = rules.WIDE_FLOAT
 
 
-def _square(x: Spec, last: str = "nn") -> Spec:
-    """Like `_matrices`, for square ones."""
-    batch, rows, columns = batch_rows_columns(x)
-    if None not in (rows, columns) and rows != columns:
+def _square(x: Spec, axes: int = 2) -> Spec:
+    """Of the two last axes of square matrices, the output keeps so many."""
+    if x.shape is not None and (len(x.shape) < 2 or len({*x.shape[-2:]} - {None}) > 1):
         raise ValueError(f"needs square matrices, but got the shape {x.shape}")
+    batch, rows, columns = batch_rows_columns(x)
     size = columns if rows is None else rows
-    return x.with_shape(None if batch is None else batch + (size,) * len(last))
+    return x.with_shape(None if batch is None else batch + (size,) * axes)
 
 
 def _lapack(name: str, routine: Kernel, rule: Callable[[Spec], Specs]) -> Op:
@@ -165,12 +165,12 @@ def _lapack(name: str, routine: Kernel, rule: Callable[[Spec], Specs]) -> Op:
     return Op(name, kernel, rule, (_MATRIX,), on_host=True)
 
 
-matrix_determinant_op = _lapack("MatrixDeterminant", np.linalg.det, lambda x: _square(x, ""))
-slogdet_op = _lapack("Slogdet", np.linalg.slogdet, lambda x: [_square(x, "")] * 2)
+matrix_determinant_op = _lapack("MatrixDeterminant", np.linalg.det, lambda x: _square(x, axes=0))
+slogdet_op = _lapack("Slogdet", np.linalg.slogdet, lambda x: [_square(x, axes=0)] * 2)
 matrix_inverse_op = _lapack("MatrixInverse", np.linalg.inv, _square)
 cholesky_op = _lapack("Cholesky", np.linalg.cholesky, _square)
 self_adjoint_eig_op = _lapack(
-    "SelfAdjointEig", np.linalg.eigh, lambda x: [_square(x, "n"), _square(x)]
+    "SelfAdjointEig", np.linalg.eigh, lambda x: [_square(x, axes=1), _square(x)]
 )
 
 

@@ -247,7 +247,7 @@ def _channel_vectors(op: str, x: Tensor, axis: int, vectors: Sequence[TensorLike
     with blaming(op):
         channels = (x.shape.as_list()[rules.positive_axis(axis, len(x.shape))],)
         tensors = [convert_to_tensor(vector, parameter_dtype(x.dtype)) for vector in vectors]
-        what = "the number of channels and the shape of each vector"
+        what = "the shape (channels,) and that of each vector"
         shape = rules.common_shape([channels, *(v.spec.shape for v in tensors)], what)
     count = rules.product(shape) or -1
     return [v if v.spec.shape == shape else reshape(v, [count]) for v in tensors]
@@ -275,7 +275,7 @@ def fused_batch_norm(
         raise blame(op, ValueError("give mean and variance if, and only if, is_training is False"))
     with name_scope(name, op, [x, scale, offset]), blaming(op):
         x, epsilon = convert_to_tensor(x), float(max(epsilon, FUSED_EPSILON_FLOOR))
-        x.set_shape(rules.with_rank(x.spec, 4, "the images"))
+        x.set_shape(rules.with_rank(x.spec, 4, "the input"))
         given = [scale, offset, *(v for v in (mean, variance) if v is not None)]
         vectors = _channel_vectors(op, x, axis, given)
         aligned = [align(vector, x, axis) for vector in vectors]

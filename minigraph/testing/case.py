@@ -197,11 +197,8 @@ def run_in_graph_and_eager_modes(
     """
     if func is None:
         options = graph, config, use_gpu, force_gpu, reset_test
-        return lambda test: run_in_graph_and_eager_modes(test, *options)
-    # A case arrives here if a decorator below ours gave None, so that the lambda became the test.
-    if isinstance(func, (type, unittest.TestCase)) or not callable(func):
-        raise TypeError(f"run_in_graph_and_eager_modes decorates one test, not {func!r}")
-    _refuse_unrun(func)
+        return lambda test: run_in_graph_and_eager_modes(_one_test(test), *options)
+    _refuse_unrun(_one_test(func))
 
     @functools.wraps(func)
     def in_both_modes(*args: object, **kwargs: object) -> None:
@@ -230,6 +227,13 @@ def run_in_graph_and_eager_modes(
         _assert_modes_agree(in_graph, eagerly)
 
     return in_both_modes
+
+
+def _one_test(test: Test) -> Test:
+    # A case arrives here if a decorator below ours gave None, so that our lambda became the test.
+    if isinstance(test, (type, unittest.TestCase)) or not callable(test):
+        raise TypeError(f"run_in_graph_and_eager_modes decorates one test, not {test!r}")
+    return test
 
 
 def _refuse_unrun(test: object) -> None:

@@ -51,7 +51,8 @@ def check_arguments(optimizer: str, pairs: Sequence[object], global_step: object
             problem = "takes (gradient, variable) pairs, as in zip(gradients, variables)"
             raise blame(optimizer, TypeError(problem))
         if isinstance(pair, tuple) and pair and isinstance(pair[0], Variable):
-            raise blame(optimizer, TypeError("the gradient comes first, and then the variable"))
+            problem = "in each pair the gradient comes first, and then the variable"
+            raise blame(optimizer, TypeError(problem))
     if not (global_step is None or isinstance(global_step, Variable)):
         fix = "; variables to train go in `var_list=`" * isinstance(global_step, list | tuple)
         problem = f"global_step is a Variable, not {reprlib.repr(global_step)}{fix}"

@@ -60,6 +60,7 @@ class Optimizer(Stateful, OptimizerHints):
 
     GATE_NONE, GATE_OP, GATE_GRAPH = range(3)  # No effect: all gradients precede all updates.
     _spares_other_rows = False  # Would a sparse gradient act otherwise if it were made dense?
+    _repeats = False  # Does a step call only built-in ops? It is not inherited.
 
     def __init__(self, use_locking: bool, name: str) -> None:
         if not name:
@@ -190,8 +191,7 @@ class Optimizer(Stateful, OptimizerHints):
                 control_dependencies(pending) if pending else NOTHING,
             ):
                 step = functools.partial(self._step, outcomes, global_step, name)
-                # A subclass's step may run any Python, which a plan would skip.
-                is_plain = type(self).__module__ == "minigraph.train.optimizers" and not outcomes
+                is_plain = vars(type(self)).get("_repeats") and not outcomes
                 done = self._repeat(step, pairs, global_step) if is_plain else step(pairs)
             for listener in list(mode.store.listeners):
                 listener.note_training(variables)

@@ -23,6 +23,8 @@ from minigraph.variables.variable import Variable
 class GradientDescentOptimizer(Optimizer):
     """`variable -= learning_rate * grad`."""
 
+    _repeats = True
+
     def __init__(
         self,
         learning_rate: Hyperparameter,
@@ -49,7 +51,7 @@ class MomentumOptimizer(Optimizer):
     gradient leaves the other rows, and their velocities, alone.
     """
 
-    _spares_other_rows = True
+    _spares_other_rows = _repeats = True
 
     def __init__(
         self,
@@ -84,6 +86,8 @@ class AdagradOptimizer(Optimizer):
 
     After Duchi, Hazan and Singer (2011).
     """
+
+    _repeats = True
 
     def __init__(
         self,
@@ -122,7 +126,7 @@ class RMSPropOptimizer(Optimizer):
     After Tieleman and Hinton (2012).
     """
 
-    _spares_other_rows = True
+    _spares_other_rows = _repeats = True
 
     def __init__(
         self,
@@ -178,6 +182,8 @@ class AdamOptimizer(Optimizer):
     ...     print(f"{w:.2f}")
     2.90
     """
+
+    _repeats = True
 
     def __init__(
         self,
@@ -251,6 +257,8 @@ class AdamWOptimizer(Optimizer):
     A sparse gradient counts as zero in the other rows, which therefore keep moving and shrinking.
     After Loshchilov and Hutter, "Decoupled Weight Decay Regularization" (2019).
     """
+
+    _repeats = True
 
     def __init__(
         self,

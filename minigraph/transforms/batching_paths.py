@@ -48,11 +48,11 @@ _DISCRETE = dtypes.ELEMENTS - dtypes.FLOATS
 def plain_cond(pred: Tensor, true_fn: Branch, false_fn: Branch) -> Any:
     if not isinstance(pred, Batched):
         return dispatch_cond(pred, true_fn, false_fn)
-    # An empty batch runs both branches, since nothing else would tell the shapes of their results.
     opposite = ~pred
     some, others = _anywhere(pred), _anywhere(opposite)
-    yes = dispatch_cond(some | ~others, *or_absent(lambda: _only_where(pred, true_fn)))
-    no = dispatch_cond(others | ~some, *or_absent(lambda: _only_where(opposite, false_fn)))
+    is_empty = ~(some | others)  # Then both run, since nothing else would tell their shapes.
+    yes = dispatch_cond(some | is_empty, *or_absent(lambda: _only_where(pred, true_fn)))
+    no = dispatch_cond(others | is_empty, *or_absent(lambda: _only_where(opposite, false_fn)))
     yes, no = yes or map_parts(_zeros, no), no or map_parts(_zeros, yes)
     if nest.outline(yes) != nest.outline(no):
         problem = "the branches must return the same structure, not {} and {}"

@@ -248,6 +248,8 @@ def test_a_method_that_an_inner_decorator_has_swallowed_does_not_pass():
         runTest = run_in_graph_and_eager_modes(None)
 
     assert "decorates one test" in Case().run().errors[0][1]
+    with pytest.raises(TypeError, match="decorates one test, not None"):
+        run_in_graph_and_eager_modes()(None)
 
 
 def test_a_skip_stays_a_skip():

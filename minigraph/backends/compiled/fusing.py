@@ -58,9 +58,9 @@ class Layout:
         rows = -(-self.size // self.width)
         return new((rows, 1), DOUBLE) if role is Role.TOTAL else new(sizes(spec), spec.dtype.numpy)
 
-    def finished(self, code: Launches, y: Buffer, op: Op, spec: Spec) -> Buffer:
+    def finished(self, code: Launches, y: Buffer, op: Op, spec: Spec, role: Role) -> Buffer:
         count = self.size if op is reduce_mean_op else 1
-        return add_up_parts(code, y, sizes(spec), count) if y.dtype == DOUBLE else y
+        return add_up_parts(code, y, sizes(spec), count) if role is Role.TOTAL else y
 
     def launch(self, code: Launches, name: str, loop: Loop, ys: list[Buffer], steps: int) -> Launch:
         work = self.size * (1 + steps // _STEPS_PER_ELEMENT_OF_WORK)
@@ -99,7 +99,7 @@ def _group(code: Launches, *inputs: Buffer, group: Group) -> list[Buffer]:
         loads = dict(zip(read.values(), map(Load, layout.loads), strict=True))
         group.loop = loop_for(layout.stores(buffers), InOneLoop().results_of(group, loads))
     layout.launch(code, group.label, group.loop, buffers, len(ops))
-    return [layout.finished(code, x, ops[y], body.spec(y)) for y, x in outputs.items()]
+    return [layout.finished(code, x, ops[y], body.spec(y), roles[y]) for y, x in outputs.items()]
 
 
 # An op by itself
@@ -135,7 +135,7 @@ def _alone(op: Op, code: Launches, /, *inputs: Buffer, **attributes: Any) -> Buf
     write = _loop_alone if op.is_built_in else _loop_alone.__wrapped__  # A user's may be redefined.
     loop = write(op, role, layout.loads, like, layout.stores([y]), output.dtype, **attributes)
     layout.launch(code, op.name, loop, [y], 1 if op in LIKE_NUMPY else 8)
-    return layout.finished(code, y, op, output)
+    return layout.finished(code, y, op, output, role)
 
 
 for _op in (*OUR_OWN, activations.bias_add_op):

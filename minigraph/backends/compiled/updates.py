@@ -103,10 +103,11 @@ def _write(
 ) -> Buffer | None:
     """The inputs are a value for the whole variable, or else indices and their rows."""
     *indices, value = inputs
-    require(value.shape if indices else variable.dtype in LOADABLE)
     if indices:
+        require(value.shape)
         _on_rows(code, formula, [variable], [value, *indices]).written = [variable]
     else:
+        require(variable.dtype in LOADABLE)
         elementwise(code, formula, [variable, value], [variable]).written = [variable]
     return snapshot(code, variable) if returns else None
 

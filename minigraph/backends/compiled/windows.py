@@ -69,6 +69,7 @@ def _places(windows: Windows, taps: Array) -> Places:
     """Return where the taps are in a loop's first array, if its rows are the output's pixels."""
     (_, height, width, _), (rows, columns) = windows.padded_shape, windows.size
     down, across = windows.sliding.strides
+    # The second term counts on through the batch, so add the rows that no window starts on.
     next_image = rows * columns, ENDLESS, (height - rows * down) * width
     terms = (1, columns, across), (columns, ENDLESS, down * width), next_image
     return tuple(Place(0, True, terms, tap) for tap in taps.tolist())
@@ -170,7 +171,8 @@ def _(code: Launches, y: Buffer, kernel: Buffer, sizes: Buffer, sliding: Sliding
     # Under tap `t`, the output's pixel `p` meets the pixel `(p - distances[t]) / strides` of `y`.
     distances = np.array([*np.ndindex(windows.window)]) * sliding.dilations - corner
     before, rows = distances[-1] // strides, kernel.reshape(-1, y.shape[3])
-    y = _pad(code, y, (shape[0], *before + (image - 1 + corner) // strides + 1), *before)
+    height, width = before + (image - 1 + corner) // strides + 1
+    y = _pad(code, y, (shape[0], height, width), *before)
     for phase in np.ndindex(*np.minimum(strides, image)):
         pixels, between = np.divmod(phase - distances, strides)
         if (meets := np.flatnonzero(~between.any(1))).size:
@@ -206,43 +208,66 @@ def _covered(y: int, x: int, moves: Sizes, images: Sizes) -> tuple[range, range]
 
 
 @compiled
-def _pool(tasks: range, moves: Sizes, is_max: int, images: Array, out: Array) -> None:
+def _maxima(tasks: range, moves: Sizes, images: Array, out: Array) -> None:
     for n in tasks:
         for y, x in np.ndindex(out.shape[1:3]):
-            (rows, columns), result = _covered(y, x, moves, images.shape), out[n, y, x]
-            for c in range(len(result)):
-                result[c] = -np.inf if is_max else 0
+            rows, columns = _covered(y, x, moves, images.shape)
+            for c in range(out.shape[3]):
+                out[n, y, x, c] = -np.inf
             for row in rows:
                 for column in columns:
-                    for c in range(len(result)):
-                        pixel, so_far = images[n, row, column, c], result[c]
-                        best = pixel if (pixel > so_far) | (pixel != pixel) else so_far
-                        result[c] = best if is_max else so_far + pixel
-            for c in range(0 if is_max else len(result)):
-                result[c] /= np.float32(len(rows) * len(columns))
+                    for c in range(out.shape[3]):
+                        pixel, best = images[n, row, column, c], out[n, y, x, c]
+                        out[n, y, x, c] = pixel if (pixel > best) | (pixel != pixel) else best
 
 
 @compiled
-def _unpool(
-    tasks: range, moves: Sizes, is_max: int, grad: Array, images: Array, maxima: Array, out: Array
+def _route_to_maxima(
+    tasks: range, moves: Sizes, grad: Array, images: Array, maxima: Array, out: Array
 ) -> None:
-    """The first maximum gets all of a window's gradient. Of a mean's, each pixel gets a share."""
-    shares, zero = np.empty(grad.shape[3], np.float32), np.float32(0)
+    """The first maximum gets all of a window's gradient."""
+    unclaimed, zero = np.empty(grad.shape[3], np.float32), np.float32(0)
     for n in tasks:
         out[n].ravel()[:] = 0
         for y, x in np.ndindex(grad.shape[1:3]):
             rows, columns = _covered(y, x, moves, out.shape)
-            count = np.float32(len(rows) * len(columns))
+            for c in range(len(unclaimed)):
+                unclaimed[c] = grad[n, y, x, c]
+            for row in rows:
+                for column in columns:
+                    for c in range(len(unclaimed)):
+                        wins, rest = images[n, row, column, c] == maxima[n, y, x, c], unclaimed[c]
+                        out[n, row, column, c] += rest if wins else zero
+                        unclaimed[c] = zero if wins else rest
+
+
+@compiled
+def _means(tasks: range, moves: Sizes, images: Array, out: Array) -> None:
+    for n in tasks:
+        out[n].ravel()[:] = 0
+        for y, x in np.ndindex(out.shape[1:3]):
+            rows, columns = _covered(y, x, moves, images.shape)
+            for row in rows:
+                for column in columns:
+                    for c in range(out.shape[3]):
+                        out[n, y, x, c] += images[n, row, column, c]
+            for c in range(out.shape[3]):
+                out[n, y, x, c] /= np.float32(len(rows) * len(columns))
+
+
+@compiled
+def _share_out(tasks: range, moves: Sizes, grad: Array, out: Array) -> None:
+    shares = np.empty(grad.shape[3], np.float32)
+    for n in tasks:
+        out[n].ravel()[:] = 0
+        for y, x in np.ndindex(grad.shape[1:3]):
+            rows, columns = _covered(y, x, moves, out.shape)
             for c in range(len(shares)):
-                shares[c] = grad[n, y, x, c] if is_max else grad[n, y, x, c] / count
+                shares[c] = grad[n, y, x, c] / np.float32(len(rows) * len(columns))
             for row in rows:
                 for column in columns:
                     for c in range(len(shares)):
-                        share = shares[c]
-                        if is_max:
-                            wins = images[n, row, column, c] == maxima[n, y, x, c]
-                            share, shares[c] = (share, zero) if wins else (zero, share)
-                        out[n, row, column, c] += share
+                        out[n, row, column, c] += shares[c]
 
 
 def _slide(code: Launches, function: Kernel, windows: Windows, *arguments: Argument) -> None:
@@ -279,7 +304,7 @@ def _(code: Launches, images: Buffer, window: Pair, sliding: Sliding) -> Buffer:
         loop = loop_of(_largest, taps, (Place(1, True),))
         code.over_rows("max_pool", loop, out.shape[3], out.size, [images, out], images.size)
     else:
-        _slide(code, _pool, windows, True, images, out)
+        _slide(code, _maxima, windows, images, out)
     return out
 
 
@@ -294,7 +319,7 @@ def _(
         loop = loop_of(_to_first, (Place(1, True), Place(2, True), *taps), stores)
         code.over_rows("max_pool", loop, grad.shape[3], grad.size, arrays, images.size)
     else:
-        _slide(code, _unpool, windows, True, grad, images, maxima, out)
+        _slide(code, _route_to_maxima, windows, grad, images, maxima, out)
     return out
 
 
@@ -302,7 +327,7 @@ def _(
 def _(code: Launches, images: Buffer, window: Pair, sliding: Sliding) -> Buffer:
     windows, is_small = _windows(images, window, sliding), math.prod(window) <= _MOST_TAPS
     out = new((images.shape[0], *windows.size, images.shape[3]), FLOAT if is_small else DOUBLE)
-    _slide(code, _pool, windows, False, images, out)
+    _slide(code, _means, windows, images, out)
     return out if is_small else add_up_parts(code, out.reshape(1, -1), out.shape)
 
 
@@ -310,5 +335,5 @@ def _(code: Launches, images: Buffer, window: Pair, sliding: Sliding) -> Buffer:
 def _(code: Launches, grad: Buffer, like: Buffer, window: Pair, sliding: Sliding) -> Buffer:
     windows, out = _windows(like, window, sliding, grad), new(like.shape)
     require(grad.shape[3] == like.shape[3])
-    _slide(code, _unpool, windows, False, grad, grad, grad, out)  # It reads only the first `grad`.
+    _slide(code, _share_out, windows, grad, out)
     return out

@@ -378,7 +378,8 @@ def _in_batches(plan: Plan) -> list[list[Step]]:
         is_narrow = any(x.dtype.numpy == np.float16 for x in step.inputs)
         is_one_launch = step.op.is_built_in and not (is_narrow or INDEX in step.op.takes)
         written = _written_by(plan, step) if is_one_launch else set()
-        if not (written and changed and changed.isdisjoint([*written, *step.inputs])):
+        can_join = written and changed and changed.isdisjoint([*written, *step.inputs])
+        if not can_join:
             batches.append([])
             changed = set()
         batches[-1].append(step)

@@ -111,8 +111,7 @@ class Bundle(Locator):
                 raise ValueError(f"a slice of {name!r} is missing or does not fit")
             if message.slices or not 0 <= message.shard < self._shards:
                 raise ValueError(f"{name!r} is in no shard")
-            count, size = math.prod(sizes), message.size
-            if dtype and (size < count if dtype is dtypes.string else size != count * dtype.size):
+            if dtype and not _can_hold(message.size, dtype, math.prod(sizes)):
                 raise ValueError(f"{name!r} claims the shape {sizes}, which is not what it holds")
         dtype = dtype or DType(_UNREADABLE.get(whole.dtype, f"number {whole.dtype}"), np.void)
         self.entries[name], self._pieces[name] = Entry(dtype, shape), pieces
@@ -163,6 +162,11 @@ def _shape_of(message: Any) -> tuple[int, ...]:
     if not is_small or min(shape, default=0) < 0:
         raise ValueError("an array has an impossible shape")
     return shape
+
+
+def _can_hold(size: int, dtype: DType, count: int) -> bool:
+    """Tell whether `count` elements may take `size` bytes."""
+    return size >= count if dtype is dtypes.string else size == count * dtype.size
 
 
 def _require_apart(messages: list[Any]) -> None:
