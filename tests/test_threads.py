@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +10,8 @@ import pytest
 
 import minigraph as mg
 from minigraph.core.resources import VARIABLE_LOCK, Cell
+from minigraph.eager.store import EagerStore
+from minigraph.tracing.traced_function import BoundMethods
 from tests.hot import at_once
 
 
@@ -143,6 +146,31 @@ def test_eight_threads_trace_a_method_once_and_lose_no_update(graph):
     with mg.eager_mode():
         together([work] * 8)
         assert (int(counter.v), counter.bump.trace_count, len(mg.global_variables())) == (800, 1, 1)
+
+
+def slow_to_make(cls, monkeypatch):
+    """Let every thread find that there is none yet, before the first has made one."""
+    make = cls.__init__
+    monkeypatch.setattr(cls, "__init__", lambda *a, **k: (time.sleep(0.05), make(*a, **k))[1])
+
+
+def test_threads_that_first_use_a_traced_method_share_its_traces(monkeypatch):
+    class Model:
+        @mg.function
+        def step(self): ...
+
+    model = Model()
+    slow_to_make(BoundMethods, monkeypatch)
+    assert len(set(together([lambda: model.step] * 4))) == 1
+
+
+def test_threads_that_first_enter_eager_mode_share_its_store(graph, monkeypatch):
+    def enter():
+        with graph.as_default(), mg.eager_mode() as mode:
+            return mode.store
+
+    slow_to_make(EagerStore, monkeypatch)
+    assert len(set(together([enter] * 4))) == 1
 
 
 def test_threads_in_different_modes_keep_their_own_mode_scopes_and_tape(graph):

@@ -3,7 +3,7 @@
 from collections.abc import Generator
 from contextlib import AbstractContextManager
 
-from minigraph.core.context import Binding, block
+from minigraph.core.context import Binding, block, guarding_lock
 from minigraph.core.devices import ConfigProto
 from minigraph.core.errors import blame
 from minigraph.core.mode import Mode, active_mode, current_mode, default_mode, use_mode
@@ -12,6 +12,7 @@ from minigraph.eager.store import EagerStore, RepeatedCreation
 from minigraph.graph.graph import Graph
 
 default_mode[:] = [Graph()]
+_LOCK = guarding_lock()  # Threads that enter eager mode at once must get one store.
 
 
 def executing_eagerly() -> bool:
@@ -73,8 +74,9 @@ def temporary_default(mode: Mode) -> Generator[None, None, None]:
 
 def eager_mode_of(graph: Graph, config: ConfigProto | None = None) -> EagerMode:
     """Return an eager mode on the graph's eager store. It inherits the current one's config."""
-    if not isinstance(graph.eager_store, EagerStore):
-        graph.eager_store = EagerStore()
-        graph.eager_store.set_seed(graph.seed)
-        graph.eager_store.listeners.append(RepeatedCreation())
+    with _LOCK:
+        if not isinstance(graph.eager_store, EagerStore):
+            graph.eager_store = EagerStore()
+            graph.eager_store.set_seed(graph.seed)
+            graph.eager_store.listeners.append(RepeatedCreation())
     return EagerMode(graph, graph.eager_store, config or getattr(current_mode(), "config", None))

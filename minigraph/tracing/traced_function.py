@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Generic, overload
 
 from minigraph import nest
-from minigraph.core.context import Binding, renewed_lock
+from minigraph.core.context import Binding, guarding_lock, renewed_lock
 from minigraph.core.devices import Node, device_stack, place
 from minigraph.core.dispatch import convert_to_tensor
 from minigraph.core.errors import blame, blaming, refuse_unsupported, shorten, user_location
@@ -103,6 +103,7 @@ _FREE_TRACES = 5  # The last brings a warning. A trace costs as much as 30 eager
 _CALLS_FOR_EACH_CASE = 5  # cases wait for theirs, and the more of them there are, the longer,
 _LONGEST_WAIT = 200  # up to so many calls.
 _KEPT = 16  # Traces for one key, which differ in what they have read. Older ones are dropped.
+_BINDING = guarding_lock()
 Key = tuple[Signature, ...]  # What a call inherits, and then each parameter's signature.
 Values = Sequence[object]
 
@@ -183,9 +184,10 @@ class Function(Generic[Result]):
         own = getattr(instance, "__dict__", None)
         if not isinstance(own, dict):
             own = self._homeless.setdefault(id(instance), {})
-        table = own.get("_traced_methods")
-        if table is None or table.get("owner") is not instance:  # A copy has the original's.
-            table = own["_traced_methods"] = BoundMethods(owner=instance)
+        with _BINDING:  # Two threads with a table each would each make the method's variables.
+            table = own.get("_traced_methods")
+            if table is None or table.get("owner") is not instance:  # A copy has the original's.
+                table = own["_traced_methods"] = BoundMethods(owner=instance)
         if self not in table:
             method = types.MethodType(self.python_function, instance)
             table.setdefault(self, Function(method, self.input_signature))
